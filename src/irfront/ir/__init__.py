@@ -1,0 +1,1 @@
+"""The graph IR: sizes, types, tensor data, the operator base, graphs and their builder."""

@@ -1,0 +1,1 @@
+"""Everything that knows the ONNX format: files, importer, exporter and backend adapter."""

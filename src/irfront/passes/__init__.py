@@ -1,0 +1,1 @@
+"""Rewrites: the driver, and the rules that lower, simplify and fuse."""
