@@ -1,0 +1,294 @@
+"""What is known about the sizes of a graph under construction, and what is required of them.
+
+Type rules call this module's functions, which use the `current` facts. A question answers True,
+False or None for unknown. A demand raises if it cannot hold, and is recorded unless it must.
+Like simplification, both speak only of the values for which the sizes in them are defined.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from itertools import count
+from math import inf
+from typing import NamedTuple
+
+from irfront.errors import Error
+from irfront.ir.dims import Dim, Size, SizeOverflow, broadcast, to_poly, to_size
+from irfront.ir.requirements import Requirement, as_condition, as_requirement
+from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero
+from irfront.ir.sizes.demands import decide, plainer, reduced_modulo
+from irfront.ir.sizes.knowledge import Knowledge
+from irfront.ir.sizes.names import Names
+from irfront.ir.sizes.prover import direction
+
+__all__ = [
+    "Facts",
+    "Requirement",
+    "bounds",
+    "current",
+    "fresh",
+    "is_at_most",
+    "is_divisible",
+    "is_equal",
+    "is_less",
+    "require_at_most",
+    "require_broadcast",
+    "require_divisible",
+    "require_equal",
+    "simplified",
+    "using",
+]
+
+Problem = str | Callable[[], str]
+
+_REWORDINGS_PER_DEMAND = 200
+
+
+class Checkpoint(NamedTuple):
+    """The state of a `Facts` at one moment. Neither part is ever modified."""
+
+    known: Knowledge
+    recorded: Mapping[Hashable, Requirement]
+
+
+class Facts:
+    """The growing knowledge of one graph's sizes. `taken` names the symbols in use, oldest first."""
+
+    def __init__(
+        self, requirements: Iterable[Requirement] = (), *, taken: Iterable[str] = ()
+    ) -> None:
+        self.subject = ""  # The reason given for whatever gets recorded.
+        self._names = Names()
+        self.reserve(taken)
+        known = Knowledge(self._names)
+        recorded: dict[Hashable, Requirement] = {}
+        for requirement in dict.fromkeys(requirements):
+            self.reserve(requirement.symbols)
+            condition = as_condition(requirement)
+            known = known.assuming(condition)
+            topic = _topic(condition)
+            recorded[requirement if topic in recorded else topic] = requirement
+        self._state = Checkpoint(known, recorded)
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        """What has been required, oldest first."""
+        return tuple(self._state.recorded.values())
+
+    @property
+    def taken(self) -> Set[str]:
+        """The names of all symbols."""
+        return self._names.taken
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Keep `fresh` from using these names."""
+        self._names.reserve(names)
+
+    def fresh(self, hint: str) -> Dim:
+        """A new symbol, `hint` or `hint_1` and so on, for a size that depends on data."""
+        return Dim(self._names.fresh(hint))
+
+    def simplify(self, size: Size) -> Size:
+        """The shortest form found of `size`, given the requirements."""
+        if not isinstance(size, Dim):
+            return size
+        poly = to_poly(size)
+        shortest = self._state.known.shortest(poly)
+        return size if shortest.terms == poly.terms else to_size(shortest)
+
+    def checkpoint(self) -> Checkpoint:
+        """A token for `rollback`."""
+        return self._state
+
+    def rollback(self, token: Checkpoint) -> None:
+        """Forget what was required since the checkpoint. Names stay taken."""
+        self._state = token
+
+    def child(self) -> Facts:
+        """The facts for a body: it knows what is known here now, and binds only itself."""
+        child = copy(self)
+        child._state = Checkpoint(self._state.known, {})
+        return child
+
+    def _demand(self, condition: Condition, problem: Problem) -> None:
+        """Record all of the condition, in plain parts, or raise and record nothing."""
+        state, pending = self._state, [condition]
+        rewordings = 0
+        while pending:
+            part = pending.pop()
+            holds = decide(state.known, part)
+            if holds is False:
+                raise _error(problem)
+            if holds:
+                continue
+            rewordings += 1
+            parts = plainer(state.known, part) if rewordings < _REWORDINGS_PER_DEMAND else None
+            if parts is None:
+                state = _with_recorded(state, part, self.subject)
+            else:
+                pending += reversed(parts)
+        self._state = state
+
+
+def _with_recorded(state: Checkpoint, condition: Condition, reason: str) -> Checkpoint:
+    known, recorded = state.known, dict(state.recorded)
+    if isinstance(condition, NonNegative) and known.is_nonnegative(-condition.poly):
+        condition = Zero(condition.poly)
+    if isinstance(condition, Zero):
+        poly = condition.poly
+        condition = Zero(poly, known.unknown_of(poly))
+        for bound in (poly, -poly):
+            recorded.pop(_topic(NonNegative(bound)), None)
+    recorded[_topic(condition)] = as_requirement(condition, reason)
+    return Checkpoint(known.assuming(condition), recorded)
+
+
+def _topic(condition: Condition) -> Hashable:
+    """The same for bounds that differ only in how tight they are, so one replaces the other."""
+    if isinstance(condition, NonNegative) and not condition.poly.is_constant:
+        base, scale = direction(condition.poly)
+        return base, scale > 0
+    return condition
+
+
+current: ContextVar[Facts | None] = ContextVar("facts", default=None)
+"""The facts of the graph whose node is being typed."""
+
+_NO_FACTS = Facts()
+_unowned_symbols = count(1)
+
+
+@contextmanager
+def using(facts: Facts | None) -> Iterator[None]:
+    """Make `facts` the current ones within a `with` block."""
+    token = current.set(facts)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def _facts() -> Facts:
+    return current.get() or _NO_FACTS.child()
+
+
+def _known() -> Knowledge:
+    return (current.get() or _NO_FACTS).checkpoint().known
+
+
+def _error(problem: Problem) -> Error:
+    return Error(problem if isinstance(problem, str) else problem())
+
+
+def _ask(question: Callable[[], Condition]) -> bool | None:
+    try:
+        return decide(_known(), question())
+    except SizeOverflow:
+        return None
+
+
+def is_equal(a: Size, b: Size) -> bool | None:
+    """Whether `a == b`."""
+    if a == b:
+        return True
+    return _ask(lambda: Zero(to_poly(a - b))) if _any_symbolic(a, b) else False
+
+
+def is_at_most(a: Size, b: Size) -> bool | None:
+    """Whether `a <= b`."""
+    if isinstance(a, Dim) or isinstance(b, Dim):
+        return _ask(lambda: NonNegative(to_poly(b - a)))
+    return bool(a <= b)
+
+
+def is_less(a: Size, b: Size) -> bool | None:
+    """Whether `a < b`."""
+    opposite = is_at_most(b, a)
+    return None if opposite is None else not opposite
+
+
+def is_divisible(a: Size, b: Size) -> bool | None:
+    """Whether `a % b == 0`. Only 0 is divisible by the constant 0."""
+    if b == 0:
+        return is_equal(a, 0)
+    return _ask(lambda: _divisibility(a, b)) if _any_symbolic(a, b) else bool(a % b == 0)
+
+
+def _divisibility(a: Size, b: Size) -> Condition:
+    if isinstance(b, Dim):
+        return Zero(to_poly(a % b))
+    divisor = abs(int(b))
+    return Zero(to_poly(to_size(reduced_modulo(to_poly(a), divisor)) % divisor))
+
+
+def _any_symbolic(a: Size, b: Size) -> bool:
+    return isinstance(a, Dim) or isinstance(b, Dim)
+
+
+def bounds(size: Size) -> tuple[int | None, int | None]:
+    """Numbers that `size` is at least and at most; `None` where none is found."""
+    if not isinstance(size, Dim):
+        return size, size
+    known = _known()
+    lows, highs = zip(*map(known.prover.interval, known.forms(to_poly(size))), strict=True)
+    low, high = max(lows), min(highs)
+    if low < 0 and is_at_most(0, size):  # Intervals cannot see that n - n // 2 >= 0.
+        low = 1 if is_at_most(1, size) else 0
+    return None if low == -inf else int(low), None if high == inf else int(high)
+
+
+def simplified(size: Size) -> Size:
+    """The shortest form found of `size`."""
+    return (current.get() or _NO_FACTS).simplify(size)
+
+
+def fresh(hint: str) -> Dim:
+    """A new symbol for a size that depends on data."""
+    facts = current.get()
+    return facts.fresh(hint) if facts else Dim(f"{hint}_{next(_unowned_symbols)}")
+
+
+def require_equal(a: Size, b: Size, problem: Problem) -> Size:
+    """Demand `a == b`, and return the shorter of the two."""
+    if a == b:
+        return a
+    if not _any_symbolic(a, b):
+        raise _error(problem)
+    facts = _facts()
+    facts._demand(Zero(to_poly(a - b)), problem)
+    known = facts.checkpoint().known
+    return to_size(min((known.shortest(to_poly(side)) for side in (a, b)), key=known.names.cost))
+
+
+def require_at_most(a: Size, b: Size, problem: Problem) -> None:
+    """Demand `a <= b`."""
+    if isinstance(a, Dim) or isinstance(b, Dim):
+        _facts()._demand(NonNegative(to_poly(b - a)), problem)
+    elif a > b:
+        raise _error(problem)
+
+
+def require_divisible(a: Size, b: Size, problem: Problem) -> None:
+    """Demand `a % b == 0`. Only 0 is divisible by the constant 0."""
+    if b == 0:
+        require_equal(a, 0, problem)
+    elif _any_symbolic(a, b):
+        _facts()._demand(_divisibility(a, b), problem)
+    elif a % b != 0:
+        raise _error(problem)
+
+
+def require_broadcast(a: Size, b: Size, problem: Problem) -> Size:
+    """Demand that `a` and `b` are equal or one of them is 1, and return what they broadcast to."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if not _any_symbolic(a, b):
+        raise _error(problem)
+    facts = _facts()
+    facts._demand(Broadcasts(to_poly(a), to_poly(b)), problem)
+    return facts.simplify(broadcast(a, b))

@@ -1,0 +1,5 @@
+"""The machinery under `dims` and `facts`. Each module builds only on those before it.
+
+The algebra: `polynomials`, `remainders`, `intervals`, `prover`, `algebra`, `text`.
+Reasoning from requirements: `names`, `conditions`, `shortening`, `knowledge`, `demands`.
+"""

@@ -1,0 +1,58 @@
+"""Other ways to write a sum, for when the canonical one may not be the shortest."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+
+from irfront.ir.sizes import algebra
+from irfront.ir.sizes.polynomials import Poly, constant, from_atom, replace_atoms
+from irfront.ir.sizes.prover import Prover
+
+_MOST_TERMS = 12
+_MOST_BRANCHES = 6
+
+
+def equivalents(poly: Poly, known: Prover, equations: Iterable[Poly]) -> Iterator[Poly]:
+    """Polynomials equal to `poly`, given what is `known` and that each equation is zero."""
+    low, high = known.interval(poly)
+    if low == high:
+        yield constant(int(low))
+    elif len(poly.terms) <= _MOST_TERMS:
+        yield from _by_equations(poly, equations)
+        yield from _inside_extremum(poly, known)
+        yield from _without_extrema(poly, known)
+
+
+def _by_equations(poly: Poly, equations: Iterable[Poly]) -> Iterator[Poly]:
+    """With `n % 4 == 0`, `4 * (n // 4)` is `n`."""
+    for equation in equations:
+        if not equation.symbols.isdisjoint(poly.symbols):
+            for term in equation.variable_terms:
+                factor, _ = poly.split(*term)
+                if factor.terms:
+                    yield poly - factor * equation
+
+
+def _inside_extremum(poly: Poly, known: Prover) -> Iterator[Poly]:
+    """`n - min(n, 1)` is `max(n - 1, 0)`, which slicing again does not double."""
+    if len(poly.terms) < 2:
+        return
+    for (atom, *others), scale in poly.variable_terms:
+        if not others and (kind := algebra.effective_kind(atom, scale)):
+            rest = poly - from_atom(atom) * scale
+            if len(atom.args) <= _MOST_BRANCHES and not rest.symbols.isdisjoint(atom.symbols):
+                yield algebra.extremum(kind, [arg * scale + rest for arg in atom.args], known)
+
+
+def _without_extrema(poly: Poly, known: Prover) -> Iterator[Poly]:
+    """`min(n, 5) + max(n - 5, 0)` is `n`: two extrema that switch together may cancel."""
+    extrema = [atom for atom in poly.atoms if atom.kind in ("min", "max")]
+    if len(extrema) != 2:
+        return
+    first, second = extrema
+    if first.symbols != second.symbols or len(first.args) * len(second.args) > _MOST_BRANCHES:
+        return
+    for branches in product(first.args, second.args):
+        guess = replace_atoms(poly, dict(zip(extrema, branches, strict=True)))
+        if known.nonnegative(poly - guess) and known.nonnegative(guess - poly):
+            yield guess
+            return
