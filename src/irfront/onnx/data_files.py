@@ -15,6 +15,7 @@ from irfront.errors import FileError, printable
 from irfront.ir.dtypes import Array
 
 _CLOCK_TICK_SECONDS = 0.02
+_LARGEST_READ = 2**30
 
 
 class Stamp(NamedTuple):
@@ -67,6 +68,11 @@ class DataFile:
             raise self._changed(f"can no longer be read ({describe(error)})") from None
         return raw
 
+    @property
+    def is_held_open(self) -> bool:
+        """Whether a save has taken the file's name, so that only this object can reach it."""
+        return self._held is not None
+
     def hold_open(self) -> None:
         """Keep the file readable after its name is gone, for as long as this object lives."""
         with self._lock:
@@ -81,7 +87,7 @@ class DataFile:
         return self.path.open("rb")
 
     def _fill(self, raw: Array, file: BinaryIO, offset: int) -> None:
-        is_complete = read_into(raw, file, offset)
+        is_complete = _read_at(raw, file, offset)
         now = Stamp.of(file.fileno())
         if self._held:
             now = now._replace(changed=self.stamp.changed)  # Losing its name counts as a change.
@@ -115,6 +121,17 @@ def read_into(raw: Array, stream: Any, offset: int) -> bool:
     return bool(stream.readinto(raw) == raw.size)
 
 
+def _read_at(raw: Array, file: BinaryIO, offset: int) -> bool:
+    """`read_into` without the file's position, which forked processes would share."""
+    if not hasattr(os, "preadv"):
+        return read_into(raw, file, offset)
+    for start in range(0, raw.size, _LARGEST_READ):
+        part = raw[start : start + _LARGEST_READ]
+        if os.preadv(file.fileno(), [part.data], offset + start) != part.size:
+            return False
+    return True
+
+
 class DataFolder:
     """The place where one model file may keep its external data."""
 
@@ -129,18 +146,18 @@ class DataFolder:
         """The data file that the model calls `location`."""
         if location not in self._files:
             try:
-                self._files[location] = self._open(self.locate(location))
+                self._files[location] = self._open(self._locate(location))
             except (OSError, ValueError) as error:
                 raise FileError(
                     f"cannot read the external data {show_path(location)}: {describe(error)}"
                 ) from None
         return self._files[location]
 
-    def locate(self, location: str) -> Path:
+    def _locate(self, location: str) -> Path:
         """The real path of the existing file that the model calls `location`."""
         spellings = dict.fromkeys([location.replace("\\", "/"), location])
         paths = [root / spelling for root in self._roots for spelling in spellings]
-        path = _resolve(next(filter(os.path.lexists, paths), paths[0]))
+        path, *others = [_resolve(p) for p in paths if os.path.lexists(p)] or [_resolve(paths[0])]
         is_inside = any(path.is_relative_to(root) for root in self._roots)
         if not is_inside or (PureWindowsPath(location).drive and not path.exists()):
             raise FileError(
@@ -153,6 +170,12 @@ class DataFolder:
                 f"the external data {show_path(location)} is missing from "
                 f"{show_path(self._roots[0])}; copy or download it along with the model"
             )
+        for other in others:
+            if other.exists() and not other.samefile(path):
+                raise FileError(
+                    f"the external data {show_path(location)} may be {show_path(path)} or "
+                    f"{show_path(other)}; remove the wrong one, or load the model by its real path"
+                )
         return path
 
     def _open(self, path: Path) -> DataFile:

@@ -1,6 +1,7 @@
 """Tensors whose bytes lie in a file beside the model."""
 
 from collections.abc import Iterator
+from typing import Any, SupportsIndex
 
 from onnx import TensorProto
 
@@ -45,6 +46,11 @@ class ExternalData(LazyData):
         size = raw_size(self.dtype, self.shape)
         for start in range(0, size, CHUNK_BYTES):
             yield self._file.read(self._offset + start, min(CHUNK_BYTES, size - start))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if self._file.is_held_open:
+            return ArrayData, (self.peek(),)
+        return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<in {show_path(self._file.path.name)} at {self._offset}>"

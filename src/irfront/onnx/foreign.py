@@ -40,7 +40,7 @@ _FORMATS = {
 
 
 def starts_like_onnx(head: bytes) -> bool:
-    """Whether `head` starts as binary models do: with an IR version and one more of their fields."""
+    """Whether `head` starts as binary models do: with an IR version, then another field."""
     return _ONNX.match(head) is not None
 
 

@@ -1,12 +1,14 @@
 """Bounds on what a model may ask for. Each is far above what real models need."""
 
+from irfront.ir import types
+
 MAX_NESTING = 64
 """How deep subgraphs and calls of local functions may nest, counted together."""
 
 MAX_NODES = 5_000_000
 """How many nodes a model may have once its functions are inlined, subgraphs included."""
 
-MAX_RANK = 64
+MAX_RANK = types.MAX_RANK
 """How many axes a tensor may have, which is also NumPy's limit."""
 
 MAX_TENSOR_BYTES = 2**63 - 1

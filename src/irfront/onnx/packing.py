@@ -53,10 +53,10 @@ def _little_endian(array: Array) -> Array:
 
 
 def _regroup(codes: Array, bits: int, new_bits: int) -> Array:
-    """Cut a stream of `bits`-wide codes, lowest bit first, into zero-padded `new_bits`-wide ones."""
+    """Recut `bits`-wide codes, lowest bit first, into `new_bits`-wide ones, padding with zeros."""
     period = math.lcm(bits, new_bits)
     count, new_count = period // bits, period // new_bits
-    words = np.zeros(-(-codes.size // count), np.uint8 if period == 8 else np.uint32)
+    words: Array = np.zeros(-(-codes.size // count), np.uint8 if period == 8 else np.uint32)
     for i in range(count):
         column = codes[i::count] & (2**bits - 1)
         words[: column.size] |= column.astype(words.dtype, copy=False) << (i * bits)

@@ -93,7 +93,7 @@ def _read_path(path: Path) -> ModelFile:
     except FileNotFoundError:
         raise FileError(f"{label} does not exist; {_advice_on_missing(path)}") from None
     except (OSError, ValueError) as error:
-        raise FileError(f"cannot read {label[:300]}: {describe(error)}") from None
+        raise FileError(f"cannot read {label}: {describe(error)}") from None
     with file:
         if not file.seekable():
             return _read_open_file(file)
@@ -109,6 +109,8 @@ def _read_open_file(file: IO[bytes]) -> ModelFile:
             label, folder = show_path(path), DataFolder(path, stamp)
     if isinstance(file, io.TextIOBase):
         raise FileError(f'{label} is open as text; open it with mode "rb"')
+    if folder and isinstance(file, io.BufferedReader) and file.tell() == 0:
+        return _read_stream(file, label, folder)
     try:
         content = file.read()
     except (OSError, ValueError, EOFError) as error:
@@ -127,6 +129,8 @@ def _read_stream(stream: BinaryIO, label: str, folder: DataFolder | None) -> Mod
                 raise FileError(f"{label} changed while it was loading; load it again")
     except OSError as error:
         raise FileError(f"cannot read {label}: {describe(error)}") from None
+    except MemoryError:
+        raise FileError(f"there is not enough memory to read {label}") from None
     return ModelFile(proto, folder, lifted)
 
 

@@ -45,12 +45,14 @@ class SparseData(LazyData):
         dense[self._positions] = self._values.peek()
         return dense.reshape(self.shape)
 
+    def __repr__(self) -> str:
+        return f"<sparse, {self._values.size} of {self.size} set>"
+
 
 def _flat_positions(name: str, indices: Array, shape: tuple[int, ...]) -> Array:
+    coordinates, sizes = indices, shape
     if indices.ndim == 1:
         coordinates, sizes = indices[:, None], (math.prod(shape),)
-    else:
-        coordinates, sizes = indices, shape
     outside = ((coordinates < 0) | (coordinates >= np.array(sizes, np.int64))).any(axis=1)
     if outside.any():
         index = indices[outside.argmax()].tolist()

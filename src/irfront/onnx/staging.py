@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from irfront.ir.dtypes import Array
 
 Chunk: TypeAlias = bytes | Array
@@ -33,8 +35,9 @@ class StagedFile:
         """Write the whole content through to the disk. Long runs of zeros become holes."""
         zeros = bytes(_BLOCK_BYTES)
         for chunk in chunks:
+            view = np.frombuffer(chunk, np.uint8).data
             for start in range(0, len(chunk), _BLOCK_BYTES):
-                block = memoryview(chunk)[start : start + _BLOCK_BYTES]
+                block = view[start : start + _BLOCK_BYTES]
                 if len(block) == _BLOCK_BYTES and zeros.startswith(block):
                     self._file.seek(_BLOCK_BYTES, os.SEEK_CUR)
                 else:

@@ -139,7 +139,7 @@ def _decode_numbers(proto: TensorProto, dtype: DType, shape: tuple[int, ...]) ->
 
     values: Array = np.array(entries, _NUMBER_FIELDS[field])
     if dtype == BOOL:
-        return (values != 0).reshape(shape)
+        return values.astype(BOOL).reshape(shape)
     if values.dtype == dtype or dtype in COMPLEX:
         return values.view(dtype).reshape(shape)
 

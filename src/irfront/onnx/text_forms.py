@@ -43,7 +43,7 @@ def text_encoding(head: bytes) -> str | None:
 def parse_text(content: bytes, encoding: str, label: str) -> ModelProto:
     """The model in any of the text forms. `label` names the file in errors."""
     try:
-        text = content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        text = _with_unix_newlines(content.decode(encoding))
     except UnicodeDecodeError as error:
         raise FileError(
             f"{label} starts as text, but byte {error.start:,} is not {error.encoding.upper()}; "
@@ -63,6 +63,13 @@ def parse_text(content: bytes, encoding: str, label: str) -> ModelProto:
         f"{label} is not an ONNX model but text that starts with {first_line!r}; "
         "check the path, or download the model again"
     )
+
+
+def _with_unix_newlines(text: str) -> str:
+    """A file with any bare line feed keeps its carriage returns, which may be inside strings."""
+    if "\n" not in text:
+        return text.replace("\r", "\n")
+    return text.replace("\r\n", "\n") if text.count("\r\n") == text.count("\n") else text
 
 
 def _parse_json(text: str, label: str) -> ModelProto:
@@ -101,8 +108,7 @@ def _parse_onnx_text(text: str, label: str) -> ModelProto:
         return onnx.parser.parse_model(text)
     except DecodeError:
         raise too_deep(label) from None
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        # The last three are C++'s complaints about malformed numbers.
+    except (onnx.parser.ParseError, UnicodeDecodeError) as error:
         raise _syntax_error(label, "ONNX text", error) from None
 
 

@@ -5,17 +5,20 @@ Such bytes are spelled out here as `\\xe9`, so that nothing downstream has to ex
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from irfront.errors import ModelError
+from irfront.onnx.limits import MAX_NESTING
 
 
 def parse_model(serialized: bytes) -> ModelProto:
     """Parse a binary model. Raises protobuf's `DecodeError`."""
-    is_clean = _is_clean(ModelProto, serialized)
+    is_clean = _is_clean(ModelProto.DESCRIPTOR.full_name, serialized)
     model = ModelProto.FromString(serialized)
     if not is_clean:
         _repair(model)
@@ -23,7 +26,7 @@ def parse_model(serialized: bytes) -> ModelProto:
 
 
 def with_valid_text(model: ModelProto) -> ModelProto:
-    """`model` itself, or a repaired copy if it needs one."""
+    """`model` itself, or a repaired copy if it needs one. Refuses subgraphs nested too deeply."""
     if not _has_invalid_text(model):
         return model
     repaired = ModelProto()
@@ -32,20 +35,43 @@ def with_valid_text(model: ModelProto) -> ModelProto:
     return repaired
 
 
-def _has_invalid_text(message: Message) -> bool:
-    """Look in Python where there may be weights to step over, and let protobuf check the rest."""
+def _has_invalid_text(message: Message, nesting: int = 0) -> bool:
+    """Let protobuf check all but tensors, which it would copy, and graphs, which may nest."""
+    if nesting > MAX_NESTING + 1:
+        # Protobuf would recurse until the process dies.
+        raise ModelError(f"subgraphs are nested too deeply: the limit is {MAX_NESTING} levels")
+    found = False
     for _, values in text_and_messages(message):
         if not isinstance(values[0], Message):
-            found = any(isinstance(value, bytes) for value in values)
-        elif isinstance(values[0], GraphProto | TensorProto):
-            found = any(map(_has_invalid_text, values))
-        else:
-            # Messages laid end to end parse as one.
-            serialized = b"".join([value.SerializeToString() for value in values])
-            found = not _is_clean(type(values[0]), serialized)
-        if found:
-            return True
-    return False
+            found |= any(isinstance(value, bytes) for value in values)
+            continue
+        needs_a_walk = _NEEDS_A_WALK.get(type(values[0]))
+        plain = []
+        for value in values:
+            if needs_a_walk and needs_a_walk(value):
+                found |= _has_invalid_text(value, nesting + isinstance(value, GraphProto))
+            else:
+                plain.append(value.SerializeToString())
+        # Messages laid end to end parse as one.
+        found |= not _is_clean(values[0].DESCRIPTOR.full_name, b"".join(plain))
+    return found
+
+
+def _holds_graphs(attribute: AttributeProto) -> bool:
+    return attribute.type in _GRAPH_KINDS
+
+
+def _has_subgraphs(node: NodeProto) -> bool:
+    attributes = node.attribute
+    return len(attributes) > 0 and any(map(_holds_graphs, attributes[:]))
+
+
+_GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+_NEEDS_A_WALK: dict[type, Callable[[Any], bool]] = {
+    NodeProto: _has_subgraphs,
+    AttributeProto: _holds_graphs,
+    **dict.fromkeys([GraphProto, FunctionProto, TensorProto], lambda _: True),
+}
 
 
 def _repair(model: ModelProto) -> None:
@@ -67,7 +93,7 @@ def _as_text(value: str | bytes) -> str:
 
 def text_and_messages(message: Message) -> Iterator[tuple[str, list[Any]]]:
     """The string and message fields that are set. `ListFields` would copy the weights too."""
-    for name, is_repeated in _fields_with_text(type(message)):
+    for name, is_repeated in _fields_with_text(message.DESCRIPTOR.full_name):
         if is_repeated:
             if values := getattr(message, name):
                 yield name, values[:]
@@ -76,16 +102,16 @@ def text_and_messages(message: Message) -> Iterator[tuple[str, list[Any]]]:
 
 
 @functools.cache
-def _fields_with_text(kind: type[Message]) -> list[tuple[str, bool]]:
+def _fields_with_text(kind: str) -> list[tuple[str, bool]]:
     return [
         (field.name, field.is_repeated)
-        for field in kind.DESCRIPTOR.fields
+        for field in _strict_schema().FindMessageTypeByName(kind).fields
         if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE)
     ]
 
 
-def _is_clean(kind: type[Message], serialized: bytes) -> bool:
-    strict = _strict_schema().FindMessageTypeByName(kind.DESCRIPTOR.full_name)
+def _is_clean(kind: str, serialized: bytes) -> bool:
+    strict = _strict_schema().FindMessageTypeByName(kind)
     try:
         message_factory.GetMessageClass(strict).FromString(serialized)
     except DecodeError:

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from irfront.errors import ExportError, FileError
@@ -19,7 +20,7 @@ from irfront.onnx.packing import to_raw
 from irfront.onnx.staging import StagedFile, locked, staged
 from irfront.onnx.tensors import encode_tensor, tensor_header
 
-# ONNX Runtime and onnx's checker refuse files a little short of protobuf's limit.
+# Leaves room for what tools add to a model as they pass it around.
 _LARGEST_FILE = MAX_PROTOBUF_BYTES - 2**20
 
 
@@ -57,6 +58,7 @@ def write_model(
         raise FileError(f"cannot save to a {type(path).__name__}; pass a path")
     target = Path(os.fsdecode(path))
     layout = ModelLayout(model, weights)
+    _check_depth(model)
     if external_data is None:
         external_data = layout.size > _LARGEST_FILE
     try:
@@ -67,6 +69,16 @@ def write_model(
             _write_one_file(layout, target.absolute(), mode)
     except OSError as error:
         raise FileError(f"cannot write {show_path(target)}: {describe(error)}") from None
+
+
+def _check_depth(model: ModelProto) -> None:
+    try:
+        ModelProto.FromString(model.SerializeToString())
+    except DecodeError:
+        raise ExportError(
+            "the model is nested too deeply for protobuf to read it back: "
+            "the limit is about 30 subgraphs inside each other"
+        ) from None
 
 
 def _permissions_to_keep(path: Path) -> int | None:
@@ -115,7 +127,7 @@ def _write_two_files(
             old_data = own_data(path)
             data_path = spare_data_path(path) if os.path.lexists(usual) else usual
             try:
-                data.publish(data_path, mode)
+                data.publish(data_path, _permissions_to_keep(usual) if usual in old_data else mode)
                 publish_model(data_path)
             except BaseException:
                 # An interrupt may come just after the switch, when the new data is needed.
