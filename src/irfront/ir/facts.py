@@ -19,7 +19,7 @@ from irfront.errors import Error
 from irfront.ir.dims import Dim, Size, SizeOverflow, broadcast, to_poly, to_size
 from irfront.ir.requirements import Requirement, as_condition, as_requirement
 from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero
-from irfront.ir.sizes.demands import decide, plainer, reduced_modulo
+from irfront.ir.sizes.demands import decide, divisibility, plainer
 from irfront.ir.sizes.knowledge import Knowledge
 from irfront.ir.sizes.names import Names
 from irfront.ir.sizes.prover import direction
@@ -55,7 +55,7 @@ class Checkpoint(NamedTuple):
 
 
 class Facts:
-    """The growing knowledge of one graph's sizes. `taken` names the symbols in use, oldest first."""
+    """The growing knowledge of one graph's sizes. `taken` lists its symbols, oldest first."""
 
     def __init__(
         self, requirements: Iterable[Requirement] = (), *, taken: Iterable[str] = ()
@@ -138,7 +138,7 @@ def _with_recorded(state: Checkpoint, condition: Condition, reason: str) -> Chec
     if isinstance(condition, NonNegative) and known.is_nonnegative(-condition.poly):
         condition = Zero(condition.poly)
     if isinstance(condition, Zero):
-        poly = condition.poly
+        poly = condition.poly if condition.poly.leading < 0 else -condition.poly
         condition = Zero(poly, known.unknown_of(poly))
         for bound in (poly, -poly):
             recorded.pop(_topic(NonNegative(bound)), None)
@@ -214,14 +214,9 @@ def is_divisible(a: Size, b: Size) -> bool | None:
     """Whether `a % b == 0`. Only 0 is divisible by the constant 0."""
     if b == 0:
         return is_equal(a, 0)
-    return _ask(lambda: _divisibility(a, b)) if _any_symbolic(a, b) else bool(a % b == 0)
-
-
-def _divisibility(a: Size, b: Size) -> Condition:
-    if isinstance(b, Dim):
-        return Zero(to_poly(a % b))
-    divisor = abs(int(b))
-    return Zero(to_poly(to_size(reduced_modulo(to_poly(a), divisor)) % divisor))
+    if _any_symbolic(a, b):
+        return _ask(lambda: divisibility(to_poly(a), to_poly(b)))
+    return bool(a % b == 0)
 
 
 def _any_symbolic(a: Size, b: Size) -> bool:
@@ -276,7 +271,7 @@ def require_divisible(a: Size, b: Size, problem: Problem) -> None:
     if b == 0:
         require_equal(a, 0, problem)
     elif _any_symbolic(a, b):
-        _facts()._demand(_divisibility(a, b), problem)
+        _facts()._demand(divisibility(to_poly(a), to_poly(b)), problem)
     elif a % b != 0:
         raise _error(problem)
 

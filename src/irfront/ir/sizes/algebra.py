@@ -120,7 +120,7 @@ def extremum(kind: Extremum, args: Iterable[Poly], known: Prover = AXIOMS) -> Po
     """The least or the greatest of `args`."""
     sign = 1 if kind == "max" else -1
     best: dict[Poly, Poly] = {}  # Of arguments that differ by a constant, only one can matter.
-    for arg in (leaf for arg in args for leaf in _flattened(kind, arg)):
+    for arg in (leaf for given in args for leaf in _flattened(kind, given)):
         base = arg - arg.offset
         if base not in best or (arg.offset - best[base].offset) * sign > 0:
             best[base] = arg
@@ -190,7 +190,7 @@ def rebuild(
     known: Prover = AXIOMS,
     polish: Callable[[Poly], Poly] = lambda poly: poly,
 ) -> Poly:
-    """`poly` made anew from the inside out, with `values` for symbols and `polish` at each level."""
+    """`poly` made anew from the inside out, with `values` for symbols, each level polished."""
     rebuilt: dict[Atom, Poly] = {}
 
     def visit(part: Poly) -> Poly:

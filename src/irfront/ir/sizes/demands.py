@@ -6,7 +6,7 @@ from math import gcd
 from irfront.ir.sizes import algebra
 from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero
 from irfront.ir.sizes.knowledge import Knowledge
-from irfront.ir.sizes.polynomials import ONE, Poly, collect, common_factor, from_atom
+from irfront.ir.sizes.polynomials import ONE, Poly, collect, common_factor, constant, from_atom
 from irfront.ir.sizes.prover import Prover, tightened
 
 
@@ -36,15 +36,18 @@ def plainer(known: Knowledge, condition: Condition) -> list[Condition] | None:
     return _plainer_broadcast(known, condition.left, condition.right)
 
 
-def reduced_modulo(poly: Poly, divisor: int) -> Poly:
-    """A plain polynomial that is a multiple of the positive `divisor` just when `poly` is."""
-    half = (divisor - 1) // 2
-    poly = collect((m, (c + half) % divisor - half) for m, c in poly.terms)
-    if not poly.terms:
-        return poly
+def divisibility(poly: Poly, divisor: Poly) -> Zero:
+    """That `poly % divisor == 0`, with the smallest numbers that say so."""
+    if not divisor.is_constant:
+        return Zero(algebra.mod(poly, divisor))
+    modulus = abs(divisor.offset)
+    half = (modulus - 1) // 2
+    poly = collect((m, (c + half) % modulus - half) for m, c in poly.terms)
+    if poly.is_constant:
+        return Zero(poly)
     _, content = common_factor(poly)
-    is_irrelevant = gcd(content, divisor) == 1
-    return poly.scaled_down(content) if is_irrelevant else poly
+    poly = poly.scaled_down(content if poly.leading > 0 else -content)
+    return Zero(algebra.mod(poly, constant(modulus // gcd(content, modulus))))
 
 
 def _plainer_bound(known: Knowledge, poly: Poly) -> list[Condition] | None:
@@ -124,7 +127,9 @@ def _plainer_broadcast(known: Knowledge, left: Poly, right: Poly) -> list[Condit
     ways = [way for way in _ways_to_broadcast(left, right) if known.is_zero(way) is None]
     if len(ways) == 1:
         return [Zero(ways[0])]
-    if _is_one_only_with(known.prover, left, right) and _is_one_only_with(known.prover, right, left):
+    if _is_one_only_with(known.prover, left, right) and _is_one_only_with(
+        known.prover, right, left
+    ):
         return [Zero(left - right)]
     return None
 

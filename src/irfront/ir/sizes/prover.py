@@ -14,7 +14,6 @@ from irfront.ir.sizes.polynomials import (
     Atom,
     Poly,
     SizeOverflow,
-
     from_atom,
     replace_atoms,
 )
