@@ -1,5 +1,55 @@
-"""An ONNX front end for compilers."""
+"""An ONNX front end for compilers: a typed graph IR, checked lowering and a NumPy interpreter."""
 
-from irfront.errors import Error, ModelWarning
+from irfront import ops
+from irfront.errors import (
+    Error,
+    ExportError,
+    FileError,
+    ModelError,
+    ModelWarning,
+    NotApplicable,
+    RuleError,
+    RunError,
+    UnknownNameError,
+    UnsupportedError,
+)
+from irfront.interpreter import run
+from irfront.ir.builder import Builder
+from irfront.ir.dims import Dim, Size
+from irfront.ir.facts import Requirement
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Origin, Value
+from irfront.ir.op import Op, register
+from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from irfront.onnx.importer import load
 
-__all__ = ["Error", "ModelWarning"]
+__all__ = [
+    "Builder",
+    "Dim",
+    "Error",
+    "ExportError",
+    "FileError",
+    "Graph",
+    "MapType",
+    "ModelError",
+    "ModelWarning",
+    "Node",
+    "NotApplicable",
+    "Op",
+    "OptionalType",
+    "Origin",
+    "Requirement",
+    "RuleError",
+    "RunError",
+    "SequenceType",
+    "Size",
+    "TensorType",
+    "Type",
+    "UnknownNameError",
+    "UnsupportedError",
+    "Value",
+    "load",
+    "ops",
+    "register",
+    "run",
+]

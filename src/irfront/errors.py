@@ -28,6 +28,10 @@ class RuleError(Error):
     """A rewrite rule made something that cannot replace its node."""
 
 
+class NotApplicable(Error):
+    """Raised by a rule that leaves its node alone; `lower` passes the reason on to the user."""
+
+
 class ExportError(Error):
     """A graph cannot be written as ONNX at the chosen opset."""
 

@@ -1,0 +1,87 @@
+"""Checks run-time values against their types, and learns the sizes of symbols from them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from irfront.errors import Error, printable, quote
+from irfront.ir.dims import Dim, Size
+from irfront.ir.dtypes import dtype_name
+from irfront.ir.facts import Requirement
+from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+
+
+class Bindings:
+    """The size of each symbol that a run has met so far."""
+
+    def __init__(self, outer: "Bindings | None" = None) -> None:
+        self.sizes: dict[str, int] = dict(outer.sizes) if outer else {}
+        self._sources: dict[str, str] = dict(outer._sources) if outer else {}
+
+    def forget(self, symbols: Iterable[str]) -> None:
+        """Let `symbols` take new sizes."""
+        for symbol in symbols:
+            self.sizes.pop(symbol, None)
+
+    def match(self, name: str, type_: Type, item: Any, skip: frozenset[int] = frozenset()) -> None:
+        """Bind the new symbols in `type_` to the sizes of `item`, or raise if it does not fit."""
+        if isinstance(type_, TensorType):
+            self._match_tensor(name, type_, item, skip)
+        elif isinstance(type_, OptionalType):
+            if item is not None:
+                self.match(name, type_.element, item)
+        elif isinstance(type_, SequenceType) and isinstance(item, list):
+            for element in item:
+                self.match(name, type_.element, element, type_.ragged)
+        elif not (isinstance(type_, MapType) and isinstance(item, Mapping)):
+            raise Error(f"{quote(name)} must be {type_}, not {describe(item)}")
+
+    def check(self, requirements: Iterable[Requirement]) -> list[Requirement]:
+        """Raise if one of `requirements` is broken. Return those that cannot be decided yet."""
+        pending = []
+        for requirement in requirements:
+            if not requirement.symbols <= self.sizes.keys():
+                pending.append(requirement)
+            elif not requirement.holds(self.sizes):
+                needer = requirement.reason or "the graph"
+                found = self._explain(requirement.symbols)
+                raise Error(f"{needer} requires {printable(str(requirement))}, but {found}")
+        return pending
+
+    def value_of(self, size: Size) -> int | None:
+        """What `size` is in this run, if all its symbols are bound."""
+        if isinstance(size, int):
+            return size
+        return size.evaluate(self.sizes) if size.symbols <= self.sizes.keys() else None
+
+    def _match_tensor(self, name: str, type_: TensorType, item: Any, skip: frozenset[int]) -> None:
+        problem = f"{quote(name)} must be {type_}, not {describe(item)}"
+        if not isinstance(item, np.ndarray) or item.dtype != type_.dtype:
+            raise Error(problem)
+        if type_.shape is None:
+            return
+        if len(type_.shape) != item.ndim:
+            raise Error(problem)
+        axes = [(axis, size) for axis, size in enumerate(type_.shape) if axis not in skip]
+        for axis, size in axes:
+            if isinstance(size, Dim) and size.name is not None and size.name not in self.sizes:
+                self.sizes[size.name] = item.shape[axis]
+                self._sources[size.name] = f"axis {axis} of {quote(name)}"
+        for axis, size in axes:
+            if self.value_of(size) not in (None, item.shape[axis]):
+                why = f", as {self._explain(size.symbols)}" if isinstance(size, Dim) else ""
+                raise Error(problem + why)
+
+    def _explain(self, symbols: Iterable[str]) -> str:
+        return " and ".join(
+            f"{printable(symbol)} is {self.sizes[symbol]} ({self._sources[symbol]})"
+            for symbol in sorted(symbols)
+        )
+
+
+def describe(item: object) -> str:
+    """The type of a run-time value, for a message."""
+    if isinstance(item, np.ndarray):
+        return f"{dtype_name(item.dtype)}[{', '.join(map(str, item.shape))}]"
+    return "None" if item is None else f"a {type(item).__name__}"

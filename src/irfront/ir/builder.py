@@ -1,0 +1,179 @@
+"""The one door through which nodes are made: it checks each and infers its types."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from irfront.errors import Error, ModelError, quote
+from irfront.ir import facts as ambient
+from irfront.ir.contents import is_small
+from irfront.ir.data import ArrayData, TensorData
+from irfront.ir.facts import Facts
+from irfront.ir.graph import Graph, Metadata
+from irfront.ir.inference import infer_knowledge, infer_types, rejection
+from irfront.ir.names import Names
+from irfront.ir.node import Node, Origin, Value, amend
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType, Type, symbols_in
+
+
+class Builder:
+    """Builds a graph node by node. An ill-typed node is refused as it is emitted."""
+
+    def __init__(self, name: str = "main", *, parent: "Builder | None" = None) -> None:
+        """With `parent`, this builds a subgraph, which knows what its parent knows of sizes."""
+        self.name = name
+        self.facts: Facts = Facts() if parent is None else parent.facts.child()
+        self.names: Names = Names() if parent is None else parent.names
+        self.node_names: Names = Names() if parent is None else parent.node_names
+        self.origin: Origin | None = None
+        """Where the nodes that are emitted next come from."""
+        self._inputs: list[Value] = []
+        self._defaults: dict[str, Value] = {}
+        self._nodes: list[Node] = []
+        self._defined: set[Value] = set()
+        self._published: set[Value] = set()
+
+    def input(self, name: str, type: Type, *, default: Value | None = None) -> Value:
+        """Add a graph input. `default` is a constant that is used if no feed is given."""
+        if not isinstance(type, Type):
+            raise Error(f"input {quote(name)} needs a type such as TensorType, not {type!r}")
+        if default is not None:
+            if default.data is None:
+                raise Error(f"the default of input {quote(name)} must be a constant")
+            self._defaults[name] = default
+        return self.adopt_input(Value(name, type))
+
+    def adopt_input(self, value: Value) -> Value:
+        """Add a graph input that is made already, along with what is known of its contents."""
+        self.names.taken.add(value.name)
+        self.facts.reserve(symbols_in(value.type))
+        self._inputs.append(value)
+        self._defined.add(value)
+        return value
+
+    def constant(
+        self, array: ArrayLike | TensorData, dtype: DTypeLike | None = None, *, name: str = ""
+    ) -> Value:
+        """A constant that holds a copy of `array`."""
+        data = array if isinstance(array, TensorData) else ArrayData.copy_of(array, dtype)
+        type_ = TensorType(data.dtype, data.shape)
+        known = data.read() if isinstance(data, ArrayData) and is_small(type_) else None
+        return Value(self._claim(name, "const"), type_, None, data, known)
+
+    def emit(self, op: Op, *inputs: Value | None, name: str = "") -> Value:
+        """Add a node and return its first output, which is called `name` if that is given."""
+        value: Value = self.emit_many(op, *inputs, outputs=(name,))[0]
+        return value
+
+    def emit_many(
+        self, op: Op, *inputs: Value | None, outputs: int | Sequence[str | None], name: str = ""
+    ) -> tuple[Value | Any, ...]:
+        """Add a node called `name` and return its outputs.
+
+        `outputs` is their number, or a name for each: empty to have one made, `None` to omit it.
+        """
+        names = ("",) * outputs if isinstance(outputs, int) else outputs
+        return self._place(self._make(op, inputs, names, name))
+
+    def is_shared(self, value: Value) -> bool:
+        """Whether more than one node or graph output may read `value`. Rules ask this."""
+        return True
+
+    def rename(self, value: Value, name: str) -> Value:
+        """Call a node's output or a constant `name`, and return the value to use from now on."""
+        if value.data is not None:
+            return self.constant(value.data, name=name)
+        if value.producer is None or value not in self._defined or value in self._published:
+            raise Error(f"{quote(value.name)} is an input or part of a graph, so it keeps its name")
+        amend(value, name=self._claim(name, ""))
+        return value
+
+    def finish(
+        self,
+        outputs: Value | Iterable[Value],
+        *,
+        metadata: Metadata | None = None,
+        declared: Iterable[Value] = (),
+    ) -> Graph:
+        """The graph with these outputs. `declared` constants can be looked up even if unused."""
+        results = (outputs,) if isinstance(outputs, Value) else tuple(outputs)
+        for value in results:
+            self._check_operand(value)
+        self._check_names()
+        self._published = set(self._defined)
+        symbols = frozenset[str]().union(*(symbols_in(value.type) for value in self._inputs))
+        needs = self.facts.requirements
+        return Graph(
+            name=self.name,
+            inputs=tuple(self._inputs),
+            outputs=results,
+            nodes=tuple(self._nodes),
+            requirements=tuple(need for need in needs if need.symbols <= symbols),
+            assumptions=tuple(need for need in needs if not need.symbols <= symbols),
+            defaults=dict(self._defaults),
+            metadata=metadata or Metadata(),
+            declared=tuple(declared),
+        )
+
+    def _make(
+        self, op: Op, inputs: tuple[Value | None, ...], names: Sequence[str | None], name: str
+    ) -> Node:
+        """A checked and typed node that is not in the graph yet."""
+        if not isinstance(op, Op):
+            raise Error(f"emit needs an instance of an op class, such as ops.Relu(), not {op!r}")
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        while names and names[-1] is None:
+            names = names[:-1]
+        name = name or self.node_names.fresh(self._hint(op))
+        self.facts.subject = f"{op.op_type} {quote(name)}"
+        before, token = self.facts.checkpoint(), ambient.current.set(self.facts)
+        try:
+            for value in inputs:
+                if value is not None and value not in self._defined:
+                    self._check_operand(value)
+            op, types = infer_types(op, inputs, len(names))
+            knowledge = infer_knowledge(op, inputs, types) or [(None, None)] * len(types)
+        except Error as error:
+            self.facts.rollback(before)
+            raise rejection(op, name, inputs, error) from None
+        finally:
+            ambient.current.reset(token)
+        node = Node(op, inputs, (), name, self.origin or Origin((name,)))
+        values = [
+            None if given is None else Value(self._claim(given, name), type_, node, None, *known)
+            for given, type_, known in zip(names, types, knowledge, strict=True)
+        ]
+        amend(node, outputs=tuple(values))
+        return node
+
+    def _place(self, node: Node) -> tuple[Value | Any, ...]:
+        """Put `node` into the graph, and return the values that stand for its outputs."""
+        self._nodes.append(node)
+        self._defined.update(node.outputs)
+        return node.outputs
+
+    def _hint(self, op: Op) -> str:
+        sources = self.origin.nodes if self.origin else ()
+        return f"{sources[0]}/{op.op_type}" if sources else op.op_type.lower()
+
+    def _claim(self, name: str, hint: str) -> str:
+        if not name:
+            return self.names.fresh(hint)
+        self.names.taken.add(name)
+        return name
+
+    def _check_operand(self, value: object) -> None:
+        if not isinstance(value, Value):
+            raise ModelError(f"expected a Value, not {type(value).__name__}; see Builder.constant")
+        if value.data is None and value not in self._defined:
+            raise ModelError(f"{quote(value.name)} is not a value of this graph")
+
+    def _check_names(self) -> None:
+        computed = (value for node in self._nodes for value in node.outputs if value is not None)
+        for name, count in Counter(value.name for value in (*self._inputs, *computed)).items():
+            if count > 1:
+                raise ModelError(f"{count} values are named {quote(name)}")

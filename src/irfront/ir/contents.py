@@ -1,0 +1,53 @@
+"""What is known, before any run, of the elements of small tensors.
+
+This is how `Shape -> Gather -> Concat -> Reshape` gets an exact type. Contents are object arrays
+whose entries are sizes, or `None` where an element is unknown.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from irfront.ir.dims import Dim, Size, is_static
+from irfront.ir.dtypes import BOOL, INTEGERS, Array, DType
+from irfront.ir.facts import simplified
+from irfront.ir.node import Value
+from irfront.ir.types import TensorType, Type
+
+SMALL = 256
+"""The most elements that a tensor may have for its contents to be followed."""
+
+
+def is_small(type_: Type) -> bool:
+    """Whether `type_` is that of a tensor with few elements, all sizes being constant."""
+    if not isinstance(type_, TensorType) or not is_static(type_.shape):
+        return False
+    # An empty tensor with a huge axis is not cheap for every kernel.
+    return math.prod(filter(None, type_.shape)) <= SMALL
+
+
+def contents_of(value: Value) -> Array | None:
+    """The entries of a small tensor, or `None` if it is not small."""
+    if value.contents is not None:
+        return value.contents
+    if value.known is not None and (value.dtype in INTEGERS or value.dtype == BOOL):
+        return as_contents(map(int, value.known.flat)).reshape(value.known.shape)
+    if is_small(value.type) and is_static(value.shape):
+        return np.full(value.shape, None, object)
+    return None
+
+
+def as_contents(entries: Iterable[Size | None]) -> Array:
+    """A vector of entries."""
+    return np.fromiter(entries, object)
+
+
+def settle(contents: Array, dtype: DType) -> tuple[Array | None, Array | None]:
+    """The `known` and the `contents` of a value for which an op tracked these entries."""
+    entries = [simplified(entry) if isinstance(entry, Dim) else entry for entry in contents.flat]
+    if all(type(entry) is int for entry in entries):
+        return np.array(entries).astype(dtype).reshape(contents.shape), None
+    if all(entry is None for entry in entries):
+        return None, None
+    return None, as_contents(entries).reshape(contents.shape)

@@ -1,0 +1,130 @@
+"""The graph: an immutable list of typed nodes in execution order."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from attrs import field, frozen
+
+from irfront.errors import UnknownNameError, quote
+from irfront.ir.facts import Requirement
+from irfront.ir.node import Node, Properties, Value
+from irfront.ir.printer import format_graph
+from irfront.ir.types import sizes_in, symbols_in
+
+
+@frozen
+class Note:
+    """A doc string and metadata, as ONNX attaches them to models, graphs and values."""
+
+    doc: str = ""
+    properties: Properties = ()
+
+
+@frozen
+class Metadata:
+    """What a model says about itself. Passes keep it, and export writes it back."""
+
+    opsets: Mapping[str, int] = field(factory=dict)
+    ir_version: int = 0
+    producer_name: str = ""
+    producer_version: str = ""
+    domain: str = ""
+    model_version: int = 0
+    model: Note = Note()
+    graph: Note = Note()
+    values: Mapping[str, Note] = field(factory=dict)
+
+
+@frozen(eq=False, repr=False, slots=False, kw_only=True)
+class Graph:
+    """A typed, immutable dataflow graph. Get one from `load`, a pass or a `Builder`."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    """In an order in which they can run."""
+    requirements: tuple[Requirement, ...] = ()
+    """What the sizes of the inputs must satisfy."""
+    assumptions: tuple[Requirement, ...] = ()
+    """What sizes that depend on data must satisfy; `run` checks each as its sizes appear."""
+    defaults: Mapping[str, Value] = field(factory=dict)
+    """For each input that a feed may leave out, the constant that stands in."""
+    metadata: Metadata = Metadata()
+    _declared: tuple[Value, ...] = ()
+    """Constants that can be looked up by name even if no node reads them."""
+
+    def __getitem__(self, name: str) -> Value:
+        """The value that has this name."""
+        if name not in self._by_name:
+            raise UnknownNameError("value", name, self._by_name)
+        return self._by_name[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of the values, as with a mapping."""
+        return iter(self._by_name)
+
+    @cached_property
+    def constants(self) -> tuple[Value, ...]:
+        """The constants and weights that are used here or in a subgraph, each once."""
+        used: list[Value] = []
+        for node in self.nodes:
+            used += node.inputs
+            for body in node.op.bodies.values():
+                used += body.constants
+        used += self.outputs
+        return tuple(v for v in dict.fromkeys(used) if v is not None and v.data is not None)
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        """The symbols in the types of the inputs, in the order in which they appear."""
+        sizes = (size for value in self.inputs for size in sizes_in(value.type))
+        names = (name for s in sizes if not isinstance(s, int) for name in sorted(s.symbols))
+        return tuple(dict.fromkeys(names))
+
+    def users(self, value: Value | str) -> tuple[Node, ...]:
+        """The nodes that read a value, in execution order."""
+        return tuple(self._users.get(self[value] if isinstance(value, str) else value, ()))
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each followed by those of its subgraphs."""
+        for node in self.nodes:
+            yield node
+            for body in node.op.bodies.values():
+                yield from body.walk()
+
+    @cached_property
+    def _by_name(self) -> dict[str, Value]:
+        computed = (value for node in self.nodes for value in node.outputs if value is not None)
+        # Later ones win, since a subgraph's constant may shadow a name of this graph.
+        direct = (v for node in self.nodes for v in node.inputs if v and v.data is not None)
+        values = (*self.constants, *self._declared, *direct, *self.inputs, *computed, *self.outputs)
+        return {value.name: value for value in values}
+
+    @cached_property
+    def _users(self) -> dict[Value, list[Node]]:
+        users: dict[Value, list[Node]] = {}
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                users.setdefault(value, []).append(node)
+        return users
+
+    def __str__(self) -> str:
+        return format_graph(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph {quote(self.name[:60])}: {len(self.nodes):,} nodes>"
+
+
+def all_symbols(graph: Graph) -> set[str]:
+    """Every symbol in `graph` and its subgraphs, including those that depend on data."""
+    types = {value.type for value in graph.inputs}
+    names = set[str]().union(*(assumed.symbols for assumed in graph.assumptions))
+    for node in graph.nodes:
+        types.update(value.type for value in node.outputs if value is not None)
+        for body in node.op.bodies.values():
+            names |= all_symbols(body)
+    return names.union(*map(symbols_in, types))

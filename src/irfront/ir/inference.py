@@ -1,0 +1,91 @@
+"""Applies an op's type rule, and works out what is known of its small outputs."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from irfront.errors import Error, ModelError, printable, quote
+from irfront.ir.contents import is_small, settle
+from irfront.ir.data import read_only
+from irfront.ir.dims import SizeOverflow
+from irfront.ir.dtypes import Array
+from irfront.ir.facts import simplified
+from irfront.ir.node import Value
+from irfront.ir.op import Op, Signature, call_kernel, signature
+from irfront.ir.types import Type, map_sizes
+
+Inputs: TypeAlias = Sequence[Value | None]
+Knowledge: TypeAlias = tuple[Array | None, Array | None]
+"""The `known` and the `contents` of a value."""
+
+
+def infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
+    """The canonical form of `op` on these inputs, and the types of its first `outputs` outputs."""
+    takes = signature(type(op))
+    _check_arity(takes, inputs)
+    op = op.canonical(*inputs)
+    if "outputs" in takes.infer_keywords:
+        inferred = op.infer(*inputs, outputs=outputs)
+    else:
+        inferred = op.infer(*inputs)
+    types = inferred if isinstance(inferred, tuple | list) else (inferred,)
+    if outputs > len(types):
+        raise Error(f"it has at most {len(types)} output(s), not {outputs}")
+    if not all(isinstance(type_, Type) for type_ in types):
+        raise Error(f"its type rule must return types, not {inferred!r}")
+    return op, [map_sizes(type_, simplified) for type_ in types[:outputs]]
+
+
+def infer_knowledge(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[Knowledge] | None:
+    """What is known of each output's elements, or `None` if nothing is."""
+    if not all(map(is_small, types)):
+        return None
+    if all(v is None or v.known is not None for v in inputs) and op.is_pure and not op.bodies:
+        return _evaluate(op, inputs, len(types))
+    if not signature(type(op)).tracks:
+        return None
+    try:
+        keywords = {"outputs": len(types)} if signature(type(op)).infer_keywords else {}
+        tracked = op.track(*inputs, **keywords)
+    except SizeOverflow:
+        return None
+    if tracked is None:
+        return None
+    every = tracked if isinstance(tracked, tuple) else (tracked,)
+    tensors: Sequence[Any] = types
+    return [settle(np.asarray(c, object), t.dtype) for c, t in zip(every, tensors, strict=False)]
+
+
+def rejection(op: Op, name: str, inputs: Inputs, cause: Error) -> ModelError:
+    """The error for a node whose type rule raised `cause`."""
+    takes = signature(type(op))
+    lines = [f"{printable(op.op_type)} {quote(name)} cannot take these inputs"]
+    lines += str(cause).splitlines()
+    lines += [
+        f"{takes.input_name(position)} is {quote(value.name)}: {value.type}"
+        for position, value in enumerate(inputs[:12])
+        if isinstance(value, Value)
+    ]
+    return ModelError("\n  ".join(lines))
+
+
+def _check_arity(takes: Signature, inputs: Inputs) -> None:
+    count = len(inputs)
+    if count > len(takes.inputs) and takes.variadic is None:
+        raise Error(f"it takes at most {len(takes.inputs)} input(s), not {count}")
+    if count < takes.required or None in inputs:
+        for position in (*range(takes.required), *range(len(takes.inputs), count)):
+            if position >= count or inputs[position] is None:
+                raise Error(f"the input {takes.input_name(position)} is missing")
+
+
+def _evaluate(op: Op, inputs: Inputs, outputs: int) -> list[Knowledge] | None:
+    arguments = [None if value is None else value.known for value in inputs]
+    try:
+        with np.errstate(all="ignore"):
+            results = call_kernel(op, arguments, outputs=outputs)
+    except (Error, MemoryError):
+        # The node may never run, as in a branch that is not taken. If it does, `run` says why.
+        return None
+    return [(read_only(result), None) for result in results[:outputs]]

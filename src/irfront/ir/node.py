@@ -1,0 +1,118 @@
+"""Nodes, the values that join them, and where they came from."""
+
+from typing import Any, Generic, TypeAlias
+
+from attrs import frozen
+from typing_extensions import TypeVar
+
+from irfront.errors import Error, NotApplicable, printable, quote
+from irfront.ir.data import TensorData
+from irfront.ir.dtypes import Array, DType
+from irfront.ir.op import Op
+from irfront.ir.types import Shape, TensorType, Type
+
+Properties: TypeAlias = tuple[tuple[str, str], ...]
+OpT = TypeVar("OpT", bound=Op, default=Op, covariant=True)
+
+
+@frozen
+class Origin:
+    """How a node came to be."""
+
+    nodes: tuple[str, ...] = ()
+    """The names of the ONNX nodes that it stands for."""
+    rules: tuple[str, ...] = ()
+    """The names of the rules that made it, oldest first."""
+    functions: tuple[str, ...] = ()
+    """The local functions that it was inlined from, outermost first."""
+    doc: str = ""
+    """The doc string of the ONNX node."""
+    properties: Properties = ()
+    """The metadata of the ONNX node, as pairs of key and value."""
+
+    def __str__(self) -> str:
+        parts = [f"from {', '.join(map(quote, self.nodes))}" if self.nodes else "built by hand"]
+        if self.functions:
+            parts.append(f"in function {printable(' > '.join(self.functions))}")
+        if self.rules:
+            parts.append(f"by rule {', then '.join(self.rules)}")
+        return " ".join(parts)
+
+
+@frozen(eq=False, repr=False)
+class Value:
+    """A graph input, a constant or the output of a node. Values compare by identity."""
+
+    name: str
+    type: Type
+    producer: "Node | None" = None
+    data: TensorData | None = None
+    """The numbers of a constant, which may not have been read yet."""
+    known: Array | None = None
+    """The array, if it is small and the same in every run: a constant, or computed from some."""
+    contents: Array | None = None
+    """For a small tensor that is not `known`: an object array of sizes, `None` where unknown."""
+
+    @property
+    def dtype(self) -> DType:
+        """The element type of a tensor."""
+        return self._tensor_type().dtype
+
+    @property
+    def shape(self) -> Shape | None:
+        """The sizes of a tensor, or `None` if its rank is unknown."""
+        return self._tensor_type().shape
+
+    @property
+    def dims(self) -> Shape:
+        """`shape`, for code that needs the rank. A rule that asks in vain does not apply."""
+        shape = self._tensor_type().shape
+        if shape is None:
+            raise NotApplicable(f"the rank of {quote(self.name)} is unknown")
+        return shape
+
+    @property
+    def constant(self) -> Array | None:
+        """The read-only array of a constant or weight, else `None`."""
+        return None if self.data is None else self.data.read()
+
+    def _tensor_type(self) -> TensorType:
+        if isinstance(self.type, TensorType):
+            return self.type
+        raise Error(f"{quote(self.name)} must be a tensor, not {self.type}")
+
+    def __repr__(self) -> str:
+        return f"<Value {quote(self.name)}: {self.type}>"
+
+
+# `Any` stands for `None`, so that type checkers do not demand a test on required operands.
+Slot: TypeAlias = Value | Any
+
+
+@frozen(eq=False, repr=False)
+class Node(Generic[OpT]):
+    """An op applied to values. An omitted input or output is `None`, or absent if it is last."""
+
+    op: OpT
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    name: str
+    origin: Origin
+
+    def input(self, position: int) -> Value | None:
+        """The optional input at `position`, or `None` if it is omitted."""
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    @property
+    def label(self) -> str:
+        """How messages name this node."""
+        return f"{printable(self.op.op_type)} {quote(self.name)}"
+
+    def __repr__(self) -> str:
+        return f"<Node {self.label}>"
+
+
+def amend(unpublished: Value | Node, **changes: object) -> None:
+    """Change fields of a node or value that belongs to no finished graph yet."""
+    for name, value in changes.items():
+        object.__setattr__(unpublished, name, value)

@@ -1,0 +1,96 @@
+"""The readable listing of a graph."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from irfront.errors import printable, quote
+from irfront.ir.dtypes import dtype_name
+from irfront.ir.fields import field_converters
+from irfront.ir.node import Node, Value
+from irfront.ir.op import Op
+
+if TYPE_CHECKING:
+    from irfront.ir.graph import Graph
+
+_PLAIN_NAME = re.compile(r"[\w./:\-]+")
+_SHOWN_ITEMS = 8
+
+
+def format_graph(graph: "Graph") -> str:
+    """One line for each node, with subgraphs indented below theirs."""
+    return "\n".join(_graph_lines(graph, f"graph {format_name(graph.name)}"))
+
+
+def format_node(node: Node) -> str:
+    """A node as one line of the listing."""
+    results = ", ".join("_" if value is None else _operand(value) for value in node.outputs)
+    attributes = [f"{name}={text}" for name, text in format_attributes(node.op).items()]
+    arguments = ", ".join([*map(_operand, node.inputs), *attributes])
+    types = ", ".join("_" if value is None else str(value.type) for value in node.outputs)
+    return f"{results} = {printable(node.op.op_type)}({arguments}) : {types}"
+
+
+def format_attributes(op: Op) -> dict[str, str]:
+    """The fields of `op` that differ from their defaults, as short texts; subgraphs aside."""
+    shown = {}
+    for field in attrs.fields(type(op)):
+        value, default = getattr(op, field.name), field.default
+        if default is not attrs.NOTHING and not isinstance(default, attrs.Factory):  # type: ignore[arg-type]
+            default = field_converters(type(op))[field.name](default)
+        # A dtype claims to equal None when it is float64, hence the test of types.
+        is_default = type(value) is type(default) and value == default
+        if field.repr and field.name not in op.bodies and not is_default:
+            shown[field.name] = _attribute(value)
+    return shown
+
+
+def format_name(name: str) -> str:
+    """A name from a model, in quotes unless it is plain."""
+    return name if _PLAIN_NAME.fullmatch(name) else quote(name)
+
+
+def _graph_lines(graph: "Graph", heading: str) -> Iterator[str]:
+    inputs = ", ".join(f"{format_name(value.name)}: {value.type}" for value in graph.inputs)
+    outputs = ", ".join(format_name(value.name) for value in graph.outputs)
+    yield f"{heading}({inputs}) -> ({outputs}) {{"
+    for requirement in graph.requirements:
+        yield f"  require {printable(str(requirement))}"
+    for node in graph.nodes:
+        yield f"  {format_node(node)}"
+        for name, body in node.op.bodies.items():
+            yield from (f"    {line}" for line in _graph_lines(body, name))
+    for value in graph.outputs:
+        if value.data is not None:
+            yield f"  {format_name(value.name)} = {_operand(value)}"
+    yield "}"
+
+
+def _operand(value: Value | None) -> str:
+    if value is None:
+        return "_"
+    name = format_name(value.name)
+    if value.data is None:
+        return name if value.producer is None else f"%{name}"
+    if value.known is None or value.known.ndim > 1 or not 0 < value.known.size <= _SHOWN_ITEMS:
+        return f"{name}: {value.type}"
+    items = ", ".join(_attribute(item) for item in value.known.flat)
+    return f"{dtype_name(value.dtype)}({f'[{items}]' if value.known.ndim else items})"
+
+
+def _attribute(value: Any) -> str:
+    if isinstance(value, tuple):
+        items = [_attribute(item) for item in value[: 2 * _SHOWN_ITEMS]]
+        if len(value) > len(items):
+            items.append(f"... {len(value):,} in all")
+        return f"({', '.join(items)}{',' if len(value) == 1 else ''})"
+    if isinstance(value, np.dtype):
+        return dtype_name(value)
+    if isinstance(value, str):
+        return quote(value if len(value) <= 60 else value[:57] + "...")
+    if type(value) is float:
+        return str(np.float32(value))
+    return printable(str(value))

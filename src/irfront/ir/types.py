@@ -1,0 +1,117 @@
+"""The types of values: tensors, and the sequences, optionals and maps that hold them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+from attrs import evolve, frozen
+from numpy.typing import DTypeLike
+
+from irfront.errors import Error, printable
+from irfront.ir.dims import Dim, Size, symbols_of
+from irfront.ir.dtypes import ALL, DType, as_dtype, dtype_name
+
+Shape: TypeAlias = tuple[Size, ...]
+
+MAX_RANK = 64
+"""NumPy holds no array with more axes."""
+
+
+@frozen(init=False, repr=False)
+class TensorType:
+    """An element type and a shape. The shape is `None` only where the rank cannot be known."""
+
+    dtype: DType
+    shape: Shape | None
+
+    def __init__(self, dtype: DTypeLike, shape: Iterable[Size | str] | None) -> None:
+        """A string in `shape` names a symbol."""
+        if not (isinstance(dtype, np.dtype) and dtype in ALL):
+            dtype = as_dtype(dtype)
+        object.__setattr__(self, "dtype", dtype)
+        object.__setattr__(self, "shape", None if shape is None else as_shape(shape))
+
+    def __repr__(self) -> str:
+        sizes = "..." if self.shape is None else printable(", ".join(map(str, self.shape)))
+        return f"{dtype_name(self.dtype)}[{sizes}]"
+
+
+@frozen(repr=False)
+class SequenceType:
+    """A list of any length, whose items all have the type `element`.
+
+    The items may differ in size along the axes in `ragged`, where the symbol in `element` is
+    only a placeholder.
+    """
+
+    element: "Type"
+    ragged: frozenset[int] = frozenset()
+
+    def __repr__(self) -> str:
+        return f"sequence<{self.element}>"
+
+
+@frozen(repr=False)
+class OptionalType:
+    """A value of the type `element`, or `None`."""
+
+    element: "Type"
+
+    def __repr__(self) -> str:
+        return f"optional<{self.element}>"
+
+
+@frozen(repr=False)
+class MapType:
+    """A dict from integers or strings to values of the type `element`."""
+
+    key: DType
+    element: "Type"
+
+    def __repr__(self) -> str:
+        return f"map<{dtype_name(self.key)}, {self.element}>"
+
+
+Type: TypeAlias = TensorType | SequenceType | OptionalType | MapType
+
+
+def as_shape(sizes: Iterable[Size | str]) -> Shape:
+    """`sizes` as plain integers and `Dim`s."""
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+        raise Error(f"a shape is a sequence of sizes, not {sizes!r}")
+    shape = tuple([size if type(size) is int and size >= 0 else _as_size(size) for size in sizes])
+    if len(shape) > MAX_RANK:
+        raise Error(f"a tensor may have at most {MAX_RANK} axes, not {len(shape)}")
+    return shape
+
+
+def _as_size(size: object) -> Size:
+    if isinstance(size, Dim):
+        return size
+    if isinstance(size, str) and size:
+        return Dim(size)
+    if isinstance(size, np.integer) and size >= 0:
+        return int(size)
+    raise Error(f"a size is an integer >= 0, a name or a Dim, not {size!r}")
+
+
+def map_sizes(type_: Type, change: Callable[[Size], Size]) -> Type:
+    """`type_` with `change` applied to each of its symbolic sizes."""
+    if not isinstance(type_, TensorType):
+        return evolve(type_, element=map_sizes(type_.element, change))
+    if type_.shape is None:
+        return type_
+    shape = tuple([size if type(size) is int else change(size) for size in type_.shape])
+    return type_ if shape == type_.shape else TensorType(type_.dtype, shape)
+
+
+def sizes_in(type_: Type) -> Iterator[Size]:
+    """Every size that `type_` states."""
+    while not isinstance(type_, TensorType):
+        type_ = type_.element
+    yield from type_.shape or ()
+
+
+def symbols_in(type_: Type) -> frozenset[str]:
+    """The names of the symbols that `type_` mentions."""
+    return frozenset().union(*map(symbols_of, sizes_in(type_)))

@@ -1,0 +1,72 @@
+"""Gives the inputs of a model their types: as declared, or as the user pins them."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+from onnx import TypeProto, ValueInfoProto
+
+from irfront.errors import Error, ModelError, UnknownNameError, quote
+from irfront.ir.dims import Dim, Size, substitute
+from irfront.ir.names import Names
+from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
+from irfront.onnx.types import dim_name, read_type
+
+
+def input_types(
+    inputs: Sequence[ValueInfoProto],
+    shapes: Mapping[str, Iterable[Size | str]],
+    dims: Mapping[str, Size | str],
+) -> dict[str, Type]:
+    """The type of each input, with `shapes` replacing whole shapes and `dims` pinning symbols."""
+    symbols = Names(name for value in inputs for name in _dim_names(value.type))
+    types: dict[str, Type] = {}
+    for value in inputs:
+        if value.name in types:
+            raise ModelError(f"two inputs are named {quote(value.name)}")
+        types[value.name] = _declared_type(value, symbols)
+    for name, shape in shapes.items():
+        if name not in types:
+            raise UnknownNameError("input", name, types)
+        types[name] = _reshaped(name, types[name], shape)
+    present = set[str]().union(*map(symbols_in, types.values()))
+    for name in dims.keys() - present:
+        raise UnknownNameError("symbol", name, present)
+    pins = {name: _pinned(name, size) for name, size in dims.items()}
+    return {name: map_sizes(t, lambda size: substitute(size, pins)) for name, t in types.items()}
+
+
+def _declared_type(value: ValueInfoProto, symbols: Names) -> Type:
+    stem = re.sub(r"\W+", "_", value.name).strip("_")
+    stem = stem if stem.isidentifier() else f"input_{stem}"
+    try:
+        return read_type(
+            value.type, lambda name, axis: Dim(name or symbols.fresh(f"{stem}_{axis}"))
+        )
+    except Error as error:
+        raise ModelError(f"input {quote(value.name)}: {error}") from None
+
+
+def _dim_names(proto: TypeProto) -> Iterator[str]:
+    yield from filter(None, map(dim_name, proto.tensor_type.shape.dim))
+    if proto.HasField("sequence_type"):
+        yield from _dim_names(proto.sequence_type.elem_type)
+    if proto.HasField("optional_type"):
+        yield from _dim_names(proto.optional_type.elem_type)
+
+
+def _reshaped(name: str, declared: Type, shape: Iterable[Size | str]) -> Type:
+    if not isinstance(declared, TensorType):
+        raise Error(f"input {quote(name)} is {declared}, which has no shape to replace")
+    try:
+        return TensorType(declared.dtype, shape)
+    except Error as error:
+        raise Error(f"the shape given for input {quote(name)} is wrong: {error}") from None
+
+
+def _pinned(name: str, size: Size | str) -> Size:
+    if isinstance(size, str | Dim):
+        return Dim(size) if isinstance(size, str) else size
+    if isinstance(size, int | np.integer) and size >= 0:
+        return int(size)
+    raise Error(f"{quote(name)} must be pinned to an integer >= 0 or a name, not {size!r}")

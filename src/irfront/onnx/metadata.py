@@ -1,0 +1,30 @@
+"""Reads what a model says about itself."""
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from irfront.ir.graph import Metadata, Note
+from irfront.onnx.operators import read_opsets
+
+Documented = ModelProto | GraphProto | NodeProto | TensorProto | ValueInfoProto
+
+
+def read_note(proto: Documented) -> Note:
+    """The doc string and metadata of `proto`."""
+    return Note(proto.doc_string, tuple((p.key, p.value) for p in proto.metadata_props))
+
+
+def read_metadata(model: ModelProto) -> Metadata:
+    """All the descriptive fields of `model`, its graph and its values."""
+    graph = model.graph
+    values = (*graph.initializer, *graph.value_info, *graph.input, *graph.output)
+    return Metadata(
+        opsets=read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {}),
+        ir_version=model.ir_version,
+        producer_name=model.producer_name,
+        producer_version=model.producer_version,
+        domain=model.domain,
+        model_version=model.model_version,
+        model=read_note(model),
+        graph=read_note(graph),
+        values={v.name: read_note(v) for v in values if v.doc_string or v.metadata_props},
+    )

@@ -1,0 +1,9 @@
+"""One frozen attrs class for each ONNX operator, with the operator's newest meaning."""
+
+from irfront.ir import op as _op
+
+# Each family lists its operators in `__all__`.
+
+for _cls in list(globals().values()):
+    if isinstance(_cls, type) and issubclass(_cls, _op.Op):
+        _op.register(_cls)

@@ -1,0 +1,61 @@
+"""onnx's conformance cases, loaded from the installed package."""
+
+import re
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from tests.support import assert_same
+
+# Training operators, draws that no other generator repeats, and graphs too imprecise for their data.
+UNPASSABLE = re.compile(
+    r"test_(adagrad|adam|momentum|nesterov_momentum|bernoulli"
+    r"|logsoftmax_small_log_probability_.*_expanded(_ver18)?$)"
+)
+
+
+class Case:
+    def __init__(self, loaded):
+        self.name = loaded.name
+        self.model = loaded.model
+        self.tolerances = {"rtol": loaded.rtol, "atol": loaded.atol}
+        ((inputs, outputs),) = loaded.data_sets
+        names = [value.name for value in self.model.graph.input]
+        self.feeds = dict(zip(names, map(_plain, inputs), strict=True))
+        self.expected = [_plain(output) for output in outputs]
+
+    def symbolic_model(self):
+        """The model with a symbol of its own for every size of every input, and no other shapes."""
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.model)
+        for index, value in enumerate(proto.graph.input):
+            for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+                dim.dim_param = f"in{index}_{axis}"
+        return proto
+
+    def check(self, results):
+        assert_same(results, self.expected, **self.tolerances)
+
+
+def _plain(item):
+    if isinstance(item, onnx.TensorProto):
+        return numpy_helper.to_array(item)
+    if isinstance(item, list):
+        return [_plain(element) for element in item]
+    return None if item is None else np.asarray(item)
+
+
+@cache
+def all_cases():
+    from onnx.backend.test.loader import load_model_tests
+
+    np.random.seed(0)  # the cases draw their data as they load
+    with warnings.catch_warnings(action="ignore"):
+        return [Case(loaded) for loaded in load_model_tests(kind="node")]
+
+
+def passable_cases():
+    return [case for case in all_cases() if not UNPASSABLE.match(case.name)]
