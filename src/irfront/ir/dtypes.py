@@ -63,6 +63,7 @@ NARROW_INTEGERS = frozenset(_NARROW_INTEGERS)
 COMPLEX = frozenset(_COMPLEX)
 INTEGERS = SIGNED | UNSIGNED
 NUMBERS = FLOATS | INTEGERS
+WIDE_NUMBERS = FLOATS | {dtype for dtype in INTEGERS if dtype.itemsize >= 4}
 INDICES = frozenset({INT32, INT64})
 ALL = frozenset(_NAMES)
 

@@ -3,6 +3,10 @@
 from irfront.ir import op as _op
 
 # Each family lists its operators in `__all__`.
+from irfront.ops.linear_algebra import *
+from irfront.ops.cumulative import *
+from irfront.ops.ranking import *
+from irfront.ops.reductions import *
 
 for _cls in list(globals().values()):
     if isinstance(_cls, type) and issubclass(_cls, _op.Op):

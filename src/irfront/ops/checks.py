@@ -104,3 +104,17 @@ def unknown_shape(rank: int) -> Shape:
 def with_size(shape: Shape, axis: int, size: Size) -> Shape:
     """`shape` with another size along `axis`, which is counted from the front."""
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def require_broadcast_to(x: Value | None, shape: Shape | None) -> None:
+    """If `x` is given, it must broadcast to `shape` without enlarging it."""
+    if x is None or x.shape is None or shape is None:
+        return
+
+    def problem() -> str:
+        return f"{quote(x.name)} does not broadcast to {list(shape)}"
+
+    if len(x.shape) > len(shape):
+        raise Error(problem())
+    for own, size in zip(reversed(x.shape), reversed(shape), strict=False):
+        require_equal(require_broadcast(own, size, problem), size, problem)

@@ -1,0 +1,85 @@
+"""Fast and accurate sums and maxima for kernels. Each keeps the reduced axes, at size 1.
+
+Axes are counted from the front and in order. The result is always a new array.
+"""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from irfront.ir.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType
+
+Axes: TypeAlias = tuple[int, ...]
+
+_SHORT_SUM = 2048
+"""Up to so many terms, a running total in float32 is accurate enough."""
+_SHORT_ROW = 16
+"""Up to this length, NumPy takes longer to start on a row than to go through it."""
+
+
+def count_over(x: Array, axes: Axes) -> int:
+    """How many elements each reduction over `axes` takes in."""
+    return math.prod([x.shape[axis] for axis in axes])
+
+
+def sum_over(x: Array, axes: Axes) -> Array:
+    """The sum of float32, float64 or integer elements, in their own type."""
+    is_short = count_over(x, axes) <= _SHORT_SUM
+    if (rows := _as_rows(x, axes)) is not None:
+        # einsum is the faster; `sum` adds in pairs, which keeps long rows accurate.
+        total = np.einsum("ij->i", rows) if is_short else rows.sum(axis=1, dtype=x.dtype)
+        return _kept(total, x, axes)
+    accumulator = x.dtype if is_short or x.dtype in INTEGERS else FLOAT64
+    return np.asarray(x.sum(axes, accumulator, keepdims=True), x.dtype)
+
+
+def mean_over(x: Array, axes: Axes) -> Array:
+    """The mean of float32 or float64 elements; NaN where there are none."""
+    total = sum_over(x, axes)
+    total /= count_over(x, axes)
+    return total
+
+
+def sum_of_squares(x: Array, axes: Axes) -> Array:
+    """`sum_over(x * x, axes)`, where possible without that temporary."""
+    if count_over(x, axes) <= 32 * _SHORT_SUM and (rows := _as_rows(x, axes)) is not None:
+        # A dot product in BLAS keeps many running totals, so it stays accurate for longer.
+        return _kept(np.vecdot(rows, rows), x, axes)
+    return sum_over(np.asarray(x * x), axes)
+
+
+def max_over(x: Array, axes: Axes) -> Array:
+    """The greatest element, or NaN if there is one; the type's lowest value if there are none."""
+    return _extreme(np.maximum, x, axes, value_range(x.dtype)[0])
+
+
+def min_over(x: Array, axes: Axes) -> Array:
+    """The least element, or NaN if there is one; the type's highest value if there are none."""
+    return _extreme(np.minimum, x, axes, value_range(x.dtype)[1])
+
+
+def value_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest value of a type, which for floats are the infinities."""
+    if dtype == BOOL:
+        return False, True
+    if dtype in INTEGERS:
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return -np.inf, np.inf
+
+
+def _extreme(choose: np.ufunc, x: Array, axes: Axes, initial: Any) -> Array:
+    if count_over(x, axes) <= _SHORT_ROW and (rows := _as_rows(x, axes)) is not None:
+        return _kept(choose.reduce(rows.T.copy(), initial=initial), x, axes)
+    return np.asarray(choose.reduce(x, axes, keepdims=True, initial=initial))
+
+
+def _as_rows(x: Array, axes: Axes) -> Array | None:
+    """`x` as a matrix with a row for each reduction, if that takes no copy."""
+    if not axes or axes[0] != x.ndim - len(axes) or not x.flags.c_contiguous or not x.size:
+        return None
+    return x.reshape(-1, count_over(x, axes))
+
+
+def _kept(per_row: Array, x: Array, axes: Axes) -> Array:
+    return per_row.reshape(x.shape[: axes[0]] + (1,) * len(axes))
