@@ -91,6 +91,7 @@ def after_windows(size, *windows):
         (n % 4, "n % 4"),
         (2 * n % 8, "2 * (n % 4)"),
         (n % m, "n % m"),
+        ((n + 1) // 4 % 3, "((n + 1) // 4) % 3"),
         ((7 - height % 7) % 7, "(-height) % 7"),
         (height + (7 - height % 7) % 7, "7 * ((height + 6) // 7)"),
         (minimum(512, seq), "min(seq, 512)"),

@@ -153,6 +153,7 @@ def test_bounds(facts):
     assert bounds(n - m) == (None, None)
     assert bounds((7 - n % 7) % 7) == (0, 6)
     assert bounds(n - n // 2) == (0, None)
+    assert bounds(1 - minimum(1, maximum(0, 1 - n)) - minimum(1, maximum(0, n - 1))) == (0, 1)
     require_at_most(seq, 512, "")
     assert bounds((seq + 3) // 2) == (1, 257)
 
@@ -175,6 +176,7 @@ def test_bounds(facts):
         (require_equal, (height + 31) // 32, 7, ["height >= 193", "height <= 224"]),
         (require_equal, batch * n, batch * m, ["batch * m == batch * n"]),
         (require_equal, 4 * (n // 4), n, ["n % 4 == 0"]),
+        (require_equal, 4 * ((n + 3) // 4), n, ["n % 4 == 0"]),
         (require_divisible, 6 * n + 8 * m, 8, ["n % 4 == 0"]),
         (require_divisible, n, m, ["n % m == 0"]),
         (require_broadcast, n, m, ["n broadcasts with m"]),
@@ -262,6 +264,30 @@ def test_slices_stay_short():
     for _ in range(40):
         size = simplified(size - minimum(size, 1))
     assert size == maximum(n - 40, 0)
+
+
+def test_halving_with_padding_stays_short():
+    size = height // 4
+    for _ in range(3):
+        size = simplified((size + size % 2) // 2)
+    assert size == (height + 28) // 32
+
+
+@pytest.mark.parametrize("levels", [(3, 2, 1, 0), (0, 1, 2, 3), (2, 0, 3, 1)])
+def test_the_skip_connections_of_a_unet_make_one_requirement(facts, levels):
+    for level in levels:
+        skip = height // 2**level
+        assert require_equal(skip // 2 * 2, skip, "") == skip
+    assert texts(facts) == ["height % 16 == 0"]
+    require_divisible(height, 6, "")
+    assert texts(facts) == ["height % 48 == 0"]
+
+
+def test_a_chain_of_broadcasts_needs_one_requirement_per_link(facts):
+    size = n
+    for _ in range(10):
+        size = require_broadcast(size, fresh("k"), "")
+    assert len(facts.requirements) == 10
 
 
 def test_data_dependent_symbols_say_nothing_about_inputs(facts):

@@ -7,7 +7,6 @@ depth 24, 256 bits per number, 20,000 parts when written out) raises `SizeOverfl
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -16,7 +15,7 @@ from typing import Any, Literal, NoReturn, TypeAlias, TypeGuard
 import numpy as np
 
 from irfront.errors import Error
-from irfront.ir.sizes import algebra
+from irfront.ir.sizes import algebra, evaluation
 from irfront.ir.sizes.polynomials import (
     MAX_DEGREE,
     Poly,
@@ -26,8 +25,8 @@ from irfront.ir.sizes.polynomials import (
     from_atom,
     symbol,
 )
-from irfront.ir.sizes.remainders import with_remainders
 from irfront.ir.sizes.text import text_of
+from irfront.ir.sizes.views import with_remainders
 
 __all__ = [
     "Dim",
@@ -96,7 +95,7 @@ class Dim:
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """The number that this is, given a number for each of its symbols."""
-        return algebra.evaluate(self._poly, values)
+        return evaluation.evaluate(self._poly, values)
 
     def substitute(self, values: Mapping[str, Size]) -> Size:
         """This size with some of its symbols replaced, all at once."""
@@ -212,14 +211,10 @@ def trunc_div(a: Size, b: Size) -> Size:
 
 def product(sizes: Iterable[Size]) -> Size:
     """The product of the sizes; 1 if there are none."""
-    number = 1
-    dims: list[Any] = []
+    result: Size = 1
     for size in sizes:
-        if isinstance(size, Dim):
-            dims.append(size)
-        else:
-            number *= operator.index(size)
-    return math.prod(dims, start=number) if number else 0
+        result *= size if isinstance(size, Dim) else operator.index(size)
+    return result
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:

@@ -7,22 +7,22 @@ Like simplification, both speak only of the values for which the sizes in them a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
 from itertools import count
 from math import inf
-from typing import NamedTuple
 
 from irfront.errors import Error
 from irfront.ir.dims import Dim, Size, SizeOverflow, broadcast, to_poly, to_size
-from irfront.ir.requirements import Requirement, as_condition, as_requirement
+from irfront.ir.ledger import Ledger
+from irfront.ir.requirements import Requirement
 from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero
-from irfront.ir.sizes.demands import decide, divisibility, plainer
+from irfront.ir.sizes.demands import decide, divisibility
 from irfront.ir.sizes.knowledge import Knowledge
 from irfront.ir.sizes.names import Names
-from irfront.ir.sizes.prover import direction
+from irfront.ir.sizes.polynomials import Poly
 
 __all__ = [
     "Facts",
@@ -44,15 +44,6 @@ __all__ = [
 
 Problem = str | Callable[[], str]
 
-_REWORDINGS_PER_DEMAND = 200
-
-
-class Checkpoint(NamedTuple):
-    """The state of a `Facts` at one moment. Neither part is ever modified."""
-
-    known: Knowledge
-    recorded: Mapping[Hashable, Requirement]
-
 
 class Facts:
     """The growing knowledge of one graph's sizes. `taken` lists its symbols, oldest first."""
@@ -63,20 +54,15 @@ class Facts:
         self.subject = ""  # The reason given for whatever gets recorded.
         self._names = Names()
         self.reserve(taken)
-        known = Knowledge(self._names)
-        recorded: dict[Hashable, Requirement] = {}
-        for requirement in dict.fromkeys(requirements):
+        given = tuple(requirements)
+        for requirement in given:
             self.reserve(requirement.symbols)
-            condition = as_condition(requirement)
-            known = known.assuming(condition)
-            topic = _topic(condition)
-            recorded[requirement if topic in recorded else topic] = requirement
-        self._state = Checkpoint(known, recorded)
+        self._ledger = Ledger(Knowledge(self._names), {}).including(given)
 
     @property
     def requirements(self) -> tuple[Requirement, ...]:
         """What has been required, oldest first."""
-        return tuple(self._state.recorded.values())
+        return tuple(self._ledger.recorded.values())
 
     @property
     def taken(self) -> Set[str]:
@@ -96,62 +82,28 @@ class Facts:
         if not isinstance(size, Dim):
             return size
         poly = to_poly(size)
-        shortest = self._state.known.shortest(poly)
+        shortest = self._ledger.known.shortest(poly)
         return size if shortest.terms == poly.terms else to_size(shortest)
 
-    def checkpoint(self) -> Checkpoint:
+    def checkpoint(self) -> Ledger:
         """A token for `rollback`."""
-        return self._state
+        return self._ledger
 
-    def rollback(self, token: Checkpoint) -> None:
+    def rollback(self, token: Ledger) -> None:
         """Forget what was required since the checkpoint. Names stay taken."""
-        self._state = token
+        self._ledger = token
 
     def child(self) -> Facts:
         """The facts for a body: it knows what is known here now, and binds only itself."""
         child = copy(self)
-        child._state = Checkpoint(self._state.known, {})
+        child._ledger = Ledger(self._ledger.known, {})
         return child
 
     def _demand(self, condition: Condition, problem: Problem) -> None:
-        """Record all of the condition, in plain parts, or raise and record nothing."""
-        state, pending = self._state, [condition]
-        rewordings = 0
-        while pending:
-            part = pending.pop()
-            holds = decide(state.known, part)
-            if holds is False:
-                raise _error(problem)
-            if holds:
-                continue
-            rewordings += 1
-            parts = plainer(state.known, part) if rewordings < _REWORDINGS_PER_DEMAND else None
-            if parts is None:
-                state = _with_recorded(state, part, self.subject)
-            else:
-                pending += reversed(parts)
-        self._state = state
-
-
-def _with_recorded(state: Checkpoint, condition: Condition, reason: str) -> Checkpoint:
-    known, recorded = state.known, dict(state.recorded)
-    if isinstance(condition, NonNegative) and known.is_nonnegative(-condition.poly):
-        condition = Zero(condition.poly)
-    if isinstance(condition, Zero):
-        poly = condition.poly if condition.poly.leading < 0 else -condition.poly
-        condition = Zero(poly, known.unknown_of(poly))
-        for bound in (poly, -poly):
-            recorded.pop(_topic(NonNegative(bound)), None)
-    recorded[_topic(condition)] = as_requirement(condition, reason)
-    return Checkpoint(known.assuming(condition), recorded)
-
-
-def _topic(condition: Condition) -> Hashable:
-    """The same for bounds that differ only in how tight they are, so one replaces the other."""
-    if isinstance(condition, NonNegative) and not condition.poly.is_constant:
-        base, scale = direction(condition.poly)
-        return base, scale > 0
-    return condition
+        ledger = self._ledger.demanding(condition, self.subject)
+        if ledger is None:
+            raise _error(problem)
+        self._ledger = ledger
 
 
 current: ContextVar[Facts | None] = ContextVar("facts", default=None)
@@ -183,24 +135,36 @@ def _error(problem: Problem) -> Error:
     return Error(problem if isinstance(problem, str) else problem())
 
 
-def _ask(question: Callable[[], Condition]) -> bool | None:
+def _ask(question: Callable[[Poly, Poly], Condition], a: Size, b: Size) -> bool | None:
+    known = _known()
     try:
-        return decide(_known(), question())
-    except SizeOverflow:
-        return None
+        return known.answers[question, a, b]
+    except KeyError:
+        answer = None
+    with suppress(SizeOverflow):
+        answer = decide(known, question(to_poly(a), to_poly(b)))
+    return known.answers.keep((question, a, b), answer)
+
+
+def _equality(a: Poly, b: Poly) -> Condition:
+    return Zero(a - b)
+
+
+def _order(a: Poly, b: Poly) -> Condition:
+    return NonNegative(b - a)
 
 
 def is_equal(a: Size, b: Size) -> bool | None:
     """Whether `a == b`."""
     if a == b:
         return True
-    return _ask(lambda: Zero(to_poly(a - b))) if _any_symbolic(a, b) else False
+    return _ask(_equality, a, b) if _any_symbolic(a, b) else False
 
 
 def is_at_most(a: Size, b: Size) -> bool | None:
     """Whether `a <= b`."""
     if isinstance(a, Dim) or isinstance(b, Dim):
-        return _ask(lambda: NonNegative(to_poly(b - a)))
+        return _ask(_order, a, b)
     return bool(a <= b)
 
 
@@ -215,7 +179,7 @@ def is_divisible(a: Size, b: Size) -> bool | None:
     if b == 0:
         return is_equal(a, 0)
     if _any_symbolic(a, b):
-        return _ask(lambda: divisibility(to_poly(a), to_poly(b)))
+        return _ask(divisibility, a, b)
     return bool(a % b == 0)
 
 
@@ -246,34 +210,36 @@ def fresh(hint: str) -> Dim:
     return facts.fresh(hint) if facts else Dim(f"{hint}_{next(_unowned_symbols)}")
 
 
+def _is_undecided(answer: bool | None, problem: Problem) -> bool:
+    """Whether a demand with this answer has to be recorded. A refused one raises."""
+    if answer is False:
+        raise _error(problem)
+    return answer is None
+
+
 def require_equal(a: Size, b: Size, problem: Problem) -> Size:
     """Demand `a == b`, and return the shorter of the two."""
     if a == b:
         return a
-    if not _any_symbolic(a, b):
-        raise _error(problem)
     facts = _facts()
-    facts._demand(Zero(to_poly(a - b)), problem)
+    if _is_undecided(is_equal(a, b), problem):
+        facts._demand(_equality(to_poly(a), to_poly(b)), problem)
     known = facts.checkpoint().known
     return to_size(min((known.shortest(to_poly(side)) for side in (a, b)), key=known.names.cost))
 
 
 def require_at_most(a: Size, b: Size, problem: Problem) -> None:
     """Demand `a <= b`."""
-    if isinstance(a, Dim) or isinstance(b, Dim):
-        _facts()._demand(NonNegative(to_poly(b - a)), problem)
-    elif a > b:
-        raise _error(problem)
+    if _is_undecided(is_at_most(a, b), problem):
+        _facts()._demand(_order(to_poly(a), to_poly(b)), problem)
 
 
 def require_divisible(a: Size, b: Size, problem: Problem) -> None:
     """Demand `a % b == 0`. Only 0 is divisible by the constant 0."""
     if b == 0:
         require_equal(a, 0, problem)
-    elif _any_symbolic(a, b):
+    elif _is_undecided(is_divisible(a, b), problem):
         _facts()._demand(divisibility(to_poly(a), to_poly(b)), problem)
-    elif a % b != 0:
-        raise _error(problem)
 
 
 def require_broadcast(a: Size, b: Size, problem: Problem) -> Size:
@@ -282,8 +248,7 @@ def require_broadcast(a: Size, b: Size, problem: Problem) -> Size:
         return a
     if a == 1:
         return b
-    if not _any_symbolic(a, b):
-        raise _error(problem)
     facts = _facts()
-    facts._demand(Broadcasts(to_poly(a), to_poly(b)), problem)
+    if _is_undecided(_ask(Broadcasts, a, b), problem):
+        facts._demand(Broadcasts(to_poly(a), to_poly(b)), problem)
     return facts.simplify(broadcast(a, b))

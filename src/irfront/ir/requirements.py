@@ -5,12 +5,13 @@ from typing import Literal
 
 from attrs import field, frozen
 
-from irfront.errors import Error, quote
+from irfront.errors import Error
 from irfront.ir.dims import Dim, Size, evaluate, symbols_of, to_poly, to_size
 from irfront.ir.sizes.algebra import rebuild
 from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero, solve
+from irfront.ir.sizes.evaluation import no_value
 from irfront.ir.sizes.polynomials import Poly
-from irfront.ir.sizes.remainders import with_remainders
+from irfront.ir.sizes.views import with_remainders
 
 
 @frozen
@@ -30,7 +31,7 @@ class Requirement:
     def holds(self, values: Mapping[str, int]) -> bool:
         """Whether these numbers, one for each symbol, satisfy it. An undefined side does not."""
         if missing := [name for name in self.symbols if name not in values]:
-            raise Error(f"there is no value for the size {quote(min(missing))}")
+            raise no_value(min(missing))
         try:
             left, right = evaluate(self.left, values), evaluate(self.right, values)
         except Error:

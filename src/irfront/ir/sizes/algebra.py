@@ -1,12 +1,10 @@
 """The operations that make atoms, each simplifying as far as a prover allows."""
 
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
-from math import gcd, prod
-from typing import Literal
+from math import gcd
 
-from irfront.errors import Error, quote
+from irfront.errors import Error
+from irfront.ir.sizes.evaluation import DIVISION_BY_ZERO, broadcast_numbers
 from irfront.ir.sizes.polynomials import (
     ONE,
     ZERO,
@@ -21,17 +19,15 @@ from irfront.ir.sizes.polynomials import (
     replace_atoms,
 )
 from irfront.ir.sizes.prover import AXIOMS, Prover
-
-Extremum = Literal["min", "max"]
+from irfront.ir.sizes.views import ExtremumKind, as_extrema, as_floors
 
 _MOST_ARGUMENTS_COMPARED = 12
-_DIVISION_BY_ZERO = "a size is divided by zero"
 
 
 def floordiv(dividend: Poly, divisor: Poly, known: Prover = AXIOMS) -> Poly:
     """`dividend // divisor`."""
     if not divisor.terms:
-        raise Error(_DIVISION_BY_ZERO)
+        raise Error(DIVISION_BY_ZERO)
     if not dividend.terms:
         return ZERO
     dividend, divisor = _cancel(dividend, divisor)
@@ -73,7 +69,7 @@ def _floordiv_by_number(dividend: Poly, divisor: int, known: Prover) -> Poly:
         return whole + _floordiv_by_number(rest.scaled_down(shared), divisor // shared, known)
     if rest.leading < 0:
         return whole - _floordiv_by_number(-rest + (divisor - 1), divisor, known)
-    if merged := _as_one_floor(rest):
+    if merged := next(as_floors(rest), None):
         return whole + _floordiv_by_number(merged[0], merged[1] * divisor, known)
     if (inner := rest.atom) and inner.kind == "floordiv":
         return whole + floordiv(inner.args[0], inner.args[1] * divisor, known)
@@ -81,20 +77,6 @@ def _floordiv_by_number(dividend: Poly, divisor: int, known: Prover) -> Poly:
     if low == high:
         return whole + int(low)
     return whole + operation("floordiv", rest, constant(divisor))
-
-
-def _as_one_floor(poly: Poly) -> tuple[Poly, int] | None:
-    """`(x, c)` with `poly == x // c`, if `poly` adds or subtracts a floor by a number."""
-    for monomial, sign in poly.variable_terms:
-        atom = monomial[0]
-        if len(monomial) > 1 or abs(sign) > 1 or atom.kind != "floordiv":
-            continue
-        dividend, divisor = atom.args
-        if divisor.is_constant:
-            rest = poly - from_atom(atom) * sign
-            signed = dividend if sign > 0 else divisor - dividend - 1
-            return signed + rest * divisor, divisor.offset
-    return None
 
 
 def mod(dividend: Poly, divisor: Poly, known: Prover = AXIOMS) -> Poly:
@@ -116,7 +98,7 @@ def trunc_div(dividend: Poly, divisor: Poly) -> Poly:
     return sign * (floordiv(above, magnitude) - floordiv(below, magnitude))
 
 
-def extremum(kind: Extremum, args: Iterable[Poly], known: Prover = AXIOMS) -> Poly:
+def extremum(kind: ExtremumKind, args: Iterable[Poly], known: Prover = AXIOMS) -> Poly:
     """The least or the greatest of `args`."""
     sign = 1 if kind == "max" else -1
     best: dict[Poly, Poly] = {}  # Of arguments that differ by a constant, only one can matter.
@@ -132,18 +114,9 @@ def extremum(kind: Extremum, args: Iterable[Poly], known: Prover = AXIOMS) -> Po
     return kept[0] if len(kept) == 1 else operation(kind, *kept)
 
 
-def _flattened(kind: Extremum, arg: Poly) -> Sequence[Poly]:
-    match arg.variable_terms:
-        case (((atom,), scale),) if effective_kind(atom, scale) == kind:
-            return [inner * scale + arg.offset for inner in atom.args]
-    return [arg]
-
-
-def effective_kind(atom: Atom, scale: int) -> Extremum | None:
-    """Whether `scale * atom` is a minimum or a maximum: a negative scale swaps the two."""
-    if atom.kind not in ("min", "max"):
-        return None
-    return "min" if (atom.kind == "min") == (scale > 0) else "max"
+def _flattened(kind: ExtremumKind, arg: Poly) -> Sequence[Poly]:
+    inner = next(as_extrema(arg), None) if len(arg.variable_terms) == 1 else None
+    return inner.branches if inner and inner.kind == kind else [arg]
 
 
 def broadcast_operands(poly: Poly) -> tuple[Poly, ...]:
@@ -157,7 +130,7 @@ def broadcast(args: Iterable[Poly], known: Prover = AXIOMS) -> Poly:
     leaves = {leaf for arg in args for leaf in broadcast_operands(arg)} - {ONE}
     kept = sorted(leaves, key=lambda leaf: leaf.order)
     if numbers := [leaf.offset for leaf in kept if leaf.is_constant]:
-        return constant(_broadcast_numbers(numbers))
+        return constant(broadcast_numbers(numbers))
     if len(kept) < 2:
         return kept[0] if kept else ONE
     if decisive := [leaf for leaf in kept if known.nonzero(leaf - 1)]:
@@ -165,14 +138,7 @@ def broadcast(args: Iterable[Poly], known: Prover = AXIOMS) -> Poly:
     return operation("broadcast", *kept)
 
 
-def _broadcast_numbers(numbers: Iterable[int]) -> int:
-    first, *others = sorted(set(numbers) - {1}) or [1]
-    if others:
-        raise Error(f"the sizes {first} and {others[0]} do not broadcast")
-    return first
-
-
-def apply(kind: Kind, args: Sequence[Poly], known: Prover = AXIOMS) -> Poly:
+def _apply(kind: Kind, args: Sequence[Poly], known: Prover = AXIOMS) -> Poly:
     """The operation that atoms of this kind stand for."""
     match kind:
         case "floordiv":
@@ -205,29 +171,6 @@ def rebuild(
     def visit_atom(atom: Atom) -> Poly:
         if atom.kind == "symbol":
             return values.get(atom.name) or from_atom(atom)
-        return apply(atom.kind, [visit(arg) for arg in atom.args], known)
+        return _apply(atom.kind, [visit(arg) for arg in atom.args], known)
 
     return visit(poly)
-
-
-def evaluate(poly: Poly, values: Mapping[str, int]) -> int:
-    """The number that `poly` is for these values of its symbols."""
-    return sum(c * prod(_evaluate_atom(atom, values) for atom in m) for m, c in poly.terms)
-
-
-def _evaluate_atom(atom: Atom, values: Mapping[str, int]) -> int:
-    if atom.kind == "symbol":
-        if atom.name not in values:
-            raise Error(f"there is no value for the size {quote(atom.name)}")
-        return operator.index(values[atom.name])
-    args = [evaluate(arg, values) for arg in atom.args]
-    match atom.kind:
-        case "min":
-            return min(args)
-        case "max":
-            return max(args)
-        case "broadcast":
-            return _broadcast_numbers(args)
-    if args[1] == 0:
-        raise Error(_DIVISION_BY_ZERO)
-    return reduce(operator.floordiv if atom.kind == "floordiv" else operator.mod, args)

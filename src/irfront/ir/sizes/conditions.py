@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
-from irfront.ir.sizes.algebra import rebuild
-from irfront.ir.sizes.polynomials import Poly, symbol
+from irfront.ir.sizes.algebra import floordiv, mod, rebuild
+from irfront.ir.sizes.polynomials import Poly, constant, symbol
 
 
 @frozen
@@ -61,6 +61,31 @@ class Broadcasts:
 
 
 Condition = NonNegative | Zero | Broadcasts
+
+
+@frozen
+class Multiple:
+    """`(name // step) % divisor == 0`: a kind of `Zero` that merges with others of its kind."""
+
+    name: str
+    step: int
+    divisor: int
+
+    @property
+    def remainder(self) -> Poly:
+        """What is zero."""
+        return mod(floordiv(symbol(self.name), constant(self.step)), constant(self.divisor))
+
+
+def as_multiple(poly: Poly) -> Multiple | None:
+    """What `poly == 0` says, if it is of that kind."""
+    if len(poly.symbols) != 1 or len(poly.terms) != 2:
+        return None
+    (name,) = poly.symbols
+    divisor = max(abs(coefficient) for _, coefficient in poly.terms)
+    periods = [atom.args[1].offset for atom in poly.atoms if atom.kind == "floordiv"]
+    multiple = Multiple(name, max(1, max(periods, default=0) // divisor), divisor)
+    return multiple if multiple.remainder in (poly, -poly) else None
 
 
 def solve(poly: Poly, name: str) -> Poly | None:

@@ -1,5 +1,6 @@
 """Breaking a condition down into the plainest ones that together say the same."""
 
+from collections.abc import Sequence
 from itertools import product
 from math import gcd
 
@@ -8,6 +9,9 @@ from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero
 from irfront.ir.sizes.knowledge import Knowledge
 from irfront.ir.sizes.polynomials import ONE, Poly, collect, common_factor, constant, from_atom
 from irfront.ir.sizes.prover import Prover, tightened
+from irfront.ir.sizes.views import as_extrema, with_remainders
+
+_MOST_PAIRS_COMPARED = 16
 
 
 def decide(known: Knowledge, condition: Condition) -> bool | None:
@@ -74,18 +78,15 @@ def _unfolded(known: Knowledge, poly: Poly) -> list[Poly] | None:
                 factors = list(algebra.broadcast_operands(factors[0]))
             if len(factors) > 1 and all(map(known.prover.nonnegative, factors)):
                 return [factor - 1 for factor in factors]
-    for (atom, *others), scale in poly.variable_terms:
-        if not others and (kind := algebra.effective_kind(atom, scale)):
-            rest = poly - from_atom(atom) * scale
-            branches = [arg * scale + rest for arg in atom.args]
-            if kind == "min":
-                open_branches = [b for b in branches if not known.is_nonnegative(b)]
-            else:
-                open_branches = [b for b in branches if known.is_nonnegative(b) is not False]
-            # To copy other operations into each branch could take exponential time.
-            can_split = kind == "min" and not any(other.args for other in rest.atoms)
-            if can_split or len(open_branches) == 1:
-                return open_branches
+    for kind, branches, rest in as_extrema(poly):
+        if kind == "min":
+            open_branches = [b for b in branches if not known.is_nonnegative(b)]
+        else:
+            open_branches = [b for b in branches if known.is_nonnegative(b) is not False]
+        # To copy other operations into each branch could take exponential time.
+        can_split = kind == "min" and not any(atom.args for atom in rest.atoms)
+        if can_split or len(open_branches) == 1:
+            return open_branches
     return None
 
 
@@ -105,6 +106,11 @@ def _plainer_equation(known: Knowledge, poly: Poly) -> list[Condition] | None:
         return [Zero(tightened(poly))]
     if rest := _without_positive_factor(known, poly):
         return [Zero(rest)]
+    match with_remainders(poly).terms:
+        case (((atom,), _),) if atom.kind == "mod" and atom.args[0].leading < 0:
+            dividend, divisor = (algebra.rebuild(arg, {}) for arg in atom.args)
+            if divisor.is_constant:
+                return [divisibility(dividend, divisor)]
     # min(n, 512) == n is n <= 512, and n // 2 == 3 is a range.
     open_sides = [side for side in (poly, -poly) if not known.is_nonnegative(side)]
     if len(open_sides) == 1 or len(poly.variable_terms) == 1:
@@ -120,10 +126,7 @@ def _plainer_broadcast(known: Knowledge, left: Poly, right: Poly) -> list[Condit
         return [Broadcasts(*shorter)]
     lefts, rights = map(algebra.broadcast_operands, (left, right))
     if len(lefts) + len(rights) > 2:
-        # The operands of one broadcast already suit each other.
-        only_left = [side for side in lefts if side not in rights]
-        only_right = [side for side in rights if side not in lefts]
-        return [Broadcasts(*pair) for pair in product(only_left, only_right)]
+        return _by_operands(known, lefts, rights)
     ways = [way for way in _ways_to_broadcast(left, right) if known.is_zero(way) is None]
     if len(ways) == 1:
         return [Zero(ways[0])]
@@ -132,6 +135,19 @@ def _plainer_broadcast(known: Knowledge, left: Poly, right: Poly) -> list[Condit
     ):
         return [Zero(left - right)]
     return None
+
+
+def _by_operands(
+    known: Knowledge, lefts: Sequence[Poly], rights: Sequence[Poly]
+) -> list[Condition] | None:
+    """The operands of one broadcast already suit each other, so at most one pair may be new."""
+    only_left = [side for side in lefts if side not in rights]
+    only_right = [side for side in rights if side not in lefts]
+    if len(only_left) * len(only_right) > _MOST_PAIRS_COMPARED:
+        return None
+    pairs = [Broadcasts(*pair) for pair in product(only_left, only_right)]
+    answers = [decide(known, pair) for pair in pairs]
+    return list(pairs) if False in answers or answers.count(None) <= 1 else None
 
 
 def _ways_to_broadcast(left: Poly, right: Poly) -> tuple[Poly, ...]:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
-from math import lcm
 
 from attrs import evolve, field, frozen
 
 from irfront.errors import Error
 from irfront.ir.sizes import algebra
-from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero, solve
+from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero, as_multiple, solve
+from irfront.ir.sizes.memo import Memo
 from irfront.ir.sizes.names import Names
 from irfront.ir.sizes.polynomials import Poly, constant, symbol
 from irfront.ir.sizes.prover import AXIOMS, Prover
 from irfront.ir.sizes.shortening import equivalents
 
 _EQUATIONS_KEPT = 64
-_MEMO_SIZE = 8192
 
 
 @frozen(eq=False)
@@ -30,7 +29,8 @@ class Knowledge:
     solutions: Mapping[str, Poly] = field(factory=dict)  # Symbols that equations have eliminated.
     equations: tuple[Poly, ...] = ()  # Equal to zero, but solved for no symbol.
     divisors: Mapping[str, int] = field(factory=dict)  # What symbols are multiples of.
-    _forms: dict[Poly, tuple[Poly, ...]] = field(factory=dict, init=False)
+    _forms: Memo[Poly, tuple[Poly, ...]] = field(factory=Memo, init=False)
+    answers: Memo[Hashable, bool | None] = field(factory=Memo, init=False)  # For those who ask.
 
     def shortest(self, poly: Poly) -> Poly:
         """The best way found to write `poly`."""
@@ -43,10 +43,8 @@ class Knowledge:
             found = [poly]
             with suppress(Error):  # It grew too large, or is undefined under these conditions.
                 found.extend(self._rewritten(poly))
-            forms = tuple(sorted(dict.fromkeys(reversed(found)), key=self.names.cost))
-            if len(self._forms) > _MEMO_SIZE:
-                self._forms.clear()
-            self._forms[poly] = forms
+            latest_first = dict.fromkeys(reversed(found))  # A tie goes to the rewritten form.
+            forms = self._forms.keep(poly, tuple(sorted(latest_first, key=self.names.cost)))
         return forms
 
     def is_nonnegative(self, poly: Poly) -> bool | None:
@@ -125,18 +123,14 @@ class Knowledge:
         if unknown and (value := solve(poly, unknown)):
             return self._with_solution(unknown, value)
         known = evolve(self, equations=(poly, *self.equations)[:_EQUATIONS_KEPT])
-        if len(poly.symbols) == 1:
-            (name,) = poly.symbols
-            divisor = max(abs(c) for _, c in poly.terms)
-            remainder = algebra.mod(symbol(name), constant(divisor))
-            if poly in (remainder, -remainder):
-                return known._with_divisor(name, lcm(divisor, self.divisors.get(name, 1)))
+        multiple = as_multiple(poly)
+        if (
+            multiple
+            and multiple.step == 1
+            and multiple.divisor > self.divisors.get(multiple.name, 1)
+        ):
+            return evolve(known, divisors={**self.divisors, multiple.name: multiple.divisor})
         return known
-
-    def _with_divisor(self, name: str, divisor: int) -> Knowledge:
-        remainder = algebra.mod(symbol(name), constant(divisor))
-        equations = tuple(dict.fromkeys((remainder, *self.equations)))
-        return evolve(self, equations=equations, divisors={**self.divisors, name: divisor})
 
     def _with_solution(self, name: str, value: Poly) -> Knowledge:
         """Eliminate a symbol, and restate what was known of it."""

@@ -34,9 +34,9 @@ class Names:
         self.data_dependent.add(name)
         return name
 
-    def cost(self, poly: Poly) -> tuple[int, int, bool]:
+    def cost(self, poly: Poly) -> tuple[int, int, int]:
         """Lower for the better way to write a size: without data-dependent symbols, then short."""
-        return len(poly.symbols & self.data_dependent), poly.length, not poly.is_constant
+        return len(poly.symbols & self.data_dependent), poly.length, len(poly.variable_terms)
 
     def age(self, name: str) -> tuple[int, str]:
         """A sort key that puts earlier symbols first."""

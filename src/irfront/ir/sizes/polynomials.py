@@ -80,14 +80,17 @@ class Poly:
     __slots__ = ("_hash", "_symbols", "length", "terms")
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
-        check_limit(len(terms), MAX_TERMS, "number of terms")
-        length = 0
+        length = magnitudes = 0
         for monomial, coefficient in terms:
-            check_limit(coefficient.bit_length(), MAX_COEFFICIENT_BITS, "bits per number")
-            length += abs(coefficient) != 1 or not monomial
+            if coefficient not in (1, -1) or not monomial:
+                length += 1
+                magnitudes |= abs(coefficient)
             for atom in monomial:
                 length += atom.length
-        check_limit(length, MAX_LENGTH, "length")
+        if length > MAX_TERMS or magnitudes >> MAX_COEFFICIENT_BITS:
+            check_limit(len(terms), MAX_TERMS, "number of terms")
+            check_limit(magnitudes.bit_length(), MAX_COEFFICIENT_BITS, "bits per number")
+            check_limit(length, MAX_LENGTH, "length")
         self.terms = terms
         self.length: int = length
         self._hash = hash(terms)

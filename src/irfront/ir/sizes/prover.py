@@ -5,10 +5,12 @@ Whatever is proved holds wherever the polynomial is defined, so a divisor is tak
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from math import inf
 
 from irfront.ir.sizes.intervals import EVERYTHING, NATURALS, Interval, exactly
+from irfront.ir.sizes.memo import Memo
 from irfront.ir.sizes.polynomials import (
     ZERO,
     Atom,
@@ -17,12 +19,13 @@ from irfront.ir.sizes.polynomials import (
     from_atom,
     replace_atoms,
 )
-from irfront.ir.sizes.remainders import with_remainders
+from irfront.ir.sizes.samples import SAMPLES, Sample
+from irfront.ir.sizes.views import as_extrema, with_remainders
 
 _STEPS_PER_PROOF = 60
 _LONGEST_SEARCHED = 400
 _RELATIONS_PER_ATOM = 8
-_MEMO_SIZE = 8192
+_MOST_CASES = 6
 
 
 def tightened(poly: Poly) -> Poly:
@@ -43,12 +46,16 @@ class Prover:
     """An immutable set of assumed inequalities, and what follows from them."""
 
     def __init__(
-        self, ranges: Mapping[Poly, Interval], relations: Mapping[Atom, tuple[Poly, ...]]
+        self,
+        ranges: Mapping[Poly, Interval],
+        relations: Mapping[Atom, tuple[Poly, ...]],
+        samples: Sequence[Sample],
     ) -> None:
         self._ranges = ranges
         self._relations = relations  # The assumptions that tie an atom to other atoms.
-        self._intervals: dict[Poly, Interval] = {}
-        self._proofs: dict[Poly, bool] = {}
+        self._samples = samples  # Each meets every assumption.
+        self._intervals: Memo[Poly, Interval] = Memo()
+        self._proofs: Memo[Poly, bool] = Memo()
 
     def assuming(self, poly: Poly) -> Prover:
         """A prover that also knows `poly >= 0`."""
@@ -58,12 +65,14 @@ class Prover:
         base, sign = direction(poly)
         bound = Interval(-poly.offset, inf) if sign > 0 else Interval(-inf, poly.offset)
         ranges = {**self._ranges, base: bound.meet(self._ranges.get(base, EVERYTHING))}
+        adjusted = (sample.adjusted(poly, ranges) for sample in self._samples)
+        samples = [sample for sample in adjusted if sample is not None]
         if base.atom and base.atom.kind == "symbol":
-            return Prover(ranges, self._relations)
+            return Prover(ranges, self._relations, samples)
         relations = dict(self._relations)
         for atom in poly.atoms:
             relations[atom] = (poly, *relations.get(atom, ()))[:_RELATIONS_PER_ATOM]
-        return Prover(ranges, relations)
+        return Prover(ranges, relations, samples)
 
     def nonnegative(self, poly: Poly) -> bool:
         """Whether `poly >= 0` is proved."""
@@ -75,9 +84,7 @@ class Prover:
                 proved = _Search().prove(self, poly)
             except SizeOverflow:
                 proved = False
-            if len(self._proofs) > _MEMO_SIZE:
-                self._proofs.clear()
-            self._proofs[poly] = proved
+            self._proofs.keep(poly, proved)
         return proved
 
     def positive(self, poly: Poly) -> bool:
@@ -99,10 +106,12 @@ class Prover:
             found = self._termwise_interval(poly).meet(self._assumed_interval(poly))
             if (shorter := with_remainders(poly)) != poly:
                 found = found.meet(self._termwise_interval(shorter))
-            if len(self._intervals) > _MEMO_SIZE:
-                self._intervals.clear()
-            self._intervals[poly] = found
+            self._intervals.keep(poly, found)
         return found
+
+    def has_counterexample(self, poly: Poly) -> bool:
+        """Whether `poly < 0` for one of a few samples that meet the assumptions."""
+        return any(sample.refutes(poly) for sample in self._samples)
 
     def relations(self, atom: Atom) -> tuple[Poly, ...]:
         """The latest assumptions in which `atom` occurs, other than bounds on a lone symbol."""
@@ -155,6 +164,8 @@ class _Search:
             return True
         if high < 0 or self._steps_left <= 0 or poly.length > _LONGEST_SEARCHED:
             return False
+        if known.has_counterexample(poly):
+            return False
         self._steps_left -= 1
         poly = tightened(poly)
         outermost = max(poly.atoms, key=lambda atom: atom.depth)
@@ -165,7 +176,7 @@ class _Search:
         )
 
     def _by_definition(self, known: Prover, poly: Poly, atom: Atom, used: tuple[Poly, ...]) -> bool:
-        if atom.kind == "symbol":
+        if atom.kind == "symbol" or len(atom.args) > _MOST_CASES:
             return False
         factor, rest = poly.split((atom,))
         sign = self._sign(known, factor)
@@ -225,10 +236,18 @@ def _cases(known: Prover, atom: Atom) -> Iterator[tuple[Poly, Prover]]:
     for arg in atom.args:
         margins = [_margin(known, atom, arg, other) for other in atom.args if other != arg]
         if all(known.interval(margin).high >= 0 for margin in margins):
-            case = known
-            for margin in margins:
-                case = case.assuming(margin)
-            yield arg, case
+            yield arg, reduce(_assuming_deeply, margins, known)
+
+
+def _assuming_deeply(known: Prover, poly: Poly) -> Prover:
+    """Assume `poly >= 0`, and what that says of the branches if `poly` bounds one extremum."""
+    deeper = known.assuming(poly)
+    if len(poly.variable_terms) == 1:
+        for kind, branches, _ in as_extrema(poly):
+            possible = [branch for branch in branches if known.interval(branch).high >= 0]
+            if (kind == "min" and len(possible) <= _MOST_CASES) or len(possible) == 1:
+                deeper = reduce(Prover.assuming, possible, deeper)
+    return deeper
 
 
 def _margin(known: Prover, atom: Atom, chosen: Poly, other: Poly) -> Poly:
@@ -240,5 +259,5 @@ def _margin(known: Prover, atom: Atom, chosen: Poly, other: Poly) -> Poly:
     return ZERO
 
 
-AXIOMS = Prover({}, {})
+AXIOMS = Prover({}, {}, SAMPLES)
 """The prover that knows only that symbols are not negative."""

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 
 from irfront.ir.sizes import algebra
-from irfront.ir.sizes.polynomials import Poly, constant, from_atom, replace_atoms
+from irfront.ir.sizes.polynomials import Poly, constant, replace_atoms
 from irfront.ir.sizes.prover import Prover
+from irfront.ir.sizes.views import as_extrema, as_floors
 
 _MOST_TERMS = 12
 _MOST_BRANCHES = 6
@@ -19,6 +20,7 @@ def equivalents(poly: Poly, known: Prover, equations: Iterable[Poly]) -> Iterato
     elif len(poly.terms) <= _MOST_TERMS:
         yield from _by_equations(poly, equations)
         yield from _inside_extremum(poly, known)
+        yield from _inside_floor(poly, known)
         yield from _without_extrema(poly, known)
 
 
@@ -34,13 +36,16 @@ def _by_equations(poly: Poly, equations: Iterable[Poly]) -> Iterator[Poly]:
 
 def _inside_extremum(poly: Poly, known: Prover) -> Iterator[Poly]:
     """`n - min(n, 1)` is `max(n - 1, 0)`, which slicing again does not double."""
-    if len(poly.terms) < 2:
-        return
-    for (atom, *others), scale in poly.variable_terms:
-        if not others and (kind := algebra.effective_kind(atom, scale)):
-            rest = poly - from_atom(atom) * scale
-            if len(atom.args) <= _MOST_BRANCHES and not rest.symbols.isdisjoint(atom.symbols):
-                yield algebra.extremum(kind, [arg * scale + rest for arg in atom.args], known)
+    for kind, branches, rest in as_extrema(poly):
+        if len(branches) <= _MOST_BRANCHES and not rest.is_constant:
+            yield algebra.extremum(kind, branches, known)
+
+
+def _inside_floor(poly: Poly, known: Prover) -> Iterator[Poly]:
+    """`n - n // 2` is `(n + 1) // 2`, with which further divisions merge."""
+    if len(poly.variable_terms) > 1:
+        for dividend, divisor in as_floors(poly):
+            yield algebra.floordiv(dividend, constant(divisor), known)
 
 
 def _without_extrema(poly: Poly, known: Prover) -> Iterator[Poly]:

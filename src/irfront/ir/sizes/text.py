@@ -5,7 +5,7 @@ from itertools import groupby
 
 from irfront.errors import printable, quote
 from irfront.ir.sizes.polynomials import Atom, Monomial, Poly
-from irfront.ir.sizes.remainders import with_remainders
+from irfront.ir.sizes.views import with_remainders
 
 _INFIX = {"floordiv": "//", "mod": "%"}
 
@@ -14,10 +14,10 @@ _INFIX = {"floordiv": "//", "mod": "%"}
 def text_of(poly: Poly) -> str:
     """The text of a whole size. Only here does a name that is no identifier go unquoted."""
     atom = poly.atom
-    return printable(atom.name) if atom and atom.kind == "symbol" else expression_of(poly)
+    return printable(atom.name) if atom and atom.kind == "symbol" else _expression(poly)
 
 
-def expression_of(poly: Poly) -> str:
+def _expression(poly: Poly) -> str:
     """The text of a size within a longer text."""
     poly = with_remainders(poly)
     match poly.variable_terms:
@@ -25,8 +25,9 @@ def expression_of(poly: Poly) -> str:
             return str(poly.offset)
         case (((atom,), 1),) if atom.kind == "floordiv" and atom.args[1].is_constant:
             dividend, divisor = atom.args
-            if dividend.offset:  # (n - 1) // 2 rather than (n + 1) // 2 - 1
-                return _infix("floordiv", dividend, divisor, poly.offset * divisor.offset)
+            shift = poly.offset * divisor.offset
+            if dividend.offset and abs(shift) < 2**63:  # (n - 1) // 2, not (n + 1) // 2 - 1
+                return _infix("floordiv", dividend + shift, divisor)
     (monomial, coefficient), *others = sorted(poly.terms, key=lambda term: term[1] < 0)
     text = _term(monomial, abs(coefficient), negated=coefficient < 0)
     for monomial, coefficient in others:
@@ -50,13 +51,13 @@ def _atom(atom: Atom) -> str:
         return atom.name if atom.name.isidentifier() else quote(atom.name)
     if atom.kind in _INFIX:
         return _infix(atom.kind, atom.args[0], atom.args[1])
-    return f"{atom.kind}({', '.join(map(expression_of, atom.args))})"
+    return f"{atom.kind}({', '.join(map(_expression, atom.args))})"
 
 
-def _infix(kind: str, left: Poly, right: Poly, added_left: int = 0) -> str:
-    return f"{_operand(left + added_left)} {_INFIX[kind]} {_operand(right)}"
+def _infix(kind: str, left: Poly, right: Poly) -> str:
+    return f"{_operand(left)} {_INFIX[kind]} {_operand(right)}"
 
 
 def _operand(poly: Poly) -> str:
     is_tight = poly.is_constant or (poly.atom and poly.atom.kind not in _INFIX)
-    return expression_of(poly) if is_tight else f"({expression_of(poly)})"
+    return _expression(poly) if is_tight else f"({_expression(poly)})"
