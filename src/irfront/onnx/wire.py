@@ -13,9 +13,9 @@ INITIALIZER = GraphProto.INITIALIZER_FIELD_NUMBER
 RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
 
 TICKET_BYTES = 16
-_LARGE_FIELD = 16 * 2**10
-# Python steps over a field in about the time that protobuf takes to copy this many bytes.
-_BYTES_PER_STEP = 2**10
+_LARGE_FIELD = 2048
+# Python is slow to step over fields, so it gives up on a file that is mostly small ones.
+_BYTES_PER_STEP = 256
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
@@ -67,26 +67,30 @@ def lift_weights(stream: BinaryIO) -> tuple[bytes, dict[bytes, Field]]:
     lifted: dict[bytes, Field] = {}
     steps = iter(range(size // _BYTES_PER_STEP))
 
-    def copy(start: int, end: int) -> bytes:
-        stream.seek(start)
-        return stream.read(end - start)
+    def read(span: range) -> bytes:
+        stream.seek(span.start)
+        return stream.read(len(span))
 
-    def lift(start: int, end: int, path: tuple[int, ...]) -> list[bytes]:
-        parts = []
+    def lift(start: int, end: int, path: tuple[int, ...]) -> list[bytes | range]:
+        parts: list[bytes | range] = []
         for _, field in zip(steps, fields(stream, start, end), strict=False):
             if field.number != path[0] or field.end - field.content < _LARGE_FIELD:
                 continue
             if path[1:]:
                 content = lift(field.content, field.end, path[1:])
             else:
-                content = [os.urandom(TICKET_BYTES)]
-                lifted[content[0]] = field
+                ticket = os.urandom(TICKET_BYTES)
+                lifted[ticket] = field
+                content = [ticket]
             header = field_header(field.number, sum(map(len, content)))
-            parts += [copy(start, field.start), header, *content]
+            parts += [range(start, field.start), header, *content]
             start = field.end
-        return [*parts, copy(start, end)]
+        return [*parts, range(start, end)]
 
-    return b"".join(lift(0, size, (GRAPH, INITIALIZER, RAW_DATA))), lifted
+    parts = lift(0, size, (GRAPH, INITIALIZER, RAW_DATA))
+    if not lifted:
+        return read(range(size)), lifted
+    return b"".join([read(part) if isinstance(part, range) else part for part in parts]), lifted
 
 
 def _read_varint(stream: BinaryIO) -> int:
