@@ -11,7 +11,7 @@ from irfront.ir.bindings import Bindings
 from irfront.ir.builder import Builder
 from irfront.ir.dims import Dim
 from irfront.ir.feeds import arguments_for
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
 from irfront.ir.op import call_kernel, signature
@@ -148,9 +148,7 @@ def schedule(graph: Graph, wanted: Sequence[Value]) -> list[tuple[Node, list[Val
     """The nodes that `wanted` depends on, each with the values that are dead once it has run."""
     needed = set(wanted)
     plan = []
-    for node in reversed(graph.nodes):
-        if needed.isdisjoint(node.outputs):
-            continue
+    for node in reversed(nodes_needed_for(wanted, graph.nodes)):
         touched = dict.fromkeys((*node.inputs, *node.outputs))
         dead = [v for v in touched if v is not None and v.data is None and v not in needed]
         needed.update(dead)

@@ -10,8 +10,9 @@ from irfront.errors import Error, ModelError, quote
 from irfront.ir import facts as ambient
 from irfront.ir.contents import is_small
 from irfront.ir.data import ArrayData, TensorData
-from irfront.ir.facts import Facts
-from irfront.ir.graph import Graph, Metadata
+from irfront.ir.dims import Dim
+from irfront.ir.facts import Checkpoint, Facts
+from irfront.ir.graph import Graph, Metadata, all_symbols
 from irfront.ir.inference import infer_knowledge, infer_types, rejection
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, amend
@@ -35,6 +36,8 @@ class Builder:
         self._nodes: list[Node] = []
         self._defined: set[Value] = set()
         self._published: set[Value] = set()
+        self._carriers: dict[Dim, tuple[Value, int]] = {}
+        self._surveyed = 0
 
     def input(self, name: str, type: Type, *, default: Value | None = None) -> Value:
         """Add a graph input. `default` is a constant that is used if no feed is given."""
@@ -117,6 +120,47 @@ class Builder:
             metadata=metadata or Metadata(),
             declared=tuple(declared),
         )
+
+    def resume(self, graph: Graph) -> None:
+        """Start out with the inputs and requirements of `graph`, and stay clear of its names."""
+        for value in graph.inputs:
+            self.adopt_input(value)
+        self._defaults.update(graph.defaults)
+        self.names.taken.update(graph)
+        self.node_names.taken.update(node.name for node in graph.nodes)
+        self.facts.reserve(sorted(all_symbols(graph)))
+        self.facts.assume((*graph.requirements, *graph.assumptions))
+
+    def checkpoint(self) -> tuple[int, Checkpoint]:
+        """A token for `rollback` and `nodes_since`."""
+        return len(self._nodes), self.facts.checkpoint()
+
+    def rollback(self, checkpoint: tuple[int, Checkpoint]) -> None:
+        """Drop the nodes that were emitted since `checkpoint`, and what they required."""
+        count, facts = checkpoint
+        for node in self.nodes_since(checkpoint):
+            self._defined.difference_update(node.outputs)
+        del self._nodes[count:]
+        self.facts.rollback(facts)
+
+    def nodes_since(self, checkpoint: tuple[int, Checkpoint]) -> list[Node]:
+        """The nodes that were emitted since `checkpoint`, which the caller may drop or retype."""
+        self._surveyed = min(self._surveyed, checkpoint[0])
+        return self._nodes[checkpoint[0] :]
+
+    def carrier_of(self, size: Dim) -> tuple[Value, int] | None:
+        """The earliest tensor that has `size` along an axis, and that axis."""
+        unseen = [value for node in self._nodes[self._surveyed :] for value in node.outputs]
+        for value in unseen if self._surveyed else (*self._inputs, *unseen):
+            if value is not None and isinstance(value.type, TensorType):
+                for axis, dim in enumerate(value.type.shape or ()):
+                    if isinstance(dim, Dim) and not self._is_carried(dim):
+                        self._carriers[dim] = (value, axis)
+        self._surveyed = len(self._nodes)
+        return self._carriers[size] if self._is_carried(size) else None
+
+    def _is_carried(self, size: Dim) -> bool:
+        return size in self._carriers and self._carriers[size][0] in self._defined
 
     def _make(
         self, op: Op, inputs: tuple[Value | None, ...], names: Sequence[str | None], name: str

@@ -1,6 +1,6 @@
 """The graph: an immutable list of typed nodes in execution order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from attrs import field, frozen
@@ -128,3 +128,14 @@ def all_symbols(graph: Graph) -> set[str]:
         for body in node.op.bodies.values():
             names |= all_symbols(body)
     return names.union(*map(symbols_in, types))
+
+
+def nodes_needed_for(wanted: Iterable[Value], nodes: Sequence[Node]) -> list[Node]:
+    """Those of `nodes` that the `wanted` values depend on, in the same order."""
+    needed = set(wanted)
+    found = []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(filter(None, node.inputs))
+            found.append(node)
+    return found[::-1]

@@ -1,0 +1,141 @@
+"""Finds a route through the rules from each node to the operators that a backend keeps."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from irfront import ops
+from irfront.errors import Error, NotApplicable, printable, quote
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Slot, Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.passes.decompositions import built_in_rules
+from irfront.passes.folding import fold, growth, is_foldable
+from irfront.passes.keep import Keep, KeptOps
+from irfront.passes.rewriting import Rewriter, rewrite
+from irfront.passes.rules import Rule, RuleIndex
+
+_FOLD = Rule("fold_constants", (Op,), fold)
+_HARMLESS_GROWTH = 1024
+
+
+class LoweringError(Error):
+    """Some nodes have no route to the kept operators."""
+
+    def __init__(self, graph: Graph, remaining: Mapping[Node, str]) -> None:
+        super().__init__(graph, remaining)
+        self.graph = graph
+        """The graph, lowered as far as it goes."""
+        self.remaining = remaining
+        """Each node of `graph` or its subgraphs that is not kept, with the reason."""
+
+    def __str__(self) -> str:
+        groups: dict[tuple[str, str], list[Node]] = {}
+        for node, reason in self.remaining.items():
+            groups.setdefault((node.op.op_type, reason), []).append(node)
+        lines = [f"{len(self.remaining)} node(s) cannot be lowered to the kept operators"]
+        for (op_type, reason), (first, *others) in groups.items():
+            more = f" and {len(others)} more" if others else ""
+            lines.append(f"{printable(op_type)} {quote(first.name)}{more}: {reason}")
+        return "\n  ".join(lines)
+
+
+def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] = ()) -> Graph:
+    """A graph that computes the same with simpler operators.
+
+    Without `keep`, the global pools become window pools, or reductions if sizes are symbolic.
+    With `keep` (op classes, names, or pairs of one and a condition on the node), only those remain:
+    other nodes are folded if their inputs are constant, and else decomposed. If some cannot be,
+    this raises `LoweringError`. `rules` take precedence over the built-in ones.
+    """
+    own = RuleIndex(rules).rules
+    if keep is None:
+        from irfront.passes.global_pools import GLOBAL_POOL_RULES
+
+        return rewrite(graph, (*own, *GLOBAL_POOL_RULES))
+    kept = KeptOps(keep, graph)
+    reasons: dict[str, str] = {}
+    lowered = _Lowerer(graph, RuleIndex((*own, _FOLD, *built_in_rules())), kept, reasons).run()
+    remaining = {
+        node: reasons.get(node.name, "an output needs it to keep its name")
+        for node in lowered.walk()
+        if node not in kept
+    }
+    if remaining:
+        raise LoweringError(lowered, remaining)
+    return lowered
+
+
+class _DeadEnd(NotApplicable):
+    """A rule emitted a node that has no route either."""
+
+    def __init__(self, op_type: str, causes: list[str]) -> None:
+        super().__init__(op_type, causes)
+        self.op_type = op_type
+        self.causes = causes
+
+
+class _Lowerer(Rewriter):
+    """Searches depth first: a rule counts only if all that it emits can be lowered in turn."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        rules: RuleIndex,
+        kept: KeptOps,
+        reasons: dict[str, str],
+        parent: Rewriter | None = None,
+    ) -> None:
+        super().__init__(graph, rules, parent)
+        self._kept = kept
+        self._reasons = reasons
+
+    def _for_body(self, body: Graph) -> Rewriter:
+        return _Lowerer(body, self._rules, self._kept, self._reasons, self)
+
+    def _place(self, node: Node) -> tuple[Slot, ...]:
+        if node in self._kept:
+            # The model's own nodes are left alone, but a rule's work on weights is done now.
+            if self._at_work and is_foldable(node) and growth(node) <= _HARMLESS_GROWTH:
+                with suppress(NotApplicable):
+                    return self._attempt(_FOLD, node) or self._keep(node)
+            return self._keep(node)
+        causes: list[str] = []
+        missing: list[str] = []
+        for rule in self._rules.for_op(node.op):
+            try:
+                if replacement := self._attempt(rule, node):
+                    return replacement
+            except _DeadEnd as end:
+                missing.append(end.op_type)
+                causes += end.causes
+            except NotApplicable as refusal:
+                causes.append(
+                    str(refusal) if not self._at_work else f"{node.op.op_type}: {refusal}"
+                )
+        if self._at_work:
+            raise _DeadEnd(node.op.op_type, [] if missing else causes)
+        self._reasons[node.name] = self._explain(node, causes, missing)
+        return self._keep(node)
+
+    def _explain(self, node: Node, causes: list[str], missing: list[str]) -> str:
+        parts = ["it does not meet the condition in keep"] if self._kept.mentions(node.op) else []
+        parts += dict.fromkeys(causes)
+        if needs := [name for name in dict.fromkeys(missing) if name != node.op.op_type]:
+            parts.append(f"{'or else ' if causes else ''}its rules need {' or '.join(needs)}")
+        return "; ".join(parts) or "no rule applies"
+
+    def _duplicate(self, value: Value) -> Value:
+        if isinstance(value.type, TensorType) and not self._kept.mentions(ops.Identity()):
+            rank = len(value.shape or ())
+            copies: list[tuple[Op, tuple[Value, ...]]] = [(ops.Cast(to=value.dtype), ())]
+            if value.shape is not None:
+                copies.append((ops.Reshape(), (self.constant([0] * rank, "int64"),)))
+                copies.append((ops.Transpose(perm=tuple(range(rank))), ()))
+            copies.append((ops.Max(), (value,)) if value.dtype.kind in "fiu" else copies[0])
+            for op, operands in copies:
+                node = self._make(op, (value, *operands), ("",), "")
+                if node in self._kept:
+                    copy: Value = self._keep(node)[0]
+                    return copy
+        return super()._duplicate(value)

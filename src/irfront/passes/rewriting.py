@@ -1,0 +1,184 @@
+"""The driver of every pass: it rebuilds a graph, offering each node to the rules."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from attrs import evolve
+from numpy.typing import ArrayLike, DTypeLike
+
+from irfront import ops
+from irfront.errors import Error, ModelError, NotApplicable, RuleError
+from irfront.ir.builder import Builder
+from irfront.ir.data import TensorData
+from irfront.ir.dims import SizeOverflow
+from irfront.ir.facts import using
+from irfront.ir.graph import Graph, nodes_needed_for
+from irfront.ir.node import Node, Origin, Slot, Value, amend
+from irfront.passes.provenance import credit_consumed, derived_origin
+from irfront.passes.replacement import checked_replacement, inherit_knowledge, types_alike
+from irfront.passes.rules import Rule, RuleIndex
+
+
+def rewrite(graph: Graph, rules: Rule | Iterable[Rule]) -> Graph:
+    """A new graph, with each node replaced by the first of `rules` that applies to it.
+
+    Subgraphs are rewritten too, and so are the nodes that a rule emits, though never by a rule
+    that is already at work on them: a rewrite always ends. Nodes that no output needs are dropped.
+    """
+    return Rewriter(graph, RuleIndex(rules)).run()
+
+
+class Rewriter(Builder):
+    """A builder that offers each node to the rules as it is emitted."""
+
+    def __init__(self, graph: Graph, rules: RuleIndex, parent: "Rewriter | None" = None) -> None:
+        if not isinstance(graph, Graph):
+            raise Error(f"a pass needs a Graph, as `load` returns it, not a {type(graph).__name__}")
+        super().__init__(graph.name, parent=parent)
+        self.resume(graph)
+        self._graph = graph
+        self._rules = rules
+        self._is_body = parent is not None
+        self._at_work: list[Rule] = list(parent._at_work) if parent else []
+        self._input_symbols = frozenset(graph.symbols)
+        self._old_uses = Counter(value for node in graph.nodes for value in node.inputs)
+        self._old_uses.update(graph.outputs)
+        self._uses = {value: self._old_uses[value] for value in (*graph.inputs, *graph.constants)}
+        self._new_constants: list[Value] = []
+
+    def run(self) -> Graph:
+        """The rewritten graph."""
+        graph = self._graph
+        moved: dict[Value, Value] = {}
+        for node in nodes_needed_for(graph.outputs, graph.nodes):
+            inputs = tuple([moved.get(value, value) for value in node.inputs])
+            self.origin = node.origin
+            for old, new in zip(node.outputs, self._place(self._copy(node, inputs)), strict=False):
+                if old is not None:
+                    moved[old] = new
+                    self._uses[new] = self._uses.get(new, 0) + self._old_uses[old] - (new in inputs)
+        outputs = [moved.get(value, value) for value in graph.outputs]
+        if not self._is_body:
+            outputs = self._with_old_names(outputs)
+        self._nodes = nodes_needed_for(outputs, self._nodes)
+        return self.finish(outputs, metadata=graph.metadata)
+
+    def is_shared(self, value: Value) -> bool:
+        return self._uses.get(value, 1) > 1
+
+    def constant(
+        self, array: ArrayLike | TensorData, dtype: DTypeLike | None = None, *, name: str = ""
+    ) -> Value:
+        value = super().constant(array, dtype, name=name)
+        self._new_constants.append(value)
+        return value
+
+    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
+        """`node` on its new inputs, typed anew only if they tell more than the old ones did."""
+        if not all(map(types_alike, node.inputs, inputs)):
+            # What was well typed stays so; `run` reports operands that turn out to be invalid.
+            with suppress(ModelError):
+                names = [None if value is None else value.name for value in node.outputs]
+                copy = self._make(node.op, inputs, names, node.name)
+                for old, new in zip(node.outputs, copy.outputs, strict=True):
+                    if old is not None:
+                        inherit_knowledge(new, old, self._input_symbols)
+                return copy
+        copy = Node(node.op, inputs, (), node.name, node.origin)
+        outputs = [
+            v and Value(v.name, v.type, copy, None, v.known, v.contents) for v in node.outputs
+        ]
+        amend(copy, outputs=tuple(outputs))
+        return copy
+
+    def _place(self, node: Node) -> tuple[Slot, ...]:
+        for rule in self._rules.for_op(node.op):
+            with suppress(NotApplicable):
+                if replacement := self._attempt(rule, node):
+                    return replacement
+        return self._keep(node)
+
+    def _keep(self, node: Node) -> tuple[Slot, ...]:
+        """Put `node` into the new graph, with its subgraphs rewritten."""
+        if bodies := node.op.bodies:
+            rewritten: dict[str, Any] = {
+                k: self._for_body(body).run() for k, body in bodies.items()
+            }
+            amend(node, op=evolve(node.op, **rewritten))
+        return super()._place(node)
+
+    def _for_body(self, body: Graph) -> "Rewriter":
+        return Rewriter(body, self._rules, self)
+
+    def _attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
+        """What `rule` replaces `node` with. If it does not apply, it leaves no trace."""
+        if rule in self._at_work:
+            return None
+        checkpoint, outer_origin = self.checkpoint(), self.origin
+        first_constant = len(self._new_constants)
+        self.origin = derived_origin(node.origin, rule.name)
+        self._at_work.append(rule)
+        replacement = None
+        try:
+            with using(self.facts):
+                result = rule(self, node)
+                if result is not None:
+                    replacement = checked_replacement(node, result)
+                    for value in filter(None, replacement):
+                        self._check_operand(value)
+        except SizeOverflow as error:
+            raise NotApplicable(str(error)) from None
+        except (NotApplicable, RuleError):
+            raise
+        except Error as error:
+            raise RuleError(f"rule {rule.name} cannot replace {node.label}: {error}") from error
+        finally:
+            self._at_work.pop()
+            self.origin = outer_origin
+            constants = self._new_constants[first_constant:]
+            if replacement is None:
+                self.rollback(checkpoint)
+            if replacement is None or not self._at_work:
+                del self._new_constants[first_constant:]
+        if replacement is not None:
+            self._inherit(node, replacement, self.nodes_since(checkpoint), constants)
+        return replacement
+
+    def _inherit(
+        self, old: Node, values: Sequence[Slot], nodes: Sequence[Node], constants: Sequence[Value]
+    ) -> None:
+        """The values that a rule made take the names and types of those that they replace."""
+        unclaimed = {*constants, *(value for node in nodes for value in node.outputs)}
+        node_name: str | None = old.name
+        for before, after in zip(old.outputs, values, strict=True):
+            if before is None or after not in unclaimed:
+                continue
+            unclaimed.remove(after)
+            amend(after, name=before.name)
+            if after.producer is not None:
+                inherit_knowledge(after, before, self._input_symbols)
+                amend(after.producer, name=node_name or after.producer.name)
+                node_name = None
+        credit_consumed(old, nodes, values)
+
+    def _with_old_names(self, outputs: Sequence[Value]) -> list[Value]:
+        """The outputs under their old names, whichever values now stand for them."""
+        pairs = list(zip(self._graph.outputs, outputs, strict=True))
+        named = {old.name: new for old, new in pairs if old.name == new.name}
+        claimed = {*self._graph.inputs, *named.values()}
+        for old, new in pairs:
+            if old.name in named:
+                continue
+            if new.data is None and new in claimed:
+                self.origin = old.producer.origin if old.producer else Origin()
+                new = self._duplicate(new)
+            named[old.name] = self.rename(new, old.name)
+            claimed.add(new)
+        return [named[old.name] for old, _ in pairs]
+
+    def _duplicate(self, value: Value) -> Value:
+        """A second value that holds the same, since a value has only one name."""
+        copy: Value = self._keep(self._make(ops.Identity(), (value,), ("",), ""))[0]
+        return copy

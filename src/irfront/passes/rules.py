@@ -1,0 +1,58 @@
+"""Rules: small functions that say what a node can be replaced with."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.builder import Builder
+from irfront.ir.node import Node, Value
+from irfront.ir.op import Op
+
+Replacement: TypeAlias = Value | Sequence[Value | None] | None
+RuleFunction: TypeAlias = Callable[[Builder, Node[Any]], Replacement]
+
+
+@frozen(repr=False)
+class Rule:
+    """A function from a builder and a node to the node's replacement. `@rule` makes one."""
+
+    name: str
+    roots: tuple[type[Op], ...]
+    function: RuleFunction
+
+    def __call__(self, b: Builder, node: Node[Any]) -> Replacement:
+        return self.function(b, node)
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.name} for {', '.join(root.__name__ for root in self.roots)}>"
+
+
+def rule(*roots: type[Op]) -> Callable[[RuleFunction], Rule]:
+    """Make a rule for the nodes of these op classes out of the decorated function.
+
+    The function emits nodes with the builder and returns a value for each output of the node.
+    To leave the node alone it returns `None`, or raises `NotApplicable` with the reason.
+    """
+    if not roots or not all(isinstance(root, type) and issubclass(root, Op) for root in roots):
+        raise Error(f"@rule takes op classes, as in @rule(ops.Relu), not {roots!r}")
+    return lambda function: Rule(getattr(function, "__name__", "rule"), roots, function)
+
+
+class RuleIndex:
+    """Rules in order of precedence, found by the class of an op."""
+
+    def __init__(self, rules: Rule | Iterable[Rule]) -> None:
+        self.rules = (rules,) if callable(rules) else tuple(rules)
+        for candidate in self.rules:
+            if not isinstance(candidate, Rule):
+                raise Error(f"{candidate!r} is not a rule: decorate it with @rule(ops.X)")
+        self._by_class: dict[type[Op], list[Rule]] = {}
+
+    def for_op(self, op: Op) -> list[Rule]:
+        """The rules that may apply to a node of `op`."""
+        cls = type(op)
+        if cls not in self._by_class:
+            self._by_class[cls] = [each for each in self.rules if issubclass(cls, each.roots)]
+        return self._by_class[cls]
