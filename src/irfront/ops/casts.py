@@ -1,0 +1,80 @@
+"""Changes of element type."""
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import ALL, BOOL, COMPLEX, STRING, Array, DType, dtype_name
+from irfront.ir.node import Value
+from irfront.ir.types import TensorType, Type
+from irfront.ops.conversion import RoundMode, bit_width, convert
+from irfront.ops.elementwise import Elementwise
+
+__all__ = ["BitCast", "Cast", "CastLike"]
+
+
+@frozen
+class Cast(Elementwise):
+    """`x` with the element type `to`. Floats become integers by rounding toward zero.
+
+    A float becomes the shortest text without an exponent that reads back as the same number,
+    where ONNX Runtime keeps 8 digits. Text that spells no number is an error.
+    """
+
+    dtypes = ALL - COMPLEX
+
+    to: DType
+    saturate: bool = True
+    round_mode: RoundMode = "up"
+
+    def infer(self, x: Value) -> Type:
+        return _cast_type(self, x, self.to)
+
+    def compute(self, x: Array) -> Array:
+        return convert(x, self.to, saturate=self.saturate, round_mode=self.round_mode)
+
+
+@frozen
+class CastLike(Elementwise):
+    """`x` with the element type of `like`, as `Cast` gives it."""
+
+    dtypes = Cast.dtypes
+
+    saturate: bool = True
+    round_mode: RoundMode = "up"
+
+    def infer(self, x: Value, like: Value) -> Type:
+        return _cast_type(self, x, like.dtype)
+
+    def compute(self, x: Array, like: Array) -> Array:
+        return convert(x, like.dtype, saturate=self.saturate, round_mode=self.round_mode)
+
+
+@frozen
+class BitCast(Elementwise):
+    """The bits of `x`, read as another element type of the same width.
+
+    Every byte but 0 is read as true.
+    """
+
+    dtypes = ALL - {STRING}
+
+    to: DType
+
+    def infer(self, x: Value) -> Type:
+        type_ = _cast_type(self, x, self.to)
+        if bit_width(x.dtype) != bit_width(self.to):
+            raise Error(f"{dtype_name(x.dtype)} and {dtype_name(self.to)} differ in width")
+        return type_
+
+    def compute(self, x: Array) -> Array:
+        if bit_width(self.to) < 8:
+            return np.asarray(x.view(np.uint8) % 2 ** bit_width(self.to)).view(self.to)
+        return np.not_equal(x.view(np.uint8), 0) if self.to == BOOL else x.view(self.to)
+
+
+def _cast_type(op: Elementwise, x: Value, to: DType) -> Type:
+    for dtype in (x.dtype, to):
+        if dtype not in op.dtypes:
+            raise Error(f"it cannot convert from or to {dtype_name(dtype)}")
+    return TensorType(to, x.shape)

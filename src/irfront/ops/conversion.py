@@ -1,0 +1,108 @@
+"""How elements change their type: what the kernels of the casts and of quantisation share."""
+
+from decimal import Decimal, InvalidOperation
+from typing import Any, Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT8,
+    INT64,
+    NARROW_FLOATS,
+    NARROW_INTEGERS,
+    STRING,
+    Array,
+    DType,
+    is_float,
+    is_integer,
+    widen,
+)
+
+RoundMode: TypeAlias = Literal["up", "down", "nearest"]
+
+E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
+"""The type that holds only powers of two."""
+
+FLOAT8S = frozenset(dtype for dtype in NARROW_FLOATS if ml_dtypes.finfo(dtype).bits == 8) - {E8M0}
+"""The signed 8-bit floats, which can either saturate or overflow."""
+
+
+def convert(x: Array, to: DType, *, saturate: bool = True, round_mode: RoundMode = "up") -> Array:
+    """`x` with the element type `to`. It is `x` itself if that has the type already."""
+    saturates = saturate and to in FLOAT8S
+    if x.dtype == to and not saturates:
+        return x
+    if to == STRING:
+        return _to_text(x)
+    x = _from_text(x, to) if x.dtype == STRING else _native(x)
+    if to == E8M0:
+        return _to_power_of_two(x, saturate, round_mode)
+    if saturates:
+        largest = float(ml_dtypes.finfo(to).max)
+        x = np.clip(widen(x) if is_float(x.dtype) else x.astype(FLOAT64), -largest, largest)
+    elif to in NARROW_INTEGERS:
+        x = x.astype(INT64).astype(INT8)
+    return np.asarray(x).astype(to, copy=False)
+
+
+def bit_width(dtype: DType) -> int:
+    """The bits of one element, which for the narrowest types are fewer than NumPy spends."""
+    if dtype in NARROW_FLOATS:
+        return int(ml_dtypes.finfo(dtype).bits)
+    return int(ml_dtypes.iinfo(dtype).bits) if dtype in NARROW_INTEGERS else 8 * dtype.itemsize
+
+
+def _native(x: Array) -> Array:
+    """`x` in a type of NumPy's own, from which every other can be reached."""
+    if x.dtype in NARROW_INTEGERS:
+        return x.astype(INT8)
+    return x if x.dtype.isbuiltin == 1 else widen(x)
+
+
+def _to_power_of_two(x: Array, saturate: bool, round_mode: RoundMode) -> Array:
+    magnitude = np.abs(x.astype(FLOAT64))
+    least, greatest = 2.0**-127, 2.0**127
+    fraction, exponent = np.frexp(np.clip(magnitude, least, greatest))
+    rounds_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
+    in_range = (magnitude >= least) & (magnitude <= greatest)
+    is_number = ~np.isnan(magnitude) if saturate else in_range
+    return np.where(is_number, exponent + 126 + rounds_up, 255).astype(np.uint8).view(E8M0)
+
+
+def _to_text(x: Array) -> Array:
+    spell = _spell_float if is_float(x.dtype) else lambda number: str(int(number))
+    return np.fromiter(map(spell, _native(x).flat), STRING).reshape(x.shape)
+
+
+def _spell_float(number: np.floating[Any]) -> str:
+    if np.isfinite(number):
+        return np.format_float_positional(number, trim="-")
+    return "NaN" if np.isnan(number) else "INF" if number > 0 else "-INF"
+
+
+def _from_text(x: Array, to: DType) -> Array:
+    """The numbers that `x` spells, in a type wide enough for `to`."""
+    numbers = map(_parse, x.flat)
+    if is_integer(to):
+        return np.fromiter(map(_low_bits, numbers), np.uint64).view(INT64).reshape(x.shape)
+    return np.fromiter(numbers, BOOL if to == BOOL else FLOAT64).reshape(x.shape)
+
+
+def _parse(text: str) -> Decimal:
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        number = None
+    if number is None or number.is_snan():
+        raise Error(f"{quote(text)} is not a number")
+    return number
+
+
+def _low_bits(number: Decimal) -> int:
+    if not number.is_finite() or number.copy_abs() >= 2**64:
+        raise Error(f"{number} does not fit any integer type")
+    return int(number) % 2**64

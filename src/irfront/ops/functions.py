@@ -1,0 +1,158 @@
+"""Roots, exponentials, logarithms, and the trigonometric and hyperbolic functions."""
+
+import numpy as np
+from attrs import frozen
+
+from irfront.ir.dtypes import Array, widen
+from irfront.ops.elementwise import Unary
+
+__all__ = [
+    "Acos",
+    "Acosh",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atanh",
+    "Cos",
+    "Cosh",
+    "Erf",
+    "Exp",
+    "Expm1",
+    "Log",
+    "Log1p",
+    "Sin",
+    "Sinh",
+    "Sqrt",
+    "Tan",
+    "Tanh",
+]
+
+
+@frozen
+class Sqrt(Unary):
+    """The square root."""
+
+    ufunc = np.sqrt
+
+
+@frozen
+class Exp(Unary):
+    """e to the power `x`."""
+
+    ufunc = np.exp
+
+
+@frozen
+class Expm1(Unary):
+    """`exp(x) - 1`, accurate near 0."""
+
+    ufunc = np.expm1
+
+
+@frozen
+class Log(Unary):
+    """The natural logarithm."""
+
+    ufunc = np.log
+
+
+@frozen
+class Log1p(Unary):
+    """`log(1 + x)`, accurate near 0."""
+
+    ufunc = np.log1p
+
+
+@frozen
+class Sin(Unary):
+    """The sine of an angle in radians."""
+
+    ufunc = np.sin
+
+
+@frozen
+class Cos(Unary):
+    """The cosine of an angle in radians."""
+
+    ufunc = np.cos
+
+
+@frozen
+class Tan(Unary):
+    """The tangent of an angle in radians."""
+
+    ufunc = np.tan
+
+
+@frozen
+class Asin(Unary):
+    """The inverse sine."""
+
+    ufunc = np.arcsin
+
+
+@frozen
+class Acos(Unary):
+    """The inverse cosine."""
+
+    ufunc = np.arccos
+
+
+@frozen
+class Atan(Unary):
+    """The inverse tangent."""
+
+    ufunc = np.arctan
+
+
+@frozen
+class Sinh(Unary):
+    """The hyperbolic sine."""
+
+    ufunc = np.sinh
+
+
+@frozen
+class Cosh(Unary):
+    """The hyperbolic cosine."""
+
+    ufunc = np.cosh
+
+
+@frozen
+class Tanh(Unary):
+    """The hyperbolic tangent."""
+
+    ufunc = np.tanh
+
+
+@frozen
+class Asinh(Unary):
+    """The inverse hyperbolic sine."""
+
+    ufunc = np.arcsinh
+
+
+@frozen
+class Acosh(Unary):
+    """The inverse hyperbolic cosine."""
+
+    ufunc = np.arccosh
+
+
+@frozen
+class Atanh(Unary):
+    """The inverse hyperbolic tangent."""
+
+    ufunc = np.arctanh
+
+
+@frozen
+class Erf(Unary):
+    """The error function."""
+
+    def compute(self, x: Array, *, out: Array | None = None) -> Array:
+        from scipy.special import erf
+
+        result: Array = erf(widen(x), out=out)
+        return result.astype(x.dtype, copy=False)
