@@ -11,9 +11,10 @@ from irfront.ir import facts as ambient
 from irfront.ir.contents import is_small
 from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.dims import Dim
-from irfront.ir.facts import Checkpoint, Facts
+from irfront.ir.facts import Facts
 from irfront.ir.graph import Graph, Metadata, all_symbols
 from irfront.ir.inference import infer_knowledge, infer_types, rejection
+from irfront.ir.ledger import Ledger
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, amend
 from irfront.ir.op import Op
@@ -131,11 +132,11 @@ class Builder:
         self.facts.reserve(sorted(all_symbols(graph)))
         self.facts.assume((*graph.requirements, *graph.assumptions))
 
-    def checkpoint(self) -> tuple[int, Checkpoint]:
+    def checkpoint(self) -> tuple[int, Ledger]:
         """A token for `rollback` and `nodes_since`."""
         return len(self._nodes), self.facts.checkpoint()
 
-    def rollback(self, checkpoint: tuple[int, Checkpoint]) -> None:
+    def rollback(self, checkpoint: tuple[int, Ledger]) -> None:
         """Drop the nodes that were emitted since `checkpoint`, and what they required."""
         count, facts = checkpoint
         for node in self.nodes_since(checkpoint):
@@ -143,7 +144,7 @@ class Builder:
         del self._nodes[count:]
         self.facts.rollback(facts)
 
-    def nodes_since(self, checkpoint: tuple[int, Checkpoint]) -> list[Node]:
+    def nodes_since(self, checkpoint: tuple[int, Ledger]) -> list[Node]:
         """The nodes that were emitted since `checkpoint`, which the caller may drop or retype."""
         self._surveyed = min(self._surveyed, checkpoint[0])
         return self._nodes[checkpoint[0] :]

@@ -54,10 +54,15 @@ class Facts:
         self.subject = ""  # The reason given for whatever gets recorded.
         self._names = Names()
         self.reserve(taken)
+        self._ledger = Ledger(Knowledge(self._names), {})
+        self.assume(requirements)
+
+    def assume(self, requirements: Iterable[Requirement]) -> None:
+        """Take over requirements that were recorded before, just as they are."""
         given = tuple(requirements)
         for requirement in given:
             self.reserve(requirement.symbols)
-        self._ledger = Ledger(Knowledge(self._names), {}).including(given)
+        self._ledger = self._ledger.including(given)
 
     @property
     def requirements(self) -> tuple[Requirement, ...]:
