@@ -4,12 +4,14 @@ from irfront.ir import op as _op
 from irfront.ops.activations import *
 from irfront.ops.arithmetic import *
 from irfront.ops.casts import *
+from irfront.ops.convolution import *
 from irfront.ops.cumulative import *
 from irfront.ops.functions import *
 
 # Each family lists its operators in `__all__`.
 from irfront.ops.linear_algebra import *
 from irfront.ops.logic import *
+from irfront.ops.pooling import *
 from irfront.ops.ranking import *
 from irfront.ops.reductions import *
 

@@ -1,0 +1,1 @@
+"""What pools and convolutions share: one geometry, and the array routines that follow it."""
