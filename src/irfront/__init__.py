@@ -22,14 +22,20 @@ from irfront.ir.node import Node, Origin, Value
 from irfront.ir.op import Op, register
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from irfront.onnx.importer import load
+from irfront.passes.core import CORE
+from irfront.passes.lowering import LoweringError, lower
+from irfront.passes.rewriting import rewrite
+from irfront.passes.rules import Rule, rule
 
 __all__ = [
+    "CORE",
     "Builder",
     "Dim",
     "Error",
     "ExportError",
     "FileError",
     "Graph",
+    "LoweringError",
     "MapType",
     "ModelError",
     "ModelWarning",
@@ -39,6 +45,7 @@ __all__ = [
     "OptionalType",
     "Origin",
     "Requirement",
+    "Rule",
     "RuleError",
     "RunError",
     "SequenceType",
@@ -49,7 +56,10 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "load",
+    "lower",
     "ops",
     "register",
+    "rewrite",
+    "rule",
     "run",
 ]

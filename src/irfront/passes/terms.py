@@ -5,6 +5,8 @@ def softsign(op: ops.Softsign, x: Term) -> Term:
     return x / (1 + abs(x))
 """
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -57,20 +59,20 @@ class Term:
 
     # Making terms
 
-    def apply(self, op: Op, *others: "Operand | None") -> "Term":
+    def apply(self, op: Op, *others: Operand | None) -> Term:
         """`op(self, *others)`."""
         return self.apply_many(op, *others, outputs=1)[0]
 
-    def apply_many(self, op: Op, *others: "Operand | None", outputs: int) -> list["Term"]:
+    def apply_many(self, op: Op, *others: Operand | None, outputs: int) -> list[Term]:
         operands = [None if other is None else self.like(other).value for other in others]
         values = self.b.emit_many(op, self.value, *operands, outputs=outputs)
         return [Term(self.b, value) for value in values]
 
-    def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> "Term":
+    def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Term:
         """A constant, by default of this term's element type."""
         return Term(self.b, self.b.constant(array, self.dtype if dtype is None else dtype))
 
-    def like(self, operand: Operand) -> "Term":
+    def like(self, operand: Operand) -> Term:
         """`operand` as a term: itself if it is one, else with this term's element type."""
         if isinstance(operand, Term):
             return operand
@@ -78,139 +80,139 @@ class Term:
             return self.size(operand).cast(self.dtype)
         return self.constant(operand)
 
-    def sizes(self, sizes: Sizes) -> "Term":
+    def sizes(self, sizes: Sizes) -> Term:
         """An int64 vector of any sizes, symbolic ones too."""
         if isinstance(sizes, Term):
             return sizes
         return Term(self.b, emit_sizes(self.b, sizes, near=[self.value]))
 
-    def size(self, size: Size) -> "Term":
+    def size(self, size: Size) -> Term:
         """An int64 scalar."""
         return (
             self.sizes([size]).reshape(()) if isinstance(size, Dim) else self.constant(size, INT64)
         )
 
-    def arange(self, stop: "Size | Term") -> "Term":
+    def arange(self, stop: Size | Term) -> Term:
         """The int64 vector 0, 1, ... below `stop`."""
         limit = stop if isinstance(stop, Term) else self.size(stop)
         return self.size(0).apply(ops.Range(), limit, 1)
 
-    def shape_term(self) -> "Term":
+    def shape_term(self) -> Term:
         """The shape as an int64 vector, also where the rank is unknown."""
         return self.apply(ops.Shape())
 
-    def full(self, fill: float, dtype: DTypeLike | None = None) -> "Term":
+    def full(self, fill: float, dtype: DTypeLike | None = None) -> Term:
         """A tensor of this shape that holds `fill` throughout."""
         return self.constant(fill, dtype).expand(self.shape_term())
 
     # Element types
 
-    def cast(self, dtype: DTypeLike) -> "Term":
+    def cast(self, dtype: DTypeLike) -> Term:
         return self if as_dtype(dtype) == self.dtype else self.apply(ops.Cast(to=as_dtype(dtype)))
 
-    def widen(self) -> "Term":
+    def widen(self) -> Term:
         """In float32, if this is a narrower float."""
         return self.cast(working_dtype(self.dtype))
 
     # Elementwise
 
-    def __add__(self, other: Operand) -> "Term":
+    def __add__(self, other: Operand) -> Term:
         return self.apply(ops.Add(), other)
 
-    def __sub__(self, other: Operand) -> "Term":
+    def __sub__(self, other: Operand) -> Term:
         return self.apply(ops.Sub(), other)
 
-    def __mul__(self, other: Operand) -> "Term":
+    def __mul__(self, other: Operand) -> Term:
         return self.apply(ops.Mul(), other)
 
-    def __truediv__(self, other: Operand) -> "Term":
+    def __truediv__(self, other: Operand) -> Term:
         """ONNX's Div, which truncates integers."""
         return self.apply(ops.Div(), other)
 
-    def __mod__(self, other: Operand) -> "Term":
+    def __mod__(self, other: Operand) -> Term:
         return self.apply(ops.Mod(), other)
 
-    def __pow__(self, other: Operand) -> "Term":
+    def __pow__(self, other: Operand) -> Term:
         return self.apply(ops.Pow(), other)
 
-    def __matmul__(self, other: Operand) -> "Term":
+    def __matmul__(self, other: Operand) -> Term:
         return self.apply(ops.MatMul(), other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __rsub__(self, other: Operand) -> "Term":
+    def __rsub__(self, other: Operand) -> Term:
         return self.like(other) - self
 
-    def __rtruediv__(self, other: Operand) -> "Term":
+    def __rtruediv__(self, other: Operand) -> Term:
         return self.like(other) / self
 
-    def __neg__(self) -> "Term":
+    def __neg__(self) -> Term:
         return self.apply(ops.Neg())
 
-    def __abs__(self) -> "Term":
+    def __abs__(self) -> Term:
         return self.apply(ops.Abs())
 
-    def __lt__(self, other: Operand) -> "Term":
+    def __lt__(self, other: Operand) -> Term:
         return self.apply(ops.Less(), other)
 
-    def __le__(self, other: Operand) -> "Term":
+    def __le__(self, other: Operand) -> Term:
         return self.apply(ops.LessOrEqual(), other)
 
-    def __gt__(self, other: Operand) -> "Term":
+    def __gt__(self, other: Operand) -> Term:
         return self.apply(ops.Greater(), other)
 
-    def __ge__(self, other: Operand) -> "Term":
+    def __ge__(self, other: Operand) -> Term:
         return self.apply(ops.GreaterOrEqual(), other)
 
-    def __and__(self, other: Operand) -> "Term":
+    def __and__(self, other: Operand) -> Term:
         return self.apply(ops.And(), other)
 
-    def __or__(self, other: Operand) -> "Term":
+    def __or__(self, other: Operand) -> Term:
         return self.apply(ops.Or(), other)
 
-    def __invert__(self) -> "Term":
+    def __invert__(self) -> Term:
         return self.apply(ops.Not())
 
-    def equals(self, other: Operand) -> "Term":
+    def equals(self, other: Operand) -> Term:
         return self.apply(ops.Equal(), other)
 
-    def maximum(self, other: Operand) -> "Term":
+    def maximum(self, other: Operand) -> Term:
         return self.apply(ops.Max(), other)
 
-    def minimum(self, other: Operand) -> "Term":
+    def minimum(self, other: Operand) -> Term:
         return self.apply(ops.Min(), other)
 
-    def where(self, chosen: Operand, otherwise: Operand) -> "Term":
+    def where(self, chosen: Operand, otherwise: Operand) -> Term:
         """`chosen` where this condition holds. One of the two must be a term."""
         model = chosen if isinstance(chosen, Term) else self.like(otherwise)
         return self.apply(ops.Where(), model.like(chosen), model.like(otherwise))
 
-    def exp(self) -> "Term":
+    def exp(self) -> Term:
         return self.apply(ops.Exp())
 
-    def log(self) -> "Term":
+    def log(self) -> Term:
         return self.apply(ops.Log())
 
-    def sqrt(self) -> "Term":
+    def sqrt(self) -> Term:
         return self.apply(ops.Sqrt())
 
-    def floor(self) -> "Term":
+    def floor(self) -> Term:
         return self.apply(ops.Floor())
 
     # Axes
 
-    def reduce(self, cls: Callable[..., Op], axes: Sizes, *, keepdims: bool = False) -> "Term":
+    def reduce(self, cls: Callable[..., Op], axes: Sizes, *, keepdims: bool = False) -> Term:
         """A reduction such as `ops.ReduceMax` over `axes`; over none if there are none."""
         vector = self.sizes(axes)
         if vector.value.shape == (0,):
             return self.apply(cls(keepdims=keepdims, noop_with_empty_axes=True), vector)
         return self.apply(cls(keepdims=keepdims), vector)
 
-    def sum(self, axes: Sizes, *, keepdims: bool = False) -> "Term":
+    def sum(self, axes: Sizes, *, keepdims: bool = False) -> Term:
         return self.reduce(ops.ReduceSum, axes, keepdims=keepdims)
 
-    def reshape(self, shape: Sizes) -> "Term":
+    def reshape(self, shape: Sizes) -> Term:
         """To `shape`, in which 0 means 0. A single symbolic size costs no nodes to compute."""
         if isinstance(shape, Term):
             return self.apply(ops.Reshape(allowzero=True), shape)
@@ -221,36 +223,36 @@ class Term:
             return self.apply(ops.Reshape(), self.sizes(spelled))
         return self.apply(ops.Reshape(allowzero=True), self.sizes(target))
 
-    def unsqueeze(self, *axes: int) -> "Term":
+    def unsqueeze(self, *axes: int) -> Term:
         return self.apply(ops.Unsqueeze(), self.sizes(axes)) if axes else self
 
-    def squeeze(self, *axes: int) -> "Term":
+    def squeeze(self, *axes: int) -> Term:
         return self.apply(ops.Squeeze(), self.sizes(axes)) if axes else self
 
-    def transpose(self, *perm: int) -> "Term":
+    def transpose(self, *perm: int) -> Term:
         return self if perm == tuple(range(len(perm))) else self.apply(ops.Transpose(perm=perm))
 
-    def move_axis(self, source: int, destination: int) -> "Term":
+    def move_axis(self, source: int, destination: int) -> Term:
         perm = list(range(self.rank))
         perm.insert(destination % self.rank, perm.pop(source))
         return self.transpose(*perm)
 
-    def expand(self, shape: Sizes) -> "Term":
+    def expand(self, shape: Sizes) -> Term:
         return self.apply(ops.Expand(), self.sizes(shape))
 
-    def slice(self, axis: int, start: Size | None, stop: Size | None, step: int = 1) -> "Term":
+    def slice(self, axis: int, start: Size | None, stop: Size | None, step: int = 1) -> Term:
         """As `[start:stop:step]` along `axis`."""
         first, last = (0, _END) if step > 0 else (-1, -_END)
         operands = (first if start is None else start, last if stop is None else stop, axis, step)
         return self.apply(ops.Slice(), *(self.sizes([operand]) for operand in operands))
 
-    def gather(self, indices: "Term | ArrayLike", axis: int = 0) -> "Term":
+    def gather(self, indices: Term | ArrayLike, axis: int = 0) -> Term:
         positions = indices if isinstance(indices, Term) else self.constant(indices, INT64)
         return self.apply(ops.Gather(axis=axis), positions)
 
     def pad(
         self, before: Iterable[Size], after: Iterable[Size], fill: Operand | None = None
-    ) -> "Term":
+    ) -> Term:
         """With `fill`, or zeros, added on both sides of each axis."""
         return self.apply(ops.Pad(), self.sizes([*before, *after]), fill)
 
