@@ -33,12 +33,14 @@ __all__ = [
     "is_at_most",
     "is_divisible",
     "is_equal",
+    "is_equal_if",
     "is_less",
     "require_at_most",
     "require_broadcast",
     "require_divisible",
     "require_equal",
     "simplified",
+    "symbol_for",
     "using",
 ]
 
@@ -53,6 +55,7 @@ class Facts:
     ) -> None:
         self.subject = ""  # The reason given for whatever gets recorded.
         self._names = Names()
+        self._symbols: dict[Hashable, Dim] = {}
         self.reserve(taken)
         self._ledger = Ledger(Knowledge(self._names), {})
         self.assume(requirements)
@@ -81,6 +84,12 @@ class Facts:
     def fresh(self, hint: str) -> Dim:
         """A new symbol, `hint` or `hint_1` and so on, for a size that depends on data."""
         return Dim(self._names.fresh(hint))
+
+    def symbol_for(self, cause: Hashable, hint: str) -> Dim:
+        """A symbol for the size that `cause` determines: new the first time, then the same."""
+        if cause not in self._symbols:
+            self._symbols[cause] = self.fresh(hint)
+        return self._symbols[cause]
 
     def simplify(self, size: Size) -> Size:
         """The shortest form found of `size`, given the requirements."""
@@ -220,6 +229,24 @@ def _is_undecided(answer: bool | None, problem: Problem) -> bool:
     if answer is False:
         raise _error(problem)
     return answer is None
+
+
+def symbol_for(cause: Hashable, hint: str) -> Dim:
+    """The symbol for a size that depends on data, and on nothing but `cause`."""
+    facts = current.get()
+    return facts.symbol_for(cause, hint) if facts else fresh(hint)
+
+
+def is_equal_if(a: Size, b: Size, *, negative: Size) -> bool:
+    """Whether `a == b` is sure to hold for all the sizes that make `negative` less than 0."""
+    with using(_facts().child()):
+        try:
+            require_at_most(negative, -1, "")
+        except SizeOverflow:
+            return False
+        except Error:
+            return True
+        return is_equal(a, b) is True
 
 
 def require_equal(a: Size, b: Size, problem: Problem) -> Size:

@@ -5,15 +5,22 @@ from irfront.ops.activations import *
 from irfront.ops.arithmetic import *
 from irfront.ops.casts import *
 from irfront.ops.convolution import *
+from irfront.ops.creation import *
 from irfront.ops.cumulative import *
 from irfront.ops.functions import *
+from irfront.ops.gathering import *
+from irfront.ops.layout import *
 
 # Each family lists its operators in `__all__`.
 from irfront.ops.linear_algebra import *
 from irfront.ops.logic import *
+from irfront.ops.measures import *
+from irfront.ops.padding import *
 from irfront.ops.pooling import *
 from irfront.ops.ranking import *
 from irfront.ops.reductions import *
+from irfront.ops.reshaping import *
+from irfront.ops.slicing import *
 
 for _cls in list(globals().values()):
     if isinstance(_cls, type) and issubclass(_cls, _op.Op):
