@@ -32,6 +32,10 @@ class Bindings:
             if item is not None:
                 self.match(name, type_.element, item)
         elif isinstance(type_, SequenceType) and isinstance(item, list):
+            if type_.length is not None:
+                self._bind(type_.length, len(item), f"the length of {quote(name)}")
+                if self.value_of(type_.length) not in (None, len(item)):
+                    raise Error(f"{quote(name)} must be {type_}, but has {len(item)} item(s)")
             for element in item:
                 self.match(name, type_.element, element, type_.ragged)
         elif not (isinstance(type_, MapType) and isinstance(item, Mapping)):
@@ -56,22 +60,28 @@ class Bindings:
         return size.evaluate(self.sizes) if size.symbols <= self.sizes.keys() else None
 
     def _match_tensor(self, name: str, type_: TensorType, item: Any, skip: frozenset[int]) -> None:
-        problem = f"{quote(name)} must be {type_}, not {describe(item)}"
+        def problem(why: str = "") -> Error:
+            return Error(f"{quote(name)} must be {type_}, not {describe(item)}{why}")
+
         if not isinstance(item, np.ndarray) or item.dtype != type_.dtype:
-            raise Error(problem)
+            raise problem()
         if type_.shape is None:
             return
         if len(type_.shape) != item.ndim:
-            raise Error(problem)
+            raise problem()
         axes = [(axis, size) for axis, size in enumerate(type_.shape) if axis not in skip]
         for axis, size in axes:
-            if isinstance(size, Dim) and size.name is not None and size.name not in self.sizes:
-                self.sizes[size.name] = item.shape[axis]
-                self._sources[size.name] = f"axis {axis} of {quote(name)}"
+            if isinstance(size, Dim):
+                self._bind(size, item.shape[axis], f"axis {axis} of {quote(name)}")
         for axis, size in axes:
             if self.value_of(size) not in (None, item.shape[axis]):
                 why = f", as {self._explain(size.symbols)}" if isinstance(size, Dim) else ""
-                raise Error(problem + why)
+                raise problem(why)
+
+    def _bind(self, size: Size, actual: int, source: str) -> None:
+        if isinstance(size, Dim) and size.name is not None and size.name not in self.sizes:
+            self.sizes[size.name] = actual
+            self._sources[size.name] = source
 
     def _explain(self, symbols: Iterable[str]) -> str:
         return " and ".join(

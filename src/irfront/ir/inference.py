@@ -75,7 +75,8 @@ def _check_arity(takes: Signature, inputs: Inputs) -> None:
     if count > len(takes.inputs) and takes.variadic is None:
         raise Error(f"it takes at most {len(takes.inputs)} input(s), not {count}")
     if count < takes.required or None in inputs:
-        for position in (*range(takes.required), *range(len(takes.inputs), count)):
+        rest = range(0) if takes.variadic_may_be_omitted else range(len(takes.inputs), count)
+        for position in (*range(takes.required), *rest):
             if position >= count or inputs[position] is None:
                 raise Error(f"the input {takes.input_name(position)} is missing")
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from functools import cache
+from types import NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import attrs
@@ -10,7 +11,7 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error, ModelError
-from irfront.ir.fields import field_converters
+from irfront.ir.fields import alternatives, field_converters
 
 if TYPE_CHECKING:
     from irfront.ir.graph import Graph
@@ -39,7 +40,8 @@ class Op:
         """From input arrays, which it must not modify, to the output or a tuple of outputs.
 
         A random operator asks for the keyword `rng`, a NumPy generator. One with subgraphs asks
-        for `run_body`, which takes a graph and its arguments and returns its results.
+        for `run_body`, which takes a graph and its arguments and returns its results, and may ask
+        for `stated_shape`, which gives the shape that the type of an output has in this run.
         """
         raise Error(f"{self.op_type} has no kernel")
 
@@ -83,6 +85,7 @@ class Signature:
     inputs: tuple[str, ...]
     required: int
     variadic: str | None
+    variadic_may_be_omitted: bool
     infer_keywords: frozenset[str]
     compute_keywords: frozenset[str]
     tracks: bool
@@ -99,10 +102,12 @@ def signature(cls: type[Op]) -> Signature:
     """The inputs and keywords that `cls` takes."""
     _, *parameters = inspect.signature(cls.infer).parameters.values()
     named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    variadic = next((p for p in parameters if p.kind is p.VAR_POSITIONAL), None)
     return Signature(
         inputs=tuple(p.name for p in named),
         required=sum(p.default is p.empty for p in named),
-        variadic=next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None),
+        variadic=variadic.name if variadic else None,
+        variadic_may_be_omitted=bool(variadic and NoneType in alternatives(variadic.annotation)),
         infer_keywords=frozenset(inspect.getfullargspec(cls.infer).kwonlyargs),
         compute_keywords=frozenset(inspect.getfullargspec(cls.compute).kwonlyargs),
         tracks=cls.track is not Op.track,

@@ -44,7 +44,7 @@ def format_attributes(op: Op) -> dict[str, str]:
         # A dtype claims to equal None when it is float64, hence the test of types.
         is_default = type(value) is type(default) and value == default
         if field.repr and field.name not in op.bodies and not is_default:
-            shown[field.name] = _attribute(value)
+            shown[field.name] = format_attribute(value)
     return shown
 
 
@@ -77,13 +77,14 @@ def _operand(value: Value | None) -> str:
         return name if value.producer is None else f"%{name}"
     if value.known is None or value.known.ndim > 1 or not 0 < value.known.size <= _SHOWN_ITEMS:
         return f"{name}: {value.type}"
-    items = ", ".join(_attribute(item) for item in value.known.flat)
+    items = ", ".join(format_attribute(item) for item in value.known.flat)
     return f"{dtype_name(value.dtype)}({f'[{items}]' if value.known.ndim else items})"
 
 
-def _attribute(value: Any) -> str:
+def format_attribute(value: Any) -> str:
+    """The value of an attribute as a short text."""
     if isinstance(value, tuple):
-        items = [_attribute(item) for item in value[: 2 * _SHOWN_ITEMS]]
+        items = [format_attribute(item) for item in value[: 2 * _SHOWN_ITEMS]]
         if len(value) > len(items):
             items.append(f"... {len(value):,} in all")
         return f"({', '.join(items)}{',' if len(value) == 1 else ''})"

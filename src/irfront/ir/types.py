@@ -38,17 +38,23 @@ class TensorType:
 
 @frozen(repr=False)
 class SequenceType:
-    """A list of any length, whose items all have the type `element`.
+    """A list whose items all have the type `element`.
 
     The items may differ in size along the axes in `ragged`, where the symbol in `element` is
-    only a placeholder.
+    only a placeholder. `length` is the number of items, where that is known.
     """
 
     element: "Type"
     ragged: frozenset[int] = frozenset()
+    length: Size | None = None
 
     def __repr__(self) -> str:
-        return f"sequence<{self.element}>"
+        element = self.element
+        if isinstance(element, TensorType) and element.shape:
+            sizes = ["?" if axis in self.ragged else n for axis, n in enumerate(element.shape)]
+            element = TensorType(element.dtype, sizes)
+        length = "" if self.length is None else f"{printable(str(self.length))} x "
+        return f"sequence<{length}{element}>"
 
 
 @frozen(repr=False)
@@ -98,6 +104,8 @@ def _as_size(size: object) -> Size:
 def map_sizes(type_: Type, change: Callable[[Size], Size]) -> Type:
     """`type_` with `change` applied to each of its symbolic sizes."""
     if not isinstance(type_, TensorType):
+        if isinstance(type_, SequenceType) and isinstance(type_.length, Dim):
+            type_ = evolve(type_, length=change(type_.length))
         return evolve(type_, element=map_sizes(type_.element, change))
     if type_.shape is None:
         return type_
@@ -108,6 +116,8 @@ def map_sizes(type_: Type, change: Callable[[Size], Size]) -> Type:
 def sizes_in(type_: Type) -> Iterator[Size]:
     """Every size that `type_` states."""
     while not isinstance(type_, TensorType):
+        if isinstance(type_, SequenceType) and type_.length is not None:
+            yield type_.length
         type_ = type_.element
     yield from type_.shape or ()
 

@@ -4,6 +4,7 @@ from irfront.ir import op as _op
 from irfront.ops.activations import *
 from irfront.ops.arithmetic import *
 from irfront.ops.casts import *
+from irfront.ops.control import *
 from irfront.ops.convolution import *
 from irfront.ops.creation import *
 from irfront.ops.cumulative import *
@@ -15,13 +16,16 @@ from irfront.ops.layout import *
 from irfront.ops.linear_algebra import *
 from irfront.ops.logic import *
 from irfront.ops.measures import *
+from irfront.ops.opaque import InvalidBranch as InvalidBranch
+from irfront.ops.opaque import Opaque as Opaque
 from irfront.ops.padding import *
 from irfront.ops.pooling import *
 from irfront.ops.ranking import *
 from irfront.ops.reductions import *
 from irfront.ops.reshaping import *
+from irfront.ops.sequences import *
 from irfront.ops.slicing import *
 
 for _cls in list(globals().values()):
-    if isinstance(_cls, type) and issubclass(_cls, _op.Op):
+    if isinstance(_cls, type) and issubclass(_cls, _op.Op) and _cls not in (Opaque, InvalidBranch):
         _op.register(_cls)

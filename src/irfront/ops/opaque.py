@@ -1,0 +1,111 @@
+"""Parts of a model that irfront carries along without understanding them."""
+
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from irfront.errors import Error, printable
+from irfront.ir.graph import Graph
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.printer import format_attribute
+from irfront.ir.types import Type
+
+
+@frozen(repr=False)
+class RawGraph:
+    """An ONNX subgraph as the model had it, with all that it needs to stand in another model.
+
+    It holds no attribute references and no external data.
+    """
+
+    serialized: bytes
+    """The `GraphProto`."""
+    reads: tuple[str, ...]
+    """The names that it takes from the graphs around it."""
+    opsets: tuple[tuple[str, int], ...]
+    """The version of each domain that its nodes are written in."""
+    functions: tuple[bytes, ...] = ()
+    """The `FunctionProto` of each local function that it calls, directly or not."""
+
+    def __repr__(self) -> str:
+        return f"<graph reading ({printable(', '.join(self.reads))})>"
+
+
+@frozen(repr=False)
+class Attribute:
+    """An attribute of an unknown operator.
+
+    `kind` is ONNX's name for its type. A plural kind has a tuple as its `value`, and the items are:
+    `int`, `float`, `str` (`bytes` if not UTF-8), `TensorData` for a tensor, `RawGraph` for a graph,
+    and the serialized message for a sparse tensor or a type.
+    """
+
+    name: str
+    kind: Literal[
+        "INT", "FLOAT", "STRING", "TENSOR", "GRAPH", "SPARSE_TENSOR", "TYPE_PROTO",
+        "INTS", "FLOATS", "STRINGS", "TENSORS", "GRAPHS", "SPARSE_TENSORS", "TYPE_PROTOS",
+    ]  # fmt: skip
+    value: Any
+
+    def __repr__(self) -> str:
+        return f"{printable(self.name)}={format_attribute(self.value)}"
+
+
+@frozen(kw_only=True)
+class Opaque(Op):
+    """An operator that irfront does not know, kept by `load(..., strict=False)`.
+
+    Operands: the node's own inputs (`None` where omitted), then one for each name in `captured`,
+    constants included. It cannot be run, and no pass folds or merges it.
+    """
+
+    op_type: str = field(repr=False)
+    domain: str = ""  # type: ignore[misc]
+    version: int = field(default=1, repr=False)
+    """The version of `domain` that the model imported."""
+    overload: str = ""
+    attributes: tuple[Attribute, ...] = ()
+    types: tuple[Type, ...] = field(default=(), repr=False)
+    """The type of each output, as the model declares it."""
+    captured: tuple[str, ...] = field(default=(), repr=False)
+    """The names that the graphs among the attributes read from outside, each once."""
+
+    @property
+    def is_pure(self) -> bool:
+        return False
+
+    def infer(self, *inputs: Value | None) -> tuple[Type, ...]:
+        return self.types
+
+    def compute(self, *inputs: Any) -> Any:
+        name = printable(f"{self.domain or 'ai.onnx'}.{self.op_type}")
+        raise Error(f"{name} is opaque, so it cannot run: register a class for it and load again")
+
+
+@frozen(kw_only=True)
+class InvalidBranch(Op):
+    """The only node of an If branch that cannot be typed for the given sizes.
+
+    Operands: one for each name in `graph.reads`, constants included. Its outputs are the branch's,
+    with the types of the other branch. Export writes `graph` in place of the whole branch.
+    """
+
+    graph: RawGraph = field(repr=False)
+    error: str
+    types: tuple[Type, ...] = field(repr=False)
+
+    @property
+    def is_pure(self) -> bool:
+        return False
+
+    def infer(self, *inputs: Value) -> tuple[Type, ...]:
+        return self.types
+
+    def compute(self, *inputs: Any) -> Any:
+        raise Error(f"the branch that was taken is invalid for these sizes: {self.error}")
+
+
+def is_invalid(branch: Graph) -> bool:
+    """Whether a branch of an If could not be typed."""
+    return any(isinstance(node.op, InvalidBranch) for node in branch.nodes)
