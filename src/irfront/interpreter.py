@@ -158,7 +158,9 @@ def schedule(graph: Graph, wanted: Sequence[Value]) -> list[tuple[Node, list[Val
 
 def _twister(seed: float) -> np.random.MT19937:
     """The stream for a `seed` attribute: the one that the data of ONNX's tests come from."""
-    whole = int(seed) if float(seed).is_integer() else zlib.crc32(repr(seed).encode())
+    seed = float(np.float32(seed))  # Dropout's integer seed becomes a float when it is lowered.
+    is_plain = seed.is_integer() and abs(seed) < 2**32
+    whole = int(seed) if is_plain else zlib.crc32(repr(seed).encode())
     twister = np.random.MT19937()
     twister.state = np.random.RandomState(whole % 2**32).get_state(legacy=False)  # type: ignore[assignment]
     return twister

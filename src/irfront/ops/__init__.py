@@ -13,6 +13,12 @@ from irfront.ops.gathering import *
 from irfront.ops.layout import *
 
 # Each family lists its operators in `__all__`.
+from irfront.ops.random import *
+from irfront.ops.losses import *
+from irfront.ops.normalization import *
+from irfront.ops.softmax import *
+from irfront.ops.quantized_products import *
+from irfront.ops.einsum import *
 from irfront.ops.linear_algebra import *
 from irfront.ops.logic import *
 from irfront.ops.measures import *

@@ -56,7 +56,7 @@ class MatMul(Op):
 
 @frozen
 class Gemm(Op):
-    """`alpha * a @ b + beta * c` for matrices, of which `a` and `b` may be transposed first.
+    """`alpha * a @ b + beta * c` for a matrix `b`; `a` and `b` may be transposed first.
 
     As in BLAS, `c` is not read if `beta` is 0. Integers are exact if both factors are whole;
     otherwise the terms are scaled and added in float64, and the sum is rounded toward zero.
@@ -69,14 +69,21 @@ class Gemm(Op):
 
     def infer(self, a: Value, b: Value, c: Value | None = None) -> TensorType:
         require_dtype(a, WIDE_NUMBERS)
-        rows, depth = require_rank(a, 2)[:: -1 if self.transA else 1]
-        other_depth, columns = require_rank(b, 2)[:: -1 if self.transB else 1]
-        _contract(a, depth, b, other_depth)
-        require_broadcast_to(c, (rows, columns))
-        return TensorType(same_dtype(a, b, c), (rows, columns))
+        dtype = same_dtype(a, b, c)
+        left = require_min_rank(a, 1)
+        depth, columns = require_rank(b, 2)[:: -1 if self.transB else 1]
+        if left is None:
+            return TensorType(dtype, None)
+        if self.transA:
+            left = (*left[:-2], *reversed(left[-2:]))
+        _contract(a, left[-1], b, depth)
+        shape = (*left[:-1], columns)
+        require_broadcast_to(c, shape)
+        return TensorType(dtype, shape)
 
     def compute(self, a: Array, b: Array, c: Array | None = None) -> Array:
-        y = matmul(widen(a.T if self.transA else a), widen(b.T if self.transB else b))
+        left = a.mT if self.transA and a.ndim > 1 else a
+        y = matmul(widen(left), b.mT if self.transB else b)
         if y.dtype in INTEGERS and not self.has_whole_factors:
             y = y.astype(FLOAT64)
         if self.alpha != 1:

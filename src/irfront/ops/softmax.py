@@ -1,0 +1,66 @@
+"""Softmax and its relatives, each along one axis."""
+
+import numpy as np
+from attrs import frozen
+
+from irfront.ir.dtypes import FLOATS, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.types import TensorType
+from irfront.ops.bases import AlongAxis
+from irfront.ops.checks import normal_axis, require_dtype
+from irfront.ops.sums import max_over, sum_over
+
+__all__ = ["Hardmax", "LogSoftmax", "Softmax"]
+
+
+@frozen
+class Distribution(AlongAxis):
+    """Turns the scores along an axis into a distribution."""
+
+    axis: int = -1
+
+    def distribute(self, x: Array, axis: int) -> Array:
+        """The result for a tensor that is not empty. Half precision arrives as float32."""
+        raise NotImplementedError
+
+    def infer(self, x: Value) -> TensorType:
+        return TensorType(require_dtype(x, FLOATS), x.shape)
+
+    def compute(self, x: Array) -> Array:
+        axis = normal_axis(self.axis, x.ndim)
+        return self.distribute(widen(x), axis).astype(x.dtype, copy=False) if x.size else x
+
+
+@frozen
+class Softmax(Distribution):
+    """The exponentials, divided by their sum along an axis."""
+
+    def distribute(self, x: Array, axis: int) -> Array:
+        y: Array = x - max_over(x, (axis,))
+        np.exp(y, out=y)
+        y /= sum_over(y, (axis,))
+        return y
+
+
+@frozen
+class LogSoftmax(Distribution):
+    """The logarithm of Softmax, accurate even for probabilities next to 0 and to 1."""
+
+    def distribute(self, x: Array, axis: int) -> Array:
+        peak = x.argmax(axis, keepdims=True)
+        y: Array = x - np.take_along_axis(x, peak, axis)
+        terms = np.exp(y)
+        # The peak's term is 1, which would swamp small ones: `log1p` adds it back.
+        np.put_along_axis(terms, peak, np.take_along_axis(terms, peak, axis) - 1, axis)
+        y -= np.log1p(sum_over(terms, (axis,)))
+        return y
+
+
+@frozen
+class Hardmax(Distribution):
+    """1 for the first of the greatest elements along an axis, and 0 for all others."""
+
+    def distribute(self, x: Array, axis: int) -> Array:
+        y = np.zeros(x.shape, x.dtype)
+        np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
+        return y
