@@ -101,6 +101,8 @@ def _keeps_numbers(op: Op, inputs: Sequence[Value], output: Value) -> bool:
     if op.op_type == "Cast":
         source = inputs[0].dtype
         return source == output.dtype or (source in INDICES and output.dtype == INT64)
+    if op.op_type == "Expand":
+        return output.shape is not None and output.shape == inputs[0].shape
     return op.op_type in _RESHAPES and isinstance(inputs[0].type, TensorType)
 
 
