@@ -310,6 +310,12 @@ def test_data_dependent_symbols_are_eliminated_first_also_in_later_passes(facts,
         assert known.simplify(count - size) == 0
 
 
+def test_symbols_from_an_earlier_pass_can_be_marked_as_data_dependent(facts):
+    facts.reserve(["n", "count"], data_dependent=True)
+    require_equal(2 * Dim("count"), n, "")
+    assert simplified(n // 2) == n // 2
+
+
 def test_fresh_symbols_never_clash():
     facts = Facts([Requirement(Dim("k_3"), "<=", 4)], taken=["k_1"])
     names = [facts.fresh("k"), facts.child().fresh("k"), facts.fresh("k"), facts.fresh("k_2")]

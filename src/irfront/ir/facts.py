@@ -77,9 +77,9 @@ class Facts:
         """The names of all symbols."""
         return self._names.taken
 
-    def reserve(self, names: Iterable[str]) -> None:
-        """Keep `fresh` from using these names."""
-        self._names.reserve(names)
+    def reserve(self, names: Iterable[str], *, data_dependent: bool = False) -> None:
+        """Keep `fresh` from using these names. `data_dependent` describes those that are new."""
+        self._names.reserve(names, data_dependent=data_dependent)
 
     def fresh(self, hint: str) -> Dim:
         """A new symbol, `hint` or `hint_1` and so on, for a size that depends on data."""

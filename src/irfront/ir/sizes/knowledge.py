@@ -158,13 +158,17 @@ class Knowledge:
 
     def _with_settled_broadcasts(self, changed: frozenset[str]) -> Knowledge:
         """Sizes that broadcast are equal once neither can be 1."""
-        for pair in self.conditions:
-            if (
-                isinstance(pair, Broadcasts)
-                and not changed.isdisjoint(pair.symbols)
-                and all(self.prover.nonzero(side - 1) for side in (pair.left, pair.right))
-            ):
-                others = evolve(self, conditions=tuple(c for c in self.conditions if c != pair))
-                difference = pair.left - pair.right
-                return others.assuming(Zero(difference, self.unknown_of(difference)))
-        return self
+        settled = [
+            pair
+            for pair in self.conditions
+            if isinstance(pair, Broadcasts)
+            and not changed.isdisjoint(pair.symbols)
+            and all(self.prover.nonzero(side - 1) for side in (pair.left, pair.right))
+        ]
+        if not settled:
+            return self
+        known = evolve(self, conditions=tuple(c for c in self.conditions if c not in settled))
+        for pair in settled:
+            difference = pair.left - pair.right
+            known = known.assuming(Zero(difference, known.unknown_of(difference)))
+        return known

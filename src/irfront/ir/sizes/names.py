@@ -18,11 +18,14 @@ class Names:
         """A live view of all names, oldest first."""
         return self._positions.keys()
 
-    def reserve(self, names: Iterable[str]) -> None:
+    def reserve(self, names: Iterable[str], *, data_dependent: bool = False) -> None:
         """Mark names as in use. A set is sorted first, as its order differs between processes."""
         is_unordered = isinstance(names, Set) and not isinstance(names, KeysView)
         for name in sorted(names) if is_unordered else names:
-            self._positions.setdefault(name, len(self._positions))
+            if name not in self._positions:
+                self._positions[name] = len(self._positions)
+                if data_dependent:
+                    self.data_dependent.add(name)
 
     def fresh(self, hint: str) -> str:
         """An unused name for a size that depends on data."""
@@ -30,8 +33,7 @@ class Names:
         while name in self._positions:
             name, suffix = f"{hint}_{suffix}", suffix + 1
         self._next_suffix[hint] = suffix
-        self.reserve([name])
-        self.data_dependent.add(name)
+        self.reserve([name], data_dependent=True)
         return name
 
     def cost(self, poly: Poly) -> tuple[int, int, int]:
