@@ -26,6 +26,8 @@ from irfront.passes.core import CORE
 from irfront.passes.lowering import LoweringError, lower
 from irfront.passes.rewriting import rewrite
 from irfront.passes.rules import Rule, rule
+from irfront.verification.report import Report
+from irfront.verification.verify import sample_feeds, verify
 
 __all__ = [
     "CORE",
@@ -44,6 +46,7 @@ __all__ = [
     "Op",
     "OptionalType",
     "Origin",
+    "Report",
     "Requirement",
     "Rule",
     "RuleError",
@@ -62,4 +65,6 @@ __all__ = [
     "rewrite",
     "rule",
     "run",
+    "sample_feeds",
+    "verify",
 ]

@@ -68,6 +68,11 @@ class Execution:
                 str(error) if outer else f"the feeds do not suit the graph: {error}"
             ) from None
 
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        """The size of each symbol in the inputs."""
+        return self._bindings.sizes
+
     def steps(self) -> Iterator[Node]:
         """Run the nodes. Each is yielded while its inputs and outputs are still in `values`."""
         values = self.values

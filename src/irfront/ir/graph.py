@@ -7,7 +7,7 @@ from attrs import field, frozen
 
 from irfront.errors import UnknownNameError, quote
 from irfront.ir.facts import Requirement
-from irfront.ir.node import Node, Properties, Value
+from irfront.ir.node import Node, Origin, Properties, Value
 from irfront.ir.printer import format_graph
 from irfront.ir.types import sizes_in, symbols_in
 
@@ -51,6 +51,8 @@ class Graph:
     defaults: Mapping[str, Value] = field(factory=dict)
     """For each input that a feed may leave out, the constant that stands in."""
     metadata: Metadata = Metadata()
+    removed: Mapping[str, Origin] = field(factory=dict)
+    """For each value that a rule replaced without leaving a node, its origin with that rule."""
     _declared: tuple[Value, ...] = ()
     """Constants that can be looked up by name even if no node reads them."""
 

@@ -47,6 +47,7 @@ class Rewriter(Builder):
         self._old_uses.update(graph.outputs)
         self._uses = {value: self._old_uses[value] for value in (*graph.inputs, *graph.constants)}
         self._new_constants: list[Value] = []
+        self._removed = dict(graph.removed)
 
     def run(self) -> Graph:
         """The rewritten graph."""
@@ -63,7 +64,7 @@ class Rewriter(Builder):
         if not self._is_body:
             outputs = self._with_old_names(outputs)
         self._nodes = nodes_needed_for(outputs, self._nodes)
-        return self.finish(outputs, metadata=graph.metadata)
+        return evolve(self.finish(outputs, metadata=graph.metadata), removed=self._removed)
 
     def is_shared(self, value: Value) -> bool:
         return self._uses.get(value, 1) > 1
@@ -143,7 +144,11 @@ class Rewriter(Builder):
             if replacement is None or not self._at_work:
                 del self._new_constants[first_constant:]
         if replacement is not None:
-            self._inherit(node, replacement, self.nodes_since(checkpoint), constants)
+            made = self.nodes_since(checkpoint)
+            self._inherit(node, replacement, made, constants)
+            if not made and not self._at_work:
+                gone = (value.name for value in node.outputs if value is not None)
+                self._removed.update(dict.fromkeys(gone, derived_origin(node.origin, rule.name)))
         return replacement
 
     def _inherit(

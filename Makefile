@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+ifndef MODEL
+MODEL := examples/cnn.onnxtxt
+ARGS ?= --dim height=32 --dim width=32
+endif
+
+.PHONY: demo test check test-models test-wheel bench fuzz docs
+
+# Lower the global pools of a model, verify the result and save it.
+demo: $(VENV)/.base
+	mkdir -p build
+	$(BIN)/irfront lower "$(MODEL)" -o build/lowered.onnx $(ARGS)
+
+test: $(VENV)/.test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile $(PYTEST)
+
+check: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# TORCH=0 leaves out the two models that have to be exported from PyTorch.
+TORCH ?= 1
+test-models: $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.export)
+	$(BIN)/pytest -m "models$(if $(filter 1,$(TORCH)),, and not torch)" $(PYTEST)
+
+# Build a wheel, and use it from a clean environment outside the checkout.
+test-wheel:
+	bash tests/install/try_install.sh $(PYTHON) wheel
+
+bench: $(VENV)/.bench $(VENV)/.export
+	$(BIN)/python -m benchmarks $(BENCH)
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# One marker file for each extra in pyproject.toml.
+$(VENV)/.%: $(VENV)/.base
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

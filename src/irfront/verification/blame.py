@@ -1,0 +1,87 @@
+"""Traces a wrong output back to the first node that departs, and to the rules behind it."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from attrs import frozen
+
+from irfront.errors import quote
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Origin, Value
+from irfront.verification.comparison import Difference
+from irfront.verification.lockstep import Twins
+
+
+@frozen
+class Departure:
+    """The first value that is wrong although those before it were right."""
+
+    value: Value
+    """The value, in the second graph."""
+    origin: Origin
+    """The ONNX nodes and the rules that can be at fault."""
+    error: float
+    """The largest absolute error in the value."""
+    problem: str
+
+    @property
+    def node(self) -> Node | None:
+        """The node that computes the value, unless it is a constant or an input."""
+        return self.value.producer
+
+    def __str__(self) -> str:
+        source = f", the output of {self.node.label}" if self.node else ""
+        lines = [f"The first value to depart is {quote(self.value.name)}{source}"]
+        return "\n  ".join([*lines, str(self.origin), self.problem])
+
+
+def first_departure(
+    twins: Twins, differences: Mapping[Value, Difference], wrong: Mapping[int, Difference]
+) -> Departure:
+    """Why the outputs at the positions in `wrong` differ.
+
+    Only an unbroken trail of wrong values leads to an output. A lone one is a name that another
+    tool reused for a different tensor, or an error that had no effect.
+    """
+    before, after = twins.before, twins.after
+    right = {value for value, difference in differences.items() if not difference.problem}
+    trail = _ancestry((after.outputs[position] for position in wrong), right.__contains__)
+    value = next((value for value in differences if value in trail), None)
+    if value is not None:
+        old, difference = twins.old[value], differences[value]
+    else:
+        position, difference = next(iter(wrong.items()))
+        value, old = after.outputs[position], before.outputs[position]
+    confirmed = {each.name for each in right}
+    new_values = _ancestry([value], right.__contains__)
+    old_values = _ancestry([old], lambda each: each.name in confirmed)
+    return Departure(
+        value, _suspects(after, new_values, old_values), difference.error, difference.problem
+    )
+
+
+def _ancestry(values: Iterable[Value], is_right: Callable[[Value], bool]) -> dict[Value, None]:
+    """`values` and those that they are computed from, up to the right ones; nearest first."""
+    pending = list(dict.fromkeys(values))
+    found = dict.fromkeys(pending)
+    for value in pending:
+        for operand in value.producer.inputs if value.producer else ():
+            if operand is not None and operand not in found and not is_right(operand):
+                found[operand] = None
+                pending.append(operand)
+    return {value: None for value in found if not is_right(value)}
+
+
+def _suspects(after: Graph, new_values: Iterable[Value], old_values: Iterable[Value]) -> Origin:
+    nodes = list(dict.fromkeys(value.producer for value in new_values if value.producer))
+    inner = [n for node in nodes for body in node.op.bodies.values() for n in body.walk()]
+    graphs = [after, *(body for node in nodes + inner for body in node.op.bodies.values())]
+    origins = [after.removed[value.name] for value in old_values if value.name in after.removed]
+    origins += [node.origin for node in nodes]
+    origins += [node.origin for node in inner if node.origin.rules]
+    origins += [origin for body in graphs[1:] for origin in body.removed.values()]
+    origins.sort(key=lambda origin: not origin.rules)
+    return Origin(
+        nodes=tuple(dict.fromkeys(name for origin in origins for name in origin.nodes))[:8],
+        rules=tuple(dict.fromkeys(name for origin in origins for name in origin.rules)),
+        functions=origins[0].functions if origins else (),
+    )

@@ -1,0 +1,54 @@
+"""The small models in `cases/`, each of which shows a kind of fault that other tools have had."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import irfront
+from tests.support import assert_same, run
+
+CASES = sorted(Path(__file__).with_name("cases").iterdir())
+
+
+def round_trip(graph):
+    proto = irfront.to_onnx(graph)
+    onnx.checker.check_model(proto, full_check=True)
+    return irfront.load(proto)
+
+
+def to_core(graph):
+    return irfront.lower(graph, keep=irfront.CORE)
+
+
+PASSES = {
+    "load": [],
+    "simplify": [irfront.simplify],
+    "fuse": [irfront.fuse],
+    "lower": [irfront.lower],
+    "core": [to_core],
+    "export": [round_trip],
+    "all": [irfront.simplify, irfront.fuse, to_core, irfront.simplify, round_trip],
+}
+
+
+def array(stored):
+    values = [float(item) if isinstance(item, str) else item for item in stored["data"]]
+    return np.array(values, stored["dtype"]).reshape(stored["shape"])
+
+
+@pytest.mark.parametrize("passes", PASSES)
+@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
+def test_case(folder, passes):
+    original = graph = irfront.load(folder / "model.onnxtxt")
+    for step in PASSES[passes]:
+        graph = step(graph)
+    for side in ("inputs", "outputs"):
+        assert [v.name for v in getattr(graph, side)] == [v.name for v in getattr(original, side)]
+    for case in json.loads((folder / "case.json").read_text())["runs"]:
+        feeds = {name: array(stored) for name, stored in case["inputs"].items()}
+        assert_same(run(graph, feeds), [array(stored) for stored in case["outputs"]], atol=0)
+    report = irfront.verify(original, graph)
+    assert report, str(report)
