@@ -8,9 +8,11 @@ from irfront.ops.control import *
 from irfront.ops.convolution import *
 from irfront.ops.creation import *
 from irfront.ops.cumulative import *
+from irfront.ops.deformable import *
 from irfront.ops.einsum import *
 from irfront.ops.functions import *
 from irfront.ops.gathering import *
+from irfront.ops.images import *
 from irfront.ops.layout import *
 from irfront.ops.linear_algebra import *
 from irfront.ops.logic import *
@@ -21,6 +23,7 @@ from irfront.ops.opaque import InvalidBranch as InvalidBranch
 from irfront.ops.opaque import Opaque as Opaque
 from irfront.ops.padding import *
 from irfront.ops.pooling import *
+from irfront.ops.quantized_convolution import *
 from irfront.ops.quantized_products import *
 
 # Each family lists its operators in `__all__`.
@@ -28,12 +31,17 @@ from irfront.ops.random import *
 from irfront.ops.ranking import *
 from irfront.ops.rearranging import *
 from irfront.ops.reductions import *
+from irfront.ops.regions import *
 from irfront.ops.reshaping import *
+from irfront.ops.resize import *
+from irfront.ops.sampling import *
 from irfront.ops.scattering import *
 from irfront.ops.selection import *
 from irfront.ops.sequences import *
+from irfront.ops.signal import *
 from irfront.ops.slicing import *
 from irfront.ops.softmax import *
+from irfront.ops.unpooling import *
 
 for _cls in list(globals().values()):
     if isinstance(_cls, type) and issubclass(_cls, _op.Op) and _cls not in (Opaque, InvalidBranch):

@@ -1,0 +1,28 @@
+"""Old versions of the pools. The convolutions have only gained element types."""
+
+from irfront import ops
+from irfront.errors import Error
+from irfront.ir.builder import Builder
+from irfront.ir.dtypes import FLOATS
+from irfront.ir.node import Value
+from irfront.onnx.attributes import make_op
+from irfront.onnx.upgrades.table import Call, upgrade
+from irfront.ops.checks import require_dtype
+from irfront.passes.terms import Term
+from irfront.passes.windows.pools import norm
+
+
+@upgrade("LpPool", "GlobalLpPool", before=2)
+def fractional_norm(b: Builder, call: Call) -> Call | Value:
+    """`p` was a float. One that is not whole is spelled out."""
+    p = float(call.attributes["p"])
+    if p.is_integer():
+        return call.with_attributes(p=int(p))
+    if not p > 0:
+        raise Error(f"p must be positive, not {p}")
+    x = Term(b, call.inputs[0])
+    require_dtype(x.value, FLOATS)
+    if call.op_type == "GlobalLpPool":
+        return norm(x, p, lambda powers: powers.apply(ops.GlobalLpPool(p=1))).value
+    sums = make_op(ops.LpPool, call.with_attributes(p=1).attributes)
+    return norm(x, p, lambda powers: powers.apply(sums)).value

@@ -1,0 +1,65 @@
+"""Turns the global pools into window pools, or into reductions where sizes are symbolic."""
+
+from irfront import ops
+from irfront.errors import NotApplicable, printable
+from irfront.ir.dims import is_static, product, symbols_of
+from irfront.ir.dtypes import INTEGERS
+from irfront.ir.types import Shape
+from irfront.ops.pooling import GlobalPool
+from irfront.ops.windows.bases import LARGEST_ATTRIBUTE
+from irfront.passes.terms import Term, formula
+from irfront.passes.windows.integer_means import exact_mean
+from irfront.passes.windows.pools import norm
+
+
+@formula(ops.GlobalAveragePool, ops.GlobalMaxPool, ops.GlobalLpPool)
+def global_pool_as_window(op: GlobalPool, x: Term) -> Term:
+    """One window that covers the spatial axes, with stride 1 and no padding."""
+    spatial = x.shape[2:]
+    if not is_static(spatial):
+        raise NotApplicable(f"pin {_listed_symbols(spatial)} to get a window pool")
+    if max(spatial) > LARGEST_ATTRIBUTE:
+        raise NotApplicable(f"no kernel spans {max(spatial)} positions")
+    if isinstance(op, ops.GlobalLpPool):
+        return x.apply(ops.LpPool(kernel_shape=spatial, p=op.p))
+    pool = ops.MaxPool if isinstance(op, ops.GlobalMaxPool) else ops.AveragePool
+    return x.apply(pool(kernel_shape=spatial))
+
+
+@formula(ops.GlobalAveragePool, ops.GlobalMaxPool, ops.GlobalLpPool)
+def global_pool_as_reduction(op: GlobalPool, x: Term) -> Term:
+    """A reduction over the spatial axes, whatever their sizes and their number."""
+    axes = _spatial_axes(x)
+
+    def total(terms: Term) -> Term:
+        return terms.sum(axes, keepdims=True)
+
+    if isinstance(op, ops.GlobalMaxPool):
+        return x.reduce(ops.ReduceMax, axes, keepdims=True)
+    if isinstance(op, ops.GlobalLpPool):
+        return norm(x, op.p, total)
+    if x.dtype in INTEGERS:
+        # ReduceMean would truncate. Short digits stay exact even where ReduceSum adds in float64.
+        return exact_mean(x, total, _area(x), digit_bits=16)
+    return x.reduce(ops.ReduceMean, axes, keepdims=True)
+
+
+GLOBAL_POOL_RULES = (global_pool_as_window, global_pool_as_reduction)
+"""What `lower` applies when it is given no operators to keep."""
+
+
+def _listed_symbols(sizes: Shape) -> str:
+    *others, last = dict.fromkeys(name for size in sizes for name in sorted(symbols_of(size)))
+    return printable(f"{', '.join(others)} and {last}" if others else last)
+
+
+def _spatial_axes(x: Term) -> Term:
+    if x.value.shape is not None:
+        return x.sizes(range(2, x.rank))
+    return x.arange(x.shape_term().shape_term().reshape(())).slice(0, 2, None)
+
+
+def _area(x: Term) -> Term:
+    if x.value.shape is not None:
+        return x.size(product(x.shape[2:]))
+    return x.apply(ops.Shape(start=2)).reduce(ops.ReduceProd, [0])

@@ -1,0 +1,1 @@
+"""The formulas from which rules for pools and convolutions are put together."""
