@@ -5,7 +5,7 @@ so that their decompositions can draw the very same numbers.
 """
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from numpy.random import Generator
 
 from irfront.errors import Error
@@ -48,17 +48,26 @@ def _result_dtype(dtype: DType, allowed: frozenset[DType] = FLOATS) -> DType:
     return dtype
 
 
-def _dtype_or(dtype: DType | None, default: DType) -> DType:
-    return default if dtype is None else dtype
+@frozen(kw_only=True)
+class Random(Op):
+    """Draws elements of the type `dtype`, which by default is that of the input."""
+
+    dtype: DType | None = None
+    seed: float | None = None
+
+    def canonical(self, *inputs: Value) -> Op:
+        return evolve(self, dtype=self._dtype(inputs[0])) if self.dtype is None else self
+
+    def _dtype(self, x: Value | Array) -> DType:
+        return x.dtype if self.dtype is None else self.dtype
 
 
 @frozen(kw_only=True)
-class Uniform(Op):
+class Uniform(Random):
     """Draws evenly from `low` up to, but not including, `high`."""
 
     low: float = 0.0
     high: float = 1.0
-    seed: float | None = None
 
     def _draw(self, rng: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
         require_room(shape)
@@ -69,12 +78,11 @@ class Uniform(Op):
 
 
 @frozen(kw_only=True)
-class Normal(Op):
+class Normal(Random):
     """Draws from the normal distribution whose standard deviation is `scale`."""
 
     mean: float = 0.0
     scale: float = 1.0
-    seed: float | None = None
 
     def _draw(self, rng: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
         require_room(shape)
@@ -113,50 +121,42 @@ class RandomNormal(Normal):
 class RandomUniformLike(Uniform):
     """RandomUniform with the input's shape, and by default its element type."""
 
-    dtype: DType | None = None
-
     def infer(self, x: Value) -> TensorType:
-        return TensorType(_result_dtype(_dtype_or(self.dtype, x.dtype)), x.shape)
+        return TensorType(_result_dtype(self._dtype(x)), x.shape)
 
     def compute(self, x: Array, *, rng: Generator) -> Array:
-        return self._draw(rng, x.shape, _dtype_or(self.dtype, x.dtype))
+        return self._draw(rng, x.shape, self._dtype(x))
 
 
 @frozen(kw_only=True)
 class RandomNormalLike(Normal):
     """RandomNormal with the input's shape, and by default its element type."""
 
-    dtype: DType | None = None
-
     def infer(self, x: Value) -> TensorType:
-        return TensorType(_result_dtype(_dtype_or(self.dtype, x.dtype)), x.shape)
+        return TensorType(_result_dtype(self._dtype(x)), x.shape)
 
     def compute(self, x: Array, *, rng: Generator) -> Array:
-        return self._draw(rng, x.shape, _dtype_or(self.dtype, x.dtype))
+        return self._draw(rng, x.shape, self._dtype(x))
 
 
-@frozen
-class Bernoulli(Op):
+@frozen(kw_only=True)
+class Bernoulli(Random):
     """1 with the probability that each element gives, and otherwise 0."""
 
-    dtype: DType | None = None
-    seed: float | None = None
-
     def infer(self, x: Value) -> TensorType:
-        dtype = _dtype_or(self.dtype, require_dtype(x, FLOATS))
-        return TensorType(_result_dtype(dtype, NUMBERS | {BOOL}), x.shape)
+        require_dtype(x, FLOATS)
+        return TensorType(_result_dtype(self._dtype(x), NUMBERS | {BOOL}), x.shape)
 
     def compute(self, x: Array, *, rng: Generator) -> Array:
-        return np.asarray(rng.random(x.shape) < widen(x)).astype(_dtype_or(self.dtype, x.dtype))
+        return np.asarray(rng.random(x.shape) < widen(x)).astype(self._dtype(x))
 
 
-@frozen
-class Multinomial(Op):
+@frozen(kw_only=True)
+class Multinomial(Random):
     """`sample_size` class indices for each row of unnormalised log-probabilities."""
 
     dtype: DType = INT32
     sample_size: int = 1
-    seed: float | None = None
 
     def infer(self, x: Value) -> TensorType:
         require_dtype(x, FLOATS)
