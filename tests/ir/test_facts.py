@@ -260,6 +260,7 @@ def test_what_was_known_of_an_eliminated_symbol_passes_on(facts):
 
 def test_slices_stay_short():
     assert simplified(minimum(n, 5) + maximum(n - 5, 0)) == n
+    assert simplified(maximum(minimum(n, 2 * n - 1), 0)) == n
     size = n
     for _ in range(40):
         size = simplified(size - minimum(size, 1))

@@ -7,7 +7,7 @@ Like simplification, both speak only of the values for which the sizes in them a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy

@@ -236,18 +236,19 @@ def _cases(known: Prover, atom: Atom) -> Iterator[tuple[Poly, Prover]]:
     for arg in atom.args:
         margins = [_margin(known, atom, arg, other) for other in atom.args if other != arg]
         if all(known.interval(margin).high >= 0 for margin in margins):
-            yield arg, reduce(_assuming_deeply, margins, known)
+            case = reduce(Prover.assuming, margins, known)
+            yield from ((arg, subcase) for subcase in _subcases(case, margins))
 
 
-def _assuming_deeply(known: Prover, poly: Poly) -> Prover:
-    """Assume `poly >= 0`, and what that says of the branches if `poly` bounds one extremum."""
-    deeper = known.assuming(poly)
-    if len(poly.variable_terms) == 1:
-        for kind, branches, _ in as_extrema(poly):
-            possible = [branch for branch in branches if known.interval(branch).high >= 0]
-            if (kind == "min" and len(possible) <= _MOST_CASES) or len(possible) == 1:
-                deeper = reduce(Prover.assuming, possible, deeper)
-    return deeper
+def _subcases(known: Prover, assumed: Sequence[Poly]) -> list[Prover]:
+    """Cases that cover `known`, split by the branches of one extremum that is assumed `>= 0`."""
+    for poly in assumed:
+        for kind, branches, rest in as_extrema(poly):
+            if rest.is_constant and len(branches) <= _MOST_CASES:
+                if kind == "min":
+                    return [reduce(Prover.assuming, branches, known)]
+                return [known.assuming(b) for b in branches if known.interval(b).high >= 0]
+    return [known]
 
 
 def _margin(known: Prover, atom: Atom, chosen: Poly, other: Poly) -> Poly:

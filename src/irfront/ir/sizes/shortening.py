@@ -1,10 +1,10 @@
 """Other ways to write a sum, for when the canonical one may not be the shortest."""
 
 from collections.abc import Iterable, Iterator
-from itertools import product
+from itertools import islice, product
 
 from irfront.ir.sizes import algebra
-from irfront.ir.sizes.polynomials import Poly, constant, replace_atoms
+from irfront.ir.sizes.polynomials import Atom, Poly, constant, replace_atoms
 from irfront.ir.sizes.prover import Prover
 from irfront.ir.sizes.views import as_extrema, as_floors
 
@@ -49,15 +49,24 @@ def _inside_floor(poly: Poly, known: Prover) -> Iterator[Poly]:
 
 
 def _without_extrema(poly: Poly, known: Prover) -> Iterator[Poly]:
-    """`min(n, 5) + max(n - 5, 0)` is `n`: two extrema that switch together may cancel."""
-    extrema = [atom for atom in poly.atoms if atom.kind in ("min", "max")]
-    if len(extrema) != 2:
-        return
-    first, second = extrema
-    if first.symbols != second.symbols or len(first.args) * len(second.args) > _MOST_BRANCHES:
-        return
-    for branches in product(first.args, second.args):
-        guess = replace_atoms(poly, dict(zip(extrema, branches, strict=True)))
+    """Two extrema that switch together may cancel: `min(n, 5) + max(n - 5, 0)` is `n`."""
+    for guess in islice(_guesses(poly), _MOST_BRANCHES):
         if known.nonnegative(poly - guess) and known.nonnegative(guess - poly):
             yield guess
             return
+
+
+def _guesses(poly: Poly) -> Iterator[Poly]:
+    """`poly` with a branch in place of each of two extrema, side by side or nested."""
+    match _extrema(poly):
+        case [first, second] if first.symbols == second.symbols:
+            for one, other in product(first.args, second.args):
+                yield replace_atoms(poly, {first: one, second: other})
+        case [outer] if poly.atom:
+            for arg in outer.args:
+                for inner in _extrema(arg):
+                    yield from (replace_atoms(arg, {inner: branch}) for branch in inner.args)
+
+
+def _extrema(poly: Poly) -> list[Atom]:
+    return [atom for atom in poly.atoms if atom.kind in ("min", "max")]
