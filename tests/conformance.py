@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from tests.support import assert_same
 
-# Training operators, draws that no other generator repeats, and graphs too imprecise for their data.
+# Training operators, draws that no other generator repeats, and graphs that are too imprecise.
 UNPASSABLE = re.compile(
     r"test_(adagrad|adam|momentum|nesterov_momentum|bernoulli"
     r"|logsoftmax_small_log_probability_.*_expanded(_ver18)?$)"

@@ -11,7 +11,9 @@ import irfront
 from tests.support import assert_same, normal, op_types, run, run_ort
 
 FOLDER = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
-NAMES = "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
+NAMES = """
+    bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512
+"""
 
 
 def with_random_weights(proto):

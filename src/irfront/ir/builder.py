@@ -129,7 +129,7 @@ class Builder:
         self._defaults.update(graph.defaults)
         self.names.taken.update(graph)
         self.node_names.taken.update(node.name for node in graph.nodes)
-        self.facts.reserve(sorted(all_symbols(graph)))
+        self.facts.reserve(sorted(all_symbols(graph)), data_dependent=True)
         self.facts.assume((*graph.requirements, *graph.assumptions))
 
     def checkpoint(self) -> tuple[int, Ledger]:

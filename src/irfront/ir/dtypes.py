@@ -98,6 +98,11 @@ def is_integer(dtype: DType) -> bool:
     return dtype in INTEGERS or dtype in NARROW_INTEGERS
 
 
+def epsilon(dtype: DType) -> float:
+    """The gap between 1 and the next number of a float type."""
+    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+
+
 def working_dtype(dtype: DType) -> DType:
     """The type to calculate in: float32 for narrower floats, else `dtype` itself."""
     return FLOAT32 if dtype.itemsize < 4 and is_float(dtype) else dtype

@@ -5,7 +5,7 @@ import types
 import typing
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -15,16 +15,22 @@ from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.dtypes import as_dtype
 
 Converter: TypeAlias = Callable[[Any], Any]
+Result = TypeVar("Result")
 
 
-@cache
+def per_class(function: Callable[[Any], Result]) -> Callable[[type], Result]:
+    """`functools.cache`, whose own signature makes mypy refuse classes that define `__hash__`."""
+    return cache(function)
+
+
+@per_class
 def field_types(cls: type) -> dict[str, Any]:
     """The annotation of each attrs field of `cls`."""
     hints = typing.get_type_hints(cls)
     return {field.name: hints.get(field.name, Any) for field in attrs.fields(cls)}
 
 
-@cache
+@per_class
 def field_converters(cls: type) -> dict[str, Converter]:
     """For each field of `cls`, a function that returns the proper value or raises `Error`."""
     return {name: _converter(annotation) for name, annotation in field_types(cls).items()}

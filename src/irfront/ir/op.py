@@ -2,16 +2,14 @@
 
 import inspect
 from collections.abc import Sequence
-from functools import cache
 from types import NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-import attrs
 import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error, ModelError
-from irfront.ir.fields import alternatives, field_converters
+from irfront.ir.fields import alternatives, field_converters, per_class
 
 if TYPE_CHECKING:
     from irfront.ir.graph import Graph
@@ -97,7 +95,7 @@ class Signature:
         return f"{self.variadic or 'input'}[{position - len(self.inputs)}]"
 
 
-@cache
+@per_class
 def signature(cls: type[Op]) -> Signature:
     """The inputs and keywords that `cls` takes."""
     _, *parameters = inspect.signature(cls.infer).parameters.values()
@@ -138,7 +136,7 @@ def register(cls: OpClass) -> OpClass:
 
     Registering a name again replaces its class, so that a notebook cell can be run twice.
     """
-    if not (isinstance(cls, type) and issubclass(cls, Op) and attrs.has(cls)):
+    if not (isinstance(cls, type) and issubclass(cls, Op)):
         raise Error(f"{cls!r} cannot be registered: it must be a frozen attrs subclass of Op")
     existing = registry.get((cls.domain, cls.__name__), cls)
     if existing is not cls and existing.__module__.startswith("irfront."):

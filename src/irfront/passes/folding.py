@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class FoldedData(LazyData):
     """One result of an op on constants, computed when it is read."""
 
     def __init__(self, node: Node, index: int, sources: Sequence[TensorData | None]) -> None:
-        output = node.outputs[index]
+        output: Any = node.outputs[index]
         super().__init__(output.dtype, output.shape)
         self._op = node.op
         self._label = node.label
@@ -64,8 +65,8 @@ def fold(b: Builder, node: Node) -> list[Value | None] | None:
     if not is_foldable(node):
         return None
     if _is_known(node):
-        return [value and b.constant(ArrayData(value.known)) for value in node.outputs]
-    sources = [value and (value.data or ArrayData(value.known)) for value in node.inputs]
+        return [None if data is None else b.constant(data) for data in map(_data, node.outputs)]
+    sources = [_data(value) for value in node.inputs]
     if growth(node) > max(_MOST_GROWTH, 64 * _bytes(node.inputs)):
         raise NotApplicable("its constant result is too large to fold")
     if any(isinstance(source, LazyData) for source in sources) or growth(node) > _EAGER_BYTES:
@@ -89,6 +90,12 @@ def _compute(op: Op, sources: Sequence[TensorData | None], outputs: int) -> list
             return [np.asarray(result, order="C") for result in results]
     except MemoryError as error:
         raise Error(f"out of memory: {error}") from None
+
+
+def _data(value: Value | None) -> TensorData | None:
+    if value is None or value.known is None:
+        return None if value is None else value.data
+    return ArrayData(value.known)
 
 
 def _is_known(node: Node) -> bool:

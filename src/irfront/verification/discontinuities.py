@@ -3,44 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from irfront.ir.dtypes import Array, is_float
+from irfront.ir.dtypes import Array, epsilon, is_float
 from irfront.ir.node import Node, Value
 from irfront.ir.op import call_kernel
 from irfront.ir.types import TensorType
 
 _QUANTISERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear"})
 _STEPS = frozenset(
-    [
-        "Round",
-        "Floor",
-        "Ceil",
-        "Sign",
-        "Mod",
-        "Shrink",
-        "ThresholdedRelu",
-        "BitCast",
-        "Equal",
-        "Less",
-        "LessOrEqual",
-        "Greater",
-        "GreaterOrEqual",
-        "ArgMax",
-        "ArgMin",
-        "TopK",
-        "Hardmax",
-        "NonZero",
-        "Unique",
-        "NonMaxSuppression",
-        "Bernoulli",
-        "Multinomial",
-        "Binarizer",
-        "TreeEnsemble",
-        "TreeEnsembleClassifier",
-        "TreeEnsembleRegressor",
-    ]
+    """
+    Round Floor Ceil Sign Mod Shrink ThresholdedRelu BitCast
+    Equal Less LessOrEqual Greater GreaterOrEqual
+    ArgMax ArgMin TopK Hardmax NonZero Unique NonMaxSuppression Bernoulli Multinomial
+    Binarizer TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor
+    """.split()
 )
 _RARE = 1e-2
 
@@ -78,7 +55,7 @@ def is_near_miss(node: Node, arguments: Sequence[Any], expected: Array, got: Arr
     if np.count_nonzero(flipped) > _RARE * flipped.size:
         return False
     with np.errstate(all="ignore"):
-        nudge = np.abs(x) * x.dtype.type(16 * ml_dtypes.finfo(x.dtype).eps) * flipped
+        nudge = np.abs(x) * x.dtype.type(16 * epsilon(x.dtype)) * flipped
         lower, upper = (
             call_kernel(node.op, [nudged, *others], outputs=1)[0]
             for nudged in (x - nudge, x + nudge)

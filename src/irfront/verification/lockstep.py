@@ -1,19 +1,21 @@
 """Runs two graphs side by side, comparing each value that they both name as it appears."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from irfront.errors import RunError
 from irfront.interpreter import Execution
-from irfront.ir.dtypes import Array
+from irfront.ir.dtypes import Array, epsilon
 from irfront.ir.feeds import arguments_for
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node, Value
 from irfront.verification.comparison import Difference, Tolerance, compare, is_inexact
 from irfront.verification.discontinuities import is_discontinuous, is_near_miss, is_step
+
+Excuse: TypeAlias = Callable[[Array, Array], bool]
 
 
 class Twins:
@@ -47,7 +49,7 @@ class Lockstep:
         self.got: list[Any] = []
         self._twins, self._feeds, self._tolerance, self._seed = twins, feeds, tolerance, seed
         self._awaited = set(twins.old.values())
-        self._waiting: dict[Value, tuple[Any, list[Any] | None]] = {}
+        self._waiting: dict[Value, tuple[Any, Excuse | None]] = {}
         self._old = self._start(twins.before)
         self._old_steps = self._old.steps()
         self.sizes = self._old.sizes
@@ -90,26 +92,26 @@ class Lockstep:
     def _reconcile(self, value: Value, got: Any) -> Any:
         """Compare `got` with its twin, and return what `after` goes on with."""
         twin = self._twins.old[value]
-        expected, arguments = self._await(twin)
+        expected, near_miss = self._await(twin)
         difference = compare(expected, got, self._tolerance)
-        if difference.problem and arguments and twin.producer and isinstance(got, np.ndarray):
-            if is_near_miss(twin.producer, arguments, expected, got):
-                difference, got = Difference(0), expected
+        if difference.problem and near_miss and near_miss(expected, got):
+            difference, got = Difference(0), expected
         self.differences[value] = difference
         return expected if value.name in self._twins.sensitive and not difference.problem else got
 
-    def _await(self, twin: Value) -> tuple[Any, list[Any] | None]:
+    def _await(self, twin: Value) -> tuple[Any, Excuse | None]:
         while twin not in self._waiting:
             node = next(self._old_steps)
             for position, value in enumerate(node.outputs):
                 if value in self._awaited:
-                    lenient = position == 0 and self._may_flip(node)
-                    arguments = list(map(self._old.read, node.inputs)) if lenient else None
-                    self._waiting[value] = (self._old.values[value], arguments)
+                    excuse = None
+                    if position == 0 and self._may_flip(node):
+                        excuse = partial(is_near_miss, node, list(map(self._old.read, node.inputs)))
+                    self._waiting[value] = (self._old.values[value], excuse)
         return self._waiting.pop(twin)
 
     def _may_flip(self, node: Node) -> bool:
-        """A pure step on equal inputs has no excuse; one that rounds first, or cannot be fed, has."""
+        """A step has no excuse, unless it rounds first or its input cannot be made the same."""
         if node not in self._twins.jumps or node.inputs[0] is None:
             return False
         return not is_step(node) or node.inputs[0].name not in self._twins.shared
@@ -133,5 +135,5 @@ class Jittered(Lockstep):
     def _jitter(self, exact: Array) -> Array:
         ulps = self._rng.integers(-1, 2, exact.shape, np.int8).astype(exact.dtype)
         with np.errstate(all="ignore"):
-            jittered = exact + exact * ulps * ml_dtypes.finfo(exact.dtype).eps
+            jittered = exact + exact * ulps * epsilon(exact.dtype)
         return np.where(np.isfinite(jittered), jittered, exact).astype(exact.dtype, copy=False)

@@ -49,9 +49,9 @@ def run_trial(twins: Twins, feeds: Mapping[str, Any], tolerance: Tolerance, seed
     # An output that feeds a discontinuity was replaced by its twin after its own comparison.
     measured = [run.differences[v] for v in twins.after.outputs if v in run.differences]
     errors = [d.error for d in differences] + [d.error for d in measured if not d.problem]
-    if not wrong and (stray := next((v for v, d in run.differences.items() if d.problem), None)):
-        if not notes:
-            notes.append(f"the graphs differ in {quote(stray.name)}, but no output shows it")
+    stray = next((value for value, d in run.differences.items() if d.problem), None)
+    if stray and not wrong and not notes:
+        notes.append(f"the graphs differ in {quote(stray.name)}, but no output shows it")
     return Trial(
         sizes,
         max(errors, default=0.0),

@@ -43,7 +43,7 @@ def verify(
     if feeds is None:
         planned = _generated_trials(twins, tolerance, seed, notes)
     else:
-        several = feeds if isinstance(feeds, list | tuple) else [feeds]
+        several = feeds if isinstance(feeds, Sequence) else [feeds]
         planned = (run_trial(twins, each, tolerance, seed) for each in several)
     trials = []
     for trial in planned:
