@@ -21,8 +21,10 @@ from irfront.ops.measures import *
 from irfront.ops.normalization import *
 from irfront.ops.opaque import InvalidBranch as InvalidBranch
 from irfront.ops.opaque import Opaque as Opaque
+from irfront.ops.packed import *
 from irfront.ops.padding import *
 from irfront.ops.pooling import *
+from irfront.ops.quantization import *
 from irfront.ops.quantized_convolution import *
 from irfront.ops.quantized_products import *
 

@@ -1,18 +1,21 @@
 """Activation functions. Half precision is computed in float32 and rounded once."""
 
 import math
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error
+from irfront.ir.dims import maximum
 from irfront.ir.dtypes import FLOAT64, FLOATS, INTEGERS, NUMBERS, SIGNED, Array, widen
 from irfront.ir.facts import require_equal
 from irfront.ir.node import Value
 from irfront.ir.types import Type
 from irfront.ops.checks import broadcast_shapes, require_dtype, require_shape, same_dtype
 from irfront.ops.elementwise import Elementwise, Unary
+from irfront.ops.tracking import follow
 
 __all__ = [
     "Celu",
@@ -44,6 +47,9 @@ class Relu(Unary):
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
         return np.maximum(x, x.dtype.type(0), out=out)
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], partial(maximum, 0))
 
 
 @frozen

@@ -1,17 +1,23 @@
 """Arithmetic, rounding and bounds, element by element."""
 
-from functools import reduce
+import operator
+from functools import partial, reduce
 from typing import ClassVar
 
 import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error
+from irfront.ir import ratios
+from irfront.ir.dims import is_static, maximum, minimum
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, NUMBERS, SIGNED, Array, widen
 from irfront.ir.node import Value
+from irfront.ir.spans import fitted
 from irfront.ir.types import Type
+from irfront.ops import tracking
 from irfront.ops.checks import require_dtype, require_single, same_dtype
 from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type
+from irfront.ops.tracking import follow, follow_arithmetic, follow_steps
 
 __all__ = [
     "Abs",
@@ -41,6 +47,9 @@ class Add(Binary):
 
     ufunc = np.add
 
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_steps(self, (a, b), [operator.add])
+
 
 @frozen
 class Sub(Binary):
@@ -48,12 +57,18 @@ class Sub(Binary):
 
     ufunc = np.subtract
 
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_steps(self, (a, b), [operator.sub])
+
 
 @frozen
 class Mul(Binary):
     """`a * b`. Integers wrap around."""
 
     ufunc = np.multiply
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_arithmetic(self, (a, b), operator.mul, ratios.multiply)
 
 
 @frozen
@@ -69,6 +84,9 @@ class Div(Binary):
         _refuse_zero_divisor(a, b)
         return np.floor_divide(a - np.fmod(a, b), b, out=out)
 
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_arithmetic(self, (a, b), tracking.quotient, ratios.divide)
+
 
 @frozen
 class Mod(Binary):
@@ -83,6 +101,9 @@ class Mod(Binary):
         if a.dtype in INTEGERS:
             _refuse_zero_divisor(a, b)
         return np.fmod(a, b, out=out) if self.fmod else np.remainder(a, b, out=out)
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), partial(tracking.remainder, truncated=self.fmod))
 
 
 def _refuse_zero_divisor(a: Array, b: Array) -> None:
@@ -115,6 +136,9 @@ class Pow(Binary):
         else:
             power = np.power(a.astype(FLOAT64), b.astype(FLOAT64))
         return power.astype(a.dtype, copy=False)
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_arithmetic(self, (a, b), tracking.power, ratios.power)
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
@@ -161,6 +185,9 @@ class Max(_Variadic):
     dtypes = NUMBERS
     ufunc = np.maximum
 
+    def track(self, *inputs: Value) -> Array | None:
+        return follow_steps(self, inputs, [maximum] * (len(inputs) - 1))
+
 
 @frozen
 class Min(_Variadic):
@@ -168,6 +195,9 @@ class Min(_Variadic):
 
     dtypes = NUMBERS
     ufunc = np.minimum
+
+    def track(self, *inputs: Value) -> Array | None:
+        return follow_steps(self, inputs, [minimum] * (len(inputs) - 1))
 
 
 @frozen
@@ -209,6 +239,12 @@ class Clip(Elementwise):
         low, high = (None if bound is None else widen(bound).reshape(()) for bound in (min, max))
         return np.clip(widen(x), low, high).astype(x.dtype, copy=False)
 
+    def track(self, x: Value, min: Value | None = None, max: Value | None = None) -> Array | None:
+        given = {step: bound for step, bound in ((maximum, min), (minimum, max)) if bound}
+        op = Min() if min is None else self
+        contents = follow_steps(op, (x, *given.values()), list(given))
+        return contents.reshape(x.shape) if contents is not None and is_static(x.shape) else None
+
 
 @frozen
 class Neg(Unary):
@@ -216,6 +252,9 @@ class Neg(Unary):
 
     dtypes = FLOATS | SIGNED
     ufunc = np.negative
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], lambda size: fitted(-size, x.dtype), ratios.negate)
 
 
 @frozen
@@ -225,6 +264,11 @@ class Abs(Unary):
     dtypes = NUMBERS
     ufunc = np.absolute
 
+    def track(self, x: Value) -> Array | None:
+        return follow(
+            self, [x], lambda size: fitted(maximum(size, -size), x.dtype), ratios.absolute
+        )
+
 
 @frozen
 class Sign(Unary):
@@ -232,6 +276,9 @@ class Sign(Unary):
 
     dtypes = NUMBERS
     ufunc = np.sign
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], lambda size: maximum(-1, minimum(1, size)))
 
 
 @frozen
@@ -247,6 +294,9 @@ class Floor(Unary):
 
     ufunc = np.floor
 
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], on_floats=ratios.floor)
+
 
 @frozen
 class Ceil(Unary):
@@ -254,9 +304,15 @@ class Ceil(Unary):
 
     ufunc = np.ceil
 
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], on_floats=ratios.ceil)
+
 
 @frozen
 class Round(Unary):
     """The whole number nearest to `x`; of two, the even one."""
 
     ufunc = np.rint
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], on_floats=ratios.nearest)

@@ -6,9 +6,11 @@ from attrs import frozen
 from irfront.errors import Error
 from irfront.ir.dtypes import ALL, BOOL, COMPLEX, STRING, Array, DType, dtype_name
 from irfront.ir.node import Value
+from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type
-from irfront.ops.conversion import RoundMode, bit_width, convert
+from irfront.ops.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
 from irfront.ops.elementwise import Elementwise
+from irfront.ops.tracking import follow_cast
 
 __all__ = ["BitCast", "Cast", "CastLike"]
 
@@ -18,7 +20,8 @@ class Cast(Elementwise):
     """`x` with the element type `to`. Floats become integers by rounding toward zero.
 
     A float becomes the shortest text without an exponent that reads back as the same number,
-    where ONNX Runtime keeps 8 digits. Text that spells no number is an error.
+    where ONNX Runtime keeps 8 digits. Text that spells no number is an error. A float that
+    is out of range for an integer type gives an arbitrary integer.
     """
 
     dtypes = ALL - COMPLEX
@@ -27,11 +30,19 @@ class Cast(Elementwise):
     saturate: bool = True
     round_mode: RoundMode = "up"
 
+    def canonical(self, x: Value) -> Op:
+        if self.to == E8M0 or (self.saturate and self.round_mode == "up"):
+            return self
+        return Cast(self.to, saturate=self.saturate or self.to not in FLOAT8S)
+
     def infer(self, x: Value) -> Type:
         return _cast_type(self, x, self.to)
 
     def compute(self, x: Array) -> Array:
         return convert(x, self.to, saturate=self.saturate, round_mode=self.round_mode)
+
+    def track(self, x: Value) -> Array | None:
+        return follow_cast(x, self.to, self)
 
 
 @frozen
@@ -48,6 +59,9 @@ class CastLike(Elementwise):
 
     def compute(self, x: Array, like: Array) -> Array:
         return convert(x, like.dtype, saturate=self.saturate, round_mode=self.round_mode)
+
+    def track(self, x: Value, like: Value) -> Array | None:
+        return follow_cast(x, like.dtype, Cast(like.dtype))
 
 
 @frozen

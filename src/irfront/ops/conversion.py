@@ -44,8 +44,8 @@ def convert(x: Array, to: DType, *, saturate: bool = True, round_mode: RoundMode
     if saturates:
         largest = float(ml_dtypes.finfo(to).max)
         x = np.clip(widen(x) if is_float(x.dtype) else x.astype(FLOAT64), -largest, largest)
-    elif to in NARROW_INTEGERS:
-        x = x.astype(INT64).astype(INT8)
+    elif to in NARROW_INTEGERS and not is_float(x.dtype):
+        x = x.astype(INT8)
     return np.asarray(x).astype(to, copy=False)
 
 

@@ -8,9 +8,11 @@ from attrs import frozen
 from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType, Type
+from irfront.ops import tracking
 from irfront.ops.checks import require_dtype, same_dtype
 from irfront.ops.conversion import FLOAT8S
 from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type
+from irfront.ops.tracking import equal, follow, less, map_entries
 
 __all__ = [
     "And",
@@ -52,12 +54,18 @@ class Equal(_Comparison):
     dtypes = NUMBERS | {BOOL, STRING}
     ufunc = np.equal
 
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), equal)
+
 
 @frozen
 class Less(_Comparison):
     """Whether `a < b`."""
 
     ufunc = np.less
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), less)
 
 
 @frozen
@@ -66,6 +74,9 @@ class LessOrEqual(_Comparison):
 
     ufunc = np.less_equal
 
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), lambda m, n: 1 - less(n, m))
+
 
 @frozen
 class Greater(_Comparison):
@@ -73,12 +84,18 @@ class Greater(_Comparison):
 
     ufunc = np.greater
 
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), lambda m, n: less(n, m))
+
 
 @frozen
 class GreaterOrEqual(_Comparison):
     """Whether `a >= b`."""
 
     ufunc = np.greater_equal
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), lambda m, n: 1 - less(m, n))
 
 
 @frozen
@@ -88,6 +105,9 @@ class Not(Unary):
     dtypes = _TRUTHS
     ufunc = np.logical_not
 
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], lambda truth: 1 - truth)
+
 
 @frozen
 class And(Binary):
@@ -95,6 +115,9 @@ class And(Binary):
 
     dtypes = _TRUTHS
     ufunc = np.logical_and
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return map_entries(tracking.both, (a, b))
 
 
 @frozen
@@ -104,6 +127,9 @@ class Or(Binary):
     dtypes = _TRUTHS
     ufunc = np.logical_or
 
+    def track(self, a: Value, b: Value) -> Array | None:
+        return map_entries(tracking.either, (a, b))
+
 
 @frozen
 class Xor(Binary):
@@ -111,6 +137,9 @@ class Xor(Binary):
 
     dtypes = _TRUTHS
     ufunc = np.logical_xor
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), lambda m, n: (m + n) % 2)
 
 
 @frozen
@@ -125,6 +154,9 @@ class Where(Elementwise):
 
     def compute(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
+
+    def track(self, condition: Value, x: Value, y: Value) -> Array | None:
+        return map_entries(tracking.select, (condition, x, y))
 
 
 @frozen
