@@ -36,8 +36,11 @@ class Gather(AlongAxis, Movement):
     def compute(self, x: Array, indices: Array) -> Array:
         axis = normal_axis(self.axis, x.ndim)
         check_indices(indices, x.shape[axis])
-        # Indexing with a vector gives an array even where the result is one string.
-        picked = x[(*[slice(None)] * axis, indices.ravel())]
+        vector = indices.ravel()  # A scalar would turn one string into a bare `str`.
+        if x.flags.c_contiguous:  # Otherwise `take` copies all of `x` first.
+            picked = x.take(vector, axis)
+        else:
+            picked = x[(*[slice(None)] * axis, vector)]
         return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from irfront.errors import Error, quote
-from irfront.ir.contents import contents_of
+from irfront.ir.contents import contents_of, whole_size
 from irfront.ir.dims import Dim, Size, is_static
 from irfront.ir.dtypes import INDICES, INT64, INTEGERS, Array, DType
 from irfront.ir.facts import require_at_most, symbol_for
@@ -108,15 +108,16 @@ def _keeps_numbers(op: Op, inputs: Sequence[Value], output: Value) -> bool:
 
 def _entries(operand: Value, length: int) -> list[Entry]:
     array = operand.known if operand.data is None else operand.constant
-    elements: Iterable[Any]
+    elements: Iterable[Size | None]
     if array is not None and operand.dtype in INTEGERS:
         return list(array.ravel().tolist())
     if array is not None:
         elements = [int(x) if float(x).is_integer() else None for x in array.flat]
     else:
-        elements = [None] * length if operand.contents is None else operand.contents.flat
+        contents = [None] * length if operand.contents is None else operand.contents.flat
+        elements = map(whole_size, contents)
     return [
-        element if isinstance(element, int | Dim) else _unknown(operand, position)
+        _unknown(operand, position) if element is None else element
         for position, element in enumerate(elements)
     ]
 

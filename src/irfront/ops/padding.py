@@ -9,7 +9,7 @@ from attrs import frozen
 from irfront.errors import Error
 from irfront.ir.contents import contents_of
 from irfront.ir.dims import Size
-from irfront.ir.dtypes import INDICES, Array
+from irfront.ir.dtypes import INDICES, NUMBERS, Array
 from irfront.ir.facts import require_at_most, symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op
@@ -65,7 +65,8 @@ class Pad(Op):
     def track(
         self, x: Value, pads: Value, constant_value: Value | None = None, axes: Value | None = None
     ) -> Any:
-        fill = np.array(0, object) if constant_value is None else contents_of(constant_value)
+        zero = np.array(0 if x.dtype in NUMBERS else None, object)
+        fill = zero if constant_value is None else contents_of(constant_value)
         return None if fill is None else moved_contents(self, contents_of(x), pads, fill, axes)
 
     def compute(

@@ -19,7 +19,7 @@ from irfront.ir.dtypes import (
     Array,
     widen,
 )
-from irfront.ir.facts import require_at_most
+from irfront.ir.facts import require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
@@ -102,6 +102,10 @@ class ScatterND(Op):
         shape, index_shape = require_min_rank(x, 1), require_min_rank(indices, 1)
         if shape is not None and index_shape is not None:
             *outer, depth = index_shape
+            if isinstance(depth, Dim) and updates.shape is not None:
+                implied = len(outer) + len(shape) - len(updates.shape)
+                require_equal(depth, implied, "the rank of the updates does not suit the indices")
+                depth = implied
             require_at_most(depth, len(shape), f"{quote(indices.name)} addresses too many axes")
             if not isinstance(depth, Dim):
                 require_shape(updates, (*outer, *shape[depth:]))

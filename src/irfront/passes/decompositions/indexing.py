@@ -1,21 +1,37 @@
 """Rules for the operators that read, write and mark elements by their indices."""
 
 from irfront import ops
-from irfront.errors import NotApplicable
 from irfront.ir.dims import Dim, product
 from irfront.ir.dtypes import BOOL, FLOAT64, INT32, INT64, INTEGERS, STRING, UNSIGNED
-from irfront.passes.terms import Term, formula
+from irfront.ir.facts import simplified
+from irfront.passes.terms import Term, concat, formula
 
 
 @formula(ops.GatherND)
 def gather_nd_as_gather(op: ops.GatherND, x: Term, indices: Term) -> Term:
-    positions, end = _row_numbers(x, indices, op.batch_dims)
-    return x.reshape([product(x.shape[:end]), *x.shape[end:]]).gather(positions)
+    depth = simplified(indices.shape[-1])
+    if isinstance(depth, Dim):
+        return _gather_at_any_depth(x, indices, op.batch_dims)
+    end = op.batch_dims + depth
+    rows = x.reshape([product(x.shape[:end]), *x.shape[end:]])
+    return rows.gather(_row_numbers(x, indices, op.batch_dims, end))
+
+
+def _gather_at_any_depth(x: Term, indices: Term, shared: int) -> Term:
+    """Where the rank of the result is unknown, each slice is read from the flat input."""
+    *outer, depth = indices.shape
+    tuples = indices.pad([0] * indices.rank, [*[0] * len(outer), x.rank - shared - depth])
+    starts = _row_numbers(x, tuples, shared, x.rank).unsqueeze(-1)
+    inner = x.shape_term().slice(0, shared + depth, None)
+    offsets = x.arange(inner.reduce(ops.ReduceProd, [0]))
+    elements = x.reshape([product(x.shape)]).gather(starts + offsets)
+    return elements.reshape(concat([x.sizes(outer), inner]))
 
 
 @formula(ops.ScatterND)
 def scatter_nd_as_elements(op: ops.ScatterND, x: Term, indices: Term, updates: Term) -> Term:
-    positions, end = _row_numbers(x, indices, 0)
+    end = indices.rank - 1 + x.rank - updates.rank
+    positions = _row_numbers(x, indices, 0, end)
     count, width = product(positions.shape), product(x.shape[end:])
     rows = x.reshape([product(x.shape[:end]), width])
     targets = positions.reshape([count, 1])
@@ -25,12 +41,9 @@ def scatter_nd_as_elements(op: ops.ScatterND, x: Term, indices: Term, updates: T
     return rows.apply(scatter, targets, updates.reshape([count, width])).reshape(x.shape)
 
 
-def _row_numbers(x: Term, indices: Term, shared: int) -> tuple[Term, int]:
-    """Each tuple of `indices` as one index into the merged leading axes, and how many those are."""
-    *outer, depth = indices.shape
-    if isinstance(depth, Dim):
-        raise NotApplicable(f"pin {depth}, the number of axes that its indices address")
-    end = shared + depth
+def _row_numbers(x: Term, indices: Term, shared: int, end: int) -> Term:
+    """Each tuple of `indices` as one index into the axes of `x` before `end`, once merged."""
+    outer, depth = indices.shape[:-1], end - shared
     if depth == 0:
         positions = x.size(0).expand(outer)
     else:
@@ -41,7 +54,7 @@ def _row_numbers(x: Term, indices: Term, shared: int) -> tuple[Term, int]:
     if shared:
         items = x.arange(product(outer[:shared])) * product(x.shape[shared:end])
         positions += items.reshape([*outer[:shared], *[1] * (len(outer) - shared)])
-    return positions, end
+    return positions
 
 
 @formula(ops.Scatter)

@@ -86,9 +86,10 @@ def _split_edges(x: Term, axis: int, split: Term | None, parts: int) -> list[Ter
 @formula(ops.Tile)
 def tile_as_expand(op: ops.Tile, x: Term, repeats: Term, *, node: Node) -> Term:
     """Each repeated axis gets a new axis before it, which is expanded and then merged into it."""
-    if repeats.known is None:
-        spaced = x.unsqueeze(*range(0, 2 * x.rank, 2))
-        counts = repeats.unsqueeze(1).pad([0, 0], [0, 1], 1).reshape([2 * x.rank])
+    if repeats.known is None or x.value.shape is None:
+        rank = len(node.outputs[0].dims)
+        spaced = x.unsqueeze(*range(0, 2 * rank, 2))
+        counts = repeats.unsqueeze(1).pad([0, 0], [0, 1], 1).reshape([2 * rank])
         return spaced.expand(counts).reshape(x.shape_term() * repeats)
     new_axes: list[int] = []
     target: list[Size] = []
