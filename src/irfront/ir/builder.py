@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
@@ -18,7 +19,7 @@ from irfront.ir.ledger import Ledger
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, amend
 from irfront.ir.op import Op
-from irfront.ir.types import TensorType, Type, symbols_in
+from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
 
 
 class Builder:
@@ -107,6 +108,7 @@ class Builder:
         for value in results:
             self._check_operand(value)
         self._check_names()
+        self._shorten_types()
         self._published = set(self._defined)
         symbols = frozenset[str]().union(*(symbols_in(value.type) for value in self._inputs))
         needs = self.facts.requirements
@@ -178,7 +180,7 @@ class Builder:
         before, token = self.facts.checkpoint(), ambient.current.set(self.facts)
         try:
             for value in inputs:
-                if value is not None and value not in self._defined:
+                if value is not None and (type(value) is not Value or value not in self._defined):
                     self._check_operand(value)
             op, types = infer_types(op, inputs, len(names))
             knowledge = infer_knowledge(op, inputs, types) or [(None, None)] * len(types)
@@ -216,6 +218,15 @@ class Builder:
             raise ModelError(f"expected a Value, not {type(value).__name__}; see Builder.constant")
         if value.data is None and value not in self._defined:
             raise ModelError(f"{quote(value.name)} is not a value of this graph")
+
+    def _shorten_types(self) -> None:
+        """Let the earlier values profit from what later nodes required."""
+        if self.facts.requirements:
+            shortened = cache(lambda type_: map_sizes(type_, self.facts.simplify))
+            for node in self._nodes:
+                for value in node.outputs:
+                    if value is not None and value not in self._published:
+                        amend(value, type=shortened(value.type))
 
     def _check_names(self) -> None:
         computed = (value for node in self._nodes for value in node.outputs if value is not None)

@@ -36,7 +36,7 @@ def credit_consumed(root: Node, made: Sequence[Node], results: Sequence[Slot]) -
 def _between(root: Node, boundary: set[Slot]) -> list[Node]:
     """The nodes on the paths from the computed values in `boundary` to `root`."""
     boundary = {value for value in boundary if value is not None and value.data is None}
-    if boundary.issubset(root.inputs):
+    if all(value in boundary for value in root.inputs if value and value.producer):
         return []
     nearby = [root]
     for node in nearby:

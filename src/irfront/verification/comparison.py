@@ -82,7 +82,7 @@ def typical_magnitude(magnitudes: Array) -> float:
     sample = sample[np.isfinite(sample) & (sample > 0)]
     if sample.size == 0:
         return 0.0
-    unit = np.quantile(sample, 0.25, method="lower")
+    unit = np.quantile(sample, 0.1, method="lower")
     sample = sample[sample / _OUTLIER <= unit] / unit
     return float(unit * np.sqrt(np.mean(sample**2)))
 

@@ -133,7 +133,7 @@ class Jittered(Lockstep):
         return self._jitter(got)
 
     def _jitter(self, exact: Array) -> Array:
-        ulps = self._rng.integers(-1, 2, exact.shape, np.int8).astype(exact.dtype)
+        ulps = np.asarray(self._rng.random(exact.shape, np.float32) * 4 - 2).astype(exact.dtype)
         with np.errstate(all="ignore"):
-            jittered = exact + exact * ulps * epsilon(exact.dtype)
+            jittered = exact + exact * epsilon(exact.dtype) * ulps
         return np.where(np.isfinite(jittered), jittered, exact).astype(exact.dtype, copy=False)

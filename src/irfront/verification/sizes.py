@@ -29,7 +29,8 @@ def fitted(
         ]
         if not repairs:
             return None
-        _, size, symbol = min(repairs, key=lambda repair: repair[0] + moves[repair[2]])
+        # An empty tensor meets many requirements, but tests nothing.
+        _, size, symbol = min(repairs, key=lambda r: (r[1] == 0, r[0] + moves[r[2]]))
         sizes[symbol] = size
         moves[symbol] += 1
     return None
@@ -45,9 +46,9 @@ def _repair(
         trial = {**sizes, symbol: size}
         if _holds(broken, trial):
             still_broken = sum(not _holds(requirement, trial) for requirement in related)
-            if still_broken == 0:
+            if still_broken == 0 and size:
                 return 0, size
-            if best is None or still_broken < best[0]:
+            if best is None or (still_broken < best[0] and size):
                 best = still_broken, size
     return best
 

@@ -9,7 +9,13 @@ from attrs import frozen
 from irfront.errors import RunError, quote
 from irfront.ir.dtypes import Array, widen
 from irfront.verification.blame import Departure, first_departure
-from irfront.verification.comparison import Difference, Tolerance, compare, is_inexact
+from irfront.verification.comparison import (
+    Difference,
+    Tolerance,
+    compare,
+    is_inexact,
+    typical_magnitude,
+)
 from irfront.verification.lockstep import Jittered, Lockstep, Twins
 
 _NOISE_MARGIN = 16
@@ -83,7 +89,7 @@ def _noise(exact: Array, noisy: Array) -> Array:
     with np.errstate(all="ignore"):
         moved = np.nan_to_num(np.abs(widen(exact) - widen(noisy)), nan=0, posinf=0)
     # One draw can leave an element unmoved by chance; its neighbours show the usual amount.
-    noise: Array = moved + np.quantile(moved, 0.75, method="higher")
+    noise: Array = moved + typical_magnitude(moved)
     return noise
 
 
