@@ -14,7 +14,7 @@ from irfront.onnx import foreign, formats
 from irfront.onnx.utf8 import text_and_messages
 
 # Reading every file in a folder to see whether it is a model in text or gzip would take too long.
-_OTHER_FORMS = re.compile(r"\.(onnx\w*|json|txtpb|textproto|prototxt|pbtxt)(\.gz)?$", re.IGNORECASE)
+_MODEL_NAME = re.compile(r"\.(onnx\w*|json|txtpb|textproto|prototxt|pbtxt)(\.gz)?$", re.IGNORECASE)
 
 
 def usual_data_path(model: Path) -> Path:
@@ -62,11 +62,12 @@ def _is_link_to(path: Path, model: Path) -> bool:
 
 def _files_used_by(path: Path) -> set[Path]:
     """The external data of the model at `path`, or nothing if that is no model."""
-    if not path.is_file():
+    has_model_name = _MODEL_NAME.search(path.name)
+    if not (has_model_name or os.access(path, os.R_OK)) or not path.is_file():
         return set()
     with path.open("rb") as file:
         is_binary_model = foreign.starts_like_onnx(file.read(foreign.HEAD_BYTES))
-        if not is_binary_model and not _OTHER_FORMS.search(path.name):
+        if not is_binary_model and not has_model_name:
             return set()
         try:
             model, _ = formats.parse(formats.decompressed(file, path.name), path.name)

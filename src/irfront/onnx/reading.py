@@ -71,6 +71,8 @@ def read_model(source: Source) -> ModelFile:
         return ModelFile(with_valid_text(source))
     if isinstance(source, bytes | bytearray | memoryview):
         return _read_stream(io.BytesIO(bytes(source)), "the data", None)
+    if isinstance(source, str) and "{" in source and ("\n" in source or "=>" in source):
+        raise FileError("a str is taken as a path; to load a model's text, pass text.encode()")
     if isinstance(source, str | os.PathLike):
         return _read_path(Path(os.fsdecode(source)))
     if hasattr(source, "read"):
