@@ -1,9 +1,11 @@
 """Turns the global pools into window pools, or into reductions where sizes are symbolic."""
 
+import numpy as np
+
 from irfront import ops
 from irfront.errors import NotApplicable, printable
 from irfront.ir.dims import is_static, product, symbols_of
-from irfront.ir.dtypes import INTEGERS
+from irfront.ir.dtypes import INT64, INTEGERS
 from irfront.ir.types import Shape
 from irfront.ops.pooling import GlobalPool
 from irfront.ops.windows.bases import LARGEST_ATTRIBUTE
@@ -29,13 +31,22 @@ def global_pool_as_window(op: GlobalPool, x: Term) -> Term:
 @formula(ops.GlobalAveragePool, ops.GlobalMaxPool, ops.GlobalLpPool)
 def global_pool_as_reduction(op: GlobalPool, x: Term) -> Term:
     """A reduction over the spatial axes, whatever their sizes and their number."""
+    return reduced(op, x)
+
+
+GLOBAL_POOL_RULES = (global_pool_as_window, global_pool_as_reduction)
+"""What `lower` applies when it is given no operators to keep."""
+
+
+def reduced(op: GlobalPool, x: Term) -> Term:
+    """The result of `op` on `x`, through reductions."""
     axes = _spatial_axes(x)
 
     def total(terms: Term) -> Term:
         return terms.sum(axes, keepdims=True)
 
     if isinstance(op, ops.GlobalMaxPool):
-        return x.reduce(ops.ReduceMax, axes, keepdims=True)
+        return _maximum(x, axes)
     if isinstance(op, ops.GlobalLpPool):
         return norm(x, op.p, total)
     if x.dtype in INTEGERS:
@@ -44,8 +55,13 @@ def global_pool_as_reduction(op: GlobalPool, x: Term) -> Term:
     return x.reduce(ops.ReduceMean, axes, keepdims=True)
 
 
-GLOBAL_POOL_RULES = (global_pool_as_window, global_pool_as_reduction)
-"""What `lower` applies when it is given no operators to keep."""
+def _maximum(x: Term, axes: Term) -> Term:
+    """ReduceMax, in a type for which ONNX and its runtimes have it."""
+    if x.dtype == np.uint64:
+        # Adding 2 ** 63 wraps around, and turns the unsigned order into the signed one.
+        return _maximum((x + 2**63).cast(INT64), axes).cast(x.dtype) + 2**63
+    wide = x.cast(INT64) if x.dtype in (np.int16, np.uint16, np.uint32) else x
+    return wide.reduce(ops.ReduceMax, axes, keepdims=True).cast(x.dtype)
 
 
 def _listed_symbols(sizes: Shape) -> str:

@@ -11,11 +11,10 @@ from irfront.ops.convolution import Convolution
 from irfront.passes.terms import Term, concat, formula
 from irfront.passes.windows.convolutions import (
     as_conv,
-    conv_after_pad,
     per_channel,
     transposed_by_conv,
 )
-from irfront.passes.windows.padding import axes_of, in_two_dimensions, is_padded
+from irfront.passes.windows.padding import axes_of, in_two_dimensions, is_padded, padded, with_pads
 from irfront.passes.windows.slices import convolve_by_slices
 
 _EXACT_FLOAT32_DEPTH = 2**24 // 255**2
@@ -33,7 +32,8 @@ def conv_in_two_dimensions(
 
 @formula(ops.Conv)
 def conv_without_padding(op: ops.Conv, x: Term, w: Term, bias: Term | None = None) -> Term | None:
-    return conv_after_pad(op, x, w, bias) if is_padded(op, axes_of(op, x, w)) else None
+    axes = axes_of(op, x, w)
+    return padded(op, x, axes).apply(with_pads(op, None), w, bias) if is_padded(op, axes) else None
 
 
 @formula(ops.ConvTranspose)

@@ -9,7 +9,7 @@ from irfront.ir.facts import simplified
 from irfront.ops.convolution import Convolution
 from irfront.ops.windows.geometry import Axis
 from irfront.passes.terms import Term
-from irfront.passes.windows.padding import axes_of, padded, with_pads
+from irfront.passes.windows.padding import axes_of
 
 
 def as_conv(op: Convolution, cls: type[Convolution] = ops.Conv) -> Convolution:
@@ -27,11 +27,6 @@ def as_conv(op: Convolution, cls: type[Convolution] = ops.Conv) -> Convolution:
 def per_channel(vector: Term, rank: int) -> Term:
     """A scalar or a vector, laid along the first of `rank` axes."""
     return vector.reshape((product(vector.shape), *[1] * (rank - 1))) if vector.rank else vector
-
-
-def conv_after_pad(op: ops.Conv, x: Term, w: Term, bias: Term | None) -> Term:
-    """The Conv as Pad and an unpadded Conv."""
-    return padded(op, x, axes_of(op, x, w)).apply(with_pads(op, None), w, bias)
 
 
 def transposed_by_conv(op: ops.ConvTranspose, x: Term, w: Term, bias: Term | None) -> Term:

@@ -47,7 +47,9 @@ def is_padded(op: Windowed, axes: Sequence[Axis]) -> bool:
     return any(pad != 0 for pad in floor_pads(op, axes))
 
 
-def padded(op: Windowed, x: Term, axes: Sequence[Axis], fill: np.generic | None = None) -> Term:
+def padded(
+    op: Windowed, x: Term, axes: Sequence[Axis], fill: Term | np.generic | None = None
+) -> Term:
     """`x` with the padding that its windows read, which holds `fill` or zeros."""
     if not is_padded(op, axes):
         return x
