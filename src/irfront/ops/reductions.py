@@ -87,7 +87,7 @@ class Reduction(Op):
         known = self.known_axes(x, axes)
         if known is not None:
             return TensorType(x.dtype, self._shape(x.shape, known))
-        return TensorType(x.dtype, self._shape_for_any(x.shape, axes and axes.shape))
+        return TensorType(x.dtype, self._shape_for_any(x.shape, axes))
 
     def compute(self, x: Array, axes: Array | None = None) -> Array:
         resolved = self._resolve(x.ndim, axes)
@@ -104,9 +104,9 @@ class Reduction(Op):
             return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
         return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
-    def _shape_for_any(self, shape: Shape, axes_shape: Shape | None) -> Shape | None:
+    def _shape_for_any(self, shape: Shape, axes: Value | None) -> Shape | None:
         """What holds whichever axes are given at run time."""
-        count = None if axes_shape is None else dims.product(axes_shape)
+        count = None if axes is None or axes.shape is None else dims.product(axes.shape)
         if isinstance(count, int) and count > len(shape):
             raise Error(f"it cannot reduce {count} axes of a tensor of rank {len(shape)}")
         if self.keepdims:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from irfront import ops
 from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot, Value
-from irfront.ir.op import Op
+from irfront.ir.node import Node, Slot, Value, amend
+from irfront.ir.op import Op, signature
 from irfront.ir.types import TensorType
 from irfront.passes.decompositions import built_in_rules
 from irfront.passes.folding import fold, growth, is_foldable
@@ -92,6 +92,15 @@ class _Lowerer(Rewriter):
 
     def _for_body(self, body: Graph) -> Rewriter:
         return _Lowerer(body, self._rules, self._kept, self._reasons, self)
+
+    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
+        """Without last outputs that nothing reads: Dropout's mask must not block a route."""
+        copy = super()._copy(node, inputs)
+        count_matters = node.op.bodies or "outputs" in signature(type(node.op)).infer_keywords
+        if not self._old_uses[node.outputs[-1]] and not count_matters and copy not in self._kept:
+            last = max(k for k, value in enumerate(node.outputs) if value and self._old_uses[value])
+            amend(copy, outputs=copy.outputs[: last + 1])
+        return copy
 
     def _place(self, node: Node) -> tuple[Slot, ...]:
         if node in self._kept:

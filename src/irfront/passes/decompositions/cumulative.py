@@ -75,7 +75,12 @@ def running_total_as_scan(op: Running, x: Term, *operands: Term) -> Term:
             scan_output_axes=(1,),
             scan_output_directions=(reverse,),
         )
-        return items.constant(neutral).expand([before, after]).apply_many(step, items, outputs=2)[1]
+        start = items.constant(neutral).expand([before, after])
+        if is_at_most(1, length):
+            return start.apply_many(step, items, outputs=2)[1]
+        # Runtimes disagree on the shape of a scan without steps, so there is always one.
+        padded = concat([items, start.unsqueeze(1)], axis=1)
+        return start.apply_many(step, padded, outputs=2)[1].slice(1, None, -1)
 
     return _along_middle(x, axis, scan)
 

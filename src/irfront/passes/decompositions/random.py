@@ -7,6 +7,7 @@ from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.dims import is_static
 from irfront.ir.dtypes import BOOL, FLOAT64, INT64
+from irfront.ir.node import Node
 from irfront.passes.terms import Term, formula
 
 
@@ -32,9 +33,9 @@ def random_of_fixed_shape(op: ops.RandomUniformLike | ops.RandomNormalLike, x: T
 
 
 @formula(ops.Bernoulli)
-def bernoulli_by_threshold(op: ops.Bernoulli, x: Term) -> Term:
+def bernoulli_by_threshold(op: ops.Bernoulli, x: Term, *, node: Node) -> Term:
     """Whether a uniform number is below the probability."""
-    return (_uniform(x, op.seed) < x.cast(FLOAT64)).cast(op.dtype)
+    return (_uniform(x, op.seed) < x.cast(FLOAT64)).cast(node.outputs[0].dtype)
 
 
 @formula(ops.Multinomial)
