@@ -1,16 +1,19 @@
 """Applies an op's type rule, and works out what is known of its small outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
+from attrs import evolve
 
 from irfront.errors import Error, ModelError, printable, quote
 from irfront.ir.contents import is_small, settle
 from irfront.ir.data import read_only
-from irfront.ir.dims import SizeOverflow
+from irfront.ir.dims import Dim, Size, SizeOverflow
 from irfront.ir.dtypes import Array
-from irfront.ir.facts import simplified
+from irfront.ir.facts import fresh, simplified
 from irfront.ir.node import Value
 from irfront.ir.op import Op, Signature, call_kernel, signature
 from irfront.ir.types import Type, map_sizes
@@ -22,6 +25,14 @@ Knowledge: TypeAlias = tuple[Array | None, Array | None]
 
 def infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
     """The canonical form of `op` on these inputs, and the types of its first `outputs` outputs."""
+    try:
+        return _infer_types(op, inputs, outputs)
+    except SizeOverflow:
+        # A long chain of nodes can make a size too long to write. It goes on from new symbols.
+        return _infer_types(op, _with_plain_sizes(inputs), outputs)
+
+
+def _infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
     takes = signature(type(op))
     _check_arity(takes, inputs)
     op = op.canonical(*inputs)
@@ -57,17 +68,47 @@ def infer_knowledge(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[Knowl
     return [settle(np.asarray(c, object), t.dtype) for c, t in zip(every, tensors, strict=False)]
 
 
-def rejection(op: Op, name: str, inputs: Inputs, cause: Error) -> ModelError:
+class Rejection(ModelError):
+    """A node cannot take its inputs, for a `cause` that other sizes might not give."""
+
+    cause = ""
+
+    @classmethod
+    def of(
+        cls, op_type: str, name: str, cause: str, inputs: Iterable[tuple[str, object]]
+    ) -> "Rejection":
+        """The error for the node `name`, given each input beside what the operator calls it."""
+        lines = [
+            f"{printable(op_type)} {quote(name)} cannot take these inputs",
+            *cause.splitlines(),
+        ]
+        lines += [
+            f"{role} is {quote(value.name)}: {value.type}"
+            for role, value in islice(inputs, 12)
+            if isinstance(value, Value)
+        ]
+        error = cls("\n  ".join(lines))
+        error.cause = cause
+        return error
+
+
+def rejection(op: Op, name: str, inputs: Inputs, cause: Error) -> Rejection:
     """The error for a node whose type rule raised `cause`."""
-    takes = signature(type(op))
-    lines = [f"{printable(op.op_type)} {quote(name)} cannot take these inputs"]
-    lines += str(cause).splitlines()
-    lines += [
-        f"{takes.input_name(position)} is {quote(value.name)}: {value.type}"
-        for position, value in enumerate(inputs[:12])
-        if isinstance(value, Value)
+    roles = map(signature(type(op)).input_name, range(len(inputs)))
+    return Rejection.of(op.op_type, name, str(cause), zip(roles, inputs, strict=True))
+
+
+def _with_plain_sizes(inputs: Inputs) -> Inputs:
+    """Stand-ins for `inputs` that have a new symbol for each size that is an expression."""
+
+    @cache
+    def plain(size: Size) -> Size:
+        return fresh("size") if isinstance(size, Dim) and size.name is None else size
+
+    return [
+        value and evolve(value, type=map_sizes(value.type, plain), contents=None)
+        for value in inputs
     ]
-    return ModelError("\n  ".join(lines))
 
 
 def _check_arity(takes: Signature, inputs: Inputs) -> None:

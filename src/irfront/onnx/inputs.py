@@ -4,36 +4,65 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
+from attrs import evolve
 from onnx import TypeProto, ValueInfoProto
 
 from irfront.errors import Error, ModelError, UnknownNameError, quote
 from irfront.ir.dims import Dim, Size, substitute
 from irfront.ir.names import Names
-from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
-from irfront.onnx.types import dim_name, read_type
+from irfront.ir.node import Value
+from irfront.ir.types import SequenceType, TensorType, Type, map_sizes, symbols_in
+from irfront.onnx.declared import contradicts
+from irfront.onnx.types import dim_name, open_axes, read_type
 
 
-def input_types(
-    inputs: Sequence[ValueInfoProto],
-    shapes: Mapping[str, Iterable[Size | str]],
-    dims: Mapping[str, Size | str],
-) -> dict[str, Type]:
-    """The type of each input, with `shapes` replacing whole shapes and `dims` pinning symbols."""
-    symbols = Names(name for value in inputs for name in _dim_names(value.type))
-    types: dict[str, Type] = {}
-    for value in inputs:
-        if value.name in types:
-            raise ModelError(f"two inputs are named {quote(value.name)}")
-        types[value.name] = _declared_type(value, symbols)
-    for name, shape in shapes.items():
-        if name not in types:
-            raise UnknownNameError("input", name, types)
-        types[name] = _reshaped(name, types[name], shape)
-    present = set[str]().union(*map(symbols_in, types.values()))
-    for name in dims.keys() - present:
-        raise UnknownNameError("symbol", name, present)
-    pins = {name: _pinned(name, size) for name, size in dims.items()}
-    return {name: map_sizes(t, lambda size: substitute(size, pins)) for name, t in types.items()}
+class Inputs:
+    """The inputs of a model, with `shapes` replacing whole shapes and `dims` pinning symbols."""
+
+    def __init__(
+        self,
+        listed: Sequence[ValueInfoProto],
+        defaults: Mapping[str, Value],
+        shapes: Mapping[str, Iterable[Size | str]],
+        dims: Mapping[str, Size | str],
+    ) -> None:
+        self.contradictions: list[str] = []
+        """A phrase for each input whose default does not have its declared type."""
+        self._names = Names(name for value in listed for name in _dim_names(value.type))
+        types: dict[str, Type] = {}
+        for value in listed:
+            if value.name in types:
+                raise ModelError(f"two inputs are named {quote(value.name)}")
+            types[value.name] = self._type(value, defaults.get(value.name))
+        for name, shape in shapes.items():
+            if name not in types:
+                raise UnknownNameError("input", name, types)
+            types[name] = _reshaped(name, types[name], shape)
+        present = set[str]().union(*map(symbols_in, types.values()))
+        for name in dims.keys() - present:
+            raise UnknownNameError("symbol", name, present)
+        pins = {name: _pinned(name, size) for name, size in dims.items()}
+        self.types = {name: _with_pins(type_, pins) for name, type_ in types.items()}
+        self.symbols = {name: pins.get(name, Dim(name)) for name in present}
+        """What each of the model's own symbols stands for."""
+
+    def _type(self, value: ValueInfoProto, default: Value | None) -> Type:
+        if default is not None and value.type.WhichOneof("value") is None:
+            return default.type
+        declared = _declared_type(value, self._names)
+        if default is not None and contradicts(declared, default.type):
+            self.contradictions.append(f"{quote(value.name)} is {default.type}, not {declared}")
+            return default.type
+        return declared
+
+
+def _with_pins(type_: Type, pins: Mapping[str, Size]) -> Type:
+    if isinstance(type_, TensorType):
+        return map_sizes(type_, lambda size: substitute(size, pins))
+    element = _with_pins(type_.element, pins)
+    if isinstance(type_, SequenceType):
+        return SequenceType(element, open_axes(element))
+    return evolve(type_, element=element)
 
 
 def _declared_type(value: ValueInfoProto, symbols: Names) -> Type:

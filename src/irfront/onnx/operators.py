@@ -1,26 +1,25 @@
-"""Finds what each operator name means at a model's opsets, and emits its nodes."""
+"""Finds what each operator name means at the opsets of a model or of one of its functions."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import cached_property
 
 import onnx.defs
-from attrs import frozen
-from onnx import NodeProto, OperatorSetIdProto
+from attrs import field, frozen
+from onnx import FunctionProto, NodeProto, OperatorSetIdProto, TensorProto
 from onnx.defs import OpSchema
 
 import irfront.ops  # noqa: F401  (registers the built-in operators)
-from irfront.errors import Error, ModelError, UnsupportedError, printable, quote
-from irfront.ir.builder import Builder
-from irfront.ir.facts import using
-from irfront.ir.node import Value
+from irfront.errors import ModelError, UnsupportedError, printable, quote
+from irfront.ir.data import TensorData
 from irfront.ir.op import Op, registry
-from irfront.onnx.attributes import make_op, read_attributes
 from irfront.onnx.reading import ModelFile
-from irfront.onnx.upgrades.table import Call, Upgrade, upgrades_for
+from irfront.onnx.upgrades.table import Upgrade, upgrades_for
 
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1}
 """The versions that the op classes follow. A newer onnx package does not change them."""
+
+_Key = tuple[str, str, str]
+"""The domain, name and overload of an operator."""
 
 
 def normal_domain(domain: str) -> str:
@@ -37,106 +36,100 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return opsets
 
 
-@frozen
+@frozen(eq=False)
 class Operator:
-    """An operator at one version."""
+    """An operator at one version. With neither a class nor upgrades, its schema has a body."""
 
     cls: type[Op] | None
     schema: OpSchema | None
-    upgrades: Sequence[Upgrade]
+    upgrades: Sequence[Upgrade] = ()
+    takes_graphs: bool = False
+    is_plain: bool = True
+    """Whether its nodes need nothing but their inputs and attributes."""
+    made: dict[tuple[bytes, ...], object] = field(factory=dict)
+    """What each list of attributes was read as, since models repeat few distinct ones often."""
+
+
+class Function:
+    """A local function, or the body that a schema gives for an operator."""
+
+    def __init__(self, proto: FunctionProto, outer: "Operators") -> None:
+        self.proto = proto
+        self._outer = outer
+
+    @property
+    def name(self) -> str:
+        """The name with its domain, and its overload if it has one."""
+        proto = self.proto
+        overload = f":{proto.overload}" if proto.overload else ""
+        return f"{proto.domain}.{proto.name}{overload}".removeprefix(".")
+
+    @cached_property
+    def operators(self) -> "Operators":
+        """What the nodes of its body mean."""
+        return self._outer.importing(read_opsets(self.proto.opset_import))
 
 
 class Operators:
-    """The operators of a model, at its opsets."""
+    """The operators and local functions of a model, at some opsets."""
 
-    def __init__(self, opsets: Mapping[str, int], file: ModelFile) -> None:
-        self._opsets = opsets
-        self._file = file
-        self._found: dict[tuple[str, str], Operator | None] = {}
-        self._made: dict[tuple[Any, ...], Op] = {}
+    def __init__(
+        self, file: ModelFile, opsets: Mapping[str, int], functions: Mapping[_Key, Function]
+    ) -> None:
+        self.file = file
+        self.opsets = opsets
+        self._functions = functions
+        self._found: dict[_Key, Operator | Function | None] = {}
+        self._variants: dict[frozenset[tuple[str, int]], Operators] = {}
 
-    def find(self, domain: str, op_type: str) -> Operator | None:
-        """The operator with this name, or `None` if it is unsupported."""
-        key = (domain, op_type)
+    @classmethod
+    def of_model(cls, file: ModelFile, opsets: Mapping[str, int]) -> "Operators":
+        """The operators of a model's main graph."""
+        functions: dict[_Key, Function] = {}
+        operators = cls(file, opsets, functions)
+        for proto in file.proto.functions:
+            function = Function(proto, operators)
+            key = (normal_domain(proto.domain), proto.name, proto.overload)
+            if functions.setdefault(key, function).proto != proto:
+                raise ModelError(f"the function {quote(function.name)} is defined twice")
+        return operators
+
+    def importing(self, opsets: Mapping[str, int]) -> "Operators":
+        """The operators within a function that imports `opsets`."""
+        merged = {**self.opsets, **opsets}
+        key = frozenset(merged.items())
+        if key not in self._variants:
+            self._variants[key] = Operators(_SharingFile(self.file), merged, self._functions)
+        return self._variants[key]
+
+    def find(self, node: NodeProto) -> Operator | Function | None:
+        """What `node` applies, or `None` if that is unsupported."""
+        key = (node.domain, node.op_type, node.overload)
         if key not in self._found:
-            self._found[key] = self._look_up(normal_domain(domain), op_type)
+            domain, op_type, overload = normal_domain(key[0]), *key[1:]
+            function = self._functions.get((domain, op_type, overload))
+            operator = None if overload and function else self._look_up(domain, op_type)
+            self._found[key] = operator or function
         return self._found[key]
 
-    def require_supported(self, nodes: Iterable[NodeProto]) -> None:
-        """Raise one error that lists every unsupported operator."""
-        counts: Counter[tuple[str, str]] = Counter()
-        examples: dict[tuple[str, str], str] = {}
-        for node in nodes:
-            if self.find(node.domain, node.op_type) is None:
-                key = (normal_domain(node.domain), node.op_type)
-                counts[key] += 1
-                examples.setdefault(key, node.name or next(iter(node.output), ""))
-        if counts:
-            lines = [
-                f"{printable(domain or 'ai.onnx')}.{printable(op_type)} "
-                f"(version {self._opsets.get(domain, 'not declared')}): {count} node(s), "
-                f"such as {quote(examples[domain, op_type])}"
-                for (domain, op_type), count in counts.most_common()
-            ]
-            cure = "Register a class for each, or load with strict=False to keep them opaque."
-            raise UnsupportedError("\n  ".join(["unsupported operators:", *lines]) + f"\n{cure}")
-
-    def emit(
-        self,
-        b: Builder,
-        operator: Operator,
-        node: NodeProto,
-        inputs: tuple[Value | None, ...],
-        name: str,
-    ) -> Sequence[Value | None]:
-        """Emit `node` with its newest meaning, and return a value for each of its outputs."""
-        names = [output or None for output in node.output]
-        try:
-            converted = self._convert(b, operator, node, inputs)
-        except Error as error:
-            raise ModelError(f"{printable(node.op_type)} {quote(name)}: {error}") from None
-        if isinstance(converted, tuple):
-            op, inputs = converted
-            return b.emit_many(op, *inputs, outputs=names, name=name)
-        if any(names[len(converted) :]):
-            raise ModelError(f"{printable(node.op_type)} {quote(name)} has too many outputs")
-        return [_named(b, v, inputs, n) for v, n in zip(converted, names, strict=False)]
-
-    def _convert(
-        self, b: Builder, operator: Operator, node: NodeProto, inputs: tuple[Value | None, ...]
-    ) -> tuple[Op, tuple[Value | None, ...]] | list[Value | None]:
-        """An op to emit with its inputs, or the values of the nodes that an upgrade emitted."""
-        if operator.cls is not None and not operator.upgrades:
-            # Models repeat few distinct ops many times.
-            key = (operator.cls, *[attribute.SerializeToString() for attribute in node.attribute])
-            if key not in self._made:
-                self._made[key] = make_op(operator.cls, self._attributes(operator, node))
-            return self._made[key], inputs
-        if operator.schema is not None:
-            _check_inputs(operator.schema, inputs)
-        call = Call(node.op_type, self._attributes(operator, node), inputs, len(node.output))
-        with using(b.facts):
-            for step in operator.upgrades:
-                result = step(b, call)
-                if not isinstance(result, Call):
-                    return [result] if isinstance(result, Value) else list(result)
-                call = result
-        cls = registry[normal_domain(node.domain), call.op_type]
-        return make_op(cls, call.attributes), call.inputs
-
-    def _attributes(self, operator: Operator, node: NodeProto) -> dict[str, Any]:
-        attributes = read_attributes(node.attribute, operator.schema, self._file)
-        if operator.schema is not None:
-            attributes.pop("consumed_inputs", None)  # an in-place hint of opset 1
-        return attributes
+    def describe_missing(self, node: NodeProto) -> str:
+        """An unsupported operator, as messages show it."""
+        domain, op_type = normal_domain(node.domain), node.op_type
+        name = printable(f"{domain or 'ai.onnx'}.{op_type}:{node.overload}".removesuffix(":"))
+        remark = ""
+        if domain.endswith(".training"):
+            remark = ", a training operator"
+        elif domain in NEWEST_OPSETS and domain in self.opsets and onnx.defs.has(op_type, domain):
+            remark = ", but it came in a later one"
+        return f"{name} (version {self.opsets.get(domain, 'not declared')}{remark})"
 
     def _look_up(self, domain: str, op_type: str) -> Operator | None:
         cls = registry.get((domain, op_type))
         if cls is not None and not cls.__module__.startswith("irfront."):
-            return Operator(cls, None, ())
-        if domain not in NEWEST_OPSETS or domain not in self._opsets:
+            return Operator(cls, None)
+        if domain not in NEWEST_OPSETS or domain not in self.opsets:
             return None
-        opset = self._opsets[domain]
+        opset = self.opsets[domain]
         if opset > NEWEST_OPSETS[domain]:
             raise UnsupportedError(
                 f"the model uses opset {opset} of {domain or 'ai.onnx'}, but irfront knows only "
@@ -146,24 +139,23 @@ class Operators:
             return None
         upgrades = upgrades_for(op_type, opset)
         schema = onnx.defs.get_schema(op_type, opset, domain)
-        return Operator(cls, schema, upgrades) if cls or upgrades else None
+        if not (cls or upgrades or schema.has_function or schema.has_context_dependent_function):
+            return None
+        takes_graphs = any(a.type == OpSchema.AttrType.GRAPH for a in schema.attributes.values())
+        is_plain = bool(cls or upgrades) and not takes_graphs
+        return Operator(cls, schema, upgrades, takes_graphs, is_plain)
 
 
-def _check_inputs(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
-    """Upgrades rely on the inputs that their version demands."""
-    if any(inputs[schema.max_input :]):
-        raise Error(f"it takes at most {schema.max_input} input(s), not {len(inputs)}")
-    for position, formal in enumerate(schema.inputs[: schema.min_input]):
-        optional = formal.option == OpSchema.FormalParameterOption.Optional
-        if position >= len(inputs) or (inputs[position] is None and not optional):
-            raise Error(f"the input {formal.name} is missing")
+class _SharingFile(ModelFile):
+    """Reads each tensor once, however often the function that holds it is inlined."""
 
+    def __init__(self, file: ModelFile) -> None:
+        super().__init__(file.proto)
+        self._file = file
+        self._tensors: dict[bytes, TensorData] = {}
 
-def _named(
-    b: Builder, value: Value | None, inputs: Sequence[Value | None], name: str | None
-) -> Value | None:
-    if value is None or name is None:
-        return None
-    if value in inputs:
-        return b.emit(irfront.ops.Identity(), value, name=name)
-    return b.rename(value, name)
+    def tensor(self, proto: TensorProto) -> TensorData:
+        key = proto.SerializeToString()
+        if key not in self._tensors:
+            self._tensors[key] = self._file.tensor(proto)
+        return self._tensors[key]

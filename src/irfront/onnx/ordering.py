@@ -1,18 +1,27 @@
-"""Puts the nodes of an ONNX graph in an order in which they can run."""
+"""The names that ONNX nodes read and define, and an order in which the nodes can run."""
 
 from collections.abc import Container, Iterator, Sequence
 
-from onnx import GraphProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto
 
 from irfront.errors import ModelError, printable, quote
 
 
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+def graphs_in(attribute: AttributeProto) -> list[GraphProto]:
+    """The graphs that an attribute holds."""
+    return [attribute.g, *attribute.graphs] if attribute.HasField("g") else attribute.graphs[:]
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
     """The graphs in the attributes of `node`."""
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
+    return [graph for attribute in node.attribute for graph in graphs_in(attribute)]
+
+
+def given_names(graph: GraphProto) -> Iterator[str]:
+    """The names that a graph has before its first node."""
+    yield from (value.name for value in graph.input)
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (tensor.values.name for tensor in graph.sparse_initializer)
 
 
 def names_read(node: NodeProto) -> list[str]:
@@ -21,14 +30,22 @@ def names_read(node: NodeProto) -> list[str]:
 
 
 def free_names(graph: GraphProto) -> list[str]:
-    """The names that a subgraph takes from the graphs around it, in order of first use."""
-    defined = {value.name for value in graph.input}
-    defined.update(tensor.name for tensor in graph.initializer)
-    defined.update(tensor.values.name for tensor in graph.sparse_initializer)
-    defined.update(name for node in graph.node for name in node.output)
+    """The names that a subgraph reads and does not define, in order of first use."""
+    defined = {*given_names(graph), *(name for node in graph.node for name in node.output)}
     read = [name for node in graph.node for name in names_read(node)]
     read += [value.name for value in graph.output]
     return [name for name in dict.fromkeys(read) if name not in defined]
+
+
+def early_names(graph: GraphProto) -> list[str]:
+    """The names that a subgraph reads before it defines them, if it ever does."""
+    defined, early = {"", *given_names(graph)}, []
+    for node in graph.node:
+        nested = (name for inner in subgraphs(node) for name in early_names(inner))
+        early += [name for name in (*node.input, *nested) if name not in defined]
+        defined.update(node.output)
+    early += [value.name for value in graph.output if value.name not in defined]
+    return list(dict.fromkeys(early))
 
 
 def in_running_order(nodes: Sequence[NodeProto], given: Container[str]) -> list[NodeProto]:
@@ -40,16 +57,19 @@ def in_running_order(nodes: Sequence[NodeProto], given: Container[str]) -> list[
     edges.add_nodes_from(range(len(nodes)))
     for index, node in enumerate(nodes):
         for name in names_read(node):
-            if name in producers:
+            if name in producers and not (producers[name] == index and name in given):
                 edges.add_edge(producers[name], index, name=name)
             elif name not in given:
                 raise ModelError(f"{_label(node)} reads {quote(name)}, which nothing defines")
     try:
         return [nodes[index] for index in nx.lexicographical_topological_sort(edges)]
     except nx.NetworkXUnfeasible:
-        cycle = [(source, edges[source][target]["name"]) for source, target in nx.find_cycle(edges)]
-    steps = [f"{_label(nodes[source])} -> {quote(name)}" for source, name in cycle[:20]]
-    ending = _label(nodes[cycle[0][0]]) if len(cycle) <= 20 else f"... ({len(cycle)} nodes)"
+        # Searching the whole graph for a cycle can take quadratic time.
+        knots = (group for group in nx.strongly_connected_components(edges) if len(group) > 1)
+        knot = next(knots, None) or set(nx.nodes_with_selfloops(edges))
+        found = nx.find_cycle(edges.subgraph(knot), min(knot))
+    steps = [f"{_label(nodes[a])} -> {quote(edges[a][b]['name'])}" for a, b in found[:20]]
+    ending = _label(nodes[found[0][0]]) if len(found) <= 20 else f"... ({len(found)} nodes)"
     raise ModelError(f"the graph has a cycle: {' -> '.join(steps)} -> {ending}")
 
 
