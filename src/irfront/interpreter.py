@@ -2,12 +2,13 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from irfront.errors import Error, RunError, quote
-from irfront.ir.bindings import Bindings
+from irfront.ir.bindings import Bindings, own_symbols
 from irfront.ir.builder import Builder
 from irfront.ir.dims import Dim
 from irfront.ir.feeds import arguments_for
@@ -53,12 +54,14 @@ class Execution:
     ) -> None:
         self.values: dict[Value, Any] = dict(zip(graph.inputs, arguments, strict=True))
         self._wanted = wanted
-        self._plan = schedule(graph, wanted)
+        self._body_plans: dict[Graph, _Plan] = outer._body_plans if outer else {}
+        self._plan = self._body_plans[graph] if outer else _Plan(graph, wanted)
         self._check = check
         self._seed = seed
         self._generators: dict[str, np.random.Generator] = outer._generators if outer else {}
         self._bindings: Bindings = Bindings(outer._bindings if outer else None)
-        self._bindings.forget(graph.symbols)
+        if outer:
+            self._bindings.forget(self._plan.own_symbols)
         try:
             for value, argument in self.values.items():
                 self._bindings.match(value.name, value.type, argument)
@@ -76,7 +79,7 @@ class Execution:
     def steps(self) -> Iterator[Node]:
         """Run the nodes. Each is yielded while its inputs and outputs are still in `values`."""
         values = self.values
-        for node, last_read in self._plan:
+        for node, last_read in self._plan.steps:
             self._step(node)
             yield node
             for value in last_read:
@@ -101,7 +104,7 @@ class Execution:
             for value, result in zip(node.outputs, results, strict=False):
                 if value is not None:
                     self.values[value] = result
-                    if self._check or self._pending:
+                    if self._check or self._pending or self._plan.has_bodies:
                         self._inspect(value, result)
         except Error as error:
             raise RunError(f"{node.label} failed: {error}") from None
@@ -110,7 +113,10 @@ class Execution:
 
     def _compute(self, node: Node, arguments: list[Any]) -> list[Any]:
         offered: dict[str, Any] = {"outputs": len(node.outputs), "run_body": self._run_body}
-        if "rng" in signature(type(node.op)).compute_keywords:
+        keywords = signature(type(node.op)).compute_keywords
+        if "stated_shape" in keywords:
+            offered["stated_shape"] = lambda position: self._stated_shape(node, position)
+        if "rng" in keywords:
             offered["rng"] = self._generator(node)
         try:
             with np.errstate(all="ignore"):
@@ -124,10 +130,19 @@ class Execution:
         return results
 
     def _run_body(self, body: Graph, arguments: Sequence[Any]) -> list[Any]:
+        if body not in self._body_plans:
+            self._body_plans[body] = _Plan(body, body.outputs)
         inner = Execution(
             body, arguments, body.outputs, check=self._check, seed=self._seed, outer=self
         )
         return inner.finish()
+
+    def _stated_shape(self, node: Node, position: int) -> tuple[int, ...] | None:
+        """The shape of an output by its type, with 0 for sizes that this run has not met."""
+        value = node.outputs[position] if position < len(node.outputs) else None
+        if value is None or value.shape is None:
+            return None
+        return tuple(max(self._bindings.value_of(size) or 0, 0) for size in value.shape)
 
     def _generator(self, node: Node) -> np.random.Generator:
         """A stream for each ONNX node, which is the same before and after any rewrite."""
@@ -147,6 +162,20 @@ class Execution:
                 stated = self._bindings.value_of(entry) if isinstance(entry, int | Dim) else None
                 if stated is not None and stated != element:
                     raise Error(f"{quote(value.name)} should hold {entry}, but holds {element}")
+
+
+class _Plan:
+    """What all runs of one graph share. A loop runs its body many times."""
+
+    def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
+        self.steps = schedule(graph, wanted)
+        self.has_bodies = any(node.op.bodies for node in graph.nodes)
+        """If so, the sizes of all symbols are followed: a loop that never runs needs them."""
+        self._graph = graph
+
+    @cached_property
+    def own_symbols(self) -> frozenset[str]:
+        return own_symbols(self._graph)
 
 
 def schedule(graph: Graph, wanted: Sequence[Value]) -> list[tuple[Node, list[Value]]]:

@@ -9,7 +9,9 @@ from irfront.errors import Error, printable, quote
 from irfront.ir.dims import Dim, Size
 from irfront.ir.dtypes import dtype_name
 from irfront.ir.facts import Requirement
-from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from irfront.ir.graph import Graph
+from irfront.ir.node import Value
+from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type, sizes_in
 
 
 class Bindings:
@@ -88,6 +90,20 @@ class Bindings:
             f"{printable(symbol)} is {self.sizes[symbol]} ({self._sources[symbol]})"
             for symbol in sorted(symbols)
         )
+
+
+def own_symbols(body: Graph) -> frozenset[str]:
+    """The symbols that each run of a body binds anew. It takes the others from outside."""
+    taken = [size for value in body.inputs for size in sizes_in(value.type)]
+    taken += [size for v in body.inputs if v.contents is not None for size in v.contents.flat]
+    mentioned = frozenset[str]().union(*(size.symbols for size in taken if isinstance(size, Dim)))
+    computed = (value for node in body.nodes for value in node.outputs if value is not None)
+    return _lone_symbols(body.inputs) | (_lone_symbols(computed) - mentioned)
+
+
+def _lone_symbols(values: Iterable[Value]) -> frozenset[str]:
+    sizes = (size for value in values for size in sizes_in(value.type))
+    return frozenset(size.name for size in sizes if isinstance(size, Dim) and size.name)
 
 
 def describe(item: object) -> str:

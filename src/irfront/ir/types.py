@@ -16,6 +16,8 @@ Shape: TypeAlias = tuple[Size, ...]
 MAX_RANK = 64
 """NumPy holds no array with more axes."""
 
+MAX_SIZE = 2**63 - 1
+
 
 @frozen(init=False, repr=False)
 class TensorType:
@@ -85,7 +87,7 @@ def as_shape(sizes: Iterable[Size | str]) -> Shape:
     """`sizes` as plain integers and `Dim`s."""
     if isinstance(sizes, str) or not isinstance(sizes, Iterable):
         raise Error(f"a shape is a sequence of sizes, not {sizes!r}")
-    shape = tuple([size if type(size) is int and size >= 0 else _as_size(size) for size in sizes])
+    shape = tuple([n if type(n) is int and 0 <= n <= MAX_SIZE else _as_size(n) for n in sizes])
     if len(shape) > MAX_RANK:
         raise Error(f"a tensor may have at most {MAX_RANK} axes, not {len(shape)}")
     return shape
@@ -96,6 +98,8 @@ def _as_size(size: object) -> Size:
         return size
     if isinstance(size, str) and size:
         return Dim(size)
+    if isinstance(size, int | np.integer) and size > MAX_SIZE:
+        raise Error(f"a size may be at most {MAX_SIZE}, the limit of int64")
     if isinstance(size, np.integer) and size >= 0:
         return int(size)
     raise Error(f"a size is an integer >= 0, a name or a Dim, not {size!r}")

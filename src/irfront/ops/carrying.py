@@ -7,7 +7,7 @@ from irfront.errors import Error, quote
 from irfront.ir.dims import Size, SizeOverflow, symbols_of
 from irfront.ir.facts import fresh, is_at_most
 from irfront.ir.node import Value
-from irfront.ir.types import OptionalType, Type, map_sizes
+from irfront.ir.types import MAX_SIZE, OptionalType, Type, map_sizes
 from irfront.ops.applications import Application, require_fit
 from irfront.ops.joins import Merge, join, paired_sizes, present
 
@@ -74,7 +74,7 @@ def _grown(
         end = None if step is None else start + step * trips
     except SizeOverflow:
         return None
-    return None if isinstance(end, int) and end < 0 else end
+    return None if isinstance(end, int) and not 0 <= end <= MAX_SIZE else end
 
 
 def _final_type(

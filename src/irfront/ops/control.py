@@ -153,7 +153,7 @@ class Loop(WithBodies):
         condition: Array | None = None,
         *operands: Any,
         run_body: RunBody,
-        stated_shape: StatedShape | None = None,
+        stated_shape: StatedShape,
     ) -> tuple[Any, ...]:
         carried = list(self.own(operands))
         count, captures = len(carried), operands[len(carried) :]
@@ -231,7 +231,7 @@ class Scan(WithBodies):
         return (*carried_types(call, states, self.body.inputs, self.body.outputs, trips), *stacked)
 
     def compute(
-        self, *operands: Any, run_body: RunBody, stated_shape: StatedShape | None = None
+        self, *operands: Any, run_body: RunBody, stated_shape: StatedShape
     ) -> tuple[Any, ...]:
         states, inputs = self.split(operands)
         count, captures = len(states), operands[len(states) + len(inputs) :]
@@ -364,7 +364,7 @@ def _stacked(call: Application, scanned: Value, axis: int, trips: Size) -> Type:
 
 
 def _stack(
-    items: list[Array], value: Value, axis: int, position: int, stated_shape: StatedShape | None
+    items: list[Array], value: Value, axis: int, position: int, stated_shape: StatedShape
 ) -> Array:
     if len(shapes := {item.shape for item in items}) > 1:
         raise Error(f"the scanned value {quote(value.name)} changes shape: {sorted(shapes)[:4]}")
@@ -372,9 +372,5 @@ def _stack(
         return np.stack(items, normal_axis(axis, items[0].ndim + 1))
     if value.shape is None:
         return np.empty(0, value.dtype)
-    if is_static(value.shape):
-        return np.empty((*value.shape[:axis], 0, *value.shape[axis:]), value.dtype)
-    shape = stated_shape(position) if stated_shape else None
-    if shape is None:
-        raise Error(f"it never ran, so the shape of {quote(value.name)} is unknown")
+    shape = stated_shape(position) or (0,) * (len(value.shape) + 1)
     return np.empty((*shape[:axis], 0, *shape[axis + 1 :]), value.dtype)

@@ -41,7 +41,7 @@ class Rewriter(Builder):
         self._graph = graph
         self._rules = rules
         self._is_body = parent is not None
-        self._at_work: list[Rule] = list(parent._at_work) if parent else []
+        self._at_work: list[tuple[Rule, int]] = list(parent._at_work) if parent else []
         self._input_symbols = frozenset(graph.symbols)
         self._old_uses = Counter(value for node in graph.nodes for value in node.inputs)
         self._old_uses.update(graph.outputs)
@@ -115,12 +115,14 @@ class Rewriter(Builder):
 
     def _attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
         """What `rule` replaces `node` with. If it does not apply, it leaves no trace."""
-        if rule in self._at_work:
+        # Within the bodies of its own node, a rule meets ever shallower nodes, so that ends too.
+        depth = _nesting(node)
+        if any(rule == busy and depth >= busy_depth for busy, busy_depth in self._at_work):
             return None
         checkpoint, outer_origin = self.checkpoint(), self.origin
         first_constant = len(self._new_constants)
         self.origin = derived_origin(node.origin, rule.name)
-        self._at_work.append(rule)
+        self._at_work.append((rule, depth))
         replacement = None
         try:
             with using(self.facts):
@@ -187,3 +189,11 @@ class Rewriter(Builder):
         """A second value that holds the same, since a value has only one name."""
         copy: Value = self._keep(self._make(ops.Identity(), (value,), ("",), ""))[0]
         return copy
+
+
+def _nesting(node: Node) -> int:
+    """How many levels of subgraphs `node` has."""
+    bodies = node.op.bodies.values()
+    if not bodies:
+        return 0
+    return 1 + max((_nesting(inner) for body in bodies for inner in body.nodes), default=0)
