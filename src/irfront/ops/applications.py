@@ -18,6 +18,7 @@ from irfront.ir.dtypes import Array
 from irfront.ir.facts import Facts, fresh, is_equal, simplified, using
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
+from irfront.ir.ratios import Ratio
 from irfront.ir.types import SequenceType, Type, map_sizes
 from irfront.ops.joins import join, paired_sizes, ranks_differ
 
@@ -62,7 +63,9 @@ class Application:
         entries = contents_of(inner)
         if entries is None:
             return None
-        outer = (self.size(entry) if isinstance(entry, Dim) else entry for entry in entries.flat)
+        # A ratio speaks of the body's symbols, so it must stay inside.
+        plain = (None if isinstance(entry, Ratio) else entry for entry in entries.flat)
+        outer = (self.size(entry) if isinstance(entry, Dim) else entry for entry in plain)
         return as_contents(outer).reshape(entries.shape)
 
     def implies_equal(self, a: Size, b: Size) -> bool:
