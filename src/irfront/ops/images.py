@@ -51,9 +51,10 @@ class ImageDecoder(Op):
                 image: Image.Image = Image.open(stream, formats=_FORMATS)
                 if image.mode.startswith("I"):
                     image = Image.fromarray((np.asarray(image) >> 8).astype(UINT8))
-                pixels = np.atleast_3d(image.convert("L" if self._channels == 1 else "RGB"))
+                image = image.convert("L" if self._channels == 1 else "RGB")
         except Image.DecompressionBombError as error:
             raise Error(f"the image is too large to decode: {error}") from None
         except (OSError, ValueError, SyntaxError, EOFError):
             return np.zeros((0, 0, self._channels), UINT8)
+        pixels = np.asarray(image).reshape(image.height, image.width, self._channels)
         return pixels[..., ::-1] if self.pixel_format == "BGR" else pixels

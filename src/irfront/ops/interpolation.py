@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -109,6 +110,6 @@ class Pixels:
         for corner in itertools.product(*(zip(*axis, strict=True) for axis in taps)):
             indices, weights = zip(*corner, strict=True)
             values = self.at(indices)
-            values *= math.prod(weights)[..., None]
+            values *= reduce(np.multiply, weights)[..., None]
             total += values
         return total

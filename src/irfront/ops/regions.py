@@ -24,8 +24,11 @@ from irfront.ops.windows.arrays import allocate
 
 __all__ = ["MaxRoiPool", "NonMaxSuppression", "RoiAlign"]
 
-_MAX_SAMPLES = 2**16
+_MAX_SAMPLES = 2**20
 """The most samples that RoiAlign takes along one side of a region."""
+
+_BLOCK = 128
+"""How many boxes NonMaxSuppression compares at a time."""
 
 
 @frozen(kw_only=True)
@@ -87,6 +90,10 @@ class RoiAlign(Op):
         within = (np.arange(count, dtype=step.dtype)[:, None] + 0.5) * step / count
         at = start + np.arange(bins, dtype=step.dtype) * step + within
         inside = (at >= -1) & (at <= length)
+        # Of the samples that are outside in every bin, one zero stands for all.
+        needed = inside.any(axis=1)
+        needed[needed.argmin()] = True
+        at, inside = at[needed], inside[needed]
         indices, weights = taps_around(np.where(inside, at.clip(0, length - 1), 0), "linear")
         indices = np.where(inside, np.minimum(indices, length - 1), -1)
         if self.mode == "avg":
@@ -166,6 +173,7 @@ class NonMaxSuppression(Op):
             low, high = first - second / 2, first + second / 2
         else:
             low, high = np.minimum(first, second), np.maximum(first, second)
+        corners = np.concatenate([low, high], axis=2).swapaxes(1, 2)
         selected = []
         for image, kind in np.ndindex(scores.shape[:2]):
             score = scores[image, kind]
@@ -173,7 +181,7 @@ class NonMaxSuppression(Op):
             if score_threshold is not None:
                 candidates = candidates[score > score_threshold.item()]
             ranked = candidates[np.argsort(-score[candidates], kind="stable")]
-            picks = _pick(low[image], high[image], ranked, limit, overlap)
+            picks = _pick(corners[image], ranked, limit, overlap)
             selected += [(image, kind, box) for box in picks]
         return np.array(selected, INT64).reshape(-1, 3)
 
@@ -207,14 +215,29 @@ def _bins(first: Array, last: Array, bins: int, length: int) -> list[slice]:
     return list(map(slice, starts, stops))
 
 
-def _pick(low: Array, high: Array, ranked: Array, limit: int, overlap: float) -> list[int]:
-    """Take the best box that is left, drop those that overlap it, and repeat."""
+def _pick(corners: Array, ranked: Array, limit: int, overlap: float) -> list[int]:
+    """Go down the ranking, and take each box that overlaps no earlier pick."""
     picks: list[int] = []
-    while ranked.size and len(picks) < limit:
-        lows, highs = low[ranked], high[ranked]
-        areas = (highs - lows).prod(axis=1)
-        shared = (np.minimum(highs, highs[0]) - np.maximum(lows, lows[0])).clip(0).prod(axis=1)
-        suppressed = shared / (areas[0] + areas - shared) > overlap
-        picks.append(ranked[0])
-        ranked = ranked[1:][~suppressed[1:]]
-    return picks
+    for start in range(0, len(ranked), _BLOCK):
+        if len(picks) >= limit:
+            break
+        block = ranked[start : start + _BLOCK]
+        earlier = _overlaps(corners.take(picks, axis=1), corners.take(block, axis=1))
+        block = block[~(earlier > overlap).any(axis=0)]
+        boxes = corners.take(block, axis=1)
+        suppresses = _overlaps(boxes, boxes) > overlap
+        suppressed = np.zeros(len(block), bool)
+        for k, box in enumerate(block.tolist()):
+            if not suppressed[k]:
+                picks.append(box)
+                suppressed |= suppresses[k]
+    return picks[:limit]
+
+
+def _overlaps(first: Array, second: Array) -> Array:
+    """The intersection over union of each pair, from [4, boxes] with the low corner first."""
+    first = first[..., None]
+    low, high = np.maximum(first[:2], second[:2, None]), np.minimum(first[2:], second[2:, None])
+    shared = np.maximum(high - low, 0).prod(axis=0)
+    areas = [(boxes[2:] - boxes[:2]).prod(axis=0) for boxes in (first, second)]
+    return np.asarray(shared / (areas[0] + areas[1] - shared))

@@ -34,7 +34,6 @@ from irfront.ops.checks import (
 from irfront.ops.interpolation import (
     Mode,
     Taps,
-    blendable,
     blends_in_float64,
     bounded,
     require_blendable,
@@ -42,12 +41,13 @@ from irfront.ops.interpolation import (
     taps_around,
 )
 from irfront.ops.resize_sizes import Policy, fit, scaled_length, scaled_size
+from irfront.ops.separable import blend, pick
 from irfront.ops.windows.arrays import allocate
 
 __all__ = ["Resize", "Upsample"]
 
-_TILE = 2**16
-"""How many output elements to work on at a time, so that the temporaries stay in the cache."""
+TIE = 1e-6
+"""A position that is this close to halfway between two elements counts as halfway."""
 
 
 class _Axis(NamedTuple):
@@ -66,9 +66,10 @@ class Resize(Op):
     """Resamples a tensor to other sizes, which are given directly or as scales.
 
     As in ONNX Runtime, sizes and positions are worked out in float32 (positions in float64 when
-    float64 or integers are blended), and `roi` does not enter into the size that a scale gives.
-    Unlike there, blended integers are always rounded to even and saturated, and an axis that
-    keeps its size is still cropped, or resampled if its scale is not 1.
+    float64 or integers are blended), a position within 1e-6 of halfway counts as halfway, and
+    `roi` does not enter into the size that a scale gives. Unlike there, blended integers are
+    always rounded to even and saturated, and an axis that keeps its size is still cropped, or
+    resampled if its scale is not 1.
     """
 
     mode: Mode = "nearest"
@@ -167,7 +168,10 @@ class Resize(Op):
             return y
         precise = blends_in_float64(x.dtype, self.mode)
         positions = [self._positions(step, FLOAT64 if precise else FLOAT32) for step in plan]
-        self._resample(x, y, plan, positions)
+        if self.mode == "nearest":
+            pick(x, y, dict(zip(resized, map(self._nearest, positions), strict=True)))
+        else:
+            blend(x, y, dict(zip(resized, map(self._taps, plan, positions), strict=True)))
         if self.crops:
             fill = restored(np.array(self.extrapolation_value), x.dtype, np.trunc)
             for step, at in zip(plan, positions, strict=True):
@@ -211,40 +215,19 @@ class Resize(Op):
             case "tf_crop_and_resize":
                 at = start * (length - 1) + at * (end - start) * (length - 1) / (size - 1)
             case "half_pixel_symmetric":
-                at = length / 2 * (1 - size / (scale * length)) + (at + 0.5) / scale - 0.5
+                offset = length / 2 * (1 - size / (scale * length))
+                at = (offset + (at.astype(FLOAT64) + 0.5) / scale - 0.5).astype(dtype)
             case "pytorch_half_pixel" if size == 1:
                 pass
             case _:
                 at = (at + 0.5) / scale - 0.5
         return bounded(at)
 
-    def _resample(self, x: Array, y: Array, plan: list[_Axis], positions: list[Array]) -> None:
-        """Fill `y` one axis at a time, in tiles along the leading axes that do not change."""
-        first = min(step.axis for step in plan)
-        x, y = x.reshape(-1, *x.shape[first:]), y.reshape(-1, *y.shape[first:])
-        axes = [step.axis - first + 1 for step in plan]
-        count = max(1, _TILE // y[0].size)
-        if self.mode == "nearest":
-            *early, (axis, nearest) = zip(axes, map(self._nearest, positions), strict=True)
-            for start in range(0, len(x), count):
-                tile = x[start : start + count]
-                for early_axis, indices in early:
-                    tile = tile.take(indices, early_axis, mode="clip")
-                tile.take(nearest, axis, out=y[start : start + count], mode="clip")
-            return
-        taps = list(map(self._taps, plan, positions))
-        for start in range(0, len(x), count):
-            tile = blendable(x[start : start + count])
-            for axis, axis_taps in zip(axes, taps, strict=True):
-                tile = _blend(tile, axis, axis_taps)
-            y[start : start + count] = restored(tile, y.dtype, np.rint)
-
     def _nearest(self, positions: Array) -> Array:
-        halfway = 0.5 if self.nearest_mode.startswith("round") else 0.0
+        halfway = 0.5 + TIE if self.nearest_mode.startswith("round") else 0.0
         exact = positions.astype(FLOAT64)
-        if self.nearest_mode in ("floor", "round_prefer_ceil"):
-            return np.floor(exact + halfway).astype(INT64)
-        return np.ceil(exact - halfway).astype(INT64)
+        down = self.nearest_mode in ("floor", "round_prefer_ceil")
+        return np.asarray(np.floor(exact + halfway) if down else np.ceil(exact - halfway), INT64)
 
     def _taps(self, step: _Axis, positions: Array) -> Taps:
         shrink = min(step.scale, 1.0) if self.antialias else 1.0
@@ -302,16 +285,3 @@ def known_scales(scales: Value, count: int) -> list[float | None]:
 
 def _count(vector: Value) -> Size:
     return fresh("count") if vector.shape is None else product(vector.shape)
-
-
-def _blend(x: Array, axis: int, taps: Taps) -> Array:
-    """The weighted sum of the taps along one axis."""
-    weights = taps.weights.reshape(*taps.weights.shape, *[1] * (x.ndim - axis - 1))
-    total = x.take(taps.indices[0], axis, mode="clip")
-    total *= weights[0]
-    term = np.empty_like(total)
-    for indices, weight in zip(taps.indices[1:], weights[1:], strict=True):
-        x.take(indices, axis, out=term, mode="clip")
-        term *= weight
-        total += term
-    return total

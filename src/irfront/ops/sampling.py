@@ -7,7 +7,6 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error
-from irfront.ir.contents import contents_of
 from irfront.ir.dtypes import (
     BOOL,
     COMPLEX,
@@ -19,7 +18,7 @@ from irfront.ir.dtypes import (
     Array,
     widen,
 )
-from irfront.ir.facts import fresh, is_equal, require_at_most, require_equal
+from irfront.ir.facts import is_equal, require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
@@ -35,6 +34,7 @@ from irfront.ops.interpolation import (
     restored,
     taps_around,
 )
+from irfront.ops.operands import Unknown, as_size, vector_entries
 from irfront.ops.windows.arrays import allocate
 
 __all__ = ["AffineGrid", "GridSample"]
@@ -102,7 +102,8 @@ class GridSample(Op):
 class AffineGrid(Op):
     """The grid for GridSample that applies an affine map to 2-D or 3-D images.
 
-    With `align_corners`, the only position on an axis of size 1 is -1, as in ONNX Runtime.
+    With `align_corners`, the only position on an axis of size 1 is 0, as in PyTorch. ONNX
+    Runtime takes one of the corners.
     """
 
     align_corners: bool = False
@@ -119,14 +120,11 @@ class AffineGrid(Op):
         rank = next((rank for rank in (2, 3) if is_equal(rows, rank)), None)
         if rank is None:
             return TensorType(theta.dtype, None)
-        contents = contents_of(size)
-        images, _, *spatial = [None] * (rank + 2) if contents is None else contents
-        if images is not None:
+        entries = vector_entries(size) or [Unknown(size, k) for k in range(rank + 2)]
+        images, _, *spatial = entries
+        if not isinstance(images, Unknown):
             batch = require_equal(batch, images, "size must start with the number of matrices")
-        spatial = [fresh("grid") if entry is None else entry for entry in spatial]
-        for entry in spatial:
-            require_at_most(0, entry, "size must not be negative")
-        return TensorType(theta.dtype, (batch, *spatial, rank))
+        return TensorType(theta.dtype, (batch, *(as_size(s, "a size") for s in spatial), rank))
 
     def compute(self, theta: Array, size: Array) -> Array:
         batch, _, *spatial = size.tolist()
@@ -141,6 +139,5 @@ class AffineGrid(Op):
         return grid
 
     def _steps(self, length: int) -> Array:
-        if self.align_corners:
-            return np.linspace(-1, 1, length)
-        return (2 * np.arange(length) + 1) / length - 1
+        span = max(length - 1, 1) if self.align_corners else length
+        return np.arange(1 - length, length, 2) / span

@@ -79,7 +79,7 @@ def without_tf_half_pixel(b: Builder, call: Call) -> Call | Value:
     # No Resize of today does this, so it is spelled out.
     op.infer(*call.inputs)
     x, *operands = call.inputs
-    terms = [value and Term(b, value) for value in operands]
+    terms = [Term(b, value) if value else None for value in operands]
     return resized(op, Term(b, x), *terms, shift=0.5).value
 
 

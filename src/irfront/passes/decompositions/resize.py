@@ -14,7 +14,7 @@ from irfront.ir.contents import contents_of
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from irfront.ir.facts import is_equal
 from irfront.ops.interpolation import RADIUS, blends_in_float64
-from irfront.ops.resize import known_scales, resize_target
+from irfront.ops.resize import TIE, known_scales, resize_target
 from irfront.passes.decompositions.interpolation import (
     blendable,
     bounded,
@@ -62,18 +62,18 @@ def resized(
     sampler = _Sampler(op, blends_in_float64(x.dtype, op.mode), shift)
     y = x if op.mode == "nearest" else blendable(x)
     for axis, scalars in axes.items():
-        trailing = range(axis + 1 - x.rank, 0)
         if op.mode == "nearest":
-            y = y.gather(*_tables(sampler.nearest, scalars), axis=axis)
+            (indices,) = _tables(sampler.nearest, scalars)
+            y = y.gather(indices, axis)
         else:
             indices, weights = _tables(sampler.taps, scalars)
-            y = (y.gather(indices, axis) * _with_axes(weights, trailing)).sum([axis + 1])
+            y = (y.gather(indices, axis) * _with_axes(weights, x.rank - axis - 1)).sum([axis + 1])
     y = y if op.mode == "nearest" else restored(y, x.dtype, rounds=True)
     if op.crops:
         fill = x.constant(op.extrapolation_value, FLOAT64 if x.dtype in INTEGERS else x.dtype)
         for axis, scalars in axes.items():
             (outside,) = _tables(sampler.outside, scalars)
-            outside = _with_axes(outside, range(axis + 1 - x.rank, 0))
+            outside = _with_axes(outside, x.rank - axis - 1)
             y = outside.where(restored(fill, x.dtype, rounds=False), y)
     return y
 
@@ -84,7 +84,7 @@ def _changing_axes(
     """The axes that are not known to stay as they are."""
     axes = op.resized_axes(x.rank)
     lengths = [x.size(x.shape[axis]) for axis in axes]
-    target = Term(x.b, resize_target(scales and scales.value, sizes and sizes.value))
+    target = Term(x.b, resize_target(*(term.value if term else None for term in (scales, sizes))))
     given = [target.gather(k) for k in range(len(axes))]
     if target.dtype == INT64:
         after, factors = _fitted(op, lengths, given)
@@ -143,11 +143,11 @@ def _tables(make: Callable[[_Axis], tuple[Term, ...]], axis: _Axis) -> tuple[Ter
     return tuple(axis.size.constant(result, result.dtype) for result in results)
 
 
-def _with_axes(table: Term, trailing: range) -> Term:
-    """`table` with axes of size 1 at its end. A constant stays one."""
+def _with_axes(table: Term, count: int) -> Term:
+    """`table` with `count` axes of size 1 at its end. A constant stays one."""
     if (array := table.value.constant) is None:
-        return table.unsqueeze(*trailing)
-    return table.constant(array.reshape(*array.shape, *[1] * len(trailing)))
+        return table.unsqueeze(*range(-count, 0))
+    return table.constant(array.reshape(*array.shape, *[1] * count))
 
 
 @frozen
@@ -168,9 +168,9 @@ class _Sampler:
             case "ceil":
                 whole = above
             case "round_prefer_floor":
-                whole = (at - below > 0.5).where(above, below)
+                whole = (at - below - 0.5 > TIE).where(above, below)
             case "round_prefer_ceil":
-                whole = (at - below < 0.5).where(below, above)
+                whole = (at - below - 0.5 < -TIE).where(below, above)
         indices = clamp(whole.cast(INT64), 0, axis.length - 1)
         return (_unless_same(axis, at.arange(axis.size), indices),)
 
@@ -196,8 +196,8 @@ class _Sampler:
 
     def outside(self, axis: _Axis) -> tuple[Term]:
         """Which of the positions [size] lie outside the input."""
-        at = self._positions(axis)
-        return (_unless_same(axis, False, (at < 0) | (at > axis.length.cast(at.dtype) - 1)),)
+        at = _unless_same(axis, 0, self._positions(axis))
+        return ((at < 0) | (at > axis.length.cast(at.dtype) - 1),)
 
     def _positions(self, axis: _Axis) -> Term:
         dtype = FLOAT64 if self.precise else FLOAT32
@@ -215,7 +215,8 @@ class _Sampler:
                 spread = start * (length - 1) + at * (end - start) * (length - 1) / (size - 1)
                 at = bounded((size > 1).where(spread, 0.5 * (start + end) * (length - 1)))
             case "half_pixel_symmetric":
-                at = length / 2 * (1 - size / (scale * length)) + (at + 0.5) / scale - 0.5
+                offset = (length / 2 * (1 - size / (scale * length))).cast(FLOAT64)
+                at = (offset + (at.cast(FLOAT64) + 0.5) / scale.cast(FLOAT64) - 0.5).cast(dtype)
             case "pytorch_half_pixel":
                 at = (size > 1).where((at + 0.5) / scale - 0.5, 0)
             case "half_pixel":

@@ -63,8 +63,8 @@ def affine_grid_as_product(op: ops.AffineGrid, theta: Term, size: Term) -> Term:
     matrices = theta.widen().transpose(0, 2, 1)
     steps = (points / strides.maximum(1) % lengths.maximum(1)).cast(matrices.dtype)
     spans = lengths.cast(matrices.dtype)
-    units = 2 * steps / (spans - 1).maximum(1) if op.align_corners else (2 * steps + 1) / spans
-    grid = (units - 1) @ matrices.gather(axes, 1) + matrices.gather([-1], 1)
+    units = (2 * steps + 1 - spans) / ((spans - 1).maximum(1) if op.align_corners else spans)
+    grid = units @ matrices.gather(axes, 1) + matrices.gather([-1], 1)
     shape = concat([theta.sizes([batch]), size.slice(0, 2, None), theta.sizes([rank])])
     return grid.reshape(shape).cast(theta.dtype)
 
