@@ -14,8 +14,8 @@ from irfront.ir.facts import is_at_most, require_at_most
 
 _LARGE = 2**14
 """A requirement is mild if it lets the product of its symbols grow this large."""
-_VAST = 2**24
-"""A size that stays this many times below its limit passes it only for inputs beyond any memory."""
+_VAST = 2**28
+"""A limit of a 64-bit type is taken for granted only if it lets that product grow this large."""
 
 
 @frozen
@@ -28,7 +28,7 @@ class Span:
 
     def holds(self) -> bool | None:
         """Whether the condition holds for all inputs, for none, or `None` if that is unknown."""
-        is_vast = self.high > 2**48 and _reach(self.size) * _VAST <= self.high
+        is_vast = self.high > 2**48 and self._is_beyond_memory()
         if is_vast and self.low <= -self.high:
             return True
         above, below = is_at_most(self.low, self.size), is_vast or is_at_most(self.size, self.high)
@@ -36,7 +36,11 @@ class Span:
 
     def is_mild(self) -> bool:
         """Whether only inputs of an absurd size could pass `high`."""
-        return self.high >= 2**20 and _reach(self.size) <= self.high
+        return self.high >= 2**20 and _reach(self.size, _LARGE) <= self.high
+
+    def _is_beyond_memory(self) -> bool:
+        # The first test is for large coefficients, and the second for high powers.
+        return max(_reach(self.size, _LARGE) << 24, _reach(self.size, _VAST)) <= self.high
 
 
 def require_mild(spans: Collection[Span]) -> bool:
@@ -61,9 +65,9 @@ def fitted(size: Size, dtype: DType) -> Size | None:
     return size if require_mild([Span(size, int(info.min), int(info.max))]) else None
 
 
-def _reach(size: Size) -> int:
-    """An upper bound on the magnitude of `size` for large, but realistic, inputs."""
-    return _magnitude(size, round(_LARGE ** (1 / max(1, len(symbols_of(size))))))
+def _reach(size: Size, volume: int) -> int:
+    """An upper bound on the magnitude of `size` if its symbols multiply to `volume`."""
+    return _magnitude(size, round(volume ** (1 / max(1, len(symbols_of(size))))))
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dims import maximum
-from irfront.ir.dtypes import FLOAT64, FLOATS, INTEGERS, NUMBERS, SIGNED, Array, widen
+from irfront.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, SIGNED, Array, widen
 from irfront.ir.facts import require_equal
 from irfront.ir.node import Value
 from irfront.ir.types import Type
@@ -38,6 +38,13 @@ __all__ = [
     "ThresholdedRelu",
 ]
 
+_NATIVE = (FLOAT32, FLOAT64)
+
+
+def _positive_part(x: Array, out: Array | None = None) -> Array:
+    """NumPy clips to two numbers much faster than it takes the maximum with one."""
+    return x.clip(0, np.inf, out=out)
+
 
 @frozen
 class Relu(Unary):
@@ -46,7 +53,7 @@ class Relu(Unary):
     dtypes = FLOATS | SIGNED
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
-        return np.maximum(x, x.dtype.type(0), out=out)
+        return _positive_part(x, out) if x.dtype in _NATIVE else np.maximum(x, x.dtype.type(0))
 
     def track(self, x: Value) -> Array | None:
         return follow(self, [x], partial(maximum, 0))
@@ -99,6 +106,8 @@ class PRelu(Elementwise):
     def compute(self, x: Array, slope: Array) -> Array:
         if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
             raise Error("the slope must broadcast to the shape of x")
+        if x.dtype in _NATIVE and np.isfinite(slope).all():  # Selecting is several times slower.
+            return x.clip(-np.inf, 0) * slope + _positive_part(x)
         return np.where(x < 0, x * slope, x)
 
 
@@ -116,7 +125,7 @@ class ThresholdedRelu(_Activation):
 class Shrink(_Activation):
     """`x + bias` below `-lambd`, `x - bias` above `lambd`, and 0 between.
 
-    Integers are computed in float64 and rounded toward zero.
+    Integers are computed in float64 and rounded toward zero; ONNX Runtime uses float32.
     """
 
     dtypes = NUMBERS
@@ -168,12 +177,12 @@ class Celu(_Activation):
 
 
 def _exponential_unit(x: Array, alpha: float, width: float = 1) -> Array:
-    y: Array = np.minimum(x, 0)
+    y = x.clip(-np.inf, 0)
     if width != 1:
         y /= width
     np.expm1(y, out=y)
     y *= alpha
-    y += np.maximum(x, 0)
+    y += _positive_part(x)
     return y
 
 
@@ -273,7 +282,7 @@ class Mish(_Activation):
 def _softplus(x: Array) -> Array:
     y: Array = np.copysign(x, -1)
     np.log1p(np.exp(y, out=y), out=y)
-    y += np.maximum(x, 0)
+    y += _positive_part(x)
     return y
 
 
