@@ -21,6 +21,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin, Value
 from irfront.ir.op import Op, register
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from irfront.onnx.exporter import save, to_onnx
 from irfront.onnx.importer import load
 from irfront.passes.core import CORE
 from irfront.passes.lowering import LoweringError, lower
@@ -66,5 +67,7 @@ __all__ = [
     "rule",
     "run",
     "sample_feeds",
+    "save",
+    "to_onnx",
     "verify",
 ]
