@@ -213,7 +213,7 @@ def test_8_gib_of_weights_stay_on_disk(tmp_path):
     write_huge(tmp_path, [5 * GIB, 3 * GIB])
     code = """
         graph = irfront.load("huge.onnx")
-        result = [str(graph)]
+        result = [str(irfront.lower(graph))]
         try:
             graph["w0"].constant
         except irfront.FileError as error:
