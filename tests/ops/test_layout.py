@@ -76,7 +76,7 @@ def test_tile_by_a_size():
         ("Split", [], {"axis": 1, "num_outputs": 5, "outputs": 5}, "cannot be split"),
         ("Expand", [ints(4)], {"fed": 2}, "cannot expand"),
         ("Expand", [ints(2**62, 1, 1)], {"fed": 2}, "too large"),
-        ("Tile", [ints(2)], {}, "one count for each axis"),
+        ("Tile", [ints(2)], {}, "must have shape"),
         ("Tile", [ints(2, -1)], {"fed": 2}, "from 0 up"),
     ],
 )

@@ -147,6 +147,16 @@ def test_axes_at_run_time(op_type):
     check_node(op_type, counting(1, 2, 1), ints(-1, 0), fed=2)
 
 
+def test_plumbing_in_int32_as_tensorflow_writes_it():
+    body = """s = Shape(x)  short = Cast<to=6>(s)  first = Slice(short, zero, one)
+        n = Squeeze(first, zero)  v = Unsqueeze(n, zero)  t = Concat<axis=0>(v, tail)
+        target = Cast<to=7>(t)  y = Reshape(x, target)"""
+    constants = {"zero": [0], "one": [1], "tail": np.int32([3, 2])}
+    check_sizes(
+        "float[n, 6] x", body, shape="n, 3, 2", requirements=["n <= 2147483647"], **constants
+    )
+
+
 def test_contents_survive_every_kind_of_movement():
     body = """s = Shape(x)  t = Tile(s, two)  m = Reshape(t, matrix)  u = Transpose(m)
         f = Flatten<axis=0>(u)  v = Squeeze(f, zero)  p = Pad(v, pads, one)

@@ -33,7 +33,7 @@ def test_compress(options, condition, fed):
 
 
 def test_compress_beyond_the_axis():
-    with pytest.raises(irfront.Error, match="beyond the end"):
+    with pytest.raises(irfront.Error, match="index 1 is out of range"):
         check_node("Compress", counting(1), [False, True], expected=[])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from irfront.errors import Error, printable, quote
-from irfront.ir.dims import Dim, Size
+from irfront.ir.dims import Dim, Size, to_poly
 from irfront.ir.dtypes import dtype_name
 from irfront.ir.facts import Requirement
 from irfront.ir.graph import Graph
@@ -81,15 +81,29 @@ class Bindings:
                 raise problem(why)
 
     def _bind(self, size: Size, actual: int, source: str) -> None:
-        if isinstance(size, Dim) and size.name is not None and size.name not in self.sizes:
-            self.sizes[size.name] = actual
-            self._sources[size.name] = source
+        """Learn the one symbol of a size such as `n` or `8 * n + 1`. A misfit shows afterwards."""
+        if not isinstance(size, Dim) or len(size.symbols) > 1 or size.symbols <= self.sizes.keys():
+            return
+        (symbol,) = size.symbols
+        if (line := _as_line(size)) is not None:
+            slope, offset = line
+            self.sizes[symbol] = max((actual - offset) // slope, 0)
+            self._sources[symbol] = source
 
     def _explain(self, symbols: Iterable[str]) -> str:
         return " and ".join(
             f"{printable(symbol)} is {self.sizes[symbol]} ({self._sources[symbol]})"
             for symbol in sorted(symbols)
         )
+
+
+def _as_line(size: Dim) -> tuple[int, int] | None:
+    """The slope and the offset of `size`, if it is a multiple of a symbol plus a constant."""
+    poly = to_poly(size)
+    match poly.variable_terms:
+        case (((atom,), slope),) if atom.kind == "symbol":
+            return slope, poly.offset
+    return None
 
 
 def own_symbols(body: Graph) -> frozenset[str]:

@@ -2,7 +2,6 @@
 
 import math
 from fractions import Fraction
-from typing import Any
 
 import attrs
 import numpy as np
@@ -212,11 +211,12 @@ class OneHot(Op):
 
     def compute(self, indices: Array, depth: Array, values: Array) -> Array:
         axis, size = normal_axis(self.axis, indices.ndim + 1), _whole_depth(depth)
-        wanted: Any = np.expand_dims(indices, axis).astype(INT64)
+        wanted = np.expand_dims(indices, axis).astype(INT64)
         if indices.dtype.kind != "u":
             wanted = np.where(wanted < 0, wanted + size, wanted)
         positions = np.arange(size).reshape([size] + [1] * (indices.ndim - axis))
-        return values.take((wanted == positions).view(np.uint8))
+        is_marked: Array = wanted == positions
+        return values.take(is_marked.view(np.uint8))
 
 
 def _whole_depth(depth: Array) -> int:

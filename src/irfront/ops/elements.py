@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from irfront.errors import Error
+from irfront.ir.dims import Size
 from irfront.ir.dtypes import STRING, Array, DType
+from irfront.ir.facts import require_at_most
 
 
 def zero_of(dtype: DType) -> Array:
@@ -11,12 +12,12 @@ def zero_of(dtype: DType) -> Array:
     return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
 
 
-def check_indices(indices: Array, size: int) -> None:
+def require_indices(indices: Array, size: Size) -> None:
     """Each index must lie on an axis of `size`; a negative one counts from its end."""
     if indices.size:
-        for index in (int(indices.min()), int(indices.max())):
-            if not -size <= index < size:
-                raise Error(out_of_range(index, size))
+        lowest, highest = int(indices.min()), int(indices.max())
+        require_at_most(highest + 1, size, lambda: out_of_range(highest, size))
+        require_at_most(-lowest, size, lambda: out_of_range(lowest, size))
 
 
 def out_of_range(index: object, size: object) -> str:

@@ -14,7 +14,7 @@ from irfront.ir.types import Shape, TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.checks import normal_axis, require_dtype, require_min_rank, require_rank
 from irfront.ops.creation import Range
-from irfront.ops.elements import check_indices, out_of_range
+from irfront.ops.elements import out_of_range, require_indices
 from irfront.ops.operands import Movement, Unknown, before_reshaping, scalar_entry
 
 __all__ = ["Gather", "GatherElements", "GatherND"]
@@ -35,21 +35,19 @@ class Gather(AlongAxis, Movement):
 
     def compute(self, x: Array, indices: Array) -> Array:
         axis = normal_axis(self.axis, x.ndim)
-        check_indices(indices, x.shape[axis])
+        require_indices(indices, x.shape[axis])
         vector = indices.ravel()  # A scalar would turn one string into a bare `str`.
         if x.flags.c_contiguous:  # Otherwise `take` copies all of `x` first.
             picked = x.take(vector, axis)
         else:
-            picked = x[(*[slice(None)] * axis, vector)]
+            picked = np.moveaxis(np.moveaxis(x, axis, 0)[vector], 0, axis)
         return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
 def _require_in_range(indices: Value, size: Size) -> None:
     """Demand what is known of `indices`: they may be constants, or count up to a size."""
-    if indices.known is not None and indices.known.size:
-        lowest, highest = int(indices.known.min()), int(indices.known.max())
-        require_at_most(highest + 1, size, lambda: out_of_range(highest, size))
-        require_at_most(-lowest, size, lambda: out_of_range(lowest, size))
+    if indices.known is not None:
+        require_indices(indices.known, size)
     source = before_reshaping(indices).producer
     if source is not None and isinstance(source.op, Range):
         start, limit, delta = map(scalar_entry, source.inputs)
@@ -90,7 +88,7 @@ def element_index(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     axis = normal_axis(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise Error(f"the indices must have rank {x.ndim}, not {indices.ndim}")
-    check_indices(indices, x.shape[axis])
+    require_indices(indices, x.shape[axis])
     grid = np.indices(indices.shape, sparse=True)
     return (*grid[:axis], indices, *grid[axis + 1 :])
 
@@ -117,6 +115,9 @@ class GatherND(Movement):
         )
         if isinstance(depth, Dim):
             return TensorType(x.dtype, None)
+        if indices.known is not None:
+            for axis in range(depth):
+                require_indices(indices.known[..., axis], shape[shared + axis])
         return TensorType(x.dtype, (*outer, *shape[shared + depth :]))
 
     def compute(self, x: Array, indices: Array) -> Array:
@@ -136,6 +137,6 @@ def addressed_rows(x: Array, indices: Array, shared: int = 0) -> tuple[Array, Ar
     positions = batches.repeat(math.prod(outer[shared:]))
     for axis, size in enumerate(x.shape[shared:end]):
         column = indices[..., axis].ravel().astype(np.intp, copy=False)
-        check_indices(column, size)
+        require_indices(column, size)
         positions = positions * size + np.where(column < 0, column + size, column)
     return x.reshape(math.prod(x.shape[:end]), *x.shape[end:]), positions

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from irfront.errors import Error, quote
+from irfront.errors import Error
 from irfront.ir.contents import contents_of
 from irfront.ir.dims import Size, ceil_div
 from irfront.ir.dtypes import Array
@@ -32,7 +32,15 @@ from irfront.ops.checks import (
     unknown_shape,
     with_size,
 )
-from irfront.ops.operands import Entry, Movement, Unknown, as_size, new_tensor, vector_entries
+from irfront.ops.operands import (
+    Entry,
+    Movement,
+    Unknown,
+    as_size,
+    new_tensor,
+    unknown_entries,
+    vector_entries,
+)
 
 __all__ = ["Concat", "Expand", "Split", "Tile", "Transpose"]
 
@@ -127,11 +135,11 @@ class Split(AlongAxis, Movement):
 
     def compute(self, x: Array, split: Array | None = None) -> tuple[Array, ...]:
         whole = x.shape[normal_axis(self.axis, x.ndim)]
-        sizes: list[Any]
-        if split is None:
-            sizes = _equal_parts(whole, self.num_outputs or 1)
-        else:
-            sizes = _given_parts(whole, split.tolist())
+        sizes: list[Any] = (
+            _equal_parts(whole, self.num_outputs or 1)
+            if split is None
+            else _given_parts(whole, split.tolist())
+        )
         return tuple(np.split(x, list(accumulate(sizes[:-1])), self.axis))
 
 
@@ -183,12 +191,10 @@ class Tile(Movement):
 
     def infer(self, x: Value, repeats: Value) -> TensorType:
         entries = vector_entries(repeats)
-        if entries is None:
-            return TensorType(x.dtype, None if x.shape is None else unknown_shape(len(x.shape)))
         if x.shape is None:
-            return TensorType(x.dtype, unknown_shape(len(entries)))
-        if len(entries) != len(x.shape):
-            raise Error(f"{quote(repeats.name)} must hold one count for each axis")
+            return TensorType(x.dtype, None if entries is None else unknown_shape(len(entries)))
+        require_shape(repeats, (len(x.shape),))
+        entries = entries or unknown_entries(repeats, len(x.shape))
         return new_tensor(x.dtype, map(_tiled_size, x.shape, entries))
 
     def compute(self, x: Array, repeats: Array) -> Array:

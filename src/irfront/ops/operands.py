@@ -58,6 +58,11 @@ def scalar_entry(operand: Value) -> Entry:
     return _entries(operand, 1)[0]
 
 
+def unknown_entries(operand: Value, length: int) -> list[Entry]:
+    """Stand-ins for the elements of a vector whose type does not state its `length`."""
+    return [Unknown(operand, position) for position in range(length)]
+
+
 def as_numbers(entries: Sequence[Entry] | None) -> list[int] | None:
     """`entries`, if all of them are constants."""
     if entries is None:

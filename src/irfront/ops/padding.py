@@ -14,7 +14,7 @@ from irfront.ir.facts import require_at_most, symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK, TensorType
-from irfront.ops.checks import normal_axes, require_single, same_dtype, unknown_shape
+from irfront.ops.checks import normal_axes, require_shape, require_single, same_dtype, unknown_shape
 from irfront.ops.elements import zero_of
 from irfront.ops.operands import (
     Entry,
@@ -23,6 +23,7 @@ from irfront.ops.operands import (
     as_size,
     moved_contents,
     new_tensor,
+    unknown_entries,
     vector_entries,
 )
 
@@ -57,7 +58,7 @@ class Pad(Op):
         sizes = list(x.shape)
         padded = _chosen_axes(chosen, len(sizes))
         if amounts is None:
-            amounts = [Unknown(pads, position) for position in range(2 * len(padded))]
+            amounts = unknown_entries(pads, 2 * len(padded))
         for axis, before, after in _by_axis(padded, amounts):
             sizes[axis] = _padded_size(sizes[axis], before, after)
         return new_tensor(x.dtype, sizes)
@@ -114,14 +115,16 @@ def _padded_size(size: Size, before: Entry, after: Entry) -> Size:
 
 
 def _pad_with(fill: Array, x: Array, widths: Sequence[tuple[int, int]]) -> Array:
-    shape, sources, targets = [], [], []
+    shape: list[int] = []
+    sources: list[Any] = [...]
+    targets: list[Any] = [...]
     for size, (before, after) in zip(x.shape, widths, strict=True):
         kept = max(size + min(before, 0) + min(after, 0), 0)
         shape.append(size + before + after)
         sources.append(slice(max(-before, 0), max(-before, 0) + kept))
         targets.append(slice(max(before, 0), max(before, 0) + kept))
     result = np.full(shape, fill, x.dtype)
-    result[(*targets, ...)] = x[(*sources, ...)]
+    result[tuple(targets)] = x[tuple(sources)]
     return result
 
 
@@ -141,7 +144,8 @@ class CenterCropPad(Op):
         if x.shape is None or self.axes is None:
             return TensorType(x.dtype, None)
         if entries is None:
-            entries = [Unknown(shape, position) for position in range(len(self.axes))]
+            require_shape(shape, (len(self.axes),))
+            entries = unknown_entries(shape, len(self.axes))
         return new_tensor(x.dtype, self._resized(x.shape, entries))
 
     def compute(self, x: Array, shape: Array) -> Array:

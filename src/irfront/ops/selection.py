@@ -3,15 +3,14 @@
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront.errors import Error
 from irfront.ir.dims import Size, product
 from irfront.ir.dtypes import BOOL, INT64, Array
 from irfront.ir.facts import fresh, symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ir.types import TensorType
+from irfront.ir.types import Shape, TensorType
 from irfront.ops.checks import normal_axis, require_dtype, require_rank, with_size
-from irfront.ops.elements import zero_of
+from irfront.ops.elements import require_indices, zero_of
 from irfront.ops.operands import before_reshaping
 
 __all__ = ["Compress", "NonZero", "Unique"]
@@ -55,6 +54,9 @@ class _AlongAxisOrFlat(Op):
             return self
         return evolve(self, axis=normal_axis(self.axis, len(x.shape)))
 
+    def _length(self, shape: Shape) -> Size:
+        return product(shape) if self.axis is None else shape[self.axis]
+
     def _selected(self, x: Value, count: Size) -> TensorType:
         if self.axis is None:
             return TensorType(x.dtype, (count,))
@@ -74,13 +76,15 @@ class Compress(_AlongAxisOrFlat):
     def infer(self, x: Value, condition: Value) -> TensorType:
         require_dtype(condition, {BOOL})
         require_rank(condition, 1)
+        if condition.known is not None and x.shape is not None:
+            require_indices(np.flatnonzero(condition.known), self._length(x.shape))
         return self._selected(x, _count_nonzero(condition))
 
     def compute(self, x: Array, condition: Array) -> Array:
         x, axis = self._with_axis(x)
-        if condition[x.shape[axis] :].any():
-            raise Error(f"the condition holds beyond the end of an axis of size {x.shape[axis]}")
-        return x.take(np.flatnonzero(condition), axis)
+        positions = np.flatnonzero(condition)
+        require_indices(positions, x.shape[axis])
+        return x.take(positions, axis)
 
 
 @frozen
@@ -93,10 +97,7 @@ class Unique(_AlongAxisOrFlat):
     sorted: bool = True
 
     def infer(self, x: Value) -> tuple[TensorType, ...]:
-        if x.shape is None:
-            length: Size = fresh("size")
-        else:
-            length = product(x.shape) if self.axis is None else x.shape[self.axis]
+        length = fresh("size") if x.shape is None else self._length(x.shape)
         if x.known is not None:
             count: Size = len(self.compute(x.known)[1])
         else:

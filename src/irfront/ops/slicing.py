@@ -1,6 +1,7 @@
 """Slice, and the exact size of its result for symbolic sizes and bounds."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from attrs import frozen
 
@@ -73,12 +74,13 @@ class Slice(Movement):
         chosen = range(len(firsts)) if axes is None else axes.tolist()
         strides = [1] * len(firsts) if steps is None else steps.tolist()
         _check_operands(firsts, lasts, chosen, strides)
-        index = [slice(None)] * x.ndim
+        index: list[Any] = [*[slice(None)] * x.ndim, ...]
         for axis, start, end, step in zip(
             normal_axes(chosen, x.ndim), firsts, lasts, strides, strict=True
         ):
             index[axis] = slice(max(start, -x.shape[axis]), end, step)
-        return x[(*index, ...)]
+        part: Array = x[tuple(index)]
+        return part
 
 
 def _check_operands(
