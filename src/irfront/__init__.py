@@ -24,9 +24,12 @@ from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Ty
 from irfront.onnx.exporter import save, to_onnx
 from irfront.onnx.importer import load
 from irfront.passes.core import CORE
+from irfront.passes.fusion import fuse
 from irfront.passes.lowering import LoweringError, lower
+from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriting import rewrite
 from irfront.passes.rules import Rule, rule
+from irfront.passes.simplification.simplify import simplify
 from irfront.verification.report import Report
 from irfront.verification.verify import sample_feeds, verify
 
@@ -40,6 +43,7 @@ __all__ = [
     "Graph",
     "LoweringError",
     "MapType",
+    "Match",
     "ModelError",
     "ModelWarning",
     "Node",
@@ -47,6 +51,7 @@ __all__ = [
     "Op",
     "OptionalType",
     "Origin",
+    "Pattern",
     "Report",
     "Requirement",
     "Rule",
@@ -59,6 +64,7 @@ __all__ = [
     "UnknownNameError",
     "UnsupportedError",
     "Value",
+    "fuse",
     "load",
     "lower",
     "ops",
@@ -68,6 +74,7 @@ __all__ = [
     "run",
     "sample_feeds",
     "save",
+    "simplify",
     "to_onnx",
     "verify",
 ]

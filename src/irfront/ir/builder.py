@@ -83,8 +83,8 @@ class Builder:
         names = ("",) * outputs if isinstance(outputs, int) else outputs
         return self._place(self._make(op, inputs, names, name))
 
-    def is_shared(self, value: Value) -> bool:
-        """Whether more than one node or graph output may read `value`. Rules ask this."""
+    def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
+        """Whether `value` may be read more than once, or than `beyond` times. Rules ask this."""
         return True
 
     def rename(self, value: Value, name: str) -> Value:

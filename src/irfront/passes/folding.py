@@ -14,7 +14,9 @@ from irfront.ir.dtypes import Array
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, call_kernel
 from irfront.ir.types import TensorType
+from irfront.passes.rules import Rule
 
+_SMALL_BYTES = 2**14
 _EAGER_BYTES = 2**24
 """A result that is larger than this, and than its inputs, is computed only when it is read."""
 _MOST_GROWTH = 2**30
@@ -60,6 +62,11 @@ def growth(node: Node) -> int:
     return _bytes(node.outputs) - _bytes(list(dict.fromkeys(node.inputs)))
 
 
+def is_expansion(node: Node) -> bool:
+    """Whether folding `node` would take more room than widening half-precision inputs does."""
+    return growth(node) > _bytes(node.inputs) + _SMALL_BYTES
+
+
 def fold(b: Builder, node: Node) -> list[Value | None] | None:
     """The outputs of `node` as constants, if it is foldable. External weights stay unread."""
     if not is_foldable(node):
@@ -80,6 +87,9 @@ def fold(b: Builder, node: Node) -> list[Value | None] | None:
     except Error as error:
         raise NotApplicable(f"it fails on its constant inputs: {error}") from None
     return [v and b.constant(ArrayData(r)) for v, r in zip(node.outputs, results, strict=False)]
+
+
+FOLD = Rule("fold_constants", (Op,), fold)
 
 
 def _compute(op: Op, sources: Sequence[TensorData | None], outputs: int) -> list[Array]:

@@ -1,7 +1,6 @@
 """Finds a route through the rules from each node to the operators that a backend keeps."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 from irfront import ops
 from irfront.errors import Error, NotApplicable, printable, quote
@@ -10,13 +9,10 @@ from irfront.ir.node import Node, Slot, Value, amend
 from irfront.ir.op import Op, signature
 from irfront.ir.types import TensorType
 from irfront.passes.decompositions import built_in_rules
-from irfront.passes.folding import fold, growth, is_foldable
+from irfront.passes.folding import FOLD
 from irfront.passes.keep import Keep, KeptOps
 from irfront.passes.rewriting import Rewriter, rewrite
 from irfront.passes.rules import Rule, RuleIndex
-
-_FOLD = Rule("fold_constants", (Op,), fold)
-_HARMLESS_GROWTH = 1024
 
 
 class LoweringError(Error):
@@ -55,7 +51,7 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
         return rewrite(graph, (*own, *GLOBAL_POOL_RULES))
     kept = KeptOps(keep, graph)
     reasons: dict[str, str] = {}
-    lowered = _Lowerer(graph, RuleIndex((*own, _FOLD, *built_in_rules())), kept, reasons).run()
+    lowered = _Lowerer(graph, RuleIndex((*own, FOLD, *built_in_rules())), kept, reasons).run()
     remaining = {
         node: reasons.get(node.name, "an output needs it to keep its name")
         for node in lowered.walk()
@@ -104,11 +100,7 @@ class _Lowerer(Rewriter):
 
     def _place(self, node: Node) -> tuple[Slot, ...]:
         if node in self._kept:
-            # The model's own nodes are left alone, but a rule's work on weights is done now.
-            if self._at_work and is_foldable(node) and growth(node) <= _HARMLESS_GROWTH:
-                with suppress(NotApplicable):
-                    return self._attempt(_FOLD, node) or self._keep(node)
-            return self._keep(node)
+            return self._folded_for_rule(node) or self._keep(node)
         causes: list[str] = []
         missing: list[str] = []
         for rule in self._rules.for_op(node.op):

@@ -16,6 +16,7 @@ from irfront.ir.dims import SizeOverflow
 from irfront.ir.facts import using
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node, Origin, Slot, Value, amend
+from irfront.passes.folding import FOLD, is_expansion, is_foldable
 from irfront.passes.provenance import credit_consumed, derived_origin
 from irfront.passes.replacement import checked_replacement, inherit_knowledge, types_alike
 from irfront.passes.rules import Rule, RuleIndex
@@ -48,26 +49,26 @@ class Rewriter(Builder):
         self._uses = {value: self._old_uses[value] for value in (*graph.inputs, *graph.constants)}
         self._new_constants: list[Value] = []
         self._removed = dict(graph.removed)
+        self._moved: dict[Value, Value] = {}
 
     def run(self) -> Graph:
         """The rewritten graph."""
-        graph = self._graph
-        moved: dict[Value, Value] = {}
+        graph, moved = self._graph, self._moved
         for node in nodes_needed_for(graph.outputs, graph.nodes):
             inputs = tuple([moved.get(value, value) for value in node.inputs])
             self.origin = node.origin
             for old, new in zip(node.outputs, self._place(self._copy(node, inputs)), strict=False):
                 if old is not None:
-                    moved[old] = new
-                    self._uses[new] = self._uses.get(new, 0) + self._old_uses[old] - (new in inputs)
+                    self._forward(old, new)
+                    self._uses[new] -= new in inputs
         outputs = [moved.get(value, value) for value in graph.outputs]
         if not self._is_body:
             outputs = self._with_old_names(outputs)
         self._nodes = nodes_needed_for(outputs, self._nodes)
         return evolve(self.finish(outputs, metadata=graph.metadata), removed=self._removed)
 
-    def is_shared(self, value: Value) -> bool:
-        return self._uses.get(value, 1) > 1
+    def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
+        return self._uses.get(value, 0) > beyond
 
     def constant(
         self, array: ArrayLike | TensorData, dtype: DTypeLike | None = None, *, name: str = ""
@@ -75,6 +76,11 @@ class Rewriter(Builder):
         value = super().constant(array, dtype, name=name)
         self._new_constants.append(value)
         return value
+
+    def _forward(self, old: Value, new: Value) -> None:
+        """Let the nodes that read `old` read `new`."""
+        self._moved[old] = new
+        self._uses[new] = self._uses.get(new, 0) + self._old_uses[old]
 
     def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
         """`node` on its new inputs, typed anew only if they tell more than the old ones did."""
@@ -101,6 +107,13 @@ class Rewriter(Builder):
                     return replacement
         return self._keep(node)
 
+    def _folded_for_rule(self, node: Node) -> tuple[Slot, ...] | None:
+        """What a rule calculates from weights can be done at once, unless it blows them up."""
+        if self._at_work and is_foldable(node) and not is_expansion(node):
+            with suppress(NotApplicable):
+                return self._attempt(FOLD, node)
+        return None
+
     def _keep(self, node: Node) -> tuple[Slot, ...]:
         """Put `node` into the new graph, with its subgraphs rewritten."""
         if bodies := node.op.bodies:
@@ -111,7 +124,7 @@ class Rewriter(Builder):
         return super()._place(node)
 
     def _for_body(self, body: Graph) -> "Rewriter":
-        return Rewriter(body, self._rules, self)
+        return type(self)(body, self._rules, self)
 
     def _attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
         """What `rule` replaces `node` with. If it does not apply, it leaves no trace."""

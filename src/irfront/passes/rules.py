@@ -1,6 +1,7 @@
 """Rules: small functions that say what a node can be replaced with."""
 
 from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
 from typing import Any, TypeAlias
 
 from attrs import frozen
@@ -38,6 +39,12 @@ def rule(*roots: type[Op]) -> Callable[[RuleFunction], Rule]:
     if not roots or not all(isinstance(root, type) and issubclass(root, Op) for root in roots):
         raise Error(f"@rule takes op classes, as in @rule(ops.Relu), not {roots!r}")
     return lambda function: Rule(getattr(function, "__name__", "rule"), roots, function)
+
+
+def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
+    """The rules at the top level of these modules, in order of definition."""
+    items = (item for module in modules for item in vars(module).values())
+    return tuple(dict.fromkeys(item for item in items if isinstance(item, Rule)))
 
 
 class RuleIndex:

@@ -9,13 +9,11 @@ import importlib
 import pkgutil
 from functools import cache
 
-from irfront.passes.rules import Rule
+from irfront.passes.rules import Rule, rules_in
 
 
 @cache
 def built_in_rules() -> tuple[Rule, ...]:
     """All decompositions, which are imported on first use."""
     names = sorted(module.name for module in pkgutil.iter_modules(__path__))
-    modules = [importlib.import_module(f"{__name__}.{name}") for name in names]
-    found = (item for module in modules for item in vars(module).values() if isinstance(item, Rule))
-    return tuple(dict.fromkeys(found))
+    return rules_in(*(importlib.import_module(f"{__name__}.{name}") for name in names))

@@ -1,0 +1,177 @@
+"""Recognises high-level operators that an exporter spelled out."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.builder import Builder
+from irfront.ir.dims import is_static
+from irfront.ir.dtypes import FLOAT32, FLOATS
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+from irfront.passes.matching import is_filled_with, producer, same_shape
+from irfront.passes.patterns import Match, Pattern
+from irfront.passes.rewriting import rewrite
+from irfront.passes.rules import Rule, rule
+from irfront.passes.terms import Term
+
+op, x = Pattern.op, Pattern.value("x")
+
+
+def fuse(graph: Graph) -> Graph:
+    """A graph in which LayerNormalization, RMSNormalization, Gelu, Swish and HardSwish are whole.
+
+    A formula is left as it is if something else uses a value inside it.
+    """
+    return rewrite(graph, _RULES)
+
+
+def _fusion(pattern: Pattern) -> Callable[[Callable[[Term, Match], Term]], Rule]:
+    """A rule that replaces `pattern`, a formula of one float tensor `x` that keeps its shape."""
+
+    def decorate(function: Callable[[Term, Match], Term]) -> Rule:
+        def replace(b: Builder, node: Node) -> Value | None:
+            result = node.outputs[0]
+            match = pattern.match(result, alone_in=b) if result.dtype in FLOATS else None
+            if not match or not same_shape(match["x"], result):
+                return None
+            return function(Term(b, match["x"]), match).value
+
+        return Rule(function.__name__, (ops.Mul, ops.Div, ops.Add), replace)
+
+    return decorate
+
+
+def _times(factor: Pattern, number: float) -> Pattern:
+    return factor * number | factor / (1 / number)
+
+
+def _product(a: Pattern, b: Pattern, number: float) -> Pattern:
+    return _times(a * b, number) | _times(a, number) * b | a * _times(b, number)
+
+
+def _square(base: Pattern) -> Pattern:
+    return base**2 | base * base
+
+
+def _mean(of: Pattern, name: str) -> Pattern:
+    return op(ops.ReduceMean, of, Pattern.value(name), keepdims=True)
+
+
+def _root_mean_square(of: Pattern) -> tuple[Pattern, Pattern]:
+    """With an epsilon; and its reciprocal."""
+    mean_square = _mean(_square(of), "axes") + Pattern.constant().named("epsilon")
+    root = op(ops.Sqrt, mean_square) | mean_square**0.5
+    return root, op(ops.Reciprocal, root) | 1 / root | mean_square**-0.5
+
+
+def _normalised(of: Pattern) -> Pattern:
+    root, reciprocal = _root_mean_square(of)
+    return of / root | of * reciprocal
+
+
+_MEAN = _mean(x, "mean_axes")
+_CUBE = x**3 | _square(x) * x
+_CUBIC = x + _CUBE * 0.044715 | x * (1 + _product(x, x, 0.044715))
+_SCALE = _root_mean_square(x - _MEAN)[1] * Pattern.value("scale")
+
+
+@_fusion(_product(x, 1 + op(ops.Erf, _times(x, math.sqrt(0.5))), 0.5))
+def fuse_gelu(x: Term, match: Match) -> Term:
+    return x.apply(ops.Gelu())
+
+
+@_fusion(
+    _product(x, 1 + op(ops.Tanh, _times(_CUBIC, math.sqrt(2 / math.pi))), 0.5)
+    | _product(
+        x, 1 + op(ops.Tanh, _product(x, 1 + _product(x, x, 0.044715), math.sqrt(2 / math.pi))), 0.5
+    )
+)
+def fuse_tanh_gelu(x: Term, match: Match) -> Term:
+    return x.apply(ops.Gelu(approximate="tanh"))
+
+
+@_fusion(
+    x * op(ops.Sigmoid, x | x * Pattern.constant().named("alpha"))
+    | x / (1 + op(ops.Exp, op(ops.Neg, x)))
+)
+def fuse_swish(x: Term, match: Match) -> Term:
+    return x.apply(ops.Swish(alpha=_attribute(match["alpha"]) if "alpha" in match.values else 1))
+
+
+@_fusion(
+    x * op(ops.HardSigmoid, x, alpha=1 / 6, beta=0.5)
+    | _product(x, op(ops.Clip, x + 3, 0, 6), 1 / 6)
+)
+def fuse_hard_swish(x: Term, match: Match) -> Term:
+    return x.apply(ops.HardSwish())
+
+
+@_fusion(_normalised(x - _MEAN))
+def fuse_layer_normalization(x: Term, match: Match) -> Term:
+    return _normalization(ops.LayerNormalization, x, match)
+
+
+@_fusion(x * _SCALE + (Pattern.value("shift") - _MEAN * _SCALE))
+def fuse_tensorflow_layer_normalization(x: Term, match: Match) -> Term:
+    return _normalization(ops.LayerNormalization, x, match) * Term(x.b, match["scale"]) + Term(
+        x.b, match["shift"]
+    )
+
+
+@_fusion(_normalised(x))
+def fuse_rms_normalization(x: Term, match: Match) -> Term:
+    return _normalization(ops.RMSNormalization, x, match)
+
+
+@rule(ops.Mul, ops.Add)
+def fuse_scale_and_shift(b: Builder, node: Node) -> Value | None:
+    for normalised, operand in (node.inputs, node.inputs[::-1]):
+        norm = producer(normalised, ops.LayerNormalization, ops.RMSNormalization)
+        if not norm or len(norm.inputs) > 2 or len(norm.outputs) > 1 or b.is_shared(normalised):
+            continue
+        x, scale = norm.inputs
+        if not same_shape(operand, scale) or operand.dtype != scale.dtype:
+            continue
+        if isinstance(node.op, ops.Mul) and is_filled_with(scale, 1):
+            return b.emit(norm.op, x, operand)
+        if isinstance(node.op, ops.Add) and isinstance(norm.op, ops.LayerNormalization):
+            return b.emit(norm.op, x, scale, operand)
+    return None
+
+
+def _normalization(
+    cls: type[ops.LayerNormalization | ops.RMSNormalization], x: Term, match: Match
+) -> Term:
+    """With a scale of ones, which `fuse_scale_and_shift` goes on to replace."""
+    lists = [match[name].known for name in ("axes", "mean_axes") if name in match.values]
+    axes = {tuple(sorted(known.ravel() % x.rank)) if known is not None else () for known in lists}
+    first = x.rank - len(next(iter(axes)))
+    sizes = x.shape[first:]
+    if axes != {tuple(range(first, x.rank))} or not sizes or not is_static(sizes):
+        raise NotApplicable("the means are not all over the same last axes, of constant sizes")
+    ones = x.constant(np.broadcast_to(x.dtype.type(1), sizes))
+    return x.apply(cls(axis=first, epsilon=_attribute(match["epsilon"])), ones)
+
+
+def _attribute(constant: Value) -> float:
+    number = float(np.asarray(constant.known).item())
+    with np.errstate(over="ignore"):
+        if not math.isclose(FLOAT32.type(number), number, rel_tol=1e-7):
+            raise NotApplicable(f"a float32 attribute cannot hold {number}")
+    return number
+
+
+_RULES = (
+    fuse_gelu,
+    fuse_tanh_gelu,
+    fuse_swish,
+    fuse_hard_swish,
+    fuse_layer_normalization,
+    fuse_tensorflow_layer_normalization,
+    fuse_rms_normalization,
+    fuse_scale_and_shift,
+)

@@ -1,0 +1,73 @@
+"""Computes each vector of sizes once, directly from the shapes that have them."""
+
+from collections.abc import Hashable
+
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.dims import Dim, SizeOverflow
+from irfront.ir.dtypes import INT64
+from irfront.ir.facts import simplified, using
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Slot, Value
+from irfront.passes.provenance import derived_origin
+from irfront.passes.rewriting import Rewriter
+from irfront.passes.rules import RuleIndex
+from irfront.passes.simplification.sharing import Sharer
+from irfront.passes.sizes import emit_sizes
+
+_LONGEST_CHAIN = 64
+
+
+class Plumber(Sharer):
+    """Where a node that does real work reads sizes, it gets them by the shortest way known."""
+
+    def __init__(self, graph: Graph, rules: RuleIndex, parent: Rewriter | None = None) -> None:
+        super().__init__(graph, rules, parent)
+        self._by_contents: dict[Hashable, Value] = {}
+
+    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
+        if not all(map(_holds_sizes, node.outputs)):
+            inputs = tuple(self._shortcut(v) if _holds_sizes(v) else v for v in inputs)
+        return super()._copy(node, inputs)
+
+    def _shortcut(self, value: Slot) -> Value:
+        with using(self.facts):
+            key = (value.shape, *map(simplified, value.contents.flat))
+            if key not in self._by_contents:
+                self._by_contents[key] = self._rebuilt(value)
+        return self._by_contents[key]
+
+    def _rebuilt(self, value: Slot) -> Value:
+        original: Value = value
+        if value.producer is None:
+            return original
+        checkpoint, origin = self.checkpoint(), self.origin
+        self.origin = derived_origin(value.producer.origin, "sizes_from_shapes")
+        try:
+            rebuilt = emit_sizes(self, value.contents.flat)
+            if rebuilt.shape != value.shape:
+                rebuilt = self.emit(ops.Reshape(), rebuilt, self.constant(value.shape, INT64))
+            if len(self.nodes_since(checkpoint)) <= _chain_length(value):
+                return rebuilt
+        except (NotApplicable, SizeOverflow):
+            pass
+        finally:
+            self.origin = origin
+        self.rollback(checkpoint)
+        return original
+
+
+def _holds_sizes(value: Value | None) -> bool:
+    if value is None or value.contents is None or value.dtype != INT64:
+        return False
+    return all(isinstance(entry, int | Dim) for entry in value.contents.flat)
+
+
+def _chain_length(value: Value) -> int:
+    """How many nodes of plumbing compute `value` now."""
+    chain = [value.producer]
+    for node in chain:
+        if node is not None and len(chain) < _LONGEST_CHAIN and not isinstance(node.op, ops.Shape):
+            producers = (v.producer for v in node.inputs if v and v.contents is not None)
+            chain += [p for p in dict.fromkeys(producers) if p and p not in chain]
+    return len(chain)

@@ -1,0 +1,92 @@
+"""Moves constant per-channel arithmetic, and zero padding, into the convolution beside it."""
+
+from attrs import evolve
+
+from irfront import ops
+from irfront.ir.builder import Builder
+from irfront.ir.dtypes import FLOAT32, FLOAT64
+from irfront.ir.node import Node, Value
+from irfront.passes.matching import is_filled_with, producer
+from irfront.passes.rules import rule
+from irfront.passes.terms import Term, formula
+
+_SMALL_COPY = 2**16
+
+
+@formula(ops.BatchNormalization)
+def batch_norm_into_conv(
+    op: ops.BatchNormalization, x: Term, *parameters: Term, b: Builder
+) -> Term | None:
+    conv = _open_convolution(b, x.value)
+    if op.training_mode or not conv or not all(term.value.data for term in parameters):
+        return None
+    wide = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    scale, shift, mean, variance = (term.cast(wide) for term in parameters)
+    factor = scale / (variance + op.epsilon).sqrt()
+    return _scaled(b, conv, factor, shift - mean * factor)
+
+
+@rule(ops.Add, ops.Mul)
+def channel_arithmetic_into_conv(b: Builder, node: Node) -> Value | None:
+    for x, operand in (node.inputs, node.inputs[::-1]):
+        conv = _open_convolution(b, x)
+        if conv and operand.data is not None and _is_per_channel(operand, x):
+            vector = Term(b, operand).reshape([operand.data.size]).widen().expand(x.dims[1:2])
+            factor, shift = (vector, None) if isinstance(node.op, ops.Mul) else (None, vector)
+            result = _scaled(b, conv, factor, shift)
+            return result.value if result else None
+    return None
+
+
+@rule(ops.Conv)
+def zero_padding_into_conv(b: Builder, node: Node[ops.Conv]) -> Value | None:
+    pad = producer(node.inputs[0], ops.Pad)
+    if not pad or pad.op.mode != "constant" or pad.input(3) or pad.inputs[1].known is None:
+        return None
+    fill, pads = pad.input(2), pad.inputs[1].known.reshape(2, -1)
+    if (fill and not is_filled_with(fill, 0)) or pads[:, :2].any() or (pads < 0).any():
+        return None
+    if node.op.auto_pad != "NOTSET" or node.op.pads is None:
+        return None
+    op = evolve(node.op, pads=tuple(node.op.pads + pads[:, 2:].ravel()))
+    return b.emit(op, pad.inputs[0], *node.inputs[1:])
+
+
+def _open_convolution(b: Builder, x: Value) -> Node | None:
+    """The convolution that computes `x`, if its constant parameters may be changed."""
+    conv = producer(x, ops.Conv, ops.ConvTranspose)
+    if conv is None or b.is_shared(x) or not all(value.data for value in conv.inputs[1:]):
+        return None
+    return conv
+
+
+def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> Term | None:
+    """`conv * factor + shift`, for vectors with an element for each output channel."""
+    x, weights, *rest = (Term(b, value) for value in conv.inputs)
+    bias = rest[0].widen() if rest else None
+    if factor is not None:
+        if b.is_shared(weights.value) and conv.inputs[1].data.nbytes > _SMALL_COPY:
+            return None
+        weights = _scaled_weights(conv, weights.widen(), factor).cast(x.dtype)
+        bias = None if bias is None else bias * factor
+    if shift is not None:
+        bias = shift if bias is None else bias + shift
+    bias = None if bias is None else bias.cast(x.dtype)
+    return x.apply(conv.op, weights, bias)
+
+
+def _scaled_weights(conv: Node, weights: Term, factor: Term) -> Term:
+    ones = [1] * (weights.rank - 2)
+    if isinstance(conv.op, ops.ConvTranspose):
+        channels, per_group, *kernel = weights.shape
+        groups = conv.op.group
+        grouped = weights.reshape([groups, channels // groups, per_group, *kernel])
+        return (grouped * factor.reshape([groups, 1, per_group, *ones])).reshape(weights.shape)
+    return weights * factor.reshape([*factor.shape, 1, *ones])
+
+
+def _is_per_channel(operand: Value, x: Value) -> bool:
+    if len(operand.dims) > len(x.dims):
+        return False
+    batch, channels, *spatial = (1,) * (len(x.dims) - len(operand.dims)) + operand.dims
+    return channels in (1, x.dims[1]) and all(size == 1 for size in (batch, *spatial))
