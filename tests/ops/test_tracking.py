@@ -148,6 +148,7 @@ def perform(program, apply, constant, sizes, dtype):
 @pytest.mark.parametrize("dtype", [np.int64, np.float32, np.float64])
 def test_no_stated_size_differs_from_the_kernels(dtype):
     rng, compared = random.Random(0), 0
+    top = 8 if dtype == np.int64 else 23  # Products of sizes are taken to fit in int64.
     for _ in range(150):
         program, b = random_program(rng, dtype), Builder()
         shapes = {k: b.emit(ops.Shape(), b.input(k, TensorType(bool, [k]))) for k in "nm"}
@@ -156,7 +157,7 @@ def test_no_stated_size_differs_from_the_kernels(dtype):
             for _ in range(40):
                 # Multiples of the divisors are where rounding shows, at every magnitude.
                 sizes = {
-                    k: rng.choice([1, 3, 7, 10, 41]) * int(2 ** rng.uniform(-1, 23)) for k in "nm"
+                    k: rng.choice([1, 3, 7, 10, 41]) * int(2 ** rng.uniform(-1, top)) for k in "nm"
                 }
                 sizes["m"] = rng.choice([sizes["m"], rng.randrange(9)])
                 arrays = {k: ints(size) for k, size in sizes.items()}

@@ -100,7 +100,7 @@ def is_integer(dtype: DType) -> bool:
 
 def epsilon(dtype: DType) -> float:
     """The gap between 1 and the next number of a float type."""
-    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+    return float(ml_dtypes.finfo(dtype).eps)
 
 
 def working_dtype(dtype: DType) -> DType:

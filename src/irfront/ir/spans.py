@@ -1,4 +1,8 @@
-"""Whether a size fits an element type: provably, or under a requirement that real use meets."""
+"""Whether a size fits an element type: provably, or under a requirement that real use meets.
+
+One thing is taken for granted: that everyday products of sizes, such as `12 * batch * seq`, fit
+in int64, and that a single size fits in float64. Stating it would bury the other requirements.
+"""
 
 import math
 from collections.abc import Collection
@@ -28,7 +32,7 @@ class Span:
 
     def holds(self) -> bool | None:
         """Whether the condition holds for all inputs, for none, or `None` if that is unknown."""
-        is_vast = self.high > 2**48 and self._is_beyond_memory()
+        is_vast = self._is_granted()
         if is_vast and self.low <= -self.high:
             return True
         above, below = is_at_most(self.low, self.size), is_vast or is_at_most(self.size, self.high)
@@ -38,7 +42,9 @@ class Span:
         """Whether only inputs of an absurd size could pass `high`."""
         return self.high >= 2**20 and _reach(self.size, _LARGE) <= self.high
 
-    def _is_beyond_memory(self) -> bool:
+    def _is_granted(self) -> bool:
+        if self.high < (2**62 if len(symbols_of(self.size)) > 1 else 2**48):
+            return False
         # The first test is for large coefficients, and the second for high powers.
         return max(_reach(self.size, _LARGE) << 24, _reach(self.size, _VAST)) <= self.high
 

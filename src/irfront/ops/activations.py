@@ -107,7 +107,9 @@ class PRelu(Elementwise):
         if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
             raise Error("the slope must broadcast to the shape of x")
         if x.dtype in _NATIVE and np.isfinite(slope).all():  # Selecting is several times slower.
-            return x.clip(-np.inf, 0) * slope + _positive_part(x)
+            y: Array = x.clip(-np.inf, 0) * slope
+            y += _positive_part(x)
+            return y
         return np.where(x < 0, x * slope, x)
 
 

@@ -82,7 +82,8 @@ class Div(Binary):
         if a.dtype not in INTEGERS:
             return np.divide(a, b, out=out)
         _refuse_zero_divisor(a, b)
-        return np.floor_divide(a - np.fmod(a, b), b, out=out)
+        quotient: Array = np.floor_divide(a - np.fmod(a, b), b, out=out)
+        return quotient
 
     def track(self, a: Value, b: Value) -> Array | None:
         return follow_arithmetic(self, (a, b), tracking.quotient, ratios.divide)

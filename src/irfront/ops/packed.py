@@ -161,7 +161,8 @@ class _ArrayBlocks(Blocks):
 
     def bits(self, start: Array, width: int) -> Array:
         fields: Array = self._pairs.take(start // 8, 1) >> (start % 8).astype(np.uint16)
-        return (fields & (2**width - 1)).astype(FLOAT32)
+        fields &= 2**width - 1
+        return fields.astype(FLOAT32)
 
     def lookup(self, table: ArrayLike, index: Array) -> Array:
         return np.asarray(table, FLOAT32).take(index.astype(np.intp))
@@ -169,4 +170,5 @@ class _ArrayBlocks(Blocks):
     def as_float(self, low: Array, high: Array | None = None) -> Array:
         if high is None:
             return low.astype(np.uint16).view(FLOAT16).astype(FLOAT32)
-        return (high.astype(np.uint32) << 16 | low.astype(np.uint32)).view(FLOAT32)
+        word: Array = high.astype(np.uint32) << 16 | low.astype(np.uint32)
+        return word.view(FLOAT32)

@@ -49,7 +49,7 @@ def div_by_constant_as_mul(op: ops.Div, a: Term, b: Term, *, node: Node) -> Term
         abs(np.frexp(divisor.astype(FLOAT64))[0]) != 0.5
     ):
         raise NotApplicable("it divides a size, which a rounded reciprocal could change")
-    return a * factor
+    return a * a.constant(factor)
 
 
 @formula(ops.Div)

@@ -110,7 +110,8 @@ class _TermBlocks(Blocks):
         self._pairs = octets + 256 * following
 
     def bits(self, start: Array, width: int) -> Term:
-        return (self._pairs.gather(start // 8, 1) / 2 ** (start % 8) % 2**width).cast(FLOAT32)
+        shifted: Term = self._pairs.gather(start // 8, 1) / (1 << start % 8)
+        return (shifted % (1 << width)).cast(FLOAT32)
 
     def lookup(self, table: ArrayLike, index: Term) -> Term:
         return index.constant(table, FLOAT32).gather(index.cast(INT32))
