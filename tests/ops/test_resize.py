@@ -172,6 +172,12 @@ def test_exact_sizes_hold_up_to_their_recorded_bound():
     assert stated > 50
 
 
+@pytest.mark.parametrize("scale", [2, 1 / 3, 1.7, 2.94])
+def test_lowering_adds_no_requirement(scale):
+    graph, _ = resized_size(scale)
+    assert irfront.lower(graph, keep=irfront.CORE).requirements == graph.requirements
+
+
 def test_sizes_are_rounded_in_float32():
     assert 10 * float(np.float32(0.7)) < 7
     check(IMAGE, None, floats(1, 1, 1, 0.7), mode="linear")

@@ -1,12 +1,12 @@
 """Resize, and its forerunner Upsample."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from attrs import evolve, frozen
 
 from irfront.errors import Error
-from irfront.ir.contents import contents_of
 from irfront.ir.dims import Size, is_static, product
 from irfront.ir.dtypes import (
     BOOL,
@@ -20,7 +20,7 @@ from irfront.ir.dtypes import (
     Array,
     DType,
 )
-from irfront.ir.facts import fresh, is_equal, require_at_most, require_equal
+from irfront.ir.facts import fresh, is_equal, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK, Shape, TensorType
@@ -40,11 +40,14 @@ from irfront.ops.interpolation import (
     restored,
     taps_around,
 )
+from irfront.ops.operands import Unknown, as_numbers, as_size, vector_entries
 from irfront.ops.resize_sizes import Policy, fit, scaled_length, scaled_size
 from irfront.ops.separable import blend, pick
 from irfront.ops.windows.arrays import allocate
 
 __all__ = ["Resize", "Upsample"]
+
+_NOT_BOTH = "it takes either scales or sizes, not both"
 
 TIE = 1e-6
 """A position that is this close to halfway between two elements counts as halfway."""
@@ -129,9 +132,9 @@ class Resize(Op):
         if target is sizes:
             after = self._fitted(before, target)
         else:
-            after = tuple(map(scaled_size, before, known_scales(target, len(axes))))
+            after = list(map(scaled_size, before, known_scales(target, len(axes))))
         for axis, size in zip(axes, after, strict=True):
-            shape = with_size(shape, axis, size)
+            shape = with_size(shape, axis, fresh("resized") if size is None else size)
         return TensorType(x.dtype, shape)
 
     def _check_crop(self, x: Value, roi: Value | None) -> None:
@@ -141,16 +144,13 @@ class Resize(Op):
         if x.dtype == STRING:
             raise Error("tf_crop_and_resize cannot fill strings with its extrapolation_value")
 
-    def _fitted(self, before: Shape, sizes: Value) -> Shape:
-        contents = contents_of(sizes)
-        asked = [None] * len(before) if contents is None else list(contents)
-        if all(type(size) is int for size in asked) and is_static(before):
-            return tuple(fit(before, asked, self.keep_aspect_ratio_policy)[0])  # type: ignore[arg-type]
-        for size in asked:
-            if size is not None:
-                require_at_most(0, size, "sizes must not be negative")
-        stretches = self.keep_aspect_ratio_policy == "stretch"
-        return tuple(size if stretches and size is not None else fresh("resized") for size in asked)
+    def _fitted(self, before: Shape, sizes: Value) -> Sequence[Size | None]:
+        entries = vector_entries(sizes) or [Unknown(sizes, k) for k in range(len(before))]
+        if is_static(before) and (asked := as_numbers(entries)) is not None:
+            return fit(before, asked, self.keep_aspect_ratio_policy)[0]
+        if self.keep_aspect_ratio_policy == "stretch":
+            return [as_size(entry, "a size") for entry in entries]
+        return [None] * len(before)
 
     def compute(
         self,
@@ -184,6 +184,8 @@ class Resize(Op):
         """The axes that change, in the order that is fastest."""
         axes = self.resized_axes(len(shape))
         lengths = [shape[axis] for axis in axes]
+        if sizes is not None and sizes.size and scales is not None and scales.size:
+            raise Error(_NOT_BOTH)
         if sizes is not None and (sizes.size or scales is None):
             after, scales = fit(lengths, sizes.tolist(), self.keep_aspect_ratio_policy)
         elif scales is not None:
@@ -271,7 +273,7 @@ def resize_target(scales: Value | None, sizes: Value | None) -> Value:
         raise Error("it needs either scales or sizes")
     by_scales = is_equal(_count(sizes), 0) or is_equal(_count(scales), 0) is False
     target, other = (scales, sizes) if by_scales else (sizes, scales)
-    require_equal(_count(other), 0, "it takes either scales or sizes, not both")
+    require_equal(_count(other), 0, _NOT_BOTH)
     return target
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from irfront.errors import Error
 from irfront.ir.dims import Size
 from irfront.ir.dtypes import Array
-from irfront.ir.facts import fresh, is_at_most, require_at_most
+from irfront.ir.facts import is_at_most, require_at_most
 
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 
@@ -31,10 +31,10 @@ def scaled_length(length: int, scale: float) -> int:
     return int(np.float32(length) * np.float32(scale))
 
 
-def scaled_size(size: Size, scale: float | None) -> Size:
-    """`scaled_length` for a size that may be symbolic and a scale that may be unknown."""
+def scaled_size(size: Size, scale: float | None) -> Size | None:
+    """`scaled_length` for any size, or `None` if the scale is unknown or no formula is exact."""
     if scale is None:
-        return fresh("resized")
+        return None
     if isinstance(size, int):
         return scaled_length(size, scale)
     _check_scale(scale)
@@ -42,7 +42,7 @@ def scaled_size(size: Size, scale: float | None) -> Size:
         return size
     ratio, bound = _as_ratio(scale)
     if bound < _MILD_BOUND or is_at_most(size, bound) is False:
-        return fresh("resized")
+        return None
     require_at_most(size, bound, "the size is too large to scale exactly")
     return size * ratio.numerator // ratio.denominator
 

@@ -9,6 +9,7 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dims import Size, product
 from irfront.ir.dtypes import COMPLEX, FLOAT64, INT64, INTEGERS, DType
+from irfront.ir.node import amend
 from irfront.ir.op import Op
 from irfront.ops.interpolation import FAR, RADIUS, SNAP, Mode, integer_range
 from irfront.passes.terms import Term
@@ -34,6 +35,14 @@ def restored(x: Term, dtype: DType, *, rounds: bool) -> Term:
         x = (x * SNAP).apply(ops.Round()) / SNAP
         x = clamp(x.apply(ops.Round()) if rounds else x, *integer_range(dtype))
     return x.cast(dtype)
+
+
+def as_float(x: Term, dtype: DType) -> Term:
+    """A cast that forgets symbolic contents, or casting back would put bounds on the sizes."""
+    cast = x.cast(dtype)
+    if cast is not x and cast.value.contents is not None:
+        amend(cast.value, contents=None)
+    return cast
 
 
 def clamp(x: Term, low: Term | float, high: Term | float) -> Term:

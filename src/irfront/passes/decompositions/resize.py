@@ -15,7 +15,9 @@ from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from irfront.ir.facts import is_equal
 from irfront.ops.interpolation import RADIUS, blends_in_float64
 from irfront.ops.resize import TIE, known_scales, resize_target
+from irfront.ops.resize_sizes import scaled_size
 from irfront.passes.decompositions.interpolation import (
+    as_float,
     blendable,
     bounded,
     ceil,
@@ -97,8 +99,13 @@ def _changing_axes(
             for axis, size in zip(axes, asked, strict=True)
         ]
     else:
-        after, factors = list(map(_scaled, lengths, given)), given
-        same = [scale == 1 for scale in known_scales(target.value, len(axes))]
+        known = known_scales(target.value, len(axes))
+        exact = [scaled_size(x.shape[axis], scale) for axis, scale in zip(axes, known, strict=True)]
+        after = [
+            _scaled(length, scale) if size is None else x.size(size)
+            for length, scale, size in zip(lengths, given, exact, strict=True)
+        ]
+        factors, same = given, [scale == 1 for scale in known]
     if roi is None or not op.crops:
         roi = x.constant([0] * len(axes) + [1] * len(axes), FLOAT32)
     for k, axis in enumerate(axes):
@@ -108,12 +115,7 @@ def _changing_axes(
 
 
 def _scaled(length: Term, scale: Term) -> Term:
-    size = (length.cast(FLOAT32) * scale).cast(INT64)
-    return (
-        size
-        if scale.known is not None and scale.known != 1
-        else scale.equals(1).where(length, size)
-    )
+    return scale.equals(1).where(length, (as_float(length, FLOAT32) * scale).cast(INT64))
 
 
 def _fitted(
@@ -121,14 +123,14 @@ def _fitted(
 ) -> tuple[list[Term], list[Term]]:
     """The sizes and scales of axes that are asked to have `sizes`."""
     scales = [
-        length.equals(0).where(1, size.cast(FLOAT32) / length.cast(FLOAT32))
+        length.equals(0).where(1, as_float(size, FLOAT32) / as_float(length, FLOAT32))
         for length, size in zip(lengths, sizes, strict=True)
     ]
     if op.keep_aspect_ratio_policy == "stretch" or not scales:
         return sizes, scales
     extreme = ops.Min() if op.keep_aspect_ratio_policy == "not_larger" else ops.Max()
     scale = scales[0].apply(extreme, *scales[1:])
-    exact = [length.cast(FLOAT32) * scale for length in lengths]
+    exact = [as_float(length, FLOAT32) * scale for length in lengths]
     return [(size.cast(FLOAT64) + 0.5).cast(INT64) for size in exact], [scale] * len(scales)
 
 
@@ -201,7 +203,7 @@ class _Sampler:
 
     def _positions(self, axis: _Axis) -> Term:
         dtype = FLOAT64 if self.precise else FLOAT32
-        length, size, scale, start, end = (scalar.cast(dtype) for scalar in axis)
+        length, size, scale, start, end = (as_float(scalar, dtype) for scalar in axis)
         at = size.arange(axis.size).cast(dtype)
         if self.precise:
             ratio = axis.size.cast(FLOAT32) / axis.length.cast(FLOAT32)
