@@ -13,6 +13,7 @@ from tests.support import node_model, normal
 POOLS = ("AveragePool", "MaxPool", "LpPool")
 FAMILY = (*POOLS, "Conv", "ConvTranspose")
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+INTEGER_TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
 class Invalid(Exception):
@@ -197,6 +198,13 @@ def extreme_integers(shape, dtype, seed=0):
     anywhere = rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
     ends = np.array([limits.min, limits.min + 1, limits.max - 1, limits.max], dtype)
     return np.where(rng.random(shape) < 0.5, anywhere, rng.choice(ends, shape))
+
+
+def quantized_conv_inputs():
+    """The inputs of a 1-D QLinearConv with a scale for each filter, and a bias."""
+    x = extreme_integers((2, 3, 10), np.uint8), np.float32(0.02), np.uint8(120)
+    w = extreme_integers((2, 3, 3), np.uint8), np.float32([0.01, 0.003]), np.uint8(130)
+    return [*x, *w, np.float32(0.07), np.uint8(101), np.int32([900, -4000])]
 
 
 def _draw(op_type, rng, seed):

@@ -50,6 +50,8 @@ class Convolution(Windowed):
             return None
         rank = len(shape) if shape else len(self.kernel_shape or ()) + 2
         image, weights = require_rank(x, rank), require_rank(w, rank)
+        if 0 in weights[2:]:
+            raise Error("the kernel is empty")
         if self.kernel_shape:
             stated = checked("kernel_shape", self.kernel_shape, rank - 2)
             problem = f"kernel_shape is {list(stated)}, unlike the shape of the weights"

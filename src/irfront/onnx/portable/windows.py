@@ -137,7 +137,6 @@ RULES = (
     conv_integer_per_filter,
     conv_transpose_with_long_tail,
 )
-"""The rules for every opset."""
 
 
 @formula(ops.AveragePool, ops.LpPool)

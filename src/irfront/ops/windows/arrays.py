@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,11 @@ def allocate(shape: Sequence[int], dtype: DType, fill: object = None) -> Array:
 def along(axis: int, index: slice | int) -> tuple[slice | int, ...]:
     """The subscript that applies `index` to one axis."""
     return (*[slice(None)] * axis, index)
+
+
+def box_at(starts: Sequence[int], sizes: Sequence[int]) -> tuple[Any, ...]:
+    """The subscript of a box in the last axes."""
+    return (..., *[slice(start, start + size) for start, size in zip(starts, sizes, strict=True)])
 
 
 def tiles(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:

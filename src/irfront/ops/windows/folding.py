@@ -72,15 +72,21 @@ def _fold(combine: np.ufunc, identity: float, x: Array, axes: Sequence[Axis]) ->
 
 
 def _fold_axis(combine: np.ufunc, identity: float, x: Array, axis: Axis, index: int) -> Array:
-    y = allocate((*x.shape[:index], axis.count, *x.shape[index + 1 :]), x.dtype, identity)
+    y = allocate((*x.shape[:index], axis.count, *x.shape[index + 1 :]), x.dtype)
     if axis.kernel > 4 * axis.count:  # few long windows
         for window in range(axis.count):
             taps = x[along(index, axis.positions(window))]
             combine.reduce(taps, index, out=y[along(index, window)], initial=identity)
+        return y
+    pairs = [(y[along(index, to)], x[along(index, source)]) for _, to, source in axis.taps()]
+    # Starting from two taps that are real in every window saves two passes over `y`.
+    pairs.sort(key=lambda pair: pair[0].shape)
+    if len(pairs) > 1 and pairs[-2][0].shape == y.shape:
+        combine(pairs.pop()[1], pairs.pop()[1], out=y)
     else:
-        for _, windows, positions in axis.taps():
-            partial = y[along(index, windows)]
-            combine(partial, x[along(index, positions)], out=partial)
+        y[...] = identity
+    for partial, tap in pairs:
+        combine(partial, tap, out=partial)
     return y
 
 

@@ -15,12 +15,14 @@ from irfront.passes.windows.convolutions import (
     transposed_by_conv,
 )
 from irfront.passes.windows.padding import axes_of, in_two_dimensions, is_padded, padded, with_pads
+from irfront.passes.windows.respelling import respelling
 from irfront.passes.windows.slices import convolve_by_slices
 
 _EXACT_FLOAT32_DEPTH = 2**24 // 255**2
 """float32 holds any sum of this many products of bytes."""
 
 
+@respelling
 @formula(ops.Conv, ops.ConvTranspose)
 def conv_in_two_dimensions(
     op: Convolution, x: Term, w: Term, bias: Term | None = None
@@ -30,10 +32,17 @@ def conv_in_two_dimensions(
     return x.unsqueeze(2).apply(in_two_dimensions(op), w.unsqueeze(2), bias).squeeze(2)
 
 
+@respelling
 @formula(ops.Conv)
 def conv_without_padding(op: ops.Conv, x: Term, w: Term, bias: Term | None = None) -> Term | None:
     axes = axes_of(op, x, w)
     return padded(op, x, axes).apply(with_pads(op, None), w, bias) if is_padded(op, axes) else None
+
+
+@respelling
+@formula(ops.Conv, ops.ConvTranspose)
+def conv_without_bias(op: Convolution, x: Term, w: Term, bias: Term | None = None) -> Term | None:
+    return None if bias is None else x.apply(op, w) + per_channel(bias, x.rank - 1)
 
 
 @formula(ops.ConvTranspose)
@@ -41,11 +50,6 @@ def conv_transpose_as_conv(
     op: ops.ConvTranspose, x: Term, w: Term, bias: Term | None = None
 ) -> Term:
     return transposed_by_conv(op, x, w, bias)
-
-
-@formula(ops.Conv, ops.ConvTranspose)
-def conv_without_bias(op: Convolution, x: Term, w: Term, bias: Term | None = None) -> Term | None:
-    return None if bias is None else x.apply(op, w) + per_channel(bias, x.rank - 1)
 
 
 @formula(ops.Conv)

@@ -24,6 +24,7 @@ from irfront.passes.windows.pools import (
     pool_rounding_down,
     sum_by_mean,
 )
+from irfront.passes.windows.respelling import respelling
 
 global_pool_as_window, global_pool_as_reduction = GLOBAL_POOL_RULES
 
@@ -43,11 +44,13 @@ def unit_pool_as_slice(op: Pool, x: Term, *, outputs: int) -> Term | None:
     return abs(x) if isinstance(op, ops.LpPool) else x
 
 
+@respelling
 @formula(*_POOLS)
 def pool_without_ceil_mode(op: Pool, x: Term, *, outputs: int) -> list[Term] | None:
     return pool_rounding_down(op, x, outputs) if op.ceil_mode else None
 
 
+@respelling
 @formula(*_POOLS)
 def pool_in_two_dimensions(op: Pool, x: Term, *, outputs: int) -> list[Term] | None:
     if x.rank != 3:
@@ -55,6 +58,7 @@ def pool_in_two_dimensions(op: Pool, x: Term, *, outputs: int) -> list[Term] | N
     return [y.squeeze(2) for y in x.unsqueeze(2).apply_many(in_two_dimensions(op), outputs=outputs)]
 
 
+@respelling
 @formula(*_POOLS)
 def pool_without_padding(op: Pool, x: Term, *, outputs: int) -> Term | None:
     if not (any(op.pads or ()) or is_padded(op, axes_of(op, x))):

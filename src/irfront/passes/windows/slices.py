@@ -114,8 +114,9 @@ def _first_maximum(earlier: Maps, later: Maps) -> Maps:
 
 def _indices(op: ops.MaxPool, x: Term) -> Term:
     """The index that MaxPool gives to each element of `x`."""
-    flat = x.arange(product(x.shape))
-    if not op.storage_order:
-        return flat.reshape(x.shape)
-    reversed_image = flat.reshape((*x.shape[:2], *x.shape[:1:-1]))
-    return reversed_image.transpose(0, 1, *range(x.rank - 1, 1, -1))
+    spatial = range(x.rank - 1, 1, -1) if op.storage_order else range(2, x.rank)
+    positions = [x.arange(size).unsqueeze(*range(1, x.rank - k)) for k, size in enumerate(x.shape)]
+    indices = positions[0]
+    for axis in (1, *spatial):
+        indices = indices * x.shape[axis] + positions[axis]
+    return indices
