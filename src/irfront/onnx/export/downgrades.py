@@ -69,7 +69,7 @@ def _old_behaviour(op_type: str, *, below: int, **fixed: Any) -> None:
 
 _SCATTERS = ("ScatterElements", "ScatterND")
 _new_values(*_SCATTERS, since=18, attribute="reduction", values={"max", "min"})
-_new_values(*_SCATTERS, since=29, attribute="reduction", values={"sub", "div"})
+_new_values(*_SCATTERS, since=29, attribute="reduction", values={"mean"})
 _new_values("Pad", since=19, attribute="mode", values={"wrap"})
 _new_values(
     "Resize", since=19, attribute="coordinate_transformation_mode", values={"half_pixel_symmetric"}
@@ -130,6 +130,15 @@ def _axis_as_attribute(call: Call, node: Node[Any]) -> Call:
         raise NotApplicable("an axis that is known only at run time needs opset 20")
     axis = -2 if operand is None or operand.known is None else operand.known.item()
     return call.with_input(2, None).with_attributes(axis=axis % len(x.shape) if x.shape else axis)
+
+
+@_downgrade("Gemm", below=29)
+def _matrices_only(call: Call, node: Node[Any]) -> Call:
+    shape = call.inputs[0].shape
+    if shape is not None and len(shape) != 2:
+        raise NotApplicable("any rank but 2 needs opset 29")
+    # Older versions do not promise that `beta=0` hides a NaN in `c`.
+    return call.with_input(2, None) if node.op.beta == 0 else call
 
 
 @_downgrade("GridSample", below=20)

@@ -10,7 +10,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.op import registry
 from irfront.onnx.export.opsets import OLDEST_OPSET, Target, with_other_domains
-from irfront.onnx.export.respellings import FALLBACKS, RESPELLINGS
+from irfront.onnx.export.respellings import RESPELLINGS, fallbacks
 from irfront.onnx.export.spelling import Speller
 from irfront.onnx.operators import NEWEST_OPSETS
 from irfront.onnx.portable import made_portable
@@ -73,7 +73,7 @@ def _lowered(graph: Graph, fits: Callable[[Node], bool]) -> Graph:
         return graph
     classes = {*registry.values(), *(type(node.op) for node in graph.walk())}
     try:
-        return lower(graph, dict.fromkeys(classes, fits), (*RESPELLINGS, *FALLBACKS))
+        return lower(graph, dict.fromkeys(classes, fits), fallbacks(fits))
     except LoweringError as error:
         return error.graph
 

@@ -78,9 +78,8 @@ def type_string(type_: Type) -> str:
             return f"seq({type_string(type_.element)})"
         case OptionalType():
             return f"optional({type_string(type_.element)})"
-    item = type_.element
-    text = _ELEMENT_NAMES[item.dtype] if isinstance(item, TensorType) else type_string(item)
-    return f"map({_ELEMENT_NAMES[type_.key]},{text})"
+        case MapType():
+            return f"map({_ELEMENT_NAMES[type_.key]},{type_string(type_.element)})"
 
 
 def kind_for(name: str, value: Any) -> str:

@@ -1,16 +1,134 @@
 """Rules for nodes that an older opset lacks, where one node cannot say the same."""
 
+from collections.abc import Callable, Sequence
+
+from attrs import evolve
+
 from irfront import ops
-from irfront.passes.terms import Term, formula
+from irfront.ir.builder import Builder
+from irfront.ir.dims import ceil_div, maximum, minimum
+from irfront.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, INTEGERS, UINT8, DType
+from irfront.ir.fields import field_types, is_dtype_field
+from irfront.ir.node import Node, Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.onnx.export.retyping import emit_retyped
+from irfront.onnx.portable.windows import without_ceil_mode, without_dilations
+from irfront.passes.rules import Replacement, Rule, rule
+from irfront.passes.terms import Term, concat, formula
 
 
 @formula(ops.Shape)
 def shape_then_slice(op: ops.Shape, x: Term) -> Term | None:
-    if op == ops.Shape() or (x.value.shape is not None and len(x.shape[op.start : op.end]) == x.rank):
+    """Shape has no `start` and `end` before opset 15."""
+    return None if op == ops.Shape() else x.shape_term().slice(0, op.start, op.end)
+
+
+@formula(ops.Split)
+def split_by_sizes(op: ops.Split, x: Term, *_: Term, outputs: int) -> list[Term] | None:
+    """Split has no `num_outputs`, which allows a shorter last part, before opset 18."""
+    if op.num_outputs is None:
         return None
-    return x.shape_term().slice(0, op.start, op.end)
+    size = x.shape[op.axis]
+    part = ceil_div(size, op.num_outputs)
+    sizes = [minimum(part, maximum(size - part * k, 0)) for k in range(op.num_outputs)]
+    return x.apply_many(ops.Split(axis=op.axis), x.sizes(sizes), outputs=outputs)
 
 
-RESPELLINGS = (shape_then_slice,)
+@formula(ops.Pad)
+def pad_on_all_axes(
+    op: ops.Pad, x: Term, pads: Term, fill: Term | None = None, axes: Term | None = None
+) -> Term | None:
+    """Pad has no `axes` before opset 18."""
+    if axes is None:
+        return None
+    return x.apply(op, _spread(pads, axes, x.sizes([0] * 2 * x.rank), x.rank), fill)
+
+
+@formula(ops.Resize)
+def resize_on_all_axes(
+    op: ops.Resize,
+    x: Term,
+    roi: Term | None = None,
+    scales: Term | None = None,
+    sizes: Term | None = None,
+) -> Term | None:
+    """Resize has no `axes` before opset 18."""
+    if op.axes is None or op.keep_aspect_ratio_policy != "stretch":
+        return None
+    axes, rank = x.sizes([axis % x.rank for axis in op.axes]), x.rank
+    return x.apply(
+        evolve(op, axes=None),
+        roi and _spread(roi, axes, roi.constant([0] * rank + [1] * rank), rank),
+        scales and _spread(scales, axes, scales.constant([1] * rank), rank),
+        sizes and _spread(sizes, axes, x.sizes(x.shape), rank),
+    )
+
+
+def _spread(entries: Term, axes: Term, whole: Term, rank: int) -> Term:
+    """`whole`, which has one or two entries for each axis, with `entries` for those of `axes`."""
+    is_paired = whole.shape != (rank,)
+    if entries.known is not None and axes.known is not None and whole.known is not None:
+        table = whole.known.reshape(-1, rank).copy()
+        table[:, axes.known] = entries.known.reshape(len(table), -1)
+        return whole.constant(table.ravel())
+    positions = axes % rank
+    positions = concat([positions, positions + rank]) if is_paired else positions
+    return whole.apply(ops.ScatterElements(), positions, entries)
+
+
+RESPELLINGS = (shape_then_slice, split_by_sizes, pad_on_all_axes, resize_on_all_axes)
 """These cost so little that the default opset does not rise to avoid them."""
-FALLBACKS = ()
+
+
+@formula(ops.Reshape)
+def reshape_copying_zeros(op: ops.Reshape, x: Term, shape: Term) -> Term | None:
+    """Before opset 14 a 0 copies a size, so the input first gets an empty axis for it to copy."""
+    (rank,) = shape.shape
+    if not op.allowzero or not isinstance(rank, int):
+        return None
+    row = x.apply(ops.Reshape(), x.sizes([1] * rank + [-1]))
+    extents = concat([shape.cast(BOOL).cast(shape.dtype), x.sizes([1])])
+    return row.expand(extents).apply(ops.Reshape(), shape)
+
+
+def fallbacks(fits: Callable[[Node], bool]) -> tuple[Rule, ...]:
+    """The rules to try before the decompositions, for a target whose nodes satisfy `fits`."""
+
+    @rule(Op)
+    def in_wider_type(b: Builder, node: Node) -> Replacement:
+        wider = _wider_types(node.op)
+        values = [value for value in (*node.inputs, *node.outputs) if value is not None]
+        if not all(isinstance(value.type, TensorType) for value in values):
+            return None
+        inputs, outputs = _stand_ins(node.inputs, wider), _stand_ins(node.outputs, wider)
+        is_cure = fits(evolve(node, inputs=inputs, outputs=outputs))
+        return emit_retyped(b, node, wider) if is_cure else None
+
+    return (
+        *RESPELLINGS,
+        reshape_copying_zeros,
+        without_dilations,
+        without_ceil_mode,
+        in_wider_type,
+    )
+
+
+def _wider_types(op: Op) -> dict[DType, DType]:
+    """The element types in which `op` can calculate for narrower ones, with the same result."""
+    if op.bodies or not op.is_pure or any(map(is_dtype_field, field_types(type(op)).values())):
+        return {}
+    wider = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32}
+    if isinstance(op, ops.Add | ops.Sub | ops.Mul | ops.Div):
+        wider |= {dtype: INT32 for dtype in INTEGERS if dtype.itemsize < 4}
+    if isinstance(op, ops.ReduceMax | ops.ReduceMin):
+        wider[BOOL] = UINT8
+    return wider
+
+
+def _stand_ins(
+    values: Sequence[Value | None], wider: dict[DType, DType]
+) -> tuple[Value | None, ...]:
+    return tuple(
+        v and evolve(v, type=TensorType(wider.get(v.dtype, v.dtype), v.shape)) for v in values
+    )
