@@ -55,7 +55,9 @@ def test_any_values_can_be_asked_for():
 
 def test_results_belong_to_the_caller():
     graph = load(
-        "(float[2] x) => (a, b, c, d) { a = Identity(x) b = Neg(x) c = Identity(b) d = Identity(w) }",
+        """(float[2] x) => (a, b, c, d) {
+            a = Identity(x) b = Neg(x) c = Identity(b) d = Identity(w)
+        }""",
         w=normal(2),
     )
     x = normal(2)

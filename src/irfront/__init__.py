@@ -1,6 +1,11 @@
 """An ONNX front end for compilers: a typed graph IR, checked lowering and a NumPy interpreter."""
 
 from irfront import ops
+from irfront.analysis.cost import Cost, NodeCost, cost
+from irfront.analysis.differences import Change, Diff, diff
+from irfront.analysis.extraction import extract
+from irfront.analysis.networks import to_networkx
+from irfront.analysis.partitioning import Partition, partition
 from irfront.errors import (
     Error,
     ExportError,
@@ -36,6 +41,9 @@ from irfront.verification.verify import sample_feeds, verify
 __all__ = [
     "CORE",
     "Builder",
+    "Change",
+    "Cost",
+    "Diff",
     "Dim",
     "Error",
     "ExportError",
@@ -47,10 +55,12 @@ __all__ = [
     "ModelError",
     "ModelWarning",
     "Node",
+    "NodeCost",
     "NotApplicable",
     "Op",
     "OptionalType",
     "Origin",
+    "Partition",
     "Pattern",
     "Report",
     "Requirement",
@@ -64,10 +74,14 @@ __all__ = [
     "UnknownNameError",
     "UnsupportedError",
     "Value",
+    "cost",
+    "diff",
+    "extract",
     "fuse",
     "load",
     "lower",
     "ops",
+    "partition",
     "register",
     "rewrite",
     "rule",
@@ -75,6 +89,7 @@ __all__ = [
     "sample_feeds",
     "save",
     "simplify",
+    "to_networkx",
     "to_onnx",
     "verify",
 ]

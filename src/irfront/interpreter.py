@@ -34,7 +34,7 @@ def run(
     """
     if not isinstance(graph, Graph):
         raise Error(f"run needs a Graph, as `load` returns it, not a {type(graph).__name__}")
-    wanted = graph.outputs if outputs is None else _look_up(graph, outputs)
+    wanted = graph.outputs if outputs is None else graph.look_up(outputs)
     execution = Execution(graph, arguments_for(graph, feeds), wanted, check=check, seed=seed)
     return _detach(execution.finish(), set())
 
@@ -198,11 +198,6 @@ def _twister(seed: float) -> np.random.MT19937:
     twister = np.random.MT19937()
     twister.state = np.random.RandomState(whole % 2**32).get_state(legacy=False)  # type: ignore[assignment]
     return twister
-
-
-def _look_up(graph: Graph, outputs: Sequence[str | Value]) -> list[Value]:
-    names = [outputs] if isinstance(outputs, str) else outputs
-    return [graph[name.name if isinstance(name, Value) else name] for name in names]
 
 
 def _infer_again(node: Node, arguments: list[Any]) -> None:

@@ -41,7 +41,8 @@ def fused(body, outputs="y"):
             "LayerNormalization",
         ),
         (
-            f"q = Mul(x, x) v = ReduceMean(q, last) {ROOT} i = Div(one, r) t = Mul(x, i) y = Mul(g, t)",
+            f"q = Mul(x, x) v = ReduceMean(q, last) {ROOT} i = Div(one, r) "
+            "t = Mul(x, i) y = Mul(g, t)",
             "RMSNormalization",
         ),
         (f"{ERF} t = Mul(x, p) y = Mul(t, half)", "Gelu"),

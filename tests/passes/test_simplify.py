@@ -163,7 +163,8 @@ def test_plumbing_for_a_reshape_becomes_a_constant():
 
 
 def test_other_plumbing_reads_the_input_directly():
-    body = "t = Sin(x) s = Shape(t) g = Gather(s, first) u = Unsqueeze(g, i0) c = Concat<axis=0>(i2, u)"
+    body = "t = Sin(x) s = Shape(t) g = Gather(s, first) u = Unsqueeze(g, i0)"
+    body += " c = Concat<axis=0>(i2, u)"
     check(f"{body} y = ConstantOfShape(c)", "Shape Concat ConstantOfShape")
 
 

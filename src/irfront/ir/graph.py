@@ -1,13 +1,16 @@
 """The graph: an immutable list of typed nodes in execution order."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import Any
 
-from attrs import field, frozen
+from attrs import field, fields, frozen
 
 from irfront.errors import UnknownNameError, quote
 from irfront.ir.facts import Requirement
 from irfront.ir.node import Node, Origin, Properties, Value
+from irfront.ir.op import Op, registry
 from irfront.ir.printer import format_graph
 from irfront.ir.types import sizes_in, symbols_in
 
@@ -87,6 +90,28 @@ class Graph:
         names = (name for s in sizes if not isinstance(s, int) for name in sorted(s.symbols))
         return tuple(dict.fromkeys(names))
 
+    def look_up(self, names: str | Value | Iterable[str | Value]) -> list[Value]:
+        """The values that have these names, or the names of these values."""
+        several = [names] if isinstance(names, str | Value) else names
+        return [self[name.name if isinstance(name, Value) else name] for name in several]
+
+    def node(self, name: str) -> Node[Any]:
+        """The node that has this name, here or in a subgraph."""
+        found = next((node for node in self.walk() if node.name == name), None)
+        if found is None:
+            raise UnknownNameError("node", name, (node.name for node in self.walk()))
+        return found
+
+    def find(self, op: type[Op] | str | None = None, *, name: str = "*") -> list[Node[Any]]:
+        """The nodes, also in subgraphs, of an operator and with a name that fits a glob pattern."""
+        nodes = [n for n in self.walk() if n.name == name or fnmatchcase(n.name, name)]
+        if not isinstance(op, str):
+            return [node for node in nodes if isinstance(node.op, op or Op)]
+        known = {op_type for _, op_type in registry} | {node.op.op_type for node in self.walk()}
+        if op not in known:
+            raise UnknownNameError("operator", op, known)
+        return [node for node in nodes if node.op.op_type == op]
+
     def users(self, value: Value | str) -> tuple[Node, ...]:
         """The nodes that read a value, in execution order."""
         return tuple(self._users.get(self[value] if isinstance(value, str) else value, ()))
@@ -113,6 +138,10 @@ class Graph:
             for value in dict.fromkeys(node.inputs):
                 users.setdefault(value, []).append(node)
         return users
+
+    def __getstate__(self) -> dict[str, Any]:
+        # With the nodes first and in order, pickle never has to follow an edge to a new node.
+        return {"nodes": self.nodes} | {f.name: getattr(self, f.name) for f in fields(Graph)}
 
     def __str__(self) -> str:
         return format_graph(self)

@@ -79,7 +79,7 @@ class Pattern:
 
     @staticmethod
     def op(cls: type[Op], *operands: Pattern | float, **attributes: Any) -> Pattern:
-        """The first output of such a node. The two operands of Add, Mul and so on may be swapped."""
+        """The first output of such a node. The operands of Add, Mul and the like may be swapped."""
         patterns = [_as_pattern(operand) for operand in operands]
         converters = field_converters(cls)
         if unknown := attributes.keys() - converters.keys():

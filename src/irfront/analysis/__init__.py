@@ -1,0 +1,1 @@
+"""Questions about a graph: its cost, its parts, its differences from another."""

@@ -1,0 +1,165 @@
+"""What a graph takes to run, as formulas in its symbols."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+
+from attrs import evolve, frozen
+
+from irfront import ops
+from irfront.analysis.macs import count_macs
+from irfront.errors import NotApplicable, printable
+from irfront.interpreter import schedule
+from irfront.ir.dims import Dim, Size, SizeOverflow, maximum, product, substitute, symbols_of
+from irfront.ir.facts import Facts, is_at_most, simplified, using
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+from irfront.ir.types import TensorType, Type, symbols_in
+
+
+@frozen
+class NodeCost:
+    """What one node takes, its subgraphs included."""
+
+    macs: Size
+    parameter_bytes: int
+    """The size of the constants that it reads, even if other nodes read them too."""
+    live_bytes: Size
+    """All the tensors that exist as it finishes, its inputs and outputs among them."""
+
+
+@frozen(repr=False, kw_only=True)
+class Cost:
+    """Multiply-accumulates and memory. Sizes that depend on data appear as their own symbols."""
+
+    macs: Size
+    """Of convolutions, matrix products, attention and recurrent layers."""
+    parameters: int
+    """The elements of all constants and defaults."""
+    parameter_bytes: int
+    peak_bytes: Size
+    """The most that inputs and activations take at once, if the nodes run in order and each
+    output has a buffer of its own until its last use."""
+    nodes: Mapping[Node, NodeCost]
+    """For each node that an output depends on."""
+    uncounted: tuple[Node, ...]
+    """The nodes that the totals cover only in part: opaque ones, loops of unknown length, and
+    those with sequences or tensors of unknown rank."""
+
+    def at(self, sizes: Mapping[str, int]) -> "Cost":
+        """This cost with numbers for these symbols."""
+        put = cache(lambda size: substitute(size, sizes))
+        nodes = {
+            node: evolve(each, macs=put(each.macs), live_bytes=put(each.live_bytes))
+            for node, each in self.nodes.items()
+        }
+        return evolve(self, macs=put(self.macs), peak_bytes=put(self.peak_bytes), nodes=nodes)
+
+    def __str__(self) -> str:
+        lines = [
+            f"MACs        {_format(self.macs)}",
+            f"parameters  {self.parameters:,} ({self.parameter_bytes:,} bytes)",
+            f"peak bytes  {_format(self.peak_bytes)}",
+        ]
+        if self.uncounted:
+            lines.append(
+                f"not counted {len(self.uncounted)} node(s), such as {self.uncounted[0].label}"
+            )
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Cost: {_format(self.macs)[:120]} MACs, {self.parameters:,} parameters>"
+
+
+def cost(graph: Graph) -> Cost:
+    """The multiply-accumulates, parameters and peak activation memory of `graph`."""
+    with using(Facts((*graph.requirements, *graph.assumptions), taken=graph.symbols)):
+        return _cost(graph)
+
+
+def _cost(graph: Graph) -> Cost:
+    size_of = cache(_bytes)
+    live = _total(size_of(value.type) for value in graph.inputs)
+    nodes: dict[Node, NodeCost] = {}
+    uncounted = []
+    for node, last_read in schedule(graph, graph.outputs):
+        made = [size_of(value.type) for value in node.outputs if value is not None]
+        live += _total(made)
+        macs, inner_bytes, is_whole = _work(node)
+        if not is_whole or None in made:
+            uncounted.append(node)
+        inner = (value for body in node.op.bodies.values() for value in body.constants)
+        nodes[node] = NodeCost(macs, _stored((*node.inputs, *inner))[1], live + inner_bytes)
+        live -= _total(size_of(value.type) for value in last_read)
+    parameters, parameter_bytes = _stored((*graph.constants, *graph.defaults.values()))
+    return Cost(
+        macs=sum(each.macs for each in nodes.values()),
+        parameters=parameters,
+        parameter_bytes=parameter_bytes,
+        peak_bytes=_largest([live, *(each.live_bytes for each in nodes.values())]),
+        nodes=nodes,
+        uncounted=tuple(uncounted),
+    )
+
+
+def _work(node: Node) -> tuple[Size, Size, bool]:
+    """The MACs of `node`, the bytes that its subgraphs add, and whether both are complete."""
+    if not node.op.bodies:
+        try:
+            return simplified(count_macs(node)), 0, not isinstance(node.op, ops.Opaque)
+        except (NotApplicable, SizeOverflow):
+            return 0, 0, False
+    bodies = list(node.op.bodies.values())
+    costs, runs = list(map(_cost, bodies)), _runs(node)
+    outer = frozenset[str]().union(*(symbols_in(value.type) for value in node.inputs if value))
+    macs = _largest(each.macs for each in costs)
+    peak = _largest(
+        each.peak_bytes - _total(_bytes(value.type) for value in body.inputs)
+        for body, each in zip(bodies, costs, strict=True)
+    )
+    # Sizes that change from one run of a body to the next have no formula outside it.
+    if not symbols_of(macs) | symbols_of(peak) <= outer or (runs is None and macs != 0):
+        return 0, 0, False
+    return macs * (1 if runs is None else runs), peak, not any(each.uncounted for each in costs)
+
+
+def _runs(node: Node) -> Size | None:
+    """How often a body of `node` runs at most."""
+    if isinstance(node.op, ops.Scan):
+        first = node.op.own(node.inputs)[-node.op.num_scan_inputs]
+        return first.shape[(node.op.scan_input_axes or (0,))[0]] if first.shape else None
+    if isinstance(node.op, ops.Loop) and (count := node.input(0)):
+        entries = count.contents if count.known is None else count.known
+        limit = None if entries is None else entries.item()
+        return maximum(limit, 0) if isinstance(limit, int | Dim) and limit != 2**63 - 1 else None
+    return 1 if isinstance(node.op, ops.If) else None
+
+
+def _bytes(type_: Type) -> Size | None:
+    if not isinstance(type_, TensorType) or type_.shape is None:
+        return None
+    try:
+        return simplified(product(type_.shape) * type_.dtype.itemsize)
+    except SizeOverflow:
+        return None
+
+
+def _stored(values: Iterable[Value | None]) -> tuple[int, int]:
+    """The elements and the bytes of the constants among `values`."""
+    data = {id(v.data): v.data for v in values if v is not None and v.data is not None}.values()
+    return sum(each.size for each in data), sum(each.nbytes for each in data)
+
+
+def _largest(sizes: Iterable[Size]) -> Size:
+    rivals: list[Size] = []
+    for size in dict.fromkeys(sizes):
+        if not any(is_at_most(size, rival) for rival in rivals):
+            rivals = [*(rival for rival in rivals if not is_at_most(rival, size)), size]
+    return maximum(*rivals)
+
+
+def _format(size: Size) -> str:
+    return f"{size:,}" if isinstance(size, int) else printable(str(size))
+
+
+def _total(sizes: Iterable[Size | None]) -> Size:
+    return sum(size for size in sizes if size is not None)

@@ -1,0 +1,73 @@
+"""Cuts a graph of its own out of a larger one."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from irfront.errors import Error, quote
+from irfront.ir.builder import Builder
+from irfront.ir.dims import Dim, Size
+from irfront.ir.graph import Graph, all_symbols
+from irfront.ir.names import Names
+from irfront.ir.node import Node, Value
+from irfront.ir.types import map_sizes, symbols_in
+
+
+def extract(
+    graph: Graph, inputs: Iterable[str | Value] | None, outputs: Iterable[str | Value] | None
+) -> Graph:
+    """The part of `graph` that computes the values in `outputs` from those in `inputs`.
+
+    `None` stands for the graph's own outputs, or for those of its inputs that are needed. A
+    compound size on a new input, such as `(height + 1) // 2`, becomes a symbol of its own.
+    """
+    results = graph.outputs if outputs is None else graph.look_up(outputs)
+    given = dict.fromkeys(() if inputs is None else graph.look_up(inputs))
+    needed, nodes = set(results), []
+    for node in reversed(graph.nodes):
+        if any(value in needed and value not in given for value in node.outputs):
+            needed.update(filter(None, node.inputs))
+            nodes.append(node)
+    further = [value for value in graph.inputs if value in needed and value not in given]
+    missing = [quote(value.name) for value in further if value.name not in graph.defaults]
+    if missing and inputs is not None:
+        raise Error(f"the outputs also depend on {', '.join(missing)}, so list that as an input")
+    return Cutter(graph).cut([*given, *further], nodes[::-1], results, graph.name)
+
+
+class Cutter:
+    """Cuts pieces out of one graph. A compound size gets the same symbol in all of them."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._symbols = Names(all_symbols(graph))
+        self._stand_ins: dict[Size, Dim] = {}
+
+    def cut(
+        self, inputs: Sequence[Value], nodes: Sequence[Node], outputs: Sequence[Value], name: str
+    ) -> Graph:
+        """`nodes` as a graph, typed anew from its inputs."""
+        b, graph = Builder(name), self._graph
+        b.names.taken.update(value.name for node in nodes for value in node.outputs if value)
+        moved = {value: self._input(b, value) for value in inputs}
+        symbols = frozenset[str]().union(*(symbols_in(value.type) for value in moved.values()))
+        b.facts.assume(r for r in (*graph.requirements, *graph.assumptions) if r.symbols <= symbols)
+        for node in nodes:
+            b.origin = node.origin
+            names = [value and ("" if value in moved else value.name) for value in node.outputs]
+            operands = [moved.get(value, value) for value in node.inputs]
+            results = b.emit_many(node.op, *operands, outputs=names, name=node.name)
+            for old, new in zip(node.outputs, results, strict=True):
+                moved.setdefault(old, new)
+        return b.finish([moved.get(value, value) for value in outputs], metadata=graph.metadata)
+
+    def _input(self, b: Builder, value: Value) -> Value:
+        def plain(size: Size) -> Size:
+            if isinstance(size, int) or size.name is not None:
+                return size
+            if size not in self._stand_ins:
+                hint = "_".join(sorted(re.sub(r"\W+", "_", symbol) for symbol in size.symbols))
+                self._stand_ins[size] = Dim(self._symbols.fresh(hint[:40]))
+            return self._stand_ins[size]
+
+        default = self._graph.defaults.get(value.name)
+        return b.input(value.name, map_sizes(value.type, plain), default=default)
