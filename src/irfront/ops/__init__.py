@@ -3,6 +3,7 @@
 from irfront.ir import op as _op
 from irfront.ops.activations import *
 from irfront.ops.arithmetic import *
+from irfront.ops.attention import *
 from irfront.ops.casts import *
 from irfront.ops.control import *
 from irfront.ops.convolution import *
@@ -15,6 +16,7 @@ from irfront.ops.gathering import *
 from irfront.ops.images import *
 from irfront.ops.layout import *
 from irfront.ops.linear_algebra import *
+from irfront.ops.linear_attention import *
 from irfront.ops.logic import *
 from irfront.ops.losses import *
 from irfront.ops.measures import *
@@ -32,6 +34,7 @@ from irfront.ops.quantized_products import *
 from irfront.ops.random import *
 from irfront.ops.ranking import *
 from irfront.ops.rearranging import *
+from irfront.ops.recurrent import *
 from irfront.ops.reductions import *
 from irfront.ops.regions import *
 from irfront.ops.reshaping import *
