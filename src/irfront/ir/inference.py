@@ -16,7 +16,7 @@ from irfront.ir.dtypes import Array
 from irfront.ir.facts import fresh, simplified
 from irfront.ir.node import Value
 from irfront.ir.op import Op, Signature, call_kernel, signature
-from irfront.ir.types import Type, map_sizes
+from irfront.ir.types import TensorType, Type, map_sizes
 
 Inputs: TypeAlias = Sequence[Value | None]
 Knowledge: TypeAlias = tuple[Array | None, Array | None]
@@ -40,6 +40,8 @@ def _infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
         inferred = op.infer(*inputs, outputs=outputs)
     else:
         inferred = op.infer(*inputs)
+    if outputs == 1 and type(inferred) is TensorType:
+        return op, [map_sizes(inferred, simplified)]
     types = inferred if isinstance(inferred, tuple | list) else (inferred,)
     if outputs > len(types):
         raise Error(f"it has at most {len(types)} output(s), not {outputs}")
@@ -50,7 +52,8 @@ def _infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
 
 def infer_knowledge(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[Knowledge] | None:
     """What is known of each output's elements, or `None` if nothing is."""
-    if not all(map(is_small, types)):
+    # The outputs of a subgraph have nothing to do with each other, so one small one is enough.
+    if not all(map(is_small, types)) and not (op.bodies and any(map(is_small, types))):
         return None
     if all(v is None or v.known is not None for v in inputs) and op.is_pure and not op.bodies:
         return _evaluate(op, inputs, len(types))
@@ -65,7 +68,10 @@ def infer_knowledge(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[Knowl
         return None
     every = tracked if isinstance(tracked, tuple) else (tracked,)
     tensors: Sequence[Any] = types
-    return [settle(np.asarray(c, object), t.dtype) for c, t in zip(every, tensors, strict=False)]
+    return [
+        (None, None) if contents is None else settle(np.asarray(contents, object), type_.dtype)
+        for contents, type_ in zip(every, tensors, strict=False)
+    ]
 
 
 class Rejection(ModelError):

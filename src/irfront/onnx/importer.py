@@ -1,7 +1,9 @@
 """From an ONNX model to a typed graph."""
 
+import gc
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from attrs import evolve
 
@@ -15,7 +17,7 @@ from irfront.onnx.inputs import Inputs
 from irfront.onnx.metadata import read_metadata
 from irfront.onnx.naming import Namer
 from irfront.onnx.operators import Operators
-from irfront.onnx.reading import Source, read_model
+from irfront.onnx.reading import ModelFile, Source, read_model
 from irfront.onnx.scopes import Job, Place, Scope
 from irfront.onnx.survey import Survey
 
@@ -34,7 +36,23 @@ def load(
     symbols. `strict=False` keeps unknown operators as `ops.Opaque`. An initializer that is also
     an input is a default that a feed may override; `freeze_defaults` makes it a constant.
     """
-    file = read_model(source)
+    with _collector_paused():
+        graph, doubts = _import(
+            read_model(source), shapes or {}, dims or {}, strict, freeze_defaults
+        )
+    for message in doubts:
+        warnings.warn(message, ModelWarning, stacklevel=2)
+    return graph
+
+
+def _import(
+    file: ModelFile,
+    shapes: Mapping[str, Iterable[Size | str]],
+    dims: Mapping[str, Size | str],
+    strict: bool,
+    freeze_defaults: bool,
+) -> tuple[Graph, list[str]]:
+    """The graph, and what to warn of."""
     model, graph = file.proto, file.proto.graph
     metadata = read_metadata(model)
     operators = Operators.of_model(file, metadata.opsets)
@@ -50,13 +68,13 @@ def load(
     # Before IR version 4, every weight had to be listed as an input.
     frozen = freeze_defaults or model.ir_version < 4
     listed = [value for value in graph.input if not (frozen and value.name in constants)]
-    inputs = Inputs(listed, constants, shapes or {}, dims or {})
+    inputs = Inputs(listed, constants, shapes, dims)
     job.hints = Hints(inputs.symbols, are_stale=bool(shapes))
     for name, type_ in inputs.types.items():
         scope.define(name, b.input(name, type_, default=constants.pop(name, None)))
     for name, constant in constants.items():
         scope.define(name, constant)
-    scope.add_nodes(graph.node)
+    scope.add_entries(survey.entries)
 
     outputs = [scope.output(value.name) for value in graph.output]
     values: dict[str, Value] = {name: value for name, value in scope.values.items() if value}
@@ -65,6 +83,16 @@ def load(
     result = b.finish(outputs, metadata=metadata, declared=declared)
     trusted = {name: value for name, value in values.items() if value not in job.guessed}
     contradictions = [*inputs.contradictions, *job.hints.contradictions(graph, trusted)]
-    for message in job.warnings(contradictions):
-        warnings.warn(message, ModelWarning, stacklevel=2)
-    return result
+    return result, list(job.warnings(contradictions))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that a load allocates lives on, and scanning it again and again takes long."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from onnx import NodeProto
+from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
 from irfront import ops
@@ -112,8 +112,7 @@ def _made(operator: Operator, file: ModelFile, node: NodeProto, name: str) -> An
     """The op, or else the attributes for its upgrades."""
     if operator.cls is None:  # Constant, whose attribute may be huge
         return attributes_of(operator, file, node, name)
-    protos = node.attribute
-    key = tuple([proto.SerializeToString() for proto in protos[:]]) if protos else ()
+    key = tuple(map(AttributeProto.SerializeToString, node.attribute[:]))
     made = operator.made.get(key)
     if made is None:
         made = attributes = attributes_of(operator, file, node, name)

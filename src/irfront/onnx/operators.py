@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import onnx.defs
 from attrs import field, frozen
@@ -70,6 +71,10 @@ class Function:
         return self._outer.importing(read_opsets(self.proto.opset_import))
 
 
+Entry: TypeAlias = tuple[NodeProto, Operator | Function | None, str, list[str]]
+"""A node with what it applies, its name and its outputs, as each read of a proto is slow."""
+
+
 class Operators:
     """The operators and local functions of a model, at some opsets."""
 
@@ -111,6 +116,10 @@ class Operators:
             operator = None if overload and function else self._look_up(domain, op_type)
             self._found[key] = operator or function
         return self._found[key]
+
+    def resolve(self, nodes: Iterable[NodeProto]) -> list[Entry]:
+        """An entry for each of `nodes`."""
+        return [(node, self.find(node), node.name, node.output[:]) for node in nodes]
 
     def describe_missing(self, node: NodeProto) -> str:
         """An unsupported operator, as messages show it."""

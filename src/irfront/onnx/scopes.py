@@ -1,7 +1,8 @@
 """Resolves the names within one graph or function, and sends each node where it is built."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import repeat
 
 from attrs import Factory, define, evolve, frozen
 from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
@@ -16,13 +17,15 @@ from irfront.onnx.declared import Hints, some_of
 from irfront.onnx.functions import inline, inline_schema
 from irfront.onnx.metadata import read_note
 from irfront.onnx.naming import Namer
-from irfront.onnx.nodes import emit_plain
+from irfront.onnx.nodes import Names, emit_plain
 from irfront.onnx.opaque import emit_opaque
-from irfront.onnx.operators import Function, Operator, Operators
+from irfront.onnx.operators import Entry, Function, Operator, Operators
 from irfront.onnx.ordering import early_names, free_names, in_running_order, names_read
 from irfront.onnx.sites import Site
 from irfront.onnx.survey import check_depth, unsupported_error
 from irfront.ops.widening import Widening
+
+_UNDEFINED = object()
 
 
 @define
@@ -153,28 +156,28 @@ class Scope:
             free = early
         return {name: self.values[name] for name in free}
 
-    def add_nodes(self, nodes: Sequence[NodeProto]) -> None:
+    def add_nodes(self, nodes: Iterable[NodeProto]) -> None:
         """Build `nodes`, which need not be in running order."""
-        values, find = self.values, self.place.operators.find
-        for position, node in enumerate(nodes):
-            operator = find(node)
-            try:
-                inputs = [values[name] for name in node.input[:]]
-            except KeyError:
-                inputs = None
+        self.add_entries(self.place.operators.resolve(nodes))
+
+    def add_entries(self, entries: Sequence[Entry]) -> None:
+        """Build nodes whose operators are looked up already."""
+        values = self.values
+        for position, entry in enumerate(entries):
+            node, operator = entry[:2]
             is_plain = type(operator) is Operator and operator.is_plain
-            if inputs is None or not (is_plain or all(n in values for n in names_read(node))):
-                return self.add_nodes(in_running_order(nodes[position:], values))
-            self._add_node(node, operator, inputs)
+            inputs = tuple(map(values.get, node.input[:], repeat(_UNDEFINED)))
+            if _UNDEFINED in inputs or not (is_plain or values.keys() >= {*names_read(node)}):
+                rest = [entry[0] for entry in entries[position:]]
+                return self.add_nodes(in_running_order(rest, values))
+            self._add(entry, inputs)
         return None
 
-    def _add_node(
-        self, node: NodeProto, operator: Operator | Function | None, inputs: list[Slot]
-    ) -> None:
+    def _add(self, entry: Entry, inputs: Sequence[Slot]) -> None:
         b, job, place = self.b, self.job, self.place
-        outputs = node.output[:]
-        if node.name:
-            name = job.node_names.claim(place.prefix + node.name)
+        node, operator, name, outputs = entry
+        if name:
+            name = job.node_names.claim(place.prefix + name)
         else:
             name = job.node_names.invent(place.prefix + next(filter(None, outputs), node.op_type))
         if node.doc_string or node.metadata_props:
@@ -182,7 +185,9 @@ class Scope:
             b.origin = Origin((name,), (), place.functions, note.doc, note.properties)
         else:
             b.origin = Origin((name,), (), place.functions)
-        names = [self.name_for(output) if output else None for output in outputs]
+        names: Names = outputs
+        if place.path or "" in outputs:
+            names = [self.name_for(output) if output else None for output in outputs]
         if type(operator) is Operator and operator.is_plain and not job.guessed:
             results = emit_plain(b, operator, place.operators.file, node, inputs, names, name)
         else:

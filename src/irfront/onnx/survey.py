@@ -1,14 +1,14 @@
 """Looks a model over before any node is built: its names, its size and what it needs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from irfront.errors import ModelError, UnsupportedError, printable, quote
 from irfront.onnx import limits
-from irfront.onnx.operators import Function, Operators
+from irfront.onnx.operators import Entry, Function, Operators
 from irfront.onnx.ordering import given_names, graphs_in
 
 Extent: TypeAlias = Counter[str | None]
@@ -29,7 +29,9 @@ class Survey:
         self._functions: dict[Function, tuple[Extent, int]] = {}
         self._callers: list[Function] = []
         self._deepest = 0
-        if self._visit(graph.node, operators, 0, self.top_names)[None] > limits.MAX_NODES:
+        self.entries = operators.resolve(graph.node)
+        """The nodes of the main graph."""
+        if self._visit(self.entries, operators, 0, self.top_names)[None] > limits.MAX_NODES:
             raise ModelError(
                 f"the model has more than {limits.MAX_NODES:,} nodes once its functions are "
                 "inlined, which is the limit"
@@ -41,32 +43,29 @@ class Survey:
             raise unsupported_error(self._unsupported)
 
     def _visit(
-        self, nodes: Iterable[NodeProto], operators: Operators, depth: int, names: set[str]
+        self, entries: Sequence[Entry], operators: Operators, depth: int, names: set[str]
     ) -> Extent:
         self._reach(depth)
-        extent: Extent = Counter()
-        count = 0
-        for node in nodes:
-            count += 1
-            names.update(node.output[:])
-            self.node_names.add(node.name)
-            operator = operators.find(node)
+        extent: Extent = Counter({None: len(entries)})
+        for node, operator, name, outputs in entries:
+            names.update(outputs)
+            self.node_names.add(name)
             if operator is None:
                 users = self._unsupported.setdefault(operators.describe_missing(node), [])
-                users.append(node.name or next(iter(node.output), ""))
+                users.append(name or next(iter(outputs), ""))
             if isinstance(operator, Function):
                 extent += self._visit_call(node, operator, operators, depth)
             elif operator is None or operator.takes_graphs:
                 for attribute in node.attribute:
                     extent += self._visit_attribute(attribute, operators, depth)
-        extent[None] += count
         return extent
 
     def _visit_attribute(self, proto: AttributeProto, operators: Operators, depth: int) -> Extent:
         extent: Extent = Counter([proto.ref_attr_name] if proto.ref_attr_name else [])
         for graph in graphs_in(proto):
             self.inner_names.update(given_names(graph))
-            extent += self._visit(graph.node, operators, depth + 1, self.inner_names)
+            entries = operators.resolve(graph.node)
+            extent += self._visit(entries, operators, depth + 1, self.inner_names)
         return extent
 
     def _visit_call(
@@ -90,7 +89,8 @@ class Survey:
         if function not in self._functions:
             deepest_so_far, self._deepest = self._deepest, depth
             self._callers.append(function)
-            extent = self._visit(function.proto.node, function.operators, depth, set())
+            entries = function.operators.resolve(function.proto.node)
+            extent = self._visit(entries, function.operators, depth, set())
             for default in function.proto.attribute_proto:
                 self._visit_attribute(default, function.operators, depth)
             self._callers.pop()

@@ -14,8 +14,8 @@ import numpy as np
 from attrs import evolve, field, frozen
 
 from irfront.errors import Error, quote
-from irfront.ir.contents import as_contents
-from irfront.ir.dims import Size, is_static, maximum
+from irfront.ir.contents import as_contents, is_small
+from irfront.ir.dims import Size, maximum
 from irfront.ir.dtypes import BOOL, INT64, Array
 from irfront.ir.facts import fresh, require_equal
 from irfront.ir.graph import Graph
@@ -89,14 +89,12 @@ class If(WithBodies):
         except Error as error:
             raise Error(f"its branches disagree: {error}") from None
 
-    def track(self, condition: Value, *captures: Value) -> tuple[Array, ...] | None:
+    def track(self, condition: Value, *captures: Value) -> tuple[Array | None, ...]:
         branches = self._possible(condition, captures)
         results = []
         for position, type_ in enumerate(self.infer(condition, *captures)):
-            if not (isinstance(type_, TensorType) and is_static(type_.shape)):
-                break
-            options = [one.contents(one.body.outputs[position]) for one in branches]
-            results.append(_shared_entries(options, type_.shape))
+            options = (one.contents(one.body.outputs[position]) for one in branches)
+            results.append(_shared_entries(list(options)) if is_small(type_) else None)
         return tuple(results)
 
     def compute(self, condition: Array, *captures: Any, run_body: RunBody) -> tuple[Any, ...]:
@@ -327,13 +325,17 @@ def _common_length(lengths: Sequence[Size], what: str) -> Size | None:
     return common
 
 
-def _shared_entries(options: Sequence[Array | None], shape: tuple[int, ...]) -> Array:
+def _shared_entries(options: Sequence[Array | None]) -> Array | None:
     """The entries on which all the contents in `options` agree."""
-    flat = [one.flat for one in options if one is not None and one.shape == shape]
-    if len(flat) < len(options):
-        return np.full(shape, None, object)
-    entries = (row[0] if row[0] == row[-1] else None for row in zip(*flat, strict=True))
-    return as_contents(entries).reshape(shape)
+    first, last = options[0], options[-1]
+    if first is None or last is None or first.shape != last.shape:
+        return None
+    entries = (a if _is_same(a, b) else None for a, b in zip(first.flat, last.flat, strict=True))
+    return as_contents(entries).reshape(first.shape)
+
+
+def _is_same(a: object, b: object) -> bool:
+    return type(a) is type(b) and a == b  # The entries 0 and -0.0 differ in type.
 
 
 def _axes(

@@ -4,7 +4,7 @@ from typing import Any
 
 from irfront.errors import Error
 from irfront.ir.contents import contents_of
-from irfront.ir.dims import Size
+from irfront.ir.dims import Dim, Size
 from irfront.ir.dtypes import Array
 from irfront.ir.facts import is_equal
 from irfront.ir.node import Value
@@ -13,7 +13,8 @@ from irfront.ir.node import Value
 def only_entry(value: Value) -> Size | None:
     """What the one element of `value` is in every run, or `None` if that is not known."""
     entries = contents_of(value)
-    return entries.flat[0] if entries is not None and entries.size == 1 else None
+    entry = entries.flat[0] if entries is not None and entries.size == 1 else None
+    return entry if isinstance(entry, int | Dim) else None
 
 
 def truth_of(condition: Value) -> bool | None:

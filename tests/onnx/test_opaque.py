@@ -1,0 +1,118 @@
+"""Operators that irfront does not know: kept opaque, or registered by the user."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from attrs import frozen
+from onnx import helper, numpy_helper
+
+import irfront
+from irfront import Dim, ModelWarning, Op, RunError, TensorType, UnsupportedError, ops
+from irfront.ir.op import registry
+from tests.support import assert_same, model, normal, op_types, run
+
+OPSETS = {"": 21, "acme": 3, "lib": 1}
+
+
+def acme(nodes, declared="float[n, k, 4] t", functions="", **weights):
+    hints = f"<{declared}>" if declared else ""
+    text = f"(float[n, 3] x, int64[n] ids) => (y) {hints} {{ {nodes} }} {functions}"
+    return model(text, opset=OPSETS, **weights)
+
+
+def test_an_opaque_node_keeps_its_attributes_and_takes_its_declared_type():
+    proto = acme('t = acme.Mix<a = 2, b = [0.5], c = "é", d = float {3}>(x, "", ids)  y = Neg(t)')
+    proto.graph.node[0].attribute.append(helper.make_attribute("e", [b"\xff"]))
+    graph = irfront.load(proto, strict=False)
+    node = graph.nodes[0]
+    assert (node.op.op_type, node.op.domain, node.op.version) == ("Mix", "acme", 3)
+    assert node.inputs == (graph["x"], None, graph["ids"])
+    assert str(graph["y"].type) == "f32[n, k, 4]"
+    assert 'Mix(x, _, ids, domain="acme", attributes=(a=2, b=(0.5,), c="é"' in str(graph)
+    assert node.op.attributes[-1].value == (b"\xff",)
+    assert {pickle.loads(pickle.dumps(node.op))} == {node.op}
+    assert not node.op.is_pure
+    with pytest.raises(RunError, match=r"acme\.Mix is opaque, so it cannot run: register"):
+        run(graph, {"x": normal(2, 3), "ids": [1, 2]})
+
+
+def test_declared_sizes_follow_pins_and_are_dropped_once_shapes_are_replaced():
+    proto = acme("t = acme.Mix(x)  y = Neg(t)")
+    assert irfront.load(proto, strict=False, dims={"n": 2})["y"].shape == (2, Dim("k"), 4)
+    shape = irfront.load(proto, strict=False, shapes={"x": ("n", 7)})["y"].shape
+    assert len(set(shape) - {Dim("n"), 4}) == 3
+
+
+def test_an_undeclared_type_is_guessed_with_a_warning():
+    proto = acme("t = acme.Embed(ids, x)  y = Neg(t)", declared="")
+    with pytest.warns(ModelWarning, match=r'"t" is taken for f32\[\.\.\.\]\. Declare'):
+        graph = irfront.load(proto, strict=False)
+    assert graph["y"].type == TensorType("float32", None)
+
+
+def test_a_node_that_a_wrong_guess_does_not_suit_is_kept_opaque_too():
+    proto = acme("t = acme.Pick(x)  u = Abs(t)  y = Gather(x, u)", declared="")
+    with pytest.warns(ModelWarning, match="rest on guesses"):
+        graph = irfront.load(proto, strict=False)
+    assert op_types(graph) == ["Pick", "Abs", "Gather"]
+    assert [type(node.op) for node in graph.nodes] == [ops.Opaque, ops.Abs, ops.Opaque]
+
+
+def test_a_graph_attribute_is_kept_with_its_captures_functions_and_external_data(tmp_path):
+    proto = acme(
+        "t = acme.Map<f = g (v) => (r) { s = lib.F(v, u)  r = Add(s, w) }>(x)"
+        "u = Abs(x)  y = Neg(t)",
+        functions='<domain: "lib", opset_import: ["": 21]> F (a, b) => (c) { c = Mul(a, b) }',
+        w=normal(3),
+    )
+    proto.graph.node[0].attribute[0].g.initializer.append(numpy_helper.from_array(normal(5), "own"))
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    graph = irfront.load(tmp_path / "m.onnx", strict=False)
+    node = graph["t"].producer
+    assert node.op.captured == ("u", "w")
+    assert node.inputs == (graph["x"], graph["u"], graph["w"])
+    raw = node.op.attributes[0].value
+    assert raw.functions == (proto.functions[0].SerializeToString(),)
+    (own,) = onnx.GraphProto.FromString(raw.serialized).initializer
+    assert_same(numpy_helper.to_array(own), normal(5))
+
+
+def test_a_registered_operator_loads_and_runs(monkeypatch):
+    monkeypatch.setitem(registry, ("acme", "Scale"), Op)
+    del registry["acme", "Scale"]
+
+    @irfront.register
+    @frozen
+    class Scale(Op):
+        domain = "acme"
+        factor: float = 1.0
+
+        def infer(self, x):
+            return x.type
+
+        def compute(self, x):
+            return x * np.float32(self.factor)
+
+    graph, x = irfront.load(acme("y = acme.Scale<factor = 2.5>(x)", "")), normal(2, 3)
+    assert graph.nodes[0].op == Scale(2.5)
+    assert_same(run(graph, {"x": x, "ids": [1, 2]}), [2.5 * x])
+
+
+@pytest.mark.parametrize(
+    ("node", "opsets", "message"),
+    [
+        ("y = Neg(x)", {"": 99}, "opset 99 of ai.onnx, but irfront knows only up to"),
+        (
+            "y = ai.onnx.preview.training.Adam(x)",
+            {"": 21, "ai.onnx.preview.training": 1},
+            r"Adam \(version 1, a training operator\)",
+        ),
+        ("y = acme.Mix(x)", {"": 21}, r"acme.Mix \(version not declared\)"),
+        ("y = Opaque(x)", {"": 21}, r"ai.onnx.Opaque \(version 21\)"),
+    ],
+)
+def test_what_is_unsupported_is_named(node, opsets, message):
+    with pytest.raises(UnsupportedError, match=message):
+        irfront.load(model(f"(float x) => (y) {{ {node} }}", opset=opsets))
