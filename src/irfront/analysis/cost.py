@@ -1,19 +1,33 @@
 """What a graph takes to run, as formulas in its symbols."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
+from itertools import islice
+from operator import le
 
 from attrs import evolve, frozen
 
 from irfront import ops
 from irfront.analysis.macs import count_macs
-from irfront.errors import NotApplicable, printable
+from irfront.errors import Error, NotApplicable, printable
 from irfront.interpreter import schedule
-from irfront.ir.dims import Dim, Size, SizeOverflow, maximum, product, substitute, symbols_of
-from irfront.ir.facts import Facts, is_at_most, simplified, using
+from irfront.ir.dims import (
+    Dim,
+    Size,
+    SizeOverflow,
+    evaluate,
+    maximum,
+    product,
+    substitute,
+    symbols_of,
+)
+from irfront.ir.facts import Facts, is_at_most, require_at_most, simplified, using
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.types import TensorType, Type, symbols_in
+
+_PROOFS_PER_SIZE = 3
 
 
 @frozen
@@ -29,7 +43,10 @@ class NodeCost:
 
 @frozen(repr=False, kw_only=True)
 class Cost:
-    """Multiply-accumulates and memory. Sizes that depend on data appear as their own symbols."""
+    """Multiply-accumulates and memory, for inputs that are not empty.
+
+    Sizes that depend on data appear in the formulas as their own symbols.
+    """
 
     macs: Size
     """Of convolutions, matrix products, attention and recurrent layers."""
@@ -73,6 +90,9 @@ class Cost:
 def cost(graph: Graph) -> Cost:
     """The multiply-accumulates, parameters and peak activation memory of `graph`."""
     with using(Facts((*graph.requirements, *graph.assumptions), taken=graph.symbols)):
+        for symbol in graph.symbols:
+            with suppress(Error):
+                require_at_most(1, Dim(symbol), "the symbol must be 0")
         return _cost(graph)
 
 
@@ -150,11 +170,25 @@ def _stored(values: Iterable[Value | None]) -> tuple[int, int]:
 
 
 def _largest(sizes: Iterable[Size]) -> Size:
+    """The maximum, without the sizes that provably never are it."""
+    distinct = list(dict.fromkeys(sizes))
+    symbols = sorted(frozenset[str]().union(*map(symbols_of, distinct)))
+    points = [dict.fromkeys(symbols, low) | {s: 400} for low in (1, 20) for s in symbols or [""]]
+    samples = {size: [_sample(size, point) for point in points] for size in distinct}
     rivals: list[Size] = []
-    for size in dict.fromkeys(sizes):
-        if not any(is_at_most(size, rival) for rival in rivals):
-            rivals = [*(rival for rival in rivals if not is_at_most(rival, size)), size]
+    for size in sorted(distinct, key=lambda size: -sum(samples[size])):
+        # Proofs are slow to fail, so try only those that the samples do not refute.
+        above = (rival for rival in rivals if all(map(le, samples[size], samples[rival])))
+        if not any(is_at_most(size, rival) for rival in islice(above, _PROOFS_PER_SIZE)):
+            rivals.append(size)
     return maximum(*rivals)
+
+
+def _sample(size: Size, point: Mapping[str, int]) -> int:
+    try:
+        return evaluate(size, point)
+    except Error:
+        return 0
 
 
 def _format(size: Size) -> str:

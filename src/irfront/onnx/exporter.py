@@ -53,14 +53,25 @@ def save(
     write_model(*_export(graph, opset), path, external_data=external_data)
 
 
-def _export(graph: Graph, opset: int | None) -> tuple[ModelProto, dict[str, TensorData]]:
-    """The model without its initializers, and those."""
+def as_exported(graph: Graph, opset: int | None = None) -> Graph:
+    """`graph` after the rewrites that writing it takes, so that they can be verified too."""
+    _check(graph, opset)
+    with using(Facts((*graph.requirements, *graph.assumptions))):
+        return fit(graph, opset)[0]
+
+
+def _check(graph: Graph, opset: int | None) -> None:
     if not isinstance(graph, Graph):
         raise Error(f"export needs a Graph, as `load` returns it, not a {type(graph).__name__}")
     if opset is not None and opset not in range(OLDEST_OPSET, NEWEST_OPSETS[""] + 1):
         raise ExportError(
             f"opset must be from {OLDEST_OPSET} to {NEWEST_OPSETS['']}, not {opset!r}"
         )
+
+
+def _export(graph: Graph, opset: int | None) -> tuple[ModelProto, dict[str, TensorData]]:
+    """The model without its initializers, and those."""
+    _check(graph, opset)
     model = ModelProto()
     with using(Facts((*graph.requirements, *graph.assumptions))):
         graph, target = fit(graph, opset and int(opset))

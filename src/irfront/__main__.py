@@ -1,0 +1,5 @@
+"""`python -m irfront`."""
+
+from irfront.cli import main
+
+main()

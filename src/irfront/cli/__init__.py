@@ -1,0 +1,59 @@
+"""The `irfront` command."""
+
+import os
+import sys
+import warnings
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from irfront.cli import inspecting, transforming
+from irfront.cli.terminal import BAD_INPUT, complain
+from irfront.errors import Error
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    epilog="Exit codes: 0 success, 1 the answer is no, 2 wrong usage, 3 a model or file is at fault.",
+)
+app.command()(inspecting.info)
+app.command()(inspecting.show)
+app.command()(inspecting.draw)
+app.command()(inspecting.diff)
+app.command()(transforming.run)
+app.command()(transforming.lower)
+app.command()(transforming.verify)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"irfront {version('irfront')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Inspect, run, lower and verify ONNX models."""
+
+
+def main() -> None:
+    """Run the command, with errors and warnings as plain lines on stderr."""
+    warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="irfront")
+    except Error as error:
+        complain("error", error)
+        sys.exit(BAD_INPUT)
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python must not try to flush at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

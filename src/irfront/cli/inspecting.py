@@ -1,0 +1,101 @@
+"""The commands that only look at models, and so accept unknown operators."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import irfront
+from irfront.cli.options import Dims, Freeze, Json, Keep, Model, Shapes, kept_operators, load
+from irfront.cli.terminal import ANSWER_IS_NO, working
+from irfront.display.summary import summarize
+from irfront.errors import printable
+
+
+def info(
+    model: Model,
+    shape: Shapes = None,
+    dim: Dims = None,
+    freeze: Freeze = False,
+    keep: Keep = None,
+    as_json: Json = False,
+) -> None:
+    """Summarise a model. With --keep, list the operators that a backend lacks."""
+    graph = load(model, shape, dim, strict=False, freeze=freeze)
+    with working("Counting"):
+        summary = summarize(graph)
+        lacking = None if keep is None else _lacking(graph, kept_operators(keep))
+    if as_json:
+        extra = {} if lacking is None else {"lacking": lacking}
+        print(json.dumps(summary.as_json() | extra, indent=2))
+        return
+    print(summary)
+    if lacking is not None:
+        print("\nThe backend lacks:" if lacking else "\nThe backend has every operator.")
+        for name, entry in lacking.items():
+            outlook = (
+                f"cannot be lowered: {entry['reason']}" if entry["reason"] else "can be lowered"
+            )
+            print(printable(f"  {name} ({entry['nodes']}) {outlook}"))
+
+
+def show(model: Model, shape: Shapes = None, dim: Dims = None, freeze: Freeze = False) -> None:
+    """List every node with its types."""
+    print(load(model, shape, dim, strict=False, freeze=freeze))
+
+
+def draw(
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", help="An .svg, .png or .dot file.")],
+    scope: Annotated[str | None, typer.Option(help="Open this name scope.")] = None,
+    around: Annotated[str | None, typer.Option(help="Draw only what is near this node.")] = None,
+    radius: Annotated[int, typer.Option(min=0, help="How far --around reaches.")] = 2,
+    highlight: Annotated[list[str] | None, typer.Option(help="Mark this node.")] = None,
+    shape: Shapes = None,
+    dim: Dims = None,
+) -> None:
+    """Draw a model."""
+    graph = load(model, shape, dim, strict=False)
+    with working("Drawing"):
+        drawing = irfront.draw(
+            graph, scope=scope, around=around, radius=radius, highlight=highlight or ()
+        )
+        drawing.save(output)
+    print(printable(f"Wrote {output}"))
+
+
+def diff(
+    first: Model, second: Model, shape: Shapes = None, dim: Dims = None, as_json: Json = False
+) -> None:
+    """Show what changed between two models, names aside. Exits with 1 if anything did."""
+    graphs = [load(path, shape, dim, strict=False) for path in (first, second)]
+    with working("Comparing"):
+        changes = irfront.diff(*graphs)
+    if as_json:
+        entries = {
+            "removed": [_named(node) for node in changes.removed],
+            "added": [_named(node) for node in changes.added],
+            "changed": [_named(each.new) | {"details": each.details} for each in changes.changed],
+            "interface": changes.interface,
+        }
+        print(json.dumps(entries, indent=2))
+    else:
+        print(changes)
+    raise typer.Exit(ANSWER_IS_NO if changes else 0)
+
+
+def _lacking(graph: irfront.Graph, keep: list[str]) -> dict[str, dict[str, Any]]:
+    """For each operator that is not kept: how many nodes it has, and why it cannot be lowered."""
+    counts = Counter(node.op.op_type for node in graph.walk() if node.op.op_type not in keep)
+    try:
+        irfront.lower(graph, keep)
+        reasons = {}
+    except irfront.LoweringError as error:
+        reasons = {node.op.op_type: reason for node, reason in error.remaining.items()}
+    return {name: {"nodes": n, "reason": reasons.get(name)} for name, n in counts.most_common()}
+
+
+def _named(node: irfront.Node) -> dict[str, Any]:
+    return {"name": node.name, "op_type": node.op.op_type}

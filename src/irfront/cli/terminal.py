@@ -1,0 +1,30 @@
+"""How the commands talk: results to stdout, and progress and trouble to stderr."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from irfront.errors import printable
+
+ANSWER_IS_NO = 1
+BAD_INPUT = 3
+
+
+def complain(kind: str, message: object) -> None:
+    """Write an error or a warning."""
+    print(f"{kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
+
+
+@contextmanager
+def working(task: str) -> Iterator[None]:
+    """Show `task` and the time that it has taken so far, if stderr is a terminal."""
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        bar.add_task(printable(task))
+        yield
