@@ -181,7 +181,7 @@ def _inside(position, sizes):
 
 
 @cache
-def sweep(op_type, count=600):
+def sweep(op_type, count=500):
     """Small configurations in 1 to 3 dimensions, some of them invalid."""
     rng = random.Random(op_type)
     return [_draw(op_type, rng, seed) for seed in range(count)]

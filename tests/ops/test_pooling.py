@@ -50,6 +50,13 @@ def test_few_long_windows(op_type):
     check_node(op_type, *case.inputs, expected=case.expected, **window)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool"])
+def test_few_long_windows_of_integers(op_type, dtype):
+    case = Case(op_type, extreme_integers((2, 2, 30), dtype), kernel_shape=[21], strides=[9])
+    assert_same(run(*case.model()), case.expected)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 @pytest.mark.parametrize(
     ("op_type", "result"),

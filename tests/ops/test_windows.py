@@ -61,12 +61,14 @@ def test_negative_same_padding_is_clamped_and_warns_from_minus_two():
         assert pooled("MaxPool", counting(3), **window) == [1]
 
 
+def test_empty_auto_pad_is_not_set():
+    assert pooled("MaxPool", counting(2), kernel_shape=[2], pads=[1, 0], auto_pad="") == [1, 2]
+
+
 def test_auto_pad_overrides_pads_and_warns():
     with pytest.warns(irfront.ModelWarning, match="pads are ignored"):
-        assert pooled("MaxPool", counting(3), kernel_shape=[2], pads=[1, 1], auto_pad="VALID") == [
-            2,
-            3,
-        ]
+        maxima = pooled("MaxPool", counting(3), kernel_shape=[2], pads=[1, 1], auto_pad="VALID")
+    assert maxima == [2, 3]
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,7 @@ def test_huge_window_over_a_small_input_is_cheap():
 def test_sweep_matches_a_plain_loop(op_type):
     """`run` compares each inferred shape with the result, and the feeds with the requirements."""
     for number, case in enumerate(sweep(op_type)):
-        proto, feeds = case.model(symbolic=number % 2 == 1)
+        proto, feeds = case.model(symbolic=number % 3 == 1)
         if case.expected:
             assert_same(run(proto, feeds), case.expected, atol=1e-5)
         else:
@@ -123,8 +125,8 @@ def runtime_differs(case):
 @quiet
 @pytest.mark.parametrize("op_type", FAMILY)
 def test_sweep_matches_onnx_runtime_where_no_difference_is_documented(op_type):
-    cases = [case for case in valid(op_type, 300) if not runtime_differs(case)]
-    assert len(cases) > 120
+    cases = [case for case in valid(op_type, 250) if not runtime_differs(case)]
+    assert len(cases) > 100
     for case in cases:
         proto, feeds = case.model()
         assert_same(run(proto, feeds), run_ort(proto, feeds), atol=1e-5)

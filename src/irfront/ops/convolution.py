@@ -22,7 +22,7 @@ from irfront.ops.checks import (
 )
 from irfront.ops.windows.arrays import allocate
 from irfront.ops.windows.bases import Windowed, checked, pads_of
-from irfront.ops.windows.correlation import correlate, correlate_transposed
+from irfront.ops.windows.correlation import MOST_SPATIAL_AXES, correlate, correlate_transposed
 from irfront.ops.windows.geometry import Axis, Length, extent_of, split
 
 __all__ = ["CausalConvWithState", "Conv", "ConvTranspose"]
@@ -49,6 +49,8 @@ class Convolution(Windowed):
         if not (shape or self.kernel_shape):
             return None
         rank = len(shape) if shape else len(self.kernel_shape or ()) + 2
+        if rank - 2 > MOST_SPATIAL_AXES:
+            raise Error(f"a convolution has at most {MOST_SPATIAL_AXES} spatial axes")
         image, weights = require_rank(x, rank), require_rank(w, rank)
         if 0 in weights[2:]:
             raise Error("the kernel is empty")

@@ -16,7 +16,7 @@ from irfront.ir.types import Shape, TensorType
 from irfront.ops.checks import require_dtype, require_rank, require_shape
 from irfront.ops.windows.arrays import allocate
 from irfront.ops.windows.bases import Windowed, checked
-from irfront.ops.windows.correlation import add_windows
+from irfront.ops.windows.correlation import MOST_SPATIAL_AXES, add_windows
 from irfront.ops.windows.geometry import Axis, Length
 
 __all__ = ["Col2Im", "MaxUnpool"]
@@ -117,8 +117,8 @@ class Col2Im(Op):
         lengths += [len(steps) for steps in (self.strides, self.dilations) if steps]
         lengths += [len(self.pads) // 2] if self.pads else []
         rank = next((length for length in lengths if isinstance(length, int)), None)
-        if rank is not None and not 1 <= rank <= 30:
-            raise Error(f"the image must have from 1 to 30 axes, not {rank}")
+        if rank is not None and not 1 <= rank <= MOST_SPATIAL_AXES:
+            raise Error(f"the image must have from 1 to {MOST_SPATIAL_AXES} axes, not {rank}")
         return rank
 
     def _axes(self, rows: Size, columns: Size, sizes: Shape, kernel: Shape) -> list[Axis]:

@@ -65,6 +65,21 @@ def test_conv_integer_with_a_zero_point_for_each_filter():
     check_export(*node_model("ConvInteger", x, w, *zero_points, group=2, pads=[1, 2]))
 
 
+def test_dilated_same_on_an_input_of_unknown_rank():
+    case = Case(
+        "MaxPool",
+        normal(1, 2, 7),
+        kernel_shape=[2],
+        strides=[2],
+        dilations=[3],
+        auto_pad="SAME_UPPER",
+    )
+    proto, feeds = case.model()
+    proto.graph.input[0].type.tensor_type.ClearField("shape")
+    exported = irfront.to_onnx(irfront.load(proto))
+    assert_same(ort_session(exported).run(None, feeds), case.expected)
+
+
 X, W = normal(1, 2, 8), normal(2, 2, 3)
 
 

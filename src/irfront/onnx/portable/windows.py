@@ -24,6 +24,20 @@ from irfront.passes.windows.pools import (
 _POOLS = (ops.AveragePool, ops.MaxPool, ops.LpPool)
 
 
+@formula(*_POOLS, ops.Conv, ops.ConvTranspose, ops.ConvInteger, ops.QLinearConv)
+def window_on_unknown_rank(op: Windowed, x: Term, *rest: Term, outputs: int) -> list[Term] | None:
+    """The other rules need the rank. Where one of them may have work to do, state it."""
+    doubtful = (
+        op.auto_pad != "NOTSET"
+        or (isinstance(op, Pool) and (x.dtype in INTEGERS or _has_wide_pads(op)))
+        or (isinstance(op, ops.ConvTranspose) and _has_long_tail(op))
+    )
+    if x.value.shape is not None or not (doubtful and op.strides):
+        return None
+    ranked = x.apply(ops.Reshape(), x.sizes([0] * (2 + len(op.strides))))
+    return ranked.apply_many(op, *rest, outputs=outputs)
+
+
 @formula(ops.GlobalAveragePool, ops.GlobalMaxPool)
 def integer_global_pool(op: GlobalPool, x: Term) -> Term | None:
     """ONNX's global pools take no integers."""
@@ -55,8 +69,7 @@ def integer_max_pool(op: ops.MaxPool, x: Term, *, outputs: int) -> list[Term] | 
 @formula(*_POOLS)
 def pool_with_wide_pads(op: AnyPool, x: Term, *, outputs: int) -> list[Term] | None:
     """ONNX Runtime refuses pads as large as the kernel, and would fuse a Pad back in."""
-    wide = any(pad >= taps for pad, taps in zip(op.pads or (), op.kernel_shape * 2, strict=False))
-    return pool_by_slices(op, x, outputs) if wide else None
+    return pool_by_slices(op, x, outputs) if _has_wide_pads(op) else None
 
 
 @formula(*_POOLS)
@@ -113,8 +126,7 @@ def conv_transpose_with_long_tail(
     """ONNX Runtime refuses an output padding from the stride on, also where `output_shape` implies
     it, and shape inference gives up on an `output_shape` that is smaller than the input.
     """
-    extras = zip(op.output_padding or (), op.strides or (), strict=False)
-    if op.output_shape is None and all(extra < stride for extra, stride in extras):
+    if not _has_long_tail(op):
         return None
     axes = axes_of(op, x, w)
     # Further input positions that hold 0 lengthen the output without changing it.
@@ -127,6 +139,7 @@ def conv_transpose_with_long_tail(
 
 
 RULES = (
+    window_on_unknown_rank,
     integer_global_pool,
     integer_average_pool,
     integer_max_pool,
@@ -149,6 +162,15 @@ def without_dilations(op: ops.AveragePool | ops.LpPool, x: Term) -> list[Term] |
 def without_ceil_mode(op: ops.LpPool, x: Term) -> list[Term] | None:
     """LpPool has no ceil_mode before opset 18."""
     return pool_rounding_down(op, x, 1) if op.ceil_mode else None
+
+
+def _has_wide_pads(op: Pool) -> bool:
+    return any(pad >= taps for pad, taps in zip(op.pads or (), op.kernel_shape * 2, strict=False))
+
+
+def _has_long_tail(op: ops.ConvTranspose) -> bool:
+    extras = zip(op.output_padding or (), op.strides or (), strict=False)
+    return op.output_shape is not None or any(extra >= stride for extra, stride in extras)
 
 
 def _is_unusual_same(op: Windowed, x: Term, w: Term | None = None) -> bool:

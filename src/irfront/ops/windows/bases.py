@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from irfront.errors import Error, ModelWarning
 from irfront.ir import facts
@@ -27,6 +27,11 @@ LARGEST_ATTRIBUTE = 2**31 - 1
 """Keeps every position within int64."""
 
 
+def _unset_if_empty(auto_pad: AutoPad | Literal[""]) -> AutoPad:
+    """Some exporters write an empty string, which runtimes accept."""
+    return auto_pad or "NOTSET"
+
+
 @frozen(kw_only=True)
 class Windowed(Op):
     """An op that slides a window over the axes after the batch and the channels."""
@@ -35,7 +40,7 @@ class Windowed(Op):
     strides: tuple[int, ...] | None = None
     dilations: tuple[int, ...] | None = None
     pads: tuple[int, ...] | None = None
-    auto_pad: AutoPad = "NOTSET"
+    auto_pad: AutoPad = field(default="NOTSET", converter=_unset_if_empty)
 
     def axes(self, sizes: Sequence[Length], kernel: Sequence[Length]) -> list[Axis]:
         """The windows along each spatial axis, of which there must be at least one."""

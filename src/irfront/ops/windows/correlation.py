@@ -10,6 +10,8 @@ from irfront.ir.dtypes import Array
 from irfront.ops.windows.arrays import allocate, box_at, tiles
 from irfront.ops.windows.geometry import Axis
 
+MOST_SPATIAL_AXES = 30
+"""A view of all windows has two axes for each of them, and NumPy allows 64."""
 TILE_ELEMENTS = 2**18
 """A tile of this many elements stays in the cache between its copy and its product."""
 TILE_WINDOWS = 512

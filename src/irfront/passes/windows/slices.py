@@ -61,12 +61,12 @@ def convolve_by_slices(op: Convolution, x: Term, w: Term) -> Term:
     kernel = [axis.kernel for axis in axes]
     if not is_static(kernel) or max(kernel) > _MOST_TAPS:
         raise NotApplicable(f"its kernel {kernel} is not a fixed number of slices")
-    batch, filters, counts = x.shape[0], w.shape[0], [axis.count for axis in axes]
     columns, first = padded(op, x, axes), 2
     if max(kernel) > 1:
         columns, first = columns.unsqueeze(2), 3
     for index, axis in reversed(list(enumerate(axes, start=first))):
         columns = concat([_tap(columns, axis, index, j) for j in range(axis.kernel)], axis=2)
+    batch, filters, counts = x.shape[0], w.shape[0], columns.shape[first:]
     groups, depth = (op.group,) if op.group > 1 else (), w.shape[1] * math.prod(kernel)
     weights = w.reshape((*groups, filters // op.group, depth))
     products = weights @ columns.reshape((batch, *groups, depth, product(counts)))
