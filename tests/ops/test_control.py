@@ -170,6 +170,13 @@ def test_a_loop_that_never_runs_gives_the_stated_shapes(before, scanned, shape, 
         assert results[1].shape == shape
 
 
+@pytest.mark.parametrize("scanned", ["o = Add(v, z)", "o = Pad(v, crop)"])
+def test_a_loop_that_never_runs_needs_nothing_of_its_sizes(scanned):
+    proto = loop_model(f"v2 = Neg(v)  {scanned}", extra=", float[m, 3] z", crop=ints(-4, 0, 0, 0))
+    (feeds,) = trips(0)
+    assert run(proto, {**feeds, "z": normal(5, 3)})[1].size == 0
+
+
 def test_a_trip_count_that_is_a_size_gives_exact_lengths():
     proto = loop_model(
         "v2 = Concat<axis=0>(v, x)  o = Gather(x, i)",

@@ -13,6 +13,23 @@ from irfront.ir.op import Op
 from irfront.onnx.reading import ModelFile
 from irfront.onnx.tensors import dtype_from_onnx
 
+ATTRIBUTE_FIELDS = {
+    "INT": ("i", "ints"),
+    "FLOAT": ("f", "floats"),
+    "STRING": ("s", "strings"),
+    "TENSOR": ("t", "tensors"),
+    "GRAPH": ("g", "graphs"),
+    "SPARSE_TENSOR": ("sparse_tensor", "sparse_tensors"),
+    "TYPE_PROTO": ("tp", "type_protos"),
+}
+"""For each kind of attribute, the field that holds one item and the one that holds several."""
+
+_KINDS = {
+    field: AttributeProto.AttributeType.Value(kind + plural)
+    for kind, fields in ATTRIBUTE_FIELDS.items()
+    for field, plural in zip(fields, ("", "S"), strict=True)
+}
+
 
 def read_attributes(
     protos: Iterable[AttributeProto], schema: OpSchema | None, file: ModelFile
@@ -49,18 +66,6 @@ def kind_of(proto: AttributeProto) -> int:
         return proto.type
     filled = (field.name for field, _ in proto.ListFields())
     return next((_KINDS[name] for name in filled if name in _KINDS), AttributeProto.UNDEFINED)
-
-
-_KINDS = {
-    "f": AttributeProto.FLOAT,
-    "i": AttributeProto.INT,
-    "s": AttributeProto.STRING,
-    "t": AttributeProto.TENSOR,
-    "g": AttributeProto.GRAPH,
-    "floats": AttributeProto.FLOATS,
-    "ints": AttributeProto.INTS,
-    "strings": AttributeProto.STRINGS,
-}
 
 
 def _completed(given: dict[str, AttributeProto], schema: OpSchema) -> dict[str, AttributeProto]:

@@ -12,9 +12,9 @@ from irfront.interpreter import run
 from irfront.ir.dtypes import as_dtype
 from irfront.ir.graph import Graph
 from irfront.ir.types import SequenceType, TensorType
+from irfront.onnx.export.protos import type_proto
 from irfront.onnx.importer import load
 from irfront.onnx.operators import NEWEST_OPSETS, normal_domain
-from irfront.onnx.types import write_type
 
 __all__ = [
     "Backend",
@@ -107,7 +107,7 @@ class Backend(base.Backend):
         graph = helper.make_graph(
             [node],
             node.op_type,
-            [helper.make_value_info(name, write_type(_type_of(x))) for name, x in feeds.items()],
+            [helper.make_value_info(name, type_proto(_type_of(x))) for name, x in feeds.items()],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         opsets, domain = dict(NEWEST_OPSETS), normal_domain(node.domain)

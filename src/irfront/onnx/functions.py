@@ -1,18 +1,19 @@
 """Inlines calls of local functions, and of the bodies that schemas give for operators."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from attrs import evolve
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from irfront.errors import quote
 from irfront.ir.inference import Rejection
-from irfront.ir.node import Slot
+from irfront.ir.node import Slot, Value
+from irfront.onnx.export.protos import type_proto
 from irfront.onnx.nodes import alias, attributes_of, check_inputs
 from irfront.onnx.operators import Function, Operator, normal_domain
 from irfront.onnx.ordering import given_names, graphs_in, subgraphs
 from irfront.onnx.sites import Site
-from irfront.onnx.types import write_type
 
 
 def inline(site: Site, function: Function) -> Sequence[Slot]:
@@ -23,14 +24,15 @@ def inline(site: Site, function: Function) -> Sequence[Slot]:
 
 def inline_schema(site: Site, operator: Operator) -> Sequence[Slot]:
     """Emit the body that the schema of an operator without a class gives for this node."""
-    operators, schema = site.scope.place.operators, operator.schema
+    operators = site.scope.place.operators
+    schema: Any = operator.schema  # onnx's type stubs lack its function bodies
     check_inputs(operator, site.node, site.inputs, site.name)
     attributes_of(operator, operators.file, site.node, site.name)
     call, outer = _detached(site)
     opset = operators.opsets[normal_domain(call.domain)]
     if schema.has_context_dependent_function:
         version = _newest(schema.context_dependent_function_opset_versions, opset)
-        types = [write_type(value.type) if value else TypeProto() for value in site.inputs]
+        types = [type_proto(value.type) if value else TypeProto() for value in site.inputs]
         serialized = schema.get_context_dependent_function_with_opset_version(
             version, call.SerializeToString(), [type_.SerializeToString() for type_ in types]
         )
@@ -51,12 +53,12 @@ def _inline(
     site: Site, function: Function, call: NodeProto, outer: Mapping[str, Slot]
 ) -> Sequence[Slot]:
     caller, proto = site.scope, function.proto
-    for side, actual, formal in (
+    for side, actual, formals in (
         ("input", call.input, proto.input),
         ("output", call.output, proto.output),
     ):
-        if any(actual[len(formal) :]):
-            raise site.error(f"the function has {len(formal)} {side}(s), not {len(actual)}")
+        if any(actual[len(formals) :]):
+            raise site.error(f"the function has {len(formals)} {side}(s), not {len(actual)}")
     place = evolve(
         caller.place,
         operators=function.operators,
@@ -72,13 +74,13 @@ def _inline(
     origin = caller.b.origin
     scope.add_nodes([_bound(node, given) for node in proto.node])
     caller.b.origin = origin
-    outputs = []
-    for formal, name in results:
-        value = scope.values.get(formal) if name else None
-        if name and value is None:
-            raise site.error(f"nothing defines the function's output {quote(formal)}")
-        outputs.append(alias(caller.b, value, name) if name and value.name != name else value)
-    return outputs
+    return [_result(site, scope.values.get(f), f, name) if name else None for f, name in results]
+
+
+def _result(site: Site, value: Value | None, formal: str, name: str) -> Value:
+    if value is None:
+        raise site.error(f"nothing defines the function's output {quote(formal)}")
+    return value if value.name == name else alias(site.scope.b, value, name)
 
 
 def _bound(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:

@@ -12,31 +12,13 @@ from irfront.ir.dtypes import FLOAT32, is_float
 from irfront.ir.facts import using
 from irfront.ir.node import Slot
 from irfront.ir.types import TensorType
-from irfront.onnx.attributes import kind_of
+from irfront.onnx.attributes import ATTRIBUTE_FIELDS, kind_of
 from irfront.onnx.operators import Function, Operators, normal_domain
 from irfront.onnx.ordering import subgraphs
 from irfront.onnx.reading import ModelFile
 from irfront.onnx.sites import Site
 from irfront.onnx.tensors import encode_tensor
 from irfront.ops.opaque import Attribute, RawGraph
-
-ATTRIBUTE_FIELDS = {
-    "INT": "i",
-    "FLOAT": "f",
-    "STRING": "s",
-    "TENSOR": "t",
-    "GRAPH": "g",
-    "SPARSE_TENSOR": "sparse_tensor",
-    "TYPE_PROTO": "tp",
-    "INTS": "ints",
-    "FLOATS": "floats",
-    "STRINGS": "strings",
-    "TENSORS": "tensors",
-    "GRAPHS": "graphs",
-    "SPARSE_TENSORS": "sparse_tensors",
-    "TYPE_PROTOS": "type_protos",
-}
-"""The field of an `AttributeProto` that holds each kind of value."""
 
 
 def emit_opaque(site: Site) -> Sequence[Slot]:
@@ -83,11 +65,12 @@ def _guess(inputs: Sequence[Slot]) -> TensorType:
 
 def _attribute(proto: AttributeProto, site: Site) -> Attribute:
     kind: Any = AttributeProto.AttributeType.Name(kind_of(proto))
-    if kind not in ATTRIBUTE_FIELDS:
+    if kind.removesuffix("S") not in ATTRIBUTE_FIELDS:
         raise site.error(f"the attribute {quote(proto.name)} has no value")
-    held = getattr(proto, ATTRIBUTE_FIELDS[kind])
-    value = tuple(_item(one, site) for one in held) if kind.endswith("S") else _item(held, site)
-    return Attribute(proto.name, kind, value)
+    one, several = ATTRIBUTE_FIELDS[kind.removesuffix("S")]
+    if kind.endswith("S"):
+        return Attribute(proto.name, kind, tuple(_item(x, site) for x in getattr(proto, several)))
+    return Attribute(proto.name, kind, _item(getattr(proto, one), site))
 
 
 def _item(item: Any, site: Site) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx.defs
 from attrs import field, frozen
@@ -148,11 +148,15 @@ class Operators:
             return None
         upgrades = upgrades_for(op_type, opset)
         schema = onnx.defs.get_schema(op_type, opset, domain)
-        if not (cls or upgrades or schema.has_function or schema.has_context_dependent_function):
+        if not (cls or upgrades or _has_body(schema)):
             return None
         takes_graphs = any(a.type == OpSchema.AttrType.GRAPH for a in schema.attributes.values())
         is_plain = bool(cls or upgrades) and not takes_graphs
         return Operator(cls, schema, upgrades, takes_graphs, is_plain)
+
+
+def _has_body(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 class _SharingFile(ModelFile):

@@ -1,15 +1,15 @@
-"""Reads and writes the types that a model declares."""
+"""Reads the types that a model declares."""
 
 import re
 from collections.abc import Callable
 from typing import TypeAlias
 
-from onnx import TensorShapeProto, TypeProto, helper
+from onnx import TensorShapeProto, TypeProto
 
 from irfront.errors import ModelError
 from irfront.ir.dims import Size
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
-from irfront.onnx.tensors import dtype_from_onnx, dtype_to_onnx
+from irfront.onnx.tensors import dtype_from_onnx
 
 SizeFor: TypeAlias = Callable[[str | None, int], Size]
 """Gives the size for an axis that is not a constant, from its name (if any) and its position."""
@@ -56,15 +56,3 @@ def open_axes(element: Type) -> frozenset[int]:
     """ONNX does not promise that a named size is the same in all items of a sequence."""
     shape = element.shape if isinstance(element, TensorType) else None
     return frozenset(axis for axis, size in enumerate(shape or ()) if not isinstance(size, int))
-
-
-def write_type(type_: Type) -> TypeProto:
-    """`type_` as ONNX declares it, with its symbolic sizes left open."""
-    if isinstance(type_, TensorType):
-        shape = type_.shape and [size if isinstance(size, int) else None for size in type_.shape]
-        return helper.make_tensor_type_proto(dtype_to_onnx(type_.dtype), shape)
-    if isinstance(type_, MapType):
-        return helper.make_map_type_proto(dtype_to_onnx(type_.key), write_type(type_.element))
-    if isinstance(type_, SequenceType):
-        return helper.make_sequence_type_proto(write_type(type_.element))
-    return helper.make_optional_type_proto(write_type(type_.element))

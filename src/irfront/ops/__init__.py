@@ -23,6 +23,7 @@ from irfront.ops.measures import *
 from irfront.ops.normalization import *
 from irfront.ops.opaque import InvalidBranch as InvalidBranch
 from irfront.ops.opaque import Opaque as Opaque
+from irfront.ops.optionals import *
 from irfront.ops.packed import *
 from irfront.ops.padding import *
 from irfront.ops.pooling import *

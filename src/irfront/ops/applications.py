@@ -15,7 +15,7 @@ from irfront.ir.contents import as_contents, contents_of
 from irfront.ir.data import same_bits
 from irfront.ir.dims import Dim, Size, substitute, symbols_of
 from irfront.ir.dtypes import Array
-from irfront.ir.facts import Facts, fresh, is_equal, simplified, using
+from irfront.ir.facts import Facts, fresh, is_at_most, is_equal, simplified, using
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.ratios import Ratio
@@ -38,6 +38,7 @@ class Application:
         self._sizes: dict[str, Size] = {}
         self._unknown: dict[Size, Size] = {}
         pairs = [list(_pairs(*both)) for both in zip(body.inputs, arguments, strict=True)]
+        self._given = {outer for group in pairs for _, outer in group}
         self._bind([pair for group in pairs for pair in group])
         for formal, group in zip(body.inputs, pairs, strict=True):
             for inner, outer in group:
@@ -74,6 +75,17 @@ class Application:
             return True
         with using(self._required):
             return is_equal(a, b) is True
+
+    def is_defined(self, outer: Size) -> bool:
+        """Whether an outer size has a value even if the body never runs to check what it needs."""
+        if isinstance(outer, int) or outer in self._given:
+            return True
+        if outer.operator == "broadcast":
+            return False
+        divides = outer.operator in ("floordiv", "mod")
+        if divides and not is_at_most(1, outer.operands[1]):
+            return False
+        return all(map(self.is_defined, outer.operands))
 
     def forget(self, symbols: Iterable[str]) -> bool:
         """Let these symbols of the body take any size. Returns whether one of them was settled."""

@@ -71,7 +71,7 @@ def _grown(
         return None
     try:
         step = call.size(after - before)
-        end = None if step is None else start + step * trips
+        end = None if step is None or not call.is_defined(step) else start + step * trips
     except SizeOverflow:
         return None
     return None if isinstance(end, int) and not 0 <= end <= MAX_SIZE else end

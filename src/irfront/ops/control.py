@@ -17,7 +17,7 @@ from irfront.errors import Error, quote
 from irfront.ir.contents import as_contents, is_small
 from irfront.ir.dims import Size, maximum
 from irfront.ir.dtypes import BOOL, INT64, Array
-from irfront.ir.facts import fresh, require_equal
+from irfront.ir.facts import fresh, is_at_most, require_equal
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.op import Op
@@ -80,9 +80,10 @@ class If(WithBodies):
 
         @cache
         def either(a: Size, b: Size) -> Size:
-            if branches[1].implies_equal(a, b):
-                return a
-            return b if branches[0].implies_equal(a, b) else fresh("size")
+            for size, other in ((a, branches[1]), (b, branches[0])):
+                if a == b or (other.is_defined(size) and other.implies_equal(a, b)):
+                    return size
+            return fresh("size")
 
         try:
             return tuple(join(a, b, either) for a, b in zip(*types, strict=True))
@@ -362,7 +363,11 @@ def _stacked(call: Application, scanned: Value, axis: int, trips: Size) -> Type:
     if scanned.shape is None:
         return scanned.type
     item: Any = call.type(scanned.type)
-    return TensorType(item.dtype, (*item.shape[:axis], trips, *item.shape[axis:]))
+    sizes = list(item.shape)
+    if not is_at_most(1, trips):
+        # Without a first iteration, nothing ensures that its sizes make sense.
+        sizes = [maximum(n, 0) if call.is_defined(n) else fresh("size") for n in sizes]
+    return TensorType(item.dtype, (*sizes[:axis], trips, *sizes[axis:]))
 
 
 def _stack(

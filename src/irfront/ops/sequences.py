@@ -1,4 +1,4 @@
-"""Operators on sequences and optionals. At run time these are lists, and `None` or a value."""
+"""Operators on sequences, which at run time are lists."""
 
 from functools import reduce
 from itertools import accumulate, pairwise
@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from irfront.errors import Error, quote
 from irfront.ir.contents import as_contents, contents_of
 from irfront.ir.dims import Size, ceil_div, minimum
-from irfront.ir.dtypes import BOOL, FLOAT32, INDICES, INT64, Array, DType
+from irfront.ir.dtypes import FLOAT32, INDICES, INT64, Array, DType
 from irfront.ir.facts import (
     fresh,
     is_at_most,
@@ -21,17 +21,13 @@ from irfront.ir.facts import (
 )
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
+from irfront.ir.types import SequenceType, TensorType, Type
 from irfront.ops.bases import AlongAxis
 from irfront.ops.checks import normal_axis, require_dtype, require_single, with_size
-from irfront.ops.joins import present
 from irfront.ops.scalars import only_entry, single
 
 __all__ = [
     "ConcatFromSequence",
-    "Optional",
-    "OptionalGetElement",
-    "OptionalHasElement",
     "SequenceAt",
     "SequenceConstruct",
     "SequenceEmpty",
@@ -52,7 +48,9 @@ class SequenceEmpty(Op):
         return evolve(self, dtype=FLOAT32) if self.dtype is None else self
 
     def infer(self) -> SequenceType:
-        return SequenceType(TensorType(self.dtype, None), length=0)
+        return SequenceType(
+            TensorType(FLOAT32 if self.dtype is None else self.dtype, None), length=0
+        )
 
     def compute(self) -> list[Array]:
         return []
@@ -162,7 +160,7 @@ class SplitToSequence(AlongAxis):
         axis = normal_axis(self.axis, x.ndim)
         total, before = x.shape[axis], (slice(None),) * axis
         if split is None and not self.keepdims:
-            return [x[(*before, index, ...)] for index in range(total)]
+            return [np.moveaxis(x, axis, 0)[index, ...] for index in range(total)]
         if split is None or split.ndim == 0:
             size = 1 if split is None else int(split)
             require_at_most(1, size, _SIZE_PROBLEM)
@@ -210,53 +208,6 @@ class ConcatFromSequence(Op):
                 return np.concatenate(items, axis)
         shapes = list(dict.fromkeys(item.shape for item in sequence))
         raise Error(f"items of the shapes {shapes[:4]} cannot be joined along axis {axis}")
-
-
-@frozen
-class Optional(Op):
-    """An optional that holds its input, or an empty one whose element would be of `type`."""
-
-    type: Type | None = None
-
-    def infer(self, x: Value | None = None) -> OptionalType:
-        element = self.type if x is None else x.type
-        if element is None:
-            raise Error("it needs an input or a type")
-        if isinstance(element, OptionalType):
-            raise Error("an optional cannot hold an optional")
-        return OptionalType(element)
-
-    def compute(self, x: Any = None) -> Any:
-        return x
-
-
-@frozen
-class OptionalHasElement(Op):
-    """Whether its input is there, and is not an empty optional."""
-
-    def infer(self, x: Value | None = None) -> TensorType:
-        return TensorType(BOOL, ())
-
-    def track(self, x: Value | None = None) -> Array | None:
-        if x is not None and isinstance(x.type, OptionalType):
-            return None
-        return as_contents([int(x is not None)]).reshape(())
-
-    def compute(self, x: Any = None) -> Array:
-        return np.array(x is not None)
-
-
-@frozen
-class OptionalGetElement(Op):
-    """What an optional holds. Any other value passes through."""
-
-    def infer(self, x: Value) -> Type:
-        return present(x.type)
-
-    def compute(self, x: Any) -> Any:
-        if x is None:
-            raise Error("the optional is empty")
-        return x
 
 
 _SIZE_PROBLEM = "the size of the parts must be 1 or more"
@@ -331,9 +282,9 @@ def _parts(total: Size, split: Value) -> tuple[Size | None, Size | None]:
         return size if is_divisible(total, size) else None, ceil_div(total, size)
     length = split.shape[0] if split.shape else None
     entries = contents_of(split)
-    sizes = [None] if entries is None else list(entries)
-    if None in sizes:
+    if entries is None or any(entry is None for entry in entries):
         return None, length
+    sizes: list[Size] = list(entries)
     for size in sizes:
         require_at_most(0, size, "the sizes of the parts must not be negative")
     require_equal(sum(sizes), total, f"the sizes {sizes} do not split an axis of {total}")
@@ -351,21 +302,22 @@ def _type_at(sequence: Value, index: Size) -> Type | None:
     x, split = node.inputs
     entries, size = contents_of(split), None
     if split.shape == () and (step := only_entry(split)) is not None:
-        size = minimum(step, x.shape[node.op.axis] - index * step)
+        size = minimum(step, x.dims[node.op.axis] - index * step)
     elif split.shape and entries is not None and isinstance(index, int):
         size = entries[index]
-    return None if size is None else TensorType(x.dtype, with_size(x.shape, node.op.axis, size))
+    return None if size is None else TensorType(x.dtype, with_size(x.dims, node.op.axis, size))
 
 
 def _total_size(sequence: Value, axis: int) -> Size:
     """The sum of the items' sizes along `axis`."""
-    node, total = sequence.producer, 0
+    node = sequence.producer
+    total: Size = 0
     while node is not None and isinstance(node.op, SequenceInsert) and node.inputs[1].shape:
         total += node.inputs[1].shape[axis]
         node = node.inputs[0].producer
     if node is not None and isinstance(node.op, SequenceConstruct | SequenceEmpty):
         if all(len(item.shape or ()) > axis for item in node.inputs):
-            return total + sum(item.shape[axis] for item in node.inputs)
+            return total + sum(item.dims[axis] for item in node.inputs)
     elif node is not None and isinstance(node.op, SplitToSequence) and node.op.axis == axis:
         x = node.inputs[0]
         if x.shape and (node.op.keepdims or len(node.inputs) > 1):

@@ -78,7 +78,7 @@ def inline(b: Builder, body: Graph, arguments: Sequence[Value]) -> list[Value]:
         for node in body.nodes:
             b.origin = node.origin
             inputs = [moved.get(value, value) for value in node.inputs]
-            names = [value and b.names.fresh(value.name) for value in node.outputs]
+            names = [b.names.fresh(value.name) if value else None for value in node.outputs]
             outputs = b.emit_many(node.op, *inputs, outputs=names)
             moved.update((old, new) for old, new in zip(node.outputs, outputs, strict=True) if old)
     finally:

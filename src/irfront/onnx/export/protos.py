@@ -12,20 +12,11 @@ from irfront.ir.dtypes import ALL
 from irfront.ir.graph import Note
 from irfront.ir.node import Origin
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from irfront.onnx.attributes import ATTRIBUTE_FIELDS
 from irfront.onnx.metadata import Documented
 from irfront.onnx.tensors import dtype_to_onnx, encode_tensor
 
 _ELEMENT_NAMES = {dtype: TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower() for dtype in ALL}
-# For each kind of attribute, the field that holds one item and the one that holds several.
-_FIELDS = {
-    "INT": ("i", "ints"),
-    "FLOAT": ("f", "floats"),
-    "STRING": ("s", "strings"),
-    "TENSOR": ("t", "tensors"),
-    "GRAPH": ("g", "graphs"),
-    "SPARSE_TENSOR": ("sparse_tensor", "sparse_tensors"),
-    "TYPE_PROTO": ("tp", "type_protos"),
-}
 _KINDS: Mapping[Any, str] = {
     int | np.integer | np.dtype: "INT",
     float | np.floating: "FLOAT",
@@ -95,7 +86,7 @@ def kind_for(name: str, value: Any) -> str:
 def attribute_proto(name: str, kind: str, value: Any) -> AttributeProto:
     """An attribute of the kind that ONNX calls `kind`."""
     item_kind = kind.removesuffix("S")
-    single, plural = _FIELDS[item_kind]
+    single, plural = ATTRIBUTE_FIELDS[item_kind]
     fields: dict[str, Any] = (
         {single: _item(item_kind, value)}
         if kind == item_kind
