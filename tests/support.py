@@ -1,11 +1,15 @@
 """The model builder, the comparison and the independent judge that all tests share."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
 import irfront
+
+CNN = Path(__file__).parent.parent / "examples" / "cnn.onnxtxt"
 
 ORT_OPSET = 24
 """The default opset of test models; ONNX Runtime has kernels for it."""

@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    epilog="Exit codes: 0 success, 1 the answer is no, 2 wrong usage, 3 a model or file is at fault.",
+    epilog="Exit codes: 0 success, 1 the answer is no, 2 wrong usage, 3 a bad model or file.",
 )
 app.command()(inspecting.info)
 app.command()(inspecting.show)

@@ -66,7 +66,10 @@ def lower(
     atol: Atol = None,
     seed: Seed = 0,
 ) -> None:
-    """Lower the global pools, or with --keep all else; verify the result; and save it."""
+    """Lower, verify and save a model.
+
+    Without --keep, only the global pools are rewritten.
+    """
     original = graph = options.load(model, shape, dim, strict=not opaque, freeze=freeze)
     kept = None if keep is None else options.kept_operators(keep)
     with working("Rewriting"):

@@ -1,0 +1,63 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import irfront
+from irfront import Dim
+from irfront.interpreter import Execution
+from tests.support import CNN, model, node_model, normal
+
+n = Dim("n")
+
+
+@pytest.mark.parametrize(
+    ("op_type", "shapes", "attributes", "macs"),
+    [
+        ("MatMul", [(7, 2, 3), (3, 5)], {}, 7 * 2 * 3 * 5),
+        ("MatMul", [(3,), (3,)], {}, 3),
+        ("Gemm", [(3, 2), (5, 3)], {"transA": 1, "transB": 1}, 2 * 3 * 5),
+        ("Conv", [(2, 4, 9), (6, 2, 3)], {"group": 2, "strides": [2]}, 2 * 6 * 4 * 2 * 3),
+        ("ConvTranspose", [(1, 4, 5), (4, 3, 2)], {"strides": [2]}, 4 * 5 * 3 * 2),
+        ("Einsum", [(2, 3), (3, 5), (5, 7)], {"equation": "ij,jk,kl->il"}, 2 * 3 * 5 + 2 * 5 * 7),
+        ("LSTM", [(7, 2, 3), (1, 20, 3), (1, 20, 5)], {"hidden_size": 5}, 7 * 2 * 20 * (3 + 5)),
+        ("Attention", [(2, 4, 3, 8), (2, 2, 5, 8), (2, 2, 5, 7)], {}, 2 * 4 * 3 * 5 * (8 + 7)),
+        ("Mul", [(9,), (9,)], {}, 0),
+    ],
+)
+def test_macs(op_type, shapes, attributes, macs):
+    proto, _ = node_model(op_type, *(normal(*shape) for shape in shapes), **attributes)
+    assert irfront.cost(irfront.load(proto)).macs == macs
+
+
+def test_totals_are_formulas_and_shared_weights_count_once():
+    text = "(float[n, 4] x) => (y) { a = MatMul(x, w) b = MatMul(a, w) y = Add(b, x) }"
+    graph = irfront.load(model(text, w=normal(4, 4)))
+    cost = irfront.cost(graph)
+    assert (cost.macs, cost.parameters, cost.parameter_bytes) == (32 * n, 16, 64)
+    assert cost.peak_bytes == 48 * n
+    assert cost.nodes[graph.nodes[0]] == irfront.NodeCost(16 * n, 64, 32 * n)
+    assert cost.at({"n": 10}).macs == 320
+
+
+@pytest.mark.parametrize(("count", "macs"), [("ten", 160 * n), ("trips", 0)])
+def test_a_loop_counts_if_its_length_is_known(count, macs):
+    text = f"""(float[n, 4] x, int64 trips) => (y) {{
+        y = Loop({count}, "", x) <body = b (i, go, v) => (go, next) {{ next = MatMul(v, w) }}>
+    }}"""
+    cost = irfront.cost(irfront.load(model(text, w=normal(4, 4), ten=np.int64(10))))
+    assert (cost.macs, len(cost.uncounted)) == (macs, int(macs == 0))
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1, 1), (2, 3, 5, 4), (16, 3, 200, 150)])
+def test_the_peak_is_what_the_interpreter_holds(shape):
+    graph, pixels = irfront.load(CNN), normal(*shape)
+    sizes = dict(zip(graph.symbols, (shape[0], *shape[2:]), strict=True))
+    execution = Execution(graph, [pixels], graph.outputs)
+    held = max(sum(array.nbytes for array in execution.values.values()) for _ in execution.steps())
+    assert irfront.cost(graph).at(sizes).peak_bytes == held
+    tracemalloc.start()
+    irfront.run(graph, {"pixels": pixels})
+    allocated = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert allocated <= 1.5 * held + 2**20

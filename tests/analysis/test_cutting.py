@@ -1,0 +1,70 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import irfront
+from tests.passes.test_random_graphs import RandomGraph
+from tests.support import CNN, assert_same, model, normal, op_types, run, run_ort
+
+
+def run_in_order(parts, feeds, runner):
+    values = dict(feeds)
+    for part in parts:
+        results = runner(part, {value.name: values[value.name] for value in part.inputs})
+        values |= zip((value.name for value in part.outputs), results, strict=True)
+    return values
+
+
+def test_a_compound_size_on_a_cut_becomes_a_symbol():
+    graph, feeds = irfront.load(CNN), {"pixels": normal(2, 3, 17, 9)}
+    piece = irfront.extract(graph, ["reduced"], ["features", "joined"])
+    assert op_types(piece) == ["Conv", "Add", "Relu"]
+    assert str(piece["features"].type) == "f32[batch, 4, height_1, width_1]"
+    reduced, *expected = run(graph, feeds, ["reduced", "features", "joined"])
+    assert_same(run(piece, {"reduced": reduced}), expected)
+
+
+def test_extract_says_which_input_is_missing():
+    graph = irfront.load(CNN)
+    with pytest.raises(irfront.Error, match='also depend on "pixels"'):
+        irfront.extract(graph, ["branch"], ["joined"])
+    assert len(irfront.extract(graph, None, "activated").nodes) == 3
+    assert op_types(irfront.extract(graph, "flat", None)) == ["Gemm"]
+
+
+def test_the_parts_of_a_cnn_run_in_onnx_runtime():
+    graph, feeds = irfront.load(CNN), {"pixels": normal(2, 3, 17, 9)}
+    parts = irfront.partition(graph, ["Conv", "Relu", "Add", "BatchNormalization", "Gemm"])
+    assert parts.supported == (True, False, True, False, True)
+    values = run_in_order(parts, feeds, lambda part, feeds: run_ort(irfront.to_onnx(part), feeds))
+    assert_same([values["logits"]], run(graph, feeds), atol=1e-5)
+
+
+def test_branches_are_gathered_into_as_few_parts_as_possible():
+    text = "(float[2] x) => (y) { a = Neg(x) b = Sin(x) c = Neg(b) d = Sin(b) y = Sum(a, c, d) }"
+    parts = irfront.partition(irfront.load(model(text)), ["Neg", "Sum"])
+    assert list(map(op_types, parts)) == [["Sin", "Sin"], ["Neg", "Neg", "Sum"]]
+
+
+def test_a_subgraph_must_be_supported_too():
+    text = """(bool c, float[2] x) => (y) {
+        y = If(c) <then_branch = a () => (r) { r = Sin(x) }, else_branch = b () => (x) {}>
+    }"""
+    graph = irfront.load(model(text))
+    assert irfront.partition(graph, ["If"]).supported == (False,)
+    assert irfront.partition(graph, ["If", "Sin"]).supported == (True,)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_partitions_alternate_and_give_the_original_result(seed):
+    random = RandomGraph(seed)
+    names = sorted(set(op_types(random.graph)))
+    keep = [name for name in names if np.random.default_rng([seed, len(name)]).random() < 0.5]
+    parts = irfront.partition(random.graph, keep)
+    assert all(a != b for a, b in itertools.pairwise(parts.supported))
+    for part, supported in zip(parts, parts.supported, strict=True):
+        assert all((name in keep) == supported for name in op_types(part))
+    feeds, expected = random.sample(n=2, m=5)
+    values = run_in_order(parts, feeds, run)
+    assert_same([values[v.name] for v in random.graph.outputs], expected, rtol=1e-4, atol=1e-4)

@@ -1,0 +1,58 @@
+import pytest
+
+import irfront
+from tests.support import model, normal
+
+BODY = "a = MatMul(x, w) b = Relu(a) c = Sin(b) d = Sub(c, b) e = Softmax(d) y = Neg(e)"
+
+
+def graph(body=BODY, inputs="float[n, 4] x", outputs="y", **weights):
+    return irfront.load(
+        model(f"({inputs}) => ({outputs}) {{ {body} }}", **{"w": normal(4, 4)} | weights)
+    )
+
+
+def test_names_and_order_are_no_change():
+    body = "p = MatMul(z, k) q = Relu(p) t = Softmax(s) r = Sin(q) s = Sub(r, q) out = Neg(t)"
+    assert not irfront.diff(graph(), graph(body, "float[batch, 4] z", "out", k=normal(4, 4)))
+
+
+def test_twin_nodes_are_told_apart_by_their_users():
+    one = graph("a = Sin(x) b = Sin(x) c = Neg(a) y = Sub(c, b)")
+    other = graph("b = Sin(x) a = Sin(x) c = Neg(a) y = Sub(c, b)")
+    assert not irfront.diff(one, other)
+
+
+def test_each_change_is_reported_once_and_not_downstream():
+    body = BODY.replace("Relu", "Tanh").replace("Softmax", "Softmax<axis=0>")
+    changes = irfront.diff(graph(), graph(body, w=normal(4, 4, seed=1)))
+    assert [node.op.op_type for node in (*changes.removed, *changes.added)] == ["Relu", "Tanh"]
+    assert list(map(str, changes.changed)) == [
+        'MatMul "a": input 1 holds other numbers',
+        'Softmax "e": axis was 1, is 0',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("other", "text"),
+    [
+        ({"body": BODY.replace("Sub(c, b)", "Sub(b, c)")}, 'input 0 was "c", is "b"'),
+        ({"inputs": "float[3, 4] x"}, "was f32[n, 4], is f32[3, 4]"),
+        ({"inputs": "float[n, 4] x, bool z"}, 'input "z" was added'),
+        ({"outputs": "e"}, 'output 0 was "y", is "e"'),
+    ],
+)
+def test_other_wiring_is_a_change(other, text):
+    changes = irfront.diff(graph(), graph(**other))
+    assert changes
+    assert text in str(changes)
+
+
+def test_a_change_in_a_subgraph():
+    body = "y = If(c) <then_branch = a () => (r) { r = Sin(x) }, else_branch = b () => (x) {}>"
+    one, renamed, other = (
+        graph(text, "bool c, float[2] x")
+        for text in (body, body.replace("(r) { r", "(s) { s"), body.replace("Sin", "Cos"))
+    )
+    assert not irfront.diff(one, renamed)
+    assert irfront.diff(one, other).changed[0].details == ("then_branch differs",)
