@@ -211,6 +211,9 @@ class RotaryEmbedding(Op):
     num_heads: int | None = None
     rotary_embedding_dim: int = 0
 
+    def canonical(self, x: Value, *others: Value | None) -> Op:
+        return evolve(self, num_heads=None) if len(x.shape or ()) == 4 else self
+
     def infer(
         self, x: Value, cos: Value, sin: Value, position_ids: Value | None = None
     ) -> TensorType:

@@ -183,8 +183,8 @@ class RNN(Recurrent):
     """A recurrent layer whose state is one function of the input and the state before.
 
     As in ONNX Runtime, outputs past the end of a sequence are 0, and so is the last state of an
-    empty one. A function takes the next alpha or beta only if it has a use for one; for RNN alone,
-    ONNX Runtime takes one for each direction.
+    empty one. Where alphas or betas run out, functions take their operator's defaults, and Affine
+    and ScaledTanh neither scale nor shift; ONNX Runtime gives 0 to those two and ThresholdedRelu.
     """
 
     gates = 1
