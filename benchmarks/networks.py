@@ -1,0 +1,103 @@
+"""Networks with seeded weights, for kinds of work that the real models lack."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+
+class Network:
+    """Writes a float32 ONNX model with one input, `x`, node by node."""
+
+    def __init__(self, *shape: int) -> None:
+        self._input = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._rng = np.random.default_rng(0)
+
+    def constant(self, values: Any) -> str:
+        """The name of a new initializer."""
+        name = f"w{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+    def weight(self, *shape: int, fan_in: int) -> str:
+        """Random weights that keep the scale of a sum of `fan_in` products."""
+        return self.constant(self._rng.standard_normal(shape, np.float32) * math.sqrt(2 / fan_in))
+
+    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        """The name of a new node's output."""
+        name = f"v{len(self._nodes)}"
+        self._nodes.append(helper.make_node(op_type, inputs, [name], f"n{name}", **attributes))
+        return name
+
+    def conv(
+        self, x: str, inputs: int, outputs: int, size: int, *, stride: int = 1, group: int = 1
+    ) -> str:
+        """A padded 2-D convolution with a bias."""
+        w = self.weight(outputs, inputs // group, size, size, fan_in=inputs // group * size**2)
+        bias = self.weight(outputs, fan_in=200)
+        return self.node(
+            "Conv", x, w, bias, strides=[stride] * 2, pads=[size // 2] * 4, group=group
+        )
+
+    def finish(self, *shape: int) -> onnx.ModelProto:
+        """The model whose output, of this shape, is that of the last node."""
+        last = self._nodes[-1].output[0]
+        output = helper.make_tensor_value_info(last, onnx.TensorProto.FLOAT, shape)
+        graph = helper.make_graph(self._nodes, "network", [self._input], [output], self._constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+
+
+def mobilenet() -> onnx.ModelProto:
+    """The layers of MobileNetV2: depthwise and pointwise convolutions, with clipping between."""
+    net = Network(1, 3, 224, 224)
+    bounds = [net.constant(np.float32(bound)) for bound in (0, 6)]
+
+    def clipped(x: str) -> str:
+        return net.node("Clip", x, *bounds)
+
+    x, channels = clipped(net.conv("x", 3, 32, 3, stride=2)), 32
+    stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
+    for stage, (outputs, blocks, first_stride) in enumerate(stages):
+        for stride in [first_stride] + [1] * (blocks - 1):
+            wide = 6 * channels if stage else channels
+            y = clipped(net.conv(x, channels, wide, 1)) if stage else x
+            y = clipped(net.conv(y, wide, wide, 3, stride=stride, group=wide))
+            y = net.conv(y, wide, outputs, 1)
+            x, channels = net.node("Add", x, y) if channels == outputs else y, outputs
+    x = net.node("GlobalAveragePool", clipped(net.conv(x, channels, 1280, 1)))
+    net.node("Gemm", net.node("Flatten", x), net.weight(1000, 1280, fan_in=1280), transB=1)
+    return net.finish(1, 1000)
+
+
+def lstm() -> onnx.ModelProto:
+    """A tagger: two bidirectional LSTM layers of 256 units over 128 steps, and a softmax."""
+    steps, features, hidden, tags = 128, 128, 256, 64
+    net = Network(steps, 1, features)
+    x = "x"
+    for _ in range(2):
+        w = net.weight(2, 4 * hidden, features, fan_in=2 * features)
+        r = net.weight(2, 4 * hidden, hidden, fan_in=2 * hidden)
+        bias = net.weight(2, 8 * hidden, fan_in=200)
+        y = net.node("LSTM", x, w, r, bias, hidden_size=hidden, direction="bidirectional")
+        y = net.node("Transpose", y, perm=[0, 2, 1, 3])
+        x, features = net.node("Reshape", y, net.constant([0, 0, -1])), 2 * hidden
+    net.node("Softmax", net.node("MatMul", x, net.weight(features, tags, fan_in=features)))
+    return net.finish(steps, 1, tags)
+
+
+def big_convolution() -> onnx.ModelProto:
+    """One convolution whose windows, laid side by side, would take 600 MB."""
+    net = Network(1, 64, 512, 512)
+    net.conv("x", 64, 64, 3)
+    return net.finish(1, 64, 512, 512)
+
+
+def tiny() -> onnx.ModelProto:
+    """Next to no work. It lets a tool finish its imports before the clock starts."""
+    net = Network(1, 3, 8, 8)
+    net.node("Erf", net.conv("x", 3, 4, 3))
+    return net.finish(1, 4, 8, 8)
