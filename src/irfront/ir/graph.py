@@ -146,6 +146,11 @@ class Graph:
     def __str__(self) -> str:
         return format_graph(self)
 
+    def _repr_html_(self) -> str:
+        from irfront.display.graph_html import graph_html
+
+        return graph_html(self)
+
     def __repr__(self) -> str:
         return f"<Graph {quote(self.name[:60])}: {len(self.nodes):,} nodes>"
 

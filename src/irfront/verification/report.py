@@ -43,6 +43,11 @@ class Report:
             lines.append(str(self.departure))
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
+    def _repr_html_(self) -> str:
+        from irfront.display.result_html import report_html
+
+        return report_html(self)
+
     def __repr__(self) -> str:
         cause = f"; first {self.departure.origin}"[:200] if self.departure else ""
         return f"<Report: {self.summary[:200]}{cause}>"

@@ -1,0 +1,1 @@
+"""Summaries, HTML and drawings. Nothing here reads a weight."""

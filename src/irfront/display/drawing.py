@@ -1,0 +1,142 @@
+"""`draw`, and the picture that it gives."""
+
+import html
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from irfront.display.diagram import Diagram
+from irfront.display.dot import box_id, to_dot
+from irfront.display.scopes import scope_name
+from irfront.display.selection import Target, locate, neighbourhood, open_scope
+from irfront.display.wording import plural, shorten
+from irfront.errors import Error, FileError, quote
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node
+
+_PNG_OPTIONS = "-Gbgcolor=white -Gdpi=144 -Gsize=200,200"
+"""The size, in inches, keeps a picture within the 32,767 pixels that Cairo can render."""
+
+
+class NoGraphviz(Error):
+    """Graphviz cannot be loaded. The message says what to install."""
+
+
+class Drawing:
+    """A picture of a graph, which notebooks show. It is laid out when it is first needed."""
+
+    def __init__(self, dot: str, tooltips: Mapping[str, str]) -> None:
+        self._dot = dot
+        self._tooltips = tooltips
+
+    @property
+    def dot(self) -> str:
+        """The picture in Graphviz's DOT language, which needs nothing to be installed."""
+        return self._dot
+
+    @cached_property
+    def svg(self) -> str:
+        """The picture as an SVG document, for a light or a dark page."""
+
+        def tooltip(title: re.Match[str]) -> str:
+            text = self._tooltips.get(title[1])
+            return f"<title>{html.escape(text)}</title>" if text else ""
+
+        document = _render(self.dot, "svg").decode()
+        document = re.sub(r"<!--.*?-->\n", "", document[document.index("<svg") :])
+        return re.sub(r"<title>(.*?)</title>", tooltip, document)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture in the format that the suffix names: `.svg`, `.png` or `.dot`."""
+        if not isinstance(path, str | os.PathLike):
+            raise Error(f"a drawing is saved to a path, not to {type(path).__name__}")
+        file = Path(path)
+        match file.suffix.lower():
+            case ".svg":
+                content = self.svg.encode()
+            case ".png":
+                content = _render(self.dot, "png", _PNG_OPTIONS)
+            case ".dot":
+                content = self.dot.encode()
+            case _:
+                raise FileError(f"{quote(str(file))} must end in .svg, .png or .dot")
+        try:
+            file.write_bytes(content)
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise FileError(f"cannot write {quote(str(file))}: {cause}") from None
+
+    def _repr_mimebundle_(self, **_options: object) -> dict[str, str]:
+        try:
+            return {"image/svg+xml": self.svg}
+        except NoGraphviz as error:
+            return {"text/plain": str(error)}
+
+    def __repr__(self) -> str:
+        return f"<Drawing of {len(self._tooltips):,} boxes>"
+
+
+def draw(
+    graph: Graph,
+    *,
+    scope: str | None = None,
+    around: Target | None = None,
+    radius: int = 2,
+    highlight: Target | Iterable[Target] = (),
+    max_boxes: int = 30,
+) -> Drawing:
+    """A picture of `graph`, with its nodes folded by name scope into at most `max_boxes` boxes.
+
+    `scope` opens one folded box, by its title. `around` shows only what is within `radius` steps
+    before or after a node. It and `highlight` take nodes, values, or the names of either.
+    """
+    if not isinstance(graph, Graph):
+        raise Error(f"draw takes a Graph, not {type(graph).__name__}: irfront.load makes one")
+    if scope is not None and around is not None:
+        raise Error("draw takes either `scope` or `around`, not both")
+    _require_count("radius", radius, at_least=0)
+    _require_count("max_boxes", max_boxes, at_least=1)
+    marked = _marked(graph, highlight)
+    nodes: Sequence[Node] = graph.nodes
+    notes = []
+    if scope is not None:
+        graph, nodes = open_scope(graph, scope)
+    elif around is not None:
+        ((graph, centre),) = locate(graph, [around])
+        if not centre:
+            raise Error(f"no node computes or reads {around!r}")
+        marked.update(centre)
+        nodes = neighbourhood(graph, centre, radius, max_boxes)
+        if len(neighbourhood(graph, centre, radius, max_boxes + 1)) > len(nodes):
+            notes.append(f"Only the nearest {plural(len(nodes), 'node')}")
+    diagram = Diagram(graph, nodes, max_boxes, marked)
+    heading = [f"In {shorten(scope_name(diagram.scope), 100)}"] if diagram.scope else []
+    tooltips = {box_id(box): shorten(box.tooltip, 400) for box in diagram.boxes}
+    return Drawing(to_dot(diagram, [*heading, *notes, *diagram.notes]), tooltips)
+
+
+def _require_count(name: str, number: object, *, at_least: int) -> None:
+    if not isinstance(number, int) or number < at_least:
+        raise Error(f"{name} must be an integer of at least {at_least}, not {number!r}")
+
+
+def _marked(graph: Graph, highlight: Target | Iterable[Target]) -> set[Node]:
+    is_many = isinstance(highlight, Iterable) and not isinstance(highlight, str)
+    targets: list[Target] = list(highlight) if is_many else [highlight]  # type: ignore[arg-type,list-item]
+    return {node for _, nodes in locate(graph, targets) for node in nodes} if targets else set()
+
+
+def _render(dot: str, format_: str, options: str = "") -> bytes:
+    try:
+        import pygraphviz
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "pygraphviz":
+            raise NoGraphviz("Pictures need Graphviz: pip install 'irfront[draw]'") from None
+        raise NoGraphviz(
+            f"Graphviz cannot be loaded ({error}). On Linux it needs libX11, libXext, libXrender "
+            "and glib: apt install libx11-6 libxext6 libxrender1 libglib2.0-0"
+        ) from None
+    picture: bytes = pygraphviz.AGraph(string=dot).draw(format=format_, prog="dot", args=options)
+    return picture

@@ -1,0 +1,46 @@
+"""The name scopes that exporters give to nodes."""
+
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import TypeAlias
+
+from irfront.ir.node import Node
+
+Scope: TypeAlias = tuple[str, ...]
+
+_MAX_DEPTH = 32
+_NO_MODULE = "_empty_nn_module_stack"
+"""How the name begins that PyTorch gives to the module of a node that is in none."""
+
+
+def scope_of(node: Node) -> Scope:
+    """The scope of a node, outermost part first: from its metadata, or else from its name."""
+    properties = dict(node.origin.properties)
+    if "namespace" in properties:
+        path = _relative(part.partition(": ")[0] for part in properties["namespace"].split("/"))
+    elif "pkg.torch.onnx.name_scopes" in properties:
+        path = _relative(re.findall(r"'([^']*)'", properties["pkg.torch.onnx.name_scopes"]))
+    else:
+        # A rule may extend the name of the node that it replaces, which opens no scope.
+        path = (node.origin.nodes or (node.name,))[0].split("/")
+    parts = (part for part in path[:-1] if part and not part.startswith(_NO_MODULE))
+    return tuple(parts)[:_MAX_DEPTH]
+
+
+def _relative(modules: Iterable[str]) -> list[str]:
+    """`model`, `model.h.0` as `model`, `h.0`."""
+    return [inner.removeprefix(f"{outer}.") for outer, inner in pairwise(["", *modules])]
+
+
+def common_scope(scopes: Iterable[Scope]) -> Scope:
+    """The innermost scope that holds all of `scopes`."""
+    distinct = set(scopes)
+    low, high = min(distinct, default=()), max(distinct, default=())
+    differing = (k for k, (a, b) in enumerate(zip(low, high, strict=False)) if a != b)
+    return low[: next(differing, len(low))]
+
+
+def scope_name(scope: Scope) -> str:
+    """A scope as users write it."""
+    return "".join(f"/{part}" for part in scope)
