@@ -34,6 +34,10 @@ test-wheel:
 bench: $(VENV)/.bench $(VENV)/.export
 	$(BIN)/python -m benchmarks $(BENCH)
 
+# Write the pages that are generated from the source.
+docs: $(VENV)/.base
+	$(BIN)/python -m docs.generate
+
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .

@@ -8,13 +8,17 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tests.support import assert_same
+from tests.support import assert_same, run_ort
 
 # Training operators, draws that no other generator repeats, and graphs that are too imprecise.
 UNPASSABLE = re.compile(
     r"test_(adagrad|adam|momentum|nesterov_momentum|bernoulli"
     r"|logsoftmax_small_log_probability_.*_expanded(_ver18)?$)"
 )
+
+# Its data divide by positions that lie beyond the input and its padding. ONNX Runtime does not, and
+# neither does irfront (docs/windows.md), so ONNX Runtime judges this case.
+WRONG_DIVISOR = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 class Case:
@@ -26,6 +30,8 @@ class Case:
         names = [value.name for value in self.model.graph.input]
         self.feeds = dict(zip(names, map(_plain, inputs), strict=True))
         self.expected = [_plain(output) for output in outputs]
+        if self.name == WRONG_DIVISOR:
+            self.expected = run_ort(self.model, self.feeds)
 
     def symbolic_model(self):
         """The model with a symbol of its own for every size of every input, and no other shapes."""

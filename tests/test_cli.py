@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ def cli(capsys, monkeypatch, tmp_path):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     (tmp_path / "cnn.onnxtxt").write_bytes(CNN.read_bytes())
-    unknown = "(float[2] x) => (float[2] y) { t = acme.Glow(x) y = Identity(t) }"
+    unknown = "(float[2] x) => (float[2] y) <float[2] t> { t = acme.Glow(x) y = Identity(t) }"
     onnx.save(model(unknown, opset={"": 17, "acme": 1}), "unknown.onnx")
     return call
 
@@ -70,7 +71,7 @@ def test_lower_writes_a_wrong_result_only_if_told_to(cli, monkeypatch):
         irfront, "lower", lambda graph, keep: lowering.lower(graph, keep, [careless])
     )
     code, out, err = cli("lower CNN -o out.onnx")
-    assert (code, os.path.exists("out.onnx")) == (1, False)  # noqa: PTH110
+    assert (code, Path("out.onnx").exists()) == (1, False)
     assert "by rule careless" in out
     assert "not written" in err
     assert "unverified" in cli("lower CNN -o out.onnx --no-verify").out

@@ -40,8 +40,10 @@ class UnknownNameError(Error, KeyError):
     """Nothing has the name that was asked for."""
 
     def __init__(self, kind: str, name: str, known: Iterable[str] = ()) -> None:
-        self.nearest = difflib.get_close_matches(name, list(known), n=3)
-        super().__init__(kind, name, self.nearest)
+        names, text = list(known), str(name)
+        same_letters = [each for each in names if each.lower() == text.lower()]
+        self.nearest = same_letters or difflib.get_close_matches(text, names, n=3)
+        super().__init__(kind, text, self.nearest)
 
     def __str__(self) -> str:
         kind, name, _ = self.args

@@ -1,6 +1,7 @@
 """The operators that all others lower to."""
 
-from irfront.ir.op import Op, registry
+from irfront import ops
+from irfront.ir.op import Op
 
 _NAMES = """
     Add Sub Mul Div Mod Pow Max Min
@@ -15,7 +16,5 @@ _NAMES = """
     RandomUniformLike RandomNormalLike
 """
 
-CORE: frozenset[type[Op]] = frozenset(
-    registry["", name] for name in _NAMES.split() if ("", name) in registry
-)
+CORE: frozenset[type[Op]] = frozenset(getattr(ops, name) for name in _NAMES.split())
 """A backend that runs these runs every operator that has a tensor formula. The set never grows."""
