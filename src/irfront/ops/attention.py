@@ -36,7 +36,8 @@ class Attention(Op):
 
     A query that may see no key gives zeros. Everything is computed in the widest of float32,
     the input types and `softmax_precision`. From opset 24, a mask whose last size is 1 is padded
-    like any other short one; in opset 23 it broadcasts.
+    like any other short one; in opset 23 it broadcasts. Output mode 0 gives the scores before
+    `softcap`, as ONNX Runtime does; onnx.reference gives them after.
     """
 
     is_causal: bool = False
@@ -105,9 +106,14 @@ class Attention(Op):
             require_shape(nonpad_kv_seqlen, (batch,))
         if mask is not None:
             _check_mask(mask, (batch, heads, queries), keys)
-        packed = (batch, queries, heads * value_size)
+        y = (
+            (batch, queries, heads * value_size)
+            if rank == 3
+            else (batch, heads, queries, value_size)
+        )
         return (
-            TensorType(q.dtype, packed if rank == 3 else (batch, heads, queries, value_size)),
+            # Before opset 25, inputs of rank 4 could state their head counts too.
+            TensorType(q.dtype, y if ranks or rank == 4 else None),
             TensorType(q.dtype, (batch, kv_heads, keys, size)),
             TensorType(v.dtype, (batch, kv_heads, keys, value_size)),
             TensorType(q.dtype, (batch, heads, queries, keys)),

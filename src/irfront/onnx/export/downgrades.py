@@ -194,6 +194,19 @@ def _equal_or_listed_parts(call: Call, node: Node[Any]) -> Call:
     return call.without("num_outputs").with_input(1, _constant(node, "split", np.diff(ends)))
 
 
+@_downgrade("Attention", below=24)
+def _mask_over_all_keys(call: Call, node: Node[Any]) -> Call:
+    mask = call.input(3)
+    if mask is None or mask.shape == ():
+        return call
+    keys = sum(value.dims[-2] for value in (call.input(1), call.input(4)) if value is not None)
+    is_full = is_equal(mask.dims[-1], keys)
+    # A last size of 1 would be broadcast, and any other short one refused.
+    if is_full or (is_full is None and is_equal(mask.dims[-1], 1) is False):
+        return call
+    raise NotApplicable("a mask that may be shorter than the keys needs opset 24")
+
+
 @_downgrade("DequantizeLinear", below=23)
 def _output_like_scale(call: Call, node: Node[Any]) -> Call:
     return call.without("output_dtype") if node.outputs[0].dtype == call.inputs[1].dtype else call

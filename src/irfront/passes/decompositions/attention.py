@@ -36,10 +36,10 @@ def _repeated(x: Term, axis: int, heads: Size) -> Term:
 
 
 def _scaled(q: Term, scale: float | None) -> Term:
+    if scale is not None:
+        return q * scale
     size = q.shape[-1]
-    if scale is None and not isinstance(size, int):
-        return q / q.like(size).sqrt()
-    return q * (max(size, 1) ** -0.5 if scale is None else scale)
+    return q * max(size, 1) ** -0.5 if isinstance(size, int) else q / q.like(size).sqrt()
 
 
 @formula(ops.Attention)
@@ -79,7 +79,7 @@ def attention_by_softmax(
         y = y.transpose(0, 2, 1, 3).reshape([batch, count, heads * v.shape[3]])
     results = y, k, v, (scores, capped, biased, weights)[op.qk_matmul_output_mode]
     pairs = zip(node.outputs, results, strict=False)
-    return [value and result.cast(value.dtype) for value, result in pairs]
+    return [result.cast(value.dtype) if value else None for value, result in pairs]
 
 
 def _additive(mask: Term, scores: Term) -> Term:

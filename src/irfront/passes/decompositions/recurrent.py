@@ -92,7 +92,7 @@ def _layer(
             return joined
         return ((ends or x.size(length)) > 0).where(joined, 0)
 
-    return [value and output(k).cast(x.dtype) for k, value in enumerate(node.outputs)]
+    return [output(k).cast(x.dtype) if value else None for k, value in enumerate(node.outputs)]
 
 
 def _in_order(series: Term, backward: bool) -> Term:
