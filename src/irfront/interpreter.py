@@ -116,6 +116,8 @@ class Execution:
         keywords = signature(type(node.op)).compute_keywords
         if "stated_shape" in keywords:
             offered["stated_shape"] = lambda position: self._stated_shape(node, position)
+        if "output_dtype" in keywords:
+            offered["output_dtype"] = node.outputs[0].dtype
         if "rng" in keywords:
             offered["rng"] = self._generator(node)
         try:

@@ -44,8 +44,25 @@ def _convert(feed: Any, type_: Type) -> Any:
     if isinstance(type_, SequenceType) and isinstance(feed, list | tuple):
         return [_convert(item, type_.element) for item in feed]
     if isinstance(type_, MapType) and isinstance(feed, Mapping):
-        return dict(feed)
+        keys = _to_scalars(list(feed), type_.key, "keys")
+        if isinstance(type_.element, TensorType) and type_.element.shape == ():
+            items = _to_scalars(list(feed.values()), type_.element.dtype, "values")
+        else:
+            items = [_convert(item, type_.element) for item in feed.values()]
+        return dict(zip(keys, items, strict=True))
     raise Error(f"expected {type_}, not {describe(feed)}")
+
+
+def _to_scalars(items: list[Any], dtype: DType, role: str) -> list[Any]:
+    """The keys or values of a map, as Python numbers or strings."""
+    try:
+        array = _to_array(items, dtype)
+    except Error:
+        array = None
+    if array is None or array.ndim != 1:
+        raise Error(f"each of its {role} must be a single {dtype_name(dtype)}")
+    scalars: list[Any] = array.tolist()
+    return scalars
 
 
 def _to_array(feed: Any, dtype: DType) -> Array:

@@ -17,6 +17,8 @@ from irfront.ir.dtypes import as_dtype
 Converter: TypeAlias = Callable[[Any], Any]
 Result = TypeVar("Result")
 
+_LONG = 32
+
 
 def per_class(function: Callable[[Any], Result]) -> Callable[[type], Result]:
     """`functools.cache`, whose own signature makes mypy refuse classes that define `__hash__`."""
@@ -54,7 +56,7 @@ def _converter(annotation: Any) -> Converter:
     if origin is Literal:
         return _one_of(typing.get_args(annotation))
     if origin is tuple and typing.get_args(annotation)[-1] is ...:
-        return _tuple_of(_converter(typing.get_args(annotation)[0]))
+        return _tuple_of(typing.get_args(annotation)[0])
     if is_dtype_field(annotation):
         return _to_dtype
     if annotation in _SCALARS:
@@ -90,13 +92,29 @@ def _one_of(choices: tuple[Any, ...]) -> Converter:
     return convert
 
 
-def _tuple_of(item: Converter) -> Converter:
+def _tuple_of(annotation: Any) -> Converter:
+    item = _converter(annotation)
+
     def convert(values: Any) -> tuple[Any, ...]:
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise Error(f"must be a sequence, not {values!r}")
-        return tuple(map(item, values))
+        values = tuple(values)
+        is_long = len(values) > _LONG
+        return (is_long and _all_at_once(values, annotation)) or tuple(map(item, values))
 
     return convert
+
+
+def _all_at_once(values: tuple[Any, ...], annotation: Any) -> tuple[Any, ...] | None:
+    """Converts the million plain items of a forest without a call for each, if they are plain."""
+    kinds = set(map(type, values))
+    if typing.get_origin(annotation) is Literal:
+        is_valid = kinds == {str} and set(values) <= set(typing.get_args(annotation))
+        return values if is_valid else None
+    if kinds != {annotation} or annotation not in (int, float, str):
+        return None
+    with np.errstate(over="ignore"):
+        return tuple(np.array(values, np.float32).tolist()) if annotation is float else values
 
 
 def _instance_of(cls: type) -> Converter:

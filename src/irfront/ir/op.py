@@ -40,6 +40,7 @@ class Op:
         A random operator asks for the keyword `rng`, a NumPy generator. One with subgraphs asks
         for `run_body`, which takes a graph and its arguments and returns its results, and may ask
         for `stated_shape`, which gives the shape that the type of an output has in this run.
+        One whose arguments do not show the element type of its result asks for `output_dtype`.
         """
         raise Error(f"{self.op_type} has no kernel")
 

@@ -31,7 +31,11 @@ def read_type(proto: TypeProto, size_for: SizeFor) -> Type:
             return OptionalType(read_type(proto.optional_type.elem_type, size_for))
         case "map_type":
             key = dtype_from_onnx(proto.map_type.key_type)
-            return MapType(key, read_type(proto.map_type.value_type, size_for))
+            element = read_type(proto.map_type.value_type, size_for)
+            # Converters declare the scalars in a map without a shape, or with one of ones.
+            if isinstance(element, TensorType) and set(element.shape or ()) <= {1}:
+                element = TensorType(element.dtype, ())
+            return MapType(key, element)
         case None:
             raise ModelError("it has no type")
         case other:
