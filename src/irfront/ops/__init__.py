@@ -20,6 +20,12 @@ from irfront.ops.linear_attention import *
 from irfront.ops.logic import *
 from irfront.ops.losses import *
 from irfront.ops.measures import *
+from irfront.ops.ml.encoders import *
+from irfront.ops.ml.features import *
+from irfront.ops.ml.linear import *
+from irfront.ops.ml.maps import *
+from irfront.ops.ml.svm import *
+from irfront.ops.ml.trees import *
 from irfront.ops.normalization import *
 from irfront.ops.opaque import InvalidBranch as InvalidBranch
 from irfront.ops.opaque import Opaque as Opaque
@@ -47,6 +53,7 @@ from irfront.ops.sequences import *
 from irfront.ops.signal import *
 from irfront.ops.slicing import *
 from irfront.ops.softmax import *
+from irfront.ops.strings import *
 from irfront.ops.unpooling import *
 
 for _cls in list(globals().values()):

@@ -1,0 +1,79 @@
+"""What the operators of `ai.onnx.ml` share: their domain, rows of features, and attribute lists."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error, quote
+from irfront.ir.data import TensorData
+from irfront.ir.dims import Size
+from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array
+from irfront.ir.facts import fresh, require_equal
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ops.checks import require_dtype
+
+FEATURES = frozenset({FLOAT32, FLOAT64, INT32, INT64})
+
+_DTYPES = {int: INT64, float: FLOAT32, str: STRING}
+
+
+@frozen
+class MLOp(Op):
+    """An operator of the domain for classical machine learning."""
+
+    domain: ClassVar[str] = "ai.onnx.ml"
+
+
+def as_vector(attribute: tuple[Any, ...] | TensorData | None) -> Array:
+    """A list or tensor attribute as a flat array, which is empty if the attribute is not set."""
+    if isinstance(attribute, TensorData):
+        return attribute.read().ravel()
+    return np.array(attribute, _DTYPES[type(attribute[0])]) if attribute else np.empty(0, FLOAT32)
+
+
+def one_of(op: Op, *names: str, required: bool = True) -> Array:
+    """The vector in the one attribute among `names` that is set."""
+    given = [name for name in names if getattr(op, name)]
+    if len(given) > 1 or (required and not given):
+        raise Error(f"it needs exactly one of {', '.join(names)}, but has {len(given)}")
+    return as_vector(getattr(op, given[0]) if given else None)
+
+
+def require_length(name: str, values: tuple[Any, ...] | Array, *allowed: int) -> None:
+    """An attribute must have one of the `allowed` lengths."""
+    if len(values) not in allowed:
+        lengths = " or ".join(map(str, sorted(set(allowed))))
+        raise Error(f"{name} must have {lengths} entries, not {len(values)}")
+
+
+def row_length(name: str, values: tuple[float, ...], rows: int) -> int:
+    """The number of columns of an attribute that lists a matrix row by row."""
+    if rows < 1 or not values or len(values) % rows:
+        raise Error(f"the {len(values)} entries of {name} do not make {rows} equal row(s)")
+    return len(values) // rows
+
+
+def table_shape(x: Value) -> tuple[Size, Size]:
+    """The rows and columns of a matrix. A vector is one row."""
+    if x.shape is None:
+        return fresh("rows"), fresh("features")
+    if len(x.shape) not in (1, 2):
+        raise Error(f"{quote(x.name)} must have rank 1 or 2, not {len(x.shape)}")
+    return (x.shape[0] if len(x.shape) == 2 else 1), x.shape[-1]
+
+
+def require_features(x: Value, count: int) -> Size:
+    """The number of rows of `x`, each of which must hold `count` numbers."""
+    require_dtype(x, FEATURES)
+    rows, features = table_shape(x)
+    require_equal(features, count, lambda: f"{quote(x.name)} must have {count} feature(s)")
+    return rows
+
+
+def as_table(x: Array) -> Array:
+    """A matrix as it is, and a vector as one row."""
+    if x.ndim not in (1, 2):
+        raise Error(f"its input must have rank 1 or 2, not {x.ndim}")
+    return np.atleast_2d(x)

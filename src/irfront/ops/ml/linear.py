@@ -1,0 +1,97 @@
+"""Linear models."""
+
+from functools import cached_property
+
+import numpy as np
+from attrs import frozen
+
+from irfront.ir.dtypes import FLOAT32, Array
+from irfront.ir.node import Value
+from irfront.ir.types import TensorType
+from irfront.ops.ml.bases import (
+    MLOp,
+    as_table,
+    one_of,
+    require_features,
+    require_length,
+    row_length,
+)
+from irfront.ops.ml.scores import PostTransform, for_both_classes, transformed
+
+__all__ = ["LinearClassifier", "LinearRegressor"]
+
+
+@frozen(kw_only=True)
+class LinearClassifier(MLOp):
+    """The best class and the scores of all, from one row of coefficients for each class.
+
+    Two classes may share a row. Then, as in ONNX Runtime, the second wins if the score `s` is
+    positive, the scores are `1 - s` and `s` (LOGISTIC: of `-s` and `s`), and the softmaxes do not
+    apply. `multi_class` has no effect. PROBIT is exact, where ONNX Runtime approximates it.
+    """
+
+    coefficients: tuple[float, ...]
+    intercepts: tuple[float, ...] = ()
+    classlabels_ints: tuple[int, ...] = ()
+    classlabels_strings: tuple[str, ...] = ()
+    multi_class: int = 0
+    post_transform: PostTransform = "NONE"
+
+    @cached_property
+    def _labels(self) -> Array:
+        return one_of(self, "classlabels_ints", "classlabels_strings")
+
+    @cached_property
+    def _weights(self) -> Array:
+        classes = len(self._labels)
+        require_length("intercepts", self.intercepts, 0, classes, 1 if classes == 2 else classes)
+        return _weights(self.coefficients, len(self.intercepts) or classes)
+
+    def infer(self, x: Value) -> tuple[TensorType, TensorType]:
+        rows, labels = require_features(x, len(self._weights)), self._labels
+        return TensorType(labels.dtype, (rows,)), TensorType(FLOAT32, (rows, len(labels)))
+
+    def compute(self, x: Array) -> tuple[Array, Array]:
+        scores = _scores(x, self._weights, self.intercepts)
+        if scores.shape[1] == len(self._labels):
+            return self._labels[scores.argmax(axis=1)], transformed(scores, self.post_transform)
+        score = scores[:, 0]
+        both = for_both_classes(score, self.post_transform, is_margin=False)
+        return self._labels.take(score > 0), both
+
+
+@frozen(kw_only=True)
+class LinearRegressor(MLOp):
+    """An affine function of the features, from one row of coefficients for each target.
+
+    As in ONNX Runtime, PROBIT is the only `post_transform` that applies to a single target.
+    """
+
+    coefficients: tuple[float, ...] = ()
+    intercepts: tuple[float, ...] = ()
+    targets: int = 1
+    post_transform: PostTransform = "NONE"
+
+    @cached_property
+    def _weights(self) -> Array:
+        return _weights(self.coefficients, self.targets)
+
+    def infer(self, x: Value) -> TensorType:
+        rows = require_features(x, len(self._weights))
+        require_length("intercepts", self.intercepts, 0, self.targets)
+        return TensorType(FLOAT32, (rows, self.targets))
+
+    def compute(self, x: Array) -> Array:
+        return transformed(_scores(x, self._weights, self.intercepts), self.post_transform)
+
+
+def _weights(coefficients: tuple[float, ...], outputs: int) -> Array:
+    """A matrix with a row for each feature."""
+    features = row_length("coefficients", coefficients, outputs)
+    return np.array(coefficients, FLOAT32).reshape(outputs, features).T
+
+
+def _scores(x: Array, weights: Array, intercepts: tuple[float, ...]) -> Array:
+    scores: Array = as_table(x).astype(FLOAT32, copy=False) @ weights
+    scores += np.array(intercepts or 0, FLOAT32)
+    return scores

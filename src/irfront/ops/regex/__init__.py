@@ -1,0 +1,1 @@
+"""Regular expressions as RE2 reads them, which differs from Python in many small ways."""
