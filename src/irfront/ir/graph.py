@@ -36,6 +36,8 @@ class Metadata:
     model: Note = Note()
     graph: Note = Note()
     values: Mapping[str, Note] = field(factory=dict)
+    output_ranks: Mapping[str, int] = field(factory=dict)
+    """The declared rank of each output, which export falls back on where none can be inferred."""
 
 
 @frozen(eq=False, repr=False, slots=False, kw_only=True)

@@ -27,4 +27,9 @@ def read_metadata(model: ModelProto) -> Metadata:
         model=read_note(model),
         graph=read_note(graph),
         values={v.name: read_note(v) for v in values if v.doc_string or v.metadata_props},
+        output_ranks={
+            v.name: len(v.type.tensor_type.shape.dim)
+            for v in graph.output
+            if v.type.tensor_type.HasField("shape")
+        },
     )

@@ -90,6 +90,27 @@ def _dense(call: Call, node: Node[Any]) -> Call:
     return call.without("sparse_value").with_attributes(value=call.attributes["sparse_value"])
 
 
+@_downgrade("Attention", below=24)
+def _mask_for_all_keys(call: Call, node: Node[Any]) -> Call:
+    """A shorter mask hides the remaining keys, where it used to be broadcast or refused."""
+    mask = call.input(3)
+    if mask is None or mask.shape == ():
+        return call
+    keys = [value for value in (call.input(1), call.input(4)) if value is not None]
+    if not is_equal(mask.dims[-1], sum(value.dims[-2] for value in keys)):
+        raise NotApplicable("a mask that may be shorter than the keys needs opset 24")
+    return call
+
+
+@_downgrade("LabelEncoder", below=4)
+def _distinct_keys(call: Call, node: Node[Any]) -> Call:
+    """The last of equal keys holds, where the first one used to."""
+    lists = [call.attributes.get(f"keys_{kind}", ()) for kind in ("floats", "int64s", "strings")]
+    if any(len(set(keys)) < len(keys) for keys in lists):
+        raise NotApplicable("repeated keys need opset 4 of ai.onnx.ml")
+    return call
+
+
 @_downgrade("BatchNormalization")
 def _all_statistics(call: Call, node: Node[Any]) -> Call:
     return evolve(call, outputs=3) if node.op.training_mode else call

@@ -9,8 +9,9 @@ from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.op import registry
+from irfront.onnx.export.fallbacks import fallbacks
 from irfront.onnx.export.opsets import OLDEST_OPSET, Target, with_other_domains
-from irfront.onnx.export.respellings import RESPELLINGS, fallbacks
+from irfront.onnx.export.respellings import RESPELLINGS
 from irfront.onnx.export.spelling import Speller
 from irfront.onnx.operators import NEWEST_OPSETS
 from irfront.onnx.portable import made_portable

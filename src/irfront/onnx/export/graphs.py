@@ -43,7 +43,7 @@ class GraphWriter:
         for value in graph.inputs:
             self._declare(proto.input.add(), value.name, value.type)
         for value in graph.outputs:
-            self._declare(proto.output.add(), value.name, value.type)
+            self._declare_output(proto.output.add(), value)
         self._write_nodes(proto, graph, scope)
         if notes := graph.metadata.values:
             self._write_value_notes(proto, notes)
@@ -93,6 +93,14 @@ class GraphWriter:
             proto = self.types[type_] = type_proto(type_)
         info.name = name
         info.type.CopyFrom(proto)
+
+    def _declare_output(self, info: ValueInfoProto, value: Value) -> None:
+        """The checker demands a rank. Where none is known, the model's own claim is repeated."""
+        self._declare(info, value.name, value.type)
+        rank = self._graph.metadata.output_ranks.get(value.name)
+        if isinstance(value.type, TensorType) and value.shape is None and rank is not None:
+            open_axes = TensorType(value.dtype, [0] * rank)
+            info.type.CopyFrom(type_proto(open_axes, frozenset(range(rank))))
 
     def _write_nodes(self, proto: GraphProto, graph: Graph, scope: Scope) -> None:
         outputs = set(graph.outputs)

@@ -1,20 +1,9 @@
-"""Rules for nodes that an older opset lacks, where one node cannot say the same."""
-
-from collections.abc import Callable, Sequence
+"""Rules for nodes that an older opset lacks, which a few cheap nodes can replace."""
 
 from attrs import evolve
 
 from irfront import ops
-from irfront.ir.builder import Builder
 from irfront.ir.dims import ceil_div, maximum, minimum
-from irfront.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, INTEGERS, UINT8, DType
-from irfront.ir.fields import field_types, is_dtype_field
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.types import TensorType
-from irfront.onnx.export.retyping import emit_retyped
-from irfront.onnx.portable.windows import without_ceil_mode, without_dilations
-from irfront.passes.rules import Replacement, Rule, rule
 from irfront.passes.terms import Term, concat, formula
 
 
@@ -79,56 +68,3 @@ def _spread(entries: Term, axes: Term, whole: Term, rank: int) -> Term:
 
 RESPELLINGS = (shape_then_slice, split_by_sizes, pad_on_all_axes, resize_on_all_axes)
 """These cost so little that the default opset does not rise to avoid them."""
-
-
-@formula(ops.Reshape)
-def reshape_copying_zeros(op: ops.Reshape, x: Term, shape: Term) -> Term | None:
-    """Before opset 14 a 0 copies a size, so the input first gets an empty axis for it to copy."""
-    (rank,) = shape.shape
-    if not op.allowzero or not isinstance(rank, int):
-        return None
-    row = x.apply(ops.Reshape(), x.sizes([1] * rank + [-1]))
-    extents = concat([shape.cast(BOOL).cast(shape.dtype), x.sizes([1])])
-    return row.expand(extents).apply(ops.Reshape(), shape)
-
-
-def fallbacks(fits: Callable[[Node], bool]) -> tuple[Rule, ...]:
-    """The rules to try before the decompositions, for a target whose nodes satisfy `fits`."""
-
-    @rule(Op)
-    def in_wider_type(b: Builder, node: Node) -> Replacement:
-        wider = _wider_types(node.op)
-        values = [value for value in (*node.inputs, *node.outputs) if value is not None]
-        if not all(isinstance(value.type, TensorType) for value in values):
-            return None
-        inputs, outputs = _stand_ins(node.inputs, wider), _stand_ins(node.outputs, wider)
-        is_cure = fits(evolve(node, inputs=inputs, outputs=outputs))
-        return emit_retyped(b, node, wider) if is_cure else None
-
-    return (
-        *RESPELLINGS,
-        reshape_copying_zeros,
-        without_dilations,
-        without_ceil_mode,
-        in_wider_type,
-    )
-
-
-def _wider_types(op: Op) -> dict[DType, DType]:
-    """The element types in which `op` can calculate for narrower ones, with the same result."""
-    if op.bodies or not op.is_pure or any(map(is_dtype_field, field_types(type(op)).values())):
-        return {}
-    wider = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32}
-    if isinstance(op, ops.Add | ops.Sub | ops.Mul | ops.Div):
-        wider |= {dtype: INT32 for dtype in INTEGERS if dtype.itemsize < 4}
-    if isinstance(op, ops.ReduceMax | ops.ReduceMin):
-        wider[BOOL] = UINT8
-    return wider
-
-
-def _stand_ins(
-    values: Sequence[Value | None], wider: dict[DType, DType]
-) -> tuple[Value | None, ...]:
-    return tuple(
-        v and evolve(v, type=TensorType(wider.get(v.dtype, v.dtype), v.shape)) for v in values
-    )

@@ -110,7 +110,7 @@ class Speller:
 
     def __init__(self) -> None:
         self._of_node: dict[tuple[Node, int], Spelling | str] = {}
-        self._of_kind: dict[tuple[Any, ...], Spelling | str] = {}
+        self._of_kind: dict[tuple[Any, ...], tuple[Op, Spelling | str]] = {}
 
     def spell(self, node: Node, opset: int) -> Spelling | str:
         """`node` at `opset` of its domain, or the reason why that has no such node."""
@@ -123,11 +123,11 @@ class Speller:
         if downgrades_for(node.op.op_type, opset):
             return _spell(node, opset)
         types = [value and type_string(value.type) for value in (*node.inputs, *node.outputs)]
-        # Equal ops may differ in the sign of a zero. `_of_node` keeps this one alive.
+        # Equal ops may differ in the sign of a zero. The entry keeps the id in use.
         kind = (id(node.op), opset, len(node.inputs), *types)
         if kind not in self._of_kind:
-            self._of_kind[kind] = _spell(node, opset)
-        return self._of_kind[kind]
+            self._of_kind[kind] = node.op, _spell(node, opset)
+        return self._of_kind[kind][1]
 
 
 def _spell(node: Node, opset: int) -> Spelling | str:
@@ -167,9 +167,13 @@ def _fields(op: Op) -> dict[str, Any]:
 
 def _output_count(node: Node) -> int:
     """A node may leave out its last outputs, but ONNX wants one for each result of a body."""
-    for body in node.op.bodies.values():
-        if isinstance(node.op, WithBodies):
-            return len(body.outputs) - isinstance(node.op, ops.Loop)
+    match node.op:
+        case ops.If():
+            return len(node.op.then_branch.outputs)
+        case ops.Loop():
+            return len(node.op.body.outputs) - 1
+        case ops.Scan() | ops.SequenceMap():
+            return len(node.op.body.outputs)
     return len(node.outputs)
 
 
@@ -210,7 +214,7 @@ def _attributes(call: Call, domain: str, version: Version) -> list[AttributeProt
     for name, value in call.attributes.items():
         source = version if name in version.kinds else newest
         proto = attribute_proto(name, source.kinds[name], value)
-        if proto == source.defaults.get(name) or _says_nothing(value, name, source):
+        if _goes_without_saying(proto, value, source):
             continue
         if source is not version:
             raise NotApplicable(f"it has no attribute {name}, which is {value!r} here")
@@ -218,7 +222,8 @@ def _attributes(call: Call, domain: str, version: Version) -> list[AttributeProt
     return protos
 
 
-def _says_nothing(value: Any, name: str, version: Version) -> bool:
-    """Whether an attribute is an empty list that may as well be absent, as the checker prefers."""
-    is_empty = isinstance(value, tuple) and not value
-    return is_empty and name not in version.defaults and name not in version.required
+def _goes_without_saying(proto: AttributeProto, value: Any, version: Version) -> bool:
+    if proto.name not in version.defaults:
+        return value == () and proto.name not in version.required
+    # The checker fails to infer MeanVarianceNormalization unless its default list is written.
+    return proto == version.defaults[proto.name] and not isinstance(value, tuple)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
+from irfront.ir.dims import SizeOverflow
 from irfront.ir.facts import using
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
@@ -49,7 +50,7 @@ class _Probe(Builder):
                 try:
                     if rule(self, node) is not None:
                         return True
-                except NotApplicable:
+                except (NotApplicable, SizeOverflow):
                     continue
                 except _Emitted:
                     return True

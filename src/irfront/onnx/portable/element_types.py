@@ -10,10 +10,10 @@ import numpy as np
 from irfront import ops
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, FLOAT64, INT8, INT32, INT64, UINT8, DType
-from irfront.ir.node import Node
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.onnx.export.retyping import emit_retyped
 from irfront.passes.rules import Replacement, rule
+from irfront.passes.terms import Term
 
 _INT16, _UINT16, _UINT32, _UINT64 = map(np.dtype, ("int16", "uint16", "uint32", "uint64"))
 
@@ -41,6 +41,19 @@ def in_type_with_kernel(b: Builder, node: Node) -> Replacement:
     """The node between casts."""
     conditions = int(isinstance(node.op, ops.Where))
     return emit_retyped(b, node, _STAND_INS.get(type(node.op), {}), skip=conditions)
+
+
+def emit_retyped(
+    b: Builder, node: Node, others: Mapping[DType, DType], *, skip: int = 0
+) -> list[Value | None] | None:
+    """`node` between casts, if an input but the first `skip` has an element type in `others`."""
+    kept, operands = node.inputs[:skip], node.inputs[skip:]
+    if not any(value and value.dtype in others for value in operands):
+        return None
+    cast = [v and Term(b, v).cast(others.get(v.dtype, v.dtype)).value for v in operands]
+    results = b.emit_many(node.op, *kept, *cast, outputs=len(node.outputs))
+    pairs = zip(node.outputs, results, strict=True)
+    return [old and Term(b, new).cast(old.dtype).value for old, new in pairs]
 
 
 RULES = (in_type_with_kernel,)
