@@ -31,6 +31,10 @@ test-models: $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.ex
 test-wheel:
 	bash tests/install/try_install.sh $(PYTHON) wheel
 
+# Mutate small models at length. FUZZ="--help" lists the options.
+fuzz: $(VENV)/.test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz $(FUZZ)
+
 bench: $(VENV)/.bench $(VENV)/.export
 	$(BIN)/python -m benchmarks $(BENCH)
 

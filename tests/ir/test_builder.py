@@ -66,7 +66,7 @@ def test_ops_compare_by_value_in_one_spelling():
         (lambda: ops.Gelu(approximate="fast"), "must be one of 'none', 'tanh'"),
         (lambda: ops.Cast(to="colour"), "not an element type"),
         (lambda: TensorType(np.float32, (-1,)), "integer >= 0"),
-        (lambda: TensorType(np.float32, (1,) * 65), "at most 64 axes"),
+        (lambda: TensorType(np.float32, (1,) * 33), "at most 32 axes"),
     ],
 )
 def test_wrong_fields(make, message):

@@ -213,15 +213,16 @@ def test_8_gib_of_weights_stay_on_disk(tmp_path):
     write_huge(tmp_path, [5 * GIB, 3 * GIB])
     code = """
         graph = irfront.load("huge.onnx")
-        result = [str(irfront.lower(graph))]
+        result = [str(irfront.simplify(irfront.lower(graph))), irfront.draw(graph).svg]
         try:
             graph["w0"].constant
         except irfront.FileError as error:
             result.append(str(error))
     """
     used = run_capped(code, tmp_path)
-    listing, error = used["result"]
+    listing, picture, error = used["result"]
     assert "f32[1342177280]" in listing
+    assert "Mul" in picture
     assert "more memory than there is" in error
     assert used["peak"] < 300 * MIB
 

@@ -66,7 +66,7 @@ def hostile_files():
         "deep behind comments": (HEADER + "(" + "seq( # )\n" * DEEP, too_deep),
         "deep textproto": ("graph {" + "node { attribute { g {" * DEEP, too_deep),
         "deep json": ('{"graph":' + "[" * DEEP, too_deep),
-        "rank": (with_weight(dims=[2] * DEEP), "past the limit of 64"),
+        "rank": (with_weight(dims=[2] * DEEP), "past the limit of 32"),
         "huge declared": (with_weight(dims=[2**20, 2**20]), "does not fit its dims"),
         "huge field": (b"\x08\x08\x3a\xff\xff\xff\xff\xff\x7f" + bytes(MIB), "truncated"),
         "huge external": (external, "too short"),

@@ -158,6 +158,23 @@ def test_a_file_cut_anywhere_is_called_truncated():
             irfront.load(content[:end])
 
 
+def test_a_file_cut_before_a_domain_or_a_function_may_be_truncated():
+    proto = model(
+        """(float x) => (float y) { y = lib.Twice(x) }
+        <domain: "lib", opset_import: ["": 21]> Twice (p) => (q) { q = Add(p, p) }""",
+        opset={"": 21, "lib": 1},
+    )
+    content = proto.SerializeToString()
+    for end in range(1, len(content)):
+        with pytest.raises(irfront.Error, match="truncated"):
+            irfront.load(content[:end])
+
+
+def test_an_unknown_operator_of_onnx_is_not_blamed_on_a_cut():
+    with pytest.raises(irfront.UnsupportedError, match=r"keep them opaque\.$"):
+        irfront.load(model("(float x) => (float y) { y = Twice(x) }"))
+
+
 @pytest.mark.parametrize("form", TEXTS)
 def test_cut_text_is_called_truncated(form):
     for share in (0.3, 0.6, 0.97):

@@ -118,7 +118,7 @@ def test_big_endian_arrays_are_written_little_endian():
         ({"data_type": 27, "int32_data": [64]}, "64 in int32_data does not fit"),
         ({"dims": [-1, -1], "float_data": [1]}, "negative"),
         ({"dims": [0, 2**62, 2**62]}, "too large"),
-        ({"dims": [1] * 65, "float_data": [1]}, "rank of 65 is past the limit of 64"),
+        ({"dims": [1] * 33, "float_data": [1]}, "rank of 33 is past the limit of 32"),
         ({"data_type": 0}, "type is missing"),
         ({"data_type": 99}, "type 99 is unknown"),
         ({"float_data": [1], "segment": {"begin": 0, "end": 1}}, "segment"),

@@ -13,8 +13,8 @@ from irfront.ir.dtypes import ALL, DType, as_dtype, dtype_name
 
 Shape: TypeAlias = tuple[Size, ...]
 
-MAX_RANK = 64
-"""NumPy holds no array with more axes."""
+MAX_RANK = 32
+"""NumPy can hold an array with more axes, but cannot iterate over it or broadcast it."""
 
 MAX_SIZE = 2**63 - 1
 

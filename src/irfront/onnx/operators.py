@@ -132,6 +132,12 @@ class Operators:
             remark = ", but it came in a later one"
         return f"{name} (version {self.opsets.get(domain, 'not declared')}{remark})"
 
+    def may_be_cut_off(self, node: NodeProto) -> bool:
+        """Whether the end of a file, its opsets and functions, could explain an unknown node."""
+        domain = normal_domain(node.domain)
+        is_vendors = not domain or domain.startswith(("ai.onnx.", "com.microsoft"))
+        return domain not in self.opsets or not is_vendors
+
     def _look_up(self, domain: str, op_type: str) -> Operator | None:
         cls = registry.get((domain, op_type))
         if cls is not None and not cls.__module__.startswith("irfront."):

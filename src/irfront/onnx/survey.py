@@ -26,6 +26,7 @@ class Survey:
         self.node_names: set[str] = set()
         self.function_opsets: dict[str, int] = {}
         self._unsupported: dict[str, list[str]] = {}
+        self._may_be_truncated = False
         self._functions: dict[Function, tuple[Extent, int]] = {}
         self._callers: list[Function] = []
         self._deepest = 0
@@ -40,7 +41,7 @@ class Survey:
     def require_supported(self) -> None:
         """Raise one error that lists every unsupported operator."""
         if self._unsupported:
-            raise unsupported_error(self._unsupported)
+            raise unsupported_error(self._unsupported, may_be_truncated=self._may_be_truncated)
 
     def _visit(
         self, entries: Sequence[Entry], operators: Operators, depth: int, names: set[str]
@@ -53,6 +54,7 @@ class Survey:
             if operator is None:
                 users = self._unsupported.setdefault(operators.describe_missing(node), [])
                 users.append(name or next(iter(outputs), ""))
+                self._may_be_truncated |= operators.may_be_cut_off(node)
             if isinstance(operator, Function):
                 extent += self._visit_call(node, operator, operators, depth)
             elif operator is None or operator.takes_graphs:
@@ -115,11 +117,15 @@ def check_depth(depth: int) -> None:
         )
 
 
-def unsupported_error(users: dict[str, list[str]]) -> UnsupportedError:
+def unsupported_error(
+    users: dict[str, list[str]], *, may_be_truncated: bool = False
+) -> UnsupportedError:
     """The error for some operators, each with the names of its nodes."""
     lines = [
         f"{operator}: {len(names)} node(s), such as {quote(names[0])}"
         for operator, names in sorted(users.items(), key=lambda entry: -len(entry[1]))
     ]
     cure = "Register a class for each, or load with strict=False to keep them opaque."
+    if may_be_truncated:
+        cure += "\nIf the model should define or import them, the file may be truncated."
     return UnsupportedError("\n  ".join(["unsupported operators:", *lines]) + f"\n{cure}")

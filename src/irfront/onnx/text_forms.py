@@ -93,7 +93,8 @@ def _parse_json(text: str, label: str) -> ModelProto:
 def _parse_textproto(text: str, label: str) -> ModelProto:
     try:
         return text_format.Parse(text, ModelProto(), max_recursion_depth=MAX_PROTOBUF_DEPTH)
-    except text_format.ParseError as error:
+    # Protobuf only warns of a bad escape, but the user's filters may make that an exception.
+    except (text_format.ParseError, DeprecationWarning) as error:
         raise _syntax_error(label, "ONNX textproto", error) from None
 
 
