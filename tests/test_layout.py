@@ -8,7 +8,9 @@ from pathlib import Path
 import irfront
 
 ROOT = Path(irfront.__file__).parent
-LAYERS = "errors ir ops interpreter passes verification onnx analysis display cli __init__".split()
+LAYERS = (
+    "errors ir ops interpreter passes shapes verification onnx analysis display cli __init__"
+).split()
 
 
 def imports(file):

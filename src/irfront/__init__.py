@@ -1,11 +1,12 @@
 """An ONNX front end for compilers: a typed graph IR, checked lowering and a NumPy interpreter."""
 
-from irfront import ops
+from irfront import ops, shapes
 from irfront.analysis.cost import Cost, NodeCost, cost
 from irfront.analysis.differences import Change, Diff, diff
 from irfront.analysis.extraction import extract
 from irfront.analysis.networks import to_networkx
 from irfront.analysis.partitioning import Partition, partition
+from irfront.display.drawing import Drawing, draw
 from irfront.errors import (
     Error,
     ExportError,
@@ -25,11 +26,12 @@ from irfront.ir.facts import Requirement
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin, Value
 from irfront.ir.op import Op, register
-from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
 from irfront.onnx.exporter import save, to_onnx
 from irfront.onnx.importer import load
 from irfront.passes.core import CORE
 from irfront.passes.fusion import fuse
+from irfront.passes.keep import Keep
 from irfront.passes.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriting import rewrite
@@ -45,10 +47,12 @@ __all__ = [
     "Cost",
     "Diff",
     "Dim",
+    "Drawing",
     "Error",
     "ExportError",
     "FileError",
     "Graph",
+    "Keep",
     "LoweringError",
     "MapType",
     "Match",
@@ -68,6 +72,7 @@ __all__ = [
     "RuleError",
     "RunError",
     "SequenceType",
+    "Shape",
     "Size",
     "TensorType",
     "Type",
@@ -76,6 +81,7 @@ __all__ = [
     "Value",
     "cost",
     "diff",
+    "draw",
     "extract",
     "fuse",
     "load",
@@ -88,6 +94,7 @@ __all__ = [
     "run",
     "sample_feeds",
     "save",
+    "shapes",
     "simplify",
     "to_networkx",
     "to_onnx",

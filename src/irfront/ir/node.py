@@ -7,7 +7,8 @@ from typing_extensions import TypeVar
 
 from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.ir.data import TensorData
-from irfront.ir.dtypes import Array, DType
+from irfront.ir.dims import Dim, Size
+from irfront.ir.dtypes import INTEGERS, Array, DType
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType, Type
 
@@ -76,10 +77,23 @@ class Value:
         """The read-only array of a constant or weight, else `None`."""
         return None if self.data is None else self.data.read()
 
+    def as_sizes(self) -> tuple[Size, ...] | None:
+        """The elements of a small integer tensor in row-major order, if none depends on data."""
+        elements = self.contents if self.known is None else self.known
+        if elements is None or self.dtype not in INTEGERS:
+            return None
+        sizes = tuple(elements.ravel().tolist())
+        return sizes if all(isinstance(size, int | Dim) for size in sizes) else None
+
     def _tensor_type(self) -> TensorType:
         if isinstance(self.type, TensorType):
             return self.type
         raise Error(f"{quote(self.name)} must be a tensor, not {self.type}")
+
+    def _repr_html_(self) -> str:
+        from irfront.display.graph_html import value_html
+
+        return value_html(self)
 
     def __repr__(self) -> str:
         return f"<Value {quote(self.name)}: {self.type}>"
@@ -107,6 +121,11 @@ class Node(Generic[OpT]):
     def label(self) -> str:
         """How messages name this node."""
         return f"{printable(self.op.op_type)} {quote(self.name)}"
+
+    def _repr_html_(self) -> str:
+        from irfront.display.graph_html import node_html
+
+        return node_html(self)
 
     def __repr__(self) -> str:
         return f"<Node {self.label}>"

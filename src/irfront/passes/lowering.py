@@ -65,9 +65,10 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
 class _DeadEnd(NotApplicable):
     """A rule emitted a node that has no route either."""
 
-    def __init__(self, op_type: str, causes: list[str]) -> None:
-        super().__init__(op_type, causes)
+    def __init__(self, op_type: str, objections: list[str], causes: list[str]) -> None:
+        super().__init__(op_type, objections, causes)
         self.op_type = op_type
+        self.need = f"{op_type} (but {'; '.join(objections)})" if objections else op_type
         self.causes = causes
 
 
@@ -102,29 +103,28 @@ class _Lowerer(Rewriter):
         if node in self._kept:
             return self._folded_for_rule(node) or self._keep(node)
         causes: list[str] = []
-        missing: list[str] = []
+        missing: list[_DeadEnd] = []
         for rule in self._rules.for_op(node.op):
             try:
                 if replacement := self._attempt(rule, node):
                     return replacement
             except _DeadEnd as end:
-                missing.append(end.op_type)
+                missing.append(end)
                 causes += end.causes
             except NotApplicable as refusal:
                 causes.append(
                     str(refusal) if not self._at_work else f"{node.op.op_type}: {refusal}"
                 )
         if self._at_work:
-            raise _DeadEnd(node.op.op_type, [] if missing else causes)
+            raise _DeadEnd(node.op.op_type, self._kept.objections(node), [] if missing else causes)
         self._reasons[node.name] = self._explain(node, causes, missing)
         return self._keep(node)
 
-    def _explain(self, node: Node, causes: list[str], missing: list[str]) -> str:
-        parts = ["it does not meet the condition in keep"] if self._kept.mentions(node.op) else []
-        parts += dict.fromkeys(causes)
-        if needs := [name for name in dict.fromkeys(missing) if name != node.op.op_type]:
+    def _explain(self, node: Node, causes: list[str], missing: list[_DeadEnd]) -> str:
+        parts = [*self._kept.objections(node), *dict.fromkeys(causes)]
+        if needs := dict.fromkeys(end.need for end in missing if end.op_type != node.op.op_type):
             parts.append(f"{'or else ' if causes else ''}its rules need {' or '.join(needs)}")
-        return "; ".join(parts) or "no rule applies"
+        return "; ".join(parts) or "no rule applies: keep it, or give a rule for it"
 
     def _duplicate(self, value: Value) -> Value:
         if isinstance(value.type, TensorType) and not self._kept.mentions(ops.Identity()):

@@ -135,6 +135,7 @@ class Rewriter(Builder):
         checkpoint, outer_origin = self.checkpoint(), self.origin
         first_constant = len(self._new_constants)
         self.origin = derived_origin(node.origin, rule.name)
+        self.facts.subject = node.label
         self._at_work.append((rule, depth))
         replacement = None
         try:

@@ -15,8 +15,11 @@ from irfront.ir.node import Value, amend
 from irfront.ir.types import Shape, TensorType
 
 
-def emit_sizes(b: Builder, sizes: Iterable[Size], near: Sequence[Value] = ()) -> Value:
-    """An int64 vector of `sizes`. Where it can, it reads them from the shapes of those `near`."""
+def emit_sizes(b: Builder, sizes: Iterable[Size], *, near: Sequence[Value] = ()) -> Value:
+    """An int64 vector of `sizes`: a constant, or the result of nodes that compute them.
+
+    It reads symbolic sizes from the shapes of earlier values, if it can from those `near`.
+    """
     entries = [simplified(size) if isinstance(size, Dim) else int(size) for size in sizes]
     parts: list[Value] = []
     for constant, run in groupby(entries, key=lambda size: isinstance(size, int)):
@@ -73,7 +76,7 @@ def _carrier(b: Builder, dim: Dim, near: Sequence[Value]) -> tuple[Value, int] |
 def _emit_formula(b: Builder, dim: Dim, near: Sequence[Value]) -> Value:
     if dim.operator == "symbol":
         raise NotApplicable(f"no tensor has the size {dim} at this point")
-    first, *rest = [emit_sizes(b, [operand], near) for operand in dim.operands]
+    first, *rest = [emit_sizes(b, [operand], near=near) for operand in dim.operands]
     match dim.operator:
         case "floordiv":
             if not all(is_at_most(0, operand) for operand in dim.operands):

@@ -7,6 +7,7 @@ from irfront.errors import NotApplicable
 from irfront.ir.dims import product
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, INTEGERS, DType
 from irfront.passes.terms import Term, formula
+from irfront.passes.windows.respelling import respelling
 
 
 def _times(x: Term, factor: float) -> Term:
@@ -30,6 +31,17 @@ def gemm_as_matmul(op: ops.Gemm, a: Term, b: Term, c: Term | None = None) -> Ter
     if c is not None and op.beta != 0:
         y += _times(c.cast(y.dtype), op.beta)
     return y.cast(dtype)
+
+
+@respelling
+@formula(ops.MatMul)
+def matmul_without_vectors(op: ops.MatMul, a: Term, b: Term) -> Term | None:
+    """A vector becomes a row on the left, and a column on the right."""
+    if a.rank > 1 and b.rank > 1:
+        return None
+    left = a.unsqueeze(0) if a.rank == 1 else a
+    right = b.unsqueeze(1) if b.rank == 1 else b
+    return (left @ right).squeeze(*[-2] * (left is not a), *[-1] * (right is not b))
 
 
 @formula(ops.MatMul)

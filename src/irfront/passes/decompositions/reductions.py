@@ -10,6 +10,7 @@ from irfront.ir.facts import is_at_most
 from irfront.ops.reductions import Reduction
 from irfront.ops.sums import Axes
 from irfront.passes.terms import Term, formula
+from irfront.passes.windows.respelling import respelling
 
 
 def _reduce(
@@ -41,6 +42,16 @@ def _in_reverse_order(x: Term) -> Term:
     if x.dtype in INTEGERS:
         return (np.iinfo(x.dtype).max if x.dtype in UNSIGNED else -1) - x
     return -x
+
+
+@respelling
+@formula(Reduction)
+def reduction_keeping_axes(op: Reduction, x: Term, axes: Term | None = None) -> Term | None:
+    """For targets whose reductions keep the rank."""
+    reduced = _known_axes(op, x, axes)
+    if op.keepdims or reduced is None:
+        return None
+    return _reduce(type(op), op, x, axes, keepdims=True).squeeze(*reduced)
 
 
 @formula(ops.ReduceMean)

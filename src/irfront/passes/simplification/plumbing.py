@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from irfront import ops
 from irfront.errors import NotApplicable
-from irfront.ir.dims import Dim, SizeOverflow
+from irfront.ir.dims import SizeOverflow
 from irfront.ir.dtypes import INT64
 from irfront.ir.facts import simplified, using
 from irfront.ir.graph import Graph
@@ -60,7 +60,7 @@ class Plumber(Sharer):
 def _holds_sizes(value: Value | None) -> bool:
     if value is None or value.contents is None or value.dtype != INT64:
         return False
-    return all(isinstance(entry, int | Dim) for entry in value.contents.flat)
+    return value.as_sizes() is not None
 
 
 def _chain_length(value: Value) -> int:

@@ -1,0 +1,56 @@
+"""Functions of sizes, for backends, rules and type rules.
+
+A question (`is_equal`, `is_at_most`, `is_divisible`) answers True, False or None for unknown.
+Within a type rule, a rule or a condition of `keep`, it takes the graph's requirements into account.
+
+A demand (`require_...`) raises `Error` with its `problem` if it cannot hold. Within a type rule or
+a rule, one that may or may not hold becomes a requirement of the graph.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from irfront.interpreter import Execution
+from irfront.ir.dims import ceil_div, evaluate, is_static, maximum, minimum, product
+from irfront.ir.facts import (
+    fresh,
+    is_at_most,
+    is_divisible,
+    is_equal,
+    require_at_most,
+    require_divisible,
+    require_equal,
+)
+from irfront.ir.feeds import arguments_for
+from irfront.ir.graph import Graph
+from irfront.ops.checks import broadcast_shapes, require_rank
+from irfront.passes.sizes import emit_sizes
+
+__all__ = [
+    "bind",
+    "broadcast_shapes",
+    "ceil_div",
+    "emit_sizes",
+    "evaluate",
+    "fresh",
+    "is_at_most",
+    "is_divisible",
+    "is_equal",
+    "is_static",
+    "maximum",
+    "minimum",
+    "product",
+    "require_at_most",
+    "require_divisible",
+    "require_equal",
+    "require_rank",
+]
+
+
+def bind(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, int]:
+    """The number that `feeds` give each of `graph.symbols`. It computes no node.
+
+    Like `run`, it raises `RunError` if the feeds break an input's type or a requirement.
+    """
+    sizes = Execution(graph, arguments_for(graph, feeds), wanted=()).sizes
+    return {name: sizes[name] for name in graph.symbols if name in sizes}

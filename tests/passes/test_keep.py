@@ -1,0 +1,73 @@
+"""Conditions in `keep`, and the reasons that `lower` gives when they fail."""
+
+import pytest
+
+import irfront
+from irfront import ops, shapes
+from tests.support import ints, model, normal, op_types
+
+
+def load(text, **weights):
+    return irfront.load(model(text, **weights))
+
+
+def reasons(graph, keep):
+    with pytest.raises(irfront.LoweringError) as caught:
+        irfront.lower(graph, keep)
+    return list(caught.value.remaining.values())
+
+
+def is_matrix(node):
+    return len(node.inputs[0].dims) == 2
+
+
+def test_the_reason_names_the_condition():
+    graph = load("(float[n] x) => (y) { y = Sin(x) }")
+    assert reasons(graph, [(ops.Sin, is_matrix)]) == ["it does not meet the condition is_matrix"]
+
+
+def test_the_reason_tells_why_a_kept_operator_is_no_route():
+    def refuse(node):
+        raise irfront.NotApplicable("the unit is busy")
+
+    (reason,) = reasons(load("(float[n] x) => (y) { y = Neg(x) }"), [(ops.Mul, refuse)])
+    assert "its rules need Mul (but the unit is busy) or Sub" in reason
+
+
+def test_a_condition_may_ask_for_a_rank_that_is_unknown():
+    graph = load("(float[m, n] x) => (y) { t = Squeeze(x) y = Sin(t) }")
+    assert reasons(graph, ["Squeeze", (ops.Sin, is_matrix)]) == ['the rank of "t" is unknown']
+
+
+def test_a_condition_knows_the_requirements():
+    def is_filled(node):
+        return shapes.is_at_most(1, node.inputs[0].dims[2]) is True
+
+    graph = load("(float[1, 1, n] x) => (t, y) { t = MaxPool<kernel_shape = [1]>(x) y = Sin(x) }")
+    keep = ["MaxPool", (ops.Sin, is_filled)]
+    assert op_types(irfront.lower(graph, keep)) == ["MaxPool", "Sin"]
+    assert irfront.partition(graph, keep).supported == (True,)
+    assert reasons(load("(float[1, 1, n] x) => (y) { y = Sin(x) }"), keep)
+
+
+def test_the_base_class_stands_for_every_operator():
+    graph = load("(float[m, n] x) => (y, z) { s = Shape(x) y = Neg(s) z = Neg(x) }")
+    keep = ["Mul", (irfront.Op, lambda node: node.outputs[0].as_sizes() is not None)]
+    assert op_types(irfront.lower(graph, keep)) == ["Shape", "Neg", "Mul"]
+
+
+@pytest.mark.parametrize("name", ["ReduceSum", "ReduceMax", "ReduceL2"])
+@pytest.mark.parametrize("operands", ["x, axes", "x"])
+def test_a_target_whose_reductions_keep_the_rank(name, operands):
+    text = f"(float[n, 3, 4] x) => (y) {{ y = {name}<keepdims = 0>({operands}) }}"
+    graph = load(text, axes=ints(-1, 0))
+    lowered = irfront.lower(graph, [(name, lambda node: node.op.keepdims), "Squeeze"])
+    assert op_types(lowered) == [name, "Squeeze"]
+    assert irfront.verify(graph, lowered)
+
+
+@pytest.mark.parametrize(("left", "right"), [("3", (2, 3, 4)), ("n, 2, 3", (3,)), ("3", (3,))])
+def test_a_target_that_multiplies_no_vectors(left, right):
+    graph = load(f"(float[{left}] x) => (y) {{ y = MatMul(x, w) }}", w=normal(*right))
+    matrices = (ops.MatMul, lambda node: all(len(value.dims) > 1 for value in node.inputs))
+    assert irfront.verify(graph, irfront.lower(graph, [matrices, "Squeeze", "Unsqueeze"]))
