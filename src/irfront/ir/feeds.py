@@ -55,6 +55,7 @@ def _convert(feed: Any, type_: Type) -> Any:
 
 def _to_scalars(items: list[Any], dtype: DType, role: str) -> list[Any]:
     """The keys or values of a map, as Python numbers or strings."""
+    items = [item[()] if isinstance(item, np.ndarray) else item for item in items]
     try:
         array = _to_array(items, dtype)
     except Error:
@@ -68,7 +69,8 @@ def _to_scalars(items: list[Any], dtype: DType, role: str) -> list[Any]:
 def _to_array(feed: Any, dtype: DType) -> Array:
     """An array keeps its element type. Python numbers take `dtype`, if that loses nothing."""
     try:
-        array = np.asarray(feed)
+        # NumPy would turn the numbers in a list of strings into text.
+        array = np.asarray(feed, STRING if dtype == STRING and isinstance(feed, list) else None)
     except ValueError as error:
         raise Error(f"it is not an array: {error}") from None
     if dtype == STRING and array.dtype.kind in "OUT":

@@ -8,7 +8,8 @@ from irfront.ir.dtypes import Array
 
 PostTransform: TypeAlias = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 
-_NEGLIGIBLE = 1e-7
+NEGLIGIBLE = 1e-7
+"""SOFTMAX_ZERO takes scores up to this size for zeros."""
 
 
 def logistic(x: Array) -> Array:
@@ -27,9 +28,9 @@ def transformed(scores: Array, transform: PostTransform) -> Array:
         return scores
     if transform == "LOGISTIC":
         return logistic(scores)
-    terms = np.exp(scores - scores.max(axis=1, keepdims=True))
     if transform == "SOFTMAX_ZERO":
-        terms[np.abs(scores) <= _NEGLIGIBLE] = 0
+        scores = np.where(np.abs(scores) <= NEGLIGIBLE, -np.inf, scores)
+    terms = np.exp(scores - scores.max(axis=1, keepdims=True))
     shares: Array = terms / terms.sum(axis=1, keepdims=True)
     return shares
 

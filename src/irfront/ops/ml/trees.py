@@ -42,7 +42,8 @@ class TreeEnsemble(MLOp):
     """For each target, the sum, mean, least or greatest weight of the leaves that a row reaches.
 
     As in ONNX Runtime, NaN always passes a test for inequality, a target without a leaf scores 0,
-    and PROBIT is the only `post_transform` that applies to a single target.
+    and PROBIT is the only `post_transform` that applies to a single target. Its codes are the
+    spec's, 1 for SOFTMAX and 2 for LOGISTIC, which ONNX Runtime swaps.
     """
 
     tree_roots: tuple[int, ...]
@@ -246,7 +247,8 @@ class TreeEnsembleClassifier(_NumberedTrees):
 class TreeEnsembleRegressor(_NumberedTrees):
     """For each target, a base value plus the aggregated weights of the leaves that a row reaches.
 
-    It follows ONNX Runtime where TreeEnsemble does.
+    It follows ONNX Runtime where TreeEnsemble does. A target without a leaf keeps its base value,
+    which ONNX Runtime drops.
     """
 
     target_treeids: tuple[int, ...] = ()

@@ -70,9 +70,11 @@ class _Parser:
             if misplaced := self._take(_REPEAT):
                 raise Error(f"{misplaced[0]} follows nothing that it can repeat")
             atoms = self._atoms(depth)
-            if atoms and (repeat := self._take(_REPEAT)):
-                atoms[-1] = _repeated(atoms[-1], repeat)
             parts += atoms
+            # A repeat reaches over a change of flags, to the atom before it.
+            can_repeat = parts and (atoms or not isinstance(parts[-1], Repeat))
+            if can_repeat and (repeat := self._take(_REPEAT)):
+                parts[-1] = _repeated(parts[-1], repeat)
         return Chain(tuple(parts))
 
     def _atoms(self, depth: int) -> list[Pattern]:
