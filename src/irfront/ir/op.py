@@ -41,6 +41,9 @@ class Op:
         for `run_body`, which takes a graph and its arguments and returns its results, and may ask
         for `stated_shape`, which gives the shape that the type of an output has in this run.
         One whose arguments do not show the element type of its result asks for `output_dtype`.
+
+        A kernel that asks for `out` may be handed its first input under that name too, if the
+        first output has the same type and nothing else needs the array. It may then write to it.
         """
         raise Error(f"{self.op_type} has no kernel")
 
@@ -120,6 +123,11 @@ def call_kernel(op: Op, arguments: Sequence[Any], **offered: Any) -> list[Any]:
         results = op.compute(*arguments, **{k: offered[k] for k in keywords if k in offered})
     else:
         results = op.compute(*arguments)
+    return as_results(results)
+
+
+def as_results(results: Any) -> list[Any]:
+    """What a kernel returned, as a list with an entry for each output."""
     # NumPy hands back a scalar in place of an array of rank 0.
     return [
         np.asarray(result) if isinstance(result, np.generic) else result

@@ -1,21 +1,28 @@
-"""Runs a graph with the NumPy kernels of its ops."""
+"""One run of a graph."""
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from irfront.errors import Error, RunError, quote
-from irfront.ir.bindings import Bindings, own_symbols
+from irfront.interpreter.buffers import detached, is_spare
+from irfront.interpreter.planning import Plan, Step, plan_for_outputs, symbols_of_body
+from irfront.ir.bindings import Bindings
 from irfront.ir.builder import Builder
 from irfront.ir.dims import Dim
+from irfront.ir.facts import Requirement
 from irfront.ir.feeds import arguments_for
-from irfront.ir.graph import Graph, nodes_needed_for
+from irfront.ir.graph import Graph
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
-from irfront.ir.op import call_kernel, signature
+from irfront.ir.op import as_results
+
+_UFUNC_BUFFER = 1024
+"""NumPy copies a broadcast operand if rows are shorter than its buffer, which is slow if long."""
 
 
 def run(
@@ -36,7 +43,7 @@ def run(
         raise Error(f"run needs a Graph, as `load` returns it, not a {type(graph).__name__}")
     wanted = graph.outputs if outputs is None else graph.look_up(outputs)
     execution = Execution(graph, arguments_for(graph, feeds), wanted, check=check, seed=seed)
-    return _detach(execution.finish(), set())
+    return detached(execution.finish(), set())
 
 
 class Execution:
@@ -54,14 +61,16 @@ class Execution:
     ) -> None:
         self.values: dict[Value, Any] = dict(zip(graph.inputs, arguments, strict=True))
         self._wanted = wanted
-        self._body_plans: dict[Graph, _Plan] = outer._body_plans if outer else {}
-        self._plan = self._body_plans[graph] if outer else _Plan(graph, wanted)
+        self._plan = plan_for_outputs(graph) if wanted is graph.outputs else Plan(graph, wanted)
         self._check = check
         self._seed = seed
         self._generators: dict[str, np.random.Generator] = outer._generators if outer else {}
         self._bindings: Bindings = Bindings(outer._bindings if outer else None)
+        self._pending: list[Requirement] = []
         if outer:
-            self._bindings.forget(self._plan.own_symbols)
+            if not (check or self._plan.needs_sizes):
+                return
+            self._bindings.forget(symbols_of_body(graph))
         try:
             for value, argument in self.values.items():
                 self._bindings.match(value.name, value.type, argument)
@@ -78,18 +87,17 @@ class Execution:
 
     def steps(self) -> Iterator[Node]:
         """Run the nodes. Each is yielded while its inputs and outputs are still in `values`."""
-        values = self.values
-        for node, last_read in self._plan.steps:
-            self._step(node)
-            yield node
-            for value in last_read:
-                del values[value]
+        for step in self._plan.steps:
+            with _numpy_settings():
+                self._take(step)
+            yield step.node
+            for value in step.dead:
+                del self.values[value]
 
     def finish(self) -> list[Any]:
-        """Run to the end, and return the wanted values."""
-        for _ in self.steps():
-            pass
-        return [self.read(value) for value in self._wanted]
+        """Run all nodes and return the wanted values. Kernels may overwrite inputs that die."""
+        with _numpy_settings():
+            return self._take_all()
 
     def read(self, value: Value | None) -> Any:
         """What a constant or a live value holds."""
@@ -97,47 +105,72 @@ class Execution:
             return None
         return self.values[value] if value.data is None else value.data.read()
 
-    def _step(self, node: Node) -> None:
-        arguments = [self.read(value) for value in node.inputs]
+    def _take_all(self) -> list[Any]:
+        values = self.values
+        for step in self._plan.steps:
+            for value in step.spares:
+                if is_spare(values, value):
+                    self._take(step, out=values[value])
+                    break
+            else:
+                self._take(step)
+            for value in step.dead:
+                del values[value]
+        return [self.read(value) for value in self._wanted]
+
+    def _take(self, step: Step, **keywords: Any) -> None:
+        node, values = step.node, self.values
         try:
-            results = self._compute(node, arguments)
-            for value, result in zip(node.outputs, results, strict=False):
-                if value is not None:
-                    self.values[value] = result
-                    if self._check or self._pending or self._plan.has_bodies:
-                        self._inspect(value, result)
+            if step.known is None or self._check:
+                results = self._compute(step, keywords)
+            else:
+                results = step.known
+            if type(results) is np.ndarray and step.only_output is not None:
+                values[step.only_output] = results
+            else:
+                self._store(node, as_results(results))
+            if self._check or (step.symbols and not step.symbols <= self._bindings.sizes.keys()):
+                for value in filter(None, node.outputs):
+                    self._inspect(value, values[value])
         except Error as error:
             raise RunError(f"{node.label} failed: {error}") from None
         except MemoryError as error:
             raise RunError(f"{node.label} ran out of memory: {error}") from None
 
-    def _compute(self, node: Node, arguments: list[Any]) -> list[Any]:
-        offered: dict[str, Any] = {"outputs": len(node.outputs), "run_body": self._run_body}
-        keywords = signature(type(node.op)).compute_keywords
-        if "stated_shape" in keywords:
-            offered["stated_shape"] = lambda position: self._stated_shape(node, position)
-        if "output_dtype" in keywords:
-            offered["output_dtype"] = node.outputs[0].dtype
-        if "rng" in keywords:
-            offered["rng"] = self._generator(node)
+    def _compute(self, step: Step, keywords: dict[str, Any]) -> Any:
+        arguments = [*map(self.values.get, step.node.inputs, step.constants)]
+        if step.asks_for:
+            keywords |= self._offers(step.node, step.asks_for)
         try:
-            with np.errstate(all="ignore"):
-                results = call_kernel(node.op, arguments, **offered)
+            return step.node.op.compute(*arguments, **keywords)
         except (ValueError, IndexError, TypeError, ArithmeticError):
             # With real operands the type rule may name the cause. If not, the bug is ours.
-            _infer_again(node, arguments)
+            _infer_again(step.node, arguments)
             raise
+
+    def _offers(self, node: Node, names: frozenset[str]) -> dict[str, Any]:
+        """The keywords that a kernel asks for."""
+        offers: dict[str, Any] = {"outputs": len(node.outputs), "run_body": self._run_body}
+        if "stated_shape" in names:
+            offers["stated_shape"] = partial(self._stated_shape, node)
+        if "output_dtype" in names:
+            offers["output_dtype"] = node.outputs[0].dtype
+        if "rng" in names:
+            offers["rng"] = self._generator(node)
+        return {name: offers[name] for name in names if name in offers}
+
+    def _store(self, node: Node, results: list[Any]) -> None:
         if len(results) < len(node.outputs):
             raise Error(f"its kernel gave {len(results)} of {len(node.outputs)} outputs")
-        return results
+        for value, result in zip(node.outputs, results, strict=False):
+            if value is not None:
+                self.values[value] = result
 
     def _run_body(self, body: Graph, arguments: Sequence[Any]) -> list[Any]:
-        if body not in self._body_plans:
-            self._body_plans[body] = _Plan(body, body.outputs)
         inner = Execution(
             body, arguments, body.outputs, check=self._check, seed=self._seed, outer=self
         )
-        return inner.finish()
+        return inner._take_all()
 
     def _stated_shape(self, node: Node, position: int) -> tuple[int, ...] | None:
         """The shape of an output by its type, with 0 for sizes that this run has not met."""
@@ -166,32 +199,6 @@ class Execution:
                     raise Error(f"{quote(value.name)} should hold {entry}, but holds {element}")
 
 
-class _Plan:
-    """What all runs of one graph share. A loop runs its body many times."""
-
-    def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
-        self.steps = schedule(graph, wanted)
-        self.has_bodies = any(node.op.bodies for node in graph.nodes)
-        """If so, the sizes of all symbols are followed: a loop that never runs needs them."""
-        self._graph = graph
-
-    @cached_property
-    def own_symbols(self) -> frozenset[str]:
-        return own_symbols(self._graph)
-
-
-def schedule(graph: Graph, wanted: Sequence[Value]) -> list[tuple[Node, list[Value]]]:
-    """The nodes that `wanted` depends on, each with the values that are dead once it has run."""
-    needed = set(wanted)
-    plan = []
-    for node in reversed(nodes_needed_for(wanted, graph.nodes)):
-        touched = dict.fromkeys((*node.inputs, *node.outputs))
-        dead = [v for v in touched if v is not None and v.data is None and v not in needed]
-        needed.update(dead)
-        plan.append((node, dead))
-    return plan[::-1]
-
-
 def _twister(seed: float) -> np.random.MT19937:
     """The stream for a `seed` attribute: the one that the data of ONNX's tests come from."""
     seed = float(np.float32(seed))  # Dropout's integer seed becomes a float when it is lowered.
@@ -212,16 +219,9 @@ def _infer_again(node: Node, arguments: list[Any]) -> None:
         infer_types(node.op, operands, len(node.outputs))
 
 
-def _detach(results: list[Any], seen: set[int]) -> list[Any]:
-    """Results that the caller may write to, without touching a feed, a weight or each other."""
-    detached = []
-    for result in results:
-        if isinstance(result, list):
-            result = _detach(result, seen)
-        elif isinstance(result, np.ndarray):
-            owner = id(result if result.base is None else result.base)
-            if owner in seen or not result.flags.writeable:
-                result = result.copy()
-            seen.add(owner)
-        detached.append(result)
-    return detached
+@contextmanager
+def _numpy_settings() -> Iterator[None]:
+    """Both settings hold for this thread alone, and until the block ends."""
+    with np.errstate(all="ignore"):
+        np.setbufsize(_UFUNC_BUFFER)
+        yield
