@@ -167,7 +167,7 @@ def test_unsupported_operators_are_reported_together_and_first():
     )
     with pytest.raises(UnsupportedError) as raised:
         irfront.load(proto)
-    assert str(raised.value).splitlines()[1:-1] == [
+    assert [line for line in str(raised.value).splitlines() if line.startswith(" ")] == [
         '  other.One (version 1): 2 node(s), such as "b"',
         '  ai.onnx.Gelu (version 17, but it came in a later one): 1 node(s), such as "b"',
         '  other.Two (version 1): 1 node(s), such as "r"',

@@ -47,6 +47,30 @@ def test_outputs_keep_name_and_position():
     assert_same(run(graph, {"x": x}), [normal(2), x, -x, np.int64(5), -x])
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shapes": (1, 3)}, "shapes must be a dict"),
+        ({"dims": {0: 1}}, "dims must be a dict with names"),
+        ({"shapes": {"xx": (1, 3)}}, 'no input named "xx"; did you mean "x"'),
+        ({"shapes": {"x": (-1, 3)}}, 'the shape given for input "x" is wrong'),
+        ({"dims": {"batch": 1}}, 'no symbol named "batch"'),
+        ({"dims": {"n": -1}}, "must be pinned to an integer >= 0"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(irfront.Error, match=message):
+        irfront.load(simple("y = Neg(x)"), **options)
+
+
+def test_sizes_without_a_name_each_get_a_symbol_of_their_own():
+    proto = model("(float[?, a, b, c, x_0] x) => (x) {}")
+    dims = proto.graph.input[0].type.tensor_type.shape.dim
+    dims[1].dim_param, dims[2].dim_value, dims[3].dim_param = "?", -1, "past + 1"
+    proto.graph.output[0].ClearField("type")
+    assert irfront.load(proto).symbols == ("x_0_1", "x_1", "x_2", "past + 1", "x_0")
+
+
 def with_default(declared="int64[2]"):
     return model(f"(float[6] x, {declared} s) => (y) {{ y = Reshape(x, s) }}", s=ints(2, 3))
 
@@ -112,6 +136,7 @@ def test_declared_types_are_not_compared_once_shapes_are_replaced(recwarn):
         ("y, y = Split<num_outputs = 2>(x)", '"y" is defined twice'),
         ("y = Flatten<axis = [1]>(x)", '^Flatten "y": the attribute "axis" must be INT, not INTS'),
         ("y = Flatten<axes = 1>(x)", 'no attribute named "axes"; did you mean "axis"'),
+        ("y = Flatten<axis: int = @k>(x)", "a reference outside a function"),
         ("y = Cast(x)", '^Cast "y": the attribute "to" is missing'),
         ('y = Gelu<approximate = "no">(x)', '^Gelu "y": approximate must be one of'),
         ("y = Loop(x) <body = g () => () {}>", r'"g" must have 2 input\(s\), not 0'),
@@ -237,3 +262,15 @@ def test_a_subgraph_of_an_old_file_lists_its_weights_as_inputs():
     body.initializer.append(helper.make_tensor("k", TensorProto.FLOAT, [], [3]))
     body.input.append(helper.make_tensor_value_info("k", TensorProto.FLOAT, []))
     assert_same(run(proto, {"x": normal(2, 3)}), [9 * normal(2, 3)])
+
+
+def test_a_repeated_op_is_typed_anew_when_its_inputs_say_more():
+    proto = model(
+        """(float[n] x, float[m] z, float[2] s, float[2] t) => (a, b, c, d, e) {
+            a = Add(x, x)  b = Add(a, a)  c = Add(b, z)  d = Add(s, t)  e = Add(w, w) }""",
+        w=np.float32([1, 2]),
+    )
+    graph = irfront.load(proto)
+    assert [graph[name].shape for name in "abd"] == [(N,), (N,), (2,)]
+    assert graph["c"].shape[0].symbols == {"m", "n"}
+    assert graph["e"].known.tolist() == [2, 4]

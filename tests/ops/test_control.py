@@ -91,6 +91,13 @@ def test_a_provable_condition_gives_the_types_and_contents_of_its_branch(m, expe
     assert_same(run(graph, feeds), run_ort(proto, feeds))
 
 
+@pytest.mark.parametrize("keep", [irfront.CORE, irfront.CORE - {ops.If}])
+def test_lowering_drops_an_invalid_branch_that_is_never_taken(keep):
+    proto, feeds = model(SQUEEZE_IF_ONE, one=ints(1)), {"x": normal(2, 5)}
+    lowered = irfront.lower(irfront.load(proto, dims={"m": 5}), keep=keep)
+    assert_same(run(lowered, feeds), run_ort(proto, feeds))
+
+
 def test_contents_that_both_branches_share_survive():
     proto = model(
         """(bool c, float[n, 3] x) => (y) {

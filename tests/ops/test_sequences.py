@@ -36,6 +36,8 @@ def checked(nodes, **weights):
         ("s = SplitToSequence(x)  y = SequenceErase(s, i)", "sequence<n - 1 x f32[1, 3]>"),
         ("s = SequenceConstruct(x, z)  y = SequenceErase(s)", "sequence<1 x f32[?, 3]>"),
         ("y = SplitToSequence<axis=-1, keepdims=0>(x)", "sequence<3 x f32[n]>"),
+        ("y = SplitToSequence<keepdims=0>(x, one)", "sequence<n x f32[3]>"),
+        ("y = SplitToSequence<keepdims=0>(x, i)", "sequence<f32[...]>"),
         ("y = SplitToSequence(x, two)", "sequence<(n + 1) // 2 x f32[?, 3]>"),
         ("y = SplitToSequence(x, i)", "sequence<f32[?, 3]>"),
         ("s = SequenceConstruct(x, z)  y = SequenceAt(s, last)", "f32[m, 3]"),

@@ -14,11 +14,12 @@ from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.dims import Dim
 from irfront.ir.facts import Facts
 from irfront.ir.graph import Graph, Metadata, all_symbols
-from irfront.ir.inference import infer_knowledge, infer_types, rejection
+from irfront.ir.inference import Knowledge, infer_knowledge, infer_types, rejection
 from irfront.ir.ledger import Ledger
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, amend
 from irfront.ir.op import Op
+from irfront.ir.precedents import Precedent
 from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
 
 
@@ -40,6 +41,7 @@ class Builder:
         self._published: set[Value] = set()
         self._carriers: dict[Dim, tuple[Value, int]] = {}
         self._surveyed = 0
+        self._precedents: dict[int, Precedent] = {}
 
     def input(self, name: str, type: Type, *, default: Value | None = None) -> Value:
         """Add a graph input. `default` is a constant that is used if no feed is given."""
@@ -176,19 +178,7 @@ class Builder:
         while names and names[-1] is None:
             names = names[:-1]
         name = name or self.node_names.fresh(self._hint(op))
-        self.facts.subject = f"{op.op_type} {quote(name)}"
-        before, token = self.facts.checkpoint(), ambient.current.set(self.facts)
-        try:
-            for value in inputs:
-                if value is not None and (type(value) is not Value or value not in self._defined):
-                    self._check_operand(value)
-            op, types = infer_types(op, inputs, len(names))
-            knowledge = infer_knowledge(op, inputs, types) or [(None, None)] * len(types)
-        except Error as error:
-            self.facts.rollback(before)
-            raise rejection(op, name, inputs, error) from None
-        finally:
-            ambient.current.reset(token)
+        op, types, knowledge = self._infer(op, inputs, len(names), name)
         node = Node(op, inputs, (), name, self.origin or Origin((name,)))
         values = [
             None if given is None else Value(self._claim(given, name), type_, node, None, *known)
@@ -196,6 +186,33 @@ class Builder:
         ]
         amend(node, outputs=tuple(values))
         return node
+
+    def _infer(
+        self, op: Op, inputs: tuple[Value | None, ...], outputs: int, name: str
+    ) -> tuple[Op, Sequence[Type], Sequence[Knowledge]]:
+        """The canonical op, with the type of each output and what is known of its elements."""
+        before, unknown = self.facts.checkpoint(), [(None, None)] * outputs
+        last = self._precedents.get(id(op)) if outputs == 1 else None
+        if last and all(map(self._is_operand, inputs)) and last.covers(inputs, before):
+            return last.canonical, [last.type], unknown
+        self.facts.subject = f"{op.op_type} {quote(name)}"
+        token = ambient.current.set(self.facts)
+        try:
+            for value in inputs:
+                if value is not None and not self._is_operand(value):
+                    self._check_operand(value)
+            canonical, types = infer_types(op, inputs, outputs)
+            knowledge = infer_knowledge(canonical, inputs, types) or unknown
+        except Error as error:
+            self.facts.rollback(before)
+            raise rejection(op, name, inputs, error) from None
+        finally:
+            ambient.current.reset(token)
+        if outputs == 1 and before is self.facts.checkpoint():
+            case = Precedent(op, inputs, before, canonical, types[0])
+            if all(part is None for part in knowledge[0]) and case.is_typical():
+                self._precedents[id(op)] = case
+        return canonical, types, knowledge
 
     def _place(self, node: Node) -> tuple[Value | Any, ...]:
         """Put `node` into the graph, and return the values that stand for its outputs."""
@@ -212,6 +229,9 @@ class Builder:
             return self.names.fresh(hint)
         self.names.taken.add(name)
         return name
+
+    def _is_operand(self, value: object) -> bool:
+        return type(value) is Value and (value in self._defined or value.data is not None)
 
     def _check_operand(self, value: object) -> None:
         if not isinstance(value, Value):

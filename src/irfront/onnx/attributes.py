@@ -39,6 +39,8 @@ def read_attributes(
     for proto in protos:
         if given.setdefault(proto.name, proto) is not proto:
             raise ModelError(f"the attribute {quote(proto.name)} is given twice")
+        if proto.ref_attr_name:
+            raise ModelError(f"the attribute {quote(proto.name)} is a reference outside a function")
     if schema is not None:
         given = _completed(given, schema)
     return {name: _read_value(proto, file) for name, proto in given.items()}
@@ -69,7 +71,7 @@ def kind_of(proto: AttributeProto) -> int:
 
 
 def _completed(given: dict[str, AttributeProto], schema: OpSchema) -> dict[str, AttributeProto]:
-    declared = schema.attributes
+    declared: dict[str, Any] = schema.attributes  # onnx's type stubs lack the kinds' names
     for name, proto in given.items():
         if name not in declared:
             unknown = UnknownNameError("attribute", name, declared)

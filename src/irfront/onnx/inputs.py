@@ -26,6 +26,9 @@ class Inputs:
         shapes: Mapping[str, Iterable[Size | str]],
         dims: Mapping[str, Size | str],
     ) -> None:
+        for option, given in (("shapes", shapes), ("dims", dims)):
+            if not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+                raise Error(f"{option} must be a dict with names as its keys, not {given!r}")
         self.contradictions: list[str] = []
         """A phrase for each input whose default does not have its declared type."""
         self._names = Names(name for value in listed for name in _dim_names(value.type))

@@ -48,9 +48,8 @@ class SequenceEmpty(Op):
         return evolve(self, dtype=FLOAT32) if self.dtype is None else self
 
     def infer(self) -> SequenceType:
-        return SequenceType(
-            TensorType(FLOAT32 if self.dtype is None else self.dtype, None), length=0
-        )
+        dtype = FLOAT32 if self.dtype is None else self.dtype
+        return SequenceType(TensorType(dtype, None), length=0)
 
     def compute(self) -> list[Array]:
         return []
@@ -134,8 +133,8 @@ class SequenceLength(Op):
 class SplitToSequence(AlongAxis):
     """Cuts a tensor into parts: of the listed sizes, of one size and a rest, or of size 1.
 
-    `keepdims` counts only where `split` is omitted, as the specification says; ONNX Runtime also
-    applies it to a scalar `split`.
+    `keepdims` counts where `split` is omitted, and also where it is the scalar 1. The specification
+    ignores it there, but ONNX Runtime does not, and PyTorch has written unbind that way.
     """
 
     axis: int = 0
@@ -146,10 +145,12 @@ class SplitToSequence(AlongAxis):
             require_dtype(split, INDICES)
             if len(split.shape or ()) > 1:
                 raise Error(f"{quote(split.name)} must be a scalar or a vector")
-        if x.shape is None:
-            return SequenceType(x.type, length=split.shape[0] if split and split.shape else None)
+        drops_axis = self._drops_axis(split)
+        if x.shape is None or drops_axis is None:
+            length = split.shape[0] if split and split.shape else None
+            return SequenceType(TensorType(x.dtype, None), length=length)
         before, total, after = x.shape[: self.axis], x.shape[self.axis], x.shape[self.axis + 1 :]
-        if split is None:
+        if split is None or drops_axis:
             shape = (*before, *[1] * self.keepdims, *after)
             return SequenceType(TensorType(x.dtype, shape), length=total)
         size, length = _parts(total, split)
@@ -159,7 +160,7 @@ class SplitToSequence(AlongAxis):
     def compute(self, x: Array, split: Array | None = None) -> list[Array]:
         axis = normal_axis(self.axis, x.ndim)
         total, before = x.shape[axis], (slice(None),) * axis
-        if split is None and not self.keepdims:
+        if not self.keepdims and (split is None or (split.ndim == 0 and split == 1)):
             return [np.moveaxis(x, axis, 0)[index, ...] for index in range(total)]
         if split is None or split.ndim == 0:
             size = 1 if split is None else int(split)
@@ -170,6 +171,12 @@ class SplitToSequence(AlongAxis):
             if split.ndim > 1 or (split < 0).any() or edges[-1] != total:
                 raise Error(f"the sizes {split.tolist()} do not split an axis of {total}")
         return [x[(*before, slice(a, b))] for a, b in pairwise(edges)]
+
+    def _drops_axis(self, split: Value | None) -> bool | None:
+        if self.keepdims or (split is not None and split.shape):
+            return False
+        size = 1 if split is None else only_entry(split)
+        return None if size is None else is_equal(size, 1)
 
 
 @frozen
@@ -319,7 +326,7 @@ def _total_size(sequence: Value, axis: int) -> Size:
         if all(len(item.shape or ()) > axis for item in node.inputs):
             return total + sum(item.dims[axis] for item in node.inputs)
     elif node is not None and isinstance(node.op, SplitToSequence) and node.op.axis == axis:
-        x = node.inputs[0]
-        if x.shape and (node.op.keepdims or len(node.inputs) > 1):
-            return total + x.shape[axis]
+        x, part = node.inputs[0], _tensor_element(_sequence_type(node.outputs[0]))
+        if part.shape is not None and len(part.shape) == len(x.dims):
+            return total + x.dims[axis]
     return fresh("size")

@@ -8,7 +8,9 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value, amend
 from irfront.ir.op import Op, signature
 from irfront.ir.types import TensorType
+from irfront.ops.opaque import is_invalid
 from irfront.passes.decompositions import built_in_rules
+from irfront.passes.decompositions.control import if_as_taken_branch
 from irfront.passes.folding import FOLD
 from irfront.passes.keep import Keep, KeptOps
 from irfront.passes.rewriting import Rewriter, rewrite
@@ -101,7 +103,7 @@ class _Lowerer(Rewriter):
 
     def _place(self, node: Node) -> tuple[Slot, ...]:
         if node in self._kept:
-            return self._folded_for_rule(node) or self._keep(node)
+            return self._folded_for_rule(node) or self._taken_branch(node) or self._keep(node)
         causes: list[str] = []
         missing: list[_DeadEnd] = []
         for rule in self._rules.for_op(node.op):
@@ -119,6 +121,16 @@ class _Lowerer(Rewriter):
             raise _DeadEnd(node.op.op_type, self._kept.objections(node), [] if missing else causes)
         self._reasons[node.name] = self._explain(node, causes, missing)
         return self._keep(node)
+
+    def _taken_branch(self, node: Node) -> tuple[Slot, ...] | None:
+        """An invalid branch has no route, but needs none if its If never takes it."""
+        invalid = [body.nodes[0] for body in node.op.bodies.values() if is_invalid(body)]
+        if all(inner in self._kept for inner in invalid):
+            return None
+        try:
+            return self._attempt(if_as_taken_branch, node)
+        except NotApplicable:
+            return None
 
     def _explain(self, node: Node, causes: list[str], missing: list[_DeadEnd]) -> str:
         parts = [*self._kept.objections(node), *dict.fromkeys(causes)]

@@ -1,9 +1,29 @@
-"""Scan as a Loop over the positions of its inputs."""
+"""Scan as a Loop over the positions of its inputs, and If as the branch that it must take."""
 
 from irfront import ops
-from irfront.errors import NotApplicable
+from irfront.errors import ModelError, NotApplicable
+from irfront.ir.builder import Builder
+from irfront.ir.node import Node
+from irfront.ops.opaque import is_invalid
+from irfront.ops.scalars import truth_of
 from irfront.passes.bodies import Captured, inline, loop
+from irfront.passes.rules import Replacement, rule
 from irfront.passes.terms import Term, formula
+
+
+@rule(ops.If)
+def if_as_taken_branch(b: Builder, node: Node[ops.If]) -> Replacement:
+    condition, *captures = node.inputs
+    truth = truth_of(condition)
+    if truth is None:
+        raise NotApplicable("its condition is known only at run time")
+    taken = node.op.then_branch if truth else node.op.else_branch
+    if is_invalid(taken):
+        raise NotApplicable("the branch that it takes is invalid for these sizes")
+    try:
+        return inline(b, taken, captures)[: len(node.outputs)]
+    except ModelError as error:
+        raise NotApplicable(str(error)) from None
 
 
 @formula(ops.Scan)
