@@ -11,6 +11,7 @@ from irfront.ir.dtypes import DType
 from irfront.ir.facts import Facts, using
 from irfront.ir.graph import Graph
 from irfront.ir.types import OptionalType, TensorType, Type
+from irfront.onnx.collector import collector_paused
 from irfront.onnx.export.fitting import fit
 from irfront.onnx.export.graphs import GraphWriter
 from irfront.onnx.export.opsets import OLDEST_OPSET
@@ -69,6 +70,7 @@ def _check(graph: Graph, opset: int | None) -> None:
         )
 
 
+@collector_paused()
 def _export(graph: Graph, opset: int | None) -> tuple[ModelProto, dict[str, TensorData]]:
     """The model without its initializers, and those."""
     _check(graph, opset)

@@ -1,9 +1,7 @@
 """From an ONNX model to a typed graph."""
 
-import gc
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 
 from attrs import evolve
 
@@ -12,6 +10,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.dims import Size
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
+from irfront.onnx.collector import collector_paused
 from irfront.onnx.declared import Hints
 from irfront.onnx.inputs import Inputs
 from irfront.onnx.metadata import read_metadata
@@ -36,7 +35,7 @@ def load(
     symbols. `strict=False` keeps unknown operators as `ops.Opaque`. An initializer that is also
     an input is a default that a feed may override; `freeze_defaults` makes it a constant.
     """
-    with _collector_paused():
+    with collector_paused():
         graph, doubts = _import(
             read_model(source), shapes or {}, dims or {}, strict, freeze_defaults
         )
@@ -84,15 +83,3 @@ def _import(
     trusted = {name: value for name, value in values.items() if value not in job.guessed}
     contradictions = [*inputs.contradictions, *job.hints.contradictions(graph, trusted)]
     return result, list(job.warnings(contradictions))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Nearly all that a load allocates lives on, and scanning it again and again takes long."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

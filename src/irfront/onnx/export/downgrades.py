@@ -6,6 +6,7 @@ behaviour, or if other values than its default do as well.
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,7 @@ Downgrade: TypeAlias = Callable[[Call, Node[Any]], Call]
 _steps: defaultdict[str, list[tuple[float, Downgrade]]] = defaultdict(list)
 
 
+@cache
 def downgrades_for(op_type: str, opset: int) -> list[Downgrade]:
     """The steps from the newest version down to `opset`, in order."""
     steps = sorted(_steps.get(op_type, ()), key=lambda entry: -entry[0])

@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 
 from irfront import ops
 from irfront.errors import NotApplicable
+from irfront.ir.fields import per_class
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
@@ -124,10 +125,18 @@ class Speller:
             return _spell(node, opset)
         types = [value and type_string(value.type) for value in (*node.inputs, *node.outputs)]
         # Equal ops may differ in the sign of a zero. The entry keeps the id in use.
-        kind = (id(node.op), opset, len(node.inputs), *types)
+        identity = node.op if _is_discrete(type(node.op)) else id(node.op)
+        kind = (identity, opset, len(node.inputs), *types)
         if kind not in self._of_kind:
             self._of_kind[kind] = node.op, _spell(node, opset)
         return self._of_kind[kind][1]
+
+
+@per_class
+def _is_discrete(cls: type[Op]) -> bool:
+    """Whether all attributes of an operator are integers or text."""
+    version = version_of(cls.domain, cls.__name__, NEWEST_OPSETS[cls.domain])
+    return version is not None and set(version.kinds.values()) <= {"INT", "INTS", "STRING"}
 
 
 def _spell(node: Node, opset: int) -> Spelling | str:
