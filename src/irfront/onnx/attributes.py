@@ -94,15 +94,15 @@ def _read_value(proto: AttributeProto, file: ModelFile) -> Any:
         case AttributeProto.INT:
             return proto.i
         case AttributeProto.INTS:
-            return tuple(proto.ints)
+            return tuple(proto.ints[:])  # a slice is read far faster than item by item
         case AttributeProto.FLOAT:
             return proto.f
         case AttributeProto.FLOATS:
-            return tuple(proto.floats)
+            return tuple(proto.floats[:])
         case AttributeProto.STRING:
-            return _text(proto.name, proto.s)
+            return _texts(proto.name, [proto.s])[0]
         case AttributeProto.STRINGS:
-            return tuple(_text(proto.name, item) for item in proto.strings)
+            return _texts(proto.name, proto.strings[:])
         case AttributeProto.TENSOR:
             return file.tensor(proto.t)
         case AttributeProto.TENSORS:
@@ -116,8 +116,8 @@ def _read_value(proto: AttributeProto, file: ModelFile) -> Any:
     raise ModelError(f"the attribute {quote(proto.name)} is of a kind that no operator takes")
 
 
-def _text(name: str, encoded: bytes) -> str:
+def _texts(name: str, encoded: Iterable[bytes]) -> tuple[str, ...]:
     try:
-        return encoded.decode()
+        return tuple(map(bytes.decode, encoded))
     except UnicodeDecodeError:
         raise ModelError(f"the attribute {quote(name)} is not UTF-8 text") from None

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.ops.ml.checks import FEATURE_DTYPES, check, floats, refuses, texts
-from tests.support import ints, normal
+import irfront
+from tests.ops.ml.checks import DOMAIN, FEATURE_DTYPES, check, floats, refuses, texts
+from tests.support import assert_same, ints, model, normal, run_ort
 
 NAN = np.nan
 
@@ -59,6 +60,13 @@ def test_normalizer(norm):
     x = floats([1, -4, 2], [0, 0, 0], [-1, -2, -4], [0, -1, -2], [NAN, 1, 2])
     for rows in (x, x[0], x[:0], *(x[:4].astype(dtype) for dtype in FEATURE_DTYPES[1:])):
         check("Normalizer", rows, norm=norm, lowers=True)
+
+
+def test_an_exported_normalizer_keeps_its_signs_in_onnx_runtime():
+    nodes = f'a = Neg(x) b = {DOMAIN}.Normalizer<norm="L2">(a) y = Neg(b)'
+    proto = model(f"(float[n, 2] x) => (float[n, 2] y) {{ {nodes} }}", opset={"": 24, DOMAIN: 1})
+    exported = irfront.to_onnx(irfront.load(proto))
+    assert_same(run_ort(exported, {"x": floats([3, -4])}), [floats([0.6, -0.8])])
 
 
 def test_normalizer_does_not_overflow():

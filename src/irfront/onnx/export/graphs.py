@@ -112,7 +112,7 @@ class GraphWriter:
                 if value not in scope:
                     scope[value] = self._names.fresh(value.name)
                 if value not in outputs:
-                    self._declare(proto.value_info.add(), scope[value], value.type)
+                    self._declare(proto.value_info.add(), scope[value], _hint(node, value))
             written = proto.node.add(
                 name=node_names.fresh(node.name),
                 input=[self._name(value, scope) for value in self._operands(node)],
@@ -195,3 +195,10 @@ class GraphWriter:
         for info in (*proto.input, *proto.output, *proto.value_info):
             if info.name in notes:
                 write_note(info, notes[info.name])
+
+
+def _hint(node: Node, value: Value) -> Type:
+    """Told its shape, ONNX Runtime runs an L2 Normalizer in place, and loses the signs."""
+    if isinstance(node.op, ops.Normalizer) and node.op.norm == "L2":
+        return TensorType(value.dtype, None)
+    return value.type

@@ -88,11 +88,16 @@ def attribute_proto(name: str, kind: str, value: Any) -> AttributeProto:
     item_kind = kind.removesuffix("S")
     single, plural = ATTRIBUTE_FIELDS[item_kind]
     fields: dict[str, Any] = (
-        {single: _item(item_kind, value)}
-        if kind == item_kind
-        else {plural: [_item(item_kind, item) for item in value]}
+        {single: _item(kind, value)} if kind == item_kind else {plural: _items(item_kind, value)}
     )
     return AttributeProto(name=name, type=kind, **fields)
+
+
+def _items(kind: str, values: Any) -> Any:
+    """Plain numbers, of which a forest has millions, need no conversion."""
+    if set(map(type, values)) == {{"INT": int, "FLOAT": float}.get(kind)}:
+        return values
+    return [_item(kind, item) for item in values]
 
 
 def _item(kind: str, value: Any) -> Any:

@@ -29,7 +29,9 @@ class MLOp(Op):
 def as_vector(attribute: tuple[Any, ...] | TensorData | None) -> Array:
     """A list or tensor attribute as a flat array, which is empty if the attribute is not set."""
     if isinstance(attribute, TensorData):
-        return attribute.read().ravel()
+        if len(attribute.shape) != 1:
+            raise Error(f"a tensor attribute must have rank 1, not {len(attribute.shape)}")
+        return attribute.read()
     return np.array(attribute, _DTYPES[type(attribute[0])]) if attribute else np.empty(0, FLOAT32)
 
 

@@ -187,7 +187,8 @@ def _coupled(beats: Array) -> Array:
 
     def imbalance() -> Array:
         slopes: Array = np.matvec(q, p)
-        return slopes - np.vecdot(p, slopes)[:, None]
+        slopes -= np.vecdot(p, slopes)[:, None]
+        return slopes
 
     for _ in range(_MAX_SWEEPS):
         is_moving = (np.abs(imbalance()) >= _TOLERANCE / classes).any(axis=1)
