@@ -58,11 +58,12 @@ def api_page() -> Iterator[str]:
     yield from (HEADER, "# The API", "")
     yield (
         "Everything here is an attribute of `irfront`, and stays compatible from release to "
-        "release; the modules below it are internal. `ops` and `CORE` are in "
+        "release; other modules than `ops` and `shapes` are internal. "
+        "`ops` and `CORE` are in "
         "[Operators](operators.md). `Size` is `int | Dim`, and `Type` is any of the four types."
     )
     yield from ("", "## Functions")
-    for name, item in public.items():
+    for name, item in (public | shape_functions()).items():
         if inspect.isfunction(item):
             yield from ("", f"### `{name}{call_signature(item)}`", "", inspect.getdoc(item) or "")
     yield from ("", "## Classes")
@@ -72,6 +73,11 @@ def api_page() -> Iterator[str]:
         yield from ("", "| Member | Meaning |", "|---|---|", *rows) if rows else ()
     yield from ("", "## Errors and warnings", "", "| Class | Meaning |", "|---|---|")
     yield from (f"| `{name}` | {_cell(cls)} |" for name, cls in errors.items())
+
+
+def shape_functions() -> dict[str, Any]:
+    """What `irfront.shapes` offers, by the names that users write."""
+    return {f"shapes.{name}": getattr(irfront.shapes, name) for name in irfront.shapes.__all__}
 
 
 def call_signature(function: Any) -> str:

@@ -11,7 +11,7 @@ import attrs
 import typer
 
 import irfront
-from docs.generate import call_signature, members
+from docs.generate import call_signature, members, shape_functions
 from irfront.cli import app
 
 PINNED = Path(__file__).with_name("public_api.txt")
@@ -23,6 +23,7 @@ def public_api():
         yield name + call_signature(item) if inspect.isfunction(item) else name
         if inspect.isclass(item):
             yield from (f"{name}.{label}" for label, _ in members(item))
+    yield from (name + call_signature(item) for name, item in shape_functions().items())
     for name, cls in sorted(vars(irfront.ops).items()):
         if inspect.isclass(cls) and issubclass(cls, irfront.Op):
             fields = (f"{field.name}{'=' * field.kw_only}" for field in attrs.fields(cls))
@@ -37,7 +38,7 @@ def test_it_is_as_pinned():
 
 
 def test_every_public_function_class_and_method_has_a_docstring():
-    items = {name: getattr(irfront, name) for name in irfront.__all__}
+    items = {name: getattr(irfront, name) for name in irfront.__all__} | shape_functions()
     for name, cls in list(items.items()):
         if inspect.isclass(cls):
             items |= {f"{name}.{k}": v for k, v in vars(cls).items() if not k.startswith("_")}
