@@ -83,6 +83,11 @@ class Cost:
             )
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        from irfront.display.result_html import cost_html
+
+        return cost_html(self)
+
     def __repr__(self) -> str:
         return f"<Cost: {_format(self.macs)[:120]} MACs, {self.parameters:,} parameters>"
 

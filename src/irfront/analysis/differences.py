@@ -57,6 +57,11 @@ class Diff:
         lines += [f"~ {change}" for change in self.changed]
         return "\n".join([*lines, self.summary])
 
+    def _repr_html_(self) -> str:
+        from irfront.display.result_html import diff_html
+
+        return diff_html(self)
+
     def __repr__(self) -> str:
         return f"<Diff: {self.summary}>"
 

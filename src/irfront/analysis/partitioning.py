@@ -34,6 +34,11 @@ class Partition(Sequence[Graph]):
     def __str__(self) -> str:
         return "\n".join(self._lines())
 
+    def _repr_html_(self) -> str:
+        from irfront.display.result_html import partition_html
+
+        return partition_html(self)
+
     def __repr__(self) -> str:
         return f"<Partition: {len(self)} part(s), {sum(self.supported)} supported>"
 

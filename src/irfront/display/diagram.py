@@ -8,13 +8,15 @@ from typing import Literal
 from attrs import define, field, frozen
 
 from irfront.display.families import Family, family_of
-from irfront.display.folding import Folding, Group, is_size
+from irfront.display.folding import Folding, Group, Part
 from irfront.display.labels import LINE_LENGTH, group_lines, node_lines, short_name
 from irfront.display.scopes import Scope, scope_name
+from irfront.display.sizes import is_size
 from irfront.display.summary import operator_name
 from irfront.display.wording import first, plural, shorten
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
+from irfront.ir.types import sizes_in
 from irfront.ops.control import WithBodies
 
 _MAX_PORTS = 8
@@ -56,12 +58,20 @@ class Edge:
 
 
 class Diagram:
-    """What is drawn of some nodes of a graph: `root`, `edges`, and `notes` on what is not."""
+    """What is drawn of some nodes of a graph: `root`, `edges`, and `notes` on what is not.
+
+    `words` has, for each graph and subgraph, what the titles of its runs begin with.
+    """
 
     def __init__(
-        self, graph: Graph, nodes: Sequence[Node], limit: int, marked: Collection[Node]
+        self,
+        graph: Graph,
+        nodes: Sequence[Node],
+        limit: int,
+        marked: Collection[Node],
+        words: Mapping[Graph, str],
     ) -> None:
-        self.marked = marked
+        self.marked, self.words = marked, words
         self.boxes: list[Box] = []
         self.flows: dict[tuple[Box, Box], dict[Value, None]] = {}
         self.numbers = count()
@@ -71,10 +81,11 @@ class Diagram:
         self.scope = level.folding.scope
         self.edges = self._edges(_EDGES_PER_BOX * len(self.boxes))
         self.notes = []
-        if hidden := len(level.folding.hidden):
-            self.notes.append(f"Not drawn: {plural(hidden, 'node')} with results known in advance")
+        folded = (n for part in level.folding.parts if isinstance(part, Group) for n in part.nodes)
+        if hidden := len(level.folding.hidden.difference(folded)):
+            self.notes.append(f"Not drawn: {plural(hidden, 'node')} computing sizes or constants")
         if omitted := len(self.flows) - len(self.edges):
-            self.notes.append(f"Not drawn: the {plural(omitted, 'longest edge')}")
+            self.notes.append(f"Not drawn: {plural(omitted, 'long edge')}")
 
     def _edges(self, limit: int) -> list[Edge]:
         """The shortest `limit` edges. A value's type is on the first edge that it takes."""
@@ -84,10 +95,20 @@ class Diagram:
         for source, target in shortest[:limit]:
             values = [value for value in self.flows[source, target] if value not in labelled]
             labelled.update(values)
-            types = dict.fromkeys(value.type for value in values)
+            types = list(dict.fromkeys(value.type for value in values))
+            types.sort(key=lambda type_: -len(list(sizes_in(type_))))
             lines = first([shorten(str(type_), 64) for type_ in types], 3)
             edges.append(Edge(source, target, lines))
         return edges
+
+
+def _share(parts: Sequence[Part], limit: int) -> int:
+    """How many boxes each subgraph may have, or 0 if none is drawn. Nested ones get ever fewer."""
+    bodies = [body for part in parts if isinstance(part, Node) for body in part.op.bodies.values()]
+    if len(bodies) + sum(1 for body in bodies for _ in body.walk()) <= limit:
+        return limit
+    share = 2 * limit // (3 * len(bodies))
+    return share if share >= _MIN_BODY_BOXES else 0
 
 
 class _Level:
@@ -114,10 +135,9 @@ class _Level:
         members = [self._members(p) if isinstance(p, Group) else [p] for p in parts]
         for box, inside in zip(boxes, members, strict=True):
             self.sources.update((v, box) for node in inside for v in node.outputs if v)
-        bodies = sum(len(part.op.bodies) for part in parts if isinstance(part, Node))
-        share = limit // max(bodies, 1)
+        share = _share(parts, limit)
         for box, part, inside in zip(boxes, parts, members, strict=True):
-            if isinstance(part, Node) and part.op.bodies and share >= _MIN_BODY_BOXES:
+            if isinstance(part, Node) and part.op.bodies and share:
                 self._add_bodies(part, box, share)
             else:
                 self._connect((value for node in inside for value in node.inputs), box)
@@ -158,7 +178,7 @@ class _Level:
         for name, body in node.op.bodies.items():
             pairs = zip(reversed(body.inputs), reversed(captures), strict=False)
             sources = {inner: self.sources[v] for inner, v in pairs if v in self.sources}
-            level = _Level(self.diagram, body, body.nodes, limit - 1, sources, name)
+            level = _Level(self.diagram, body, body.nodes, limit, sources, name)
             constants = [value for value in body.outputs if value not in level.sources]
             level.sources |= level._ends(constants, "port", "constant")
             level._connect(body.outputs, box)
@@ -235,7 +255,7 @@ class _Level:
 
     def _range(self, run: Group) -> str:
         start, last = (self.graph.nodes.index(run.nodes[end]) for end in (0, -1))
-        return f"nodes {start}:{last + 1}"
+        return f"{self.diagram.words[self.graph]} {start}:{last + 1}"
 
     def _extent(self, run: Sequence[Node]) -> str:
         """The scopes in which a run begins and ends."""

@@ -13,13 +13,14 @@ from irfront.display.families import Family
 from irfront.display.wording import shorten
 
 _INK, _FAINT_INK, _GREY, _MARK = "#1f2328", "#57606a", "#747e8b", "#f0382b"
-_BAR_WIDTH = 150
+_FONT = "Arial,Helvetica,sans-serif"
+_BAR_WIDTH = 130
 _PREAMBLE = f"""\
-graph [bgcolor=transparent, fontname=Helvetica, fontcolor="{_GREY}", fontsize=10, pad=0.1,
+graph [bgcolor=transparent, fontname="{_FONT}", fontcolor="{_GREY}", fontsize=10, pad=0.1,
   ranksep=0.16, nodesep=0.25, nslimit=20, labelloc=t];
-node [fontname=Helvetica, fontcolor="{_INK}", fontsize=9, shape=box, style="rounded,filled",
+node [fontname="{_FONT}", fontcolor="{_INK}", fontsize=9, shape=box, style="rounded,filled",
   margin="0.1,0.04", width=0, height=0];
-edge [fontname=Helvetica, fontcolor="{_GREY}", fontsize=9, color="{_GREY}", arrowsize=0.6];"""
+edge [fontname="{_FONT}", fontcolor="{_GREY}", fontsize=9, color="{_GREY}", arrowsize=0.6];"""
 
 
 def to_dot(diagram: Diagram, captions: Sequence[str]) -> str:
@@ -27,8 +28,10 @@ def to_dot(diagram: Diagram, captions: Sequence[str]) -> str:
     lines = [_PREAMBLE, *_cluster(diagram.root, count())]
     for edge in diagram.edges:
         text = "".join(f'  {_escape(line)}<br align="left"/>' for line in edge.lines)
-        label = f" [label=<{text}>]" if text else ""
-        lines.append(f"{box_id(edge.source)} -> {box_id(edge.target)}{label};")
+        # Heavy edges between consecutive boxes keep the main path straight.
+        weight = 8 if edge.target.number == edge.source.number + 1 else 1
+        label = f", label=<{text}>" if text else ""
+        lines.append(f"{box_id(edge.source)} -> {box_id(edge.target)} [weight={weight}{label}];")
     if captions:
         # Last, since clusters would inherit it.
         lines.append(f"label={_table([*map(_row, captions), _row(' ')])};")

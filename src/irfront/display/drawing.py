@@ -10,7 +10,7 @@ from pathlib import Path
 from irfront.display.diagram import Diagram
 from irfront.display.dot import box_id, to_dot
 from irfront.display.scopes import scope_name
-from irfront.display.selection import Target, locate, neighbourhood, open_scope
+from irfront.display.selection import Target, graphs_in, locate, neighbourhood, open_scope
 from irfront.display.wording import plural, shorten
 from irfront.errors import Error, FileError, quote
 from irfront.ir.graph import Graph
@@ -98,7 +98,7 @@ def draw(
         raise Error("draw takes either `scope` or `around`, not both")
     _require_count("radius", radius, at_least=0)
     _require_count("max_boxes", max_boxes, at_least=1)
-    marked = _marked(graph, highlight)
+    marked, words = _marked(graph, highlight), graphs_in(graph)
     nodes: Sequence[Node] = graph.nodes
     notes = []
     if scope is not None:
@@ -111,7 +111,7 @@ def draw(
         nodes = neighbourhood(graph, centre, radius, max_boxes)
         if len(neighbourhood(graph, centre, radius, max_boxes + 1)) > len(nodes):
             notes.append(f"Only the nearest {plural(len(nodes), 'node')}")
-    diagram = Diagram(graph, nodes, max_boxes, marked)
+    diagram = Diagram(graph, nodes, max_boxes, marked, words)
     heading = [f"In {shorten(scope_name(diagram.scope), 100)}"] if diagram.scope else []
     tooltips = {box_id(box): shorten(box.tooltip, 400) for box in diagram.boxes}
     return Drawing(to_dot(diagram, [*heading, *notes, *diagram.notes]), tooltips)
@@ -123,8 +123,9 @@ def _require_count(name: str, number: object, *, at_least: int) -> None:
 
 
 def _marked(graph: Graph, highlight: Target | Iterable[Target]) -> set[Node]:
-    is_many = isinstance(highlight, Iterable) and not isinstance(highlight, str)
-    targets: list[Target] = list(highlight) if is_many else [highlight]  # type: ignore[arg-type,list-item]
+    if isinstance(highlight, str) or not isinstance(highlight, Iterable):
+        highlight = [highlight]
+    targets = list(highlight)
     return {node for _, nodes in locate(graph, targets) for node in nodes} if targets else set()
 
 

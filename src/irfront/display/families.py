@@ -27,14 +27,14 @@ class Family(Enum):
 _MODULES = {
     Family.UNKNOWN: "opaque",
     Family.CONTROL: "control",
-    Family.PRODUCT: """attention convolution deformable einsum linear_algebra recurrent
-        quantized_convolution quantized_products""",
+    Family.PRODUCT: """attention convolution deformable einsum linear_algebra linear_attention
+        quantized_convolution quantized_products recurrent""",
     Family.REDUCTION: "cumulative losses pooling ranking reductions regions unpooling",
     Family.NORMALIZATION: "normalization softmax",
     Family.ACTIVATION: "activations",
     Family.ELEMENTWISE: "arithmetic functions logic",
     Family.CONVERSION: "casts packed quantization",
-    Family.MOVEMENT: """creation gathering layout measures padding rearranging reshaping
+    Family.MOVEMENT: """creation gathering layout measures optionals padding rearranging reshaping
         scattering selection sequences slicing""",
 }
 _BY_MODULE = {

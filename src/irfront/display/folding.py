@@ -7,10 +7,13 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from irfront.display.scopes import Scope, common_scope, scope_name, scope_of
+from irfront.display.scopes import Scope, common_scope, scope_name, scopes_in
+from irfront.display.sizes import size_nodes
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
+from irfront.ir.node import Node
 
+_ENOUGH = 0.25
+"""With this share of the limit in use, opening more scopes would only lengthen the picture."""
 _NODES_PER_RUN = 4
 """A shorter run says less than its nodes would."""
 
@@ -27,13 +30,6 @@ class Group:
 Part: TypeAlias = Node | Group
 
 
-def is_size(value: Value) -> bool:
-    """Whether a value is small and its entries are all known, as numbers or formulas."""
-    if value.contents is None:
-        return value.known is not None
-    return all(entry is not None for entry in value.contents.flat)
-
-
 class Folding:
     """At most `limit` `parts` that stand for `nodes`.
 
@@ -43,8 +39,8 @@ class Folding:
     def __init__(
         self, graph: Graph, nodes: Sequence[Node], limit: int, marked: Collection[Node]
     ) -> None:
-        self.scopes = {node: scope_of(node) for node in nodes}
-        self.hidden = _size_nodes(graph, nodes, marked) if len(nodes) > limit else set()
+        self.scopes = scopes_in(graph)
+        self.hidden = size_nodes(graph, nodes, marked) if len(nodes) > limit else set()
         shown = self._shown(nodes)
         self.scope = common_scope(self.scopes[node] for node in shown)
         self.parts: Sequence[Part] = shown if len(shown) <= limit else self._fold(nodes, limit)
@@ -59,7 +55,7 @@ class Folding:
             alike = (group for group in groups if _kind(group) == _kind(largest))
             opened: dict[Part, Sequence[Part]] = {group: self._open(group) for group in alike}
             more = [p for part in parts for p in opened.get(part, [part])]
-            if len(more) > limit:
+            if len(more) > limit or len(parts) > _ENOUGH * limit:
                 break
             parts = more
         return parts
@@ -81,12 +77,15 @@ class Folding:
         for node in group.nodes:
             inner.setdefault(self.scopes[node][: depth + 1], []).append(node)
         parts: list[Part] = []
-        for scope, stretch in groupby(
-            self._shown(group.nodes), lambda node: self.scopes[node][: depth + 1]
-        ):
-            if scope == group.scope:
-                run = list(stretch)
-                parts += run if len(run) < _NODES_PER_RUN else [Group(run, scope, is_run=True)]
+        shown = self._shown(group.nodes)
+        position = {node: k for k, node in enumerate(group.nodes)}
+        for scope, stretch in groupby(shown, lambda node: self.scopes[node][: depth + 1]):
+            run = list(stretch)
+            if scope == group.scope and len(run) < _NODES_PER_RUN:
+                parts += run
+            elif scope == group.scope:
+                nodes = group.nodes[position[run[0]] : position[run[-1]] + 1]
+                parts.append(Group(nodes, scope, is_run=True))
             elif scope in inner:
                 parts.append(self._part(inner.pop(scope)))
         return parts
@@ -110,23 +109,13 @@ class Folding:
 
             return min(range(round(ideal - length / 3), round(ideal + length / 3)), key=harm)
 
-        cuts = [0, *(best_cut(k * length) for k in range(1, count)), len(shown)]
-        return [self._part(shown[start:stop], is_run=True) for start, stop in pairwise(cuts)]
+        starts = (nodes.index(shown[best_cut(k * length)]) for k in range(1, count))
+        bounds = pairwise([0, *starts, len(nodes)])
+        return [self._part(nodes[start:stop], is_run=True) for start, stop in bounds]
 
 
 def _kind(group: Group) -> tuple[str, bool]:
     return re.sub(r"\d+", "", scope_name(group.scope)), group.is_run
-
-
-def _size_nodes(graph: Graph, nodes: Sequence[Node], marked: Collection[Node]) -> set[Node]:
-    """Those of `nodes` whose results can be written out where they are used."""
-    results = set(graph.outputs)
-    found = {
-        node
-        for node in nodes
-        if node not in marked and all(is_size(v) and v not in results for v in node.outputs if v)
-    }
-    return found if len(found) < len(nodes) else set()
 
 
 def _crossing(nodes: Sequence[Node]) -> list[int]:

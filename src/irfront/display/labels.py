@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from irfront.display.families import Family, family_of
-from irfront.display.folding import is_size
 from irfront.display.scopes import Scope, scope_name
+from irfront.display.sizes import is_size
 from irfront.display.summary import operator_name
 from irfront.display.wording import first, format_bytes, plural, shorten
 from irfront.ir.node import Node, Value
@@ -15,6 +15,7 @@ from irfront.ir.printer import format_attribute, format_attributes
 LINE_LENGTH = 56
 _MAX_LINES = 5
 _MAX_ENTRIES = 8
+_NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 
 
 def short_name(name: str, within: Scope) -> str:
@@ -43,9 +44,15 @@ def node_lines(node: Node, folded: Iterable[int]) -> list[str]:
     attributes = [
         f"{name}={text}"
         for name, text in format_attributes(node.op).items()
-        if name not in ("captures", "domain")
+        if not _goes_without_saying(name, getattr(node.op, name))
     ]
     return first([*_packed(operands), *_packed(attributes)], _MAX_LINES)
+
+
+def _goes_without_saying(name: str, value: object) -> bool:
+    if name in _NEUTRAL and isinstance(value, tuple):
+        return all(entry == _NEUTRAL[name] for entry in value)
+    return name in ("captures", "domain")
 
 
 def _operand(role: str, value: Value) -> str:

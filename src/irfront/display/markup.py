@@ -93,11 +93,11 @@ def image(svg: str, description: str) -> str:
 
 
 def side_by_side(left: str, right: str) -> str:
-    """Two columns, or one above the other on a narrow page. A tall right one scrolls."""
+    """Two columns, or one above the other on a narrow page."""
     return (
         '<div style="display:flex;flex-wrap:wrap;gap:8px 20px;align-items:flex-start">'
-        f'<div style="flex:1 1 380px;min-width:0">{left}</div>'
-        f'<div style="flex:0 1 auto;max-height:760px;overflow:auto">{right}</div></div>'
+        f'<div style="flex:1 1 340px;min-width:0">{left}</div>'
+        f'<div style="max-width:max(60%,420px)">{right}</div></div>'
     )
 
 

@@ -1,6 +1,6 @@
 """The results of `verify`, `cost`, `partition` and `diff` as HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from irfront.analysis.cost import Cost
 from irfront.analysis.differences import Diff
@@ -11,7 +11,8 @@ from irfront.display.graph_html import node_line, operator_chips
 from irfront.display.markup import AMBER, GREEN, RED, chip, code, faint, text
 from irfront.display.summary import MAX_ROWS, cost_figures
 from irfront.display.wording import format_bytes, format_count, plural
-from irfront.ir.dims import evaluate, symbols_of
+from irfront.errors import Error
+from irfront.ir.dims import Size, evaluate, symbols_of
 from irfront.ir.node import Node, Value
 from irfront.verification.report import Report
 
@@ -29,7 +30,8 @@ def report_html(report: Report) -> str:
     }
     if departure := report.departure:
         facts |= {
-            "First to depart": f"{code(departure.value.name)} {text(departure.problem)}",
+            "First to depart": code(departure.value.name),
+            "How": text(departure.problem),
             "Node": node_line(departure.node) if departure.node else "",
             "Origin": text(str(departure.origin)),
         }
@@ -42,7 +44,7 @@ def cost_html(cost: Cost) -> str:
     """The totals, and the nodes with the most MACs."""
     figures = cost_figures(cost.parameters, cost.parameter_bytes, cost.macs, cost.peak_bytes)
     facts = {caption: code(figure) for caption, figure in figures.items()}
-    facts["Not counted"] = operator_chips(cost.uncounted)
+    facts["Counted in part"] = operator_chips(cost.uncounted)
     return markup.card(
         "Cost", faint(plural(len(cost.nodes), "node")), markup.facts(facts), _costliest(cost)
     )
@@ -51,7 +53,7 @@ def cost_html(cost: Cost) -> str:
 def _costliest(cost: Cost) -> str:
     formulas = {each.macs for each in cost.nodes.values()}
     sample = {name: _SAMPLE_SIZE for formula in formulas for name in symbols_of(formula)}
-    numbers = {formula: evaluate(formula, sample) for formula in formulas}
+    numbers = {formula: _estimate(formula, sample) for formula in formulas}
     macs = {node: numbers[each.macs] for node, each in cost.nodes.items() if numbers[each.macs] > 0}
     total = sum(macs.values())
     rows = [
@@ -66,6 +68,13 @@ def _costliest(cost: Cost) -> str:
     share = f"Share, with symbols at {_SAMPLE_SIZE}" if sample else "Share"
     table = markup.table(rows, MAX_ROWS, headings=("Node", "MACs", "Weights", share))
     return f'<div style="margin-top:8px">{table}</div>'
+
+
+def _estimate(formula: Size, sample: Mapping[str, int]) -> int:
+    try:
+        return evaluate(formula, sample)
+    except Error:  # Such as a division by a size that is 0 at the sample.
+        return 0
 
 
 def partition_html(partition: Partition) -> str:

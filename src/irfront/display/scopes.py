@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import TypeAlias
 
+from irfront.display.sizes import is_size
+from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 
 Scope: TypeAlias = tuple[str, ...]
@@ -14,8 +16,25 @@ _NO_MODULE = "_empty_nn_module_stack"
 """How the name begins that PyTorch gives to the module of a node that is in none."""
 
 
-def scope_of(node: Node) -> Scope:
-    """The scope of a node, outermost part first: from its metadata, or else from its name."""
+def scopes_in(graph: Graph) -> dict[Node, Scope]:
+    """The scope of each node, outermost part first.
+
+    Exporters state none for some nodes in the midst of a module. A stretch of those takes the
+    scope that its producers and users share.
+    """
+    scopes = {node: _stated_scope(node) for node in graph.nodes}
+    stretches = [set(nodes) for scope, nodes in groupby(graph.nodes, scopes.get) if not scope]
+    for stretch in stretches:
+        operands = (v for node in stretch for v in node.inputs if v and not is_size(v))
+        results = (v for node in stretch for v in node.outputs if v and not is_size(v))
+        producers = {value.producer for value in operands if value.producer} - stretch
+        users = {user for value in results for user in graph.users(value)} - stretch
+        if producers and users:
+            scopes |= dict.fromkeys(stretch, common_scope(scopes[n] for n in producers | users))
+    return scopes
+
+
+def _stated_scope(node: Node) -> Scope:
     properties = dict(node.origin.properties)
     if "namespace" in properties:
         path = _relative(part.partition(": ")[0] for part in properties["namespace"].split("/"))

@@ -1,26 +1,30 @@
 """Finds the nodes that the options of `draw` speak of."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from typing import TypeAlias
 
-from irfront.display.scopes import scope_name, scope_of
+from irfront.display.scopes import scope_name, scopes_in
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.graph import Graph
+from irfront.ir.names import Names
 from irfront.ir.node import Node, Value
 
 Target: TypeAlias = Node | Value | str
 """A node, a value, or the name of either."""
 
-_RANGE = re.compile(r"(?:nodes )?(\d{1,18}):(\d{1,18})")
+_RANGE = re.compile(r"(?:(.+) )?(\d{1,18}):(\d{1,18})", re.DOTALL)
 
 
-def graphs_in(graph: Graph) -> Iterator[Graph]:
-    """`graph` and all its subgraphs."""
-    yield graph
+def graphs_in(graph: Graph) -> dict[Graph, str]:
+    """`graph` and all its subgraphs, each with the word that a range of its nodes begins with."""
+    names = Names()
+    found = {graph: names.fresh("nodes")}
     for node in graph.walk():
-        yield from node.op.bodies.values()
+        for field, body in node.op.bodies.items():
+            found.setdefault(body, names.fresh(f"{node.name}.{field}"))
+    return found
 
 
 def locate(graph: Graph, targets: Iterable[Target]) -> list[tuple[Graph, tuple[Node, ...]]]:
@@ -30,7 +34,7 @@ def locate(graph: Graph, targets: Iterable[Target]) -> list[tuple[Graph, tuple[N
     """
     places: dict[Target, tuple[Graph, tuple[Node, ...]]] = {}
     # Later ones win: outer graphs over inner ones, and nodes over values.
-    for owner in reversed(list(graphs_in(graph))):
+    for owner in reversed(graphs_in(graph)):
         for name in owner:
             value = owner[name]
             if nodes := ((value.producer,) if value.producer else owner.users(value)):
@@ -70,13 +74,13 @@ def neighbourhood(graph: Graph, centre: Iterable[Node], radius: int, limit: int)
 
 
 def open_scope(graph: Graph, name: str) -> tuple[Graph, list[Node]]:
-    """The graph that holds a scope or a range of nodes such as `10:20`, and those nodes."""
+    """The graph that holds a scope or a range of nodes such as `nodes 10:20`, and those nodes."""
     if not isinstance(name, str):
         raise Error(f'a scope is a name such as "/encoder/layer.0", not {type(name).__name__}')
     members: dict[str, tuple[Graph, list[Node]]] = {}
-    for owner in graphs_in(graph):
-        for node in owner.nodes:
-            scope = scope_of(node)
+    owners = {word: owner for owner, word in graphs_in(graph).items()}
+    for owner in owners.values():
+        for node, scope in scopes_in(owner).items():
             for depth in range(len(scope) + 1):
                 home, nodes = members.setdefault(scope_name(scope[:depth]), (owner, []))
                 if home is owner:
@@ -84,10 +88,11 @@ def open_scope(graph: Graph, name: str) -> tuple[Graph, list[Node]]:
     wanted = scope_name(tuple(filter(None, name.split("/"))))
     if wanted in members:
         return members[wanted]
-    if bounds := _RANGE.fullmatch(name):
-        if nodes := list(graph.nodes[int(bounds[1]) : int(bounds[2])]):
-            return graph, nodes
-        raise Error(f"the range {quote(name)} holds none of the {len(graph.nodes):,} nodes")
+    if (bounds := _RANGE.fullmatch(name)) and (word := bounds[1] or "nodes") in owners:
+        owner = owners[word]
+        if nodes := list(owner.nodes[int(bounds[2]) : int(bounds[3])]):
+            return owner, nodes
+        raise Error(f"the range {quote(name)} holds none of the {len(owner.nodes):,} nodes")
     # A drawing shows the end of a scope's name, and PyTorch joins the parts with dots.
     matches = [s for s in members if s.endswith(wanted) or s.replace("/", ".") == f".{name}"]
     if len(matches) == 1:

@@ -56,7 +56,7 @@ class Summary:
     macs: Size
     peak_bytes: Size
     uncounted: int
-    """How many nodes have a cost that is unknown."""
+    """How many nodes the totals cover only in part."""
     hints: tuple[str, ...]
 
     @property
@@ -190,7 +190,7 @@ def _hints(graph: Graph, unknown: Sequence[str], uncounted: int) -> Iterator[str
     if unknown:
         yield "Unknown operators cannot run: irfront.register adds a class for one."
     if uncounted:
-        yield f"The cost of {plural(uncounted, 'node')} is unknown, and left out of the totals."
+        yield f"The totals cover the cost of {plural(uncounted, 'node')} only in part."
 
 
 def _json_size(size: Size) -> int | str:

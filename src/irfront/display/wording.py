@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from irfront.errors import printable
 from irfront.ir.dims import Size
 
-_FORMULA_LENGTH = 160
+_FORMULA_LENGTH = 300
 
 
 def shorten(text: str, limit: int) -> str:
@@ -27,7 +27,8 @@ def plural(count: int, noun: str) -> str:
 def format_count(count: Size) -> str:
     """A number to three digits, as in `25.6 M`, or a formula."""
     if not isinstance(count, int):
-        return shorten(str(count), _FORMULA_LENGTH)
+        formula = printable(str(count))
+        return formula if len(formula) <= _FORMULA_LENGTH else f"{formula[:_FORMULA_LENGTH]}..."
     return f"{count:,}" if count < 100_000 else _scaled(count, 1000, ("k", "M", "G", "T", "P"))
 
 

@@ -1,0 +1,126 @@
+"""What notebooks show of graphs, their parts and the results of analyses."""
+
+import pytest
+
+import irfront
+from irfront import ops
+from irfront.display.summary import summarize
+from irfront.errors import printable
+from tests.display.pictures import Page, Picture, branching, cnn, dense, with_unknown_operator
+from tests.support import model, normal
+
+HARMLESS = {"div", "span", "b", "code", "br", "table", "tr", "td", "th", "img"}
+
+
+@irfront.rule(ops.Relu)
+def careless(builder, node):
+    return builder.emit(ops.Abs(), *node.inputs)
+
+
+def test_graph():
+    page = Page(cnn())
+    assert "cnn 10 nodes, opset 17" in page.text
+    assert "pixels f32[batch, 3, height, width]" in page.text
+    assert 'height >= 1 for Conv "/stem/conv"' in page.text
+    assert "Conv 2 Relu 2" in page.text
+    assert "Parameters 287 " in page.text
+    assert "Gemm" in page.pictures[0].titles
+
+
+def test_node():
+    text = Page(cnn().nodes[-1]).text
+    assert text.startswith("Gemm /head/linear Inputs a flat f32[batch, 4] b head_weight f32[3, 4]")
+    assert "Outputs logits f32[batch, 3] Attributes transB=True" in text
+    assert "else_branch 2 nodes" in Page(branching().nodes[-1]).text
+    assert "level=3" in Page(with_unknown_operator().nodes[0]).text
+
+
+def test_value():
+    graph = cnn()
+    assert (
+        Page(graph["flat"]).text == "flat value Type f32[batch, 4] Producer Flatten /head/flatten"
+    )
+    assert Page(graph["head_bias"]).text.endswith("12 bytes Entries [0.1, -0.05, -0.19]")
+    assert Page(graph["pixels"]).text.startswith("pixels input")
+
+
+def test_report():
+    graph = cnn()
+    assert Page(irfront.verify(graph, graph)).text.startswith("passed The results agree")
+    text = Page(irfront.verify(graph, irfront.rewrite(graph, [careless]))).text
+    assert text.startswith("failed The results differ")
+    assert 'from "/stem/relu" by rule careless' in text
+
+
+@pytest.mark.parametrize("rows", ["n", "5"])
+def test_cost_ranks_nodes(rows):
+    body = "[small] t = MatMul(x, a) [large] y = MatMul(t, b)"
+    text = f"(float[{rows}, 2] x) => (float[{rows}, 6] y) {{ {body} }}"
+    page = Page(irfront.cost(irfront.load(model(text, a=normal(2, 4), b=normal(4, 6)))))
+    large, small = ("24 * n", "8 * n") if rows == "n" else (120, 40)
+    assert page.text.endswith(f"large {large} 96 bytes 75.0% MatMul small {small} 32 bytes 25.0%")
+
+
+def test_cost_names_what_it_cannot_count():
+    assert "acme.Magic 1" in Page(irfront.cost(with_unknown_operator())).text
+
+
+def test_partition():
+    text = Page(irfront.partition(cnn(), ["Flatten", "Gemm"])).text
+    assert "2 parts, 1 supported" in text
+    assert text.endswith("1 supported Flatten 1 Gemm 1 logits f32[batch, 3]")
+
+
+def test_diff():
+    graph = cnn(dims={"height": 8, "width": 8})
+    assert Page(irfront.diff(graph, graph)).text == "Diff no differences"
+    text = Page(irfront.diff(graph, irfront.lower(graph))).text
+    assert "Removed GlobalAveragePool /head/pool f32[batch, 4, 1, 1] Added AveragePool" in text
+
+
+def test_long_results_are_cut():
+    assert len(Page(irfront.diff(dense(1, reach=1), dense(500, reach=1))).html) < 20_000
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        *((name, name) for name in ["<script>x</script>", "&lt; & &#65;", "a\"b'c", "入力"]),
+        *((name, name) for name in ["\\N\\G\\\\n\\", "[bold]x[/]", "]", "{0}|$x$", "--> <!--"]),
+        ("a\nb\x1b[31m\0\u202e\ufffe", "a\\nb\\x1b[31m\\x00\\u202e\\ufffe"),
+    ],
+)
+def test_names_stay_text(name, shown):
+    proto = model("(float[n] x) => (float[n] y) { y = Relu(x) }")
+    proto.producer_name = proto.graph.name = proto.graph.node[0].name = name
+    proto.graph.node[0].input[0] = proto.graph.input[0].name = name
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    proto.graph.output[0].type.tensor_type.ClearField("shape")
+    graph = irfront.load(proto)
+    wrong = irfront.rewrite(graph, [careless])
+    results = irfront.verify(graph, wrong), irfront.diff(graph, wrong)
+    for each in (graph, graph.nodes[0], graph[name], irfront.partition(graph, ["Relu"]), *results):
+        page = Page(each)
+        assert page.tags <= HARMLESS
+        assert page.html.isprintable()
+        assert shown in page.text
+    cost = irfront.cost(graph)
+    assert printable(str(cost.peak_bytes)) in Page(cost).text
+    picture = Picture(irfront.draw(graph))
+    assert picture.tags <= {"svg", "g", "title", "path", "polygon", "text"}
+    assert picture.titles[0] == shown
+    assert shown in picture.tooltips
+    assert picture.edges[0] == [str(graph[name].type)]
+    text = str(summarize(graph))
+    assert text.startswith(f"{shown}: ")
+    assert text.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("name", [" ", "x" * 100_000, "/" * 1000, "a/" * 1000 + "b"], ids=len)
+def test_blank_and_endless_names(name):
+    proto = model("(float[n] x) => (float[n] y) { y = Relu(x) }")
+    proto.graph.name = proto.graph.node[0].name = name
+    proto.graph.node[0].input[0] = proto.graph.input[0].name = name
+    page = Page(irfront.load(proto))
+    assert "Relu" in page.pictures[0].titles
+    assert len(page.html) < 10_000
