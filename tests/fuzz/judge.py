@@ -1,7 +1,9 @@
 """Compares a mutant's results with ONNX Runtime's. Where they differ, either may be wrong."""
 
+import numpy as np
 import onnx
 
+from tests.fuzz.damage import messages_in
 from tests.fuzz.isolation import Died, Isolated
 from tests.fuzz.trial import Fault
 from tests.support import assert_same, run_ort
@@ -16,7 +18,9 @@ def _run(content, feeds):
         del proto.graph.value_info[:]
         for output in proto.graph.output:
             output.ClearField("type")
-        return [node.op_type for node in proto.graph.node], run_ort(proto, feeds)
+        return [m.op_type for m in messages_in(proto) if isinstance(m, onnx.NodeProto)], run_ort(
+            proto, feeds
+        )
     except Exception:  # It has no base class for its errors.
         return None
 
@@ -31,9 +35,23 @@ def disagreements(content, feeds, results):
         return
     if expected is None or any(op_type.startswith(RANDOM) for op_type in op_types):
         return
-    try:
-        assert_same(results, expected, rtol=1e-2, atol=1e-4, of_largest=1e-3)
-    except (AssertionError, TypeError, ValueError) as error:
-        subject = op_types[0] if len(op_types) == 1 else "a graph"
-        detail = f"{error}\nours: {results!r:.500}\ntheirs: {expected!r:.500}"
-        yield Fault(f"ONNX Runtime: {subject} differs", detail)
+    subject = "+".join(op_types[:2])
+    for ours, theirs in zip(results, expected, strict=False):
+        if isinstance(ours, np.ndarray) and ours.dtype.name.startswith("float8"):
+            theirs = theirs.view(ours.dtype)  # It hands these back as bytes.
+        try:
+            assert_same(ours, theirs, rtol=1e-2, atol=1e-4, of_largest=1e-3)
+        except (AssertionError, TypeError, ValueError):
+            detail = f"ours:   {_excerpt(ours, theirs)}\ntheirs: {_excerpt(theirs, ours)}"
+            yield Fault(f"ONNX Runtime: {subject} differs", detail)
+            return
+
+
+def _excerpt(result, other):
+    """The type of `result`, and its first elements that are unlike those of `other`."""
+    if not isinstance(result, np.ndarray) or not isinstance(other, np.ndarray):
+        return f"{result!r:.200}"
+    unlike = result.ravel()
+    if result.shape == other.shape and result.dtype.kind == other.dtype.kind == "f":
+        unlike = result[~np.isclose(result, other, rtol=1e-3, equal_nan=True)]
+    return f"{result.dtype}{list(result.shape)} {unlike[:8]}"

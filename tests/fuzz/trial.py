@@ -15,6 +15,7 @@ from attrs import frozen
 import irfront
 from irfront.ir.dims import evaluate, symbols_of
 from irfront.ir.types import sizes_in
+from irfront.ops.opaque import InvalidBranch, Opaque
 
 SECONDS = 5
 """The processor time that one step may take."""
@@ -62,17 +63,20 @@ class Trial:
 
     def use(self, graph, feeds):
         """Try all else on a graph. `feeds` are used if they suit it."""
-        listing = None
         with self._step("str"):
-            listing = str(graph)
+            str(graph)
         with self._step("cost"):
             str(irfront.cost(graph))
         with self._step("pickle"):
-            if str(pickle.loads(pickle.dumps(graph))) != listing:
+            if str(pickle.loads(pickle.dumps(graph))) != str(graph):
                 raise Broken("the copy differs")
         if _is_small(graph):
             with self._step("run", runs=graph):
                 self._run(graph, feeds)
+        self.transform(graph)
+
+    def transform(self, graph):
+        """Apply each pass. If the graph has run, the results must stay the same."""
         for name, transform in {**PASSES, "export": _round_trip}.items():
             after = None
             if name != "export" or all(map(_has_few_elements, graph.constants)):
@@ -80,8 +84,8 @@ class Trial:
                     after = transform(graph)
             if after is None or self.results is None:
                 continue
-            if name == "export" or str(after) != listing:
-                with self._step(f"verify {name}", runs=graph):
+            if name == "export" or str(after) != str(graph):
+                with self._step(f"verify {name}", runs=after):
                     if not (report := irfront.verify(graph, after, self.feeds)):
                         raise Broken(f"{_subject(graph)} differs\n{report}")
                     _run_checked(after, self.feeds)
@@ -108,7 +112,7 @@ class Trial:
             gist = re.sub(r'".*?"|\(.*?\)|\[.*?\]|-?\d+', "_", str(error).splitlines()[0])
             self.faults.append(Fault(f"{name}: {gist[:100]}", str(error)))
         except TooSlow as error:
-            if runs is None or not any(node.op.op_type == "Loop" for node in runs.walk()):
+            if runs is None or not any(node.op.bodies for node in runs.walk()):
                 self._note(name, error)
         except Exception as error:
             if isinstance(error, irfront.RuleError) or not isinstance(error, irfront.Error):
@@ -157,9 +161,9 @@ def _run_checked(graph, feeds):
 
 def _round_trip(graph):
     exported = irfront.to_onnx(graph)
-    is_opaque = any(isinstance(node.op, irfront.ops.Opaque) for node in graph.walk())
+    is_opaque = any(isinstance(node.op, Opaque | InvalidBranch) for node in graph.walk())
     ends = (*graph.inputs, *graph.outputs)
-    # The checker insists on a rank for the inputs and outputs, and on knowing the operators.
+    # The checker insists on a rank for the inputs and outputs, and on nodes that it can type.
     if not is_opaque and all(getattr(value.type, "shape", ()) is not None for value in ends):
         try:
             onnx.checker.check_model(exported, full_check=True)

@@ -5,12 +5,13 @@ from typing import Any
 
 from irfront.ir.dims import Size, product
 from irfront.ir.node import Node
+from irfront.ir.op import standard_name
 from irfront.ops.equations import read_equation
 
 
 def count_macs(node: Node) -> Size:
     """The count by the operator's definition, with padding and masked positions included."""
-    counter = None if node.op.domain else _COUNTERS.get(node.op.op_type)
+    counter = _COUNTERS.get(standard_name(node.op))
     return counter(node) if counter else 0
 
 

@@ -43,7 +43,11 @@ def run(
         raise Error(f"run needs a Graph, as `load` returns it, not a {type(graph).__name__}")
     wanted = graph.outputs if outputs is None else graph.look_up(outputs)
     execution = Execution(graph, arguments_for(graph, feeds), wanted, check=check, seed=seed)
-    return detached(execution.finish(), set())
+    results = execution.finish()
+    try:
+        return detached(results, set())
+    except MemoryError as error:  # A broadcast takes no room until it is copied.
+        raise RunError(f"the results do not fit in memory: {error}") from None
 
 
 class Execution:
@@ -143,7 +147,7 @@ class Execution:
             keywords |= self._offers(step.node, step.asks_for)
         try:
             return step.node.op.compute(*arguments, **keywords)
-        except (ValueError, IndexError, TypeError, ArithmeticError):
+        except (ValueError, IndexError, TypeError, ArithmeticError, RuntimeError):
             # With real operands the type rule may name the cause. If not, the bug is ours.
             _infer_again(step.node, arguments)
             raise

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from irfront.ir.dims import Dim, Size, is_static
-from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, Array, DType
+from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, STRING, Array, DType
 from irfront.ir.facts import simplified
 from irfront.ir.node import Value
 from irfront.ir.ratios import Ratio, as_size
@@ -22,6 +22,7 @@ Entry: TypeAlias = Size | float | Ratio | None
 
 SMALL = 256
 """The most elements that a tensor may have for its contents to be followed."""
+_LONGEST_TEXT = 4096
 
 
 def is_small(type_: Type) -> bool:
@@ -30,6 +31,13 @@ def is_small(type_: Type) -> bool:
         return False
     # An empty tensor with a huge axis is not cheap for every kernel.
     return math.prod(filter(None, type_.shape)) <= SMALL
+
+
+def has_long_text(array: Array | None) -> bool:
+    """Whether `array` holds a string so long that a chain of nodes may be doubling it."""
+    if array is None or array.dtype != STRING:
+        return False
+    return max(map(len, array.flat), default=0) > _LONGEST_TEXT
 
 
 def contents_of(value: Value) -> Array | None:

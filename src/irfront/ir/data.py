@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from irfront.errors import Error
 from irfront.ir.dtypes import STRING, Array, DType, as_dtype
 
 
@@ -46,7 +47,11 @@ class ArrayData(TensorData):
     @classmethod
     def copy_of(cls, values: ArrayLike, dtype: DTypeLike | None = None) -> "ArrayData":
         """A private copy of `values`, safe from later changes to them."""
-        array = np.asarray(values, dtype)
+        try:
+            with np.errstate(over="ignore"):
+                array = np.asarray(values, dtype)
+        except (OverflowError, ValueError) as error:
+            raise Error(f"{values!r:.60} cannot be a constant of this type: {error}") from None
         return cls(array.astype(as_dtype(array.dtype), order="C"))
 
     def read(self) -> Array:

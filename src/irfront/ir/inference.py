@@ -9,7 +9,7 @@ import numpy as np
 from attrs import evolve
 
 from irfront.errors import Error, ModelError, printable, quote
-from irfront.ir.contents import is_small, settle
+from irfront.ir.contents import has_long_text, is_small, settle
 from irfront.ir.data import read_only
 from irfront.ir.dims import Dim, Size, SizeOverflow
 from irfront.ir.dtypes import Array
@@ -98,10 +98,15 @@ class Rejection(ModelError):
         return error
 
 
+class _Oversized(Rejection, SizeOverflow):
+    """A node's result is past a limit. A rule that meets one is not wrong: it does not apply."""
+
+
 def rejection(op: Op, name: str, inputs: Inputs, cause: Error) -> Rejection:
     """The error for a node whose type rule raised `cause`."""
     roles = map(signature(type(op)).input_name, range(len(inputs)))
-    return Rejection.of(op.op_type, name, str(cause), zip(roles, inputs, strict=True))
+    kind = _Oversized if isinstance(cause, SizeOverflow) else Rejection
+    return kind.of(op.op_type, name, str(cause), zip(roles, inputs, strict=True))
 
 
 def _with_plain_sizes(inputs: Inputs) -> Inputs:
@@ -130,6 +135,8 @@ def _check_arity(takes: Signature, inputs: Inputs) -> None:
 
 def _evaluate(op: Op, inputs: Inputs, outputs: int) -> list[Knowledge] | None:
     arguments = [None if value is None else value.known for value in inputs]
+    if any(map(has_long_text, arguments)):
+        return None
     try:
         with np.errstate(all="ignore"):
             results = call_kernel(op, arguments, outputs=outputs)

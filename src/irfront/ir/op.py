@@ -140,6 +140,11 @@ OpClass = TypeVar("OpClass", bound=type[Op])
 registry: dict[tuple[str, str], type[Op]] = {}
 
 
+def standard_name(op: Op) -> str:
+    """The name of one of ONNX's own operators. It is empty for an opaque or a custom namesake."""
+    return op.op_type if registry.get(("", op.op_type)) is type(op) else ""
+
+
 def register(cls: OpClass) -> OpClass:
     """Let `load` read nodes of `cls.domain` that are named like `cls`. Use it as a decorator.
 

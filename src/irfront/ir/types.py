@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 from numpy.typing import DTypeLike
 
 from irfront.errors import Error, printable
-from irfront.ir.dims import Dim, Size, symbols_of
+from irfront.ir.dims import Dim, Size, SizeOverflow, symbols_of
 from irfront.ir.dtypes import ALL, DType, as_dtype, dtype_name
 
 Shape: TypeAlias = tuple[Size, ...]
@@ -89,7 +89,7 @@ def as_shape(sizes: Iterable[Size | str]) -> Shape:
         raise Error(f"a shape is a sequence of sizes, not {sizes!r}")
     shape = tuple([n if type(n) is int and 0 <= n <= MAX_SIZE else _as_size(n) for n in sizes])
     if len(shape) > MAX_RANK:
-        raise Error(f"a tensor may have at most {MAX_RANK} axes, not {len(shape)}")
+        raise SizeOverflow(f"a tensor may have at most {MAX_RANK} axes, not {len(shape)}")
     return shape
 
 
@@ -99,7 +99,7 @@ def _as_size(size: object) -> Size:
     if isinstance(size, str) and size:
         return Dim(size)
     if isinstance(size, int | np.integer) and size > MAX_SIZE:
-        raise Error(f"a size may be at most {MAX_SIZE}, the limit of int64")
+        raise SizeOverflow(f"a size may be at most {MAX_SIZE}, the limit of int64")
     if isinstance(size, np.integer) and size >= 0:
         return int(size)
     raise Error(f"a size is an integer >= 0, a name or a Dim, not {size!r}")

@@ -13,7 +13,7 @@ from irfront.ir.facts import using
 from irfront.ir.node import Slot
 from irfront.ir.types import TensorType
 from irfront.onnx.attributes import ATTRIBUTE_FIELDS, kind_of
-from irfront.onnx.operators import Function, Operators, normal_domain
+from irfront.onnx.operators import NEWEST_OPSETS, Function, Operators, normal_domain
 from irfront.onnx.ordering import subgraphs
 from irfront.onnx.reading import ModelFile
 from irfront.onnx.sites import Site
@@ -31,7 +31,8 @@ def emit_opaque(site: Site) -> Sequence[Slot]:
     op = ops.Opaque(
         op_type=node.op_type,
         domain=domain,
-        version=scope.place.operators.opsets.get(domain, 1),
+        # No version of ONNX's own operators may be assumed, or an export would give it a meaning.
+        version=scope.place.operators.opsets.get(domain, 0 if domain in NEWEST_OPSETS else 1),
         overload=node.overload,
         attributes=tuple(_attribute(proto, site) for proto in node.attribute),
         types=tuple(type_ or guess for type_ in declared),

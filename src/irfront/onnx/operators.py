@@ -33,6 +33,8 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets: dict[str, int] = {}
     for entry in imports:
         domain = normal_domain(entry.domain)
+        if not 0 <= entry.version < 2**31:
+            raise ModelError(f"{entry.version} is no opset version of {quote(domain or 'ai.onnx')}")
         opsets[domain] = max(entry.version, opsets.get(domain, entry.version))
     return opsets
 

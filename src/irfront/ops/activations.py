@@ -184,6 +184,9 @@ def _exponential_unit(x: Array, alpha: float, width: float = 1) -> Array:
         y /= width
     np.expm1(y, out=y)
     y *= alpha
+    if not math.isfinite(alpha):  # Then 0 * alpha is not 0.
+        np.copyto(y, x, where=x >= 0)
+        return y
     y += _positive_part(x)
     return y
 

@@ -20,7 +20,7 @@ from irfront.ir.dtypes import BOOL, INT64, Array
 from irfront.ir.facts import fresh, is_at_most, require_equal
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
-from irfront.ir.op import Op
+from irfront.ir.op import Op, standard_name
 from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
 from irfront.ops.applications import Application, ItemOf
 from irfront.ops.carrying import carried_types
@@ -180,7 +180,7 @@ class Loop(WithBodies):
         if starts is False or limit == 0:
             return 0
         going = self.body.outputs[0]
-        while going.producer is not None and going.producer.op.op_type == "Identity":
+        while going.producer is not None and standard_name(going.producer.op) == "Identity":
             going = going.producer.inputs[0]
         never_stops = going is self.body.inputs[1] or truth_of(going)
         return maximum(limit, 0) if limit is not None and starts and never_stops else fresh("trips")

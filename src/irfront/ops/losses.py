@@ -41,16 +41,23 @@ class Loss(Op):
             )
             problem = "the target must have the input's shape without its second axis"
             shape = tuple(require_equal(m, n, problem) for m, n in pairs)
+            if target.known is not None and isinstance(scores[1], int):
+                self._counted(target.known, scores[1])
         return TensorType(same_dtype(x, weights), shape if self.reduction == "none" else ())
 
-    def _loss(self, log_probabilities: Array, target: Array, weights: Array | None) -> Array:
-        classes = log_probabilities.shape[1]
+    def _counted(self, target: Array, classes: int) -> Array:
+        """Which targets are not ignored. These must be classes."""
         counted = np.ones(target.shape, bool)
         if self.ignore_index is not None:
             counted = target.astype(INT64) != self.ignore_index
         labels = target[counted]
         if (invalid := labels[(labels < 0) | (labels >= classes)]).size:
             raise Error(f"the target {invalid[0]} is out of range for {classes} classes")
+        return counted
+
+    def _loss(self, log_probabilities: Array, target: Array, weights: Array | None) -> Array:
+        counted = self._counted(target, log_probabilities.shape[1])
+        labels = target[counted]
         picked = np.moveaxis(log_probabilities, 1, -1)[(*np.nonzero(counted), labels)]
         factors = np.ones(len(labels)) if weights is None else weights[labels].astype(FLOAT64)
         losses = np.zeros(target.shape)

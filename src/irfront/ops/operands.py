@@ -8,11 +8,11 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.contents import contents_of, whole_size
-from irfront.ir.dims import Dim, Size, is_static
+from irfront.ir.dims import Dim, Size, SizeOverflow, is_static
 from irfront.ir.dtypes import INDICES, INT64, INTEGERS, Array, DType
 from irfront.ir.facts import require_at_most, symbol_for
 from irfront.ir.node import Value
-from irfront.ir.op import Op
+from irfront.ir.op import Op, standard_name
 from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.checks import require_dtype, require_rank, require_single
 
@@ -40,7 +40,8 @@ def vector_entries(
     if isinstance(length, Dim):
         return None
     if length > longest:
-        raise Error(f"{quote(operand.name)} may have at most {longest} elements, not {length}")
+        problem = f"{quote(operand.name)} may have at most {longest} elements, not {length}"
+        raise SizeOverflow(problem)
     return _entries(operand, length)
 
 
@@ -88,7 +89,7 @@ def new_tensor(dtype: DType, shape: Iterable[Size]) -> TensorType:
     """The type of a tensor whose sizes come from operands, and so might be absurd."""
     sizes = tuple(shape)
     if math.prod(size or 1 for size in sizes if isinstance(size, int)) * dtype.itemsize >= 2**63:
-        raise Error(f"the shape {list(sizes)} is too large for any tensor")
+        raise SizeOverflow(f"the shape {list(sizes)} is too large for any tensor")
     return TensorType(dtype, sizes)
 
 
@@ -96,19 +97,20 @@ def before_reshaping(value: Value) -> Value:
     """The earliest value found that holds the same numbers in the same order."""
     for _ in range(_LONGEST_TRACE):
         node = value.producer
-        if node is None or node.op.domain or not _keeps_numbers(node.op, node.inputs, value):
+        if node is None or not _keeps_numbers(node.op, node.inputs, value):
             break
         value = node.inputs[0]
     return value
 
 
 def _keeps_numbers(op: Op, inputs: Sequence[Value], output: Value) -> bool:
-    if op.op_type == "Cast":
+    name = standard_name(op)
+    if name == "Cast":
         source = inputs[0].dtype
         return source == output.dtype or (source in INDICES and output.dtype == INT64)
-    if op.op_type == "Expand":
+    if name == "Expand":
         return output.shape is not None and output.shape == inputs[0].shape
-    return op.op_type in _RESHAPES and isinstance(inputs[0].type, TensorType)
+    return name in _RESHAPES and isinstance(inputs[0].type, TensorType)
 
 
 def _entries(operand: Value, length: int) -> list[Entry]:
@@ -131,7 +133,7 @@ def _unknown(value: Value, position: int) -> Unknown:
     """Follow an element back through the nodes that assemble shapes."""
     value = before_reshaping(value)
     node = value.producer
-    if node is not None and node.op.op_type == "Concat" and len(value.shape or ()) == 1:
+    if node is not None and standard_name(node.op) == "Concat" and len(value.shape or ()) == 1:
         offset = position
         for part in node.inputs:
             if not is_static(part.shape):

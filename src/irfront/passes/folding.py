@@ -8,12 +8,15 @@ import numpy as np
 
 from irfront.errors import Error, NotApplicable, RunError
 from irfront.ir.builder import Builder
+from irfront.ir.contents import has_long_text
 from irfront.ir.data import ArrayData, LazyData, TensorData
 from irfront.ir.dims import is_static
 from irfront.ir.dtypes import Array
+from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, call_kernel
 from irfront.ir.types import TensorType
+from irfront.ops.strings import StringConcat
 from irfront.passes.rules import Rule
 
 _SMALL_BYTES = 2**14
@@ -76,6 +79,8 @@ def fold(b: Builder, node: Node) -> list[Value | None] | None:
     sources = [_data(value) for value in node.inputs]
     if growth(node) > max(_MOST_GROWTH, 64 * _bytes(node.inputs)):
         raise NotApplicable("its constant result is too large to fold")
+    if isinstance(node.op, StringConcat) and any(has_long_text(s and s.peek()) for s in sources):
+        raise NotApplicable("its strings are too long to fold")
     if any(isinstance(source, LazyData) for source in sources) or growth(node) > _EAGER_BYTES:
         if _steps(sources) > _MOST_STEPS or not all(
             not v or is_static(v.shape) for v in node.outputs
@@ -83,6 +88,9 @@ def fold(b: Builder, node: Node) -> list[Value | None] | None:
             raise NotApplicable("it cannot be folded without reading external weights")
         return [v and b.constant(FoldedData(node, k, sources)) for k, v in enumerate(node.outputs)]
     try:
+        if not all(not v or is_static(v.shape) for v in node.outputs):
+            # The node kept its old types if its inputs became constants that it cannot take.
+            infer_types(node.op, node.inputs, len(node.outputs))
         results = _compute(node.op, sources, len(node.outputs))
     except Error as error:
         raise NotApplicable(f"it fails on its constant inputs: {error}") from None

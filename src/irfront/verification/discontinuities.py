@@ -7,7 +7,7 @@ import numpy as np
 
 from irfront.ir.dtypes import Array, epsilon, is_float
 from irfront.ir.node import Node, Value
-from irfront.ir.op import call_kernel
+from irfront.ir.op import call_kernel, standard_name
 from irfront.ir.types import TensorType
 
 _QUANTISERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear"})
@@ -26,10 +26,11 @@ def is_step(node: Node) -> bool:
     """Whether `node` jumps at some float inputs, and calculates nothing else that rounds."""
     if not any(map(_is_float, node.inputs)):
         return False
-    if node.op.op_type in ("Cast", "CastLike"):
+    name = standard_name(node.op)
+    if name in ("Cast", "CastLike"):
         source, target = node.inputs[0].dtype, node.outputs[0].dtype
         return not is_float(target) or target.itemsize < source.itemsize
-    return node.op.op_type in _STEPS or (node.op.op_type == "MaxPool" and len(node.outputs) > 1)
+    return name in _STEPS or (name == "MaxPool" and len(node.outputs) > 1)
 
 
 def is_discontinuous(node: Node) -> bool:

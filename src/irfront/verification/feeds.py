@@ -9,12 +9,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from irfront import ops
-from irfront.errors import Error, printable
+from irfront.errors import Error, printable, quote
 from irfront.ir.dims import Size, evaluate, symbols_of
 from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, is_integer
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type, sizes_in
+from irfront.ops.allocation import require_room
 from irfront.verification.sizes import fitted
 
 Style: TypeAlias = Literal["signed", "halves", "positive", "zero"]
@@ -76,7 +77,11 @@ class Sampler:
                 keys = _WORDS if key == STRING else range(5)
                 return {key: self._draw(value, element) for key in keys}
         shape = (2, 3) if type_.shape is None else [evaluate(s, self._sizes) for s in type_.shape]
-        return np.asarray(self._elements(value, type_, tuple(shape))).astype(type_.dtype)
+        try:
+            require_room(shape)
+            return np.asarray(self._elements(value, type_, tuple(shape))).astype(type_.dtype)
+        except MemoryError as error:
+            raise Error(f"a feed for {quote(value.name)} does not fit in memory: {error}") from None
 
     def _elements(self, value: Value, type_: TensorType, shape: tuple[int, ...]) -> Array:
         rng = self._rng

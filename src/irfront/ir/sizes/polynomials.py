@@ -21,7 +21,7 @@ Kind = Literal["symbol", "floordiv", "mod", "min", "max", "broadcast"]
 
 
 class SizeOverflow(Error):
-    """A size would be more complex than the limits allow."""
+    """A size or a shape would be larger or more complex than the limits allow."""
 
 
 def check_limit(amount: int, limit: int, what: str) -> None:

@@ -27,6 +27,8 @@ from irfront.passes.decompositions.interpolation import (
 )
 from irfront.passes.terms import Term, formula
 
+_LONGEST_TABLE = 2**18
+
 
 class _Axis(NamedTuple):
     """The scalars that say how one axis is resized."""
@@ -135,9 +137,9 @@ def _fitted(
 
 
 def _tables(make: Callable[[_Axis], tuple[Term, ...]], axis: _Axis) -> tuple[Term, ...]:
-    """`make(axis)`, as constants if all is known of the axis, however long it is."""
+    """`make(axis)`, as constants if all is known of the axis and they take little room."""
     arrays = [scalar.known for scalar in axis if scalar.known is not None]
-    if len(arrays) < len(axis):
+    if len(arrays) < len(axis) or max(arrays[:2]) > _LONGEST_TABLE:
         return make(axis)
     scratch = Builder()
     tables = make(_Axis(*(Term(scratch, scratch.constant(array)) for array in arrays)))
