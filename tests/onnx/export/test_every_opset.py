@@ -10,19 +10,24 @@ import pytest
 
 import irfront
 from tests.conformance import passable_cases
-from tests.support import run, run_ort
+from tests.support import assert_same, run, run_ort
+from tests.test_conformance import NOISY_DATA, inverse_dft
 
 STRIDE = 1 if os.environ.get("IRFRONT_FULL_SWEEP") else 16
 
 
 def passes(case, runner, proto):
+    is_lowered = all(node.op_type != "DFT" for node in proto.graph.node)
+    is_noisy = case.name in NOISY_DATA and is_lowered
+    expected = [inverse_dft(*case.feeds.values())] if is_noisy else case.expected
     try:
-        case.check(runner(proto, case.feeds))
+        assert_same(runner(proto, case.feeds), expected, **case.tolerances)
     except Exception:
         return False
     return True
 
 
+@pytest.mark.filterwarnings("ignore:.*which ONNX Runtime does not do")
 @pytest.mark.parametrize("opset", [13, 17, 18, 21, 24])
 def test_refused_or_right(opset):
     cases = passable_cases()[opset % STRIDE :: STRIDE]
