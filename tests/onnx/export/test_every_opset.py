@@ -18,10 +18,12 @@ STRIDE = 1 if os.environ.get("IRFRONT_FULL_SWEEP") else 16
 
 def passes(case, runner, proto):
     is_lowered = all(node.op_type != "DFT" for node in proto.graph.node)
-    is_noisy = case.name in NOISY_DATA and is_lowered
-    expected = [inverse_dft(*case.feeds.values())] if is_noisy else case.expected
     try:
-        assert_same(runner(proto, case.feeds), expected, **case.tolerances)
+        results = runner(proto, case.feeds)
+        if case.name in NOISY_DATA and is_lowered:
+            assert_same(results, [inverse_dft(*case.feeds.values())], **case.tolerances)
+        else:
+            case.check(results)
     except Exception:
         return False
     return True
