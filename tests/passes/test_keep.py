@@ -34,6 +34,12 @@ def test_the_reason_tells_why_a_kept_operator_is_no_route():
     assert "its rules need Mul (but the unit is busy) or Sub" in reason
 
 
+def test_the_reason_names_what_is_missing_at_the_end_of_a_route():
+    graph = load("(float[n, 3] x, int64[n] t) => (y) { y = SoftmaxCrossEntropyLoss(x, t) }")
+    expected = "its rules need NegativeLogLikelihoodLoss or GatherElements"
+    assert reasons(graph, irfront.CORE - {ops.GatherElements}) == [expected]
+
+
 def test_a_condition_may_ask_for_a_rank_that_is_unknown():
     graph = load("(float[m, n] x) => (y) { t = Squeeze(x) y = Sin(t) }")
     assert reasons(graph, ["Squeeze", (ops.Sin, is_matrix)]) == ['the rank of "t" is unknown']

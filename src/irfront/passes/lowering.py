@@ -67,11 +67,16 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
 class _DeadEnd(NotApplicable):
     """A rule emitted a node that has no route either."""
 
-    def __init__(self, op_type: str, objections: list[str], causes: list[str]) -> None:
-        super().__init__(op_type, objections, causes)
+    def __init__(
+        self, op_type: str, objections: list[str], causes: list[str], missing: list["_DeadEnd"]
+    ) -> None:
+        super().__init__(op_type)
         self.op_type = op_type
         self.need = f"{op_type} (but {'; '.join(objections)})" if objections else op_type
-        self.causes = causes
+        self.causes = [] if missing else causes
+        last = {end.need: end for step in missing for end in step.last or [step]}
+        self.last: list[_DeadEnd] = list(last.values())
+        """Where the routes from this node came to their end."""
 
 
 class _Lowerer(Rewriter):
@@ -118,7 +123,7 @@ class _Lowerer(Rewriter):
                     str(refusal) if not self._at_work else f"{node.op.op_type}: {refusal}"
                 )
         if self._at_work:
-            raise _DeadEnd(node.op.op_type, self._kept.objections(node), [] if missing else causes)
+            raise _DeadEnd(node.op.op_type, self._kept.objections(node), causes, missing)
         self._reasons[node.name] = self._explain(node, causes, missing)
         return self._keep(node)
 
@@ -133,8 +138,11 @@ class _Lowerer(Rewriter):
             return None
 
     def _explain(self, node: Node, causes: list[str], missing: list[_DeadEnd]) -> str:
-        parts = [*self._kept.objections(node), *dict.fromkeys(causes)]
-        if needs := dict.fromkeys(end.need for end in missing if end.op_type != node.op.op_type):
+        op_type = node.op.op_type
+        distinct = dict.fromkeys(cause.removeprefix(f"{op_type}: ") for cause in causes)
+        parts = [*self._kept.objections(node), *distinct]
+        ends = [*missing, *(end for step in missing for end in step.last)]
+        if needs := dict.fromkeys(end.need for end in ends if end.op_type != op_type):
             parts.append(f"{'or else ' if causes else ''}its rules need {' or '.join(needs)}")
         return "; ".join(parts) or "no rule applies: keep it, or give a rule for it"
 
