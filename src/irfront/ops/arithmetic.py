@@ -16,7 +16,7 @@ from irfront.ir.spans import fitted
 from irfront.ir.types import Type
 from irfront.ops import tracking
 from irfront.ops.checks import require_dtype, require_single, same_dtype
-from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type
+from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
 from irfront.ops.tracking import follow, follow_arithmetic, follow_steps
 
 __all__ = [
@@ -234,11 +234,19 @@ class Clip(Elementwise):
         require_single(max)
         return x.type
 
-    def compute(self, x: Array, min: Array | None = None, max: Array | None = None) -> Array:
+    def compute(
+        self,
+        x: Array,
+        min: Array | None = None,
+        max: Array | None = None,
+        *,
+        out: Array | None = None,
+    ) -> Array:
         if min is None and max is None:
             return x
         low, high = (None if bound is None else widen(bound).reshape(()) for bound in (min, max))
-        return np.clip(widen(x), low, high).astype(x.dtype, copy=False)
+        wide = widen(x)
+        return wide.clip(low, high, out=room_for(wide, out)).astype(x.dtype, copy=False)
 
     def track(self, x: Value, min: Value | None = None, max: Value | None = None) -> Array | None:
         given = {step: bound for step, bound in ((maximum, min), (minimum, max)) if bound}

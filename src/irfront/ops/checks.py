@@ -70,7 +70,7 @@ def normal_axis(axis: int, rank: int) -> int:
 
 def normal_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     """Distinct `axes`, each counted from the front, in their given order."""
-    normal = tuple(normal_axis(axis, rank) for axis in axes)
+    normal = tuple([normal_axis(axis, rank) for axis in axes])
     if len(set(normal)) < len(normal):
         raise Error(f"the axes {list(normal)} name one axis twice")
     return normal

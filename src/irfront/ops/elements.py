@@ -14,6 +14,8 @@ def zero_of(dtype: DType) -> Array:
 
 def require_indices(indices: Array, size: Size) -> None:
     """Each index must lie on an axis of `size`; a negative one counts from its end."""
+    if indices.size == 1 and isinstance(size, int) and -size <= indices.item() < size:
+        return  # Shape arithmetic is full of these, and a reduction takes long to start.
     if indices.size:
         lowest, highest = int(indices.min()), int(indices.max())
         require_at_most(highest + 1, size, lambda: out_of_range(highest, size))

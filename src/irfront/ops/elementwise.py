@@ -61,3 +61,8 @@ def broadcast_type(dtype: DType, *values: Value) -> Type:
     shape = broadcast_shapes(*[value.shape for value in values])
     first = values[0]
     return first.type if first.shape is shape and first.dtype == dtype else TensorType(dtype, shape)
+
+
+def room_for(x: Array, out: Array | None) -> Array | None:
+    """`out`, if it can hold a result like `x`, which a kernel may have widened."""
+    return out if out is not None and out.dtype == x.dtype else None

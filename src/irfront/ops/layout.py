@@ -172,7 +172,8 @@ class Expand(Movement):
         return new_tensor(x.dtype, (*x.shape[: max(len(x.shape) - len(target), 0)], *target))
 
     def compute(self, x: Array, shape: Array) -> Array:
-        return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist())))
+        wanted = tuple(shape.tolist())
+        return x if wanted == x.shape else np.broadcast_to(x, np.broadcast_shapes(x.shape, wanted))
 
 
 def _expanded_size(size: Size, entry: Entry) -> Size:

@@ -23,6 +23,7 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
+from irfront.ops.elementwise import room_for
 from irfront.ops.sums import Axes, count_over, mean_over, sum_of_squares, sum_over
 
 __all__ = [
@@ -44,10 +45,10 @@ def statistics_dtype(dtype: DType, stash_type: DType) -> DType:
     return np.promote_types(working_dtype(dtype), working_dtype(stash_type))
 
 
-def _moments(x: Array, axes: Axes) -> tuple[Array, Array, Array]:
-    """A new array of the deviations from the mean, the mean, and the variance."""
+def _moments(x: Array, axes: Axes, out: Array | None = None) -> tuple[Array, Array, Array]:
+    """The deviations from the mean, in a new array or in `out`; the mean; and the variance."""
     mean = mean_over(x, axes)
-    deviations = np.asarray(x - mean)
+    deviations = np.asarray(np.subtract(x, mean, out=room_for(x, out)))
     return deviations, mean, _mean_square(deviations, axes)
 
 
@@ -95,13 +96,20 @@ class BatchNormalization(Op):
         return (y, running, running) if self.training_mode else (y,)
 
     def compute(
-        self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array
+        self,
+        x: Array,
+        scale: Array,
+        bias: Array,
+        mean: Array,
+        variance: Array,
+        *,
+        out: Array | None = None,
     ) -> tuple[Array, ...]:
         wide = widen(x)
         scale, bias = _per_channel(scale, wide), _per_channel(bias, wide)
         if not self.training_mode:
             factor = scale / np.sqrt(_per_channel(variance, wide) + self.epsilon)
-            y = wide * factor
+            y = np.multiply(wide, factor, out=room_for(wide, out))
             y += bias - _per_channel(mean, wide) * factor
             return (y.astype(x.dtype, copy=False),)
         y, own_mean, own_variance = _moments(wide, (0, *range(2, x.ndim)))
@@ -125,8 +133,8 @@ class InstanceNormalization(Op):
         _channels(x, scale, bias)
         return TensorType(same_dtype(x, scale, bias), x.shape)
 
-    def compute(self, x: Array, scale: Array, bias: Array) -> Array:
-        y, _, variance = _moments(widen(x), tuple(range(2, x.ndim)))
+    def compute(self, x: Array, scale: Array, bias: Array, *, out: Array | None = None) -> Array:
+        y, _, variance = _moments(widen(x), tuple(range(2, x.ndim)), out)
         y *= _per_channel(scale, y) / np.sqrt(variance + self.epsilon)
         y += _per_channel(bias, y)
         return y.astype(x.dtype, copy=False)
@@ -193,8 +201,10 @@ class LayerNormalization(TrailingNormalization):
         statistic = TensorType(self.stash_type, kept)
         return TensorType(same_dtype(x, scale, bias), x.shape), statistic, statistic
 
-    def compute(self, x: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
-        y, mean, variance = _moments(*self._prepare(x))
+    def compute(
+        self, x: Array, scale: Array, bias: Array | None = None, *, out: Array | None = None
+    ) -> tuple[Array, ...]:
+        y, mean, variance = _moments(*self._prepare(x), out)
         inverse = 1 / np.sqrt(variance + self.epsilon)
         y *= inverse
         y *= widen(scale)

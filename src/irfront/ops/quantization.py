@@ -191,4 +191,8 @@ class DynamicQuantizeLinear(Op):
         low, high = x.min(initial=0), x.max(initial=0)
         scale = np.asarray(1 if low == high else (high - low) / 255, FLOAT32)
         zero_point = _to_codes(np.asarray(-low / scale), None, UINT8)
-        return _to_codes(np.asarray(x / scale), zero_point, UINT8), scale, zero_point
+        return (
+            _to_codes(np.asarray(x / scale), zero_point.astype(FLOAT32), UINT8),
+            scale,
+            zero_point,
+        )

@@ -8,6 +8,7 @@ from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.checks import normal_axis, require_dtype
+from irfront.ops.elementwise import room_for
 from irfront.ops.sums import max_over, sum_over
 
 __all__ = ["Hardmax", "LogSoftmax", "Softmax"]
@@ -19,24 +20,29 @@ class Distribution(AlongAxis):
 
     axis: int = -1
 
-    def distribute(self, x: Array, axis: int) -> Array:
-        """The result for a tensor that is not empty. Half precision arrives as float32."""
+    def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
+        """The result for a tensor that is not empty, perhaps in `out`, which may be `x` itself.
+
+        Half precision arrives as float32.
+        """
         raise NotImplementedError
 
     def infer(self, x: Value) -> TensorType:
         return TensorType(require_dtype(x, FLOATS), x.shape)
 
-    def compute(self, x: Array) -> Array:
-        axis = normal_axis(self.axis, x.ndim)
-        return self.distribute(widen(x), axis).astype(x.dtype, copy=False) if x.size else x
+    def compute(self, x: Array, *, out: Array | None = None) -> Array:
+        axis, wide = normal_axis(self.axis, x.ndim), widen(x)
+        if not x.size:
+            return x
+        return self.distribute(wide, axis, room_for(wide, out)).astype(x.dtype, copy=False)
 
 
 @frozen
 class Softmax(Distribution):
     """The exponentials, divided by their sum along an axis."""
 
-    def distribute(self, x: Array, axis: int) -> Array:
-        y: Array = x - max_over(x, (axis,))
+    def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
+        y: Array = np.subtract(x, max_over(x, (axis,)), out=out)
         np.exp(y, out=y)
         y /= sum_over(y, (axis,))
         return y
@@ -46,9 +52,9 @@ class Softmax(Distribution):
 class LogSoftmax(Distribution):
     """The logarithm of Softmax, accurate even for probabilities next to 0 and to 1."""
 
-    def distribute(self, x: Array, axis: int) -> Array:
+    def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
         peak = x.argmax(axis, keepdims=True)
-        y: Array = x - np.take_along_axis(x, peak, axis)
+        y: Array = np.subtract(x, np.take_along_axis(x, peak, axis), out=out)
         terms = np.exp(y)
         # The peak's term is 1, which would swamp small ones: `log1p` adds it back.
         np.put_along_axis(terms, peak, np.take_along_axis(terms, peak, axis) - 1, axis)
@@ -60,7 +66,7 @@ class LogSoftmax(Distribution):
 class Hardmax(Distribution):
     """1 for the first of the greatest elements along an axis, and 0 for all others."""
 
-    def distribute(self, x: Array, axis: int) -> Array:
+    def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
         y = np.zeros(x.shape, x.dtype)
         np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
         return y

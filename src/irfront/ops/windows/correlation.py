@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from attrs import evolve
+from numpy.lib.stride_tricks import as_strided
 
 from irfront.ir.dtypes import Array
 from irfront.ops.windows.arrays import allocate, box_at, tiles
@@ -12,12 +14,14 @@ from irfront.ops.windows.geometry import Axis
 
 MOST_SPATIAL_AXES = 30
 """A view of all windows has two axes for each of them, and NumPy allows 64."""
-TILE_ELEMENTS = 2**18
+TILE_ELEMENTS = 2**19
 """A tile of this many elements stays in the cache between its copy and its product."""
 TILE_WINDOWS = 512
 """BLAS repacks the weights for each tile, which pays only with about this many windows."""
 _FEW_FILTERS = 8
 """With so few filters in a group, copying the windows takes longer than multiplying them."""
+_SHORT_ROW = 16
+"""Up to this length, NumPy takes longer to start on a row than to copy it."""
 
 
 def correlate(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
@@ -29,12 +33,10 @@ def correlate(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
     if all(a.kernel == a.stride == 1 and a.count == a.size for a in axes):
         y = _multiply(weights, x.reshape(batch, groups, w.shape[1], -1))
         return y.reshape(batch, filters, *counts)
-    # If the windows wrap around from row to row, each tap is one long run, which copies faster.
-    wrap = filters <= _FEW_FILTERS * groups and len(axes) > 1 and all(map(_wraps_cheaply, axes))
-    y = _multiply_windows(weights, _windows(x, axes, groups, wrap=wrap), len(axes))
-    if wrap:
-        y = np.ascontiguousarray(y[box_at([0] * len(axes), counts)])
-    return y.reshape(batch, filters, *counts)
+    if filters == groups == x.shape[1] and len(axes) <= 3 and _has_short_rows(groups, counts):
+        return _depthwise_across_channels(x, w, axes)
+    sources = x.reshape(batch, groups, -1, *x.shape[2:])
+    return _multiply_windows(weights, sources, axes).reshape(batch, filters, *counts)
 
 
 def correlate_transposed(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
@@ -63,21 +65,40 @@ def add_windows(image: Array, columns: Array, axes: Sequence[Axis]) -> None:
         target += columns[..., *tap, *windows]
 
 
-def _multiply_windows(weights: Array, windows: Array, rank: int) -> Array:
-    """The products `[image, group, filter, *window]`. Only one tile of windows is ever copied."""
-    (groups, filters, depth), batch, counts = weights.shape, len(windows), windows.shape[-rank:]
-    y = allocate((batch, groups, filters, *counts), windows.dtype)
-    limit = _windows_per_tile(depth)
-    scratch = np.empty(min(limit * depth, windows.size), windows.dtype)
-    for images, group, *box in tiles((batch, groups, *counts), limit):
-        tile, target = (
-            windows[images, group, *[slice(None)] * (1 + rank), *box],
-            y[images, group, :, *box],
-        )
-        columns = scratch[: tile.size].reshape(tile.shape)
-        columns[...] = tile
-        matrices = columns.reshape(*tile.shape[:2], depth, -1)
-        _multiply(weights[group], matrices, out=target.reshape(*target.shape[:3], -1))
+def _multiply_windows(weights: Array, x: Array, axes: Sequence[Axis]) -> Array:
+    """The products `[image, group, filter, *window]`. Only one tile is ever padded and copied."""
+    (groups, filters, depth), counts = weights.shape, [axis.count for axis in axes]
+    y = allocate((len(x), groups, filters, *counts), x.dtype)
+    # If the windows wrap around from row to row, each tap is one long run, which copies faster.
+    wrap = filters <= _FEW_FILTERS and len(axes) > 1 and all(map(_wraps_cheaply, axes))
+    for images, group, *box in tiles((len(x), groups, *counts), _windows_per_tile(depth)):
+        windows = _windows(x[images, group], list(map(_part, axes, box)), wrap=wrap)
+        columns = np.ascontiguousarray(windows).reshape(*windows.shape[:2], depth, -1)
+        target = y[images, group, :, *box]
+        if wrap:
+            product = _multiply(weights[group], columns)
+            product = product.reshape(*target.shape[:3], *windows.shape[-len(axes) :])
+            target[...] = product[box_at([0] * len(axes), target.shape[3:])]
+        else:
+            _multiply(weights[group], columns, out=target.reshape(*target.shape[:3], -1))
+        del windows, columns  # The next tile then gets the same memory, which is in the cache.
+    return y
+
+
+def _depthwise_across_channels(x: Array, w: Array, axes: Sequence[Axis]) -> Array:
+    """With the channels last in memory, NumPy's inner loops are long even if the rows are short."""
+    rank, counts = len(axes), [axis.count for axis in axes]
+    y = allocate((*x.shape[:2], *counts), x.dtype)
+    weights = np.asfortranarray(w[:, 0])
+    taps, places = "ijk"[:rank], "xyz"[:rank]
+    for images, *box in tiles((len(x), *counts), TILE_ELEMENTS // len(w)):
+        parts = list(map(_part, axes, box))
+        padded = allocate((len(x[images]), *[part.span for part in parts], len(w)), x.dtype, 0)
+        padded = padded.transpose(0, -1, *range(1, rank + 1))
+        real, position = _real_part(x[images], parts)
+        padded[position] = real
+        windows = _slide(padded, parts, [part.count for part in parts])
+        y[images, :, *box] = np.einsum(f"nc{taps}{places},c{taps}->nc{places}", windows, weights)
     return y
 
 
@@ -87,36 +108,51 @@ def _multiply(a: Array, b: Array, out: Array | None = None) -> Array:
     return product
 
 
+def _has_short_rows(channels: int, counts: Sequence[int]) -> bool:
+    return counts[-1] <= min(_SHORT_ROW, channels // 4)
+
+
 def _wraps_cheaply(axis: Axis) -> bool:
     return bool(axis.stride == 1 and 2 * (axis.extent - 1) <= axis.count)
 
 
 def _windows_per_tile(depth: int) -> int:
-    return max(TILE_ELEMENTS // depth, min(TILE_WINDOWS, 16 * TILE_ELEMENTS // depth), 1)
+    return max(TILE_ELEMENTS // depth, min(TILE_WINDOWS, 8 * TILE_ELEMENTS // depth), 1)
 
 
 def _part(axis: Axis, windows: slice) -> Axis:
-    begin = axis.begin - windows.start * axis.stride
-    return evolve(axis, begin=begin, count=windows.stop - windows.start)
+    begin, count = axis.begin - windows.start * axis.stride, windows.stop - windows.start
+    return axis if count == axis.count else evolve(axis, begin=begin, count=count)
 
 
-def _windows(x: Array, axes: Sequence[Axis], groups: int, *, wrap: bool) -> Array:
-    """A view of the padded `x` that is indexed `[image, group, channel, *tap, *window]`.
+def _windows(x: Array, axes: Sequence[Axis], *, wrap: bool) -> Array:
+    """The windows over the last axes of `x`, indexed `[..., *tap, *window]`.
 
     With `wrap`, a window starts at every position of each row, and the last ones are garbage.
     """
-    sizes = [max(axis.begin + axis.size, axis.span) for axis in axes]
-    counts = [axis.count for axis in axes]
+    sizes, counts = [axis.span for axis in axes], [axis.count for axis in axes]
     if wrap:
         sizes[0], counts[1:] = sizes[0] + 1, sizes[1:]
-    if tuple(sizes) == x.shape[2:]:
-        padded = np.ascontiguousarray(x)
-    else:
-        padded = allocate((*x.shape[:2], *sizes), x.dtype, 0)
-        padded[box_at([axis.begin for axis in axes], x.shape[2:])] = x
-    grouped = padded.reshape(len(x), groups, -1, *sizes)
-    steps = list(zip(axes, grouped.strides[3:], strict=True))
-    shape = (*grouped.shape[:3], *[axis.kernel for axis in axes], *counts)
+    real, position = _real_part(x, axes)
+    shape = (*x.shape[: -len(axes)], *sizes)
+    if real.shape == shape:
+        return _slide(real, axes, counts)
+    padded = allocate(shape, x.dtype, 0)
+    padded[position] = real
+    return _slide(padded, axes, counts)
+
+
+def _real_part(x: Array, axes: Sequence[Axis]) -> tuple[Array, tuple[Any, ...]]:
+    """What the windows span of `x`, and where that lies within their span."""
+    real = x[..., *[slice(max(-a.begin, 0), max(a.span - a.begin, 0)) for a in axes]]
+    return real, box_at([max(axis.begin, 0) for axis in axes], real.shape[-len(axes) :])
+
+
+def _slide(padded: Array, axes: Sequence[Axis], counts: Sequence[int]) -> Array:
+    """A view of the windows over an array that holds their whole span."""
+    outer = padded.ndim - len(axes)
+    steps = list(zip(axes, padded.strides[outer:], strict=True))
+    shape = (*padded.shape[:outer], *[axis.kernel for axis in axes], *counts)
     strides = [step * min(axis.dilation, axis.extent) for axis, step in steps]
     strides += [step * min(axis.stride, axis.span) for axis, step in steps]
-    return np.ndarray(shape, x.dtype, padded, strides=(*grouped.strides[:3], *strides))
+    return as_strided(padded, shape, (*padded.strides[:outer], *strides))
