@@ -2,6 +2,7 @@
 
 import multiprocessing
 import resource
+from contextlib import suppress
 
 
 class Died(Exception):
@@ -47,9 +48,10 @@ class Isolated:
     def _serve(self, pipe):
         self._pipe.close()
         resource.setrlimit(resource.RLIMIT_AS, (self._memory, self._memory))
-        while True:
-            try:
-                arguments = pipe.recv()
-            except EOFError:
-                return
-            pipe.send(self._function(*arguments))
+        try:
+            with suppress(EOFError):
+                while True:
+                    pipe.send(self._function(*pipe.recv()))
+        finally:
+            for child in multiprocessing.active_children():
+                child.kill()

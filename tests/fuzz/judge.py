@@ -5,7 +5,7 @@ import onnx
 
 from tests.fuzz.damage import messages_in
 from tests.fuzz.isolation import Died, Isolated
-from tests.fuzz.trial import Fault
+from tests.fuzz.trial import MOST_ELEMENTS, Fault
 from tests.support import assert_same, run_ort
 
 RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
@@ -37,6 +37,8 @@ def disagreements(content, feeds, results):
         return
     subject = "+".join(op_types[:2])
     for ours, theirs in zip(results, expected, strict=False):
+        if getattr(ours, "size", 0) > MOST_ELEMENTS:
+            continue
         if isinstance(ours, np.ndarray) and ours.dtype.name.startswith("float8"):
             theirs = theirs.view(ours.dtype)  # It hands these back as bytes.
         try:

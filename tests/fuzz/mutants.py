@@ -9,6 +9,7 @@ from attrs import frozen
 import irfront
 from tests.fuzz import mutations
 from tests.fuzz.damage import damage_field, damaged_file
+from tests.fuzz.inventions import SCHEMAS, invented
 from tests.fuzz.originals import conformance_families, own_families
 
 
@@ -26,8 +27,7 @@ def mutant(seed, *, conformance, deep=False):
     A `deep` one has had many mutations, less those after which it would not load.
     """
     rng = random.Random(seed)
-    families = conformance_families() if conformance and rng.random() < 0.75 else own_families()
-    original = rng.choice(rng.choice(families))
+    original = _original(rng, conformance, attempts=30 if deep else 1)
     draft, steps = mutations.Draft(original, rng), []
     mutations.vary(draft)
     if deep:
@@ -48,6 +48,15 @@ def mutant(seed, *, conformance, deep=False):
     content = damaged_file(draft.model, rng) if is_file else draft.model.SerializeToString()
     names = ", ".join(step.__name__ for step in (*steps, damage) if step)
     return Mutant(content, draft.feeds, f"{original.name} after {names}")
+
+
+def _original(rng, conformance, attempts):
+    if rng.random() < 0.4:
+        schema = rng.choice(SCHEMAS)
+        *tries, last = (invented(schema, rng) for _ in range(attempts))
+        return next((original for original in tries if _loads(original.model)), last)
+    families = conformance_families() if conformance and rng.random() < 0.75 else own_families()
+    return rng.choice(rng.choice(families))
 
 
 def _some_mutation(rng):

@@ -79,6 +79,8 @@ def vary(draft):
         for axis, dim in enumerate(tensor_type.shape.dim):
             if rng.random() < share:
                 dim.dim_param = f"in{index}_{axis}"
+        if share and rng.random() < 0.2:
+            tensor_type.ClearField("shape")
 
 
 def set_attribute(draft):
@@ -89,9 +91,18 @@ def set_attribute(draft):
     kinds |= {attribute.name: attribute.type for attribute in node.attribute}
     name = draft.choose(sorted(kinds))
     attribute = next((a for a in node.attribute if a.name == name), None)
-    attribute = attribute or node.attribute.add(name=name, type=kinds[name])
+    fill(attribute or node.attribute.add(name=name, type=kinds[name]), rng)
+
+
+def fill(attribute, rng):
+    """Give an attribute a value of its kind, or change the one that it has."""
     match attribute.type:
-        case AttributeProto.INT if name in ("to", "dtype", "output_dtype", "output_datatype"):
+        case AttributeProto.INT if attribute.name in (
+            "to",
+            "dtype",
+            "output_dtype",
+            "output_datatype",
+        ):
             attribute.i = oddities.element_type(rng)
         case AttributeProto.INT:
             attribute.i = rng.randint(0, 1) if rng.random() < 0.4 else oddities.integer(rng)

@@ -60,12 +60,14 @@ def array(rng, dtype, shape):
 
 def converted(values, dtype):
     if np.dtype(dtype).kind == "O":
-        return values.astype(str).astype(object)
+        return np.array([str(item) for item in values.flat], object).reshape(values.shape)
     if values.dtype.kind == "O":
         return np.ones(values.shape, dtype)
-    if np.dtype(dtype).kind not in "fiub" or values.dtype.kind not in "fiub":
-        values = values.real.astype(np.float32)
     with np.errstate(all="ignore"):
+        if not (np.dtype(dtype).isbuiltin == values.dtype.isbuiltin == 1) or np.iscomplexobj(
+            values
+        ):
+            values = values.real.astype(np.float32)
         return values.astype(dtype)
 
 

@@ -45,6 +45,34 @@ REFUSED = {
         graph_of("y = NegativeLogLikelihoodLoss(x, t)", "float[2, 3] x", t=ints(0, 3)),
         "target 3 is out of range",
     ),
+    "constant position out of range": (
+        graph_of("y = RoiAlign(x, r, i)", "float[1, 1, 2, 2] x, float[1, 4] r", i=ints(1)),
+        "index 1 is out of range",
+    ),
+    "wrong type at unknown rank": (
+        graph_of("y = Col2Im(x, a, a)", "float[1, 1, 4] x, bool[n] a"),
+        "must be one of i64",
+    ),
+    "scan that reshapes its state": (
+        graph_of(
+            """y = Scan(s, x) <num_scan_inputs = 1,
+              body = b (float[1] p, float[2] e) => (float[2] q) { q = Add(p, e) }>""",
+            "float[1] s, float[3, 2] x",
+        ),
+        "turns the state",
+    ),
+    "huge axis at unknown rank": (
+        graph_of(f"y = RMSNormalization<axis = -{HUGE}>(x, w)", "float[] x, float[2] w"),
+        "out of range",
+    ),
+    "more sizes than axes": (
+        graph_of("y = CenterCropPad<axes = [0]>(x, s)", "float[] x, int64[2] s"),
+        "cannot take",
+    ),
+    "number for a string": (
+        graph_of("y = Pad<pads = [1, 1], value = 1.0>(x)", "string[2] x", opset=2),
+        "cannot be a constant",
+    ),
     "matrix for a list": (
         graph_of(
             "y = ai.onnx.ml.LabelEncoder<keys_int64s = [1], values_tensor = int64[1, 1] {2}>(x)",
@@ -81,6 +109,9 @@ COSTLY = {
         "k = ReduceMax(sizes) y = ConstantOfShape(k)", sizes=np.full(300, HUGE)
     ),
     "rule past the limits": graph_of("y = Trilu(x)", f"float[{HUGE}, 2] x"),
+    "size past int64": graph_of(
+        "y = GroupNormalization<num_groups = 1>(x, w, w)", f"float[1, 4, {HUGE}] x", w=normal(4)
+    ),
     "huge resize": graph_of(
         'y = Resize<mode = "linear">(x, "", s)', "float[3, 3] x", s=np.float32([1, 2**24])
     ),
@@ -95,6 +126,60 @@ def test_what_is_huge_is_not_computed(name):
     trial.transform(graph)
     assert trial.faults == []
     assert "simplify" in trial.passed
+
+
+def test_a_rule_is_not_blamed_for_a_node_that_folding_shows_to_be_invalid():
+    nodes = "t = ReduceL1(many) y = NegativeLogLikelihoodLoss(x, t, w)"
+    graph = irfront.load(graph_of(nodes, "float[1, 3] x, float[3] w", many=np.full(300, 1)))
+    with pytest.raises(irfront.LoweringError, match="target 300 is out of range"):
+        irfront.lower(graph, keep=irfront.CORE)
+
+
+def test_a_node_without_outputs_is_dropped():
+    proto = graph_of("z = Reshape(x, s) y = Neg(x)", "float[2] x", s=ints(0), opset=9)
+    proto.graph.node[0].output[0] = ""
+    assert op_types(irfront.load(irfront.to_onnx(irfront.load(proto)))) == ["Neg"]
+
+
+def test_an_old_operator_may_end_in_omitted_inputs():
+    proto = graph_of('y = Add<broadcast = 1, axis = 0>(x, x, "")', "float[2] x", opset=6)
+    assert_same(run(proto, {"x": np.float32([1, 2])}), [np.float32([2, 4])])
+
+
+def test_a_tree_ensemble_on_one_sample_is_exported_strictly():
+    nodes = """y = ai.onnx.ml.TreeEnsemble<
+      n_targets = 1, tree_roots = [0], nodes_featureids = [1], nodes_modes = uint8[1] {0},
+      nodes_splits = float[1] {0}, nodes_truenodeids = [0], nodes_trueleafs = [1],
+      nodes_falsenodeids = [1], nodes_falseleafs = [1], leaf_targetids = [0, 0],
+      leaf_weights = float[2] {3, 5}>(x)"""
+    proto = graph_of(nodes, "float[2] x", opset={"": 21, "ai.onnx.ml": 5})
+    assert "verify export" in steps_passed(proto)
+
+
+def test_the_peak_of_an_integer_window_is_1():
+    proto, feeds = node_model("BlackmanWindow", np.int64(3), periodic=0, output_datatype=7)
+    graph = irfront.load(proto)
+    for each in (graph, irfront.lower(graph, keep=irfront.CORE)):
+        assert_same(run(each, feeds), [ints(0, 1, 0)])
+
+
+def test_an_operand_of_unknown_rank_is_checked_when_it_is_there():
+    graph = irfront.load(graph_of("y = ReverseSequence(x, n)", "float[2, 2] x, int64[] n"))
+    with pytest.raises(irfront.RunError, match="rank 1"):
+        irfront.run(graph, {"x": normal(2, 2), "n": np.ones((2, 2), np.int64)})
+
+
+def test_a_factor_stays_out_of_weights_that_it_would_overflow():
+    weights = {"w": np.float16([[[300]]]), "k": np.float16(400)}
+    graph = irfront.load(graph_of("t = Conv(x, w) y = Mul(t, k)", "float16[1, 1, 1] x", **weights))
+    results = run(irfront.simplify(graph), {"x": np.float16([[[2**-7]]])})
+    assert_same(results, [np.float16([[[937.5]]])])
+
+
+def test_a_loop_is_exported_with_a_scalar_condition():
+    nodes = """y = Loop(n, go, x) <body = b (int64 i, bool c, float p) => (bool d, float q) {
+      d = Identity(c) q = Add(p, p) }>"""
+    assert "verify export" in steps_passed(graph_of(nodes, "float x, bool[1] go", n=ints(2)))
 
 
 def test_doubling_strings_are_not_computed():
@@ -149,9 +234,17 @@ def test_an_export_gives_no_meaning_to_an_operator_without_an_opset():
         (
             "TfIdfVectorizer",
             [np.int64(7)],
-            dict(mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0)
-            | dict(ngram_counts=[0], ngram_indexes=[0], pool_int64s=[7]),
+            {"mode": "TF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+            | {"ngram_counts": [0], "ngram_indexes": [0], "pool_int64s": [7]},
         ),
+        ("MeanVarianceNormalization", [normal(2, 3, dtype=np.float64)], {"axes": [1]}),
+        ("Pad", [normal(2, 3), ints(1, 2), None, np.int32([-1])], {}),
+        ("STFT", [normal(1, 9, 2), np.int64(2), normal(4)], {}),
+        ("STFT", [normal(1, 9), np.int64(2), normal(4)], {}),
+        ("GatherND", [normal(2, 3), np.zeros((2, 4, 0), np.int64)], {"batch_dims": 1}),
+        ("Resize", [normal(2, 3), None, None, ints(4)], {"axes": [1], "fed": 4, "symbolic": True}),
+        ("OneHot", [np.int64(1), np.int64(3), np.float32([2, 5])], {}),
+        ("Attention", [normal(1, 1, 2, 4, seed=k) for k in range(3)], {"outputs": 2}),
     ],
 )
 def test_what_is_read_leniently_is_exported_strictly(op_type, inputs, attributes):

@@ -7,6 +7,7 @@ import signal
 import traceback
 import warnings
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -77,7 +78,8 @@ class Trial:
 
     def transform(self, graph):
         """Apply each pass. If the graph has run, the results must stay the same."""
-        for name, transform in {**PASSES, "export": _round_trip}.items():
+        export = partial(_round_trip, is_valid=self.results is not None)
+        for name, transform in {**PASSES, "export": export}.items():
             after = None
             if name != "export" or all(map(_has_few_elements, graph.constants)):
                 with self._step(name):
@@ -159,12 +161,17 @@ def _run_checked(graph, feeds):
         raise Broken(str(error)) from None
 
 
-def _round_trip(graph):
+def _round_trip(graph, *, is_valid):
+    """A graph that has never run may be invalid in ways that only ONNX's checker can tell."""
     exported = irfront.to_onnx(graph)
     is_opaque = any(isinstance(node.op, Opaque | InvalidBranch) for node in graph.walk())
     ends = (*graph.inputs, *graph.outputs)
     # The checker insists on a rank for the inputs and outputs, and on nodes that it can type.
-    if not is_opaque and all(getattr(value.type, "shape", ()) is not None for value in ends):
+    if (
+        is_valid
+        and not is_opaque
+        and all(getattr(value.type, "shape", ()) is not None for value in ends)
+    ):
         try:
             onnx.checker.check_model(exported, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

@@ -173,7 +173,7 @@ def test_one_row_of_angles_serves_the_batch():
 def test_bad_rotation(position, rotated, message):
     inputs = Q, normal(9, 4), normal(9, 4), np.full((2, 3), position)
     with pytest.raises(irfront.Error, match=message):
-        run(*node_model("RotaryEmbedding", *inputs, rotary_embedding_dim=rotated))
+        run(*node_model("RotaryEmbedding", *inputs, fed=4, rotary_embedding_dim=rotated))
 
 
 def linear_operands(length=3, q_heads=2, v_heads=2, decay_width=2, beta_width=2):

@@ -63,7 +63,7 @@ def test_grouped_matmul():
     y = np.einsum("mk,msnk->msn", x, weights[indices]) + bias[indices]
     check_node("GroupedMatMul", x, weights, indices, bias, fed=4, transB=1, opset=29, expected=[y])
     with pytest.raises(irfront.Error, match="index -1 is out of range for 5 groups"):
-        run(*node_model("GroupedMatMul", x, weights, indices - 1, transB=1, opset=29))
+        run(*node_model("GroupedMatMul", x, weights, indices - 1, fed=3, transB=1, opset=29))
 
 
 def test_determinants():

@@ -56,7 +56,7 @@ def test_non_max_suppression(centred, limits):
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attributes", "message"),
     [
-        ("RoiAlign", (IMAGES, BOXES, OWNERS + 1), {}, "image 2, but the batch has 2"),
+        ("RoiAlign", (IMAGES, BOXES, OWNERS + 1), {"fed": 3}, "image 2, but the batch has 2"),
         ("RoiAlign", (IMAGES, BOXES * np.float32("nan"), OWNERS), {}, "must be finite"),
         ("RoiAlign", (IMAGES, BOXES * 1e9, OWNERS), {}, "too large to sample"),
         ("RoiAlign", (IMAGES, BOXES, OWNERS[:2]), {}, r"must have shape \[6\]"),

@@ -13,6 +13,7 @@ from irfront.interpreter.buffers import detached, is_spare
 from irfront.interpreter.planning import Plan, Step, plan_for_outputs, symbols_of_body
 from irfront.ir.bindings import Bindings
 from irfront.ir.builder import Builder
+from irfront.ir.data import ArrayData
 from irfront.ir.dims import Dim
 from irfront.ir.facts import Requirement
 from irfront.ir.feeds import arguments_for
@@ -145,6 +146,8 @@ class Execution:
         arguments = [*map(self.values.get, step.node.inputs, step.constants)]
         if step.asks_for:
             keywords |= self._offers(step.node, step.asks_for)
+        if step.is_unchecked:
+            _infer_again(step.node, arguments)
         try:
             return step.node.op.compute(*arguments, **keywords)
         except (ValueError, IndexError, TypeError, ArithmeticError, RuntimeError):
@@ -217,7 +220,7 @@ def _infer_again(node: Node, arguments: list[Any]) -> None:
     if all(argument is None or isinstance(argument, np.ndarray) for argument in arguments):
         b = Builder()
         operands = [
-            None if argument is None else b.constant(argument, name=value.name)
+            None if argument is None else b.constant(ArrayData(argument), name=value.name)
             for value, argument in zip(node.inputs, arguments, strict=True)
         ]
         infer_types(node.op, operands, len(node.outputs))

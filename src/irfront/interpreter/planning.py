@@ -34,6 +34,8 @@ class Step:
     """The values that no later step reads."""
     spares: tuple[Value, ...]
     """The dead inputs that the kernel could write its result to."""
+    is_unchecked: bool
+    """Whether the type rule had to take the rank of an input on trust."""
     symbols: frozenset[str] = _NOTHING
     """The symbols to read off the results, unless the run has met them."""
     known: Any = None
@@ -93,7 +95,12 @@ def _step(node: Node, dead: tuple[Value, ...]) -> Step:
         node.outputs[0] if len(node.outputs) == 1 else None,
         dead,
         _spares(node, dead) if "out" in keywords else (),
+        any(map(_lacks_rank, node.inputs)) and not node.op.bodies,
     )
+
+
+def _lacks_rank(value: Value | None) -> bool:
+    return value is not None and isinstance(value.type, TensorType) and value.type.shape is None
 
 
 def _spares(node: Node, dead: tuple[Value, ...]) -> tuple[Value, ...]:

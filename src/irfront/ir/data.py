@@ -52,6 +52,8 @@ class ArrayData(TensorData):
                 array = np.asarray(values, dtype)
         except (OverflowError, ValueError) as error:
             raise Error(f"{values!r:.60} cannot be a constant of this type: {error}") from None
+        if array.dtype == STRING and not all(isinstance(item, str) for item in array.ravel()):
+            raise Error(f"{values!r:.60} cannot be a constant of strings")
         return cls(array.astype(as_dtype(array.dtype), order="C"))
 
     def read(self) -> Array:

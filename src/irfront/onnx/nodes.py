@@ -36,6 +36,8 @@ def emit_plain(
     if isinstance(made, Op):
         return b.emit_many(made, *inputs, outputs=outputs, name=name)
     check_inputs(operator, node, inputs, name)
+    while inputs and inputs[-1] is None:
+        inputs = inputs[:-1]
     call = Call(node.op_type, made, tuple(inputs), len(outputs))
     try:
         result = _upgraded(b, operator, call)

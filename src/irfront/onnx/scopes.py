@@ -176,6 +176,8 @@ class Scope:
     def _add(self, entry: Entry, inputs: Sequence[Slot]) -> None:
         b, job, place = self.b, self.job, self.place
         node, operator, name, outputs = entry
+        if type(operator) is Operator and operator.schema and not any(outputs):
+            return  # ONNX's own operators have no effect but their outputs.
         if name:
             name = job.node_names.claim(place.prefix + name)
         else:

@@ -21,6 +21,7 @@ from irfront.ops.checks import (
     same_dtype,
 )
 from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
+from irfront.ops.operands import require_positions
 from irfront.ops.products import matmul
 from irfront.ops.softmax import Softmax
 
@@ -241,6 +242,7 @@ class RotaryEmbedding(Op):
             require_dtype(position_ids, [INT64])
             require_shape(position_ids, (require_rank(position_ids, 2)[0], length))
             require_broadcast_to(position_ids, (batch, length))
+            require_positions(position_ids.known, table[0])
         require_shape(cos, table)
         require_shape(sin, table)
         return result

@@ -4,8 +4,10 @@ from typing import Any
 
 from attrs import evolve, frozen
 
+from irfront.errors import Error
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.types import MAX_RANK
 from irfront.ops.checks import normal_axis
 
 
@@ -17,6 +19,10 @@ class AlongAxis(Op):
 
     def canonical(self, *inputs: Any) -> Op:
         x: Value = inputs[0]
-        if x.shape is None or 0 <= self.axis < len(x.shape):
+        if x.shape is None:
+            if not -MAX_RANK <= self.axis < MAX_RANK:
+                raise Error(f"axis {self.axis} is out of range for any rank")
+            return self
+        if 0 <= self.axis < len(x.shape):
             return self
         return evolve(self, axis=normal_axis(self.axis, len(x.shape)))

@@ -17,7 +17,7 @@ from irfront.errors import Error, quote
 from irfront.ir.contents import as_contents, is_small
 from irfront.ir.dims import Size, maximum
 from irfront.ir.dtypes import BOOL, INT64, Array
-from irfront.ir.facts import fresh, is_at_most, require_equal
+from irfront.ir.facts import fresh, is_at_most, is_equal, require_equal
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.op import Op, standard_name
@@ -25,7 +25,7 @@ from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
 from irfront.ops.applications import Application, ItemOf
 from irfront.ops.carrying import carried_types
 from irfront.ops.checks import normal_axis, require_dtype, require_single
-from irfront.ops.joins import join
+from irfront.ops.joins import join, paired_sizes, ranks_differ
 from irfront.ops.opaque import is_invalid
 from irfront.ops.scalars import only_entry, single, truth_of
 
@@ -222,6 +222,8 @@ class Scan(WithBodies):
         trips = fresh("trips") if trips is None else trips
         slices = map(slice_type, inputs, axes)
         call = Application(self.body, [*states, *slices, *operands[len(states) + len(inputs) :]])
+        for state, result in zip(states, self.body.outputs, strict=False):
+            _require_same_shape(state, call.type(result.type))
         scanned = self.body.outputs[len(states) :]
         stacked = [
             _stacked(call, value, axis, trips)
@@ -310,6 +312,15 @@ def slice_type(x: Value, axis: int) -> TensorType:
 def _require_condition(condition: Value) -> None:
     require_dtype(condition, {BOOL})
     require_single(condition)
+
+
+def _require_same_shape(state: Value, after: Type) -> None:
+    """Unlike a Loop, a Scan may not reshape what it carries."""
+    sizes = paired_sizes(state.type, after)
+    if ranks_differ(state.type, after) or any(
+        new is not None and is_equal(old, new) is False for old, new in sizes
+    ):
+        raise Error(f"the body turns the state {quote(state.name)} into {after}")
 
 
 def _require_counts(body: Graph, *, inputs: int, min_outputs: int) -> None:

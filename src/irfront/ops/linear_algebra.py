@@ -19,6 +19,7 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
+from irfront.ops.operands import require_positions
 from irfront.ops.products import matmul
 
 __all__ = ["Det", "Gemm", "GroupedMatMul", "MatMul"]
@@ -122,6 +123,7 @@ class GroupedMatMul(Op):
         index_rows, selections = require_rank(indices, 2)
         rows = require_equal(rows, index_rows, "the indices must have a row for each row of x")
         require_shape(bias, (groups, columns))
+        require_positions(indices.known, groups)
         return TensorType(same_dtype(x, weights, bias), (rows, selections, columns))
 
     def compute(self, x: Array, weights: Array, indices: Array, bias: Array | None = None) -> Array:

@@ -41,8 +41,9 @@ class Loss(Op):
             )
             problem = "the target must have the input's shape without its second axis"
             shape = tuple(require_equal(m, n, problem) for m, n in pairs)
-            if target.known is not None and isinstance(scores[1], int):
-                self._counted(target.known, scores[1])
+        for classes in (*(scores or ())[1:2], *((weights and weights.shape) or ())):
+            if target.known is not None and isinstance(classes, int):
+                self._counted(target.known, classes)
         return TensorType(same_dtype(x, weights), shape if self.reduction == "none" else ())
 
     def _counted(self, target: Array, classes: int) -> Array:

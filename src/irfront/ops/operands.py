@@ -15,6 +15,7 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op, standard_name
 from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.checks import require_dtype, require_rank, require_single
+from irfront.ops.elements import out_of_range, require_indices
 
 _RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 _LONGEST_TRACE = 32
@@ -83,6 +84,14 @@ def as_size(entry: Entry, what: str) -> Size:
 def positive_part(entry: Unknown) -> Dim:
     """The symbol for `max(entry, 0)`."""
     return symbol_for(entry, "size")
+
+
+def require_positions(indices: Array | None, size: Size) -> None:
+    """Like `require_indices`, for indices that may not be known and may not be negative."""
+    if indices is not None and indices.size:
+        if indices.min() < 0:
+            raise Error(out_of_range(indices.min(), size))
+        require_indices(indices, size)
 
 
 def new_tensor(dtype: DType, shape: Iterable[Size]) -> TensorType:

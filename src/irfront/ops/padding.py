@@ -141,10 +141,11 @@ class CenterCropPad(Op):
 
     def infer(self, x: Value, shape: Value) -> TensorType:
         entries = vector_entries(shape, INDICES)
+        if self.axes is not None and (entries is None or x.shape is None):
+            require_shape(shape, (len(self.axes),))
         if x.shape is None or self.axes is None:
             return TensorType(x.dtype, None)
         if entries is None:
-            require_shape(shape, (len(self.axes),))
             entries = unknown_entries(shape, len(self.axes))
         return new_tensor(x.dtype, self._resized(x.shape, entries))
 

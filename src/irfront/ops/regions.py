@@ -20,6 +20,7 @@ from irfront.ops.checks import (
     same_dtype,
 )
 from irfront.ops.interpolation import Taps, taps_around
+from irfront.ops.operands import require_positions
 from irfront.ops.windows.arrays import allocate
 
 __all__ = ["MaxRoiPool", "NonMaxSuppression", "RoiAlign"]
@@ -51,6 +52,8 @@ class RoiAlign(Op):
         bins = (self.output_height, self.output_width)
         pooled = _pooled_type(x, rois, 4, bins, self.spatial_scale)
         require_shape(batch_indices, (pooled.shape or ())[:1])
+        if x.shape is not None:
+            require_positions(batch_indices.known, x.shape[0])
         if not 0 <= self.sampling_ratio <= _MAX_SAMPLES // max(bins):
             raise Error(f"sampling_ratio {self.sampling_ratio} is negative or too large")
         return pooled

@@ -190,7 +190,9 @@ class CosineWindow(Op):
         length = _checked(size, "size", least=0)
         window = allocate((length,), self.output_datatype)
         angles = np.arange(length) * (2 * math.pi) / (length if self.periodic else length - 1)
-        window[...] = sum(weight * np.cos(k * angles) for k, weight in enumerate(self.coefficients))
+        sums = sum(weight * np.cos(k * angles) for k, weight in enumerate(self.coefficients))
+        # A peak that rounding leaves just short of 1 must not be truncated to 0.
+        window[...] = np.asarray(sums, FLOAT32) if window.dtype.kind in "iu" else sums
         return window
 
 

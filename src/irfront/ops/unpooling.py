@@ -91,6 +91,8 @@ class Col2Im(Op):
 
     def infer(self, x: Value, image_shape: Value, block_shape: Value) -> TensorType:
         dtype, (batch, rows, columns) = require_dtype(x, ALL - {STRING}), require_rank(x, 3)
+        for vector in (image_shape, block_shape):
+            require_dtype(vector, (INT64,))
         rank = self._spatial_rank(image_shape, block_shape)
         if rank is None:
             return TensorType(dtype, None)

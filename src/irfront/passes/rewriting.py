@@ -15,6 +15,7 @@ from irfront.ir.data import TensorData
 from irfront.ir.dims import SizeOverflow
 from irfront.ir.facts import using
 from irfront.ir.graph import Graph, nodes_needed_for
+from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Origin, Slot, Value, amend
 from irfront.passes.folding import FOLD, is_expansion, is_foldable
 from irfront.passes.provenance import credit_consumed, derived_origin
@@ -150,6 +151,8 @@ class Rewriter(Builder):
         except (NotApplicable, RuleError):
             raise
         except Error as error:
+            if cause := self._own_fault(node):
+                raise NotApplicable(f"it cannot take its inputs: {cause}") from None
             raise RuleError(f"rule {rule.name} cannot replace {node.label}: {error}") from error
         finally:
             self._at_work.pop()
@@ -166,6 +169,15 @@ class Rewriter(Builder):
                 gone = (value.name for value in node.outputs if value is not None)
                 self._removed.update(dict.fromkeys(gone, derived_origin(node.origin, rule.name)))
         return replacement
+
+    def _own_fault(self, node: Node) -> Error | None:
+        """Folding may reveal that a node fails in every run. Its rules are not to blame then."""
+        try:
+            with using(self.facts):
+                infer_types(node.op, node.inputs, len(node.outputs))
+        except Error as error:
+            return error
+        return None
 
     def _inherit(
         self, old: Node, values: Sequence[Slot], nodes: Sequence[Node], constants: Sequence[Value]

@@ -8,11 +8,11 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.contents import as_contents
-from irfront.ir.dims import Dim, Size
+from irfront.ir.dims import Dim, Size, SizeOverflow
 from irfront.ir.dtypes import INT64
 from irfront.ir.facts import is_at_most, simplified
 from irfront.ir.node import Value, amend
-from irfront.ir.types import Shape, TensorType
+from irfront.ir.types import MAX_SIZE, Shape, TensorType
 
 
 def emit_sizes(b: Builder, sizes: Iterable[Size], *, near: Sequence[Value] = ()) -> Value:
@@ -21,6 +21,8 @@ def emit_sizes(b: Builder, sizes: Iterable[Size], *, near: Sequence[Value] = ())
     It reads symbolic sizes from the shapes of earlier values, if it can from those `near`.
     """
     entries = [simplified(size) if isinstance(size, Dim) else int(size) for size in sizes]
+    if any(isinstance(size, int) and not -MAX_SIZE - 1 <= size <= MAX_SIZE for size in entries):
+        raise SizeOverflow(f"the sizes {entries} do not fit in int64")
     parts: list[Value] = []
     for constant, run in groupby(entries, key=lambda size: isinstance(size, int)):
         items = list(run)

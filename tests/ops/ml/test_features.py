@@ -21,7 +21,7 @@ def test_extracted_strings_and_nothing():
 
 @pytest.mark.parametrize("index", [-1, 3])
 def test_an_index_out_of_range(index):
-    refuses("out of range", "ArrayFeatureExtractor", normal(2, 3), ints(index), at_run=True)
+    refuses("out of range", "ArrayFeatureExtractor", normal(2, 3), ints(index), fed=2, at_run=True)
 
 
 @pytest.mark.parametrize("dtype", FEATURE_DTYPES)

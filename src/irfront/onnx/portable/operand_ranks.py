@@ -13,6 +13,8 @@ _SCALARS: Mapping[type[Op], tuple[int, ...]] = {
     ops.Range: (0, 1, 2),
     ops.Dropout: (1, 2),
     ops.Clip: (1, 2),
+    ops.Unpack: (1,),
+    ops.Loop: (0, 1),
     ops.DFT: (1, 2),
     ops.STFT: (1, 3),
     ops.HannWindow: (0,),
@@ -44,6 +46,12 @@ def _with_shape(b: Builder, value: Slot, shape: tuple[int, ...] | None) -> Slot:
     return Term(b, value).reshape(shape).value
 
 
+@formula(ops.TreeEnsemble)
+def lone_sample_as_row(op: ops.TreeEnsemble, x: Term) -> Term | None:
+    """The checker refuses a vector."""
+    return x.unsqueeze(0).apply(op) if x.rank == 1 else None
+
+
 @formula(ops.TfIdfVectorizer)
 def lone_item_as_row(op: ops.TfIdfVectorizer, x: Term) -> Term | None:
     """The checker refuses a scalar."""
@@ -57,4 +65,25 @@ def empty_window_as_constant(b: Builder, node: Node) -> Replacement:
     return b.constant([], window.dtype) if window.shape == (0,) else None
 
 
-RULES = (operands_at_stated_rank, lone_item_as_row, empty_window_as_constant)
+@formula(ops.OneHot)
+def lone_index_as_vector(op: ops.OneHot, indices: Term, *others: Term) -> Term | None:
+    """The checker refuses a scalar."""
+    return (
+        indices.reshape([1]).apply(ops.OneHot(), *others).squeeze(0) if not indices.rank else None
+    )
+
+
+@formula(ops.STFT)
+def real_signal_at_rank_3(op: ops.STFT, signal: Term, *others: Term | None) -> Term | None:
+    """The checker refuses the rank 2 that PyTorch exports."""
+    return signal.unsqueeze(2).apply(op, *others) if signal.rank == 2 else None
+
+
+RULES = (
+    operands_at_stated_rank,
+    lone_sample_as_row,
+    lone_item_as_row,
+    lone_index_as_vector,
+    real_signal_at_rank_3,
+    empty_window_as_constant,
+)

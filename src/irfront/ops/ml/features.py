@@ -14,6 +14,7 @@ from irfront.ir.types import TensorType
 from irfront.ops.allocation import require_room
 from irfront.ops.checks import require_dtype, require_min_rank
 from irfront.ops.ml.bases import FEATURES, MLOp, as_table, require_length, table_shape
+from irfront.ops.operands import require_positions
 
 __all__ = [
     "ArrayFeatureExtractor",
@@ -38,6 +39,7 @@ class ArrayFeatureExtractor(MLOp):
         shape = require_min_rank(x, 1)
         if shape is None:
             return TensorType(x.dtype, None)
+        require_positions(indices.known, shape[-1])
         count = fresh("features") if indices.shape is None else math.prod(indices.shape)
         return TensorType(x.dtype, (*(shape[:-1] or (1,)), count))
 

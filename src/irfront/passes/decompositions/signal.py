@@ -7,7 +7,7 @@ A transform of length n takes an n by n matrix.
 import math
 
 from irfront import ops
-from irfront.ir.dtypes import FLOAT64, INT64
+from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64
 from irfront.ops.signal import CosineWindow, signal_axis
 from irfront.passes.terms import Term, concat, formula
 
@@ -90,6 +90,8 @@ def window_as_cosines(op: CosineWindow, size: Term) -> Term:
     window = angles.constant(mean)
     for k, weight in enumerate(others, start=1):
         window = window + weight * (k * angles).apply(ops.Cos())
+    if op.output_datatype.kind in "iu":
+        window = window.cast(FLOAT32)
     return window.cast(op.output_datatype)
 
 

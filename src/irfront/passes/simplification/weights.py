@@ -1,9 +1,11 @@
 """Moves constant per-channel arithmetic, and zero padding, into the convolution beside it."""
 
+import numpy as np
 from attrs import evolve
 
 from irfront import ops
 from irfront.ir.builder import Builder
+from irfront.ir.data import ArrayData
 from irfront.ir.dtypes import FLOAT32, FLOAT64
 from irfront.ir.node import Node, Value
 from irfront.passes.matching import is_filled_with, producer
@@ -72,7 +74,15 @@ def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> 
     if shift is not None:
         bias = shift if bias is None else bias + shift
     bias = None if bias is None else bias.cast(x.dtype)
+    if any(map(_has_overflowed, (weights, bias))):
+        return None
     return x.apply(conv.op, weights, bias)
+
+
+def _has_overflowed(term: Term | None) -> bool:
+    """Half precision soon does. Weights that are still on disk are not read to find out."""
+    data = None if term is None else term.value.data
+    return isinstance(data, ArrayData) and not np.isfinite(data.read()).all()
 
 
 def _scaled_weights(conv: Node, weights: Term, factor: Term) -> Term:
