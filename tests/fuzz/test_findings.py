@@ -73,6 +73,22 @@ REFUSED = {
         graph_of("y = Pad<pads = [1, 1], value = 1.0>(x)", "string[2] x", opset=2),
         "cannot be a constant",
     ),
+    "too few pads for fed axes": (
+        graph_of('y = Pad(x, p, "", axes)', "float[2] x, int64[1] axes", p=ints(1)),
+        r"must have shape \[2\]",
+    ),
+    "scales along no axis": (
+        graph_of("y = QuantizeLinear<axis = -1000>(x, s)", "float[] x, float[3] s"),
+        "single element",
+    ),
+    "attributes for different ranks": (
+        graph_of("y = ConvTranspose<strides = [1], output_padding = [0, 0]>(x, x)", "float[] x"),
+        "must have . entries",
+    ),
+    "no categories": (
+        graph_of("y = ai.onnx.ml.CategoryMapper(x)", "int64 x", opset={"": 21, "ai.onnx.ml": 1}),
+        "at least one category",
+    ),
     "matrix for a list": (
         graph_of(
             "y = ai.onnx.ml.LabelEncoder<keys_int64s = [1], values_tensor = int64[1, 1] {2}>(x)",
@@ -169,6 +185,12 @@ def test_an_operand_of_unknown_rank_is_checked_when_it_is_there():
         irfront.run(graph, {"x": normal(2, 2), "n": np.ones((2, 2), np.int64)})
 
 
+def test_a_result_of_unknown_rank_keeps_to_the_limit():
+    graph = irfront.load(graph_of("y = ConstantOfShape(s)", "int64[n] s"))
+    with pytest.raises(irfront.RunError, match="at most 32"):
+        irfront.run(graph, {"s": np.ones(33, np.int64)})
+
+
 def test_a_factor_stays_out_of_weights_that_it_would_overflow():
     weights = {"w": np.float16([[[300]]]), "k": np.float16(400)}
     graph = irfront.load(graph_of("t = Conv(x, w) y = Mul(t, k)", "float16[1, 1, 1] x", **weights))
@@ -226,6 +248,9 @@ def test_an_export_gives_no_meaning_to_an_operator_without_an_opset():
     ("op_type", "inputs", "attributes"),
     [
         ("TopK", [normal(4), np.int64(2)], {"outputs": 2}),
+        ("TopK", [normal(2, 4), ints(0)], {"outputs": 2}),
+        ("StringNormalizer", [np.array([["a", "b"]], object)], {"symbolic": True}),
+        ("Resize", [normal(3), None, np.float32([2])], {"keep_aspect_ratio_policy": "not_larger"}),
         ("Dropout", [normal(4), np.float32([0.5]), np.array([False])], {}),
         ("DFT", [normal(1, 4, 1), None, ints(1)], {}),
         ("Range", [ints(0), ints(5), ints(2)], {}),

@@ -35,7 +35,7 @@ class Step:
     spares: tuple[Value, ...]
     """The dead inputs that the kernel could write its result to."""
     is_unchecked: bool
-    """Whether the type rule had to take the rank of an input on trust."""
+    """Whether a rank is unknown, so that the type rule could not check all of the node."""
     symbols: frozenset[str] = _NOTHING
     """The symbols to read off the results, unless the run has met them."""
     known: Any = None
@@ -95,7 +95,7 @@ def _step(node: Node, dead: tuple[Value, ...]) -> Step:
         node.outputs[0] if len(node.outputs) == 1 else None,
         dead,
         _spares(node, dead) if "out" in keywords else (),
-        any(map(_lacks_rank, node.inputs)) and not node.op.bodies,
+        any(map(_lacks_rank, node.inputs + node.outputs)) and not node.op.bodies,
     )
 
 

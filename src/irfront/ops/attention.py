@@ -228,6 +228,8 @@ class RotaryEmbedding(Op):
         result = TensorType(same_dtype(x, cos, sin), x.shape)
         if self.rotary_embedding_dim < 0:
             raise Error(f"rotary_embedding_dim is negative: {self.rotary_embedding_dim}")
+        if position_ids is not None:
+            require_dtype(position_ids, [INT64])
         if x.shape is None:
             return result
         batch, _, length, size = head_shape(x, len(x.shape), self.num_heads, "num_heads")
@@ -239,7 +241,6 @@ class RotaryEmbedding(Op):
             require_broadcast_to(cos, (batch, length, rotated // 2))
         else:
             table = (require_rank(cos, 2)[0], rotated // 2)
-            require_dtype(position_ids, [INT64])
             require_shape(position_ids, (require_rank(position_ids, 2)[0], length))
             require_broadcast_to(position_ids, (batch, length))
             require_positions(position_ids.known, table[0])

@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from irfront.errors import Error
+from irfront.ir.dims import SizeOverflow
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK
@@ -21,7 +21,7 @@ class AlongAxis(Op):
         x: Value = inputs[0]
         if x.shape is None:
             if not -MAX_RANK <= self.axis < MAX_RANK:
-                raise Error(f"axis {self.axis} is out of range for any rank")
+                raise SizeOverflow(f"axis {self.axis} is out of range for any rank")
             return self
         if 0 <= self.axis < len(x.shape):
             return self

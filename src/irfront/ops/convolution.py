@@ -46,9 +46,10 @@ class Convolution(Windowed):
         """The shapes of the image and the weights, if anything tells their rank."""
         checked("group", (self.group,), 1)
         shape = require_min_rank(x, 3) or require_min_rank(w, 3)
-        if not (shape or self.kernel_shape):
+        per_axis = self.kernel_shape or self.strides or ()
+        if not (shape or per_axis):
             return None
-        rank = len(shape) if shape else len(self.kernel_shape or ()) + 2
+        rank = len(shape) if shape else len(per_axis) + 2
         if rank - 2 > MOST_SPATIAL_AXES:
             raise Error(f"a convolution has at most {MOST_SPATIAL_AXES} spatial axes")
         image, weights = require_rank(x, rank), require_rank(w, rank)

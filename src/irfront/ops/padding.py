@@ -48,6 +48,8 @@ class Pad(Op):
             require_single(constant_value)
         amounts = vector_entries(pads, longest=2 * MAX_RANK)
         chosen = None if axes is None else as_numbers(vector_entries(axes, INDICES))
+        if axes is not None and axes.shape is not None:
+            require_shape(pads, (2 * axes.shape[0],))
         if x.shape is None:
             is_ranked = axes is None and amounts is not None
             return TensorType(

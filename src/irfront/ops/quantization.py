@@ -24,7 +24,7 @@ from irfront.ir.dtypes import (
 from irfront.ir.facts import is_equal, require_broadcast, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ir.types import Shape, TensorType
+from irfront.ir.types import MAX_RANK, Shape, TensorType
 from irfront.ops.checks import (
     normal_axis,
     require_dtype,
@@ -79,6 +79,8 @@ class _Linear(Op):
         if not self.block_size and len(parameter.dims) > 1:
             raise Error(f"{quote(parameter.name)} must have rank 0 or 1 without a block_size")
         if shape is None:
+            if not -MAX_RANK <= self.axis < MAX_RANK:
+                require_single(parameter)
             return
         if self.block_size:
             axis = normal_axis(self.axis, len(shape))

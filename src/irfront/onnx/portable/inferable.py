@@ -7,6 +7,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.dims import is_static
 from irfront.ir.dtypes import FLOAT32, INT32, INT64
 from irfront.ir.node import Node
+from irfront.ops.resize import resize_target
 from irfront.passes.decompositions.normalization import mean_variance_normalization
 from irfront.passes.rules import Replacement, rule
 from irfront.passes.terms import Term, formula
@@ -70,7 +71,34 @@ def sizes_of_stated_length(
     return x.apply(op, roi, None, sizes.reshape([len(op.resized_axes(x.rank))]))
 
 
+@formula(ops.TopK)
+def top_0_as_slice(op: ops.TopK, x: Term, k: Term) -> list[Term] | None:
+    """The inference refuses a `k` of 0."""
+    if k.known is None or k.known.any():
+        return None
+    values = x.slice(op.axis, 0, 0)
+    return [values, values.full(0, INT64)]
+
+
+@rule(ops.Resize)
+def scales_without_policy(b: Builder, node: Node[ops.Resize]) -> Replacement:
+    """The policy has a say only on `sizes`, and the inference refuses it beside `scales`."""
+    scales, sizes = node.input(2), node.input(3)
+    if node.op.keep_aspect_ratio_policy == "stretch" or resize_target(scales, sizes) is sizes:
+        return None
+    return b.emit(evolve(node.op, keep_aspect_ratio_policy="stretch"), *node.inputs)
+
+
+@formula(ops.StringNormalizer)
+def one_row_of_strings(op: ops.StringNormalizer, x: Term) -> Term | None:
+    """The inference must see that there is a single row."""
+    return x.reshape([1, x.shape[1]]).apply(op) if x.rank == 2 and x.shape[0] != 1 else None
+
+
 RULES = (
+    scales_without_policy,
+    one_row_of_strings,
+    top_0_as_slice,
     normalization_spelled_out,
     pad_on_int64_axes,
     half_of_a_complex_spectrum,

@@ -31,6 +31,8 @@ class CategoryMapper(MLOp):
 
     def infer(self, x: Value) -> TensorType:
         require_dtype(x, {STRING, INT64})
+        if not self.cats_int64s:
+            raise Error("it needs at least one category")
         require_length("cats_strings", self.cats_strings, len(self.cats_int64s))
         return TensorType(INT64 if x.dtype == STRING else STRING, x.shape)
 

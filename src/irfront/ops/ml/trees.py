@@ -65,6 +65,9 @@ class TreeEnsemble(MLOp):
 
     def infer(self, x: Value) -> TensorType:
         require_dtype(x, _REALS)
+        require_length(
+            "nodes_hitrates", as_vector(self.nodes_hitrates), 0, len(self.nodes_featureids)
+        )
         return TensorType(x.dtype, (_require_rows(x, self._forest), self._forest.target_count))
 
     def compute(self, x: Array) -> Array:
