@@ -16,8 +16,8 @@ from attrs import frozen
 T = TypeVar("T")
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-ROUNDS = 3
-PATIENCE = 5.0
+ROUNDS = 2
+PATIENCE = 3.0
 """A call that takes more seconds than this is steady enough to be made only once."""
 TIMEOUT = 300
 

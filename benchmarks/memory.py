@@ -1,6 +1,6 @@
 """The memory of `load` and of `run`: what the process holds beyond its libraries."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,9 @@ from benchmarks.measuring import isolated, peak, reset_peak, resident
 from benchmarks.tables import Section, Target, megabytes, times
 from irfront.interpreter import Execution
 from irfront.ir.feeds import arguments_for
+
+HELD = 1.25
+"""What counts as about the size of the file: the graph needs room beside its weights."""
 
 
 def report(names: Sequence[str]) -> Iterator[Section]:
@@ -42,7 +45,7 @@ def _report_load(names: Sequence[str]) -> Section:
     ]
     targets = [
         Target("Peak memory of load: worst model", max(peaks, default=None), 1),
-        Target("Memory held after load: worst model", max(kept, default=None), 1.25),
+        Target("Memory held after load: worst model", max(kept, default=None), HELD),
     ]
     return Section("Memory of load", columns, rows, targets)
 
@@ -87,12 +90,19 @@ def _run_memory(
     square = np.ones((1024, 1024), np.float32)
     np.matmul(square, square)  # BLAS keeps its buffers from now on.
     del square
-    before = resident() - sum(feed.nbytes for feed in feeds.values())
+    fed = sum(feed.nbytes for feed in feeds.values())
+    before = resident() - fed
     graph = irfront.load(file)
     reset_peak()
     for _ in range(2):
         irfront.run(graph, feeds)
     used = peak() - before
     execution = Execution(graph, arguments_for(graph, feeds), graph.outputs)
-    live = max(sum(array.nbytes for array in execution.values.values()) for _ in execution.steps())
+    live = fed + max(_computed_bytes(execution.values.values()) for _ in execution.steps())
     return used, sum(value.data.nbytes for value in graph.constants if value.data), live
+
+
+def _computed_bytes(arrays: Iterable[Any]) -> int:
+    """A view adds nothing. Those of feeds and weights can be told by being read-only."""
+    owners = (a if a.base is None else a.base for a in arrays if a.flags.writeable)
+    return sum({id(owner): owner.nbytes for owner in owners}.values())

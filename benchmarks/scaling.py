@@ -12,14 +12,13 @@ from onnx import helper
 
 import irfront
 from benchmarks import models
-from benchmarks.measuring import Timing, isolated, peak, reset_peak, timed
+from benchmarks.measuring import ROUNDS, Timing, isolated, peak, reset_peak, timed
 from benchmarks.tables import Section, Target, megabytes, milliseconds, times
 
 Step: TypeAlias = tuple[str, list[str]]
 """An operator and its inputs. Step `i` gives the value `v{i}`; the input is `x`."""
 
 SMALL, LARGE = 10_000, 100_000
-ROUNDS = 2
 STAGES = ("load", "simplify", "lower", "run", "export")
 _UFUNCS: dict[str, np.ufunc] = {"Sin": np.sin, "Cos": np.cos, "Add": np.add, "Mul": np.multiply}
 _X = np.linspace(0.1, 0.8, 8, dtype=np.float32)

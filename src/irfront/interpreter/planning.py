@@ -90,7 +90,7 @@ def _step(node: Node, dead: tuple[Value, ...]) -> Step:
     keywords = signature(type(node.op)).compute_keywords
     return Step(
         node,
-        tuple([value and value.constant for value in node.inputs]),
+        tuple([value.constant if value else None for value in node.inputs]),
         keywords - {"out"} or _NOTHING,
         node.outputs[0] if len(node.outputs) == 1 else None,
         dead,

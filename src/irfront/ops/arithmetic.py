@@ -246,7 +246,7 @@ class Clip(Elementwise):
             return x
         low, high = (None if bound is None else widen(bound).reshape(()) for bound in (min, max))
         wide = widen(x)
-        return wide.clip(low, high, out=room_for(wide, out)).astype(x.dtype, copy=False)
+        return np.clip(wide, low, high, out=room_for(wide, out)).astype(x.dtype, copy=False)
 
     def track(self, x: Value, min: Value | None = None, max: Value | None = None) -> Array | None:
         given = {step: bound for step, bound in ((maximum, min), (minimum, max)) if bound}

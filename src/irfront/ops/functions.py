@@ -4,7 +4,7 @@ import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import Array, widen
-from irfront.ops.elementwise import Unary
+from irfront.ops.elementwise import Unary, room_for
 
 __all__ = [
     "Acos",
@@ -154,5 +154,9 @@ class Erf(Unary):
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
         from scipy.special import erf
 
-        result: Array = erf(widen(x), out=out)
+        # SciPy branches on the sign, which costs a quarter of its time if signs are mixed.
+        wide = widen(x)
+        magnitude = np.asarray(np.abs(wide))
+        erf(magnitude, out=magnitude)
+        result: Array = np.copysign(magnitude, wide, out=room_for(wide, out))
         return result.astype(x.dtype, copy=False)

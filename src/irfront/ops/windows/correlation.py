@@ -22,6 +22,8 @@ _FEW_FILTERS = 8
 """With so few filters in a group, copying the windows takes longer than multiplying them."""
 _SHORT_ROW = 16
 """Up to this length, NumPy takes longer to start on a row than to copy it."""
+_LANES = 8
+"""BLAS takes so many windows at once. A few left over cost it more than a full set does."""
 
 
 def correlate(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
@@ -103,8 +105,15 @@ def _depthwise_across_channels(x: Array, w: Array, axes: Sequence[Axis]) -> Arra
 
 
 def _multiply(a: Array, b: Array, out: Array | None = None) -> Array:
-    """`a @ b`, which NumPy is slow at where it is an outer product."""
-    product: Array = (np.multiply if a.shape[-1] == 1 else np.matmul)(a, b, out=out)
+    """`a @ b`, by whichever way is fastest for the shapes."""
+    count = b.shape[-1]
+    missing = -count % _LANES
+    if 0 < missing < _LANES // 2 and count < 8 * _LANES and a.shape[-2] >= count * 4:
+        whole = allocate((*b.shape[:-1], count + missing), b.dtype, 0)
+        whole[..., :count] = b
+        product: Array = np.positive((a @ whole)[..., :count], out=out)  # a copy
+    else:
+        product = (np.multiply if a.shape[-1] == 1 else np.matmul)(a, b, out=out)
     return product
 
 
@@ -144,7 +153,8 @@ def _windows(x: Array, axes: Sequence[Axis], *, wrap: bool) -> Array:
 
 def _real_part(x: Array, axes: Sequence[Axis]) -> tuple[Array, tuple[Any, ...]]:
     """What the windows span of `x`, and where that lies within their span."""
-    real = x[..., *[slice(max(-a.begin, 0), max(a.span - a.begin, 0)) for a in axes]]
+    starts = [max(-axis.begin, 0) for axis in axes]
+    real = x[box_at(starts, [max(axis.span - max(axis.begin, 0), 0) for axis in axes])]
     return real, box_at([max(axis.begin, 0) for axis in axes], real.shape[-len(axes) :])
 
 
