@@ -27,8 +27,8 @@ def operators_page() -> Iterator[str]:
     yield from (HEADER, "# Operators", "")
     yield (
         "Each operator is a class in `irfront.ops` with its newest ONNX meaning; `load` upgrades "
-        "the older versions. FlexAttention, like any other operator that ONNX defines by a function "
-        "body alone, is inlined. Training operators are unsupported. "
+        "the older versions. FlexAttention, like any other operator that ONNX defines by a "
+        "function body alone, is inlined. Training operators are unsupported. "
         "Where ONNX's text and ONNX Runtime disagree, the table states the choice."
     )
     yield from ("", f"## CORE ({len(irfront.CORE)} operators)", "", _names(irfront.CORE))

@@ -2,12 +2,14 @@
 
 import re
 import warnings
-from functools import cache
+from functools import cache, cached_property
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
+import irfront
 from tests.support import assert_same, run_ort
 
 # Training operators, draws that no other generator repeats, and graphs that are too imprecise.
@@ -42,8 +44,20 @@ class Case:
                 dim.dim_param = f"in{index}_{axis}"
         return proto
 
+    @cached_property
+    def graph(self):
+        return irfront.load(self.model)
+
+    @cached_property
+    def symbolic_graph(self):
+        return irfront.load(self.symbolic_model())
+
     def check(self, results):
-        assert_same(results, self.expected, **self.tolerances)
+        for result, expected in zip(results, self.expected, strict=True):
+            # onnx's own runner allows two steps of bfloat16, whatever the case says.
+            is_coarse = getattr(expected, "dtype", None) == ml_dtypes.bfloat16
+            rtol = max(self.tolerances["rtol"], 2**-6 * is_coarse)
+            assert_same(result, expected, rtol=rtol, atol=self.tolerances["atol"])
 
 
 def _plain(item):

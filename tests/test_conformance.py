@@ -30,9 +30,14 @@ def inverse_dft(x, axis=1):
     return np.stack([y.real, y.imag], -1).astype(x.dtype)
 
 
+class Failures(dict):
+    def __repr__(self):
+        return "\n".join(f"{name}: {error!r:.300}" for name, error in self.items())
+
+
 def failures(check):
     """The cases on which `check` raises. One test for each would take longer to report than run."""
-    failed = {}
+    failed = Failures()
     for case in passable_cases():
         try:
             check(case)
@@ -46,17 +51,16 @@ def test_the_suite_is_whole():
 
 
 def test_as_they_are():
-    assert failures(lambda case: case.check(run(case.model, case.feeds))) == {}
+    assert failures(lambda case: case.check(run(case.graph, case.feeds))) == {}
 
 
 def test_with_every_input_size_a_symbol():
-    assert failures(lambda case: case.check(run(case.symbolic_model(), case.feeds))) == {}
+    assert failures(lambda case: case.check(run(case.symbolic_graph, case.feeds))) == {}
 
 
 def test_simplified_and_fused():
     def check(case):
-        graph = irfront.load(case.symbolic_model())
-        case.check(run(irfront.fuse(irfront.simplify(graph)), case.feeds))
+        case.check(run(irfront.fuse(irfront.simplify(case.symbolic_graph)), case.feeds))
 
     assert failures(check) == {}
 
@@ -64,7 +68,7 @@ def test_simplified_and_fused():
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_lowered_to_core(symbolic):
     def check(case):
-        graph = irfront.load(case.symbolic_model() if symbolic else case.model)
+        graph = case.symbolic_graph if symbolic else case.graph
         results = run(irfront.lower(graph, keep=irfront.CORE), case.feeds)
         if case.name in NOISY_DATA:
             assert_same(results, [inverse_dft(*case.feeds.values())], **case.tolerances)
@@ -80,7 +84,7 @@ def test_lowered_to_core(symbolic):
 
 def test_exported_they_are_valid_and_load_again():
     def check(case):
-        exported = irfront.to_onnx(irfront.load(case.model))
+        exported = irfront.to_onnx(case.graph)
         onnx.checker.check_model(exported, full_check=True)
         case.check(run(exported, case.feeds))
 
@@ -92,7 +96,7 @@ def test_what_onnx_runtime_passes_it_passes_after_export():
 
     def check(case):
         if case.name not in beyond:
-            case.check(run_ort(irfront.to_onnx(irfront.load(case.model)), case.feeds))
+            case.check(run_ort(irfront.to_onnx(case.graph), case.feeds))
 
     assert len(passable_cases()) - len(beyond) > 1500
     assert failures(check) == {}
