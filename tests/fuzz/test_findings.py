@@ -128,6 +128,7 @@ COSTLY = {
     "size past int64": graph_of(
         "y = GroupNormalization<num_groups = 1>(x, w, w)", f"float[1, 4, {HUGE}] x", w=normal(4)
     ),
+    "count past int64": graph_of("y = Size(x)", f"float[{HUGE}, 4] x"),
     "huge resize": graph_of(
         'y = Resize<mode = "linear">(x, "", s)', "float[3, 3] x", s=np.float32([1, 2**24])
     ),

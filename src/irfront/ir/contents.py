@@ -76,6 +76,9 @@ def as_contents(entries: Iterable[Entry]) -> Array:
 def settle(contents: Array, dtype: DType) -> tuple[Array | None, Array | None]:
     """The `known` and the `contents` of a value for which an op tracked these entries."""
     entries = [simplified(entry) if isinstance(entry, Dim) else entry for entry in contents.flat]
+    limit = 2**64 if dtype == np.uint64 else 2**63
+    if any(type(entry) is int and not -limit <= entry < limit for entry in entries):
+        return None, None  # such as the count of elements in a tensor that no memory holds
     if all(type(entry) in (int, float) for entry in entries):
         return np.array(entries).astype(dtype).reshape(contents.shape), None
     if all(entry is None for entry in entries):

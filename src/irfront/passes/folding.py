@@ -79,7 +79,8 @@ def fold(b: Builder, node: Node) -> list[Value | None] | None:
     sources = [_data(value) for value in node.inputs]
     if growth(node) > max(_MOST_GROWTH, 64 * _bytes(node.inputs)):
         raise NotApplicable("its constant result is too large to fold")
-    if isinstance(node.op, StringConcat) and any(has_long_text(s and s.peek()) for s in sources):
+    arrays = (source.peek() for source in sources if source is not None)
+    if isinstance(node.op, StringConcat) and any(map(has_long_text, arrays)):
         raise NotApplicable("its strings are too long to fold")
     if any(isinstance(source, LazyData) for source in sources) or growth(node) > _EAGER_BYTES:
         if _steps(sources) > _MOST_STEPS or not all(
