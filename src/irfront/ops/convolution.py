@@ -13,6 +13,7 @@ from irfront.ir.facts import require_at_most, require_divisible, require_equal, 
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
+from irfront.ops.allocation import allocate
 from irfront.ops.checks import (
     require_dtype,
     require_min_rank,
@@ -20,7 +21,6 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.ops.windows.arrays import allocate
 from irfront.ops.windows.bases import Windowed, checked, pads_of
 from irfront.ops.windows.correlation import MOST_SPATIAL_AXES, correlate, correlate_transposed
 from irfront.ops.windows.geometry import Axis, Length, extent_of, split

@@ -12,6 +12,7 @@ from irfront.ir.facts import fresh
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
+from irfront.ops.allocation import allocate
 from irfront.ops.checks import (
     require_dtype,
     require_rank,
@@ -21,7 +22,6 @@ from irfront.ops.checks import (
 )
 from irfront.ops.interpolation import Taps, taps_around
 from irfront.ops.operands import require_positions
-from irfront.ops.windows.arrays import allocate
 
 __all__ = ["MaxRoiPool", "NonMaxSuppression", "RoiAlign"]
 

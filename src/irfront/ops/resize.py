@@ -24,6 +24,7 @@ from irfront.ir.facts import fresh, is_equal, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK, Shape, TensorType
+from irfront.ops.allocation import allocate
 from irfront.ops.checks import (
     normal_axes,
     require_dtype,
@@ -43,7 +44,6 @@ from irfront.ops.interpolation import (
 from irfront.ops.operands import Unknown, as_numbers, as_size, vector_entries
 from irfront.ops.resize_sizes import Policy, fit, scaled_length, scaled_size
 from irfront.ops.separable import blend, pick
-from irfront.ops.windows.arrays import allocate
 
 __all__ = ["Resize", "Upsample"]
 

@@ -22,6 +22,7 @@ from irfront.ir.facts import is_equal, require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
+from irfront.ops.allocation import allocate
 from irfront.ops.checks import require_dtype, require_min_rank, require_rank
 from irfront.ops.interpolation import (
     Mode,
@@ -35,7 +36,6 @@ from irfront.ops.interpolation import (
     taps_around,
 )
 from irfront.ops.operands import Unknown, as_size, vector_entries
-from irfront.ops.windows.arrays import allocate
 
 __all__ = ["AffineGrid", "GridSample"]
 

@@ -26,6 +26,7 @@ from irfront.ir.facts import fresh, is_equal, require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
+from irfront.ops.allocation import allocate
 from irfront.ops.checks import (
     normal_axis,
     require_dtype,
@@ -35,7 +36,6 @@ from irfront.ops.checks import (
     same_dtype,
 )
 from irfront.ops.operands import Unknown, scalar_entry
-from irfront.ops.windows.arrays import allocate
 
 __all__ = ["DFT", "STFT", "BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"]
 

@@ -14,9 +14,7 @@ from irfront.ir.types import TensorType
 from irfront.onnx.export.respellings import RESPELLINGS
 from irfront.onnx.portable.element_types import emit_retyped
 from irfront.onnx.portable.windows import without_ceil_mode, without_dilations
-from irfront.ops.opaque import is_invalid
-from irfront.ops.scalars import truth_of
-from irfront.passes.bodies import inline
+from irfront.passes.decompositions.control import if_as_taken_branch
 from irfront.passes.rules import Replacement, Rule, rule
 from irfront.passes.terms import Term, concat, formula
 
@@ -44,17 +42,6 @@ def floored_from_truncated(op: ops.Mod, a: Term, b: Term) -> Term | None:
     return abs(is_opposed.where(rest + b, rest)) * is_negative.where(b.like(-1), 1)
 
 
-@rule(ops.If)
-def taken_branch_only(b: Builder, node: Node[ops.If]) -> Replacement:
-    """An invalid branch cannot be converted to another opset, but need not be if it never runs."""
-    condition, *captures = node.inputs
-    truth = truth_of(condition)
-    taken = node.op.then_branch if truth else node.op.else_branch
-    if truth is None or is_invalid(taken):
-        return None
-    return inline(b, taken, captures)[: len(node.outputs)]
-
-
 def fallbacks(fits: Callable[[Node], bool]) -> tuple[Rule, ...]:
     """The rules to try before the decompositions, for a target whose nodes satisfy `fits`."""
 
@@ -72,7 +59,7 @@ def fallbacks(fits: Callable[[Node], bool]) -> tuple[Rule, ...]:
         *RESPELLINGS,
         reshape_copying_zeros,
         floored_from_truncated,
-        taken_branch_only,
+        if_as_taken_branch,
         without_dilations,
         without_ceil_mode,
         in_wider_type,

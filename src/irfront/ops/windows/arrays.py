@@ -1,25 +1,8 @@
-"""Allocation, and the tiles in which big operations work."""
+"""The tiles in which big operations work, and subscripts for them."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
-
-import numpy as np
-
-from irfront.errors import Error
-from irfront.ir.dtypes import Array, DType
-
-_TOO_MANY_ELEMENTS = 2**48
-
-
-def allocate(shape: Sequence[int], dtype: DType, fill: object = None) -> Array:
-    """A new array, uninitialised without `fill`. Attributes can ask for absurd sizes."""
-    if math.prod(filter(None, shape)) >= _TOO_MANY_ELEMENTS:
-        raise Error(f"it needs an array of shape {list(shape)}, which no memory holds")
-    if fill is None:
-        return np.empty(shape, dtype)
-    return np.zeros(shape, dtype) if fill == 0 else np.full(shape, fill, dtype)
 
 
 def along(axis: int, index: slice | int) -> tuple[slice | int, ...]:

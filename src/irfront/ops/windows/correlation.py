@@ -9,7 +9,8 @@ from attrs import evolve
 from numpy.lib.stride_tricks import as_strided
 
 from irfront.ir.dtypes import Array
-from irfront.ops.windows.arrays import allocate, box_at, tiles
+from irfront.ops.allocation import allocate
+from irfront.ops.windows.arrays import box_at, tiles
 from irfront.ops.windows.geometry import Axis
 
 MOST_SPATIAL_AXES = 30

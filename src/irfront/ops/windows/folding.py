@@ -8,7 +8,8 @@ import numpy as np
 
 from irfront.errors import Error
 from irfront.ir.dtypes import INT64, INTEGERS, Array, widen
-from irfront.ops.windows.arrays import allocate, along
+from irfront.ops.allocation import allocate
+from irfront.ops.windows.arrays import along
 from irfront.ops.windows.geometry import Axis, empty_window
 
 

@@ -1,12 +1,13 @@
 """`simplify`: rounds of rules, around one pass that rebuilds the shape plumbing."""
 
 from irfront.ir.graph import Graph
+from irfront.passes.decompositions.control import if_as_taken_branch
 from irfront.passes.rules import RuleIndex, rules_in
 from irfront.passes.simplification import constants, layout, no_ops, weights
 from irfront.passes.simplification.plumbing import Plumber
 from irfront.passes.simplification.sharing import Sharer
 
-_RULES = RuleIndex(rules_in(constants, no_ops, layout, weights))
+_RULES = RuleIndex((if_as_taken_branch, *rules_in(constants, no_ops, layout, weights)))
 
 
 def simplify(graph: Graph) -> Graph:
