@@ -58,8 +58,7 @@ def api_page() -> Iterator[str]:
     yield from (HEADER, "# The API", "")
     yield (
         "Everything here is an attribute of `irfront`, and stays compatible from release to "
-        "release; other modules than `ops` and `shapes` are internal. "
-        "`ops` and `CORE` are in "
+        "release; what is not listed is internal. `ops` and `CORE` are in "
         "[Operators](operators.md). `Size` is `int | Dim`, and `Type` is any of the four types."
     )
     yield from ("", "## Functions")
@@ -96,6 +95,8 @@ def members(cls: type) -> Iterator[tuple[str, str]]:
     yield from ((name, _one_line(notes.get(name, ""))) for name in fields if name[0] != "_")
     for name in (name for name in vars(cls) if name[0] != "_" and name not in fields):
         item = getattr(cls, name)
+        if _cell(item).startswith("Internal:"):
+            continue
         if inspect.isfunction(item):
             yield name + call_signature(item), _cell(item)
         else:

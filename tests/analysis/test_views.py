@@ -41,4 +41,5 @@ def test_a_graph_pickles_at_any_depth(duplicate):
     twin = duplicate(graph)
     assert str(twin) == str(graph)
     assert run(twin, {"t0": [1]}) == [3001]
+    assert duplicate(graph["t3000"]).producer.inputs[0].name == "t2999"
     assert not twin["one"].constant.flags.writeable

@@ -54,7 +54,7 @@ class Builder:
         return self.adopt_input(Value(name, type))
 
     def adopt_input(self, value: Value) -> Value:
-        """Add a graph input that is made already, along with what is known of its contents."""
+        """Internal: add a graph input that is made already, with what is known of it."""
         self.names.taken.add(value.name)
         self.facts.reserve(symbols_in(value.type))
         self._inputs.append(value)
@@ -127,7 +127,7 @@ class Builder:
         )
 
     def resume(self, graph: Graph) -> None:
-        """Start out with the inputs and requirements of `graph`, and stay clear of its names."""
+        """Internal: start out with the inputs and requirements of `graph`, and avoid its names."""
         for value in graph.inputs:
             self.adopt_input(value)
         self._defaults.update(graph.defaults)
@@ -137,11 +137,11 @@ class Builder:
         self.facts.assume((*graph.requirements, *graph.assumptions))
 
     def checkpoint(self) -> tuple[int, Ledger]:
-        """A token for `rollback` and `nodes_since`."""
+        """Internal: a token for `rollback` and `nodes_since`."""
         return len(self._nodes), self.facts.checkpoint()
 
     def rollback(self, checkpoint: tuple[int, Ledger]) -> None:
-        """Drop the nodes that were emitted since `checkpoint`, and what they required."""
+        """Internal: drop the nodes that were emitted since `checkpoint`, and what they required."""
         count, facts = checkpoint
         for node in self.nodes_since(checkpoint):
             self._defined.difference_update(node.outputs)
@@ -149,12 +149,12 @@ class Builder:
         self.facts.rollback(facts)
 
     def nodes_since(self, checkpoint: tuple[int, Ledger]) -> list[Node]:
-        """The nodes that were emitted since `checkpoint`, which the caller may drop or retype."""
+        """Internal: the nodes that were emitted since `checkpoint`, to be dropped or retyped."""
         self._surveyed = min(self._surveyed, checkpoint[0])
         return self._nodes[checkpoint[0] :]
 
     def carrier_of(self, size: Dim) -> tuple[Value, int] | None:
-        """The earliest tensor that has `size` along an axis, and that axis."""
+        """Internal: the earliest tensor that has `size` along an axis, and that axis."""
         unseen = [value for node in self._nodes[self._surveyed :] for value in node.outputs]
         for value in unseen if self._surveyed else (*self._inputs, *unseen):
             if value is not None and isinstance(value.type, TensorType):

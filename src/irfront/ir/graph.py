@@ -142,7 +142,7 @@ class Graph:
         return users
 
     def __getstate__(self) -> dict[str, Any]:
-        # With the nodes first and in order, pickle never has to follow an edge to a new node.
+        # Without the cached properties, and with the nodes first, as that is the quickest order.
         return {"nodes": self.nodes} | {f.name: getattr(self, f.name) for f in fields(Graph)}
 
     def __str__(self) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, TypeAlias
 
-from attrs import frozen
+from attrs import fields, frozen
 from typing_extensions import TypeVar
 
 from irfront.errors import Error, NotApplicable, printable, quote
@@ -10,6 +10,7 @@ from irfront.ir.data import TensorData
 from irfront.ir.dims import Dim, Size
 from irfront.ir.dtypes import INTEGERS, Array, DType
 from irfront.ir.op import Op
+from irfront.ir.pickling import ancestors_first
 from irfront.ir.types import Shape, TensorType, Type
 
 Properties: TypeAlias = tuple[tuple[str, str], ...]
@@ -126,6 +127,12 @@ class Node(Generic[OpT]):
         from irfront.display.graph_html import node_html
 
         return node_html(self)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return ancestors_first(self), {f.name: getattr(self, f.name) for f in fields(Node)}
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        amend(self, **state[1])
 
     def __repr__(self) -> str:
         return f"<Node {self.label}>"
