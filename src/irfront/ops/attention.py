@@ -230,6 +230,7 @@ class RotaryEmbedding(Op):
             raise Error(f"rotary_embedding_dim is negative: {self.rotary_embedding_dim}")
         if position_ids is not None:
             require_dtype(position_ids, [INT64])
+            require_positions(position_ids.known, require_rank(cos, 2)[0])
         if x.shape is None:
             return result
         batch, _, length, size = head_shape(x, len(x.shape), self.num_heads, "num_heads")
@@ -243,7 +244,6 @@ class RotaryEmbedding(Op):
             table = (require_rank(cos, 2)[0], rotated // 2)
             require_shape(position_ids, (require_rank(position_ids, 2)[0], length))
             require_broadcast_to(position_ids, (batch, length))
-            require_positions(position_ids.known, table[0])
         require_shape(cos, table)
         require_shape(sin, table)
         return result

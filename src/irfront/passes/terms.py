@@ -88,9 +88,9 @@ class Term:
 
     def size(self, size: Size) -> Term:
         """An int64 scalar."""
-        return (
-            self.sizes([size]).reshape(()) if isinstance(size, Dim) else self.constant(size, INT64)
-        )
+        if isinstance(size, Dim) or size > _END:
+            return self.sizes([size]).reshape(())
+        return self.constant(size, INT64)
 
     def arange(self, stop: Size | Term) -> Term:
         """The int64 vector 0, 1, ... below `stop`."""
