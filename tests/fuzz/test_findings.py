@@ -89,6 +89,10 @@ REFUSED = {
         graph_of("y = ai.onnx.ml.CategoryMapper(x)", "int64 x", opset={"": 21, "ai.onnx.ml": 1}),
         "at least one category",
     ),
+    "huge new axis at unknown rank": (
+        graph_of(f"y = OneHot<axis = -{HUGE}>(x, n, v)", "int64[] x, int64 n, float[2] v"),
+        "out of range",
+    ),
     "matrix for a list": (
         graph_of(
             "y = ai.onnx.ml.LabelEncoder<keys_int64s = [1], values_tensor = int64[1, 1] {2}>(x)",
@@ -129,6 +133,14 @@ COSTLY = {
         "y = GroupNormalization<num_groups = 1>(x, w, w)", f"float[1, 4, {HUGE}] x", w=normal(4)
     ),
     "count past int64": graph_of("y = Size(x)", f"float[{HUGE}, 4] x"),
+    "huge scale of a fusion": graph_of(
+        """squares = Pow(x, two) mean = ReduceMean<axes = [-1]>(squares)
+        safe = Add(mean, epsilon) root = Sqrt(safe) y = Div(x, root)""",
+        f"float[2, {2**30}] x",
+        opset=17,
+        two=np.float32(2),
+        epsilon=np.float32(1e-5),
+    ),
     "huge resize": graph_of(
         'y = Resize<mode = "linear">(x, "", s)', "float[3, 3] x", s=np.float32([1, 2**24])
     ),
@@ -252,6 +264,7 @@ def test_an_export_gives_no_meaning_to_an_operator_without_an_opset():
         ("TopK", [normal(2, 4), ints(0)], {"outputs": 2}),
         ("StringNormalizer", [np.array([["a", "b"]], object)], {"symbolic": True}),
         ("Resize", [normal(3), None, np.float32([2])], {"keep_aspect_ratio_policy": "not_larger"}),
+        ("Compress", [np.float32(3), np.array([True])], {}),
         ("Dropout", [normal(4), np.float32([0.5]), np.array([False])], {}),
         ("DFT", [normal(1, 4, 1), None, ints(1)], {}),
         ("Range", [ints(0), ints(5), ints(2)], {}),

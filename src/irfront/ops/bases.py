@@ -4,11 +4,9 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from irfront.ir.dims import SizeOverflow
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ir.types import MAX_RANK
-from irfront.ops.checks import normal_axis
+from irfront.ops.checks import normal_axis, require_possible_axis
 
 
 @frozen
@@ -20,8 +18,7 @@ class AlongAxis(Op):
     def canonical(self, *inputs: Any) -> Op:
         x: Value = inputs[0]
         if x.shape is None:
-            if not -MAX_RANK <= self.axis < MAX_RANK:
-                raise SizeOverflow(f"axis {self.axis} is out of range for any rank")
+            require_possible_axis(self.axis)
             return self
         if 0 <= self.axis < len(x.shape):
             return self

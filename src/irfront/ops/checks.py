@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 
 from irfront.errors import Error, quote
-from irfront.ir.dims import Size
+from irfront.ir.dims import Size, SizeOverflow
 from irfront.ir.dtypes import DType, dtype_name
 from irfront.ir.facts import fresh, require_broadcast, require_equal
 from irfront.ir.node import Value
-from irfront.ir.types import Shape
+from irfront.ir.types import MAX_RANK, Shape
 
 
 def require_dtype(x: Value, allowed: Collection[DType]) -> DType:
@@ -66,6 +66,12 @@ def normal_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise Error(f"axis {axis} is out of range for rank {rank}")
     return int(axis % rank)
+
+
+def require_possible_axis(axis: int) -> None:
+    """Where the rank is unknown, `axis` must at least suit the greatest one."""
+    if not -MAX_RANK <= axis < MAX_RANK:
+        raise SizeOverflow(f"axis {axis} is out of range for any rank")
 
 
 def normal_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:

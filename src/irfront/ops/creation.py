@@ -28,7 +28,14 @@ from irfront.ir.facts import symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import normal_axis, require_dtype, require_rank, require_shape, same_dtype
+from irfront.ops.checks import (
+    normal_axis,
+    require_dtype,
+    require_possible_axis,
+    require_rank,
+    require_shape,
+    same_dtype,
+)
 from irfront.ops.operands import (
     Unknown,
     as_size,
@@ -195,6 +202,7 @@ class OneHot(Op):
 
     def canonical(self, indices: Value, depth: Value, values: Value) -> Op:
         if indices.shape is None:
+            require_possible_axis(self.axis)
             return self
         return OneHot(normal_axis(self.axis, len(indices.shape) + 1))
 

@@ -18,6 +18,7 @@ from irfront.passes.rewriting import rewrite
 from irfront.passes.rules import Rule, rule
 from irfront.passes.terms import Term
 
+_LARGEST_SCALE = 2**24
 op, x = Pattern.op, Pattern.value("x")
 
 
@@ -153,6 +154,8 @@ def _normalization(
     sizes = x.shape[first:]
     if axes != {tuple(range(first, x.rank))} or not sizes or not is_static(sizes):
         raise NotApplicable("the means are not all over the same last axes, of constant sizes")
+    if math.prod(sizes) > _LARGEST_SCALE:
+        raise NotApplicable("its scale of ones would be too large")
     ones = x.constant(np.broadcast_to(x.dtype.type(1), sizes))
     return x.apply(cls(axis=first, epsilon=_attribute(match["epsilon"])), ones)
 

@@ -52,10 +52,10 @@ def lone_sample_as_row(op: ops.TreeEnsemble, x: Term) -> Term | None:
     return x.unsqueeze(0).apply(op) if x.rank == 1 else None
 
 
-@formula(ops.TfIdfVectorizer)
-def lone_item_as_row(op: ops.TfIdfVectorizer, x: Term) -> Term | None:
+@formula(ops.TfIdfVectorizer, ops.Compress)
+def lone_item_as_row(op: Op, x: Term, *others: Term) -> Term | None:
     """The checker refuses a scalar."""
-    return x.reshape([1]).apply(op) if x.rank == 0 else None
+    return x.reshape([1]).apply(op, *others) if x.rank == 0 else None
 
 
 @rule(ops.HannWindow, ops.HammingWindow, ops.BlackmanWindow)
