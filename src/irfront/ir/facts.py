@@ -23,6 +23,7 @@ from irfront.ir.sizes.demands import decide, divisibility
 from irfront.ir.sizes.knowledge import Knowledge
 from irfront.ir.sizes.names import Names
 from irfront.ir.sizes.polynomials import Poly
+from irfront.ir.sizes.prover import AXIOMS
 
 __all__ = [
     "Facts",
@@ -53,11 +54,11 @@ class Facts:
     def __init__(
         self, requirements: Iterable[Requirement] = (), *, taken: Iterable[str] = ()
     ) -> None:
-        self.subject = ""  # The reason given for whatever gets recorded.
+        self.subject: Problem = ""  # The reason given for whatever gets recorded.
         self._names = Names()
         self._symbols: dict[Hashable, Dim] = {}
         self.reserve(taken)
-        self._ledger = Ledger(Knowledge(self._names), {})
+        self._ledger = Ledger(Knowledge(self._names, AXIOMS.rationed()), {})
         self.assume(requirements)
 
     def assume(self, requirements: Iterable[Requirement]) -> None:
@@ -71,6 +72,11 @@ class Facts:
     def requirements(self) -> tuple[Requirement, ...]:
         """What has been required, oldest first."""
         return tuple(self._ledger.recorded.values())
+
+    @property
+    def reason(self) -> str:
+        """The subject, in words."""
+        return _text(self.subject)
 
     @property
     def taken(self) -> Set[str]:
@@ -114,9 +120,9 @@ class Facts:
         return child
 
     def _demand(self, condition: Condition, problem: Problem) -> None:
-        ledger = self._ledger.demanding(condition, self.subject)
+        ledger = self._ledger.demanding(condition, self.reason)
         if ledger is None:
-            raise _error(problem)
+            raise Error(_text(problem))
         self._ledger = ledger
 
 
@@ -124,6 +130,8 @@ current: ContextVar[Facts | None] = ContextVar("facts", default=None)
 """The facts of the graph whose node is being typed."""
 
 _NO_FACTS = Facts()
+# It lasts as long as the process, so its prover must never tire.
+_NO_FACTS.rollback(Ledger(Knowledge(_NO_FACTS._names, AXIOMS), {}))
 _unowned_symbols = count(1)
 
 
@@ -145,8 +153,8 @@ def _known() -> Knowledge:
     return (current.get() or _NO_FACTS).checkpoint().known
 
 
-def _error(problem: Problem) -> Error:
-    return Error(problem if isinstance(problem, str) else problem())
+def _text(text: Problem) -> str:
+    return text if isinstance(text, str) else text()
 
 
 def _ask(question: Callable[[Poly, Poly], Condition], a: Size, b: Size) -> bool | None:
@@ -227,7 +235,7 @@ def fresh(hint: str) -> Dim:
 def _is_undecided(answer: bool | None, problem: Problem) -> bool:
     """Whether a demand with this answer has to be recorded. A refused one raises."""
     if answer is False:
-        raise _error(problem)
+        raise Error(_text(problem))
     return answer is None
 
 

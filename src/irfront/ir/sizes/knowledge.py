@@ -17,6 +17,7 @@ from irfront.ir.sizes.prover import AXIOMS, Prover
 from irfront.ir.sizes.shortening import equivalents
 
 _EQUATIONS_KEPT = 64
+_LONGEST_POLISHED = 400
 
 
 @frozen(eq=False)
@@ -101,7 +102,7 @@ class Knowledge:
         return algebra.floordiv(symbol(name), constant(divisor)) * divisor
 
     def _polished(self, poly: Poly) -> Poly:
-        while not poly.is_constant:
+        while not poly.is_constant and poly.length <= _LONGEST_POLISHED:
             best = min([poly, *equivalents(poly, self.prover, self.equations)], key=self.names.cost)
             if best is poly:
                 break

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from math import inf
 
+from irfront.ir.sizes.effort import PER_GRAPH, Effort
 from irfront.ir.sizes.intervals import EVERYTHING, NATURALS, Interval, exactly
 from irfront.ir.sizes.memo import Memo
 from irfront.ir.sizes.polynomials import (
@@ -50,12 +51,19 @@ class Prover:
         ranges: Mapping[Poly, Interval],
         relations: Mapping[Atom, tuple[Poly, ...]],
         samples: Sequence[Sample],
+        effort: Effort,
     ) -> None:
         self._ranges = ranges
         self._relations = relations  # The assumptions that tie an atom to other atoms.
         self._samples = samples  # Each meets every assumption.
+        self._effort = effort  # Shared with every prover that knows more.
         self._intervals: Memo[Poly, Interval] = Memo()
         self._proofs: Memo[Poly, bool] = Memo()
+        self._nonzero: Memo[Poly, bool] = Memo()
+
+    def rationed(self) -> Prover:
+        """This prover with an account of its own, which has enough for one graph."""
+        return Prover(self._ranges, self._relations, self._samples, Effort(PER_GRAPH))
 
     def assuming(self, poly: Poly) -> Prover:
         """A prover that also knows `poly >= 0`."""
@@ -65,14 +73,14 @@ class Prover:
         base, sign = direction(poly)
         bound = Interval(-poly.offset, inf) if sign > 0 else Interval(-inf, poly.offset)
         ranges = {**self._ranges, base: bound.meet(self._ranges.get(base, EVERYTHING))}
-        adjusted = (sample.adjusted(poly, ranges) for sample in self._samples)
+        adjusted = (sample.adjusted(base, ranges) for sample in self._samples)
         samples = [sample for sample in adjusted if sample is not None]
         if base.atom and base.atom.kind == "symbol":
-            return Prover(ranges, self._relations, samples)
+            return Prover(ranges, self._relations, samples, self._effort)
         relations = dict(self._relations)
         for atom in poly.atoms:
             relations[atom] = (poly, *relations.get(atom, ()))[:_RELATIONS_PER_ATOM]
-        return Prover(ranges, relations, samples)
+        return Prover(ranges, relations, samples, self._effort)
 
     def nonnegative(self, poly: Poly) -> bool:
         """Whether `poly >= 0` is proved."""
@@ -80,10 +88,12 @@ class Prover:
             return poly.offset >= 0
         proved = self._proofs.get(poly)
         if proved is None:
+            search = _Search(self._effort.allowance)
             try:
-                proved = _Search().prove(self, poly)
+                proved = search.prove(self, poly)
             except SizeOverflow:
                 proved = False
+            self._effort.charge(search.spent)
             self._proofs.keep(poly, proved)
         return proved
 
@@ -95,7 +105,11 @@ class Prover:
         """Whether `poly != 0` is proved."""
         if poly.is_constant:
             return poly.offset != 0
-        return poly.offset % poly.stride != 0 or self.positive(poly) or self.positive(-poly)
+        proved = self._nonzero.get(poly)
+        if proved is None:
+            proved = poly.offset % poly.stride != 0 or self.positive(poly) or self.positive(-poly)
+            self._nonzero.keep(poly, proved)
+        return proved
 
     def interval(self, poly: Poly) -> Interval:
         """An interval that holds every value of `poly`."""
@@ -154,17 +168,24 @@ class Prover:
 class _Search:
     """One proof. It replaces atom after atom by a bound on it, until intervals settle the rest."""
 
-    def __init__(self) -> None:
+    def __init__(self, allowance: int) -> None:
         self._steps_left = _STEPS_PER_PROOF
+        self._allowance = allowance
+        self.spent = 0
 
     def prove(self, known: Prover, poly: Poly, used: tuple[Poly, ...] = ()) -> bool:
         """Whether `poly >= 0` follows, without drawing again on the `used` assumptions."""
+        if poly.is_constant:
+            return poly.offset >= 0
+        if self.spent >= self._allowance:
+            return False
+        self.spent += poly.length
+        if known.has_counterexample(poly):
+            return False
         low, high = known.interval(poly)
         if low >= 0:
             return True
         if high < 0 or self._steps_left <= 0 or poly.length > _LONGEST_SEARCHED:
-            return False
-        if known.has_counterexample(poly):
             return False
         self._steps_left -= 1
         poly = tightened(poly)
@@ -200,7 +221,7 @@ class _Search:
     def _by_relations(self, known: Prover, poly: Poly, used: tuple[Poly, ...]) -> bool:
         """Cancel a term of `poly` against a multiple of an assumption."""
         for relation in dict.fromkeys(r for atom in poly.atoms for r in known.relations(atom)):
-            if relation in used:
+            if relation in used or self.spent >= self._allowance:
                 continue
             for monomial, coefficient in relation.variable_terms:
                 factor, _ = poly.split(monomial, 1 if coefficient > 0 else -1)
@@ -260,5 +281,5 @@ def _margin(known: Prover, atom: Atom, chosen: Poly, other: Poly) -> Poly:
     return ZERO
 
 
-AXIOMS = Prover({}, {}, SAMPLES)
+AXIOMS = Prover({}, {}, SAMPLES, Effort())
 """The prover that knows only that symbols are not negative."""

@@ -2,55 +2,109 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from zlib import crc32
 
-from irfront.errors import Error
-from irfront.ir.sizes.evaluation import evaluate
 from irfront.ir.sizes.intervals import Interval
-from irfront.ir.sizes.polynomials import Poly
+from irfront.ir.sizes.memo import Memo
+from irfront.ir.sizes.polynomials import Atom, Poly
 
-_SYMBOLS_MOVED = 3
+_SYMBOLS_TRIED = 4
+_MOST_MOVES = 4
 
 
-class Sample(dict[str, int]):
+class Sample:
     """A value for every symbol: the one stored, or one of the `defaults`, picked by its name."""
 
     def __init__(self, defaults: range, stored: Mapping[str, int]) -> None:
-        super().__init__(stored)
         self._defaults = defaults
-
-    def __missing__(self, name: str) -> int:
-        checksum = crc32(name.encode(errors="replace"))
-        return self._defaults[checksum % len(self._defaults)]
+        self._stored = stored
+        self._atoms: Memo[Atom, int] = Memo()
 
     def refutes(self, poly: Poly) -> bool:
         """Whether `poly < 0` here."""
-        value = self._value(poly)
-        return value is not None and value < 0
+        try:
+            return self._value(poly) < 0
+        except ZeroDivisionError:
+            return False
 
-    def adjusted(self, poly: Poly, ranges: Mapping[Poly, Interval]) -> Sample | None:
-        """This sample or one near it, within `ranges`, of which only `poly >= 0` may fail here."""
-        value = self._value(poly)
-        if value is None or value >= 0:
-            return None if value is None else self
-        for name in sorted(poly.symbols)[:_SYMBOLS_MOVED]:
-            affected = [(base, bounds) for base, bounds in ranges.items() if name in base.symbols]
-            for new in (self[name] - value, max(self[name] + value, 0)):
-                moved = Sample(self._defaults, self | {name: new})
-                if all(moved._is_within(base, bounds) for base, bounds in affected):
-                    return moved
+    def adjusted(self, base: Poly, ranges: Mapping[Poly, Interval]) -> Sample | None:
+        """This sample or one near it within `ranges`, of which only that of `base` is new."""
+        if self._is_within(base, ranges[base]):
+            return self
+        # To mend one range may break others, as where several symbols are equal.
+        sample, broken, moved = self, [base], set[str]()
+        while broken and len(moved) < _MOST_MOVES:
+            best: tuple[Sample, list[Poly], str] | None = None
+            for name, candidate in sample._moves(broken[0], ranges[broken[0]], moved):
+                suspects = (poly for poly in ranges if name in poly.symbols or poly in broken)
+                left = [poly for poly in suspects if not candidate._is_within(poly, ranges[poly])]
+                if not left:
+                    return candidate
+                if best is None or len(left) < len(best[1]):
+                    best = candidate, left, name
+            if best is None:
+                break
+            sample, broken, name = best
+            moved.add(name)
         return None
 
-    def _is_within(self, poly: Poly, bounds: Interval) -> bool:
-        value = self._value(poly)
-        return value is not None and bounds.low <= value <= bounds.high
-
-    def _value(self, poly: Poly) -> int | None:
+    def _moves(self, poly: Poly, bounds: Interval, fixed: set[str]) -> Iterator[tuple[str, Sample]]:
+        """Samples in which another value of one symbol brings `poly` within `bounds`."""
         try:
-            return evaluate(poly, self)
-        except Error:
-            return None
+            value = self._value(poly)
+        except ZeroDivisionError:
+            return
+        gap = int(max(bounds.low - value, value - bounds.high))
+        for name in sorted(poly.symbols - fixed)[:_SYMBOLS_TRIED]:
+            old = self._symbol(name)
+            for new in dict.fromkeys((old + gap, max(old - gap, 0), 1)):
+                moved = Sample(self._defaults, {**self._stored, name: new})
+                if moved._is_within(poly, bounds):
+                    yield name, moved
+                    break
+
+    def _is_within(self, poly: Poly, bounds: Interval) -> bool:
+        try:
+            return bounds.low <= self._value(poly) <= bounds.high
+        except ZeroDivisionError:
+            return False
+
+    def _value(self, poly: Poly) -> int:
+        total, atoms = 0, self._atoms
+        for monomial, term in poly.terms:
+            for atom in monomial:
+                value = atoms.get(atom)
+                term *= atoms.keep(atom, self._atom(atom)) if value is None else value
+            total += term
+        return total
+
+    def _atom(self, atom: Atom) -> int:
+        if atom.kind == "symbol":
+            return self._symbol(atom.name)
+        args = [self._value(arg) for arg in atom.args]
+        match atom.kind:
+            case "floordiv":
+                return args[0] // args[1]
+            case "mod":
+                return args[0] % args[1]
+            case "min":
+                return min(args)
+            case "broadcast" if min(args) < 1:
+                return min(args)
+        # The prover does not use that operands broadcast, so those that do not can refute too.
+        return max(args)
+
+    def _symbol(self, name: str) -> int:
+        if name in self._stored:
+            return self._stored[name]
+        return self._defaults[_checksum(name) % len(self._defaults)]
+
+
+@lru_cache(maxsize=4096)
+def _checksum(name: str) -> int:
+    return crc32(name.encode(errors="replace"))
 
 
 SAMPLES = tuple(

@@ -141,4 +141,4 @@ def checked(name: str, values: Ints | None, length: int, *, least: int = 1) -> I
 def warn(message: str) -> None:
     """Warn about the node that is being typed."""
     current = facts.current.get()
-    warnings.warn(f"{current.subject}: {message}" if current else message, ModelWarning, 2)
+    warnings.warn(f"{current.reason}: {message}" if current else message, ModelWarning, 2)

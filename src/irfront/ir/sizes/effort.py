@@ -1,0 +1,23 @@
+"""How hard the prover tries, so that a graph full of tangled sizes still loads quickly."""
+
+from math import inf
+
+_PER_PROOF = 4000
+_FREE_PER_PROOF = 100
+PER_GRAPH = 250_000
+
+
+class Effort:
+    """An account that proofs draw on, in the summed lengths of the goals that they look at."""
+
+    def __init__(self, balance: float = inf) -> None:
+        self._balance = balance
+
+    @property
+    def allowance(self) -> int:
+        """What the next proof may take. Short proofs go on after the account is empty."""
+        return _PER_PROOF if self._balance > 0 else _FREE_PER_PROOF
+
+    def charge(self, length: int) -> None:
+        """Pay for a proof."""
+        self._balance -= max(length - _FREE_PER_PROOF, 0)
