@@ -143,9 +143,10 @@ class Builder:
     def rollback(self, checkpoint: tuple[int, Ledger]) -> None:
         """Internal: drop the nodes that were emitted since `checkpoint`, and what they required."""
         count, facts = checkpoint
-        for node in self.nodes_since(checkpoint):
-            self._defined.difference_update(node.outputs)
-        del self._nodes[count:]
+        if count < len(self._nodes):
+            for node in self.nodes_since(checkpoint):
+                self._defined.difference_update(node.outputs)
+            del self._nodes[count:]
         self.facts.rollback(facts)
 
     def nodes_since(self, checkpoint: tuple[int, Ledger]) -> list[Node]:
@@ -195,7 +196,7 @@ class Builder:
         last = self._precedents.get(id(op)) if outputs == 1 else None
         if last and all(map(self._is_operand, inputs)) and last.covers(inputs, before):
             return last.canonical, [last.type], unknown
-        self.facts.subject = f"{op.op_type} {quote(name)}"
+        self.facts.subject = lambda: f"{op.op_type} {quote(name)}"
         token = ambient.current.set(self.facts)
         try:
             for value in inputs:

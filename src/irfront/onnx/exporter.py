@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from onnx import ModelProto, TensorProto, helper
 
 from irfront.errors import Error, ExportError
+from irfront.ir.collector import collector_paused
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import DType
 from irfront.ir.facts import Facts, using
 from irfront.ir.graph import Graph
 from irfront.ir.types import OptionalType, TensorType, Type
-from irfront.onnx.collector import collector_paused
 from irfront.onnx.export.fitting import fit
 from irfront.onnx.export.graphs import GraphWriter
 from irfront.onnx.export.opsets import OLDEST_OPSET

@@ -7,10 +7,10 @@ from attrs import evolve
 
 from irfront.errors import ModelWarning
 from irfront.ir.builder import Builder
+from irfront.ir.collector import collector_paused
 from irfront.ir.dims import Size
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
-from irfront.onnx.collector import collector_paused
 from irfront.onnx.declared import Hints
 from irfront.onnx.inputs import Inputs
 from irfront.onnx.metadata import read_metadata

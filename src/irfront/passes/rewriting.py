@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from irfront import ops
 from irfront.errors import Error, ModelError, NotApplicable, RuleError
 from irfront.ir.builder import Builder
+from irfront.ir.collector import collector_paused
 from irfront.ir.data import TensorData
 from irfront.ir.dims import SizeOverflow
 from irfront.ir.facts import using
@@ -52,16 +53,13 @@ class Rewriter(Builder):
         self._removed = dict(graph.removed)
         self._moved: dict[Value, Value] = {}
 
+    @collector_paused()
     def run(self) -> Graph:
         """The rewritten graph."""
         graph, moved = self._graph, self._moved
-        for node in nodes_needed_for(graph.outputs, graph.nodes):
-            inputs = tuple([moved.get(value, value) for value in node.inputs])
-            self.origin = node.origin
-            for old, new in zip(node.outputs, self._place(self._copy(node, inputs)), strict=False):
-                if old is not None:
-                    self._forward(old, new)
-                    self._uses[new] -= new in inputs
+        with using(self.facts):
+            for node in nodes_needed_for(graph.outputs, graph.nodes):
+                self._move(node)
         outputs = [moved.get(value, value) for value in graph.outputs]
         if not self._is_body:
             outputs = self._with_old_names(outputs)
@@ -77,6 +75,15 @@ class Rewriter(Builder):
         value = super().constant(array, dtype, name=name)
         self._new_constants.append(value)
         return value
+
+    def _move(self, node: Node) -> None:
+        """Bring a node of the old graph, or what replaces it, into the new one."""
+        inputs = tuple(map(self._moved.get, node.inputs, node.inputs))
+        self.origin = node.origin
+        for old, new in zip(node.outputs, self._place(self._copy(node, inputs)), strict=False):
+            if old is not None:
+                self._forward(old, new)
+                self._uses[new] -= new in inputs
 
     def _forward(self, old: Value, new: Value) -> None:
         """Let the nodes that read `old` read `new`."""
@@ -103,9 +110,11 @@ class Rewriter(Builder):
 
     def _place(self, node: Node) -> tuple[Slot, ...]:
         for rule in self._rules.for_op(node.op):
-            with suppress(NotApplicable):
+            try:
                 if replacement := self._attempt(rule, node):
                     return replacement
+            except NotApplicable:
+                continue
         return self._keep(node)
 
     def _folded_for_rule(self, node: Node) -> tuple[Slot, ...] | None:
@@ -131,21 +140,21 @@ class Rewriter(Builder):
         """What `rule` replaces `node` with. If it does not apply, it leaves no trace."""
         # Within the bodies of its own node, a rule meets ever shallower nodes, so that ends too.
         depth = _nesting(node)
-        if any(rule == busy and depth >= busy_depth for busy, busy_depth in self._at_work):
-            return None
+        for busy, busy_depth in self._at_work:
+            if depth >= busy_depth and rule == busy:
+                return None
         checkpoint, outer_origin = self.checkpoint(), self.origin
         first_constant = len(self._new_constants)
         self.origin = derived_origin(node.origin, rule.name)
-        self.facts.subject = node.label
+        self.facts.subject = lambda: node.label
         self._at_work.append((rule, depth))
         replacement = None
         try:
-            with using(self.facts):
-                result = rule(self, node)
-                if result is not None:
-                    replacement = checked_replacement(node, result)
-                    for value in filter(None, replacement):
-                        self._check_operand(value)
+            result = rule.function(self, node)
+            if result is not None:
+                replacement = checked_replacement(node, result)
+                for value in filter(None, replacement):
+                    self._check_operand(value)
         except SizeOverflow as error:
             raise NotApplicable(str(error)) from None
         except (NotApplicable, RuleError):
@@ -173,8 +182,7 @@ class Rewriter(Builder):
     def _own_fault(self, node: Node) -> Error | None:
         """Folding may reveal that a node fails in every run. Its rules are not to blame then."""
         try:
-            with using(self.facts):
-                infer_types(node.op, node.inputs, len(node.outputs))
+            infer_types(node.op, node.inputs, len(node.outputs))
         except Error as error:
             return error
         return None

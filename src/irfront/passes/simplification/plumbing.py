@@ -6,7 +6,7 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dims import SizeOverflow
 from irfront.ir.dtypes import INT64
-from irfront.ir.facts import simplified, using
+from irfront.ir.facts import simplified
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
 from irfront.passes.provenance import derived_origin
@@ -31,10 +31,9 @@ class Plumber(Sharer):
         return super()._copy(node, inputs)
 
     def _shortcut(self, value: Slot) -> Value:
-        with using(self.facts):
-            key = (value.shape, *map(simplified, value.contents.flat))
-            if key not in self._by_contents:
-                self._by_contents[key] = self._rebuilt(value)
+        key = (value.shape, *map(simplified, value.contents.flat))
+        if key not in self._by_contents:
+            self._by_contents[key] = self._rebuilt(value)
         return self._by_contents[key]
 
     def _rebuilt(self, value: Slot) -> Value:
