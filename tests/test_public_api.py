@@ -8,6 +8,7 @@ import inspect
 from pathlib import Path
 
 import attrs
+import pytest
 import typer
 
 import irfront
@@ -35,6 +36,18 @@ def public_api():
 
 def test_it_is_as_pinned():
     assert list(public_api()) == PINNED.read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    "name",
+    "cost diff draw extract fuse lower partition rewrite run sample_feeds simplify to_networkx "
+    "to_onnx verify".split(),
+)
+def test_a_path_in_place_of_a_graph_is_explained(name):
+    function = getattr(irfront, name)
+    required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    with pytest.raises(irfront.Error, match="needs a Graph"):
+        function("model.onnx", *[()] * (len(required) - 1))
 
 
 def test_every_public_function_class_and_method_has_a_docstring():

@@ -23,7 +23,7 @@ from irfront.ir.dims import (
     symbols_of,
 )
 from irfront.ir.facts import Facts, is_at_most, require_at_most, simplified, using
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.types import TensorType, Type, symbols_in
 
@@ -94,6 +94,7 @@ class Cost:
 
 def cost(graph: Graph) -> Cost:
     """The multiply-accumulates, parameters and peak activation memory of `graph`."""
+    require_graphs(graph)
     with using(Facts((*graph.requirements, *graph.assumptions), taken=graph.symbols)):
         for symbol in graph.symbols:
             with suppress(Error):

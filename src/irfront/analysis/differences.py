@@ -7,7 +7,7 @@ from attrs import frozen
 from irfront.analysis.alignment import Alignment
 from irfront.errors import quote
 from irfront.ir.dims import Dim, substitute
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.printer import format_attributes, format_node
 from irfront.ir.types import Type, map_sizes
@@ -68,6 +68,7 @@ class Diff:
 
 def diff(a: Graph, b: Graph) -> Diff:
     """The nodes that were removed, added or changed from `a` to `b`. Renaming is no change."""
+    require_graphs(a, b)
     aligned = Alignment(a, b)
     paired = set(aligned.nodes.values())
     pairs = ((old, aligned.nodes[old]) for old in a.nodes if old in aligned.nodes)

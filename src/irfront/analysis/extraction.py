@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from irfront.errors import Error, quote
 from irfront.ir.builder import Builder
 from irfront.ir.dims import Dim, Size
-from irfront.ir.graph import Graph, all_symbols
+from irfront.ir.graph import Graph, all_symbols, require_graphs
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Value
 from irfront.ir.types import map_sizes, symbols_in
@@ -20,6 +20,7 @@ def extract(
     `None` stands for the graph's own outputs, or for those of its inputs that are needed. A
     compound size on a new input, such as `(height + 1) // 2`, becomes a symbol of its own.
     """
+    require_graphs(graph)
     results = graph.outputs if outputs is None else graph.look_up(outputs)
     given = dict.fromkeys(() if inputs is None else graph.look_up(inputs))
     needed, nodes = set(results), []

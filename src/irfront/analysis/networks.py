@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ def to_networkx(graph: Graph) -> nx.MultiDiGraph[Node[Any]]:
     """
     import networkx as nx
 
+    require_graphs(graph)
     view: nx.MultiDiGraph[Node[Any]] = nx.MultiDiGraph(name=graph.name)
     for node in graph.nodes:
         view.add_node(node, name=node.name, op_type=node.op.op_type)

@@ -13,7 +13,7 @@ from irfront.display.scopes import scope_name
 from irfront.display.selection import Target, graphs_in, locate, neighbourhood, open_scope
 from irfront.display.wording import plural, shorten
 from irfront.errors import Error, FileError, quote
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node
 
 _PNG_OPTIONS = "-Gbgcolor=white -Gdpi=144 -Gsize=200,200"
@@ -92,8 +92,7 @@ def draw(
     `scope` opens one folded box, by its title. `around` shows only what is within `radius` steps
     before or after a node. It and `highlight` take nodes, values, or the names of either.
     """
-    if not isinstance(graph, Graph):
-        raise Error(f"draw takes a Graph, not {type(graph).__name__}: irfront.load makes one")
+    require_graphs(graph)
     if scope is not None and around is not None:
         raise Error("draw takes either `scope` or `around`, not both")
     _require_count("radius", radius, at_least=0)

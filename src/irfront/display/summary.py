@@ -15,10 +15,9 @@ from irfront.display.wording import (
     shorten,
     tally,
 )
-from irfront.errors import Error
 from irfront.ir.dims import Size
 from irfront.ir.facts import Requirement
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.op import Op
 from irfront.ir.types import Type
 from irfront.ops.opaque import Opaque
@@ -124,8 +123,7 @@ class Summary:
 
 def summarize(graph: Graph) -> Summary:
     """The summary of `graph`."""
-    if not isinstance(graph, Graph):
-        raise Error(f"a summary is made of a Graph, not of {type(graph).__name__}")
+    require_graphs(graph)
     costs, metadata = cost(graph), graph.metadata
     ops = [node.op for node in graph.walk()]
     unknown = tuple(tally(operator_name(op) for op in ops if isinstance(op, Opaque)))

@@ -17,7 +17,7 @@ from irfront.ir.data import ArrayData
 from irfront.ir.dims import Dim
 from irfront.ir.facts import Requirement
 from irfront.ir.feeds import arguments_for
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
 from irfront.ir.op import as_results
@@ -40,8 +40,7 @@ def run(
     must fit the input types and `graph.requirements`. With `check`, every computed value is
     compared with its inferred type. Random operators draw the same numbers for the same `seed`.
     """
-    if not isinstance(graph, Graph):
-        raise Error(f"run needs a Graph, as `load` returns it, not a {type(graph).__name__}")
+    require_graphs(graph)
     wanted = graph.outputs if outputs is None else graph.look_up(outputs)
     execution = Execution(graph, arguments_for(graph, feeds), wanted, check=check, seed=seed)
     results = execution.finish()

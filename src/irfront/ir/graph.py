@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import field, fields, frozen
 
-from irfront.errors import UnknownNameError, quote
+from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.facts import Requirement
 from irfront.ir.node import Node, Origin, Properties, Value
 from irfront.ir.op import Op, registry
@@ -177,3 +177,12 @@ def nodes_needed_for(wanted: Iterable[Value], nodes: Sequence[Node]) -> list[Nod
             needed.update(filter(None, node.inputs))
             found.append(node)
     return found[::-1]
+
+
+def require_graphs(*arguments: object) -> None:
+    """Guard a public function, as a path or a `ModelProto` is easily passed by mistake."""
+    for argument in arguments:
+        if not isinstance(argument, Graph):
+            raise Error(
+                f"this needs a Graph, as `load` returns it, not a {type(argument).__name__}"
+            )

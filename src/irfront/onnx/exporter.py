@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from onnx import ModelProto, TensorProto, helper
 
-from irfront.errors import Error, ExportError
+from irfront.errors import ExportError
 from irfront.ir.collector import collector_paused
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import DType
 from irfront.ir.facts import Facts, using
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.types import OptionalType, TensorType, Type
 from irfront.onnx.export.fitting import fit
 from irfront.onnx.export.graphs import GraphWriter
@@ -62,8 +62,7 @@ def as_exported(graph: Graph, opset: int | None = None) -> Graph:
 
 
 def _check(graph: Graph, opset: int | None) -> None:
-    if not isinstance(graph, Graph):
-        raise Error(f"export needs a Graph, as `load` returns it, not a {type(graph).__name__}")
+    require_graphs(graph)
     if opset is not None and opset not in range(OLDEST_OPSET, NEWEST_OPSETS[""] + 1):
         raise ExportError(
             f"opset must be from {OLDEST_OPSET} to {NEWEST_OPSETS['']}, not {opset!r}"

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from irfront.errors import Error, NotApplicable, UnknownNameError
 from irfront.ir.facts import Facts, using
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node
 from irfront.ir.op import Op, registry
 
@@ -24,10 +24,13 @@ class KeptOps:
 
     def __init__(self, keep: Keep, graph: Graph) -> None:
         """A name that is neither registered nor used in `graph` is taken for a mistake."""
-        entries = keep.items() if isinstance(keep, Mapping) else keep
+        require_graphs(graph)
+        entries: Any = keep.items() if isinstance(keep, Mapping) else keep
+        if isinstance(entries, str) or not isinstance(entries, Iterable):
+            entries = [entries]
         self._graph = graph
         self._conditions: dict[OpName, list[Condition | bool]] = {}
-        for entry in [entries] if isinstance(entries, str | type) else entries:
+        for entry in entries:
             name, condition = entry if isinstance(entry, tuple) else (entry, True)
             _check(name, graph)
             self._conditions.setdefault(name, []).append(condition)

@@ -15,7 +15,7 @@ from irfront.ir.collector import collector_paused
 from irfront.ir.data import TensorData
 from irfront.ir.dims import SizeOverflow
 from irfront.ir.facts import using
-from irfront.ir.graph import Graph, nodes_needed_for
+from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Origin, Slot, Value, amend
 from irfront.passes.folding import FOLD, is_expansion, is_foldable
@@ -37,8 +37,7 @@ class Rewriter(Builder):
     """A builder that offers each node to the rules as it is emitted."""
 
     def __init__(self, graph: Graph, rules: RuleIndex, parent: "Rewriter | None" = None) -> None:
-        if not isinstance(graph, Graph):
-            raise Error(f"a pass needs a Graph, as `load` returns it, not a {type(graph).__name__}")
+        require_graphs(graph)
         super().__init__(graph.name, parent=parent)
         self.resume(graph)
         self._graph = graph
@@ -163,6 +162,9 @@ class Rewriter(Builder):
             if cause := self._own_fault(node):
                 raise NotApplicable(f"it cannot take its inputs: {cause}") from None
             raise RuleError(f"rule {rule.name} cannot replace {node.label}: {error}") from error
+        except Exception as bug:
+            bug.add_note(f"in rule {rule.name}, on {node.label}")
+            raise
         finally:
             self._at_work.pop()
             self.origin = outer_origin

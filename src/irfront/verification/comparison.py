@@ -1,6 +1,7 @@
 """Decides whether two results agree, and measures by how much they do not."""
 
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class Tolerance:
     atol: float | None = None
 
     def __attrs_post_init__(self) -> None:
-        if not all(bound is None or bound >= 0 for bound in (self.rtol, self.atol)):
+        if not all(x is None or (isinstance(x, Real) and x >= 0) for x in (self.rtol, self.atol)):
             raise Error(f"tolerances must be 0 or more, not rtol={self.rtol}, atol={self.atol}")
 
     def allowance(self, expected: Array) -> Array:

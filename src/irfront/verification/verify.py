@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from irfront.errors import Error, RunError, UnknownNameError, quote
+from irfront.errors import RunError, UnknownNameError, quote
 from irfront.interpreter import run
 from irfront.ir.dims import Dim
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.types import sizes_in
 from irfront.verification.comparison import Tolerance, is_inexact
 from irfront.verification.discontinuities import is_step
@@ -33,9 +33,7 @@ def verify(
     Floats agree if `|got - expected| <= atol + rtol * |expected|`. By default `rtol` follows the
     element type and `atol` the magnitude of each tensor; all other elements must be equal.
     """
-    for graph in (before, after):
-        if not isinstance(graph, Graph):
-            raise Error(f"verify needs two Graphs, as `load` returns them, not {graph!r:.60}")
+    require_graphs(before, after)
     tolerance = Tolerance(rtol, atol)
     if problems := _interface_problems(before, after):
         return Report(trials=(), error=np.inf, problems=problems)
@@ -67,6 +65,7 @@ def sample_feeds(
     graph: Graph, *, dims: Mapping[str, int] | None = None, seed: int = 0
 ) -> dict[str, Any]:
     """Seeded feeds that `graph` runs on, as `verify` makes them. `dims` fixes some of the sizes."""
+    require_graphs(graph)
     for name in (dims or {}).keys() - set(graph.symbols):
         raise UnknownNameError("symbol", name, graph.symbols)
     sizes, rng = sizes_to_try(graph, dims or {})[0], np.random.default_rng(abs(seed))
