@@ -149,7 +149,7 @@ def test_bad_options(options, message):
 
 
 def test_only_graphs_and_their_own_nodes_are_drawn():
-    with pytest.raises(irfront.Error, match="takes a Graph"):
+    with pytest.raises(irfront.Error, match="needs a Graph"):
         irfront.draw("model.onnx")
     with pytest.raises(irfront.Error, match="another graph"):
         irfront.draw(cnn(), around=cnn().nodes[0])
