@@ -185,6 +185,11 @@ def test_a_tree_ensemble_on_one_sample_is_exported_strictly():
     assert "verify export" in steps_passed(proto)
 
 
+def test_a_guessed_type_does_not_excuse_too_many_inputs():
+    with pytest.raises(irfront.ModelError, match="at most 2"):
+        irfront.load(graph_of("t = Odd(x) y = Add(x, t, t)", "float x"), strict=False)
+
+
 def test_the_peak_of_an_integer_window_is_1():
     proto, feeds = node_model("BlackmanWindow", np.int64(3), periodic=0, output_datatype=7)
     graph = irfront.load(proto)

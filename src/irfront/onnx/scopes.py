@@ -17,7 +17,7 @@ from irfront.onnx.declared import Hints, some_of
 from irfront.onnx.functions import inline, inline_schema
 from irfront.onnx.metadata import read_note
 from irfront.onnx.naming import Namer
-from irfront.onnx.nodes import Names, emit_plain
+from irfront.onnx.nodes import Names, check_inputs, emit_plain
 from irfront.onnx.opaque import emit_opaque
 from irfront.onnx.operators import Entry, Function, Operator, Operators
 from irfront.onnx.ordering import early_names, free_names, in_running_order, names_read
@@ -219,6 +219,7 @@ class Scope:
         except Rejection:
             if not is_guess:
                 raise
+            check_inputs(operator, node, site.inputs, site.name)
             self.b.origin = origin
             return emit_opaque(site)  # The guess may be what is wrong.
         if is_guess:
