@@ -190,6 +190,11 @@ def test_a_guessed_type_does_not_excuse_too_many_inputs():
         irfront.load(graph_of("t = Odd(x) y = Add(x, t, t)", "float x"), strict=False)
 
 
+def test_an_old_dropout_draws_the_same_after_an_export():
+    proto, _ = node_model("Dropout", normal(40), outputs=2, opset=6)
+    assert "verify export" in steps_passed(proto)
+
+
 def test_the_peak_of_an_integer_window_is_1():
     proto, feeds = node_model("BlackmanWindow", np.int64(3), periodic=0, output_datatype=7)
     graph = irfront.load(proto)

@@ -20,7 +20,9 @@ def mask_of_numbers(b: Builder, call: Call) -> Call | list[Value]:
     if call.outputs < 2:
         return call
     ratio = b.constant(call.attributes["ratio"], FLOAT32)
-    y, mask = b.emit_many(ops.Dropout(), call.inputs[0], ratio, call.input(2), outputs=2)
+    # The name picks the random stream, which must survive an export.
+    name = b.origin.nodes[0] if b.origin else ""
+    y, mask = b.emit_many(ops.Dropout(), call.inputs[0], ratio, call.input(2), outputs=2, name=name)
     return [y, b.emit(ops.Cast(to=y.dtype), mask)]
 
 
