@@ -3,8 +3,9 @@
 import math
 
 from irfront import ops
-from irfront.ir.dtypes import FLOAT64, INTEGERS
-from irfront.passes.decompositions.functions import wide_formula
+from irfront.ir.dtypes import FLOAT64
+from irfront.passes.decompositions.decorators import wide_formula
+from irfront.passes.idioms import as_floats
 from irfront.passes.terms import Term, formula
 
 
@@ -35,7 +36,7 @@ def thresholded_relu(op: ops.ThresholdedRelu, x: Term) -> Term:
 
 @formula(ops.Shrink)
 def shrink(op: ops.Shrink, x: Term) -> Term:
-    wide = x.cast(FLOAT64) if x.dtype in INTEGERS else x.widen()
+    wide = as_floats(x)
     above = (wide > op.lambd).where(wide - op.bias, 0)
     return (wide < -op.lambd).where(wide + op.bias, above).cast(x.dtype)
 

@@ -7,6 +7,7 @@ from irfront.ir.node import Node
 from irfront.ops.opaque import is_invalid
 from irfront.ops.scalars import truth_of
 from irfront.passes.bodies import Captured, inline, loop
+from irfront.passes.idioms import flipped
 from irfront.passes.rules import Replacement, rule
 from irfront.passes.terms import Term, formula
 
@@ -47,5 +48,5 @@ def scan_as_loop(op: ops.Scan, *operands: Term, outputs: int) -> list[Term]:
 
 
 def _arranged(stack: Term, axis: int, backward: int) -> Term:
-    ordered = stack.slice(0, None, None, -1) if backward else stack
+    ordered = flipped(stack, 0) if backward else stack
     return ordered.move_axis(0, axis) if axis else ordered

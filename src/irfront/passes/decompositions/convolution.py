@@ -8,14 +8,11 @@ from irfront.ir.dims import product
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from irfront.ir.facts import is_at_most
 from irfront.ops.convolution import Convolution
+from irfront.passes.decompositions.decorators import respelling
+from irfront.passes.idioms import clamp
 from irfront.passes.terms import Term, concat, formula
-from irfront.passes.windows.convolutions import (
-    as_conv,
-    per_channel,
-    transposed_by_conv,
-)
+from irfront.passes.windows.convolutions import as_conv, per_channel, transposed_by_conv
 from irfront.passes.windows.padding import axes_of, in_two_dimensions, is_padded, padded, with_pads
-from irfront.passes.windows.respelling import respelling
 from irfront.passes.windows.slices import convolve_by_slices
 
 _EXACT_FLOAT32_DEPTH = 2**24 // 255**2
@@ -88,15 +85,20 @@ def qlinear_conv(op: ops.QLinearConv, *inputs: Term) -> Term:
     scale = per_channel(x_scale * w_scale / y_scale, x.rank - 1)
     y = (sums.cast(FLOAT32) * scale).apply(ops.Round()) + y_zero_point.reshape(()).cast(FLOAT32)
     limits = np.iinfo(y_zero_point.dtype)
-    return y.maximum(limits.min).minimum(limits.max).cast(y_zero_point.dtype)
+    return clamp(y, limits.min, limits.max).cast(y_zero_point.dtype)
 
 
 @formula(ops.CausalConvWithState)
-def causal_conv_as_conv(op: ops.CausalConvWithState, x: Term, w: Term, *rest: Term) -> list[Term]:
+def causal_conv_as_conv(
+    op: ops.CausalConvWithState,
+    x: Term,
+    w: Term,
+    bias: Term | None = None,
+    past_state: Term | None = None,
+) -> list[Term]:
     channels, length = x.shape[1:]
     if not isinstance(channels, int) or not (channels and is_at_most(1, length)):
         raise NotApplicable("Conv needs a fixed number of channels and an input that is not empty")
-    bias, past_state = (*rest, None, None)[:2]
     samples = _with_history(op, x, w, past_state)
     conv = ops.Conv(dilations=(op.dilation,), group=channels)
     y = samples.widen().apply(conv, w.widen(), bias and bias.widen())
@@ -104,8 +106,13 @@ def causal_conv_as_conv(op: ops.CausalConvWithState, x: Term, w: Term, *rest: Te
 
 
 @formula(ops.CausalConvWithState)
-def causal_conv_as_matmul(op: ops.CausalConvWithState, x: Term, w: Term, *rest: Term) -> list[Term]:
-    bias, past_state = (*rest, None, None)[:2]
+def causal_conv_as_matmul(
+    op: ops.CausalConvWithState,
+    x: Term,
+    w: Term,
+    bias: Term | None = None,
+    past_state: Term | None = None,
+) -> list[Term]:
     samples, length = _with_history(op, x, w, past_state), x.shape[2]
     positions = x.arange(w.shape[2]).unsqueeze(1) * op.dilation + x.arange(length)
     y = (w.widen() @ samples.widen().gather(positions, axis=2)).squeeze(2)

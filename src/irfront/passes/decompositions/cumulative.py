@@ -13,6 +13,7 @@ from irfront.ir.dtypes import FLOAT64, INT64
 from irfront.ir.facts import is_at_most
 from irfront.ir.types import TensorType
 from irfront.ops.cumulative import Cumulative
+from irfront.passes.idioms import flipped, volume
 from irfront.passes.terms import Term, concat, formula
 
 Running = Cumulative | ops.LogCumSumExp
@@ -39,7 +40,7 @@ def _along_middle(x: Term, axis: Term, total: Callable[[Term], Term]) -> Term:
     middle = axis.cast(INT64).reshape([1]) % rank
     edges = (x.sizes([0]), middle, middle + 1, rank)
     parts = [shape.apply(ops.Slice(), start, stop) for start, stop in pairwise(edges)]
-    cube = x.reshape(concat([part.reduce(ops.ReduceProd, [0], keepdims=True) for part in parts]))
+    cube = x.reshape(concat([volume(part) for part in parts]))
     return total(cube.widen()).cast(x.dtype).reshape(shape)
 
 
@@ -93,11 +94,11 @@ def running_total_by_prefixes(op: Running, x: Term, *operands: Term) -> Term:
 
     def prefixes(cube: Term) -> Term:
         if reverse:
-            cube = cube.slice(1, None, None, -1)
+            cube = flipped(cube, 1)
         positions = cube.arange(cube.shape[1]).unsqueeze(1)
         ends = positions if exclusive else positions + 1
         inside = positions < ends.unsqueeze(1)
         totals = inside.where(cube.unsqueeze(1), neutral).reduce(reduction, [2])
-        return totals.slice(1, None, None, -1) if reverse else totals
+        return flipped(totals, 1) if reverse else totals
 
     return _along_middle(x, axis, prefixes)

@@ -1,29 +1,13 @@
 """Rules for the transcendental functions, good to a few units in the last place."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 from irfront import ops
-from irfront.ir.op import Op
-from irfront.passes.rules import Rule
-from irfront.passes.terms import Term, formula
+from irfront.passes.decompositions.decorators import wide_formula
+from irfront.passes.terms import Term
 
 _HUGE = 2.0**28
 """From here on, `sqrt(x * x + 1)` is `x` even in float64."""
-
-
-def wide_formula(*roots: type[Op]) -> Callable[[Callable[..., Term]], Rule]:
-    """Like `@formula`, for steps that must be taken in float32 if the inputs are narrower."""
-
-    def decorate(function: Callable[..., Term]) -> Rule:
-        def widened(op: Any, *inputs: Term) -> Term:
-            return function(op, *(x.widen() for x in inputs)).cast(inputs[0].dtype)
-
-        widened.__name__ = function.__name__
-        return formula(*roots)(widened)
-
-    return decorate
 
 
 @wide_formula(ops.Expm1)

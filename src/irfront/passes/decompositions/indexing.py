@@ -4,6 +4,7 @@ from irfront import ops
 from irfront.ir.dims import Dim, product
 from irfront.ir.dtypes import BOOL, FLOAT64, INT32, INT64, INTEGERS, STRING, UNSIGNED
 from irfront.ir.facts import simplified
+from irfront.passes.idioms import positions_along
 from irfront.passes.terms import Term, concat, formula
 
 
@@ -86,7 +87,7 @@ def tensor_scatter_as_elements(
     op: ops.TensorScatter, cache: Term, update: Term, write_indices: Term | None = None
 ) -> Term:
     capacity = cache.shape[op.axis]
-    positions = _coordinates(update, op.axis)
+    positions = positions_along(update, op.axis)
     if write_indices is not None:
         starts = write_indices.unsqueeze(*range(1, cache.rank))
         if op.mode == "linear":
@@ -99,15 +100,10 @@ def tensor_scatter_as_elements(
 
 @formula(ops.ReverseSequence)
 def reverse_sequence_as_gather(op: ops.ReverseSequence, x: Term, sequence_lens: Term) -> Term:
-    times = _coordinates(x, op.time_axis)
+    times = positions_along(x, op.time_axis)
     lengths = sequence_lens.unsqueeze(op.time_axis, *range(2, x.rank))
     sources = (times < lengths).where(lengths - 1 - times, times)
     return x.apply(ops.GatherElements(op.time_axis), sources.expand(x.shape))
-
-
-def _coordinates(x: Term, axis: int) -> Term:
-    """The index of each element of `x` along `axis`, in a shape that broadcasts to `x`."""
-    return x.arange(x.shape[axis]).unsqueeze(*range(1, x.rank - axis))
 
 
 @formula(ops.Compress)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dims import Size, product
-from irfront.ir.dtypes import COMPLEX, FLOAT64, INT64, INTEGERS, DType
+from irfront.ir.dtypes import COMPLEX, INT64, INTEGERS, DType
 from irfront.ir.node import amend
 from irfront.ir.op import Op
 from irfront.ops.interpolation import FAR, RADIUS, SNAP, Mode, integer_range
+from irfront.passes.idioms import as_floats, clamp
 from irfront.passes.terms import Term
 
 
@@ -26,7 +27,7 @@ def blendable(x: Term) -> Term:
     """`x` in a type in which weighted sums are accurate."""
     if x.dtype in COMPLEX:
         raise NotApplicable("ONNX has no arithmetic on complex numbers")
-    return x.cast(FLOAT64) if x.dtype in INTEGERS else x.widen()
+    return as_floats(x)
 
 
 def restored(x: Term, dtype: DType, *, rounds: bool) -> Term:
@@ -37,17 +38,12 @@ def restored(x: Term, dtype: DType, *, rounds: bool) -> Term:
     return x.cast(dtype)
 
 
-def as_float(x: Term, dtype: DType) -> Term:
+def untracked_cast(x: Term, dtype: DType) -> Term:
     """A cast that forgets symbolic contents, or casting back would put bounds on the sizes."""
     cast = x.cast(dtype)
     if cast is not x and cast.value.contents is not None:
         amend(cast.value, contents=None)
     return cast
-
-
-def clamp(x: Term, low: Term | float, high: Term | float) -> Term:
-    """`x` within the limits, of which the upper one prevails."""
-    return x.maximum(low).minimum(high)
 
 
 def ceil(x: Term) -> Term:

@@ -6,8 +6,8 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dims import product
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, INTEGERS, DType
+from irfront.passes.decompositions.decorators import respelling
 from irfront.passes.terms import Term, formula
-from irfront.passes.windows.respelling import respelling
 
 
 def _times(x: Term, factor: float) -> Term:

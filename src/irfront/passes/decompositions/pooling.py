@@ -6,6 +6,7 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INTEGERS
 from irfront.ops.pooling import Pool
+from irfront.passes.decompositions.decorators import respelling
 from irfront.passes.global_pools import GLOBAL_POOL_RULES
 from irfront.passes.terms import Term, formula
 from irfront.passes.windows.padding import (
@@ -24,7 +25,6 @@ from irfront.passes.windows.pools import (
     pool_rounding_down,
     sum_by_mean,
 )
-from irfront.passes.windows.respelling import respelling
 
 global_pool_as_window, global_pool_as_reduction = GLOBAL_POOL_RULES
 

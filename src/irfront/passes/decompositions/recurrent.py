@@ -13,6 +13,7 @@ from irfront.ir.node import Node
 from irfront.ops.gates import Activation
 from irfront.ops.recurrent import Recurrent
 from irfront.passes.bodies import Captured
+from irfront.passes.idioms import flipped
 from irfront.passes.recurrences import Outcome, Step, recur
 from irfront.passes.terms import Term, concat, formula
 
@@ -96,7 +97,7 @@ def _layer(
 
 
 def _in_order(series: Term, backward: bool) -> Term:
-    return series.slice(0, None, None, -1) if backward else series
+    return flipped(series, 0) if backward else series
 
 
 def _blocks(x: Term, count: int) -> list[Term]:

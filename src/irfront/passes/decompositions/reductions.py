@@ -5,12 +5,13 @@ import numpy as np
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dims import product
-from irfront.ir.dtypes import BOOL, FLOAT64, FLOATS, INT64, INTEGERS, UNSIGNED
+from irfront.ir.dtypes import BOOL, FLOATS, INT64, INTEGERS, UNSIGNED
 from irfront.ir.facts import is_at_most
 from irfront.ops.reductions import Reduction
 from irfront.ops.sums import Axes
+from irfront.passes.decompositions.decorators import respelling
+from irfront.passes.idioms import as_floats
 from irfront.passes.terms import Term, formula
-from irfront.passes.windows.respelling import respelling
 
 
 def _reduce(
@@ -29,10 +30,6 @@ def _count(op: Reduction, x: Term, axes: Term | None, reduced: Term) -> Term:
     if (known := _known_axes(op, x, axes)) is not None:
         return reduced.like(product(x.shape[axis] for axis in known))
     return (x.apply(ops.Size()) / reduced.apply(ops.Size()).maximum(1)).cast(reduced.dtype)
-
-
-def _as_float(x: Term) -> Term:
-    return x.cast(FLOAT64) if x.dtype in INTEGERS else x.widen()
 
 
 def _in_reverse_order(x: Term) -> Term:
@@ -92,19 +89,19 @@ def sum_of_squares(op: ops.ReduceSumSquare, x: Term, axes: Term | None = None) -
 @formula(ops.ReduceL2)
 def root_of_squares(op: ops.ReduceL2, x: Term, axes: Term | None = None) -> Term:
     """The root of ReduceSumSquare."""
-    return _reduce(ops.ReduceSumSquare, op, _as_float(x), axes).sqrt().cast(x.dtype)
+    return _reduce(ops.ReduceSumSquare, op, as_floats(x), axes).sqrt().cast(x.dtype)
 
 
 @formula(ops.ReduceLogSum)
 def log_of_sum(op: ops.ReduceLogSum, x: Term, axes: Term | None = None) -> Term:
     """The logarithm of ReduceSum."""
-    return _reduce(ops.ReduceSum, op, _as_float(x), axes).log().cast(x.dtype)
+    return _reduce(ops.ReduceSum, op, as_floats(x), axes).log().cast(x.dtype)
 
 
 @formula(ops.ReduceLogSumExp)
 def shifted_log_sum_exp(op: ops.ReduceLogSumExp, x: Term, axes: Term | None = None) -> Term:
     """The greatest element is taken out first, if it is finite."""
-    wide = _as_float(x)
+    wide = as_floats(x)
     peak = _reduce(ops.ReduceMax, op, wide, axes, keepdims=True)
     shift = (abs(peak) < np.inf).where(peak, 0)
     total = _reduce(ops.ReduceSum, op, (wide - shift).exp(), axes)

@@ -17,14 +17,14 @@ from irfront.ops.interpolation import RADIUS, blends_in_float64
 from irfront.ops.resize import TIE, known_scales, resize_target
 from irfront.ops.resize_sizes import scaled_size
 from irfront.passes.decompositions.interpolation import (
-    as_float,
     blendable,
     bounded,
     ceil,
-    clamp,
     restored,
     taps_around,
+    untracked_cast,
 )
+from irfront.passes.idioms import clamp
 from irfront.passes.terms import Term, formula
 
 _LONGEST_TABLE = 2**18
@@ -117,7 +117,7 @@ def _changing_axes(
 
 
 def _scaled(length: Term, scale: Term) -> Term:
-    return scale.equals(1).where(length, (as_float(length, FLOAT32) * scale).cast(INT64))
+    return scale.equals(1).where(length, (untracked_cast(length, FLOAT32) * scale).cast(INT64))
 
 
 def _fitted(
@@ -125,14 +125,14 @@ def _fitted(
 ) -> tuple[list[Term], list[Term]]:
     """The sizes and scales of axes that are asked to have `sizes`."""
     scales = [
-        length.equals(0).where(1, as_float(size, FLOAT32) / as_float(length, FLOAT32))
+        length.equals(0).where(1, untracked_cast(size, FLOAT32) / untracked_cast(length, FLOAT32))
         for length, size in zip(lengths, sizes, strict=True)
     ]
     if op.keep_aspect_ratio_policy == "stretch" or not scales:
         return sizes, scales
     extreme = ops.Min() if op.keep_aspect_ratio_policy == "not_larger" else ops.Max()
     scale = scales[0].apply(extreme, *scales[1:])
-    exact = [as_float(length, FLOAT32) * scale for length in lengths]
+    exact = [untracked_cast(length, FLOAT32) * scale for length in lengths]
     return [(size.cast(FLOAT64) + 0.5).cast(INT64) for size in exact], [scale] * len(scales)
 
 
@@ -205,7 +205,7 @@ class _Sampler:
 
     def _positions(self, axis: _Axis) -> Term:
         dtype = FLOAT64 if self.precise else FLOAT32
-        length, size, scale, start, end = (as_float(scalar, dtype) for scalar in axis)
+        length, size, scale, start, end = (untracked_cast(scalar, dtype) for scalar in axis)
         at = size.arange(axis.size).cast(dtype)
         if self.precise:
             ratio = axis.size.cast(FLOAT32) / axis.length.cast(FLOAT32)

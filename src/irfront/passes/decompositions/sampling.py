@@ -6,18 +6,18 @@ from irfront.ir.dtypes import FLOAT64, INT64
 from irfront.ops.interpolation import blends_in_float64
 from irfront.passes.decompositions.interpolation import (
     Taps,
-    as_float,
     blend_pixels,
     blendable,
     bounded,
     ceil,
-    clamp,
     counting_along,
     crossed,
     read_pixels,
     restored,
     taps_around,
+    untracked_cast,
 )
+from irfront.passes.idioms import clamp
 from irfront.passes.terms import Term, concat, formula
 
 
@@ -28,7 +28,8 @@ def grid_sample_as_gather(op: ops.GridSample, x: Term, grid: Term) -> Term:
     lengths = [x.size(size) for size in x.shape[2:]]
     positions = []
     for k, length in enumerate(lengths):
-        unit, size = grid.gather(len(lengths) - 1 - k, x.rank - 1) + 1, as_float(length, grid.dtype)
+        unit = grid.gather(len(lengths) - 1 - k, x.rank - 1) + 1
+        size = untracked_cast(length, grid.dtype)
         positions.append(
             bounded(unit / 2 * (size - 1) if op.align_corners else (unit * size - 1) / 2)
         )
@@ -130,7 +131,7 @@ def _bin_taps(op: ops.RoiAlign, start: Term, end: Term, bins: int, length: Term)
     # Spare samples repeat the last one, which is harmless to a maximum, and weigh 0 in a mean.
     within = (samples.minimum(count - 1) + 0.5) * step / count
     at = start + step.arange(bins).cast(step.dtype).unsqueeze(1) * step + within
-    size = as_float(length, step.dtype)
+    size = untracked_cast(length, step.dtype)
     counted = (samples < count) if op.mode == "avg" else (count > 0)
     inside = (at >= -1) & (at <= size) & counted
     indices, weights = taps_around(inside.where(clamp(at, 0, size - 1), 0), "linear")
@@ -159,7 +160,8 @@ def max_roi_pool_as_gather(op: ops.MaxRoiPool, x: Term, rois: Term) -> Term:
 def _bin_pixels(first: Term, last: Term, bins: int, length: Term) -> Term:
     """The indices [regions, bins, pixels]. Short bins repeat their last; empty ones lie outside."""
     step = (last - first + 1).maximum(1) / bins
-    index, size = step.arange(bins).cast(step.dtype).unsqueeze(1), as_float(length, step.dtype)
+    index = step.arange(bins).cast(step.dtype).unsqueeze(1)
+    size = untracked_cast(length, step.dtype)
     start = clamp((index * step).floor() + first, 0, size)
     stop = clamp(ceil((index + 1) * step) + first, 0, size)
     pixels = (start + _counting_to_largest(stop - start).cast(step.dtype)).minimum(stop - 1)

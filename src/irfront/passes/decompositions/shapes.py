@@ -11,6 +11,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.dims import Size, ceil_div, is_static, product
 from irfront.ir.dtypes import FLOAT32, INT64, NARROW_FLOATS, NARROW_INTEGERS
 from irfront.ir.node import Node, Value
+from irfront.passes.idioms import clamp, volume
 from irfront.passes.rules import rule
 from irfront.passes.terms import Term, concat, formula
 
@@ -47,7 +48,7 @@ def flatten_as_reshape(op: ops.Flatten, x: Term, *, node: Node) -> Term:
     if x.value.shape is not None:
         return x.reshape(node.outputs[0].dims)
     halves = x.apply(ops.Shape(end=op.axis)), x.apply(ops.Shape(start=op.axis))
-    return x.reshape(concat([half.reduce(ops.ReduceProd, [0], keepdims=True) for half in halves]))
+    return x.reshape(concat([volume(half) for half in halves]))
 
 
 @formula(ops.Squeeze, ops.Unsqueeze)
@@ -135,7 +136,7 @@ def pad_as_gather(
 def _fold_into(offsets: Term, last: Term, mode: str) -> Term:
     """The index from 0 to `last` that each offset stands for."""
     if mode == "edge":
-        return offsets.maximum(0).minimum(last)
+        return clamp(offsets, 0, last)
     if mode == "wrap":
         return offsets % (last + 1).maximum(1)
     return last - abs(offsets % (2 * last).maximum(1) - last)

@@ -9,6 +9,7 @@ import math
 from irfront import ops
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64
 from irfront.ops.signal import CosineWindow, signal_axis
+from irfront.passes.idioms import volume
 from irfront.passes.terms import Term, concat, formula
 
 
@@ -24,7 +25,7 @@ def dft_as_product(
     chosen, places = _integer(axis) % x.rank, x.arange(x.rank - 1)
     sizes = x.sizes(x.shape[:-1])
     groups = [places < chosen, places.equals(chosen), places > chosen]
-    merged = [group.where(sizes, 1).reduce(ops.ReduceProd, [0], keepdims=True) for group in groups]
+    merged = [volume(group.where(sizes, 1)) for group in groups]
     lines = x.reshape(concat([*merged, x.sizes(x.shape[-1:])])).move_axis(1, 2)
     y = _transform(op, lines, length).move_axis(2, 1)
     shape = concat([groups[1].where(y.sizes([y.shape[1]]), sizes), y.sizes([op.output_parts])])

@@ -5,6 +5,7 @@ import numpy as np
 from irfront import ops
 from irfront.ir.dtypes import INT64
 from irfront.ir.facts import is_at_most
+from irfront.passes.idioms import positions_along
 from irfront.passes.terms import Term, formula
 
 
@@ -40,11 +41,11 @@ def shifted_log_softmax(op: ops.LogSoftmax, x: Term) -> Term:
 @formula(ops.Hardmax)
 def hardmax_by_index(op: ops.Hardmax, x: Term) -> Term:
     """Compares each position with ArgMax."""
-    length, scores = x.shape[op.axis], x
-    if not is_at_most(1, length):  # ArgMax needs something to choose.
+    scores = x
+    if not is_at_most(1, x.shape[op.axis]):  # ArgMax needs something to choose.
         after = [int(axis == op.axis) for axis in range(x.rank)]
         scores = x.pad([0] * x.rank, after, -np.inf)
-    positions = x.arange(length).unsqueeze(*range(1, x.rank - op.axis))
+    positions = positions_along(x, op.axis)
     return scores.apply(ops.ArgMax(axis=op.axis)).equals(positions).cast(x.dtype)
 
 

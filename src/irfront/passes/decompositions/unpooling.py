@@ -3,6 +3,7 @@
 from irfront import ops
 from irfront.ir.dims import product
 from irfront.ir.node import Node
+from irfront.passes.idioms import volume
 from irfront.passes.terms import Term, concat, formula
 
 
@@ -11,7 +12,7 @@ def max_unpool(
     op: ops.MaxUnpool, x: Term, indices: Term, output_shape: Term | None = None, *, node: Node
 ) -> Term:
     shape = output_shape or x.sizes(node.outputs[0].dims)
-    zeros = x.constant(0).expand(_volume(shape))
+    zeros = x.constant(0).expand(volume(shape))
     flat = (product(x.shape),)
     return zeros.apply(ops.ScatterElements(), indices.reshape(flat), x.reshape(flat)).reshape(shape)
 
@@ -28,10 +29,10 @@ def col2im(op: ops.Col2Im, x: Term, image_shape: Term, block_shape: Term) -> Ter
     steps = _row_major_steps(padded_shape)
     positions = _grid(block_shape, dilations * steps).unsqueeze(1) + _grid(counts, strides * steps)
 
-    taps = _volume(block_shape)
+    taps = volume(block_shape)
     planes = concat([x.sizes(x.shape[:1]), x.sizes(x.shape[1:2]) / taps])
     terms = x.widen().reshape(concat([planes, taps * x.sizes(x.shape[2:])]))
-    zeros = terms.constant(0).expand(concat([planes, _volume(padded_shape)]))
+    zeros = terms.constant(0).expand(concat([planes, volume(padded_shape)]))
     indices = positions.reshape(x.sizes([-1])).expand(terms.shape_term())
     image = zeros.apply(ops.ScatterElements(axis=2, reduction="add"), indices, terms)
     image = image.reshape(concat([planes, padded_shape])).cast(x.dtype)
@@ -39,10 +40,6 @@ def col2im(op: ops.Col2Im, x: Term, image_shape: Term, block_shape: Term) -> Ter
         return image
     spatial = x.sizes(range(2, 2 + len(pads) // 2))
     return image.apply(ops.Slice(), begins, begins + image_shape, spatial)
-
-
-def _volume(shape: Term) -> Term:
-    return shape.reduce(ops.ReduceProd, [0], keepdims=True)
 
 
 def _row_major_steps(shape: Term) -> Term:
@@ -53,5 +50,5 @@ def _row_major_steps(shape: Term) -> Term:
 
 def _grid(shape: Term, steps: Term) -> Term:
     """The offset of each point of a grid in row-major order, given the step along each axis."""
-    points = shape.arange(_volume(shape).reshape(())).unsqueeze(1)
+    points = shape.arange(volume(shape).reshape(())).unsqueeze(1)
     return (points / _row_major_steps(shape) % shape * steps).sum([1])

@@ -8,6 +8,7 @@ from irfront.ir.dims import Size, is_static, product
 from irfront.ir.facts import simplified
 from irfront.ops.convolution import Convolution
 from irfront.ops.windows.geometry import Axis
+from irfront.passes.idioms import flipped
 from irfront.passes.terms import Term
 from irfront.passes.windows.padding import axes_of
 
@@ -70,5 +71,5 @@ def _mirrored(w: Term, groups: int) -> Term:
     grouped = w.reshape((groups, channels // groups, filters, *kernel))
     w = grouped.move_axis(1, 2).reshape((groups * filters, channels // groups, *kernel))
     for index in range(2, w.rank):
-        w = w.slice(index, None, None, -1)
+        w = flipped(w, index)
     return w

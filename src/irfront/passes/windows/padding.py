@@ -11,9 +11,10 @@ from attrs import evolve
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dims import Size, is_static
-from irfront.ir.dtypes import INTEGERS, DType
+from irfront.ir.dtypes import INTEGERS, DType, working_dtype
 from irfront.ir.facts import is_at_most, is_equal, simplified
 from irfront.ops.pooling import Pool
+from irfront.ops.sums import value_range
 from irfront.ops.windows.bases import Windowed
 from irfront.ops.windows.geometry import Axis, Length, end_for_ceil
 from irfront.passes.terms import Term
@@ -80,7 +81,7 @@ def in_two_dimensions(op: WindowedT) -> WindowedT:
 
 def lowest(dtype: DType) -> np.generic:
     """The padding that changes no maximum."""
-    scalar: np.generic = dtype.type(np.iinfo(dtype).min if dtype in INTEGERS else -np.inf)
+    scalar: np.generic = dtype.type(value_range(dtype)[0])
     return scalar
 
 
@@ -112,7 +113,7 @@ def with_true_divisors(means: Term, op: ops.AveragePool, x: Term, axes: Sequence
         return means
     if x.dtype in INTEGERS:
         raise NotApplicable("its windows differ in their divisors, and integers round only once")
-    wide = np.float64 if x.dtype == np.float64 else np.float32
+    wide = working_dtype(x.dtype)
     factors = float(np.prod(op.kernel_shape, dtype=float)) / divisors(op, x, axes).cast(wide)
     return means * factors.cast(means.dtype)
 

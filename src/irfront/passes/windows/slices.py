@@ -15,6 +15,7 @@ from irfront.ir.dtypes import INTEGERS
 from irfront.ops.convolution import Convolution
 from irfront.ops.pooling import Pool
 from irfront.ops.windows.geometry import Axis
+from irfront.passes.idioms import positions_along
 from irfront.passes.terms import Term, concat
 from irfront.passes.windows.integer_means import exact_mean
 from irfront.passes.windows.padding import axes_of, divisors, lowest, padded
@@ -115,7 +116,7 @@ def _first_maximum(earlier: Maps, later: Maps) -> Maps:
 def _indices(op: ops.MaxPool, x: Term) -> Term:
     """The index that MaxPool gives to each element of `x`."""
     spatial = range(x.rank - 1, 1, -1) if op.storage_order else range(2, x.rank)
-    positions = [x.arange(size).unsqueeze(*range(1, x.rank - k)) for k, size in enumerate(x.shape)]
+    positions = [positions_along(x, axis) for axis in range(x.rank)]
     indices = positions[0]
     for axis in (1, *spatial):
         indices = indices * x.shape[axis] + positions[axis]
