@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from attrs import define
 
 from irfront.ir.bindings import own_symbols
+from irfront.ir.collector import collector_paused
 from irfront.ir.dims import Dim
 from irfront.ir.dtypes import Array
 from irfront.ir.graph import Graph, nodes_needed_for
@@ -46,7 +47,8 @@ class Plan:
     """The steps that compute `wanted`."""
 
     def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
-        self.steps = [_step(node, dead) for node, dead in schedule(graph, wanted)]
+        with collector_paused():
+            self.steps = [_step(node, dead) for node, dead in schedule(graph, wanted)]
         _note_known_results(self.steps)
         follows_sizes = _follows_sizes(graph)
         if follows_sizes:
