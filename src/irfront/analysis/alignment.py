@@ -58,7 +58,7 @@ class Fingerprints:
             return self._once(item, lambda: self.add(item, item.inputs))
         if isinstance(item, TensorData):
             return self._of_data(item)
-        return "NaN" if item != item else item  # type: ignore[no-any-return]
+        return "NaN" if item != item else item
 
     def _of_data(self, data: TensorData) -> int:
         return self._once(data, lambda: self._number((data.dtype, data.shape, _digest(data))))
@@ -154,5 +154,6 @@ def _neighbours(old: Node, new: Node) -> list[tuple[Any, Any]]:
 
 def _digest(data: TensorData) -> bytes:
     array = data.peek()
-    raw = repr(array.tolist()).encode() if array.dtype == STRING else np.ravel(array).view(np.uint8)
-    return hashlib.sha256(memoryview(raw)).digest()
+    if array.dtype == STRING:
+        return hashlib.sha256(repr(array.tolist()).encode()).digest()
+    return hashlib.sha256(np.ravel(array).view(np.uint8).data).digest()

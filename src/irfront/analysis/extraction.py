@@ -54,7 +54,7 @@ class Cutter:
         b.facts.assume(r for r in (*graph.requirements, *graph.assumptions) if r.symbols <= symbols)
         for node in nodes:
             b.origin = node.origin
-            names = [value and ("" if value in moved else value.name) for value in node.outputs]
+            names = [("" if v in moved else v.name) if v else None for v in node.outputs]
             operands = [moved.get(value, value) for value in node.inputs]
             results = b.emit_many(node.op, *operands, outputs=names, name=node.name)
             for old, new in zip(node.outputs, results, strict=True):

@@ -59,7 +59,7 @@ def _linear_attention(node: Node[Any]) -> Size:
     """Each step writes an outer product to the state and reads it with the queries."""
     queries, keys, values = (value.dims for value in node.inputs[:3])
     reads = 2 if "delta" in node.op.update_rule else 1
-    width = values[-1] // node.op.kv_num_heads
+    width: Size = values[-1] // node.op.kv_num_heads
     return (product(queries) + product(keys) * reads) * width
 
 

@@ -16,7 +16,8 @@ def read_note(proto: Documented) -> Note:
 def read_metadata(model: ModelProto) -> Metadata:
     """All the descriptive fields of `model`, its graph and its values."""
     graph = model.graph
-    values = (*graph.initializer, *graph.value_info, *graph.input, *graph.output)
+    values: list[TensorProto | ValueInfoProto] = [*graph.initializer, *graph.value_info]
+    values += [*graph.input, *graph.output]
     return Metadata(
         opsets=read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {}),
         ir_version=model.ir_version,

@@ -15,7 +15,7 @@ class Report:
     trials: tuple[Mapping[str, int], ...]
     """The sizes of the symbols in each run. If the results differ, they do so in the last."""
     error: float
-    """The largest absolute error in any output."""
+    """The largest absolute error in any output, or in an input of a discontinuous operator."""
     problems: tuple[str, ...] = ()
     """What is wrong with each output that differs, or why the second graph could not run."""
     departure: Departure | None = None

@@ -52,8 +52,8 @@ def run_trial(twins: Twins, feeds: Mapping[str, Any], tolerance: Tolerance, seed
                 f"differ, so it was checked only to within that"
             )
     wrong = {position: d for position, d in enumerate(differences) if d.problem}
-    # An output that feeds a discontinuity was replaced by its twin after its own comparison.
-    measured = [run.differences[v] for v in twins.after.outputs if v in run.differences]
+    # What differed before a discontinuity went no further, so it counts where it was found.
+    measured = [d for value, d in run.differences.items() if value.name in twins.sensitive]
     errors = [d.error for d in differences] + [d.error for d in measured if not d.problem]
     stray = next((value for value, d in run.differences.items() if d.problem), None)
     if stray and not wrong and not notes:

@@ -1,7 +1,7 @@
 """Writes a graph and its subgraphs, in which every name is defined once."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, ValueInfoProto
 
@@ -121,7 +121,7 @@ class GraphWriter:
                 written.domain = node.op.domain
             write_note(written, node.origin)
             if isinstance(node.op, ops.Opaque):
-                self._write_opaque(written, node, scope)
+                self._write_opaque(written, cast("Node[ops.Opaque]", node), scope)
             else:
                 self._write_known(written, node, scope)
 

@@ -76,7 +76,7 @@ def _subgraphs(node: NodeProto) -> Iterator[GraphProto]:
 
 def _rename(graph: GraphProto, outer: ChainMap[str, str], names: Names) -> None:
     tensors = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
-    defined = [value.name for value in (*graph.input, *tensors)]
+    defined = [value.name for value in graph.input] + [tensor.name for tensor in tensors]
     defined += [name for node in graph.node for name in node.output if name]
     scope = outer.new_child({name: names.fresh(name) for name in dict.fromkeys(defined)})
     for values in (graph.input, graph.output, graph.value_info, tensors):

@@ -77,7 +77,7 @@ class _Text:
     def matches(self, pattern: Pattern) -> Array:
         reached = self._step(pattern)(self._starts).to_bytes(len(self._letters) // 8 + 1, "little")
         flags = np.unpackbits(np.frombuffer(reached, UINT8), bitorder="little")
-        return flags[self._gaps].astype(BOOL)
+        return np.asarray(flags[self._gaps], BOOL)
 
     def _find(self, has: CharSet) -> int:
         """The positions just before a character of the set."""

@@ -14,7 +14,7 @@ def fold_constants(b: Builder, node: Node) -> list[Value | None] | None:
     """Not where the file would grow, as by a broadcast or a second copy of a shared weight."""
     if not is_foldable(node):
         return None
-    staying = {v for v in node.inputs if v is not None and v.data is not None and b.is_shared(v)}
-    bloat = growth(node) + sum(value.data.nbytes for value in staying)
+    staying = [v.data for v in set(node.inputs) if v and v.data is not None and b.is_shared(v)]
+    bloat = growth(node) + sum(data.nbytes for data in staying)
     is_small = all(value is None or value.known is not None for value in node.outputs)
     return fold(b, node) if is_small or bloat <= _HARMLESS_GROWTH else None

@@ -35,7 +35,7 @@ def merge_reshapes(b: Builder, node: Node) -> Value | None:
         return None
     x, result = node.inputs[0], node.outputs[0]
     if same_shape(x, result):
-        return x  # type: ignore[no-any-return]
+        return x
     if x.producer is None or not _keeps_order(x.producer):
         return None
     source: Value = x.producer.inputs[0]
@@ -165,13 +165,9 @@ def _merged_axes(source: Shape, merged: Shape) -> list[range] | None:
 
 def _slice_operands(node: Node) -> list[list[int]] | None:
     """The starts, ends, axes and steps of a Slice, if they are all known."""
-    if any(value is not None and value.known is None for value in node.inputs[1:]):
+    operands = [node.input(position) for position in range(1, 5)]
+    if any(value is not None and value.known is None for value in operands):
         return None
-    count = node.inputs[1].known.size
-    axes, steps = node.input(3), node.input(4)
-    return [
-        node.inputs[1].known.tolist(),
-        node.inputs[2].known.tolist(),
-        (np.asarray(axes.known if axes else range(count)) % len(node.inputs[0].dims)).tolist(),
-        np.asarray(steps.known if steps else [1] * count).tolist(),
-    ]
+    starts, ends, axes, steps = (np.asarray(v.known).tolist() if v else [] for v in operands)
+    axes = [axis % len(node.inputs[0].dims) for axis in axes or range(len(starts))]
+    return [starts, ends, axes, steps or [1] * len(starts)]

@@ -67,7 +67,7 @@ def drop_decided_choice(b: Builder, node: Node) -> Value | None:
     condition, if_true, if_false = node.inputs
     for truth, chosen in ((1, if_true), (0, if_false)):
         if is_filled_with(condition, truth) and same_shape(chosen, node.outputs[0]):
-            return chosen  # type: ignore[no-any-return]
+            return chosen
     return None
 
 

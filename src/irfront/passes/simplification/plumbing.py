@@ -30,22 +30,21 @@ class Plumber(Sharer):
             inputs = tuple(self._shortcut(v) if _holds_sizes(v) else v for v in inputs)
         return super()._copy(node, inputs)
 
-    def _shortcut(self, value: Slot) -> Value:
+    def _shortcut(self, value: Value) -> Value:
         key = (value.shape, *map(simplified, value.contents.flat))
         if key not in self._by_contents:
             self._by_contents[key] = self._rebuilt(value)
         return self._by_contents[key]
 
-    def _rebuilt(self, value: Slot) -> Value:
-        original: Value = value
+    def _rebuilt(self, value: Value) -> Value:
         if value.producer is None:
-            return original
+            return value
         checkpoint, origin = self.checkpoint(), self.origin
         self.origin = derived_origin(value.producer.origin, "sizes_from_shapes")
         try:
-            rebuilt = emit_sizes(self, value.contents.flat)
+            rebuilt = emit_sizes(self, value.as_sizes() or ())
             if rebuilt.shape != value.shape:
-                rebuilt = self.emit(ops.Reshape(), rebuilt, self.constant(value.shape, INT64))
+                rebuilt = self.emit(ops.Reshape(), rebuilt, emit_sizes(self, value.dims))
             if len(self.nodes_since(checkpoint)) <= _chain_length(value):
                 return rebuilt
         except (NotApplicable, SizeOverflow):
@@ -53,7 +52,7 @@ class Plumber(Sharer):
         finally:
             self.origin = origin
         self.rollback(checkpoint)
-        return original
+        return value
 
 
 def _holds_sizes(value: Value | None) -> bool:

@@ -67,7 +67,8 @@ def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> 
     x, weights, *rest = (Term(b, value) for value in conv.inputs)
     bias = rest[0].widen() if rest else None
     if factor is not None:
-        if b.is_shared(weights.value) and conv.inputs[1].data.nbytes > _SMALL_COPY:
+        stored = weights.value.data
+        if b.is_shared(weights.value) and stored is not None and stored.nbytes > _SMALL_COPY:
             return None
         weights = _scaled_weights(conv, weights.widen(), factor).cast(x.dtype)
         bias = None if bias is None else bias * factor
