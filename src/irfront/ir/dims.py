@@ -91,7 +91,7 @@ class Dim:
     @property
     def operands(self) -> tuple[Size, ...]:
         """What `operator` applies to: none for a symbol, two for a division, else two or more."""
-        return tuple(to_size(algebra.rebuild(part, {})) for part in _structure(self._poly)[1])
+        return tuple(to_size(algebra.canonical(part)) for part in _structure(self._poly)[1])
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """The number that this is, given a number for each of its symbols."""

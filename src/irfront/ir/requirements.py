@@ -7,7 +7,7 @@ from attrs import field, frozen
 
 from irfront.errors import Error
 from irfront.ir.dims import Dim, Size, evaluate, symbols_of, to_poly, to_size
-from irfront.ir.sizes.algebra import rebuild
+from irfront.ir.sizes.algebra import canonical
 from irfront.ir.sizes.conditions import Broadcasts, Condition, NonNegative, Zero, solve
 from irfront.ir.sizes.evaluation import no_value
 from irfront.ir.sizes.polynomials import Poly
@@ -87,4 +87,4 @@ def _sides(poly: Poly) -> tuple[Size, Size]:
     """`(a, b)` with `poly == b - a`, and no negative coefficient in either."""
     poly = with_remainders(poly)
     positive = Poly(tuple(term for term in poly.terms if term[1] > 0))
-    return to_size(rebuild(positive - poly, {})), to_size(rebuild(positive, {}))
+    return to_size(canonical(positive - poly)), to_size(canonical(positive))

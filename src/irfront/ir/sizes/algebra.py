@@ -1,6 +1,7 @@
 """The operations that make atoms, each simplifying as far as a prover allows."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from math import gcd
 
 from irfront.errors import Error
@@ -148,6 +149,16 @@ def _apply(kind: Kind, args: Sequence[Poly], known: Prover = AXIOMS) -> Poly:
         case "min" | "max":
             return extremum(kind, args, known)
     return broadcast(args, known)
+
+
+def canonical(poly: Poly) -> Poly:
+    """`poly` made anew from the axioms alone, which turns a view back into the stored form."""
+    return replace_atoms(poly, {atom: _canonical_atom(atom) for atom in poly.atoms if atom.args})
+
+
+@lru_cache(maxsize=8192)
+def _canonical_atom(atom: Atom) -> Poly:
+    return _apply(atom.kind, [canonical(arg) for arg in atom.args])
 
 
 def rebuild(

@@ -108,7 +108,7 @@ def _plainer_equation(known: Knowledge, poly: Poly) -> list[Condition] | None:
         return [Zero(rest)]
     match with_remainders(poly).terms:
         case (((atom,), _),) if atom.kind == "mod" and atom.args[0].leading < 0:
-            dividend, divisor = (algebra.rebuild(arg, {}) for arg in atom.args)
+            dividend, divisor = map(algebra.canonical, atom.args)
             if divisor.is_constant:
                 return [divisibility(dividend, divisor)]
     # min(n, 512) == n is n <= 512, and n // 2 == 3 is a range.

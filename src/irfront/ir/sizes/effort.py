@@ -4,7 +4,8 @@ from math import inf
 
 _PER_PROOF = 4000
 _FREE_PER_PROOF = 100
-PER_GRAPH = 250_000
+_ALWAYS_REWRITTEN = 24
+PER_GRAPH = 150_000
 
 
 class Effort:
@@ -12,6 +13,10 @@ class Effort:
 
     def __init__(self, balance: float = inf) -> None:
         self._balance = balance
+
+    def affords(self, length: int) -> bool:
+        """Whether to look for other forms of a size of this length."""
+        return self._balance > 0 or length <= _ALWAYS_REWRITTEN
 
     @property
     def allowance(self) -> int:

@@ -42,8 +42,9 @@ class Knowledge:
         forms = self._forms.get(poly)
         if forms is None:
             found = [poly]
-            with suppress(Error):  # It grew too large, or is undefined under these conditions.
-                found.extend(self._rewritten(poly))
+            if self.prover.effort.affords(poly.length):
+                with suppress(Error):  # It grew too large, or is undefined under these conditions.
+                    found.extend(self._rewritten(poly))
             latest_first = dict.fromkeys(reversed(found))  # A tie goes to the rewritten form.
             forms = self._forms.keep(poly, tuple(sorted(latest_first, key=self.names.cost)))
         return forms

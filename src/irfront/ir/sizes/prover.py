@@ -56,7 +56,7 @@ class Prover:
         self._ranges = ranges
         self._relations = relations  # The assumptions that tie an atom to other atoms.
         self._samples = samples  # Each meets every assumption.
-        self._effort = effort  # Shared with every prover that knows more.
+        self.effort = effort  # Shared with every prover that knows more.
         self._intervals: Memo[Poly, Interval] = Memo()
         self._proofs: Memo[Poly, bool] = Memo()
         self._nonzero: Memo[Poly, bool] = Memo()
@@ -76,11 +76,11 @@ class Prover:
         adjusted = (sample.adjusted(base, ranges) for sample in self._samples)
         samples = [sample for sample in adjusted if sample is not None]
         if base.atom and base.atom.kind == "symbol":
-            return Prover(ranges, self._relations, samples, self._effort)
+            return Prover(ranges, self._relations, samples, self.effort)
         relations = dict(self._relations)
         for atom in poly.atoms:
             relations[atom] = (poly, *relations.get(atom, ()))[:_RELATIONS_PER_ATOM]
-        return Prover(ranges, relations, samples, self._effort)
+        return Prover(ranges, relations, samples, self.effort)
 
     def nonnegative(self, poly: Poly) -> bool:
         """Whether `poly >= 0` is proved."""
@@ -88,12 +88,12 @@ class Prover:
             return poly.offset >= 0
         proved = self._proofs.get(poly)
         if proved is None:
-            search = _Search(self._effort.allowance)
+            search = _Search(self.effort.allowance)
             try:
                 proved = search.prove(self, poly)
             except SizeOverflow:
                 proved = False
-            self._effort.charge(search.spent)
+            self.effort.charge(search.spent)
             self._proofs.keep(poly, proved)
         return proved
 

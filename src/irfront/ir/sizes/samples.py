@@ -59,7 +59,9 @@ class Sample:
         gap = int(max(bounds.low - value, value - bounds.high))
         for name in sorted(poly.symbols - fixed)[:_SYMBOLS_TRIED]:
             old = self._symbol(name)
-            for new in dict.fromkeys((old + gap, max(old - gap, 0), 1)):
+            slope = next((abs(c) for m, c in poly.terms if [a.name for a in m] == [name]), 1)
+            step = -(-gap // slope)
+            for new in dict.fromkeys((old + step, max(old - step, 0), 1)):
                 moved = Sample(self._defaults, {**self._stored, name: new})
                 if moved._is_within(poly, bounds):
                     yield name, moved
