@@ -36,8 +36,6 @@ from irfront.ops.pooling import *
 from irfront.ops.quantization import *
 from irfront.ops.quantized_convolution import *
 from irfront.ops.quantized_products import *
-
-# Each family lists its operators in `__all__`.
 from irfront.ops.random import *
 from irfront.ops.ranking import *
 from irfront.ops.rearranging import *
@@ -56,6 +54,7 @@ from irfront.ops.softmax import *
 from irfront.ops.strings import *
 from irfront.ops.unpooling import *
 
+# The stars bring in just the operators, which each family lists in `__all__`.
 for _cls in list(globals().values()):
     if isinstance(_cls, type) and issubclass(_cls, _op.Op) and _cls not in (Opaque, InvalidBranch):
         _op.register(_cls)

@@ -9,11 +9,21 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dims import maximum
-from irfront.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, SIGNED, Array, widen
+from irfront.ir.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    NUMBERS,
+    SIGNED,
+    WIDE_NUMBERS,
+    Array,
+    widen,
+)
 from irfront.ir.facts import require_equal
 from irfront.ir.node import Value
 from irfront.ir.types import Type
 from irfront.ops.checks import broadcast_shapes, require_dtype, require_shape, same_dtype
+from irfront.ops.conversion import as_floats
 from irfront.ops.elementwise import Elementwise, Unary
 from irfront.ops.tracking import follow
 
@@ -90,7 +100,7 @@ class LeakyRelu(_Activation):
 class PRelu(Elementwise):
     """`x`, times `slope` where it is negative. The slope broadcasts to the shape of `x`."""
 
-    dtypes = FLOATS | {dtype for dtype in INTEGERS if dtype.itemsize >= 4}
+    dtypes = WIDE_NUMBERS
 
     def infer(self, x: Value, slope: Value) -> Type:
         require_dtype(x, self.dtypes)
@@ -136,7 +146,7 @@ class Shrink(_Activation):
     lambd: float = 0.5
 
     def formula(self, x: Array) -> Array:
-        x = x.astype(FLOAT64) if x.dtype in INTEGERS else x
+        x = as_floats(x)
         return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
 
 

@@ -20,8 +20,8 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
+from irfront.ops.elements import first_outside, require_positions
 from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
-from irfront.ops.operands import require_positions
 from irfront.ops.products import matmul
 from irfront.ops.softmax import Softmax
 
@@ -250,9 +250,8 @@ class RotaryEmbedding(Op):
 
     def compute(self, x: Array, cos: Array, sin: Array, position_ids: Array | None = None) -> Array:
         if position_ids is not None:
-            invalid = position_ids[(position_ids < 0) | (position_ids >= len(cos))]
-            if invalid.size:
-                raise Error(f"the position {invalid[0]} is out of range for {len(cos)} angles")
+            if (invalid := first_outside(position_ids, len(cos))) is not None:
+                raise Error(f"the position {invalid} is out of range for {len(cos)} angles")
             cos, sin = cos[position_ids], sin[position_ids]
         cos, sin = widen(cos)[:, None], widen(sin)[:, None]
         y = x.astype(cos.dtype, order="C")

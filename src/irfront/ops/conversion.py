@@ -1,4 +1,4 @@
-"""How elements change their type: what the kernels of the casts and of quantisation share."""
+"""How kernels change the type of elements: casts, quantised codes, and floats to calculate in."""
 
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, TypeAlias
@@ -12,9 +12,11 @@ from irfront.ir.dtypes import (
     FLOAT64,
     INT8,
     INT64,
+    INTEGERS,
     NARROW_FLOATS,
     NARROW_INTEGERS,
     STRING,
+    UINT8,
     Array,
     DType,
     is_float,
@@ -29,6 +31,8 @@ E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 FLOAT8S = frozenset(dtype for dtype in NARROW_FLOATS if ml_dtypes.finfo(dtype).bits == 8) - {E8M0}
 """The signed 8-bit floats, which can either saturate or overflow."""
+
+BYTES = frozenset({INT8, UINT8})
 
 
 def convert(x: Array, to: DType, *, saturate: bool = True, round_mode: RoundMode = "up") -> Array:
@@ -47,6 +51,20 @@ def convert(x: Array, to: DType, *, saturate: bool = True, round_mode: RoundMode
     elif to in NARROW_INTEGERS and not is_float(x.dtype):
         x = x.astype(INT8)
     return np.asarray(x).astype(to, copy=False)
+
+
+def as_floats(x: Array) -> Array:
+    """`x` in a float type to calculate in: float64 for integers, and else its working type."""
+    return x.astype(FLOAT64) if x.dtype in INTEGERS else widen(x)
+
+
+def to_codes(scratch: Array, offset: Array | None, dtype: DType) -> Array:
+    """Floats rounded to even, shifted and saturated to an integer type. It overwrites `scratch`."""
+    np.rint(scratch, out=scratch)
+    if offset is not None:
+        scratch += offset
+    info = ml_dtypes.iinfo(dtype)
+    return np.clip(scratch, int(info.min), int(info.max), out=scratch).astype(dtype)
 
 
 def bit_width(dtype: DType) -> int:

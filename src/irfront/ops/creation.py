@@ -47,7 +47,9 @@ from irfront.ops.operands import (
 
 __all__ = ["Constant", "ConstantOfShape", "EyeLike", "OneHot", "Range"]
 
-_LITERAL_DTYPES = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
+LITERAL_DTYPES = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
+"""The element type for each attribute of Constant that holds a literal, or with "s" a list."""
+
 _FINEST_STEP = 1024
 
 
@@ -73,7 +75,7 @@ class Constant(Op):
         ((name, value),) = given
         if isinstance(value, TensorData):
             return value
-        return ArrayData.copy_of(value, _LITERAL_DTYPES[name.removesuffix("s")])
+        return ArrayData.copy_of(value, LITERAL_DTYPES[name.removesuffix("s")])
 
     def infer(self) -> TensorType:
         return TensorType(self.data.dtype, self.data.shape)

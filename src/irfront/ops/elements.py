@@ -1,7 +1,10 @@
 """What kernels that move elements share: the zero of any type, and checked indices."""
 
+from typing import Any
+
 import numpy as np
 
+from irfront.errors import Error
 from irfront.ir.dims import Size
 from irfront.ir.dtypes import STRING, Array, DType
 from irfront.ir.facts import require_at_most
@@ -20,6 +23,20 @@ def require_indices(indices: Array, size: Size) -> None:
         lowest, highest = int(indices.min()), int(indices.max())
         require_at_most(highest + 1, size, lambda: out_of_range(highest, size))
         require_at_most(-lowest, size, lambda: out_of_range(lowest, size))
+
+
+def require_positions(indices: Array | None, size: Size) -> None:
+    """Like `require_indices`, for indices that may not be known and may not be negative."""
+    if indices is not None and indices.size:
+        if indices.min() < 0:
+            raise Error(out_of_range(indices.min(), size))
+        require_indices(indices, size)
+
+
+def first_outside(numbers: Array, stop: int) -> Any:
+    """The first of `numbers` that is negative or not below `stop`, or `None` if there is none."""
+    outside = numbers[(numbers < 0) | (numbers >= stop)]
+    return outside[0] if outside.size else None
 
 
 def out_of_range(index: object, size: object) -> str:

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from irfront.errors import Error
-from irfront.ir.dtypes import BOOL, FLOAT64, INTEGERS, STRING, Array, DType, dtype_name, widen
+from irfront.ir.dtypes import BOOL, FLOAT64, INTEGERS, STRING, Array, DType, dtype_name
+from irfront.ops.elements import zero_of
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 
@@ -39,11 +40,6 @@ def require_blendable(dtype: DType, mode: Mode) -> None:
 def blends_in_float64(dtype: DType, mode: Mode) -> bool:
     """Whether elements of this type need float64 weights."""
     return mode != "nearest" and (dtype in INTEGERS or dtype in (FLOAT64, np.complex128))
-
-
-def blendable(x: Array) -> Array:
-    """`x` in a type in which weighted sums are accurate."""
-    return x.astype(FLOAT64) if x.dtype in INTEGERS else widen(x)
 
 
 def integer_range(dtype: DType) -> tuple[float, float]:
@@ -93,7 +89,7 @@ class Pixels:
         batch, channels, *self._sizes = images.shape
         # One more element on each axis stands for everything outside.
         shape = (batch, *[size + 1 for size in self._sizes])
-        padded = np.full((*shape, channels), "" if images.dtype == STRING else 0, images.dtype)
+        padded = np.full((*shape, channels), zero_of(images.dtype), images.dtype)
         padded[:, *map(slice, self._sizes)] = np.moveaxis(images, 1, -1)
         self._table = padded.reshape(math.prod(shape), channels)
 

@@ -22,7 +22,7 @@ from irfront.ir.facts import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
+from irfront.ops.bases import AlongAxis, Movement
 from irfront.ops.checks import (
     normal_axes,
     normal_axis,
@@ -34,7 +34,6 @@ from irfront.ops.checks import (
 )
 from irfront.ops.operands import (
     Entry,
-    Movement,
     Unknown,
     as_size,
     new_tensor,

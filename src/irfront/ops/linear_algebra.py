@@ -19,7 +19,7 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.ops.operands import require_positions
+from irfront.ops.elements import require_positions
 from irfront.ops.products import matmul
 
 __all__ = ["Det", "Gemm", "GroupedMatMul", "MatMul"]

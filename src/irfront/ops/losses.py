@@ -18,6 +18,7 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
+from irfront.ops.elements import first_outside
 from irfront.ops.softmax import LogSoftmax
 
 __all__ = ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]
@@ -51,9 +52,8 @@ class Loss(Op):
         counted = np.ones(target.shape, bool)
         if self.ignore_index is not None:
             counted = target.astype(INT64) != self.ignore_index
-        labels = target[counted]
-        if (invalid := labels[(labels < 0) | (labels >= classes)]).size:
-            raise Error(f"the target {invalid[0]} is out of range for {classes} classes")
+        if (invalid := first_outside(target[counted], classes)) is not None:
+            raise Error(f"the target {invalid} is out of range for {classes} classes")
         return counted
 
     def _loss(self, log_probabilities: Array, target: Array, weights: Array | None) -> Array:

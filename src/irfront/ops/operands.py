@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from attrs import frozen
 
-from irfront.errors import Error, quote
-from irfront.ir.contents import contents_of, whole_size
+from irfront.errors import quote
+from irfront.ir.contents import whole_size
 from irfront.ir.dims import Dim, Size, SizeOverflow, is_static
-from irfront.ir.dtypes import INDICES, INT64, INTEGERS, Array, DType
+from irfront.ir.dtypes import INDICES, INT64, INTEGERS, DType
 from irfront.ir.facts import require_at_most, symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op, standard_name
 from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.checks import require_dtype, require_rank, require_single
-from irfront.ops.elements import out_of_range, require_indices
 
 _RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 _LONGEST_TRACE = 32
@@ -86,14 +85,6 @@ def positive_part(entry: Unknown) -> Dim:
     return symbol_for(entry, "size")
 
 
-def require_positions(indices: Array | None, size: Size) -> None:
-    """Like `require_indices`, for indices that may not be known and may not be negative."""
-    if indices is not None and indices.size:
-        if indices.min() < 0:
-            raise Error(out_of_range(indices.min(), size))
-        require_indices(indices, size)
-
-
 def new_tensor(dtype: DType, shape: Iterable[Size]) -> TensorType:
     """The type of a tensor whose sizes come from operands, and so might be absurd."""
     sizes = tuple(shape)
@@ -151,22 +142,3 @@ def _unknown(value: Value, position: int) -> Unknown:
                 return Unknown(before_reshaping(part), offset)
             offset -= part.shape[0]
     return Unknown(value, position)
-
-
-@frozen
-class Movement(Op):
-    """An op that only copies elements of its first input, so its kernel can move contents too."""
-
-    def track(self, x: Value, *operands: Value | None, outputs: int = 1) -> Any:
-        return moved_contents(self, contents_of(x), *operands)
-
-
-def moved_contents(op: Op, *arguments: Array | Value | None) -> Any:
-    """What the kernel makes of `arguments`: contents, and operands that have to be known."""
-    operands = [argument for argument in arguments if isinstance(argument, Value)]
-    if arguments[0] is None or any(operand.known is None for operand in operands):
-        return None
-    try:
-        return op.compute(*(a.known if isinstance(a, Value) else a for a in arguments))
-    except Error:
-        return None  # If the node ever runs, it says why it cannot.

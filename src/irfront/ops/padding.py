@@ -14,6 +14,7 @@ from irfront.ir.facts import require_at_most, symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK, TensorType
+from irfront.ops.bases import moved_contents
 from irfront.ops.checks import normal_axes, require_shape, require_single, same_dtype, unknown_shape
 from irfront.ops.elements import zero_of
 from irfront.ops.operands import (
@@ -21,7 +22,6 @@ from irfront.ops.operands import (
     Unknown,
     as_numbers,
     as_size,
-    moved_contents,
     new_tensor,
     unknown_entries,
     vector_entries,

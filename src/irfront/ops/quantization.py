@@ -1,6 +1,5 @@
 """Linear quantisation: for a whole tensor, along an axis, or in blocks."""
 
-import ml_dtypes
 import numpy as np
 from attrs import evolve, frozen
 
@@ -33,7 +32,7 @@ from irfront.ops.checks import (
     same_dtype,
     with_size,
 )
-from irfront.ops.conversion import E8M0, convert
+from irfront.ops.conversion import E8M0, convert, to_codes
 
 __all__ = ["DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"]
 
@@ -144,17 +143,9 @@ class QuantizeLinear(_Linear):
         y = widen(np.asarray(convert(x, precision) / divisor))
         offset = None if zero_point is None else self._spread(convert(zero_point, y.dtype), x.shape)
         if is_integer(dtype):
-            return _to_codes(y, offset, dtype)
+            return to_codes(y, offset, dtype)
         # Subtracting the negative keeps -0.0, which adding a zero point of 0 would not.
         return convert(y if offset is None else y - (0 - offset), dtype, saturate=self.saturate)
-
-
-def _to_codes(scratch: Array, offset: Array | None, dtype: DType) -> Array:
-    np.rint(scratch, out=scratch)
-    if offset is not None:
-        scratch += offset
-    info = ml_dtypes.iinfo(dtype)
-    return np.clip(scratch, int(info.min), int(info.max), out=scratch).astype(dtype)
 
 
 @frozen(kw_only=True)
@@ -192,9 +183,6 @@ class DynamicQuantizeLinear(Op):
     def compute(self, x: Array) -> tuple[Array, ...]:
         low, high = x.min(initial=0), x.max(initial=0)
         scale = np.asarray(1 if low == high else (high - low) / 255, FLOAT32)
-        zero_point = _to_codes(np.asarray(-low / scale), None, UINT8)
-        return (
-            _to_codes(np.asarray(x / scale), zero_point.astype(FLOAT32), UINT8),
-            scale,
-            zero_point,
-        )
+        zero_point = to_codes(np.asarray(-low / scale), None, UINT8)
+        y = to_codes(np.asarray(x / scale), zero_point.astype(FLOAT32), UINT8)
+        return y, scale, zero_point

@@ -7,16 +7,15 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array
+from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.checks import require_broadcast_to, require_dtype, require_single, same_dtype
+from irfront.ops.conversion import BYTES, to_codes
 from irfront.ops.convolution import Convolution
 from irfront.ops.windows.correlation import correlate
 
 __all__ = ["ConvInteger", "QLinearConv"]
-
-_BYTES = (INT8, UINT8)
 
 
 @frozen(kw_only=True)
@@ -27,7 +26,7 @@ class IntegerConvolution(Convolution):
         self, x: Value, w: Value, x_zero_point: Value | None, w_zero_point: Value | None
     ) -> None:
         for operand, zero_point in ((x, x_zero_point), (w, w_zero_point)):
-            require_dtype(operand, _BYTES)
+            require_dtype(operand, BYTES)
             same_dtype(operand, zero_point)
         require_single(x_zero_point)
         _require_per_filter(w_zero_point, w)
@@ -100,7 +99,7 @@ class QLinearConv(IntegerConvolution):
         _require_per_filter(w_scale, w)
         if bias is not None:
             require_dtype(bias, (INT32,))
-        return self._convolved(require_dtype(y_zero_point, _BYTES), x, w, bias)
+        return self._convolved(require_dtype(y_zero_point, BYTES), x, w, bias)
 
     def compute(
         self,
@@ -119,10 +118,7 @@ class QLinearConv(IntegerConvolution):
             sums += _column(bias, x.ndim - 1)
         y = sums.astype(FLOAT32)
         y *= _column(x_scale * w_scale / y_scale, x.ndim - 1)
-        np.rint(y, out=y)
-        y += y_zero_point.item()
-        limits = np.iinfo(y_zero_point.dtype)
-        return y.clip(limits.min, limits.max, out=y).astype(y_zero_point.dtype)
+        return to_codes(y, y_zero_point.astype(FLOAT32).reshape(()), y_zero_point.dtype)
 
 
 def _require_per_filter(parameter: Value | None, w: Value) -> None:

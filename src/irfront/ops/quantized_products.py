@@ -3,28 +3,16 @@
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import (
-    BFLOAT16,
-    FLOAT16,
-    FLOAT32,
-    INT8,
-    INT32,
-    INTEGERS,
-    UINT8,
-    Array,
-    widen,
-)
+from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INTEGERS, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
 from irfront.ops.checks import require_broadcast_to, require_dtype, require_single, same_dtype
-from irfront.ops.conversion import FLOAT8S, convert
+from irfront.ops.conversion import BYTES, FLOAT8S, convert, to_codes
 from irfront.ops.linear_algebra import product_shape
 from irfront.ops.products import exact_matmul, matmul
 
 __all__ = ["MatMulInteger", "QLinearMatMul"]
-
-_BYTES = frozenset({INT8, UINT8})
 
 
 @frozen
@@ -42,7 +30,7 @@ class MatMulInteger(Op):
         b_zero_point: Value | None = None,
     ) -> TensorType:
         for x, zero_point, summed in ((a, a_zero_point, -1), (b, b_zero_point, -2)):
-            require_dtype(x, _BYTES)
+            require_dtype(x, BYTES)
             same_dtype(x, zero_point)
             _check_parameter(zero_point, x, summed)
         return TensorType(INT32, product_shape(a, b))
@@ -84,13 +72,13 @@ class QLinearMatMul(Op):
             (a, a_scale, a_zero_point, -1),
             (b, b_scale, b_zero_point, -2),
         ):
-            require_dtype(x, _BYTES | FLOAT8S)
+            require_dtype(x, BYTES | FLOAT8S)
             same_dtype(x, zero_point)
             _check_parameter(scale, x, summed)
             _check_parameter(zero_point, x, summed)
         require_single(y_scale)
         require_single(y_zero_point)
-        return TensorType(require_dtype(y_zero_point, _BYTES | FLOAT8S), product_shape(a, b))
+        return TensorType(require_dtype(y_zero_point, BYTES | FLOAT8S), product_shape(a, b))
 
     def compute(
         self,
@@ -146,6 +134,4 @@ def _centred(x: Array, zero_point: Array) -> Array:
 def _saturated(y: Array, zero_point: Array) -> Array:
     if zero_point.dtype not in INTEGERS:
         return convert(np.asarray(y + widen(zero_point)), zero_point.dtype)
-    limits = np.iinfo(zero_point.dtype)
-    shifted = np.clip(np.rint(y) + zero_point, limits.min, limits.max)
-    return np.asarray(shifted).astype(zero_point.dtype)
+    return to_codes(y, zero_point.astype(FLOAT32), zero_point.dtype)

@@ -18,6 +18,7 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
 from irfront.ops.checks import require_dtype, require_rank, require_shape, same_dtype
+from irfront.ops.elements import first_outside
 from irfront.ops.gates import Activation, read_activations
 from irfront.ops.products import matmul
 
@@ -154,9 +155,8 @@ class Recurrent(Op):
 
 
 def _checked(lengths: Array, longest: int) -> Array:
-    invalid = lengths[(lengths < 0) | (lengths > longest)]
-    if invalid.size:
-        raise Error(f"sequence_lens must lie between 0 and {longest}, but holds {invalid[0]}")
+    if (invalid := first_outside(lengths, longest + 1)) is not None:
+        raise Error(f"sequence_lens must lie between 0 and {longest}, but holds {invalid}")
     return lengths
 
 

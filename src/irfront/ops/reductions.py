@@ -12,7 +12,6 @@ from irfront.ir import dims
 from irfront.ir.dims import Size
 from irfront.ir.dtypes import (
     BOOL,
-    FLOAT64,
     INT8,
     INT64,
     INTEGERS,
@@ -27,6 +26,7 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.checks import normal_axes, require_dtype
+from irfront.ops.conversion import as_floats
 from irfront.ops.sums import (
     Axes,
     count_over,
@@ -228,7 +228,7 @@ class ReduceL2(Reduction):
     """The square root of the sum of the squares. For integers it is rounded down."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return np.sqrt(sum_of_squares(_as_float(x), axes))
+        return np.sqrt(sum_of_squares(as_floats(x), axes))
 
 
 @frozen
@@ -236,7 +236,7 @@ class ReduceLogSum(Reduction):
     """The logarithm of the sum. Integers, which opsets before 28 allow, round toward zero."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return np.log(sum_over(_as_float(x), axes))
+        return np.log(sum_over(as_floats(x), axes))
 
 
 @frozen
@@ -244,11 +244,7 @@ class ReduceLogSumExp(Reduction):
     """The logarithm of the sum of the exponentials, which never overflow on the way."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        x = _as_float(x)
+        x = as_floats(x)
         peak = max_over(x, axes)
         peak[~np.isfinite(peak)] = 0
         return np.asarray(np.log(sum_over(np.exp(x - peak), axes)) + peak)
-
-
-def _as_float(x: Array) -> Array:
-    return x.astype(FLOAT64) if x.dtype in INTEGERS else x

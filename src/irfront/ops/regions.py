@@ -20,8 +20,8 @@ from irfront.ops.checks import (
     require_single,
     same_dtype,
 )
+from irfront.ops.elements import first_outside, require_positions
 from irfront.ops.interpolation import Taps, taps_around
-from irfront.ops.operands import require_positions
 
 __all__ = ["MaxRoiPool", "NonMaxSuppression", "RoiAlign"]
 
@@ -205,9 +205,8 @@ def _pooled_type(
 def _check_regions(rois: Array, images: Array, batch: int) -> None:
     if not np.isfinite(rois).all():
         raise Error("the regions must be finite")
-    missing = images[(images < 0) | (images >= batch)]
-    if missing.size:
-        raise Error(f"a region lies in image {missing[0]:g}, but the batch has {batch}")
+    if (invalid := first_outside(images, batch)) is not None:
+        raise Error(f"a region lies in image {invalid:g}, but the batch has {batch}")
 
 
 def _bins(first: Array, last: Array, bins: int, length: int) -> list[slice]:

@@ -21,10 +21,10 @@ from irfront.ir.facts import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType, Type
+from irfront.ops.bases import Movement
 from irfront.ops.checks import normal_axes, unknown_shape
 from irfront.ops.operands import (
     Entry,
-    Movement,
     Unknown,
     as_numbers,
     axes_entries,

@@ -41,7 +41,7 @@ from irfront.ops.interpolation import (
     restored,
     taps_around,
 )
-from irfront.ops.operands import Unknown, as_numbers, as_size, vector_entries
+from irfront.ops.operands import as_numbers, as_size, unknown_entries, vector_entries
 from irfront.ops.resize_sizes import Policy, fit, scaled_length, scaled_size
 from irfront.ops.separable import blend, pick
 
@@ -145,7 +145,7 @@ class Resize(Op):
             raise Error("tf_crop_and_resize cannot fill strings with its extrapolation_value")
 
     def _fitted(self, before: Shape, sizes: Value) -> Sequence[Size | None]:
-        entries = vector_entries(sizes) or [Unknown(sizes, k) for k in range(len(before))]
+        entries = vector_entries(sizes) or unknown_entries(sizes, len(before))
         if is_static(before) and (asked := as_numbers(entries)) is not None:
             return fit(before, asked, self.keep_aspect_ratio_policy)[0]
         if self.keep_aspect_ratio_policy == "stretch":

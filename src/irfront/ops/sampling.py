@@ -24,18 +24,18 @@ from irfront.ir.op import Op
 from irfront.ir.types import TensorType
 from irfront.ops.allocation import allocate
 from irfront.ops.checks import require_dtype, require_min_rank, require_rank
+from irfront.ops.conversion import as_floats
 from irfront.ops.interpolation import (
     Mode,
     Pixels,
     Taps,
-    blendable,
     blends_in_float64,
     bounded,
     require_blendable,
     restored,
     taps_around,
 )
-from irfront.ops.operands import Unknown, as_size, vector_entries
+from irfront.ops.operands import Unknown, as_size, unknown_entries, vector_entries
 
 __all__ = ["AffineGrid", "GridSample"]
 
@@ -79,7 +79,7 @@ class GridSample(Op):
                 Taps(self._padded(indices, size), weights)
                 for (indices, weights), size in zip(taps, spatial, strict=True)
             ]
-            y = restored(Pixels(blendable(x)).blend(padded), x.dtype, np.trunc)
+            y = restored(Pixels(as_floats(x)).blend(padded), x.dtype, np.trunc)
         return y.transpose(0, 2, 1).reshape(batch, channels, *points)
 
     def _positions(self, coordinates: Array, size: int) -> Array:
@@ -120,7 +120,7 @@ class AffineGrid(Op):
         rank = next((rank for rank in (2, 3) if is_equal(rows, rank)), None)
         if rank is None:
             return TensorType(theta.dtype, None)
-        entries = vector_entries(size) or [Unknown(size, k) for k in range(rank + 2)]
+        entries = vector_entries(size) or unknown_entries(size, rank + 2)
         images, _, *spatial = entries
         if not isinstance(images, Unknown):
             batch = require_equal(batch, images, "size must start with the number of matrices")

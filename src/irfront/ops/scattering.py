@@ -23,7 +23,7 @@ from irfront.ir.facts import require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
+from irfront.ops.bases import AlongAxis, moved_contents
 from irfront.ops.checks import (
     normal_axis,
     require_dtype,
@@ -34,7 +34,6 @@ from irfront.ops.checks import (
     with_size,
 )
 from irfront.ops.gathering import addressed_rows, element_index, element_indices_shape
-from irfront.ops.operands import moved_contents
 
 __all__ = ["Scatter", "ScatterElements", "ScatterND", "TensorScatter"]
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from irfront.ir.dtypes import Array
-from irfront.ops.interpolation import Taps, blendable, restored
+from irfront.ops.conversion import as_floats
+from irfront.ops.interpolation import Taps, restored
 
 _TILE = 2**16
 """About how many output elements to work on at a time."""
@@ -33,7 +34,7 @@ def pick(x: Array, y: Array, indices: Mapping[int, Array]) -> None:
 def blend(x: Array, y: Array, taps: Mapping[int, Taps]) -> None:
     """Fill `y` with the weighted sums of the `taps` of each axis."""
     for tile, out in _tiles(x, y, taps):
-        tile = blendable(tile)
+        tile = as_floats(tile)
         for axis, axis_taps in taps.items():
             tile = _blend_along(tile, axis - x.ndim, axis_taps)
         out[...] = restored(tile, y.dtype, np.rint)

@@ -37,6 +37,8 @@ __all__ = [
     "SplitToSequence",
 ]
 
+_SIZE_PROBLEM = "the size of the parts must be 1 or more"
+
 
 @frozen
 class SequenceEmpty(Op):
@@ -215,9 +217,6 @@ class ConcatFromSequence(Op):
                 return np.concatenate(items, axis)
         shapes = list(dict.fromkeys(item.shape for item in sequence))
         raise Error(f"items of the shapes {shapes[:4]} cannot be joined along axis {axis}")
-
-
-_SIZE_PROBLEM = "the size of the parts must be 1 or more"
 
 
 def item_type(sequence: SequenceType) -> Type:

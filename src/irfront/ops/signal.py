@@ -108,7 +108,7 @@ class DFT(Op):
         y = allocate((*x.shape[:at], size, *x.shape[at + 1 : -1], self.output_parts), x.dtype, 0)
         if length and x.size:
             transforms = (np.fft.rfft, np.fft.irfft) if self.onesided else (np.fft.fft, np.fft.ifft)
-            y[...] = _as_parts(transforms[self.inverse](_as_numbers(x), length, at))
+            y[...] = _split_parts(transforms[self.inverse](_join_parts(x), length, at))
         return y
 
 
@@ -153,7 +153,7 @@ class STFT(Op):
         window: Array | None = None,
         frame_length: Array | None = None,
     ) -> Array:
-        samples = _as_numbers(np.atleast_3d(signal))
+        samples = _join_parts(np.atleast_3d(signal))
         length = samples.shape[1] if window is None else len(window)
         if frame_length is not None:
             length = frame_length.item()
@@ -167,7 +167,7 @@ class STFT(Op):
             frames = frames * widen(window)
         transform = np.fft.rfft if self.onesided and np.isrealobj(frames) else np.fft.fft
         spectra = transform(frames)[..., : _bins(length, self.onesided)]
-        return _as_parts(spectra).astype(signal.dtype)
+        return _split_parts(spectra).astype(signal.dtype)
 
 
 @frozen(kw_only=True)
@@ -325,14 +325,14 @@ def _output_dtype(dtype: DType) -> DType:
     return dtype
 
 
-def _as_numbers(x: Array) -> Array:
+def _join_parts(x: Array) -> Array:
     """A signal as real or complex numbers, without its last axis."""
     wide = np.ascontiguousarray(widen(x))
-    return (wide.view(np.promote_types(wide.dtype, np.complex64)) if x.shape[-1] == 2 else wide)[
-        ..., 0
-    ]
+    if x.shape[-1] == 2:
+        wide = wide.view(np.promote_types(wide.dtype, np.complex64))
+    return wide[..., 0]
 
 
-def _as_parts(x: Array) -> Array:
-    """The inverse of `_as_numbers`."""
+def _split_parts(x: Array) -> Array:
+    """The inverse of `_join_parts`."""
     return np.ascontiguousarray(x)[..., None].view(x.real.dtype)

@@ -2,11 +2,9 @@
 
 from irfront.errors import Error
 from irfront.ir.builder import Builder
-from irfront.ir.dtypes import FLOAT32, INT64, STRING
 from irfront.ir.node import Value
 from irfront.onnx.upgrades.table import Call, upgrade
-
-_DTYPES = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
+from irfront.ops.creation import LITERAL_DTYPES
 
 
 @upgrade("Constant")
@@ -14,4 +12,4 @@ def constant_as_value(b: Builder, call: Call) -> Value:
     if len(call.attributes) != 1:
         raise Error(f"it needs exactly one value attribute, not {len(call.attributes)}")
     ((name, value),) = call.attributes.items()
-    return b.constant(value, _DTYPES.get(name.removesuffix("s")))
+    return b.constant(value, LITERAL_DTYPES.get(name.removesuffix("s")))

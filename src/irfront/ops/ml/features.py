@@ -13,8 +13,8 @@ from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.allocation import require_room
 from irfront.ops.checks import require_dtype, require_min_rank
+from irfront.ops.elements import first_outside, require_positions
 from irfront.ops.ml.bases import FEATURES, MLOp, as_table, require_length, table_shape
-from irfront.ops.operands import require_positions
 
 __all__ = [
     "ArrayFeatureExtractor",
@@ -44,9 +44,8 @@ class ArrayFeatureExtractor(MLOp):
         return TensorType(x.dtype, (*(shape[:-1] or (1,)), count))
 
     def compute(self, x: Array, indices: Array) -> Array:
-        outside = indices[(indices < 0) | (indices >= x.shape[-1])]
-        if outside.size:
-            raise Error(f"index {outside[0]} is out of range for {x.shape[-1]} feature(s)")
+        if (invalid := first_outside(indices, x.shape[-1])) is not None:
+            raise Error(f"index {invalid} is out of range for {x.shape[-1]} feature(s)")
         return np.atleast_2d(x)[..., indices.ravel()]
 
 

@@ -9,18 +9,20 @@ import numpy as np
 from irfront.errors import Error
 from irfront.ir.dtypes import INT64, INTEGERS, Array, widen
 from irfront.ops.allocation import allocate
+from irfront.ops.sums import value_range
 from irfront.ops.windows.arrays import along
 from irfront.ops.windows.geometry import Axis, empty_window
 
 
-def window_sums(x: Array, axes: Sequence[Axis]) -> Array:
+def _window_sums(x: Array, axes: Sequence[Axis]) -> Array:
     """The sum of each window's real taps."""
     return _fold(np.add, 0, x, axes)
 
 
 def window_maxima(x: Array, axes: Sequence[Axis]) -> Array:
     """The greatest of each window's real taps, or NaN if one of them is."""
-    maxima = _fold(np.maximum, _lowest(x), widen(x), axes).astype(x.dtype, copy=False)
+    lowest, _ = value_range(x.dtype)
+    maxima = _fold(np.maximum, lowest, widen(x), axes).astype(x.dtype, copy=False)
     for index, axis in enumerate(axes, start=2):
         _tap_counts(axis, index, with_pads=False)
     return maxima
@@ -29,7 +31,7 @@ def window_maxima(x: Array, axes: Sequence[Axis]) -> Array:
 def window_means(x: Array, axes: Sequence[Axis], *, with_pads: bool = False) -> Array:
     """The mean of each window. That of integers is exact, and rounds ties to even."""
     terms = _without_overflow(x, axes) if x.dtype in INTEGERS else widen(x)
-    sums = window_sums(terms, axes)
+    sums = _window_sums(terms, axes)
     per_axis = [_tap_counts(axis, index, with_pads) for index, axis in enumerate(axes, start=2)]
     counts = functools.reduce(np.multiply.outer, [each.astype(sums.dtype) for each in per_axis])
     if x.dtype not in INTEGERS:
@@ -44,14 +46,14 @@ def window_means(x: Array, axes: Sequence[Axis], *, with_pads: bool = False) -> 
 def window_norms(x: Array, axes: Sequence[Axis], p: int) -> Array:
     """The p-norm of each window. The powers are float64, so that they seldom overflow."""
     powers = np.abs(x.astype(np.float64)) ** float(p)
-    return (window_sums(powers, axes) ** (1 / p)).astype(x.dtype)
+    return (_window_sums(powers, axes) ** (1 / p)).astype(x.dtype)
 
 
 def window_argmax(x: Array, axes: Sequence[Axis], labels: Array) -> Array:
     """The label of each window's first NaN, or else of its first maximum, in row-major order."""
-    x = widen(x)
+    x, lowest = widen(x), value_range(x.dtype)[0]
     for index, axis in reversed(list(enumerate(axes, start=2))):
-        maxima = _fold_axis(np.maximum, _lowest(x), x, axis, index)
+        maxima = _fold_axis(np.maximum, lowest, x, axis, index)
         chosen = np.empty(maxima.shape, labels.dtype)
         # Earlier taps overwrite later ones. A NaN always wins, as the maximum is NaN then.
         for _, windows, positions in reversed(list(axis.taps())):
@@ -89,10 +91,6 @@ def _fold_axis(combine: np.ufunc, identity: float, x: Array, axis: Axis, index: 
     for partial, tap in pairs:
         combine(partial, tap, out=partial)
     return y
-
-
-def _lowest(x: Array) -> float:
-    return np.iinfo(x.dtype).min if x.dtype in INTEGERS else -np.inf
 
 
 def _covers_all(axis: Axis) -> bool:

@@ -85,11 +85,6 @@ def lowest(dtype: DType) -> np.generic:
     return scalar
 
 
-def counts_every_tap(op: ops.AveragePool, axes: Sequence[Axis]) -> bool:
-    """Whether the divisor of each window is the size of the kernel."""
-    return all(_counts_every_tap(op, axis) for axis in axes)
-
-
 def divisors(op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
     """For each window, how many of its taps the mean counts, as int64."""
     factors = []
@@ -109,7 +104,7 @@ def divisors(op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
 
 def with_true_divisors(means: Term, op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
     """The result of `op` on `x`, given means that counted every tap of the kernel."""
-    if counts_every_tap(op, axes):
+    if all(_counts_every_tap(op, axis) for axis in axes):
         return means
     if x.dtype in INTEGERS:
         raise NotApplicable("its windows differ in their divisors, and integers round only once")
