@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.support import check_node, normal
+import irfront
+from tests.support import check_node, node_model, normal
 
 
 @pytest.mark.parametrize("p", [2.0, 1.5])
@@ -11,6 +12,13 @@ def test_lp_pools_once_took_any_p(p):
     check_node("LpPool", x, opset=1, p=p, kernel_shape=[2], strides=[2], expected=[pairs])
     whole = np.linalg.norm(x, p, axis=2, keepdims=True)
     check_node("GlobalLpPool", x, opset=1, p=p, expected=[whole])
+
+
+@pytest.mark.parametrize("p", [np.inf, np.nan, -1.5])
+def test_p_must_be_positive_and_finite(p):
+    model, _ = node_model("GlobalLpPool", normal(2, 3, 4), opset=1, p=p)
+    with pytest.raises(irfront.Error, match="positive and finite"):
+        irfront.load(model)
 
 
 def test_average_pool_never_counted_pads_before_it_could():

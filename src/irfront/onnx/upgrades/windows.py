@@ -1,5 +1,7 @@
 """Old versions of the pools. The convolutions have only gained element types."""
 
+import math
+
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.builder import Builder
@@ -18,8 +20,8 @@ def fractional_norm(b: Builder, call: Call) -> Call | Value:
     p = float(call.attributes["p"])
     if p.is_integer():
         return call.with_attributes(p=int(p))
-    if not p > 0:
-        raise Error(f"p must be positive, not {p}")
+    if not 0 < p < math.inf:
+        raise Error(f"p must be positive and finite, not {p}")
     x = Term(b, call.inputs[0])
     require_dtype(x.value, FLOATS)
     if call.op_type == "GlobalLpPool":
