@@ -98,6 +98,10 @@ def test_one_hot_marks_nothing_out_of_range(axis, fed):
     check_node("OneHot", indices, ints(3), ints(5, 7), axis=axis, fed=fed)
 
 
+def test_one_hot_counts_from_the_end_at_opset_9_too():
+    check_node("OneHot", ints(-1, 1), ints(3), ints(5, 7), opset=9)
+
+
 def test_one_hot_truncates_floats():
     values, expected = np.array(["no", "yes"], object), np.array(["no", "yes"], object)
     check_node("OneHot", np.float32(1.7), np.float32(2.9), values, expected=[expected])

@@ -198,6 +198,7 @@ class OneHot(Op):
     """A new axis of size `depth` that holds `values[1]` at each index and `values[0]` elsewhere.
 
     Float indices and depths are truncated. An index that is out of range marks nothing.
+    As in ONNX Runtime, a negative one counts from the end even at opset 9, which forbids it.
     """
 
     axis: int = -1
