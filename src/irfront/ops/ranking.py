@@ -6,13 +6,13 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error
-from irfront.ir.contents import contents_of
 from irfront.ir.dtypes import INT64, INTEGERS, NUMBERS, Array, widen
 from irfront.ir.facts import fresh, require_at_most
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.checks import normal_axis, require_dtype, require_single, with_size
+from irfront.ops.scalars import only_entry
 
 __all__ = ["ArgMax", "ArgMin", "TopK"]
 
@@ -90,9 +90,8 @@ class TopK(AlongAxis):
         require_single(k)
         shape = x.shape
         if shape is not None:
-            contents = contents_of(k)
-            count = None if contents is None else contents.item()
-            count = fresh("k") if count is None else count
+            stated = only_entry(k)
+            count = fresh("k") if stated is None else stated
             problem = f"k is {count}, but must be between 0 and the axis' size, {shape[self.axis]}"
             require_at_most(0, count, problem)
             require_at_most(count, shape[self.axis], problem)
