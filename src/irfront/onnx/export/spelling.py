@@ -72,10 +72,7 @@ def version_of(domain: str, op_type: str, opset: int) -> Version | None:
     return Version(
         since=schema.since_version,
         is_deprecated=schema.deprecated,
-        kinds={
-            name: AttributeProto.AttributeType.Name(int(each.type))
-            for name, each in declared.items()
-        },
+        kinds={name: each.type.name for name, each in declared.items()},  # type: ignore[attr-defined]
         defaults={name: default for name, default in defaults.items() if default.type},
         required=frozenset(name for name, each in declared.items() if each.required),
         inputs=[_formal(each) for each in schema.inputs],

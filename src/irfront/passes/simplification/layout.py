@@ -168,6 +168,6 @@ def _slice_operands(node: Node) -> list[list[int]] | None:
     operands = [node.input(position) for position in range(1, 5)]
     if any(value is not None and value.known is None for value in operands):
         return None
-    starts, ends, axes, steps = (np.asarray(v.known).tolist() if v else [] for v in operands)
+    starts, ends, axes, steps = (np.asarray(v.known if v else []).tolist() for v in operands)
     axes = [axis % len(node.inputs[0].dims) for axis in axes or range(len(starts))]
     return [starts, ends, axes, steps or [1] * len(starts)]

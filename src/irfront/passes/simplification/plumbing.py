@@ -31,7 +31,7 @@ class Plumber(Sharer):
         return super()._copy(node, inputs)
 
     def _shortcut(self, value: Value) -> Value:
-        key = (value.shape, *map(simplified, value.contents.flat))
+        key = (value.shape, *map(simplified, value.as_sizes() or ()))
         if key not in self._by_contents:
             self._by_contents[key] = self._rebuilt(value)
         return self._by_contents[key]
