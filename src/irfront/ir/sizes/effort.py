@@ -24,5 +24,5 @@ class Effort:
         return _PER_PROOF if self._balance > 0 else _FREE_PER_PROOF
 
     def charge(self, length: int) -> None:
-        """Pay for a proof."""
+        """Pay for a proof or a rewriting."""
         self._balance -= max(length - _FREE_PER_PROOF, 0)

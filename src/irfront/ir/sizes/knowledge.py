@@ -43,6 +43,7 @@ class Knowledge:
         if forms is None:
             found = [poly]
             if self.prover.effort.affords(poly.length):
+                self.prover.effort.charge(poly.length)
                 with suppress(Error):  # It grew too large, or is undefined under these conditions.
                     found.extend(self._rewritten(poly))
             latest_first = dict.fromkeys(reversed(found))  # A tie goes to the rewritten form.
