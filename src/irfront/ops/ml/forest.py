@@ -9,6 +9,7 @@ from attrs import frozen
 from irfront.errors import Error
 from irfront.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
 from irfront.ops.allocation import require_room
+from irfront.ops.elements import first_outside
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 
@@ -97,7 +98,7 @@ class Forest:
     def __attrs_post_init__(self) -> None:
         if self.target_count < 1:
             raise Error(f"it needs at least one target, not {self.target_count}")
-        require_positions("a leaf's target", self.targets, self.target_count)
+        require_in_range("a leaf's target", self.targets, self.target_count)
 
     @cached_property
     def feature_count(self) -> int:
@@ -133,11 +134,10 @@ class Forest:
         return walks, np.arange(len(walks)) + (first + counts - np.cumsum(counts))[walks]
 
 
-def require_positions(what: str, positions: Array, count: int) -> None:
+def require_in_range(what: str, positions: Array, count: int) -> None:
     """Each of `positions` must be that of one of `count` things."""
-    outside = positions[(positions < 0) | (positions >= count)]
-    if outside.size:
-        raise Error(f"{what} is {outside[0]}, but must be at least 0 and below {count}")
+    if (invalid := first_outside(positions, count)) is not None:
+        raise Error(f"{what} is {invalid}, but must be at least 0 and below {count}")
 
 
 def _pairs(branches: Array, values: Array) -> Array:

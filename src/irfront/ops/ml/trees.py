@@ -24,7 +24,7 @@ from irfront.ops.ml.bases import (
     require_length,
     table_shape,
 )
-from irfront.ops.ml.forest import MEMBER, Aggregate, Branches, Forest, require_positions
+from irfront.ops.ml.forest import MEMBER, Aggregate, Branches, Forest, require_in_range
 from irfront.ops.ml.scores import PostTransform, for_both_classes, transformed
 
 __all__ = ["TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"]
@@ -92,12 +92,12 @@ class TreeEnsemble(MLOp):
         modes, roots = as_vector(self.nodes_modes), np.array(self.tree_roots, INT64)
         count, thresholds = len(modes), _reals(self, "nodes_splits")
         require_length("nodes_splits", thresholds, count)
-        require_positions("a mode", modes, MEMBER + 1)
-        require_positions("a root", roots, count)
+        require_in_range("a mode", modes, MEMBER + 1)
+        require_in_range("a root", roots, count)
         members, owners = _reals(self, "membership_values"), np.flatnonzero(modes == MEMBER)
         is_member = ~np.isnan(members)
         sets = np.cumsum(~is_member)[is_member]
-        require_positions("the number of a set in membership_values", sets, len(owners))
+        require_in_range("the number of a set in membership_values", sets, len(owners))
         links = [self._links(side, count, leaves) for side in ("false", "true")]
         return Branches(
             roots=roots,
@@ -113,8 +113,8 @@ class TreeEnsemble(MLOp):
     def _links(self, side: str, count: int, leaves: int) -> Array:
         ids = _column(self, f"nodes_{side}nodeids", count)
         is_leaf = _column(self, f"nodes_{side}leafs", count) != 0
-        require_positions(f"a leaf in nodes_{side}nodeids", ids[is_leaf], leaves)
-        require_positions(f"a node in nodes_{side}nodeids", ids[~is_leaf], count)
+        require_in_range(f"a leaf in nodes_{side}nodeids", ids[is_leaf], leaves)
+        require_in_range(f"a node in nodes_{side}nodeids", ids[~is_leaf], count)
         return np.where(is_leaf, ~ids, ids)
 
 
