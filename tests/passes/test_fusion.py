@@ -100,3 +100,19 @@ def test_a_pattern_matches_commuted_operands_and_says_why_it_does_not():
     }
     for reason, failed in reasons.items():
         assert (bool(failed), failed.why_not) == (False, reason)
+
+
+@pytest.mark.parametrize(("exponent", "is_fused"), [(2, True), (2.002, False)])
+def test_the_float_next_to_2_makes_no_square(exponent, is_fused):
+    text = "q = Pow(x, p) v = ReduceMean(q, last) e = Add(v, eps) r = Sqrt(e) y = Div(x, r)"
+    numbers = {"p": np.float16(exponent), "eps": np.float16(0.01), "last": ints(-1)}
+    graph = irfront.load(model(f"(float16[2, 4] x) => (y) {{ {text} }}", **numbers))
+    assert (op_types(irfront.fuse(graph)) == ["RMSNormalization"]) == is_fused
+
+
+@pytest.mark.parametrize(("alpha", "is_fused"), [(1.75, True), (1.702, False)])
+def test_a_float64_number_is_not_rounded_to_an_attribute(alpha, is_fused):
+    text = "(double[20, 4] x) => (y) { a = Mul(x, alpha) s = Sigmoid(a) y = Mul(x, s) }"
+    graph = irfront.load(model(text, alpha=np.float64(alpha)))
+    assert (op_types(irfront.fuse(graph)) == ["Swish"]) == is_fused
+    assert irfront.verify(graph, irfront.fuse(graph))

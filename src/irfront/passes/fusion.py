@@ -76,7 +76,9 @@ def _normalised(of: Pattern) -> Pattern:
 
 _MEAN = _mean(x, "mean_axes")
 _CUBE = x**3 | _square(x) * x
-_CUBIC = x + _CUBE * 0.044715 | x * (1 + _product(x, x, 0.044715))
+_QUADRATIC = 1 + _product(x, x, 0.044715)
+_GELU_SLOPE = math.sqrt(2 / math.pi)
+_GELU_ARGUMENT = _times(x + _CUBE * 0.044715, _GELU_SLOPE) | _product(x, _QUADRATIC, _GELU_SLOPE)
 _SCALE = _root_mean_square(x - _MEAN)[1] * Pattern.value("scale")
 
 
@@ -85,12 +87,7 @@ def fuse_gelu(x: Term, match: Match) -> Term:
     return x.apply(ops.Gelu())
 
 
-@_fusion(
-    _product(x, 1 + op(ops.Tanh, _times(_CUBIC, math.sqrt(2 / math.pi))), 0.5)
-    | _product(
-        x, 1 + op(ops.Tanh, _product(x, 1 + _product(x, x, 0.044715), math.sqrt(2 / math.pi))), 0.5
-    )
-)
+@_fusion(_product(x, 1 + op(ops.Tanh, _GELU_ARGUMENT), 0.5))
 def fuse_tanh_gelu(x: Term, match: Match) -> Term:
     return x.apply(ops.Gelu(approximate="tanh"))
 
@@ -118,9 +115,8 @@ def fuse_layer_normalization(x: Term, match: Match) -> Term:
 
 @_fusion(x * _SCALE + (Pattern.value("shift") - _MEAN * _SCALE))
 def fuse_tensorflow_layer_normalization(x: Term, match: Match) -> Term:
-    return _normalization(ops.LayerNormalization, x, match) * Term(x.b, match["scale"]) + Term(
-        x.b, match["shift"]
-    )
+    scale, shift = Term(x.b, match["scale"]), Term(x.b, match["shift"])
+    return _normalization(ops.LayerNormalization, x, match) * scale + shift
 
 
 @_fusion(_normalised(x))
@@ -148,22 +144,30 @@ def _normalization(
     cls: type[ops.LayerNormalization | ops.RMSNormalization], x: Term, match: Match
 ) -> Term:
     """With a scale of ones, which `fuse_scale_and_shift` goes on to replace."""
-    lists = [match[name].known for name in ("axes", "mean_axes") if name in match.values]
-    axes = {tuple(sorted(known.ravel() % x.rank)) if known is not None else () for known in lists}
-    first = x.rank - len(next(iter(axes)))
+    first = _first_of_last_axes(match["axes"], x.rank)
+    if "mean_axes" in match.values and _first_of_last_axes(match["mean_axes"], x.rank) != first:
+        raise NotApplicable("the mean and the variance are over different axes")
     sizes = x.shape[first:]
-    if axes != {tuple(range(first, x.rank))} or not sizes or not is_static(sizes):
-        raise NotApplicable("the means are not all over the same last axes, of constant sizes")
+    if not is_static(sizes):
+        raise NotApplicable("the normalised axes must have constant sizes")
     if math.prod(sizes) > _LARGEST_SCALE:
         raise NotApplicable("its scale of ones would be too large")
     ones = x.constant(np.broadcast_to(x.dtype.type(1), sizes))
     return x.apply(cls(axis=first, epsilon=_attribute(match["epsilon"])), ones)
 
 
+def _first_of_last_axes(axes: Value, rank: int) -> int:
+    listed = [] if axes.known is None else sorted(axes.known.ravel() % rank)
+    if not listed or listed != list(range(rank - len(listed), rank)):
+        raise NotApplicable("the mean is not known to be over the last axes")
+    return rank - len(listed)
+
+
 def _attribute(constant: Value) -> float:
+    """The number in `constant`. Attributes are float32, which would round a float64 one."""
     number = float(np.asarray(constant.known).item())
     with np.errstate(over="ignore"):
-        if not math.isclose(FLOAT32.type(number), number, rel_tol=1e-7):
+        if float(FLOAT32.type(number)) != number:
             raise NotApplicable(f"a float32 attribute cannot hold {number}")
     return number
 

@@ -21,6 +21,8 @@ _COMMUTATIVE = (
     *(ops.Add, ops.Mul, ops.Max, ops.Min, ops.Sum, ops.Mean, ops.Equal),
     *(ops.And, ops.Or, ops.Xor, ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor),
 )
+_EXACT_UP_TO = 128
+"""Even bfloat16 holds every multiple of a half up to this."""
 
 
 @frozen
@@ -186,7 +188,8 @@ def _unlike(node: Node, attributes: Mapping[str, Any], operands: int) -> str:
 
 
 def _is_close(value: Value, actual: Any, number: float) -> bool:
-    if value.dtype not in FLOATS:
+    # Whole numbers and halves need no rounding, and `x ** 2.001` is NaN where `x ** 2` is not.
+    if value.dtype not in FLOATS or (number % 0.5 == 0 and abs(number) <= _EXACT_UP_TO):
         return bool(actual == number)
     # Exporters write constants such as sqrt(2 / pi) to six or seven digits.
     ulps = 8 if value.dtype.itemsize > 2 else 1
