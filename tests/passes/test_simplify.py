@@ -182,3 +182,13 @@ def test_an_if_on_a_known_size(size, expected):
                    else_branch = b () => (float[n, 3, 4] q) {{ q = Cos(x) }}>""",
         expected,
     )
+
+
+@pytest.mark.parametrize(
+    ("weight", "factor", "expected"),
+    [(1e-4, 1e-4, "Conv Mul"), (300, 300, "Conv Mul"), (0.5, 1e-2, "Conv"), (0.5, 0, "Conv")],
+)
+def test_half_precision_weights_stay_in_range(weight, factor, expected):
+    text = "(float16[1, 1, 2] x) => (y) { c = Conv(x, w) y = Mul(c, k) }"
+    proto = model(text, w=np.full((1, 1, 1), weight, np.float16), k=np.float16(factor))
+    assert op_types(irfront.simplify(irfront.load(proto))) == expected.split()

@@ -23,10 +23,9 @@ _MOST_PARTS = 64
 @rule(ops.Transpose)
 def merge_transposes(b: Builder, node: Node[ops.Transpose]) -> Value | None:
     x, perm = node.inputs[0], node.op.perm
-    inner = producer(x, ops.Transpose)
-    if perm is not None and inner and inner.op.perm is not None:
-        return _transposed(b, inner.inputs[0], tuple(inner.op.perm[axis] for axis in perm))
-    return x if perm is not None and list(perm) == sorted(perm) else None
+    if perm is None or not (producer(x, ops.Transpose) or list(perm) == sorted(perm)):
+        return None
+    return _transposed(b, x, perm)
 
 
 @rule(*_RESHAPES, ops.Transpose)
@@ -43,10 +42,8 @@ def merge_reshapes(b: Builder, node: Node) -> Value | None:
         return source
     if isinstance(node.op, ops.Unsqueeze) and (axes := _inserted_axes(source.dims, result.dims)):
         return b.emit(ops.Unsqueeze(), source, b.constant(axes, INT64))
-    if (
-        result.shape is not None
-        and (spelled := constant_spelling(source.shape, result.shape)) is not None
-    ):
+    spelled = None if result.shape is None else constant_spelling(source.shape, result.shape)
+    if spelled is not None:
         return b.emit(ops.Reshape(), source, b.constant(spelled, INT64))
     if isinstance(node.op, ops.Reshape) and (node.op.allowzero or _has_no_zero(node.inputs[1])):
         return b.emit(node.op, source, node.inputs[1])
@@ -118,18 +115,22 @@ def merge_slices(b: Builder, node: Node) -> Value | None:
 
 
 def _transposed(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
-    if inner := producer(x, ops.Transpose):
-        x, perm = inner.inputs[0], tuple((inner.op.perm or ())[axis] for axis in perm)
+    """`x` transposed, by at most one node together with the Transposes that compute it."""
+    while inner := producer(x, ops.Transpose):
+        first = inner.op.perm or range(len(perm))[::-1]
+        x, perm = inner.inputs[0], tuple(first[axis] for axis in perm)
     return x if list(perm) == sorted(perm) else b.emit(ops.Transpose(perm=perm), x)
 
 
 def _keeps_order(node: Node) -> bool:
     """Whether the output holds the elements of the first input in the same order."""
-    shape = node.inputs[0].shape if isinstance(node.op, ops.Transpose) else None
-    if isinstance(node.op, ops.Transpose) and shape is not None:
-        moved = [axis for axis in node.op.perm or () if shape[axis] != 1]
-        return moved == sorted(moved)
-    return isinstance(node.op, _RESHAPES)
+    if not isinstance(node.op, ops.Transpose):
+        return isinstance(node.op, _RESHAPES)
+    shape, perm = node.inputs[0].shape, node.op.perm
+    if shape is None or perm is None:
+        return False
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
 
 
 def _inserted_axes(source: Shape, target: Shape) -> list[int]:

@@ -6,7 +6,7 @@ from attrs import evolve
 from irfront import ops
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
-from irfront.ir.dtypes import FLOAT32, FLOAT64
+from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
 from irfront.ir.node import Node, Value
 from irfront.passes.matching import is_filled_with, producer
 from irfront.passes.rules import rule
@@ -70,6 +70,8 @@ def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> 
         stored = weights.value.data
         if b.is_shared(weights.value) and stored is not None and stored.nbytes > _SMALL_COPY:
             return None
+        if _would_underflow(weights, factor):
+            return None
         weights = _scaled_weights(conv, weights.widen(), factor).cast(x.dtype)
         bias = None if bias is None else bias * factor
     if shift is not None:
@@ -81,9 +83,24 @@ def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> 
 
 
 def _has_overflowed(term: Term | None) -> bool:
-    """Half precision soon does. Weights that are still on disk are not read to find out."""
+    """Half precision soon does."""
+    array = _in_memory(term)
+    return array is not None and not np.isfinite(array).all()
+
+
+def _would_underflow(weights: Term, factor: Term) -> bool:
+    """Whether some factor leaves even the largest half-precision weight short of digits."""
+    array, factors = _in_memory(weights), _in_memory(factor)
+    if weights.dtype != FLOAT16 or array is None or factors is None:
+        return False
+    largest = np.abs(factors) * float(np.abs(array).max(initial=0))
+    return bool(np.any((largest > 0) & (largest < np.finfo(FLOAT16).smallest_normal)))
+
+
+def _in_memory(term: Term | None) -> Array | None:
+    """Weights that are still on disk are not read just to check their range."""
     data = None if term is None else term.value.data
-    return isinstance(data, ArrayData) and not np.isfinite(data.read()).all()
+    return data.read() if isinstance(data, ArrayData) else None
 
 
 def _scaled_weights(conv: Node, weights: Term, factor: Term) -> Term:
