@@ -77,3 +77,9 @@ def test_a_target_that_multiplies_no_vectors(left, right):
     graph = load(f"(float[{left}] x) => (y) {{ y = MatMul(x, w) }}", w=normal(*right))
     matrices = (ops.MatMul, lambda node: all(len(value.dims) > 1 for value in node.inputs))
     assert irfront.verify(graph, irfront.lower(graph, [matrices, "Squeeze", "Unsqueeze"]))
+
+
+@pytest.mark.parametrize("entry", [("Cos", "Sin"), (ops.Sin, ops.Cos), ("Sin", "Cos", "Add")])
+def test_a_tuple_of_operators_is_no_condition(entry):
+    with pytest.raises(irfront.Error, match="an operator and a condition"):
+        irfront.lower(load("(float[n] x) => (y) { y = Sin(x) }"), [entry])

@@ -31,7 +31,7 @@ class KeptOps:
         self._graph = graph
         self._conditions: dict[OpName, list[Condition | bool]] = {}
         for entry in entries:
-            name, condition = entry if isinstance(entry, tuple) else (entry, True)
+            name, condition = _as_pair(entry)
             _check(name, graph)
             self._conditions.setdefault(name, []).append(condition)
 
@@ -67,6 +67,15 @@ class KeptOps:
     @cached_property
     def _facts(self) -> Facts:
         return Facts((*self._graph.requirements, *self._graph.assumptions))
+
+
+def _as_pair(entry: Any) -> tuple[OpName, Condition | bool]:
+    if not isinstance(entry, tuple):
+        return entry, True
+    # A tuple of operators is easily written for a list of them.
+    if len(entry) != 2 or isinstance(entry[1], str | type):
+        raise Error(f"a tuple in keep must be an operator and a condition, not {entry!r}")
+    return entry
 
 
 def _check(name: object, graph: Graph) -> None:
