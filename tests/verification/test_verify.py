@@ -195,3 +195,36 @@ def test_intermediates_are_not_held():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 15e6  # each of the 200 values takes 1e6 bytes
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("branch", ["Neg", "Abs"])
+def test_a_flag_takes_both_values(branch, seed):
+    before = load(
+        """(float[8] x, bool flag) => (y) {
+            y = If(flag) <
+                then_branch = t() => (r) { r = Neg(x) }, else_branch = e() => (s) { s = Abs(x) }
+            >
+        }"""
+    )
+    after = load(f"(float[8] x, bool flag) => (y) {{ y = {branch}(x) }}")
+    assert not irfront.verify(before, after, seed=seed)
+
+
+def test_a_few_other_draws_are_a_mismatch():
+    before = load("(float[4000] x) => (y) { p = Sigmoid(x) [draw] y = Bernoulli(p) }")
+    text = "(float[4000] x) => (y) { u = Mul(x, k) q = Sigmoid(u) [draw] y = Bernoulli(q) }"
+    assert irfront.verify(before, load(text, k=np.float32(1)))
+    assert not irfront.verify(before, load(text, k=np.float32(1.02)))
+
+
+def test_the_name_of_a_step_may_be_reused_for_a_sequence():
+    before = load("(float[4] x) => (y) { s = Neg(x) r = Round(s) y = Neg(r) }")
+    body = "r = SequenceConstruct(x) q = ConcatFromSequence<axis=0>(r) y = Round(q)"
+    assert irfront.verify(before, load(f"(float[4] x) => (y) {{ {body} }}"))
+
+
+@pytest.mark.parametrize("size", [-1, 2.5, "m"])
+def test_sample_feeds_takes_only_sizes(size):
+    with pytest.raises(irfront.Error, match='the size of "n" must be an integer'):
+        irfront.sample_feeds(network(), dims={"n": size})

@@ -125,3 +125,10 @@ def describe(item: object) -> str:
     if isinstance(item, np.ndarray):
         return f"{dtype_name(item.dtype)}[{', '.join(map(str, item.shape))}]"
     return "None" if item is None else f"a {type(item).__name__}"
+
+
+def require_sizes(sizes: Mapping[str, object]) -> None:
+    """Guard a public function that takes a number for each of some symbols."""
+    for symbol, size in sizes.items():
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise Error(f"the size of {quote(symbol)} must be an integer >= 0, not {size!r}")

@@ -42,13 +42,15 @@ def is_discontinuous(node: Node) -> bool:
     )
 
 
-def is_near_miss(node: Node, arguments: Sequence[Any], expected: Array, got: Array) -> bool:
+def is_near_miss(node: Node, arguments: Sequence[Any], expected: Array, got: Any) -> bool:
     """Whether `got` differs only in a few elements whose input lies on the very edge of a step.
 
     `expected` is the first output of `node` on `arguments`.
     """
     x, *others = arguments
-    if node.op.bodies or not _is_float(node.inputs[0]) or got.dtype != expected.dtype:
+    if node.op.bodies or not node.op.is_pure or not _is_float(node.inputs[0]):
+        return False
+    if not isinstance(got, np.ndarray) or got.dtype != expected.dtype:
         return False
     if not x.shape == expected.shape == got.shape:
         return False

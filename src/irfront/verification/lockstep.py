@@ -15,7 +15,7 @@ from irfront.ir.node import Node, Value
 from irfront.verification.comparison import Difference, Tolerance, compare, is_inexact
 from irfront.verification.discontinuities import is_discontinuous, is_near_miss, is_step
 
-Excuse: TypeAlias = Callable[[Array, Array], bool]
+Excuse: TypeAlias = Callable[[Array, Any], bool]
 
 
 class Twins:

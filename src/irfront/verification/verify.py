@@ -7,15 +7,19 @@ import numpy as np
 
 from irfront.errors import RunError, UnknownNameError, quote
 from irfront.interpreter import run
+from irfront.ir.bindings import require_sizes
 from irfront.ir.dims import Dim
+from irfront.ir.dtypes import BOOL
 from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.types import sizes_in
+from irfront.ir.types import TensorType, sizes_in
 from irfront.verification.comparison import Tolerance, is_inexact
 from irfront.verification.discontinuities import is_step
 from irfront.verification.feeds import STYLES, Sampler, Style, sizes_to_try
 from irfront.verification.lockstep import Twins
 from irfront.verification.report import Report
 from irfront.verification.trials import Trial, run_trial
+
+_FLAG_TYPES = (TensorType(BOOL, ()), TensorType(BOOL, (1,)))
 
 
 def verify(
@@ -66,9 +70,11 @@ def sample_feeds(
 ) -> dict[str, Any]:
     """Seeded feeds that `graph` runs on, as `verify` makes them. `dims` fixes some of the sizes."""
     require_graphs(graph)
-    for name in (dims or {}).keys() - set(graph.symbols):
+    dims = dims or {}
+    require_sizes(dims)
+    for name in dims.keys() - set(graph.symbols):
         raise UnknownNameError("symbol", name, graph.symbols)
-    sizes, rng = sizes_to_try(graph, dims or {})[0], np.random.default_rng(abs(seed))
+    sizes, rng = sizes_to_try(graph, dims)[0], np.random.default_rng(abs(seed))
     *candidates, last = [Sampler(graph, sizes, style, rng).feeds() for style in STYLES]
     return next((feeds for feeds in candidates if _runs(graph, feeds)), last)
 
@@ -103,8 +109,11 @@ def _generated_trials(
         plans.append((choices[0], STYLES))
     if any(map(is_step, before.walk())):
         plans.append((choices[0], ["halves"]))
+    feeds: dict[str, Any] = {}
     for number, (sizes, styles) in enumerate(plans):
         overrides = _other_defaults(twins, rng) if number == len(choices) else {}
+        if number == 1:
+            overrides |= _other_flags(before, feeds)
         failure, ran = None, False
         for style in styles:
             feeds = Sampler(before, sizes, style, rng).feeds() | overrides
@@ -142,6 +151,12 @@ def _other_defaults(twins: Twins, rng: np.random.Generator) -> dict[str, Any]:
         for name, array in arrays.items()
         if is_inexact(array)
     }
+
+
+def _other_flags(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """The opposite of each lone boolean in `feeds`, so that an If on it takes both branches."""
+    flags = (value.name for value in graph.inputs if value.type in _FLAG_TYPES)
+    return {name: np.asarray(~feeds[name]) for name in flags if name in feeds}
 
 
 def _doubts(trials: Sequence[Trial]) -> Iterator[str]:
