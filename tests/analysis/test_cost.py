@@ -61,3 +61,14 @@ def test_the_peak_is_what_the_interpreter_holds(shape):
     allocated = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert allocated <= 1.5 * held + 2**20
+
+
+def test_a_node_that_reads_an_input_of_unknown_size_is_uncounted():
+    text = "(seq(float[2]) s, float[] x) => (y, z) { y = SequenceLength(s) z = Size(x) }"
+    graph = irfront.load(model(text))
+    assert set(irfront.cost(graph).uncounted) == set(graph.nodes)
+
+
+def test_at_takes_only_sizes():
+    with pytest.raises(irfront.Error, match='the size of "batch" must be an integer >= 0'):
+        irfront.cost(irfront.load(CNN)).at({"batch": -1})

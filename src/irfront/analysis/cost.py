@@ -12,6 +12,7 @@ from irfront import ops
 from irfront.analysis.macs import count_macs
 from irfront.errors import Error, NotApplicable, printable
 from irfront.interpreter import schedule
+from irfront.ir.bindings import require_sizes
 from irfront.ir.dims import (
     Dim,
     Size,
@@ -64,6 +65,7 @@ class Cost:
 
     def at(self, sizes: Mapping[str, int]) -> "Cost":
         """This cost with numbers for these symbols."""
+        require_sizes(sizes)
         put = cache(lambda size: substitute(size, sizes))
         nodes = {
             node: evolve(each, macs=put(each.macs), live_bytes=put(each.live_bytes))
@@ -108,10 +110,10 @@ def _cost(graph: Graph) -> Cost:
     nodes: dict[Node, NodeCost] = {}
     uncounted = []
     for node, last_read in schedule(graph, graph.outputs):
-        made = [size_of(value.type) for value in node.outputs if value is not None]
-        live += _total(made)
+        live += _total(size_of(value.type) for value in node.outputs if value is not None)
         macs, inner_bytes, is_whole = _work(node)
-        if not is_whole or None in made:
+        touched = filter(None, (*node.inputs, *node.outputs))
+        if not is_whole or any(size_of(value.type) is None for value in touched):
             uncounted.append(node)
         inner = (value for body in node.op.bodies.values() for value in body.constants)
         nodes[node] = NodeCost(macs, _stored((*node.inputs, *inner))[1], live + inner_bytes)
