@@ -1,4 +1,8 @@
+from typing import Any
+
+import numpy as np
 import pytest
+from attrs import frozen
 
 import irfront
 from tests.support import model, normal
@@ -56,3 +60,22 @@ def test_a_change_in_a_subgraph():
     )
     assert not irfront.diff(one, renamed)
     assert irfront.diff(one, other).changed[0].details == ("then_branch differs",)
+
+
+@frozen
+class Lookup(irfront.Op):
+    table: Any
+
+    def infer(self, x):
+        return x.type
+
+
+@pytest.mark.parametrize("container", [tuple, list, np.array, lambda items: dict(enumerate(items))])
+def test_attributes_are_compared_by_their_items(container):
+    def with_table(last):
+        b = irfront.Builder()
+        x = b.input("x", irfront.TensorType(np.float32, (2,)))
+        return b.finish(b.emit(Lookup(container([float("nan"), last])), x))
+
+    assert not irfront.diff(with_table(1.0), with_table(1.0))
+    assert len(irfront.diff(with_table(1.0), with_table(2.0)).changed) == 1

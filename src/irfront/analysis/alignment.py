@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -17,6 +17,8 @@ Key: TypeAlias = Callable[[Node], Hashable]
 
 _NAMING_FIELDS = ("types", "captured")
 """The fields of opaque ops that only repeat the names of symbols and values."""
+_NAN: Hashable = object()
+"""Stands for NaN, which does not equal itself."""
 
 
 class Fingerprints:
@@ -34,11 +36,11 @@ class Fingerprints:
         """Take in the nodes of `graph`, and return the number of the whole."""
         values: dict[Value | None, Hashable] = {v: k for k, v in enumerate(inputs)}
         for node in graph.nodes:
-            constants = tuple(self.of_constant(value) for value in node.inputs)
+            constants = tuple(self._of_constant(value) for value in node.inputs)
             self.own[node] = self._number((self.of_op(node), constants, len(node.outputs)))
             self.deep[node] = self._number((self.own[node], *map(values.get, node.inputs)))
             values |= {v: (self.deep[node], k) for k, v in enumerate(node.outputs) if v}
-        return self._number(tuple((values.get(v), self.of_constant(v)) for v in graph.outputs))
+        return self._number(tuple((values.get(v), self._of_constant(v)) for v in graph.outputs))
 
     def of_op(self, node: Node) -> Hashable:
         """The operator and its attributes."""
@@ -49,8 +51,11 @@ class Fingerprints:
         names = (f.name for f in attrs.fields(type(node.op)) if f.name not in _NAMING_FIELDS)
         return {name: self._of_field(getattr(node.op, name)) for name in names}
 
-    def of_constant(self, value: Value | None) -> int | None:
-        """The same for constants that hold the same."""
+    def hold_the_same(self, one: Value | None, other: Value | None) -> bool:
+        """Whether both are equal constants, or neither is a constant."""
+        return self._of_constant(one) == self._of_constant(other)
+
+    def _of_constant(self, value: Value | None) -> int | None:
         return None if value is None or value.data is None else self._of_data(value.data)
 
     def _of_field(self, item: Any) -> Hashable:
@@ -58,7 +63,13 @@ class Fingerprints:
             return self._once(item, lambda: self.add(item, item.inputs))
         if isinstance(item, TensorData):
             return self._of_data(item)
-        return "NaN" if item != item else item
+        if isinstance(item, np.ndarray):
+            return item.dtype, item.shape, self._of_field(item.tolist())
+        if isinstance(item, tuple | list):
+            return tuple(map(self._of_field, item))
+        if isinstance(item, Mapping):
+            return frozenset((key, self._of_field(entry)) for key, entry in item.items())
+        return _NAN if item != item else item
 
     def _of_data(self, data: TensorData) -> int:
         return self._once(data, lambda: self._number((data.dtype, data.shape, _digest(data))))
@@ -78,9 +89,11 @@ class Alignment:
     def __init__(self, a: Graph, b: Graph) -> None:
         self.prints = Fingerprints()
         self.nodes: dict[Node, Node] = {}
+        """For each node of the first graph that has a partner in the second, that partner."""
+        self.paired: set[Node] = set()
+        """All those partners."""
         self.inputs = _pair_inputs(a, b)
         self._a, self._b = a, b
-        self._taken: set[Node] = set()
         self.prints.add(a, self.inputs.keys())
         self.prints.add(b, self.inputs.values())
         deep, own = self.prints.deep.__getitem__, self.prints.own.__getitem__
@@ -123,7 +136,7 @@ class Alignment:
     ) -> list[Node]:
         """Pair the free nodes that have equal keys, in order. Returns those of the first graph."""
         groups: defaultdict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
-        for side, (nodes, taken) in enumerate([(olds, self.nodes), (news, self._taken)]):
+        for side, (nodes, taken) in enumerate([(olds, self.nodes), (news, self.paired)]):
             for node in nodes:
                 if node not in taken:
                     groups[key(node)][side].append(node)
@@ -134,7 +147,7 @@ class Alignment:
             for old, new in zip(left, right, strict=False)
         }
         self.nodes |= pairs
-        self._taken.update(pairs.values())
+        self.paired.update(pairs.values())
         return list(pairs)
 
 

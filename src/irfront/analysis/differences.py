@@ -70,38 +70,37 @@ def diff(a: Graph, b: Graph) -> Diff:
     """The nodes that were removed, added or changed from `a` to `b`. Renaming is no change."""
     require_graphs(a, b)
     aligned = Alignment(a, b)
-    paired = set(aligned.nodes.values())
     pairs = ((old, aligned.nodes[old]) for old in a.nodes if old in aligned.nodes)
-    changes = (Change(old, new, tuple(_details(aligned, paired, old, new))) for old, new in pairs)
+    changes = (Change(old, new, tuple(_details(aligned, old, new))) for old, new in pairs)
     return Diff(
         removed=tuple(node for node in a.nodes if node not in aligned.nodes),
-        added=tuple(node for node in b.nodes if node not in paired),
+        added=tuple(node for node in b.nodes if node not in aligned.paired),
         changed=tuple(change for change in changes if change.details),
-        interface=(*_inputs(aligned, a, b), *_outputs(aligned, paired, a, b)),
+        interface=(*_inputs(aligned, a, b), *_outputs(aligned, a, b)),
     )
 
 
-def _details(aligned: Alignment, paired: set[Node], old: Node, new: Node) -> Iterator[str]:
+def _details(aligned: Alignment, old: Node, new: Node) -> Iterator[str]:
     before, after = aligned.prints.of_fields(old), aligned.prints.of_fields(new)
     for name in (name for name in before if before[name] != after.get(name)):
         was, now = (format_attributes(node.op).get(name, "the default") for node in (old, new))
         yield f"{name} differs" if was == now else f"{name} was {was}, is {now}"
     for position in range(max(len(old.inputs), len(new.inputs))):
-        if problem := _operand(aligned, paired, old.input(position), new.input(position)):
+        if problem := _operand(aligned, old.input(position), new.input(position)):
             yield f"input {position} {problem}"
     if [value is None for value in old.outputs] != [value is None for value in new.outputs]:
         yield "it has other outputs"
 
 
-def _operand(aligned: Alignment, paired: set[Node], old: Value | None, new: Value | None) -> str:
+def _operand(aligned: Alignment, old: Value | None, new: Value | None) -> str:
     if old is None or new is None:
         return "" if old is new else "was added" if old is None else "was dropped"
     if old.data is not None and new.data is not None:
-        if aligned.prints.of_constant(old) == aligned.prints.of_constant(new):
+        if aligned.prints.hold_the_same(old, new):
             return ""
         return "holds other numbers" if old.type == new.type else f"was {old.type}, is {new.type}"
     # An edge that moved because its node came or went says nothing new.
-    came = new.producer is not None and new.producer not in paired
+    came = new.producer is not None and new.producer not in aligned.paired
     went = old.producer is not None and old.producer not in aligned.nodes
     if came or went or aligned.counterpart(old) is new:
         return ""
@@ -115,9 +114,7 @@ def _inputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
             yield f"input {quote(old.name)} was dropped"
         elif _anonymous(old.type, a) != _anonymous(new.type, b):
             yield f"input {quote(new.name)} was {old.type}, is {new.type}"
-        elif aligned.prints.of_constant(a.defaults.get(old.name)) != aligned.prints.of_constant(
-            b.defaults.get(new.name)
-        ):
+        elif not aligned.prints.hold_the_same(a.defaults.get(old.name), b.defaults.get(new.name)):
             yield f"input {quote(new.name)} has another default"
     kept = [aligned.inputs[value] for value in a.inputs if value in aligned.inputs]
     yield from (f"input {quote(new.name)} was added" for new in b.inputs if new not in kept)
@@ -125,11 +122,11 @@ def _inputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
         yield "the inputs are in another order"
 
 
-def _outputs(aligned: Alignment, paired: set[Node], a: Graph, b: Graph) -> Iterator[str]:
+def _outputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
     if len(a.outputs) != len(b.outputs):
         yield f"there were {len(a.outputs)} output(s), and are {len(b.outputs)}"
     for position, (old, new) in enumerate(zip(a.outputs, b.outputs, strict=False)):
-        if problem := _operand(aligned, paired, old, new):
+        if problem := _operand(aligned, old, new):
             yield f"output {position} {problem}"
 
 
