@@ -68,3 +68,33 @@ def test_random_partitions_alternate_and_give_the_original_result(seed):
     feeds, expected = random.sample(n=2, m=5)
     values = run_in_order(parts, feeds, run)
     assert_same([values[v.name] for v in random.graph.outputs], expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["fill", "sizes", "doubled"])
+def test_what_a_subgraph_relies_on_cannot_become_an_input(name):
+    text = """(float[3] x, bool c) => (y, z) {
+        sizes = Shape(x)
+        doubled = Add(sizes, sizes)
+        z = Mul(x, fill)
+        y = If(c) <
+            then_branch = t() => (r) { r = Expand(fill, doubled) },
+            else_branch = e() => (s) { s = Neg(x) }
+        >
+    }"""
+    graph = irfront.load(model(text, fill=np.float32(2)))
+    with pytest.raises(irfront.Error, match=f'"{name}" cannot become an input'):
+        irfront.extract(graph, ["x", "c", name], ["y"])
+    assert op_types(irfront.extract(graph, ["x", name], ["z"])) == ["Mul"]
+
+
+def test_a_new_size_is_not_named_like_one_in_a_subgraph():
+    text = """(float[5] x, float[5] w, bool c) => (y, z) {
+        y = If(c) <
+            then_branch = t() => (r) { r = NonZero(x) },
+            else_branch = e() => (s) { s = NonZero(x) }
+        >
+        z = NonZero(w)
+    }"""
+    piece = irfront.extract(irfront.load(model(text)), None, None)
+    counts = [node.outputs[0].shape[1] for node in piece.find("NonZero")]
+    assert len(set(counts)) == 3

@@ -10,6 +10,7 @@ from irfront.ir.graph import Graph, all_symbols, require_graphs
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Value
 from irfront.ir.types import map_sizes, symbols_in
+from irfront.ops.control import WithBodies
 
 
 def extract(
@@ -32,7 +33,34 @@ def extract(
     missing = [quote(value.name) for value in further if value.name not in graph.defaults]
     if missing and inputs is not None:
         raise Error(f"the outputs also depend on {', '.join(missing)}, so list that as an input")
-    return Cutter(graph).cut([*given, *further], nodes[::-1], results, graph.name)
+    nodes.reverse()
+    _require_free_to_vary(given, nodes)
+    return Cutter(graph).cut([*given, *further], nodes, results, graph.name)
+
+
+def _require_free_to_vary(inputs: Iterable[Value], nodes: Sequence[Node]) -> None:
+    """A subgraph has built in what was known of the values that it reads from outside."""
+    source = {value: value for value in inputs if _has_known_elements(value)}
+    for node in nodes:
+        for value in _read_by_bodies(node):
+            if value in source:
+                raise Error(
+                    f"{quote(source[value].name)} cannot become an input: "
+                    f"a subgraph of {node.label} relies on the numbers that it holds"
+                )
+        if cause := next((source[value] for value in node.inputs if value in source), None):
+            source |= {value: cause for value in node.outputs if _has_known_elements(value)}
+
+
+def _has_known_elements(value: Value | None) -> bool:
+    parts = () if value is None else (value.data, value.known, value.contents)
+    return any(part is not None for part in parts)
+
+
+def _read_by_bodies(node: Node) -> list[Value]:
+    captures = node.op.captures if isinstance(node.op, WithBodies) else 0
+    constants = (value for body in node.op.bodies.values() for value in body.constants)
+    return [*node.inputs[len(node.inputs) - captures :], *constants]
 
 
 class Cutter:
@@ -50,6 +78,9 @@ class Cutter:
         b, graph = Builder(name), self._graph
         b.names.taken.update(value.name for node in nodes for value in node.outputs if value)
         moved = {value: self._input(b, value) for value in inputs}
+        # Subgraphs keep their types, so a new size must not take the name of one of theirs.
+        for body in (body for node in nodes for body in node.op.bodies.values()):
+            b.facts.reserve(sorted(all_symbols(body)), data_dependent=True)
         symbols = frozenset[str]().union(*(symbols_in(value.type) for value in moved.values()))
         b.facts.assume(r for r in (*graph.requirements, *graph.assumptions) if r.symbols <= symbols)
         for node in nodes:
