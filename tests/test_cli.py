@@ -156,3 +156,23 @@ def test_a_terminal_shows_progress():
     environment = os.environ | {"TERM": "xterm"}
     subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=environment, check=True)
     assert b"Loading" in os.read(reader, 2**16)
+
+
+def test_results_keep_their_type_whatever_the_byte_order_of_a_feed(cli):
+    onnx.save(model("(int64[1] x) => (y, z) { y = Identity(x) z = Cast<to=16>(x) }"), "m.onnx")
+    np.save("x.npy", np.array([2**40 + 1], ">i8"))
+    assert cli("run m.onnx --feed x.npy -o out.npz").code == 0
+    with np.load("out.npz") as saved:
+        assert_same([saved["y"], saved["z"]], [np.array([2**40 + 1]), np.float32([2**40])])
+
+
+@pytest.mark.parametrize("file", ["header.npy", "packed.npz", "long" * 100])
+def test_a_bad_feed_file_gets_an_error(cli, file):
+    np.save("whole.npy", normal(1))
+    Path("header.npy").write_bytes(Path("whole.npy").read_bytes().replace(b",), }", b",,   "))
+    np.savez_compressed("whole.npz", x=np.arange(5000))
+    packed = Path("whole.npz").read_bytes()
+    Path("packed.npz").write_bytes(packed[:60] + b"\xff" * 30 + packed[90:])
+    outcome = cli(f"run CNN --feed {file}")
+    assert outcome.code == 3
+    assert file in outcome.err

@@ -1,15 +1,21 @@
 """Feeds and results as NumPy's files."""
 
 import zipfile
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from irfront.errors import Error, FileError, quote
-from irfront.ir.dtypes import STRING, Array
+from irfront.ir.dtypes import BFLOAT16, NARROW_FLOATS, NARROW_INTEGERS, STRING, Array
 from irfront.ir.graph import Graph
+
+_NOT_IN_NUMPY = NARROW_FLOATS | NARROW_INTEGERS | {BFLOAT16}
+_DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
+"""What NumPy lets through from a damaged header or archive."""
 
 
 def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
@@ -17,7 +23,7 @@ def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
     feeds: dict[str, Array] = {}
     required = [value.name for value in graph.inputs if value.name not in graph.defaults]
     for text in texts:
-        name, _, file = ("", "", text) if Path(text).is_file() else text.rpartition("=")
+        name, _, file = ("", "", text) if _is_file(text) else text.rpartition("=")
         stored = _read(file)
         if isinstance(stored, dict):
             feeds |= stored
@@ -43,6 +49,13 @@ def write_results(path: Path, results: Mapping[str, Any]) -> None:
         raise FileError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except OSError:  # Such as a name that is too long; reading it will say so.
+        return False
+
+
 def _read(file: str) -> Array | dict[str, Array]:
     try:
         with Path(file).open("rb") as stream:
@@ -50,7 +63,9 @@ def _read(file: str) -> Array | dict[str, Array]:
             return stored if isinstance(stored, np.ndarray) else dict(stored)
     except OSError as error:
         raise FileError(f"cannot read {file}: {error.strerror}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except MemoryError:
+        raise FileError(f"the arrays in {file} do not fit in memory") from None
+    except _DAMAGE:
         raise FileError(f"{file} is not a whole .npy or .npz file of plain arrays") from None
 
 
@@ -58,4 +73,4 @@ def _storable(array: Array) -> Array:
     """NumPy's format has no narrow types. Float32 holds all of their values."""
     if array.dtype == STRING:
         return array.astype(str)
-    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+    return array.astype(np.float32) if array.dtype in _NOT_IN_NUMPY else array
