@@ -228,3 +228,15 @@ def test_the_name_of_a_step_may_be_reused_for_a_sequence():
 def test_sample_feeds_takes_only_sizes(size):
     with pytest.raises(irfront.Error, match='the size of "n" must be an integer'):
         irfront.sample_feeds(network(), dims={"n": size})
+
+
+@pytest.mark.parametrize("shape", ["2", "n", "1, n", "2, 2"])
+def test_a_mask_that_is_ignored_is_caught_even_in_one_row(shape):
+    text = f"(float[{shape}] x, float[{shape}] mask) => (y) {{ y = %s }}"
+    assert not irfront.verify(load(text % "Mul(x, mask)"), load(text % "Identity(x)"))
+
+
+def test_outputs_in_another_order_are_traced_to_their_nodes():
+    text = "(float[8] x) => (%s) { [negate] y = Neg(x) [sine] z = Sin(x) }"
+    report = irfront.verify(load(text % "y, z"), load(text % "z, y"))
+    assert report.departure.origin.nodes == ("sine",)

@@ -52,7 +52,8 @@ def first_departure(
         position, difference = next(iter(wrong.items()))
         value, old = after.outputs[position], before.outputs[position]
     confirmed = {each.name for each in right}
-    new_values = _ancestry([value], right.__contains__)
+    # A value that is right in itself may still be the wrong one to return.
+    new_values = [value, *_ancestry([value], right.__contains__)]
     old_values = _ancestry([old], lambda each: each.name in confirmed)
     return Departure(
         value, _suspects(after, new_values, old_values), difference.error, difference.problem

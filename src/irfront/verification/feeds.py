@@ -88,10 +88,7 @@ class Sampler:
         if type_.dtype == STRING:
             return rng.choice(_WORDS, shape)
         if _MASK.search(value.name) and shape:
-            # Padding comes last, and the first row has none.
-            lengths = rng.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
-            lengths.flat[:1] = shape[-1]
-            return np.arange(shape[-1]) < lengths
+            return self._mask(shape)
         if type_.dtype == BOOL:
             return rng.random(shape) < 0.5
         if is_integer(type_.dtype):
@@ -102,6 +99,15 @@ class Sampler:
             return rng.uniform(0.1, 1, shape)
         real = rng.standard_normal(shape, np.float64)
         return real + 1j * rng.standard_normal(shape) if type_.dtype in COMPLEX else real
+
+    def _mask(self, shape: tuple[int, ...]) -> Array:
+        """Ones and then padding. The first row has no padding, unless it is the only one."""
+        *rows, width = shape
+        shortest = (width + 1) // 2
+        lengths = self._rng.integers(shortest, max(width, shortest + 1), (*rows, 1))
+        if lengths.size > 1:
+            lengths.flat[0] = width
+        return np.arange(width) < lengths
 
     def _integers(self, value: Value, type_: TensorType, shape: tuple[int, ...]) -> Array:
         rng = self._rng
