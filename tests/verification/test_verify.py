@@ -98,6 +98,26 @@ def test_an_error_before_a_step_is_not_hidden():
     assert not irfront.verify(load(text, c=np.float32(100)), load(text, c=np.float32(101)))
 
 
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"),
+    [
+        ("float", "y = Clip(x, zero, six)", "y = Relu(x)"),
+        ("int64", "y = Greater(x, none)", "y = GreaterOrEqual(x, none)"),
+        ("int64", "y = Gather(table, x)", "i = Abs(x) m = Min(i, last) y = Gather(table, m)"),
+    ],
+)
+def test_generated_feeds_reach_the_edges(kind, right, wrong):
+    weights = {
+        "zero": np.float32(0),
+        "six": np.float32(6),
+        "none": 0,
+        "last": 4,
+        "table": normal(5),
+    }
+    graphs = (load(f"({kind}[n] x) => (y) {{ {body} }}", **weights) for body in (right, wrong))
+    assert not irfront.verify(*graphs)
+
+
 def test_a_mask_of_huge_numbers_does_not_widen_the_tolerance():
     mask = np.triu(np.full((8, 8), -1e9, np.float32))
     text = "(float[8, 8] x) => (y) {{ t = {}(x) y = Add(t, mask) }}"

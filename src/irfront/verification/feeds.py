@@ -18,8 +18,9 @@ from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Ty
 from irfront.ops.allocation import require_room
 from irfront.verification.sizes import fitted
 
-Style: TypeAlias = Literal["signed", "halves", "positive", "zero"]
-"""The numbers to draw. Halves hit ties and equalities; the last two suit demanding graphs."""
+Style: TypeAlias = Literal["signed", "wide", "halves", "positive", "zero"]
+"""The numbers to draw. Wide ones reach clips and tails, and halves hit ties and equalities. The
+last two suit demanding graphs."""
 STYLES: tuple[Style, ...] = ("signed", "positive", "zero")
 """From the one that tests the most to the one that the most graphs accept."""
 
@@ -97,7 +98,7 @@ class Sampler:
             return rng.integers(-6, 7, shape) / 2
         if self._style in ("positive", "zero"):
             return rng.uniform(0.1, 1, shape)
-        real = rng.standard_normal(shape, np.float64)
+        real = rng.standard_normal(shape, np.float64) * (10 if self._style == "wide" else 1)
         return real + 1j * rng.standard_normal(shape) if type_.dtype in COMPLEX else real
 
     def _mask(self, shape: tuple[int, ...]) -> Array:
@@ -112,7 +113,9 @@ class Sampler:
     def _integers(self, value: Value, type_: TensorType, shape: tuple[int, ...]) -> Array:
         rng = self._rng
         if limits := list(self._index_limits(value)):
-            return rng.integers(0, max(min(limits), 1), shape)
+            limit = max(min(limits), 1)
+            from_the_end = self._style == "wide" and type_.dtype.kind == "i"
+            return rng.integers(-limit if from_the_end else 0, limit, shape)
         if _LENGTH.search(value.name):
             longest = max(self._sizes.values(), default=1) if self._style == "signed" else 1
             return rng.integers((longest + 1) // 2, longest + 1, shape)
@@ -122,8 +125,9 @@ class Sampler:
             return rng.integers(1, 3, shape)
         if type_.dtype.itemsize == 1:
             return rng.integers(0, 256, shape)  # wraps to the whole range of the type
+        lowest = 0 if self._style == "wide" else 1
         signs = rng.choice([-1, 1], shape) if type_.dtype.kind == "i" else 1
-        return rng.integers(1, 10, shape) * signs
+        return rng.integers(lowest, 10, shape) * signs
 
     def _index_limits(self, source: Value) -> Iterator[int]:
         """The sizes of the axes that the elements of `source` are used to index."""

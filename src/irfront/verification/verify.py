@@ -105,8 +105,8 @@ def _generated_trials(
         notes.append(f"the second graph fixes {', '.join(map(quote, pinned))}")
     choices = sizes_to_try(before, pinned)
     plans: list[tuple[Mapping[str, int], Sequence[Style]]] = [(sizes, STYLES) for sizes in choices]
-    if len(choices) == 1 or before.defaults:
-        plans.append((choices[0], STYLES))
+    # Where data set sizes, as a duration does, wide numbers make much work out of small inputs.
+    plans.append((choices[-1 if before.assumptions else 0], ["wide", *STYLES]))
     if any(map(is_step, before.walk())):
         plans.append((choices[0], ["halves"]))
     feeds: dict[str, Any] = {}
