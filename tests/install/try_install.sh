@@ -14,7 +14,7 @@ if [ "$source" = wheel ]; then
     pip wheel --no-deps --wheel-dir dist "$root"
     pip install "$(echo dist/irfront-*.whl)$extras"
 else
-    pip install "irfront$extras @ git+file://$root"
+    pip install "irfront$extras @ git+file://localhost$root"
 fi
 
 cp "$root/examples/cnn.onnxtxt" "$root/tests/install/user_script.py" .
