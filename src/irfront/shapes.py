@@ -23,7 +23,7 @@ from irfront.ir.facts import (
 )
 from irfront.ir.feeds import arguments_for
 from irfront.ir.graph import Graph
-from irfront.ops.checks import broadcast_shapes, require_rank
+from irfront.ops.support.checks import broadcast_shapes, require_rank
 from irfront.passes.sizes import emit_sizes
 
 __all__ = [

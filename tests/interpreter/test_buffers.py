@@ -11,7 +11,7 @@ from irfront import ops
 from irfront.interpreter import Execution, buffers
 from irfront.ir.dtypes import FLOATS
 from irfront.ir.op import call_kernel, registry, signature
-from irfront.ops.elementwise import Elementwise, Unary
+from irfront.ops.support.elementwise import Elementwise, Unary
 from tests.support import assert_same, ints, model, normal, run_ort
 
 ROWS = 96

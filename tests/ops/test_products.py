@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from irfront.ops.products import exact_matmul, matmul
+from irfront.ops.support.products import exact_matmul, matmul
 from tests.support import assert_same, normal
 
 

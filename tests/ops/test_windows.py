@@ -5,7 +5,7 @@ import pytest
 
 import irfront
 from irfront import Builder, Dim, TensorType, ops
-from irfront.ops.windows import correlation
+from irfront.ops.support.windows import correlation
 from tests.support import assert_same, node_model, normal, run, run_ort
 from tests.window_sweep import FAMILY, POOLS, Case, sweep, valid
 

@@ -6,7 +6,7 @@ from typing import Any
 from irfront.ir.dims import Size, product
 from irfront.ir.node import Node
 from irfront.ir.op import standard_name
-from irfront.ops.equations import read_equation
+from irfront.ops.support.equations import read_equation
 
 
 def count_macs(node: Node) -> Size:

@@ -14,7 +14,7 @@ from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.types import TensorType, sizes_in, symbols_in
-from irfront.ops.elementwise import Elementwise
+from irfront.ops.support.elementwise import Elementwise
 
 T = TypeVar("T")
 

@@ -23,9 +23,9 @@ from irfront.onnx.opaque import raw_graph
 from irfront.onnx.operators import Operator
 from irfront.onnx.sites import Site
 from irfront.ops.control import slice_type
-from irfront.ops.scalars import truth_of
 from irfront.ops.sequences import item_type
-from irfront.ops.widening import Widening, capture, captures_among
+from irfront.ops.support.operands import truth_of
+from irfront.ops.support.widening import Widening, capture, captures_among
 
 
 def emit_control(site: Site, operator: Operator) -> Sequence[Slot]:

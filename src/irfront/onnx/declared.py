@@ -11,7 +11,7 @@ from irfront.ir.facts import fresh, is_equal
 from irfront.ir.node import Value
 from irfront.ir.types import Type
 from irfront.onnx.types import read_type
-from irfront.ops.joins import join, paired_sizes, ranks_differ
+from irfront.ops.support.joins import join, paired_sizes, ranks_differ
 
 _SHOWN = 3
 _OPEN = Dim("?")

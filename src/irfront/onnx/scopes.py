@@ -23,7 +23,7 @@ from irfront.onnx.operators import Entry, Function, Operator, Operators
 from irfront.onnx.ordering import early_names, free_names, in_running_order, names_read
 from irfront.onnx.sites import Site
 from irfront.onnx.survey import check_depth, unsupported_error
-from irfront.ops.widening import Widening
+from irfront.ops.support.widening import Widening
 
 _UNDEFINED = object()
 

@@ -22,10 +22,10 @@ from irfront.ir.dtypes import (
 from irfront.ir.facts import require_equal
 from irfront.ir.node import Value
 from irfront.ir.types import Type
-from irfront.ops.checks import broadcast_shapes, require_dtype, require_shape, same_dtype
-from irfront.ops.conversion import as_floats
-from irfront.ops.elementwise import Elementwise, Unary
-from irfront.ops.tracking import follow
+from irfront.ops.support.checks import broadcast_shapes, require_dtype, require_shape, same_dtype
+from irfront.ops.support.conversion import as_floats
+from irfront.ops.support.elementwise import Elementwise, Unary
+from irfront.ops.support.tracking import follow
 
 __all__ = [
     "Celu",

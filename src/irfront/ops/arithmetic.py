@@ -14,10 +14,10 @@ from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, NUMBERS, SIGNE
 from irfront.ir.node import Value
 from irfront.ir.spans import fitted
 from irfront.ir.types import Type
-from irfront.ops import tracking
-from irfront.ops.checks import require_dtype, require_single, same_dtype
-from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
-from irfront.ops.tracking import follow, follow_arithmetic, follow_steps
+from irfront.ops.support import tracking
+from irfront.ops.support.checks import require_dtype, require_single, same_dtype
+from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
+from irfront.ops.support.tracking import follow, follow_arithmetic, follow_steps
 
 __all__ = [
     "Abs",

@@ -13,17 +13,17 @@ from irfront.ir.facts import require_at_most, require_divisible
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.checks import (
+from irfront.ops.softmax import Softmax
+from irfront.ops.support.checks import (
     require_broadcast_to,
     require_dtype,
     require_rank,
     require_shape,
     same_dtype,
 )
-from irfront.ops.elements import first_outside, require_positions
-from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
-from irfront.ops.products import matmul
-from irfront.ops.softmax import Softmax
+from irfront.ops.support.elements import first_outside, require_positions
+from irfront.ops.support.heads import head_shape, pack_heads, require_heads, split_heads
+from irfront.ops.support.products import matmul
 
 __all__ = ["Attention", "RotaryEmbedding"]
 

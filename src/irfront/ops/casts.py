@@ -8,9 +8,9 @@ from irfront.ir.dtypes import ALL, BOOL, COMPLEX, STRING, Array, DType, dtype_na
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type
-from irfront.ops.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
-from irfront.ops.elementwise import Elementwise
-from irfront.ops.tracking import follow_cast
+from irfront.ops.support.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
+from irfront.ops.support.elementwise import Elementwise
+from irfront.ops.support.tracking import follow_cast
 
 __all__ = ["BitCast", "Cast", "CastLike"]
 

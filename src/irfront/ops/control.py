@@ -22,12 +22,12 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.op import Op, standard_name
 from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
-from irfront.ops.applications import Application, ItemOf
-from irfront.ops.carrying import carried_types
-from irfront.ops.checks import normal_axis, require_dtype, require_single
-from irfront.ops.joins import join, paired_sizes, ranks_differ
 from irfront.ops.opaque import is_invalid
-from irfront.ops.scalars import only_entry, single, truth_of
+from irfront.ops.support.applications import Application, ItemOf
+from irfront.ops.support.carrying import carried_types
+from irfront.ops.support.checks import normal_axis, require_dtype, require_single
+from irfront.ops.support.joins import join, paired_sizes, ranks_differ
+from irfront.ops.support.operands import only_entry, single, truth_of
 
 __all__ = ["If", "Loop", "Scan", "SequenceMap"]
 

@@ -13,17 +13,21 @@ from irfront.ir.facts import require_at_most, require_divisible, require_equal, 
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.allocation import allocate
-from irfront.ops.checks import (
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.checks import (
     require_dtype,
     require_min_rank,
     require_rank,
     require_shape,
     same_dtype,
 )
-from irfront.ops.windows.bases import Windowed, checked, pads_of
-from irfront.ops.windows.correlation import MOST_SPATIAL_AXES, correlate, correlate_transposed
-from irfront.ops.windows.geometry import Axis, Length, extent_of, split
+from irfront.ops.support.windows.bases import Windowed, checked, pads_of
+from irfront.ops.support.windows.correlation import (
+    MOST_SPATIAL_AXES,
+    correlate,
+    correlate_transposed,
+)
+from irfront.ops.support.windows.geometry import Axis, Length, extent_of, split
 
 __all__ = ["CausalConvWithState", "Conv", "ConvTranspose"]
 

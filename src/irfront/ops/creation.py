@@ -28,7 +28,7 @@ from irfront.ir.facts import symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import (
+from irfront.ops.support.checks import (
     normal_axis,
     require_dtype,
     require_possible_axis,
@@ -36,7 +36,7 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.ops.operands import (
+from irfront.ops.support.operands import (
     Unknown,
     as_size,
     new_tensor,

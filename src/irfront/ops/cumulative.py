@@ -9,8 +9,8 @@ from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, WIDE_NUMBERS, Array, wid
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
-from irfront.ops.checks import normal_axis, require_dtype, require_min_rank, require_single
+from irfront.ops.support.bases import AlongAxis
+from irfront.ops.support.checks import normal_axis, require_dtype, require_min_rank, require_single
 
 __all__ = ["CumProd", "CumSum", "LogCumSumExp"]
 

@@ -13,12 +13,12 @@ from irfront.ir.facts import require_divisible
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.allocation import allocate
-from irfront.ops.checks import require_rank, require_shape, same_dtype
 from irfront.ops.convolution import Conv
-from irfront.ops.interpolation import Pixels, bounded, taps_around
-from irfront.ops.windows.bases import checked
-from irfront.ops.windows.geometry import Axis
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.checks import require_rank, require_shape, same_dtype
+from irfront.ops.support.interpolation import Pixels, bounded, taps_around
+from irfront.ops.support.windows.bases import checked
+from irfront.ops.support.windows.geometry import Axis
 
 __all__ = ["DeformConv"]
 

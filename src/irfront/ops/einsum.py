@@ -9,8 +9,8 @@ from irfront.ir.dtypes import NUMBERS, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import require_dtype, same_dtype, unknown_shape
-from irfront.ops.equations import read_equation, split_equation
+from irfront.ops.support.checks import require_dtype, same_dtype, unknown_shape
+from irfront.ops.support.equations import read_equation, split_equation
 
 __all__ = ["Einsum"]
 

@@ -4,7 +4,7 @@ import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import Array, widen
-from irfront.ops.elementwise import Unary, room_for
+from irfront.ops.support.elementwise import Unary, room_for
 
 __all__ = [
     "Acos",

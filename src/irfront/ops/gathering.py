@@ -11,11 +11,11 @@ from irfront.ir.dtypes import INDICES, Array
 from irfront.ir.facts import is_at_most, require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.bases import AlongAxis, Movement
-from irfront.ops.checks import normal_axis, require_dtype, require_min_rank, require_rank
 from irfront.ops.creation import Range
-from irfront.ops.elements import out_of_range, require_indices
-from irfront.ops.operands import Unknown, before_reshaping, scalar_entry
+from irfront.ops.support.bases import AlongAxis, Movement
+from irfront.ops.support.checks import normal_axis, require_dtype, require_min_rank, require_rank
+from irfront.ops.support.elements import out_of_range, require_indices
+from irfront.ops.support.operands import Unknown, before_reshaping, scalar_entry
 
 __all__ = ["Gather", "GatherElements", "GatherND"]
 

@@ -13,7 +13,7 @@ from irfront.ir.facts import fresh
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import require_dtype, require_rank
+from irfront.ops.support.checks import require_dtype, require_rank
 
 __all__ = ["ImageDecoder"]
 

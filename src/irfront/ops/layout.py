@@ -22,8 +22,8 @@ from irfront.ir.facts import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis, Movement
-from irfront.ops.checks import (
+from irfront.ops.support.bases import AlongAxis, Movement
+from irfront.ops.support.checks import (
     normal_axes,
     normal_axis,
     require_rank,
@@ -32,7 +32,7 @@ from irfront.ops.checks import (
     unknown_shape,
     with_size,
 )
-from irfront.ops.operands import (
+from irfront.ops.support.operands import (
     Entry,
     Unknown,
     as_size,

@@ -10,7 +10,7 @@ from irfront.ir.facts import require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.checks import (
+from irfront.ops.support.checks import (
     broadcast_shapes,
     require_broadcast_to,
     require_dtype,
@@ -19,8 +19,8 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.ops.elements import require_positions
-from irfront.ops.products import matmul
+from irfront.ops.support.elements import require_positions
+from irfront.ops.support.products import matmul
 
 __all__ = ["Det", "Gemm", "GroupedMatMul", "MatMul"]
 

@@ -12,8 +12,8 @@ from irfront.ir.facts import is_equal, require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.checks import require_dtype, require_rank, require_shape, same_dtype
-from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
+from irfront.ops.support.checks import require_dtype, require_rank, require_shape, same_dtype
+from irfront.ops.support.heads import head_shape, pack_heads, require_heads, split_heads
 
 __all__ = ["LinearAttention"]
 

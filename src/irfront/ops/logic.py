@@ -8,11 +8,11 @@ from attrs import frozen
 from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType, Type
-from irfront.ops import tracking
-from irfront.ops.checks import require_dtype, same_dtype
-from irfront.ops.conversion import FLOAT8S
-from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type
-from irfront.ops.tracking import equal, follow, less, map_entries
+from irfront.ops.support import tracking
+from irfront.ops.support.checks import require_dtype, same_dtype
+from irfront.ops.support.conversion import FLOAT8S
+from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type
+from irfront.ops.support.tracking import equal, follow, less, map_entries
 
 __all__ = [
     "And",

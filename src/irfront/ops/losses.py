@@ -11,15 +11,15 @@ from irfront.ir.facts import fresh, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import (
+from irfront.ops.softmax import LogSoftmax
+from irfront.ops.support.checks import (
     require_dtype,
     require_min_rank,
     require_rank,
     require_shape,
     same_dtype,
 )
-from irfront.ops.elements import first_outside
-from irfront.ops.softmax import LogSoftmax
+from irfront.ops.support.elements import first_outside
 
 __all__ = ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]
 

@@ -13,8 +13,8 @@ from irfront.ir.facts import fresh, require_divisible
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
-from irfront.ops.checks import (
+from irfront.ops.support.bases import AlongAxis
+from irfront.ops.support.checks import (
     normal_axes,
     normal_axis,
     require_broadcast_to,
@@ -23,8 +23,8 @@ from irfront.ops.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.ops.elementwise import room_for
-from irfront.ops.sums import Axes, count_over, mean_over, sum_of_squares, sum_over
+from irfront.ops.support.elementwise import room_for
+from irfront.ops.support.sums import Axes, count_over, mean_over, sum_of_squares, sum_over
 
 __all__ = [
     "LRN",

@@ -11,7 +11,7 @@ from irfront.ir.dtypes import BOOL, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import OptionalType, TensorType, Type
-from irfront.ops.joins import present
+from irfront.ops.support.joins import present
 
 __all__ = ["Optional", "OptionalGetElement", "OptionalHasElement"]
 

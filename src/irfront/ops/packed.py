@@ -13,10 +13,10 @@ from irfront.ir.facts import require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
-from irfront.ops.checks import normal_axis, require_dtype, require_rank, with_size
-from irfront.ops.gguf import FORMATS, Blocks
-from irfront.ops.operands import as_size, new_tensor, scalar_entry
+from irfront.ops.support.bases import AlongAxis
+from irfront.ops.support.checks import normal_axis, require_dtype, require_rank, with_size
+from irfront.ops.support.gguf import FORMATS, Blocks
+from irfront.ops.support.operands import as_size, new_tensor, scalar_entry
 
 __all__ = ["DequantizePacked", "Pack", "Unpack"]
 

@@ -14,10 +14,16 @@ from irfront.ir.facts import require_at_most, symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK, TensorType
-from irfront.ops.bases import moved_contents
-from irfront.ops.checks import normal_axes, require_shape, require_single, same_dtype, unknown_shape
-from irfront.ops.elements import zero_of
-from irfront.ops.operands import (
+from irfront.ops.support.bases import moved_contents
+from irfront.ops.support.checks import (
+    normal_axes,
+    require_shape,
+    require_single,
+    same_dtype,
+    unknown_shape,
+)
+from irfront.ops.support.elements import zero_of
+from irfront.ops.support.operands import (
     Entry,
     Unknown,
     as_numbers,

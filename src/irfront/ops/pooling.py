@@ -13,10 +13,15 @@ from irfront.ir.facts import require_at_most
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.checks import require_dtype, require_min_rank, require_rank
-from irfront.ops.windows.bases import Windowed, checked
-from irfront.ops.windows.folding import window_argmax, window_maxima, window_means, window_norms
-from irfront.ops.windows.geometry import Axis, Length, require_real_taps
+from irfront.ops.support.checks import require_dtype, require_min_rank, require_rank
+from irfront.ops.support.windows.bases import Windowed, checked
+from irfront.ops.support.windows.folding import (
+    window_argmax,
+    window_maxima,
+    window_means,
+    window_norms,
+)
+from irfront.ops.support.windows.geometry import Axis, Length, require_real_taps
 
 __all__ = [
     "AveragePool",

@@ -24,7 +24,7 @@ from irfront.ir.facts import is_equal, require_broadcast, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK, Shape, TensorType
-from irfront.ops.checks import (
+from irfront.ops.support.checks import (
     normal_axis,
     require_dtype,
     require_shape,
@@ -32,7 +32,7 @@ from irfront.ops.checks import (
     same_dtype,
     with_size,
 )
-from irfront.ops.conversion import E8M0, convert, to_codes
+from irfront.ops.support.conversion import E8M0, convert, to_codes
 
 __all__ = ["DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"]
 

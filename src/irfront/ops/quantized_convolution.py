@@ -10,10 +10,15 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
-from irfront.ops.checks import require_broadcast_to, require_dtype, require_single, same_dtype
-from irfront.ops.conversion import BYTES, to_codes
 from irfront.ops.convolution import Convolution
-from irfront.ops.windows.correlation import correlate
+from irfront.ops.support.checks import (
+    require_broadcast_to,
+    require_dtype,
+    require_single,
+    same_dtype,
+)
+from irfront.ops.support.conversion import BYTES, to_codes
+from irfront.ops.support.windows.correlation import correlate
 
 __all__ = ["ConvInteger", "QLinearConv"]
 

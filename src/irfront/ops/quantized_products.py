@@ -7,10 +7,15 @@ from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INTEGERS, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import require_broadcast_to, require_dtype, require_single, same_dtype
-from irfront.ops.conversion import BYTES, FLOAT8S, convert, to_codes
 from irfront.ops.linear_algebra import product_shape
-from irfront.ops.products import exact_matmul, matmul
+from irfront.ops.support.checks import (
+    require_broadcast_to,
+    require_dtype,
+    require_single,
+    same_dtype,
+)
+from irfront.ops.support.conversion import BYTES, FLOAT8S, convert, to_codes
+from irfront.ops.support.products import exact_matmul, matmul
 
 __all__ = ["MatMulInteger", "QLinearMatMul"]
 

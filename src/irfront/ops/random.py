@@ -25,10 +25,10 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.allocation import require_room
-from irfront.ops.checks import require_dtype, require_rank, require_single
-from irfront.ops.conversion import FLOAT8S, convert
-from irfront.ops.sums import max_over
+from irfront.ops.support.allocation import require_room
+from irfront.ops.support.checks import require_dtype, require_rank, require_single
+from irfront.ops.support.conversion import FLOAT8S, convert
+from irfront.ops.support.sums import max_over
 
 __all__ = [
     "Bernoulli",

@@ -10,9 +10,9 @@ from irfront.ir.dtypes import INT64, INTEGERS, NUMBERS, Array, widen
 from irfront.ir.facts import fresh, require_at_most
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
-from irfront.ops.checks import normal_axis, require_dtype, require_single, with_size
-from irfront.ops.scalars import only_entry
+from irfront.ops.support.bases import AlongAxis
+from irfront.ops.support.checks import normal_axis, require_dtype, require_single, with_size
+from irfront.ops.support.operands import only_entry
 
 __all__ = ["ArgMax", "ArgMin", "TopK"]
 

@@ -11,15 +11,15 @@ from irfront.ir.facts import require_divisible
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import (
+from irfront.ops.support.checks import (
     require_dtype,
     require_min_rank,
     require_rank,
     require_shape,
     require_single,
 )
-from irfront.ops.elements import zero_of
-from irfront.ops.operands import new_tensor
+from irfront.ops.support.elements import zero_of
+from irfront.ops.support.operands import new_tensor
 
 __all__ = ["DepthToSpace", "ReverseSequence", "SpaceToDepth", "Trilu"]
 

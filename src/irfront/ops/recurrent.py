@@ -17,10 +17,10 @@ from irfront.ir.facts import require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import require_dtype, require_rank, require_shape, same_dtype
-from irfront.ops.elements import first_outside
-from irfront.ops.gates import Activation, read_activations
-from irfront.ops.products import matmul
+from irfront.ops.support.checks import require_dtype, require_rank, require_shape, same_dtype
+from irfront.ops.support.elements import first_outside
+from irfront.ops.support.gates import Activation, read_activations
+from irfront.ops.support.products import matmul
 
 __all__ = ["GRU", "LSTM", "RNN"]
 

@@ -25,9 +25,9 @@ from irfront.ir.facts import fresh, is_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.checks import normal_axes, require_dtype
-from irfront.ops.conversion import as_floats
-from irfront.ops.sums import (
+from irfront.ops.support.checks import normal_axes, require_dtype
+from irfront.ops.support.conversion import as_floats
+from irfront.ops.support.sums import (
     Axes,
     count_over,
     max_over,

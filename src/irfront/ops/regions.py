@@ -12,16 +12,16 @@ from irfront.ir.facts import fresh
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.allocation import allocate
-from irfront.ops.checks import (
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.checks import (
     require_dtype,
     require_rank,
     require_shape,
     require_single,
     same_dtype,
 )
-from irfront.ops.elements import first_outside, require_positions
-from irfront.ops.interpolation import Taps, taps_around
+from irfront.ops.support.elements import first_outside, require_positions
+from irfront.ops.support.interpolation import Taps, taps_around
 
 __all__ = ["MaxRoiPool", "NonMaxSuppression", "RoiAlign"]
 

@@ -21,9 +21,9 @@ from irfront.ir.facts import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType, Type
-from irfront.ops.bases import Movement
-from irfront.ops.checks import normal_axes, unknown_shape
-from irfront.ops.operands import (
+from irfront.ops.support.bases import Movement
+from irfront.ops.support.checks import normal_axes, unknown_shape
+from irfront.ops.support.operands import (
     Entry,
     Unknown,
     as_numbers,

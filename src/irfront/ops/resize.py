@@ -24,15 +24,15 @@ from irfront.ir.facts import fresh, is_equal, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK, Shape, TensorType
-from irfront.ops.allocation import allocate
-from irfront.ops.checks import (
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.checks import (
     normal_axes,
     require_dtype,
     require_shape,
     unknown_shape,
     with_size,
 )
-from irfront.ops.interpolation import (
+from irfront.ops.support.interpolation import (
     Mode,
     Taps,
     blends_in_float64,
@@ -41,9 +41,9 @@ from irfront.ops.interpolation import (
     restored,
     taps_around,
 )
-from irfront.ops.operands import as_numbers, as_size, unknown_entries, vector_entries
-from irfront.ops.resize_sizes import Policy, fit, scaled_length, scaled_size
-from irfront.ops.separable import blend, pick
+from irfront.ops.support.operands import as_numbers, as_size, unknown_entries, vector_entries
+from irfront.ops.support.resize_sizes import Policy, fit, scaled_length, scaled_size
+from irfront.ops.support.separable import blend, pick
 
 __all__ = ["Resize", "Upsample"]
 

@@ -22,10 +22,10 @@ from irfront.ir.facts import is_equal, require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.allocation import allocate
-from irfront.ops.checks import require_dtype, require_min_rank, require_rank
-from irfront.ops.conversion import as_floats
-from irfront.ops.interpolation import (
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.checks import require_dtype, require_min_rank, require_rank
+from irfront.ops.support.conversion import as_floats
+from irfront.ops.support.interpolation import (
     Mode,
     Pixels,
     Taps,
@@ -35,7 +35,7 @@ from irfront.ops.interpolation import (
     restored,
     taps_around,
 )
-from irfront.ops.operands import Unknown, as_size, unknown_entries, vector_entries
+from irfront.ops.support.operands import Unknown, as_size, unknown_entries, vector_entries
 
 __all__ = ["AffineGrid", "GridSample"]
 

@@ -23,8 +23,9 @@ from irfront.ir.facts import require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis, moved_contents
-from irfront.ops.checks import (
+from irfront.ops.gathering import addressed_rows, element_index, element_indices_shape
+from irfront.ops.support.bases import AlongAxis, moved_contents
+from irfront.ops.support.checks import (
     normal_axis,
     require_dtype,
     require_min_rank,
@@ -33,7 +34,6 @@ from irfront.ops.checks import (
     same_dtype,
     with_size,
 )
-from irfront.ops.gathering import addressed_rows, element_index, element_indices_shape
 
 __all__ = ["Scatter", "ScatterElements", "ScatterND", "TensorScatter"]
 

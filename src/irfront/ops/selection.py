@@ -9,9 +9,9 @@ from irfront.ir.facts import fresh, symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.checks import normal_axis, require_dtype, require_rank, with_size
-from irfront.ops.elements import require_indices, zero_of
-from irfront.ops.operands import before_reshaping
+from irfront.ops.support.checks import normal_axis, require_dtype, require_rank, with_size
+from irfront.ops.support.elements import require_indices, zero_of
+from irfront.ops.support.operands import before_reshaping
 
 __all__ = ["Compress", "NonZero", "Unique"]
 

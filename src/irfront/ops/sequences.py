@@ -22,9 +22,9 @@ from irfront.ir.facts import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import SequenceType, TensorType, Type
-from irfront.ops.bases import AlongAxis
-from irfront.ops.checks import normal_axis, require_dtype, require_single, with_size
-from irfront.ops.scalars import only_entry, single
+from irfront.ops.support.bases import AlongAxis
+from irfront.ops.support.checks import normal_axis, require_dtype, require_single, with_size
+from irfront.ops.support.operands import only_entry, single
 
 __all__ = [
     "ConcatFromSequence",

@@ -26,8 +26,8 @@ from irfront.ir.facts import fresh, is_equal, require_at_most, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.allocation import allocate
-from irfront.ops.checks import (
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.checks import (
     normal_axis,
     require_dtype,
     require_min_rank,
@@ -35,7 +35,7 @@ from irfront.ops.checks import (
     require_single,
     same_dtype,
 )
-from irfront.ops.operands import Unknown, scalar_entry
+from irfront.ops.support.operands import Unknown, scalar_entry
 
 __all__ = ["DFT", "STFT", "BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"]
 

@@ -18,9 +18,9 @@ from irfront.ir.facts import (
 )
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
-from irfront.ops.bases import Movement
-from irfront.ops.checks import normal_axes, unknown_shape
-from irfront.ops.operands import Entry, Unknown, as_numbers, vector_entries
+from irfront.ops.support.bases import Movement
+from irfront.ops.support.checks import normal_axes, unknown_shape
+from irfront.ops.support.operands import Entry, Unknown, as_numbers, vector_entries
 
 __all__ = ["Slice"]
 

@@ -6,10 +6,10 @@ from attrs import frozen
 from irfront.ir.dtypes import FLOATS, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
-from irfront.ops.checks import normal_axis, require_dtype
-from irfront.ops.elementwise import room_for
-from irfront.ops.sums import max_over, sum_over
+from irfront.ops.support.bases import AlongAxis
+from irfront.ops.support.checks import normal_axis, require_dtype
+from irfront.ops.support.elementwise import room_for
+from irfront.ops.support.sums import max_over, sum_over
 
 __all__ = ["Hardmax", "LogSoftmax", "Softmax"]
 

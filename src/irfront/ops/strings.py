@@ -16,11 +16,11 @@ from irfront.ir.facts import fresh, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.allocation import require_room
-from irfront.ops.checks import broadcast_shapes, require_dtype
 from irfront.ops.ml.bases import as_table, one_of, require_length, table_shape
-from irfront.ops.regex.matching import full_matches
-from irfront.ops.regex.syntax import parse
+from irfront.ops.support.allocation import require_room
+from irfront.ops.support.checks import broadcast_shapes, require_dtype
+from irfront.ops.support.regex.matching import full_matches
+from irfront.ops.support.regex.syntax import parse
 
 __all__ = ["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"]
 

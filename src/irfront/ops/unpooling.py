@@ -13,11 +13,11 @@ from irfront.ir.facts import fresh, require_at_most, require_divisible, require_
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.allocation import allocate
-from irfront.ops.checks import require_dtype, require_rank, require_shape
-from irfront.ops.windows.bases import Windowed, checked
-from irfront.ops.windows.correlation import MOST_SPATIAL_AXES, add_windows
-from irfront.ops.windows.geometry import Axis, Length
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.checks import require_dtype, require_rank, require_shape
+from irfront.ops.support.windows.bases import Windowed, checked
+from irfront.ops.support.windows.correlation import MOST_SPATIAL_AXES, add_windows
+from irfront.ops.support.windows.geometry import Axis, Length
 
 __all__ = ["Col2Im", "MaxUnpool"]
 

@@ -20,7 +20,7 @@ from irfront.ir.dtypes import BOOL, INT64
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType, Type
-from irfront.ops.widening import Widening, capture, captures_among
+from irfront.ops.support.widening import Widening, capture, captures_among
 from irfront.passes.terms import Term
 
 Captured: TypeAlias = list[Any]

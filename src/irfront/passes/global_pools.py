@@ -8,7 +8,7 @@ from irfront.ir.dims import is_static, product, symbols_of
 from irfront.ir.dtypes import INT64, INTEGERS
 from irfront.ir.types import Shape
 from irfront.ops.pooling import GlobalPool
-from irfront.ops.windows.bases import LARGEST_ATTRIBUTE
+from irfront.ops.support.windows.bases import LARGEST_ATTRIBUTE
 from irfront.passes.terms import Term, formula
 from irfront.passes.windows.integer_means import exact_mean
 from irfront.passes.windows.pools import norm

@@ -15,7 +15,7 @@ from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, is_integer
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type, sizes_in
-from irfront.ops.allocation import require_room
+from irfront.ops.support.allocation import require_room
 from irfront.verification.sizes import fitted
 
 Style: TypeAlias = Literal["signed", "wide", "halves", "positive", "zero"]

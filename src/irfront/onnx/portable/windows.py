@@ -8,8 +8,8 @@ from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INTEGERS
 from irfront.ir.facts import is_at_most, is_equal
 from irfront.ops.convolution import Convolution
 from irfront.ops.pooling import GlobalPool, Pool
-from irfront.ops.windows.bases import Windowed
-from irfront.ops.windows.geometry import same_total
+from irfront.ops.support.windows.bases import Windowed
+from irfront.ops.support.windows.geometry import same_total
 from irfront.passes.global_pools import reduced
 from irfront.passes.terms import Term, formula
 from irfront.passes.windows.convolutions import per_channel

@@ -9,7 +9,7 @@ from irfront.ir.facts import is_equal
 from irfront.ir.node import Value
 from irfront.ir.op import registry
 from irfront.onnx.upgrades.table import Call, upgrade
-from irfront.ops.checks import normal_axis, require_shape
+from irfront.ops.support.checks import normal_axis, require_shape
 
 
 def _shaped_like(b: Builder, x: Value, model: Value) -> Value:

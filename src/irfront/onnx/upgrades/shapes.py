@@ -9,7 +9,7 @@ from irfront.ir.dtypes import INT64
 from irfront.ir.facts import require_divisible, using
 from irfront.ir.node import Value
 from irfront.onnx.upgrades.table import Call, moved_to_input, upgrade
-from irfront.ops.checks import normal_axis
+from irfront.ops.support.checks import normal_axis
 
 moved_to_input("Reshape", before=5, attribute="shape", position=1)
 moved_to_input("Squeeze", "Unsqueeze", before=13, attribute="axes", position=1)

@@ -9,7 +9,7 @@ from irfront.ir.dtypes import FLOATS
 from irfront.ir.node import Value
 from irfront.onnx.attributes import make_op
 from irfront.onnx.upgrades.table import Call, upgrade
-from irfront.ops.checks import require_dtype
+from irfront.ops.support.checks import require_dtype
 from irfront.passes.terms import Term
 from irfront.passes.windows.pools import norm
 

@@ -12,7 +12,7 @@ from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array
 from irfront.ir.facts import fresh, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ops.checks import require_dtype
+from irfront.ops.support.checks import require_dtype
 
 FEATURES = frozenset({FLOAT32, FLOAT64, INT32, INT64})
 

@@ -11,10 +11,10 @@ from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, is_
 from irfront.ir.facts import fresh, require_equal
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
-from irfront.ops.allocation import require_room
-from irfront.ops.checks import require_dtype, require_min_rank
-from irfront.ops.elements import first_outside, require_positions
 from irfront.ops.ml.bases import FEATURES, MLOp, as_table, require_length, table_shape
+from irfront.ops.support.allocation import require_room
+from irfront.ops.support.checks import require_dtype, require_min_rank
+from irfront.ops.support.elements import first_outside, require_positions
 
 __all__ = [
     "ArrayFeatureExtractor",

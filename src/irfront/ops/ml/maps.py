@@ -11,9 +11,9 @@ from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, dty
 from irfront.ir.facts import fresh
 from irfront.ir.node import Value
 from irfront.ir.types import MapType, SequenceType, TensorType
-from irfront.ops.allocation import require_room
-from irfront.ops.checks import require_dtype
 from irfront.ops.ml.bases import MLOp, as_table, one_of, require_features
+from irfront.ops.support.allocation import require_room
+from irfront.ops.support.checks import require_dtype
 
 __all__ = ["CastMap", "DictVectorizer", "ZipMap"]
 

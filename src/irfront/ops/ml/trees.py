@@ -14,7 +14,6 @@ from irfront.ir.facts import require_at_most
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.checks import require_dtype
 from irfront.ops.ml.bases import (
     FEATURES,
     MLOp,
@@ -26,6 +25,7 @@ from irfront.ops.ml.bases import (
 )
 from irfront.ops.ml.forest import MEMBER, Aggregate, Branches, Forest, require_in_range
 from irfront.ops.ml.scores import PostTransform, for_both_classes, transformed
+from irfront.ops.support.checks import require_dtype
 
 __all__ = ["TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"]
 

@@ -5,7 +5,7 @@ from irfront.errors import ModelError, NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.node import Node
 from irfront.ops.opaque import is_invalid
-from irfront.ops.scalars import truth_of
+from irfront.ops.support.operands import truth_of
 from irfront.passes.bodies import Captured, inline, loop
 from irfront.passes.idioms import flipped
 from irfront.passes.rules import Replacement, rule

@@ -8,7 +8,7 @@ from irfront import ops
 from irfront.ir.dims import Size, broadcast, product
 from irfront.ir.dtypes import INT32, INTEGERS
 from irfront.ir.facts import is_equal, simplified
-from irfront.ops.equations import Labels, read_equation
+from irfront.ops.support.equations import Labels, read_equation
 from irfront.passes.terms import Term, formula
 
 

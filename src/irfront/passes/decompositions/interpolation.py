@@ -11,7 +11,7 @@ from irfront.ir.dims import Size, product
 from irfront.ir.dtypes import COMPLEX, INT64, INTEGERS, DType
 from irfront.ir.node import amend
 from irfront.ir.op import Op
-from irfront.ops.interpolation import FAR, RADIUS, SNAP, Mode, integer_range
+from irfront.ops.support.interpolation import FAR, RADIUS, SNAP, Mode, integer_range
 from irfront.passes.idioms import as_floats, clamp
 from irfront.passes.terms import Term
 

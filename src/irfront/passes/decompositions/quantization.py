@@ -10,7 +10,7 @@ from irfront import ops
 from irfront.ir.dims import ceil_div
 from irfront.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT8, Array, is_integer
 from irfront.ir.node import Node
-from irfront.ops.gguf import FORMATS, Blocks
+from irfront.ops.support.gguf import FORMATS, Blocks
 from irfront.passes.terms import Term, concat, formula
 
 

@@ -10,8 +10,8 @@ from irfront import ops
 from irfront.ir.dtypes import INT64
 from irfront.ir.facts import is_at_most
 from irfront.ir.node import Node
-from irfront.ops.gates import Activation
 from irfront.ops.recurrent import Recurrent
+from irfront.ops.support.gates import Activation
 from irfront.passes.bodies import Captured
 from irfront.passes.idioms import flipped
 from irfront.passes.recurrences import Outcome, Step, recur

@@ -8,7 +8,7 @@ from irfront.ir.dims import product
 from irfront.ir.dtypes import BOOL, FLOATS, INT64, INTEGERS, UNSIGNED
 from irfront.ir.facts import is_at_most
 from irfront.ops.reductions import Reduction
-from irfront.ops.sums import Axes
+from irfront.ops.support.sums import Axes
 from irfront.passes.decompositions.decorators import respelling
 from irfront.passes.idioms import as_floats
 from irfront.passes.terms import Term, formula

@@ -13,9 +13,9 @@ from irfront.ir.builder import Builder
 from irfront.ir.contents import contents_of
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from irfront.ir.facts import is_equal
-from irfront.ops.interpolation import RADIUS, blends_in_float64
 from irfront.ops.resize import TIE, known_scales, resize_target
-from irfront.ops.resize_sizes import scaled_size
+from irfront.ops.support.interpolation import RADIUS, blends_in_float64
+from irfront.ops.support.resize_sizes import scaled_size
 from irfront.passes.decompositions.interpolation import (
     blendable,
     bounded,

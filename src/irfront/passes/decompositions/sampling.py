@@ -3,7 +3,7 @@
 from irfront import ops
 from irfront.ir.dims import product
 from irfront.ir.dtypes import FLOAT64, INT64
-from irfront.ops.interpolation import blends_in_float64
+from irfront.ops.support.interpolation import blends_in_float64
 from irfront.passes.decompositions.interpolation import (
     Taps,
     blend_pixels,

@@ -7,7 +7,7 @@ from irfront.errors import NotApplicable
 from irfront.ir.dims import Size, is_static, product
 from irfront.ir.facts import simplified
 from irfront.ops.convolution import Convolution
-from irfront.ops.windows.geometry import Axis
+from irfront.ops.support.windows.geometry import Axis
 from irfront.passes.idioms import flipped
 from irfront.passes.terms import Term
 from irfront.passes.windows.padding import axes_of

@@ -14,9 +14,9 @@ from irfront.ir.dims import Size, is_static
 from irfront.ir.dtypes import INTEGERS, DType, working_dtype
 from irfront.ir.facts import is_at_most, is_equal, simplified
 from irfront.ops.pooling import Pool
-from irfront.ops.sums import value_range
-from irfront.ops.windows.bases import Windowed
-from irfront.ops.windows.geometry import Axis, Length, end_for_ceil
+from irfront.ops.support.sums import value_range
+from irfront.ops.support.windows.bases import Windowed
+from irfront.ops.support.windows.geometry import Axis, Length, end_for_ceil
 from irfront.passes.terms import Term
 
 WindowedT = TypeVar("WindowedT", bound=Windowed)

@@ -14,7 +14,7 @@ from irfront.ir.dims import is_static, product
 from irfront.ir.dtypes import INTEGERS
 from irfront.ops.convolution import Convolution
 from irfront.ops.pooling import Pool
-from irfront.ops.windows.geometry import Axis
+from irfront.ops.support.windows.geometry import Axis
 from irfront.passes.idioms import positions_along
 from irfront.passes.terms import Term, concat
 from irfront.passes.windows.integer_means import exact_mean

@@ -10,7 +10,7 @@ import numpy as np
 
 from irfront.errors import Error
 from irfront.ir.dtypes import BOOL, FLOAT64, INTEGERS, STRING, Array, DType, dtype_name
-from irfront.ops.elements import zero_of
+from irfront.ops.support.elements import zero_of
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 

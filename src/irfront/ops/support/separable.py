@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from irfront.ir.dtypes import Array
-from irfront.ops.conversion import as_floats
-from irfront.ops.interpolation import Taps, restored
+from irfront.ops.support.conversion import as_floats
+from irfront.ops.support.interpolation import Taps, restored
 
 _TILE = 2**16
 """About how many output elements to work on at a time."""

@@ -1,20 +1,20 @@
-"""Reads the small operands that steer an op, such as a shape or a list of axes."""
+"""Reads the small operands that steer an op, such as a shape, a list of axes or a condition."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from attrs import frozen
 
-from irfront.errors import quote
-from irfront.ir.contents import whole_size
+from irfront.errors import Error, quote
+from irfront.ir.contents import contents_of, whole_size
 from irfront.ir.dims import Dim, Size, SizeOverflow, is_static
-from irfront.ir.dtypes import INDICES, INT64, INTEGERS, DType
-from irfront.ir.facts import require_at_most, symbol_for
+from irfront.ir.dtypes import INDICES, INT64, INTEGERS, Array, DType
+from irfront.ir.facts import is_equal, require_at_most, symbol_for
 from irfront.ir.node import Value
 from irfront.ir.op import Op, standard_name
 from irfront.ir.types import MAX_RANK, TensorType
-from irfront.ops.checks import require_dtype, require_rank, require_single
+from irfront.ops.support.checks import require_dtype, require_rank, require_single
 
 _RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 _LONGEST_TRACE = 32
@@ -57,6 +57,27 @@ def scalar_entry(operand: Value) -> Entry:
     """The one element of `operand`. A float is unknown unless it is a whole number."""
     require_single(operand)
     return _entries(operand, 1)[0]
+
+
+def only_entry(value: Value) -> Size | None:
+    """What the one element of `value` is in every run, if known. It demands nothing of `value`."""
+    entries = contents_of(value)
+    entry = entries.flat[0] if entries is not None and entries.size == 1 else None
+    return entry if isinstance(entry, int | Dim) else None
+
+
+def truth_of(condition: Value) -> bool | None:
+    """What a condition is in every run, or `None` if that is not known."""
+    entry = only_entry(condition)
+    is_false = None if entry is None else is_equal(entry, 0)
+    return None if is_false is None else not is_false
+
+
+def single(array: Array, what: str) -> Any:
+    """The one element of `array`, which a message calls `what`."""
+    if array.size != 1:
+        raise Error(f"{what} must hold a single element, not {array.size}")
+    return array.item()
 
 
 def unknown_entries(operand: Value, length: int) -> list[Entry]:

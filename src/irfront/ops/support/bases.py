@@ -9,7 +9,7 @@ from irfront.ir.contents import contents_of
 from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ops.checks import normal_axis, require_possible_axis
+from irfront.ops.support.checks import normal_axis, require_possible_axis
 
 
 @frozen

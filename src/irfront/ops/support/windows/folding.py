@@ -8,10 +8,10 @@ import numpy as np
 
 from irfront.errors import Error
 from irfront.ir.dtypes import INT64, INTEGERS, Array, widen
-from irfront.ops.allocation import allocate
-from irfront.ops.sums import value_range
-from irfront.ops.windows.arrays import along
-from irfront.ops.windows.geometry import Axis, empty_window
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.sums import value_range
+from irfront.ops.support.windows.arrays import along
+from irfront.ops.support.windows.geometry import Axis, empty_window
 
 
 def _window_sums(x: Array, axes: Sequence[Axis]) -> Array:

@@ -11,7 +11,7 @@ from irfront.ir import facts
 from irfront.ir.dims import ceil_div, is_static
 from irfront.ir.facts import is_at_most, require_at_most, simplified
 from irfront.ir.op import Op
-from irfront.ops.windows.geometry import (
+from irfront.ops.support.windows.geometry import (
     AutoPad,
     Axis,
     Length,

@@ -8,8 +8,8 @@ from irfront.ir.dims import Size, SizeOverflow, symbols_of
 from irfront.ir.facts import fresh, is_at_most
 from irfront.ir.node import Value
 from irfront.ir.types import MAX_SIZE, OptionalType, Type, map_sizes
-from irfront.ops.applications import Application, require_fit
-from irfront.ops.joins import Merge, join, paired_sizes, present
+from irfront.ops.support.applications import Application, require_fit
+from irfront.ops.support.joins import Merge, join, paired_sizes, present
 
 
 def carried_types(

@@ -20,7 +20,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.ratios import Ratio
 from irfront.ir.types import SequenceType, Type, map_sizes
-from irfront.ops.joins import join, paired_sizes, ranks_differ
+from irfront.ops.support.joins import join, paired_sizes, ranks_differ
 
 Pair = tuple[Size, Size | None]
 

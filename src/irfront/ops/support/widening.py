@@ -9,8 +9,8 @@ from irfront.ir.facts import fresh, is_equal, simplified, using
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in
-from irfront.ops.applications import spelling_symbols
-from irfront.ops.joins import join
+from irfront.ops.support.applications import spelling_symbols
+from irfront.ops.support.joins import join
 
 _CHANGING = Dim("<changing>")
 """Marks each place that needs a symbol of its own."""

@@ -9,9 +9,9 @@ from attrs import evolve
 from numpy.lib.stride_tricks import as_strided
 
 from irfront.ir.dtypes import Array
-from irfront.ops.allocation import allocate
-from irfront.ops.windows.arrays import box_at, tiles
-from irfront.ops.windows.geometry import Axis
+from irfront.ops.support.allocation import allocate
+from irfront.ops.support.windows.arrays import box_at, tiles
+from irfront.ops.support.windows.geometry import Axis
 
 MOST_SPATIAL_AXES = 30
 """A view of all windows has two axes for each of them, and NumPy allows 64."""

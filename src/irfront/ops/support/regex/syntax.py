@@ -4,7 +4,7 @@ import re
 import sys
 
 from irfront.errors import Error, quote
-from irfront.ops.regex.characters import (
+from irfront.ops.support.regex.characters import (
     CharSet,
     complement,
     in_any_case,
@@ -14,7 +14,7 @@ from irfront.ops.regex.characters import (
     unicode_class,
     union,
 )
-from irfront.ops.regex.matching import Anchor, Chain, Character, Choice, Pattern, Repeat
+from irfront.ops.support.regex.matching import Anchor, Chain, Character, Choice, Pattern, Repeat
 
 _MAX_COPIES = 1000
 _MAX_DEPTH = 64

@@ -13,7 +13,7 @@ import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import BOOL, INT64, UINT8, Array
-from irfront.ops.regex.characters import CharSet, perl_class, spans
+from irfront.ops.support.regex.characters import CharSet, perl_class, spans
 
 Anchor: TypeAlias = Literal["start", "end", "line start", "line end", "boundary", "no boundary"]
 

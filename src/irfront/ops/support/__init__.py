@@ -1,0 +1,1 @@
+"""What the operator families are built from: bases, checks, and routines for their kernels."""
