@@ -55,6 +55,11 @@ def test_bounds_were_attributes(bounds, opset):
     check_node("Clip", x, opset=opset, expected=expected, **bounds)
 
 
+@pytest.mark.parametrize("bounds", [{"min": 0.0}, {"max": float(np.finfo(np.float32).max)}])
+def test_the_old_default_bounds_make_infinities_finite(bounds):
+    check_node("Clip", f32([-np.inf, 1, np.inf]), opset=6, **bounds)
+
+
 def test_a_bound_beyond_half_precision():
     x = np.float16([-3, 60000])
     check_node("Clip", x, opset=6, min=0.0, max=1e30, expected=[np.float16([0, 60000])])

@@ -52,7 +52,8 @@ def bounds_as_inputs(b: Builder, call: Call) -> Call:
     largest = float(np.finfo(FLOAT32).max)
     for position, name, default in ((1, "min", -largest), (2, "max", largest)):
         bound = call.attributes.get(name, default)
-        if bound != default:
+        # The defaults are float32's limits: they clip its infinities, but bound no other type.
+        if bound != default or (name in call.attributes and call.inputs[0].dtype == FLOAT32):
             with np.errstate(all="ignore"):
                 value = b.constant(np.array(bound).astype(call.inputs[0].dtype))
             call = call.with_input(position, value)
