@@ -25,7 +25,7 @@ check: $(VENV)/.test
 # TORCH=0 leaves out the two models that have to be exported from PyTorch.
 TORCH ?= 1
 test-models: $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.export)
-	$(BIN)/pytest -m "models$(if $(filter 1,$(TORCH)),, and not torch)" $(PYTEST)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m "models$(if $(filter 1,$(TORCH)),, and not torch)" $(PYTEST)
 
 # Build a wheel, and use it from a clean environment outside the checkout.
 test-wheel:
