@@ -1,6 +1,8 @@
 import pytest
 
 import irfront
+from irfront import ops
+from irfront.passes.decompositions.shapes import constant_as_value
 from tests.ops.plumbing import counting, load, proto_of
 from tests.support import assert_same, ints, node_model, op_types, run, run_ort
 
@@ -74,3 +76,9 @@ def test_a_constant_pad_is_no_gather():
     graph = load("float[3] x", "y = Pad(x, pads)", pads=[1, 1])
     with pytest.raises(irfront.LoweringError):
         irfront.lower(graph, keep=["Gather"])
+
+
+def test_a_constant_node_becomes_a_value():
+    b = irfront.Builder()
+    graph = irfront.rewrite(b.finish(b.emit(ops.Constant(value_ints=(3, 4)))), [constant_as_value])
+    assert (graph.nodes, graph.outputs[0].constant.tolist()) == ((), [3, 4])

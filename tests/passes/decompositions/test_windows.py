@@ -10,7 +10,7 @@ from tests.window_sweep import FAMILY, INTEGER_TYPES, POOLS, Case, extreme_integ
 
 pytestmark = pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
 
-NO_WINDOWS = [cls for cls in irfront.CORE if cls.__name__ not in FAMILY]
+NO_WINDOWS = sorted(cls.__name__ for cls in irfront.CORE if cls.__name__ not in FAMILY)
 
 
 def unpadded(node):
