@@ -113,7 +113,6 @@ SQUARE = {"kernel_shape": [2, 2]}
             ["Reshape", "MatMul", "Reshape"],
         ),
     ],
-    ids=repr,
 )
 def test_each_route_is_short(case, keep, expected):
     assert check_lowered(case, keep) == expected
