@@ -123,7 +123,7 @@ def test_a_long_kernel_costs_few_slices(op_type):
     outputs = 2 if op_type == "MaxPool" else 1
     window = {"kernel_shape": [203], "strides": [7], "dilations": [2], "pads": [5, 9]}
     case = Case(op_type, np.round(normal(1, 2, 450)), outputs=outputs, **window)
-    keep = [cls for cls in NO_WINDOWS if cls is not irfront.ops.MatMul]
+    keep = [name for name in NO_WINDOWS if name != "MatMul"]
     assert check_lowered(case, keep).count("Slice") < 60
 
 
