@@ -1,7 +1,7 @@
 """The readable listing of a graph."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -46,6 +46,16 @@ def format_attributes(op: Op) -> dict[str, str]:
         if field.repr and field.name not in op.bodies and not is_default:
             shown[field.name] = format_attribute(value)
     return shown
+
+
+def format_reasons(reasons: Iterable[tuple[Node, str | None]]) -> Iterator[str]:
+    """A line for each operator and reason, which names the first such node and counts the rest."""
+    groups: dict[tuple[str, str | None], list[Node]] = {}
+    for node, reason in reasons:
+        groups.setdefault((node.op.op_type, reason), []).append(node)
+    for (_, reason), (first, *others) in groups.items():
+        more = f" and {len(others)} more" if others else ""
+        yield f"{first.label}{more}: {reason}"
 
 
 def format_name(name: str) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 
 from irfront import ops
-from irfront.errors import Error, NotApplicable, printable, quote
+from irfront.errors import Error, NotApplicable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value, amend
 from irfront.ir.op import Op, signature
+from irfront.ir.printer import format_reasons
 from irfront.ir.types import TensorType
 from irfront.ops.opaque import is_invalid
 from irfront.passes.decompositions import built_in_rules
@@ -28,14 +29,8 @@ class LoweringError(Error):
         """Each node of `graph` or its subgraphs that is not kept, with the reason."""
 
     def __str__(self) -> str:
-        groups: dict[tuple[str, str], list[Node]] = {}
-        for node, reason in self.remaining.items():
-            groups.setdefault((node.op.op_type, reason), []).append(node)
-        lines = [f"{len(self.remaining)} node(s) cannot be lowered to the kept operators"]
-        for (op_type, reason), (first, *others) in groups.items():
-            more = f" and {len(others)} more" if others else ""
-            lines.append(f"{printable(op_type)} {quote(first.name)}{more}: {reason}")
-        return "\n  ".join(lines)
+        heading = f"{len(self.remaining)} node(s) cannot be lowered to the kept operators"
+        return "\n  ".join([heading, *format_reasons(self.remaining.items())])
 
 
 def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] = ()) -> Graph:
@@ -153,7 +148,8 @@ class _Lowerer(Rewriter):
             if value.shape is not None:
                 copies.append((ops.Reshape(), (self.constant([0] * rank, "int64"),)))
                 copies.append((ops.Transpose(perm=tuple(range(rank))), ()))
-            copies.append((ops.Max(), (value,)) if value.dtype.kind in "fiu" else copies[0])
+            if value.dtype.kind in "fiu":
+                copies.append((ops.Max(), (value,)))
             for op, operands in copies:
                 node = self._make(op, (value, *operands), ("",), "")
                 if node in self._kept:

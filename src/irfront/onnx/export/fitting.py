@@ -9,6 +9,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.op import registry
+from irfront.ir.printer import format_reasons
 from irfront.onnx.export.fallbacks import fallbacks
 from irfront.onnx.export.opsets import OLDEST_OPSET, Target, with_other_domains
 from irfront.onnx.export.respellings import RESPELLINGS
@@ -80,14 +81,10 @@ def _lowered(graph: Graph, fits: Callable[[Node], bool]) -> Graph:
 
 
 def _refusal(misfits: Sequence[Node], target: Target) -> ExportError:
-    groups: dict[tuple[str, str | None], list[Node]] = {}
-    for node in misfits:
-        if not isinstance(node.op, ops.InvalidBranch):  # Its If is listed.
-            groups.setdefault((node.op.op_type, target.lack(node)), []).append(node)
+    # An invalid branch is left out, since its If is listed.
+    listed = (node for node in misfits if not isinstance(node.op, ops.InvalidBranch))
     lines = [f"opset {target.opsets['']} cannot express these nodes, and no rule replaces them"]
-    for (_, lack), (first, *others) in groups.items():
-        more = f" and {len(others)} more" if others else ""
-        lines.append(f"{first.label}{more}: {lack}")
+    lines += format_reasons((node, target.lack(node)) for node in listed)
     enough = target.first_fitting(misfits, "", range(OLDEST_OPSET, _NEWEST + 1))
     is_cure = enough is not None and enough != target.opsets[""]
     return ExportError("\n  ".join(lines) + (f"\nOpset {enough} has them." if is_cure else ""))
