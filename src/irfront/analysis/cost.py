@@ -27,6 +27,7 @@ from irfront.ir.facts import Facts, is_at_most, require_at_most, simplified, usi
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.types import TensorType, Type, symbols_in
+from irfront.ops.support.operands import only_entry
 
 _PROOFS_PER_SIZE = 3
 
@@ -156,9 +157,8 @@ def _runs(node: Node) -> Size | None:
         first = node.op.own(node.inputs)[-node.op.num_scan_inputs]
         return first.shape[(node.op.scan_input_axes or (0,))[0]] if first.shape else None
     if isinstance(node.op, ops.Loop) and (count := node.input(0)):
-        entries = count.contents if count.known is None else count.known
-        limit = None if entries is None else entries.item()
-        return maximum(limit, 0) if isinstance(limit, int | Dim) and limit != 2**63 - 1 else None
+        limit = only_entry(count)
+        return None if limit is None or limit == 2**63 - 1 else maximum(limit, 0)
     return 1 if isinstance(node.op, ops.If) else None
 
 

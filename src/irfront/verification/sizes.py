@@ -17,7 +17,7 @@ def fitted(
     sizes = {**wished, **fixed}
     moves = dict.fromkeys(sizes, 0)
     for _ in range(8 * len(requirements) + 1):
-        broken = next((r for r in requirements if not _holds(r, sizes)), None)
+        broken = next((r for r in requirements if not r.holds(sizes)), None)
         if broken is None:
             return sizes
         # Symbols take turns, so that two requirements cannot pull one back and forth for ever.
@@ -44,8 +44,8 @@ def _repair(
     best = None
     for size in _candidates(sizes[symbol], broken, sizes):
         trial = {**sizes, symbol: size}
-        if _holds(broken, trial):
-            still_broken = sum(not _holds(requirement, trial) for requirement in related)
+        if broken.holds(trial):
+            still_broken = sum(not requirement.holds(trial) for requirement in related)
             if still_broken == 0 and size:
                 return 0, size
             if best is None or (still_broken < best[0] and size):
@@ -60,10 +60,3 @@ def _candidates(wished: int, broken: Requirement, sizes: Mapping[str, int]) -> I
         sides = []
     upwards, downwards = range(wished + 1, _SEARCHED), range(wished - 1, 0, -1)
     return chain(upwards, downwards, sides, (2**power for power in range(12, 21)), [0])
-
-
-def _holds(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
-    try:
-        return requirement.holds(sizes)
-    except Error:
-        return False
