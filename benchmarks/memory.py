@@ -13,7 +13,7 @@ from benchmarks import models
 from benchmarks.measuring import isolated, peak, reset_peak, resident
 from benchmarks.tables import Section, Target, megabytes, times
 from irfront.interpreter import Execution
-from irfront.ir.feeds import arguments_for
+from irfront.interpreter.feeds import arguments_for
 
 HELD = 1.25
 """What counts as about the size of the file: the graph needs room beside its weights."""

@@ -12,7 +12,7 @@ import onnx.defs
 
 import irfront
 from irfront.ir.op import registry, signature
-from irfront.passes.decompositions import built_in_rules
+from irfront.passes.lowering.decompositions import built_in_rules
 
 HEADER = "<!-- Generated from the source by `make docs`. -->"
 

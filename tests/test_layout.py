@@ -9,7 +9,7 @@ import irfront
 
 ROOT = Path(irfront.__file__).parent
 LAYERS = (
-    "errors ir ops interpreter passes shapes verification onnx analysis display cli __init__"
+    "errors symbolic ir ops interpreter passes shapes verification onnx analysis display cli __init__"
 ).split()
 
 

@@ -21,22 +21,22 @@ from irfront.errors import (
 )
 from irfront.interpreter import run
 from irfront.ir.builder import Builder
-from irfront.ir.dims import Dim, Size
-from irfront.ir.facts import Requirement
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin, Value
 from irfront.ir.op import Op, register
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
-from irfront.onnx.exporter import save, to_onnx
-from irfront.onnx.importer import load
-from irfront.passes.core import CORE
+from irfront.onnx.exporter.exporter import save, to_onnx
+from irfront.onnx.importer.importer import load
+from irfront.passes.driver.rewriting import rewrite
+from irfront.passes.driver.rules import Rule, rule
 from irfront.passes.fusion import fuse
-from irfront.passes.keep import Keep
-from irfront.passes.lowering import LoweringError, lower
+from irfront.passes.lowering.core import CORE
+from irfront.passes.lowering.keep import Keep
+from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
-from irfront.passes.rewriting import rewrite
-from irfront.passes.rules import Rule, rule
-from irfront.passes.simplification.simplify import simplify
+from irfront.passes.simplify.simplify import simplify
+from irfront.symbolic.dims import Dim, Size
+from irfront.symbolic.facts import Requirement
 from irfront.verification.report import Report
 from irfront.verification.verify import sample_feeds, verify
 

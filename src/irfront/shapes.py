@@ -11,8 +11,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from irfront.interpreter import Execution
-from irfront.ir.dims import ceil_div, evaluate, is_static, maximum, minimum, product
-from irfront.ir.facts import (
+from irfront.interpreter.feeds import arguments_for
+from irfront.ir.graph import Graph
+from irfront.ops.dsl.sizes import emit_sizes
+from irfront.ops.support.typing.checks import broadcast_shapes, require_rank
+from irfront.symbolic.dims import ceil_div, evaluate, is_static, maximum, minimum, product
+from irfront.symbolic.facts import (
     fresh,
     is_at_most,
     is_divisible,
@@ -21,10 +25,6 @@ from irfront.ir.facts import (
     require_divisible,
     require_equal,
 )
-from irfront.ir.feeds import arguments_for
-from irfront.ir.graph import Graph
-from irfront.ops.support.checks import broadcast_shapes, require_rank
-from irfront.passes.sizes import emit_sizes
 
 __all__ = [
     "bind",

@@ -14,9 +14,9 @@ import onnx
 from attrs import frozen
 
 import irfront
-from irfront.ir.dims import evaluate, symbols_of
 from irfront.ir.types import sizes_in
 from irfront.ops.opaque import InvalidBranch, Opaque
+from irfront.symbolic.dims import evaluate, symbols_of
 
 SECONDS = 5
 """The processor time that one step may take."""

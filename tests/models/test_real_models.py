@@ -10,7 +10,7 @@ from onnx import helper
 
 import irfront
 from irfront import ops
-from irfront.ir.bindings import Bindings
+from irfront.interpreter.bindings import Bindings
 from irfront.ir.types import symbols_in
 from tests.models import zoo
 from tests.support import assert_same, op_types, run, run_ort

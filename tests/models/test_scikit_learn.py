@@ -10,8 +10,8 @@ import pytest
 from attrs import frozen
 
 import irfront
-from irfront.ir.facts import fresh
 from irfront.ir.op import registry
+from irfront.symbolic.facts import fresh
 from tests.support import assert_same, normal, run, run_ort
 
 pytestmark = [

@@ -9,8 +9,8 @@ from onnx import helper
 from irfront import ops
 from irfront.ir.fields import field_converters, field_types, is_dtype_field
 from irfront.ir.op import registry, signature
+from irfront.onnx.importer.upgrades.table import upgrades_for
 from irfront.onnx.operators import NEWEST_OPSETS
-from irfront.onnx.upgrades.table import upgrades_for
 
 DOMAINS = ("", "ai.onnx.ml")
 NEWEST = [schema for schema in onnx.defs.get_all_schemas() if schema.domain in DOMAINS]

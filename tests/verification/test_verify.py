@@ -5,7 +5,7 @@ import pytest
 
 import irfront
 from irfront import ops, rule
-from irfront.passes.terms import formula
+from irfront.passes.driver.rules import formula
 from tests.support import model, normal, run
 
 

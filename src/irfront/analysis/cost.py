@@ -12,8 +12,12 @@ from irfront import ops
 from irfront.analysis.macs import count_macs
 from irfront.errors import Error, NotApplicable, printable
 from irfront.interpreter import schedule
-from irfront.ir.bindings import require_sizes
-from irfront.ir.dims import (
+from irfront.interpreter.bindings import require_sizes
+from irfront.ir.graph import Graph, require_graphs
+from irfront.ir.node import Node, Value
+from irfront.ir.types import TensorType, Type, symbols_in
+from irfront.ops.support.typing.operands import only_entry
+from irfront.symbolic.dims import (
     Dim,
     Size,
     SizeOverflow,
@@ -23,11 +27,7 @@ from irfront.ir.dims import (
     substitute,
     symbols_of,
 )
-from irfront.ir.facts import Facts, is_at_most, require_at_most, simplified, using
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node, Value
-from irfront.ir.types import TensorType, Type, symbols_in
-from irfront.ops.support.operands import only_entry
+from irfront.symbolic.facts import Facts, is_at_most, require_at_most, simplified, using
 
 _PROOFS_PER_SIZE = 3
 

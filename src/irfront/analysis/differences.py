@@ -6,11 +6,11 @@ from attrs import frozen
 
 from irfront.analysis.alignment import Alignment
 from irfront.errors import quote
-from irfront.ir.dims import Dim, substitute
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.printer import format_attributes, format_node
 from irfront.ir.types import Type, map_sizes
+from irfront.symbolic.dims import Dim, substitute
 
 
 @frozen

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from irfront.errors import Error, quote
 from irfront.ir.builder import Builder
-from irfront.ir.dims import Dim, Size
 from irfront.ir.graph import Graph, all_symbols, require_graphs
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Value
 from irfront.ir.types import map_sizes, symbols_in
-from irfront.ops.control import WithBodies
+from irfront.ops.control.flow import WithBodies
+from irfront.symbolic.dims import Dim, Size
 
 
 def extract(

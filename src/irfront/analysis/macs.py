@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from irfront.ir.dims import Size, product
 from irfront.ir.node import Node
 from irfront.ir.op import standard_name
-from irfront.ops.support.equations import read_equation
+from irfront.ops.support.typing.equations import read_equation
+from irfront.symbolic.dims import Size, product
 
 
 def count_macs(node: Node) -> Size:

@@ -10,7 +10,7 @@ from irfront.analysis.extraction import Cutter
 from irfront.errors import printable
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node
-from irfront.passes.keep import Keep, KeptOps
+from irfront.passes.lowering.keep import Keep, KeptOps
 
 
 @frozen(repr=False)

@@ -15,12 +15,12 @@ from irfront.cli.arrays import read_feeds, write_results
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Rtol, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
 from irfront.errors import printable
-from irfront.ir.bindings import describe
-from irfront.ir.dims import symbols_of
+from irfront.interpreter.bindings import describe
 from irfront.ir.graph import Graph
 from irfront.ir.printer import format_attributes, format_name
-from irfront.onnx.exporter import as_exported
-from irfront.ops.pooling import GlobalPool
+from irfront.onnx.exporter.exporter import as_exported
+from irfront.ops.nn.pooling import GlobalPool
+from irfront.symbolic.dims import symbols_of
 
 
 def run(

@@ -17,7 +17,7 @@ from irfront.display.wording import first, plural, shorten
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.types import sizes_in
-from irfront.ops.control import WithBodies
+from irfront.ops.control.flow import WithBodies
 
 _MAX_PORTS = 8
 _MIN_BODY_BOXES = 4

@@ -26,24 +26,20 @@ class Family(Enum):
 
 _MODULES = {
     Family.UNKNOWN: "opaque",
-    Family.CONTROL: "control",
+    Family.CONTROL: "flow",
     Family.PRODUCT: """attention convolution deformable einsum linear_algebra linear_attention
-        quantized_convolution quantized_products recurrent""",
-    Family.REDUCTION: "cumulative losses pooling ranking reductions regions unpooling",
+        products recurrent""",
+    Family.REDUCTION: "cumulative losses pooling ranking reductions detection unpooling",
     Family.NORMALIZATION: "normalization softmax",
     Family.ACTIVATION: "activations",
-    Family.ELEMENTWISE: "arithmetic functions logic",
+    Family.ELEMENTWISE: "arithmetic transcendental logic",
     Family.CONVERSION: "casts packed quantization",
-    Family.MOVEMENT: """creation gathering layout measures optionals padding rearranging reshaping
+    Family.MOVEMENT: """creation gathering layout shape_queries optionals padding rearranging reshaping
         scattering selection sequences slicing""",
 }
-_BY_MODULE = {
-    f"irfront.ops.{module}": family
-    for family, modules in _MODULES.items()
-    for module in modules.split()
-}
+_BY_MODULE = {module: family for family, modules in _MODULES.items() for module in modules.split()}
 
 
 def family_of(op: Op) -> Family:
     """The family of an operator, which follows from the module that defines it."""
-    return _BY_MODULE.get(type(op).__module__, Family.OTHER)
+    return _BY_MODULE.get(type(op).__module__.rpartition(".")[2], Family.OTHER)

@@ -12,8 +12,8 @@ from irfront.display.markup import AMBER, GREEN, RED, chip, code, faint, text
 from irfront.display.summary import MAX_ROWS, cost_figures
 from irfront.display.wording import format_bytes, format_count, plural
 from irfront.errors import Error
-from irfront.ir.dims import Size, evaluate, symbols_of
 from irfront.ir.node import Node, Value
+from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.verification.report import Report
 
 _SAMPLE_SIZE = 128

@@ -15,12 +15,12 @@ from irfront.display.wording import (
     shorten,
     tally,
 )
-from irfront.ir.dims import Size
-from irfront.ir.facts import Requirement
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.op import Op
 from irfront.ir.types import Type
 from irfront.ops.opaque import Opaque
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import Requirement
 
 MAX_ROWS = 12
 MAX_OPERATORS = 60

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from irfront.errors import printable
-from irfront.ir.dims import Size
+from irfront.symbolic.dims import Size
 
 _FORMULA_LENGTH = 300
 

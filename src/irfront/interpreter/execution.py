@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from irfront.errors import Error, RunError, quote
+from irfront.interpreter.bindings import Bindings
 from irfront.interpreter.buffers import detached, is_spare
+from irfront.interpreter.feeds import arguments_for
 from irfront.interpreter.planning import Plan, Step, plan_for_outputs, symbols_of_body
-from irfront.ir.bindings import Bindings
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
-from irfront.ir.dims import Dim
-from irfront.ir.facts import Requirement
-from irfront.ir.feeds import arguments_for
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
 from irfront.ir.op import as_results
+from irfront.symbolic.dims import Dim
+from irfront.symbolic.facts import Requirement
 
 _UFUNC_BUFFER = 1024
 """NumPy copies a broadcast operand if rows are shorter than its buffer, which is slow if long."""

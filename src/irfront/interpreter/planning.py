@@ -6,15 +6,15 @@ from weakref import WeakKeyDictionary
 
 from attrs import define
 
-from irfront.ir.bindings import own_symbols
+from irfront.interpreter.bindings import own_symbols
 from irfront.ir.collector import collector_paused
-from irfront.ir.dims import Dim
 from irfront.ir.dtypes import Array
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.types import TensorType, sizes_in, symbols_in
 from irfront.ops.support.elementwise import Elementwise
+from irfront.symbolic.dims import Dim
 
 T = TypeVar("T")
 

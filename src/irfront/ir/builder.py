@@ -8,19 +8,19 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from irfront.errors import Error, ModelError, quote
-from irfront.ir import facts as ambient
-from irfront.ir.contents import is_small
 from irfront.ir.data import ArrayData, TensorData
-from irfront.ir.dims import Dim
-from irfront.ir.facts import Facts
 from irfront.ir.graph import Graph, Metadata, all_symbols
 from irfront.ir.inference import Knowledge, infer_knowledge, infer_types, rejection
-from irfront.ir.ledger import Ledger
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, amend
 from irfront.ir.op import Op
 from irfront.ir.precedents import Precedent
+from irfront.ir.propagation.contents import is_small
 from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
+from irfront.symbolic import facts as ambient
+from irfront.symbolic.dims import Dim
+from irfront.symbolic.facts import Facts
+from irfront.symbolic.solver.ledger import Ledger
 
 
 class Builder:

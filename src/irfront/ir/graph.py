@@ -8,11 +8,11 @@ from typing import Any
 from attrs import field, fields, frozen
 
 from irfront.errors import Error, UnknownNameError, quote
-from irfront.ir.facts import Requirement
 from irfront.ir.node import Node, Origin, Properties, Value
 from irfront.ir.op import Op, registry
 from irfront.ir.printer import format_graph
 from irfront.ir.types import sizes_in, symbols_in
+from irfront.symbolic.facts import Requirement
 
 
 @frozen

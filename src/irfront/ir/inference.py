@@ -9,14 +9,14 @@ import numpy as np
 from attrs import evolve
 
 from irfront.errors import Error, ModelError, printable, quote
-from irfront.ir.contents import has_long_text, is_small, settle
 from irfront.ir.data import read_only
-from irfront.ir.dims import Dim, Size, SizeOverflow
 from irfront.ir.dtypes import Array
-from irfront.ir.facts import fresh, simplified
 from irfront.ir.node import Value
 from irfront.ir.op import Op, Signature, call_kernel, signature
+from irfront.ir.propagation.contents import has_long_text, is_small, settle
 from irfront.ir.types import TensorType, Type, map_sizes
+from irfront.symbolic.dims import Dim, Size, SizeOverflow
+from irfront.symbolic.facts import fresh, simplified
 
 Inputs: TypeAlias = Sequence[Value | None]
 Knowledge: TypeAlias = tuple[Array | None, Array | None]

@@ -7,11 +7,11 @@ from typing_extensions import TypeVar
 
 from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.ir.data import TensorData
-from irfront.ir.dims import Dim, Size
 from irfront.ir.dtypes import INTEGERS, Array, DType
 from irfront.ir.op import Op
 from irfront.ir.pickling import ancestors_first
 from irfront.ir.types import Shape, TensorType, Type
+from irfront.symbolic.dims import Dim, Size
 
 Properties: TypeAlias = tuple[tuple[str, str], ...]
 OpT = TypeVar("OpT", bound=Op, default=Op, covariant=True)

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from irfront.ir.contents import is_small
 from irfront.ir.dtypes import is_float
-from irfront.ir.ledger import Ledger
 from irfront.ir.node import Slot
 from irfront.ir.op import Op
+from irfront.ir.propagation.contents import is_small
 from irfront.ir.types import TensorType, Type
+from irfront.symbolic.solver.ledger import Ledger
 
 
 class Precedent(NamedTuple):

@@ -8,8 +8,8 @@ from attrs import evolve, frozen
 from numpy.typing import DTypeLike
 
 from irfront.errors import Error, printable
-from irfront.ir.dims import Dim, Size, SizeOverflow, symbols_of
 from irfront.ir.dtypes import ALL, DType, as_dtype, dtype_name
+from irfront.symbolic.dims import Dim, Size, SizeOverflow, symbols_of
 
 Shape: TypeAlias = tuple[Size, ...]
 

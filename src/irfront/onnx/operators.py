@@ -13,8 +13,8 @@ import irfront.ops  # noqa: F401  (registers the built-in operators)
 from irfront.errors import ModelError, UnsupportedError, printable, quote
 from irfront.ir.data import TensorData
 from irfront.ir.op import Op, registry
-from irfront.onnx.reading import ModelFile
-from irfront.onnx.upgrades.table import Upgrade, upgrades_for
+from irfront.onnx.files.reading import ModelFile
+from irfront.onnx.importer.upgrades.table import Upgrade, upgrades_for
 
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1}
 """The versions that the op classes follow. A newer onnx package does not change them."""

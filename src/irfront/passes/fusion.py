@@ -8,15 +8,15 @@ import numpy as np
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
-from irfront.ir.dims import is_static
 from irfront.ir.dtypes import FLOAT32, FLOATS
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
+from irfront.ops.dsl.terms import Term
+from irfront.passes.driver.rewriting import rewrite
+from irfront.passes.driver.rules import Rule, rule
 from irfront.passes.matching import is_filled_with, producer, same_shape
 from irfront.passes.patterns import Match, Pattern
-from irfront.passes.rewriting import rewrite
-from irfront.passes.rules import Rule, rule
-from irfront.passes.terms import Term
+from irfront.symbolic.dims import is_static
 
 _LARGEST_SCALE = 2**24
 op, x = Pattern.op, Pattern.value("x")

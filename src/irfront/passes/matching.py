@@ -5,9 +5,9 @@ from typing import TypeVar
 import numpy as np
 
 from irfront.ir.data import ArrayData
-from irfront.ir.facts import is_equal
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.symbolic.facts import is_equal
 
 OpT = TypeVar("OpT", bound=Op)
 

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error
-from irfront.ir.bindings import describe
+from irfront.interpreter.bindings import describe
 from irfront.ir.dtypes import BFLOAT16, COMPLEX, FLOAT16, FLOAT32, FLOAT64, Array, DType, widen
 
 _RELATIVE: dict[DType, float] = {

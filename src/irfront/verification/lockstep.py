@@ -8,8 +8,8 @@ import numpy as np
 
 from irfront.errors import RunError
 from irfront.interpreter import Execution
+from irfront.interpreter.feeds import arguments_for
 from irfront.ir.dtypes import Array, epsilon
-from irfront.ir.feeds import arguments_for
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node, Value
 from irfront.verification.comparison import Difference, Tolerance, compare, is_inexact

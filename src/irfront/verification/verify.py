@@ -7,16 +7,16 @@ import numpy as np
 
 from irfront.errors import RunError, UnknownNameError, quote
 from irfront.interpreter import run
-from irfront.ir.bindings import require_sizes
-from irfront.ir.dims import Dim
+from irfront.interpreter.bindings import require_sizes
 from irfront.ir.dtypes import BOOL
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.types import TensorType, sizes_in
+from irfront.symbolic.dims import Dim
 from irfront.verification.comparison import Tolerance, is_inexact
 from irfront.verification.discontinuities import is_step
-from irfront.verification.feeds import STYLES, Sampler, Style, sizes_to_try
 from irfront.verification.lockstep import Twins
 from irfront.verification.report import Report
+from irfront.verification.sample_inputs import STYLES, Sampler, Style, sizes_to_try
 from irfront.verification.trials import Trial, run_trial
 
 _FLAG_TYPES = (TensorType(BOOL, ()), TensorType(BOOL, (1,)))

@@ -7,12 +7,12 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.data import TensorData
-from irfront.ir.dims import Size
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array
-from irfront.ir.facts import fresh, require_equal
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ops.support.checks import require_dtype
+from irfront.ops.support.typing.checks import require_dtype
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import fresh, require_equal
 
 FEATURES = frozenset({FLOAT32, FLOAT64, INT32, INT64})
 

@@ -12,8 +12,8 @@ from irfront.ir.dtypes import FLOAT32, INT64, STRING, Array, dtype_name, is_floa
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import FEATURES, MLOp, as_vector, one_of, require_length
-from irfront.ops.support.allocation import require_room
-from irfront.ops.support.checks import require_dtype
+from irfront.ops.support.kernels.allocation import require_room
+from irfront.ops.support.typing.checks import require_dtype
 
 __all__ = ["CategoryMapper", "LabelEncoder", "OneHotEncoder"]
 

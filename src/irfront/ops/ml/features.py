@@ -8,13 +8,13 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, is_float
-from irfront.ir.facts import fresh, require_equal
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import FEATURES, MLOp, as_table, require_length, table_shape
-from irfront.ops.support.allocation import require_room
-from irfront.ops.support.checks import require_dtype, require_min_rank
-from irfront.ops.support.elements import first_outside, require_positions
+from irfront.ops.support.kernels.allocation import require_room
+from irfront.ops.support.kernels.elements import first_outside, require_positions
+from irfront.ops.support.typing.checks import require_dtype, require_min_rank
+from irfront.symbolic.facts import fresh, require_equal
 
 __all__ = [
     "ArrayFeatureExtractor",

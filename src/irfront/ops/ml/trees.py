@@ -8,9 +8,7 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.data import TensorData
-from irfront.ir.dims import Size
 from irfront.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT8, Array, dtype_name
-from irfront.ir.facts import require_at_most
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
@@ -25,7 +23,9 @@ from irfront.ops.ml.bases import (
 )
 from irfront.ops.ml.forest import MEMBER, Aggregate, Branches, Forest, require_in_range
 from irfront.ops.ml.scores import PostTransform, for_both_classes, transformed
-from irfront.ops.support.checks import require_dtype
+from irfront.ops.support.typing.checks import require_dtype
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import require_at_most
 
 __all__ = ["TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"]
 

@@ -5,11 +5,11 @@ from typing import Any
 from attrs import evolve, frozen
 
 from irfront.errors import Error
-from irfront.ir.contents import contents_of
 from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ops.support.checks import normal_axis, require_possible_axis
+from irfront.ir.propagation.contents import contents_of
+from irfront.ops.support.typing.checks import normal_axis, require_possible_axis
 
 
 @frozen

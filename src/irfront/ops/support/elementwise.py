@@ -10,7 +10,7 @@ from irfront.ir.dtypes import FLOATS, NUMBERS, Array, DType
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type
-from irfront.ops.support.checks import broadcast_shapes, require_dtype, same_dtype
+from irfront.ops.support.typing.checks import broadcast_shapes, require_dtype, same_dtype
 
 
 @frozen

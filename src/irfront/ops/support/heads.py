@@ -2,10 +2,10 @@
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import Array
-from irfront.ir.facts import require_divisible, require_equal
 from irfront.ir.node import Value
 from irfront.ir.types import Shape
-from irfront.ops.support.checks import require_rank
+from irfront.ops.support.typing.checks import require_rank
+from irfront.symbolic.facts import require_divisible, require_equal
 
 
 def head_shape(x: Value, rank: int, heads: int | None, attribute: str) -> Shape:

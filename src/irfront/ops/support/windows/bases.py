@@ -7,9 +7,6 @@ from typing import Any, Literal, Self, TypeAlias
 from attrs import evolve, field, frozen
 
 from irfront.errors import Error, ModelWarning
-from irfront.ir import facts
-from irfront.ir.dims import ceil_div, is_static
-from irfront.ir.facts import is_at_most, require_at_most, simplified
 from irfront.ir.op import Op
 from irfront.ops.support.windows.geometry import (
     AutoPad,
@@ -20,6 +17,9 @@ from irfront.ops.support.windows.geometry import (
     same_total,
     split,
 )
+from irfront.symbolic import facts
+from irfront.symbolic.dims import ceil_div, is_static
+from irfront.symbolic.facts import is_at_most, require_at_most, simplified
 
 Ints: TypeAlias = tuple[int, ...]
 

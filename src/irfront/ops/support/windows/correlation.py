@@ -9,7 +9,7 @@ from attrs import evolve
 from numpy.lib.stride_tricks import as_strided
 
 from irfront.ir.dtypes import Array
-from irfront.ops.support.allocation import allocate
+from irfront.ops.support.kernels.allocation import allocate
 from irfront.ops.support.windows.arrays import box_at, tiles
 from irfront.ops.support.windows.geometry import Axis
 

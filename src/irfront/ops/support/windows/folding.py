@@ -8,8 +8,8 @@ import numpy as np
 
 from irfront.errors import Error
 from irfront.ir.dtypes import INT64, INTEGERS, Array, widen
-from irfront.ops.support.allocation import allocate
-from irfront.ops.support.sums import value_range
+from irfront.ops.support.kernels.allocation import allocate
+from irfront.ops.support.kernels.sums import value_range
 from irfront.ops.support.windows.arrays import along
 from irfront.ops.support.windows.geometry import Axis, empty_window
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dims import maximum, minimum
 from irfront.ir.dtypes import Array
-from irfront.ir.facts import is_at_most, require_at_most
+from irfront.symbolic.dims import maximum, minimum
+from irfront.symbolic.facts import is_at_most, require_at_most
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Length: TypeAlias = Any

@@ -1,0 +1,134 @@
+"""Checks run-time values against their types, and learns the sizes of symbols from them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from irfront.errors import Error, printable, quote
+from irfront.ir.dtypes import dtype_name
+from irfront.ir.graph import Graph
+from irfront.ir.node import Value
+from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type, sizes_in
+from irfront.symbolic.dims import Dim, Size, to_poly
+from irfront.symbolic.facts import Requirement
+
+
+class Bindings:
+    """The size of each symbol that a run has met so far."""
+
+    def __init__(self, outer: "Bindings | None" = None) -> None:
+        self.sizes: dict[str, int] = dict(outer.sizes) if outer else {}
+        self._sources: dict[str, str] = dict(outer._sources) if outer else {}
+
+    def forget(self, symbols: Iterable[str]) -> None:
+        """Let `symbols` take new sizes."""
+        for symbol in symbols:
+            self.sizes.pop(symbol, None)
+
+    def match(self, name: str, type_: Type, item: Any, skip: frozenset[int] = frozenset()) -> None:
+        """Bind the new symbols in `type_` to the sizes of `item`, or raise if it does not fit."""
+        if isinstance(type_, TensorType):
+            self._match_tensor(name, type_, item, skip)
+        elif isinstance(type_, OptionalType):
+            if item is not None:
+                self.match(name, type_.element, item)
+        elif isinstance(type_, SequenceType) and isinstance(item, list):
+            if type_.length is not None:
+                self._bind(type_.length, len(item), f"the length of {quote(name)}")
+                if self.value_of(type_.length) not in (None, len(item)):
+                    raise Error(f"{quote(name)} must be {type_}, but has {len(item)} item(s)")
+            for element in item:
+                self.match(name, type_.element, element, type_.ragged)
+        elif not (isinstance(type_, MapType) and isinstance(item, Mapping)):
+            raise Error(f"{quote(name)} must be {type_}, not {describe(item)}")
+
+    def check(self, requirements: Iterable[Requirement]) -> list[Requirement]:
+        """Raise if one of `requirements` is broken. Return those that cannot be decided yet."""
+        pending = []
+        for requirement in requirements:
+            if not requirement.symbols <= self.sizes.keys():
+                pending.append(requirement)
+            elif not requirement.holds(self.sizes):
+                needer = requirement.reason or "the graph"
+                found = self._explain(requirement.symbols)
+                raise Error(f"{needer} requires {printable(str(requirement))}, but {found}")
+        return pending
+
+    def value_of(self, size: Size) -> int | None:
+        """What `size` is in this run, if all its symbols are bound."""
+        if isinstance(size, int):
+            return size
+        return size.evaluate(self.sizes) if size.symbols <= self.sizes.keys() else None
+
+    def _match_tensor(self, name: str, type_: TensorType, item: Any, skip: frozenset[int]) -> None:
+        def problem(why: str = "") -> Error:
+            return Error(f"{quote(name)} must be {type_}, not {describe(item)}{why}")
+
+        if not isinstance(item, np.ndarray) or item.dtype != type_.dtype:
+            raise problem()
+        if type_.shape is None:
+            return
+        if len(type_.shape) != item.ndim:
+            raise problem()
+        axes = [(axis, size) for axis, size in enumerate(type_.shape) if axis not in skip]
+        for axis, size in axes:
+            if isinstance(size, Dim):
+                self._bind(size, item.shape[axis], f"axis {axis} of {quote(name)}")
+        for axis, size in axes:
+            if self.value_of(size) not in (None, item.shape[axis]):
+                why = f", as {self._explain(size.symbols)}" if isinstance(size, Dim) else ""
+                raise problem(why)
+
+    def _bind(self, size: Size, actual: int, source: str) -> None:
+        """Learn the one symbol of a size such as `n` or `8 * n + 1`. A misfit shows afterwards."""
+        if not isinstance(size, Dim) or len(size.symbols) > 1 or size.symbols <= self.sizes.keys():
+            return
+        (symbol,) = size.symbols
+        if (line := _as_line(size)) is not None:
+            slope, offset = line
+            self.sizes[symbol] = max((actual - offset) // slope, 0)
+            self._sources[symbol] = source
+
+    def _explain(self, symbols: Iterable[str]) -> str:
+        return " and ".join(
+            f"{printable(symbol)} is {self.sizes[symbol]} ({self._sources[symbol]})"
+            for symbol in sorted(symbols)
+        )
+
+
+def _as_line(size: Dim) -> tuple[int, int] | None:
+    """The slope and the offset of `size`, if it is a multiple of a symbol plus a constant."""
+    poly = to_poly(size)
+    match poly.variable_terms:
+        case (((atom,), slope),) if atom.kind == "symbol":
+            return slope, poly.offset
+    return None
+
+
+def own_symbols(body: Graph) -> frozenset[str]:
+    """The symbols that each run of a body binds anew. It takes the others from outside."""
+    taken = [size for value in body.inputs for size in sizes_in(value.type)]
+    taken += [size for v in body.inputs if v.contents is not None for size in v.contents.flat]
+    mentioned = frozenset[str]().union(*(size.symbols for size in taken if isinstance(size, Dim)))
+    computed = (value for node in body.nodes for value in node.outputs if value is not None)
+    return _lone_symbols(body.inputs) | (_lone_symbols(computed) - mentioned)
+
+
+def _lone_symbols(values: Iterable[Value]) -> frozenset[str]:
+    sizes = (size for value in values for size in sizes_in(value.type))
+    return frozenset(size.name for size in sizes if isinstance(size, Dim) and size.name)
+
+
+def describe(item: object) -> str:
+    """The type of a run-time value, for a message."""
+    if isinstance(item, np.ndarray):
+        return f"{dtype_name(item.dtype)}[{', '.join(map(str, item.shape))}]"
+    return "None" if item is None else f"a {type(item).__name__}"
+
+
+def require_sizes(sizes: Mapping[str, object]) -> None:
+    """Guard a public function that takes a number for each of some symbols."""
+    for symbol, size in sizes.items():
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise Error(f"the size of {quote(symbol)} must be an integer >= 0, not {size!r}")

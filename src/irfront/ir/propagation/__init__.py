@@ -1,0 +1,1 @@
+"""Constant propagation: what is known of small tensors before any run."""

@@ -1,0 +1,204 @@
+"""Writes a graph and its subgraphs, in which every name is defined once."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, cast
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, ValueInfoProto
+
+from irfront import ops
+from irfront.errors import ExportError, quote
+from irfront.ir.data import TensorData
+from irfront.ir.graph import Graph, Note
+from irfront.ir.names import Names
+from irfront.ir.node import Node, Slot, Value
+from irfront.ir.types import TensorType, Type
+from irfront.onnx.exporter.opsets import Target, copied_outputs
+from irfront.onnx.exporter.protos import attribute_proto, type_proto, write_note
+from irfront.onnx.exporter.raw import renamed
+from irfront.onnx.exporter.spelling import own_inputs
+from irfront.ops.opaque import RawGraph
+
+Scope: TypeAlias = dict[Value, str]
+"""The name in the file of each value that a graph defines or captures."""
+
+
+class GraphWriter:
+    """Writes all but the constants, which it collects in `weights`, even those of subgraphs."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.weights: dict[str, TensorData] = {}
+        self.functions: dict[bytes, FunctionProto] = {}
+        self.types: dict[Type, TypeProto] = {}
+        self._graph = graph
+        self._target = target
+        self._names = Names()
+        self._weight_names: dict[int, str] = {}
+
+    def write(self, proto: GraphProto) -> None:
+        """Fill in the main graph."""
+        graph = self._graph
+        scope = self._claim_main_names()
+        proto.name = graph.name or "main"
+        write_note(proto, graph.metadata.graph)
+        for value in graph.inputs:
+            self._declare(proto.input.add(), value.name, value.type)
+        for value in graph.outputs:
+            self._declare_output(proto.output.add(), value)
+        self._write_nodes(proto, graph, scope)
+        if notes := graph.metadata.values:
+            self._write_value_notes(proto, notes)
+
+    def _claim_main_names(self) -> Scope:
+        """Let the main graph have its names before any subgraph can take them."""
+        graph = self._graph
+        computed = (value for node in graph.nodes for value in node.outputs if value is not None)
+        scope = {value: value.name for value in (*graph.inputs, *computed)}
+        self._names.taken.update(scope.values())
+        for value in graph.outputs:
+            if value.data is None:
+                continue
+            if value.name in self._names.taken and self.weights.get(value.name) != value.data:
+                raise ExportError(f"the output {quote(value.name)} has another value's name")
+            self._names.taken.add(value.name)
+            self._weight_names.setdefault(id(value.data), value.name)
+            self.weights[value.name] = value.data
+        for name, default in graph.defaults.items():
+            if default.data is not None:
+                self.weights[name] = default.data
+        for node in graph.nodes:
+            for value in self._operands(node):
+                if value is not None and value.data is not None:
+                    self._name(value, scope)
+        return scope
+
+    def _operands(self, node: Node) -> Sequence[Slot]:
+        if isinstance(node.op, ops.Opaque):
+            return node.inputs[: len(node.inputs) - len(node.op.captured)]
+        inputs = self._target.spell(node).inputs
+        return own_inputs(node) if inputs is None else inputs
+
+    def _name(self, value: Value | None, scope: Scope) -> str:
+        if value is None:
+            return ""
+        if value.data is None:
+            return scope[value]
+        if id(value.data) not in self._weight_names:
+            name = self._weight_names[id(value.data)] = self._names.fresh(value.name)
+            self.weights[name] = value.data
+        return self._weight_names[id(value.data)]
+
+    def _declare(self, info: ValueInfoProto, name: str, type_: Type) -> None:
+        proto = self.types.get(type_)
+        if proto is None:
+            proto = self.types[type_] = type_proto(type_)
+        info.name = name
+        info.type.CopyFrom(proto)
+
+    def _declare_output(self, info: ValueInfoProto, value: Value) -> None:
+        """The checker demands a rank. Where none is known, the model's own claim is repeated."""
+        self._declare(info, value.name, value.type)
+        rank = self._graph.metadata.output_ranks.get(value.name)
+        if isinstance(value.type, TensorType) and value.shape is None and rank is not None:
+            open_axes = TensorType(value.dtype, [0] * rank)
+            info.type.CopyFrom(type_proto(open_axes, frozenset(range(rank))))
+
+    def _write_nodes(self, proto: GraphProto, graph: Graph, scope: Scope) -> None:
+        outputs = set(graph.outputs)
+        node_names = Names()
+        for node in graph.nodes:
+            for value in node.outputs:
+                if value is None:
+                    continue
+                if value not in scope:
+                    scope[value] = self._names.fresh(value.name)
+                if value not in outputs:
+                    self._declare(proto.value_info.add(), scope[value], _hint(node, value))
+            written = proto.node.add(
+                name=node_names.fresh(node.name),
+                input=[self._name(value, scope) for value in self._operands(node)],
+            )
+            if node.op.domain:
+                written.domain = node.op.domain
+            write_note(written, node.origin)
+            if isinstance(node.op, ops.Opaque):
+                self._write_opaque(written, cast("Node[ops.Opaque]", node), scope)
+            else:
+                self._write_known(written, node, scope)
+
+    def _write_known(self, proto: NodeProto, node: Node, scope: Scope) -> None:
+        spelling = self._target.spell(node)
+        proto.op_type = spelling.op_type
+        for position, is_required in enumerate(spelling.required):
+            value = node.outputs[position] if position < len(node.outputs) else None
+            if value is None and is_required:
+                proto.output.append(self._names.fresh(f"{node.name}/unused"))
+            else:
+                proto.output.append(self._name(value, scope))
+        if spelling.attributes:
+            proto.attribute.extend(spelling.attributes)
+        for name, body in node.op.bodies.items():
+            captures = [self._name(v, scope) for v in node.inputs[len(own_inputs(node)) :]]
+            attribute = proto.attribute.add(name=name, type=AttributeProto.GRAPH)
+            self._write_body(attribute.g, body, captures)
+
+    def _write_body(self, proto: GraphProto, body: Graph, captures: Sequence[str]) -> None:
+        own = len(body.inputs) - len(captures)
+        scope = dict(zip(body.inputs[own:], captures, strict=True))
+        for node in body.nodes:
+            if isinstance(node.op, ops.InvalidBranch):
+                outer = self._outer_names(node, node.op.graph.reads, scope)
+                return proto.CopyFrom(self._raw(node.op.graph, outer))
+        proto.name = body.name or "body"
+        write_note(proto, body.metadata.graph)
+        for value in body.inputs[:own]:
+            scope[value] = self._names.fresh(value.name)
+            self._declare(proto.input.add(), scope[value], value.type)
+        self._write_nodes(proto, body, scope)
+        copied = copied_outputs(body)
+        for position, value in enumerate(body.outputs):
+            name = self._name(value, scope)
+            if position in copied:
+                source, name = name, self._names.fresh(f"{name}/copy")
+                proto.node.add(op_type="Identity", input=[source], output=[name])
+            self._declare(proto.output.add(), name, value.type)
+        return None
+
+    def _write_opaque(self, proto: NodeProto, node: Node[ops.Opaque], scope: Scope) -> None:
+        op = node.op
+        proto.op_type = op.op_type
+        if op.overload:
+            proto.overload = op.overload
+        proto.output.extend(self._name(value, scope) for value in node.outputs)
+        outer = self._outer_names(node, op.captured, scope)
+        for attribute in op.attributes:
+            value = attribute.value
+            if attribute.kind == "GRAPH":
+                value = self._raw(value, outer)
+            elif attribute.kind == "GRAPHS":
+                value = [self._raw(graph, outer) for graph in value]
+            proto.attribute.append(attribute_proto(attribute.name, attribute.kind, value))
+
+    def _outer_names(self, node: Node, reads: Sequence[str], scope: Scope) -> dict[str, str]:
+        """What the names that unread subgraphs take from the last operands have become."""
+        values = node.inputs[len(node.inputs) - len(reads) :]
+        return {old: self._name(value, scope) for old, value in zip(reads, values, strict=True)}
+
+    def _raw(self, raw: RawGraph, outer: Mapping[str, str]) -> GraphProto:
+        self.functions.update({each: FunctionProto.FromString(each) for each in raw.functions})
+        return renamed(raw, outer, self._names)
+
+    def _write_value_notes(self, proto: GraphProto, notes: Mapping[str, Note]) -> None:
+        declared = {info.name for info in (*proto.input, *proto.output)}
+        for name, data in self.weights.items():
+            if name in notes and name not in declared:
+                self._declare(proto.value_info.add(), name, TensorType(data.dtype, data.shape))
+        for info in (*proto.input, *proto.output, *proto.value_info):
+            if info.name in notes:
+                write_note(info, notes[info.name])
+
+
+def _hint(node: Node, value: Value) -> Type:
+    """Told its shape, ONNX Runtime runs an L2 Normalizer in place, and loses the signs."""
+    if isinstance(node.op, ops.Normalizer) and node.op.norm == "L2":
+        return TensorType(value.dtype, None)
+    return value.type

@@ -1,0 +1,1 @@
+"""Reads and writes model files and their external data."""

@@ -1,0 +1,149 @@
+"""Inlines calls of local functions, and of the bodies that schemas give for operators."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from attrs import evolve
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
+
+from irfront.errors import quote
+from irfront.ir.inference import Rejection
+from irfront.ir.node import Slot, Value
+from irfront.onnx.exporter.protos import type_proto
+from irfront.onnx.importer.nodes import alias, attributes_of, check_inputs
+from irfront.onnx.importer.sites import Site
+from irfront.onnx.importer.toposort import given_names, graphs_in, subgraphs
+from irfront.onnx.operators import Function, Operator, normal_domain
+
+
+def inline(site: Site, function: Function) -> Sequence[Slot]:
+    """Emit the body of `function` in place of a call, and return the call's outputs."""
+    call, outer = _detached(site)
+    return _inline(site, function, call, outer)
+
+
+def inline_schema(site: Site, operator: Operator) -> Sequence[Slot]:
+    """Emit the body that the schema of an operator without a class gives for this node."""
+    operators = site.scope.place.operators
+    schema: Any = operator.schema  # onnx's type stubs lack its function bodies
+    check_inputs(operator, site.node, site.inputs, site.name)
+    attributes_of(operator, operators.file, site.node, site.name)
+    call, outer = _detached(site)
+    opset = operators.opsets[normal_domain(call.domain)]
+    if schema.has_context_dependent_function:
+        version = _newest(schema.context_dependent_function_opset_versions, opset)
+        types = [type_proto(value.type) if value else TypeProto() for value in site.inputs]
+        serialized = schema.get_context_dependent_function_with_opset_version(
+            version, call.SerializeToString(), [type_.SerializeToString() for type_ in types]
+        )
+    else:
+        serialized = schema.get_function_with_opset_version(
+            _newest(schema.function_opset_versions, opset)
+        )
+    proto = FunctionProto.FromString(serialized)
+    if not proto.node:
+        named = zip((formal.name for formal in schema.inputs), site.inputs, strict=False)
+        raise Rejection.of(call.op_type, site.name, "ONNX defines no body for them", named)
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    proto.attribute_proto.extend(default for default in defaults if default.type)
+    return _inline(site, Function(proto, operators), call, outer)
+
+
+def _inline(
+    site: Site, function: Function, call: NodeProto, outer: Mapping[str, Slot]
+) -> Sequence[Slot]:
+    caller, proto = site.scope, function.proto
+    for side, actual, formals in (
+        ("input", call.input, proto.input),
+        ("output", call.output, proto.output),
+    ):
+        if any(actual[len(formals) :]):
+            raise site.error(f"the function has {len(formals)} {side}(s), not {len(actual)}")
+    place = evolve(
+        caller.place,
+        operators=function.operators,
+        prefix=f"{site.name}/",
+        functions=(*caller.place.functions, function.name),
+    )
+    scope = caller.nested(caller.b, site.step, proto, outer, place)
+    for position, name in enumerate(proto.input):
+        scope.define(name, site.inputs[position] if position < len(site.inputs) else None)
+    results = list(zip(proto.output, site.outputs, strict=False))
+    scope.promised.update((formal, name) for formal, name in reversed(results) if name)
+    given = {attribute.name: attribute for attribute in (*proto.attribute_proto, *call.attribute)}
+    origin = caller.b.origin
+    scope.add_nodes([_bound(node, given) for node in proto.node])
+    caller.b.origin = origin
+    return [_result(site, scope.values.get(f), f, name) if name else None for f, name in results]
+
+
+def _result(site: Site, value: Value | None, formal: str, name: str) -> Value:
+    if value is None:
+        raise site.error(f"nothing defines the function's output {quote(formal)}")
+    return value if value.name == name else alias(site.scope.b, value, name)
+
+
+def _bound(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:
+    """`node` with its attribute references replaced by the values of one call."""
+    if not _has_references(node):
+        return node
+    bound = NodeProto()
+    bound.CopyFrom(node)
+    _bind(bound, given)
+    return bound
+
+
+def _has_references(node: NodeProto) -> bool:
+    return any(attribute.ref_attr_name for attribute in node.attribute) or any(
+        _has_references(inner) for graph in subgraphs(node) for inner in graph.node
+    )
+
+
+def _bind(node: NodeProto, given: Mapping[str, AttributeProto]) -> None:
+    for position, attribute in reversed(list(enumerate(node.attribute))):
+        if not attribute.ref_attr_name:
+            for inner in (inner for graph in graphs_in(attribute) for inner in graph.node):
+                _bind(inner, given)
+        elif attribute.ref_attr_name in given:
+            name = attribute.name
+            attribute.CopyFrom(given[attribute.ref_attr_name])
+            attribute.name = name
+        else:
+            del node.attribute[position]
+
+
+def _detached(site: Site) -> tuple[NodeProto, dict[str, Slot]]:
+    """The call, with new names for what its graph attributes read, and the values of those.
+
+    Such a graph ends up within the function, where the caller's names mean something else.
+    """
+    if not subgraphs(site.node):
+        return site.node, {}
+    call = NodeProto()
+    call.CopyFrom(site.node)
+    outer = {}
+    for graph in subgraphs(call):
+        read = site.scope.read_by(graph)
+        aliases = {name: f"{name}@{site.name}" for name in read}
+        _rename_reads(graph, aliases)
+        outer.update({aliases[name]: value for name, value in read.items()})
+    return call, outer
+
+
+def _rename_reads(graph: GraphProto, aliases: Mapping[str, str]) -> None:
+    visible = dict(aliases)
+    for name in given_names(graph):
+        visible.pop(name, None)
+    for node in graph.node:
+        node.input[:] = [visible.get(name, name) for name in node.input]
+        for inner in subgraphs(node):
+            _rename_reads(inner, visible)
+        for name in node.output:
+            visible.pop(name, None)
+    for info in graph.output:
+        info.name = visible.get(info.name, info.name)
+
+
+def _newest(versions: Iterable[int], opset: int) -> int:
+    versions = sorted(versions)
+    return max((version for version in versions if version <= opset), default=versions[0])

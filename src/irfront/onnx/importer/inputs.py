@@ -1,0 +1,104 @@
+"""Gives the inputs of a model their types: as declared, or as the user pins them."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+from attrs import evolve
+from onnx import TypeProto, ValueInfoProto
+
+from irfront.errors import Error, ModelError, UnknownNameError, quote
+from irfront.ir.names import Names
+from irfront.ir.node import Value
+from irfront.ir.types import SequenceType, TensorType, Type, map_sizes, symbols_in
+from irfront.onnx.importer.type_hints import contradicts
+from irfront.onnx.protos.types import dim_name, open_axes, read_type
+from irfront.symbolic.dims import Dim, Size, substitute
+
+
+class Inputs:
+    """The inputs of a model, with `shapes` replacing whole shapes and `dims` pinning symbols."""
+
+    def __init__(
+        self,
+        listed: Sequence[ValueInfoProto],
+        defaults: Mapping[str, Value],
+        shapes: Mapping[str, Iterable[Size | str]],
+        dims: Mapping[str, Size | str],
+    ) -> None:
+        for option, given in (("shapes", shapes), ("dims", dims)):
+            if not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+                raise Error(f"{option} must be a dict with names as its keys, not {given!r}")
+        self.contradictions: list[str] = []
+        """A phrase for each input whose default does not have its declared type."""
+        self._names = Names(name for value in listed for name in _dim_names(value.type))
+        types: dict[str, Type] = {}
+        for value in listed:
+            if value.name in types:
+                raise ModelError(f"two inputs are named {quote(value.name)}")
+            types[value.name] = self._type(value, defaults.get(value.name))
+        for name, shape in shapes.items():
+            if name not in types:
+                raise UnknownNameError("input", name, types)
+            types[name] = _reshaped(name, types[name], shape)
+        present = set[str]().union(*map(symbols_in, types.values()))
+        for name in dims.keys() - present:
+            raise UnknownNameError("symbol", name, present)
+        pins = {name: _pinned(name, size) for name, size in dims.items()}
+        self.types = {name: _with_pins(type_, pins) for name, type_ in types.items()}
+        self.symbols = {name: pins.get(name, Dim(name)) for name in present}
+        """What each of the model's own symbols stands for."""
+
+    def _type(self, value: ValueInfoProto, default: Value | None) -> Type:
+        if default is not None and value.type.WhichOneof("value") is None:
+            return default.type
+        declared = _declared_type(value, self._names)
+        if default is not None and contradicts(declared, default.type):
+            self.contradictions.append(f"{quote(value.name)} is {default.type}, not {declared}")
+            return default.type
+        return declared
+
+
+def _with_pins(type_: Type, pins: Mapping[str, Size]) -> Type:
+    if isinstance(type_, TensorType):
+        return map_sizes(type_, lambda size: substitute(size, pins))
+    element = _with_pins(type_.element, pins)
+    if isinstance(type_, SequenceType):
+        return SequenceType(element, open_axes(element))
+    return evolve(type_, element=element)
+
+
+def _declared_type(value: ValueInfoProto, symbols: Names) -> Type:
+    stem = re.sub(r"\W+", "_", value.name).strip("_")
+    stem = stem if stem.isidentifier() else f"input_{stem}"
+    try:
+        return read_type(
+            value.type, lambda name, axis: Dim(name or symbols.fresh(f"{stem}_{axis}"))
+        )
+    except Error as error:
+        raise ModelError(f"input {quote(value.name)}: {error}") from None
+
+
+def _dim_names(proto: TypeProto) -> Iterator[str]:
+    yield from filter(None, map(dim_name, proto.tensor_type.shape.dim))
+    if proto.HasField("sequence_type"):
+        yield from _dim_names(proto.sequence_type.elem_type)
+    if proto.HasField("optional_type"):
+        yield from _dim_names(proto.optional_type.elem_type)
+
+
+def _reshaped(name: str, declared: Type, shape: Iterable[Size | str]) -> Type:
+    if not isinstance(declared, TensorType):
+        raise Error(f"input {quote(name)} is {declared}, which has no shape to replace")
+    try:
+        return TensorType(declared.dtype, shape)
+    except Error as error:
+        raise Error(f"the shape given for input {quote(name)} is wrong: {error}") from None
+
+
+def _pinned(name: str, size: Size | str) -> Size:
+    if isinstance(size, str | Dim):
+        return Dim(size) if isinstance(size, str) else size
+    if isinstance(size, int | np.integer) and size >= 0:
+        return int(size)
+    raise Error(f"{quote(name)} must be pinned to an integer >= 0 or a name, not {size!r}")

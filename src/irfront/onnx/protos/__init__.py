@@ -1,0 +1,1 @@
+"""Converts tensors, types, attributes and metadata between ONNX messages and the IR."""

@@ -1,0 +1,62 @@
+"""Reads the types that a model declares."""
+
+import re
+from collections.abc import Callable
+from typing import TypeAlias
+
+from onnx import TensorShapeProto, TypeProto
+
+from irfront.errors import ModelError
+from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from irfront.onnx.protos.tensors import dtype_from_onnx
+from irfront.symbolic.dims import Size
+
+SizeFor: TypeAlias = Callable[[str | None, int], Size]
+"""Gives the size for an axis that is not a constant, from its name (if any) and its position."""
+
+_ANONYMOUS = re.compile(r"\s*(|\?|\*|None|-\d+)\s*")
+
+
+def read_type(proto: TypeProto, size_for: SizeFor) -> Type:
+    """The type that `proto` declares."""
+    match proto.WhichOneof("value"):
+        case "tensor_type":
+            tensor = proto.tensor_type
+            shape = _read_shape(tensor.shape, size_for) if tensor.HasField("shape") else None
+            return TensorType(dtype_from_onnx(tensor.elem_type), shape)
+        case "sequence_type":
+            element = read_type(proto.sequence_type.elem_type, size_for)
+            return SequenceType(element, open_axes(element))
+        case "optional_type":
+            return OptionalType(read_type(proto.optional_type.elem_type, size_for))
+        case "map_type":
+            key = dtype_from_onnx(proto.map_type.key_type)
+            element = read_type(proto.map_type.value_type, size_for)
+            # Converters declare the scalars in a map without a shape, or with one of ones.
+            if isinstance(element, TensorType) and set(element.shape or ()) <= {1}:
+                element = TensorType(element.dtype, ())
+            return MapType(key, element)
+        case None:
+            raise ModelError("it has no type")
+        case other:
+            raise ModelError(f"no operator takes a {other.replace('_', ' ')}")
+
+
+def dim_name(dim: TensorShapeProto.Dimension) -> str | None:
+    """The name of a size, unless it has none or one that only says that it is unknown."""
+    return None if _ANONYMOUS.fullmatch(dim.dim_param) else dim.dim_param
+
+
+def _read_shape(shape: TensorShapeProto, size_for: SizeFor) -> list[Size]:
+    return [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else size_for(dim_name(dim), axis)
+        for axis, dim in enumerate(shape.dim)
+    ]
+
+
+def open_axes(element: Type) -> frozenset[int]:
+    """ONNX does not promise that a named size is the same in all items of a sequence."""
+    shape = element.shape if isinstance(element, TensorType) else None
+    return frozenset(axis for axis, size in enumerate(shape or ()) if not isinstance(size, int))

@@ -1,0 +1,394 @@
+"""Operators that run a subgraph.
+
+Each body is a closed `Graph`. What it reads from outside are its captures: the last `captures`
+operands of the node, which arrive as the last `captures` inputs of each of its bodies. Constants
+are not captured, since a body can use any constant directly.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+import attrs
+import numpy as np
+from attrs import evolve, field, frozen
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import BOOL, INT64, Array
+from irfront.ir.graph import Graph
+from irfront.ir.node import Value
+from irfront.ir.op import Op, standard_name
+from irfront.ir.propagation.contents import as_contents, is_small
+from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
+from irfront.ops.opaque import is_invalid
+from irfront.ops.support.typing.applications import Application, ItemOf
+from irfront.ops.support.typing.carrying import carried_types
+from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_single
+from irfront.ops.support.typing.joins import join, paired_sizes, ranks_differ
+from irfront.ops.support.typing.operands import only_entry, single, truth_of
+from irfront.symbolic.dims import Size, maximum
+from irfront.symbolic.facts import fresh, is_at_most, is_equal, require_equal
+
+__all__ = ["If", "Loop", "Scan", "SequenceMap"]
+
+T = TypeVar("T")
+RunBody: TypeAlias = Callable[[Graph, Sequence[Any]], list[Any]]
+StatedShape: TypeAlias = Callable[[int], tuple[int, ...] | None]
+"""The shape that the type of an output has in this run, with 0 for sizes that are still open."""
+
+
+@frozen
+class WithBodies(Op):
+    """An op with subgraphs, whose last `captures` operands are what those read from outside."""
+
+    captures: int = field(default=0, kw_only=True)
+
+    @property
+    def bodies(self) -> dict[str, Graph]:
+        values = {field.name: getattr(self, field.name) for field in attrs.fields(type(self))}
+        return {name: value for name, value in values.items() if isinstance(value, Graph)}
+
+    def own(self, operands: Sequence[T]) -> Sequence[T]:
+        """`operands` without the captures at their end."""
+        if not 0 <= self.captures <= len(operands):
+            raise Error(f"it cannot capture {self.captures} of {len(operands)} operand(s)")
+        return operands[: len(operands) - self.captures]
+
+
+@frozen
+class If(WithBodies):
+    """The results of one of two branches, chosen by a condition.
+
+    Operands: `condition, *captures`. Both branches take all the captures and nothing else.
+    A branch that cannot be typed holds a single `InvalidBranch` node.
+    """
+
+    then_branch: Graph
+    else_branch: Graph
+
+    def infer(self, condition: Value, *captures: Value) -> tuple[Type, ...]:
+        _require_condition(condition)
+        if self.own(captures):
+            raise Error(f"it has {len(captures)} captured operand(s), but captures={self.captures}")
+        counts = [len(branch.outputs) for branch in self.bodies.values()]
+        if counts[0] != counts[1]:
+            raise Error(f"its branches have {counts[0]} and {counts[1]} outputs")
+        branches = self._possible(condition, captures)
+        types = [[one.type(value.type) for value in one.body.outputs] for one in branches]
+        if len(branches) == 1:
+            return tuple(types[0])
+
+        @cache
+        def either(a: Size, b: Size) -> Size:
+            for size, other in ((a, branches[1]), (b, branches[0])):
+                if a == b or (other.is_defined(size) and other.implies_equal(a, b)):
+                    return size
+            return fresh("size")
+
+        try:
+            return tuple(join(a, b, either) for a, b in zip(*types, strict=True))
+        except Error as error:
+            raise Error(f"its branches disagree: {error}") from None
+
+    def track(self, condition: Value, *captures: Value) -> tuple[Array | None, ...]:
+        branches = self._possible(condition, captures)
+        results = []
+        for position, type_ in enumerate(self.infer(condition, *captures)):
+            options = (one.contents(one.body.outputs[position]) for one in branches)
+            results.append(_shared_entries(list(options)) if is_small(type_) else None)
+        return tuple(results)
+
+    def compute(self, condition: Array, *captures: Any, run_body: RunBody) -> tuple[Any, ...]:
+        branch = self.then_branch if single(condition, "the condition") else self.else_branch
+        return tuple(run_body(branch, captures))
+
+    def _possible(self, condition: Value, captures: Sequence[Value]) -> list[Application]:
+        """The branches that may give the results."""
+        both = [self.then_branch, self.else_branch]
+        valid = [branch for branch in both if not is_invalid(branch)] or both
+        truth = truth_of(condition)
+        if truth is not None and len(valid) == 2:
+            valid = [self.then_branch if truth else self.else_branch]
+        return [Application(branch, captures) for branch in valid]
+
+
+@frozen
+class Loop(WithBodies):
+    """Runs its body at most `trip_count` times, for as long as the condition holds.
+
+    Operands: `trip_count, condition, *carried, *captures`; the first two may be `None`.
+    Body: `(iteration, condition, *carried, *captures) -> (condition, *carried, *scanned)`.
+    Outputs: the last carried values, then each scanned value stacked along a new first axis.
+
+    The condition that the body returns ends the loop even if the node has no condition operand,
+    as in ONNX Runtime; the specification would ignore it.
+    """
+
+    body: Graph
+
+    def infer(
+        self, trip_count: Value | None = None, condition: Value | None = None, *operands: Value
+    ) -> tuple[Type, ...]:
+        initial = self.own(operands)
+        _require_counts(self.body, inputs=2 + len(operands), min_outputs=1 + len(initial))
+        counter, going = self.body.inputs[:2]
+        for count in filter(None, (trip_count, counter)):
+            require_dtype(count, {INT64})
+        require_single(trip_count)
+        for flag in filter(None, (going, self.body.outputs[0])):
+            require_dtype(flag, {BOOL})
+        if condition is not None:
+            _require_condition(condition)
+        call = Application(self.body, [counter.type, going.type, *operands])
+        trips = self._trips(trip_count, condition)
+        scanned = self.body.outputs[1 + len(initial) :]
+        stacked = [_stacked(call, value, 0, trips) for value in scanned]
+        finals = carried_types(call, initial, self.body.inputs[2:], self.body.outputs[1:], trips)
+        return (*finals, *stacked)
+
+    def compute(
+        self,
+        trip_count: Array | None = None,
+        condition: Array | None = None,
+        *operands: Any,
+        run_body: RunBody,
+        stated_shape: StatedShape,
+    ) -> tuple[Any, ...]:
+        carried = list(self.own(operands))
+        count, captures = len(carried), operands[len(carried) :]
+        limit = np.inf if trip_count is None else single(trip_count, "the trip count")
+        going = condition is None or single(condition, "the condition")
+        counter_shape, flag_shape = ((1,) * len(v.shape or ()) for v in self.body.inputs[:2])
+        rows: list[list[Array]] = []
+        while going and len(rows) < limit:
+            counters = np.full(counter_shape, len(rows), INT64), np.full(flag_shape, True)
+            flag, *results = run_body(self.body, [*counters, *carried, *captures])
+            going, carried = single(flag, "the body's condition"), results[:count]
+            rows.append(results[count:])
+        for item, value in zip(carried, self.body.outputs[1:], strict=False):
+            if item is None and not isinstance(value.type, OptionalType):
+                raise Error(f"it never ran, so {quote(value.name)} is still an empty optional")
+        stacked = [
+            _stack([row[k] for row in rows], value, 0, count + k, stated_shape)
+            for k, value in enumerate(self.body.outputs[1 + count :])
+        ]
+        return (*carried, *stacked)
+
+    def _trips(self, trip_count: Value | None, condition: Value | None) -> Size:
+        starts = True if condition is None else truth_of(condition)
+        limit = None if trip_count is None else only_entry(trip_count)
+        if starts is False or limit == 0:
+            return 0
+        going = self.body.outputs[0]
+        while going.producer is not None and standard_name(going.producer.op) == "Identity":
+            going = going.producer.inputs[0]
+        never_stops = going is self.body.inputs[1] or truth_of(going)
+        return maximum(limit, 0) if limit is not None and starts and never_stops else fresh("trips")
+
+
+@frozen
+class Scan(WithBodies):
+    """Runs its body on each slice of some tensors, carrying a state along.
+
+    Operands: `*states, *scan_inputs, *captures`.
+    Body: `(*states, *slices, *captures) -> (*states, *scanned)`.
+    Outputs: the last states, then each scanned value stacked along its axis.
+    """
+
+    body: Graph
+    num_scan_inputs: int
+    scan_input_axes: tuple[int, ...] | None = None
+    scan_input_directions: tuple[int, ...] | None = None
+    scan_output_axes: tuple[int, ...] | None = None
+    scan_output_directions: tuple[int, ...] | None = None
+
+    def canonical(self, *operands: Value) -> Op:
+        states, inputs = self.split(operands)
+        _require_counts(self.body, inputs=len(operands), min_outputs=len(states))
+        scanned = self.body.outputs[len(states) :]
+        return evolve(
+            self,
+            scan_input_axes=_axes(self.scan_input_axes, inputs, "scan_input_axes", added=0),
+            scan_output_axes=_axes(self.scan_output_axes, scanned, "scan_output_axes", added=1),
+            scan_input_directions=_flags(self.scan_input_directions, inputs, "input"),
+            scan_output_directions=_flags(self.scan_output_directions, scanned, "output"),
+        )
+
+    def infer(self, *operands: Value) -> tuple[Type, ...]:
+        states, inputs = self.split(operands)
+        axes = self.scan_input_axes or (0,) * len(inputs)
+        lengths = [x.shape[a] for x, a in zip(inputs, axes, strict=True) if x.shape is not None]
+        trips = _common_length(lengths, "the scan inputs")
+        trips = fresh("trips") if trips is None else trips
+        slices = map(slice_type, inputs, axes)
+        call = Application(self.body, [*states, *slices, *operands[len(states) + len(inputs) :]])
+        for state, result in zip(states, self.body.outputs, strict=False):
+            _require_same_shape(state, call.type(result.type))
+        scanned = self.body.outputs[len(states) :]
+        stacked = [
+            _stacked(call, value, axis, trips)
+            for value, axis in zip(scanned, self.scan_output_axes or (), strict=True)
+        ]
+        return (*carried_types(call, states, self.body.inputs, self.body.outputs, trips), *stacked)
+
+    def compute(
+        self, *operands: Any, run_body: RunBody, stated_shape: StatedShape
+    ) -> tuple[Any, ...]:
+        states, inputs = self.split(operands)
+        count, captures = len(states), operands[len(states) + len(inputs) :]
+        axes = self.scan_input_axes or (0,) * len(inputs)
+        directions = self.scan_input_directions or (0,) * len(inputs)
+        inputs = [
+            np.moveaxis(x, normal_axis(axis, x.ndim), 0)[:: -1 if backward else 1]
+            for x, axis, backward in zip(inputs, axes, directions, strict=True)
+        ]
+        _common_length([len(x) for x in inputs], "the scan inputs")
+        rows = []
+        for step in range(len(inputs[0])):
+            results = run_body(self.body, [*states, *(x[step, ...] for x in inputs), *captures])
+            states = results[:count]
+            rows.append(results[count:])
+        stacked = []
+        for k, value in enumerate(self.body.outputs[count:]):
+            axis = self.scan_output_axes[k] if self.scan_output_axes else 0
+            backward = self.scan_output_directions and self.scan_output_directions[k]
+            items = [row[k] for row in rows[:: -1 if backward else 1]]
+            stacked.append(_stack(items, value, axis, count + k, stated_shape))
+        return (*states, *stacked)
+
+    def split(self, operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
+        """The states and the scan inputs among `operands`."""
+        own = self.own(operands)
+        if not 1 <= self.num_scan_inputs <= len(own):
+            raise Error(f"num_scan_inputs must be from 1 to {len(own)}, not {self.num_scan_inputs}")
+        return own[: -self.num_scan_inputs], own[-self.num_scan_inputs :]
+
+
+@frozen
+class SequenceMap(WithBodies):
+    """Applies its body to each item of one or more sequences.
+
+    Operands: `sequence, *others, *captures`. The body takes an item of each sequence among the
+    first two groups, and the rest whole. Each of its outputs is collected in a sequence.
+    """
+
+    body: Graph
+
+    def infer(self, sequence: Value, *operands: Value) -> tuple[Type, ...]:
+        if not isinstance(sequence.type, SequenceType):
+            raise Error(f"{quote(sequence.name)} must be a sequence")
+        own = (sequence, *self.own(operands))
+        items = [ItemOf(v.type) if isinstance(v.type, SequenceType) else v for v in own]
+        lengths = [item.sequence.length for item in items if isinstance(item, ItemOf)]
+        length = _common_length([n for n in lengths if n is not None], "the sequences")
+        call = Application(self.body, [*items, *operands[len(own) - 1 :]])
+        return tuple(
+            SequenceType(
+                call.type(TensorType(value.dtype, value.shape)),
+                frozenset(a for a, n in enumerate(value.shape or ()) if call.size(n) is None),
+                length,
+            )
+            for value in self.body.outputs
+        )
+
+    def compute(self, sequence: list[Any], *operands: Any, run_body: RunBody) -> tuple[Any, ...]:
+        own = (sequence, *self.own(operands))
+        _common_length([len(x) for x in own if isinstance(x, list)], "the sequences")
+        rows = []
+        for index in range(len(sequence)):
+            items = [x[index] if isinstance(x, list) else x for x in own]
+            rows.append(run_body(self.body, [*items, *operands[len(own) - 1 :]]))
+        return tuple([row[k] for row in rows] for k in range(len(self.body.outputs)))
+
+
+def slice_type(x: Value, axis: int) -> TensorType:
+    """The type of a slice of `x` that lacks `axis`."""
+    if x.shape is None:
+        return TensorType(x.dtype, None)
+    axis = normal_axis(axis, len(x.shape))
+    return TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def _require_condition(condition: Value) -> None:
+    require_dtype(condition, {BOOL})
+    require_single(condition)
+
+
+def _require_same_shape(state: Value, after: Type) -> None:
+    """Unlike a Loop, a Scan may not reshape what it carries."""
+    sizes = paired_sizes(state.type, after)
+    if ranks_differ(state.type, after) or any(
+        new is not None and is_equal(old, new) is False for old, new in sizes
+    ):
+        raise Error(f"the body turns the state {quote(state.name)} into {after}")
+
+
+def _require_counts(body: Graph, *, inputs: int, min_outputs: int) -> None:
+    if len(body.inputs) != inputs:
+        raise Error(f"its body must have {inputs} input(s), not {len(body.inputs)}")
+    if len(body.outputs) < min_outputs:
+        raise Error(f"its body must have {min_outputs} or more outputs, not {len(body.outputs)}")
+
+
+def _common_length(lengths: Sequence[Size], what: str) -> Size | None:
+    common = lengths[0] if lengths else None
+    for length in lengths[1:]:
+        common = require_equal(lengths[0], length, f"{what} differ in length: {list(lengths)}")
+    return common
+
+
+def _shared_entries(options: Sequence[Array | None]) -> Array | None:
+    """The entries on which all the contents in `options` agree."""
+    first, last = options[0], options[-1]
+    if first is None or last is None or first.shape != last.shape:
+        return None
+    entries = (a if _is_same(a, b) else None for a, b in zip(first.flat, last.flat, strict=True))
+    return as_contents(entries).reshape(first.shape)
+
+
+def _is_same(a: object, b: object) -> bool:
+    return type(a) is type(b) and a == b  # The entries 0 and -0.0 differ in type.
+
+
+def _axes(
+    axes: tuple[int, ...] | None, values: Sequence[Value], name: str, *, added: int
+) -> tuple[int, ...]:
+    axes = axes or (0,) * len(values)
+    if len(axes) != len(values):
+        raise Error(f"{name} must have {len(values)} entries, not {len(axes)}")
+    return tuple(
+        axis if value.shape is None else normal_axis(axis, len(value.shape) + added)
+        for axis, value in zip(axes, values, strict=True)
+    )
+
+
+def _flags(flags: tuple[int, ...] | None, values: Sequence[Value], side: str) -> tuple[int, ...]:
+    flags = flags or (0,) * len(values)
+    if len(flags) != len(values) or not set(flags) <= {0, 1}:
+        raise Error(f"scan_{side}_directions must be {len(values)} times 0 or 1, not {list(flags)}")
+    return flags
+
+
+def _stacked(call: Application, scanned: Value, axis: int, trips: Size) -> Type:
+    """All iterations must give one shape, so that of the first stands for all."""
+    if scanned.shape is None:
+        return scanned.type
+    item: Any = call.type(scanned.type)
+    sizes = list(item.shape)
+    if not is_at_most(1, trips):
+        # Without a first iteration, nothing ensures that its sizes make sense.
+        sizes = [maximum(n, 0) if call.is_defined(n) else fresh("size") for n in sizes]
+    return TensorType(item.dtype, (*sizes[:axis], trips, *sizes[axis:]))
+
+
+def _stack(
+    items: list[Array], value: Value, axis: int, position: int, stated_shape: StatedShape
+) -> Array:
+    if len(shapes := {item.shape for item in items}) > 1:
+        raise Error(f"the scanned value {quote(value.name)} changes shape: {sorted(shapes)[:4]}")
+    if items:
+        return np.stack(items, normal_axis(axis, items[0].ndim + 1))
+    if value.shape is None:
+        return np.empty(0, value.dtype)
+    shape = stated_shape(position) or (0,) * (len(value.shape) + 1)
+    return np.empty((*shape[:axis], 0, *shape[axis + 1 :]), value.dtype)

@@ -1,0 +1,1 @@
+"""Writes nodes as formulas, for rules and composite operators."""

@@ -1,0 +1,99 @@
+"""Turns symbolic sizes into the nodes that compute them at run time."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import groupby
+
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.builder import Builder
+from irfront.ir.dtypes import INT64
+from irfront.ir.node import Value, amend
+from irfront.ir.propagation.contents import as_contents
+from irfront.ir.types import MAX_SIZE, Shape, TensorType
+from irfront.symbolic.dims import Dim, Size, SizeOverflow
+from irfront.symbolic.facts import is_at_most, simplified
+
+
+def emit_sizes(b: Builder, sizes: Iterable[Size], *, near: Sequence[Value] = ()) -> Value:
+    """An int64 vector of `sizes`: a constant, or the result of nodes that compute them.
+
+    It reads symbolic sizes from the shapes of earlier values, if it can from those `near`.
+    """
+    entries = [simplified(size) if isinstance(size, Dim) else int(size) for size in sizes]
+    if any(isinstance(size, int) and not -MAX_SIZE - 1 <= size <= MAX_SIZE for size in entries):
+        raise SizeOverflow(f"the sizes {entries} do not fit in int64")
+    parts: list[Value] = []
+    for constant, run in groupby(entries, key=lambda size: isinstance(size, int)):
+        items = list(run)
+        parts += [b.constant(items, INT64)] if constant else _emit_run(b, items, near)  # type: ignore[arg-type]
+    if len(parts) == 1:
+        return parts[0]
+    return b.emit(ops.Concat(axis=0), *parts) if parts else b.constant([], INT64)
+
+
+def constant_spelling(source: Shape | None, target: Shape) -> list[int] | None:
+    """`target` as Reshape reads it without `allowzero`, if constants can say it for all sizes."""
+    if 0 in target:
+        return None
+    copied = [
+        isinstance(s, Dim) and (source or ())[k : k + 1] == (s,) for k, s in enumerate(target)
+    ]
+    spelled = [
+        s if isinstance(s, int) else 0 if c else -1 for s, c in zip(target, copied, strict=True)
+    ]
+    if -1 not in spelled:
+        return spelled
+    # With -1, no other size may be 0.
+    sure = all(is_at_most(1, size) for size, copy in zip(target, copied, strict=True) if copy)
+    return spelled if sure and spelled.count(-1) == 1 else None
+
+
+def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]:
+    parts = []
+    while dims:
+        carrier = _carrier(b, dims[0], near)
+        if carrier is None:
+            parts.append(_emit_formula(b, dims[0], near))
+            dims = dims[1:]
+            continue
+        # Neighbours in one shape are read together.
+        value, start = carrier
+        length = 1
+        while length < len(dims) and value.dims[start + length :][:1] == (dims[length],):
+            length += 1
+        end = None if start + length == len(value.dims) else start + length
+        parts.append(b.emit(ops.Shape(start=start, end=end), value))
+        dims = dims[length:]
+    return parts
+
+
+def _carrier(b: Builder, dim: Dim, near: Sequence[Value]) -> tuple[Value, int] | None:
+    for value in near:
+        if isinstance(value.type, TensorType) and dim in (value.shape or ()):
+            return value, value.dims.index(dim)
+    return b.carrier_of(dim)
+
+
+def _emit_formula(b: Builder, dim: Dim, near: Sequence[Value]) -> Value:
+    if dim.operator == "symbol":
+        raise NotApplicable(f"no tensor has the size {dim} at this point")
+    first, *rest = [emit_sizes(b, [operand], near=near) for operand in dim.operands]
+    match dim.operator:
+        case "floordiv":
+            if not all(is_at_most(0, operand) for operand in dim.operands):
+                # Div truncates, so make the division exact first.
+                first = b.emit(ops.Sub(), first, b.emit(ops.Mod(), first, *rest))
+            value = b.emit(ops.Div(), first, *rest)
+        case "broadcast":
+            value = reduce(lambda m, n: _emit_broadcast(b, m, n), rest, first)
+        case name:
+            op = {"add": ops.Add, "mul": ops.Mul, "mod": ops.Mod, "min": ops.Min, "max": ops.Max}
+            value = reduce(lambda m, n: b.emit(op[name](), m, n), rest, first)
+    if value.producer is not None and value.known is None:
+        amend(value, contents=as_contents([dim]))
+    return value
+
+
+def _emit_broadcast(b: Builder, m: Value, n: Value) -> Value:
+    return b.emit(ops.Where(), b.emit(ops.Equal(), m, b.constant(1, INT64)), n, m)

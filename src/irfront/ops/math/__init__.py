@@ -1,0 +1,1 @@
+"""Arithmetic, logic, reductions, linear algebra, transforms and random numbers."""

@@ -1,0 +1,327 @@
+"""Arithmetic, rounding and bounds, element by element."""
+
+import operator
+from functools import partial, reduce
+from typing import ClassVar
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, NUMBERS, SIGNED, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.propagation import ratios
+from irfront.ir.propagation.spans import fitted
+from irfront.ir.types import Type
+from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
+from irfront.ops.support.typing import tracking
+from irfront.ops.support.typing.checks import require_dtype, require_single, same_dtype
+from irfront.ops.support.typing.tracking import follow, follow_arithmetic, follow_steps
+from irfront.symbolic.dims import is_static, maximum, minimum
+
+__all__ = [
+    "Abs",
+    "Add",
+    "Ceil",
+    "Clip",
+    "Div",
+    "Floor",
+    "Max",
+    "Mean",
+    "Min",
+    "Mod",
+    "Mul",
+    "Neg",
+    "Pow",
+    "Reciprocal",
+    "Round",
+    "Sign",
+    "Sub",
+    "Sum",
+]
+
+
+@frozen
+class Add(Binary):
+    """`a + b`. Integers wrap around."""
+
+    ufunc = np.add
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_steps(self, (a, b), [operator.add])
+
+
+@frozen
+class Sub(Binary):
+    """`a - b`. Integers wrap around."""
+
+    ufunc = np.subtract
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_steps(self, (a, b), [operator.sub])
+
+
+@frozen
+class Mul(Binary):
+    """`a * b`. Integers wrap around."""
+
+    ufunc = np.multiply
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_arithmetic(self, (a, b), operator.mul, ratios.multiply)
+
+
+@frozen
+class Div(Binary):
+    """`a / b`. A quotient of integers is rounded toward zero.
+
+    Dividing an integer by zero is an error.
+    """
+
+    def compute(self, a: Array, b: Array, *, out: Array | None = None) -> Array:
+        if a.dtype not in INTEGERS:
+            return np.divide(a, b, out=out)
+        _refuse_zero_divisor(a, b)
+        quotient: Array = np.floor_divide(a - np.fmod(a, b), b, out=out)
+        return quotient
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_arithmetic(self, (a, b), tracking.quotient, ratios.divide)
+
+
+@frozen
+class Mod(Binary):
+    """The remainder of `a / b`, with the sign of `b`, or with that of `a` if `fmod` is set.
+
+    Dividing an integer by zero is an error.
+    """
+
+    fmod: bool = False
+
+    def compute(self, a: Array, b: Array, *, out: Array | None = None) -> Array:
+        if a.dtype in INTEGERS:
+            _refuse_zero_divisor(a, b)
+        return np.fmod(a, b, out=out) if self.fmod else np.remainder(a, b, out=out)
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), partial(tracking.remainder, truncated=self.fmod))
+
+
+def _refuse_zero_divisor(a: Array, b: Array) -> None:
+    if a.size and not b.all():
+        raise Error("it divides an integer by zero")
+
+
+@frozen
+class Pow(Binary):
+    """`a` to the power `b`, in the element type of `a`.
+
+    An integer result is rounded toward zero. Powers of integers are exact and wrap around, where
+    ONNX Runtime goes through float64, and a negative power of the integer 0 is an error.
+    """
+
+    dtypes = FLOATS | INDICES
+
+    def infer(self, a: Value, b: Value) -> Type:
+        require_dtype(b, NUMBERS)
+        return broadcast_type(require_dtype(a, self.dtypes), a, b)
+
+    def compute(self, a: Array, b: Array, *, out: Array | None = None) -> Array:
+        if a.dtype in INTEGERS and b.dtype in INTEGERS:
+            power = _integer_power(a, b)
+        elif a.dtype in FLOATS and b.size == 1 and b.item() in (0.5, 2, 3, 4):
+            base = widen(a).reshape(np.broadcast_shapes(a.shape, b.shape))
+            power = _small_power(base, b.item())
+        elif a.dtype == b.dtype:
+            power = np.power(a, b, out=out)
+        else:
+            power = np.power(a.astype(FLOAT64), b.astype(FLOAT64))
+        return power.astype(a.dtype, copy=False)
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow_arithmetic(self, (a, b), tracking.power, ratios.power)
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    inverted = exponent < 0
+    if (inverted & (base == 0)).any():
+        raise Error("it raises the integer 0 to a negative power")
+    # Unsigned products wrap as signed ones do. Of negative powers, only those of 1 and -1 are
+    # not 0, and they depend on the exponent's lowest bit alone.
+    power = np.power(base.astype(np.uint64), exponent.astype(np.uint64))
+    return np.where(inverted & (base != 1) & (base != -1), np.uint64(0), power)
+
+
+def _small_power(base: Array, exponent: float) -> Array:
+    """Many times faster than the general power, above all for negative bases."""
+    if exponent == 0.5:
+        root: Array = np.sqrt(base)
+        if base.min(initial=1) > 0:
+            return root
+        return np.where(base == -np.inf, np.inf, np.abs(root))  # as C's pow does with -inf and -0
+    power: Array = base * base
+    if exponent > 2:
+        power *= base if exponent == 3 else power
+    return power
+
+
+@frozen
+class _Variadic(Elementwise):
+    """Combines one or more tensors of one element type, from left to right."""
+
+    ufunc: ClassVar[np.ufunc]
+
+    def infer(self, first: Value, *others: Value) -> Type:
+        require_dtype(first, self.dtypes)
+        return broadcast_type(same_dtype(first, *others), first, *others)
+
+    def compute(self, *inputs: Array) -> Array:
+        return reduce(self.ufunc, inputs)
+
+
+@frozen
+class Max(_Variadic):
+    """The greatest of the inputs, or NaN if any is NaN."""
+
+    dtypes = NUMBERS
+    ufunc = np.maximum
+
+    def track(self, *inputs: Value) -> Array | None:
+        return follow_steps(self, inputs, [maximum] * (len(inputs) - 1))
+
+
+@frozen
+class Min(_Variadic):
+    """The least of the inputs, or NaN if any is NaN."""
+
+    dtypes = NUMBERS
+    ufunc = np.minimum
+
+    def track(self, *inputs: Value) -> Array | None:
+        return follow_steps(self, inputs, [minimum] * (len(inputs) - 1))
+
+
+@frozen
+class Sum(_Variadic):
+    """The sum of the inputs."""
+
+    def compute(self, *inputs: Array) -> Array:
+        return reduce(np.add, map(widen, inputs)).astype(inputs[0].dtype, copy=False)
+
+
+@frozen
+class Mean(_Variadic):
+    """The mean of the inputs."""
+
+    def compute(self, *inputs: Array) -> Array:
+        mean = reduce(np.add, map(widen, inputs)) / len(inputs)
+        return mean.astype(inputs[0].dtype, copy=False)
+
+
+@frozen
+class Clip(Elementwise):
+    """`x`, raised to `min` and then lowered to `max`.
+
+    An omitted bound changes nothing, so infinities pass; ONNX Runtime makes them finite.
+    """
+
+    dtypes = NUMBERS
+
+    def infer(self, x: Value, min: Value | None = None, max: Value | None = None) -> Type:
+        require_dtype(x, self.dtypes)
+        same_dtype(x, min, max)
+        require_single(min)
+        require_single(max)
+        return x.type
+
+    def compute(
+        self,
+        x: Array,
+        min: Array | None = None,
+        max: Array | None = None,
+        *,
+        out: Array | None = None,
+    ) -> Array:
+        if min is None and max is None:
+            return x
+        low, high = (None if bound is None else widen(bound).reshape(()) for bound in (min, max))
+        wide = widen(x)
+        return np.clip(wide, low, high, out=room_for(wide, out)).astype(x.dtype, copy=False)
+
+    def track(self, x: Value, min: Value | None = None, max: Value | None = None) -> Array | None:
+        given = {step: bound for step, bound in ((maximum, min), (minimum, max)) if bound}
+        op = Min() if min is None else self
+        contents = follow_steps(op, (x, *given.values()), list(given))
+        return contents.reshape(x.shape) if contents is not None and is_static(x.shape) else None
+
+
+@frozen
+class Neg(Unary):
+    """`-x`."""
+
+    dtypes = FLOATS | SIGNED
+    ufunc = np.negative
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], lambda size: fitted(-size, x.dtype), ratios.negate)
+
+
+@frozen
+class Abs(Unary):
+    """`x` without its sign."""
+
+    dtypes = NUMBERS
+    ufunc = np.absolute
+
+    def track(self, x: Value) -> Array | None:
+        return follow(
+            self, [x], lambda size: fitted(maximum(size, -size), x.dtype), ratios.absolute
+        )
+
+
+@frozen
+class Sign(Unary):
+    """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."""
+
+    dtypes = NUMBERS
+    ufunc = np.sign
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], lambda size: maximum(-1, minimum(1, size)))
+
+
+@frozen
+class Reciprocal(Unary):
+    """`1 / x`."""
+
+    ufunc = np.reciprocal
+
+
+@frozen
+class Floor(Unary):
+    """`x` rounded down to a whole number."""
+
+    ufunc = np.floor
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], on_floats=ratios.floor)
+
+
+@frozen
+class Ceil(Unary):
+    """`x` rounded up to a whole number."""
+
+    ufunc = np.ceil
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], on_floats=ratios.ceil)
+
+
+@frozen
+class Round(Unary):
+    """The whole number nearest to `x`; of two, the even one."""
+
+    ufunc = np.rint
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], on_floats=ratios.nearest)

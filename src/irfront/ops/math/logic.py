@@ -1,0 +1,238 @@
+"""Comparisons, logic, selection and operations on bits."""
+
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.types import TensorType, Type
+from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type
+from irfront.ops.support.kernels.conversion import FLOAT8S
+from irfront.ops.support.typing import tracking
+from irfront.ops.support.typing.checks import require_dtype, same_dtype
+from irfront.ops.support.typing.tracking import equal, follow, less, map_entries
+
+__all__ = [
+    "And",
+    "BitShift",
+    "BitwiseAnd",
+    "BitwiseNot",
+    "BitwiseOr",
+    "BitwiseXor",
+    "Equal",
+    "Greater",
+    "GreaterOrEqual",
+    "IsInf",
+    "IsNaN",
+    "Less",
+    "LessOrEqual",
+    "Not",
+    "Or",
+    "Where",
+    "Xor",
+]
+
+_TRUTHS = frozenset({BOOL})
+
+
+@frozen
+class _Comparison(Binary):
+    """A question about two tensors. The answer is false wherever either is NaN."""
+
+    def infer(self, a: Value, b: Value) -> Type:
+        require_dtype(a, self.dtypes)
+        same_dtype(a, b)
+        return broadcast_type(BOOL, a, b)
+
+
+@frozen
+class Equal(_Comparison):
+    """Whether `a == b`."""
+
+    dtypes = NUMBERS | {BOOL, STRING}
+    ufunc = np.equal
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), equal)
+
+
+@frozen
+class Less(_Comparison):
+    """Whether `a < b`."""
+
+    ufunc = np.less
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), less)
+
+
+@frozen
+class LessOrEqual(_Comparison):
+    """Whether `a <= b`."""
+
+    ufunc = np.less_equal
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), lambda m, n: 1 - less(n, m))
+
+
+@frozen
+class Greater(_Comparison):
+    """Whether `a > b`."""
+
+    ufunc = np.greater
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), lambda m, n: less(n, m))
+
+
+@frozen
+class GreaterOrEqual(_Comparison):
+    """Whether `a >= b`."""
+
+    ufunc = np.greater_equal
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), lambda m, n: 1 - less(m, n))
+
+
+@frozen
+class Not(Unary):
+    """Whether `x` is false."""
+
+    dtypes = _TRUTHS
+    ufunc = np.logical_not
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], lambda truth: 1 - truth)
+
+
+@frozen
+class And(Binary):
+    """Whether both are true."""
+
+    dtypes = _TRUTHS
+    ufunc = np.logical_and
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return map_entries(tracking.both, (a, b))
+
+
+@frozen
+class Or(Binary):
+    """Whether at least one is true."""
+
+    dtypes = _TRUTHS
+    ufunc = np.logical_or
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return map_entries(tracking.either, (a, b))
+
+
+@frozen
+class Xor(Binary):
+    """Whether exactly one is true."""
+
+    dtypes = _TRUTHS
+    ufunc = np.logical_xor
+
+    def track(self, a: Value, b: Value) -> Array | None:
+        return follow(self, (a, b), lambda m, n: (m + n) % 2)
+
+
+@frozen
+class Where(Elementwise):
+    """`x` where `condition` is true, and `y` elsewhere."""
+
+    dtypes = ALL
+
+    def infer(self, condition: Value, x: Value, y: Value) -> Type:
+        require_dtype(condition, _TRUTHS)
+        return broadcast_type(same_dtype(x, y), condition, x, y)
+
+    def compute(self, condition: Array, x: Array, y: Array) -> Array:
+        return np.where(condition, x, y)
+
+    def track(self, condition: Value, x: Value, y: Value) -> Array | None:
+        return map_entries(tracking.select, (condition, x, y))
+
+
+@frozen
+class _FloatTest(Elementwise):
+    """A question about each element of a floating-point tensor."""
+
+    dtypes = FLOATS | FLOAT8S
+
+    def infer(self, x: Value) -> Type:
+        require_dtype(x, self.dtypes)
+        return TensorType(BOOL, x.shape)
+
+
+@frozen
+class IsNaN(_FloatTest):
+    """Whether `x` is not a number."""
+
+    def compute(self, x: Array) -> Array:
+        return np.isnan(x)
+
+
+@frozen
+class IsInf(_FloatTest):
+    """Whether `x` is an infinity with one of the chosen signs."""
+
+    detect_negative: bool = True
+    detect_positive: bool = True
+
+    def compute(self, x: Array) -> Array:
+        wanted = np.where(widen(x) < 0, self.detect_negative, self.detect_positive)
+        return np.logical_and(np.isinf(x), wanted)
+
+
+@frozen
+class BitShift(Binary):
+    """The bits of `a`, moved by `b` places. A signed number keeps its sign on a right shift.
+
+    A negative `b`, or one beyond the width of the type, moves every bit out.
+    """
+
+    dtypes = INTEGERS
+
+    direction: Literal["LEFT", "RIGHT"]
+
+    def compute(self, a: Array, b: Array, *, out: Array | None = None) -> Array:
+        shift = np.left_shift if self.direction == "LEFT" else np.right_shift
+        return shift(a, b, out=out)
+
+
+@frozen
+class BitwiseAnd(Binary):
+    """The bits that are set in both."""
+
+    dtypes = INTEGERS
+    ufunc = np.bitwise_and
+
+
+@frozen
+class BitwiseOr(Binary):
+    """The bits that are set in at least one."""
+
+    dtypes = INTEGERS
+    ufunc = np.bitwise_or
+
+
+@frozen
+class BitwiseXor(Binary):
+    """The bits that are set in exactly one."""
+
+    dtypes = INTEGERS
+    ufunc = np.bitwise_xor
+
+
+@frozen
+class BitwiseNot(Unary):
+    """`x` with every bit flipped."""
+
+    dtypes = INTEGERS
+    ufunc = np.invert

@@ -1,0 +1,214 @@
+"""Operators that draw random numbers.
+
+All but the normal ones start from one float64 uniform number for each element of the result,
+so that their decompositions can draw the very same numbers.
+"""
+
+import numpy as np
+from attrs import evolve, frozen
+from numpy.random import Generator
+
+from irfront.errors import Error
+from irfront.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INDICES,
+    INT32,
+    NUMBERS,
+    Array,
+    DType,
+    dtype_name,
+    widen,
+)
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.support.kernels.allocation import require_room
+from irfront.ops.support.kernels.conversion import FLOAT8S, convert
+from irfront.ops.support.kernels.sums import max_over
+from irfront.ops.support.typing.checks import require_dtype, require_rank, require_single
+
+__all__ = [
+    "Bernoulli",
+    "Dropout",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+]
+
+
+def _result_dtype(dtype: DType, allowed: frozenset[DType] = FLOATS) -> DType:
+    if dtype not in allowed:
+        names = ", ".join(sorted(map(dtype_name, allowed)))
+        raise Error(f"it cannot draw {dtype_name(dtype)} elements; dtype must be one of {names}")
+    return dtype
+
+
+@frozen(kw_only=True)
+class Random(Op):
+    """Draws elements of the type `dtype`, which by default is that of the input."""
+
+    dtype: DType | None = None
+    seed: float | None = None
+
+    def canonical(self, *inputs: Value) -> Op:
+        return evolve(self, dtype=self._dtype(inputs[0])) if self.dtype is None else self
+
+    def _dtype(self, x: Value | Array) -> DType:
+        return x.dtype if self.dtype is None else self.dtype
+
+
+@frozen(kw_only=True)
+class Uniform(Random):
+    """Draws evenly from `low` up to, but not including, `high`."""
+
+    low: float = 0.0
+    high: float = 1.0
+
+    def _draw(self, rng: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+        require_room(shape)
+        y = np.asarray(self.low + (self.high - self.low) * rng.random(shape)).astype(dtype)
+        low, high = np.array([self.low, self.high]).astype(dtype)
+        y[y == high] = np.nextafter(high, low)  # reached only by rounding
+        return y
+
+
+@frozen(kw_only=True)
+class Normal(Random):
+    """Draws from the normal distribution whose standard deviation is `scale`."""
+
+    mean: float = 0.0
+    scale: float = 1.0
+
+    def _draw(self, rng: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+        require_room(shape)
+        return np.asarray(self.mean + self.scale * rng.standard_normal(shape)).astype(dtype)
+
+
+@frozen(kw_only=True)
+class RandomUniform(Uniform):
+    """A tensor of the given shape, drawn evenly from `low` up to, but not including, `high`."""
+
+    shape: tuple[int, ...]
+    dtype: DType = FLOAT32
+
+    def infer(self) -> TensorType:
+        return TensorType(_result_dtype(self.dtype), self.shape)
+
+    def compute(self, *, rng: Generator) -> Array:
+        return self._draw(rng, self.shape, self.dtype)
+
+
+@frozen(kw_only=True)
+class RandomNormal(Normal):
+    """A tensor of the given shape, drawn from a normal distribution."""
+
+    shape: tuple[int, ...]
+    dtype: DType = FLOAT32
+
+    def infer(self) -> TensorType:
+        return TensorType(_result_dtype(self.dtype), self.shape)
+
+    def compute(self, *, rng: Generator) -> Array:
+        return self._draw(rng, self.shape, self.dtype)
+
+
+@frozen(kw_only=True)
+class RandomUniformLike(Uniform):
+    """RandomUniform with the input's shape, and by default its element type."""
+
+    def infer(self, x: Value) -> TensorType:
+        return TensorType(_result_dtype(self._dtype(x)), x.shape)
+
+    def compute(self, x: Array, *, rng: Generator) -> Array:
+        return self._draw(rng, x.shape, self._dtype(x))
+
+
+@frozen(kw_only=True)
+class RandomNormalLike(Normal):
+    """RandomNormal with the input's shape, and by default its element type."""
+
+    def infer(self, x: Value) -> TensorType:
+        return TensorType(_result_dtype(self._dtype(x)), x.shape)
+
+    def compute(self, x: Array, *, rng: Generator) -> Array:
+        return self._draw(rng, x.shape, self._dtype(x))
+
+
+@frozen(kw_only=True)
+class Bernoulli(Random):
+    """1 with the probability that each element gives, and otherwise 0."""
+
+    def infer(self, x: Value) -> TensorType:
+        require_dtype(x, FLOATS)
+        return TensorType(_result_dtype(self._dtype(x), NUMBERS | {BOOL}), x.shape)
+
+    def compute(self, x: Array, *, rng: Generator) -> Array:
+        return np.asarray(rng.random(x.shape) < widen(x)).astype(self._dtype(x))
+
+
+@frozen(kw_only=True)
+class Multinomial(Random):
+    """`sample_size` class indices for each row of unnormalised log-probabilities."""
+
+    dtype: DType = INT32
+    sample_size: int = 1
+
+    def infer(self, x: Value) -> TensorType:
+        require_dtype(x, FLOATS)
+        if self.sample_size < 0:
+            raise Error(f"sample_size must not be negative, but is {self.sample_size}")
+        batch, _ = require_rank(x, 2)
+        return TensorType(_result_dtype(self.dtype, INDICES), (batch, self.sample_size))
+
+    def compute(self, x: Array, *, rng: Generator) -> Array:
+        scores = x.astype(FLOAT64)
+        peaks = max_over(scores, (1,))
+        if not np.isfinite(peaks).all():
+            raise Error("the greatest log-probability of each row must be finite")
+        require_room((len(x), self.sample_size))
+        draws = rng.random((len(x), self.sample_size))
+        y = np.empty(draws.shape, self.dtype)
+        for row, bounds in enumerate(np.exp(scores - peaks).cumsum(axis=1)):
+            y[row] = np.searchsorted(bounds, draws[row] * bounds[-1], side="right")
+        return y
+
+
+@frozen
+class Dropout(Op):
+    """In training mode, zeroes a random share of the elements and scales up the others.
+
+    Otherwise it changes nothing, and the mask is all true at every opset. Before opset 12 ONNX
+    Runtime leaves the mask at 0.
+    """
+
+    seed: int | None = None
+
+    def infer(
+        self, x: Value, ratio: Value | None = None, training_mode: Value | None = None
+    ) -> tuple[TensorType, TensorType]:
+        for operand, dtypes in ((ratio, FLOATS | FLOAT8S), (training_mode, frozenset({BOOL}))):
+            if operand is not None:
+                require_dtype(operand, dtypes)
+                require_single(operand)
+        return TensorType(require_dtype(x, FLOATS | FLOAT8S), x.shape), TensorType(BOOL, x.shape)
+
+    def compute(
+        self,
+        x: Array,
+        ratio: Array | None = None,
+        training_mode: Array | None = None,
+        *,
+        rng: Generator,
+    ) -> tuple[Array, Array]:
+        if training_mode is None or not training_mode.item():
+            return x, np.broadcast_to(True, x.shape)
+        share = 0.5 if ratio is None else float(ratio.item())
+        if not 0 <= share < 1:
+            raise Error(f"the ratio must be at least 0 and below 1, not {share}")
+        mask = np.asarray(rng.random(x.shape) >= share)
+        return convert(np.asarray(widen(x) * mask * (1 / (1 - share))), x.dtype), mask

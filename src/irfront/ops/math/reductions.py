@@ -1,0 +1,250 @@
+"""Operators that reduce some axes of a tensor to one element each."""
+
+import operator
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import (
+    BOOL,
+    INT8,
+    INT64,
+    INTEGERS,
+    UINT8,
+    WIDE_NUMBERS,
+    Array,
+    DType,
+    widen,
+)
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import Shape, TensorType
+from irfront.ops.support.kernels.conversion import as_floats
+from irfront.ops.support.kernels.sums import (
+    Axes,
+    count_over,
+    max_over,
+    mean_over,
+    min_over,
+    sum_of_squares,
+    sum_over,
+)
+from irfront.ops.support.typing.checks import normal_axes, require_dtype
+from irfront.symbolic import dims
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import fresh, is_equal
+
+__all__ = [
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+    "ReduceMax",
+    "ReduceMean",
+    "ReduceMin",
+    "ReduceProd",
+    "ReduceSum",
+    "ReduceSumSquare",
+]
+
+
+@frozen
+class Reduction(Op):
+    """Reduces the given axes. Without any, it reduces all, or none if `noop_with_empty_axes`."""
+
+    keepdims: bool = True
+    noop_with_empty_axes: bool = False
+
+    dtypes: ClassVar[frozenset[DType]] = WIDE_NUMBERS
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        """The result with `axes` kept at size 1. Half precision arrives as float32."""
+        raise NotImplementedError
+
+    def known_axes(self, x: Value, axes: Value | None = None) -> Axes | None:
+        """The axes that are reduced, counted from the front and in order, if they are known."""
+        if x.shape is None:
+            return None
+        if _is_empty(axes):
+            return self._resolve(len(x.shape), None)
+        if axes is not None and axes.known is not None:
+            return self._resolve(len(x.shape), axes.known)
+        is_complete = axes is not None and axes.shape == (len(x.shape),)
+        return tuple(range(len(x.shape))) if is_complete else None
+
+    def infer(self, x: Value, axes: Value | None = None) -> TensorType:
+        require_dtype(x, self.dtypes)
+        if axes is not None:
+            require_dtype(axes, {INT64})
+            if len(axes.shape or ()) > 1:
+                raise Error(f"{quote(axes.name)} must be a vector of axes")
+        if x.shape is None:
+            to_scalar = _is_empty(axes) and not (self.keepdims or self.noop_with_empty_axes)
+            return TensorType(x.dtype, () if to_scalar else None)
+        known = self.known_axes(x, axes)
+        if known is not None:
+            return TensorType(x.dtype, self._shape(x.shape, known))
+        return TensorType(x.dtype, self._shape_for_any(x.shape, axes))
+
+    def compute(self, x: Array, axes: Array | None = None) -> Array:
+        resolved = self._resolve(x.ndim, axes)
+        result = np.asarray(self.reduce(widen(x), resolved)).astype(x.dtype, copy=False)
+        return result if self.keepdims else result.squeeze(resolved)
+
+    def _resolve(self, rank: int, axes: Array | None) -> Axes:
+        if axes is None or not axes.size:
+            return () if self.noop_with_empty_axes else tuple(range(rank))
+        return tuple(sorted(normal_axes(axes.ravel().tolist(), rank)))
+
+    def _shape(self, shape: Shape, axes: Axes) -> Shape:
+        if self.keepdims:
+            return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+        return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+    def _shape_for_any(self, shape: Shape, axes: Value | None) -> Shape | None:
+        """What holds whichever axes are given at run time."""
+        count = None if axes is None or axes.shape is None else dims.product(axes.shape)
+        if isinstance(count, int) and count > len(shape):
+            raise Error(f"it cannot reduce {count} axes of a tensor of rank {len(shape)}")
+        if self.keepdims:
+            return tuple(1 if is_equal(size, 1) else fresh("size") for size in shape)
+        if not isinstance(count, int):
+            return None
+        choices = [set(shape[axis : axis + count + 1]) for axis in range(len(shape) - count)]
+        return tuple(sizes.pop() if len(sizes) == 1 else fresh("size") for sizes in choices)
+
+
+def _is_empty(axes: Value | None) -> bool:
+    return axes is None or axes.shape == (0,)
+
+
+@frozen
+class SizeReduction(Reduction):
+    """A reduction that is also worked out on symbolic sizes."""
+
+    combine: ClassVar[Callable[[Size, Size], Size]]
+
+    def track(self, x: Value, axes: Value | None = None) -> Array | None:
+        known = self.known_axes(x, axes)
+        if x.dtype != INT64 or x.contents is None or known is None:
+            return None
+
+        def step(a: Size | None, b: Size | None) -> Size | None:
+            return None if a is None or b is None else type(self).combine(a, b)
+
+        result = x.contents
+        for axis in known:
+            result = np.frompyfunc(step, 2, 1).reduce(result, axis, keepdims=True)
+        return result if self.keepdims else result.squeeze(known)
+
+
+@frozen
+class ReduceSum(SizeReduction):
+    """The sum of the elements; 0 if there are none."""
+
+    combine = operator.add
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return sum_over(x, axes)
+
+
+@frozen
+class ReduceProd(SizeReduction):
+    """The product of the elements; 1 if there are none."""
+
+    combine = operator.mul
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return np.asarray(x.prod(axes, x.dtype, keepdims=True))
+
+
+@frozen
+class ReduceMax(SizeReduction):
+    """The greatest element; the type's lowest value if there are none.
+
+    Any NaN makes the result NaN. In ONNX Runtime that depends on where the NaN stands.
+    """
+
+    dtypes = WIDE_NUMBERS | {INT8, UINT8, BOOL}
+    combine = dims.maximum
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return max_over(x, axes)
+
+
+@frozen
+class ReduceMin(SizeReduction):
+    """The least element; the type's highest value if there are none.
+
+    Any NaN makes the result NaN. In ONNX Runtime that depends on where the NaN stands.
+    """
+
+    dtypes = ReduceMax.dtypes
+    combine = dims.minimum
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return min_over(x, axes)
+
+
+@frozen
+class ReduceMean(Reduction):
+    """The mean of the elements. That of integers is exact, and rounded toward zero.
+
+    ONNX leaves the mean of no elements open. Here it is NaN, or 0 for integers.
+    """
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        if x.dtype not in INTEGERS:
+            return mean_over(x, axes)
+        # Dividing first keeps the sum from overflowing.
+        count = max(count_over(x, axes), 1)
+        quotients, remainders = np.divmod(x.astype(f"{x.dtype.kind}8"), count)
+        carry, rest = np.divmod(sum_over(remainders, axes), count)
+        floor = sum_over(quotients, axes) + carry
+        return np.asarray(floor + ((floor < 0) & (rest != 0)))
+
+
+@frozen
+class ReduceL1(Reduction):
+    """The sum of the magnitudes."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return sum_over(np.abs(x), axes)
+
+
+@frozen
+class ReduceSumSquare(Reduction):
+    """The sum of the squares."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return sum_of_squares(x, axes)
+
+
+@frozen
+class ReduceL2(Reduction):
+    """The square root of the sum of the squares. For integers it is rounded down."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return np.sqrt(sum_of_squares(as_floats(x), axes))
+
+
+@frozen
+class ReduceLogSum(Reduction):
+    """The logarithm of the sum. Integers, which opsets before 28 allow, round toward zero."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return np.log(sum_over(as_floats(x), axes))
+
+
+@frozen
+class ReduceLogSumExp(Reduction):
+    """The logarithm of the sum of the exponentials, which never overflow on the way."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        x = as_floats(x)
+        peak = max_over(x, axes)
+        peak[~np.isfinite(peak)] = 0
+        return np.asarray(np.log(sum_over(np.exp(x - peak), axes)) + peak)

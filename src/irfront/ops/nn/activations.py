@@ -1,0 +1,364 @@
+"""Activation functions. Half precision is computed in float32 and rounded once."""
+
+import math
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    NUMBERS,
+    SIGNED,
+    WIDE_NUMBERS,
+    Array,
+    widen,
+)
+from irfront.ir.node import Value
+from irfront.ir.types import Type
+from irfront.ops.support.elementwise import Elementwise, Unary
+from irfront.ops.support.kernels.conversion import as_floats
+from irfront.ops.support.typing.checks import (
+    broadcast_shapes,
+    require_dtype,
+    require_shape,
+    same_dtype,
+)
+from irfront.ops.support.typing.tracking import follow
+from irfront.symbolic.dims import maximum
+from irfront.symbolic.facts import require_equal
+
+__all__ = [
+    "Celu",
+    "Elu",
+    "GeGLU",
+    "Gelu",
+    "HardSigmoid",
+    "HardSwish",
+    "LeakyRelu",
+    "Mish",
+    "PRelu",
+    "Relu",
+    "Selu",
+    "Shrink",
+    "Sigmoid",
+    "Softplus",
+    "Softsign",
+    "SwiGLU",
+    "Swish",
+    "ThresholdedRelu",
+]
+
+_NATIVE = (FLOAT32, FLOAT64)
+
+
+def _positive_part(x: Array, out: Array | None = None) -> Array:
+    """NumPy clips to two numbers much faster than it takes the maximum with one."""
+    return x.clip(0, np.inf, out=out)
+
+
+@frozen
+class Relu(Unary):
+    """`max(x, 0)`."""
+
+    dtypes = FLOATS | SIGNED
+
+    def compute(self, x: Array, *, out: Array | None = None) -> Array:
+        return _positive_part(x, out) if x.dtype in _NATIVE else np.maximum(x, x.dtype.type(0))
+
+    def track(self, x: Value) -> Array | None:
+        return follow(self, [x], partial(maximum, 0))
+
+
+@frozen
+class _Activation(Unary):
+    """A function that takes several steps to compute."""
+
+    def compute(self, x: Array, *, out: Array | None = None) -> Array:
+        # NumPy turns results of rank 0 into scalars, which cannot be updated in place.
+        result = self.formula(np.atleast_1d(widen(x)))
+        return result.astype(x.dtype, copy=False).reshape(x.shape)
+
+    def formula(self, x: Array) -> Array:
+        """A new array with the function's values, for a widened `x` of rank 1 or more."""
+        raise NotImplementedError
+
+
+@frozen
+class LeakyRelu(_Activation):
+    """`x`, times `alpha` where it is negative."""
+
+    alpha: float = 0.01
+
+    def formula(self, x: Array) -> Array:
+        scaled = x * self.alpha
+        if 0 < self.alpha <= 1:  # A maximum is several times faster than a selection.
+            return np.maximum(x, scaled, out=scaled)
+        return np.where(x < 0, scaled, x)
+
+
+@frozen
+class PRelu(Elementwise):
+    """`x`, times `slope` where it is negative. The slope broadcasts to the shape of `x`."""
+
+    dtypes = WIDE_NUMBERS
+
+    def infer(self, x: Value, slope: Value) -> Type:
+        require_dtype(x, self.dtypes)
+        same_dtype(x, slope)
+        shape = broadcast_shapes(x.shape, slope.shape)
+        if shape is not None:
+            problem = "the slope must broadcast to the shape of x"
+            require_equal(len(shape), len(x.dims), problem)
+            for size, expected in zip(shape, x.dims, strict=True):
+                require_equal(size, expected, problem)
+        return x.type
+
+    def compute(self, x: Array, slope: Array) -> Array:
+        if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
+            raise Error("the slope must broadcast to the shape of x")
+        if x.dtype in _NATIVE and np.isfinite(slope).all():  # Selecting is several times slower.
+            y: Array = x.clip(-np.inf, 0) * slope
+            y += _positive_part(x)
+            return y
+        return np.where(x < 0, x * slope, x)
+
+
+@frozen
+class ThresholdedRelu(_Activation):
+    """`x` where it exceeds `alpha`, and 0 elsewhere."""
+
+    alpha: float = 1.0
+
+    def formula(self, x: Array) -> Array:
+        return np.where(x > self.alpha, x, 0)
+
+
+@frozen
+class Shrink(_Activation):
+    """`x + bias` below `-lambd`, `x - bias` above `lambd`, and 0 between.
+
+    Integers are computed in float64 and rounded toward zero; ONNX Runtime uses float32.
+    """
+
+    dtypes = NUMBERS
+
+    bias: float = 0.0
+    lambd: float = 0.5
+
+    def formula(self, x: Array) -> Array:
+        x = as_floats(x)
+        return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
+
+
+@frozen
+class Elu(_Activation):
+    """`alpha * (exp(x) - 1)` where `x` is negative, and `x` elsewhere."""
+
+    alpha: float = 1.0
+
+    def formula(self, x: Array) -> Array:
+        return _exponential_unit(x, self.alpha)
+
+
+@frozen
+class Selu(_Activation):
+    """`Elu` with this `alpha`, times `gamma`."""
+
+    alpha: float = 1.67326319217681884765625
+    gamma: float = 1.05070102214813232421875
+
+    def formula(self, x: Array) -> Array:
+        y = _exponential_unit(x, self.alpha)
+        y *= self.gamma
+        return y
+
+
+@frozen
+class Celu(_Activation):
+    """`alpha * (exp(x / alpha) - 1)` where `x` is negative, and `x` elsewhere."""
+
+    alpha: float = 1.0
+
+    def infer(self, x: Value) -> Type:
+        if self.alpha == 0:
+            raise Error("alpha must not be 0")
+        return super().infer(x)
+
+    def formula(self, x: Array) -> Array:
+        return _exponential_unit(x, self.alpha, width=self.alpha)
+
+
+def _exponential_unit(x: Array, alpha: float, width: float = 1) -> Array:
+    y = x.clip(-np.inf, 0)
+    if width != 1:
+        y /= width
+    np.expm1(y, out=y)
+    y *= alpha
+    if not math.isfinite(alpha):  # Then 0 * alpha is not 0.
+        np.copyto(y, x, where=x >= 0)
+        return y
+    y += _positive_part(x)
+    return y
+
+
+@frozen
+class Sigmoid(_Activation):
+    """`1 / (1 + exp(-x))`."""
+
+    def formula(self, x: Array) -> Array:
+        return _logistic_of_negated(-x, 1)
+
+
+@frozen
+class Swish(_Activation):
+    """`x * sigmoid(alpha * x)`."""
+
+    alpha: float = 1.0
+
+    def formula(self, x: Array) -> Array:
+        return _logistic_of_negated(x * -self.alpha, x)
+
+
+@frozen
+class Gelu(_Activation):
+    """`x` times the standard normal distribution function at `x`, or its tanh approximation."""
+
+    approximate: Literal["none", "tanh"] = "none"
+
+    def formula(self, x: Array) -> Array:
+        if self.approximate == "tanh":
+            # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel for negative x.
+            factor = -2 * math.sqrt(2 / math.pi)
+            y = x * x
+            y *= factor * 0.044715
+            y += factor
+            y *= x
+            return _logistic_of_negated(y, x)
+        from scipy.special import ndtr
+
+        y = ndtr(x)
+        y *= x
+        return y
+
+
+def _logistic_of_negated(scratch: Array, scale: Array | float) -> Array:
+    """`scale * sigmoid(-scratch)`, written over `scratch`."""
+    np.exp(scratch, out=scratch)
+    scratch += 1
+    return np.divide(scale, scratch, out=scratch)
+
+
+@frozen
+class HardSigmoid(_Activation):
+    """`alpha * x + beta`, kept between 0 and 1."""
+
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def formula(self, x: Array) -> Array:
+        return _ramp(x, self.alpha, self.beta)
+
+
+@frozen
+class HardSwish(_Activation):
+    """`x` times `x / 6 + 1 / 2`, the latter kept between 0 and 1."""
+
+    def formula(self, x: Array) -> Array:
+        y = _ramp(x, 1 / 6, 0.5)
+        y *= x
+        return y
+
+
+def _ramp(x: Array, slope: float, offset: float) -> Array:
+    y = x * slope
+    y += offset
+    return np.clip(y, 0, 1, out=y)
+
+
+@frozen
+class Softplus(_Activation):
+    """`log(1 + exp(x))`."""
+
+    def formula(self, x: Array) -> Array:
+        return _softplus(x)
+
+
+@frozen
+class Mish(_Activation):
+    """`x * tanh(softplus(x))`."""
+
+    def formula(self, x: Array) -> Array:
+        y = _softplus(x)
+        np.tanh(y, out=y)
+        y *= x
+        return y
+
+
+def _softplus(x: Array) -> Array:
+    y: Array = np.copysign(x, -1)
+    np.log1p(np.exp(y, out=y), out=y)
+    y += _positive_part(x)
+    return y
+
+
+@frozen
+class Softsign(_Activation):
+    """`x / (1 + abs(x))`."""
+
+    def formula(self, x: Array) -> Array:
+        y = np.abs(x)
+        y += 1
+        return np.divide(x, y, out=y)
+
+
+@frozen
+class _Gated(Elementwise):
+    """An activation of `a`, times `b`, which has the same shape."""
+
+    @property
+    def gate(self) -> Unary:
+        """The activation."""
+        raise NotImplementedError
+
+    def infer(self, a: Value, b: Value) -> Type:
+        require_dtype(a, self.dtypes)
+        same_dtype(a, b)
+        if a.shape is None:
+            return b.type
+        if b.shape is not None:
+            require_shape(b, a.shape)
+        return a.type
+
+    def compute(self, a: Array, b: Array) -> Array:
+        if a.shape != b.shape:
+            raise Error(f"the shapes {list(a.shape)} and {list(b.shape)} differ")
+        y = self.gate.compute(widen(a))
+        y *= widen(b)
+        return y.astype(a.dtype, copy=False)
+
+
+@frozen
+class GeGLU(_Gated):
+    """`Gelu(a) * b`."""
+
+    approximate: Literal["none", "tanh"] = "none"
+
+    @property
+    def gate(self) -> Unary:
+        return Gelu(self.approximate)
+
+
+@frozen
+class SwiGLU(_Gated):
+    """`Swish(a) * b`."""
+
+    alpha: float = 1.0
+
+    @property
+    def gate(self) -> Unary:
+        return Swish(self.alpha)

@@ -1,0 +1,110 @@
+"""The deformable convolution."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import evolve, frozen
+
+from irfront.ir.dtypes import Array, widen
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.nn.convolution import Conv
+from irfront.ops.support.kernels.allocation import allocate
+from irfront.ops.support.kernels.interpolation import Pixels, bounded, taps_around
+from irfront.ops.support.typing.checks import require_rank, require_shape, same_dtype
+from irfront.ops.support.windows.bases import checked
+from irfront.ops.support.windows.geometry import Axis
+from irfront.symbolic.dims import product
+from irfront.symbolic.facts import require_divisible
+
+__all__ = ["DeformConv"]
+
+_WINDOW_FIELDS = ("kernel_shape", "strides", "dilations", "pads", "group")
+
+
+@frozen(kw_only=True)
+class DeformConv(Op):
+    """A convolution in which each tap of each window moves by an offset and is scaled by a mask."""
+
+    kernel_shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+    dilations: tuple[int, ...] | None = None
+    pads: tuple[int, ...] | None = None
+    group: int = 1
+    offset_group: int = 1
+
+    def undeformed(self) -> Conv:
+        """The convolution that this is if no tap moves."""
+        return Conv(**_window_of(self))
+
+    def canonical(self, x: Value, w: Value, *others: Any) -> Op:
+        return evolve(self, **_window_of(self.undeformed().canonical(x, w)))
+
+    def infer(
+        self,
+        x: Value,
+        w: Value,
+        offset: Value,
+        bias: Value | None = None,
+        mask: Value | None = None,
+    ) -> TensorType:
+        same_dtype(x, offset, mask)
+        checked("offset_group", (self.offset_group,), 1)
+        output = self.undeformed().infer(x, w, bias)
+        if output.shape is not None:
+            batch, _, *counts = output.shape
+            channels = require_rank(x, len(output.shape))[1]
+            require_divisible(channels, self.offset_group, "offset_group must divide the channels")
+            kernel = self.kernel_shape or require_rank(w, len(output.shape))[2:]
+            taps = self.offset_group * product(kernel)
+            require_shape(offset, (batch, taps * len(counts), *counts))
+            require_shape(mask, (batch, taps, *counts))
+        return output
+
+    def compute(
+        self,
+        x: Array,
+        w: Array,
+        offset: Array,
+        bias: Array | None = None,
+        mask: Array | None = None,
+    ) -> Array:
+        batch, channels, *sizes = x.shape
+        axes = self.undeformed().axes(sizes, w.shape[2:])
+        counts = [axis.count for axis in axes]
+        images, taps, points = batch * self.offset_group, math.prod(w.shape[2:]), math.prod(counts)
+        pixels = Pixels(widen(x).reshape(images, channels // self.offset_group, *sizes))
+        offsets = widen(offset).reshape(images, taps, len(axes), points)
+        columns = allocate((images, channels // self.offset_group, taps, points), offsets.dtype)
+        for tap, resting in enumerate(_resting_positions(axes)):
+            positions = bounded(offsets[:, tap] + resting.astype(offsets.dtype)).swapaxes(0, 1)
+            samples = pixels.blend([taps_around(at, "linear") for at in positions])
+            columns[:, :, tap] = samples.swapaxes(1, 2)
+        if mask is not None:
+            columns *= widen(mask).reshape(images, 1, taps, points)
+        depth = w.shape[1] * taps
+        filters = widen(w).reshape(self.group, len(w) // self.group, depth)
+        y = filters @ columns.reshape(batch, self.group, depth, points)
+        y = y.reshape(batch, len(w), points)
+        if bias is not None:
+            y += widen(bias)[:, None]
+        return np.asarray(y.reshape(batch, len(w), *counts), x.dtype)
+
+
+def _window_of(op: Op) -> dict[str, Any]:
+    return {name: getattr(op, name) for name in _WINDOW_FIELDS}
+
+
+def _resting_positions(axes: Sequence[Axis]) -> Iterator[Array]:
+    """For each tap, the positions [axes, windows] that it reads if it does not move."""
+    windows = np.indices([axis.count for axis in axes]).reshape(len(axes), -1)
+    for tap in np.ndindex(*(axis.kernel for axis in axes)):
+        yield np.stack(
+            [
+                window * axis.stride - axis.begin + step * axis.dilation
+                for axis, window, step in zip(axes, windows, tap, strict=True)
+            ]
+        )

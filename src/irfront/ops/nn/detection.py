@@ -1,0 +1,245 @@
+"""Operators on the boxes of object detectors."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import FLOAT32, FLOATS, INDICES, INT64, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.support.kernels.allocation import allocate
+from irfront.ops.support.kernels.elements import first_outside, require_positions
+from irfront.ops.support.kernels.interpolation import Taps, taps_around
+from irfront.ops.support.typing.checks import (
+    require_dtype,
+    require_rank,
+    require_shape,
+    require_single,
+    same_dtype,
+)
+from irfront.symbolic.facts import fresh
+
+__all__ = ["MaxRoiPool", "NonMaxSuppression", "RoiAlign"]
+
+_MAX_SAMPLES = 2**20
+"""The most samples that RoiAlign takes along one side of a region."""
+
+_BLOCK = 128
+"""How many boxes NonMaxSuppression compares at a time."""
+
+
+@frozen(kw_only=True)
+class RoiAlign(Op):
+    """Pools bilinear samples of each region into a grid of bins.
+
+    As in ONNX Runtime and ONNX's test data, mode "max" takes the greatest of the weighted
+    corners of the samples, not the greatest sample.
+    """
+
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel"
+    mode: Literal["avg", "max"] = "avg"
+    output_height: int = 1
+    output_width: int = 1
+    sampling_ratio: int = 0
+    spatial_scale: float = 1.0
+
+    def infer(self, x: Value, rois: Value, batch_indices: Value) -> TensorType:
+        require_dtype(batch_indices, INDICES)
+        bins = (self.output_height, self.output_width)
+        pooled = _pooled_type(x, rois, 4, bins, self.spatial_scale)
+        require_shape(batch_indices, (pooled.shape or ())[:1])
+        if x.shape is not None:
+            require_positions(batch_indices.known, x.shape[0])
+        if not 0 <= self.sampling_ratio <= _MAX_SAMPLES // max(bins):
+            raise Error(f"sampling_ratio {self.sampling_ratio} is negative or too large")
+        return pooled
+
+    def compute(self, x: Array, rois: Array, batch_indices: Array) -> Array:
+        _, channels, height, width = x.shape
+        y = allocate((len(rois), channels, self.output_height, self.output_width), x.dtype)
+        _check_regions(rois, batch_indices, len(x))
+        # With channels last, every gather copies long runs. Row and column -1 are zeros.
+        images = np.pad(widen(x).transpose(0, 2, 3, 1), [(0, 0), (0, 1), (0, 1), (0, 0)])
+        images = np.ascontiguousarray(images)
+        boxes = widen(rois) * self.spatial_scale
+        if self.coordinate_transformation_mode == "half_pixel":
+            boxes -= 0.5
+        pool = np.sum if self.mode == "avg" else np.max
+        for out, image, (x1, y1, x2, y2) in zip(y, batch_indices, boxes, strict=True):
+            rows = self._taps(y1, y2, self.output_height, height)
+            columns = self._taps(x1, x2, self.output_width, width)
+            used, places = np.unique(columns.indices, return_inverse=True)
+            strips = images[image][rows.indices[..., None], used]
+            strips = pool(strips * rows.weights[..., None, None], axis=0)
+            cells = strips[:, places.reshape(columns.indices.shape)] * columns.weights[..., None]
+            out[...] = pool(cells, axis=1).transpose(2, 0, 1)
+        return y
+
+    def _taps(self, start: Array, end: Array, bins: int, length: int) -> Taps:
+        """The taps [taps, bins] of all the samples of each bin along one axis."""
+        extent = end - start
+        if self.coordinate_transformation_mode == "output_half_pixel":
+            extent = np.maximum(extent, 1)
+        step = extent / bins
+        if not self.sampling_ratio and not extent <= _MAX_SAMPLES:
+            raise Error(f"a region that is {extent:g} pixels long is too large to sample")
+        count = self.sampling_ratio or math.ceil(max(step, 0))
+        if count == 0:
+            return Taps(np.full((1, bins), -1), np.zeros((1, bins), step.dtype))
+        within = (np.arange(count, dtype=step.dtype)[:, None] + 0.5) * step / count
+        at = start + np.arange(bins, dtype=step.dtype) * step + within
+        inside = (at >= -1) & (at <= length)
+        # Of the samples that are outside in every bin, one zero stands for all.
+        needed = inside.any(axis=1)
+        needed[needed.argmin()] = True
+        at, inside = at[needed], inside[needed]
+        indices, weights = taps_around(np.where(inside, at.clip(0, length - 1), 0), "linear")
+        indices = np.where(inside, np.minimum(indices, length - 1), -1)
+        if self.mode == "avg":
+            weights = weights / count
+        return Taps(indices.reshape(-1, bins), weights.reshape(-1, bins))
+
+
+@frozen
+class MaxRoiPool(Op):
+    """The maximum in each bin of each region, whose corners are rounded to whole pixels."""
+
+    pooled_shape: tuple[int, ...]
+    spatial_scale: float = 1.0
+
+    def infer(self, x: Value, rois: Value) -> TensorType:
+        return _pooled_type(x, rois, 5, self.pooled_shape, self.spatial_scale)
+
+    def compute(self, x: Array, rois: Array) -> Array:
+        y = allocate((len(rois), x.shape[1], *self.pooled_shape), x.dtype)
+        rois = widen(rois)
+        _check_regions(rois, np.trunc(rois[:, 0]), len(x))
+        scaled = (rois[:, 1:] * self.spatial_scale).astype(float)
+        corners = np.trunc(scaled + np.copysign(0.5, scaled)).astype(rois.dtype)
+        images = np.ascontiguousarray(widen(x).transpose(0, 2, 3, 1))
+        for out, image, (x1, y1, x2, y2) in zip(y, rois[:, 0].astype(int), corners, strict=True):
+            columns = _bins(x1, x2, self.pooled_shape[1], x.shape[3])
+            for i, rows in enumerate(_bins(y1, y2, self.pooled_shape[0], x.shape[2])):
+                for j, within in enumerate(columns):
+                    cell = images[image, rows, within]
+                    out[:, i, j] = cell.max(axis=(0, 1)) if cell.size else 0
+        return y
+
+
+@frozen
+class NonMaxSuppression(Op):
+    """For each image and class, picks the best boxes that do not overlap a better pick too much.
+
+    As in ONNX Runtime, a score must exceed `score_threshold`, and of equal scores the earlier
+    box comes first.
+    """
+
+    center_point_box: bool = False
+
+    def infer(
+        self,
+        boxes: Value,
+        scores: Value,
+        max_output_boxes_per_class: Value | None = None,
+        iou_threshold: Value | None = None,
+        score_threshold: Value | None = None,
+    ) -> TensorType:
+        require_dtype(boxes, {FLOAT32})
+        same_dtype(boxes, scores, iou_threshold, score_threshold)
+        batch, _, count = require_rank(scores, 3)
+        require_shape(boxes, (batch, count, 4))
+        for scalar in (max_output_boxes_per_class, iou_threshold, score_threshold):
+            require_single(scalar)
+        if max_output_boxes_per_class is None:
+            return TensorType(INT64, (0, 3))
+        require_dtype(max_output_boxes_per_class, {INT64})
+        return TensorType(INT64, (fresh("selected"), 3))
+
+    def compute(
+        self,
+        boxes: Array,
+        scores: Array,
+        max_output_boxes_per_class: Array | None = None,
+        iou_threshold: Array | None = None,
+        score_threshold: Array | None = None,
+    ) -> Array:
+        limit = 0 if max_output_boxes_per_class is None else max_output_boxes_per_class.item()
+        overlap = 0.0 if iou_threshold is None else iou_threshold.item()
+        if not 0 <= overlap <= 1:
+            raise Error(f"iou_threshold must lie between 0 and 1, not {overlap:g}")
+        first, second = boxes[..., :2], boxes[..., 2:]
+        if self.center_point_box:
+            low, high = first - second / 2, first + second / 2
+        else:
+            low, high = np.minimum(first, second), np.maximum(first, second)
+        corners = np.concatenate([low, high], axis=2).swapaxes(1, 2)
+        selected = []
+        for image, kind in np.ndindex(scores.shape[:2]):
+            score = scores[image, kind]
+            candidates = np.arange(len(score))
+            if score_threshold is not None:
+                candidates = candidates[score > score_threshold.item()]
+            ranked = candidates[np.argsort(-score[candidates], kind="stable")]
+            picks = _pick(corners[image], ranked, limit, overlap)
+            selected += [(image, kind, box) for box in picks]
+        return np.array(selected, INT64).reshape(-1, 3)
+
+
+def _pooled_type(
+    x: Value, rois: Value, columns: int, bins: tuple[int, ...], scale: float
+) -> TensorType:
+    require_dtype(x, FLOATS)
+    count, _ = require_rank(rois, 2)
+    require_shape(rois, (count, columns))
+    if len(bins) != 2 or min(bins) < 1:
+        raise Error(f"the output needs a positive height and width, not {list(bins)}")
+    if not math.isfinite(scale):
+        raise Error(f"spatial_scale must be finite, not {scale}")
+    return TensorType(same_dtype(x, rois), (count, require_rank(x, 4)[1], *bins))
+
+
+def _check_regions(rois: Array, images: Array, batch: int) -> None:
+    if not np.isfinite(rois).all():
+        raise Error("the regions must be finite")
+    if (invalid := first_outside(images, batch)) is not None:
+        raise Error(f"a region lies in image {invalid:g}, but the batch has {batch}")
+
+
+def _bins(first: Array, last: Array, bins: int, length: int) -> list[slice]:
+    """The pixels that each bin touches along one axis."""
+    edges = np.arange(bins + 1, dtype=first.dtype) * (np.maximum(last - first + 1, 1) / bins)
+    starts = (np.floor(edges[:-1]) + first).clip(0, length).astype(int)
+    stops = (np.ceil(edges[1:]) + first).clip(0, length).astype(int)
+    return list(map(slice, starts, stops))
+
+
+def _pick(corners: Array, ranked: Array, limit: int, overlap: float) -> list[int]:
+    """Go down the ranking, and take each box that overlaps no earlier pick."""
+    picks: list[int] = []
+    for start in range(0, len(ranked), _BLOCK):
+        if len(picks) >= limit:
+            break
+        block = ranked[start : start + _BLOCK]
+        earlier = _overlaps(corners.take(picks, axis=1), corners.take(block, axis=1))
+        block = block[~(earlier > overlap).any(axis=0)]
+        boxes = corners.take(block, axis=1)
+        suppresses = _overlaps(boxes, boxes) > overlap
+        suppressed = np.zeros(len(block), bool)
+        for k, box in enumerate(block.tolist()):
+            if not suppressed[k]:
+                picks.append(box)
+                suppressed |= suppresses[k]
+    return picks[:limit]
+
+
+def _overlaps(first: Array, second: Array) -> Array:
+    """The intersection over union of each pair, from [4, boxes] with the low corner first."""
+    first = first[..., None]
+    low, high = np.maximum(first[:2], second[:2, None]), np.minimum(first[2:], second[2:, None])
+    shared = np.maximum(high - low, 0).prod(axis=0)
+    areas = [(boxes[2:] - boxes[:2]).prod(axis=0) for boxes in (first, second)]
+    return np.asarray(shared / (areas[0] + areas[1] - shared))

@@ -1,0 +1,139 @@
+"""Attention that sums up the past in a matrix of fixed size."""
+
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import Shape, TensorType
+from irfront.ops.support.heads import head_shape, pack_heads, require_heads, split_heads
+from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape, same_dtype
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import is_equal, require_at_most, require_equal
+
+__all__ = ["LinearAttention"]
+
+_DTYPES = (FLOAT16, BFLOAT16, FLOAT32)
+
+
+@frozen(kw_only=True)
+class LinearAttention(Op):
+    """Writes each key and value into a state matrix, which the query of that step then reads."""
+
+    chunk_size: int = 64
+    kv_num_heads: int
+    q_num_heads: int
+    scale: float = 0.0
+    update_rule: Literal["linear", "gated", "delta", "gated_delta"] = "gated_delta"
+    v_num_heads: int = 0
+
+    @property
+    def state_heads(self) -> int:
+        """How many heads the values and the state have."""
+        return self.v_num_heads or self.kv_num_heads
+
+    @property
+    def output_heads(self) -> int:
+        """How many heads the output has."""
+        return self.v_num_heads or self.q_num_heads
+
+    def infer(
+        self,
+        q: Value,
+        k: Value,
+        v: Value,
+        past_state: Value | None = None,
+        decay: Value | None = None,
+        beta: Value | None = None,
+    ) -> tuple[TensorType, ...]:
+        require_dtype(q, _DTYPES)
+        same_dtype(q, k, v, decay, beta)
+        heads = self.state_heads
+        batch, _, length, size = head_shape(q, 3, self.q_num_heads, "q_num_heads")
+        key_shape = head_shape(k, 3, self.kv_num_heads, "kv_num_heads")
+        value_shape = head_shape(v, 3, heads, "v_num_heads")
+        value_size = value_shape[3]
+        self._check_head_counts()
+        require_at_most(1, size, "the heads of queries and keys must not be empty")
+        require_heads(k, key_shape, (batch, self.kv_num_heads, length, size))
+        require_heads(v, value_shape, (batch, heads, length, value_size))
+        state = (batch, heads, size, value_size)
+        state_dtype = require_dtype(past_state or q, _DTYPES)
+        require_shape(past_state, state)
+        for name, given, word in (("decay", decay, "gated"), ("beta", beta, "delta")):
+            if (given is None) == (word in self.update_rule):
+                verb = "needs" if given is None else "takes no"
+                raise Error(f"the update rule {quote(self.update_rule)} {verb} {name}")
+        _check_rates(decay, (batch, length), heads, heads * size)
+        _check_rates(beta, (batch, length), 1, heads)
+        return (
+            TensorType(q.dtype, (batch, length, self.output_heads * value_size)),
+            TensorType(state_dtype, state),
+            TensorType(state_dtype, (batch, length, *state[1:])),
+        )
+
+    def _check_head_counts(self) -> None:
+        if self.v_num_heads and self.q_num_heads != self.kv_num_heads:
+            raise Error("with v_num_heads, q_num_heads must equal kv_num_heads")
+        if self.output_heads % self.kv_num_heads:
+            raise Error(f"{self.output_heads} heads cannot share {self.kv_num_heads} key heads")
+
+    def compute(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        past_state: Array | None = None,
+        decay: Array | None = None,
+        beta: Array | None = None,
+        *,
+        outputs: int = 3,
+    ) -> tuple[Array, ...]:
+        heads = self.state_heads
+        keys = _repeated(k, self.kv_num_heads, heads)
+        values = split_heads(widen(v), heads)
+        batch, _, length, size = keys.shape
+        # The queries that read one state are the rows of a matrix.
+        queries = _repeated(q, self.q_num_heads, self.output_heads) * (self.scale or size**-0.5)
+        queries = queries.reshape(batch, heads, self.output_heads // heads, length, size)
+        retained = None if decay is None else split_heads(np.exp(widen(decay)), heads)
+        rates = None if beta is None else split_heads(widen(beta), beta.shape[2])
+
+        state = np.zeros((batch, heads, size, values.shape[3]), FLOAT32)
+        if past_state is not None:
+            state[...] = past_state
+        state_dtype = (q if past_state is None else past_state).dtype
+        history = np.empty((batch, length if outputs > 2 else 0, *state.shape[1:]), state_dtype)
+        y = np.empty((*queries.shape[:4], values.shape[3]), q.dtype)
+        for time in range(length):
+            key, value = keys[:, :, time, None], values[:, :, time, None]
+            if retained is not None:
+                state *= retained[:, :, time, :, None]
+            if rates is not None:
+                value = rates[:, :, time, None] * (value - key @ state)
+            state += key.mT * value
+            y[:, :, :, time] = queries[:, :, :, time] @ state
+            if outputs > 2:
+                history[:, time] = state
+        y = pack_heads(y.reshape(batch, self.output_heads, *y.shape[3:]))
+        return (y, state.astype(state_dtype, copy=False), history)[:outputs]
+
+
+def _check_rates(rates: Value | None, steps: Shape, narrow: Size, wide: Size) -> None:
+    """If `rates` is given, it must hold either `narrow` or `wide` numbers for each step."""
+    if rates is None:
+        return
+    width = require_rank(rates, 3)[2]
+    require_shape(rates, (*steps, width))
+    problem = f"the last size of {quote(rates.name)} must be {narrow} or {wide}, not {width}"
+    if not is_equal(width, narrow) and not is_equal(width, wide):
+        require_equal((width - narrow) * (width - wide), 0, problem)
+
+
+def _repeated(x: Array, own_heads: int, heads: int) -> Array:
+    """The heads of `x` in float32, each repeated so that there are `heads` of them."""
+    return split_heads(widen(x), own_heads).repeat(heads // own_heads, axis=1)

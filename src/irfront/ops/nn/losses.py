@@ -1,0 +1,99 @@
+"""Classification losses."""
+
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INT64, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.nn.softmax import LogSoftmax
+from irfront.ops.support.kernels.elements import first_outside
+from irfront.ops.support.typing.checks import (
+    require_dtype,
+    require_min_rank,
+    require_rank,
+    require_shape,
+    same_dtype,
+)
+from irfront.symbolic.facts import fresh, require_equal
+
+__all__ = ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]
+
+
+@frozen
+class Loss(Op):
+    """A loss over the classes along the second axis. A mean is weighted by the targets' weights."""
+
+    ignore_index: int | None = None
+    reduction: Literal["none", "sum", "mean"] = "mean"
+
+    def _loss_type(self, x: Value, target: Value, weights: Value | None) -> TensorType:
+        require_dtype(x, FLOATS)
+        require_dtype(target, INDICES)
+        scores, shape = require_min_rank(x, 2), require_min_rank(target, 1)
+        require_shape(weights, (fresh("classes") if scores is None else scores[1],))
+        if scores is not None:
+            pairs = zip(
+                (scores[0], *scores[2:]), require_rank(target, len(scores) - 1), strict=True
+            )
+            problem = "the target must have the input's shape without its second axis"
+            shape = tuple(require_equal(m, n, problem) for m, n in pairs)
+        for classes in (*(scores or ())[1:2], *((weights and weights.shape) or ())):
+            if target.known is not None and isinstance(classes, int):
+                self._counted(target.known, classes)
+        return TensorType(same_dtype(x, weights), shape if self.reduction == "none" else ())
+
+    def _counted(self, target: Array, classes: int) -> Array:
+        """Which targets are not ignored. These must be classes."""
+        counted = np.ones(target.shape, bool)
+        if self.ignore_index is not None:
+            counted = target.astype(INT64) != self.ignore_index
+        if (invalid := first_outside(target[counted], classes)) is not None:
+            raise Error(f"the target {invalid} is out of range for {classes} classes")
+        return counted
+
+    def _loss(self, log_probabilities: Array, target: Array, weights: Array | None) -> Array:
+        counted = self._counted(target, log_probabilities.shape[1])
+        labels = target[counted]
+        picked = np.moveaxis(log_probabilities, 1, -1)[(*np.nonzero(counted), labels)]
+        factors = np.ones(len(labels)) if weights is None else weights[labels].astype(FLOAT64)
+        losses = np.zeros(target.shape)
+        losses[counted] = -picked.astype(FLOAT64) * factors
+        if self.reduction == "none":
+            return losses
+        return np.asarray(losses.sum() / (factors.sum() if self.reduction == "mean" else 1))
+
+
+@frozen
+class NegativeLogLikelihoodLoss(Loss):
+    """Minus the log-probability of each target class, weighted and reduced.
+
+    The mean over no targets, as when all are ignored, is NaN.
+    """
+
+    def infer(self, x: Value, target: Value, weights: Value | None = None) -> TensorType:
+        return self._loss_type(x, target, weights)
+
+    def compute(self, x: Array, target: Array, weights: Array | None = None) -> Array:
+        return self._loss(x, target, weights).astype(x.dtype)
+
+
+@frozen
+class SoftmaxCrossEntropyLoss(Loss):
+    """NegativeLogLikelihoodLoss of the LogSoftmax of the scores, which is the second output."""
+
+    def infer(
+        self, scores: Value, target: Value, weights: Value | None = None
+    ) -> tuple[TensorType, TensorType]:
+        return self._loss_type(scores, target, weights), TensorType(scores.dtype, scores.shape)
+
+    def compute(
+        self, scores: Array, target: Array, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        log_probabilities = LogSoftmax(axis=1).compute(widen(scores))
+        loss = self._loss(log_probabilities, target, weights)
+        return loss.astype(scores.dtype), log_probabilities.astype(scores.dtype, copy=False)

@@ -1,0 +1,301 @@
+"""Operators that rescale a tensor by statistics of its own, or by stored ones."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from attrs import evolve, frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import FLOAT32, FLOATS, Array, DType, widen, working_dtype
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.support.bases import AlongAxis
+from irfront.ops.support.elementwise import room_for
+from irfront.ops.support.kernels.sums import Axes, count_over, mean_over, sum_of_squares, sum_over
+from irfront.ops.support.typing.checks import (
+    normal_axes,
+    normal_axis,
+    require_broadcast_to,
+    require_dtype,
+    require_min_rank,
+    require_shape,
+    same_dtype,
+)
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import fresh, require_divisible
+
+__all__ = [
+    "LRN",
+    "BatchNormalization",
+    "GroupNormalization",
+    "InstanceNormalization",
+    "LayerNormalization",
+    "LpNormalization",
+    "MeanVarianceNormalization",
+    "RMSNormalization",
+]
+
+
+def statistics_dtype(dtype: DType, stash_type: DType) -> DType:
+    """The type to take statistics in: at least float32, and as wide as both of these."""
+    if stash_type not in FLOATS:
+        raise Error(f"stash_type must be a floating-point type, not {stash_type}")
+    return np.promote_types(working_dtype(dtype), working_dtype(stash_type))
+
+
+def _moments(x: Array, axes: Axes, out: Array | None = None) -> tuple[Array, Array, Array]:
+    """The deviations from the mean, in a new array or in `out`; the mean; and the variance."""
+    mean = mean_over(x, axes)
+    deviations = np.asarray(np.subtract(x, mean, out=room_for(x, out)))
+    return deviations, mean, _mean_square(deviations, axes)
+
+
+def _mean_square(x: Array, axes: Axes) -> Array:
+    return sum_of_squares(x, axes) / count_over(x, axes)
+
+
+def _per_channel(parameter: Array, x: Array) -> Array:
+    """A vector in the type of `x`, shaped to broadcast along its second axis."""
+    return parameter.astype(x.dtype, copy=False).reshape(parameter.shape + (1,) * (x.ndim - 2))
+
+
+def _channels(x: Value, *parameters: Value, min_rank: int = 2) -> Size:
+    """The number of channels of `x`. Each parameter must hold one float for each."""
+    require_dtype(x, FLOATS)
+    shape = require_min_rank(x, min_rank)
+    channels = fresh("channels") if shape is None else (*shape, 1)[1]
+    for parameter in parameters:
+        require_dtype(parameter, FLOATS)
+        require_shape(parameter, (channels,))
+    return channels
+
+
+@frozen
+class BatchNormalization(Op):
+    """Standardises each channel, then scales and shifts it.
+
+    In training mode it uses the batch's own statistics, and blends them into the running ones.
+    Before opset 14, `saved_var` is the variance; ONNX Runtime gives 1 / the standard deviation.
+    """
+
+    epsilon: float = 1e-5
+    momentum: float = 0.9
+    training_mode: bool = False
+
+    def infer(
+        self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
+    ) -> tuple[TensorType, ...]:
+        channels = _channels(x, scale, bias, mean, variance, min_rank=1)
+        same_dtype(scale, bias)
+        y, running = (
+            TensorType(x.dtype, x.shape),
+            TensorType(same_dtype(mean, variance), [channels]),
+        )
+        return (y, running, running) if self.training_mode else (y,)
+
+    def compute(
+        self,
+        x: Array,
+        scale: Array,
+        bias: Array,
+        mean: Array,
+        variance: Array,
+        *,
+        out: Array | None = None,
+    ) -> tuple[Array, ...]:
+        wide = widen(x)
+        scale, bias = _per_channel(scale, wide), _per_channel(bias, wide)
+        if not self.training_mode:
+            factor = scale / np.sqrt(_per_channel(variance, wide) + self.epsilon)
+            y = np.multiply(wide, factor, out=room_for(wide, out))
+            y += bias - _per_channel(mean, wide) * factor
+            return (y.astype(x.dtype, copy=False),)
+        y, own_mean, own_variance = _moments(wide, (0, *range(2, x.ndim)))
+        y *= scale / np.sqrt(own_variance + self.epsilon)
+        y += bias
+        running = self._blend(mean, own_mean), self._blend(variance, own_variance)
+        return y.astype(x.dtype, copy=False), *running
+
+    def _blend(self, running: Array, own: Array) -> Array:
+        blend = widen(running) * self.momentum + own.ravel() * (1 - self.momentum)
+        return blend.astype(running.dtype, copy=False)
+
+
+@frozen
+class InstanceNormalization(Op):
+    """Standardises each channel of each sample, then scales and shifts it."""
+
+    epsilon: float = 1e-5
+
+    def infer(self, x: Value, scale: Value, bias: Value) -> TensorType:
+        _channels(x, scale, bias)
+        return TensorType(same_dtype(x, scale, bias), x.shape)
+
+    def compute(self, x: Array, scale: Array, bias: Array, *, out: Array | None = None) -> Array:
+        y, _, variance = _moments(widen(x), tuple(range(2, x.ndim)), out)
+        y *= _per_channel(scale, y) / np.sqrt(variance + self.epsilon)
+        y += _per_channel(bias, y)
+        return y.astype(x.dtype, copy=False)
+
+
+@frozen
+class GroupNormalization(Op):
+    """Standardises each group of channels of each sample, then scales and shifts each channel.
+
+    `stash_type` can raise the precision of the calculation, but never lowers it.
+    """
+
+    num_groups: int
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+    def infer(self, x: Value, scale: Value, bias: Value) -> TensorType:
+        statistics_dtype(x.dtype, self.stash_type)
+        if self.num_groups < 1:
+            raise Error(f"num_groups must be positive, not {self.num_groups}")
+        channels = _channels(x, scale, bias)
+        problem = f"{channels} channels do not divide into {self.num_groups} groups"
+        require_divisible(channels, self.num_groups, problem)
+        return TensorType(same_dtype(x, scale, bias), x.shape)
+
+    def compute(self, x: Array, scale: Array, bias: Array) -> Array:
+        if not x.size:
+            return x
+        wide = x.astype(statistics_dtype(x.dtype, self.stash_type), copy=False)
+        grouped = wide.reshape(len(x), self.num_groups, -1, math.prod(x.shape[2:]))
+        y, _, variance = _moments(grouped, (2, 3))
+        y *= widen(scale).reshape(self.num_groups, -1, 1) / np.sqrt(variance + self.epsilon)
+        y += widen(bias).reshape(self.num_groups, -1, 1)
+        return y.reshape(x.shape).astype(x.dtype, copy=False)
+
+
+@frozen
+class TrailingNormalization(AlongAxis):
+    """Normalises over all axes from `axis` on."""
+
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+    def _prepare(self, x: Array) -> tuple[Array, Axes]:
+        wide = x.astype(statistics_dtype(x.dtype, self.stash_type), copy=False)
+        return wide, tuple(range(normal_axis(self.axis, x.ndim), x.ndim))
+
+
+@frozen
+class LayerNormalization(TrailingNormalization):
+    """Standardises over the axes from `axis` on, then scales and shifts.
+
+    The other outputs, the mean and 1 / the standard deviation, have `stash_type`. As in ONNX
+    Runtime, that type never lowers the precision of the calculation.
+    """
+
+    def infer(self, x: Value, scale: Value, bias: Value | None = None) -> tuple[TensorType, ...]:
+        require_dtype(x, FLOATS)
+        statistics_dtype(x.dtype, self.stash_type)
+        require_broadcast_to(scale, x.shape)
+        require_broadcast_to(bias, x.shape)
+        kept = x.shape and x.shape[: self.axis] + (1,) * (len(x.shape) - self.axis)
+        statistic = TensorType(self.stash_type, kept)
+        return TensorType(same_dtype(x, scale, bias), x.shape), statistic, statistic
+
+    def compute(
+        self, x: Array, scale: Array, bias: Array | None = None, *, out: Array | None = None
+    ) -> tuple[Array, ...]:
+        y, mean, variance = _moments(*self._prepare(x), out)
+        inverse = 1 / np.sqrt(variance + self.epsilon)
+        y *= inverse
+        y *= widen(scale)
+        if bias is not None:
+            y += widen(bias)
+        statistics = (one.astype(self.stash_type, copy=False) for one in (mean, inverse))
+        return y.astype(x.dtype, copy=False), *statistics
+
+
+@frozen
+class RMSNormalization(TrailingNormalization):
+    """Divides by the root mean square over the axes from `axis` on, then scales.
+
+    The result has the type of `scale`. `stash_type` never lowers the precision of the calculation.
+    """
+
+    def infer(self, x: Value, scale: Value) -> TensorType:
+        statistics_dtype(require_dtype(x, FLOATS), self.stash_type)
+        require_broadcast_to(scale, x.shape)
+        return TensorType(require_dtype(scale, FLOATS), x.shape)
+
+    def compute(self, x: Array, scale: Array) -> Array:
+        wide, axes = self._prepare(x)
+        y: Array = wide / np.sqrt(_mean_square(wide, axes) + self.epsilon)
+        y = y.astype(working_dtype(scale.dtype), copy=False)
+        y *= widen(scale)
+        return y.astype(scale.dtype, copy=False)
+
+
+@frozen
+class LpNormalization(AlongAxis):
+    """Divides by the L1 or L2 norm along an axis. Where that is 0, so is the result."""
+
+    axis: int = -1
+    p: Literal[1, 2] = 2
+
+    def infer(self, x: Value) -> TensorType:
+        return TensorType(require_dtype(x, FLOATS), x.shape)
+
+    def compute(self, x: Array) -> Array:
+        wide, axes = widen(x), (normal_axis(self.axis, x.ndim),)
+        norm = sum_over(np.abs(wide), axes) if self.p == 1 else np.sqrt(sum_of_squares(wide, axes))
+        norm[norm == 0] = np.inf
+        return np.asarray(wide / norm).astype(x.dtype, copy=False)
+
+
+@frozen
+class MeanVarianceNormalization(Op):
+    """Standardises over `axes`, or over all if none is given. `epsilon` is added after the root."""
+
+    axes: tuple[int, ...] = (0, 2, 3)
+    epsilon: float = 1e-9
+
+    def canonical(self, x: Value) -> Op:
+        return self if x.shape is None else evolve(self, axes=self._axes(len(x.shape)))
+
+    def infer(self, x: Value) -> TensorType:
+        return TensorType(require_dtype(x, FLOATS), x.shape)
+
+    def compute(self, x: Array) -> Array:
+        y, _, variance = _moments(widen(x), self._axes(x.ndim))
+        y /= np.sqrt(variance) + self.epsilon
+        return y.astype(x.dtype, copy=False)
+
+    def _axes(self, rank: int) -> Axes:
+        return tuple(sorted(normal_axes(self.axes or range(rank), rank)))
+
+
+@frozen
+class LRN(Op):
+    """Divides by a power of the mean square over `size` neighbouring channels."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    bias: float = 1.0
+
+    def infer(self, x: Value) -> TensorType:
+        if self.size < 1:
+            raise Error(f"size must be positive, not {self.size}")
+        return TensorType(require_dtype(x, FLOATS), require_min_rank(x, 2))
+
+    def compute(self, x: Array) -> Array:
+        wide = widen(x)
+        squares = wide * wide
+        total = squares.copy()
+        for distance in range(1, min(self.size // 2 + 1, x.shape[1])):
+            total[:, :-distance] += squares[:, distance:]
+            if 2 * distance < self.size:  # An even window reaches further up than down.
+                total[:, distance:] += squares[:, :-distance]
+        total *= self.alpha / self.size
+        total += self.bias
+        total **= self.beta
+        return np.asarray(wide / total).astype(x.dtype, copy=False)

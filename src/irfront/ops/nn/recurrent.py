@@ -1,0 +1,327 @@
+"""Recurrent layers.
+
+The kernels hold states and gates as columns, one for each sequence of the batch. Then every gate
+is a contiguous block, which NumPy updates in place at the least cost.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Literal, TypeAlias
+
+import numpy as np
+from attrs import evolve, frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import FLOATS, INT32, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.support.kernels.elements import first_outside
+from irfront.ops.support.kernels.gates import Activation, read_activations
+from irfront.ops.support.kernels.products import matmul
+from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape, same_dtype
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import require_equal
+
+__all__ = ["GRU", "LSTM", "RNN"]
+
+Step: TypeAlias = Callable[..., tuple[Array, ...]]
+"""From one time step's projected input and the states, which it leaves alone, to new states."""
+
+
+@frozen(kw_only=True)
+class Recurrent(Op):
+    """A layer that carries states along sequences. Subclasses define one step."""
+
+    gates: ClassVar[int]
+    """How many blocks of `hidden_size` rows the weights have."""
+    usual_activations: ClassVar[tuple[str, ...]]
+
+    activation_alpha: tuple[float, ...] | None = None
+    activation_beta: tuple[float, ...] | None = None
+    activations: tuple[str, ...] | None = None
+    clip: float | None = None
+    direction: Literal["forward", "reverse", "bidirectional"] = "forward"
+    hidden_size: int | None = None
+    layout: Literal[0, 1] = 0
+
+    @property
+    def backwards(self) -> tuple[bool, ...]:
+        """For each direction, whether it starts from the end."""
+        if self.direction == "bidirectional":
+            return False, True
+        return (self.direction == "reverse",)
+
+    def functions(self) -> list[list[Activation]]:
+        """The activation functions of each direction."""
+        count, directions = len(self.usual_activations), len(self.backwards)
+        names = self.activations or self.usual_activations * directions
+        # RNN's default lists two directions, even for a layer that has one.
+        if len(names) not in (count * directions, count * 2):
+            raise Error(f"activations must name {count * directions} functions, not {len(names)}")
+        flat = read_activations(names, self.activation_alpha or (), self.activation_beta or ())
+        return [flat[k * count : (k + 1) * count] for k in range(directions)]
+
+    def canonical(self, x: Value, w: Value, r: Value, *others: Value | None) -> Op:
+        functions = [function for direction in self.functions() for function in direction]
+        hidden = self._hidden(r)
+        return evolve(
+            self,
+            activations=tuple(function.name for function in functions),
+            activation_alpha=tuple(a for one in functions for a in one.parameters[:1]) or None,
+            activation_beta=tuple(b for one in functions for b in one.parameters[1:]) or None,
+            hidden_size=hidden if isinstance(hidden, int) else None,
+        )
+
+    def infer(
+        self,
+        x: Value,
+        w: Value,
+        r: Value,
+        bias: Value | None = None,
+        sequence_lens: Value | None = None,
+        initial_h: Value | None = None,
+    ) -> tuple[TensorType, ...]:
+        require_dtype(x, FLOATS)
+        dtype = same_dtype(x, w, r, bias, initial_h)
+        if self.clip is not None and not self.clip > 0:
+            raise Error(f"clip must be positive, not {self.clip}")
+        directions, hidden = len(self.functions()), self._hidden(r)
+        length, batch, features = require_rank(x, 3)
+        if self.layout:
+            length, batch = batch, length
+        require_shape(w, (directions, self.gates * hidden, features))
+        require_shape(r, (directions, self.gates * hidden, hidden))
+        require_shape(bias, (directions, 2 * self.gates * hidden))
+        if sequence_lens is not None:
+            require_dtype(sequence_lens, [INT32])
+            require_shape(sequence_lens, (batch,))
+        state = (batch, directions, hidden) if self.layout else (directions, batch, hidden)
+        require_shape(initial_h, state)
+        y = (batch, length, directions, hidden) if self.layout else (length, *state)
+        return TensorType(dtype, y), TensorType(dtype, state)
+
+    def _hidden(self, r: Value) -> Size:
+        hidden, stated = require_rank(r, 3)[2], self.hidden_size
+        if stated is None:
+            return hidden
+        return require_equal(stated, hidden, f"hidden_size is {stated}, but R has {hidden} columns")
+
+    def compute(
+        self,
+        x: Array,
+        w: Array,
+        r: Array,
+        bias: Array | None = None,
+        sequence_lens: Array | None = None,
+        initial_h: Array | None = None,
+    ) -> tuple[Array, ...]:
+        return self._run(x, w, r, bias, sequence_lens, [initial_h])
+
+    def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
+        """The step of one direction. `extra` is what only this kind of layer has."""
+        raise NotImplementedError
+
+    def _run(
+        self,
+        x: Array,
+        w: Array,
+        r: Array,
+        bias: Array | None,
+        lengths: Array | None,
+        initial: Sequence[Array | None],
+        extra: Array | None = None,
+    ) -> tuple[Array, ...]:
+        wide = widen(x).swapaxes(0, self.layout)
+        length, batch, _ = wide.shape
+        directions, _, hidden = r.shape
+        lengths = np.full(batch, length) if lengths is None else _checked(lengths, length)
+        y = np.zeros((length, directions, batch, hidden), wide.dtype)
+        states = np.zeros((len(initial), directions, batch, hidden), wide.dtype)
+        for state, given in zip(states, initial, strict=True):
+            if given is not None:
+                state[...] = given.swapaxes(0, self.layout)
+        for k, functions in enumerate(self.functions()):
+            projected = matmul(wide, widen(w[k]).T)
+            if bias is not None:
+                projected += widen(bias[k]).reshape(2, -1).sum(axis=0)
+            step = self._step(functions, widen(r[k]), None if extra is None else widen(extra[k]))
+            _recur(step, projected.mT, lengths, self.backwards[k], states[:, k].mT, y[:, k].mT)
+        states[:, :, lengths == 0] = 0
+        results = (
+            y.transpose(2, 0, 1, 3) if self.layout else y,
+            *states.swapaxes(1, 1 + self.layout),
+        )
+        return tuple(result.astype(x.dtype, copy=False) for result in results)
+
+
+def _checked(lengths: Array, longest: int) -> Array:
+    if (invalid := first_outside(lengths, longest + 1)) is not None:
+        raise Error(f"sequence_lens must lie between 0 and {longest}, but holds {invalid}")
+    return lengths
+
+
+def _recur(
+    step: Step, inputs: Array, lengths: Array, backward: bool, states: Array, y: Array
+) -> None:
+    """Advance `states` through `inputs`, and write the first of them to `y` at each time."""
+    times = range(lengths.max(initial=0))
+    shortest = int(lengths.min(initial=len(times)))
+    current = tuple(states.copy())
+    for time in reversed(times) if backward else times:
+        following = step(inputs[time], *current)
+        if time < shortest:
+            y[time], current = following[0], following
+        else:
+            running = time < lengths
+            np.copyto(y[time], following[0], where=running)
+            current = tuple(np.where(running, following, current))
+    states[...] = current
+
+
+@frozen(kw_only=True)
+class RNN(Recurrent):
+    """A recurrent layer whose state is one function of the input and the state before.
+
+    As in ONNX Runtime, outputs past the end of a sequence are 0, and so is the last state of an
+    empty one. Where alphas or betas run out, functions take their operator's defaults, and Affine
+    and ScaledTanh neither scale nor shift; ONNX Runtime gives 0 to those two and ThresholdedRelu.
+    """
+
+    gates = 1
+    usual_activations = ("Tanh",)
+
+    activations: tuple[str, ...] = ("Tanh", "Tanh")
+
+    def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
+        f = functions[0].gate(self.clip)
+
+        def step(projected: Array, h: Array) -> tuple[Array]:
+            total = r.dot(h)
+            total += projected
+            return (f(total),)
+
+        return step
+
+
+@frozen(kw_only=True)
+class GRU(Recurrent):
+    """A recurrent layer with an update gate and a reset gate. Sequences end as in RNN."""
+
+    gates = 3
+    usual_activations = ("Sigmoid", "Tanh")
+
+    linear_before_reset: bool = False
+
+    def compute(
+        self,
+        x: Array,
+        w: Array,
+        r: Array,
+        bias: Array | None = None,
+        sequence_lens: Array | None = None,
+        initial_h: Array | None = None,
+    ) -> tuple[Array, ...]:
+        reset_bias = None
+        if bias is not None and self.linear_before_reset:
+            # The last block passes through the reset gate, so it cannot join the input.
+            start = 5 * r.shape[2]
+            bias, reset_bias = bias.copy(), bias[:, start:, None]
+            bias[:, start:] = 0
+        return self._run(x, w, r, bias, sequence_lens, [initial_h], reset_bias)
+
+    def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
+        f, g = (function.gate(self.clip) for function in functions)
+        n = r.shape[1]
+        before_reset, after_reset = r if self.linear_before_reset else r[: 2 * n], r[2 * n :]
+
+        def step(projected: Array, h: Array) -> tuple[Array]:
+            total = before_reset.dot(h)
+            gates, candidate = total[: 2 * n], total[2 * n :]
+            gates += projected[: 2 * n]
+            gates = f(gates)
+            update, reset = gates[:n], gates[n:]
+            if self.linear_before_reset:
+                if extra is not None:
+                    candidate += extra
+                candidate *= reset
+            else:
+                candidate = after_reset.dot(reset * h)
+            candidate += projected[2 * n :]
+            candidate = g(candidate)
+            candidate *= 1 - update
+            candidate += update * h
+            return (candidate,)
+
+        return step
+
+
+@frozen(kw_only=True)
+class LSTM(Recurrent):
+    """A recurrent layer with a cell state, guarded by input, output and forget gates.
+
+    As in ONNX Runtime, `clip` limits what enters the gates but not the cell state, and
+    `input_forget` makes the forget gate 1 minus the input gate. Sequences end as in RNN.
+    """
+
+    gates = 4
+    usual_activations = ("Sigmoid", "Tanh", "Tanh")
+
+    input_forget: bool = False
+
+    def infer(
+        self,
+        x: Value,
+        w: Value,
+        r: Value,
+        bias: Value | None = None,
+        sequence_lens: Value | None = None,
+        initial_h: Value | None = None,
+        initial_c: Value | None = None,
+        peepholes: Value | None = None,
+    ) -> tuple[TensorType, ...]:
+        y, state = super().infer(x, w, r, bias, sequence_lens, initial_h)
+        same_dtype(x, initial_c, peepholes)
+        require_shape(initial_c, state.shape or ())
+        require_shape(peepholes, (len(self.backwards), 3 * self._hidden(r)))
+        return y, state, state
+
+    def compute(
+        self,
+        x: Array,
+        w: Array,
+        r: Array,
+        bias: Array | None = None,
+        sequence_lens: Array | None = None,
+        initial_h: Array | None = None,
+        initial_c: Array | None = None,
+        peepholes: Array | None = None,
+    ) -> tuple[Array, ...]:
+        return self._run(x, w, r, bias, sequence_lens, [initial_h, initial_c], peepholes)
+
+    def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
+        f, g, squash = (
+            functions[0].gate(self.clip),
+            functions[1].gate(self.clip),
+            functions[2].gate(),
+        )
+        n = r.shape[1]
+        peepholes = None if extra is None else extra.reshape(3, n, 1)
+
+        def step(projected: Array, h: Array, c: Array) -> tuple[Array, Array]:
+            total = r.dot(h)
+            total += projected
+            blocks = total.reshape(4, *c.shape)
+            if peepholes is None:
+                gates = f(blocks[:3])
+                admit, forget = gates[0], gates[2]
+            else:
+                admit, forget = f(blocks[0:3:2] + peepholes[::2] * c)
+            news = g(blocks[3])
+            news *= admit
+            c = c * (1 - admit if self.input_forget else forget)
+            c += news
+            h = squash(c.copy())
+            h *= gates[1] if peepholes is None else f(blocks[1] + peepholes[1] * c)
+            return h, c
+
+        return step

@@ -1,0 +1,143 @@
+"""Operators that read images at computed positions."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    NUMBERS,
+    STRING,
+    Array,
+    widen,
+)
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.support.kernels.allocation import allocate
+from irfront.ops.support.kernels.conversion import as_floats
+from irfront.ops.support.kernels.interpolation import (
+    Mode,
+    Pixels,
+    Taps,
+    blends_in_float64,
+    bounded,
+    require_blendable,
+    restored,
+    taps_around,
+)
+from irfront.ops.support.typing.checks import require_dtype, require_min_rank, require_rank
+from irfront.ops.support.typing.operands import Unknown, as_size, unknown_entries, vector_entries
+from irfront.symbolic.facts import is_equal, require_at_most, require_equal
+
+__all__ = ["AffineGrid", "GridSample"]
+
+
+@frozen(kw_only=True)
+class GridSample(Op):
+    """Reads images at the positions in a grid, where -1 and 1 stand for their edges.
+
+    The padding applies to each pixel that is read, as in PyTorch. A position that is NaN counts
+    as far outside. Blended integers are truncated and saturated.
+    """
+
+    mode: Mode = "linear"
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
+    align_corners: bool = False
+
+    def infer(self, x: Value, grid: Value) -> TensorType:
+        require_blendable(require_dtype(x, NUMBERS | COMPLEX | {BOOL, STRING}), self.mode)
+        require_dtype(grid, FLOATS)
+        shape = require_min_rank(x, 3) or require_min_rank(grid, 3)
+        if shape is None:
+            return TensorType(x.dtype, None)
+        batch, channels, *spatial = require_rank(x, len(shape))
+        grids, *points, coordinates = require_rank(grid, len(shape))
+        batch = require_equal(batch, grids, "there must be one grid for each image")
+        require_equal(coordinates, len(spatial), "the grid needs a coordinate for each image axis")
+        return TensorType(x.dtype, (batch, channels, *points))
+
+    def compute(self, x: Array, grid: Array) -> Array:
+        batch, channels, *spatial = x.shape
+        points = grid.shape[1:-1]
+        grid = grid.astype(FLOAT64) if blends_in_float64(x.dtype, self.mode) else widen(grid)
+        coordinates = grid.reshape(batch, math.prod(points), len(spatial))[..., ::-1]
+        positions = [self._positions(coordinates[..., k], size) for k, size in enumerate(spatial)]
+        if self.mode == "nearest":
+            nearest = [np.rint(at).astype(INT64) for at in positions]
+            y = Pixels(x).at(list(map(self._padded, nearest, spatial)))
+        else:
+            taps = [taps_around(at, self.mode) for at in positions]
+            padded = [
+                Taps(self._padded(indices, size), weights)
+                for (indices, weights), size in zip(taps, spatial, strict=True)
+            ]
+            y = restored(Pixels(as_floats(x)).blend(padded), x.dtype, np.trunc)
+        return y.transpose(0, 2, 1).reshape(batch, channels, *points)
+
+    def _positions(self, coordinates: Array, size: int) -> Array:
+        if self.align_corners:
+            return bounded((coordinates + 1) / 2 * (size - 1))
+        return bounded(((coordinates + 1) * size - 1) / 2)
+
+    def _padded(self, indices: Array, size: int) -> Array:
+        """The pixels that stand for those outside. Any that stay outside read as zero."""
+        if self.padding_mode == "zeros":
+            return indices
+        if self.padding_mode == "border":
+            return indices.clip(0, size - 1)
+        mirror = 2 * size - (2 if self.align_corners else 1)
+        wrapped = indices % max(mirror if self.align_corners else mirror + 1, 1)
+        return np.asarray(np.minimum(wrapped, mirror - wrapped))
+
+
+@frozen
+class AffineGrid(Op):
+    """The grid for GridSample that applies an affine map to 2-D or 3-D images.
+
+    With `align_corners`, the only position on an axis of size 1 is 0, as in PyTorch. ONNX
+    Runtime takes one of the corners.
+    """
+
+    align_corners: bool = False
+
+    def infer(self, theta: Value, size: Value) -> TensorType:
+        require_dtype(theta, FLOATS)
+        require_dtype(size, {INT64})
+        batch, rows, columns = require_rank(theta, 3)
+        (length,) = require_rank(size, 1)
+        require_equal(columns, rows + 1, "theta must have one more column than it has rows")
+        require_equal(length, rows + 2, "size must have two more entries than theta has rows")
+        require_at_most(2, rows, "the grid must be 2-D or 3-D")
+        require_at_most(rows, 3, "the grid must be 2-D or 3-D")
+        rank = next((rank for rank in (2, 3) if is_equal(rows, rank)), None)
+        if rank is None:
+            return TensorType(theta.dtype, None)
+        entries = vector_entries(size) or unknown_entries(size, rank + 2)
+        images, _, *spatial = entries
+        if not isinstance(images, Unknown):
+            batch = require_equal(batch, images, "size must start with the number of matrices")
+        return TensorType(theta.dtype, (batch, *(as_size(s, "a size") for s in spatial), rank))
+
+    def compute(self, theta: Array, size: Array) -> Array:
+        batch, _, *spatial = size.tolist()
+        if batch != len(theta) or min(spatial) < 0:
+            raise Error(f"size {size.tolist()} does not describe {len(theta)} image(s)")
+        grid = allocate((batch, *spatial, len(spatial)), theta.dtype)
+        columns = np.moveaxis(theta.astype(FLOAT64), 2, 0)
+        *linear, total = np.expand_dims(columns, tuple(range(2, 2 + len(spatial))))
+        for k, (column, length) in enumerate(zip(linear, reversed(spatial), strict=True)):
+            total = total + column * self._steps(length).reshape(length, *[1] * (k + 1))
+        grid[...] = total
+        return grid
+
+    def _steps(self, length: int) -> Array:
+        span = max(length - 1, 1) if self.align_corners else length
+        return np.arange(1 - length, length, 2) / span

@@ -1,0 +1,162 @@
+"""Operators that put the contents of windows back into an image."""
+
+import math
+from collections.abc import Sequence
+
+from attrs import evolve, frozen
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import ALL, FLOATS, INT64, STRING, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.propagation.contents import contents_of
+from irfront.ir.types import Shape, TensorType
+from irfront.ops.support.kernels.allocation import allocate
+from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape
+from irfront.ops.support.windows.bases import Windowed, checked
+from irfront.ops.support.windows.correlation import MOST_SPATIAL_AXES, add_windows
+from irfront.ops.support.windows.geometry import Axis, Length
+from irfront.symbolic.dims import Size, product
+from irfront.symbolic.facts import fresh, require_at_most, require_divisible, require_equal
+
+__all__ = ["Col2Im", "MaxUnpool"]
+
+
+@frozen(kw_only=True)
+class MaxUnpool(Op):
+    """Zeros, except that each input element is put at its index in the flattened output.
+
+    With `output_shape`, the indices count in that shape, as those of the MaxPool on it do.
+    """
+
+    kernel_shape: tuple[int, ...]
+    strides: tuple[int, ...] | None = None
+    pads: tuple[int, ...] | None = None
+
+    def canonical(self, *inputs: Value | None) -> "MaxUnpool":
+        rank = len(self.kernel_shape)
+        if not checked("kernel_shape", self.kernel_shape, rank):
+            raise Error("kernel_shape must not be empty")
+        pads = checked("pads", self.pads, 2 * rank, least=0)
+        return evolve(self, strides=checked("strides", self.strides, rank), pads=pads)
+
+    def infer(self, x: Value, indices: Value, output_shape: Value | None = None) -> TensorType:
+        dtype, shape = require_dtype(x, FLOATS), require_rank(x, len(self.kernel_shape) + 2)
+        require_dtype(indices, (INT64,))
+        require_shape(indices, shape)
+        if output_shape is None:
+            return TensorType(dtype, self._unpooled(shape))
+        return TensorType(dtype, _sizes_in(output_shape, len(shape)))
+
+    def compute(self, x: Array, indices: Array, output_shape: Array | None = None) -> Array:
+        shape = self._unpooled(x.shape) if output_shape is None else _sizes(output_shape)
+        y = allocate(shape, x.dtype, 0)
+        if indices.size and not 0 <= indices.min() <= indices.max() < y.size:
+            raise Error(f"an index is outside the output's {y.size} elements")
+        y.reshape(y.size)[indices] = x
+        return y
+
+    def _unpooled(self, shape: Sequence[Length]) -> tuple[Length, ...]:
+        rank = len(self.kernel_shape)
+        strides, pads = self.strides or (1,) * rank, self.pads or (0,) * 2 * rank
+        sizes = [
+            (count - 1) * strides[k] + self.kernel_shape[k] - pads[k] - pads[rank + k]
+            for k, count in enumerate(shape[2:])
+        ]
+        for size in sizes:
+            require_at_most(1, size, "the pads leave no output")
+        return (*shape[:2], *sizes)
+
+
+@frozen(kw_only=True)
+class Col2Im(Op):
+    """Adds each column to its window of an image.
+
+    Strings are refused, since they have no sum.
+    """
+
+    strides: tuple[int, ...] | None = None
+    dilations: tuple[int, ...] | None = None
+    pads: tuple[int, ...] | None = None
+
+    def canonical(self, x: Value, image_shape: Value, block_shape: Value) -> Op:
+        rank = self._spatial_rank(image_shape, block_shape)
+        if rank is None:
+            return self
+        return Col2Im(
+            strides=checked("strides", self.strides, rank),
+            dilations=checked("dilations", self.dilations, rank),
+            pads=checked("pads", self.pads, 2 * rank, least=0),
+        )
+
+    def infer(self, x: Value, image_shape: Value, block_shape: Value) -> TensorType:
+        dtype, (batch, rows, columns) = require_dtype(x, ALL - {STRING}), require_rank(x, 3)
+        for vector in (image_shape, block_shape):
+            require_dtype(vector, (INT64,))
+        rank = self._spatial_rank(image_shape, block_shape)
+        if rank is None:
+            return TensorType(dtype, None)
+        sizes, kernel = _sizes_in(image_shape, rank), _sizes_in(block_shape, rank)
+        if _is_stated(block_shape) and _is_stated(image_shape):
+            self._axes(rows, columns, sizes, kernel)
+        if not _is_stated(block_shape):
+            return TensorType(dtype, (batch, fresh("channels"), *sizes))
+        return TensorType(dtype, (batch, _channels(rows, kernel), *sizes))
+
+    def compute(self, x: Array, image_shape: Array, block_shape: Array) -> Array:
+        sizes, kernel = _sizes(image_shape), _sizes(block_shape)
+        if len(sizes) != len(kernel):
+            raise Error("image_shape and block_shape must have the same length")
+        axes = self._axes(x.shape[1], x.shape[2], sizes, kernel)
+        planes, terms = (len(x), x.shape[1] // math.prod(kernel)), widen(x)
+        image = allocate((*planes, *sizes), terms.dtype, 0)
+        if image.size:
+            add_windows(image, terms.reshape(*planes, *kernel, *[a.count for a in axes]), axes)
+        return image.astype(x.dtype, copy=False)
+
+    def _spatial_rank(self, image_shape: Value, block_shape: Value) -> int | None:
+        lengths = [require_rank(vector, 1)[0] for vector in (image_shape, block_shape)]
+        lengths += [len(steps) for steps in (self.strides, self.dilations) if steps]
+        lengths += [len(self.pads) // 2] if self.pads else []
+        rank = next((length for length in lengths if isinstance(length, int)), None)
+        if rank is not None and not 1 <= rank <= MOST_SPATIAL_AXES:
+            raise Error(f"the image must have from 1 to {MOST_SPATIAL_AXES} axes, not {rank}")
+        return rank
+
+    def _axes(self, rows: Size, columns: Size, sizes: Shape, kernel: Shape) -> list[Axis]:
+        windows = Windowed(strides=self.strides, dilations=self.dilations, pads=self.pads)
+        axes = windows.axes(sizes, kernel)
+        _channels(rows, kernel)
+        count = product(axis.count for axis in axes)
+        require_equal(columns, count, lambda: f"there are {columns} columns for {count} windows")
+        return axes
+
+
+def _channels(rows: Size, kernel: Sequence[Size]) -> Size:
+    taps = product(kernel)
+    require_at_most(1, taps, "the block is empty")
+    require_divisible(rows, taps, lambda: f"a block's {taps} taps do not divide the {rows} rows")
+    return rows // taps
+
+
+def _is_stated(vector: Value) -> bool:
+    entries = contents_of(vector)
+    return entries is not None and all(entry is not None for entry in entries)
+
+
+def _sizes_in(vector: Value, length: int) -> Shape:
+    """The sizes that `vector` holds, with new symbols for those that only a run can tell."""
+    require_dtype(vector, (INT64,))
+    require_shape(vector, (length,))
+    entries = contents_of(vector)
+    known = [None] * length if entries is None else entries
+    sizes = tuple(fresh("size") if entry is None else entry for entry in known)
+    for size in sizes:
+        require_at_most(0, size, lambda: f"{quote(vector.name)} holds a negative size")
+    return sizes
+
+
+def _sizes(vector: Array) -> tuple[int, ...]:
+    if vector.ndim != 1 or not vector.size or vector.min() < 0:
+        raise Error(f"{vector.tolist()} is not a shape")
+    return tuple(vector.tolist())

@@ -1,0 +1,144 @@
+"""Convolutions of 8-bit integers, whose sums are exact."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
+from irfront.ir.node import Value
+from irfront.ir.types import TensorType
+from irfront.ops.nn.convolution import Convolution
+from irfront.ops.support.kernels.conversion import BYTES, to_codes
+from irfront.ops.support.typing.checks import (
+    require_broadcast_to,
+    require_dtype,
+    require_single,
+    same_dtype,
+)
+from irfront.ops.support.windows.correlation import correlate
+
+__all__ = ["ConvInteger", "QLinearConv"]
+
+
+@frozen(kw_only=True)
+class IntegerConvolution(Convolution):
+    """A convolution of integers less their zero points. The padding is the input's zero point."""
+
+    def _require_operands(
+        self, x: Value, w: Value, x_zero_point: Value | None, w_zero_point: Value | None
+    ) -> None:
+        for operand, zero_point in ((x, x_zero_point), (w, w_zero_point)):
+            require_dtype(operand, BYTES)
+            same_dtype(operand, zero_point)
+        require_single(x_zero_point)
+        _require_per_filter(w_zero_point, w)
+
+    def _sums(
+        self, x: Array, w: Array, x_zero_point: Array | None, w_zero_point: Array | None
+    ) -> Array:
+        """The int32 sums. They go through BLAS, in a float type that holds every partial sum."""
+        axes = self._axes_of(x, w)
+        image, weights = _centred(x, x_zero_point), _centred(w, w_zero_point)
+        heaviest = np.abs(weights).sum(tuple(range(1, w.ndim)), FLOAT64).max(initial=0)
+        if heaviest * 255 <= 2**24:
+            return correlate(image, weights, axes, self.group).astype(INT32)
+        sums = correlate(image.astype(FLOAT64), weights.astype(FLOAT64), axes, self.group)
+        return sums.astype(INT64).astype(INT32)
+
+
+@frozen(kw_only=True)
+class ConvInteger(IntegerConvolution):
+    """Conv on 8-bit integers less their zero points, with int32 sums that wrap around."""
+
+    def infer(
+        self,
+        x: Value,
+        w: Value,
+        x_zero_point: Value | None = None,
+        w_zero_point: Value | None = None,
+    ) -> TensorType:
+        self._require_operands(x, w, x_zero_point, w_zero_point)
+        return self._convolved(INT32, x, w, None)
+
+    def compute(
+        self,
+        x: Array,
+        w: Array,
+        x_zero_point: Array | None = None,
+        w_zero_point: Array | None = None,
+    ) -> Array:
+        return self._sums(x, w, x_zero_point, w_zero_point)
+
+
+@frozen(kw_only=True)
+class QLinearConv(IntegerConvolution):
+    """Conv from quantised operands to a quantised result.
+
+    The exact sums are scaled in float32 and rounded with ties to even. The zero point is added
+    after rounding.
+    """
+
+    def image_and_weights(self, inputs: Sequence[Any]) -> tuple[Value, Value]:
+        return inputs[0], inputs[3]
+
+    def infer(
+        self,
+        x: Value,
+        x_scale: Value,
+        x_zero_point: Value,
+        w: Value,
+        w_scale: Value,
+        w_zero_point: Value,
+        y_scale: Value,
+        y_zero_point: Value,
+        bias: Value | None = None,
+    ) -> TensorType:
+        self._require_operands(x, w, x_zero_point, w_zero_point)
+        for scale in (x_scale, w_scale, y_scale):
+            require_dtype(scale, (FLOAT32,))
+        for single in (x_scale, y_scale, y_zero_point):
+            require_single(single)
+        _require_per_filter(w_scale, w)
+        if bias is not None:
+            require_dtype(bias, (INT32,))
+        return self._convolved(require_dtype(y_zero_point, BYTES), x, w, bias)
+
+    def compute(
+        self,
+        x: Array,
+        x_scale: Array,
+        x_zero_point: Array,
+        w: Array,
+        w_scale: Array,
+        w_zero_point: Array,
+        y_scale: Array,
+        y_zero_point: Array,
+        bias: Array | None = None,
+    ) -> Array:
+        sums = self._sums(x, w, x_zero_point, w_zero_point)
+        if bias is not None:
+            sums += _column(bias, x.ndim - 1)
+        y = sums.astype(FLOAT32)
+        y *= _column(x_scale * w_scale / y_scale, x.ndim - 1)
+        return to_codes(y, y_zero_point.astype(FLOAT32).reshape(()), y_zero_point.dtype)
+
+
+def _require_per_filter(parameter: Value | None, w: Value) -> None:
+    if parameter is not None and len(parameter.shape or ()) > 1:
+        raise Error(f"{quote(parameter.name)} must be a scalar or have one entry for each filter")
+    require_broadcast_to(parameter, w.shape and w.shape[:1])
+
+
+def _column(x: Array, rank: int) -> Array:
+    """The entries of `x` along the first of `rank` axes."""
+    return x.reshape(x.size, *[1] * (rank - 1))
+
+
+def _centred(x: Array, zero_point: Array | None) -> Array:
+    centred = x.astype(FLOAT32)
+    if zero_point is not None:
+        centred -= _column(zero_point, x.ndim).astype(FLOAT32)
+    return centred

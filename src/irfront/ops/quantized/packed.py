@@ -1,0 +1,174 @@
+"""Codes that are packed more tightly than any element type holds them."""
+
+import math
+
+import numpy as np
+from attrs import frozen
+from numpy.typing import ArrayLike
+
+from irfront.errors import Error, UnknownNameError
+from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, UINT8, Array, DType, dtype_name
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.support.bases import AlongAxis
+from irfront.ops.support.kernels.gguf import FORMATS, Blocks
+from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_rank, with_size
+from irfront.ops.support.typing.operands import as_size, new_tensor, scalar_entry
+from irfront.symbolic.dims import Size, ceil_div
+from irfront.symbolic.facts import require_equal
+
+__all__ = ["DequantizePacked", "Pack", "Unpack"]
+
+_WORDS: frozenset[DType] = frozenset({UINT8, np.dtype(np.uint32)})
+_ELEMENTS_AT_ONCE = 2**16
+
+
+@frozen(kw_only=True)
+class _Packing(AlongAxis):
+    """Groups of codes are the digits of numbers, which follow each other bit by bit."""
+
+    axis: int = -1
+    bits: int | None = None
+    radix: int | None = None
+    group_size: int | None = None
+
+    @property
+    def grouping(self) -> tuple[int, int, int]:
+        """The radix, the codes in a group and the bits of a group."""
+        radix, count = self.radix, self.group_size
+        if self.bits is not None and radix is None and count is None:
+            if not 1 <= self.bits <= 8:
+                raise Error(f"bits must be from 1 to 8, not {self.bits}")
+            return 2**self.bits, 1, self.bits
+        if self.bits is not None or radix is None or count is None:
+            raise Error("it needs either bits, or both radix and group_size")
+        if not (2 <= radix <= 256 and 1 <= count < 63 and radix**count < 2**63):
+            raise Error(
+                "radix must be from 2 to 256, and group_size at least 1 with "
+                f"radix ** group_size below 2 ** 63; they are {radix} and {count}"
+            )
+        return radix, count, (radix**count - 1).bit_length()
+
+    def _word_count(self, codes: Size, word: DType) -> Size:
+        _, count, width = self.grouping
+        return ceil_div(ceil_div(codes, count) * width, 8 * word.itemsize)
+
+
+@frozen(kw_only=True)
+class Pack(_Packing):
+    """The codes along `axis`, packed into words from the lowest bit up.
+
+    A code that is not below the radix is an error.
+    """
+
+    output_type: DType = UINT8
+
+    def infer(self, x: Value) -> TensorType:
+        require_dtype(x, [UINT8])
+        if self.output_type not in _WORDS:
+            raise Error(f"output_type must be u8 or u32, not {dtype_name(self.output_type)}")
+        words = self._word_count(0 if x.shape is None else _along(self, x), self.output_type)
+        return TensorType(self.output_type, x.shape and with_size(x.shape, self.axis, words))
+
+    def compute(self, x: Array) -> Array:
+        radix, count, width = self.grouping
+        if int(x.max(initial=0)) >= radix:
+            raise Error(f"the code {x.max()} is not below {radix}")
+        numbers = _in_groups(np.moveaxis(x, self.axis, -1), count) @ radix ** np.arange(count)
+        octets = numbers.astype("<i8")[..., None].view(UINT8)
+        bits = _joined(np.unpackbits(octets, -1, width, "little"))
+        words = np.packbits(_in_groups(bits, 8 * self.output_type.itemsize), -1, "little")
+        packed = np.ascontiguousarray(words).view(self.output_type.newbyteorder("<"))[..., 0]
+        return np.moveaxis(packed.astype(self.output_type), -1, self.axis)
+
+
+@frozen(kw_only=True)
+class Unpack(_Packing):
+    """The first `count` codes of each row of words along `axis`: the inverse of `Pack`."""
+
+    def infer(self, x: Value, count: Value) -> TensorType:
+        require_dtype(count, [INT64])
+        codes = as_size(scalar_entry(count), "count")
+        words = self._word_count(codes, require_dtype(x, _WORDS))
+        if x.shape is None:
+            return TensorType(UINT8, None)
+        require_equal(_along(self, x), words, f"{codes} codes take {words} words")
+        return new_tensor(UINT8, with_size(x.shape, self.axis, codes))
+
+    def compute(self, x: Array, count: Array) -> Array:
+        radix, group_size, width = self.grouping
+        codes, rows = count.item(), np.moveaxis(x, self.axis, -1)
+        if codes < 0 or rows.shape[-1] != self._word_count(codes, x.dtype):
+            raise Error(f"{rows.shape[-1]} words do not hold {codes} codes")
+        octets = rows.astype(x.dtype.newbyteorder("<"))[..., None].view(UINT8)
+        bits = _joined(np.unpackbits(octets, -1, bitorder="little"))
+        used = bits[..., : -(-codes // group_size) * width]
+        numbers = _in_groups(used, width) @ (1 << np.arange(width))
+        digits = numbers[..., None] // radix ** np.arange(group_size) % radix
+        return np.moveaxis(_joined(digits.astype(UINT8))[..., :codes], -1, self.axis)
+
+
+def _along(op: AlongAxis, x: Value) -> Size:
+    return x.dims[normal_axis(op.axis, len(x.dims))]
+
+
+def _in_groups(rows: Array, size: int) -> Array:
+    """`rows` with the last axis cut into groups, of which the last is filled up with zeros."""
+    padded = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % size)])
+    return padded.reshape(*rows.shape[:-1], padded.shape[-1] // size, size)
+
+
+def _joined(groups: Array) -> Array:
+    return groups.reshape(*groups.shape[:-2], math.prod(groups.shape[-2:]))
+
+
+@frozen
+class DequantizePacked(Op):
+    """The tensor of this `shape` that bytes in one of the GGUF block formats stand for."""
+
+    format: str
+    shape: tuple[int, ...]
+    output_dtype: DType = FLOAT32
+
+    def infer(self, x: Value) -> TensorType:
+        require_dtype(x, [UINT8])
+        if self.format not in FORMATS:
+            raise UnknownNameError("format", self.format, FORMATS)
+        block = FORMATS[self.format]
+        if not self.shape or min(self.shape) < 0 or self.shape[-1] % block.elements:
+            raise Error(f"shape must be sizes that end in a multiple of {block.elements}")
+        if self.output_dtype not in FLOATS:
+            raise Error(f"it cannot dequantise to {dtype_name(self.output_dtype)}")
+        nbytes = math.prod(self.shape) // block.elements * block.nbytes
+        require_equal(require_rank(x, 1)[0], nbytes, f"this shape and format take {nbytes} bytes")
+        return new_tensor(self.output_dtype, self.shape)
+
+    def compute(self, x: Array) -> Array:
+        block = FORMATS[self.format]
+        rows = x.reshape(-1, block.nbytes)
+        y = np.empty((len(rows), block.elements), self.output_dtype)
+        step = _ELEMENTS_AT_ONCE // block.elements
+        for start in range(0, len(rows), step):
+            y[start : start + step] = block.decode(_ArrayBlocks(rows[start : start + step]))
+        return y.reshape(self.shape)
+
+
+class _ArrayBlocks(Blocks):
+    def __init__(self, rows: Array) -> None:
+        self._pairs = rows.astype(np.uint16)
+        self._pairs[:, :-1] |= self._pairs[:, 1:] << 8
+
+    def bits(self, start: Array, width: int) -> Array:
+        fields: Array = self._pairs.take(start // 8, 1) >> (start % 8).astype(np.uint16)
+        fields &= 2**width - 1
+        return fields.astype(FLOAT32)
+
+    def lookup(self, table: ArrayLike, index: Array) -> Array:
+        return np.asarray(table, FLOAT32).take(index.astype(np.intp))
+
+    def as_float(self, low: Array, high: Array | None = None) -> Array:
+        if high is None:
+            return low.astype(np.uint16).view(FLOAT16).astype(FLOAT32)
+        word: Array = high.astype(np.uint32) << 16 | low.astype(np.uint32)
+        return word.view(FLOAT32)

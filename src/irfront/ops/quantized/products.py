@@ -1,0 +1,142 @@
+"""Matrix products of quantised operands."""
+
+import numpy as np
+from attrs import frozen
+
+from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INTEGERS, Array, widen
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.math.linear_algebra import product_shape
+from irfront.ops.support.kernels.conversion import BYTES, FLOAT8S, convert, to_codes
+from irfront.ops.support.kernels.products import exact_matmul, matmul
+from irfront.ops.support.typing.checks import (
+    require_broadcast_to,
+    require_dtype,
+    require_single,
+    same_dtype,
+)
+
+__all__ = ["MatMulInteger", "QLinearMatMul"]
+
+
+@frozen
+class MatMulInteger(Op):
+    """The exact product of 8-bit matrices less their zero points.
+
+    A zero point is one number, or one for each row of `a` or each column of `b`.
+    """
+
+    def infer(
+        self,
+        a: Value,
+        b: Value,
+        a_zero_point: Value | None = None,
+        b_zero_point: Value | None = None,
+    ) -> TensorType:
+        for x, zero_point, summed in ((a, a_zero_point, -1), (b, b_zero_point, -2)):
+            require_dtype(x, BYTES)
+            same_dtype(x, zero_point)
+            _check_parameter(zero_point, x, summed)
+        return TensorType(INT32, product_shape(a, b))
+
+    def compute(
+        self,
+        a: Array,
+        b: Array,
+        a_zero_point: Array | None = None,
+        b_zero_point: Array | None = None,
+    ) -> Array:
+        left = a if a_zero_point is None else _centred(a, _per_row(a_zero_point))
+        right = b if b_zero_point is None else _centred(b, _per_column(b_zero_point))
+        return exact_matmul(left, right, dtype=INT32)
+
+
+@frozen
+class QLinearMatMul(Op):
+    """The product of quantised matrices, quantised again.
+
+    As in ONNX Runtime, the exact sums are multiplied in float32 by one combined scale, and
+    rounded before the zero point is added.
+    """
+
+    def infer(
+        self,
+        a: Value,
+        a_scale: Value,
+        a_zero_point: Value,
+        b: Value,
+        b_scale: Value,
+        b_zero_point: Value,
+        y_scale: Value,
+        y_zero_point: Value,
+    ) -> TensorType:
+        require_dtype(a_scale, {FLOAT16, BFLOAT16, FLOAT32})
+        same_dtype(a_scale, b_scale, y_scale)
+        for x, scale, zero_point, summed in (
+            (a, a_scale, a_zero_point, -1),
+            (b, b_scale, b_zero_point, -2),
+        ):
+            require_dtype(x, BYTES | FLOAT8S)
+            same_dtype(x, zero_point)
+            _check_parameter(scale, x, summed)
+            _check_parameter(zero_point, x, summed)
+        require_single(y_scale)
+        require_single(y_zero_point)
+        return TensorType(require_dtype(y_zero_point, BYTES | FLOAT8S), product_shape(a, b))
+
+    def compute(
+        self,
+        a: Array,
+        a_scale: Array,
+        a_zero_point: Array,
+        b: Array,
+        b_scale: Array,
+        b_zero_point: Array,
+        y_scale: Array,
+        y_zero_point: Array,
+    ) -> Array:
+        # Vectors act as matrices until the scales have been applied.
+        left = _centred(a[None] if a.ndim == 1 else a, _per_row(a_zero_point))
+        right = _centred(b[:, None] if b.ndim == 1 else b, _per_column(b_zero_point))
+        if left.dtype in INTEGERS and right.dtype in INTEGERS:
+            y = exact_matmul(left, right, dtype=INT32).astype(FLOAT32)
+        else:
+            y = matmul(left.astype(FLOAT32), right.astype(FLOAT32))
+        y *= _per_row(widen(a_scale)) * _per_column(widen(b_scale)) / widen(y_scale).reshape(())
+        y = y.squeeze(tuple(axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1))
+        return _saturated(y, y_zero_point.reshape(()))
+
+
+def _check_parameter(parameter: Value | None, x: Value, summed: int) -> None:
+    """A scale or zero point of `x` may vary along all but its `summed` axis, -1 or -2."""
+    if parameter is None or x.shape is None:
+        return
+    shape = list(x.shape)
+    if len(shape) < 2:
+        require_single(parameter)
+    elif len(parameter.shape or ()) == 1:
+        require_broadcast_to(parameter, (shape[-2 if summed == -1 else -1],))
+    else:
+        shape[summed] = 1
+        require_broadcast_to(parameter, tuple(shape))
+
+
+def _per_column(parameter: Array) -> Array:
+    return parameter.reshape(()) if parameter.size == 1 else parameter
+
+
+def _per_row(parameter: Array) -> Array:
+    return _per_column(parameter[:, None] if parameter.ndim == 1 else parameter)
+
+
+def _centred(x: Array, zero_point: Array) -> Array:
+    if x.dtype not in INTEGERS:
+        return np.asarray(widen(x) - widen(zero_point))
+    return np.subtract(x, zero_point, dtype=np.int16) if zero_point.any() else x
+
+
+def _saturated(y: Array, zero_point: Array) -> Array:
+    if zero_point.dtype not in INTEGERS:
+        return convert(np.asarray(y + widen(zero_point)), zero_point.dtype)
+    return to_codes(y, zero_point.astype(FLOAT32), zero_point.dtype)

@@ -1,0 +1,1 @@
+"""What type rules share."""

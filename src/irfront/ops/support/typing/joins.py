@@ -1,0 +1,66 @@
+"""Compares types size by size, and finds the type that covers two others."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from attrs import evolve
+
+from irfront.errors import Error
+from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from irfront.symbolic.dims import Size
+
+Merge: TypeAlias = Callable[[Size, Size], Size]
+"""Gives the size that stands for either of two."""
+
+
+def present(type_: Type) -> Type:
+    """The type that a value has if it is not an empty optional."""
+    return type_.element if isinstance(type_, OptionalType) else type_
+
+
+def join(a: Type, b: Type, merge: Merge) -> Type:
+    """A type for a value that has either type. Raises unless they differ only in shape."""
+    if isinstance(a, OptionalType) or isinstance(b, OptionalType):
+        return OptionalType(join(present(a), present(b), merge))
+    if isinstance(a, TensorType) and isinstance(b, TensorType) and a.dtype == b.dtype:
+        if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+            return TensorType(a.dtype, None)
+        return TensorType(a.dtype, map(merge, a.shape, b.shape))
+    if isinstance(a, SequenceType) and isinstance(b, SequenceType):
+        return _join_sequences(a, b, merge)
+    if isinstance(a, MapType) and isinstance(b, MapType) and a.key == b.key:
+        return MapType(a.key, join(a.element, b.element, merge))
+    raise Error(f"no value can be both {a} and {b}")
+
+
+def _join_sequences(a: SequenceType, b: SequenceType, merge: Merge) -> SequenceType:
+    element = join(a.element, b.element, merge)
+    length = None if a.length is None or b.length is None else merge(a.length, b.length)
+    if a.length == 0 or b.length == 0:
+        return evolve(a if b.length == 0 else b, length=length)
+    has_axes = isinstance(element, TensorType) and element.shape is not None
+    return SequenceType(element, a.ragged | b.ragged if has_axes else frozenset(), length)
+
+
+def paired_sizes(a: Type, b: Type) -> Iterator[tuple[Size, Size | None]]:
+    """Each size that `a` states, with the one in its place in `b`, or `None` if there is none."""
+    a, b = present(a), present(b)
+    if isinstance(a, TensorType):
+        shape = b.shape if isinstance(b, TensorType) else None
+        for axis, size in enumerate(a.shape or ()):
+            yield size, shape[axis] if shape and len(shape) == len(a.shape or ()) else None
+    elif isinstance(a, SequenceType) and isinstance(b, SequenceType):
+        if a.length is not None:
+            yield a.length, b.length
+        if a.length != 0 and b.length != 0:
+            for axis, (size, other) in enumerate(paired_sizes(a.element, b.element)):
+                if axis not in a.ragged:
+                    yield size, None if axis in b.ragged else other
+
+
+def ranks_differ(a: Type, b: Type) -> bool:
+    """Whether both are tensors, of different known ranks."""
+    a, b = present(a), present(b)
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        return a.shape is not None and b.shape is not None and len(a.shape) != len(b.shape)
+    return False

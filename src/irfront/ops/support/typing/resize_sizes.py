@@ -1,0 +1,79 @@
+"""The sizes that Resize gives. They are worked out in float32, as runtimes do."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from irfront.errors import Error
+from irfront.ir.dtypes import Array
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import is_at_most, require_at_most
+
+Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
+
+_EXACT_INTEGERS = 2**24
+"""float32 holds every integer up to this."""
+
+_MILD_BOUND = 2**18
+"""An exact size is not worth a requirement that is tighter than this."""
+
+
+def scaled_length(length: int, scale: float) -> int:
+    """The size that an axis gets from a scale."""
+    _check_scale(scale)
+    if scale == 1:
+        return length
+    if length * scale >= 2**62:
+        raise Error(f"the scale {scale:g} makes an axis of size {length} too long")
+    return int(np.float32(length) * np.float32(scale))
+
+
+def scaled_size(size: Size, scale: float | None) -> Size | None:
+    """`scaled_length` for any size, or `None` if the scale is unknown or no formula is exact."""
+    if scale is None:
+        return None
+    if isinstance(size, int):
+        return scaled_length(size, scale)
+    _check_scale(scale)
+    if scale == 1:
+        return size
+    ratio, bound = _as_ratio(scale)
+    if bound < _MILD_BOUND or is_at_most(size, bound) is False:
+        return None
+    require_at_most(size, bound, "the size is too large to scale exactly")
+    return size * ratio.numerator // ratio.denominator
+
+
+def fit(lengths: Sequence[int], sizes: Sequence[int], policy: Policy) -> tuple[list[int], Array]:
+    """The sizes and scales of axes that are asked to have `sizes`."""
+    if any(size < 0 or (size and not length) for length, size in zip(lengths, sizes, strict=True)):
+        raise Error(f"axes of sizes {list(lengths)} cannot be resized to {list(sizes)}")
+    before, after = np.array(lengths, np.float32), np.array(sizes, np.float32)
+    scales = np.divide(after, before, out=np.ones_like(after), where=before > 0)
+    if policy == "stretch" or not lengths:
+        return list(sizes), scales
+    scales[:] = scales.min() if policy == "not_larger" else scales.max()
+    return [math.floor(float(size) + 0.5) for size in before * scales], scales
+
+
+def _check_scale(scale: float) -> None:
+    if not 0 < scale < math.inf:
+        raise Error(f"a scale must be positive and finite, not {scale:g}")
+
+
+def _as_ratio(scale: float) -> tuple[Fraction, int]:
+    """A ratio, and a bound up to which `scaled_length(n, scale)` is `floor(n * ratio)`."""
+    exact = Fraction(scale)
+    odd_part = exact.numerator // (exact.numerator & -exact.numerator)
+    if odd_part <= _EXACT_INTEGERS // _MILD_BOUND:
+        return exact, _EXACT_INTEGERS // odd_part  # the product is not rounded at all
+    # A scale such as 1/3 is itself rounded. If it is too low by less than half of the smallest
+    # relative step of float32, whole products still round to themselves. The others are at least
+    # 1 / denominator below the next integer, which both roundings together cannot bridge.
+    ratio = exact.limit_denominator(1000)
+    if ratio and -Fraction(1, 2**25) < exact / ratio - 1 <= Fraction(1, 2**24):
+        return ratio, _EXACT_INTEGERS // 4 // ratio.numerator
+    return exact, 0

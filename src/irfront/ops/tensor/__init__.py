@@ -1,0 +1,1 @@
+"""Operators that make, convert, select and move elements."""

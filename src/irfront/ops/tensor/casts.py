@@ -1,0 +1,96 @@
+"""Changes of element type."""
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import ALL, BOOL, COMPLEX, STRING, Array, DType, dtype_name
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType, Type
+from irfront.ops.support.elementwise import Elementwise
+from irfront.ops.support.kernels.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
+from irfront.ops.support.typing.tracking import follow_cast
+
+__all__ = ["BitCast", "Cast", "CastLike"]
+
+
+@frozen
+class Cast(Elementwise):
+    """`x` with the element type `to`. Floats become integers by rounding toward zero.
+
+    A float becomes the shortest text without an exponent that reads back as the same number,
+    where ONNX Runtime keeps 8 digits. Text that spells no number is an error. A float that
+    is out of range for an integer type gives an arbitrary integer. The 4-bit and 2-bit integers
+    are rounded toward zero too, where ONNX Runtime takes the nearest. As in ONNX Runtime, an
+    infinity saturates at every opset, though before 24 the spec made it NaN for the FNUZ types.
+    """
+
+    dtypes = ALL - COMPLEX
+
+    to: DType
+    saturate: bool = True
+    round_mode: RoundMode = "up"
+
+    def canonical(self, x: Value) -> Op:
+        if self.to == E8M0 or (self.saturate and self.round_mode == "up"):
+            return self
+        return Cast(self.to, saturate=self.saturate or self.to not in FLOAT8S)
+
+    def infer(self, x: Value) -> Type:
+        return _cast_type(self, x, self.to)
+
+    def compute(self, x: Array) -> Array:
+        return convert(x, self.to, saturate=self.saturate, round_mode=self.round_mode)
+
+    def track(self, x: Value) -> Array | None:
+        return follow_cast(x, self.to, self)
+
+
+@frozen
+class CastLike(Elementwise):
+    """`x` with the element type of `like`, as `Cast` gives it."""
+
+    dtypes = Cast.dtypes
+
+    saturate: bool = True
+    round_mode: RoundMode = "up"
+
+    def infer(self, x: Value, like: Value) -> Type:
+        return _cast_type(self, x, like.dtype)
+
+    def compute(self, x: Array, like: Array) -> Array:
+        return convert(x, like.dtype, saturate=self.saturate, round_mode=self.round_mode)
+
+    def track(self, x: Value, like: Value) -> Array | None:
+        return follow_cast(x, like.dtype, Cast(like.dtype))
+
+
+@frozen
+class BitCast(Elementwise):
+    """The bits of `x`, read as another element type of the same width.
+
+    Every byte but 0 is read as true.
+    """
+
+    dtypes = ALL - {STRING}
+
+    to: DType
+
+    def infer(self, x: Value) -> Type:
+        type_ = _cast_type(self, x, self.to)
+        if bit_width(x.dtype) != bit_width(self.to):
+            raise Error(f"{dtype_name(x.dtype)} and {dtype_name(self.to)} differ in width")
+        return type_
+
+    def compute(self, x: Array) -> Array:
+        if bit_width(self.to) < 8:
+            return np.asarray(x.view(np.uint8) % 2 ** bit_width(self.to)).view(self.to)
+        return np.not_equal(x.view(np.uint8), 0) if self.to == BOOL else x.view(self.to)
+
+
+def _cast_type(op: Elementwise, x: Value, to: DType) -> Type:
+    for dtype in (x.dtype, to):
+        if dtype not in op.dtypes:
+            raise Error(f"it cannot convert from or to {dtype_name(dtype)}")
+    return TensorType(to, x.shape)

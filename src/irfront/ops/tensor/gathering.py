@@ -1,0 +1,147 @@
+"""Operators that read the elements at given indices."""
+
+import math
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import INDICES, Array
+from irfront.ir.node import Value
+from irfront.ir.types import Shape, TensorType
+from irfront.ops.support.bases import AlongAxis, Movement
+from irfront.ops.support.kernels.elements import out_of_range, require_indices
+from irfront.ops.support.typing.checks import (
+    normal_axis,
+    require_dtype,
+    require_min_rank,
+    require_rank,
+)
+from irfront.ops.support.typing.operands import Unknown, before_reshaping, scalar_entry
+from irfront.ops.tensor.creation import Range
+from irfront.symbolic.dims import Dim, Size
+from irfront.symbolic.facts import is_at_most, require_at_most, require_equal
+
+__all__ = ["Gather", "GatherElements", "GatherND"]
+
+
+@frozen
+class Gather(AlongAxis, Movement):
+    """The slices at `indices` along `axis`, whose place the axes of `indices` take."""
+
+    axis: int = 0
+
+    def infer(self, x: Value, indices: Value) -> TensorType:
+        require_dtype(indices, INDICES)
+        if x.shape is None or indices.shape is None:
+            return TensorType(x.dtype, None)
+        _require_in_range(indices, x.shape[self.axis])
+        return TensorType(x.dtype, x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :])
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        axis = normal_axis(self.axis, x.ndim)
+        require_indices(indices, x.shape[axis])
+        vector = indices.ravel()  # A scalar would turn one string into a bare `str`.
+        if x.flags.c_contiguous:  # Otherwise `take` copies all of `x` first.
+            picked = x.take(vector, axis)
+        else:
+            picked = np.moveaxis(np.moveaxis(x, axis, 0)[vector], 0, axis)
+        return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+def _require_in_range(indices: Value, size: Size) -> None:
+    """Demand what is known of `indices`: they may be constants, or count up to a size."""
+    if indices.known is not None:
+        require_indices(indices.known, size)
+    source = before_reshaping(indices).producer
+    if source is not None and isinstance(source.op, Range):
+        start, limit, delta = map(scalar_entry, source.inputs)
+        if delta != 1 or isinstance(start, Unknown) or not isinstance(limit, Dim):
+            return
+        # An empty range may start anywhere.
+        if is_at_most(start, size) or is_at_most(start + 1, limit):
+            require_at_most(limit, size, lambda: out_of_range(limit - 1, size))
+
+
+@frozen
+class GatherElements(AlongAxis, Movement):
+    """For each element of `indices`, the input's element with that index along `axis`."""
+
+    axis: int = 0
+
+    def infer(self, x: Value, indices: Value) -> TensorType:
+        return TensorType(x.dtype, element_indices_shape(x, indices, self.axis))
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        return x[element_index(x, indices, self.axis)]
+
+
+def element_indices_shape(x: Value, indices: Value, axis: int) -> Shape | None:
+    """The shape of `indices`, which on all other axes than `axis` must fit into `x`."""
+    require_dtype(indices, INDICES)
+    if x.shape is None:
+        return indices.shape
+    shape = require_rank(indices, len(x.shape))
+    for other, (count, size) in enumerate(zip(shape, x.shape, strict=True)):
+        if other != axis:
+            require_at_most(count, size, f"the indices exceed the input along axis {other}")
+    return shape
+
+
+def element_index(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The NumPy index of the elements that `indices` names along `axis`."""
+    axis = normal_axis(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise Error(f"the indices must have rank {x.ndim}, not {indices.ndim}")
+    require_indices(indices, x.shape[axis])
+    grid = np.indices(indices.shape, sparse=True)
+    return (*grid[:axis], indices, *grid[axis + 1 :])
+
+
+@frozen
+class GatherND(Movement):
+    """The slices that the last axis of `indices` addresses, after `batch_dims` shared axes."""
+
+    batch_dims: int = 0
+
+    def infer(self, x: Value, indices: Value) -> TensorType:
+        require_dtype(indices, INDICES)
+        shared = self.batch_dims
+        if shared < 0:
+            raise Error(f"batch_dims cannot be {shared}")
+        shape, index_shape = require_min_rank(x, shared + 1), require_min_rank(indices, shared + 1)
+        if shape is None or index_shape is None:
+            return TensorType(x.dtype, None)
+        *outer, depth = index_shape
+        for axis in range(shared):
+            outer[axis] = require_equal(shape[axis], outer[axis], f"batch axis {axis} differs")
+        require_at_most(
+            depth, len(shape) - shared, f"{quote(indices.name)} addresses too many axes"
+        )
+        if isinstance(depth, Dim):
+            return TensorType(x.dtype, None)
+        if indices.known is not None:
+            for axis in range(depth):
+                require_indices(indices.known[..., axis], shape[shared + axis])
+        return TensorType(x.dtype, (*outer, *shape[shared + depth :]))
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        shared, outer = self.batch_dims, indices.shape[:-1]
+        if x.shape[:shared] != outer[:shared]:
+            raise Error("the batch axes of the input and of the indices differ")
+        rows, positions = addressed_rows(x, indices, shared)
+        return rows[positions].reshape(outer + rows.shape[1:])
+
+
+def addressed_rows(x: Array, indices: Array, shared: int = 0) -> tuple[Array, Array]:
+    """`x` with the axes that `indices` addresses merged into one, and the vector of its rows."""
+    outer, end = indices.shape[:-1], shared + indices.shape[-1]
+    if end > x.ndim:
+        raise Error(f"the indices address {end} axes, but the input has {x.ndim}")
+    batches = np.arange(math.prod(outer[:shared]))
+    positions = batches.repeat(math.prod(outer[shared:]))
+    for axis, size in enumerate(x.shape[shared:end]):
+        column = indices[..., axis].ravel().astype(np.intp, copy=False)
+        require_indices(column, size)
+        positions = positions * size + np.where(column < 0, column + size, column)
+    return x.reshape(math.prod(x.shape[:end]), *x.shape[end:]), positions

@@ -1,0 +1,209 @@
+"""Operators that reorder, join, split and repeat tensors."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import Array
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.propagation.contents import contents_of
+from irfront.ir.types import TensorType
+from irfront.ops.support.bases import AlongAxis, Movement
+from irfront.ops.support.typing.checks import (
+    normal_axes,
+    normal_axis,
+    require_rank,
+    require_shape,
+    same_dtype,
+    unknown_shape,
+    with_size,
+)
+from irfront.ops.support.typing.operands import (
+    Entry,
+    Unknown,
+    as_size,
+    new_tensor,
+    unknown_entries,
+    vector_entries,
+)
+from irfront.symbolic.dims import Size, ceil_div
+from irfront.symbolic.facts import (
+    fresh,
+    is_equal,
+    require_at_most,
+    require_broadcast,
+    require_equal,
+    symbol_for,
+)
+
+__all__ = ["Concat", "Expand", "Split", "Tile", "Transpose"]
+
+
+@frozen
+class Transpose(Movement):
+    """The input with its axes in the order `perm`; by default, reversed."""
+
+    perm: tuple[int, ...] | None = None
+
+    def canonical(self, x: Value) -> Op:
+        if self.perm is not None:
+            return Transpose(normal_axes(self.perm, len(self.perm)))
+        return self if x.shape is None else Transpose(tuple(reversed(range(len(x.shape)))))
+
+    def infer(self, x: Value) -> TensorType:
+        if self.perm is None:
+            return TensorType(x.dtype, None)
+        shape = require_rank(x, len(self.perm))
+        return TensorType(x.dtype, (shape[axis] for axis in self.perm))
+
+    def compute(self, x: Array) -> Array:
+        return x.transpose(self.perm)
+
+
+@frozen
+class Concat(Op):
+    """The inputs joined along `axis`."""
+
+    axis: int
+
+    def canonical(self, *inputs: Value) -> Op:
+        rank = _first_rank(inputs)
+        return self if rank is None else Concat(normal_axis(self.axis, rank))
+
+    def infer(self, *inputs: Value) -> TensorType:
+        if not inputs:
+            raise Error("it needs at least one input")
+        dtype, rank = same_dtype(*inputs), _first_rank(inputs)
+        if rank is None:
+            return TensorType(dtype, None)
+        shapes = [require_rank(x, rank) for x in inputs if x.shape is not None]
+        sizes = []
+        for axis, (size, *others) in enumerate(zip(*shapes, strict=True)):
+            if axis == self.axis:
+                size = sum(others, size) if len(shapes) == len(inputs) else fresh("size")
+            else:
+                for other in others:
+                    size = require_equal(size, other, f"the sizes of axis {axis} differ")
+            sizes.append(size)
+        return TensorType(dtype, sizes)
+
+    def track(self, *inputs: Value) -> Array | None:
+        parts = [part for part in map(contents_of, inputs) if part is not None]
+        return self.compute(*parts) if len(parts) == len(inputs) else None
+
+    def compute(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, normal_axis(self.axis, inputs[0].ndim))
+
+
+def _first_rank(inputs: Sequence[Value]) -> int | None:
+    return next((len(x.shape) for x in inputs if x.shape is not None), None)
+
+
+@frozen
+class Split(AlongAxis, Movement):
+    """The input cut along `axis` into parts of the sizes `split`, or into `num_outputs` parts.
+
+    These are equal but for the last, which takes what is left and may be empty.
+    """
+
+    axis: int = 0
+    num_outputs: int | None = None
+
+    def infer(self, x: Value, split: Value | None = None, *, outputs: int) -> list[TensorType]:
+        if (split is None) == (self.num_outputs is None):
+            raise Error("it needs either the input split or the attribute num_outputs")
+        if outputs == 0 or self.num_outputs not in (None, outputs):
+            raise Error(f"it has {outputs} output(s), but num_outputs is {self.num_outputs}")
+        require_shape(split, (outputs,))
+        entries = None if split is None else vector_entries(split, longest=outputs)
+        if x.shape is None:
+            return [TensorType(x.dtype, None)] * outputs
+        whole = x.shape[self.axis]
+        if split is None:
+            sizes = _equal_parts(whole, outputs)
+        elif entries is None:
+            sizes = list(unknown_shape(outputs))
+        else:
+            sizes = _given_parts(whole, entries)
+        return [TensorType(x.dtype, with_size(x.shape, self.axis, size)) for size in sizes]
+
+    def compute(self, x: Array, split: Array | None = None) -> tuple[Array, ...]:
+        whole = x.shape[normal_axis(self.axis, x.ndim)]
+        sizes: list[Any] = (
+            _equal_parts(whole, self.num_outputs or 1)
+            if split is None
+            else _given_parts(whole, split.tolist())
+        )
+        return tuple(np.split(x, list(accumulate(sizes[:-1])), self.axis))
+
+
+def _equal_parts(whole: Size, count: int) -> list[Size]:
+    part = ceil_div(whole, count)
+    last = whole - part * (count - 1)
+    require_at_most(0, last, f"a size of {whole} cannot be split into {count} parts")
+    return [part] * (count - 1) + [last]
+
+
+def _given_parts(whole: Size, entries: Sequence[Entry]) -> list[Size]:
+    stated = [entry for entry in entries if not isinstance(entry, Unknown)]
+    if len(stated) == len(entries) - 1:
+        entries = [whole - sum(stated) if isinstance(e, Unknown) else e for e in entries]
+    sizes = [as_size(entry, "the size of a part") for entry in entries]
+    require_equal(whole, sum(sizes), lambda: f"the parts {sizes} do not add up to {whole}")
+    return sizes
+
+
+@frozen
+class Expand(Movement):
+    """The input broadcast against `shape`."""
+
+    def infer(self, x: Value, shape: Value) -> TensorType:
+        entries = vector_entries(shape)
+        if x.shape is None or entries is None:
+            return TensorType(x.dtype, None)
+        aligned = ((1,) * len(entries) + x.shape)[len(x.shape) :]
+        target = tuple(map(_expanded_size, aligned, entries))
+        return new_tensor(x.dtype, (*x.shape[: max(len(x.shape) - len(target), 0)], *target))
+
+    def compute(self, x: Array, shape: Array) -> Array:
+        wanted = tuple(shape.tolist())
+        return x if wanted == x.shape else np.broadcast_to(x, np.broadcast_shapes(x.shape, wanted))
+
+
+def _expanded_size(size: Size, entry: Entry) -> Size:
+    if not isinstance(entry, Unknown) or is_equal(size, 1):
+        wanted = as_size(entry, "a size")
+        return require_broadcast(size, wanted, f"a size of {size} cannot expand to {wanted}")
+    if is_equal(size, 1) is False:
+        return size
+    # The result is named, not the entry, so that a run can read the symbol off the output.
+    return symbol_for((Expand, size, entry), "size")
+
+
+@frozen
+class Tile(Movement):
+    """The input repeated along each axis as often as `repeats` says."""
+
+    def infer(self, x: Value, repeats: Value) -> TensorType:
+        entries = vector_entries(repeats)
+        if x.shape is None:
+            return TensorType(x.dtype, None if entries is None else unknown_shape(len(entries)))
+        require_shape(repeats, (len(x.shape),))
+        entries = entries or unknown_entries(repeats, len(x.shape))
+        return new_tensor(x.dtype, map(_tiled_size, x.shape, entries))
+
+    def compute(self, x: Array, repeats: Array) -> Array:
+        if repeats.shape != (x.ndim,) or (repeats < 0).any():
+            raise Error(f"repeats must be {x.ndim} counts from 0 up, not {repeats.tolist()}")
+        return np.tile(x, repeats.tolist())
+
+
+def _tiled_size(size: Size, count: Entry) -> Size:
+    if isinstance(count, Unknown) and size not in (0, 1):
+        return symbol_for((Tile, size, count), "size")
+    return size * as_size(count, "a count of repeats")

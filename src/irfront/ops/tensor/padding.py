@@ -1,0 +1,173 @@
+"""Operators that add to the edges of a tensor, or cut them off."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.dtypes import INDICES, NUMBERS, Array
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.propagation.contents import contents_of
+from irfront.ir.types import MAX_RANK, TensorType
+from irfront.ops.support.bases import moved_contents
+from irfront.ops.support.kernels.elements import zero_of
+from irfront.ops.support.typing.checks import (
+    normal_axes,
+    require_shape,
+    require_single,
+    same_dtype,
+    unknown_shape,
+)
+from irfront.ops.support.typing.operands import (
+    Entry,
+    Unknown,
+    as_numbers,
+    as_size,
+    new_tensor,
+    unknown_entries,
+    vector_entries,
+)
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import require_at_most, symbol_for
+
+__all__ = ["CenterCropPad", "Pad"]
+
+
+@frozen
+class Pad(Op):
+    """The input extended along `axes`; `pads` lists all leading amounts, then all trailing ones.
+
+    A negative amount cuts elements off. That happens first, so the other modes repeat only what
+    is left, as in ONNX Runtime. A reflection that is longer than its axis goes on reflecting.
+    """
+
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant"
+
+    def infer(
+        self, x: Value, pads: Value, constant_value: Value | None = None, axes: Value | None = None
+    ) -> TensorType:
+        same_dtype(x, constant_value)
+        if self.mode == "constant":
+            require_single(constant_value)
+        amounts = vector_entries(pads, longest=2 * MAX_RANK)
+        chosen = None if axes is None else as_numbers(vector_entries(axes, INDICES))
+        if axes is not None and axes.shape is not None:
+            require_shape(pads, (2 * axes.shape[0],))
+        if x.shape is None:
+            is_ranked = axes is None and amounts is not None
+            return TensorType(
+                x.dtype, unknown_shape(len(amounts or ()) // 2) if is_ranked else None
+            )
+        if axes is not None and chosen is None:
+            return TensorType(x.dtype, unknown_shape(len(x.shape)))
+        sizes = list(x.shape)
+        padded = _chosen_axes(chosen, len(sizes))
+        if amounts is None:
+            amounts = unknown_entries(pads, 2 * len(padded))
+        for axis, before, after in _by_axis(padded, amounts):
+            sizes[axis] = _padded_size(sizes[axis], before, after)
+        return new_tensor(x.dtype, sizes)
+
+    def track(
+        self, x: Value, pads: Value, constant_value: Value | None = None, axes: Value | None = None
+    ) -> Any:
+        zero = np.array(0 if x.dtype in NUMBERS else None, object)
+        fill = zero if constant_value is None else contents_of(constant_value)
+        return None if fill is None else moved_contents(self, contents_of(x), pads, fill, axes)
+
+    def compute(
+        self, x: Array, pads: Array, constant_value: Array | None = None, axes: Array | None = None
+    ) -> Array:
+        widths = [(0, 0)] * x.ndim
+        padded = _chosen_axes(None if axes is None else axes.tolist(), x.ndim)
+        for axis, before, after in _by_axis(padded, pads.tolist()):
+            _padded_size(x.shape[axis], before, after)
+            widths[axis] = before, after
+        if self.mode == "constant":
+            fill = zero_of(x.dtype) if constant_value is None else constant_value.reshape(())
+            return _pad_with(fill, x, widths)
+        for axis, (before, after) in enumerate(widths):
+            if before or after:
+                x = x.take(self._sources(x.shape[axis], before, after), axis)
+        return x
+
+    def _sources(self, size: int, before: int, after: int) -> Array:
+        """The index in the input of each element along one axis of the output."""
+        kept = np.arange(max(-before, 0), size + min(after, 0))
+        if size + before + after == 0:
+            return kept[:0]
+        if kept.size == 0:
+            raise Error(f"an empty axis cannot be padded in mode {self.mode}")
+        return np.pad(kept, (max(before, 0), max(after, 0)), self.mode)
+
+
+def _chosen_axes(axes: Iterable[int] | None, rank: int) -> Sequence[int]:
+    return range(rank) if axes is None else normal_axes(axes, rank)
+
+
+def _by_axis(axes: Sequence[int], amounts: Sequence[Any]) -> Iterable[tuple[int, Any, Any]]:
+    if len(amounts) != 2 * len(axes):
+        raise Error(f"pads must hold {2 * len(axes)} amounts, not {len(amounts)}")
+    return zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True)
+
+
+def _padded_size(size: Size, before: Entry, after: Entry) -> Size:
+    if isinstance(before, Unknown) or isinstance(after, Unknown):
+        return symbol_for((Pad, size, before, after), "size")
+    result = size + before + after
+    require_at_most(0, result, lambda: f"pads of {before} and {after} cut off more than {size}")
+    return result
+
+
+def _pad_with(fill: Array, x: Array, widths: Sequence[tuple[int, int]]) -> Array:
+    shape: list[int] = []
+    sources: list[Any] = [...]
+    targets: list[Any] = [...]
+    for size, (before, after) in zip(x.shape, widths, strict=True):
+        kept = max(size + min(before, 0) + min(after, 0), 0)
+        shape.append(size + before + after)
+        sources.append(slice(max(-before, 0), max(-before, 0) + kept))
+        targets.append(slice(max(before, 0), max(before, 0) + kept))
+    result = np.full(shape, fill, x.dtype)
+    result[tuple(targets)] = x[tuple(sources)]
+    return result
+
+
+@frozen
+class CenterCropPad(Op):
+    """The input cut or padded with zeros to the sizes `shape` along `axes`, about its centre."""
+
+    axes: tuple[int, ...] | None = None
+
+    def canonical(self, x: Value, shape: Value) -> Op:
+        if x.shape is None:
+            return self
+        return CenterCropPad(tuple(_chosen_axes(self.axes, len(x.shape))))
+
+    def infer(self, x: Value, shape: Value) -> TensorType:
+        entries = vector_entries(shape, INDICES)
+        if self.axes is not None and (entries is None or x.shape is None):
+            require_shape(shape, (len(self.axes),))
+        if x.shape is None or self.axes is None:
+            return TensorType(x.dtype, None)
+        if entries is None:
+            entries = unknown_entries(shape, len(self.axes))
+        return new_tensor(x.dtype, self._resized(x.shape, entries))
+
+    def compute(self, x: Array, shape: Array) -> Array:
+        widths = []
+        for size, wanted in zip(x.shape, self._resized(x.shape, shape.tolist()), strict=True):
+            before = (wanted - size) // 2 if wanted > size else -((size - wanted) // 2)
+            widths.append((before, wanted - size - before))
+        return _pad_with(zero_of(x.dtype), x, widths)
+
+    def _resized(self, shape: Sequence[Size], entries: Sequence[Entry]) -> list[Any]:
+        sizes, axes = list(shape), _chosen_axes(self.axes, len(shape))
+        if len(entries) != len(axes):
+            raise Error(f"shape must hold {len(axes)} sizes, not {len(entries)}")
+        for axis, entry in zip(axes, entries, strict=True):
+            sizes[axis] = as_size(entry, "a size")
+        return sizes

@@ -1,0 +1,202 @@
+"""Operators that write to a copy of a tensor at given indices."""
+
+from typing import Any, Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOAT64,
+    INDICES,
+    INT64,
+    INTEGERS,
+    NUMBERS,
+    Array,
+    widen,
+)
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.propagation.contents import contents_of
+from irfront.ir.types import TensorType
+from irfront.ops.support.bases import AlongAxis, moved_contents
+from irfront.ops.support.typing.checks import (
+    normal_axis,
+    require_dtype,
+    require_min_rank,
+    require_rank,
+    require_shape,
+    same_dtype,
+    with_size,
+)
+from irfront.ops.tensor.gathering import addressed_rows, element_index, element_indices_shape
+from irfront.symbolic.dims import Dim
+from irfront.symbolic.facts import require_at_most, require_equal
+
+__all__ = ["Scatter", "ScatterElements", "ScatterND", "TensorScatter"]
+
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+@frozen
+class ScatterElements(AlongAxis):
+    """The input, with each update written where its element of `indices` points along `axis`.
+
+    Without a `reduction`, the last of several updates to one place wins. With "max" and "min",
+    a NaN spreads.
+    """
+
+    axis: int = 0
+    reduction: Reduction = "none"
+
+    def infer(self, x: Value, indices: Value, updates: Value) -> TensorType:
+        _check_dtypes(x, updates, self.reduction)
+        shape = element_indices_shape(x, indices, self.axis)
+        if shape is not None:
+            require_shape(updates, shape)
+        return TensorType(x.dtype, x.shape)
+
+    def track(self, x: Value, indices: Value, updates: Value) -> Any:
+        return _scattered_contents(self, x, indices, updates)
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        _check_updates(updates, indices.shape)
+        return _scatter(x, element_index(x, indices, self.axis), updates, self.reduction)
+
+
+@frozen
+class Scatter(AlongAxis):
+    """The former name of ScatterElements, which a loaded graph has in its place."""
+
+    axis: int = 0
+
+    def infer(self, x: Value, indices: Value, updates: Value) -> TensorType:
+        return ScatterElements(self.axis).infer(x, indices, updates)
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        return ScatterElements(self.axis).compute(x, indices, updates)
+
+
+@frozen
+class ScatterND(Op):
+    """The input, with updates written to the slices that the last axis of `indices` addresses.
+
+    Several updates to one place are treated as in ScatterElements.
+    """
+
+    reduction: Reduction = "none"
+
+    def infer(self, x: Value, indices: Value, updates: Value) -> TensorType:
+        _check_dtypes(x, updates, self.reduction)
+        require_dtype(indices, INDICES)
+        shape, index_shape = require_min_rank(x, 1), require_min_rank(indices, 1)
+        if shape is not None and index_shape is not None:
+            *outer, depth = index_shape
+            if isinstance(depth, Dim) and updates.shape is not None:
+                implied = len(outer) + len(shape) - len(updates.shape)
+                require_equal(depth, implied, "the rank of the updates does not suit the indices")
+                depth = implied
+            require_at_most(depth, len(shape), f"{quote(indices.name)} addresses too many axes")
+            if not isinstance(depth, Dim):
+                require_shape(updates, (*outer, *shape[depth:]))
+        return TensorType(x.dtype, shape)
+
+    def track(self, x: Value, indices: Value, updates: Value) -> Any:
+        return _scattered_contents(self, x, indices, updates)
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        rows, positions = addressed_rows(x, indices)
+        _check_updates(updates, indices.shape[:-1] + rows.shape[1:])
+        updates = updates.reshape(positions.shape + rows.shape[1:])
+        return _scatter(rows, (positions,), updates, self.reduction).reshape(x.shape)
+
+
+def _check_dtypes(x: Value, updates: Value, reduction: Reduction) -> None:
+    same_dtype(x, updates)
+    if reduction == "mean":
+        require_dtype(x, NUMBERS)
+    elif reduction != "none":
+        require_dtype(x, NUMBERS | {BOOL} | (COMPLEX if reduction in ("add", "mul") else set()))
+
+
+def _check_updates(updates: Array, shape: tuple[int, ...]) -> None:
+    if updates.shape != shape:
+        raise Error(f"the updates must have shape {list(shape)}, not {list(updates.shape)}")
+
+
+def _scattered_contents(
+    op: ScatterElements | ScatterND, x: Value, indices: Value, updates: Value
+) -> Any:
+    written = contents_of(updates)
+    if op.reduction != "none" or written is None:
+        return None
+    return moved_contents(op, contents_of(x), indices, written)
+
+
+def _scatter(x: Array, index: tuple[Array, ...], updates: Array, reduction: Reduction) -> Array:
+    if reduction == "none":
+        result = x.copy()
+        result[index] = updates
+        return result
+    if reduction == "mean":
+        return _scatter_mean(x, index, updates).astype(x.dtype)
+    result = widen(x).copy()
+    _UFUNCS[reduction].at(result, index, widen(updates))
+    return result.astype(x.dtype, copy=False)
+
+
+def _scatter_mean(x: Array, index: tuple[Array, ...], updates: Array) -> Array:
+    """Each term is divided before it is added, so that no sum overflows."""
+    wide = np.dtype(f"{x.dtype.kind}8") if x.dtype in INTEGERS else FLOAT64
+    x, updates = x.astype(wide), updates.astype(wide)
+    counts = _scatter(np.ones_like(x), index, np.ones_like(updates), "add")
+    if wide == FLOAT64:
+        return _scatter(x / counts, index, updates / counts[index], "add")
+    quotients = _scatter(x // counts, index, updates // counts[index], "add")
+    remainders = _scatter(x % counts, index, updates % counts[index], "add")
+    mean: Array = quotients + remainders // counts
+    return mean
+
+
+@frozen
+class TensorScatter(AlongAxis):
+    """A cache, with `update` written along `axis` from each batch item's write index on."""
+
+    axis: int = -2
+    mode: Literal["linear", "circular"] = "linear"
+
+    def infer(self, cache: Value, update: Value, write_indices: Value | None = None) -> TensorType:
+        same_dtype(cache, update)
+        if write_indices is not None:
+            require_dtype(write_indices, {INT64})
+        if self.axis == 0:
+            raise Error("axis 0 is the batch, so it cannot be the sequence")
+        if cache.shape is not None:
+            length = require_rank(update, len(cache.shape))[self.axis]
+            require_shape(update, with_size(cache.shape, self.axis, length))
+            require_at_most(length, cache.shape[self.axis], "the update is longer than the cache")
+            require_shape(write_indices, cache.shape[:1])
+        return TensorType(cache.dtype, cache.shape)
+
+    def compute(self, cache: Array, update: Array, write_indices: Array | None = None) -> Array:
+        axis = normal_axis(self.axis, cache.ndim)
+        batch, capacity, length = len(cache), cache.shape[axis], update.shape[axis]
+        starts = np.zeros(batch, INT64) if write_indices is None else write_indices
+        if self.mode == "circular":
+            starts = starts % max(capacity, 1)
+        elif ((starts < 0) | (starts > capacity - length)).any():
+            raise Error(f"{length} entries at {starts.tolist()} do not fit a cache of {capacity}")
+        positions = (starts[:, None] + np.arange(length)) % max(capacity, 1)
+        result = cache.copy()
+        items = np.arange(batch)[:, None]
+        np.moveaxis(result, axis, 1)[items, positions] = np.moveaxis(update, axis, 1)
+        return result

@@ -1,0 +1,131 @@
+"""Operators whose data decide how many elements they select."""
+
+import numpy as np
+from attrs import evolve, frozen
+
+from irfront.ir.dtypes import BOOL, INT64, Array
+from irfront.ir.node import Value
+from irfront.ir.op import Op
+from irfront.ir.types import Shape, TensorType
+from irfront.ops.support.kernels.elements import require_indices, zero_of
+from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_rank, with_size
+from irfront.ops.support.typing.operands import before_reshaping
+from irfront.symbolic.dims import Size, product
+from irfront.symbolic.facts import fresh, symbol_for
+
+__all__ = ["Compress", "NonZero", "Unique"]
+
+
+@frozen
+class NonZero(Op):
+    """The indices of the elements that are not zero: a row for each axis, a column for each.
+
+    A scalar has no axes, so it gives no rows, as specified. ONNX Runtime gives one.
+    """
+
+    def infer(self, x: Value) -> TensorType:
+        rank = fresh("rank") if x.shape is None else len(x.shape)
+        return TensorType(INT64, (rank, _count_nonzero(x)))
+
+    def compute(self, x: Array) -> Array:
+        return np.argwhere(_is_nonzero(x)).T.astype(INT64, order="C")
+
+
+def _is_nonzero(x: Array) -> Array:
+    return x if x.dtype == BOOL else np.asarray(x != zero_of(x.dtype))
+
+
+def _count_nonzero(x: Value) -> Size:
+    if x.known is not None:
+        return int(np.count_nonzero(_is_nonzero(x.known)))
+    if 0 in (x.shape or ()):
+        return 0
+    return symbol_for((NonZero, before_reshaping(x)), "nonzero")
+
+
+@frozen
+class _AlongAxisOrFlat(Op):
+    """An op that flattens its input unless it is given an `axis`."""
+
+    axis: int | None = None
+
+    def canonical(self, x: Value, *others: Value) -> Op:
+        if self.axis is None or x.shape is None:
+            return self
+        return evolve(self, axis=normal_axis(self.axis, len(x.shape)))
+
+    def _length(self, shape: Shape) -> Size:
+        return product(shape) if self.axis is None else shape[self.axis]
+
+    def _selected(self, x: Value, count: Size) -> TensorType:
+        if self.axis is None:
+            return TensorType(x.dtype, (count,))
+        return TensorType(x.dtype, x.shape and with_size(x.shape, self.axis, count))
+
+    def _with_axis(self, x: Array) -> tuple[Array, int]:
+        return (x.ravel(), 0) if self.axis is None else (x, normal_axis(self.axis, x.ndim))
+
+
+@frozen
+class Compress(_AlongAxisOrFlat):
+    """The slices along `axis` for which `condition` holds.
+
+    A condition that holds beyond the end of the axis is an error; ONNX Runtime ignores that part.
+    """
+
+    def infer(self, x: Value, condition: Value) -> TensorType:
+        require_dtype(condition, {BOOL})
+        require_rank(condition, 1)
+        if condition.known is not None and x.shape is not None:
+            require_indices(np.flatnonzero(condition.known), self._length(x.shape))
+        return self._selected(x, _count_nonzero(condition))
+
+    def compute(self, x: Array, condition: Array) -> Array:
+        x, axis = self._with_axis(x)
+        positions = np.flatnonzero(condition)
+        require_indices(positions, x.shape[axis])
+        return x.take(positions, axis)
+
+
+@frozen
+class Unique(_AlongAxisOrFlat):
+    """The distinct slices along `axis`, their first indices, the inverse indices and the counts.
+
+    All NaNs count as one value, which sorts last.
+    """
+
+    sorted: bool = True
+
+    def infer(self, x: Value) -> tuple[TensorType, ...]:
+        length = fresh("size") if x.shape is None else self._length(x.shape)
+        if x.known is not None:
+            count: Size = len(self.compute(x.known)[1])
+        else:
+            count = length if length in (0, 1) else fresh("unique")
+        vectors = (TensorType(INT64, (size,)) for size in (count, length, count))
+        return self._selected(x, count), *vectors
+
+    def compute(self, x: Array) -> tuple[Array, ...]:
+        x, axis = self._with_axis(x)
+        _, *found = np.unique(
+            _slice_ranks(np.moveaxis(x, axis, 0)),
+            return_index=True,
+            return_inverse=True,
+            return_counts=True,
+        )
+        first, inverse, counts = (vector.astype(INT64) for vector in found)
+        if not self.sorted:
+            order = np.argsort(first)
+            first, inverse, counts = first[order], np.argsort(order)[inverse], counts[order]
+        return x.take(first, axis), first, inverse, counts
+
+
+def _slice_ranks(slices: Array) -> Array:
+    """A number for each slice, which compares as the slices do element by element."""
+    if slices.size == 0:
+        return np.zeros(len(slices), INT64)
+    comparable = slices.astype(np.float32) if slices.dtype.kind == "V" else slices
+    ranks = np.unique(comparable.ravel(), return_inverse=True)[1].reshape(len(slices), -1)
+    if ranks.shape[1] > 1:
+        ranks = np.unique(ranks, axis=0, return_inverse=True)[1]
+    return ranks.ravel()

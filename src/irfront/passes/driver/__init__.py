@@ -1,0 +1,1 @@
+"""The rewrite driver, on which every pass runs."""

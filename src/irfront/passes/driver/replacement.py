@@ -1,0 +1,76 @@
+"""Checks that a value can replace another, and keeps what was known of the old one."""
+
+from collections.abc import Set
+
+from attrs import evolve
+
+from irfront.errors import Error, quote
+from irfront.ir.node import Node, Value, amend
+from irfront.ir.types import SequenceType, TensorType, Type
+from irfront.passes.driver.rules import Replacement
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import is_equal
+
+
+def checked_replacement(node: Node, result: Replacement) -> tuple[Value | None, ...]:
+    """One value for each output of `node`. Raises if `result` provably cannot stand for them."""
+    values = tuple(result) if isinstance(result, tuple | list) else (result,)
+    values += (None,) * (len(node.outputs) - len(values))
+    for old, new in zip(node.outputs, values, strict=False):
+        if old is None:
+            continue
+        if not isinstance(new, Value):
+            raise Error(f"it gave {new!r} for the output {quote(old.name)}, not a Value")
+        if new.producer is node:
+            raise Error("it returned the value that it replaces; return None to leave a node alone")
+        if contradicts(old.type, new.type):
+            raise Error(f"it changed {quote(old.name)} from {old.type} to {new.type}")
+    return tuple(new if old else None for old, new in zip(node.outputs, values, strict=False))
+
+
+def contradicts(old: Type, new: Type) -> bool:
+    """Whether no value can have both types."""
+    if not isinstance(old, TensorType) or not isinstance(new, TensorType):
+        if isinstance(old, TensorType) or isinstance(new, TensorType) or type(old) is not type(new):
+            return True
+        return contradicts(old.element, new.element)
+    if old.dtype != new.dtype:
+        return True
+    if old.shape is None or new.shape is None:
+        return False
+    return len(old.shape) != len(new.shape) or any(
+        is_equal(a, b) is False for a, b in zip(old.shape, new.shape, strict=True)
+    )
+
+
+def inherit_knowledge(new: Value, old: Value, input_symbols: Set[str]) -> None:
+    """Both values hold the same tensor, so `new` takes whatever `old` states more exactly."""
+    amend(new, type=_sharper(old.type, new.type, input_symbols))
+    if new.known is None and old.known is not None:
+        amend(new, known=old.known, contents=None)
+    elif new.known is None and old.contents is not None:
+        amend(new, contents=old.contents)
+
+
+def types_alike(old: Value | None, new: Value | None) -> bool:
+    """Whether a type rule would learn no more from `new` than from `old`."""
+    if old is None or new is None:
+        return old is new
+    return (
+        (old.type is new.type or old.type == new.type)
+        and (old.known is None) == (new.known is None)
+        and (old.contents is None) == (new.contents is None)
+    )
+
+
+def _sharper(old: Type, new: Type, input_symbols: Set[str]) -> Type:
+    if not isinstance(old, TensorType) or not isinstance(new, TensorType):
+        return old if isinstance(old, SequenceType) or old == new else new
+    if old.shape is None or new.shape is None:
+        return new if old.shape is None else old
+
+    def vagueness(size: Size) -> int:
+        return 0 if isinstance(size, int) else 1 if size.symbols <= input_symbols else 2
+
+    pairs = zip(old.shape, new.shape, strict=True)
+    return evolve(old, shape=[min(pair, key=vagueness) for pair in pairs])

@@ -1,0 +1,1 @@
+"""`lower`, and the decompositions that it chooses from."""

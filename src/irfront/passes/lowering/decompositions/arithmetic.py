@@ -1,0 +1,204 @@
+"""Rules for arithmetic, rounding and bounds."""
+
+import operator
+from functools import reduce
+
+import ml_dtypes
+import numpy as np
+
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.dtypes import FLOAT64, FLOATS, UNSIGNED
+from irfront.ir.node import Node
+from irfront.ops.dsl.terms import Term
+from irfront.passes.driver.rules import formula
+
+_MOST_FACTORS = 16
+
+
+@formula(ops.Sub)
+def sub_as_add(op: ops.Sub, a: Term, b: Term) -> Term:
+    return a + (b * np.iinfo(b.dtype).max if b.dtype in UNSIGNED else -b)
+
+
+@formula(ops.Neg)
+def neg_as_mul(op: ops.Neg, x: Term) -> Term:
+    return x * -1
+
+
+@formula(ops.Neg)
+def neg_as_sub(op: ops.Neg, x: Term) -> Term:
+    return -0.0 - x
+
+
+@formula(ops.Reciprocal)
+def reciprocal_as_div(op: ops.Reciprocal, x: Term) -> Term:
+    return 1 / x
+
+
+@formula(ops.Div)
+def div_by_constant_as_mul(op: ops.Div, a: Term, b: Term, *, node: Node) -> Term:
+    """The product can differ from the quotient in the last bit."""
+    divisor = b.known if b.value.data is None else b.value.data.peek()
+    if divisor is None or b.dtype not in FLOATS:
+        raise NotApplicable("only a division of floats by a constant is a multiplication")
+    with np.errstate(all="ignore"):
+        factor = (1 / divisor.astype(FLOAT64)).astype(b.dtype).astype(FLOAT64)
+    if not np.all(np.isfinite(factor) & (abs(factor) >= float(ml_dtypes.finfo(b.dtype).tiny))):
+        raise NotApplicable("the reciprocal of the divisor is not a normal number")
+    if node.outputs[0].contents is not None and np.any(
+        abs(np.frexp(divisor.astype(FLOAT64))[0]) != 0.5
+    ):
+        raise NotApplicable("it divides a size, which a rounded reciprocal could change")
+    return a * a.constant(factor)
+
+
+@formula(ops.Div)
+def div_of_one_as_reciprocal(op: ops.Div, a: Term, b: Term) -> Term | None:
+    return b.apply(ops.Reciprocal()) if b.dtype in FLOATS and _number(a, b) == 1 else None
+
+
+@formula(ops.Mod)
+def integer_mod_as_div(op: ops.Mod, a: Term, b: Term) -> Term:
+    if a.dtype in FLOATS:
+        raise NotApplicable("a remainder of floats has no exact formula")
+    rest = a - a / b * b
+    if op.fmod or a.dtype in UNSIGNED:
+        return rest
+    return (b < 0).where(rest > 0, rest < 0).where(rest + b, rest)
+
+
+@formula(ops.Pow)
+def whole_power_as_mul(op: ops.Pow, x: Term, y: Term) -> Term:
+    exponent = _number(y, x)
+    least = -_MOST_FACTORS if x.dtype in FLOATS else 0
+    if exponent is None or exponent not in range(least, _MOST_FACTORS + 1):
+        raise NotApplicable("the exponent is not one small whole constant")
+    if exponent == 0:
+        return x.full(1)
+    base = x if exponent in (1, 2) else x.widen()
+    power = base
+    for bit in f"{abs(int(exponent)):b}"[1:]:
+        power = power * power * base if bit == "1" else power * power
+    return (1 / power if exponent < 0 else power).cast(x.dtype)
+
+
+@formula(ops.Pow)
+def half_power_as_sqrt(op: ops.Pow, x: Term, y: Term) -> Term | None:
+    exponent = _number(y, x)
+    if exponent not in (0.5, -0.5) or x.dtype not in FLOATS:
+        return None
+    # Unlike the square root, the power is +0 at -0 and +inf at -inf.
+    root = x.equals(-np.inf).where(np.inf, abs(x.sqrt()))
+    return root if exponent == 0.5 else 1 / root
+
+
+@formula(ops.Pow)
+def half_power_as_plain_sqrt(op: ops.Pow, x: Term, y: Term) -> Term | None:
+    """For targets that cannot select. It gives NaN at -inf, as it does for every negative base."""
+    exponent = _number(y, x)
+    if exponent not in (0.5, -0.5) or x.dtype not in FLOATS:
+        return None
+    return x.sqrt() if exponent == 0.5 else 1 / x.sqrt()
+
+
+@formula(ops.Sum, ops.Mean)
+def sum_as_add(op: ops.Sum | ops.Mean, *inputs: Term) -> Term:
+    if len(inputs) == 1 or (len(inputs) == 2 and isinstance(op, ops.Sum)):
+        return reduce(operator.add, inputs)
+    total = reduce(operator.add, [x.widen() for x in inputs])
+    return (total / len(inputs) if isinstance(op, ops.Mean) else total).cast(inputs[0].dtype)
+
+
+@formula(ops.Max, ops.Min)
+def extreme_in_pairs(op: ops.Max | ops.Min, *inputs: Term) -> Term | None:
+    return None if len(inputs) == 2 else reduce(lambda a, b: a.apply(op, b), inputs)
+
+
+@formula(ops.Max)
+def max_with_zero_as_relu(op: ops.Max, *inputs: Term) -> Term | None:
+    x, bound = _with_number(inputs)
+    if bound != 0:
+        return None
+    return x if x.dtype in UNSIGNED else x.apply(ops.Relu())
+
+
+@formula(ops.Max, ops.Min)
+def extreme_with_number_as_clip(op: ops.Max | ops.Min, *inputs: Term) -> Term | None:
+    x, bound = _with_number(inputs)
+    if bound is None or np.isnan(bound):
+        return None
+    return x.apply(ops.Clip(), *([bound] if isinstance(op, ops.Max) else [None, bound]))
+
+
+@formula(ops.Min)
+def min_as_max(op: ops.Min, *inputs: Term) -> Term | None:
+    """Not for integers, the least of which has no negative."""
+    first, *others = inputs
+    return -(-first).apply(ops.Max(), *(-x for x in others)) if first.dtype in FLOATS else None
+
+
+@formula(ops.Max, ops.Min)
+def extreme_as_where(op: ops.Max | ops.Min, *inputs: Term) -> Term | None:
+    if len(inputs) != 2:
+        return None
+    a, b = inputs
+    chosen = (a < b if isinstance(op, ops.Max) else b < a).where(b, a)
+    return b.equals(b).where(chosen, b) if a.dtype in FLOATS else chosen
+
+
+@formula(ops.Clip)
+def clip_as_max_and_min(
+    op: ops.Clip, x: Term, low: Term | None = None, high: Term | None = None
+) -> Term:
+    if low is not None:
+        x = x.maximum(low.reshape(()))
+    return x if high is None else x.minimum(high.reshape(()))
+
+
+@formula(ops.Abs)
+def abs_as_max(op: ops.Abs, x: Term) -> Term:
+    return x if x.dtype in UNSIGNED else x.maximum(-x)
+
+
+@formula(ops.Sign)
+def sign(op: ops.Sign, x: Term) -> Term:
+    if x.dtype in FLOATS:
+        return (x > 0).where(1, (x < 0).where(-1, x))
+    return x.minimum(1) if x.dtype in UNSIGNED else x.minimum(1).maximum(-1)
+
+
+@formula(ops.Ceil)
+def ceil_as_floor(op: ops.Ceil, x: Term) -> Term:
+    return -(-x).floor()
+
+
+@formula(ops.Floor)
+def floor_as_ceil(op: ops.Floor, x: Term) -> Term:
+    return -(-x).apply(ops.Ceil())
+
+
+@formula(ops.Round)
+def round_as_floor(op: ops.Round, x: Term) -> Term:
+    below = x.floor()
+    excess, half = x - below, below * 0.5
+    is_odd = half.floor() < half
+    return ((excess > 0.5) | (excess.equals(0.5) & is_odd)).where(below + 1, below)
+
+
+def _number(term: Term, other: Term) -> float | None:
+    """The number in `term`, if it holds a single known one and adds no axes to `other`."""
+    known = term.known
+    if known is None or known.size != 1 or known.ndim > len(other.value.shape or ()):
+        return None
+    number: float = known.item()
+    return number
+
+
+def _with_number(inputs: tuple[Term, ...]) -> tuple[Term, float | None]:
+    """Of two operands in either order, the tensor and the number."""
+    if len(inputs) == 2:
+        for x, other in (inputs, inputs[::-1]):
+            if (number := _number(other, x)) is not None:
+                return x, number
+    return inputs[0], None

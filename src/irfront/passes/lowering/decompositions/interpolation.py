@@ -1,0 +1,120 @@
+"""Formulas that read a tensor between its elements, for the rules of the resampling operators."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import mul
+from typing import NamedTuple
+
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.dtypes import COMPLEX, INT64, INTEGERS, DType
+from irfront.ir.node import amend
+from irfront.ir.op import Op
+from irfront.ops.dsl.idioms import as_floats, clamp
+from irfront.ops.dsl.terms import Term
+from irfront.ops.support.kernels.interpolation import FAR, RADIUS, SNAP, Mode, integer_range
+from irfront.symbolic.dims import Size, product
+
+
+class Taps(NamedTuple):
+    """Along one axis, the elements to read and their weights. The last axis lists the taps."""
+
+    indices: Term
+    weights: Term
+
+
+def blendable(x: Term) -> Term:
+    """`x` in a type in which weighted sums are accurate."""
+    if x.dtype in COMPLEX:
+        raise NotApplicable("ONNX has no arithmetic on complex numbers")
+    return as_floats(x)
+
+
+def restored(x: Term, dtype: DType, *, rounds: bool) -> Term:
+    """A blend as `dtype`. Integers are rounded or truncated, and saturate."""
+    if dtype in INTEGERS:
+        x = (x * SNAP).apply(ops.Round()) / SNAP
+        x = clamp(x.apply(ops.Round()) if rounds else x, *integer_range(dtype))
+    return x.cast(dtype)
+
+
+def untracked_cast(x: Term, dtype: DType) -> Term:
+    """A cast that forgets symbolic contents, or casting back would put bounds on the sizes."""
+    cast = x.cast(dtype)
+    if cast is not x and cast.value.contents is not None:
+        amend(cast.value, contents=None)
+    return cast
+
+
+def ceil(x: Term) -> Term:
+    """`x` rounded up."""
+    return x.apply(ops.Ceil())
+
+
+def bounded(positions: Term) -> Term:
+    """`positions` within what an integer holds, where NaN counts as far before the start."""
+    return (positions > -FAR).where(positions, -FAR).minimum(FAR)
+
+
+def taps_around(
+    positions: Term,
+    mode: Mode,
+    *,
+    cubic_a: float = -0.75,
+    steps: Term | None = None,
+    shrink: Term | None = None,
+) -> Taps:
+    """The taps of a filter, `steps` from the element before each position.
+
+    A `shrink` below 1 widens the filter by its inverse.
+    """
+    if steps is None:
+        steps = positions.sizes(range(1 - RADIUS[mode], RADIUS[mode] + 1))
+    positions = positions.unsqueeze(-1)
+    before = positions.floor()
+    d = abs(steps.cast(positions.dtype) - (positions - before))
+    d = d if shrink is None else d * shrink
+    if mode == "linear":
+        weights = (1 - d).maximum(0)
+    else:
+        near = ((cubic_a + 2) * d - (cubic_a + 3)) * d * d + 1
+        far = cubic_a * (((d - 5) * d + 8) * d - 4)
+        weights = (d < 1).where(near, (d < 2).where(far, 0))
+    return Taps(before.cast(INT64) + steps, weights)
+
+
+def read_pixels(x: Term, images: Term, indices: Sequence[Term]) -> Term:
+    """The channels [..., channels] of pixels of `x`, and zeros for those outside."""
+    batch, channels, *sizes = x.shape
+    # One more element on each axis stands for everything outside.
+    padded = x.pad([0] * x.rank, [0, 0, *[1] * len(sizes)]).move_axis(1, -1)
+    table = padded.reshape((batch * product(size + 1 for size in sizes), channels))
+    rows = images
+    for index, size in zip(indices, sizes, strict=True):
+        length = x.size(size)
+        rows = rows * (length + 1) + (index < 0).where(length, index.minimum(length))
+    return table.gather(rows)
+
+
+def crossed(taps: Sequence[Term]) -> list[Term]:
+    """Gives the last axis of each term a place of its own, so that they broadcast to a grid."""
+    places = range(-len(taps), 0)
+    return [
+        term.unsqueeze(*(place for place in places if place != own))
+        for own, term in zip(places, taps, strict=True)
+    ]
+
+
+def blend_pixels(
+    x: Term, images: Term, taps: Sequence[Taps], pool: Callable[..., Op] = ops.ReduceSum
+) -> Term:
+    """Like `read_pixels`, but pools the weighted pixels at every combination of the axes' taps."""
+    corners = range(images.rank, images.rank + len(taps))
+    pixels = read_pixels(x, images.unsqueeze(*corners), crossed([tap.indices for tap in taps]))
+    weights = reduce(mul, crossed([tap.weights for tap in taps]))
+    return (pixels * weights.cast(x.dtype).unsqueeze(-1)).reduce(pool, corners)
+
+
+def counting_along(like: Term, size: Size, axis: int, rank: int) -> Term:
+    """0, 1... below `size` along one of `rank` axes; the others have size 1."""
+    return like.arange(size).unsqueeze(*(other for other in range(rank) if other != axis))

@@ -1,0 +1,82 @@
+"""Turns the global pools into window pools, or into reductions where sizes are symbolic."""
+
+import numpy as np
+
+from irfront import ops
+from irfront.errors import NotApplicable, printable
+from irfront.ir.dtypes import INT64, INTEGERS
+from irfront.ir.types import Shape
+from irfront.ops.dsl.terms import Term
+from irfront.ops.nn.pooling import GlobalPool
+from irfront.ops.support.windows.bases import LARGEST_ATTRIBUTE
+from irfront.passes.driver.rules import formula
+from irfront.passes.lowering.windows.integer_means import exact_mean
+from irfront.passes.lowering.windows.pools import norm
+from irfront.symbolic.dims import is_static, product, symbols_of
+
+
+@formula(ops.GlobalAveragePool, ops.GlobalMaxPool, ops.GlobalLpPool)
+def global_pool_as_window(op: GlobalPool, x: Term) -> Term:
+    """One window that covers the spatial axes, with stride 1 and no padding."""
+    spatial = x.shape[2:]
+    if not is_static(spatial):
+        raise NotApplicable(f"pin {_listed_symbols(spatial)} to get a window pool")
+    if max(spatial) > LARGEST_ATTRIBUTE:
+        raise NotApplicable(f"no kernel spans {max(spatial)} positions")
+    if isinstance(op, ops.GlobalLpPool):
+        return x.apply(ops.LpPool(kernel_shape=spatial, p=op.p))
+    pool = ops.MaxPool if isinstance(op, ops.GlobalMaxPool) else ops.AveragePool
+    return x.apply(pool(kernel_shape=spatial))
+
+
+@formula(ops.GlobalAveragePool, ops.GlobalMaxPool, ops.GlobalLpPool)
+def global_pool_as_reduction(op: GlobalPool, x: Term) -> Term:
+    """A reduction over the spatial axes, whatever their sizes and their number."""
+    return reduced(op, x)
+
+
+GLOBAL_POOL_RULES = (global_pool_as_window, global_pool_as_reduction)
+"""What `lower` applies when it is given no operators to keep."""
+
+
+def reduced(op: GlobalPool, x: Term) -> Term:
+    """The result of `op` on `x`, through reductions."""
+    axes = _spatial_axes(x)
+
+    def total(terms: Term) -> Term:
+        return terms.sum(axes, keepdims=True)
+
+    if isinstance(op, ops.GlobalMaxPool):
+        return _maximum(x, axes)
+    if isinstance(op, ops.GlobalLpPool):
+        return norm(x, op.p, total)
+    if x.dtype in INTEGERS:
+        # ReduceMean would truncate. Short digits stay exact even where ReduceSum adds in float64.
+        return exact_mean(x, total, _area(x), digit_bits=16)
+    return x.reduce(ops.ReduceMean, axes, keepdims=True)
+
+
+def _maximum(x: Term, axes: Term) -> Term:
+    """ReduceMax, in a type for which ONNX and its runtimes have it."""
+    if x.dtype == np.uint64:
+        # Adding 2 ** 63 wraps around, and turns the unsigned order into the signed one.
+        return _maximum((x + 2**63).cast(INT64), axes).cast(x.dtype) + 2**63
+    wide = x.cast(INT64) if x.dtype in (np.int16, np.uint16, np.uint32) else x
+    return wide.reduce(ops.ReduceMax, axes, keepdims=True).cast(x.dtype)
+
+
+def _listed_symbols(sizes: Shape) -> str:
+    *others, last = dict.fromkeys(name for size in sizes for name in sorted(symbols_of(size)))
+    return printable(f"{', '.join(others)} and {last}" if others else last)
+
+
+def _spatial_axes(x: Term) -> Term:
+    if x.value.shape is not None:
+        return x.sizes(range(2, x.rank))
+    return x.arange(x.shape_term().shape_term().reshape(())).slice(0, 2, None)
+
+
+def _area(x: Term) -> Term:
+    if x.value.shape is not None:
+        return x.size(product(x.shape[2:]))
+    return x.apply(ops.Shape(start=2)).reduce(ops.ReduceProd, [0])

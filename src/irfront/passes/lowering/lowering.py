@@ -1,0 +1,158 @@
+"""Finds a route through the rules from each node to the operators that a backend keeps."""
+
+from collections.abc import Iterable, Mapping
+
+from irfront import ops
+from irfront.errors import Error, NotApplicable
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Slot, Value, amend
+from irfront.ir.op import Op, signature
+from irfront.ir.printer import format_reasons
+from irfront.ir.types import TensorType
+from irfront.ops.opaque import is_invalid
+from irfront.passes.driver.folding import FOLD
+from irfront.passes.driver.rewriting import Rewriter, rewrite
+from irfront.passes.driver.rules import Rule, RuleIndex
+from irfront.passes.lowering.decompositions import built_in_rules
+from irfront.passes.lowering.decompositions.control import if_as_taken_branch
+from irfront.passes.lowering.keep import Keep, KeptOps
+
+
+class LoweringError(Error):
+    """Some nodes have no route to the kept operators."""
+
+    def __init__(self, graph: Graph, remaining: Mapping[Node, str]) -> None:
+        super().__init__(graph, remaining)
+        self.graph = graph
+        """The graph, lowered as far as it goes."""
+        self.remaining = remaining
+        """Each node of `graph` or its subgraphs that is not kept, with the reason."""
+
+    def __str__(self) -> str:
+        heading = f"{len(self.remaining)} node(s) cannot be lowered to the kept operators"
+        return "\n  ".join([heading, *format_reasons(self.remaining.items())])
+
+
+def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] = ()) -> Graph:
+    """A graph that computes the same with simpler operators.
+
+    Without `keep`, the global pools become window pools, or reductions if sizes are symbolic.
+    With `keep` (op classes, names, or pairs of one and a condition on the node), only those remain:
+    other nodes are folded if their inputs are constant, and else decomposed. If some cannot be,
+    this raises `LoweringError`. `rules` take precedence over the built-in ones.
+    """
+    own = RuleIndex(rules).rules
+    if keep is None:
+        from irfront.passes.lowering.global_pools import GLOBAL_POOL_RULES
+
+        return rewrite(graph, (*own, *GLOBAL_POOL_RULES))
+    kept = KeptOps(keep, graph)
+    reasons: dict[str, str] = {}
+    lowered = _Lowerer(graph, RuleIndex((*own, FOLD, *built_in_rules())), kept, reasons).run()
+    remaining = {
+        node: reasons.get(node.name, "an output needs it to keep its name")
+        for node in lowered.walk()
+        if node not in kept
+    }
+    if remaining:
+        raise LoweringError(lowered, remaining)
+    return lowered
+
+
+class _DeadEnd(NotApplicable):
+    """A rule emitted a node that has no route either."""
+
+    def __init__(
+        self, op_type: str, objections: list[str], causes: list[str], missing: list["_DeadEnd"]
+    ) -> None:
+        super().__init__(op_type)
+        self.op_type = op_type
+        self.need = f"{op_type} (but {'; '.join(objections)})" if objections else op_type
+        self.causes = [] if missing else causes
+        last = {end.need: end for step in missing for end in step.last or [step]}
+        self.last: list[_DeadEnd] = list(last.values())
+        """Where the routes from this node came to their end."""
+
+
+class _Lowerer(Rewriter):
+    """Searches depth first: a rule counts only if all that it emits can be lowered in turn."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        rules: RuleIndex,
+        kept: KeptOps,
+        reasons: dict[str, str],
+        parent: Rewriter | None = None,
+    ) -> None:
+        super().__init__(graph, rules, parent)
+        self._kept = kept
+        self._reasons = reasons
+
+    def _for_body(self, body: Graph) -> Rewriter:
+        return _Lowerer(body, self._rules, self._kept, self._reasons, self)
+
+    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
+        """Without last outputs that nothing reads: Dropout's mask must not block a route."""
+        copy = super()._copy(node, inputs)
+        count_matters = node.op.bodies or "outputs" in signature(type(node.op)).infer_keywords
+        if not self._old_uses[node.outputs[-1]] and not count_matters and copy not in self._kept:
+            last = max(k for k, value in enumerate(node.outputs) if value and self._old_uses[value])
+            amend(copy, outputs=copy.outputs[: last + 1])
+        return copy
+
+    def _place(self, node: Node) -> tuple[Slot, ...]:
+        if node in self._kept:
+            return self._folded_for_rule(node) or self._taken_branch(node) or self._keep(node)
+        causes: list[str] = []
+        missing: list[_DeadEnd] = []
+        for rule in self._rules.for_op(node.op):
+            try:
+                if replacement := self._attempt(rule, node):
+                    return replacement
+            except _DeadEnd as end:
+                missing.append(end)
+                causes += end.causes
+            except NotApplicable as refusal:
+                causes.append(
+                    str(refusal) if not self._at_work else f"{node.op.op_type}: {refusal}"
+                )
+        if self._at_work:
+            raise _DeadEnd(node.op.op_type, self._kept.objections(node), causes, missing)
+        self._reasons[node.name] = self._explain(node, causes, missing)
+        return self._keep(node)
+
+    def _taken_branch(self, node: Node) -> tuple[Slot, ...] | None:
+        """An invalid branch has no route, but needs none if its If never takes it."""
+        invalid = [body.nodes[0] for body in node.op.bodies.values() if is_invalid(body)]
+        if all(inner in self._kept for inner in invalid):
+            return None
+        try:
+            return self._attempt(if_as_taken_branch, node)
+        except NotApplicable:
+            return None
+
+    def _explain(self, node: Node, causes: list[str], missing: list[_DeadEnd]) -> str:
+        op_type = node.op.op_type
+        distinct = dict.fromkeys(cause.removeprefix(f"{op_type}: ") for cause in causes)
+        parts = [*self._kept.objections(node), *distinct]
+        ends = [*missing, *(end for step in missing for end in step.last)]
+        if needs := dict.fromkeys(end.need for end in ends if end.op_type != op_type):
+            parts.append(f"{'or else ' if causes else ''}its rules need {' or '.join(needs)}")
+        return "; ".join(parts) or "no rule applies: keep it, or give a rule for it"
+
+    def _duplicate(self, value: Value) -> Value:
+        if isinstance(value.type, TensorType) and not self._kept.mentions(ops.Identity()):
+            rank = len(value.shape or ())
+            copies: list[tuple[Op, tuple[Value, ...]]] = [(ops.Cast(to=value.dtype), ())]
+            if value.shape is not None:
+                copies.append((ops.Reshape(), (self.constant([0] * rank, "int64"),)))
+                copies.append((ops.Transpose(perm=tuple(range(rank))), ()))
+            if value.dtype.kind in "fiu":
+                copies.append((ops.Max(), (value,)))
+            for op, operands in copies:
+                node = self._make(op, (value, *operands), ("",), "")
+                if node in self._kept:
+                    copy: Value = self._keep(node)[0]
+                    return copy
+        return super()._duplicate(value)

@@ -1,0 +1,174 @@
+"""Shortens chains of nodes that only move elements around."""
+
+from itertools import chain
+
+import numpy as np
+
+from irfront import ops
+from irfront.ir.builder import Builder
+from irfront.ir.dtypes import INT64
+from irfront.ir.node import Node, Value
+from irfront.ir.propagation.contents import contents_of
+from irfront.ir.types import Shape
+from irfront.ops.dsl.sizes import constant_spelling
+from irfront.passes.driver.rules import rule
+from irfront.passes.matching import producer, same_shape
+from irfront.symbolic.dims import Dim, Size
+from irfront.symbolic.facts import is_at_most, is_equal
+
+_RESHAPES = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
+_MOST_PARTS = 64
+
+
+@rule(ops.Transpose)
+def merge_transposes(b: Builder, node: Node[ops.Transpose]) -> Value | None:
+    x, perm = node.inputs[0], node.op.perm
+    if perm is None or not (producer(x, ops.Transpose) or list(perm) == sorted(perm)):
+        return None
+    return _transposed(b, x, perm)
+
+
+@rule(*_RESHAPES, ops.Transpose)
+def merge_reshapes(b: Builder, node: Node) -> Value | None:
+    if not _keeps_order(node):
+        return None
+    x, result = node.inputs[0], node.outputs[0]
+    if same_shape(x, result):
+        return x
+    if x.producer is None or not _keeps_order(x.producer):
+        return None
+    source: Value = x.producer.inputs[0]
+    if same_shape(source, result):
+        return source
+    if isinstance(node.op, ops.Unsqueeze) and (axes := _inserted_axes(source.dims, result.dims)):
+        return b.emit(ops.Unsqueeze(), source, b.constant(axes, INT64))
+    spelled = None if result.shape is None else constant_spelling(source.shape, result.shape)
+    if spelled is not None:
+        return b.emit(ops.Reshape(), source, b.constant(spelled, INT64))
+    if isinstance(node.op, ops.Reshape) and (node.op.allowzero or _has_no_zero(node.inputs[1])):
+        return b.emit(node.op, source, node.inputs[1])
+    return None
+
+
+@rule(ops.Reshape)
+def transpose_without_merging(b: Builder, node: Node) -> Value | None:
+    """Axes that are merged, transposed and split again can be transposed as they are."""
+    transpose = producer(node.inputs[0], ops.Transpose)
+    merge = producer(transpose.inputs[0], ops.Reshape) if transpose else None
+    if not (transpose and merge) or b.is_shared(node.inputs[0]):
+        return None
+    source = merge.inputs[0]
+    groups = _merged_axes(source.dims, merge.outputs[0].dims)
+    if groups is None:
+        return None
+    perm = tuple(chain.from_iterable(groups[axis] for axis in transpose.op.perm or ()))
+    if tuple(source.dims[axis] for axis in perm) != node.outputs[0].shape:
+        return None
+    return _transposed(b, source, perm)
+
+
+@rule(ops.Reshape)
+def gemm_without_flattening(b: Builder, node: Node) -> Value | None:
+    """MatMul takes the leading axes that were merged for a Gemm as they are."""
+    gemm = producer(node.inputs[0], ops.Gemm)
+    merge = producer(gemm.inputs[0], *_RESHAPES) if gemm else None
+    if not (gemm and merge) or gemm.op != ops.Gemm() or b.is_shared(node.inputs[0]):
+        return None
+    x, weights, bias = merge.inputs[0], gemm.inputs[1], gemm.input(2)
+    rows, columns = weights.dims
+    if x.dims[-1:] != (rows,) or node.outputs[0].dims != (*x.dims[:-1], columns):
+        return None
+    if bias is not None and len(bias.dims) > 1:
+        return None
+    product = b.emit(ops.MatMul(), x, weights)
+    return product if bias is None else b.emit(ops.Add(), product, bias)
+
+
+@rule(ops.Reshape)
+def reshape_by_constant(b: Builder, node: Node) -> Value | None:
+    """0 and -1 can often say what plumbing computes."""
+    x, shape = node.inputs
+    spelled = None if shape.data else constant_spelling(x.shape, node.outputs[0].dims)
+    return None if spelled is None else b.emit(ops.Reshape(), x, b.constant(spelled, INT64))
+
+
+@rule(ops.Concat)
+def merge_concats(b: Builder, node: Node[ops.Concat]) -> Value | None:
+    parts: list[Value] = []
+    for part in node.inputs:
+        inner = producer(part, ops.Concat)
+        parts += inner.inputs if inner and inner.op == node.op and not b.is_shared(part) else [part]
+    return b.emit(node.op, *parts) if len(node.inputs) < len(parts) <= _MOST_PARTS else None
+
+
+@rule(ops.Slice)
+def merge_slices(b: Builder, node: Node) -> Value | None:
+    """Slices along different axes are one Slice."""
+    inner = producer(node.inputs[0], ops.Slice)
+    if inner is None or b.is_shared(node.inputs[0]):
+        return None
+    first, second = _slice_operands(inner), _slice_operands(node)
+    if first is None or second is None or set(first[2]) & set(second[2]):
+        return None
+    operands = [b.constant(one + other, INT64) for one, other in zip(first, second, strict=True)]
+    return b.emit(node.op, inner.inputs[0], *operands)
+
+
+def _transposed(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
+    """`x` transposed, by at most one node together with the Transposes that compute it."""
+    while inner := producer(x, ops.Transpose):
+        first = inner.op.perm or range(len(perm))[::-1]
+        x, perm = inner.inputs[0], tuple(first[axis] for axis in perm)
+    return x if list(perm) == sorted(perm) else b.emit(ops.Transpose(perm=perm), x)
+
+
+def _keeps_order(node: Node) -> bool:
+    """Whether the output holds the elements of the first input in the same order."""
+    if not isinstance(node.op, ops.Transpose):
+        return isinstance(node.op, _RESHAPES)
+    shape, perm = node.inputs[0].shape, node.op.perm
+    if shape is None or perm is None:
+        return False
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _inserted_axes(source: Shape, target: Shape) -> list[int]:
+    """Where `target` has extra axes of size 1, if that is all that sets it apart."""
+    axes: list[int] = []
+    for axis, size in enumerate(target):
+        if source[axis - len(axes) :][:1] != (size,):
+            axes.append(axis)
+    fits = len(target) - len(axes) == len(source) and all(target[axis] == 1 for axis in axes)
+    return axes if fits else []
+
+
+def _has_no_zero(shape: Value) -> bool:
+    entries = contents_of(shape)
+    return entries is not None and all(
+        entry == -1 or (isinstance(entry, int | Dim) and is_at_most(1, entry)) for entry in entries
+    )
+
+
+def _merged_axes(source: Shape, merged: Shape) -> list[range] | None:
+    """For each axis of `merged`, the neighbouring axes of `source` that it is made of."""
+    groups, end = [], 0
+    for size in merged:
+        start = end
+        length: Size = 1
+        while end < len(source) and (end == start or not is_equal(length, size)):
+            length, end = length * source[end], end + 1
+        if not is_equal(length, size):
+            return None
+        groups.append(range(start, end))
+    return groups if end == len(source) else None
+
+
+def _slice_operands(node: Node) -> list[list[int]] | None:
+    """The starts, ends, axes and steps of a Slice, if they are all known."""
+    operands = [node.input(position) for position in range(1, 5)]
+    if any(value is not None and value.known is None for value in operands):
+        return None
+    starts, ends, axes, steps = (np.asarray(v.known if v else []).tolist() for v in operands)
+    axes = [axis % len(node.inputs[0].dims) for axis in axes or range(len(starts))]
+    return [starts, ends, axes, steps or [1] * len(starts)]

@@ -1,0 +1,71 @@
+"""Computes each vector of sizes once, directly from the shapes that have them."""
+
+from collections.abc import Hashable
+
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.dtypes import INT64
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Slot, Value
+from irfront.ops.dsl.sizes import emit_sizes
+from irfront.passes.driver.provenance import derived_origin
+from irfront.passes.driver.rewriting import Rewriter
+from irfront.passes.driver.rules import RuleIndex
+from irfront.passes.simplify.cse import Sharer
+from irfront.symbolic.dims import SizeOverflow
+from irfront.symbolic.facts import simplified
+
+_LONGEST_CHAIN = 64
+
+
+class Plumber(Sharer):
+    """Where a node that does real work reads sizes, it gets them by the shortest way known."""
+
+    def __init__(self, graph: Graph, rules: RuleIndex, parent: Rewriter | None = None) -> None:
+        super().__init__(graph, rules, parent)
+        self._by_contents: dict[Hashable, Value] = {}
+
+    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
+        if not all(map(_holds_sizes, node.outputs)):
+            inputs = tuple(self._shortcut(v) if _holds_sizes(v) else v for v in inputs)
+        return super()._copy(node, inputs)
+
+    def _shortcut(self, value: Value) -> Value:
+        key = (value.shape, *map(simplified, value.as_sizes() or ()))
+        if key not in self._by_contents:
+            self._by_contents[key] = self._rebuilt(value)
+        return self._by_contents[key]
+
+    def _rebuilt(self, value: Value) -> Value:
+        if value.producer is None:
+            return value
+        checkpoint, origin = self.checkpoint(), self.origin
+        self.origin = derived_origin(value.producer.origin, "sizes_from_shapes")
+        try:
+            rebuilt = emit_sizes(self, value.as_sizes() or ())
+            if rebuilt.shape != value.shape:
+                rebuilt = self.emit(ops.Reshape(), rebuilt, emit_sizes(self, value.dims))
+            if len(self.nodes_since(checkpoint)) <= _chain_length(value):
+                return rebuilt
+        except (NotApplicable, SizeOverflow):
+            pass
+        finally:
+            self.origin = origin
+        self.rollback(checkpoint)
+        return value
+
+
+def _holds_sizes(value: Value | None) -> bool:
+    if value is None or value.contents is None or value.dtype != INT64:
+        return False
+    return value.as_sizes() is not None
+
+
+def _chain_length(value: Value) -> int:
+    """How many nodes of plumbing compute `value` now."""
+    chain = [value.producer]
+    for node in chain:
+        if node is not None and len(chain) < _LONGEST_CHAIN and not isinstance(node.op, ops.Shape):
+            producers = (v.producer for v in node.inputs if v and v.contents is not None)
+            chain += [p for p in dict.fromkeys(producers) if p and p not in chain]
+    return len(chain)

@@ -1,0 +1,30 @@
+"""`simplify`: rounds of rules, around one pass that rebuilds the shape plumbing."""
+
+from irfront.ir.graph import Graph
+from irfront.passes.driver.rules import RuleIndex, rules_in
+from irfront.passes.lowering.decompositions.control import if_as_taken_branch
+from irfront.passes.simplify import constants, layout, no_ops, weights
+from irfront.passes.simplify.cse import Sharer
+from irfront.passes.simplify.shape_computations import Plumber
+
+_RULES = RuleIndex((if_as_taken_branch, *rules_in(constants, no_ops, layout, weights)))
+
+
+def simplify(graph: Graph) -> Graph:
+    """A graph that computes the same with fewer nodes, and with the same inputs and outputs.
+
+    It folds constants where the file does not grow by it, replaces shape plumbing by what the
+    types say, merges duplicates and chains, drops no-ops and dead nodes, and moves per-channel
+    arithmetic into convolutions. Results may change by rounding, and in the sign of a zero.
+    """
+    simpler = Sharer(graph, _RULES).run()
+    if any(v and v.contents is not None for node in simpler.walk() for v in node.outputs):
+        simpler = Plumber(simpler, RuleIndex(())).run()
+    # A value that has lost its other users may let more rules apply.
+    while _size(simpler) < _size(graph):
+        graph, simpler = simpler, Sharer(simpler, _RULES).run()
+    return simpler
+
+
+def _size(graph: Graph) -> int:
+    return sum(1 for _ in graph.walk())

@@ -1,0 +1,120 @@
+"""Moves constant per-channel arithmetic, and zero padding, into the convolution beside it."""
+
+import numpy as np
+from attrs import evolve
+
+from irfront import ops
+from irfront.ir.builder import Builder
+from irfront.ir.data import ArrayData
+from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
+from irfront.ir.node import Node, Value
+from irfront.ops.dsl.terms import Term
+from irfront.passes.driver.rules import formula, rule
+from irfront.passes.matching import is_filled_with, producer
+
+_SMALL_COPY = 2**16
+
+
+@formula(ops.BatchNormalization)
+def batch_norm_into_conv(
+    op: ops.BatchNormalization, x: Term, *parameters: Term, b: Builder
+) -> Term | None:
+    conv = _open_convolution(b, x.value)
+    if op.training_mode or not conv or not all(term.value.data for term in parameters):
+        return None
+    wide = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    scale, shift, mean, variance = (term.cast(wide) for term in parameters)
+    factor = scale / (variance + op.epsilon).sqrt()
+    return _scaled(b, conv, factor, shift - mean * factor)
+
+
+@rule(ops.Add, ops.Mul)
+def channel_arithmetic_into_conv(b: Builder, node: Node) -> Value | None:
+    for x, operand in (node.inputs, node.inputs[::-1]):
+        conv = _open_convolution(b, x)
+        if conv and operand.data is not None and _is_per_channel(operand, x):
+            vector = Term(b, operand).reshape([operand.data.size]).widen().expand(x.dims[1:2])
+            factor, shift = (vector, None) if isinstance(node.op, ops.Mul) else (None, vector)
+            result = _scaled(b, conv, factor, shift)
+            return result.value if result else None
+    return None
+
+
+@rule(ops.Conv)
+def zero_padding_into_conv(b: Builder, node: Node[ops.Conv]) -> Value | None:
+    pad = producer(node.inputs[0], ops.Pad)
+    if not pad or pad.op.mode != "constant" or pad.input(3) or pad.inputs[1].known is None:
+        return None
+    fill, pads = pad.input(2), pad.inputs[1].known.reshape(2, -1)
+    if (fill and not is_filled_with(fill, 0)) or pads[:, :2].any() or (pads < 0).any():
+        return None
+    if node.op.auto_pad != "NOTSET" or node.op.pads is None:
+        return None
+    op = evolve(node.op, pads=tuple(node.op.pads + pads[:, 2:].ravel()))
+    return b.emit(op, pad.inputs[0], *node.inputs[1:])
+
+
+def _open_convolution(b: Builder, x: Value) -> Node | None:
+    """The convolution that computes `x`, if its constant parameters may be changed."""
+    conv = producer(x, ops.Conv, ops.ConvTranspose)
+    if conv is None or b.is_shared(x) or not all(value.data for value in conv.inputs[1:]):
+        return None
+    return conv
+
+
+def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> Term | None:
+    """`conv * factor + shift`, for vectors with an element for each output channel."""
+    x, weights, *rest = (Term(b, value) for value in conv.inputs)
+    bias = rest[0].widen() if rest else None
+    if factor is not None:
+        stored = weights.value.data
+        if b.is_shared(weights.value) and stored is not None and stored.nbytes > _SMALL_COPY:
+            return None
+        if _would_underflow(weights, factor):
+            return None
+        weights = _scaled_weights(conv, weights.widen(), factor).cast(x.dtype)
+        bias = None if bias is None else bias * factor
+    if shift is not None:
+        bias = shift if bias is None else bias + shift
+    bias = None if bias is None else bias.cast(x.dtype)
+    if any(map(_has_overflowed, (weights, bias))):
+        return None
+    return x.apply(conv.op, weights, bias)
+
+
+def _has_overflowed(term: Term | None) -> bool:
+    """Half precision soon does."""
+    array = _in_memory(term)
+    return array is not None and not np.isfinite(array).all()
+
+
+def _would_underflow(weights: Term, factor: Term) -> bool:
+    """Whether some factor leaves even the largest half-precision weight short of digits."""
+    array, factors = _in_memory(weights), _in_memory(factor)
+    if weights.dtype != FLOAT16 or array is None or factors is None:
+        return False
+    largest = np.abs(factors) * float(np.abs(array).max(initial=0))
+    return bool(np.any((largest > 0) & (largest < np.finfo(FLOAT16).smallest_normal)))
+
+
+def _in_memory(term: Term | None) -> Array | None:
+    """Weights that are still on disk are not read just to check their range."""
+    data = None if term is None else term.value.data
+    return data.read() if isinstance(data, ArrayData) else None
+
+
+def _scaled_weights(conv: Node, weights: Term, factor: Term) -> Term:
+    ones = [1] * (weights.rank - 2)
+    if isinstance(conv.op, ops.ConvTranspose):
+        channels, per_group, *kernel = weights.shape
+        groups = conv.op.group
+        grouped = weights.reshape([groups, channels // groups, per_group, *kernel])
+        return (grouped * factor.reshape([groups, 1, per_group, *ones])).reshape(weights.shape)
+    return weights * factor.reshape([*factor.shape, 1, *ones])
+
+
+def _is_per_channel(operand: Value, x: Value) -> bool:
+    if len(operand.dims) > len(x.dims):
+        return False
+    batch, channels, *spatial = (1,) * (len(x.dims) - len(operand.dims)) + operand.dims
+    return channels in (1, x.dims[1]) and all(size == 1 for size in (batch, *spatial))

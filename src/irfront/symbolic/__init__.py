@@ -1,0 +1,1 @@
+"""Symbolic sizes: their algebra, and what a graph knows and requires of them."""

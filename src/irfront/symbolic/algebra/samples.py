@@ -1,0 +1,115 @@
+"""Sample values for all symbols. One counterexample spares the prover a hopeless search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from zlib import crc32
+
+from irfront.symbolic.algebra.intervals import Interval
+from irfront.symbolic.algebra.memo import Memo
+from irfront.symbolic.algebra.polynomials import Atom, Poly
+
+_SYMBOLS_TRIED = 4
+_MOST_MOVES = 4
+
+
+class Sample:
+    """A value for every symbol: the one stored, or one of the `defaults`, picked by its name."""
+
+    def __init__(self, defaults: range, stored: Mapping[str, int]) -> None:
+        self._defaults = defaults
+        self._stored = stored
+        self._atoms: Memo[Atom, int] = Memo()
+
+    def refutes(self, poly: Poly) -> bool:
+        """Whether `poly < 0` here."""
+        try:
+            return self._value(poly) < 0
+        except ZeroDivisionError:
+            return False
+
+    def adjusted(self, base: Poly, ranges: Mapping[Poly, Interval]) -> Sample | None:
+        """This sample or one near it within `ranges`, of which only that of `base` is new."""
+        if self._is_within(base, ranges[base]):
+            return self
+        # To mend one range may break others, as where several symbols are equal.
+        sample, broken, moved = self, [base], set[str]()
+        while broken and len(moved) < _MOST_MOVES:
+            best: tuple[Sample, list[Poly], str] | None = None
+            for name, candidate in sample._moves(broken[0], ranges[broken[0]], moved):
+                suspects = (poly for poly in ranges if name in poly.symbols or poly in broken)
+                left = [poly for poly in suspects if not candidate._is_within(poly, ranges[poly])]
+                if not left:
+                    return candidate
+                if best is None or len(left) < len(best[1]):
+                    best = candidate, left, name
+            if best is None:
+                break
+            sample, broken, name = best
+            moved.add(name)
+        return None
+
+    def _moves(self, poly: Poly, bounds: Interval, fixed: set[str]) -> Iterator[tuple[str, Sample]]:
+        """Samples in which another value of one symbol brings `poly` within `bounds`."""
+        try:
+            value = self._value(poly)
+        except ZeroDivisionError:
+            return
+        gap = int(max(bounds.low - value, value - bounds.high))
+        for name in sorted(poly.symbols - fixed)[:_SYMBOLS_TRIED]:
+            old = self._symbol(name)
+            slope = next((abs(c) for m, c in poly.terms if [a.name for a in m] == [name]), 1)
+            step = -(-gap // slope)
+            for new in dict.fromkeys((old + step, max(old - step, 0), 1)):
+                moved = Sample(self._defaults, {**self._stored, name: new})
+                if moved._is_within(poly, bounds):
+                    yield name, moved
+                    break
+
+    def _is_within(self, poly: Poly, bounds: Interval) -> bool:
+        try:
+            return bounds.low <= self._value(poly) <= bounds.high
+        except ZeroDivisionError:
+            return False
+
+    def _value(self, poly: Poly) -> int:
+        total, atoms = 0, self._atoms
+        for monomial, term in poly.terms:
+            for atom in monomial:
+                value = atoms.get(atom)
+                term *= atoms.keep(atom, self._atom(atom)) if value is None else value
+            total += term
+        return total
+
+    def _atom(self, atom: Atom) -> int:
+        if atom.kind == "symbol":
+            return self._symbol(atom.name)
+        args = [self._value(arg) for arg in atom.args]
+        match atom.kind:
+            case "floordiv":
+                return args[0] // args[1]
+            case "mod":
+                return args[0] % args[1]
+            case "min":
+                return min(args)
+            case "broadcast" if min(args) < 1:
+                return min(args)
+        # The prover does not use that operands broadcast, so those that do not can refute too.
+        return max(args)
+
+    def _symbol(self, name: str) -> int:
+        if name in self._stored:
+            return self._stored[name]
+        return self._defaults[_checksum(name) % len(self._defaults)]
+
+
+@lru_cache(maxsize=4096)
+def _checksum(name: str) -> int:
+    return crc32(name.encode(errors="replace"))
+
+
+SAMPLES = tuple(
+    Sample(range(start, stop), {})
+    for start, stop in [(0, 1), (1000, 9000), (1, 2), (0, 3), (2, 9), (5, 100), (96, 97)]
+)

@@ -1,0 +1,90 @@
+"""What a graph needs of its sizes, in the form that users see."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from attrs import field, frozen
+
+from irfront.errors import Error
+from irfront.symbolic.algebra.evaluation import no_value
+from irfront.symbolic.algebra.operations import canonical
+from irfront.symbolic.algebra.polynomials import Poly
+from irfront.symbolic.algebra.views import with_remainders
+from irfront.symbolic.dims import Dim, Size, evaluate, symbols_of, to_poly, to_size
+from irfront.symbolic.solver.conditions import Broadcasts, Condition, NonNegative, Zero, solve
+
+
+@frozen
+class Requirement:
+    """A relation that sizes must satisfy. `reason` names the node that needs it."""
+
+    left: Size
+    relation: Literal["==", "<=", "broadcasts with"]
+    right: Size
+    reason: str = field(default="", eq=False)
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        """The names of the symbols on either side."""
+        return symbols_of(self.left) | symbols_of(self.right)
+
+    def holds(self, values: Mapping[str, int]) -> bool:
+        """Whether these numbers, one for each symbol, satisfy it. An undefined side does not."""
+        if missing := [name for name in self.symbols if name not in values]:
+            raise no_value(min(missing))
+        try:
+            left, right = evaluate(self.left, values), evaluate(self.right, values)
+        except Error:
+            return False
+        if self.relation == "<=":
+            return left <= right
+        return left == right or (self.relation == "broadcasts with" and 1 in (left, right))
+
+    def __str__(self) -> str:
+        if self.relation == "<=" and not isinstance(self.left, Dim):
+            return f"{self.right} >= {self.left}"
+        return f"{self.left} {self.relation} {self.right}"
+
+
+def as_requirement(condition: Condition, reason: str) -> Requirement:
+    """A condition, written with sums on both sides.
+
+    An equation shows which symbol it eliminates, so that the next pass chooses the same:
+    the right one of two lone symbols, and otherwise a lone symbol on the left.
+    """
+    if isinstance(condition, Broadcasts):
+        sides = sorted((condition.left, condition.right), key=lambda side: side.is_constant)
+        return Requirement(to_size(sides[0]), "broadcasts with", to_size(sides[1]), reason)
+    lesser, greater = _sides(condition.poly)
+    if isinstance(condition, NonNegative):
+        return Requirement(lesser, "<=", greater, reason)
+    if condition.unknown and (solution := solve(condition.poly, condition.unknown)):
+        unknown, value = Dim(condition.unknown), to_size(solution)
+        left, right = (value, unknown) if _name(value) else (unknown, value)
+    elif _name(lesser) or not isinstance(lesser, Dim):
+        left, right = greater, lesser
+    else:
+        left, right = lesser, greater
+    return Requirement(left, "==", right, reason)
+
+
+def as_condition(requirement: Requirement) -> Condition:
+    """The inverse of `as_requirement`."""
+    left, right = to_poly(requirement.left), to_poly(requirement.right)
+    if requirement.relation == "broadcasts with":
+        return Broadcasts(left, right)
+    if requirement.relation == "<=":
+        return NonNegative(right - left)
+    unknown = _name(requirement.left)
+    return Zero(left - right, unknown and (_name(requirement.right) or unknown))
+
+
+def _name(size: Size) -> str | None:
+    return size.name if isinstance(size, Dim) else None
+
+
+def _sides(poly: Poly) -> tuple[Size, Size]:
+    """`(a, b)` with `poly == b - a`, and no negative coefficient in either."""
+    poly = with_remainders(poly)
+    positive = Poly(tuple(term for term in poly.terms if term[1] > 0))
+    return to_size(canonical(positive - poly)), to_size(canonical(positive))

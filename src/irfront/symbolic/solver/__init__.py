@@ -1,0 +1,1 @@
+"""Reasoning from a graph's requirements: what follows from them, and their plainest form."""

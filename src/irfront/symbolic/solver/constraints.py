@@ -1,0 +1,184 @@
+"""What is known of a graph's sizes, and the answers and shorter forms that follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
+
+from attrs import evolve, field, frozen
+
+from irfront.errors import Error
+from irfront.symbolic.algebra import operations
+from irfront.symbolic.algebra.memo import Memo
+from irfront.symbolic.algebra.polynomials import Poly, constant, symbol
+from irfront.symbolic.algebra.prover import AXIOMS, Prover
+from irfront.symbolic.solver.conditions import (
+    Broadcasts,
+    Condition,
+    NonNegative,
+    Zero,
+    as_multiple,
+    solve,
+)
+from irfront.symbolic.solver.simplify import equivalents
+from irfront.symbolic.solver.symbols import Names
+
+_EQUATIONS_KEPT = 64
+_LONGEST_POLISHED = 400
+
+
+@frozen(eq=False)
+class Knowledge:
+    """An immutable set of conditions that are taken to hold."""
+
+    names: Names
+    prover: Prover = AXIOMS
+    conditions: tuple[Condition, ...] = ()
+    solutions: Mapping[str, Poly] = field(factory=dict)  # Symbols that equations have eliminated.
+    equations: tuple[Poly, ...] = ()  # Equal to zero, but solved for no symbol.
+    divisors: Mapping[str, int] = field(factory=dict)  # What symbols are multiples of.
+    _forms: Memo[Poly, tuple[Poly, ...]] = field(factory=Memo, init=False)
+    answers: Memo[Hashable, bool | None] = field(factory=Memo, init=False)  # For those who ask.
+
+    def shortest(self, poly: Poly) -> Poly:
+        """The best way found to write `poly`."""
+        return self.forms(poly)[0]
+
+    def forms(self, poly: Poly) -> tuple[Poly, ...]:
+        """Polynomials that equal `poly`, itself among them, best first."""
+        forms = self._forms.get(poly)
+        if forms is None:
+            found = [poly]
+            if self.prover.effort.affords(poly.length):
+                self.prover.effort.charge(poly.length)
+                with suppress(Error):  # It grew too large, or is undefined under these conditions.
+                    found.extend(self._rewritten(poly))
+            latest_first = dict.fromkeys(reversed(found))  # A tie goes to the rewritten form.
+            forms = self._forms.keep(poly, tuple(sorted(latest_first, key=self.names.cost)))
+        return forms
+
+    def is_nonnegative(self, poly: Poly) -> bool | None:
+        """Whether `poly >= 0`."""
+        if self.prover.interval(poly).low >= 0:
+            return True
+        for form in self.forms(poly):
+            if self.prover.nonnegative(form):
+                return True
+            if self.prover.positive(-form):
+                return False
+        return None
+
+    def is_zero(self, poly: Poly) -> bool | None:
+        """Whether `poly == 0`."""
+        if any(map(self.prover.nonzero, self.forms(poly))):
+            return False
+        return True if self.is_nonnegative(poly) and self.is_nonnegative(-poly) else None
+
+    def assuming(self, condition: Condition) -> Knowledge:
+        """This knowledge, and that `condition` holds."""
+        known = evolve(self, conditions=(*self.conditions, condition))
+        with suppress(Error):  # To draw fewer conclusions is always sound.
+            match condition:
+                case NonNegative(poly):
+                    known = known._with_bound(poly)
+                case Zero(poly, unknown):
+                    known = known._with_bound(poly)._with_bound(-poly)._with_equation(poly, unknown)
+            known = known._with_settled_broadcasts(condition.symbols)
+        return known
+
+    def unknown_of(self, poly: Poly) -> str | None:
+        """The symbol that `poly == 0` had best eliminate, if it can eliminate any."""
+        data_dependent = poly.symbols & self.names.data_dependent
+        ranked = [
+            (all(c > 0 for _, c in value.variable_terms), self.names.age(name), name)
+            for name in data_dependent or poly.symbols
+            if (value := solve(poly, name))
+        ]
+        return max(ranked)[-1] if ranked else None
+
+    def _rewritten(self, poly: Poly) -> Iterator[Poly]:
+        if not poly.symbols.isdisjoint(self.solutions):
+            yield operations.rebuild(poly, {}, self.prover, self._polished)
+        poly = operations.rebuild(poly, self.solutions, self.prover, self._polished)
+        if multiples := {n: self._as_multiple(n) for n in poly.symbols if n in self.divisors}:
+            expanded = operations.rebuild(poly, multiples, self.prover)
+            yield expanded
+            yield operations.rebuild(expanded, {}, self.prover, self._polished)
+        yield poly
+
+    def _as_multiple(self, name: str) -> Poly:
+        divisor = self.divisors[name]
+        return operations.floordiv(symbol(name), constant(divisor)) * divisor
+
+    def _polished(self, poly: Poly) -> Poly:
+        while not poly.is_constant and poly.length <= _LONGEST_POLISHED:
+            best = min([poly, *equivalents(poly, self.prover, self.equations)], key=self.names.cost)
+            if best is poly:
+                break
+            poly = best
+        return poly
+
+    def _with_bound(self, poly: Poly) -> Knowledge:
+        prover = self.prover.assuming(poly)
+        if not poly.symbols.isdisjoint(self.solutions):
+            prover = prover.assuming(operations.rebuild(poly, self.solutions))
+        return evolve(self, prover=prover)
+
+    def _with_equation(self, poly: Poly, unknown: str | None) -> Knowledge:
+        if not poly.symbols.isdisjoint(self.solutions):
+            poly = operations.rebuild(poly, self.solutions)
+            unknown = self.unknown_of(poly)
+        if poly.is_constant:
+            return self
+        if unknown and (value := solve(poly, unknown)):
+            return self._with_solution(unknown, value)
+        known = evolve(self, equations=(poly, *self.equations)[:_EQUATIONS_KEPT])
+        multiple = as_multiple(poly)
+        if (
+            multiple
+            and multiple.step == 1
+            and multiple.divisor > self.divisors.get(multiple.name, 1)
+        ):
+            return evolve(known, divisors={**self.divisors, multiple.name: multiple.divisor})
+        return known
+
+    def _with_solution(self, name: str, value: Poly) -> Knowledge:
+        """Eliminate a symbol, and restate what was known of it."""
+        solution = {name: value}
+        solutions = {
+            other: operations.rebuild(poly, solution) if name in poly.symbols else poly
+            for other, poly in self.solutions.items()
+        }
+        stale = [c for c in self.conditions if name in c.symbols]
+        known = evolve(
+            self,
+            solutions=solutions | solution,
+            conditions=tuple(c for c in self.conditions if name not in c.symbols),
+            equations=tuple(poly for poly in self.equations if name not in poly.symbols),
+        )
+        if not known.prover.nonnegative(value):
+            stale.append(NonNegative(value))
+        for condition in stale:
+            restated = condition.substitute(known.solutions)
+            if isinstance(restated, Zero):
+                restated = Zero(restated.poly, known.unknown_of(restated.poly))
+            if restated.symbols:
+                known = known.assuming(restated)
+        return known
+
+    def _with_settled_broadcasts(self, changed: frozenset[str]) -> Knowledge:
+        """Sizes that broadcast are equal once neither can be 1."""
+        settled = [
+            pair
+            for pair in self.conditions
+            if isinstance(pair, Broadcasts)
+            and not changed.isdisjoint(pair.symbols)
+            and all(self.prover.nonzero(side - 1) for side in (pair.left, pair.right))
+        ]
+        if not settled:
+            return self
+        known = evolve(self, conditions=tuple(c for c in self.conditions if c not in settled))
+        for pair in settled:
+            difference = pair.left - pair.right
+            known = known.assuming(Zero(difference, known.unknown_of(difference)))
+        return known

@@ -1,0 +1,95 @@
+"""The requirements of one graph, kept as few and as plain as they can be."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from math import lcm
+from typing import NamedTuple
+
+from irfront.symbolic.algebra.prover import direction
+from irfront.symbolic.requirements import Requirement, as_condition, as_requirement
+from irfront.symbolic.solver.conditions import Condition, Multiple, NonNegative, Zero, as_multiple
+from irfront.symbolic.solver.constraints import Knowledge
+from irfront.symbolic.solver.normalize import decide, plainer
+
+_REWORDINGS_PER_DEMAND = 200
+
+
+class Ledger(NamedTuple):
+    """What is known, and the part of it that was required here, by topic. It never changes."""
+
+    known: Knowledge
+    recorded: Mapping[Hashable, Requirement]
+
+    def including(self, requirements: Iterable[Requirement]) -> Ledger:
+        """This ledger with requirements exactly as they are given."""
+        known, recorded = self.known, dict(self.recorded)
+        for requirement in dict.fromkeys(requirements):
+            condition = as_condition(requirement)
+            known = known.assuming(condition)
+            topic = _topic(condition)
+            recorded[requirement if topic in recorded else topic] = requirement
+        return Ledger(known, recorded)
+
+    def demanding(self, condition: Condition, reason: str) -> Ledger | None:
+        """This ledger with whatever `condition` adds to it, or `None` if it cannot hold."""
+        ledger, pending = self, [condition]
+        rewordings = 0
+        while pending:
+            part = pending.pop()
+            holds = decide(ledger.known, part)
+            if holds is False:
+                return None
+            if holds:
+                continue
+            rewordings += 1
+            parts = plainer(ledger.known, part) if rewordings < _REWORDINGS_PER_DEMAND else None
+            if parts is None:
+                ledger = ledger._recording(part, reason)
+            else:
+                pending += reversed(parts)
+        return ledger
+
+    def _recording(self, condition: Condition, reason: str) -> Ledger:
+        known, recorded = self.known, dict(self.recorded)
+        if isinstance(condition, NonNegative) and known.is_nonnegative(-condition.poly):
+            condition = Zero(condition.poly)
+        if isinstance(condition, Zero):
+            poly = condition.poly if condition.poly.leading < 0 else -condition.poly
+            for bound in (poly, -poly):
+                recorded.pop(_topic(NonNegative(bound)), None)
+            condition = Zero(poly, known.unknown_of(poly))
+            if multiple := as_multiple(poly):
+                known = known.assuming(condition)
+                condition = Zero(_merge_multiples(multiple, recorded).remainder)
+        recorded[_topic(condition)] = as_requirement(condition, reason)
+        return Ledger(known.assuming(condition), recorded)
+
+
+def _merge_multiples(new: Multiple, recorded: dict[Hashable, Requirement]) -> Multiple:
+    """Take out what can be said along with `new`, and return the statement that says it all.
+
+    A U-Net needs `(n // 2) % 2 == 0` and `n % 2 == 0`, which is to say `n % 4 == 0`.
+    """
+    older = [topic for topic in recorded if isinstance(topic, Multiple) and topic.name == new.name]
+    divisor, merged = 1, []
+    for multiple in sorted([new, *older], key=lambda multiple: multiple.step):
+        if divisor % multiple.step == 0:
+            divisor = lcm(divisor, multiple.step * multiple.divisor)
+            merged.append(multiple)
+    if new not in merged:
+        return new
+    for multiple in merged:
+        recorded.pop(multiple, None)
+    return Multiple(new.name, 1, divisor)
+
+
+def _topic(condition: Condition) -> Hashable:
+    """The same for bounds that differ only in how tight they are, so one replaces the other."""
+    match condition:
+        case NonNegative(poly) if not poly.is_constant:
+            base, scale = direction(poly)
+            return base, scale > 0
+        case Zero(poly):
+            return as_multiple(poly) or condition
+    return condition

@@ -1,0 +1,178 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import pytest
+
+import irfront
+from irfront.cli import main
+from irfront.passes.driver.rules import formula
+from irfront.passes.lowering import lowering
+from tests.support import CNN, assert_same, model, normal, op_types, run_ort
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["irfront", *line.replace("CNN", "cnn.onnxtxt").split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    (tmp_path / "cnn.onnxtxt").write_bytes(CNN.read_bytes())
+    unknown = "(float[2] x) => (float[2] y) <float[2] t> { t = acme.Glow(x) y = Identity(t) }"
+    onnx.save(model(unknown, opset={"": 17, "acme": 1}), "unknown.onnx")
+    return call
+
+
+@pytest.mark.parametrize("pins", ["--dim height=32 --dim width=16", "--shape pixels=n,3,32,16"])
+def test_lower_says_what_it_rewrote_and_writes_a_valid_file(cli, pins):
+    code, out, _ = cli(f"lower CNN -o out.onnx {pins}")
+    assert code == 0
+    assert 'GlobalAveragePool "/head/pool" -> AveragePool(kernel_shape=(8, 4))' in out
+    assert "The results agree" in out
+    onnx.checker.check_model("out.onnx", full_check=True)
+    feeds = {"pixels": normal(2, 3, 32, 16)}
+    original = onnx.parser.parse_model(CNN.read_text())
+    assert_same(run_ort("out.onnx", feeds), run_ort(original, feeds), atol=1e-5)
+
+
+def test_lower_says_which_dims_to_pin(cli):
+    assert "--dim width=N\n" in cli("lower CNN -o out.onnx --dim height=8").out
+
+
+def test_lower_to_a_target_at_an_opset(cli):
+    assert cli("lower CNN -o out.onnx --keep core,Relu --simplify --fuse --opset 13").code == 0
+    graph = irfront.load("out.onnx")
+    assert graph.metadata.opsets == {"": 13}
+    assert set(op_types(graph)) - {cls.__name__ for cls in irfront.CORE} == {"Relu"}
+
+
+def test_lower_writes_a_wrong_result_only_if_told_to(cli, monkeypatch):
+    @formula(irfront.ops.Relu)
+    def careless(op, x):
+        return abs(x)
+
+    monkeypatch.setattr(
+        irfront, "lower", lambda graph, keep: lowering.lower(graph, keep, [careless])
+    )
+    code, out, err = cli("lower CNN -o out.onnx")
+    assert (code, Path("out.onnx").exists()) == (1, False)
+    assert "by rule careless" in out
+    assert "not written" in err
+    assert "unverified" in cli("lower CNN -o out.onnx --no-verify").out
+    code, out, _ = cli("verify CNN out.onnx")
+    assert code == 1
+    assert 'The first value to depart is "activated"' in out
+    assert cli("verify CNN CNN").code == 0
+    assert cli("diff CNN CNN")[:2] == (0, "no differences\n")
+    code, out, _ = cli("diff CNN out.onnx --json")
+    assert (code, json.loads(out)["added"][0]) == (1, {"name": "/stem/relu", "op_type": "Abs"})
+
+
+def test_info_lists_what_a_backend_lacks(cli):
+    facts = json.loads(cli("info CNN --json --dim batch=1 --keep Conv,Max,Add").out)
+    assert facts["outputs"] == [{"name": "logits", "type": "f32[1, 3]"}]
+    assert facts["lacking"]["Relu"] == {"nodes": 2, "reason": None}
+    assert "Gemm (1) cannot be lowered" in cli("info CNN --keep Conv").out
+
+
+@pytest.mark.parametrize("feed", ["x.npy", "pixels=x.npy", "x.npz"])
+def test_run_on_files(cli, feed):
+    pixels = normal(1, 3, 8, 8)
+    np.save("x.npy", pixels)
+    np.savez("x.npz", pixels=pixels)
+    assert "logits: f32[1, 3]" in cli(f"run CNN --feed {feed} -o y.npz").out
+    expected = run_ort(onnx.parser.parse_model(CNN.read_text()), {"pixels": pixels})
+    assert_same([np.load("y.npz")["logits"]], expected, atol=1e-5)
+
+
+def test_run_on_generated_feeds(cli):
+    assert "pooled: f32[7, 4, 1, 1]" in cli("run CNN --dim batch=7 --value pooled").out
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "info unknown.onnx",
+        "show unknown.onnx",
+        "draw unknown.onnx -o out.svg",
+        "diff unknown.onnx unknown.onnx",
+        "lower unknown.onnx -o out.onnx --opaque --no-verify --simplify",
+    ],
+)
+def test_unknown_operators_do_not_stop_a_look(cli, line):
+    assert cli(line)[::2] == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("run unknown.onnx", 3, "acme.Glow"),
+        ("show nowhere.onnx", 3, "does not exist"),
+        ("show CNN --dim hieght=3", 3, 'did you mean "height"'),
+        ("show CNN --shape pixels=1,4,8,8", 3, 'Conv "/stem/conv"'),
+        ("show CNN --shape pixels=1x3x8x8", 2, "neither a size nor a name"),
+        ("show CNN --dim batch", 2, "NAME=VALUE"),
+        ("run CNN --feed cnn.onnxtxt", 3, "not a whole .npy"),
+        ("run CNN --feed pixels=none.npy", 3, "cannot read none.npy"),
+        ("run CNN -o no/folder.npz", 3, "cannot write"),
+        ("lower CNN -o out.onnx --keep Conv,AveragePool", 3, "pin height and width"),
+        ("lower CNN -o out.onnx --opset 9", 3, "from 13 to"),
+        ("lower CNN -o no/folder.onnx", 3, "folder"),
+    ],
+)
+def test_errors_go_to_stderr(cli, line, code, message):
+    outcome = cli(line)
+    assert outcome.code == code
+    assert message in outcome.err
+
+
+def test_names_stay_text(cli):
+    proto = model("(float[1, 1, 2] x) => (y) { y = GlobalAveragePool(x) }")
+    proto.graph.name = proto.graph.node[0].name = "[bold]\x1b[2J\n模型"
+    onnx.save(proto, "odd.onnx")
+    for line in ("info odd.onnx", "show odd.onnx", "lower odd.onnx -o out.onnx"):
+        assert r"[bold]\x1b[2J\n模型" in cli(line).out
+
+
+def test_a_terminal_shows_progress():
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-m", "irfront", "show", CNN]
+    environment = os.environ | {"TERM": "xterm"}
+    subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=environment, check=True)
+    assert b"Loading" in os.read(reader, 2**16)
+
+
+def test_results_keep_their_type_whatever_the_byte_order_of_a_feed(cli):
+    onnx.save(model("(int64[1] x) => (y, z) { y = Identity(x) z = Cast<to=16>(x) }"), "m.onnx")
+    np.save("x.npy", np.array([2**40 + 1], ">i8"))
+    assert cli("run m.onnx --feed x.npy -o out.npz").code == 0
+    with np.load("out.npz") as saved:
+        assert_same([saved["y"], saved["z"]], [np.array([2**40 + 1]), np.float32([2**40])])
+
+
+@pytest.mark.parametrize("file", ["header.npy", "packed.npz", "long" * 100])
+def test_a_bad_feed_file_gets_an_error(cli, file):
+    np.save("whole.npy", normal(1))
+    Path("header.npy").write_bytes(Path("whole.npy").read_bytes().replace(b",), }", b",,   "))
+    np.savez_compressed("whole.npz", x=np.arange(5000))
+    packed = Path("whole.npz").read_bytes()
+    Path("packed.npz").write_bytes(packed[:60] + b"\xff" * 30 + packed[90:])
+    outcome = cli(f"run CNN --feed {file}")
+    assert outcome.code == 3
+    assert file in outcome.err
