@@ -8,9 +8,10 @@ from pathlib import Path
 import irfront
 
 ROOT = Path(irfront.__file__).parent
-LAYERS = (
-    "errors symbolic ir ops interpreter passes shapes verification onnx analysis display cli __init__"
-).split()
+LAYERS = """
+    errors symbolic ir interpreter ops passes shapes verification onnx stablehlo analysis display
+    cli __init__
+""".split()
 
 
 def imports(file):

@@ -34,8 +34,8 @@ _MODULES = {
     Family.ACTIVATION: "activations",
     Family.ELEMENTWISE: "arithmetic transcendental logic",
     Family.CONVERSION: "casts packed quantization",
-    Family.MOVEMENT: """creation gathering layout shape_queries optionals padding rearranging reshaping
-        scattering selection sequences slicing""",
+    Family.MOVEMENT: """creation gathering layout shape_queries optionals padding rearranging
+        reshaping scattering selection sequences slicing""",
 }
 _BY_MODULE = {module: family for family, modules in _MODULES.items() for module in modules.split()}
 
