@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from irfront.cli import inspecting, transforming
+from irfront.cli import inspecting, lowering, running, verifying
 from irfront.cli.terminal import BAD_INPUT, complain
 from irfront.errors import Error
 
@@ -23,9 +23,9 @@ app.command()(inspecting.info)
 app.command()(inspecting.show)
 app.command()(inspecting.draw)
 app.command()(inspecting.diff)
-app.command()(transforming.run)
-app.command()(transforming.lower)
-app.command()(transforming.verify)
+app.command()(running.run)
+app.command()(lowering.lower)
+app.command()(verifying.verify)
 
 
 def _print_version(asked: bool) -> None:

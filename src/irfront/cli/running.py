@@ -1,0 +1,46 @@
+"""The `run` command."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import irfront
+from irfront.cli import options
+from irfront.cli.arrays import read_feeds, write_results
+from irfront.cli.options import Dims, Feeds, Model, Seed, Shapes
+from irfront.cli.terminal import working
+from irfront.errors import printable
+from irfront.interpreter.bindings import describe
+from irfront.ir.printer import format_name
+
+
+def run(
+    model: Model,
+    feed: Feeds = None,
+    value: Annotated[list[str] | None, typer.Option(help="Give this value instead.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="An .npz file.")] = None,
+    shape: Shapes = None,
+    dim: Dims = None,
+    seed: Seed = 0,
+) -> None:
+    """Run a model with the NumPy interpreter."""
+    graph = options.load(model, shape, dim)
+    with working("Running"):
+        feeds = read_feeds(feed, graph) if feed else irfront.sample_feeds(graph, seed=seed)
+        names = value or [each.name for each in graph.outputs]
+        results = dict(zip(names, irfront.run(graph, feeds, names, seed=seed), strict=True))
+    for name, array in () if feed else feeds.items():
+        print(f"generated {format_name(name)}: {describe(array)}")
+    for name, result in results.items():
+        print(f"{format_name(name)}: {describe(result)} = {_preview(result)}")
+    if output:
+        write_results(output, results)
+        print(printable(f"Wrote {output}"))
+
+
+def _preview(result: Any) -> str:
+    if not isinstance(result, np.ndarray):
+        return printable(repr(result)[:200])
+    return np.array2string(result.ravel(), 10**6, threshold=8, separator=", ", precision=5)
