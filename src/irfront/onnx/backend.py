@@ -12,9 +12,9 @@ from irfront.interpreter import run
 from irfront.ir.dtypes import as_dtype
 from irfront.ir.graph import Graph
 from irfront.ir.types import SequenceType, TensorType
-from irfront.onnx.exporter.protos import type_proto
 from irfront.onnx.importer.importer import load
 from irfront.onnx.operators import NEWEST_OPSETS, normal_domain
+from irfront.onnx.protos.types import type_proto
 
 __all__ = [
     "Backend",

@@ -14,9 +14,9 @@ from irfront.ir.types import OptionalType, TensorType, Type
 from irfront.onnx.exporter.fitting import fit
 from irfront.onnx.exporter.graphs import GraphWriter
 from irfront.onnx.exporter.opsets import OLDEST_OPSET
-from irfront.onnx.exporter.protos import write_note
 from irfront.onnx.files.writing import embed_weights, write_model
 from irfront.onnx.operators import NEWEST_OPSETS
+from irfront.onnx.protos.metadata import write_note
 from irfront.onnx.protos.tensors import dtype_to_onnx
 from irfront.symbolic.facts import Facts, using
 

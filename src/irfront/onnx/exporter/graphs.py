@@ -13,9 +13,11 @@ from irfront.ir.names import Names
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.types import TensorType, Type
 from irfront.onnx.exporter.opsets import Target, copied_outputs
-from irfront.onnx.exporter.protos import attribute_proto, type_proto, write_note
 from irfront.onnx.exporter.raw import renamed
 from irfront.onnx.exporter.spelling import own_inputs
+from irfront.onnx.protos.attributes import attribute_proto
+from irfront.onnx.protos.metadata import write_note
+from irfront.onnx.protos.types import type_proto
 from irfront.ops.opaque import RawGraph
 
 Scope: TypeAlias = dict[Value, str]

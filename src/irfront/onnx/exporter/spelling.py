@@ -17,9 +17,10 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
 from irfront.onnx.exporter.downgrades import downgrades_for
-from irfront.onnx.exporter.protos import attribute_proto, kind_for, type_string
 from irfront.onnx.importer.upgrades.table import Call
 from irfront.onnx.operators import NEWEST_OPSETS
+from irfront.onnx.protos.attributes import attribute_proto, kind_for
+from irfront.onnx.protos.types import type_string
 from irfront.ops.control.flow import WithBodies
 
 _OPTIONAL = OpSchema.FormalParameterOption.Optional

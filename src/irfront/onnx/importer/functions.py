@@ -9,11 +9,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 from irfront.errors import quote
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Slot, Value
-from irfront.onnx.exporter.protos import type_proto
 from irfront.onnx.importer.nodes import alias, attributes_of, check_inputs
 from irfront.onnx.importer.sites import Site
 from irfront.onnx.importer.toposort import given_names, graphs_in, subgraphs
 from irfront.onnx.operators import Function, Operator, normal_domain
+from irfront.onnx.protos.types import type_proto
 
 
 def inline(site: Site, function: Function) -> Sequence[Slot]:

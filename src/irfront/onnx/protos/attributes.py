@@ -1,17 +1,21 @@
-"""Turns the attributes of an ONNX node into Python values, and those into an op."""
+"""Attributes, to and from their ONNX form, and the op that they make."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
-from onnx import AttributeProto
+import numpy as np
+from onnx import AttributeProto, SparseTensorProto, TypeProto
 from onnx.defs import OpSchema
 
-from irfront.errors import ModelError, UnknownNameError, quote
+from irfront.errors import ExportError, ModelError, UnknownNameError, quote
+from irfront.ir.data import TensorData
 from irfront.ir.fields import field_types, is_dtype_field
 from irfront.ir.op import Op
+from irfront.ir.types import Type
 from irfront.onnx.files.reading import ModelFile
-from irfront.onnx.protos.tensors import dtype_from_onnx
+from irfront.onnx.protos.tensors import dtype_from_onnx, dtype_to_onnx, encode_tensor
+from irfront.onnx.protos.types import type_proto
 
 ATTRIBUTE_FIELDS = {
     "INT": ("i", "ints"),
@@ -28,6 +32,13 @@ _KINDS = {
     field: AttributeProto.AttributeType.Value(kind + plural)
     for kind, fields in ATTRIBUTE_FIELDS.items()
     for field, plural in zip(fields, ("", "S"), strict=True)
+}
+_KINDS_BY_CLASS: Mapping[Any, str] = {
+    int | np.integer | np.dtype: "INT",
+    float | np.floating: "FLOAT",
+    str | bytes: "STRING",
+    TensorData | np.ndarray: "TENSOR",
+    Type: "TYPE_PROTO",
 }
 
 
@@ -121,3 +132,47 @@ def _texts(name: str, encoded: Iterable[bytes]) -> tuple[str, ...]:
         return tuple(map(bytes.decode, encoded))
     except UnicodeDecodeError:
         raise ModelError(f"the attribute {quote(name)} is not UTF-8 text") from None
+
+
+def kind_for(name: str, value: Any) -> str:
+    """ONNX's name for the kind of attribute that holds `value`, where no schema says."""
+    if isinstance(value, tuple | list):
+        return f"{kind_for(name, value[0]) if value else 'INT'}S"
+    for classes, kind in _KINDS_BY_CLASS.items():
+        if isinstance(value, classes):
+            return kind
+    raise ExportError(f"ONNX has no attribute that holds a {type(value).__name__}: {quote(name)}")
+
+
+def attribute_proto(name: str, kind: str, value: Any) -> AttributeProto:
+    """An attribute of the kind that ONNX calls `kind`."""
+    item_kind = kind.removesuffix("S")
+    single, plural = ATTRIBUTE_FIELDS[item_kind]
+    fields: dict[str, Any] = (
+        {single: _item(kind, value)} if kind == item_kind else {plural: _items(item_kind, value)}
+    )
+    return AttributeProto(name=name, type=kind, **fields)
+
+
+def _items(kind: str, values: Any) -> Any:
+    """Plain numbers, of which a forest has millions, need no conversion."""
+    if set(map(type, values)) == {{"INT": int, "FLOAT": float}.get(kind)}:
+        return values
+    return [_item(kind, item) for item in values]
+
+
+def _item(kind: str, value: Any) -> Any:
+    match kind:
+        case "INT":
+            return dtype_to_onnx(value) if isinstance(value, np.dtype) else int(value)
+        case "FLOAT":
+            return float(value)
+        case "STRING":
+            return value if isinstance(value, bytes) else value.encode()
+        case "TENSOR":
+            return encode_tensor(value.peek() if isinstance(value, TensorData) else value)
+        case "SPARSE_TENSOR":
+            return SparseTensorProto.FromString(value)
+        case "TYPE_PROTO":
+            return TypeProto.FromString(value) if isinstance(value, bytes) else type_proto(value)
+    return value

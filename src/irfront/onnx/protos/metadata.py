@@ -1,8 +1,9 @@
-"""Reads what a model says about itself."""
+"""Reads and writes what a model says about itself."""
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from irfront.ir.graph import Metadata, Note
+from irfront.ir.node import Origin
 from irfront.onnx.operators import read_opsets
 
 Documented = ModelProto | GraphProto | NodeProto | TensorProto | ValueInfoProto
@@ -34,3 +35,11 @@ def read_metadata(model: ModelProto) -> Metadata:
             if v.type.tensor_type.HasField("shape")
         },
     )
+
+
+def write_note(proto: Documented, note: Note | Origin) -> None:
+    """Give `proto` a doc string and metadata."""
+    if note.doc:
+        proto.doc_string = note.doc
+    for key, value in note.properties:
+        proto.metadata_props.add(key=key, value=value)

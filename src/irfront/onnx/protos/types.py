@@ -1,19 +1,21 @@
-"""Reads the types that a model declares."""
+"""Types, to and from their ONNX form."""
 
 import re
 from collections.abc import Callable
 from typing import TypeAlias
 
-from onnx import TensorShapeProto, TypeProto
+from onnx import TensorProto, TensorShapeProto, TypeProto
 
 from irfront.errors import ModelError
+from irfront.ir.dtypes import ALL
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
-from irfront.onnx.protos.tensors import dtype_from_onnx
+from irfront.onnx.protos.tensors import dtype_from_onnx, dtype_to_onnx
 from irfront.symbolic.dims import Size
 
 SizeFor: TypeAlias = Callable[[str | None, int], Size]
 """Gives the size for an axis that is not a constant, from its name (if any) and its position."""
 
+_ELEMENT_NAMES = {dtype: TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower() for dtype in ALL}
 _ANONYMOUS = re.compile(r"\s*(|\?|\*|None|-\d+)\s*")
 
 
@@ -60,3 +62,42 @@ def open_axes(element: Type) -> frozenset[int]:
     """ONNX does not promise that a named size is the same in all items of a sequence."""
     shape = element.shape if isinstance(element, TensorType) else None
     return frozenset(axis for axis, size in enumerate(shape or ()) if not isinstance(size, int))
+
+
+def type_proto(type_: Type, ragged: frozenset[int] = frozenset()) -> TypeProto:
+    """`type_` as ONNX declares it. The sizes along the axes in `ragged` are left open."""
+    proto = TypeProto()
+    match type_:
+        case TensorType():
+            proto.tensor_type.elem_type = dtype_to_onnx(type_.dtype)
+            if type_.shape is not None:
+                proto.tensor_type.shape.SetInParent()
+            for axis, size in enumerate(type_.shape or ()):
+                dim = proto.tensor_type.shape.dim.add()
+                if axis in ragged:
+                    continue
+                if isinstance(size, int):
+                    dim.dim_value = size
+                else:
+                    dim.dim_param = str(size)
+        case SequenceType():
+            proto.sequence_type.elem_type.CopyFrom(type_proto(type_.element, type_.ragged))
+        case OptionalType():
+            proto.optional_type.elem_type.CopyFrom(type_proto(type_.element))
+        case MapType():
+            proto.map_type.key_type = dtype_to_onnx(type_.key)
+            proto.map_type.value_type.CopyFrom(type_proto(type_.element))
+    return proto
+
+
+def type_string(type_: Type) -> str:
+    """`type_` as the constraints of a schema name it, such as `seq(tensor(float))`."""
+    match type_:
+        case TensorType():
+            return f"tensor({_ELEMENT_NAMES[type_.dtype]})"
+        case SequenceType():
+            return f"seq({type_string(type_.element)})"
+        case OptionalType():
+            return f"optional({type_string(type_.element)})"
+        case MapType():
+            return f"map({_ELEMENT_NAMES[type_.key]},{type_string(type_.element)})"
