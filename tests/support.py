@@ -135,3 +135,8 @@ def check_node(op_type, *inputs, expected=None, lowers=True, rtol=1e-5, atol=1e-
             lowered = irfront.lower(graph, keep=irfront.CORE)
             assert_same(run(lowered, feeds), expected, rtol=rtol, atol=atol)
     return graph
+
+
+def graph_of(nodes, inputs="", **options):
+    """A model of these nodes, whose output is `y`."""
+    return model(f"({inputs}) => (y) {{ {nodes} }}", **options)

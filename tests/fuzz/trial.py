@@ -198,3 +198,13 @@ def _has_few_elements(value):
         with suppress(irfront.Error):
             sizes.append(abs(evaluate(size, dict.fromkeys(symbols_of(size), 3))))
     return math.prod(filter(None, sizes)) <= MOST_ELEMENTS
+
+
+def steps_passed(proto):
+    """Take a model through the library as the fuzzer does, which must find no fault."""
+    trial = Trial()
+    graph = trial.load(proto)
+    assert graph is not None
+    trial.use(graph, {})
+    assert trial.faults == []
+    return trial.passed

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.support import assert_same, ints, model, normal, run
+from tests.support import assert_same, graph_of, ints, model, normal, run
 
 
 def load(text, **weights):
@@ -112,3 +112,24 @@ def test_threads_can_share_a_graph():
 
     with ThreadPoolExecutor(4) as pool:
         assert len(list(pool.map(work, range(1, 40)))) == 39
+
+
+def test_an_operand_of_unknown_rank_is_checked_when_it_is_there():
+    graph = irfront.load(graph_of("y = ReverseSequence(x, n)", "float[2, 2] x, int64[] n"))
+    with pytest.raises(irfront.RunError, match="rank 1"):
+        irfront.run(graph, {"x": normal(2, 2), "n": np.ones((2, 2), np.int64)})
+
+
+def test_a_result_of_unknown_rank_keeps_to_the_limit():
+    graph = irfront.load(graph_of("y = ConstantOfShape(s)", "int64[n] s"))
+    with pytest.raises(irfront.RunError, match="at most 32"):
+        irfront.run(graph, {"s": np.ones(33, np.int64)})
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [([1] * 33, "at most 32"), ([2**24] * 2, "memory|too large")]
+)
+def test_a_fed_shape_past_the_limits_is_refused(shape, message):
+    graph = irfront.load(graph_of("y = Expand(x, s)", "float x, int64[n] s"))
+    with pytest.raises(irfront.RunError, match=message):
+        irfront.run(graph, {"x": np.float32(1), "s": ints(*shape)})

@@ -6,7 +6,7 @@ import pytest
 import irfront
 from irfront import ops, rule
 from irfront.passes.driver.rules import formula
-from tests.support import model, normal, run
+from tests.support import graph_of, model, normal, run
 
 
 def load(text, **weights):
@@ -260,3 +260,8 @@ def test_outputs_in_another_order_are_traced_to_their_nodes():
     text = "(float[8] x) => (%s) { [negate] y = Neg(x) [sine] z = Sin(x) }"
     report = irfront.verify(load(text % "y, z"), load(text % "z, y"))
     assert report.departure.origin.nodes == ("sine",)
+
+
+def test_feeds_that_no_memory_holds_are_refused():
+    with pytest.raises(irfront.Error, match="too large"):
+        irfront.sample_feeds(irfront.load(graph_of("y = Neg(x)", f"float[{2**62}] x")))

@@ -11,7 +11,19 @@ from onnx import helper
 import irfront
 from irfront import Builder, TensorType, ops
 from irfront.ir.data import LazyData
-from tests.support import assert_same, ints, model, normal, ort_session, run, run_ort
+from tests.fuzz.trial import steps_passed
+from tests.onnx.model_files import linux_only
+from tests.support import (
+    assert_same,
+    graph_of,
+    ints,
+    model,
+    node_model,
+    normal,
+    ort_session,
+    run,
+    run_ort,
+)
 
 
 def checked(graph, opset=None):
@@ -293,3 +305,63 @@ def test_an_impossible_opset_is_refused(opset):
 def test_a_model_is_no_graph():
     with pytest.raises(irfront.Error, match="needs a Graph"):
         irfront.to_onnx(onnx.ModelProto())
+
+
+@linux_only
+def test_a_tree_ensemble_on_one_sample_is_exported_strictly():
+    nodes = """y = ai.onnx.ml.TreeEnsemble<
+      n_targets = 1, tree_roots = [0], nodes_featureids = [1], nodes_modes = uint8[1] {0},
+      nodes_splits = float[1] {0}, nodes_truenodeids = [0], nodes_trueleafs = [1],
+      nodes_falsenodeids = [1], nodes_falseleafs = [1], leaf_targetids = [0, 0],
+      leaf_weights = float[2] {3, 5}>(x)"""
+    proto = graph_of(nodes, "float[2] x", opset={"": 21, "ai.onnx.ml": 5})
+    assert "verify export" in steps_passed(proto)
+
+
+@linux_only
+def test_an_old_dropout_draws_the_same_after_an_export():
+    proto, _ = node_model("Dropout", normal(40), outputs=2, opset=6)
+    assert "verify export" in steps_passed(proto)
+
+
+@pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
+def test_an_export_gives_no_meaning_to_an_operator_without_an_opset():
+    graph = irfront.load(graph_of("y = Neg(x)", "float x", opset={"acme": 1}), strict=False)
+    with pytest.raises(irfront.ExportError, match="cannot be converted"):
+        irfront.to_onnx(graph)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("TopK", [normal(4), np.int64(2)], {"outputs": 2}),
+        ("TopK", [normal(2, 4), ints(0)], {"outputs": 2}),
+        ("StringNormalizer", [np.array([["a", "b"]], object)], {"symbolic": True}),
+        ("Resize", [normal(3), None, np.float32([2])], {"keep_aspect_ratio_policy": "not_larger"}),
+        ("Compress", [np.float32(3), np.array([True])], {}),
+        ("Dropout", [normal(4), np.float32([0.5]), np.array([False])], {}),
+        ("DFT", [normal(1, 4, 1), None, ints(1)], {}),
+        ("Range", [ints(0), ints(5), ints(2)], {}),
+        ("Unsqueeze", [normal(4), np.int64(0)], {}),
+        ("HannWindow", [np.int64(0)], {"fed": 0}),
+        (
+            "TfIdfVectorizer",
+            [np.int64(7)],
+            {"mode": "TF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+            | {"ngram_counts": [0], "ngram_indexes": [0], "pool_int64s": [7]},
+        ),
+        ("MeanVarianceNormalization", [normal(2, 3, dtype=np.float64)], {"axes": [1]}),
+        ("Pad", [normal(2, 3), ints(1, 2), None, np.int32([-1])], {}),
+        ("STFT", [normal(1, 9, 2), np.int64(2), normal(4)], {}),
+        ("STFT", [normal(1, 9), np.int64(2), normal(4)], {}),
+        ("GatherND", [normal(2, 3), np.zeros((2, 4, 0), np.int64)], {"batch_dims": 1}),
+        ("Resize", [normal(2, 3), None, None, ints(4)], {"axes": [1], "fed": 4, "symbolic": True}),
+        ("OneHot", [np.int64(1), np.int64(3), np.float32([2, 5])], {}),
+        ("Attention", [normal(1, 1, 2, 4, seed=k) for k in range(3)], {"outputs": 2}),
+    ],
+)
+def test_what_is_read_leniently_is_exported_strictly(op_type, inputs, attributes):
+    proto, feeds = node_model(op_type, *inputs, **attributes)
+    exported = irfront.to_onnx(irfront.load(proto))
+    onnx.checker.check_model(exported, full_check=True)
+    assert_same(run_ort(exported, feeds), run(proto, feeds), atol=1e-5)

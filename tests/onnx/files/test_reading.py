@@ -8,6 +8,7 @@ import pickle
 import struct
 import tarfile
 import threading
+import warnings
 import weakref
 import zipfile
 
@@ -297,3 +298,8 @@ def test_a_load_needs_the_size_of_the_file_once(tmp_path, count):
     used = run_capped("graph = irfront.load('m.onnx')", tmp_path)
     assert 0.9 * size < used["held"] - used["start"] < 1.3 * size
     assert used["peak"] - used["start"] < 1.3 * size
+
+
+def test_a_bad_escape_is_a_syntax_error_where_warnings_are_errors():
+    with warnings.catch_warnings(action="error"), pytest.raises(irfront.FileError, match="escape"):
+        irfront.load(rb'ir_version: 8 graph { name: "\-" }')

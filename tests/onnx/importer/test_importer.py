@@ -10,7 +10,7 @@ import irfront
 from irfront import Dim, ModelError, ModelWarning
 from irfront.onnx.limits import MAX_NESTING
 from tests.onnx.model_files import MIB, linux_only, run_capped
-from tests.support import assert_same, ints, model, normal, run
+from tests.support import assert_same, graph_of, ints, model, normal, op_types, run
 
 N = Dim("n")
 
@@ -274,3 +274,9 @@ def test_a_repeated_op_is_typed_anew_when_its_inputs_say_more():
     assert [graph[name].shape for name in "abd"] == [(N,), (N,), (2,)]
     assert graph["c"].shape[0].symbols == {"m", "n"}
     assert graph["e"].known.tolist() == [2, 4]
+
+
+def test_a_node_without_outputs_is_dropped():
+    proto = graph_of("z = Reshape(x, s) y = Neg(x)", "float[2] x", s=ints(0), opset=9)
+    proto.graph.node[0].output[0] = ""
+    assert op_types(irfront.load(irfront.to_onnx(irfront.load(proto)))) == ["Neg"]

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 import irfront
 from irfront import Dim, ModelWarning, Op, RunError, TensorType, UnsupportedError, ops
 from irfront.ir.op import registry
-from tests.support import assert_same, model, normal, op_types, run
+from tests.support import assert_same, graph_of, model, normal, op_types, run
 
 OPSETS = {"": 21, "acme": 3, "lib": 1}
 
@@ -116,3 +116,22 @@ def test_a_registered_operator_loads_and_runs(monkeypatch):
 def test_what_is_unsupported_is_named(node, opsets, message):
     with pytest.raises(UnsupportedError, match=message):
         irfront.load(model(f"(float x) => (y) {{ {node} }}", opset=opsets))
+
+
+def test_a_guessed_type_does_not_excuse_too_many_inputs():
+    with pytest.raises(irfront.ModelError, match="at most 2"):
+        irfront.load(graph_of("t = Odd(x) y = Add(x, t, t)", "float x"), strict=False)
+
+
+@pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
+def test_an_opaque_namesake_is_not_taken_for_the_standard_operator():
+    loop = """(int64[1] a, int64[1] b, float[2] x) => (y, z) <int64 n = {3}, int64[2] s> {
+      y = Loop(n, "") <body = body (int64 i, bool c) => (bool d, int64 e) {
+        d = acme.Identity(c) e = Identity(i) }>
+      s = acme.Concat(a, b)
+      z = Expand(x, s)
+    }"""
+    graph = irfront.load(model(loop, opset={"": 21, "acme": 1}), strict=False)
+    assert isinstance(graph["y"].shape[0], irfront.Dim)
+    early = irfront.load(graph_of("y = Einsum(x)", "float[2] x", opset=5), strict=False)
+    assert irfront.cost(early).macs == 0

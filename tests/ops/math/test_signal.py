@@ -3,7 +3,7 @@ import pytest
 
 import irfront
 from irfront import Dim
-from tests.support import check_node, model, node_model, normal, run
+from tests.support import assert_same, check_node, ints, model, node_model, normal, run
 
 i64 = np.int64
 
@@ -118,3 +118,10 @@ def test_mel_weights(mels, length, low, high):
 def test_errors(op_type, inputs, attributes, message, fed):
     with pytest.raises(irfront.Error, match=message):
         run(*node_model(op_type, *inputs, fed=fed, **attributes))
+
+
+def test_the_peak_of_an_integer_window_is_1():
+    proto, feeds = node_model("BlackmanWindow", np.int64(3), periodic=0, output_datatype=7)
+    graph = irfront.load(proto)
+    for each in (graph, irfront.lower(graph, keep=irfront.CORE)):
+        assert_same(run(each, feeds), [ints(0, 1, 0)])

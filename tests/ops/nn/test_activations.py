@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.support import check_node, ints, node_model, normal
+from tests.fuzz.trial import steps_passed
+from tests.onnx.model_files import linux_only
+from tests.support import assert_same, check_node, ints, node_model, normal, run, run_ort
 
 CASES = [
     *[(op, {}) for op in ("Relu", "Sigmoid", "HardSwish", "Mish", "Softplus", "Softsign", "Gelu")],
@@ -68,3 +70,12 @@ def test_gated_units(shape):
 def test_bad_nodes(op, inputs, attributes, message):
     with pytest.raises(irfront.Error, match=message):
         irfront.load(node_model(op, *inputs, opset=29, **attributes)[0])
+
+
+@linux_only
+@pytest.mark.parametrize("op_type", ["Elu", "Selu"])
+@pytest.mark.parametrize("alpha", [np.inf, np.nan])
+def test_a_factor_that_is_not_finite_leaves_the_other_side_alone(op_type, alpha):
+    proto, feeds = node_model(op_type, np.float32([-1, 2]), alpha=alpha)
+    assert_same(run(proto, feeds), run_ort(proto, feeds))
+    assert "verify lower" in steps_passed(proto)

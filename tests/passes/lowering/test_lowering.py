@@ -6,7 +6,7 @@ import pytest
 import irfront
 from irfront import ops
 from irfront.passes.driver.rules import formula
-from tests.support import model, normal, op_types
+from tests.support import graph_of, model, normal, op_types
 
 
 def load(text, **weights):
@@ -92,3 +92,10 @@ def test_the_result_is_the_same_every_time():
 def test_a_mistyped_operator_suggests_the_nearest():
     with pytest.raises(irfront.Error, match='did you mean "MatMul"'):
         irfront.lower(load("(float[n] x) => (y) { y = Relu(x) }"), keep=["Matmul"])
+
+
+def test_a_rule_is_not_blamed_for_a_node_that_folding_shows_to_be_invalid():
+    nodes = "t = ReduceL1(many) y = NegativeLogLikelihoodLoss(x, t, w)"
+    graph = irfront.load(graph_of(nodes, "float[1, 3] x, float[3] w", many=np.full(300, 1)))
+    with pytest.raises(irfront.LoweringError, match="target 300 is out of range"):
+        irfront.lower(graph, keep=irfront.CORE)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.support import assert_same, ints, model, normal, op_types, run, run_ort
+from tests.support import assert_same, graph_of, ints, model, normal, op_types, run, run_ort
 
 WEIGHTS = {
     "zero": np.float32(0),
@@ -192,3 +192,10 @@ def test_half_precision_weights_stay_in_range(weight, factor, expected):
     text = "(float16[1, 1, 2] x) => (y) { c = Conv(x, w) y = Mul(c, k) }"
     proto = model(text, w=np.full((1, 1, 1), weight, np.float16), k=np.float16(factor))
     assert op_types(irfront.simplify(irfront.load(proto))) == expected.split()
+
+
+def test_a_factor_stays_out_of_weights_that_it_would_overflow():
+    weights = {"w": np.float16([[[300]]]), "k": np.float16(400)}
+    graph = irfront.load(graph_of("t = Conv(x, w) y = Mul(t, k)", "float16[1, 1, 1] x", **weights))
+    results = run(irfront.simplify(graph), {"x": np.float16([[[2**-7]]])})
+    assert_same(results, [np.float16([[[937.5]]])])

@@ -1,7 +1,9 @@
 """Loops that never run."""
 
 import irfront
-from tests.support import assert_same, model, normal, run_ort
+from tests.fuzz.trial import steps_passed
+from tests.onnx.model_files import linux_only
+from tests.support import assert_same, graph_of, ints, model, normal, run_ort
 
 SUMS = """(float[m] start, float[n, m] x) => (float[m] last, float[n, m] all) {
     last, all = Scan(start, x) <num_scan_inputs = 1, body = body(float[m] s, float[m] row)
@@ -15,3 +17,10 @@ def test_a_lowered_scan_keeps_its_sizes_without_trips():
         start, x = normal(columns), normal(rows, columns)
         expected = [start + x.sum(0), start + x.cumsum(0)]
         assert_same(run_ort(proto, {"start": start, "x": x}), expected)
+
+
+@linux_only
+def test_a_loop_is_exported_with_a_scalar_condition():
+    nodes = """y = Loop(n, go, x) <body = b (int64 i, bool c, float p) => (bool d, float q) {
+      d = Identity(c) q = Add(p, p) }>"""
+    assert "verify export" in steps_passed(graph_of(nodes, "float x, bool[1] go", n=ints(2)))

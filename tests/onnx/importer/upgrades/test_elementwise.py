@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.support import check_node, ints, node_model, normal
+from tests.support import assert_same, check_node, graph_of, ints, node_model, normal, run
 
 f32 = np.float32
 BINARY = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
@@ -78,3 +78,8 @@ def test_erf_took_integers():
 def test_selu_had_shorter_constants():
     expected = [f32([1.0507 * 1.6732 * np.expm1(-1)])]
     check_node("Selu", f32([-1]), opset=1, consumed_inputs=[0], expected=expected, rtol=1e-6)
+
+
+def test_an_old_operator_may_end_in_omitted_inputs():
+    proto = graph_of('y = Add<broadcast = 1, axis = 0>(x, x, "")', "float[2] x", opset=6)
+    assert_same(run(proto, {"x": np.float32([1, 2])}), [np.float32([2, 4])])
