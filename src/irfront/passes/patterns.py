@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import zip_longest
+from numbers import Real
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 from attrs import evolve, field, frozen
 
 from irfront import ops
-from irfront.errors import Error, quote
+from irfront.errors import Error, NotApplicable, UnknownNameError, quote
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOATS, epsilon
 from irfront.ir.fields import field_converters
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
+from irfront.ir.op import Op, registry
+from irfront.ops.opaque import Opaque
 
 _COMMUTATIVE = (
     *(ops.Add, ops.Mul, ops.Max, ops.Min, ops.Sum, ops.Mean, ops.Equal),
@@ -43,20 +47,25 @@ class Match:
             raise Error(self.why_not or f"the pattern has no name {quote(name)}")
         return self.values[name]
 
+    def get(self, name: str) -> Value | None:
+        """The value that `name` stands for, or `None` for an optional operand that is omitted."""
+        return self.values.get(name)
+
 
 Search: TypeAlias = Callable[[Value, Match], Iterator[Match]]
 """Yields each way to extend a match over a value, and each failure on the way."""
 
 
 class Pattern:
-    """Made by `value`, `constant` and `op`, and combined with `+ - * / **` and `|` (either).
+    """Made by `value`, `constant`, `weight` and `op`; combined with `+ - * / **` and `|` (either).
 
     x = Pattern.value("x")
     swish = x * Pattern.op(ops.Sigmoid, x)
     """
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, *, _optional: bool = False) -> None:
         self._search = search
+        self._optional = _optional
 
     @staticmethod
     def value(name: str) -> Pattern:
@@ -66,6 +75,8 @@ class Pattern:
     @staticmethod
     def constant(number: float | None = None) -> Pattern:
         """A known tensor of one element: any, or `number` as closely as its type allows."""
+        if not isinstance(number, Real | None):
+            raise Error(f"Pattern.constant takes a number, not {number!r}")
 
         def search(value: Value, match: Match) -> Iterator[Match]:
             if value.known is None or value.known.size != 1:
@@ -80,31 +91,52 @@ class Pattern:
         return Pattern(search)
 
     @staticmethod
-    def op(cls: type[Op], *operands: Pattern | float, **attributes: Any) -> Pattern:
-        """The first output of such a node. The operands of Add, Mul and the like may be swapped."""
-        patterns = [_as_pattern(operand) for operand in operands]
-        converters = field_converters(cls)
-        if unknown := attributes.keys() - converters.keys():
-            raise Error(f"{cls.__name__} has no attribute {quote(min(unknown))}")
-        wanted = {name: converters[name](value) for name, value in attributes.items()}
+    def weight(name: str) -> Pattern:
+        """A constant of any size, kept in the match as `name`. Matching does not read it."""
+
+        def is_constant(value: Value) -> bool:
+            return value.data is not None or value.known is not None
+
+        return Pattern.value(name).where(is_constant)
+
+    @staticmethod
+    def op(
+        cls: type[Op] | str | Collection[type[Op] | str],
+        *operands: Pattern | float | EllipsisType | None,
+        **attributes: Any,
+    ) -> Pattern:
+        """The first output of a node of this operator: a class, a name, or several of these.
+
+        An operand of `None` must be omitted, and a last one of `...` allows any further ones.
+        Those of Add, Mul and the like may be swapped. An attribute is a value or a predicate.
+        """
+        choices = cls if isinstance(cls, tuple | list | set | frozenset) and cls else [cls]
+        tests = [test for choice in choices for test in _operator_tests(choice, attributes)]
+        names = " or ".join(sorted({test.name for test in tests}))
+        is_open = bool(operands) and operands[-1] is ...
+        listed = operands[:-1] if is_open else operands
+        patterns = [None if operand is None else _as_pattern(operand) for operand in listed]
 
         def search(value: Value, match: Match) -> Iterator[Match]:
             node = value.producer
-            if node is None or not isinstance(node.op, cls) or value is not node.outputs[0]:
+            test = node and next((test for test in tests if test.is_operator(node.op)), None)
+            if node is None or test is None or value is not node.outputs[0]:
                 source = f"comes from {node.label}" if node else "has no producer"
-                yield evolve(match, why_not=f"{quote(value.name)} {source}, not {cls.__name__}")
-            elif problem := _unlike(node, wanted, len(patterns)):
+                yield evolve(match, why_not=f"{quote(value.name)} {source}, not {names}")
+            elif problem := _wrong_operands(node, patterns, is_open) or test.wrong_attribute(node):
                 yield evolve(match, why_not=problem)
             else:
                 match = evolve(match, nodes=(*match.nodes, node))
                 yield from _search_all(patterns, node.inputs, match)
-                if isinstance(node.op, _COMMUTATIVE) and len(patterns) == 2:
+                if isinstance(node.op, _COMMUTATIVE) and len(node.inputs) == 2:
                     yield from _search_all(patterns, node.inputs[::-1], match)
 
         return Pattern(search)
 
     def named(self, name: str) -> Pattern:
         """This pattern, with its value kept in the match as `name`."""
+        if not isinstance(name, str):
+            raise Error(f"the name of a pattern must be a string, not {name!r}")
 
         def search(value: Value, match: Match) -> Iterator[Match]:
             bound = match.values.get(name, value)
@@ -114,7 +146,23 @@ class Pattern:
                 both = f"{quote(bound.name)} and {quote(value.name)}"
                 yield evolve(match, why_not=f"{name} would have to be both {both}")
 
-        return Pattern(search)
+        return Pattern(search, _optional=self._optional)
+
+    def where(self, predicate: Callable[[Value], object]) -> Pattern:
+        """This pattern, for the values of which `predicate` is true."""
+        if not callable(predicate):
+            raise Error(f"where takes a function of a value, not {predicate!r}")
+
+        def search(value: Value, match: Match) -> Iterator[Match]:
+            for found in self._search(value, match):
+                problem = found and _refusal(predicate, value)
+                yield evolve(found, why_not=f"{quote(value.name)} {problem}") if problem else found
+
+        return Pattern(search, _optional=self._optional)
+
+    def optional(self) -> Pattern:
+        """This pattern as an operand that may be omitted. `Match.get` then gives `None`."""
+        return Pattern(self._search, _optional=True)
 
     def match(self, value: Value, *, alone_in: Builder | Graph | None = None) -> Match:
         """Match the computation of `value`.
@@ -122,6 +170,10 @@ class Pattern:
         With `alone_in` (a rule's builder, or the graph), the values inside the match must have no
         other users. Replacing a match is right without that, but their nodes would stay.
         """
+        if not isinstance(value, Value):
+            raise Error(f"a pattern matches a Value, such as node.outputs[0], not {value!r}")
+        if not isinstance(alone_in, Builder | Graph | None):
+            raise Error(f"alone_in takes a rule's builder or a graph, not {alone_in!r}")
         failure = Match(why_not="no match")
         for match in self._search(value, Match()):
             if match and alone_in is not None:
@@ -132,12 +184,14 @@ class Pattern:
                 failure = match
         return evolve(failure, values={})
 
-    def __or__(self, other: Pattern) -> Pattern:
+    def __or__(self, other: Pattern | float) -> Pattern:
+        second = _as_pattern(other)
+
         def search(value: Value, match: Match) -> Iterator[Match]:
             yield from self._search(value, match)
-            yield from other._search(value, match)
+            yield from second._search(value, match)
 
-        return Pattern(search)
+        return Pattern(search, _optional=self._optional or second._optional)
 
     def __add__(self, other: Pattern | float) -> Pattern:
         return Pattern.op(ops.Add, self, other)
@@ -164,27 +218,104 @@ class Pattern:
         return Pattern.op(ops.Div, other, self)
 
 
-def _as_pattern(operand: Pattern | float) -> Pattern:
-    return operand if isinstance(operand, Pattern) else Pattern.constant(operand)
+@frozen
+class _OperatorTest:
+    """One operator that `Pattern.op` accepts, with what it asks of the attributes."""
+
+    cls: type[Op]
+    name: str
+    attributes: Mapping[str, Any]
+
+    def is_operator(self, op: Op) -> bool:
+        if self.cls is Opaque and self.name != "Opaque":
+            return f"{op.domain or 'ai.onnx'}.{op.op_type}" == self.name
+        # A subclass in another domain, such as a channels-last Conv, means something else.
+        inherits = isinstance(op, self.cls) and op.domain == self.cls.domain
+        return inherits or self.cls in (Op, type(op))
+
+    def wrong_attribute(self, node: Node) -> str:
+        for name, wanted in self.attributes.items():
+            actual = _attribute(node.op, name)
+            if _is_predicate(wanted):
+                if problem := _refusal(wanted, actual):
+                    return f"{node.label} has {name}={actual!r}, which {problem}"
+            elif actual != wanted:
+                return f"{node.label} has {name}={actual!r}, not {wanted!r}"
+        return ""
+
+
+def _operator_tests(choice: object, attributes: Mapping[str, Any]) -> list[_OperatorTest]:
+    if isinstance(choice, str):
+        if "." in choice:
+            # With its domain, a name also finds operators that irfront does not know.
+            domain, _, name = choice.rpartition(".")
+            if known := registry.get(("" if domain == "ai.onnx" else domain, name)):
+                return _operator_tests(known, attributes)
+            return [_OperatorTest(Opaque, choice, attributes)]
+        namesakes = {domain: cls for (domain, name), cls in registry.items() if name == choice}
+        if not namesakes:
+            raise UnknownNameError("operator", choice, (name for _, name in registry))
+        classes = [namesakes[""]] if "" in namesakes else namesakes.values()
+        return [test for cls in classes for test in _operator_tests(cls, attributes)]
+    if not (isinstance(choice, type) and issubclass(choice, Op)):
+        raise Error(f"Pattern.op takes op classes or their names, such as ops.Relu, not {choice!r}")
+    converters, wanted = field_converters(choice), {}
+    for name, value in attributes.items():
+        if name not in converters:
+            raise Error(f"{choice.__name__} has no attribute {quote(name)}")
+        try:
+            wanted[name] = value if _is_predicate(value) else converters[name](value)
+        except Error as error:
+            raise Error(f"{choice.__name__}: {name} {error}") from None
+    return [_OperatorTest(choice, choice.__name__, wanted)]
+
+
+def _attribute(op: Op, name: str) -> Any:
+    stored = {each.name: each.value for each in op.attributes} if isinstance(op, Opaque) else {}
+    return stored.get(name, getattr(op, name, None))
+
+
+def _is_predicate(wanted: object) -> bool:
+    # A class is callable too, but `to=np.float32` is a value.
+    return callable(wanted) and not isinstance(wanted, type)
+
+
+def _refusal(predicate: Callable[[Any], object], subject: object) -> str:
+    name = getattr(predicate, "__name__", "")
+    text = f"does not meet the condition {name}" if name.isidentifier() else "fails its condition"
+    try:
+        return "" if predicate(subject) else text
+    except NotApplicable as reason:
+        return f"{text}: {reason}"
+
+
+def _as_pattern(operand: object) -> Pattern:
+    if isinstance(operand, Pattern):
+        return operand
+    if isinstance(operand, Real):
+        return Pattern.constant(operand)  # type: ignore[arg-type]
+    raise Error(f"an operand must be a Pattern, a number, None or a last `...`, not {operand!r}")
+
+
+def _wrong_operands(node: Node, patterns: Sequence[Pattern | None], is_open: bool) -> str:
+    inputs = node.inputs[: len(patterns)] if is_open else node.inputs
+    for position, (pattern, value) in enumerate(zip_longest(patterns, inputs)):
+        if pattern is None and value is not None:
+            return f"{node.label} has an operand {position}, which the pattern does not"
+        if pattern is not None and value is None and not pattern._optional:
+            return f"{node.label} has no operand {position}"
+    return ""
 
 
 def _search_all(
-    patterns: list[Pattern], values: tuple[Value, ...], match: Match
+    patterns: Sequence[Pattern | None], values: Sequence[Value | None], match: Match
 ) -> Iterator[Match]:
-    if not patterns or not match:
+    if not patterns or not values or not match:
         yield match
         return
-    for extended in patterns[0]._search(values[0], match):
+    pattern, value = patterns[0], values[0]
+    for extended in pattern._search(value, match) if pattern and value else [match]:
         yield from _search_all(patterns[1:], values[1:], extended)
-
-
-def _unlike(node: Node, attributes: Mapping[str, Any], operands: int) -> str:
-    if len(node.inputs) != operands or None in node.inputs:
-        return f"{node.label} does not have exactly {operands} operand(s)"
-    for name, wanted in attributes.items():
-        if getattr(node.op, name) != wanted:
-            return f"{node.label} has {name}={getattr(node.op, name)!r}, not {wanted!r}"
-    return ""
 
 
 def _is_close(value: Value, actual: Any, number: float) -> bool:
