@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import irfront
@@ -116,3 +117,16 @@ def test_a_float64_number_is_not_rounded_to_an_attribute(alpha, is_fused):
     graph = irfront.load(model(text, alpha=np.float64(alpha)))
     assert (op_types(irfront.fuse(graph)) == ["Swish"]) == is_fused
     assert irfront.verify(graph, irfront.fuse(graph))
+
+
+@pytest.mark.parametrize("centre", [CENTRE, "d = Neg(x) q = Mul(d, d) v = ReduceMean(q, last)"])
+def test_a_float64_normalization_keeps_its_precision(centre):
+    numbers = {"two": np.float64(2), "eps": np.float64(2**-20), "last": ints(-1)}
+    text = f"(double[2, 4] x) => (double[2, 4] y) {{ {centre} {ROOT} y = Div(d, r) }}"
+    proto, feeds = model(text, **numbers), {"x": normal(2, 4, dtype=np.float64)}
+    graph = irfront.fuse(irfront.load(proto))
+    assert graph.nodes[-1].op.stash_type == np.float64
+    for opset in (13, 23):
+        exported = irfront.to_onnx(graph, opset=opset)
+        onnx.checker.check_model(exported, full_check=True)
+        assert_same(run_ort(exported, feeds), run_ort(proto, feeds), rtol=1e-12, atol=0)

@@ -8,7 +8,7 @@ import numpy as np
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
-from irfront.ir.dtypes import FLOAT32, FLOATS
+from irfront.ir.dtypes import FLOAT32, FLOATS, working_dtype
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ops.dsl.terms import Term
@@ -153,7 +153,8 @@ def _normalization(
     if math.prod(sizes) > _LARGEST_SCALE:
         raise NotApplicable("its scale of ones would be too large")
     ones = x.constant(np.broadcast_to(x.dtype.type(1), sizes))
-    return x.apply(cls(axis=first, epsilon=_attribute(match["epsilon"])), ones)
+    epsilon = _attribute(match["epsilon"])
+    return x.apply(cls(axis=first, epsilon=epsilon, stash_type=working_dtype(x.dtype)), ones)
 
 
 def _first_of_last_axes(axes: Value, rank: int) -> int:
