@@ -26,6 +26,7 @@ PATTERNS = r"""
     \Qa.*\E \Qab\E+ \Qa.* \x61\x{e9} \141\0? \v \pL \p{Lu}+ \PL \p{^Nd} \P{^N} \p{Any} [\pN\s]
     (?i)k (?i)s (?i)i (?i)ß (?i)ς (?i)[^k] (?i)\W (?i)\p{Lu} (?i)[[:^lower:]] a(?i)a|k (?i:a)a
     (?i)a(?-i)a ((?i)a)a (?U)a+ (?P<x>a)b (?<x>a)b a|| () ^* (^a|b)+ \_\- [😀-😎] (a{1,2}){2}
+    \p{Greek} \P{Latin}+ \C \C\C
 """.split()
 TOKENS = r"""
     a a b A . \w \W \s \d \n [ab] [^a] [ ] - ( ( ) ) (?: (?i) (?m) (?s) (?i: | | * * + ? {2} {1,2}
@@ -69,20 +70,17 @@ def test_nested_loops_do_not_backtrack():
     [
         (r"(a)\1", "escape"),
         (r"a\Z", "escape"),
-        (r"\C", "escape"),
-        ("(?=a)a", "no group that starts"),
-        ("(?<!a)b", "no group that starts"),
-        ("(?x)a", "no group that starts"),
-        ("a*+", "nothing that it can repeat"),
-        (r"\p{Greek}", "scripts are unsupported"),
-        ("[[:nope:]]", "no class"),
-        ("[b-a]", "backwards"),
-        ("a{2,1}", "backwards"),
-        ("(a{100}){100}", "more than 1000"),
-        (r"\x{110000}", "no character"),
-        ("(" * 500 + ")" * 500, "nested"),
+        ("(?=a)a", "invalid"),
+        ("(?<!a)b", "invalid"),
+        ("(?x)a", "invalid"),
+        ("a*+", "repetition"),
+        ("[[:nope:]]", "character class"),
+        ("[b-a]", "range"),
+        ("a{2,1}", "repetition size"),
+        ("(a{100}){100}", "repetition size"),
+        (r"\x{110000}", "escape"),
     ],
 )
 def test_refusals(pattern, message):
-    with pytest.raises(irfront.ModelError, match=message):
+    with pytest.raises(irfront.ModelError, match=f"cannot be read: .*{message}"):
         irfront.load(node_model("RegexFullMatch", STRINGS, pattern=pattern)[0])

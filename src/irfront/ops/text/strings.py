@@ -7,17 +7,16 @@ from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
+import re2
 from attrs import frozen
 
-from irfront.errors import Error, quote
+from irfront.errors import Error, printable, quote
 from irfront.ir.dtypes import BOOL, FLOAT32, INDICES, INT64, STRING, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import as_table, one_of, require_length, table_shape
 from irfront.ops.support.kernels.allocation import require_room
-from irfront.ops.support.regex.matching import full_matches
-from irfront.ops.support.regex.syntax import parse
 from irfront.ops.support.typing.checks import broadcast_shapes, require_dtype
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import fresh, require_equal
@@ -121,22 +120,28 @@ class StringSplit(Op):
 
 @frozen
 class RegexFullMatch(Op):
-    r"""Whether each string as a whole matches a pattern in RE2's syntax.
-
-    Patterns mean what they do in RE2, and are matched without backtracking. Scripts such as
-    `\p{Greek}` and the single byte `\C` are refused. Categories such as `\pL` follow the Unicode
-    version of Python.
-    """
+    """Whether each string as a whole matches a pattern in RE2's syntax."""
 
     pattern: str = ""
 
     def infer(self, x: Value) -> TensorType:
         require_dtype(x, {STRING})
-        parse(self.pattern)
+        self._compiled()
         return TensorType(BOOL, x.shape)
 
     def compute(self, x: Array) -> Array:
-        return full_matches(parse(self.pattern), x.ravel().tolist()).reshape(x.shape)
+        regex = self._compiled()
+        matches = [regex.fullmatch(text.encode(errors="surrogatepass")) for text in x.flat]
+        return np.array([match is not None for match in matches], BOOL).reshape(x.shape)
+
+    def _compiled(self) -> Any:
+        options = re2.Options()
+        options.log_errors = False
+        try:
+            return re2.compile(self.pattern.encode(errors="surrogatepass"), options)
+        except re2.error as error:
+            cause = printable(error.args[0].decode(errors="replace"))
+            raise Error(f"the pattern {quote(self.pattern)} cannot be read: {cause}") from None
 
 
 @frozen(kw_only=True)

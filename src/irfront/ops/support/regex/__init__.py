@@ -1,1 +1,0 @@
-"""Regular expressions as RE2 reads them, which differs from Python in many small ways."""
