@@ -49,6 +49,9 @@ def test_case(folder, passes):
         assert [v.name for v in getattr(graph, side)] == [v.name for v in getattr(original, side)]
     for case in json.loads((folder / "case.json").read_text())["runs"]:
         feeds = {name: array(stored) for name, stored in case["inputs"].items()}
-        assert_same(run(graph, feeds), [array(stored) for stored in case["outputs"]], atol=0)
+        for result, stored in zip(run(graph, feeds), case["outputs"], strict=True):
+            # One float16 step: ONNX Runtime, which gave the values, does not round between nodes.
+            rtol = 2**-10 if stored["dtype"] == "float16" else 1e-5
+            assert_same(result, array(stored), rtol=rtol, atol=0)
     report = irfront.verify(original, graph)
     assert report, str(report)

@@ -4,6 +4,7 @@ import numpy as np
 from attrs import evolve
 
 from irfront import ops
+from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
 from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
@@ -70,37 +71,41 @@ def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> 
         stored = weights.value.data
         if b.is_shared(weights.value) and stored is not None and stored.nbytes > _SMALL_COPY:
             return None
-        if _would_underflow(weights, factor):
+        scaled = _scaled_weights(conv, weights.widen(), factor)
+        if x.dtype == FLOAT16 and _has_underflowed(_channel_maxima(conv, scaled)):
             return None
-        weights = _scaled_weights(conv, weights.widen(), factor).cast(x.dtype)
+        weights = scaled.cast(x.dtype)
         bias = None if bias is None else bias * factor
     if shift is not None:
         bias = shift if bias is None else bias + shift
     bias = None if bias is None else bias.cast(x.dtype)
-    if any(map(_has_overflowed, (weights, bias))):
+    if any(map(_has_overflowed, (factor, weights, bias))):
         return None
     return x.apply(conv.op, weights, bias)
 
 
 def _has_overflowed(term: Term | None) -> bool:
-    """Half precision soon does."""
-    array = _in_memory(term)
-    return array is not None and not np.isfinite(array).all()
-
-
-def _would_underflow(weights: Term, factor: Term) -> bool:
-    """Whether some factor leaves even the largest half-precision weight short of digits."""
-    array, factors = _in_memory(weights), _in_memory(factor)
-    if weights.dtype != FLOAT16 or array is None or factors is None:
-        return False
-    largest = np.abs(factors) * float(np.abs(array).max(initial=0))
-    return bool(np.any((largest > 0) & (largest < np.finfo(FLOAT16).smallest_normal)))
-
-
-def _in_memory(term: Term | None) -> Array | None:
-    """Weights that are still on disk are not read just to check their range."""
+    """External data is read for this only in float16, whose range real models do exceed."""
     data = None if term is None else term.value.data
-    return data.read() if isinstance(data, ArrayData) else None
+    if data is None or not (isinstance(data, ArrayData) or data.dtype == FLOAT16):
+        return False
+    return not np.isfinite(data.peek()).all()
+
+
+def _has_underflowed(maxima: Array) -> bool:
+    """A channel whose largest weight is subnormal has lost digits in all of its weights."""
+    return bool(np.any((maxima > 0) & (maxima < np.finfo(FLOAT16).smallest_normal)))
+
+
+def _channel_maxima(conv: Node, weights: Term) -> Array:
+    """The largest magnitude among the weights of each output channel."""
+    if weights.value.data is None:
+        raise NotApplicable("the scaled weights are not a constant")
+    array = np.abs(weights.value.data.peek())
+    maxima: Array = array.max(axis=tuple(range(2, array.ndim)), initial=0)
+    if isinstance(conv.op, ops.ConvTranspose):
+        maxima = np.stack(np.split(maxima, conv.op.group))
+    return np.asarray(maxima.max(axis=1, initial=0))
 
 
 def _scaled_weights(conv: Node, weights: Term, factor: Term) -> Term:
