@@ -124,9 +124,9 @@ def test_unknown_operators_do_not_stop_a_look(cli, line):
     [
         ("run unknown.onnx", 3, "acme.Glow"),
         ("show nowhere.onnx", 3, "does not exist"),
-        ("show CNN --dim hieght=3", 3, 'did you mean "height"'),
+        ("show CNN --dim hieght=3", 2, 'did you mean "height"'),
         ("show CNN --shape pixels=1,4,8,8", 3, 'Conv "/stem/conv"'),
-        ("show CNN --shape pixels=1x3x8x8", 2, "neither a size nor a name"),
+        ("show CNN --shape pixels=1,3,-8,8", 2, "neither a size nor a name"),
         ("show CNN --dim batch", 2, "NAME=VALUE"),
         ("run CNN --feed cnn.onnxtxt", 3, "not a whole .npy"),
         ("run CNN --feed pixels=none.npy", 3, "cannot read none.npy"),

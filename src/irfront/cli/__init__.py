@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from irfront.cli import inspecting, lowering, running, verifying
-from irfront.cli.terminal import BAD_INPUT, complain
-from irfront.errors import Error
+from irfront.cli.terminal import BAD_INPUT, WRONG_USAGE, Command, complain
+from irfront.errors import Error, UnknownNameError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,13 +19,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     epilog="Exit codes: 0 success, 1 the answer is no, 2 wrong usage, 3 a bad model or file.",
 )
-app.command()(inspecting.info)
-app.command()(inspecting.show)
-app.command()(inspecting.draw)
-app.command()(inspecting.diff)
-app.command()(running.run)
-app.command()(lowering.lower)
-app.command()(verifying.verify)
+app.command(cls=Command)(inspecting.info)
+app.command(cls=Command)(inspecting.show)
+app.command(cls=Command)(inspecting.draw)
+app.command(cls=Command)(inspecting.diff)
+app.command(cls=Command)(running.run)
+app.command(cls=Command)(lowering.lower)
+app.command(cls=Command)(verifying.verify)
 
 
 def _print_version(asked: bool) -> None:
@@ -53,7 +53,8 @@ def main() -> None:
         app(prog_name="irfront")
     except Error as error:
         complain("error", error)
-        sys.exit(BAD_INPUT)
+        # A name that a model gets wrong is a ModelError, so an unknown one came from an option.
+        sys.exit(WRONG_USAGE if isinstance(error, UnknownNameError) else BAD_INPUT)
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Python must not try to flush at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -48,11 +48,22 @@ def show(model: Model, shape: Shapes = None, dim: Dims = None, freeze: Freeze = 
 
 def draw(
     model: Model,
-    output: Annotated[Path, typer.Option("--output", "-o", help="An .svg, .png or .dot file.")],
-    scope: Annotated[str | None, typer.Option(help="Open this name scope.")] = None,
-    around: Annotated[str | None, typer.Option(help="Draw only what is near this node.")] = None,
-    radius: Annotated[int, typer.Option(min=0, help="How far --around reaches.")] = 2,
-    highlight: Annotated[list[str] | None, typer.Option(help="Mark this node.")] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="An .svg, .png or .dot file.")
+    ],
+    scope: Annotated[
+        str | None, typer.Option(metavar="BOX", help="Open this scope or folded box.")
+    ] = None,
+    around: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Draw only what is near this node.")
+    ] = None,
+    radius: Annotated[int, typer.Option(metavar="N", min=0, help="How far --around reaches.")] = 2,
+    highlight: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Mark this node.")
+    ] = None,
+    max_boxes: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Fold into at most this many boxes.")
+    ] = 30,
     shape: Shapes = None,
     dim: Dims = None,
 ) -> None:
@@ -60,7 +71,12 @@ def draw(
     graph = load(model, shape, dim, strict=False)
     with working("Drawing"):
         drawing = irfront.draw(
-            graph, scope=scope, around=around, radius=radius, highlight=highlight or ()
+            graph,
+            scope=scope,
+            around=around,
+            radius=radius,
+            highlight=highlight or (),
+            max_boxes=max_boxes,
         )
         drawing.save(output)
     print(printable(f"Wrote {output}"))

@@ -1,6 +1,10 @@
 """The arguments that several commands share, and how their texts are read."""
 
-from collections.abc import Iterable, Iterator
+import re
+import shlex
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +12,23 @@ import typer
 
 import irfront
 from irfront.cli.terminal import working
+from irfront.display.wording import first
+from irfront.errors import UnknownNameError, printable, quote
+from irfront.ir.graph import Graph
+from irfront.ir.names import Names
+from irfront.ir.types import MAX_SIZE, TensorType
+from irfront.onnx.exporter.opsets import OLDEST_OPSET
+from irfront.onnx.operators import NEWEST_OPSETS
+from irfront.symbolic.dims import Dim, Size
 
 Model = Annotated[Path, typer.Argument(help="An ONNX model.", readable=False)]
 Shapes = Annotated[
     list[str] | None,
-    typer.Option("--shape", metavar="INPUT=SIZES", help="Replace a shape: x=n,3,224,224."),
+    typer.Option(
+        "--shape",
+        metavar="[INPUT=]SIZES",
+        help="Replace a shape: x=n,3,224,224 or 1x3x224x224. -1 leaves a size open.",
+    ),
 ]
 Dims = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="Pin a symbol: batch=1.")
@@ -28,10 +44,28 @@ Feeds = Annotated[
     list[str] | None,
     typer.Option("--feed", metavar="FILE", help="An .npz file, or INPUT=FILE.npy. Else generated."),
 ]
-Seed = Annotated[int, typer.Option(help="For generated feeds and random operators.")]
-Rtol = Annotated[float | None, typer.Option(min=0, help="The relative tolerance.")]
-Atol = Annotated[float | None, typer.Option(min=0, help="The absolute tolerance.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="For generated feeds and random operators.")]
+Opset = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=OLDEST_OPSET, max=NEWEST_OPSETS[""], help="The opset to write."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _tolerance(number: float | None) -> float | None:
+    if number is not None and not 0 <= number < float("inf"):
+        raise typer.BadParameter(f"a tolerance is a finite number of at least 0, not {number}")
+    return number
+
+
+Rtol = Annotated[
+    float | None, typer.Option(metavar="X", callback=_tolerance, help="The relative tolerance.")
+]
+Atol = Annotated[
+    float | None, typer.Option(metavar="X", callback=_tolerance, help="The absolute tolerance.")
+]
+
+_MAX_LISTED = 12
 
 
 def load(
@@ -41,15 +75,18 @@ def load(
     *,
     strict: bool = True,
     freeze: bool = False,
-) -> irfront.Graph:
+) -> Graph:
     """The model at `path`, as the options describe it."""
-    sizes = {
-        name: [_size(size, "--shape") for size in text.split(",")] if text else []
-        for name, text in _assignments(shapes or (), "--shape")
-    }
-    pins = {name: _size(text, "--dim") for name, text in _assignments(dims or (), "--dim")}
+    pins = {name: _size(text, "--dim") for name, text in assignments(dims or (), "--dim")}
     with working(f"Loading {path}"):
-        return irfront.load(path, shapes=sizes, dims=pins, strict=strict, freeze_defaults=freeze)
+        sizes = _shapes(path, shapes or ())
+        try:
+            return irfront.load(
+                path, shapes=sizes, dims=pins, strict=strict, freeze_defaults=freeze
+            )
+        except UnknownNameError as error:
+            lines = [str(error), *_describe_inputs(_as_declared(path))]
+            raise typer.BadParameter("\n".join(lines), param_hint="--dim or --shape") from None
 
 
 def kept_operators(texts: Iterable[str]) -> list[str]:
@@ -59,7 +96,19 @@ def kept_operators(texts: Iterable[str]) -> list[str]:
     return [each for name in names for each in (core if name.lower() == "core" else [name])]
 
 
-def _assignments(texts: Iterable[str], option: str) -> Iterator[tuple[str, str]]:
+def value_names(graph: Graph, patterns: Iterable[str]) -> list[str]:
+    """The names of the values that these names or glob patterns select, in execution order."""
+    computed = [value.name for node in graph.nodes for value in node.outputs if value]
+    ordered = dict.fromkeys([*(value.name for value in graph.inputs), *computed, *graph])
+    names = []
+    for pattern in patterns:
+        matches = [] if pattern in graph else [n for n in ordered if fnmatchcase(n, pattern)]
+        names += matches or [graph[pattern].name]
+    return list(dict.fromkeys(names))
+
+
+def assignments(texts: Iterable[str], option: str) -> Iterator[tuple[str, str]]:
+    """The two sides of each `NAME=VALUE` given for `option`."""
     for text in texts:
         name, _, value = text.rpartition("=")
         if not name:
@@ -67,11 +116,73 @@ def _assignments(texts: Iterable[str], option: str) -> Iterator[tuple[str, str]]
         yield name, value
 
 
+def _shapes(path: Path, texts: Iterable[str]) -> dict[str, Sequence[Size | str]]:
+    """The shape that each `--shape` gives. An omitted name or a -1 is filled in from the model."""
+    given = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        given[name] = [None if s in ("-1", "?") else _size(s, "--shape") for s in _split(sizes)]
+    if "" not in given and all(None not in sizes for sizes in given.values()):
+        return {name: [s for s in sizes if s is not None] for name, sizes in given.items()}
+    graph = _as_declared(path)
+    if "" in given:
+        given[_only_input(graph)] = given.pop("")
+    declared, symbols = {value.name: value.type for value in graph.inputs}, Names(graph.symbols)
+
+    def open_size(name: str, axis: int) -> Size | str:
+        type_ = declared.get(name)
+        shape = type_.shape if isinstance(type_, TensorType) else None
+        # The model's own symbol keeps the size tied to those of the other inputs.
+        if shape and len(shape) == len(given[name]) and isinstance(shape[axis], Dim):
+            return shape[axis]
+        return symbols.fresh(re.sub(r"\W+", "_", f"{name}_{axis}"))
+
+    return {
+        name: [open_size(name, axis) if size is None else size for axis, size in enumerate(sizes)]
+        for name, sizes in given.items()
+    }
+
+
+def _split(shape: str) -> list[str]:
+    """The sizes in `1,3,8`, `[1, 3, 8]`, `(1, 3, 8)` or `1x3x8`."""
+    shape = shape.strip().strip("[]()").removesuffix(",")
+    # A lone name may hold an x too, as `max_len` and `idx0` do.
+    separator = "x" if "," not in shape and re.search(r"^[-?\d]|x\d+x", shape) else ","
+    return [size.strip() for size in shape.split(separator)] if shape else []
+
+
 def _size(text: str, option: str) -> int | str:
     text = text.strip()
-    if text.isdecimal():
+    if text.isdecimal() and len(text) < 20 and int(text) <= MAX_SIZE:
         return int(text)
-    # Anything else that starts like a number, such as 1x3x224 or -1, is a slip and not a name.
+    # Anything else that starts like a number, such as 2.5 or -3, is a slip and not a name.
     if not (text[:1].isalpha() or text[:1] == "_"):
         raise typer.BadParameter(f"{text!r} is neither a size nor a name", param_hint=option)
     return text
+
+
+def _as_declared(path: Path) -> Graph:
+    with warnings.catch_warnings(action="ignore", category=irfront.ModelWarning):
+        return irfront.load(path, strict=False)
+
+
+def _only_input(graph: Graph) -> str:
+    names = [value.name for value in graph.inputs if value.name not in graph.defaults]
+    if len(names) != 1:
+        listed = ", ".join(first(list(map(quote, names)), _MAX_LISTED))
+        problem = f"name the input, as in INPUT=1x3x8x8; the model has {listed or 'none'}"
+        raise typer.BadParameter(problem, param_hint="--shape")
+    return names[0]
+
+
+def _describe_inputs(graph: Graph) -> Iterator[str]:
+    """Lines that list the symbols, and the `--shape` that each input has now."""
+    symbols = ", ".join(first(list(map(quote, graph.symbols)), _MAX_LISTED))
+    yield f"The symbols are {symbols}." if symbols else "The model has no symbols."
+    yield "--shape replaces the whole shape of an input. The model declares:"
+    options = []
+    for value in graph.inputs:
+        if isinstance(value.type, TensorType) and value.name not in graph.defaults:
+            sizes = "..." if value.shape is None else ",".join(map(str, value.shape))
+            options.append(printable(f"--shape {shlex.quote(f'{value.name}={sizes}')}"))
+    yield from (f"  {option}" for option in first(options, _MAX_LISTED))

@@ -3,14 +3,24 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from typer.core import TyperCommand
 
 from irfront.errors import printable
 
 ANSWER_IS_NO = 1
+WRONG_USAGE = 2
 BAD_INPUT = 3
+
+
+class Command(TyperCommand):
+    """A command whose usage line says `MODEL`, where typer would say `{model}`."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [piece.strip("{}").upper() for piece in super().collect_usage_pieces(ctx)]
 
 
 def complain(kind: str, message: object) -> None:

@@ -1,0 +1,57 @@
+"""How the options that commands share are read."""
+
+import onnx
+import pytest
+import typer
+
+import irfront
+from irfront.cli import options
+from tests.support import CNN, model
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("pixels=1,3,64,32", "1, 3, 64, 32"),
+        ("pixels=1x3x64x32", "1, 3, 64, 32"),
+        ("1x3x64x32", "1, 3, 64, 32"),
+        ("[1,3,64,32]", "1, 3, 64, 32"),
+        ("pixels=(1, 3, 64, 32)", "1, 3, 64, 32"),
+        ("Nx3xHxW", "N, 3, H, W"),
+        ("-1x3x64x-1", "batch, 3, 64, width"),
+        ("pixels=[-1,3,max_h,idx0]", "batch, 3, max_h, idx0"),
+    ],
+)
+def test_forms_of_a_shape(text, expected):
+    assert str(options.load(CNN, [text], None).inputs[0].type) == f"f32[{expected}]"
+
+
+@pytest.fixture
+def pair(tmp_path):
+    onnx.save(model("(float[2] a, float[2] b) => (y) { y = Add(a, b) }"), tmp_path / "m.onnx")
+    return tmp_path / "m.onnx"
+
+
+def test_minus_one_opens_a_fixed_size_and_a_lone_name_stays_whole(pair):
+    assert options.load(pair, ["a=-1", "b=idx0"], None).symbols == ("a_0", "idx0")
+
+
+def test_a_shape_needs_a_name_among_several_inputs(pair):
+    with pytest.raises(typer.BadParameter, match='the model has "a", "b"'):
+        options.load(pair, ["2"], None)
+
+
+def test_an_unknown_symbol_lists_the_symbols_and_suggests_shape():
+    with pytest.raises(typer.BadParameter) as caught:
+        options.load(CNN, None, ["n=1"])
+    assert 'The symbols are "batch", "height", "width".' in str(caught.value)
+    assert "--shape pixels=batch,3,height,width" in str(caught.value)
+
+
+def test_values_are_selected_by_name_or_pattern():
+    text = '(float[2] x) => (y) { "t[0]" = Exp(x) t0 = Sin("t[0]") y = Cos(t0) }'
+    graph = irfront.load(model(text))
+    assert options.value_names(graph, ["y", "t*", "t0"]) == ["y", "t[0]", "t0"]
+    assert options.value_names(graph, ["t[0]"]) == ["t[0]"]
+    with pytest.raises(irfront.UnknownNameError):
+        options.value_names(graph, ["z*"])
