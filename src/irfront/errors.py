@@ -39,7 +39,11 @@ class ExportError(Error):
 class UnknownNameError(Error, KeyError):
     """Nothing has the name that was asked for."""
 
-    def __init__(self, kind: str, name: str, known: Iterable[str] = ()) -> None:
+    def __init__(
+        self, kind: str, name: str, known: Iterable[str] = (), *, remark: str = ""
+    ) -> None:
+        """A `remark` says what the name is instead, and replaces the suggestions."""
+        self._remark = remark
         names, text = list(known), str(name)
         same_letters = [each for each in names if each.lower() == text.lower()]
         self.nearest = same_letters or difflib.get_close_matches(text, names, n=3)
@@ -48,6 +52,7 @@ class UnknownNameError(Error, KeyError):
     def __str__(self) -> str:
         kind, name, _ = self.args
         hint = f"; did you mean {' or '.join(map(quote, self.nearest))}?" if self.nearest else ""
+        hint = f"; {self._remark}" if self._remark else hint
         return f"there is no {kind} named {quote(name)}{hint}"
 
 

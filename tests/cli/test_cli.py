@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import pytest
+import typer
 
 import irfront
-from irfront.cli import main
+from irfront.cli import app, main
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering import lowering
+from tests.display.pictures import branching
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
 
 
@@ -127,12 +130,17 @@ def test_unknown_operators_do_not_stop_a_look(cli, line):
         ("show CNN --dim hieght=3", 2, 'did you mean "height"'),
         ("show CNN --shape pixels=1,4,8,8", 3, 'Conv "/stem/conv"'),
         ("show CNN --shape pixels=1,3,-8,8", 2, "neither a size nor a name"),
+        ("run CNN --value /head/pool", 2, 'a node, which computes "pooled"'),
+        ("info CNN --keep Cnov", 2, 'did you mean "Conv"'),
+        ("draw CNN -o a.svg --scope /nowhere", 2, "no scope named"),
+        ("draw CNN -o a.svg --max-boxes 0", 2, "--max-boxes"),
+        ("verify CNN CNN --rtol nan", 2, "a tolerance is"),
         ("show CNN --dim batch", 2, "NAME=VALUE"),
         ("run CNN --feed cnn.onnxtxt", 3, "not a whole .npy"),
         ("run CNN --feed pixels=none.npy", 3, "cannot read none.npy"),
         ("run CNN -o no/folder.npz", 3, "cannot write"),
         ("lower CNN -o out.onnx --keep Conv,AveragePool", 3, "pin height and width"),
-        ("lower CNN -o out.onnx --opset 9", 3, "from 13 to"),
+        ("lower CNN -o out.onnx --opset 9", 2, "equal to 13"),
         ("lower CNN -o no/folder.onnx", 3, "folder"),
     ],
 )
@@ -140,6 +148,29 @@ def test_errors_go_to_stderr(cli, line, code, message):
     outcome = cli(line)
     assert outcome.code == code
     assert message in outcome.err
+
+
+def test_a_hint_that_holds_for_many_nodes_is_printed_once(cli):
+    pools = " ".join(f"y{k} = GlobalAveragePool(x)" for k in range(10))
+    outputs = ", ".join(f"y{k}" for k in range(10))
+    onnx.save(model(f"(float[1, 2, h] x) => ({outputs}) {{ {pools} }}"), "pools.onnx")
+    assert cli("lower pools.onnx -o out.onnx").out.count("--dim h=N") == 1
+
+
+def test_a_value_inside_a_subgraph_is_recognised(cli):
+    irfront.save(branching(), "if.onnx")
+    assert 'only inside the else_branch of If "choice"' in cli("run if.onnx --value t").err
+
+
+def test_value_takes_patterns(cli):
+    lines = cli("run CNN --value *ed --value flat").out.splitlines()
+    names = ["activated", "reduced", "joined", "pooled", "flat"]
+    assert [line.partition(":")[0] for line in lines[-5:]] == names
+
+
+@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
+def test_help_shows_no_python_types(cli, command):
+    assert not re.search(r"\{\w+\}|<(list|str|int|float)", cli(f"{command} --help").out)
 
 
 def test_names_stay_text(cli):

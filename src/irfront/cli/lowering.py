@@ -10,9 +10,10 @@ import typer
 
 import irfront
 from irfront.cli import options
-from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Rtol, Seed, Shapes
+from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
 from irfront.cli.verifying import agree
+from irfront.display.wording import plural
 from irfront.errors import printable
 from irfront.ir.graph import Graph
 from irfront.ir.printer import format_attributes
@@ -23,14 +24,16 @@ from irfront.symbolic.dims import symbols_of
 
 def lower(
     model: Model,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model to write.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The model to write.")
+    ],
     shape: Shapes = None,
     dim: Dims = None,
     freeze: Freeze = False,
     keep: Keep = None,
     simplify: Annotated[bool, typer.Option("--simplify", help="Simplify first.")] = False,
     fuse: Annotated[bool, typer.Option("--fuse", help="Fuse before lowering.")] = False,
-    opset: Annotated[int | None, typer.Option(help="The opset to write.")] = None,
+    opset: Opset = None,
     verify: Annotated[bool, typer.Option(help="Write only a verified result.")] = True,
     opaque: Annotated[
         bool, typer.Option("--opaque", help="Pass unknown operators on; they cannot be verified.")
@@ -64,12 +67,14 @@ def lower(
 
 def _account(original: Graph, prepared: Graph, result: Graph) -> Iterator[str]:
     """What became of each global pool, then how the count of each operator changed."""
+    advice: list[str] = []
     for pool in prepared.find(GlobalPool):
         made = [node for node in result.walk() if node.name == pool.name and node.op != pool.op]
         for node in made:
             kernel = format_attributes(node.op).get("kernel_shape")
             yield f"{pool.label} -> {node.op.op_type}{f'(kernel_shape={kernel})' if kernel else ''}"
-            yield from _advice(pool.inputs[0], prepared)
+            advice += _advice(pool.inputs[0], prepared)
+    yield from (f"  {plural(n, 'pool')}: {hint}" for hint, n in Counter(advice).items())
     before, after = _counts(original), _counts(result)
     changed = [name for name in sorted(before | after) if before[name] != after[name]]
     yield f"{before.total():,} nodes -> {after.total():,}" if changed else "Nothing to rewrite"
@@ -81,15 +86,15 @@ def _account(original: Graph, prepared: Graph, result: Graph) -> Iterator[str]:
 
 def _advice(image: irfront.Value, graph: Graph) -> Iterator[str]:
     if image.shape is None:
-        yield "  its rank is unknown; to get a window pool, give the input's shape with --shape"
+        yield "the rank is unknown; to get a window pool, give the input's shape with --shape"
     elif symbols := frozenset[str]().union(*map(symbols_of, image.shape[2:])):
         if symbols <= set(graph.symbols):
             pins = " ".join(f"--dim {shlex.quote(s)}=N" for s in graph.symbols if s in symbols)
             yield printable(
-                f"  its spatial sizes are symbolic; to get a window pool, pin them: {pins}"
+                f"the spatial sizes are symbolic; to get a window pool, pin them: {pins}"
             )
         else:
-            yield "  its spatial sizes depend on data, so no window fits them"
+            yield "the spatial sizes depend on data, so no window fits them"
 
 
 def _counts(graph: Graph) -> Counter[str]:

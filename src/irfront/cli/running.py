@@ -19,8 +19,13 @@ from irfront.ir.printer import format_name
 def run(
     model: Model,
     feed: Feeds = None,
-    value: Annotated[list[str] | None, typer.Option(help="Give this value instead.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="An .npz file.")] = None,
+    value: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Give this value, or those that fit a glob, instead."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="An .npz file.")
+    ] = None,
     shape: Shapes = None,
     dim: Dims = None,
     seed: Seed = 0,
@@ -29,7 +34,7 @@ def run(
     graph = options.load(model, shape, dim)
     with working("Running"):
         feeds = read_feeds(feed, graph) if feed else irfront.sample_feeds(graph, seed=seed)
-        names = value or [each.name for each in graph.outputs]
+        names = options.value_names(graph, value) if value else [v.name for v in graph.outputs]
         results = dict(zip(names, irfront.run(graph, feeds, names, seed=seed), strict=True))
     for name, array in () if feed else feeds.items():
         print(f"generated {format_name(name)}: {describe(array)}")

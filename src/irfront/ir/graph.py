@@ -64,7 +64,7 @@ class Graph:
     def __getitem__(self, name: str) -> Value:
         """The value that has this name."""
         if name not in self._by_name:
-            raise UnknownNameError("value", name, self._by_name)
+            raise UnknownNameError("value", name, self._by_name, remark=self._other_meaning(name))
         return self._by_name[name]
 
     def __contains__(self, name: object) -> bool:
@@ -124,6 +124,19 @@ class Graph:
             yield node
             for body in node.op.bodies.values():
                 yield from body.walk()
+
+    def _other_meaning(self, name: str) -> str:
+        """What `name` refers to, given that it is no value of this graph."""
+        for node in self.walk():
+            if node.name == name:
+                outputs = ", ".join(quote(value.name) for value in node.outputs if value)
+                inner = "" if node in self.nodes else " inside a subgraph"
+                return f"that is the name of a node{inner}, which computes {outputs}"
+        for node in self.walk():
+            for field_name, body in node.op.bodies.items():
+                if name in body:
+                    return f"that value exists only inside the {field_name} of {node.label}"
+        return ""
 
     @cached_property
     def _by_name(self) -> dict[str, Value]:
