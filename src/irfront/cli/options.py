@@ -17,8 +17,7 @@ from irfront.errors import UnknownNameError, printable, quote
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names
 from irfront.ir.types import MAX_SIZE, TensorType
-from irfront.onnx.exporter.opsets import OLDEST_OPSET
-from irfront.onnx.operators import NEWEST_OPSETS
+from irfront.onnx.exporter.legalize.legalize import OPSETS
 from irfront.symbolic.dims import Dim, Size
 
 Model = Annotated[Path, typer.Argument(help="An ONNX model.", readable=False)]
@@ -47,7 +46,7 @@ Feeds = Annotated[
 Seed = Annotated[int, typer.Option(metavar="N", help="For generated feeds and random operators.")]
 Opset = Annotated[
     int | None,
-    typer.Option(metavar="N", min=OLDEST_OPSET, max=NEWEST_OPSETS[""], help="The opset to write."),
+    typer.Option(metavar="N", min=OPSETS[0], max=OPSETS[-1], help="The opset to write."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -1,52 +1,58 @@
-"""Rules for nodes that ONNX's checker or ONNX Runtime would refuse or misread.
+"""Rules for nodes that ONNX's checker or ONNX Runtime would refuse or misread."""
 
-Each module here lists its rules in `RULES`.
-"""
-
-import importlib
-import pkgutil
-from functools import cache
 from typing import Any, NoReturn
 
 from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
+from irfront.onnx.exporter.runtime_workarounds import (
+    control,
+    element_types,
+    operand_ranks,
+    shape_inference,
+    windows,
+)
 from irfront.passes.driver.rewriting import rewrite
 from irfront.passes.driver.rules import RuleIndex
+from irfront.passes.lowering.decompositions.recurrent import time_first
 from irfront.symbolic.dims import SizeOverflow
 from irfront.symbolic.facts import using
 
+_RULES = RuleIndex(
+    (
+        *control.RULES,
+        element_types.in_type_with_kernel,
+        *shape_inference.RULES,
+        *operand_ranks.RULES,
+        time_first,  # ONNX Runtime refuses recurrent layers whose batch comes first.
+        *windows.RULES,
+    )
+)
 
-def made_portable(graph: Graph) -> Graph:
+
+def apply_workarounds(graph: Graph) -> Graph:
     """`graph` rewritten by these rules, or itself if none of them applies."""
-    probe, rules = _Probe(graph), _rules()
-    if any(probe.is_changed(node, rules) for node in graph.walk() if rules.for_op(node.op)):
-        return rewrite(graph, rules.rules)
+    dry_run = _DryRun(graph)
+    if any(dry_run.would_rewrite(node) for node in graph.walk() if _RULES.for_op(node.op)):
+        return rewrite(graph, _RULES.rules)
     return graph
 
 
-@cache
-def _rules() -> RuleIndex:
-    names = sorted(module.name for module in pkgutil.iter_modules(__path__))
-    modules = [importlib.import_module(f"{__name__}.{name}") for name in names]
-    return RuleIndex(rule for module in modules for rule in module.RULES)
-
-
 class _Emitted(Exception):
-    """A rule began its work."""
+    """A rule emitted a node."""
 
 
-class _Probe(Builder):
+class _DryRun(Builder):
     """Stops a rule at its first node, which costs far less than rebuilding the graph."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.facts.assume((*graph.requirements, *graph.assumptions))
 
-    def is_changed(self, node: Node, rules: RuleIndex) -> bool:
+    def would_rewrite(self, node: Node) -> bool:
         with using(self.facts):
-            for rule in rules.for_op(node.op):
+            for rule in _RULES.for_op(node.op):
                 try:
                     if rule(self, node) is not None:
                         return True

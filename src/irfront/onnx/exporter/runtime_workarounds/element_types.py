@@ -22,7 +22,7 @@ _ORDERED = _SHORT | {_UINT32: INT64}
 # Signed and unsigned integers have the same bits in sums and products, and when only moved.
 _WRAPPING: dict[DType, DType] = {_UINT32: INT64, _UINT64: INT64}
 
-_STAND_INS: Mapping[type[Op], Mapping[DType, DType]] = {
+_SUBSTITUTES: Mapping[type[Op], Mapping[DType, DType]] = {
     ops.Where: _SHORT | {BOOL: UINT8, _UINT64: INT64},
     ops.Max: _SHORT,
     ops.Min: _SHORT,
@@ -36,11 +36,11 @@ _STAND_INS: Mapping[type[Op], Mapping[DType, DType]] = {
 }
 
 
-@rule(*_STAND_INS)
+@rule(*_SUBSTITUTES)
 def in_type_with_kernel(b: Builder, node: Node) -> Replacement:
     """The node between casts."""
     conditions = int(isinstance(node.op, ops.Where))
-    return emit_retyped(b, node, _STAND_INS.get(type(node.op), {}), skip=conditions)
+    return emit_retyped(b, node, _SUBSTITUTES.get(type(node.op), {}), skip=conditions)
 
 
 def emit_retyped(
@@ -54,6 +54,3 @@ def emit_retyped(
     results = b.emit_many(node.op, *kept, *cast, outputs=len(node.outputs))
     pairs = zip(node.outputs, results, strict=True)
     return [old and Term(b, new).cast(old.dtype).value for old, new in pairs]
-
-
-RULES = (in_type_with_kernel,)

@@ -1,4 +1,4 @@
-"""Respells the operands that irfront reads more leniently than ONNX's checker does."""
+"""Reshapes the operands that irfront reads more leniently than ONNX's checker does."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Respells the windows that ONNX's checker or ONNX Runtime would refuse or misread."""
+"""Rewrites the windows that ONNX's checker or ONNX Runtime would refuse or misread."""
 
 from attrs import evolve
 
@@ -28,12 +28,12 @@ _POOLS = (ops.AveragePool, ops.MaxPool, ops.LpPool)
 @formula(*_POOLS, ops.Conv, ops.ConvTranspose, ops.ConvInteger, ops.QLinearConv)
 def window_on_unknown_rank(op: Windowed, x: Term, *rest: Term, outputs: int) -> list[Term] | None:
     """The other rules need the rank. Where one of them may have work to do, state it."""
-    doubtful = (
+    may_need_rewrite = (
         op.auto_pad != "NOTSET"
         or (isinstance(op, Pool) and (x.dtype in INTEGERS or _has_wide_pads(op)))
-        or (isinstance(op, ops.ConvTranspose) and _has_long_tail(op))
+        or (isinstance(op, ops.ConvTranspose) and _has_large_output_padding(op))
     )
-    if x.value.shape is not None or not (doubtful and op.strides):
+    if x.value.shape is not None or not (may_need_rewrite and op.strides):
         return None
     ranked = x.apply(ops.Reshape(), x.sizes([0] * (2 + len(op.strides))))
     return ranked.apply_many(op, *rest, outputs=outputs)
@@ -121,13 +121,13 @@ def conv_integer_per_filter(
 
 
 @formula(ops.ConvTranspose)
-def conv_transpose_with_long_tail(
+def conv_transpose_with_output_padding(
     op: ops.ConvTranspose, x: Term, w: Term, bias: Term | None = None
 ) -> Term | None:
     """ONNX Runtime refuses an output padding from the stride on, also where `output_shape` implies
     it, and shape inference gives up on an `output_shape` that is smaller than the input.
     """
-    if not _has_long_tail(op):
+    if not _has_large_output_padding(op):
         return None
     axes = axes_of(op, x, w)
     # Further input positions that hold 0 lengthen the output without changing it.
@@ -149,27 +149,15 @@ RULES = (
     pool_with_unusual_same,
     conv_with_unusual_same,
     conv_integer_per_filter,
-    conv_transpose_with_long_tail,
+    conv_transpose_with_output_padding,
 )
-
-
-@formula(ops.AveragePool, ops.LpPool)
-def without_dilations(op: ops.AveragePool | ops.LpPool, x: Term) -> list[Term] | None:
-    """AveragePool has no dilations before opset 19, and LpPool none before 18."""
-    return pool_by_slices(op, x, 1) if max(op.dilations or [1]) > 1 else None
-
-
-@formula(ops.LpPool)
-def without_ceil_mode(op: ops.LpPool, x: Term) -> list[Term] | None:
-    """LpPool has no ceil_mode before opset 18."""
-    return pool_rounding_down(op, x, 1) if op.ceil_mode else None
 
 
 def _has_wide_pads(op: Pool) -> bool:
     return any(pad >= taps for pad, taps in zip(op.pads or (), op.kernel_shape * 2, strict=False))
 
 
-def _has_long_tail(op: ops.ConvTranspose) -> bool:
+def _has_large_output_padding(op: ops.ConvTranspose) -> bool:
     extras = zip(op.output_padding or (), op.strides or (), strict=False)
     return op.output_shape is not None or any(extra >= stride for extra, stride in extras)
 

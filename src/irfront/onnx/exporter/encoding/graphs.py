@@ -1,5 +1,6 @@
-"""Writes a graph and its subgraphs, in which every name is defined once."""
+"""Encodes a graph and its subgraphs, in which every name is defined once."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias, cast
 
@@ -12,20 +13,20 @@ from irfront.ir.graph import Graph, Note
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.types import TensorType, Type
-from irfront.onnx.exporter.opsets import Target, copied_outputs
-from irfront.onnx.exporter.raw import renamed
-from irfront.onnx.exporter.spelling import own_inputs
+from irfront.onnx.exporter.legalize.nodes import own_inputs
+from irfront.onnx.exporter.legalize.target import Target, copied_outputs
+from irfront.onnx.importer.toposort import given_names, subgraphs
 from irfront.onnx.protos.attributes import attribute_proto
 from irfront.onnx.protos.metadata import write_note
 from irfront.onnx.protos.types import type_proto
 from irfront.ops.opaque import RawGraph
 
-Scope: TypeAlias = dict[Value, str]
+FileNames: TypeAlias = dict[Value, str]
 """The name in the file of each value that a graph defines or captures."""
 
 
-class GraphWriter:
-    """Writes all but the constants, which it collects in `weights`, even those of subgraphs."""
+class GraphEncoder:
+    """Writes all but the constants. Those it collects in `weights`, also from subgraphs."""
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.weights: dict[str, TensorData] = {}
@@ -50,7 +51,7 @@ class GraphWriter:
         if notes := graph.metadata.values:
             self._write_value_notes(proto, notes)
 
-    def _claim_main_names(self) -> Scope:
+    def _claim_main_names(self) -> FileNames:
         """Let the main graph have its names before any subgraph can take them."""
         graph = self._graph
         computed = (value for node in graph.nodes for value in node.outputs if value is not None)
@@ -76,10 +77,10 @@ class GraphWriter:
     def _operands(self, node: Node) -> Sequence[Slot]:
         if isinstance(node.op, ops.Opaque):
             return node.inputs[: len(node.inputs) - len(node.op.captured)]
-        inputs = self._target.spell(node).inputs
+        inputs = self._target.convert(node).inputs
         return own_inputs(node) if inputs is None else inputs
 
-    def _name(self, value: Value | None, scope: Scope) -> str:
+    def _name(self, value: Value | None, scope: FileNames) -> str:
         if value is None:
             return ""
         if value.data is None:
@@ -104,7 +105,7 @@ class GraphWriter:
             open_axes = TensorType(value.dtype, [0] * rank)
             info.type.CopyFrom(type_proto(open_axes, frozenset(range(rank))))
 
-    def _write_nodes(self, proto: GraphProto, graph: Graph, scope: Scope) -> None:
+    def _write_nodes(self, proto: GraphProto, graph: Graph, scope: FileNames) -> None:
         outputs = set(graph.outputs)
         node_names = Names()
         for node in graph.nodes:
@@ -114,7 +115,7 @@ class GraphWriter:
                 if value not in scope:
                     scope[value] = self._names.fresh(value.name)
                 if value not in outputs:
-                    self._declare(proto.value_info.add(), scope[value], _hint(node, value))
+                    self._declare(proto.value_info.add(), scope[value], _declared_type(node, value))
             written = proto.node.add(
                 name=node_names.fresh(node.name),
                 input=[self._name(value, scope) for value in self._operands(node)],
@@ -127,17 +128,17 @@ class GraphWriter:
             else:
                 self._write_known(written, node, scope)
 
-    def _write_known(self, proto: NodeProto, node: Node, scope: Scope) -> None:
-        spelling = self._target.spell(node)
-        proto.op_type = spelling.op_type
-        for position, is_required in enumerate(spelling.required):
+    def _write_known(self, proto: NodeProto, node: Node, scope: FileNames) -> None:
+        converted = self._target.convert(node)
+        proto.op_type = converted.op_type
+        for position, is_required in enumerate(converted.required):
             value = node.outputs[position] if position < len(node.outputs) else None
             if value is None and is_required:
                 proto.output.append(self._names.fresh(f"{node.name}/unused"))
             else:
                 proto.output.append(self._name(value, scope))
-        if spelling.attributes:
-            proto.attribute.extend(spelling.attributes)
+        if converted.attributes:
+            proto.attribute.extend(converted.attributes)
         for name, body in node.op.bodies.items():
             captures = [self._name(v, scope) for v in node.inputs[len(own_inputs(node)) :]]
             attribute = proto.attribute.add(name=name, type=AttributeProto.GRAPH)
@@ -165,7 +166,7 @@ class GraphWriter:
             self._declare(proto.output.add(), name, value.type)
         return None
 
-    def _write_opaque(self, proto: NodeProto, node: Node[ops.Opaque], scope: Scope) -> None:
+    def _write_opaque(self, proto: NodeProto, node: Node[ops.Opaque], scope: FileNames) -> None:
         op = node.op
         proto.op_type = op.op_type
         if op.overload:
@@ -180,14 +181,16 @@ class GraphWriter:
                 value = [self._raw(graph, outer) for graph in value]
             proto.attribute.append(attribute_proto(attribute.name, attribute.kind, value))
 
-    def _outer_names(self, node: Node, reads: Sequence[str], scope: Scope) -> dict[str, str]:
-        """What the names that unread subgraphs take from the last operands have become."""
+    def _outer_names(self, node: Node, reads: Sequence[str], scope: FileNames) -> dict[str, str]:
+        """The new name of each outer value that a raw subgraph reads: the last operands."""
         values = node.inputs[len(node.inputs) - len(reads) :]
         return {old: self._name(value, scope) for old, value in zip(reads, values, strict=True)}
 
     def _raw(self, raw: RawGraph, outer: Mapping[str, str]) -> GraphProto:
         self.functions.update({each: FunctionProto.FromString(each) for each in raw.functions})
-        return renamed(raw, outer, self._names)
+        graph = GraphProto.FromString(raw.serialized)
+        _rename(graph, ChainMap(dict(outer)), self._names)
+        return graph
 
     def _write_value_notes(self, proto: GraphProto, notes: Mapping[str, Note]) -> None:
         declared = {info.name for info in (*proto.input, *proto.output)}
@@ -199,8 +202,23 @@ class GraphWriter:
                 write_note(info, notes[info.name])
 
 
-def _hint(node: Node, value: Value) -> Type:
-    """Told its shape, ONNX Runtime runs an L2 Normalizer in place, and loses the signs."""
+def _rename(graph: GraphProto, outer: ChainMap[str, str], names: Names) -> None:
+    """Let a raw subgraph read the names that `outer` gives, and define only names that are free."""
+    defined = [*given_names(graph), *(name for node in graph.node for name in node.output if name)]
+    scope = outer.new_child({name: names.fresh(name) for name in dict.fromkeys(defined)})
+    tensors = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+    for values in (graph.input, graph.output, graph.value_info, tensors):
+        for value in values:
+            value.name = scope.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [scope.get(name, name) for name in node.input]
+        node.output[:] = [scope.get(name, name) for name in node.output]
+        for body in subgraphs(node):
+            _rename(body, scope, names)
+
+
+def _declared_type(node: Node, value: Value) -> Type:
+    """Given its shape, ONNX Runtime runs an L2 Normalizer in place and loses the signs."""
     if isinstance(node.op, ops.Normalizer) and node.op.norm == "L2":
         return TensorType(value.dtype, None)
     return value.type

@@ -1,4 +1,4 @@
-"""Steps that spell one node as an older version of its operator does, or refuse to.
+"""Steps that convert one node to an older version of its operator, or refuse to.
 
 An attribute that the older version lacks needs a step only if its default does not give the old
 behaviour, or if other values than its default do as well.
@@ -22,7 +22,7 @@ from irfront.symbolic.dims import is_static
 from irfront.symbolic.facts import is_at_most, is_equal
 
 Downgrade: TypeAlias = Callable[[Call, Node[Any]], Call]
-"""Returns the call as the version before spells it, or raises `NotApplicable` with the reason."""
+"""Returns the call in the form of the version before, or raises `NotApplicable` with the reason."""
 
 _steps: defaultdict[str, list[tuple[float, Downgrade]]] = defaultdict(list)
 
@@ -94,7 +94,7 @@ def _dense(call: Call, node: Node[Any]) -> Call:
 
 @_downgrade("Attention", below=24)
 def _mask_for_all_keys(call: Call, node: Node[Any]) -> Call:
-    """A shorter mask hides the remaining keys, where it used to be broadcast or refused."""
+    """From opset 24, a short mask hides the remaining keys. Before, it was broadcast or refused."""
     mask = call.input(3)
     if mask is None or mask.shape == ():
         return call
@@ -106,7 +106,7 @@ def _mask_for_all_keys(call: Call, node: Node[Any]) -> Call:
 
 @_downgrade("LabelEncoder", below=4)
 def _distinct_keys(call: Call, node: Node[Any]) -> Call:
-    """The last of equal keys holds, where the first one used to."""
+    """From opset 4 the last of equal keys wins. Before, the first did."""
     lists = [call.attributes.get(f"keys_{kind}", ()) for kind in ("floats", "int64s", "strings")]
     if any(len(set(keys)) < len(keys) for keys in lists):
         raise NotApplicable("repeated keys need opset 4 of ai.onnx.ml")
@@ -215,19 +215,6 @@ def _equal_or_listed_parts(call: Call, node: Node[Any]) -> Call:
         return call
     ends = np.minimum(np.arange(parts + 1, dtype=INT64) * -(-size // parts), size)
     return call.without("num_outputs").with_input(1, _constant(node, "split", np.diff(ends)))
-
-
-@_downgrade("Attention", below=24)
-def _mask_over_all_keys(call: Call, node: Node[Any]) -> Call:
-    mask = call.input(3)
-    if mask is None or mask.shape == ():
-        return call
-    keys = sum(value.dims[-2] for value in (call.input(1), call.input(4)) if value is not None)
-    is_full = is_equal(mask.dims[-1], keys)
-    # A last size of 1 would be broadcast, and any other short one refused.
-    if is_full or (is_full is None and is_equal(mask.dims[-1], 1) is False):
-        return call
-    raise NotApplicable("a mask that may be shorter than the keys needs opset 24")
 
 
 @_downgrade("DequantizeLinear", below=23)

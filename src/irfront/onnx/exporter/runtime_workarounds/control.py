@@ -1,13 +1,25 @@
-"""Keeps the shapes of scan outputs right in the loops that rules make, even if they never run."""
+"""Rewrites the If and Loop nodes that ONNX's checker or ONNX Runtime would refuse or misread."""
 
 from irfront import ops
 from irfront.ir.builder import Builder
 from irfront.ir.node import Node, Value
-from irfront.ir.types import Shape, symbols_in
+from irfront.ir.types import Shape, TensorType, Type, symbols_in
 from irfront.ops.dsl.sizes import emit_sizes
 from irfront.passes.driver.rules import Replacement, rule
+from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.symbolic.dims import Size, is_static, symbols_of
 from irfront.symbolic.facts import is_at_most
+
+
+@rule(ops.If)
+def drop_unlike_branch(b: Builder, node: Node[ops.If]) -> Replacement:
+    """The checker wants both branches to agree, even if only one can ever be taken."""
+    one, other = ([_kind(v.type) for v in branch.outputs] for branch in node.op.bodies.values())
+    return None if one == other else if_as_taken_branch(b, node)
+
+
+def _kind(type_: Type) -> object:
+    return type_.dtype if isinstance(type_, TensorType) else (type(type_), _kind(type_.element))
 
 
 @rule(ops.Loop)
@@ -41,4 +53,7 @@ def _may_lose_sizes(stacked: Value | None) -> bool:
     return shape is not None and not is_static(shape[1:]) and not is_at_most(1, shape[0])
 
 
-RULES = (shapes_after_no_trips,)
+RULES = (
+    drop_unlike_branch,
+    shapes_after_no_trips,
+)

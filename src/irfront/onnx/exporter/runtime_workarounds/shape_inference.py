@@ -1,4 +1,4 @@
-"""Respells valid nodes on which ONNX's own shape inference fails."""
+"""Rewrites valid nodes on which ONNX's own shape inference fails."""
 
 from attrs import evolve
 
@@ -14,7 +14,7 @@ from irfront.symbolic.dims import is_static
 
 
 @rule(ops.MeanVarianceNormalization)
-def normalization_spelled_out(b: Builder, node: Node) -> Replacement:
+def normalization_decomposed(b: Builder, node: Node) -> Replacement:
     """The body that ONNX gives for this operator has float32 constants."""
     return None if node.inputs[0].dtype == FLOAT32 else mean_variance_normalization(b, node)
 
@@ -99,7 +99,7 @@ RULES = (
     scales_without_policy,
     one_row_of_strings,
     top_0_as_slice,
-    normalization_spelled_out,
+    normalization_decomposed,
     pad_on_int64_axes,
     half_of_a_complex_spectrum,
     both_presents,

@@ -1,4 +1,7 @@
-"""Loops that never run."""
+"""Branches that are never taken, loops that never run, and conditions of shape [1]."""
+
+import onnx
+import pytest
 
 import irfront
 from tests.fuzz.trial import steps_passed
@@ -24,3 +27,15 @@ def test_a_loop_is_exported_with_a_scalar_condition():
     nodes = """y = Loop(n, go, x) <body = b (int64 i, bool c, float p) => (bool d, float q) {
       d = Identity(c) q = Add(p, p) }>"""
     assert "verify export" in steps_passed(graph_of(nodes, "float x, bool[1] go", n=ints(2)))
+
+
+@pytest.mark.parametrize(("other", "kept"), [("Cast<to=7>(x)", "Neg"), ("Abs(x)", "If")])
+def test_a_branch_of_another_type_that_is_never_taken(other, kept):
+    text = f"""(float[2] x) => (y) {{
+        y = If(yes) <then_branch = a () => (r) {{ r = Neg(x) }},
+                     else_branch = b () => (s) {{ s = {other} }}>
+    }}"""
+    exported = irfront.to_onnx(irfront.load(model(text, yes=True)))
+    onnx.checker.check_model(exported, full_check=True)
+    assert [node.op_type for node in exported.graph.node] == [kept]
+    assert_same(run_ort(exported, {"x": normal(2)}), [-normal(2)])

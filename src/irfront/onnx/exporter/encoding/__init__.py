@@ -1,0 +1,1 @@
+"""Encodes a legal graph as ONNX messages."""

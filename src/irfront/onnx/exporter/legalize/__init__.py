@@ -1,0 +1,1 @@
+"""Rewrites a graph into nodes that the target opsets have."""

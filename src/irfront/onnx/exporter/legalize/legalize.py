@@ -1,0 +1,102 @@
+"""Chooses the opsets of the file, and lowers the nodes that they lack."""
+
+from collections.abc import Callable, Sequence
+
+from attrs import evolve
+
+from irfront import ops
+from irfront.errors import ExportError
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node
+from irfront.ir.op import Op
+from irfront.ir.printer import format_reasons
+from irfront.onnx.exporter.legalize.opaque import opaque_operators
+from irfront.onnx.exporter.legalize.rules import CHEAP_RULES, legalization_rules
+from irfront.onnx.exporter.legalize.target import Target
+from irfront.onnx.exporter.runtime_workarounds import apply_workarounds
+from irfront.onnx.operators import NEWEST_OPSETS, normal_domain
+from irfront.passes.driver.rewriting import rewrite
+from irfront.passes.driver.rules import Rule
+from irfront.passes.lowering.lowering import LoweringError, lower
+
+OPSETS = range(13, NEWEST_OPSETS[""] + 1)
+"""The opsets of the default domain that can be written."""
+
+
+def legalize(graph: Graph, opset: int | None) -> tuple[Graph, Target]:
+    """`graph` in a form that can be written, and the opsets to write it at."""
+    own = graph.metadata.opsets.get("", OPSETS[0])
+    target = Target({"": opset or min(max(own, OPSETS[0]), OPSETS[-1])})
+    graph = apply_workarounds(graph)
+    if target.illegal_nodes(graph):
+        if opset is None:
+            graph, target = _with_lowest_opset(graph, target)
+        graph = _with_cheap_rules(graph, target)
+        # Lowering may leave work for the workarounds, and they for lowering.
+        graph = _lowered(graph, lambda node: not target.why_illegal(node))
+        graph = _lowered(apply_workarounds(graph), lambda node: not target.why_illegal(node))
+    complete = _with_other_domains(target, graph)
+    if illegal := complete.illegal_nodes(graph):
+        raise _export_error(illegal, complete)
+    return evolve(graph, metadata=evolve(graph.metadata, opsets=complete.opsets)), complete
+
+
+def _with_lowest_opset(graph: Graph, target: Target) -> tuple[Graph, Target]:
+    """The first opset from that of `target` on at which no node has to be decomposed."""
+    opsets = range(target.opsets[""], OPSETS.stop)
+
+    def has_an_opset(node: Node) -> bool:
+        return target.first_opset([node], "", opsets) is not None
+
+    if not all(map(has_an_opset, target.illegal_nodes(graph))):
+        graph = apply_workarounds(_lowered(graph, has_an_opset))
+    nodes = list(filter(has_an_opset, _with_cheap_rules(graph, target).walk()))
+    return graph, target.with_opset("", target.first_opset(nodes, "", opsets) or opsets.start)
+
+
+def _with_other_domains(target: Target, graph: Graph) -> Target:
+    """`target` with an opset for each other domain in `graph`: if possible, the model's own."""
+    users: dict[str, list[Node]] = {}
+    own = dict(graph.metadata.opsets)
+    for node in graph.walk():
+        if node.op.domain:
+            users.setdefault(normal_domain(node.op.domain), []).append(node)
+        if isinstance(node.op, ops.Opaque | ops.InvalidBranch):
+            for domain, _, opset in dict.fromkeys(opaque_operators(node.op)):
+                users.setdefault(domain, []).append(node)
+                own.setdefault(domain, opset)
+    users.pop("", None)
+    for domain, nodes in users.items():
+        first = own.get(domain, 1)
+        opsets = [first]
+        if domain in NEWEST_OPSETS:
+            opsets += [*range(first + 1, NEWEST_OPSETS[domain] + 1), *range(first - 1, 0, -1)]
+        target = target.with_opset(domain, target.first_opset(nodes, domain, opsets) or first)
+    return target
+
+
+def _with_cheap_rules(graph: Graph, target: Target) -> Graph:
+    def if_illegal(rule: Rule) -> Rule:
+        return evolve(rule, function=lambda b, n: rule(b, n) if target.why_illegal(n) else None)
+
+    return rewrite(graph, map(if_illegal, CHEAP_RULES))
+
+
+def _lowered(graph: Graph, is_legal: Callable[[Node], bool]) -> Graph:
+    """`graph` with as many legal nodes as the rules can manage."""
+    if all(map(is_legal, graph.walk())):
+        return graph
+    try:
+        return lower(graph, {Op: is_legal, ops.Identity: is_legal}, legalization_rules(is_legal))
+    except LoweringError as error:
+        return error.graph
+
+
+def _export_error(illegal: Sequence[Node], target: Target) -> ExportError:
+    # An invalid branch is left out, since its If is listed.
+    listed = (node for node in illegal if not isinstance(node.op, ops.InvalidBranch))
+    lines = [f"opset {target.opsets['']} cannot express these nodes, and no rule replaces them"]
+    lines += format_reasons((node, target.why_illegal(node)) for node in listed)
+    enough = target.first_opset(illegal, "", OPSETS)
+    would_help = enough is not None and enough != target.opsets[""]
+    return ExportError("\n  ".join(lines) + (f"\nOpset {enough} has them." if would_help else ""))

@@ -1,0 +1,145 @@
+"""Converts a node to one version of its operator, or says what that version lacks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+from attrs import frozen
+from onnx import AttributeProto
+
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.fields import per_class
+from irfront.ir.node import Node, Slot
+from irfront.ir.op import Op
+from irfront.onnx.exporter.legalize.downgrades import downgrades_for
+from irfront.onnx.exporter.legalize.schemas import Schema, paired, schema_at
+from irfront.onnx.importer.upgrades.table import Call
+from irfront.onnx.operators import NEWEST_OPSETS
+from irfront.onnx.protos.attributes import attribute_proto, kind_for
+from irfront.onnx.protos.types import type_string
+from irfront.ops.control.flow import WithBodies
+
+
+@frozen
+class OnnxNode:
+    """A node as ONNX has it, without its names and subgraphs."""
+
+    op_type: str
+    attributes: Sequence[AttributeProto]
+    inputs: Sequence[Slot] | None
+    """The operands, unless they are the node's own."""
+    required: Sequence[bool]
+    """For each output to write, whether it needs a name even if nothing reads it."""
+
+
+class NodeConverter:
+    """Converts the nodes of ONNX's own operators, with a cache since models repeat themselves."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[tuple[Node, int], OnnxNode | str] = {}
+        self._by_types: dict[tuple[Any, ...], tuple[Op, OnnxNode | str]] = {}
+
+    def convert(self, node: Node, opset: int) -> OnnxNode | str:
+        """`node` at `opset` of its domain, or the reason why that has no such node."""
+        found = self._by_node.get((node, opset))
+        if found is None:
+            found = self._by_node[node, opset] = self._look_up(node, opset)
+        return found
+
+    def _look_up(self, node: Node, opset: int) -> OnnxNode | str:
+        if downgrades_for(node.op.op_type, opset):
+            return _convert(node, opset)
+        types = [value and type_string(value.type) for value in (*node.inputs, *node.outputs)]
+        # Ops with floats go by identity, as 0.0 == -0.0. The entry keeps the id from being reused.
+        identity = node.op if _has_no_floats(type(node.op)) else id(node.op)
+        key = (identity, opset, len(node.inputs), *types)
+        if key not in self._by_types:
+            self._by_types[key] = node.op, _convert(node, opset)
+        return self._by_types[key][1]
+
+
+def is_built_in(op: Op) -> bool:
+    """Whether `op` is one of ONNX's own operators, and not opaque or a user's."""
+    is_ours = type(op).__module__.startswith("irfront.")
+    return is_ours and not isinstance(op, ops.Opaque | ops.InvalidBranch)
+
+
+def own_inputs(node: Node) -> Sequence[Slot]:
+    """The operands of `node` without those that its subgraphs read from outside."""
+    return node.op.own(node.inputs) if isinstance(node.op, WithBodies) else node.inputs
+
+
+def convert_custom(node: Node) -> OnnxNode:
+    """A node of an operator without a schema, whose fields are its attributes."""
+    fields = _fields(node.op).items()
+    attributes = [attribute_proto(name, kind_for(name, value), value) for name, value in fields]
+    return OnnxNode(node.op.op_type, attributes, None, [False] * len(node.outputs))
+
+
+@per_class
+def _has_no_floats(cls: type[Op]) -> bool:
+    schema = schema_at(cls.domain, cls.__name__, NEWEST_OPSETS[cls.domain])
+    return schema is not None and set(schema.kinds.values()) <= {"INT", "INTS", "STRING"}
+
+
+def _convert(node: Node, opset: int) -> OnnxNode | str:
+    op, own = node.op, tuple(own_inputs(node))
+    call = Call(op.op_type, _fields(op), own, _output_count(node))
+    try:
+        for step in downgrades_for(op.op_type, opset):
+            call = step(call, node)
+        schema = schema_at(op.domain, call.op_type, opset)
+        if schema is None or schema.is_deprecated:
+            return "the opset has no such operator"
+        given = max((k + 1 for k, value in enumerate(call.inputs) if value), default=0)
+        inputs = _resized(call.inputs, max(given, schema.input_counts.start))
+        outputs = _resized(node.outputs, max(call.outputs, schema.output_counts.start))
+        schema.check(inputs, outputs)
+        attributes = _attributes(call, op.domain, schema)
+    except NotApplicable as reason:
+        return str(reason)
+    required = [
+        not formal.is_optional or position >= len(node.outputs) or call.outputs > len(node.outputs)
+        for position, (formal, _) in enumerate(paired(schema.outputs, outputs))
+    ]
+    return OnnxNode(call.op_type, attributes, None if inputs == own else inputs, required)
+
+
+def _resized(values: tuple[Slot, ...], count: int) -> tuple[Slot, ...]:
+    return values[:count] + (None,) * (count - len(values))
+
+
+def _fields(op: Op) -> dict[str, Any]:
+    """The fields of `op` that are set, without its subgraphs."""
+    values = {field.name: getattr(op, field.name) for field in attrs.fields(type(op))}
+    if isinstance(op, WithBodies):
+        del values["captures"]
+    return {k: v for k, v in values.items() if v is not None and k not in op.bodies}
+
+
+def _output_count(node: Node) -> int:
+    """A node may leave out its last outputs, but ONNX wants one for each result of a body."""
+    match node.op:
+        case ops.If():
+            return len(node.op.then_branch.outputs)
+        case ops.Loop():
+            return len(node.op.body.outputs) - 1
+        case ops.Scan() | ops.SequenceMap():
+            return len(node.op.body.outputs)
+    return len(node.outputs)
+
+
+def _attributes(call: Call, domain: str, schema: Schema) -> list[AttributeProto]:
+    """Those that differ from their defaults."""
+    newest = schema_at(domain, call.op_type, NEWEST_OPSETS[domain]) or schema
+    protos = []
+    for name, value in call.attributes.items():
+        source = schema if name in schema.kinds else newest
+        proto = attribute_proto(name, source.kinds[name], value)
+        if source.implies(proto, value):
+            continue
+        if source is not schema:
+            raise NotApplicable(f"it has no attribute {name}, which is {value!r} here")
+        protos.append(proto)
+    return protos

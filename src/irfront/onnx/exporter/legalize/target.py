@@ -1,0 +1,84 @@
+"""The opsets of the file to write, and which nodes are legal in them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from irfront import ops
+from irfront.errors import ExportError, quote
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Origin
+from irfront.onnx.exporter.legalize.nodes import (
+    NodeConverter,
+    OnnxNode,
+    convert_custom,
+    is_built_in,
+)
+from irfront.onnx.exporter.legalize.opaque import version_conflict
+
+
+class Target:
+    """An opset for each domain. A domain without one takes any node."""
+
+    def __init__(self, opsets: Mapping[str, int], converter: NodeConverter | None = None) -> None:
+        self.opsets = opsets
+        self._converter = converter or NodeConverter()
+
+    def with_opset(self, domain: str, opset: int) -> "Target":
+        """This target with another opset of one domain."""
+        return Target({**self.opsets, domain: opset}, self._converter)
+
+    def convert(self, node: Node) -> OnnxNode:
+        """The ONNX form of a legal node that is not opaque."""
+        if not is_built_in(node.op):
+            return convert_custom(node)
+        converted = self._converter.convert(node, self.opsets[node.op.domain])
+        if isinstance(converted, str):
+            raise ExportError(f"{node.label}: {converted}")
+        return converted
+
+    def why_illegal(self, node: Node) -> str | None:
+        """Why `node` cannot be written as it is, or `None` if it can."""
+        op = node.op
+        if not is_built_in(op):
+            return version_conflict(op, self.opsets)
+        if op.domain not in self.opsets:
+            return None
+        converted = self._converter.convert(node, self.opsets[op.domain])
+        if isinstance(converted, str):
+            return converted
+        for body in op.bodies.values():
+            if reason := self._why_illegal_body(body):
+                return reason
+        return None
+
+    def illegal_nodes(self, graph: Graph) -> list[Node]:
+        """The nodes of `graph` and its subgraphs that cannot be written as they are."""
+        return list(filter(self.why_illegal, graph.walk()))
+
+    def first_opset(self, nodes: Sequence[Node], domain: str, opsets: Iterable[int]) -> int | None:
+        """The first of these opsets of `domain` in which all `nodes` are legal."""
+        suspects: list[Node] = []  # Illegal in one opset, so likely in the next too.
+        for opset in opsets:
+            target = Target({domain: opset}, self._converter)
+            illegal = next(filter(target.why_illegal, (*suspects, *nodes)), None)
+            if illegal is None:
+                return opset
+            suspects.append(illegal)
+        return None
+
+    def _why_illegal_body(self, body: Graph) -> str | None:
+        for node in body.nodes:
+            if isinstance(node.op, ops.InvalidBranch):
+                return self.why_illegal(node)
+        for position in copied_outputs(body):
+            value = body.outputs[position]
+            if self.why_illegal(Node(ops.Identity(), (value,), (value,), "", Origin())):
+                return (
+                    f"its body cannot pass {quote(value.name)} on: no Identity takes {value.type}"
+                )
+        return None
+
+
+def copied_outputs(body: Graph) -> list[int]:
+    """The positions of the outputs that need an Identity: inputs, constants and repeats."""
+    first = {value: position for position, value in reversed(list(enumerate(body.outputs)))}
+    return [k for k, v in enumerate(body.outputs) if v.producer is None or first[v] != k]
