@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -198,6 +199,20 @@ def test_a_change_after_the_load_is_an_error(tmp_path, change):
     with pytest.raises(FileError, match=r"model\.onnx\.data.*load the model again"):
         assert_affine(unread)
     assert_affine(read)
+
+
+def test_stat_and_fstat_may_disagree_on_the_change_time_as_on_windows(tmp_path, monkeypatch):
+    def fstat(descriptor, real=os.fstat):
+        info = real(descriptor)
+        fields = {name: getattr(info, name) for name in dir(info) if name.startswith("st_")}
+        return SimpleNamespace(**{**fields, "st_ctime_ns": info.st_ctime_ns - 10**9})
+
+    path = write_external(tmp_path)
+    monkeypatch.setattr(os, "fstat", fstat)
+    graph = irfront.load(path)
+    irfront.save(graph, path, external_data=True)
+    assert_affine(graph)
+    assert_affine(path)
 
 
 def test_a_model_replaced_during_its_load_is_not_paired_with_the_new_data(tmp_path):

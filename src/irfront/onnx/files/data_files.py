@@ -7,9 +7,10 @@ import threading
 import time
 import weakref
 from pathlib import Path, PureWindowsPath
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
+from attrs import field, frozen
 
 from irfront.errors import FileError, printable
 from irfront.ir.dtypes import Array
@@ -18,13 +19,15 @@ _CLOCK_TICK_SECONDS = 0.02
 _LARGEST_READ = 2**30
 
 
-class Stamp(NamedTuple):
+@frozen
+class Stamp:
     """What tells one state of one file from any other."""
 
     identity: tuple[int, int]
     size: int
     modified: int
-    changed: int
+    changed: int = field(eq=False)
+    """Compare it only between descriptors: on Windows, a path gives the creation time here."""
 
     @classmethod
     def of(cls, file: Path | int) -> "Stamp":
@@ -89,9 +92,9 @@ class DataFile:
     def _fill(self, raw: Array, file: BinaryIO, offset: int) -> None:
         is_complete = _read_at(raw, file, offset)
         now = Stamp.of(file.fileno())
-        if self._held:
-            now = now._replace(changed=self.stamp.changed)  # Losing its name counts as a change.
-        if now != self.stamp or not is_complete:
+        # The change time reveals a write that restored the other times. Unlinking sets it too.
+        is_touched = now.changed != self.stamp.changed and not self._held
+        if now != self.stamp or is_touched or not is_complete:
             raise self._changed()
 
     def _changed(self, what: str = "changed on disk after the model was loaded") -> FileError:
@@ -155,8 +158,8 @@ class DataFolder:
 
     def _locate(self, location: str) -> Path:
         """The real path of the existing file that the model calls `location`."""
-        spellings = dict.fromkeys([location.replace("\\", "/"), location])
-        paths = [root / spelling for root in self._roots for spelling in spellings]
+        variants = dict.fromkeys([location.replace("\\", "/"), location])
+        paths = [root / variant for root in self._roots for variant in variants]
         path, *others = [_resolve(p) for p in paths if os.path.lexists(p)] or [_resolve(paths[0])]
         is_inside = any(path.is_relative_to(root) for root in self._roots)
         if not is_inside or (PureWindowsPath(location).drive and not path.exists()):

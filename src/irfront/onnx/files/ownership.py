@@ -11,7 +11,6 @@ from onnx import TensorProto
 
 from irfront.errors import FileError
 from irfront.onnx.files import formats, wrong_files
-from irfront.onnx.files.utf8 import text_and_messages
 
 # Reading every file in a folder to see whether it is a model in text or gzip would take too long.
 _MODEL_NAME = re.compile(r"\.(onnx\w*|json|txtpb|textproto|prototxt|pbtxt)(\.gz)?$", re.IGNORECASE)
@@ -34,21 +33,16 @@ def own_data(model: Path) -> set[Path]:
         neighbours = list(model.parent.iterdir())
         owned = {path for path in neighbours if pattern.fullmatch(path.name) and path.is_file()}
         if owned:
-            owned &= _files_used_by(model)
+            owned &= files_used_by(model)
         for path in neighbours:
             if owned and path != model and not _is_link_to(path, model):
-                used = {os.path.realpath(file) for file in (path, *_files_used_by(path))}
+                used = {os.path.realpath(file) for file in (path, *files_used_by(path))}
                 owned = {
                     file for file in owned if file == path or os.path.realpath(file) not in used
                 }
     except OSError:
         return set()  # What cannot be read may be a model that needs them.
     return owned
-
-
-def uses(model: Path, data: Path) -> bool:
-    """Whether there is a model at `model` that keeps tensors in `data`."""
-    return data in _files_used_by(model)
 
 
 def _base_name(model: Path) -> str:
@@ -60,7 +54,7 @@ def _is_link_to(path: Path, model: Path) -> bool:
     return path.is_symlink() and path.parent / path.readlink() == model
 
 
-def _files_used_by(path: Path) -> set[Path]:
+def files_used_by(path: Path) -> set[Path]:
     """The external data of the model at `path`, or nothing if that is no model."""
     has_model_name = _MODEL_NAME.search(path.name)
     if not (has_model_name or os.access(path, os.R_OK)) or not path.is_file():
@@ -78,10 +72,10 @@ def _files_used_by(path: Path) -> set[Path]:
 
 def _locations(message: Message) -> Iterator[str]:
     if isinstance(message, TensorProto):
-        entries = message.external_data
-        yield from (e.value for e in entries if e.key == "location" and "\0" not in e.value)
+        paths = (os.fsdecode(e.value) for e in message.external_data if e.key == "location")
+        yield from (path for path in paths if "\0" not in path)
         return
-    for _, values in text_and_messages(message):
-        if isinstance(values[0], Message):
-            for value in values:
-                yield from _locations(value)
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _locations(inner)

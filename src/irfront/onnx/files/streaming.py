@@ -12,10 +12,10 @@ from irfront.ir.data import TensorData
 from irfront.ir.dtypes import STRING
 from irfront.onnx.files import wire
 from irfront.onnx.files.external import SMALL_TENSOR_BYTES, ExternalData
-from irfront.onnx.files.staging import Chunk
 from irfront.onnx.protos.packing import raw_size, to_raw
 from irfront.onnx.protos.tensors import encode_tensor, tensor_header
 
+Chunk: TypeAlias = bytes | memoryview
 Part: TypeAlias = bytes | TensorData
 """A stretch of a file: bytes, or a tensor that stands for its raw storage."""
 
@@ -108,6 +108,6 @@ def _size(parts: list[Part]) -> int:
 
 def _raw_chunks(data: TensorData) -> Iterator[Chunk]:
     if isinstance(data, ExternalData):
-        yield from data.raw_chunks()
+        yield from (chunk.data for chunk in data.raw_chunks())
     else:
-        yield to_raw(data.peek())
+        yield to_raw(data.peek()).data

@@ -1,9 +1,10 @@
-"""Joins an exported model with its weights: in memory, or on disk so that nothing can be lost."""
+"""Joins an exported model with its weights: in memory, or atomically on disk."""
 
 import contextlib
 import os
 import stat
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -13,9 +14,8 @@ from irfront.errors import ExportError, FileError
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import STRING
 from irfront.onnx.files.data_files import describe, keep_readable, show_path
-from irfront.onnx.files.ownership import own_data, spare_data_path, uses, usual_data_path
-from irfront.onnx.files.staging import StagedFile, locked, staged
-from irfront.onnx.files.streaming import ModelLayout, external_chunks, external_offsets
+from irfront.onnx.files.ownership import files_used_by, own_data, spare_data_path, usual_data_path
+from irfront.onnx.files.streaming import Chunk, ModelLayout, external_chunks, external_offsets
 from irfront.onnx.limits import MAX_PROTOBUF_BYTES
 from irfront.onnx.protos.packing import to_raw
 from irfront.onnx.protos.tensors import encode_tensor, tensor_header
@@ -57,18 +57,86 @@ def write_model(
     if not isinstance(path, str | os.PathLike):
         raise FileError(f"cannot save to a {type(path).__name__}; pass a path")
     target = Path(os.fsdecode(path))
-    layout = ModelLayout(model, weights)
     _check_depth(model)
     if external_data is None:
-        external_data = layout.size > _LARGEST_FILE
+        external_data = ModelLayout(model, weights).size > _LARGEST_FILE
     try:
-        mode = _permissions_to_keep(target)
-        if external_data and external_offsets(weights):
-            _write_two_files(model, weights, target.absolute(), mode)
-        else:
-            _write_one_file(layout, target.absolute(), mode)
+        _check_target(target)
+        _save(model, weights, target.absolute(), external_data and bool(external_offsets(weights)))
     except OSError as error:
         raise FileError(f"cannot write {show_path(target)}: {describe(error)}") from None
+
+
+def _save(
+    model: ModelProto, weights: Mapping[str, TensorData], path: Path, is_external: bool
+) -> None:
+    """Put the data under a name that nothing uses, and then switch the model over in one rename."""
+    usual = usual_data_path(path)
+    with _locked(path.parent) as is_locked:
+        if not is_external:
+            _replace_model(model, weights, path, None)
+            return
+        data = spare_data_path(path) if os.path.lexists(usual) else usual
+        _write(external_chunks(weights), data, like=usual if usual in own_data(path) else path)
+        _replace_model(model, weights, path, data)
+        if is_locked and not os.path.lexists(usual):
+            # The save is complete. A second switch gives the data its usual name, now free.
+            with contextlib.suppress(OSError):
+                usual.hardlink_to(data)
+                _replace_model(model, weights, path, usual)
+
+
+def _replace_model(
+    model: ModelProto, weights: Mapping[str, TensorData], path: Path, data: Path | None
+) -> None:
+    """Write the model file, which refers to `data`, and remove the data that it no longer needs."""
+    old_data = own_data(path)
+    try:
+        layout = ModelLayout(model, weights, data.name if data else None)
+        if layout.size > _LARGEST_FILE:
+            raise ExportError(
+                f"the model file would take {layout.size:,} bytes, past protobuf's limit of 2 GB; "
+                "only numeric weights can go elsewhere, and only if external_data allows it"
+            )
+        _write(layout.chunks(), path, like=path)
+    except BaseException:
+        # An interrupt may come just after the rename, when the new data is needed.
+        if data and data not in files_used_by(path):
+            data.unlink()
+        raise
+    for stale in old_data:
+        with contextlib.suppress(OSError):  # The save has succeeded even if it stays.
+            keep_readable(stale)
+            stale.unlink()
+
+
+def _write(chunks: Iterable[Chunk], path: Path, *, like: Path) -> None:
+    """Replace `path` in one step, with the permissions of `like` if that exists."""
+    # A file in a temporary folder follows the umask; a temporary file would be private.
+    with tempfile.TemporaryDirectory(prefix=".irfront-", dir=path.parent) as folder:
+        temporary = Path(folder, "new")
+        with temporary.open("wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(OSError):  # `like` is absent, or the disk has no permissions.
+            temporary.chmod(like.stat().st_mode | stat.S_IWUSR)
+        temporary.replace(path)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Keep other saves out of `folder`, and tell whether the system could."""
+    with contextlib.ExitStack() as stack:
+        is_locked = False
+        with contextlib.suppress(ImportError, OSError):
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            is_locked = True
+        yield is_locked
 
 
 def _check_depth(model: ModelProto) -> None:
@@ -81,8 +149,7 @@ def _check_depth(model: ModelProto) -> None:
         ) from None
 
 
-def _permissions_to_keep(path: Path) -> int | None:
-    """Those of the file to be replaced, if there is one. Refuses a path that cannot be saved to."""
+def _check_target(path: Path) -> None:
     problem = f"cannot write {show_path(path)}"
     if "\0" in str(path):
         raise FileError(f"{problem}: a path cannot hold a NUL character")
@@ -90,73 +157,8 @@ def _permissions_to_keep(path: Path) -> int | None:
         raise FileError(f"{problem}: there is no folder {show_path(path.parent)}; create it first")
     if path.is_dir():
         raise FileError(f"{problem}: it is a directory; add a file name")
-    if path.is_symlink() and path.is_file():
-        return stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR  # Caches make blobs read-only.
-    if not path.exists():
-        return None
-    if not path.is_file():
+    if path.exists() and not path.is_file():
         raise FileError(f"{problem}: it is not a regular file")
-    if not os.access(path, os.W_OK):
+    # A link is replaced, so what it points to may be read-only, as the blobs of a cache are.
+    if path.exists() and not path.is_symlink() and not os.access(path, os.W_OK):
         raise FileError(f"{problem}: it is read-only; make it writable, or save to another path")
-    return stat.S_IMODE(path.stat().st_mode)
-
-
-def _write_one_file(layout: ModelLayout, path: Path, mode: int | None) -> None:
-    with staged(path.parent) as file:
-        _fill(file, layout)
-        with locked(path.parent):
-            old_data = own_data(path)
-            file.publish(path, mode)
-            _remove(old_data)
-
-
-def _write_two_files(
-    model: ModelProto, weights: Mapping[str, TensorData], path: Path, mode: int | None
-) -> None:
-    """Put the data under a name that nothing uses, and then switch the model over in one rename."""
-
-    def publish_model(data_path: Path) -> None:
-        with staged(path.parent) as file:
-            _fill(file, ModelLayout(model, weights, data_path.name))
-            file.publish(path, mode)
-
-    usual = usual_data_path(path)
-    with staged(path.parent) as data:
-        data.write(external_chunks(weights))
-        with locked(path.parent) as is_locked:
-            old_data = own_data(path)
-            data_path = spare_data_path(path) if os.path.lexists(usual) else usual
-            try:
-                data.publish(data_path, _permissions_to_keep(usual) if usual in old_data else mode)
-                publish_model(data_path)
-            except BaseException:
-                # An interrupt may come just after the switch, when the new data is needed.
-                if not uses(path, data_path):
-                    data_path.unlink(missing_ok=True)
-                raise
-            _remove(old_data)
-            if is_locked and not os.path.lexists(usual):
-                # The save is complete. A second switch only gives the data its usual name back.
-                with contextlib.suppress(OSError):
-                    usual.hardlink_to(data_path)
-                    try:
-                        publish_model(usual)
-                    finally:
-                        (data_path if uses(path, usual) else usual).unlink()
-
-
-def _fill(file: StagedFile, layout: ModelLayout) -> None:
-    if layout.size > _LARGEST_FILE:
-        raise ExportError(
-            f"the model file would take {layout.size:,} bytes, which is past protobuf's limit of "
-            "2 GB; only numeric weights can go elsewhere, and only if external_data allows it"
-        )
-    file.write(layout.chunks())
-
-
-def _remove(old_data: set[Path]) -> None:
-    for path in old_data:
-        with contextlib.suppress(OSError):  # The save has succeeded even if a stale file stays.
-            if not path.is_symlink():
-                keep_readable(path)
-            path.unlink()
