@@ -1,7 +1,5 @@
 """What an exported model holds: names, notes, types, weights, subgraphs and foreign nodes."""
 
-import warnings
-
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +10,7 @@ import irfront
 from irfront import Builder, TensorType, ops
 from irfront.ir.data import LazyData
 from tests.fuzz.trial import steps_passed
+from tests.onnx.exporter.checks import checked
 from tests.onnx.model_files import linux_only
 from tests.support import (
     assert_same,
@@ -24,15 +23,6 @@ from tests.support import (
     run,
     run_ort,
 )
-
-
-def checked(graph, opset=None):
-    """The export, which passes the checker and loads again without a warning."""
-    proto = irfront.to_onnx(graph, opset)
-    onnx.checker.check_model(proto, full_check=True)
-    with warnings.catch_warnings(action="error"):
-        irfront.load(proto, strict=False)
-    return proto
 
 
 def names(values):

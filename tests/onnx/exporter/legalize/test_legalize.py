@@ -9,13 +9,8 @@ import pytest
 
 import irfront
 from irfront import Builder, TensorType, ops
+from tests.onnx.exporter.checks import checked
 from tests.support import assert_same, ints, model, node_model, normal, run, run_ort
-
-
-def checked(graph, opset=None):
-    proto = irfront.to_onnx(graph, opset)
-    onnx.checker.check_model(proto, full_check=True)
-    return proto
 
 
 def written(proto):

@@ -7,7 +7,9 @@ from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.onnx.exporter.runtime_workarounds import (
+    attention,
     control,
+    einsum,
     element_types,
     operand_ranks,
     shape_inference,
@@ -21,7 +23,9 @@ from irfront.symbolic.facts import using
 
 _RULES = RuleIndex(
     (
+        *attention.RULES,
         *control.RULES,
+        einsum.explicit_einsum,
         element_types.in_type_with_kernel,
         *shape_inference.RULES,
         *operand_ranks.RULES,

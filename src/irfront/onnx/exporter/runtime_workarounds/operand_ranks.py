@@ -14,7 +14,7 @@ _SCALARS: Mapping[type[Op], tuple[int, ...]] = {
     ops.Dropout: (1, 2),
     ops.Clip: (1, 2),
     ops.Unpack: (1,),
-    ops.Loop: (0, 1),
+    ops.Loop: (0,),
     ops.DFT: (1, 2),
     ops.STFT: (1, 3),
     ops.HannWindow: (0,),
@@ -34,6 +34,8 @@ def operands_at_stated_rank(b: Builder, node: Node) -> Replacement:
     """The node on reshaped operands."""
     shapes: dict[int, tuple[int, ...]] = dict.fromkeys(_SCALARS.get(type(node.op), ()), ())
     shapes |= dict.fromkeys(_VECTORS.get(type(node.op), ()), (1,))
+    if isinstance(node.op, ops.Loop):  # The condition must have the rank that the body takes.
+        shapes[1] = (1,) * len(node.op.body.inputs[1].shape or ())
     inputs = tuple(_with_shape(b, value, shapes.get(k)) for k, value in enumerate(node.inputs))
     if inputs == node.inputs:
         return None

@@ -38,15 +38,6 @@ def half_of_a_complex_spectrum(op: ops.STFT, signal: Term, *others: Term | None)
     return spectra.slice(2, 0, spectra.shape[2] // 2 + 1)
 
 
-@rule(ops.Attention)
-def both_presents(b: Builder, node: Node) -> Replacement:
-    """The inference wants the present keys and values together, or neither."""
-    is_given = [value is not None for value in (*node.outputs, None, None)[1:3]]
-    if is_given[0] == is_given[1]:
-        return None
-    return b.emit_many(node.op, *node.inputs, outputs=max(len(node.outputs), 3))
-
-
 @formula(ops.GatherND)
 def empty_addresses_as_expand(op: ops.GatherND, x: Term, indices: Term) -> Term | None:
     """The inference refuses addresses without entries, each of which selects everything."""
@@ -95,6 +86,12 @@ def one_row_of_strings(op: ops.StringNormalizer, x: Term) -> Term | None:
     return x.reshape([1, x.shape[1]]).apply(op) if x.rank == 2 and x.shape[0] != 1 else None
 
 
+@formula(ops.Squeeze)
+def squeeze_without_empty_axes(op: ops.Squeeze, x: Term, axes: Term | None = None) -> Term | None:
+    """ONNX Runtime takes empty axes for omitted, while the inference squeezes nothing."""
+    return x.apply(op) if axes is not None and axes.value.shape == (0,) else None
+
+
 RULES = (
     scales_without_policy,
     one_row_of_strings,
@@ -102,7 +99,7 @@ RULES = (
     normalization_decomposed,
     pad_on_int64_axes,
     half_of_a_complex_spectrum,
-    both_presents,
+    squeeze_without_empty_axes,
     empty_addresses_as_expand,
     sizes_of_stated_length,
 )
