@@ -65,6 +65,23 @@ def test_lower_to_a_target_at_an_opset(cli):
     assert set(op_types(graph)) - {cls.__name__ for cls in irfront.CORE} == {"Relu"}
 
 
+def test_lower_says_why_it_raised_the_opset_and_how_to_avoid_that(cli):
+    text = """(float[4] x) => (float[4] y) {
+        s = Div(x, root) e = Erf(s) p = Add(e, one) m = Mul(x, p) y = Mul(m, half) }"""
+    numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    onnx.save(model(text, opset=12, **numbers), "old.onnx")
+    out = cli("lower old.onnx -o out.onnx --fuse").out
+    assert out[out.index("Raised") :].splitlines()[:4] == [
+        "Raised the opset from 12 to 20",
+        "  13 is the oldest opset that irfront writes",
+        '  Gelu "y": needs opset 20',
+        "  to stay at 13, pass --opset 13, which decomposes these nodes",
+    ]
+    assert "Raised" not in cli("lower old.onnx -o out.onnx --fuse --opset 13").out
+    assert irfront.load("out.onnx").metadata.opsets == {"": 13}
+    assert "Raised" not in cli("lower out.onnx -o again.onnx").out
+
+
 def test_lower_writes_a_wrong_result_only_if_told_to(cli, monkeypatch):
     @formula(irfront.ops.Relu)
     def careless(op, x):

@@ -16,8 +16,9 @@ from irfront.cli.verifying import agree
 from irfront.display.wording import plural
 from irfront.errors import printable
 from irfront.ir.graph import Graph
-from irfront.ir.printer import format_attributes
+from irfront.ir.printer import format_attributes, format_reasons
 from irfront.onnx.exporter.exporter import as_exported
+from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
 from irfront.ops.nn.pooling import GlobalPool
 from irfront.symbolic.dims import symbols_of
 
@@ -55,6 +56,9 @@ def lower(
         lowered = irfront.lower(graph, kept)
         written = as_exported(lowered, opset)
     print("\n".join(_account(original, graph, written)))
+    if opset is None:
+        for line in _opset_change(original.metadata.opsets.get("", OPSETS[0]), written):
+            print(line)
     if kept is not None and (extra := _counts(written).keys() - kept):
         complain("warning", f"to be valid ONNX, the file also needs {', '.join(sorted(extra))}")
     if verify and not agree(original, written, feed, rtol, atol, seed):
@@ -82,6 +86,20 @@ def _account(original: Graph, prepared: Graph, result: Graph) -> Iterator[str]:
     yield from (
         printable(f"  {name:{width}} {before[name]:5} -> {after[name]}") for name in changed
     )
+
+
+def _opset_change(own: int, written: Graph) -> Iterator[str]:
+    """Why the file has a later opset than the model's `own`, and how to avoid that."""
+    new, lowest = written.metadata.opsets[""], max(own, OPSETS[0])
+    if new <= own:
+        return
+    yield f"Raised the opset from {own} to {new}"
+    if own < lowest:
+        yield f"  {lowest} is the oldest opset that irfront writes"
+    if needs := opsets_needed(written, lowest):
+        reasons = format_reasons((node, f"needs opset {needed}") for node, needed in needs.items())
+        yield from (f"  {reason}" for reason in reasons)
+        yield f"  to stay at {lowest}, pass --opset {lowest}, which decomposes these nodes"
 
 
 def _advice(image: irfront.Value, graph: Graph) -> Iterator[str]:

@@ -41,6 +41,12 @@ def legalize(graph: Graph, opset: int | None) -> tuple[Graph, Target]:
     return evolve(graph, metadata=evolve(graph.metadata, opsets=complete.opsets)), complete
 
 
+def opsets_needed(graph: Graph, opset: int) -> dict[Node, int | None]:
+    """For each node that `opset` lacks, the first later opset that has it."""
+    target, later = Target({"": opset}), range(opset, OPSETS.stop)
+    return {node: target.first_opset([node], "", later) for node in target.illegal_nodes(graph)}
+
+
 def _with_lowest_opset(graph: Graph, target: Target) -> tuple[Graph, Target]:
     """The first opset from that of `target` on at which no node has to be decomposed."""
     opsets = range(target.opsets[""], OPSETS.stop)
