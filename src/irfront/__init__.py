@@ -6,7 +6,7 @@ from irfront.analysis.differences import Change, Diff, diff
 from irfront.analysis.extraction import extract
 from irfront.analysis.networks import to_networkx
 from irfront.analysis.partitioning import Partition, partition
-from irfront.display.drawing import Drawing, draw
+from irfront.display.pictures.drawing import Drawing, draw
 from irfront.errors import (
     Error,
     ExportError,

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from irfront.display import markup
-from irfront.display.drawing import NoGraphviz, draw
 from irfront.display.families import family_of
 from irfront.display.labels import format_entries
 from irfront.display.markup import code, faint, text
+from irfront.display.pictures.drawing import NoGraphviz, draw
 from irfront.display.summary import (
     MAX_OPERATORS,
     MAX_ROWS,

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from irfront.display.families import Family, family_of
-from irfront.display.scopes import Scope, scope_name
-from irfront.display.sizes import is_size
+from irfront.display.structure.scopes import Scope, scope_name
+from irfront.display.structure.size_nodes import is_size
 from irfront.display.summary import operator_name
 from irfront.display.wording import first, format_bytes, plural, shorten
 from irfront.ir.node import Node, Value

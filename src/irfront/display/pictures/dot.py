@@ -8,8 +8,8 @@ import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 
-from irfront.display.diagram import Box, Cluster, Diagram
 from irfront.display.families import Family
+from irfront.display.pictures.diagram import Box, Cluster, Diagram
 from irfront.display.wording import shorten
 
 _INK, _FAINT_INK, _GREY, _MARK = "#1f2328", "#57606a", "#747e8b", "#f0382b"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby, pairwise
 from typing import TypeAlias
 
-from irfront.display.sizes import is_size
+from irfront.display.structure.size_nodes import is_size
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 

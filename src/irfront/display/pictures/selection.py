@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import TypeAlias
 
-from irfront.display.scopes import scope_name, scopes_in
+from irfront.display.structure.scopes import scope_name, scopes_in
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names

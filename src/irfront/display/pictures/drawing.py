@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from irfront.display.diagram import Diagram
-from irfront.display.dot import box_id, to_dot
-from irfront.display.scopes import scope_name
-from irfront.display.selection import Target, graphs_in, locate, neighbourhood, open_scope
+from irfront.display.pictures.diagram import Diagram
+from irfront.display.pictures.dot import box_id, to_dot
+from irfront.display.pictures.selection import Target, graphs_in, locate, neighbourhood, open_scope
+from irfront.display.structure.scopes import scope_name
 from irfront.display.wording import plural, shorten
 from irfront.errors import Error, FileError, quote
 from irfront.ir.graph import Graph, require_graphs

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from irfront.display.scopes import Scope, common_scope, scope_name, scopes_in
-from irfront.display.sizes import size_nodes
+from irfront.display.structure.scopes import Scope, common_scope, scope_name, scopes_in
+from irfront.display.structure.size_nodes import size_nodes
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 

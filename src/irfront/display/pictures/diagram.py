@@ -8,10 +8,10 @@ from typing import Literal
 from attrs import define, field, frozen
 
 from irfront.display.families import Family, family_of
-from irfront.display.folding import Folding, Group, Part
 from irfront.display.labels import LINE_LENGTH, group_lines, node_lines, short_name
-from irfront.display.scopes import Scope, scope_name
-from irfront.display.sizes import is_size
+from irfront.display.structure.folding import Folding, Group, Part
+from irfront.display.structure.scopes import Scope, scope_name
+from irfront.display.structure.size_nodes import is_size
 from irfront.display.summary import operator_name
 from irfront.display.wording import first, plural, shorten
 from irfront.ir.graph import Graph

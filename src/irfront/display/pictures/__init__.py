@@ -1,0 +1,1 @@
+"""`draw`: from folded nodes to boxes, DOT and SVG."""

@@ -1,0 +1,1 @@
+"""Finds the blocks of a graph, by name scope and by structure."""
