@@ -15,6 +15,8 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, call_kernel
 from irfront.ir.propagation.contents import has_long_text
 from irfront.ir.types import TensorType
+from irfront.ops.quantized.quantization import DequantizeLinear
+from irfront.ops.support.bases import Movement
 from irfront.ops.text.strings import StringConcat
 from irfront.passes.driver.rules import Rule
 from irfront.symbolic.dims import is_static
@@ -68,6 +70,13 @@ def growth(node: Node) -> int:
 def is_expansion(node: Node) -> bool:
     """Whether folding `node` would take more room than widening half-precision inputs does."""
     return growth(node) > _bytes(node.inputs) + _SMALL_BYTES
+
+
+def is_dequantization(node: Node) -> bool:
+    """Whether folding `node` would put floats in the place of quantised weights."""
+    while isinstance(node.op, Movement) and node.inputs[0].producer:
+        node = node.inputs[0].producer
+    return isinstance(node.op, DequantizeLinear)
 
 
 def fold(b: Builder, node: Node) -> list[Value | None] | None:
