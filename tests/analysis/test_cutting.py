@@ -98,3 +98,42 @@ def test_a_new_size_is_not_named_like_one_in_a_subgraph():
     piece = irfront.extract(irfront.load(model(text)), None, None)
     counts = [node.outputs[0].shape[1] for node in piece.find("NonZero")]
     assert len(set(counts)) == 3
+
+
+QUANTISERS = ["QuantizeLinear", "DequantizeLinear"]
+QDQ = """(int8[n, 4] x) => (y, d) {
+    w = DequantizeLinear(codes, s)
+    t = Transpose(w)
+    a = DequantizeLinear(x, s)
+    p = MatMul(a, t)
+    r = Relu(p)
+    q = QuantizeLinear(r, s, zero)
+    d = DequantizeLinear(q, s)
+    e = Sigmoid(d)
+    f = QuantizeLinear(e, s, zero)
+    g = DequantizeLinear(f, s)
+    h = Gemm(g, t, d)
+    y = QuantizeLinear(h, s, zero)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("keep", "supported"),
+    [
+        ([*QUANTISERS, "Transpose", "MatMul", "Relu", "Gemm"], (True, False, True)),
+        ([*QUANTISERS, "Sigmoid"], (False, True, False)),
+        ([*QUANTISERS, "Transpose", "MatMul", "Gemm"], (False, True)),
+        (["Transpose", "MatMul", "Relu", "Gemm"], (False,)),
+    ],
+)
+def test_only_quantised_activations_pass_between_parts(keep, supported):
+    codes = (normal(4, 4) * 9).astype(np.int8)
+    proto = model(QDQ, codes=codes, s=np.float32(0.1), zero=np.int8(0))
+    parts = irfront.partition(irfront.load(proto), keep)
+    assert parts.supported == supported
+    assert {value.name for part in parts for value in part.inputs} <= {"x", "q", "f"}
+    for part, is_supported in zip(parts, supported, strict=True):
+        assert not is_supported or set(op_types(part)) <= set(keep)
+    feeds = {"x": codes[:3]}
+    values = run_in_order(parts, feeds, run)
+    assert_same([values["y"], values["d"]], run_ort(proto, feeds))

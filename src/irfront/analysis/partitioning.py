@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, overload
 
 from attrs import frozen
 
 from irfront.analysis.extraction import Cutter
+from irfront.analysis.qdq_groups import Group, qdq_groups
 from irfront.errors import printable
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node
@@ -52,37 +54,44 @@ class Partition(Sequence[Graph]):
 def partition(graph: Graph, keep: Keep) -> Partition:
     """As few parts as possible, of which every other one has only operators in `keep`.
 
-    A node with subgraphs is supported only if everything in them is too.
+    A node with subgraphs is supported only if everything in them is too. An operator stays with
+    the DequantizeLinear nodes before it and the QuantizeLinear after it, and is supported only if
+    they all are. Each part dequantises its own operands.
     """
     kept = KeptOps(keep, graph)
-    supported = {
+    needed = nodes_needed_for(graph.outputs, graph.nodes)
+    is_kept = {
         node: node in kept
         and all(n in kept for body in node.op.bodies.values() for n in body.walk())
-        for node in nodes_needed_for(graph.outputs, graph.nodes)
+        for node in needed
     }
-    groups = min((_layers(supported, first) for first in (True, False)), key=len) or [[]]
-    last_reader = {
-        v: number for number, nodes in enumerate(groups) for n in nodes for v in n.inputs
-    }
-    last_reader |= dict.fromkeys(graph.outputs, len(groups))
+    supported = {group: all(map(is_kept.get, group)) for group in qdq_groups(graph, needed)}
+    layers = min((_layers(supported, first) for first in (True, False)), key=len) or [[]]
+    position = {node: index for index, node in enumerate(needed)}
+    members = [sorted(set(chain(*layer)), key=position.__getitem__) for layer in layers]
     passed_on = [value for value in dict.fromkeys(graph.outputs) if value.producer is None]
-    cutter, parts = Cutter(graph), []
-    for number, nodes in enumerate(groups):
+    wanted, borders = set(graph.outputs), []
+    for number, nodes in reversed(list(enumerate(members))):
         made = dict.fromkeys(value for node in nodes for value in node.outputs if value)
-        extra = passed_on if number == len(groups) - 1 else []
+        extra = passed_on if number == len(members) - 1 else []
         read = dict.fromkeys([*(value for node in nodes for value in node.inputs), *extra])
         inputs = [value for value in read if value and value.data is None and value not in made]
-        outputs = [value for value in made if last_reader.get(value, number) > number]
-        parts.append(cutter.cut(inputs, nodes, outputs + extra, f"{graph.name}_{number}"))
-    return Partition(tuple(parts), tuple(not nodes or supported[nodes[0]] for nodes in groups))
+        borders.append((inputs, nodes, [value for value in made if value in wanted] + extra))
+        wanted.difference_update(made)
+        wanted.update(inputs)
+    cutter = Cutter(graph)
+    parts = [cutter.cut(*border, f"{graph.name}_{k}") for k, border in enumerate(borders[::-1])]
+    return Partition(tuple(parts), tuple(not layer or supported[layer[0]] for layer in layers))
 
 
-def _layers(supported: dict[Node, bool], first: bool) -> list[list[Node]]:
-    """Each node in the earliest part that suits it. No other choice leaves fewer for later ones."""
+def _layers(supported: dict[Group, bool], first: bool) -> list[list[Group]]:
+    """Each group in the earliest part that suits it, which leaves the least for later ones."""
     numbers: dict[Node, int] = {}
-    layers: dict[int, list[Node]] = {}
-    for node, is_supported in supported.items():
-        earliest = max((numbers[v.producer] for v in node.inputs if v and v.producer), default=0)
-        numbers[node] = earliest + ((earliest % 2 == 0) != (is_supported == first))
-        layers.setdefault(numbers[node], []).append(node)
+    layers: dict[int, list[Group]] = {}
+    for group, is_supported in supported.items():
+        producers = {v.producer for node in group for v in node.inputs if v and v.producer}
+        earliest = max((numbers[node] for node in producers.difference(group)), default=0)
+        number = earliest + ((earliest % 2 == 0) != (is_supported == first))
+        numbers |= dict.fromkeys(group, number)
+        layers.setdefault(number, []).append(group)
     return [layers[number] for number in sorted(layers)]

@@ -199,3 +199,10 @@ def test_a_factor_stays_out_of_weights_that_it_would_overflow():
     graph = irfront.load(graph_of("t = Conv(x, w) y = Mul(t, k)", "float16[1, 1, 1] x", **weights))
     results = run(irfront.simplify(graph), {"x": np.float16([[[2**-7]]])})
     assert_same(results, [np.float16([[[937.5]]])])
+
+
+def test_quantised_weights_stay_quantised_however_small():
+    body = """q = QuantizeLinear(w, scale) d = DequantizeLinear(q, scale)
+        e = DequantizeLinear(offsets, scale) f = Reshape(e, back) y = Conv(x, d, f)"""
+    expected = "DequantizeLinear DequantizeLinear Reshape Conv"
+    check(body, expected, scale=np.float32(0.1), offsets=np.int32([[1, 2], [3, 4]]))
