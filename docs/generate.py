@@ -11,14 +11,15 @@ import attrs
 import onnx.defs
 
 import irfront
-from irfront.ir.op import registry, signature
-from irfront.passes.lowering.decompositions import built_in_rules
+from irfront.ir.domain import is_standard, registry
+from irfront.ir.op import signature
+from irfront.passes.lowering.decompositions.table import built_in_rules
 
 HEADER = "<!-- Generated from the source by `make docs`. -->"
 
 
 def operators_page() -> Iterator[str]:
-    classes = [cls for _, cls in sorted(registry.items()) if cls.__module__.startswith("irfront.")]
+    classes = [cls for _, cls in sorted(registry.items()) if is_standard(cls)]
     roots = tuple(root for rule in built_in_rules() for root in rule.roots)
     whole = [cls for cls in classes if cls not in irfront.CORE and not issubclass(cls, roots)]
     versions = defaultdict(list)

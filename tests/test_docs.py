@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from docs.generate import pages
-from irfront.ir import op
+from irfront.ir.domain import registry
 from tests.support import CNN
 
 ROOT = Path(__file__).parent.parent
@@ -22,13 +22,13 @@ def code_blocks(page):
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx.parser.parse_model(CNN.read_text()), "model.onnx")
-    registered, namespace = dict(op.registry), {"__name__": "__main__"}
+    registered, namespace = dict(registry), {"__name__": "__main__"}
     try:
         for block in code_blocks(page):
             exec(compile(block, str(page), "exec"), namespace)
     finally:
-        op.registry.clear()
-        op.registry.update(registered)
+        registry.clear()
+        registry.update(registered)
 
 
 def test_links_lead_to_files():

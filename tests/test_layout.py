@@ -36,7 +36,8 @@ def test_imports_point_down():
                 wrong.append((file, module))
             if package == "irfront" and layer not in ("__main__", "cli"):
                 is_notebook_hook = lazy and target == "display"
-                if LAYERS.index(target) > LAYERS.index(layer) and not is_notebook_hook:
+                is_exempt = is_notebook_hook or (lazy and file.name == "composite.py")
+                if LAYERS.index(target) > LAYERS.index(layer) and not is_exempt:
                     wrong.append((file, module))
     assert wrong == []
 

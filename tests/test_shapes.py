@@ -78,3 +78,11 @@ def test_a_value_as_sizes():
     partly_known = b.emit(ops.Concat(axis=0), shape, free)
     for value in (x, free, partly_known, b.emit(ops.Cast(to="float32"), shape), b.constant(1.0)):
         assert value.as_sizes() is None
+
+
+def test_questions_can_be_asked_of_a_finished_graph():
+    text = "(float[n, 2] x, float[m, 4] y) => (float[n, 6] z) { z = Concat<axis = 1>(x, y) }"
+    graph, n, m = irfront.load(model(text)), irfront.Dim("n"), irfront.Dim("m")
+    for question in (shapes.is_equal, shapes.is_at_most):
+        assert (question(n, m), question(n, m, graph=graph)) == (None, True)
+    assert shapes.is_divisible(n + m, 2, graph=graph)

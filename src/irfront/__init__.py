@@ -21,9 +21,12 @@ from irfront.errors import (
 )
 from irfront.interpreter import run
 from irfront.ir.builder import Builder
+from irfront.ir.composite import Composite
+from irfront.ir.domain import register
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin, Value
-from irfront.ir.op import Op, register
+from irfront.ir.op import Op
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
 from irfront.onnx.exporter.exporter import save, to_onnx
 from irfront.onnx.importer.importer import load
@@ -44,12 +47,14 @@ __all__ = [
     "CORE",
     "Builder",
     "Change",
+    "Composite",
     "Cost",
     "Diff",
     "Dim",
     "Drawing",
     "Error",
     "ExportError",
+    "Family",
     "FileError",
     "Graph",
     "Keep",
@@ -75,6 +80,7 @@ __all__ = [
     "Shape",
     "Size",
     "TensorType",
+    "Trait",
     "Type",
     "UnknownNameError",
     "UnsupportedError",

@@ -9,8 +9,9 @@ import pytest
 import irfront
 from irfront import ops
 from irfront.interpreter import Execution, buffers
+from irfront.ir.domain import is_standard, registry
 from irfront.ir.dtypes import FLOATS
-from irfront.ir.op import call_kernel, registry, signature
+from irfront.ir.op import call_kernel, signature
 from irfront.ops.support.elementwise import Elementwise, Unary
 from tests.support import assert_same, ints, model, normal, run_ort
 
@@ -101,7 +102,7 @@ def test_a_chain_works_in_one_buffer():
 TAKING_OUT = [
     cls
     for cls in registry.values()
-    if cls.__module__.startswith("irfront.") and "out" in signature(cls).compute_keywords
+    if is_standard(cls) and "out" in signature(cls).compute_keywords
 ]
 
 

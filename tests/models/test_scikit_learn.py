@@ -10,7 +10,7 @@ import pytest
 from attrs import frozen
 
 import irfront
-from irfront.ir.op import registry
+from irfront.ir.domain import registry
 from irfront.symbolic.facts import fresh
 from tests.support import assert_same, normal, run, run_ort
 

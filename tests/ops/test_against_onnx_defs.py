@@ -7,8 +7,9 @@ import pytest
 from onnx import helper
 
 from irfront import ops
+from irfront.ir.domain import is_standard, registry
 from irfront.ir.fields import field_converters, field_types, is_dtype_field
-from irfront.ir.op import registry, signature
+from irfront.ir.op import signature
 from irfront.onnx.importer.upgrades.table import upgrades_for
 from irfront.onnx.operators import NEWEST_OPSETS
 
@@ -18,7 +19,7 @@ HISTORY = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain in DO
 
 
 def test_every_operator_has_a_class_and_no_other_is_registered():
-    built_in = {key for key, cls in registry.items() if cls.__module__.startswith("irfront.")}
+    built_in = {key for key, cls in registry.items() if is_standard(cls)}
     assert {key for key in built_in if key[0] in DOMAINS} == {(s.domain, s.name) for s in NEWEST}
     assert len(NEWEST) == 211 + 19
     assert all(getattr(ops, name) is registry[domain, name] for domain, name in built_in)

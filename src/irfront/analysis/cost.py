@@ -9,11 +9,11 @@ from operator import le
 from attrs import evolve, frozen
 
 from irfront import ops
-from irfront.analysis.macs import count_macs
 from irfront.errors import Error, NotApplicable, printable
 from irfront.interpreter import schedule
 from irfront.interpreter.bindings import require_sizes
-from irfront.ir.graph import Graph, require_graphs
+from irfront.ir.composite import Composite, expansion
+from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.types import TensorType, Type, symbols_in
 from irfront.ops.support.typing.operands import only_entry
@@ -27,7 +27,7 @@ from irfront.symbolic.dims import (
     substitute,
     symbols_of,
 )
-from irfront.symbolic.facts import Facts, is_at_most, require_at_most, simplified, using
+from irfront.symbolic.facts import is_at_most, require_at_most, simplified, using
 
 _PROOFS_PER_SIZE = 3
 
@@ -61,8 +61,8 @@ class Cost:
     nodes: Mapping[Node, NodeCost]
     """For each node that an output depends on."""
     uncounted: tuple[Node, ...]
-    """The nodes that the totals cover only in part: opaque ones, loops of unknown length, and
-    those with sequences or tensors of unknown rank."""
+    """The nodes that the totals cover only in part: operators that state no `macs`, loops of
+    unknown length, and those with sequences or tensors of unknown rank."""
 
     def at(self, sizes: Mapping[str, int]) -> "Cost":
         """This cost with numbers for these symbols."""
@@ -98,7 +98,7 @@ class Cost:
 def cost(graph: Graph) -> Cost:
     """The multiply-accumulates, parameters and peak activation memory of `graph`."""
     require_graphs(graph)
-    with using(Facts((*graph.requirements, *graph.assumptions), taken=graph.symbols)):
+    with using(facts_of(graph)):
         for symbol in graph.symbols:
             with suppress(Error):
                 require_at_most(1, Dim(symbol), "the symbol must be 0")
@@ -134,21 +134,25 @@ def _work(node: Node) -> tuple[Size, Size, bool]:
     """The MACs of `node`, the bytes that its subgraphs add, and whether both are complete."""
     if not node.op.bodies:
         try:
-            return simplified(count_macs(node)), 0, not isinstance(node.op, ops.Opaque)
+            macs = node.op.macs(node)
+            if macs is None and isinstance(node.op, Composite):
+                inner = _cost(expansion(node))
+                return inner.macs, 0, not inner.uncounted
+            return (0, 0, False) if macs is None else (simplified(macs), 0, True)
         except (NotApplicable, SizeOverflow):
             return 0, 0, False
     bodies = list(node.op.bodies.values())
     costs, runs = list(map(_cost, bodies)), _runs(node)
     outer = frozenset[str]().union(*(symbols_in(value.type) for value in node.inputs if value))
-    macs = _largest(each.macs for each in costs)
+    most = _largest(each.macs for each in costs)
     peak = _largest(
         each.peak_bytes - _total(_bytes(value.type) for value in body.inputs)
         for body, each in zip(bodies, costs, strict=True)
     )
     # Sizes that change from one run of a body to the next have no formula outside it.
-    if not symbols_of(macs) | symbols_of(peak) <= outer or (runs is None and macs != 0):
+    if not symbols_of(most) | symbols_of(peak) <= outer or (runs is None and most != 0):
         return 0, 0, False
-    return macs * (1 if runs is None else runs), peak, not any(each.uncounted for each in costs)
+    return most * (1 if runs is None else runs), peak, not any(each.uncounted for each in costs)
 
 
 def _runs(node: Node) -> Size | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from irfront.errors import Error, quote
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph, all_symbols, require_graphs
+from irfront.ir.inlining import Inliner
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Value
 from irfront.ir.types import map_sizes, symbols_in
@@ -77,20 +78,13 @@ class Cutter:
         """`nodes` as a graph, typed anew from its inputs."""
         b, graph = Builder(name), self._graph
         b.names.taken.update(value.name for node in nodes for value in node.outputs if value)
-        moved = {value: self._input(b, value) for value in inputs}
-        # Subgraphs keep their types, so a new size must not take the name of one of theirs.
-        for body in (body for node in nodes for body in node.op.bodies.values()):
-            b.facts.reserve(sorted(all_symbols(body)), data_dependent=True)
-        symbols = frozenset[str]().union(*(symbols_in(value.type) for value in moved.values()))
-        b.facts.assume(r for r in (*graph.requirements, *graph.assumptions) if r.symbols <= symbols)
-        for node in nodes:
-            b.origin = node.origin
-            names = [("" if v in moved else v.name) if v else None for v in node.outputs]
-            operands = [moved.get(value, value) for value in node.inputs]
-            results = b.emit_many(node.op, *operands, outputs=names, name=node.name)
-            for old, new in zip(node.outputs, results, strict=True):
-                moved.setdefault(old, new)
-        return b.finish([moved.get(value, value) for value in outputs], metadata=graph.metadata)
+        inliner = Inliner(b)
+        inliner.values = {value: self._input(b, value) for value in inputs}
+        symbols = frozenset[str]().union(*(symbols_in(v.type) for v in inliner.values.values()))
+        inliner.sizes = {name: Dim(name) for name in symbols}
+        b.facts.assume(need for need in graph.constraints if need.symbols <= symbols)
+        inliner.nodes(nodes)
+        return b.finish(map(inliner.operand, outputs), metadata=graph.metadata)
 
     def _input(self, b: Builder, value: Value) -> Value:
         def plain(size: Size) -> Size:

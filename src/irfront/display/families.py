@@ -24,22 +24,6 @@ class Family(Enum):
         self.border = border
 
 
-_MODULES = {
-    Family.UNKNOWN: "opaque",
-    Family.CONTROL: "flow",
-    Family.PRODUCT: """attention convolution deformable einsum linear_algebra linear_attention
-        products recurrent""",
-    Family.REDUCTION: "cumulative losses pooling ranking reductions detection unpooling",
-    Family.NORMALIZATION: "normalization softmax",
-    Family.ACTIVATION: "activations",
-    Family.ELEMENTWISE: "arithmetic transcendental logic",
-    Family.CONVERSION: "casts packed quantization",
-    Family.MOVEMENT: """creation gathering layout shape_queries optionals padding rearranging
-        reshaping scattering selection sequences slicing""",
-}
-_BY_MODULE = {module: family for family, modules in _MODULES.items() for module in modules.split()}
-
-
 def family_of(op: Op) -> Family:
-    """The family of an operator, which follows from the module that defines it."""
-    return _BY_MODULE.get(type(op).__module__.rpartition(".")[2], Family.OTHER)
+    """The colours of the family that an operator states."""
+    return Family[type(op).family.name]

@@ -8,9 +8,10 @@ from irfront.display.structure.scopes import Scope, scope_name
 from irfront.display.structure.size_nodes import is_size
 from irfront.display.summary import operator_name
 from irfront.display.wording import first, format_bytes, plural, shorten
+from irfront.ir.attributes import format_attribute
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
-from irfront.ir.printer import format_attribute, format_attributes
+from irfront.ir.printer import format_attributes
 
 LINE_LENGTH = 56
 _MAX_LINES = 5

@@ -78,7 +78,7 @@ class Execution:
         try:
             for value, argument in self.values.items():
                 self._bindings.match(value.name, value.type, argument)
-            self._pending = self._bindings.check((*graph.requirements, *graph.assumptions))
+            self._pending = self._bindings.check(graph.constraints)
         except Error as error:
             raise RunError(
                 str(error) if outer else f"the feeds do not suit the graph: {error}"
@@ -142,6 +142,9 @@ class Execution:
             raise RunError(f"{node.label} ran out of memory: {error}") from None
 
     def _compute(self, step: Step, keywords: dict[str, Any]) -> Any:
+        if step.formula is not None:
+            given = [self.values[v] for v in step.node.inputs if v is not None and v.data is None]
+            return tuple(self._run_body(step.formula, given))
         arguments = [*map(self.values.get, step.node.inputs, step.constants)]
         if step.asks_for:
             keywords |= self._offers(step.node, step.asks_for)

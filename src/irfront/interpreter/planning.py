@@ -8,13 +8,16 @@ from attrs import define
 
 from irfront.interpreter.bindings import own_symbols
 from irfront.ir.collector import collector_paused
+from irfront.ir.composite import Composite, expansion
+from irfront.ir.domain import is_standard
 from irfront.ir.dtypes import Array
-from irfront.ir.graph import Graph, nodes_needed_for
+from irfront.ir.graph import Graph, facts_of, nodes_needed_for
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, sizes_in, symbols_in
-from irfront.ops.support.elementwise import Elementwise
 from irfront.symbolic.dims import Dim
+from irfront.symbolic.facts import using
 
 T = TypeVar("T")
 
@@ -41,6 +44,8 @@ class Step:
     """The symbols to read off the results, unless the run has met them."""
     known: Any = None
     """What the kernel returns, if it was applied to constants when the node was made."""
+    formula: Graph | None = None
+    """What runs in place of the kernel, for a composite that has none of its own."""
 
 
 class Plan:
@@ -50,6 +55,7 @@ class Plan:
         with collector_paused():
             self.steps = [_step(node, dead) for node, dead in schedule(graph, wanted)]
         _note_known_results(self.steps)
+        _expand_composites(self.steps, graph)
         follows_sizes = _follows_sizes(graph)
         if follows_sizes:
             for step in self.steps:
@@ -110,7 +116,7 @@ def _spares(node: Node, dead: tuple[Value, ...]) -> tuple[Value, ...]:
     if not isinstance(type_, TensorType) or type_.shape is None:
         return ()
     inputs = node.inputs
-    if not isinstance(node.op, Elementwise):
+    if Trait.ELEMENTWISE not in type(node.op).traits or not is_standard(type(node.op)):
         inputs = tuple(first for first in inputs[:1] if first not in inputs[1:])
     return tuple([v for v in dead if v in inputs and (v.type is type_ or v.type == type_)])
 
@@ -125,6 +131,14 @@ def _note_known_results(steps: Sequence[Step]) -> None:
         if all(value.data is not None or value in settled for value in step.node.inputs if value):
             settled.add(output)
             step.known = output.known
+
+
+def _expand_composites(steps: Sequence[Step], graph: Graph) -> None:
+    composites = [step for step in steps if type(step.node.op).compute is Composite.compute]
+    if composites:
+        with using(facts_of(graph)):
+            for step in composites:
+                step.formula = expansion(step.node)
 
 
 def _follows_sizes(graph: Graph) -> bool:

@@ -9,17 +9,16 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from irfront.errors import Error, ModelError, quote
 from irfront.ir.data import ArrayData, TensorData
-from irfront.ir.graph import Graph, Metadata, all_symbols
+from irfront.ir.graph import Graph, Metadata, all_symbols, require_graphs
 from irfront.ir.inference import Knowledge, infer_knowledge, infer_types, rejection
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, amend
 from irfront.ir.op import Op
-from irfront.ir.precedents import Precedent
 from irfront.ir.propagation.contents import is_small
 from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
 from irfront.symbolic import facts as ambient
 from irfront.symbolic.dims import Dim
-from irfront.symbolic.facts import Facts
+from irfront.symbolic.facts import Facts, Problem
 from irfront.symbolic.solver.ledger import Ledger
 
 
@@ -34,6 +33,8 @@ class Builder:
         self.node_names: Names = Names() if parent is None else parent.node_names
         self.origin: Origin | None = None
         """Where the nodes that are emitted next come from."""
+        self.subject: Problem | None = None if parent is None else parent.subject
+        """Internal: what new requirements name as their reason, if not the node that has them."""
         self._inputs: list[Value] = []
         self._defaults: dict[str, Value] = {}
         self._nodes: list[Node] = []
@@ -41,7 +42,6 @@ class Builder:
         self._published: set[Value] = set()
         self._carriers: dict[Dim, tuple[Value, int]] = {}
         self._surveyed = 0
-        self._precedents: dict[int, Precedent] = {}
 
     def input(self, name: str, type: Type, *, default: Value | None = None) -> Value:
         """Add a graph input. `default` is a constant that is used if no feed is given."""
@@ -60,6 +60,10 @@ class Builder:
         self._inputs.append(value)
         self._defined.add(value)
         return value
+
+    def input_like(self, value: Value, name: str) -> Value:
+        """Internal: add an input that stands for `value`, with all that is known of it."""
+        return self.adopt_input(Value(name, value.type, known=value.known, contents=value.contents))
 
     def constant(
         self, array: ArrayLike | TensorData, dtype: DTypeLike | None = None, *, name: str = ""
@@ -83,7 +87,26 @@ class Builder:
         `outputs` is their number, or a name for each: empty to have one made, `None` to omit it.
         """
         names = ("",) * outputs if isinstance(outputs, int) else outputs
-        return self._place(self._make(op, inputs, names, name))
+        return self._place(self.make_node(op, inputs, names, name))
+
+    def inline(self, graph: Graph, *inputs: Value | None) -> tuple[Value, ...]:
+        """Emit all of `graph` on `inputs`, and return its outputs.
+
+        The inputs must fit its input types, whose symbols take their sizes. One with a default may
+        be left out. Its requirements carry over, and a name that is taken gets a suffix.
+        """
+        from irfront.ir.inlining import inline
+
+        require_graphs(graph)
+        return inline(self, graph, inputs)
+
+    def users(self, value: Value) -> tuple[Node[Any], ...]:
+        """The nodes that read `value`.
+
+        In a rule these are nodes of the graph that is being rewritten, including those that no
+        rule has seen yet. Compare their inputs with `value` by name.
+        """
+        return tuple(node for node in self._nodes if value in node.inputs)
 
     def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
         """Whether `value` may be read more than once, or than `beyond` times. Rules ask this."""
@@ -108,7 +131,7 @@ class Builder:
         """The graph with these outputs. `declared` constants can be looked up even if unused."""
         results = (outputs,) if isinstance(outputs, Value) else tuple(outputs)
         for value in results:
-            self._check_operand(value)
+            self.check_operand(value)
         self._check_names()
         self._shorten_types()
         self._published = set(self._defined)
@@ -134,7 +157,7 @@ class Builder:
         self.names.taken.update(graph)
         self.node_names.taken.update(node.name for node in graph.nodes)
         self.facts.reserve(sorted(all_symbols(graph)), data_dependent=True)
-        self.facts.assume((*graph.requirements, *graph.assumptions))
+        self.facts.assume(graph.constraints)
 
     def checkpoint(self) -> tuple[int, Ledger]:
         """Internal: a token for `rollback` and `nodes_since`."""
@@ -168,10 +191,14 @@ class Builder:
     def _is_carried(self, size: Dim) -> bool:
         return size in self._carriers and self._carriers[size][0] in self._defined
 
-    def _make(
-        self, op: Op, inputs: tuple[Value | None, ...], names: Sequence[str | None], name: str
+    def make_node(
+        self,
+        op: Op,
+        inputs: tuple[Value | None, ...],
+        names: Sequence[str | None] = ("",),
+        name: str = "",
     ) -> Node:
-        """A checked and typed node that is not in the graph yet."""
+        """Internal: a checked and typed node that is not in the graph yet."""
         if not isinstance(op, Op):
             raise Error(f"emit needs an instance of an op class, such as ops.Relu(), not {op!r}")
         while inputs and inputs[-1] is None:
@@ -193,15 +220,12 @@ class Builder:
     ) -> tuple[Op, Sequence[Type], Sequence[Knowledge]]:
         """The canonical op, with the type of each output and what is known of its elements."""
         before, unknown = self.facts.checkpoint(), [(None, None)] * outputs
-        last = self._precedents.get(id(op)) if outputs == 1 else None
-        if last and all(map(self._is_operand, inputs)) and last.covers(inputs, before):
-            return last.canonical, [last.type], unknown
-        self.facts.subject = lambda: f"{op.op_type} {quote(name)}"
+        self.facts.subject = self.subject or (lambda: f"{op.op_type} {quote(name)}")
         token = ambient.current.set(self.facts)
         try:
             for value in inputs:
-                if value is not None and not self._is_operand(value):
-                    self._check_operand(value)
+                if value is not None and not self.is_operand(value):
+                    self.check_operand(value)
             canonical, types = infer_types(op, inputs, outputs)
             knowledge = infer_knowledge(canonical, inputs, types) or unknown
         except Error as error:
@@ -209,10 +233,6 @@ class Builder:
             raise rejection(op, name, inputs, error) from None
         finally:
             ambient.current.reset(token)
-        if outputs == 1 and before is self.facts.checkpoint():
-            case = Precedent(op, inputs, before, canonical, types[0])
-            if all(part is None for part in knowledge[0]) and case.is_typical():
-                self._precedents[id(op)] = case
         return canonical, types, knowledge
 
     def _place(self, node: Node) -> tuple[Value | Any, ...]:
@@ -231,10 +251,12 @@ class Builder:
         self.names.taken.add(name)
         return name
 
-    def _is_operand(self, value: object) -> bool:
+    def is_operand(self, value: object) -> bool:
+        """Internal: whether the nodes of this graph can read `value`."""
         return type(value) is Value and (value in self._defined or value.data is not None)
 
-    def _check_operand(self, value: object) -> None:
+    def check_operand(self, value: object) -> None:
+        """Internal: raise unless the nodes of this graph can read `value`."""
         if not isinstance(value, Value):
             raise ModelError(f"expected a Value, not {type(value).__name__}; see Builder.constant")
         if value.data is None and value not in self._defined:

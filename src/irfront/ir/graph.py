@@ -8,11 +8,12 @@ from typing import Any
 from attrs import field, fields, frozen
 
 from irfront.errors import Error, UnknownNameError, quote
+from irfront.ir.domain import is_a, registry
 from irfront.ir.node import Node, Origin, Properties, Value
-from irfront.ir.op import Op, registry
+from irfront.ir.op import Op
 from irfront.ir.printer import format_graph
 from irfront.ir.types import sizes_in, symbols_in
-from irfront.symbolic.facts import Requirement
+from irfront.symbolic.facts import Facts, Requirement
 
 
 @frozen
@@ -92,6 +93,11 @@ class Graph:
         names = (name for s in sizes if not isinstance(s, int) for name in sorted(s.symbols))
         return tuple(dict.fromkeys(names))
 
+    @property
+    def constraints(self) -> tuple[Requirement, ...]:
+        """The requirements and the assumptions together."""
+        return (*self.requirements, *self.assumptions)
+
     def look_up(self, names: str | Value | Iterable[str | Value]) -> list[Value]:
         """The values that have these names, or the names of these values."""
         several = [names] if isinstance(names, str | Value) else names
@@ -108,7 +114,7 @@ class Graph:
         """The nodes, also in subgraphs, of an operator and with a name that fits a glob pattern."""
         nodes = [n for n in self.walk() if n.name == name or fnmatchcase(n.name, name)]
         if not isinstance(op, str):
-            return [node for node in nodes if isinstance(node.op, op or Op)]
+            return [node for node in nodes if is_a(node.op, op or Op)]
         known = {op_type for _, op_type in registry} | {node.op.op_type for node in self.walk()}
         if op not in known:
             raise UnknownNameError("operator", op, known)
@@ -168,6 +174,11 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {quote(self.name[:60])}: {len(self.nodes):,} nodes>"
+
+
+def facts_of(graph: Graph) -> Facts:
+    """What is known of the sizes of a finished graph."""
+    return Facts(graph.constraints, taken=graph.symbols)
 
 
 def all_symbols(graph: Graph) -> set[str]:

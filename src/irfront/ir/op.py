@@ -1,18 +1,24 @@
-"""The base class of operators, and the registry in which the importer finds them."""
+"""The base class of operators, and how their methods are called."""
 
 import inspect
 from collections.abc import Sequence
 from types import NoneType
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error, ModelError
+from irfront.ir.attributes import Attribute, Attributes, kind_of
+from irfront.ir.domain import is_standard, kinds_of
 from irfront.ir.fields import alternatives, field_converters, per_class
+from irfront.ir.traits import Family, Trait
+from irfront.symbolic.dims import Size
 
 if TYPE_CHECKING:
     from irfront.ir.graph import Graph
+    from irfront.ir.inlining import Inliner
+    from irfront.ir.node import Node, Slot
 
 
 @frozen
@@ -24,8 +30,14 @@ class Op:
     the keyword `outputs`, the number of outputs that the node has.
     """
 
+    _is_generic = True  # A rule for this class suits every subclass, whatever it computes.
+
     domain: ClassVar[str] = ""
     """The ONNX domain; the default one is empty."""
+    traits: ClassVar[Trait] = Trait.NONE
+    """What passes and `verify` may rely on."""
+    family: ClassVar[Family] = Family.OTHER
+    """Decides its colour in drawings."""
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         """From input `Value`s to the output's type, or a tuple with each possible output's type.
@@ -55,6 +67,28 @@ class Op:
         """From input `Value`s to the symbolic contents of small outputs, or `None`."""
         return None
 
+    def macs(self, node: "Node[Any]") -> Size | None:
+        """The multiply-accumulates of a node of this op, or `None` if they are not known.
+
+        Padding and masked positions count. Those of ONNX's operators that are not made of dot
+        products count 0, and `cost` takes the formula of a composite that does not say.
+        """
+        return 0 if is_standard(type(self)) else None
+
+    def retyped(self, operands: "Sequence[Slot]", inliner: "Inliner") -> "Op":
+        """Internal: this op with the subgraphs or types that it holds fitted to new operands."""
+        return self
+
+    @property
+    def attributes(self) -> Attributes:
+        """The fields that are set, each with `.name` and `.value`, or by name as in a dict."""
+        values = {name: getattr(self, name) for name in field_converters(type(self))}
+        return Attributes(
+            Attribute(name, "GRAPH" if name in self.bodies else kind_of(value), value)
+            for name, value in values.items()
+            if value is not None
+        )
+
     @property
     def op_type(self) -> str:
         """The operator's name in ONNX."""
@@ -71,6 +105,19 @@ class Op:
         return "rng" not in signature(type(self)).compute_keywords and all(
             node.op.is_pure for body in self.bodies.values() for node in body.nodes
         )
+
+    @classmethod
+    def _parameters(cls) -> list[inspect.Parameter]:
+        """The inputs and keywords of the type rule."""
+        return list(inspect.signature(cls.infer).parameters.values())[1:]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # What holds for Add need not hold for an operator that only borrows its type rule.
+        for name in ("traits", "track"):
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            if owner not in kinds_of(cls):
+                setattr(cls, name, getattr(Op, name))
 
     def __attrs_post_init__(self) -> None:
         for name, convert in field_converters(type(self)).items():
@@ -102,7 +149,7 @@ class Signature:
 @per_class
 def signature(cls: type[Op]) -> Signature:
     """The inputs and keywords that `cls` takes."""
-    _, *parameters = inspect.signature(cls.infer).parameters.values()
+    parameters = cls._parameters()
     named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     variadic = next((p for p in parameters if p.kind is p.VAR_POSITIONAL), None)
     return Signature(
@@ -110,7 +157,7 @@ def signature(cls: type[Op]) -> Signature:
         required=sum(p.default is p.empty for p in named),
         variadic=variadic.name if variadic else None,
         variadic_may_be_omitted=bool(variadic and NoneType in alternatives(variadic.annotation)),
-        infer_keywords=frozenset(inspect.getfullargspec(cls.infer).kwonlyargs),
+        infer_keywords=frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
         compute_keywords=frozenset(inspect.getfullargspec(cls.compute).kwonlyargs),
         tracks=cls.track is not Op.track,
     )
@@ -133,27 +180,3 @@ def as_results(results: Any) -> list[Any]:
         np.asarray(result) if isinstance(result, np.generic) else result
         for result in (results if type(results) is tuple else (results,))
     ]
-
-
-OpClass = TypeVar("OpClass", bound=type[Op])
-
-registry: dict[tuple[str, str], type[Op]] = {}
-
-
-def standard_name(op: Op) -> str:
-    """The name of one of ONNX's own operators. It is empty for an opaque or a custom namesake."""
-    return op.op_type if registry.get(("", op.op_type)) is type(op) else ""
-
-
-def register(cls: OpClass) -> OpClass:
-    """Let `load` read nodes of `cls.domain` that are named like `cls`. Use it as a decorator.
-
-    Registering a name again replaces its class, so that a notebook cell can be run twice.
-    """
-    if not (isinstance(cls, type) and issubclass(cls, Op)):
-        raise Error(f"{cls!r} cannot be registered: it must be a frozen attrs subclass of Op")
-    existing = registry.get((cls.domain, cls.__name__), cls)
-    if existing is not cls and existing.__module__.startswith("irfront."):
-        raise Error(f"{cls.__name__} is built in: give your operator a `domain` of its own")
-    registry[cls.domain, cls.__name__] = cls
-    return cls

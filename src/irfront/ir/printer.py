@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
-import numpy as np
 
 from irfront.errors import printable, quote
+from irfront.ir.attributes import format_attribute
 from irfront.ir.dtypes import dtype_name
 from irfront.ir.fields import field_converters
 from irfront.ir.node import Node, Value
@@ -89,19 +89,3 @@ def _operand(value: Value | None) -> str:
         return f"{name}: {value.type}"
     items = ", ".join(format_attribute(item) for item in value.known.flat)
     return f"{dtype_name(value.dtype)}({f'[{items}]' if value.known.ndim else items})"
-
-
-def format_attribute(value: Any) -> str:
-    """The value of an attribute as a short text."""
-    if isinstance(value, tuple):
-        items = [format_attribute(item) for item in value[: 2 * _SHOWN_ITEMS]]
-        if len(value) > len(items):
-            items.append(f"... {len(value):,} in all")
-        return f"({', '.join(items)}{',' if len(value) == 1 else ''})"
-    if isinstance(value, np.dtype):
-        return dtype_name(value)
-    if isinstance(value, str):
-        return quote(value if len(value) <= 60 else value[:57] + "...")
-    if type(value) is float:
-        return str(np.float32(value))
-    return printable(str(value))

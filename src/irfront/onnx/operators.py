@@ -9,15 +9,15 @@ from attrs import field, frozen
 from onnx import FunctionProto, NodeProto, OperatorSetIdProto, TensorProto
 from onnx.defs import OpSchema
 
-import irfront.ops  # noqa: F401  (registers the built-in operators)
 from irfront.errors import ModelError, UnsupportedError, printable, quote
 from irfront.ir.data import TensorData
-from irfront.ir.op import Op, registry
+from irfront.ir.domain import is_standard, registry
+from irfront.ir.op import Op
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.importer.upgrades.table import Upgrade, upgrades_for
+from irfront.ops.domains import STANDARD_DOMAINS
 
-NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1}
-"""The versions that the op classes follow. A newer onnx package does not change them."""
+NEWEST_OPSETS = {name: domain.version for name, domain in STANDARD_DOMAINS.items()}
 
 _Key = tuple[str, str, str]
 """The domain, name and overload of an operator."""
@@ -142,7 +142,7 @@ class Operators:
 
     def _look_up(self, domain: str, op_type: str) -> Operator | None:
         cls = registry.get((domain, op_type))
-        if cls is not None and not cls.__module__.startswith("irfront."):
+        if cls is not None and not is_standard(cls):
             return Operator(cls, None)
         if domain not in NEWEST_OPSETS or domain not in self.opsets:
             return None
@@ -154,7 +154,7 @@ class Operators:
             )
         if opset < 1 or not onnx.defs.has(op_type, opset, domain):
             return None
-        upgrades = upgrades_for(op_type, opset)
+        upgrades = upgrades_for(op_type, opset, STANDARD_DOMAINS[domain])
         schema = onnx.defs.get_schema(op_type, opset, domain)
         if not (cls or upgrades or _has_body(schema)):
             return None

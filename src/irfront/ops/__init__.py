@@ -1,6 +1,6 @@
 """One frozen attrs class for each ONNX operator, with the operator's newest meaning."""
 
-from irfront.ir import op as _op
+from irfront.ops import domains as domains
 from irfront.ops.control.flow import *
 from irfront.ops.control.optionals import *
 from irfront.ops.control.sequences import *
@@ -53,8 +53,3 @@ from irfront.ops.tensor.selection import *
 from irfront.ops.tensor.shape_queries import *
 from irfront.ops.tensor.slicing import *
 from irfront.ops.text.strings import *
-
-# The stars bring in just the operators, which each family lists in `__all__`.
-for _cls in list(globals().values()):
-    if isinstance(_cls, type) and issubclass(_cls, _op.Op) and _cls not in (Opaque, InvalidBranch):
-        _op.register(_cls)

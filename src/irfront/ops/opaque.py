@@ -1,14 +1,17 @@
 """Parts of a model that irfront carries along without understanding them."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from irfront.errors import Error, printable
+from irfront.ir.attributes import Attributes
 from irfront.ir.graph import Graph
-from irfront.ir.node import Value
+from irfront.ir.inlining import Inliner
+from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op
-from irfront.ir.printer import format_attribute
+from irfront.ir.traits import Family
 from irfront.ir.types import Type
 
 
@@ -32,26 +35,6 @@ class RawGraph:
         return f"<graph reading ({printable(', '.join(self.reads))})>"
 
 
-@frozen(repr=False)
-class Attribute:
-    """An attribute of an unknown operator.
-
-    `kind` is ONNX's name for its type. A plural kind has a tuple as its `value`, and the items are:
-    `int`, `float`, `str` (`bytes` if not UTF-8), `TensorData` for a tensor, `RawGraph` for a graph,
-    and the serialized message for a sparse tensor or a type.
-    """
-
-    name: str
-    kind: Literal[
-        "INT", "FLOAT", "STRING", "TENSOR", "GRAPH", "SPARSE_TENSOR", "TYPE_PROTO",
-        "INTS", "FLOATS", "STRINGS", "TENSORS", "GRAPHS", "SPARSE_TENSORS", "TYPE_PROTOS",
-    ]  # fmt: skip
-    value: Any
-
-    def __repr__(self) -> str:
-        return f"{printable(self.name)}={format_attribute(self.value)}"
-
-
 @frozen(kw_only=True)
 class Opaque(Op):
     """An operator that irfront does not know, kept by `load(..., strict=False)`.
@@ -60,12 +43,14 @@ class Opaque(Op):
     constants included. It cannot be run, and no pass folds or merges it.
     """
 
+    family = Family.UNKNOWN
+
     op_type: str = field(repr=False)
     domain: str = ""  # type: ignore[misc]
     version: int = field(default=1, repr=False)
     """The version of `domain` that the model imported."""
     overload: str = ""
-    attributes: tuple[Attribute, ...] = ()
+    attributes: Attributes = field(default=Attributes(), converter=Attributes)
     types: tuple[Type, ...] = field(default=(), repr=False)
     """The type of each output, as the model declares it."""
     captured: tuple[str, ...] = field(default=(), repr=False)
@@ -77,6 +62,9 @@ class Opaque(Op):
 
     def infer(self, *inputs: Value | None) -> tuple[Type, ...]:
         return self.types
+
+    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+        return evolve(self, types=tuple(map(inliner.type, self.types)))
 
     def compute(self, *inputs: Any) -> Any:
         name = printable(f"{self.domain or 'ai.onnx'}.{self.op_type}")
@@ -90,6 +78,8 @@ class InvalidBranch(Op):
     Operands: one for each name in `graph.reads`, constants included. Its outputs are the branch's,
     with the types of the other branch. Export writes `graph` in place of the whole branch.
     """
+
+    family = Family.UNKNOWN
 
     graph: RawGraph = field(repr=False)
     error: str

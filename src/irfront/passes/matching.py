@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from irfront.ir.data import ArrayData
+from irfront.ir.domain import is_a
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.symbolic.facts import is_equal
@@ -15,7 +16,7 @@ OpT = TypeVar("OpT", bound=Op)
 def producer(value: Value, *classes: type[OpT]) -> Node[OpT] | None:
     """The node that computes `value`, if its op is of one of these classes."""
     node = value.producer
-    return node if node is not None and isinstance(node.op, classes) else None  # type: ignore[return-value]
+    return node if node is not None and is_a(node.op, *classes) else None  # type: ignore[return-value]
 
 
 def same_shape(a: Value, b: Value) -> bool:

@@ -14,17 +14,15 @@ from attrs import evolve, field, frozen
 from irfront import ops
 from irfront.errors import Error, NotApplicable, UnknownNameError, quote
 from irfront.ir.builder import Builder
+from irfront.ir.domain import is_a, registry
 from irfront.ir.dtypes import FLOATS, epsilon
 from irfront.ir.fields import field_converters
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
-from irfront.ir.op import Op, registry
+from irfront.ir.op import Op
+from irfront.ir.traits import Trait
 from irfront.ops.opaque import Opaque
 
-_COMMUTATIVE = (
-    *(ops.Add, ops.Mul, ops.Max, ops.Min, ops.Sum, ops.Mean, ops.Equal),
-    *(ops.And, ops.Or, ops.Xor, ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor),
-)
 _EXACT_UP_TO = 128
 """Even bfloat16 holds every multiple of a half up to this."""
 
@@ -119,7 +117,7 @@ class Pattern:
 
         def search(value: Value, match: Match) -> Iterator[Match]:
             node = value.producer
-            test = node and next((test for test in tests if test.is_operator(node.op)), None)
+            test = next((test for test in tests if node and test.is_operator(node.op)), None)
             if node is None or test is None or value is not node.outputs[0]:
                 source = f"comes from {node.label}" if node else "has no producer"
                 yield evolve(match, why_not=f"{quote(value.name)} {source}, not {names}")
@@ -128,7 +126,7 @@ class Pattern:
             else:
                 match = evolve(match, nodes=(*match.nodes, node))
                 yield from _search_all(patterns, node.inputs, match)
-                if isinstance(node.op, _COMMUTATIVE) and len(node.inputs) == 2:
+                if Trait.COMMUTATIVE in type(node.op).traits and len(node.inputs) == 2:
                     yield from _search_all(patterns, node.inputs[::-1], match)
 
         return Pattern(search)
@@ -229,9 +227,7 @@ class _OperatorTest:
     def is_operator(self, op: Op) -> bool:
         if self.cls is Opaque and self.name != "Opaque":
             return f"{op.domain or 'ai.onnx'}.{op.op_type}" == self.name
-        # A subclass in another domain, such as a channels-last Conv, means something else.
-        inherits = isinstance(op, self.cls) and op.domain == self.cls.domain
-        return inherits or self.cls in (Op, type(op))
+        return is_a(op, self.cls)
 
     def wrong_attribute(self, node: Node) -> str:
         for name, wanted in self.attributes.items():

@@ -18,7 +18,7 @@ from irfront.errors import Error
 from irfront.symbolic.algebra.polynomials import Poly
 from irfront.symbolic.algebra.prover import AXIOMS
 from irfront.symbolic.dims import Dim, Size, SizeOverflow, broadcast, to_poly, to_size
-from irfront.symbolic.requirements import Requirement
+from irfront.symbolic.requirements import Requirement, as_condition
 from irfront.symbolic.solver.conditions import Broadcasts, Condition, NonNegative, Zero
 from irfront.symbolic.solver.constraints import Knowledge
 from irfront.symbolic.solver.ledger import Ledger
@@ -36,6 +36,7 @@ __all__ = [
     "is_equal",
     "is_equal_if",
     "is_less",
+    "require",
     "require_at_most",
     "require_broadcast",
     "require_divisible",
@@ -292,3 +293,8 @@ def require_broadcast(a: Size, b: Size, problem: Problem) -> Size:
     if _is_undecided(_ask(Broadcasts, a, b), problem):
         facts._demand(Broadcasts(to_poly(a), to_poly(b)), problem)
     return facts.simplify(broadcast(a, b))
+
+
+def require(requirement: Requirement, problem: Problem) -> None:
+    """Demand what another graph required."""
+    _facts()._demand(as_condition(requirement), problem)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from irfront.ir.domain import standard_name
 from irfront.ir.dtypes import Array, epsilon, is_float
 from irfront.ir.node import Node, Value
-from irfront.ir.op import call_kernel, standard_name
+from irfront.ir.op import call_kernel
 from irfront.ir.types import TensorType
 
 _QUANTISERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear"})

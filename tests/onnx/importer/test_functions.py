@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 import irfront
 from irfront import ModelError, UnsupportedError
-from irfront.ir.op import registry
+from irfront.ir.domain import registry
 from tests.support import assert_same, model, normal, op_types, run
 
 X = normal(2, 3)

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 import irfront
 from irfront import Dim, ModelWarning, Op, RunError, TensorType, UnsupportedError, ops
-from irfront.ir.op import registry
+from irfront.ir.domain import registry
 from tests.support import assert_same, graph_of, model, normal, op_types, run
 
 OPSETS = {"": 21, "acme": 3, "lib": 1}

@@ -124,3 +124,21 @@ def test_misuse_is_explained():
         rule("Relu")
     with pytest.raises(irfront.Error, match="needs a Graph"):
         irfront.rewrite("model.onnx", [])
+
+
+def test_a_rule_sees_the_users_of_a_value():
+    text = """(float[2] x) => (float[2] y, float[2] z) {
+        r = Relu(x) same = Identity(r) y = Neg(r) e = Exp(same) z = Abs(e) }"""
+    seen = {}
+
+    @irfront.rule(ops.Identity)
+    def drop(b, node):
+        return node.inputs[0]
+
+    @irfront.rule(ops.Exp)
+    def look(b, node):
+        for value in (*node.inputs, *node.outputs):
+            seen[value.name] = sorted(user.op.op_type for user in b.users(value))
+
+    irfront.rewrite(irfront.load(model(text)), [drop, look])
+    assert seen == {"r": ["Exp", "Neg"], "e": ["Abs"]}

@@ -97,5 +97,8 @@ def test_a_mistyped_operator_suggests_the_nearest():
 def test_a_rule_is_not_blamed_for_a_node_that_folding_shows_to_be_invalid():
     nodes = "t = ReduceL1(many) y = NegativeLogLikelihoodLoss(x, t, w)"
     graph = irfront.load(graph_of(nodes, "float[1, 3] x, float[3] w", many=np.full(300, 1)))
-    with pytest.raises(irfront.LoweringError, match="target 300 is out of range"):
+    with (
+        pytest.warns(irfront.ModelWarning, match="fails whenever it runs"),
+        pytest.raises(irfront.LoweringError, match="target 300 is out of range"),
+    ):
         irfront.lower(graph, keep=irfront.CORE)

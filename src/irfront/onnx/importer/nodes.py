@@ -9,9 +9,10 @@ from onnx.defs import OpSchema
 from irfront import ops
 from irfront.errors import Error, FileError, ModelError, printable, quote
 from irfront.ir.builder import Builder
+from irfront.ir.domain import registry
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Slot, Value
-from irfront.ir.op import Op, registry
+from irfront.ir.op import Op
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.importer.upgrades.table import Call
 from irfront.onnx.operators import Operator, normal_domain

@@ -8,6 +8,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from irfront import ops
 from irfront.errors import quote
+from irfront.ir.attributes import Attribute
 from irfront.ir.dtypes import FLOAT32, is_float
 from irfront.ir.node import Slot
 from irfront.ir.types import TensorType
@@ -17,7 +18,7 @@ from irfront.onnx.importer.toposort import subgraphs
 from irfront.onnx.operators import NEWEST_OPSETS, Function, Operators, normal_domain
 from irfront.onnx.protos.attributes import ATTRIBUTE_FIELDS, kind_of
 from irfront.onnx.protos.tensors import encode_tensor
-from irfront.ops.opaque import Attribute, RawGraph
+from irfront.ops.opaque import RawGraph
 from irfront.symbolic.facts import using
 
 

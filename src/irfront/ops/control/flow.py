@@ -6,6 +6,7 @@ are not captured, since a body can use any constant directly.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,19 +14,24 @@ import attrs
 import numpy as np
 from attrs import evolve, field, frozen
 
-from irfront.errors import Error, quote
+from irfront.errors import Error, ModelError, quote
+from irfront.ir.domain import standard_name
 from irfront.ir.dtypes import BOOL, INT64, Array
 from irfront.ir.graph import Graph
-from irfront.ir.node import Value
-from irfront.ir.op import Op, standard_name
+from irfront.ir.inlining import Inliner
+from irfront.ir.node import Slot, Value
+from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents, is_small
+from irfront.ir.traits import Family
 from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
+from irfront.ops.control.sequences import item_type
 from irfront.ops.opaque import is_invalid
 from irfront.ops.support.typing.applications import Application, ItemOf
 from irfront.ops.support.typing.carrying import carried_types
 from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_single
 from irfront.ops.support.typing.joins import join, paired_sizes, ranks_differ
 from irfront.ops.support.typing.operands import only_entry, single, truth_of
+from irfront.ops.support.typing.widening import Widening
 from irfront.symbolic.dims import Size, maximum
 from irfront.symbolic.facts import fresh, is_at_most, is_equal, require_equal
 
@@ -40,6 +46,8 @@ StatedShape: TypeAlias = Callable[[int], tuple[int, ...] | None]
 @frozen
 class WithBodies(Op):
     """An op with subgraphs, whose last `captures` operands are what those read from outside."""
+
+    family = Family.CONTROL
 
     captures: int = field(default=0, kw_only=True)
 
@@ -89,6 +97,21 @@ class If(WithBodies):
             return tuple(join(a, b, either) for a, b in zip(*types, strict=True))
         except Error as error:
             raise Error(f"its branches disagree: {error}") from None
+
+    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+        # A branch that cannot take the new types stays as it is: it fails only if it is taken.
+        branches: dict[str, Any] = self.bodies
+        for role, branch in self.bodies.items():
+            with suppress(ModelError):
+                branches[role] = inliner.body(branch, operands[1:])
+        truth = truth_of(operands[0])
+        if truth is not None:
+            taken, other = ("then_branch", "else_branch")[:: 1 if truth else -1]
+            if branches[taken] is getattr(self, taken):
+                inliner.body(branches[taken], operands[1:])  # raises the cause
+            if branches[other] is getattr(self, other):
+                branches[other] = branches[taken]
+        return evolve(self, **branches)
 
     def track(self, condition: Value, *captures: Value) -> tuple[Array | None, ...]:
         branches = self._possible(condition, captures)
@@ -145,6 +168,18 @@ class Loop(WithBodies):
         stacked = [_stacked(call, value, 0, trips) for value in scanned]
         finals = carried_types(call, initial, self.body.inputs[2:], self.body.outputs[1:], trips)
         return (*finals, *stacked)
+
+    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+        carried = self.own(operands[2:])
+        captures = operands[2 + len(carried) :]
+        body = Widening().body(
+            inliner.b,
+            operands[2:],
+            carried=len(carried),
+            first_result=1,
+            build=lambda types: inliner.body(self.body, [*self.body.inputs[:2], *types, *captures]),
+        )
+        return evolve(self, body=body)
 
     def compute(
         self,
@@ -231,6 +266,19 @@ class Scan(WithBodies):
         ]
         return (*carried_types(call, states, self.body.inputs, self.body.outputs, trips), *stacked)
 
+    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+        states, inputs = self.split(operands)
+        slices = map(slice_type, inputs, self.scan_input_axes or (0,) * len(inputs))
+        rest = [*(Value("", type_) for type_ in slices), *operands[len(states) + len(inputs) :]]
+        body = Widening().body(
+            inliner.b,
+            [*states, *rest],
+            carried=len(states),
+            first_result=0,
+            build=lambda types: inliner.body(self.body, [*types, *rest]),
+        )
+        return evolve(self, body=body)
+
     def compute(
         self, *operands: Any, run_body: RunBody, stated_shape: StatedShape
     ) -> tuple[Any, ...]:
@@ -290,6 +338,11 @@ class SequenceMap(WithBodies):
             )
             for value in self.body.outputs
         )
+
+    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+        own = [v.type for v in self.own(operands)]
+        items = [item_type(type_) if isinstance(type_, SequenceType) else type_ for type_ in own]
+        return evolve(self, body=inliner.body(self.body, [*items, *operands[len(own) :]]))
 
     def compute(self, sequence: list[Any], *operands: Any, run_body: RunBody) -> tuple[Any, ...]:
         own = (sequence, *self.own(operands))

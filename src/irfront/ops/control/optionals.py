@@ -10,6 +10,7 @@ from irfront.ir.dtypes import BOOL, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
+from irfront.ir.traits import Family
 from irfront.ir.types import OptionalType, TensorType, Type
 from irfront.ops.support.typing.joins import present
 
@@ -19,6 +20,8 @@ __all__ = ["Optional", "OptionalGetElement", "OptionalHasElement"]
 @frozen
 class Optional(Op):
     """An optional that holds its input, or an empty one whose element would be of `type`."""
+
+    family = Family.MOVEMENT
 
     type: Type | None = None
 
@@ -38,6 +41,8 @@ class Optional(Op):
 class OptionalHasElement(Op):
     """Whether its input is there, and is not an empty optional."""
 
+    family = Family.MOVEMENT
+
     def infer(self, x: Value | None = None) -> TensorType:
         return TensorType(BOOL, ())
 
@@ -53,6 +58,8 @@ class OptionalHasElement(Op):
 @frozen
 class OptionalGetElement(Op):
     """What an optional holds. Any other value passes through."""
+
+    family = Family.MOVEMENT
 
     def infer(self, x: Value) -> Type:
         return present(x.type)

@@ -8,10 +8,12 @@ import numpy as np
 from attrs import evolve, frozen
 
 from irfront.errors import Error, quote
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import FLOAT32, INDICES, INT64, Array, DType
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents, contents_of
+from irfront.ir.traits import Family
 from irfront.ir.types import SequenceType, TensorType, Type
 from irfront.ops.support.bases import AlongAxis
 from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_single, with_size
@@ -44,6 +46,8 @@ _SIZE_PROBLEM = "the size of the parts must be 1 or more"
 class SequenceEmpty(Op):
     """A sequence without items."""
 
+    family = Family.MOVEMENT
+
     dtype: DType | None = None
 
     def canonical(self) -> Op:
@@ -61,6 +65,8 @@ class SequenceEmpty(Op):
 class SequenceConstruct(Op):
     """A sequence of its inputs."""
 
+    family = Family.MOVEMENT
+
     def infer(self, first: Value, *others: Value) -> SequenceType:
         empty = SequenceType(TensorType(first.dtype, None), length=0)
         return reduce(_with_item, (first, *others), empty)
@@ -72,6 +78,8 @@ class SequenceConstruct(Op):
 @frozen
 class SequenceInsert(Op):
     """A sequence with one more item, by default at its end."""
+
+    family = Family.MOVEMENT
 
     def infer(self, sequence: Value, item: Value, position: Value | None = None) -> SequenceType:
         type_ = _sequence_type(sequence)
@@ -88,6 +96,8 @@ class SequenceInsert(Op):
 @frozen
 class SequenceErase(Op):
     """A sequence without one of its items, by default the last."""
+
+    family = Family.MOVEMENT
 
     def infer(self, sequence: Value, position: Value | None = None) -> SequenceType:
         type_ = _sequence_type(sequence)
@@ -106,6 +116,8 @@ class SequenceErase(Op):
 class SequenceAt(Op):
     """One item of a sequence."""
 
+    family = Family.MOVEMENT
+
     def infer(self, sequence: Value, position: Value) -> Type:
         type_ = _sequence_type(sequence)
         index = _check_position(position, type_.length)
@@ -119,6 +131,8 @@ class SequenceAt(Op):
 @frozen
 class SequenceLength(Op):
     """The number of items in a sequence."""
+
+    family = Family.MOVEMENT
 
     def infer(self, sequence: Value) -> TensorType:
         _sequence_type(sequence)
@@ -138,6 +152,8 @@ class SplitToSequence(AlongAxis):
     `keepdims` counts where `split` is omitted, and also where it is the scalar 1. The specification
     ignores it there, but ONNX Runtime does not, and PyTorch has written unbind that way.
     """
+
+    family = Family.MOVEMENT
 
     axis: int = 0
     keepdims: bool = True
@@ -184,6 +200,8 @@ class SplitToSequence(AlongAxis):
 @frozen
 class ConcatFromSequence(Op):
     """Joins the items of a sequence along one of their axes, or stacks them along a new one."""
+
+    family = Family.MOVEMENT
 
     axis: int
     new_axis: bool = False
@@ -300,10 +318,10 @@ def _parts(total: Size, split: Value) -> tuple[Size | None, Size | None]:
 def _type_at(sequence: Value, index: Size) -> Type | None:
     """The type of one item, where the node that made the sequence says more than its type."""
     node, type_ = sequence.producer, _sequence_type(sequence)
-    if node is not None and isinstance(node.op, SequenceConstruct) and isinstance(index, int):
+    if node is not None and is_a(node.op, SequenceConstruct) and isinstance(index, int):
         item: Value = node.inputs[index]
         return item.type
-    if node is None or not isinstance(node.op, SplitToSequence) or not type_.ragged:
+    if node is None or not is_a(node.op, SplitToSequence) or not type_.ragged:
         return None
     x, split = node.inputs
     entries, size = contents_of(split), None
@@ -318,13 +336,13 @@ def _total_size(sequence: Value, axis: int) -> Size:
     """The sum of the items' sizes along `axis`."""
     node = sequence.producer
     total: Size = 0
-    while node is not None and isinstance(node.op, SequenceInsert) and node.inputs[1].shape:
+    while node is not None and is_a(node.op, SequenceInsert) and node.inputs[1].shape:
         total += node.inputs[1].shape[axis]
         node = node.inputs[0].producer
-    if node is not None and isinstance(node.op, SequenceConstruct | SequenceEmpty):
+    if node is not None and is_a(node.op, SequenceConstruct, SequenceEmpty):
         if all(len(item.shape or ()) > axis for item in node.inputs):
             return total + sum(item.dims[axis] for item in node.inputs)
-    elif node is not None and isinstance(node.op, SplitToSequence) and node.op.axis == axis:
+    elif node is not None and is_a(node.op, SplitToSequence) and node.op.axis == axis:
         x, part = node.inputs[0], _tensor_element(_sequence_type(node.outputs[0]))
         if part.shape is not None and len(part.shape) == len(x.dims):
             return total + x.dims[axis]

@@ -70,22 +70,6 @@ def branch(
     return [Term(b, value) for value in values]
 
 
-def inline(b: Builder, body: Graph, arguments: Sequence[Value]) -> list[Value]:
-    """Emit the nodes of `body` into `b`, on `arguments`, and return its results."""
-    moved = dict(zip(body.inputs, arguments, strict=True))
-    origin = b.origin
-    try:
-        for node in body.nodes:
-            b.origin = node.origin
-            inputs = [moved.get(value, value) for value in node.inputs]
-            names = [b.names.fresh(value.name) if value else None for value in node.outputs]
-            outputs = b.emit_many(node.op, *inputs, outputs=names)
-            moved.update((old, new) for old, new in zip(node.outputs, outputs, strict=True) if old)
-    finally:
-        b.origin = origin
-    return [moved.get(value, value) for value in body.outputs]
-
-
 def _open(b: Builder, name: str) -> Builder:
     body = Builder(name, parent=b)
     body.origin = b.origin

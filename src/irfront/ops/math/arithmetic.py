@@ -12,6 +12,7 @@ from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, NUMBERS, SIGNE
 from irfront.ir.node import Value
 from irfront.ir.propagation import ratios
 from irfront.ir.propagation.spans import fitted
+from irfront.ir.traits import Trait
 from irfront.ir.types import Type
 from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
 from irfront.ops.support.typing import tracking
@@ -45,6 +46,7 @@ __all__ = [
 class Add(Binary):
     """`a + b`. Integers wrap around."""
 
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
     ufunc = np.add
 
     def track(self, a: Value, b: Value) -> Array | None:
@@ -65,6 +67,7 @@ class Sub(Binary):
 class Mul(Binary):
     """`a * b`. Integers wrap around."""
 
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
     ufunc = np.multiply
 
     def track(self, a: Value, b: Value) -> Array | None:
@@ -95,6 +98,8 @@ class Mod(Binary):
 
     Dividing an integer by zero is an error.
     """
+
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
 
     fmod: bool = False
 
@@ -168,6 +173,8 @@ def _small_power(base: Array, exponent: float) -> Array:
 @frozen
 class _Variadic(Elementwise):
     """Combines one or more tensors of one element type, from left to right."""
+
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
 
     ufunc: ClassVar[np.ufunc]
 
@@ -283,6 +290,7 @@ class Abs(Unary):
 class Sign(Unary):
     """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."""
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
     dtypes = NUMBERS
     ufunc = np.sign
 
@@ -301,6 +309,7 @@ class Reciprocal(Unary):
 class Floor(Unary):
     """`x` rounded down to a whole number."""
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
     ufunc = np.floor
 
     def track(self, x: Value) -> Array | None:
@@ -311,6 +320,7 @@ class Floor(Unary):
 class Ceil(Unary):
     """`x` rounded up to a whole number."""
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
     ufunc = np.ceil
 
     def track(self, x: Value) -> Array | None:
@@ -321,6 +331,7 @@ class Ceil(Unary):
 class Round(Unary):
     """The whole number nearest to `x`; of two, the even one."""
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
     ufunc = np.rint
 
     def track(self, x: Value) -> Array | None:

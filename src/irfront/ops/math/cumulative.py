@@ -8,6 +8,7 @@ from attrs import frozen
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, WIDE_NUMBERS, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.bases import AlongAxis
 from irfront.ops.support.typing.checks import (
@@ -26,6 +27,8 @@ class Cumulative(Op):
 
     With `exclusive`, the element itself is left out.
     """
+
+    family = Family.REDUCTION
 
     exclusive: bool = False
     reverse: bool = False
@@ -70,6 +73,8 @@ class CumProd(Cumulative):
 @frozen
 class LogCumSumExp(AlongAxis):
     """The logarithm of the running sum of the exponentials, which never overflow on the way."""
+
+    family = Family.REDUCTION
 
     axis: int = 0
 

@@ -6,11 +6,13 @@ import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import NUMBERS, Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.typing.checks import require_dtype, same_dtype, unknown_shape
 from irfront.ops.support.typing.equations import read_equation, split_equation
+from irfront.symbolic.dims import Size, product
 
 __all__ = ["Einsum"]
 
@@ -21,6 +23,8 @@ class Einsum(Op):
 
     As in NumPy, PyTorch and ONNX Runtime, an axis of size 1 broadcasts even if a letter labels it.
     """
+
+    family = Family.PRODUCT
 
     equation: str
 
@@ -48,3 +52,16 @@ class Einsum(Op):
         # With `optimize`, NumPy contracts pair by pair through BLAS.
         y = np.einsum(*arguments, list(map(number, equation.output)), optimize=len(inputs) > 1)
         return np.asarray(y).astype(inputs[0].dtype, copy=False)
+
+    def macs(self, node: Node) -> Size:
+        """The operands are multiplied from left to right, and each label is summed early."""
+        shapes = [value.dims for value in node.inputs]
+        equation = read_equation(self.equation, list(map(len, shapes)))
+        sizes = equation.sizes(shapes)
+        total: Size = 0
+        labels = set(equation.inputs[0])
+        for position in range(1, len(shapes)):
+            labels.update(equation.inputs[position])
+            total += product(sizes[label] for label in labels)
+            labels &= set(equation.output).union(*equation.inputs[position + 1 :])
+        return total

@@ -5,8 +5,9 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, WIDE_NUMBERS, Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.support.kernels.elements import require_positions
 from irfront.ops.support.kernels.products import matmul
@@ -19,7 +20,7 @@ from irfront.ops.support.typing.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.symbolic.dims import Size
+from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import require_equal
 
 __all__ = ["Det", "Gemm", "GroupedMatMul", "MatMul"]
@@ -47,12 +48,17 @@ def _contract(a: Value, columns: Size, b: Value, rows: Size) -> None:
 class MatMul(Op):
     """The matrix product, with NumPy's rules for vectors and for batches."""
 
+    family = Family.PRODUCT
+
     def infer(self, a: Value, b: Value) -> TensorType:
         require_dtype(a, WIDE_NUMBERS)
         return TensorType(same_dtype(a, b), product_shape(a, b))
 
     def compute(self, a: Array, b: Array) -> Array:
         return matmul(a, b)
+
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
 
 
 @frozen
@@ -62,6 +68,8 @@ class Gemm(Op):
     As in BLAS, `c` is not read if `beta` is 0. Integers are exact if both factors are whole;
     otherwise the terms are scaled and added in float64, and the sum is rounded toward zero.
     """
+
+    family = Family.PRODUCT
 
     alpha: float = 1.0
     beta: float = 1.0
@@ -99,6 +107,9 @@ class Gemm(Op):
         """Whether `alpha` and `beta` are integers that int64 holds."""
         return all(x.is_integer() and abs(x) < 2**63 for x in (self.alpha, self.beta))
 
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, node.inputs[0].dims[0 if self.transA else -1]))
+
 
 def _factor(factor: float, y: Array) -> Array:
     """`factor` in the type of `y`; a negative one wraps if that is unsigned."""
@@ -108,6 +119,8 @@ def _factor(factor: float, y: Array) -> Array:
 @frozen
 class GroupedMatMul(Op):
     """Multiplies each row by the weight matrices that its indices select, as in expert layers."""
+
+    family = Family.PRODUCT
 
     transB: bool = False
 
@@ -139,10 +152,15 @@ class GroupedMatMul(Op):
             y[rows, selections] = product
         return y
 
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
+
 
 @frozen
 class Det(Op):
     """The determinant of each square matrix in the last two axes."""
+
+    family = Family.PRODUCT
 
     def infer(self, x: Value) -> TensorType:
         require_dtype(x, FLOATS)

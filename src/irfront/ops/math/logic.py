@@ -7,6 +7,7 @@ from attrs import frozen
 
 from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array, widen
 from irfront.ir.node import Value
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, Type
 from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type
 from irfront.ops.support.kernels.conversion import FLOAT8S
@@ -41,6 +42,8 @@ _TRUTHS = frozenset({BOOL})
 class _Comparison(Binary):
     """A question about two tensors. The answer is false wherever either is NaN."""
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+
     def infer(self, a: Value, b: Value) -> Type:
         require_dtype(a, self.dtypes)
         same_dtype(a, b)
@@ -51,6 +54,7 @@ class _Comparison(Binary):
 class Equal(_Comparison):
     """Whether `a == b`."""
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMMUTATIVE
     dtypes = NUMBERS | {BOOL, STRING}
     ufunc = np.equal
 
@@ -113,6 +117,7 @@ class Not(Unary):
 class And(Binary):
     """Whether both are true."""
 
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
     dtypes = _TRUTHS
     ufunc = np.logical_and
 
@@ -124,6 +129,7 @@ class And(Binary):
 class Or(Binary):
     """Whether at least one is true."""
 
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
     dtypes = _TRUTHS
     ufunc = np.logical_or
 
@@ -135,6 +141,7 @@ class Or(Binary):
 class Xor(Binary):
     """Whether exactly one is true."""
 
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
     dtypes = _TRUTHS
     ufunc = np.logical_xor
 
@@ -210,6 +217,7 @@ class BitShift(Binary):
 class BitwiseAnd(Binary):
     """The bits that are set in both."""
 
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
     dtypes = INTEGERS
     ufunc = np.bitwise_and
 
@@ -218,6 +226,7 @@ class BitwiseAnd(Binary):
 class BitwiseOr(Binary):
     """The bits that are set in at least one."""
 
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
     dtypes = INTEGERS
     ufunc = np.bitwise_or
 
@@ -226,6 +235,7 @@ class BitwiseOr(Binary):
 class BitwiseXor(Binary):
     """The bits that are set in exactly one."""
 
+    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
     dtypes = INTEGERS
     ufunc = np.bitwise_xor
 

@@ -24,6 +24,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.ops.support.kernels.allocation import require_room
 from irfront.ops.support.kernels.conversion import FLOAT8S, convert
@@ -143,6 +144,8 @@ class RandomNormalLike(Normal):
 class Bernoulli(Random):
     """1 with the probability that each element gives, and otherwise 0."""
 
+    traits = Trait.DISCONTINUOUS
+
     def infer(self, x: Value) -> TensorType:
         require_dtype(x, FLOATS)
         return TensorType(_result_dtype(self._dtype(x), NUMBERS | {BOOL}), x.shape)
@@ -154,6 +157,8 @@ class Bernoulli(Random):
 @frozen(kw_only=True)
 class Multinomial(Random):
     """`sample_size` class indices for each row of unnormalised log-probabilities."""
+
+    traits = Trait.DISCONTINUOUS
 
     dtype: DType = INT32
     sample_size: int = 1

@@ -8,6 +8,7 @@ from attrs import frozen
 from irfront.errors import Error
 from irfront.ir.dtypes import INT64, INTEGERS, NUMBERS, Array, widen
 from irfront.ir.node import Value
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.support.bases import AlongAxis
 from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_single, with_size
@@ -22,6 +23,9 @@ _NOTHING_TO_CHOOSE = "it cannot choose an element from an axis of size 0"
 @frozen
 class ArgReduction(AlongAxis):
     """The index of an extreme element: among equals the first, unless `select_last_index`."""
+
+    traits = Trait.DISCONTINUOUS
+    family = Family.REDUCTION
 
     axis: int = 0
     keepdims: bool = True
@@ -79,6 +83,9 @@ class TopK(AlongAxis):
 
     The result is sorted even if `sorted` is false. NaN counts as greater than every number.
     """
+
+    traits = Trait.DISCONTINUOUS
+    family = Family.REDUCTION
 
     axis: int = -1
     largest: bool = True

@@ -21,6 +21,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.support.kernels.conversion import as_floats
 from irfront.ops.support.kernels.sums import (
@@ -54,6 +55,8 @@ __all__ = [
 @frozen
 class Reduction(Op):
     """Reduces the given axes. Without any, it reduces all, or none if `noop_with_empty_axes`."""
+
+    family = Family.REDUCTION
 
     keepdims: bool = True
     noop_with_empty_axes: bool = False

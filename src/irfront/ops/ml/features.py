@@ -9,6 +9,7 @@ from attrs import frozen
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, is_float
 from irfront.ir.node import Value
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import FEATURES, MLOp, as_table, require_length, table_shape
 from irfront.ops.support.kernels.allocation import require_room
@@ -55,6 +56,8 @@ class Binarizer(MLOp):
 
     NaN gives 0, where ONNX Runtime fails.
     """
+
+    traits = Trait.DISCONTINUOUS
 
     threshold: float = 0.0
 

@@ -11,6 +11,7 @@ from irfront.ir.data import TensorData
 from irfront.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT8, Array, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import (
     FEATURES,
@@ -45,6 +46,8 @@ class TreeEnsemble(MLOp):
     and PROBIT is the only `post_transform` that applies to a single target. Its codes are the
     spec's, 1 for SOFTMAX and 2 for LOGISTIC, which ONNX Runtime swaps.
     """
+
+    traits = Trait.DISCONTINUOUS
 
     tree_roots: tuple[int, ...]
     nodes_featureids: tuple[int, ...]
@@ -121,6 +124,8 @@ class TreeEnsemble(MLOp):
 @frozen(kw_only=True)
 class _NumberedTrees(MLOp):
     """Trees whose nodes and votes go by a tree id and a node id. A tree lists its root first."""
+
+    traits = Trait.DISCONTINUOUS
 
     nodes_treeids: tuple[int, ...] = ()
     nodes_nodeids: tuple[int, ...] = ()

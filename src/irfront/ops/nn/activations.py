@@ -19,6 +19,7 @@ from irfront.ir.dtypes import (
     widen,
 )
 from irfront.ir.node import Value
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Type
 from irfront.ops.support.elementwise import Elementwise, Unary
 from irfront.ops.support.kernels.conversion import as_floats
@@ -65,6 +66,7 @@ def _positive_part(x: Array, out: Array | None = None) -> Array:
 class Relu(Unary):
     """`max(x, 0)`."""
 
+    family = Family.ACTIVATION
     dtypes = FLOATS | SIGNED
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
@@ -77,6 +79,8 @@ class Relu(Unary):
 @frozen
 class _Activation(Unary):
     """A function that takes several steps to compute."""
+
+    family = Family.ACTIVATION
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
         # NumPy turns results of rank 0 into scalars, which cannot be updated in place.
@@ -105,6 +109,7 @@ class LeakyRelu(_Activation):
 class PRelu(Elementwise):
     """`x`, times `slope` where it is negative. The slope broadcasts to the shape of `x`."""
 
+    family = Family.ACTIVATION
     dtypes = WIDE_NUMBERS
 
     def infer(self, x: Value, slope: Value) -> Type:
@@ -132,6 +137,8 @@ class PRelu(Elementwise):
 class ThresholdedRelu(_Activation):
     """`x` where it exceeds `alpha`, and 0 elsewhere."""
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+
     alpha: float = 1.0
 
     def formula(self, x: Array) -> Array:
@@ -145,6 +152,7 @@ class Shrink(_Activation):
     Integers are computed in float64 and rounded toward zero; ONNX Runtime uses float32.
     """
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
     dtypes = NUMBERS
 
     bias: float = 0.0
@@ -319,6 +327,8 @@ class Softsign(_Activation):
 @frozen
 class _Gated(Elementwise):
     """An activation of `a`, times `b`, which has the same shape."""
+
+    family = Family.ACTIVATION
 
     @property
     def gate(self) -> Unary:

@@ -8,8 +8,9 @@ from attrs import evolve, frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array, DType, widen, working_dtype
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.nn.softmax import Softmax
 from irfront.ops.support.heads import head_shape, pack_heads, require_heads, split_heads
@@ -22,7 +23,7 @@ from irfront.ops.support.typing.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.symbolic.dims import Size
+from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import require_at_most, require_divisible
 
 __all__ = ["Attention", "RotaryEmbedding"]
@@ -40,6 +41,8 @@ class Attention(Op):
     like any other short one; in opset 23 it broadcasts. Output mode 0 gives the scores before
     `softcap`, as ONNX Runtime does; onnx.reference gives them after.
     """
+
+    family = Family.PRODUCT
 
     is_causal: bool = False
     kv_num_heads: int | None = None
@@ -183,6 +186,12 @@ class Attention(Op):
             bias = np.where(visible, bias, -np.inf)
         return np.atleast_1d(bias)
 
+    def macs(self, node: Node) -> Size:
+        """Each element of the queries and of the result meets every key or value once."""
+        queries, keys, past = node.inputs[0], node.inputs[1], node.input(4)
+        length = keys.dims[-2] + (past.dims[-2] if past else 0)
+        return (product(queries.dims) + product(node.outputs[0].dims)) * length
+
 
 def _check_mask(mask: Value, rows: Shape, keys: Size) -> None:
     require_dtype(mask, NUMBERS | {BOOL})
@@ -213,6 +222,8 @@ class RotaryEmbedding(Op):
 
     One row of positions, or of cosines and sines, may serve the whole batch.
     """
+
+    family = Family.PRODUCT
 
     interleaved: bool = False
     num_heads: int | None = None

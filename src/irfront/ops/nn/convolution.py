@@ -8,8 +8,9 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOATS, Array, DType, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.support.kernels.allocation import allocate
 from irfront.ops.support.typing.checks import (
@@ -26,7 +27,7 @@ from irfront.ops.support.windows.correlation import (
     correlate_transposed,
 )
 from irfront.ops.support.windows.geometry import Axis, Length, extent_of, split
-from irfront.symbolic.dims import Size, is_static
+from irfront.symbolic.dims import Size, is_static, product
 from irfront.symbolic.facts import require_at_most, require_divisible, require_equal, simplified
 
 __all__ = ["CausalConvWithState", "Conv", "ConvTranspose"]
@@ -35,6 +36,8 @@ __all__ = ["CausalConvWithState", "Conv", "ConvTranspose"]
 @frozen(kw_only=True)
 class Convolution(Windowed):
     """An op whose window is the shape of its weights, and whose channels come in groups."""
+
+    family = Family.PRODUCT
 
     group: int = 1
 
@@ -112,6 +115,9 @@ class Conv(Convolution):
         y = correlate(widen(x), widen(w), self._axes_of(x, w), self.group)
         return _biased(y, bias).astype(x.dtype, copy=False)
 
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, *node.inputs[1].dims[1:]))
+
 
 @frozen(kw_only=True)
 class ConvTranspose(Convolution):
@@ -184,10 +190,15 @@ class ConvTranspose(Convolution):
     def _output_sizes(self, axes: Sequence[Axis]) -> list[Size]:
         return [axis.size for axis in axes]
 
+    def macs(self, node: Node) -> Size:
+        return product((*node.inputs[0].dims, *node.inputs[1].dims[1:]))
+
 
 @frozen(kw_only=True)
 class CausalConvWithState(Op):
     """A depthwise 1-D convolution over a history and the input; also gives the next history."""
+
+    family = Family.PRODUCT
 
     activation: Literal["none", "silu", "swish"] = "none"
     dilation: int = 1
@@ -220,6 +231,9 @@ class CausalConvWithState(Op):
         if self.activation != "none":
             y /= 1 + np.exp(-y)
         return y.astype(x.dtype, copy=False), samples[:, :, length:].copy()
+
+    def macs(self, node: Node) -> Size:
+        return product((*node.inputs[0].dims, *node.inputs[1].dims[1:]))
 
 
 def _biased(y: Array, bias: Array | None) -> Array:

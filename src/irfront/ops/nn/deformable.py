@@ -8,8 +8,9 @@ import numpy as np
 from attrs import evolve, frozen
 
 from irfront.ir.dtypes import Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.nn.convolution import Conv
 from irfront.ops.support.kernels.allocation import allocate
@@ -17,7 +18,7 @@ from irfront.ops.support.kernels.interpolation import Pixels, bounded, taps_arou
 from irfront.ops.support.typing.checks import require_rank, require_shape, same_dtype
 from irfront.ops.support.windows.bases import checked
 from irfront.ops.support.windows.geometry import Axis
-from irfront.symbolic.dims import product
+from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import require_divisible
 
 __all__ = ["DeformConv"]
@@ -28,6 +29,8 @@ _WINDOW_FIELDS = ("kernel_shape", "strides", "dilations", "pads", "group")
 @frozen(kw_only=True)
 class DeformConv(Op):
     """A convolution in which each tap of each window moves by an offset and is scaled by a mask."""
+
+    family = Family.PRODUCT
 
     kernel_shape: tuple[int, ...] | None = None
     strides: tuple[int, ...] | None = None
@@ -92,6 +95,9 @@ class DeformConv(Op):
         if bias is not None:
             y += widen(bias)[:, None]
         return np.asarray(y.reshape(batch, len(w), *counts), x.dtype)
+
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, *node.inputs[1].dims[1:]))
 
 
 def _window_of(op: Op) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOATS, INDICES, INT64, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.support.kernels.allocation import allocate
 from irfront.ops.support.kernels.elements import first_outside, require_positions
@@ -39,6 +40,8 @@ class RoiAlign(Op):
     As in ONNX Runtime and ONNX's test data, mode "max" takes the greatest of the weighted
     corners of the samples, not the greatest sample.
     """
+
+    family = Family.REDUCTION
 
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel"
     mode: Literal["avg", "max"] = "avg"
@@ -108,6 +111,8 @@ class RoiAlign(Op):
 class MaxRoiPool(Op):
     """The maximum in each bin of each region, whose corners are rounded to whole pixels."""
 
+    family = Family.REDUCTION
+
     pooled_shape: tuple[int, ...]
     spatial_scale: float = 1.0
 
@@ -137,6 +142,9 @@ class NonMaxSuppression(Op):
     As in ONNX Runtime, a score must exceed `score_threshold`, and of equal scores the earlier
     box comes first.
     """
+
+    traits = Trait.DISCONTINUOUS
+    family = Family.REDUCTION
 
     center_point_box: bool = False
 

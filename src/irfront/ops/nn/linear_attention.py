@@ -7,12 +7,13 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.support.heads import head_shape, pack_heads, require_heads, split_heads
 from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape, same_dtype
-from irfront.symbolic.dims import Size
+from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal
 
 __all__ = ["LinearAttention"]
@@ -23,6 +24,8 @@ _DTYPES = (FLOAT16, BFLOAT16, FLOAT32)
 @frozen(kw_only=True)
 class LinearAttention(Op):
     """Writes each key and value into a state matrix, which the query of that step then reads."""
+
+    family = Family.PRODUCT
 
     chunk_size: int = 64
     kv_num_heads: int
@@ -121,6 +124,13 @@ class LinearAttention(Op):
                 history[:, time] = state
         y = pack_heads(y.reshape(batch, self.output_heads, *y.shape[3:]))
         return (y, state.astype(state_dtype, copy=False), history)[:outputs]
+
+    def macs(self, node: Node) -> Size:
+        """Each step writes an outer product to the state and reads it with the queries."""
+        queries, keys, values = (value.dims for value in node.inputs[:3])
+        reads = 2 if "delta" in self.update_rule else 1
+        width: Size = values[-1] // self.kv_num_heads
+        return (product(queries) + product(keys) * reads) * width
 
 
 def _check_rates(rates: Value | None, steps: Shape, narrow: Size, wide: Size) -> None:

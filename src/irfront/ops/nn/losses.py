@@ -9,6 +9,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INT64, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.nn.softmax import LogSoftmax
 from irfront.ops.support.kernels.elements import first_outside
@@ -27,6 +28,8 @@ __all__ = ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]
 @frozen
 class Loss(Op):
     """A loss over the classes along the second axis. A mean is weighted by the targets' weights."""
+
+    family = Family.REDUCTION
 
     ignore_index: int | None = None
     reduction: Literal["none", "sum", "mean"] = "mean"

@@ -10,6 +10,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOATS, Array, DType, widen, working_dtype
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.bases import AlongAxis
 from irfront.ops.support.elementwise import room_for
@@ -80,6 +81,8 @@ class BatchNormalization(Op):
     Before opset 14, `saved_var` is the variance; ONNX Runtime gives 1 / the standard deviation.
     """
 
+    family = Family.NORMALIZATION
+
     epsilon: float = 1e-5
     momentum: float = 0.9
     training_mode: bool = False
@@ -127,6 +130,8 @@ class BatchNormalization(Op):
 class InstanceNormalization(Op):
     """Standardises each channel of each sample, then scales and shifts it."""
 
+    family = Family.NORMALIZATION
+
     epsilon: float = 1e-5
 
     def infer(self, x: Value, scale: Value, bias: Value) -> TensorType:
@@ -146,6 +151,8 @@ class GroupNormalization(Op):
 
     `stash_type` can raise the precision of the calculation, but never lowers it.
     """
+
+    family = Family.NORMALIZATION
 
     num_groups: int
     epsilon: float = 1e-5
@@ -174,6 +181,8 @@ class GroupNormalization(Op):
 @frozen
 class TrailingNormalization(AlongAxis):
     """Normalises over all axes from `axis` on."""
+
+    family = Family.NORMALIZATION
 
     axis: int = -1
     epsilon: float = 1e-5
@@ -238,6 +247,8 @@ class RMSNormalization(TrailingNormalization):
 class LpNormalization(AlongAxis):
     """Divides by the L1 or L2 norm along an axis. Where that is 0, so is the result."""
 
+    family = Family.NORMALIZATION
+
     axis: int = -1
     p: Literal[1, 2] = 2
 
@@ -254,6 +265,8 @@ class LpNormalization(AlongAxis):
 @frozen
 class MeanVarianceNormalization(Op):
     """Standardises over `axes`, or over all if none is given. `epsilon` is added after the root."""
+
+    family = Family.NORMALIZATION
 
     axes: tuple[int, ...] = (0, 2, 3)
     epsilon: float = 1e-9
@@ -276,6 +289,8 @@ class MeanVarianceNormalization(Op):
 @frozen
 class LRN(Op):
     """Divides by a power of the mean square over `size` neighbouring channels."""
+
+    family = Family.NORMALIZATION
 
     size: int
     alpha: float = 1e-4

@@ -11,6 +11,7 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOATS, INT64, NUMBERS, Array, DType
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.support.typing.checks import require_dtype, require_min_rank, require_rank
 from irfront.ops.support.windows.bases import Windowed, checked
@@ -36,6 +37,8 @@ __all__ = [
 @frozen(kw_only=True)
 class Pool(Windowed):
     """A pool whose window is given by attributes."""
+
+    family = Family.REDUCTION
 
     kernel_shape: tuple[int, ...]
     ceil_mode: bool = False
@@ -132,6 +135,8 @@ class LpPool(Pool):
 @frozen
 class GlobalPool(Op):
     """A pool whose one window covers all the spatial axes, none of which may be empty."""
+
+    family = Family.REDUCTION
 
     dtypes: ClassVar[Collection[DType]] = NUMBERS
 

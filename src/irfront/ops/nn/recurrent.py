@@ -12,14 +12,15 @@ from attrs import evolve, frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOATS, INT32, Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.kernels.elements import first_outside
 from irfront.ops.support.kernels.gates import Activation, read_activations
 from irfront.ops.support.kernels.products import matmul
 from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape, same_dtype
-from irfront.symbolic.dims import Size
+from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import require_equal
 
 __all__ = ["GRU", "LSTM", "RNN"]
@@ -31,6 +32,8 @@ Step: TypeAlias = Callable[..., tuple[Array, ...]]
 @frozen(kw_only=True)
 class Recurrent(Op):
     """A layer that carries states along sequences. Subclasses define one step."""
+
+    family = Family.PRODUCT
 
     gates: ClassVar[int]
     """How many blocks of `hidden_size` rows the weights have."""
@@ -152,6 +155,10 @@ class Recurrent(Op):
             *states.swapaxes(1, 1 + self.layout),
         )
         return tuple(result.astype(x.dtype, copy=False) for result in results)
+
+    def macs(self, node: Node) -> Size:
+        x, w, r = (value.dims for value in node.inputs[:3])
+        return x[0] * x[1] * (product(w) + product(r))
 
 
 def _checked(lengths: Array, longest: int) -> Array:

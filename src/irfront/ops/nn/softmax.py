@@ -5,6 +5,7 @@ from attrs import frozen
 
 from irfront.ir.dtypes import FLOATS, Array, widen
 from irfront.ir.node import Value
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.support.bases import AlongAxis
 from irfront.ops.support.elementwise import room_for
@@ -17,6 +18,8 @@ __all__ = ["Hardmax", "LogSoftmax", "Softmax"]
 @frozen
 class Distribution(AlongAxis):
     """Turns the scores along an axis into a distribution."""
+
+    family = Family.NORMALIZATION
 
     axis: int = -1
 
@@ -65,6 +68,8 @@ class LogSoftmax(Distribution):
 @frozen
 class Hardmax(Distribution):
     """1 for the first of the greatest elements along an axis, and 0 for all others."""
+
+    traits = Trait.DISCONTINUOUS
 
     def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
         y = np.zeros(x.shape, x.dtype)

@@ -10,6 +10,7 @@ from irfront.ir.dtypes import ALL, FLOATS, INT64, STRING, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.support.kernels.allocation import allocate
 from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape
@@ -28,6 +29,8 @@ class MaxUnpool(Op):
 
     With `output_shape`, the indices count in that shape, as those of the MaxPool on it do.
     """
+
+    family = Family.REDUCTION
 
     kernel_shape: tuple[int, ...]
     strides: tuple[int, ...] | None = None
@@ -74,6 +77,8 @@ class Col2Im(Op):
 
     Strings are refused, since they have no sum.
     """
+
+    family = Family.REDUCTION
 
     strides: tuple[int, ...] | None = None
     dilations: tuple[int, ...] | None = None

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.types import TensorType
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.support.kernels.conversion import BYTES, to_codes
@@ -19,6 +19,7 @@ from irfront.ops.support.typing.checks import (
     same_dtype,
 )
 from irfront.ops.support.windows.correlation import correlate
+from irfront.symbolic.dims import Size, product
 
 __all__ = ["ConvInteger", "QLinearConv"]
 
@@ -72,6 +73,9 @@ class ConvInteger(IntegerConvolution):
     ) -> Array:
         return self._sums(x, w, x_zero_point, w_zero_point)
 
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, *node.inputs[1].dims[1:]))
+
 
 @frozen(kw_only=True)
 class QLinearConv(IntegerConvolution):
@@ -124,6 +128,9 @@ class QLinearConv(IntegerConvolution):
         y = sums.astype(FLOAT32)
         y *= _column(x_scale * w_scale / y_scale, x.ndim - 1)
         return to_codes(y, y_zero_point.astype(FLOAT32).reshape(()), y_zero_point.dtype)
+
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, *node.inputs[3].dims[1:]))
 
 
 def _require_per_filter(parameter: Value | None, w: Value) -> None:

@@ -10,6 +10,7 @@ from irfront.errors import Error, UnknownNameError
 from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, UINT8, Array, DType, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.bases import AlongAxis
 from irfront.ops.support.kernels.gguf import FORMATS, Blocks
@@ -27,6 +28,8 @@ _ELEMENTS_AT_ONCE = 2**16
 @frozen(kw_only=True)
 class _Packing(AlongAxis):
     """Groups of codes are the digits of numbers, which follow each other bit by bit."""
+
+    family = Family.CONVERSION
 
     axis: int = -1
     bits: int | None = None
@@ -126,6 +129,8 @@ def _joined(groups: Array) -> Array:
 @frozen
 class DequantizePacked(Op):
     """The tensor of this `shape` that bytes in one of the GGUF block formats stand for."""
+
+    family = Family.CONVERSION
 
     format: str
     shape: tuple[int, ...]

@@ -4,8 +4,9 @@ import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INTEGERS, Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.math.linear_algebra import product_shape
 from irfront.ops.support.kernels.conversion import BYTES, FLOAT8S, convert, to_codes
@@ -16,6 +17,7 @@ from irfront.ops.support.typing.checks import (
     require_single,
     same_dtype,
 )
+from irfront.symbolic.dims import Size, product
 
 __all__ = ["MatMulInteger", "QLinearMatMul"]
 
@@ -26,6 +28,8 @@ class MatMulInteger(Op):
 
     A zero point is one number, or one for each row of `a` or each column of `b`.
     """
+
+    family = Family.PRODUCT
 
     def infer(
         self,
@@ -51,6 +55,9 @@ class MatMulInteger(Op):
         right = b if b_zero_point is None else _centred(b, _per_column(b_zero_point))
         return exact_matmul(left, right, dtype=INT32)
 
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
+
 
 @frozen
 class QLinearMatMul(Op):
@@ -59,6 +66,8 @@ class QLinearMatMul(Op):
     As in ONNX Runtime, the exact sums are multiplied in float32 by one combined scale, and
     rounded before the zero point is added.
     """
+
+    family = Family.PRODUCT
 
     def infer(
         self,
@@ -106,6 +115,9 @@ class QLinearMatMul(Op):
         y *= _per_row(widen(a_scale)) * _per_column(widen(b_scale)) / widen(y_scale).reshape(())
         y = y.squeeze(tuple(axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1))
         return _saturated(y, y_zero_point.reshape(()))
+
+    def macs(self, node: Node) -> Size:
+        return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
 
 
 def _check_parameter(parameter: Value | None, x: Value, summed: int) -> None:

@@ -21,6 +21,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import MAX_RANK, Shape, TensorType
 from irfront.ops.support.kernels.conversion import E8M0, convert, to_codes
 from irfront.ops.support.typing.checks import (
@@ -45,6 +46,8 @@ _CODES = (
 @frozen(kw_only=True)
 class _Linear(Op):
     """Has a scale and a zero point for the tensor, for each index of `axis`, or for each block."""
+
+    family = Family.CONVERSION
 
     axis: int = 1
     block_size: int = 0
@@ -112,6 +115,8 @@ class QuantizeLinear(_Linear):
     ordinary float. ONNX Runtime always divides in float32, and ignores a float's zero point.
     """
 
+    traits = Trait.DISCONTINUOUS
+
     saturate: bool = True
     precision: DType | None = None
 
@@ -175,6 +180,9 @@ class DequantizeLinear(_Linear):
 @frozen
 class DynamicQuantizeLinear(Op):
     """`x` as uint8, with the scale and the zero point that cover its elements and 0."""
+
+    traits = Trait.DISCONTINUOUS
+    family = Family.CONVERSION
 
     def infer(self, x: Value) -> tuple[TensorType, ...]:
         require_dtype(x, [FLOAT32])

@@ -9,6 +9,7 @@ from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.traits import Family
 from irfront.ops.support.typing.checks import normal_axis, require_possible_axis
 
 
@@ -31,6 +32,8 @@ class AlongAxis(Op):
 @frozen
 class Movement(Op):
     """An op that only copies elements of its first input, so its kernel can move contents too."""
+
+    family = Family.MOVEMENT
 
     def track(self, x: Value, *operands: Value | None, outputs: int = 1) -> Any:
         return moved_contents(self, contents_of(x), *operands)

@@ -9,6 +9,7 @@ from attrs import frozen
 from irfront.ir.dtypes import FLOATS, NUMBERS, Array, DType
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType, Type
 from irfront.ops.support.typing.checks import broadcast_shapes, require_dtype, same_dtype
 
@@ -20,6 +21,9 @@ class Elementwise(Op):
     A kernel that asks for the keyword `out` may be handed an array of the output's type to write
     to, even one of its inputs. It need not use it.
     """
+
+    traits = Trait.ELEMENTWISE
+    family = Family.ELEMENTWISE
 
     dtypes: ClassVar[Set[DType]] = FLOATS
     """The element types that it takes."""

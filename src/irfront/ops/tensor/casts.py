@@ -7,6 +7,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import ALL, BOOL, COMPLEX, STRING, Array, DType, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType, Type
 from irfront.ops.support.elementwise import Elementwise
 from irfront.ops.support.kernels.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
@@ -26,6 +27,7 @@ class Cast(Elementwise):
     infinity saturates at every opset, though before 24 the spec made it NaN for the FNUZ types.
     """
 
+    family = Family.CONVERSION
     dtypes = ALL - COMPLEX
 
     to: DType
@@ -51,6 +53,7 @@ class Cast(Elementwise):
 class CastLike(Elementwise):
     """`x` with the element type of `like`, as `Cast` gives it."""
 
+    family = Family.CONVERSION
     dtypes = Cast.dtypes
 
     saturate: bool = True
@@ -73,6 +76,8 @@ class BitCast(Elementwise):
     Every byte but 0 is read as true.
     """
 
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+    family = Family.CONVERSION
     dtypes = ALL - {STRING}
 
     to: DType

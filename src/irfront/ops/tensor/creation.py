@@ -25,6 +25,7 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.typing.checks import (
     normal_axis,
@@ -57,6 +58,8 @@ _FINEST_STEP = 1024
 class Constant(Op):
     """The tensor that its one attribute holds. A loaded graph has constant values instead."""
 
+    family = Family.MOVEMENT
+
     value: TensorData | None = None
     sparse_value: TensorData | None = None
     value_float: float | None = None
@@ -88,6 +91,8 @@ class Constant(Op):
 class ConstantOfShape(Op):
     """A tensor of the given shape that is filled with `value`; by default, float32 zeros."""
 
+    family = Family.MOVEMENT
+
     value: TensorData | None = None
 
     def canonical(self, shape: Value) -> Op:
@@ -117,6 +122,8 @@ class Range(Op):
     Each is `start + i * delta`, as specified. ONNX Runtime adds `delta` again and again, which
     drifts for floats.
     """
+
+    family = Family.MOVEMENT
 
     stash_type: DType = FLOAT32
 
@@ -175,6 +182,8 @@ def _range_size(start: Value, limit: Value, delta: Value) -> Size:
 class EyeLike(Op):
     """A matrix of the input's shape, with ones on the diagonal `k` and zeros elsewhere."""
 
+    family = Family.MOVEMENT
+
     dtype: DType | None = None
     k: int = 0
 
@@ -200,6 +209,8 @@ class OneHot(Op):
     Float indices and depths are truncated. An index that is out of range marks nothing.
     As in ONNX Runtime, a negative one counts from the end even at opset 9, which forbids it.
     """
+
+    family = Family.MOVEMENT
 
     axis: int = -1
 

@@ -6,6 +6,7 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error, quote
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INDICES, Array
 from irfront.ir.node import Value
 from irfront.ir.types import Shape, TensorType
@@ -54,7 +55,7 @@ def _require_in_range(indices: Value, size: Size) -> None:
     if indices.known is not None:
         require_indices(indices.known, size)
     source = before_reshaping(indices).producer
-    if source is not None and isinstance(source.op, Range):
+    if source is not None and is_a(source.op, Range):
         start, limit, delta = map(scalar_entry, source.inputs)
         if delta != 1 or isinstance(start, Unknown) or not isinstance(limit, Dim):
             return

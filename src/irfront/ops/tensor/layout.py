@@ -12,6 +12,7 @@ from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.bases import AlongAxis, Movement
 from irfront.ops.support.typing.checks import (
@@ -68,6 +69,8 @@ class Transpose(Movement):
 @frozen
 class Concat(Op):
     """The inputs joined along `axis`."""
+
+    family = Family.MOVEMENT
 
     axis: int
 

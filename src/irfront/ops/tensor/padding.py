@@ -11,6 +11,7 @@ from irfront.ir.dtypes import INDICES, NUMBERS, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.traits import Family
 from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.support.bases import moved_contents
 from irfront.ops.support.kernels.elements import zero_of
@@ -43,6 +44,8 @@ class Pad(Op):
     A negative amount cuts elements off. That happens first, so the other modes repeat only what
     is left, as in ONNX Runtime. A reflection that is longer than its axis goes on reflecting.
     """
+
+    family = Family.MOVEMENT
 
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant"
 
@@ -139,6 +142,8 @@ def _pad_with(fill: Array, x: Array, widths: Sequence[tuple[int, int]]) -> Array
 @frozen
 class CenterCropPad(Op):
     """The input cut or padded with zeros to the sizes `shape` along `axes`, about its centre."""
+
+    family = Family.MOVEMENT
 
     axes: tuple[int, ...] | None = None
 

@@ -9,6 +9,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import INT64, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.kernels.elements import zero_of
 from irfront.ops.support.typing.checks import (
@@ -27,6 +28,8 @@ __all__ = ["DepthToSpace", "ReverseSequence", "SpaceToDepth", "Trilu"]
 @frozen
 class _Blocks(Op):
     """In mode "DCR" the channel varies faster than the place in the block; in "CRD", slower."""
+
+    family = Family.MOVEMENT
 
     blocksize: int
     mode: Literal["DCR", "CRD"] = "DCR"
@@ -83,6 +86,8 @@ class SpaceToDepth(_Blocks):
 class Trilu(Op):
     """The triangle of each matrix from the diagonal `k` up, or down; the rest is zero."""
 
+    family = Family.MOVEMENT
+
     upper: bool = True
 
     def infer(self, x: Value, k: Value | None = None) -> TensorType:
@@ -101,6 +106,8 @@ class Trilu(Op):
 @frozen
 class ReverseSequence(Op):
     """Reverses the first `sequence_lens[i]` time steps of batch item `i`."""
+
+    family = Family.MOVEMENT
 
     batch_axis: Literal[0, 1] = 1
     time_axis: Literal[0, 1] = 0

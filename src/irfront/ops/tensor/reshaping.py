@@ -10,6 +10,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Trait
 from irfront.ir.types import Shape, TensorType, Type
 from irfront.ops.support.bases import Movement
 from irfront.ops.support.typing.checks import normal_axes, unknown_shape
@@ -39,6 +40,8 @@ __all__ = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"]
 class Identity(Movement):
     """The input itself, which may be of any type."""
 
+    traits = Trait.RESHAPE
+
     def infer(self, x: Value) -> Type:
         return x.type
 
@@ -52,6 +55,8 @@ class Reshape(Movement):
 
     Unless `allowzero` is set, 0 stands for the input's size on the same axis.
     """
+
+    traits = Trait.RESHAPE
 
     allowzero: bool = False
 
@@ -153,6 +158,8 @@ def _misfit(shape: Shape, entries: Sequence[Entry]) -> str:
 class Flatten(Movement):
     """A matrix: the axes before `axis` become its rows, and the others its columns."""
 
+    traits = Trait.RESHAPE
+
     axis: int = 1
 
     def canonical(self, x: Value) -> Op:
@@ -179,6 +186,8 @@ class Squeeze(Movement):
 
     An empty `axes` counts as omitted, as in ONNX Runtime.
     """
+
+    traits = Trait.RESHAPE
 
     def infer(self, x: Value, axes: Value | None = None) -> TensorType:
         entries = [] if axes is None else axes_entries(axes)
@@ -209,6 +218,8 @@ class Squeeze(Movement):
 @frozen
 class Unsqueeze(Movement):
     """The input with new axes of size 1, at the positions in the output that `axes` gives."""
+
+    traits = Trait.RESHAPE
 
     def infer(self, x: Value, axes: Value) -> TensorType:
         entries = axes_entries(axes)

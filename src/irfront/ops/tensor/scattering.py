@@ -20,6 +20,7 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.support.bases import AlongAxis, moved_contents
 from irfront.ops.support.typing.checks import (
@@ -55,6 +56,8 @@ class ScatterElements(AlongAxis):
     a NaN spreads.
     """
 
+    family = Family.MOVEMENT
+
     axis: int = 0
     reduction: Reduction = "none"
 
@@ -77,6 +80,8 @@ class ScatterElements(AlongAxis):
 class Scatter(AlongAxis):
     """The former name of ScatterElements, which a loaded graph has in its place."""
 
+    family = Family.MOVEMENT
+
     axis: int = 0
 
     def infer(self, x: Value, indices: Value, updates: Value) -> TensorType:
@@ -92,6 +97,8 @@ class ScatterND(Op):
 
     Several updates to one place are treated as in ScatterElements.
     """
+
+    family = Family.MOVEMENT
 
     reduction: Reduction = "none"
 
@@ -170,6 +177,8 @@ def _scatter_mean(x: Array, index: tuple[Array, ...], updates: Array) -> Array:
 @frozen
 class TensorScatter(AlongAxis):
     """A cache, with `update` written along `axis` from each batch item's write index on."""
+
+    family = Family.MOVEMENT
 
     axis: int = -2
     mode: Literal["linear", "circular"] = "linear"

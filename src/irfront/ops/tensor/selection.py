@@ -6,6 +6,7 @@ from attrs import evolve, frozen
 from irfront.ir.dtypes import BOOL, INT64, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.support.kernels.elements import require_indices, zero_of
 from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_rank, with_size
@@ -22,6 +23,9 @@ class NonZero(Op):
 
     A scalar has no axes, so it gives no rows, as specified. ONNX Runtime gives one.
     """
+
+    traits = Trait.DISCONTINUOUS
+    family = Family.MOVEMENT
 
     def infer(self, x: Value) -> TensorType:
         rank = fresh("rank") if x.shape is None else len(x.shape)
@@ -46,6 +50,8 @@ def _count_nonzero(x: Value) -> Size:
 @frozen
 class _AlongAxisOrFlat(Op):
     """An op that flattens its input unless it is given an `axis`."""
+
+    family = Family.MOVEMENT
 
     axis: int | None = None
 
@@ -93,6 +99,8 @@ class Unique(_AlongAxisOrFlat):
 
     All NaNs count as one value, which sorts last.
     """
+
+    traits = Trait.DISCONTINUOUS
 
     sorted: bool = True
 

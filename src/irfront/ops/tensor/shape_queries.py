@@ -7,6 +7,7 @@ from irfront.ir.dtypes import INT64, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
+from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.symbolic.dims import product
 from irfront.symbolic.facts import fresh
@@ -17,6 +18,8 @@ __all__ = ["Shape", "Size"]
 @frozen
 class Shape(Op):
     """The sizes of the axes from `start` up to `end`."""
+
+    family = Family.MOVEMENT
 
     start: int = 0
     end: int | None = None
@@ -42,6 +45,8 @@ class Shape(Op):
 @frozen
 class Size(Op):
     """The number of elements."""
+
+    family = Family.MOVEMENT
 
     def infer(self, x: Value) -> TensorType:
         _ = x.dtype  # Only a tensor has one.

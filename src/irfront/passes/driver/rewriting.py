@@ -1,7 +1,8 @@
 """The driver of every pass: it rebuilds a graph, offering each node to the rules."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,12 +10,13 @@ from attrs import evolve
 from numpy.typing import ArrayLike, DTypeLike
 
 from irfront import ops
-from irfront.errors import Error, ModelError, NotApplicable, RuleError
+from irfront.errors import Error, ModelError, ModelWarning, NotApplicable, RuleError
 from irfront.ir.builder import Builder
 from irfront.ir.collector import collector_paused
 from irfront.ir.data import TensorData
 from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.inference import infer_types
+from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Origin, Slot, Value, amend
 from irfront.passes.driver.folding import FOLD, is_expansion, is_foldable
 from irfront.passes.driver.provenance import credit_consumed, derived_origin
@@ -33,15 +35,44 @@ def rewrite(graph: Graph, rules: Rule | Iterable[Rule]) -> Graph:
     return Rewriter(graph, RuleIndex(rules)).run()
 
 
+class Extension:
+    """Changes how a `Rewriter` works. One is made for each graph and subgraph."""
+
+    def __init__(self, b: "Rewriter") -> None:
+        self.b = b
+
+    def constant(self, value: Value, *, is_named: bool) -> Value:
+        """What to use for a constant that a rule made."""
+        return value
+
+    def operands(self, node: Node, inputs: tuple[Slot, ...]) -> tuple[Slot, ...]:
+        """What the copy of an old node is to read, in place of `inputs`."""
+        return inputs
+
+    def place(self, node: Node) -> tuple[Slot, ...] | None:
+        """What stands for a new node's outputs, or `None` to leave the node to the rules."""
+        return None
+
+    def duplicate(self, value: Value) -> Node | None:
+        """A node that copies `value` for a second output, or `None` for an Identity."""
+        return None
+
+
 class Rewriter(Builder):
     """A builder that offers each node to the rules as it is emitted."""
 
-    def __init__(self, graph: Graph, rules: RuleIndex, parent: "Rewriter | None" = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        rules: RuleIndex,
+        *extensions: Callable[["Rewriter"], Extension],
+        parent: "Rewriter | None" = None,
+    ) -> None:
         require_graphs(graph)
         super().__init__(graph.name, parent=parent)
         self.resume(graph)
-        self._graph = graph
-        self._rules = rules
+        self.graph = graph
+        self.rules = rules
         self._is_body = parent is not None
         self._at_work: list[tuple[Rule, int]] = list(parent._at_work) if parent else []
         self._input_symbols = frozenset(graph.symbols)
@@ -51,11 +82,19 @@ class Rewriter(Builder):
         self._new_constants: list[Value] = []
         self._removed = dict(graph.removed)
         self._moved: dict[Value, Value] = {}
+        self._originals: defaultdict[Slot, list[Value]] = defaultdict(list)
+        self._extension_factories = extensions
+        self._extensions = [make(self) for make in extensions]
+
+    @property
+    def in_rule(self) -> bool:
+        """Whether the nodes that are emitted now come from a rule, and not from the old graph."""
+        return bool(self._at_work)
 
     @collector_paused()
     def run(self) -> Graph:
         """The rewritten graph."""
-        graph, moved = self._graph, self._moved
+        graph, moved = self.graph, self._moved
         with using(self.facts):
             for node in nodes_needed_for(graph.outputs, graph.nodes):
                 self._move(node)
@@ -68,34 +107,58 @@ class Rewriter(Builder):
     def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
         return self._uses.get(value, 0) > beyond
 
+    def users(self, value: Value) -> tuple[Node[Any], ...]:
+        originals = dict.fromkeys([value, *self._originals.get(value, ())])
+        readers = dict.fromkeys(node for old in originals for node in self.graph.users(old))
+        # A node that was dropped as a no-op has passed its users on.
+        left = [node for node in readers if not all(v in originals for v in node.outputs)]
+        return tuple(left) or super().users(value)
+
+    def is_read(self, value: Value) -> bool:
+        """Whether the old graph reads or returns the value that `value` is a copy of."""
+        return any(self._old_uses[old] for old in self._originals.get(value, ()))
+
     def constant(
         self, array: ArrayLike | TensorData, dtype: DTypeLike | None = None, *, name: str = ""
     ) -> Value:
         value = super().constant(array, dtype, name=name)
         self._new_constants.append(value)
+        for extension in self._extensions:
+            value = extension.constant(value, is_named=bool(name))
         return value
 
     def _move(self, node: Node) -> None:
         """Bring a node of the old graph, or what replaces it, into the new one."""
         inputs = tuple(map(self._moved.get, node.inputs, node.inputs))
         self.origin = node.origin
-        for old, new in zip(node.outputs, self._place(self._copy(node, inputs)), strict=False):
+        for extension in self._extensions:
+            inputs = extension.operands(node, inputs)
+        copy = self._copy(node, inputs)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            self._originals[new].append(old)
+        for old, new in zip(node.outputs, self._place(copy), strict=False):
             if old is not None:
-                self._forward(old, new)
+                self.forward(old, new)
                 self._uses[new] -= new in inputs
 
-    def _forward(self, old: Value, new: Value) -> None:
+    def forward(self, old: Value, new: Value) -> None:
         """Let the nodes that read `old` read `new`."""
         self._moved[old] = new
+        self._originals[new].append(old)
         self._uses[new] = self._uses.get(new, 0) + self._old_uses[old]
 
     def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
         """`node` on its new inputs, typed anew only if they tell more than the old ones did."""
         if not all(map(types_alike, node.inputs, inputs)):
-            # What was well typed stays so; `run` reports operands that turn out to be invalid.
-            with suppress(ModelError):
-                names = [None if value is None else value.name for value in node.outputs]
-                copy = self._make(node.op, inputs, names, node.name)
+            names = [None if value is None else value.name for value in node.outputs]
+            try:
+                op = Inliner(self).op(node.op, inputs) if node.op.bodies else node.op
+                copy = self.make_node(op, inputs, names, node.name)
+            except ModelError as error:
+                # The node may never run, as in a branch that is not taken.
+                problem = f"this node fails whenever it runs, and keeps its old types: {error}"
+                warnings.warn(problem, ModelWarning, stacklevel=2)
+            else:
                 for old, new in zip(node.outputs, copy.outputs, strict=True):
                     if old is not None:
                         inherit_knowledge(new, old, self._input_symbols)
@@ -108,34 +171,39 @@ class Rewriter(Builder):
         return copy
 
     def _place(self, node: Node) -> tuple[Slot, ...]:
-        for rule in self._rules.for_op(node.op):
+        for extension in self._extensions:
+            if (results := extension.place(node)) is not None:
+                return results
+        return self.apply_rules(node)
+
+    def apply_rules(self, node: Node) -> tuple[Slot, ...]:
+        """The replacement by the first rule that applies, or else the node's own outputs."""
+        for rule in self.rules.for_op(node.op):
             try:
-                if replacement := self._attempt(rule, node):
+                if replacement := self.attempt(rule, node):
                     return replacement
             except NotApplicable:
                 continue
-        return self._keep(node)
+        return self.keep(node)
 
-    def _folded_for_rule(self, node: Node) -> tuple[Slot, ...] | None:
+    def fold_for_rule(self, node: Node) -> tuple[Slot, ...] | None:
         """What a rule calculates from weights can be done at once, unless it blows them up."""
         if self._at_work and is_foldable(node) and not is_expansion(node):
             with suppress(NotApplicable):
-                return self._attempt(FOLD, node)
+                return self.attempt(FOLD, node)
         return None
 
-    def _keep(self, node: Node) -> tuple[Slot, ...]:
+    def keep(self, node: Node) -> tuple[Slot, ...]:
         """Put `node` into the new graph, with its subgraphs rewritten."""
         if bodies := node.op.bodies:
             rewritten: dict[str, Any] = {
-                k: self._for_body(body).run() for k, body in bodies.items()
+                role: Rewriter(body, self.rules, *self._extension_factories, parent=self).run()
+                for role, body in bodies.items()
             }
             amend(node, op=evolve(node.op, **rewritten))
         return super()._place(node)
 
-    def _for_body(self, body: Graph) -> "Rewriter":
-        return type(self)(body, self._rules, self)
-
-    def _attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
+    def attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
         """What `rule` replaces `node` with. If it does not apply, it leaves no trace."""
         # Within the bodies of its own node, a rule meets ever shallower nodes, so that ends too.
         depth = _nesting(node)
@@ -153,7 +221,7 @@ class Rewriter(Builder):
             if result is not None:
                 replacement = checked_replacement(node, result)
                 for value in filter(None, replacement):
-                    self._check_operand(value)
+                    self.check_operand(value)
         except SizeOverflow as error:
             raise NotApplicable(str(error)) from None
         except (NotApplicable, RuleError):
@@ -208,9 +276,9 @@ class Rewriter(Builder):
 
     def _with_old_names(self, outputs: Sequence[Value]) -> list[Value]:
         """The outputs under their old names, whichever values now stand for them."""
-        pairs = list(zip(self._graph.outputs, outputs, strict=True))
+        pairs = list(zip(self.graph.outputs, outputs, strict=True))
         named = {old.name: new for old, new in pairs if old.name == new.name}
-        claimed = {*self._graph.inputs, *named.values()}
+        claimed = {*self.graph.inputs, *named.values()}
         for old, new in pairs:
             if old.name in named:
                 continue
@@ -223,7 +291,9 @@ class Rewriter(Builder):
 
     def _duplicate(self, value: Value) -> Value:
         """A second value that holds the same, since a value has only one name."""
-        copy: Value = self._keep(self._make(ops.Identity(), (value,), ("",), ""))[0]
+        offered = (extension.duplicate(value) for extension in self._extensions)
+        node = next(filter(None, offered), None) or self.make_node(ops.Identity(), (value,))
+        copy: Value = self.keep(node)[0]
         return copy
 
 

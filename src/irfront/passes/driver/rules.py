@@ -9,6 +9,7 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.builder import Builder
+from irfront.ir.domain import is_a
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ops.dsl.terms import Term
@@ -88,5 +89,5 @@ class RuleIndex:
         """The rules that may apply to a node of `op`."""
         cls = type(op)
         if cls not in self._by_class:
-            self._by_class[cls] = [each for each in self.rules if issubclass(cls, each.roots)]
+            self._by_class[cls] = [each for each in self.rules if is_a(op, *each.roots)]
         return self._by_class[cls]

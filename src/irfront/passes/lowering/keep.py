@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from irfront.errors import Error, NotApplicable, UnknownNameError
+from irfront.ir.domain import registry
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node
-from irfront.ir.op import Op, registry
+from irfront.ir.op import Op
 from irfront.symbolic.facts import Facts, using
 
 Condition: TypeAlias = Callable[[Node[Any]], bool]
@@ -66,7 +67,7 @@ class KeptOps:
 
     @cached_property
     def _facts(self) -> Facts:
-        return Facts((*self._graph.requirements, *self._graph.assumptions))
+        return Facts(self._graph.constraints)
 
 
 def _as_pair(entry: Any) -> tuple[OpName, Condition | bool]:

@@ -11,10 +11,10 @@ from irfront.ir.printer import format_reasons
 from irfront.ir.types import TensorType
 from irfront.ops.opaque import is_invalid
 from irfront.passes.driver.folding import FOLD
-from irfront.passes.driver.rewriting import Rewriter, rewrite
+from irfront.passes.driver.rewriting import Extension, Rewriter, rewrite
 from irfront.passes.driver.rules import Rule, RuleIndex
-from irfront.passes.lowering.decompositions import built_in_rules
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
+from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.lowering.keep import Keep, KeptOps
 
 
@@ -48,7 +48,8 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
         return rewrite(graph, (*own, *GLOBAL_POOL_RULES))
     kept = KeptOps(keep, graph)
     reasons: dict[str, str] = {}
-    lowered = _Lowerer(graph, RuleIndex((*own, FOLD, *built_in_rules())), kept, reasons).run()
+    index = RuleIndex((*own, FOLD, *built_in_rules()))
+    lowered = Rewriter(graph, index, lambda b: _RouteSearch(b, kept, reasons)).run()
     remaining = {
         node: reasons.get(node.name, "an output needs it to keep its name")
         for node in lowered.walk()
@@ -74,53 +75,45 @@ class _DeadEnd(NotApplicable):
         """Where the routes from this node came to their end."""
 
 
-class _Lowerer(Rewriter):
+class _RouteSearch(Extension):
     """Searches depth first: a rule counts only if all that it emits can be lowered in turn."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        rules: RuleIndex,
-        kept: KeptOps,
-        reasons: dict[str, str],
-        parent: Rewriter | None = None,
-    ) -> None:
-        super().__init__(graph, rules, parent)
+    def __init__(self, b: Rewriter, kept: KeptOps, reasons: dict[str, str]) -> None:
+        super().__init__(b)
         self._kept = kept
         self._reasons = reasons
 
-    def _for_body(self, body: Graph) -> Rewriter:
-        return _Lowerer(body, self._rules, self._kept, self._reasons, self)
-
-    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
-        """Without last outputs that nothing reads: Dropout's mask must not block a route."""
-        copy = super()._copy(node, inputs)
+    def _drop_unread_outputs(self, node: Node) -> None:
+        """Dropout's mask must not block a route if nothing reads it."""
+        read = [k for k, value in enumerate(node.outputs) if value and self.b.is_read(value)]
+        if not read or read[-1] == len(node.outputs) - 1:
+            return
         count_matters = node.op.bodies or "outputs" in signature(type(node.op)).infer_keywords
-        if not self._old_uses[node.outputs[-1]] and not count_matters and copy not in self._kept:
-            last = max(k for k, value in enumerate(node.outputs) if value and self._old_uses[value])
-            amend(copy, outputs=copy.outputs[: last + 1])
-        return copy
+        if not count_matters and node not in self._kept:
+            amend(node, outputs=node.outputs[: read[-1] + 1])
 
-    def _place(self, node: Node) -> tuple[Slot, ...]:
+    def place(self, node: Node) -> tuple[Slot, ...]:
+        if len(node.outputs) > 1:
+            self._drop_unread_outputs(node)
         if node in self._kept:
-            return self._folded_for_rule(node) or self._taken_branch(node) or self._keep(node)
+            return self.b.fold_for_rule(node) or self._taken_branch(node) or self.b.keep(node)
         causes: list[str] = []
         missing: list[_DeadEnd] = []
-        for rule in self._rules.for_op(node.op):
+        for rule in (*self.b.rules.for_op(node.op), *expansion_rules(node.op)):
             try:
-                if replacement := self._attempt(rule, node):
+                if replacement := self.b.attempt(rule, node):
                     return replacement
             except _DeadEnd as end:
                 missing.append(end)
                 causes += end.causes
             except NotApplicable as refusal:
                 causes.append(
-                    str(refusal) if not self._at_work else f"{node.op.op_type}: {refusal}"
+                    str(refusal) if not self.b.in_rule else f"{node.op.op_type}: {refusal}"
                 )
-        if self._at_work:
+        if self.b.in_rule:
             raise _DeadEnd(node.op.op_type, self._kept.objections(node), causes, missing)
         self._reasons[node.name] = self._explain(node, causes, missing)
-        return self._keep(node)
+        return self.b.keep(node)
 
     def _taken_branch(self, node: Node) -> tuple[Slot, ...] | None:
         """An invalid branch has no route, but needs none if its If never takes it."""
@@ -128,7 +121,7 @@ class _Lowerer(Rewriter):
         if all(inner in self._kept for inner in invalid):
             return None
         try:
-            return self._attempt(if_as_taken_branch, node)
+            return self.b.attempt(if_as_taken_branch, node)
         except NotApplicable:
             return None
 
@@ -141,18 +134,17 @@ class _Lowerer(Rewriter):
             parts.append(f"{'or else ' if causes else ''}its rules need {' or '.join(needs)}")
         return "; ".join(parts) or "no rule applies: keep it, or give a rule for it"
 
-    def _duplicate(self, value: Value) -> Value:
+    def duplicate(self, value: Value) -> Node | None:
         if isinstance(value.type, TensorType) and not self._kept.mentions(ops.Identity()):
             rank = len(value.shape or ())
             copies: list[tuple[Op, tuple[Value, ...]]] = [(ops.Cast(to=value.dtype), ())]
             if value.shape is not None:
-                copies.append((ops.Reshape(), (self.constant([0] * rank, "int64"),)))
+                copies.append((ops.Reshape(), (self.b.constant([0] * rank, "int64"),)))
                 copies.append((ops.Transpose(perm=tuple(range(rank))), ()))
             if value.dtype.kind in "fiu":
                 copies.append((ops.Max(), (value,)))
             for op, operands in copies:
-                node = self._make(op, (value, *operands), ("",), "")
+                node = self.b.make_node(op, (value, *operands))
                 if node in self._kept:
-                    copy: Value = self._keep(node)[0]
-                    return copy
-        return super()._duplicate(value)
+                    return node
+        return None

@@ -1,48 +1,41 @@
-"""A rewriter that keeps one copy of equal weights, and of equal nodes on equal inputs."""
+"""Common subexpression elimination: one copy of equal weights, and of equal nodes."""
 
 from collections.abc import Hashable
 
-from numpy.typing import ArrayLike, DTypeLike
-
 from irfront.ir.data import TensorData
-from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
-from irfront.passes.driver.rewriting import Rewriter
-from irfront.passes.driver.rules import RuleIndex
+from irfront.passes.driver.rewriting import Extension, Rewriter
 
 
-class Sharer(Rewriter):
+class CommonSubexpressions(Extension):
     """External weights count as equal only if they are one and the same, so they stay unread."""
 
-    def __init__(self, graph: Graph, rules: RuleIndex, parent: Rewriter | None = None) -> None:
-        super().__init__(graph, rules, parent)
+    def __init__(self, b: Rewriter) -> None:
+        super().__init__(b)
         self._constants: dict[TensorData | None, Value] = {}
         self._results: dict[Hashable, tuple[Slot, ...]] = {}
-        for value in graph.constants:
+        for value in b.graph.constants:
             first = self._constants.setdefault(value.data, value)
-            if first is not value and value not in graph.outputs:
-                self._forward(value, first)
+            if first is not value and value not in b.graph.outputs:
+                b.forward(value, first)
 
-    def constant(
-        self, array: ArrayLike | TensorData, dtype: DTypeLike | None = None, *, name: str = ""
-    ) -> Value:
-        value = super().constant(array, dtype, name=name)
+    def constant(self, value: Value, *, is_named: bool) -> Value:
         # Only small ones are remembered, or every step of a fold would stay in memory.
-        return (
-            value if name or value.known is None else self._constants.setdefault(value.data, value)
-        )
+        if is_named or value.known is None:
+            return value
+        return self._constants.setdefault(value.data, value)
 
-    def _place(self, node: Node) -> tuple[Slot, ...]:
-        if folded := self._folded_for_rule(node):
+    def place(self, node: Node) -> tuple[Slot, ...] | None:
+        if folded := self.b.fold_for_rule(node):
             return folded
         if not node.op.is_pure or not _is_hashable(node.op):
-            return super()._place(node)
+            return None
         key = (node.op, node.inputs, *[value is None for value in node.outputs])
         earlier = self._results.get(key)
-        if earlier and all(v is None or v.data is not None or v in self._defined for v in earlier):
+        if earlier and all(value is None or self.b.is_operand(value) for value in earlier):
             return earlier
-        results = super()._place(node)
+        results = self.b.apply_rules(node)
         if all(v is None or v.data is None or v.known is not None for v in results):
             self._results[key] = results
         return results

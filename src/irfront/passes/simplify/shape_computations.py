@@ -5,30 +5,27 @@ from collections.abc import Hashable
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INT64
-from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
 from irfront.ops.dsl.sizes import emit_sizes
 from irfront.passes.driver.provenance import derived_origin
-from irfront.passes.driver.rewriting import Rewriter
-from irfront.passes.driver.rules import RuleIndex
-from irfront.passes.simplify.cse import Sharer
+from irfront.passes.driver.rewriting import Extension, Rewriter
 from irfront.symbolic.dims import SizeOverflow
 from irfront.symbolic.facts import simplified
 
 _LONGEST_CHAIN = 64
 
 
-class Plumber(Sharer):
+class ShapeComputations(Extension):
     """Where a node that does real work reads sizes, it gets them by the shortest way known."""
 
-    def __init__(self, graph: Graph, rules: RuleIndex, parent: Rewriter | None = None) -> None:
-        super().__init__(graph, rules, parent)
+    def __init__(self, b: Rewriter) -> None:
+        super().__init__(b)
         self._by_contents: dict[Hashable, Value] = {}
 
-    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
-        if not all(map(_holds_sizes, node.outputs)):
-            inputs = tuple(self._shortcut(v) if _holds_sizes(v) else v for v in inputs)
-        return super()._copy(node, inputs)
+    def operands(self, node: Node, inputs: tuple[Slot, ...]) -> tuple[Slot, ...]:
+        if all(map(_holds_sizes, node.outputs)):
+            return inputs
+        return tuple(self._shortcut(v) if _holds_sizes(v) else v for v in inputs)
 
     def _shortcut(self, value: Value) -> Value:
         key = (value.shape, *map(simplified, value.as_sizes() or ()))
@@ -39,19 +36,20 @@ class Plumber(Sharer):
     def _rebuilt(self, value: Value) -> Value:
         if value.producer is None:
             return value
-        checkpoint, origin = self.checkpoint(), self.origin
-        self.origin = derived_origin(value.producer.origin, "sizes_from_shapes")
+        b = self.b
+        checkpoint, origin = b.checkpoint(), b.origin
+        b.origin = derived_origin(value.producer.origin, "sizes_from_shapes")
         try:
-            rebuilt = emit_sizes(self, value.as_sizes() or ())
+            rebuilt = emit_sizes(b, value.as_sizes() or ())
             if rebuilt.shape != value.shape:
-                rebuilt = self.emit(ops.Reshape(), rebuilt, emit_sizes(self, value.dims))
-            if len(self.nodes_since(checkpoint)) <= _chain_length(value):
+                rebuilt = b.emit(ops.Reshape(), rebuilt, emit_sizes(b, value.dims))
+            if len(b.nodes_since(checkpoint)) <= _chain_length(value):
                 return rebuilt
         except (NotApplicable, SizeOverflow):
             pass
         finally:
-            self.origin = origin
-        self.rollback(checkpoint)
+            b.origin = origin
+        b.rollback(checkpoint)
         return value
 
 
@@ -62,7 +60,7 @@ def _holds_sizes(value: Value | None) -> bool:
 
 
 def _chain_length(value: Value) -> int:
-    """How many nodes of plumbing compute `value` now."""
+    """How many nodes of size arithmetic compute `value` now."""
     chain = [value.producer]
     for node in chain:
         if node is not None and len(chain) < _LONGEST_CHAIN and not isinstance(node.op, ops.Shape):

@@ -1,11 +1,12 @@
-"""`simplify`: rounds of rules, around one pass that rebuilds the shape plumbing."""
+"""`simplify`: rounds of rules, around one pass that rebuilds the shape computations."""
 
 from irfront.ir.graph import Graph
+from irfront.passes.driver.rewriting import Rewriter
 from irfront.passes.driver.rules import RuleIndex, rules_in
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.simplify import constants, layout, no_ops, weights
-from irfront.passes.simplify.cse import Sharer
-from irfront.passes.simplify.shape_computations import Plumber
+from irfront.passes.simplify.cse import CommonSubexpressions
+from irfront.passes.simplify.shape_computations import ShapeComputations
 
 _RULES = RuleIndex((if_as_taken_branch, *rules_in(constants, no_ops, layout, weights)))
 
@@ -13,16 +14,16 @@ _RULES = RuleIndex((if_as_taken_branch, *rules_in(constants, no_ops, layout, wei
 def simplify(graph: Graph) -> Graph:
     """A graph that computes the same with fewer nodes, and with the same inputs and outputs.
 
-    It folds constants where the file does not grow by it, replaces shape plumbing by what the
+    It folds constants where the file does not grow by it, replaces shape computations by what the
     types say, merges duplicates and chains, drops no-ops and dead nodes, and moves per-channel
     arithmetic into convolutions. Results may change by rounding, and in the sign of a zero.
     """
-    simpler = Sharer(graph, _RULES).run()
+    simpler = Rewriter(graph, _RULES, CommonSubexpressions).run()
     if any(v and v.contents is not None for node in simpler.walk() for v in node.outputs):
-        simpler = Plumber(simpler, RuleIndex(())).run()
+        simpler = Rewriter(simpler, RuleIndex(()), ShapeComputations, CommonSubexpressions).run()
     # A value that has lost its other users may let more rules apply.
     while _size(simpler) < _size(graph):
-        graph, simpler = simpler, Sharer(simpler, _RULES).run()
+        graph, simpler = simpler, Rewriter(simpler, _RULES, CommonSubexpressions).run()
     return simpler
 
 

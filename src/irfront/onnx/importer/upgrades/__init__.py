@@ -1,7 +1,18 @@
 """Version differences end here: each module upgrades the old versions of one family."""
 
-import importlib
-import pkgutil
-
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+from irfront.onnx.importer.upgrades import (  # noqa: F401  (each adds its steps to a domain)
+    attention,
+    constant,
+    elementwise,
+    linear_algebra,
+    ml,
+    normalization,
+    optionals,
+    random,
+    recurrent,
+    reductions,
+    resampling,
+    shapes,
+    signal,
+    windows,
+)

@@ -3,11 +3,12 @@
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import STRING
 from irfront.onnx.importer.upgrades.table import Call, upgrade
+from irfront.ops.domains import ML
 
 _KINDS = ("floats", "int64s", "strings")
 
 
-@upgrade("LabelEncoder", before=2)
+@upgrade("LabelEncoder", before=2, domain=ML)
 def classes_as_keys_and_values(b: Builder, call: Call) -> Call:
     """Version 1 maps a class to its last position, or a position to its class."""
     classes = call.attributes.get("classes_strings", ())
@@ -20,7 +21,7 @@ def classes_as_keys_and_values(b: Builder, call: Call) -> Call:
     return call.with_attributes(keys_int64s=tuple(range(len(classes))), values_strings=classes)
 
 
-@upgrade("LabelEncoder", before=4)
+@upgrade("LabelEncoder", before=4, domain=ML)
 def first_of_equal_keys(b: Builder, call: Call) -> Call:
     """The last one holds from version 4 on, so the others go."""
     keys, values = (

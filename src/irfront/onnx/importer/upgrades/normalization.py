@@ -3,9 +3,9 @@
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.builder import Builder
+from irfront.ir.domain import registry
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Value
-from irfront.ir.op import registry
 from irfront.onnx.importer.upgrades.table import Call, upgrade
 from irfront.ops.support.typing.checks import normal_axis, require_shape
 from irfront.symbolic.dims import is_static

@@ -1,6 +1,5 @@
 """The table of steps that bring an old version of an operator to its newest meaning."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -8,7 +7,9 @@ from attrs import evolve, frozen
 from numpy.typing import DTypeLike
 
 from irfront.ir.builder import Builder
+from irfront.ir.domain import Domain
 from irfront.ir.node import Slot, Value
+from irfront.ops.domains import ONNX
 
 
 @frozen
@@ -42,15 +43,15 @@ class Call:
 Upgrade: TypeAlias = Callable[[Builder, Call], Call | Value | Sequence[Value | None]]
 """Returns the call as the next version spells it, or emits nodes and returns their values."""
 
-_steps: defaultdict[str, list[tuple[float, Upgrade]]] = defaultdict(list)
 
-
-def upgrade(*op_types: str, before: float = float("inf")) -> Callable[[Upgrade], Upgrade]:
+def upgrade(
+    *op_types: str, before: float = float("inf"), domain: Domain = ONNX
+) -> Callable[[Upgrade], Upgrade]:
     """Apply the decorated step to these operators in models whose opset is below `before`."""
 
     def add(step: Upgrade) -> Upgrade:
         for op_type in op_types:
-            _steps[op_type].append((before, step))
+            domain.upgrades[op_type].append((before, step))
         return step
 
     return add
@@ -69,7 +70,7 @@ def moved_to_input(
         return call.without(attribute).with_input(position, value)
 
 
-def upgrades_for(op_type: str, opset: int) -> list[Upgrade]:
+def upgrades_for(op_type: str, opset: int, domain: Domain = ONNX) -> list[Upgrade]:
     """The steps from `opset` to the newest version, in order."""
-    steps = sorted(_steps.get(op_type, ()), key=lambda entry: entry[0])
+    steps = sorted(domain.upgrades.get(op_type, ()), key=lambda entry: entry[0])
     return [step for before, step in steps if opset < before]

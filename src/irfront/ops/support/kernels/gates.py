@@ -7,8 +7,9 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error, quote
+from irfront.ir.domain import registry
 from irfront.ir.dtypes import Array
-from irfront.ir.op import Op, registry
+from irfront.ir.op import Op
 
 Gate: TypeAlias = Callable[[Array], Array]
 """Applies an activation function. It may overwrite its argument."""

@@ -99,7 +99,7 @@ class Application:
     @cached_property
     def _required(self) -> Facts:
         requirements = []
-        for need in (*self.body.requirements, *self.body.assumptions):
+        for need in self.body.constraints:
             left, right = self.size(need.left), self.size(need.right)
             if left is not None and right is not None and is_equal(left, right) is None:
                 requirements.append(evolve(need, left=left, right=right))

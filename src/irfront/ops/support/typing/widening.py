@@ -26,12 +26,7 @@ def captures_among(values: Iterable[Value | None]) -> list[Value]:
 
 def capture(body: Builder, captures: Iterable[Value]) -> dict[Value, Value]:
     """Add an input to `body` for each outer value, with all that is known of that value."""
-    return {
-        outer: body.adopt_input(
-            Value(outer.name, outer.type, known=outer.known, contents=outer.contents)
-        )
-        for outer in captures
-    }
+    return {outer: body.input_like(outer, outer.name) for outer in captures}
 
 
 class Widening:
@@ -67,7 +62,7 @@ class Widening:
             body = build(types)
             results = body.outputs[first_result : first_result + carried]
             facts = b.facts.child()
-            facts.assume((*body.requirements, *body.assumptions))
+            facts.assume(body.constraints)
             with using(facts):
                 wider = [self._widen(t, r, outer) for t, r in zip(types, results, strict=False)]
                 if wider == types or len(wider) < carried:

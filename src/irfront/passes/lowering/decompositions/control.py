@@ -4,7 +4,7 @@ from irfront import ops
 from irfront.errors import ModelError, NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.node import Node
-from irfront.ops.dsl.bodies import Captured, inline, loop
+from irfront.ops.dsl.bodies import Captured, loop
 from irfront.ops.dsl.idioms import flipped
 from irfront.ops.dsl.terms import Term
 from irfront.ops.opaque import is_invalid
@@ -22,7 +22,7 @@ def if_as_taken_branch(b: Builder, node: Node[ops.If]) -> Replacement:
     if is_invalid(taken):
         raise NotApplicable("the branch that it takes is invalid for these sizes")
     try:
-        return inline(b, taken, captures)[: len(node.outputs)]
+        return b.inline(taken, *captures)[: len(node.outputs)]
     except ModelError as error:
         raise NotApplicable(str(error)) from None
 
@@ -37,7 +37,7 @@ def scan_as_loop(op: ops.Scan, *operands: Term, outputs: int) -> list[Term]:
         sources = zip(captured, axes, op.scan_input_directions or (), strict=False)
         slices = [x.gather(-1 - index if back else index, axis) for x, axis, back in sources]
         arguments = [term.value for term in (*carried, *slices, *captured[len(inputs) :])]
-        results = [Term(index.b, value) for value in inline(index.b, op.body, arguments)]
+        results = [Term(index.b, value) for value in index.b.inline(op.body, *arguments)]
         return results[: len(states)], results[len(states) :]
 
     if len(inputs) > 1 and any(x.value.shape is None for x in inputs):

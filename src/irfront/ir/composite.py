@@ -1,0 +1,114 @@
+"""Operators that are defined by a formula of other operators."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakSet
+
+from attrs import frozen
+
+from irfront.errors import Error
+from irfront.ir.builder import Builder
+from irfront.ir.data import ArrayData
+from irfront.ir.dtypes import Array
+from irfront.ir.graph import Graph
+from irfront.ir.inference import Rejection
+from irfront.ir.node import Node, Slot, Value
+from irfront.ir.op import Op, signature
+from irfront.ir.propagation.contents import contents_of
+from irfront.ir.types import Type
+from irfront.symbolic.facts import current, using
+
+_impure: WeakSet[type] = WeakSet()
+"""The classes whose formula has been seen to draw random numbers. Typing a node shows that."""
+
+
+@frozen
+class Composite(Op):
+    """An operator that is defined by `expand` alone.
+
+    Its types, kernel, cost, lowering and ONNX function all follow from that formula.
+    """
+
+    _is_generic = True
+
+    def expand(self, b: Builder, *args: Any, **kwargs: Any) -> Any:
+        """Emit the formula with `b`, and return the output or a tuple of outputs.
+
+        The parameters after `b` are the input `Value`s, as for `Op.infer`.
+        """
+        raise Error(f"{self.op_type} has no `expand`")
+
+    def infer(self, *inputs: Slot, outputs: int | None = None) -> tuple[Type, ...]:
+        """The types of the formula's results. What it requires of sizes binds the graph."""
+        return tuple(value.type for value in self._sketch(inputs, outputs))
+
+    def track(self, *inputs: Slot, outputs: int | None = None) -> tuple[Array | None, ...]:
+        """What is known of the formula's small results."""
+        return tuple(map(contents_of, self._sketch(inputs, outputs)))
+
+    def compute(self, *inputs: Any, outputs: int | None = None) -> Any:
+        """Run the formula on arrays. Define it only where a kernel of its own is much faster."""
+        from irfront.interpreter import run
+
+        b = Builder(self.op_type)
+        constants = [None if array is None else b.constant(ArrayData(array)) for array in inputs]
+        results = run(b.finish(expand(self, b, constants, outputs)), {})
+        return results[0] if len(results) == 1 else tuple(results)
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether equal inputs are sure to give equal outputs."""
+        return super().is_pure and type(self) not in _impure
+
+    def _sketch(self, inputs: Sequence[Slot], outputs: int | None) -> list[Value]:
+        """The results of the formula in a scratch graph that shares the current facts."""
+        b = Builder(self.op_type)
+        b.facts = current.get() or b.facts
+        b.subject = subject = b.facts.subject
+        for value in dict.fromkeys(inputs):
+            if value is not None and value.data is None:
+                b.adopt_input(value)
+        start = b.checkpoint()
+        try:
+            results = expand(self, b, inputs, outputs)
+        except Rejection as error:
+            raise Error(error.cause) from None
+        finally:
+            b.facts.subject = subject
+        if not all(node.op.is_pure for node in b.nodes_since(start)):
+            _impure.add(type(self))
+        return results
+
+    @classmethod
+    def _parameters(cls) -> list[inspect.Parameter]:
+        return list(inspect.signature(cls.expand).parameters.values())[2:]
+
+
+def expand(op: Composite, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> list[Value]:
+    """Emit the formula of `op`, and return its first `outputs` results."""
+    takes_count = outputs is not None and "outputs" in signature(type(op)).infer_keywords
+    with using(b.facts):
+        result = op.expand(b, *inputs, **({"outputs": outputs} if takes_count else {}))
+    results = list(result if isinstance(result, tuple | list) else [result])[:outputs]
+    if not all(isinstance(value, Value) for value in results):
+        raise Error(f"its `expand` must return values, not {result!r}")
+    return results
+
+
+def expansion(node: Node[Any]) -> Graph:
+    """The formula of a composite node, under the current facts.
+
+    The graph has an input for each operand that is neither omitted nor constant. It reads the
+    node's constants directly, as any subgraph does.
+    """
+    b = Builder(node.op.op_type)
+    b.facts = facts.child() if (facts := current.get()) else b.facts
+    b.origin = node.origin
+    b.names.taken.update(value.name for value in node.inputs if value and value.data is not None)
+    names = map(signature(type(node.op)).input_name, range(len(node.inputs)))
+    inputs = [
+        b.input_like(value, b.names.fresh(name)) if value and value.data is None else value
+        for name, value in zip(names, node.inputs, strict=True)
+    ]
+    return b.finish(expand(node.op, b, inputs, len(node.outputs)))

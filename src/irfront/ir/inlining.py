@@ -1,0 +1,215 @@
+"""Emits the nodes of a graph again, on new inputs. Types are inferred anew, in subgraphs too."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+
+from attrs import evolve
+
+from irfront.errors import Error, ModelError, quote
+from irfront.ir.builder import Builder
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Slot, Value, amend
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
+from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
+from irfront.symbolic.facts import fresh, is_equal, require, require_equal, using
+
+
+class Inliner:
+    """Emits nodes with `b` under their old names. A subclass may change names, constants or nodes.
+
+    `sizes` says what each old symbol has become. What the old graph stated in those symbols, by
+    its requirements or by declared types, carries over. Give it only if the new inputs are a
+    special case of the old ones.
+    """
+
+    def __init__(self, b: Builder, sizes: Mapping[str, Size] | None = None) -> None:
+        self.b = b
+        self.sizes: dict[str, Size] = dict(sizes or {})
+        self._is_special_case = sizes is not None
+        self.values: dict[Value, Value] = {}
+        """What stands for each old value."""
+
+    def graph(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """The results of `graph` on `arguments`, which need not have the old input types."""
+        self.values.update(zip(graph.inputs, arguments, strict=True))
+        self.require(graph)
+        self.nodes(graph.nodes)
+        return [self.operand(value) for value in graph.outputs]
+
+    def nodes(self, nodes: Iterable[Node]) -> None:
+        """Emit `nodes` on what `values` has for their inputs. Outputs that it has stay as given."""
+        origin = self.b.origin
+        try:
+            for node in nodes:
+                self.b.origin = node.origin
+                operands = [value and self.operand(value) for value in node.inputs]
+                for old, new in zip(node.outputs, self.node(node, operands), strict=True):
+                    if old is not None and old not in self.values:
+                        self._keep_stated_type(old, new)
+                        self.values[old] = new
+        finally:
+            self.b.origin = origin
+
+    def node(self, node: Node, operands: Sequence[Slot]) -> Sequence[Slot]:
+        """Emit one node, and return a value for each of its outputs."""
+        names = [
+            None if value is None else "" if value in self.values else self.value_name(value)
+            for value in node.outputs
+        ]
+        op = self.op(node.op, operands)
+        return self.b.emit_many(op, *operands, outputs=names, name=self.node_name(node))
+
+    def op(self, op: Op, operands: Sequence[Slot]) -> Op:
+        """`op` with its subgraphs typed for `operands`."""
+        with using(self.b.facts):
+            return op.retyped(operands, self)
+
+    def operand(self, value: Value) -> Value:
+        """What stands for an old value, which may be a constant."""
+        return self.values.get(value, value)
+
+    def value_name(self, value: Value) -> str:
+        """The name of what stands for an input of a subgraph, or for an output of a node."""
+        return value.name
+
+    def node_name(self, node: Node) -> str:
+        """The name of what stands for a node."""
+        return node.name
+
+    def type(self, type_: Type) -> Type:
+        """A type that an op holds, in the new symbols."""
+        for name in sorted(symbols_in(type_) - self.sizes.keys()):
+            self.sizes[name] = fresh(name)
+        return map_sizes(type_, lambda size: substitute(size, self.sizes))
+
+    def body(self, body: Graph, arguments: Sequence[Value | Type]) -> Graph:
+        """A subgraph with inputs of these types, or like these values."""
+        inner = copy(self)
+        inner.b, inner.values = Builder(body.name, parent=self.b), {}
+        inputs = [inner._input(*pair) for pair in zip(body.inputs, arguments, strict=True)]
+        sizes = bind_symbols(body.inputs, inputs)
+        inner.sizes, inner._is_special_case = sizes or {}, sizes is not None
+        results = inner.graph(body, inputs)
+        return evolve(inner.b.finish(results, metadata=body.metadata), removed=body.removed)
+
+    def require(self, graph: Graph) -> None:
+        """Demand what `graph` did: a pass may have relied on that, and removed the cause."""
+        for need in graph.constraints:
+            if self._is_special_case and need.symbols <= self.sizes.keys():
+                cause = f" for {need.reason}" if need.reason else ""
+                problem = f"the sizes break the requirement {need}{cause}"
+                self.b.facts.subject = need.reason
+                try:
+                    left, right = (substitute(side, self.sizes) for side in (need.left, need.right))
+                    with using(self.b.facts):
+                        require(evolve(need, left=left, right=right), problem)
+                except Error:
+                    raise ModelError(problem) from None
+
+    def _input(self, old: Value, argument: Value | Type) -> Value:
+        name = self.value_name(old)
+        if not isinstance(argument, Value):
+            return self.b.input(name, argument)
+        new = self.b.input_like(argument, name)
+        return new if argument.data is None else argument
+
+    def _keep_stated_type(self, old: Value, new: Value) -> None:
+        """A declared type, or a rule, may have told what no type rule can."""
+        if not self._is_special_case or new.producer is None:
+            return
+        if not isinstance(old.type, TensorType) or old.shape is None:
+            return
+        if new.shape is not None and len(new.shape) != len(old.shape):
+            return
+        given = frozenset[str]().union(*map(symbols_of, self.sizes.values()))
+        is_vague = new.shape is None or not symbols_in(new.type) <= given
+        if is_vague and symbols_in(old.type) <= self.sizes.keys():
+            with suppress(Error):
+                shape = [substitute(size, self.sizes) for size in old.shape]
+                amend(new, type=TensorType(new.dtype, shape))
+
+
+def bind_symbols(inputs: Sequence[Value], arguments: Sequence[Value]) -> dict[str, Size] | None:
+    """The size that `arguments` give each symbol of `inputs`; `None` if they may not fit them."""
+    pairs = list(_paired_sizes(inputs, arguments))
+    sizes = _lone_symbols(pairs)
+    for old, new in pairs:
+        if new is None or not symbols_of(old) <= sizes.keys():
+            return None
+        if not is_equal(substitute(old, sizes), new):
+            return None
+    return sizes
+
+
+def inline(b: Builder, graph: Graph, inputs: Sequence[Slot]) -> tuple[Value, ...]:
+    """See `Builder.inline`."""
+    if len(inputs) > len(graph.inputs):
+        raise Error(f"{quote(graph.name)} has {len(graph.inputs)} input(s), not {len(inputs)}")
+    padded = [*inputs, *[None] * (len(graph.inputs) - len(inputs))]
+    arguments = [_argument(b, graph, *pair) for pair in zip(graph.inputs, padded, strict=True)]
+    sizes = _lone_symbols(_paired_sizes(graph.inputs, arguments))
+    for formal, argument in zip(graph.inputs, arguments, strict=True):
+        b.facts.subject = f"input {quote(formal.name)} of {quote(graph.name)}"
+        for old, new in _paired_sizes([formal], [argument]):
+            if new is not None and symbols_of(old) <= sizes.keys():
+                try:
+                    with using(b.facts):
+                        require_equal(substitute(old, sizes), new, "")
+                except Error:
+                    raise _misfit(graph, formal, argument) from None
+    return tuple(_Renamer(b, sizes).graph(graph, arguments))
+
+
+class _Renamer(Inliner):
+    """Keeps each name that is free. A loop's body may be emitted several times."""
+
+    def __init__(self, b: Builder, sizes: Mapping[str, Size]) -> None:
+        super().__init__(b, sizes)
+        self._names: dict[Value | Node, str] = {}
+
+    def value_name(self, value: Value) -> str:
+        if value not in self._names:
+            self._names[value] = self.b.names.fresh(value.name)
+        return self._names[value]
+
+    def node_name(self, node: Node) -> str:
+        if node not in self._names:
+            self._names[node] = self.b.node_names.fresh(node.name)
+        return self._names[node]
+
+
+def _argument(b: Builder, graph: Graph, formal: Value, given: Slot) -> Value:
+    value = graph.defaults.get(formal.name) if given is None else given
+    if value is None:
+        raise Error(f"the input {quote(formal.name)} of {quote(graph.name)} is missing")
+    b.check_operand(value)
+    old, new = formal.type, value.type
+    if isinstance(old, TensorType) and (
+        not isinstance(new, TensorType)
+        or old.dtype != new.dtype
+        or (old.shape is not None and new.shape is not None and len(old.shape) != len(new.shape))
+    ):
+        raise _misfit(graph, formal, value)
+    return value
+
+
+def _misfit(graph: Graph, formal: Value, argument: Value) -> ModelError:
+    return ModelError(
+        f"the input {quote(formal.name)} of {quote(graph.name)} is {formal.type}, "
+        f"but {quote(argument.name)} is {argument.type}"
+    )
+
+
+def _paired_sizes(
+    inputs: Sequence[Value], arguments: Sequence[Value]
+) -> Iterable[tuple[Size, Size | None]]:
+    for formal, argument in zip(inputs, arguments, strict=True):
+        old, new = list(sizes_in(formal.type)), list(sizes_in(argument.type))
+        yield from zip(old, new if len(old) == len(new) else [None] * len(old), strict=True)
+
+
+def _lone_symbols(pairs: Iterable[tuple[Size, Size | None]]) -> dict[str, Size]:
+    found = ((old.name, new) for old, new in pairs if isinstance(old, Dim))
+    return {name: new for name, new in reversed(list(found)) if name and new is not None}
