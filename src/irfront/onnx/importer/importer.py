@@ -17,6 +17,7 @@ from irfront.onnx.importer.preflight import Survey
 from irfront.onnx.importer.scopes import Job, Place, Scope
 from irfront.onnx.importer.type_hints import Hints
 from irfront.onnx.operators import Operators
+from irfront.onnx.protos.formulas import read_formulas
 from irfront.onnx.protos.metadata import read_metadata
 from irfront.symbolic.dims import Size
 
@@ -67,7 +68,7 @@ def _import(
     # Before IR version 4, every weight had to be listed as an input.
     frozen = freeze_defaults or model.ir_version < 4
     listed = [value for value in graph.input if not (frozen and value.name in constants)]
-    inputs = Inputs(listed, constants, shapes, dims)
+    inputs = Inputs(listed, constants, read_formulas(model), shapes, dims)
     job.hints = Hints(inputs.symbols, are_stale=bool(shapes))
     for name, type_ in inputs.types.items():
         scope.define(name, b.input(name, type_, default=constants.pop(name, None)))

@@ -13,7 +13,7 @@ from irfront.ir.node import Value
 from irfront.ir.types import SequenceType, TensorType, Type, map_sizes, symbols_in
 from irfront.onnx.importer.type_hints import contradicts
 from irfront.onnx.protos.types import dim_name, open_axes, read_type
-from irfront.symbolic.dims import Dim, Size, substitute
+from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
 
 
 class Inputs:
@@ -23,6 +23,7 @@ class Inputs:
         self,
         listed: Sequence[ValueInfoProto],
         defaults: Mapping[str, Value],
+        formulas: Mapping[str, Size],
         shapes: Mapping[str, Iterable[Size | str]],
         dims: Mapping[str, Size | str],
     ) -> None:
@@ -32,6 +33,8 @@ class Inputs:
         self.contradictions: list[str] = []
         """A phrase for each input whose default does not have its declared type."""
         self._names = Names(name for value in listed for name in _dim_names(value.type))
+        self._names.taken.update(*map(symbols_of, formulas.values()))
+        self._formulas = formulas
         types: dict[str, Type] = {}
         for value in listed:
             if value.name in types:
@@ -46,17 +49,25 @@ class Inputs:
             raise UnknownNameError("symbol", name, present)
         pins = {name: _pinned(name, size) for name, size in dims.items()}
         self.types = {name: _with_pins(type_, pins) for name, type_ in types.items()}
-        self.symbols = {name: pins.get(name, Dim(name)) for name in present}
+        named = {name: Dim(name) for name in present} | dict(formulas)
+        self.symbols = {
+            name: substitute(size, pins)
+            for name, size in named.items()
+            if symbols_of(size) <= present
+        }
         """What each of the model's own symbols stands for."""
 
     def _type(self, value: ValueInfoProto, default: Value | None) -> Type:
         if default is not None and value.type.WhichOneof("value") is None:
             return default.type
-        declared = _declared_type(value, self._names)
+        declared = map_sizes(_declared_type(value, self._names), self._as_formula)
         if default is not None and contradicts(declared, default.type):
             self.contradictions.append(f"{quote(value.name)} is {default.type}, not {declared}")
             return default.type
         return declared
+
+    def _as_formula(self, size: Size) -> Size:
+        return substitute(size, self._formulas)
 
 
 def _with_pins(type_: Type, pins: Mapping[str, Size]) -> Type:

@@ -5,13 +5,17 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from irfront.ir.graph import Metadata, Note
 from irfront.ir.node import Origin
 from irfront.onnx.operators import read_opsets
+from irfront.onnx.protos.formulas import FORMULAS_KEY
 
 Documented = ModelProto | GraphProto | NodeProto | TensorProto | ValueInfoProto
 
 
 def read_note(proto: Documented) -> Note:
     """The doc string and metadata of `proto`."""
-    return Note(proto.doc_string, tuple((p.key, p.value) for p in proto.metadata_props))
+    return Note(
+        proto.doc_string,
+        tuple((p.key, p.value) for p in proto.metadata_props if p.key != FORMULAS_KEY),
+    )
 
 
 def read_metadata(model: ModelProto) -> Metadata:

@@ -10,6 +10,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.types import OptionalType, TensorType, Type
 from irfront.onnx.exporter.encoding.graphs import GraphEncoder
 from irfront.onnx.exporter.legalize.target import Target
+from irfront.onnx.protos.formulas import write_formulas
 from irfront.onnx.protos.metadata import write_note
 from irfront.onnx.protos.tensors import dtype_to_onnx
 
@@ -37,6 +38,7 @@ def encode_model(graph: Graph, target: Target) -> tuple[ModelProto, dict[str, Te
         if value := getattr(graph.metadata, field):
             setattr(model, field, value)
     write_note(model, graph.metadata.model)
+    write_formulas(model, (value.type for value in graph.inputs))
     return model, encoder.weights
 
 
