@@ -8,7 +8,7 @@ import irfront
 from irfront import Dim, ops
 from tests.support import assert_same, check_node, ints, model, node_model, normal, run
 
-REDUCTIONS = ops.reductions.__all__
+REDUCTIONS = ops.math.reductions.__all__
 POSITIVE = abs(normal(2, 3, 4)) + 0.1
 inf, nan = np.inf, np.nan
 
