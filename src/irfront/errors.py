@@ -61,7 +61,7 @@ class ModelWarning(UserWarning):
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters spelled out, so that it cannot disturb a terminal."""
+    """`text` with its control characters escaped, so that it cannot disturb a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -225,7 +225,7 @@ def test_copies_and_threads_make_the_same_size():
 def test_another_process_agrees_on_form_and_text():
     size = minimum(n, m, seq) + broadcast(past, batch) * height + seq // 2
     program = (
-        "import pickle, sys; from irfront.ir.dims import Dim;"
+        "import pickle, sys; from irfront.symbolic.dims import Dim;"
         "size = pickle.load(sys.stdin.buffer); print(size + Dim('n') - Dim('seq') // 2)"
     )
     printed = subprocess.check_output(

@@ -1,4 +1,5 @@
 import operator
+from math import inf
 
 import pytest
 from hypothesis import given, settings
@@ -157,9 +158,9 @@ def test_questions(question, a, b, answer):
 
 def test_bounds(facts):
     assert bounds(3) == (3, 3)
-    assert bounds(n - m) == (None, None)
+    assert bounds(n - m) == (-inf, inf)
     assert bounds((7 - n % 7) % 7) == (0, 6)
-    assert bounds(n - n // 2) == (0, None)
+    assert bounds(n - n // 2) == (0, inf)
     assert bounds(1 - minimum(1, maximum(0, 1 - n)) - minimum(1, maximum(0, n - 1))) == (0, 1)
     require_at_most(seq, 512, "")
     assert bounds((seq + 3) // 2) == (1, 257)

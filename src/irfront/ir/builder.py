@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from irfront.errors import Error, ModelError, quote
 from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.graph import Graph, Metadata, all_symbols, require_graphs
-from irfront.ir.inference import Knowledge, infer_knowledge, infer_types, rejection
+from irfront.ir.inference import Propagated, infer_types, propagate_constants, rejection
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, amend
 from irfront.ir.op import Op
@@ -19,7 +19,7 @@ from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
 from irfront.symbolic import facts as ambient
 from irfront.symbolic.dims import Dim
 from irfront.symbolic.facts import Facts, Problem
-from irfront.symbolic.solver.ledger import Ledger
+from irfront.symbolic.solver.requirement_set import RequirementSet
 
 
 class Builder:
@@ -159,11 +159,11 @@ class Builder:
         self.facts.reserve(sorted(all_symbols(graph)), data_dependent=True)
         self.facts.assume(graph.constraints)
 
-    def checkpoint(self) -> tuple[int, Ledger]:
+    def checkpoint(self) -> tuple[int, RequirementSet]:
         """Internal: a token for `rollback` and `nodes_since`."""
         return len(self._nodes), self.facts.checkpoint()
 
-    def rollback(self, checkpoint: tuple[int, Ledger]) -> None:
+    def rollback(self, checkpoint: tuple[int, RequirementSet]) -> None:
         """Internal: drop the nodes that were emitted since `checkpoint`, and what they required."""
         count, facts = checkpoint
         if count < len(self._nodes):
@@ -172,7 +172,7 @@ class Builder:
             del self._nodes[count:]
         self.facts.rollback(facts)
 
-    def nodes_since(self, checkpoint: tuple[int, Ledger]) -> list[Node]:
+    def nodes_since(self, checkpoint: tuple[int, RequirementSet]) -> list[Node]:
         """Internal: the nodes that were emitted since `checkpoint`, to be dropped or retyped."""
         self._surveyed = min(self._surveyed, checkpoint[0])
         return self._nodes[checkpoint[0] :]
@@ -206,18 +206,18 @@ class Builder:
         while names and names[-1] is None:
             names = names[:-1]
         name = name or self.node_names.fresh(self._hint(op))
-        op, types, knowledge = self._infer(op, inputs, len(names), name)
+        op, types, propagated = self._infer(op, inputs, len(names), name)
         node = Node(op, inputs, (), name, self.origin or Origin((name,)))
         values = [
             None if given is None else Value(self._claim(given, name), type_, node, None, *known)
-            for given, type_, known in zip(names, types, knowledge, strict=True)
+            for given, type_, known in zip(names, types, propagated, strict=True)
         ]
         amend(node, outputs=tuple(values))
         return node
 
     def _infer(
         self, op: Op, inputs: tuple[Value | None, ...], outputs: int, name: str
-    ) -> tuple[Op, Sequence[Type], Sequence[Knowledge]]:
+    ) -> tuple[Op, Sequence[Type], Sequence[Propagated]]:
         """The canonical op, with the type of each output and what is known of its elements."""
         before, unknown = self.facts.checkpoint(), [(None, None)] * outputs
         self.facts.subject = self.subject or (lambda: f"{op.op_type} {quote(name)}")
@@ -227,13 +227,13 @@ class Builder:
                 if value is not None and not self.is_operand(value):
                     self.check_operand(value)
             canonical, types = infer_types(op, inputs, outputs)
-            knowledge = infer_knowledge(canonical, inputs, types) or unknown
+            propagated = propagate_constants(canonical, inputs, types) or unknown
         except Error as error:
             self.facts.rollback(before)
             raise rejection(op, name, inputs, error) from None
         finally:
             ambient.current.reset(token)
-        return canonical, types, knowledge
+        return canonical, types, propagated
 
     def _place(self, node: Node) -> tuple[Value | Any, ...]:
         """Put `node` into the graph, and return the values that stand for its outputs."""

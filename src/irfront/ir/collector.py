@@ -8,7 +8,7 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Nearly all that such work allocates lives on, and scanning it repeatedly takes long."""
-    # Only whoever found it running stops it, so no order of threads can leave it stopped.
+    # Only the thread that paused the collector resumes it, so it cannot stay paused.
     was_enabled = gc.isenabled()
     if was_enabled:
         gc.disable()

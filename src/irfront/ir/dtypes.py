@@ -98,6 +98,16 @@ def is_integer(dtype: DType) -> bool:
     return dtype in INTEGERS or dtype in NARROW_INTEGERS
 
 
+def value_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest value of a type, which for floats are the infinities."""
+    if dtype == BOOL:
+        return False, True
+    if is_integer(dtype):
+        info = ml_dtypes.iinfo(dtype)
+        return int(info.min), int(info.max)
+    return -np.inf, np.inf
+
+
 def epsilon(dtype: DType) -> float:
     """The gap between 1 and the next number of a float type."""
     return float(ml_dtypes.finfo(dtype).eps)

@@ -1,4 +1,4 @@
-"""Checks an operator's fields against their annotations, and gives each value one spelling."""
+"""Checks an operator's fields against their annotations, and converts each to a canonical type."""
 
 import numbers
 import types

@@ -161,7 +161,7 @@ class Graph:
         return users
 
     def __getstate__(self) -> dict[str, Any]:
-        # Without the cached properties, and with the nodes first, as that is the quickest order.
+        # Without the cached properties, and with the nodes first so that pickle need not recurse.
         return {"nodes": self.nodes} | {f.name: getattr(self, f.name) for f in fields(Graph)}
 
     def __str__(self) -> str:

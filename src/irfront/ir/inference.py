@@ -19,7 +19,7 @@ from irfront.symbolic.dims import Dim, Size, SizeOverflow
 from irfront.symbolic.facts import fresh, simplified
 
 Inputs: TypeAlias = Sequence[Value | None]
-Knowledge: TypeAlias = tuple[Array | None, Array | None]
+Propagated: TypeAlias = tuple[Array | None, Array | None]
 """The `known` and the `contents` of a value."""
 
 
@@ -50,7 +50,7 @@ def _infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
     return op, [map_sizes(type_, simplified) for type_ in types[:outputs]]
 
 
-def infer_knowledge(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[Knowledge] | None:
+def propagate_constants(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[Propagated] | None:
     """What is known of each output's elements, or `None` if nothing is."""
     # The outputs of a subgraph have nothing to do with each other, so one small one is enough.
     if not all(map(is_small, types)) and not (op.bodies and any(map(is_small, types))):
@@ -133,7 +133,7 @@ def _check_arity(takes: Signature, inputs: Inputs) -> None:
                 raise Error(f"the input {takes.input_name(position)} is missing")
 
 
-def _evaluate(op: Op, inputs: Inputs, outputs: int) -> list[Knowledge] | None:
+def _evaluate(op: Op, inputs: Inputs, outputs: int) -> list[Propagated] | None:
     arguments = [None if value is None else value.known for value in inputs]
     if any(map(has_long_text, arguments)):
         return None

@@ -60,7 +60,7 @@ class Op:
         raise Error(f"{self.op_type} has no kernel")
 
     def canonical(self, *args: Any, **kwargs: Any) -> "Op":
-        """From input `Value`s to the one spelling of this op, such as with axes counted from 0."""
+        """From input `Value`s to the canonical form of this op, such as with axes from 0."""
         return self
 
     def track(self, *args: Any, **kwargs: Any) -> Any:

@@ -95,7 +95,7 @@ class Dim:
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """The number that this is, given a number for each of its symbols."""
-        return evaluation.evaluate(self._poly, values)
+        return evaluation.Evaluator(values).evaluate(self._poly)
 
     def substitute(self, values: Mapping[str, Size]) -> Size:
         """This size with some of its symbols replaced, all at once."""

@@ -12,18 +12,18 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
 from itertools import count
-from math import inf
 
 from irfront.errors import Error
+from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.algebra.polynomials import Poly
 from irfront.symbolic.algebra.prover import AXIOMS
 from irfront.symbolic.dims import Dim, Size, SizeOverflow, broadcast, to_poly, to_size
 from irfront.symbolic.requirements import Requirement, as_condition
 from irfront.symbolic.solver.conditions import Broadcasts, Condition, NonNegative, Zero
-from irfront.symbolic.solver.constraints import Knowledge
-from irfront.symbolic.solver.ledger import Ledger
+from irfront.symbolic.solver.constraints import Constraints
 from irfront.symbolic.solver.normalize import decide, divisibility
-from irfront.symbolic.solver.symbols import Names
+from irfront.symbolic.solver.requirement_set import RequirementSet
+from irfront.symbolic.solver.symbols import SymbolTable
 
 __all__ = [
     "Facts",
@@ -56,10 +56,10 @@ class Facts:
         self, requirements: Iterable[Requirement] = (), *, taken: Iterable[str] = ()
     ) -> None:
         self.subject: Problem = ""  # The reason given for whatever gets recorded.
-        self._names = Names()
+        self._names = SymbolTable()
         self._symbols: dict[Hashable, Dim] = {}
         self.reserve(taken)
-        self._ledger = Ledger(Knowledge(self._names, AXIOMS.rationed()), {})
+        self._required = RequirementSet(Constraints(self._names, AXIOMS.with_budget()), {})
         self.assume(requirements)
 
     def assume(self, requirements: Iterable[Requirement]) -> None:
@@ -67,12 +67,12 @@ class Facts:
         given = tuple(requirements)
         for requirement in given:
             self.reserve(requirement.symbols)
-        self._ledger = self._ledger.including(given)
+        self._required = self._required.including(given)
 
     @property
     def requirements(self) -> tuple[Requirement, ...]:
         """What has been required, oldest first."""
-        return tuple(self._ledger.recorded.values())
+        return tuple(self._required.recorded.values())
 
     @property
     def reason(self) -> str:
@@ -103,36 +103,36 @@ class Facts:
         if not isinstance(size, Dim):
             return size
         poly = to_poly(size)
-        shortest = self._ledger.known.shortest(poly)
+        shortest = self._required.known.shortest(poly)
         return size if shortest.terms == poly.terms else to_size(shortest)
 
-    def checkpoint(self) -> Ledger:
+    def checkpoint(self) -> RequirementSet:
         """A token for `rollback`."""
-        return self._ledger
+        return self._required
 
-    def rollback(self, token: Ledger) -> None:
-        """Forget what was required since the checkpoint. Names stay taken."""
-        self._ledger = token
+    def rollback(self, token: RequirementSet) -> None:
+        """Forget what was required since the checkpoint. SymbolTable stay taken."""
+        self._required = token
 
     def child(self) -> Facts:
         """The facts for a body: it knows what is known here now, and binds only itself."""
         child = copy(self)
-        child._ledger = Ledger(self._ledger.known, {})
+        child._required = RequirementSet(self._required.known, {})
         return child
 
     def _demand(self, condition: Condition, problem: Problem) -> None:
-        ledger = self._ledger.demanding(condition, self.reason)
-        if ledger is None:
+        required = self._required.demanding(condition, self.reason)
+        if required is None:
             raise Error(_text(problem))
-        self._ledger = ledger
+        self._required = required
 
 
 current: ContextVar[Facts | None] = ContextVar("facts", default=None)
 """The facts of the graph whose node is being typed."""
 
 _NO_FACTS = Facts()
-# It lasts as long as the process, so its prover must never tire.
-_NO_FACTS.rollback(Ledger(Knowledge(_NO_FACTS._names, AXIOMS), {}))
+# It lasts as long as the process, so its prover has no budget that could run out.
+_NO_FACTS.rollback(RequirementSet(Constraints(_NO_FACTS._names, AXIOMS), {}))
 _unowned_symbols = count(1)
 
 
@@ -150,7 +150,7 @@ def _facts() -> Facts:
     return current.get() or _NO_FACTS.child()
 
 
-def _known() -> Knowledge:
+def _known() -> Constraints:
     return (current.get() or _NO_FACTS).checkpoint().known
 
 
@@ -210,16 +210,16 @@ def _any_symbolic(a: Size, b: Size) -> bool:
     return isinstance(a, Dim) or isinstance(b, Dim)
 
 
-def bounds(size: Size) -> tuple[int | None, int | None]:
-    """Numbers that `size` is at least and at most; `None` where none is found."""
+def bounds(size: Size) -> Interval:
+    """The narrowest interval found that holds `size`."""
     if not isinstance(size, Dim):
-        return size, size
+        return Interval(size, size)
     known = _known()
     lows, highs = zip(*map(known.prover.interval, known.forms(to_poly(size))), strict=True)
     low, high = max(lows), min(highs)
     if low < 0 and is_at_most(0, size):  # Intervals cannot see that n - n // 2 >= 0.
         low = 1 if is_at_most(1, size) else 0
-    return None if low == -inf else int(low), None if high == inf else int(high)
+    return Interval(low, high)
 
 
 def simplified(size: Size) -> Size:

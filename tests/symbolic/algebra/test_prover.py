@@ -25,9 +25,9 @@ def test_counterexamples_outlive_a_bound_on_a_broadcast():
 def test_an_empty_account_stops_long_proofs_only(monkeypatch):
     padding = sum(Dim(f"p{k}") for k in range(120))
     short = a - minimum(a, b)
-    assert AXIOMS.rationed().nonnegative(to_poly(short + padding))
+    assert AXIOMS.with_budget().nonnegative(to_poly(short + padding))
     monkeypatch.setattr(prover, "PER_GRAPH", 0)
-    tired = AXIOMS.rationed()
+    tired = AXIOMS.with_budget()
     assert tired.nonnegative(to_poly(short))
     assert not tired.nonnegative(to_poly(short + padding))
     assert not tired.nonnegative(to_poly(-short))

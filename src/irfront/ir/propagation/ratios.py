@@ -13,7 +13,8 @@ import ml_dtypes
 from attrs import evolve, frozen
 
 from irfront.ir.dtypes import DType
-from irfront.ir.propagation.spans import Span, require_mild
+from irfront.ir.propagation.ranges import InRange, require_mild
+from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.dims import Dim, Size, ceil_div, maximum, trunc_div
 from irfront.symbolic.facts import is_at_most, is_divisible
 
@@ -32,7 +33,7 @@ class Ratio:
     numerator: Size
     denominator: Size = 1
     roundings: int = 0
-    provided: tuple[Span, ...] = ()
+    provided: tuple[InRange, ...] = ()
 
 
 def as_ratio(entry: Size | float | Ratio) -> Ratio | None:
@@ -61,8 +62,11 @@ def stored(a: Ratio, dtype: DType) -> Ratio | None:
     elif (roundings := a.roundings + 1) > _MOST_ROUNDINGS:
         return None
     limit = _limit(dtype)
-    needs = [Span(numerator, -limit >> roundings, limit >> roundings), Span(denominator, 1, limit)]
-    answers = {span: span.holds() for span in (*a.provided, *needs)}
+    needs = [
+        InRange(numerator, Interval(-limit >> roundings, limit >> roundings)),
+        InRange(denominator, Interval(1, limit)),
+    ]
+    answers = {check: check.holds() for check in (*a.provided, *needs)}
     if False in answers.values():
         return None
     return Ratio(numerator, denominator, roundings, tuple(s for s in answers if not answers[s]))
@@ -96,7 +100,7 @@ def divide(a: Ratio, b: Ratio, dtype: DType) -> Ratio | None:
         a, b = negate(a), negate(b)
     if b.roundings or b.numerator == 0 or not is_at_most(0, b.numerator):
         return None
-    nonzero = Span(b.numerator, 1, _limit(dtype))
+    nonzero = InRange(b.numerator, Interval(1, _limit(dtype)))
     provided = (*b.provided, nonzero) if isinstance(b.numerator, Dim) else b.provided
     return _scaled(a, Ratio(b.denominator, b.numerator, 0, provided), dtype)
 

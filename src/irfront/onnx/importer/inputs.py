@@ -11,8 +11,8 @@ from irfront.errors import Error, ModelError, UnknownNameError, quote
 from irfront.ir.names import Names
 from irfront.ir.node import Value
 from irfront.ir.types import SequenceType, TensorType, Type, map_sizes, symbols_in
-from irfront.onnx.importer.type_hints import contradicts
 from irfront.onnx.protos.types import dim_name, open_axes, read_type
+from irfront.ops.support.typing.joins import contradicts
 from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
 
 

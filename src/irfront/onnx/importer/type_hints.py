@@ -9,9 +9,9 @@ from irfront.errors import Error, quote
 from irfront.ir.node import Value
 from irfront.ir.types import Type
 from irfront.onnx.protos.types import read_type
-from irfront.ops.support.typing.joins import join, paired_sizes, ranks_differ
+from irfront.ops.support.typing.joins import contradicts, join
 from irfront.symbolic.dims import Dim, Size
-from irfront.symbolic.facts import fresh, is_equal
+from irfront.symbolic.facts import fresh
 
 _SHOWN = 3
 _OPEN = Dim("?")
@@ -62,20 +62,6 @@ class Hints:
             return read_type(proto, lambda name, _: self.symbols.get(name or "", _OPEN))
         except Error:
             return None
-
-
-def contradicts(declared: Type, actual: Type) -> bool:
-    """Whether no value can have both types."""
-    if declared == actual:
-        return False
-    try:
-        join(declared, actual, lambda size, _: size)
-    except Error:
-        return True
-    pairs = paired_sizes(declared, actual)
-    return ranks_differ(declared, actual) or any(
-        b is not None and a != _OPEN and is_equal(a, b) is False for a, b in pairs
-    )
 
 
 def some_of(phrases: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, NUMBERS, SIGNED, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.propagation import ratios
-from irfront.ir.propagation.spans import fitted
+from irfront.ir.propagation.ranges import fitted
 from irfront.ir.traits import Trait
 from irfront.ir.types import Type
 from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for

@@ -43,7 +43,7 @@ class Convolution(Windowed):
 
     def canonical(self, *inputs: Any) -> Op:
         shapes = self._shapes(*self.image_and_weights(inputs))
-        return self if shapes is None else self._spelled_out(shapes[0][2:], shapes[1][2:])
+        return self if shapes is None else self._canonical_window(shapes[0][2:], shapes[1][2:])
 
     def image_and_weights(self, inputs: Sequence[Any]) -> tuple[Value, Value]:
         """The two of the op's inputs that are convolved."""

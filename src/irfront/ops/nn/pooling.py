@@ -44,7 +44,7 @@ class Pool(Windowed):
     ceil_mode: bool = False
 
     def canonical(self, x: Value) -> Op:
-        return self._spelled_out(self._input_shape(x)[2:], self.kernel_shape)
+        return self._canonical_window(self._input_shape(x)[2:], self.kernel_shape)
 
     @property
     def _rounds_up(self) -> bool:

@@ -21,7 +21,7 @@ class Cast(Elementwise):
     """`x` with the element type `to`. Floats become integers by rounding toward zero.
 
     A float becomes the shortest text without an exponent that reads back as the same number,
-    where ONNX Runtime keeps 8 digits. Text that spells no number is an error. A float that
+    where ONNX Runtime keeps 8 digits. Text that is no number is an error. A float that
     is out of range for an integer type gives an arbitrary integer. The 4-bit and 2-bit integers
     are rounded toward zero too, where ONNX Runtime takes the nearest. As in ONNX Runtime, an
     infinity saturates at every opset, though before 24 the spec made it NaN for the FNUZ types.

@@ -71,7 +71,7 @@ class Constant(Op):
 
     @property
     def data(self) -> TensorData:
-        """The tensor, however it is spelled."""
+        """The tensor, whichever attribute holds it."""
         given = [item for item in attrs.asdict(self, recurse=False).items() if item[1] is not None]
         if len(given) != 1:
             raise Error(f"it needs exactly one value attribute, not {len(given)}")

@@ -25,7 +25,7 @@ from irfront.ops.support.typing.checks import (
     with_size,
 )
 from irfront.ops.support.typing.operands import (
-    Entry,
+    SizeOrUnknown,
     Unknown,
     as_size,
     new_tensor,
@@ -152,7 +152,7 @@ def _equal_parts(whole: Size, count: int) -> list[Size]:
     return [part] * (count - 1) + [last]
 
 
-def _given_parts(whole: Size, entries: Sequence[Entry]) -> list[Size]:
+def _given_parts(whole: Size, entries: Sequence[SizeOrUnknown]) -> list[Size]:
     stated = [entry for entry in entries if not isinstance(entry, Unknown)]
     if len(stated) == len(entries) - 1:
         entries = [whole - sum(stated) if isinstance(e, Unknown) else e for e in entries]
@@ -178,13 +178,13 @@ class Expand(Movement):
         return x if wanted == x.shape else np.broadcast_to(x, np.broadcast_shapes(x.shape, wanted))
 
 
-def _expanded_size(size: Size, entry: Entry) -> Size:
+def _expanded_size(size: Size, entry: SizeOrUnknown) -> Size:
     if not isinstance(entry, Unknown) or is_equal(size, 1):
         wanted = as_size(entry, "a size")
         return require_broadcast(size, wanted, f"a size of {size} cannot expand to {wanted}")
     if is_equal(size, 1) is False:
         return size
-    # The result is named, not the entry, so that a run can read the symbol off the output.
+    # The new symbol stands for the result's size, which a run can read off the output.
     return symbol_for((Expand, size, entry), "size")
 
 
@@ -206,7 +206,7 @@ class Tile(Movement):
         return np.tile(x, repeats.tolist())
 
 
-def _tiled_size(size: Size, count: Entry) -> Size:
+def _tiled_size(size: Size, count: SizeOrUnknown) -> Size:
     if isinstance(count, Unknown) and size not in (0, 1):
         return symbol_for((Tile, size, count), "size")
     return size * as_size(count, "a count of repeats")

@@ -23,7 +23,7 @@ from irfront.ops.support.typing.checks import (
     unknown_shape,
 )
 from irfront.ops.support.typing.operands import (
-    Entry,
+    SizeOrUnknown,
     Unknown,
     as_numbers,
     as_size,
@@ -117,7 +117,7 @@ def _by_axis(axes: Sequence[int], amounts: Sequence[Any]) -> Iterable[tuple[int,
     return zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True)
 
 
-def _padded_size(size: Size, before: Entry, after: Entry) -> Size:
+def _padded_size(size: Size, before: SizeOrUnknown, after: SizeOrUnknown) -> Size:
     if isinstance(before, Unknown) or isinstance(after, Unknown):
         return symbol_for((Pad, size, before, after), "size")
     result = size + before + after
@@ -169,7 +169,7 @@ class CenterCropPad(Op):
             widths.append((before, wanted - size - before))
         return _pad_with(zero_of(x.dtype), x, widths)
 
-    def _resized(self, shape: Sequence[Size], entries: Sequence[Entry]) -> list[Any]:
+    def _resized(self, shape: Sequence[Size], entries: Sequence[SizeOrUnknown]) -> list[Any]:
         sizes, axes = list(shape), _chosen_axes(self.axes, len(shape))
         if len(entries) != len(axes):
             raise Error(f"shape must hold {len(axes)} sizes, not {len(entries)}")

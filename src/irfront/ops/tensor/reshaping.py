@@ -15,7 +15,7 @@ from irfront.ir.types import Shape, TensorType, Type
 from irfront.ops.support.bases import Movement
 from irfront.ops.support.typing.checks import normal_axes, unknown_shape
 from irfront.ops.support.typing.operands import (
-    Entry,
+    SizeOrUnknown,
     Unknown,
     as_numbers,
     axes_entries,
@@ -87,14 +87,14 @@ class Reshape(Movement):
             entries = [size or _copied_size(x.shape, axis) for axis, size in enumerate(entries)]
         return x.reshape(entries)
 
-    def _check(self, entries: Sequence[Entry]) -> None:
+    def _check(self, entries: Sequence[SizeOrUnknown]) -> None:
         negative = [entry for entry in entries if isinstance(entry, int) and entry < 0]
         if negative not in ([], [-1]):
             raise Error(f"a shape may hold one -1 and no other negative size, but has {negative}")
         if negative and self.allowzero and 0 in entries:
             raise Error("with allowzero, a shape cannot hold both 0 and -1")
 
-    def _stated_size(self, x: Value, entries: Sequence[Entry], axis: int) -> Size | None:
+    def _stated_size(self, x: Value, entries: Sequence[SizeOrUnknown], axis: int) -> Size | None:
         """The size that an entry gives, unless that depends on the other sizes or on data."""
         entry = entries[axis]
         if isinstance(entry, Unknown) or entry == -1:
@@ -115,7 +115,7 @@ class Reshape(Movement):
         return entry
 
 
-def _may_be_minus_one(x: Value, entries: Sequence[Entry]) -> bool:
+def _may_be_minus_one(x: Value, entries: Sequence[SizeOrUnknown]) -> bool:
     """Whether a valid run might find -1 in an entry that is not a constant."""
     if -1 in entries:
         return False
@@ -142,14 +142,14 @@ def _copied_size(shape: Shape, axis: int) -> Size:
     return shape[axis]
 
 
-def _remaining_size(shape: Shape, others: Size, entries: Sequence[Entry]) -> Size:
+def _remaining_size(shape: Shape, others: Size, entries: Sequence[SizeOrUnknown]) -> Size:
     if is_equal(others, 0):
         raise Error("-1 could stand for any size, as another size is 0")
     require_divisible(product(shape), others, lambda: _misfit(shape, entries))
     return product(shape) // others
 
 
-def _misfit(shape: Shape, entries: Sequence[Entry]) -> str:
+def _misfit(shape: Shape, entries: Sequence[SizeOrUnknown]) -> str:
     target = ", ".join("?" if isinstance(entry, Unknown) else str(entry) for entry in entries)
     return f"the {product(shape)} elements of {list(shape)} do not fit the shape [{target}]"
 

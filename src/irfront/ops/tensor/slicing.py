@@ -11,7 +11,7 @@ from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.support.bases import Movement
 from irfront.ops.support.typing.checks import normal_axes, unknown_shape
-from irfront.ops.support.typing.operands import Entry, Unknown, as_numbers, vector_entries
+from irfront.ops.support.typing.operands import SizeOrUnknown, Unknown, as_numbers, vector_entries
 from irfront.symbolic.dims import Dim, Size, ceil_div, maximum, minimum
 from irfront.symbolic.facts import (
     is_at_most,
@@ -85,7 +85,10 @@ class Slice(Movement):
 
 
 def _check_operands(
-    starts: Sequence[Entry], ends: Sequence[Entry], axes: Sequence[int], steps: Sequence[Entry]
+    starts: Sequence[SizeOrUnknown],
+    ends: Sequence[SizeOrUnknown],
+    axes: Sequence[int],
+    steps: Sequence[SizeOrUnknown],
 ) -> None:
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise Error("starts, ends, axes and steps must be equally long")
@@ -93,7 +96,7 @@ def _check_operands(
         raise Error("a step cannot be 0")
 
 
-def _sliced_size(size: Size, start: Entry, end: Entry, step: Entry) -> Size:
+def _sliced_size(size: Size, start: SizeOrUnknown, end: SizeOrUnknown, step: SizeOrUnknown) -> Size:
     if size == 0:
         return 0
     if not (isinstance(start, Unknown) or isinstance(end, Unknown) or isinstance(step, Unknown)):

@@ -7,9 +7,9 @@ from attrs import evolve
 from irfront.errors import Error, quote
 from irfront.ir.node import Node, Value, amend
 from irfront.ir.types import SequenceType, TensorType, Type
+from irfront.ops.support.typing.joins import contradicts
 from irfront.passes.driver.rules import Replacement
 from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import is_equal
 
 
 def checked_replacement(node: Node, result: Replacement) -> tuple[Value | None, ...]:
@@ -23,27 +23,12 @@ def checked_replacement(node: Node, result: Replacement) -> tuple[Value | None, 
             raise Error(f"it gave {new!r} for the output {quote(old.name)}, not a Value")
         if new.producer is node:
             raise Error("it returned the value that it replaces; return None to leave a node alone")
-        if contradicts(old.type, new.type):
+        if type(old.type) is not type(new.type) or contradicts(old.type, new.type):
             raise Error(f"it changed {quote(old.name)} from {old.type} to {new.type}")
     return tuple(new if old else None for old, new in zip(node.outputs, values, strict=False))
 
 
-def contradicts(old: Type, new: Type) -> bool:
-    """Whether no value can have both types."""
-    if not isinstance(old, TensorType) or not isinstance(new, TensorType):
-        if isinstance(old, TensorType) or isinstance(new, TensorType) or type(old) is not type(new):
-            return True
-        return contradicts(old.element, new.element)
-    if old.dtype != new.dtype:
-        return True
-    if old.shape is None or new.shape is None:
-        return False
-    return len(old.shape) != len(new.shape) or any(
-        is_equal(a, b) is False for a, b in zip(old.shape, new.shape, strict=True)
-    )
-
-
-def inherit_knowledge(new: Value, old: Value, input_symbols: Set[str]) -> None:
+def inherit_type_and_contents(new: Value, old: Value, input_symbols: Set[str]) -> None:
     """Both values hold the same tensor, so `new` takes whatever `old` states more exactly."""
     amend(new, type=_sharper(old.type, new.type, input_symbols))
     if new.known is None and old.known is not None:

@@ -20,7 +20,11 @@ from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Origin, Slot, Value, amend
 from irfront.passes.driver.folding import FOLD, is_expansion, is_foldable
 from irfront.passes.driver.provenance import credit_consumed, derived_origin
-from irfront.passes.driver.replacement import checked_replacement, inherit_knowledge, types_alike
+from irfront.passes.driver.replacement import (
+    checked_replacement,
+    inherit_type_and_contents,
+    types_alike,
+)
 from irfront.passes.driver.rules import Rule, RuleIndex
 from irfront.symbolic.dims import SizeOverflow
 from irfront.symbolic.facts import using
@@ -161,7 +165,7 @@ class Rewriter(Builder):
             else:
                 for old, new in zip(node.outputs, copy.outputs, strict=True):
                     if old is not None:
-                        inherit_knowledge(new, old, self._input_symbols)
+                        inherit_type_and_contents(new, old, self._input_symbols)
                 return copy
         copy = Node(node.op, inputs, (), node.name, node.origin)
         outputs = [
@@ -269,7 +273,7 @@ class Rewriter(Builder):
             unclaimed.remove(after)
             amend(after, name=before.name)
             if after.producer is not None:
-                inherit_knowledge(after, before, self._input_symbols)
+                inherit_type_and_contents(after, before, self._input_symbols)
                 amend(after.producer, name=node_name or after.producer.name)
                 node_name = None
         credit_consumed(old, nodes, values)

@@ -8,8 +8,8 @@ _ALWAYS_REWRITTEN = 24
 PER_GRAPH = 150_000
 
 
-class Effort:
-    """An account that proofs draw on, in the summed lengths of the goals that they look at."""
+class Budget:
+    """What proofs may still spend, counted in the summed lengths of their goals."""
 
     def __init__(self, balance: float = inf) -> None:
         self._balance = balance
@@ -20,7 +20,7 @@ class Effort:
 
     @property
     def allowance(self) -> int:
-        """What the next proof may take. Short proofs go on after the account is empty."""
+        """What the next proof may take. Short proofs go on after the budget is spent."""
         return _PER_PROOF if self._balance > 0 else _FREE_PER_PROOF
 
     def charge(self, length: int) -> None:

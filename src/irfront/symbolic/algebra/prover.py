@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from math import inf
 
-from irfront.symbolic.algebra.budget import PER_GRAPH, Effort
+from irfront.symbolic.algebra.budget import PER_GRAPH, Budget
 from irfront.symbolic.algebra.intervals import EVERYTHING, NATURALS, Interval, exactly
 from irfront.symbolic.algebra.memo import Memo
 from irfront.symbolic.algebra.polynomials import (
@@ -51,19 +51,19 @@ class Prover:
         ranges: Mapping[Poly, Interval],
         relations: Mapping[Atom, tuple[Poly, ...]],
         samples: Sequence[Sample],
-        effort: Effort,
+        budget: Budget,
     ) -> None:
         self._ranges = ranges
         self._relations = relations  # The assumptions that tie an atom to other atoms.
         self._samples = samples  # Each meets every assumption.
-        self.effort = effort  # Shared with every prover that knows more.
+        self.budget = budget  # Shared with every prover that knows more.
         self._intervals: Memo[Poly, Interval] = Memo()
         self._proofs: Memo[Poly, bool] = Memo()
         self._nonzero: Memo[Poly, bool] = Memo()
 
-    def rationed(self) -> Prover:
+    def with_budget(self) -> Prover:
         """This prover with an account of its own, which has enough for one graph."""
-        return Prover(self._ranges, self._relations, self._samples, Effort(PER_GRAPH))
+        return Prover(self._ranges, self._relations, self._samples, Budget(PER_GRAPH))
 
     def assuming(self, poly: Poly) -> Prover:
         """A prover that also knows `poly >= 0`."""
@@ -76,11 +76,11 @@ class Prover:
         adjusted = (sample.adjusted(base, ranges) for sample in self._samples)
         samples = [sample for sample in adjusted if sample is not None]
         if base.atom and base.atom.kind == "symbol":
-            return Prover(ranges, self._relations, samples, self.effort)
+            return Prover(ranges, self._relations, samples, self.budget)
         relations = dict(self._relations)
         for atom in poly.atoms:
             relations[atom] = (poly, *relations.get(atom, ()))[:_RELATIONS_PER_ATOM]
-        return Prover(ranges, relations, samples, self.effort)
+        return Prover(ranges, relations, samples, self.budget)
 
     def nonnegative(self, poly: Poly) -> bool:
         """Whether `poly >= 0` is proved."""
@@ -88,12 +88,12 @@ class Prover:
             return poly.offset >= 0
         proved = self._proofs.get(poly)
         if proved is None:
-            search = _Search(self.effort.allowance)
+            search = _Search(self.budget.allowance)
             try:
                 proved = search.prove(self, poly)
             except SizeOverflow:
                 proved = False
-            self.effort.charge(search.spent)
+            self.budget.charge(search.spent)
             self._proofs.keep(poly, proved)
         return proved
 
@@ -281,5 +281,5 @@ def _margin(known: Prover, atom: Atom, chosen: Poly, other: Poly) -> Poly:
     return ZERO
 
 
-AXIOMS = Prover({}, {}, SAMPLES, Effort())
+AXIOMS = Prover({}, {}, SAMPLES, Budget())
 """The prover that knows only that symbols are not negative."""

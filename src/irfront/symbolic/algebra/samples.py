@@ -6,27 +6,27 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from zlib import crc32
 
+from irfront.errors import Error
+from irfront.symbolic.algebra.evaluation import Evaluator
 from irfront.symbolic.algebra.intervals import Interval
-from irfront.symbolic.algebra.memo import Memo
-from irfront.symbolic.algebra.polynomials import Atom, Poly
+from irfront.symbolic.algebra.polynomials import Poly
 
 _SYMBOLS_TRIED = 4
 _MOST_MOVES = 4
 
 
-class Sample:
+class Sample(Evaluator):
     """A value for every symbol: the one stored, or one of the `defaults`, picked by its name."""
 
     def __init__(self, defaults: range, stored: Mapping[str, int]) -> None:
+        super().__init__(stored)
         self._defaults = defaults
-        self._stored = stored
-        self._atoms: Memo[Atom, int] = Memo()
 
     def refutes(self, poly: Poly) -> bool:
         """Whether `poly < 0` here."""
         try:
-            return self._value(poly) < 0
-        except ZeroDivisionError:
+            return self.evaluate(poly) < 0
+        except Error:
             return False
 
     def adjusted(self, base: Poly, ranges: Mapping[Poly, Interval]) -> Sample | None:
@@ -53,54 +53,33 @@ class Sample:
     def _moves(self, poly: Poly, bounds: Interval, fixed: set[str]) -> Iterator[tuple[str, Sample]]:
         """Samples in which another value of one symbol brings `poly` within `bounds`."""
         try:
-            value = self._value(poly)
-        except ZeroDivisionError:
+            value = self.evaluate(poly)
+        except Error:
             return
         gap = int(max(bounds.low - value, value - bounds.high))
         for name in sorted(poly.symbols - fixed)[:_SYMBOLS_TRIED]:
-            old = self._symbol(name)
+            old = self.symbol(name)
             slope = next((abs(c) for m, c in poly.terms if [a.name for a in m] == [name]), 1)
             step = -(-gap // slope)
             for new in dict.fromkeys((old + step, max(old - step, 0), 1)):
-                moved = Sample(self._defaults, {**self._stored, name: new})
+                moved = Sample(self._defaults, {**self.values, name: new})
                 if moved._is_within(poly, bounds):
                     yield name, moved
                     break
 
     def _is_within(self, poly: Poly, bounds: Interval) -> bool:
         try:
-            return bounds.low <= self._value(poly) <= bounds.high
-        except ZeroDivisionError:
+            return bounds.low <= self.evaluate(poly) <= bounds.high
+        except Error:
             return False
 
-    def _value(self, poly: Poly) -> int:
-        total, atoms = 0, self._atoms
-        for monomial, term in poly.terms:
-            for atom in monomial:
-                value = atoms.get(atom)
-                term *= atoms.keep(atom, self._atom(atom)) if value is None else value
-            total += term
-        return total
+    def broadcast(self, numbers: list[int]) -> int:
+        # The prover does not assume that operands broadcast, so any sample may refute a claim.
+        return min(numbers) if min(numbers) < 1 else max(numbers)
 
-    def _atom(self, atom: Atom) -> int:
-        if atom.kind == "symbol":
-            return self._symbol(atom.name)
-        args = [self._value(arg) for arg in atom.args]
-        match atom.kind:
-            case "floordiv":
-                return args[0] // args[1]
-            case "mod":
-                return args[0] % args[1]
-            case "min":
-                return min(args)
-            case "broadcast" if min(args) < 1:
-                return min(args)
-        # The prover does not use that operands broadcast, so those that do not can refute too.
-        return max(args)
-
-    def _symbol(self, name: str) -> int:
-        if name in self._stored:
-            return self._stored[name]
+    def symbol(self, name: str) -> int:
+        if name in self.values:
+            return self.values[name]
         return self._defaults[_checksum(name) % len(self._defaults)]
 
 

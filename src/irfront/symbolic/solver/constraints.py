@@ -21,24 +21,24 @@ from irfront.symbolic.solver.conditions import (
     solve,
 )
 from irfront.symbolic.solver.simplify import equivalents
-from irfront.symbolic.solver.symbols import Names
+from irfront.symbolic.solver.symbols import SymbolTable
 
 _EQUATIONS_KEPT = 64
-_LONGEST_POLISHED = 400
+_LONGEST_SIMPLIFIED = 400
 
 
 @frozen(eq=False)
-class Knowledge:
+class Constraints:
     """An immutable set of conditions that are taken to hold."""
 
-    names: Names
+    names: SymbolTable
     prover: Prover = AXIOMS
     conditions: tuple[Condition, ...] = ()
     solutions: Mapping[str, Poly] = field(factory=dict)  # Symbols that equations have eliminated.
     equations: tuple[Poly, ...] = ()  # Equal to zero, but solved for no symbol.
     divisors: Mapping[str, int] = field(factory=dict)  # What symbols are multiples of.
     _forms: Memo[Poly, tuple[Poly, ...]] = field(factory=Memo, init=False)
-    answers: Memo[Hashable, bool | None] = field(factory=Memo, init=False)  # For those who ask.
+    answers: Memo[Hashable, bool | None] = field(factory=Memo, init=False)  # Cached by `facts`.
 
     def shortest(self, poly: Poly) -> Poly:
         """The best way found to write `poly`."""
@@ -49,8 +49,8 @@ class Knowledge:
         forms = self._forms.get(poly)
         if forms is None:
             found = [poly]
-            if self.prover.effort.affords(poly.length):
-                self.prover.effort.charge(poly.length)
+            if self.prover.budget.affords(poly.length):
+                self.prover.budget.charge(poly.length)
                 with suppress(Error):  # It grew too large, or is undefined under these conditions.
                     found.extend(self._rewritten(poly))
             latest_first = dict.fromkeys(reversed(found))  # A tie goes to the rewritten form.
@@ -74,8 +74,8 @@ class Knowledge:
             return False
         return True if self.is_nonnegative(poly) and self.is_nonnegative(-poly) else None
 
-    def assuming(self, condition: Condition) -> Knowledge:
-        """This knowledge, and that `condition` holds."""
+    def assuming(self, condition: Condition) -> Constraints:
+        """These constraints and `condition`."""
         known = evolve(self, conditions=(*self.conditions, condition))
         with suppress(Error):  # To draw fewer conclusions is always sound.
             match condition:
@@ -98,33 +98,33 @@ class Knowledge:
 
     def _rewritten(self, poly: Poly) -> Iterator[Poly]:
         if not poly.symbols.isdisjoint(self.solutions):
-            yield operations.rebuild(poly, {}, self.prover, self._polished)
-        poly = operations.rebuild(poly, self.solutions, self.prover, self._polished)
+            yield operations.rebuild(poly, {}, self.prover, self._simplified)
+        poly = operations.rebuild(poly, self.solutions, self.prover, self._simplified)
         if multiples := {n: self._as_multiple(n) for n in poly.symbols if n in self.divisors}:
             expanded = operations.rebuild(poly, multiples, self.prover)
             yield expanded
-            yield operations.rebuild(expanded, {}, self.prover, self._polished)
+            yield operations.rebuild(expanded, {}, self.prover, self._simplified)
         yield poly
 
     def _as_multiple(self, name: str) -> Poly:
         divisor = self.divisors[name]
         return operations.floordiv(symbol(name), constant(divisor)) * divisor
 
-    def _polished(self, poly: Poly) -> Poly:
-        while not poly.is_constant and poly.length <= _LONGEST_POLISHED:
+    def _simplified(self, poly: Poly) -> Poly:
+        while not poly.is_constant and poly.length <= _LONGEST_SIMPLIFIED:
             best = min([poly, *equivalents(poly, self.prover, self.equations)], key=self.names.cost)
             if best is poly:
                 break
             poly = best
         return poly
 
-    def _with_bound(self, poly: Poly) -> Knowledge:
+    def _with_bound(self, poly: Poly) -> Constraints:
         prover = self.prover.assuming(poly)
         if not poly.symbols.isdisjoint(self.solutions):
             prover = prover.assuming(operations.rebuild(poly, self.solutions))
         return evolve(self, prover=prover)
 
-    def _with_equation(self, poly: Poly, unknown: str | None) -> Knowledge:
+    def _with_equation(self, poly: Poly, unknown: str | None) -> Constraints:
         if not poly.symbols.isdisjoint(self.solutions):
             poly = operations.rebuild(poly, self.solutions)
             unknown = self.unknown_of(poly)
@@ -142,7 +142,7 @@ class Knowledge:
             return evolve(known, divisors={**self.divisors, multiple.name: multiple.divisor})
         return known
 
-    def _with_solution(self, name: str, value: Poly) -> Knowledge:
+    def _with_solution(self, name: str, value: Poly) -> Constraints:
         """Eliminate a symbol, and restate what was known of it."""
         solution = {name: value}
         solutions = {
@@ -166,7 +166,7 @@ class Knowledge:
                 known = known.assuming(restated)
         return known
 
-    def _with_settled_broadcasts(self, changed: frozenset[str]) -> Knowledge:
+    def _with_settled_broadcasts(self, changed: frozenset[str]) -> Constraints:
         """Sizes that broadcast are equal once neither can be 1."""
         settled = [
             pair

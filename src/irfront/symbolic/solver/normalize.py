@@ -16,12 +16,12 @@ from irfront.symbolic.algebra.polynomials import (
 from irfront.symbolic.algebra.prover import Prover, tightened
 from irfront.symbolic.algebra.views import as_extrema, with_remainders
 from irfront.symbolic.solver.conditions import Broadcasts, Condition, NonNegative, Zero
-from irfront.symbolic.solver.constraints import Knowledge
+from irfront.symbolic.solver.constraints import Constraints
 
 _MOST_PAIRS_COMPARED = 16
 
 
-def decide(known: Knowledge, condition: Condition) -> bool | None:
+def decide(known: Constraints, condition: Condition) -> bool | None:
     """Whether the condition holds."""
     match condition:
         case NonNegative(poly):
@@ -37,14 +37,14 @@ def decide(known: Knowledge, condition: Condition) -> bool | None:
     return None if None in answers else False
 
 
-def plainer(known: Knowledge, condition: Condition) -> list[Condition] | None:
+def normalize(known: Constraints, condition: Condition) -> list[Condition] | None:
     """Plainer conditions that together are equivalent to an undecided one, if there are any."""
     match condition:
         case NonNegative(poly):
-            return _plainer_bound(known, poly)
+            return _normalize_bound(known, poly)
         case Zero(poly):
-            return _plainer_equation(known, poly)
-    return _plainer_broadcast(known, condition.left, condition.right)
+            return _normalize_equation(known, poly)
+    return _normalize_broadcast(known, condition.left, condition.right)
 
 
 def divisibility(poly: Poly, divisor: Poly) -> Zero:
@@ -61,7 +61,7 @@ def divisibility(poly: Poly, divisor: Poly) -> Zero:
     return Zero(operations.mod(poly, constant(modulus // gcd(content, modulus))))
 
 
-def _plainer_bound(known: Knowledge, poly: Poly) -> list[Condition] | None:
+def _normalize_bound(known: Constraints, poly: Poly) -> list[Condition] | None:
     if known.names.cost(shorter := known.shortest(poly)) < known.names.cost(poly):
         return [NonNegative(shorter)]
     if poly.stride > 1:
@@ -72,7 +72,7 @@ def _plainer_bound(known: Knowledge, poly: Poly) -> list[Condition] | None:
     return None if parts is None else [NonNegative(part) for part in parts]
 
 
-def _unfolded(known: Knowledge, poly: Poly) -> list[Poly] | None:
+def _unfolded(known: Constraints, poly: Poly) -> list[Poly] | None:
     """Bounds on the arguments of an atom, in place of a bound on the atom."""
     match poly.variable_terms:
         case (((atom,), sign),) if atom.kind == "floordiv" and known.prover.positive(atom.args[1]):
@@ -97,7 +97,7 @@ def _unfolded(known: Knowledge, poly: Poly) -> list[Poly] | None:
     return None
 
 
-def _without_positive_factor(known: Knowledge, poly: Poly) -> Poly | None:
+def _without_positive_factor(known: Constraints, poly: Poly) -> Poly | None:
     """`batch * a - batch * b` has the sign of `a - b` only if `batch` cannot be 0."""
     monomial, _ = common_factor(poly)
     for atom in monomial:
@@ -106,7 +106,7 @@ def _without_positive_factor(known: Knowledge, poly: Poly) -> Poly | None:
     return None
 
 
-def _plainer_equation(known: Knowledge, poly: Poly) -> list[Condition] | None:
+def _normalize_equation(known: Constraints, poly: Poly) -> list[Condition] | None:
     if known.names.cost(shorter := known.shortest(poly)) < known.names.cost(poly):
         return [Zero(shorter)]
     if poly.stride > 1:
@@ -127,7 +127,7 @@ def _plainer_equation(known: Knowledge, poly: Poly) -> list[Condition] | None:
     return None
 
 
-def _plainer_broadcast(known: Knowledge, left: Poly, right: Poly) -> list[Condition] | None:
+def _normalize_broadcast(known: Constraints, left: Poly, right: Poly) -> list[Condition] | None:
     shorter = known.shortest(left), known.shortest(right)
     if shorter != (left, right) and all(known.shortest(side) == side for side in shorter):
         return [Broadcasts(*shorter)]
@@ -145,7 +145,7 @@ def _plainer_broadcast(known: Knowledge, left: Poly, right: Poly) -> list[Condit
 
 
 def _by_operands(
-    known: Knowledge, lefts: Sequence[Poly], rights: Sequence[Poly]
+    known: Constraints, lefts: Sequence[Poly], rights: Sequence[Poly]
 ) -> list[Condition] | None:
     """The operands of one broadcast already suit each other, so at most one pair may be new."""
     only_left = [side for side in lefts if side not in rights]

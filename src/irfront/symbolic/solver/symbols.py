@@ -5,7 +5,7 @@ from collections.abc import Iterable, KeysView, Set
 from irfront.symbolic.algebra.polynomials import Poly
 
 
-class Names:
+class SymbolTable:
     """A growing pool of symbol names."""
 
     def __init__(self) -> None:

@@ -21,6 +21,7 @@ from irfront.ir.dtypes import (
     DType,
     is_float,
     is_integer,
+    value_range,
     widen,
 )
 
@@ -63,8 +64,8 @@ def to_codes(scratch: Array, offset: Array | None, dtype: DType) -> Array:
     np.rint(scratch, out=scratch)
     if offset is not None:
         scratch += offset
-    info = ml_dtypes.iinfo(dtype)
-    return np.clip(scratch, int(info.min), int(info.max), out=scratch).astype(dtype)
+    low, high = value_range(dtype)
+    return np.clip(scratch, low, high, out=scratch).astype(dtype)
 
 
 def bit_width(dtype: DType) -> int:
@@ -92,18 +93,18 @@ def _to_power_of_two(x: Array, saturate: bool, round_mode: RoundMode) -> Array:
 
 
 def _to_text(x: Array) -> Array:
-    spell = _spell_float if is_float(x.dtype) else lambda number: str(int(number))
-    return np.fromiter(map(spell, _native(x).flat), STRING).reshape(x.shape)
+    as_text = _format_float if is_float(x.dtype) else lambda number: str(int(number))
+    return np.fromiter(map(as_text, _native(x).flat), STRING).reshape(x.shape)
 
 
-def _spell_float(number: np.floating[Any]) -> str:
+def _format_float(number: np.floating[Any]) -> str:
     if np.isfinite(number):
         return np.format_float_positional(number, trim="-")
     return "NaN" if np.isnan(number) else "INF" if number > 0 else "-INF"
 
 
 def _from_text(x: Array, to: DType) -> Array:
-    """The numbers that `x` spells, in a type wide enough for `to`."""
+    """The numbers that the texts in `x` stand for, in a type wide enough for `to`."""
     numbers = map(_parse, x.flat)
     if is_integer(to):
         return np.fromiter(map(_low_bits, numbers), np.uint64).view(INT64).reshape(x.shape)

@@ -27,7 +27,7 @@ _DEFAULTS: dict[str, tuple[float, ...]] = {
     "Tanh": (),
     "ThresholdedRelu": (1.0,),
 }
-_SPELLINGS = {name.lower(): name for name in _DEFAULTS}
+_BY_LOWER_CASE = {name.lower(): name for name in _DEFAULTS}
 
 
 @frozen
@@ -65,10 +65,10 @@ def read_activations(
     """Each function takes the next alpha and beta only if it has a use for them."""
     supplies = iter(alphas), iter(betas)
     activations = []
-    for spelling in names:
-        name = _SPELLINGS.get(spelling.lower())
+    for given in names:
+        name = _BY_LOWER_CASE.get(given.lower())
         if name is None:
-            raise Error(f"the activation {quote(spelling)} is none of {', '.join(_DEFAULTS)}")
+            raise Error(f"the activation {quote(given)} is none of {', '.join(_DEFAULTS)}")
         wanted = zip(supplies, _DEFAULTS[name], strict=False)
         activations.append(Activation(name, tuple(next(*pair) for pair in wanted)))
     return activations

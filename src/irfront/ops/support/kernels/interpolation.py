@@ -42,7 +42,7 @@ def blends_in_float64(dtype: DType, mode: Mode) -> bool:
     return mode != "nearest" and (dtype in INTEGERS or dtype in (FLOAT64, np.complex128))
 
 
-def integer_range(dtype: DType) -> tuple[float, float]:
+def convertible_floats(dtype: DType) -> tuple[float, float]:
     """The least and the greatest float64 that convert to the integer type `dtype`."""
     limits = np.iinfo(dtype)
     return float(limits.min), float(math.floor(math.nextafter(limits.max + 1, 0)))
@@ -51,7 +51,7 @@ def integer_range(dtype: DType) -> tuple[float, float]:
 def restored(x: Array, dtype: DType, rounding: Callable[[Array], Array]) -> Array:
     """A blend as `dtype`. Integers are rounded, and stop at the ends of their range."""
     if dtype in INTEGERS:
-        x = np.clip(rounding(np.rint(x * SNAP) / SNAP), *integer_range(dtype))
+        x = np.clip(rounding(np.rint(x * SNAP) / SNAP), *convertible_floats(dtype))
     return x.astype(dtype, copy=False)
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from irfront.ir.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType
+from irfront.ir.dtypes import FLOAT64, INTEGERS, Array, value_range
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -57,15 +57,6 @@ def max_over(x: Array, axes: Axes) -> Array:
 def min_over(x: Array, axes: Axes) -> Array:
     """The least element, or NaN if there is one; the type's highest value if there are none."""
     return _extreme(np.minimum, x, axes, value_range(x.dtype)[1])
-
-
-def value_range(dtype: DType) -> tuple[Any, Any]:
-    """The lowest and the highest value of a type, which for floats are the infinities."""
-    if dtype == BOOL:
-        return False, True
-    if dtype in INTEGERS:
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return -np.inf, np.inf
 
 
 def _extreme(choose: np.ufunc, x: Array, axes: Axes, initial: Any) -> Array:

@@ -112,10 +112,10 @@ class Application:
                 lone.add(inner.name)
                 if outer is not None:
                     self._sizes.setdefault(inner.name, outer)
-        # A size that is the same on both sides is the outer graph's, in any of its spellings.
+        # A size that is the same on both sides is the outer graph's, however it is written.
         for inner, outer in pairs:
             if isinstance(inner, Dim) and outer is not None and is_equal(inner, outer):
-                for name in spelling_symbols(inner) - lone:
+                for name in related_symbols(inner) - lone:
                     self._sizes[name] = Dim(name)
 
     def size_or_symbol(self, inner: Size) -> Size:
@@ -135,7 +135,7 @@ class ItemOf:
         self.sequence = sequence
 
 
-def spelling_symbols(size: Size) -> frozenset[str]:
+def related_symbols(size: Size) -> frozenset[str]:
     """The symbols of `size`, and those that the current facts may put in their place."""
     own = symbols_of(size)
     return own.union(*(symbols_of(simplified(part)) for part in (size, *map(Dim, own))))

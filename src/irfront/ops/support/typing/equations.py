@@ -19,7 +19,7 @@ _MOST_LABELS = 52  # NumPy's limit
 
 @frozen
 class Equation:
-    """A label for each axis of the inputs and of the output. An ellipsis is spelled out."""
+    """A label for each axis of the inputs and of the output. An ellipsis gets labels too."""
 
     inputs: tuple[Labels, ...]
     output: Labels

@@ -8,6 +8,7 @@ from attrs import evolve
 from irfront.errors import Error
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import is_equal
 
 Merge: TypeAlias = Callable[[Size, Size], Size]
 """Gives the size that stands for either of two."""
@@ -64,3 +65,17 @@ def ranks_differ(a: Type, b: Type) -> bool:
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         return a.shape is not None and b.shape is not None and len(a.shape) != len(b.shape)
     return False
+
+
+def contradicts(one: Type, other: Type) -> bool:
+    """Whether no value can have both types."""
+    if one == other:
+        return False
+    try:
+        join(one, other, lambda size, _: size)
+    except Error:
+        return True
+    pairs = paired_sizes(one, other)
+    return ranks_differ(one, other) or any(
+        b is not None and is_equal(a, b) is False for a, b in pairs
+    )

@@ -29,12 +29,12 @@ class Unknown:
     position: int
 
 
-Entry: TypeAlias = Size | Unknown
+SizeOrUnknown: TypeAlias = Size | Unknown
 
 
 def vector_entries(
     operand: Value, dtypes: Collection[DType] = (INT64,), *, longest: int = MAX_RANK
-) -> list[Entry] | None:
+) -> list[SizeOrUnknown] | None:
     """The elements of a vector of integers, or `None` if its length is not a constant."""
     require_dtype(operand, dtypes)
     (length,) = require_rank(operand, 1)
@@ -46,7 +46,7 @@ def vector_entries(
     return _entries(operand, length)
 
 
-def axes_entries(axes: Value) -> list[Entry] | None:
+def axes_entries(axes: Value) -> list[SizeOrUnknown] | None:
     """The elements of a list of axes. Exporters write a single one at rank 0 too."""
     if axes.shape == ():
         require_dtype(axes, INDICES)
@@ -54,7 +54,7 @@ def axes_entries(axes: Value) -> list[Entry] | None:
     return vector_entries(axes, INDICES)
 
 
-def scalar_entry(operand: Value) -> Entry:
+def scalar_entry(operand: Value) -> SizeOrUnknown:
     """The one element of `operand`. A float is unknown unless it is a whole number."""
     require_single(operand)
     return _entries(operand, 1)[0]
@@ -81,12 +81,12 @@ def single(array: Array, what: str) -> Any:
     return array.item()
 
 
-def unknown_entries(operand: Value, length: int) -> list[Entry]:
+def unknown_entries(operand: Value, length: int) -> list[SizeOrUnknown]:
     """Stand-ins for the elements of a vector whose type does not state its `length`."""
     return [Unknown(operand, position) for position in range(length)]
 
 
-def as_numbers(entries: Sequence[Entry] | None) -> list[int] | None:
+def as_numbers(entries: Sequence[SizeOrUnknown] | None) -> list[int] | None:
     """`entries`, if all of them are constants."""
     if entries is None:
         return None
@@ -94,7 +94,7 @@ def as_numbers(entries: Sequence[Entry] | None) -> list[int] | None:
     return numbers if len(numbers) == len(entries) else None
 
 
-def as_size(entry: Entry, what: str) -> Size:
+def as_size(entry: SizeOrUnknown, what: str) -> Size:
     """An entry that is used as a size, which must not be negative."""
     if isinstance(entry, Unknown):
         return positive_part(entry)
@@ -135,7 +135,7 @@ def _keeps_numbers(op: Op, inputs: Sequence[Value], output: Value) -> bool:
     return Trait.RESHAPE in type(op).traits and isinstance(inputs[0].type, TensorType)
 
 
-def _entries(operand: Value, length: int) -> list[Entry]:
+def _entries(operand: Value, length: int) -> list[SizeOrUnknown]:
     array = operand.known if operand.data is None else operand.constant
     elements: Iterable[Size | None]
     if array is not None and operand.dtype in INTEGERS:

@@ -12,8 +12,8 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation import ratios
 from irfront.ir.propagation.contents import Entry, as_contents, as_entry, contents_of
+from irfront.ir.propagation.ranges import fitted
 from irfront.ir.propagation.ratios import Ratio
-from irfront.ir.propagation.spans import fitted
 from irfront.symbolic.dims import Dim, Size, maximum, minimum, trunc_div
 from irfront.symbolic.facts import is_at_most, is_equal, is_less
 

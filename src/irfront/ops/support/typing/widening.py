@@ -7,7 +7,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in
-from irfront.ops.support.typing.applications import spelling_symbols
+from irfront.ops.support.typing.applications import related_symbols
 from irfront.ops.support.typing.joins import join
 from irfront.symbolic.dims import Dim, Size, symbols_of
 from irfront.symbolic.facts import fresh, is_equal, simplified, using
@@ -114,4 +114,4 @@ class Widening:
 def _symbols_shown_by(value: Value) -> frozenset[str]:
     entries = () if value.contents is None else value.contents.flat
     sizes = (size for size in (*sizes_in(value.type), *entries) if isinstance(size, Dim))
-    return frozenset[str]().union(*map(spelling_symbols, sizes))
+    return frozenset[str]().union(*map(related_symbols, sizes))

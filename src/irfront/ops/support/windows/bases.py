@@ -1,4 +1,4 @@
-"""The attributes that describe sliding windows: their checks, defaults and one spelling."""
+"""The attributes that describe sliding windows: their checks, defaults and canonical form."""
 
 import warnings
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ class Windowed(Op):
         strides = checked("strides", self.strides, rank)
         return strides, checked("dilations", self.dilations, rank), pads[:rank], pads[rank:]
 
-    def _spelled_out(self, sizes: Sequence[Length], kernel: Sequence[Length]) -> Self:
+    def _canonical_window(self, sizes: Sequence[Length], kernel: Sequence[Length]) -> Self:
         """This op with its defaults filled in, and with explicit pads where those are exact."""
         strides, dilations, begins, ends = self._steps_and_pads(len(sizes))
         fields: dict[str, Any] = {

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from irfront.errors import Error
-from irfront.ir.dtypes import INT64, INTEGERS, Array, widen
+from irfront.ir.dtypes import INT64, INTEGERS, Array, value_range, widen
 from irfront.ops.support.kernels.allocation import allocate
-from irfront.ops.support.kernels.sums import value_range
 from irfront.ops.support.windows.arrays import along
 from irfront.ops.support.windows.geometry import Axis, empty_window
 

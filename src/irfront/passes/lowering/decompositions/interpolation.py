@@ -12,7 +12,7 @@ from irfront.ir.node import amend
 from irfront.ir.op import Op
 from irfront.ops.dsl.idioms import as_floats, clamp
 from irfront.ops.dsl.terms import Term
-from irfront.ops.support.kernels.interpolation import FAR, RADIUS, SNAP, Mode, integer_range
+from irfront.ops.support.kernels.interpolation import FAR, RADIUS, SNAP, Mode, convertible_floats
 from irfront.symbolic.dims import Size, product
 
 
@@ -34,7 +34,7 @@ def restored(x: Term, dtype: DType, *, rounds: bool) -> Term:
     """A blend as `dtype`. Integers are rounded or truncated, and saturate."""
     if dtype in INTEGERS:
         x = (x * SNAP).apply(ops.Round()) / SNAP
-        x = clamp(x.apply(ops.Round()) if rounds else x, *integer_range(dtype))
+        x = clamp(x.apply(ops.Round()) if rounds else x, *convertible_floats(dtype))
     return x.cast(dtype)
 
 

@@ -141,8 +141,7 @@ def mean_variance_normalization(op: ops.MeanVarianceNormalization, x: Term) -> T
 def lrn_by_shifts(op: ops.LRN, x: Term) -> Term:
     """Adds shifted slices of the padded squares."""
     down, up = (op.size - 1) // 2, op.size // 2
-    if (most_channels := bounds(x.shape[1])[1]) is not None:
-        down, up = min(down, most_channels), min(up, most_channels)
+    down, up = (int(min(side, bounds(x.shape[1]).high)) for side in (down, up))
     reach = down + up
     if reach > _WIDEST_WINDOW:
         raise NotApplicable(f"its window is wider than {_WIDEST_WINDOW} channels")

@@ -2,12 +2,11 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
 from irfront import ops
-from irfront.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT8, Array, is_integer
+from irfront.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT8, Array, is_integer, value_range
 from irfront.ir.node import Node
 from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.support.kernels.gguf import FORMATS, Blocks
@@ -27,9 +26,8 @@ def quantize_linear(
         y = y if offset is None else y - (0 - offset)
         return y.apply(ops.Cast(dtype, saturate=op.saturate))
     y = y.apply(ops.Round())
-    info = ml_dtypes.iinfo(dtype)
     codes = y if offset is None else y + offset
-    return codes.apply(ops.Clip(), int(info.min), int(info.max)).cast(dtype)
+    return codes.apply(ops.Clip(), *value_range(dtype)).cast(dtype)
 
 
 @formula(ops.DequantizeLinear)

@@ -10,10 +10,9 @@ from attrs import evolve
 
 from irfront import ops
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import INTEGERS, DType, working_dtype
+from irfront.ir.dtypes import INTEGERS, DType, value_range, working_dtype
 from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.pooling import Pool
-from irfront.ops.support.kernels.sums import value_range
 from irfront.ops.support.windows.bases import Windowed
 from irfront.ops.support.windows.geometry import Axis, Length, end_for_ceil
 from irfront.symbolic.dims import Size, is_static

@@ -9,48 +9,48 @@ from typing import NamedTuple
 from irfront.symbolic.algebra.prover import direction
 from irfront.symbolic.requirements import Requirement, as_condition, as_requirement
 from irfront.symbolic.solver.conditions import Condition, Multiple, NonNegative, Zero, as_multiple
-from irfront.symbolic.solver.constraints import Knowledge
-from irfront.symbolic.solver.normalize import decide, plainer
+from irfront.symbolic.solver.constraints import Constraints
+from irfront.symbolic.solver.normalize import decide, normalize
 
-_REWORDINGS_PER_DEMAND = 200
+_STEPS_PER_DEMAND = 200
 
 
-class Ledger(NamedTuple):
+class RequirementSet(NamedTuple):
     """What is known, and the part of it that was required here, by topic. It never changes."""
 
-    known: Knowledge
+    known: Constraints
     recorded: Mapping[Hashable, Requirement]
 
-    def including(self, requirements: Iterable[Requirement]) -> Ledger:
-        """This ledger with requirements exactly as they are given."""
+    def including(self, requirements: Iterable[Requirement]) -> RequirementSet:
+        """This set with requirements exactly as they are given."""
         known, recorded = self.known, dict(self.recorded)
         for requirement in dict.fromkeys(requirements):
             condition = as_condition(requirement)
             known = known.assuming(condition)
             topic = _topic(condition)
             recorded[requirement if topic in recorded else topic] = requirement
-        return Ledger(known, recorded)
+        return RequirementSet(known, recorded)
 
-    def demanding(self, condition: Condition, reason: str) -> Ledger | None:
-        """This ledger with whatever `condition` adds to it, or `None` if it cannot hold."""
-        ledger, pending = self, [condition]
-        rewordings = 0
+    def demanding(self, condition: Condition, reason: str) -> RequirementSet | None:
+        """This set with whatever `condition` adds to it, or `None` if it cannot hold."""
+        required, pending = self, [condition]
+        steps = 0
         while pending:
             part = pending.pop()
-            holds = decide(ledger.known, part)
+            holds = decide(required.known, part)
             if holds is False:
                 return None
             if holds:
                 continue
-            rewordings += 1
-            parts = plainer(ledger.known, part) if rewordings < _REWORDINGS_PER_DEMAND else None
+            steps += 1
+            parts = normalize(required.known, part) if steps < _STEPS_PER_DEMAND else None
             if parts is None:
-                ledger = ledger._recording(part, reason)
+                required = required._recording(part, reason)
             else:
                 pending += reversed(parts)
-        return ledger
+        return required
 
-    def _recording(self, condition: Condition, reason: str) -> Ledger:
+    def _recording(self, condition: Condition, reason: str) -> RequirementSet:
         known, recorded = self.known, dict(self.recorded)
         if isinstance(condition, NonNegative) and known.is_nonnegative(-condition.poly):
             condition = Zero(condition.poly)
@@ -63,7 +63,7 @@ class Ledger(NamedTuple):
                 known = known.assuming(condition)
                 condition = Zero(_merge_multiples(multiple, recorded).remainder)
         recorded[_topic(condition)] = as_requirement(condition, reason)
-        return Ledger(known.assuming(condition), recorded)
+        return RequirementSet(known.assuming(condition), recorded)
 
 
 def _merge_multiples(new: Multiple, recorded: dict[Hashable, Requirement]) -> Multiple:

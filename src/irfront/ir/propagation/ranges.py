@@ -8,11 +8,11 @@ import math
 from collections.abc import Collection
 from functools import lru_cache
 
-import ml_dtypes
 from attrs import frozen
 
 from irfront.errors import Error
-from irfront.ir.dtypes import DType
+from irfront.ir.dtypes import DType, value_range
+from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.dims import Dim, Size, symbols_of
 from irfront.symbolic.facts import is_at_most, require_at_most
 
@@ -23,41 +23,41 @@ _VAST = 2**28
 
 
 @frozen
-class Span:
-    """The condition `low <= size <= high`."""
+class InRange:
+    """The condition that `size` lies in a finite interval."""
 
     size: Size
-    low: int
-    high: int
+    interval: Interval
 
     def holds(self) -> bool | None:
         """Whether the condition holds for all inputs, for none, or `None` if that is unknown."""
+        low, high = map(int, self.interval)
         is_vast = self._is_granted()
-        if is_vast and self.low <= -self.high:
+        if is_vast and low <= -high:
             return True
-        above, below = is_at_most(self.low, self.size), is_vast or is_at_most(self.size, self.high)
+        above, below = is_at_most(low, self.size), is_vast or is_at_most(self.size, high)
         return False if above is False or below is False else above and below
 
     def is_mild(self) -> bool:
         """Whether only inputs of an absurd size could pass `high`."""
-        return self.high >= 2**20 and _reach(self.size, _LARGE) <= self.high
+        return self.interval.high >= 2**20 and _reach(self.size, _LARGE) <= self.interval.high
 
     def _is_granted(self) -> bool:
-        if self.high < (2**62 if len(symbols_of(self.size)) > 1 else 2**48):
+        if self.interval.high < (2**62 if len(symbols_of(self.size)) > 1 else 2**48):
             return False
         # The first test is for large coefficients, and the second for high powers.
-        return max(_reach(self.size, _LARGE) << 24, _reach(self.size, _VAST)) <= self.high
+        return max(_reach(self.size, _LARGE) << 24, _reach(self.size, _VAST)) <= self.interval.high
 
 
-def require_mild(spans: Collection[Span]) -> bool:
+def require_mild(checks: Collection[InRange]) -> bool:
     """Whether the conditions hold from now on. Those that are open and mild get recorded."""
-    unproven = [span for span in spans if not span.holds()]
-    if not all(span.is_mild() for span in unproven):
+    unproven = [check for check in checks if not check.holds()]
+    if not all(check.is_mild() for check in unproven):
         return False
     try:
-        for span in unproven:
-            require_at_most(span.low, span.size, "too small")
-            require_at_most(span.size, span.high, "too large")
+        for check in unproven:
+            require_at_most(int(check.interval.low), check.size, "too small")
+            require_at_most(check.size, int(check.interval.high), "too large")
     except Error:
         return False
     return True
@@ -65,10 +65,10 @@ def require_mild(spans: Collection[Span]) -> bool:
 
 def fitted(size: Size, dtype: DType) -> Size | None:
     """`size` if the integer type `dtype` holds it, or `None` if it might wrap around."""
-    info = ml_dtypes.iinfo(dtype)
-    if info.min == 0 and not is_at_most(0, size):
+    interval = Interval(*value_range(dtype))
+    if interval.low == 0 and not is_at_most(0, size):
         return None
-    return size if require_mild([Span(size, int(info.min), int(info.max))]) else None
+    return size if require_mild([InRange(size, interval)]) else None
 
 
 def _reach(size: Size, volume: int) -> int:
