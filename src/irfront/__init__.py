@@ -38,6 +38,7 @@ from irfront.passes.lowering.keep import Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.simplify.simplify import simplify
+from irfront.stablehlo.exporter import to_stablehlo
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
 from irfront.verification.report import Report
@@ -104,5 +105,6 @@ __all__ = [
     "simplify",
     "to_networkx",
     "to_onnx",
+    "to_stablehlo",
     "verify",
 ]

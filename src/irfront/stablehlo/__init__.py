@@ -1,0 +1,1 @@
+"""Writes graphs as StableHLO, in the text form of MLIR."""

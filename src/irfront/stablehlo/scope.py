@@ -1,0 +1,214 @@
+"""Translates the nodes of a graph or a subgraph, and notes those that cannot be expressed."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from attrs import evolve, frozen
+
+from irfront.errors import Error, NotApplicable, quote
+from irfront.interpreter.bindings import own_symbols
+from irfront.ir.dtypes import STRING, DType, dtype_name
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, OpT, Value
+from irfront.ir.op import Op
+from irfront.ir.propagation.contents import is_small
+from irfront.ir.types import Shape, TensorType, as_shape
+from irfront.passes.lowering.keep import Condition
+from irfront.stablehlo import syntax
+from irfront.stablehlo.function import Function
+from irfront.stablehlo.tensor import Tensor
+from irfront.symbolic.dims import Dim, Size, is_static, substitute, symbols_of
+from irfront.symbolic.facts import Facts, Requirement, simplified, using
+
+Translation = TypeVar("Translation", bound=Callable[..., Tensor | Sequence[Tensor | None]])
+
+TRANSLATIONS: dict[type[Op], Callable[..., Any]] = {}
+KEPT: dict[type[Op], Condition | bool] = {}
+"""What `lower` has to reach."""
+
+
+def translation(
+    *classes: type[Op], when: Condition | bool = True
+) -> Callable[[Translation], Translation]:
+    """Register a function from a `Call` and a tensor for each input to the node's results.
+
+    Nodes that do not meet the condition `when` are lowered to other operators.
+    """
+
+    def register(function: Translation) -> Translation:
+        TRANSLATIONS.update(dict.fromkeys(classes, function))
+        KEPT.update(dict.fromkeys(classes, when))
+        return function
+
+    return register
+
+
+class Scope:
+    """One graph, whose `symbols` are formulas in the dimensions of the function's arguments."""
+
+    def __init__(
+        self,
+        function: Function,
+        symbols: Mapping[str, Size],
+        refused: dict[Node, str],
+        parent: "Scope | None" = None,
+    ) -> None:
+        self.function = function
+        self.symbols = symbols
+        self.refused = refused
+        self.facts: Facts = parent.facts.child() if parent else Facts()
+        self._constants: dict[Value, Tensor] = parent._constants if parent else {}
+        self._tensors: dict[Value, Tensor] = {}
+        self._reported: set[str] = set()
+
+    def enter(self, body: Graph, arguments: Sequence[Tensor]) -> "Scope":
+        """The scope of a body, whose inputs take their sizes from `arguments`."""
+        own = own_symbols(body)
+        symbols = {name: size for name, size in self.symbols.items() if name not in own}
+        for value, argument in zip(body.inputs, arguments, strict=True):
+            if problem := type_problem(value):
+                raise NotApplicable(problem)
+            for inner, outer in zip(value.dims, argument.shape, strict=True):
+                if isinstance(inner, Dim) and inner.name:
+                    symbols.setdefault(inner.name, outer)
+        return Scope(self.function, symbols, self.refused, self)
+
+    def require(self, requirements: Iterable[Requirement]) -> None:
+        """Assert `requirements`, and rely on them from now on."""
+        for need in requirements:
+            if need.symbols <= self.symbols.keys():
+                left, right = (substitute(side, self.symbols) for side in (need.left, need.right))
+                resolved = evolve(need, left=left, right=right)
+                self.function.require(resolved)
+                self.facts.assume([resolved] if resolved.symbols else [])
+
+    def run(self, graph: Graph, arguments: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """The results of `graph`, with `None` for each that a refusal leaves without a type."""
+        self.require((*graph.requirements, *graph.assumptions))
+        self._tensors.update((v, x) for v, x in zip(graph.inputs, arguments, strict=True) if x)
+        outer = self.function.location
+        for node in graph.nodes:
+            self.function.location = syntax.location(node.origin.nodes or [node.name])
+            with using(self.facts.child()):
+                self._visit(node)
+        self.function.location = outer
+        return [self._tensor(value) for value in graph.outputs]
+
+    def resolve(self, sizes: Iterable[Size]) -> tuple[Size, ...]:
+        """Sizes of this graph in terms of the function's arguments."""
+        return tuple(simplified(substitute(size, self.symbols)) for size in sizes)
+
+    def is_resolved(self, sizes: Iterable[Size]) -> bool:
+        """Whether the function's arguments settle `sizes`."""
+        return all(symbols_of(size) <= self.symbols.keys() for size in sizes)
+
+    def _visit(self, node: Node) -> None:
+        outputs = [value for value in node.outputs if value is not None]
+        if all(value.known is not None for value in outputs) and node not in self.refused:
+            return
+        if problem := self._problem(node):
+            self.refused[node] = problem
+        typed = [v for v in outputs if not type_problem(v) and self.is_resolved(v.dims)]
+        inputs = [value and self._tensor(value) for value in node.inputs]
+        is_ready = typed == outputs and inputs.count(None) == node.inputs.count(None)
+        try:
+            if is_ready and node not in self.refused:
+                results = TRANSLATIONS[type(node.op)](Call(node, self), *inputs)
+                results = [results] if isinstance(results, Tensor) else results
+                self._tensors.update((v, y) for v, y in zip(node.outputs, results, strict=False))
+                return
+        except Error as error:
+            self.refused[node] = str(error)
+        # Stand-ins let the search for refusals go on.
+        for value in typed:
+            self._tensors[value] = self.function.new_value(value.dtype, self.resolve(value.dims))
+
+    def _problem(self, node: Node) -> str | None:
+        """What is wrong with the types at `node`. A size is held against the node that makes it."""
+        inputs, outputs = ([v for v in side if v] for side in (node.inputs, node.outputs))
+        if problem := next(filter(None, map(_kind_problem, inputs + outputs)), None):
+            return problem
+        if any(value.shape is None for value in inputs):
+            return None
+        if any(value.shape is None for value in outputs):
+            return "the rank of its result is known only at run time"
+        sizes = (size for value in outputs for size in value.dims)
+        new = set[str]().union(*map(symbols_of, sizes)) - self.symbols.keys() - self._reported
+        self._reported |= new
+        return "the size of its result depends on data" if new else None
+
+    def _tensor(self, value: Value) -> Tensor | None:
+        if value in self._tensors or type_problem(value):
+            return self._tensors.get(value)
+        if value not in self._constants:
+            if value.known is not None:
+                self._constants[value] = self.function.literal(value.known, value.dtype)
+            elif value.data is not None and is_small(value.type):
+                self._constants[value] = self.function.literal(value.data.peek(), value.dtype)
+            elif value.data is not None:
+                self._constants[value] = self.function.weight(value.name, value.data)
+        return self._constants.get(value)
+
+
+@frozen
+class Call(Generic[OpT]):
+    """A node that is being translated."""
+
+    node: Node[OpT]
+    scope: Scope
+
+    @property
+    def op(self) -> OpT:
+        return self.node.op
+
+    @property
+    def function(self) -> Function:
+        return self.scope.function
+
+    @property
+    def types(self) -> list[tuple[DType, Shape]]:
+        """Those of the results that are not omitted."""
+        outputs = filter(None, self.node.outputs)
+        return [(value.dtype, as_shape(self.scope.resolve(value.dims))) for value in outputs]
+
+    @property
+    def dtype(self) -> DType:
+        return self.types[0][0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.types[0][1]
+
+    def sizes(self, position: int, default: Iterable[Size] = ()) -> tuple[Size, ...]:
+        """The elements of an input that holds sizes."""
+        value = self.node.input(position)
+        if value is None:
+            return tuple(default)
+        sizes = value.as_sizes()
+        if sizes is None or not self.scope.is_resolved(sizes):
+            raise NotApplicable(f"its input {quote(value.name)} is known only at run time")
+        return self.scope.resolve(sizes)
+
+    def axes(self, position: int, rank: int, default: Iterable[int]) -> list[int]:
+        """The elements of an input that holds axes, counted from the front."""
+        entries = self.sizes(position, default)
+        if not is_static(entries):
+            raise NotApplicable("its axes are known only at run time")
+        return [axis % rank for axis in entries]
+
+
+def type_problem(value: Value) -> str | None:
+    """Why StableHLO has no type for `value`, its sizes aside."""
+    if problem := _kind_problem(value):
+        return problem
+    return f"the rank of {quote(value.name)} is unknown" if value.shape is None else None
+
+
+def _kind_problem(value: Value) -> str | None:
+    if not isinstance(value.type, TensorType):
+        return f"StableHLO has no {type(value.type).__name__.removesuffix('Type').lower()}s"
+    if value.dtype == STRING:
+        return "StableHLO has no strings"
+    if value.dtype not in syntax.ELEMENT_TYPES:
+        return f"compilers of StableHLO do not take {dtype_name(value.dtype)}"
+    return None

@@ -1,0 +1,91 @@
+"""How MLIR spells types, strings, locations and attributes."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import ml_dtypes
+import numpy as np
+
+from irfront.ir.dtypes import BOOL, COMPLEX, Array, DType, is_float
+from irfront.symbolic.dims import Size
+
+ELEMENT_TYPES: dict[DType, str] = {
+    np.dtype(scalar): name
+    for scalar, name in [
+        (np.bool_, "i1"),
+        *((f"int{bits}", f"i{bits}") for bits in (2, 4, 8, 16, 32, 64)),
+        *((f"uint{bits}", f"ui{bits}") for bits in (2, 4, 8, 16, 32, 64)),
+        *((f"float{bits}", f"f{bits}") for bits in (16, 32, 64)),
+        (ml_dtypes.bfloat16, "bf16"),
+        (ml_dtypes.float8_e4m3fn, "f8E4M3FN"),
+        (ml_dtypes.float8_e4m3fnuz, "f8E4M3FNUZ"),
+        (ml_dtypes.float8_e5m2, "f8E5M2"),
+        (ml_dtypes.float8_e5m2fnuz, "f8E5M2FNUZ"),
+        (ml_dtypes.float8_e8m0fnu, "f8E8M0FNU"),
+        (ml_dtypes.float4_e2m1fn, "f4E2M1FN"),
+        (np.complex64, "complex<f32>"),
+        (np.complex128, "complex<f64>"),
+    ]
+}
+"""The 6-bit floats are left out, since XLA does not take them."""
+
+_NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
+
+
+def tensor_type(dtype: DType, shape: Iterable[Size]) -> str:
+    """A tensor type, in which each symbolic size is dynamic."""
+    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
+    return f"tensor<{sizes}{ELEMENT_TYPES[dtype]}>"
+
+
+def string(text: str) -> str:
+    """A string literal, in printable ASCII."""
+    encoded = text.encode(errors="backslashreplace")
+    escaped = _NEEDS_ESCAPE.sub(lambda match: b"\\%02X" % ord(match[0]), encoded)
+    return f'"{escaped.decode()}"'
+
+
+def location(names: Sequence[str]) -> str:
+    """The location of what comes from the nodes or values with these names."""
+    spelled = ", ".join(map(string, names))
+    return f"loc(fused[{spelled}])" if len(names) > 1 else f"loc({spelled or 'unknown'})"
+
+
+def integers(values: Iterable[Size]) -> str:
+    """An attribute that lists integers."""
+    listed = ", ".join(map(str, values))
+    return f"array<i64: {listed}>" if listed else "array<i64>"
+
+
+def struct(name: str, **fields: int | Iterable[int]) -> str:
+    """One of StableHLO's attributes of dimension numbers."""
+    items = (f"{key} = {v if isinstance(v, int) else list(v)}" for key, v in fields.items())
+    return f"#stablehlo.{name}<{', '.join(items)}>"
+
+
+def literal(array: Array) -> str:
+    """An attribute that lists the elements of `array`."""
+    if array.dtype in COMPLEX:
+        return hexadecimal(array)
+    return f"dense<{_nested(array) if array.size else ''}> : {_type_of(array)}"
+
+
+def hexadecimal(array: Array) -> str:
+    """An attribute that holds the bytes of `array`, whose elements must fill whole bytes."""
+    digits = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes().hex()
+    return f'dense<"0x{digits}"> : {_type_of(array)}'
+
+
+def _type_of(array: Array) -> str:
+    return tensor_type(array.dtype, array.shape)
+
+
+def _nested(array: Array) -> str:
+    if array.ndim:
+        return f"[{', '.join(_nested(array[k, ...]) for k in range(len(array)))}]"
+    if not is_float(array.dtype):
+        return str(bool(array)).lower() if array.dtype == BOOL else str(int(array))
+    number = float(array)
+    if np.isfinite(number):
+        return np.format_float_scientific(number, trim="0")
+    return f"0x{int(array.view(f'u{array.itemsize}')):X}"
