@@ -6,26 +6,23 @@ from collections.abc import Iterable, Sequence
 import ml_dtypes
 import numpy as np
 
-from irfront.ir.dtypes import BOOL, COMPLEX, Array, DType, is_float
+from irfront.ir.dtypes import BFLOAT16, BOOL, COMPLEX, Array, DType, is_float
 from irfront.symbolic.dims import Size
 
 ELEMENT_TYPES: dict[DType, str] = {
-    np.dtype(scalar): name
-    for scalar, name in [
-        (np.bool_, "i1"),
-        *((f"int{bits}", f"i{bits}") for bits in (2, 4, 8, 16, 32, 64)),
-        *((f"uint{bits}", f"ui{bits}") for bits in (2, 4, 8, 16, 32, 64)),
-        *((f"float{bits}", f"f{bits}") for bits in (16, 32, 64)),
-        (ml_dtypes.bfloat16, "bf16"),
-        (ml_dtypes.float8_e4m3fn, "f8E4M3FN"),
-        (ml_dtypes.float8_e4m3fnuz, "f8E4M3FNUZ"),
-        (ml_dtypes.float8_e5m2, "f8E5M2"),
-        (ml_dtypes.float8_e5m2fnuz, "f8E5M2FNUZ"),
-        (ml_dtypes.float8_e8m0fnu, "f8E8M0FNU"),
-        (ml_dtypes.float4_e2m1fn, "f4E2M1FN"),
-        (np.complex64, "complex<f32>"),
-        (np.complex128, "complex<f64>"),
-    ]
+    BOOL: "i1",
+    **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (2, 4, 8, 16, 32, 64)},
+    **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (2, 4, 8, 16, 32, 64)},
+    **{np.dtype(f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
+    BFLOAT16: "bf16",
+    np.dtype(ml_dtypes.float8_e4m3fn): "f8E4M3FN",
+    np.dtype(ml_dtypes.float8_e4m3fnuz): "f8E4M3FNUZ",
+    np.dtype(ml_dtypes.float8_e5m2): "f8E5M2",
+    np.dtype(ml_dtypes.float8_e5m2fnuz): "f8E5M2FNUZ",
+    np.dtype(ml_dtypes.float8_e8m0fnu): "f8E8M0FNU",
+    np.dtype(ml_dtypes.float4_e2m1fn): "f4E2M1FN",
+    np.dtype(np.complex64): "complex<f32>",
+    np.dtype(np.complex128): "complex<f64>",
 }
 """The 6-bit floats are left out, since XLA does not take them."""
 

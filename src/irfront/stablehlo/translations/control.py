@@ -40,7 +40,7 @@ def branch(call: Call[ops.If], condition: Tensor, *captures: Tensor) -> list[Ten
     bodies = call.op.then_branch, call.op.else_branch
     regions = [call.function.region([], partial(wanted, body)) for body in bodies]
     results = iter(call.function.emit("if", [condition.reshape(())], call.types, *regions))
-    return [value and next(results) for value in outputs]
+    return [next(results) if value else None for value in outputs]
 
 
 @translation(ops.Loop)

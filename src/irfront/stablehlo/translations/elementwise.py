@@ -129,14 +129,13 @@ def power(call: Call, a: Tensor, b: Tensor) -> Tensor:
         base = a.expand(call.shape)
         return base * base
     if a.dtype in INTEGERS and b.dtype in INTEGERS:
-        is_short = known is not None and (known >= 0).all()
-        bits = int(known.max(initial=0)).bit_length() if is_short else 8 * b.dtype.itemsize
+        bits = 8 * b.dtype.itemsize
+        if known is not None and (known >= 0).all():
+            bits = int(known.max(initial=0)).bit_length()
         return _integer_power(a.expand(call.shape), b.expand(call.shape), bits)
     wide = working_dtype(a.dtype)
-    is_exact = np.can_cast(b.dtype, wide) or (
-        known is not None and (abs(known) < 2**24).all() and b.dtype in INTEGERS
-    )
-    if a.dtype in INTEGERS or not is_exact:
+    fits = np.can_cast(b.dtype, wide) if known is None else (known.astype(wide) == known).all()
+    if a.dtype in INTEGERS or not fits:
         wide = FLOAT64
     return a.cast(wide).expand(call.shape).combine("power", b.cast(wide)).cast(a.dtype)
 
@@ -178,7 +177,9 @@ def cast(call: Call[ops.Cast], x: Tensor) -> Tensor:
         x = x.widen() if is_float(x.dtype) else x.cast(FLOAT64)
         x = x.combine("maximum", -largest).combine("minimum", largest)
     elif to in NARROW_INTEGERS and is_float(x.dtype):
-        x = x.cast(INT32)  # A float would saturate, where an integer wraps around.
+        # Out of range, ONNX leaves the result open; its test data and `run` have 0.
+        x, limits = x.widen(), ml_dtypes.iinfo(to)
+        x = ((x.like(limits.min - 1) < x) & (x < limits.max + 1)).where(x, 0).cast(INT32)
     return x.cast(to)
 
 

@@ -138,12 +138,13 @@ def _element_places(call: Call[Any], x: Tensor, indices: Tensor) -> _Places:
     return places
 
 
-def _slice_places(call: Call[Any], x: Tensor, indices: Tensor, batch_axes: int = 0) -> _Places:
+def _slice_places(x: Tensor, indices: Tensor, batch_axes: int = 0) -> _Places:
     outer = indices.shape[:-1]
     places = _Places(x, outer)
     for axis in range(batch_axes):
         places.add_own_position(axis)
-    for column in range(call.node.inputs[1].dims[-1]):
+    depth: Any = indices.shape[-1]
+    for column in range(depth):
         places.add_indices(indices.slice((*outer, 1), [*[0] * len(outer), column]).reshape(outer))
     return places
 
@@ -171,7 +172,7 @@ def gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
 
 @translation(ops.GatherND, when=_has_fixed_depth)
 def gather_nd(call: Call[ops.GatherND], x: Tensor, indices: Tensor) -> Tensor:
-    return _slice_places(call, x, indices, call.op.batch_dims).gather()
+    return _slice_places(x, indices, call.op.batch_dims).gather()
 
 
 @translation(ops.ScatterElements, when=_has_no_mean)
@@ -183,4 +184,4 @@ def scatter_elements(
 
 @translation(ops.ScatterND, when=_has_fixed_depth)
 def scatter_nd(call: Call[ops.ScatterND], x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    return _slice_places(call, x, indices).scatter(updates, call.op.reduction)
+    return _slice_places(x, indices).scatter(updates, call.op.reduction)
