@@ -231,7 +231,7 @@ class _OperatorTest:
 
     def wrong_attribute(self, node: Node) -> str:
         for name, wanted in self.attributes.items():
-            actual = _attribute(node.op, name)
+            actual = node.op.attributes.get(name, getattr(node.op, name, None))
             if _is_predicate(wanted):
                 if problem := _refusal(wanted, actual):
                     return f"{node.label} has {name}={actual!r}, which {problem}"
@@ -264,11 +264,6 @@ def _operator_tests(choice: object, attributes: Mapping[str, Any]) -> list[_Oper
         except Error as error:
             raise Error(f"{choice.__name__}: {name} {error}") from None
     return [_OperatorTest(choice, choice.__name__, wanted)]
-
-
-def _attribute(op: Op, name: str) -> Any:
-    stored = {each.name: each.value for each in op.attributes} if isinstance(op, Opaque) else {}
-    return stored.get(name, getattr(op, name, None))
 
 
 def _is_predicate(wanted: object) -> bool:

@@ -57,6 +57,10 @@ class Extension:
         """What stands for a new node's outputs, or `None` to leave the node to the rules."""
         return None
 
+    def accepts(self, node: Node) -> bool:
+        """Whether the new graph may hold `node` as it is."""
+        return True
+
     def duplicate(self, value: Value) -> Node | None:
         """A node that copies `value` for a second output, or `None` for an Identity."""
         return None
@@ -117,6 +121,10 @@ class Rewriter(Builder):
         # A node that was dropped as a no-op has passed its users on.
         left = [node for node in readers if not all(v in originals for v in node.outputs)]
         return tuple(left) or super().users(value)
+
+    def accepts(self, node: Node) -> bool:
+        """Whether the new graph may hold `node`. A rule can try out candidates with this."""
+        return all(extension.accepts(node) for extension in self._extensions)
 
     def is_read(self, value: Value) -> bool:
         """Whether the old graph reads or returns the value that `value` is a copy of."""

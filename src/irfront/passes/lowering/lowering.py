@@ -92,6 +92,9 @@ class _RouteSearch(Extension):
         if not count_matters and node not in self._kept:
             amend(node, outputs=node.outputs[: read[-1] + 1])
 
+    def accepts(self, node: Node) -> bool:
+        return node in self._kept
+
     def place(self, node: Node) -> tuple[Slot, ...]:
         if len(node.outputs) > 1:
             self._drop_unread_outputs(node)

@@ -7,9 +7,17 @@ from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INTEGERS
 from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.pooling import Pool
+from irfront.ops.support.windows.bases import LARGEST_ATTRIBUTE
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering.decompositions.decorators import respelling
 from irfront.passes.lowering.global_pools import GLOBAL_POOL_RULES
+from irfront.passes.lowering.windows.averages import (
+    depthwise_conv,
+    keeps_conv,
+    mean_by_matmul,
+    sum_by_chain,
+)
+from irfront.passes.lowering.windows.chains import Accepts, Chain, Chainable, keeps_pool
 from irfront.passes.lowering.windows.padding import (
     axes_of,
     floor_pads,
@@ -26,6 +34,8 @@ from irfront.passes.lowering.windows.pools import (
     pool_rounding_down,
     sum_by_mean,
 )
+from irfront.passes.matching import is_filled_with, producer, same_shape
+from irfront.symbolic.dims import is_static
 
 global_pool_as_window, global_pool_as_reduction = GLOBAL_POOL_RULES
 
@@ -51,6 +61,25 @@ def pool_without_ceil_mode(op: Pool, x: Term, *, outputs: int) -> list[Term] | N
     return pool_rounding_down(op, x, outputs) if op.ceil_mode else None
 
 
+@formula(ops.AveragePool)
+def integer_window_sum_as_chain(op: ops.AveragePool, x: Term) -> Term | None:
+    """The mean of integers times the kernel's area is their sum, as in a quantised pool."""
+    scaling = producer(x.value, ops.Mul) if x.dtype in INTEGERS else None
+    if not scaling or not same_shape(scaling.inputs[0], x.value):
+        return None
+    if not is_filled_with(scaling.inputs[1], math.prod(op.kernel_shape)):
+        return None
+    if Chain(op, keeps_pool).accepts_unpadded(x):
+        return None
+    return sum_by_chain(op, Term(x.b, scaling.inputs[0]))
+
+
+@formula(ops.AveragePool, ops.MaxPool)
+def pool_as_chain(op: Chainable, x: Term, *, outputs: int) -> Term | None:
+    """Smaller pools, one after another."""
+    return _chained(op, x, keeps_pool) if outputs == 1 else None
+
+
 @respelling
 @formula(*_POOLS)
 def pool_in_two_dimensions(op: Pool, x: Term, *, outputs: int) -> list[Term] | None:
@@ -73,6 +102,20 @@ def lp_pool_as_mean(op: ops.LpPool, x: Term) -> Term:
 
 
 @formula(ops.AveragePool)
+def average_pool_as_conv_chain(op: ops.AveragePool, x: Term) -> Term | None:
+    """Smaller pools, each of which goes on to become a Conv."""
+    return _chained(op, x, keeps_conv)
+
+
+@formula(ops.AveragePool)
+def average_pool_as_matmul(op: ops.AveragePool, x: Term) -> Term | None:
+    """For windows that do not overlap, unless a single Conv will do."""
+    if Chain(op, keeps_conv).accepts_unpadded(x):
+        return None
+    return mean_by_matmul(op, x, may_copy=False)
+
+
+@formula(ops.AveragePool)
 def average_pool_as_conv(op: ops.AveragePool, x: Term) -> Term:
     """A depthwise Conv whose weights are all the same."""
     channels, axes = x.shape[1], axes_of(op, x)
@@ -80,14 +123,38 @@ def average_pool_as_conv(op: ops.AveragePool, x: Term) -> Term:
         raise NotApplicable("Conv takes no integers")
     if not isinstance(channels, int) or channels == 0:
         raise NotApplicable(f"a depthwise Conv cannot have {channels} groups")
-    conv = ops.Conv(
-        strides=op.strides, dilations=op.dilations, auto_pad=op.auto_pad, group=channels
-    )
     weights = x.constant(1 / math.prod(op.kernel_shape)).expand((channels, 1, *op.kernel_shape))
-    means = x.apply(with_pads(conv, floor_pads(op, axes)), weights)
+    means = x.apply(with_pads(depthwise_conv(op, channels), floor_pads(op, axes)), weights)
     return with_true_divisors(means, op, x, axes)
 
 
 @formula(*_POOLS)
 def pool_as_slices(op: AnyPool, x: Term, *, outputs: int) -> list[Term]:
     return pool_by_slices(op, x, outputs)
+
+
+@formula(ops.AveragePool, ops.MaxPool)
+def pool_over_copies(op: Chainable, x: Term, *, outputs: int) -> Term | None:
+    """The last resort for overlapping windows, as it takes a copy of the input for each tap."""
+    pooled = _chained(op, x, keeps_pool, may_copy=True) if outputs == 1 else None
+    if pooled or isinstance(op, ops.MaxPool):
+        return pooled
+    return _chained(op, x, keeps_conv, may_copy=True) or mean_by_matmul(op, x, may_copy=True)
+
+
+@formula(ops.ReduceSum)
+def integer_sum_as_pools(op: ops.ReduceSum, x: Term, axes: Term | None = None) -> Term | None:
+    """The sum of widened integers over the spatial axes, as in a quantised global pool."""
+    sizes = x.shape[2:] if x.dtype in INTEGERS else ()
+    if not sizes or op.known_axes(x.value, axes.value if axes else None) != tuple(range(2, x.rank)):
+        return None
+    if not is_static(sizes) or not 0 < min(sizes) <= max(sizes) <= LARGEST_ATTRIBUTE:
+        return None
+    total = sum_by_chain(ops.AveragePool(kernel_shape=sizes), x)
+    return total if total is None or op.keepdims else total.reshape(x.shape[:2])
+
+
+def _chained(op: Chainable, x: Term, accepts: Accepts, *, may_copy: bool = False) -> Term | None:
+    """The chain for `op`, or `None` if it needs none or the backend keeps none."""
+    chain = Chain(op, accepts, may_copy)
+    return None if chain.accepts_unpadded(x) else chain.apply(x)

@@ -1,0 +1,112 @@
+"""The arithmetic of splitting a long window along one axis into a first stage and a remainder."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import simplified
+
+_LARGEST_KERNEL = 128
+"""The search for the backend's limit starts here."""
+
+
+class Window(NamedTuple):
+    """Unpadded windows along one axis."""
+
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    is_global: bool = False
+    """Whether there is one window, which spans the axis. Its stride is then free to choose."""
+
+    @property
+    def extent(self) -> int:
+        """How many positions a window spans."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    def fits(self, size: Size) -> Size:
+        """How many windows fit into `size` positions."""
+        return simplified((size - self.extent) // self.stride + 1)
+
+
+class Split(NamedTuple):
+    """Pooling with `first` and then with `rest` reads what the original window read."""
+
+    first: Window
+    rest: Window
+    padding: int = 0
+    """How many positions must be added at the end of the axis beforehand."""
+
+
+def candidate_splits(windows: Sequence[Window], *, overlap: bool) -> Iterator[tuple[Split, ...]]:
+    """The ways to begin a chain, each with a split for every axis, with the largest kernels first.
+
+    With `overlap`, an element may be read twice, which does not change a maximum.
+    """
+    longest = max(max(window.kernel, window.stride) for window in windows)
+    limits = range(min(longest, _LARGEST_KERNEL), 1, -1)
+    for strided in (True, False):
+        for limit in limits:
+            yield tuple(
+                _split(window, limit, limit if strided else 1, overlap) for window in windows
+            )
+    if all(window.is_global for window in windows):
+        # For backends whose kernels must be square, or as long as their strides.
+        for limit in limits:
+            yield tuple(_tiled(window.kernel, limit, limit) for window in windows)
+
+
+def _split(window: Window, limit: int, stride_limit: int, overlap: bool) -> Split:
+    kernel, stride, dilation, is_global = window
+    if kernel <= limit:
+        step = max(_divisors(stride, stride_limit))
+        return Split(Window(kernel, step, dilation), Window(1, stride // step, 1, is_global))
+    if overlap:
+        return _overlapping(window, limit, stride_limit if dilation == 1 else 1)
+    if is_global:
+        tile = _tile_size(kernel, limit)
+        return _tiled(kernel, tile, min(tile, stride_limit))
+    # Sliding windows cannot be padded one by one, so the kernel has to factor.
+    tile = max(_divisors(kernel, limit), key=lambda size: (size > 1 and stride % size == 0, size))
+    step = math.gcd(tile, stride) if dilation == 1 and stride_limit > 1 else 1
+    rest = Window(kernel // tile, stride // step, dilation * tile // step)
+    return Split(Window(tile, step, dilation), rest)
+
+
+def _overlapping(window: Window, limit: int, stride_limit: int) -> Split:
+    """Windows of `size` taps, `gap` taps apart, of which the fewest cover the kernel exactly."""
+    kernel, stride, dilation, is_global = window
+    splits = []
+    for gap in range(limit, 0, -1):
+        size = limit - (limit - kernel) % gap
+        step = 1 if gap > stride_limit else gap if is_global else math.gcd(gap, stride)
+        # A gap that is not the stride needs a dilation or a Slice, which only a long chain repays.
+        if size >= gap and (step == gap or kernel > 8 * limit):
+            count = (kernel - size) // gap + 1
+            rest = Window(count, max(stride // step, 1), dilation * gap // step, is_global)
+            splits.append(Split(Window(size, step, dilation), rest))
+    return min(splits, key=lambda split: split.rest.kernel)
+
+
+def _tiled(size: int, tile: int, step: int) -> Split:
+    """A whole axis in tiles, of which the last is filled up with padding."""
+    count = -(-size // tile)
+    return Split(Window(tile, step), Window(count, 1, tile // step, True), count * tile - size)
+
+
+def _tile_size(size: int, limit: int) -> int:
+    """A tile that needs no padding now or later, or else the least of the shortest chains."""
+    rest = size
+    while (factor := max(_divisors(rest, limit))) > 1:
+        rest //= factor
+    if rest == 1:
+        return max(_divisors(size, limit))
+    reach = 1
+    while reach * limit < size:
+        reach *= limit
+    return min(range(limit, max(-(-size // reach), 2) - 1, -1), key=lambda tile: -size % tile)
+
+
+def _divisors(number: int, limit: int) -> list[int]:
+    return [each for each in range(1, min(number, limit) + 1) if number % each == 0]
