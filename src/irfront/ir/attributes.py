@@ -8,9 +8,16 @@ from attrs import frozen
 from irfront.errors import UnknownNameError, printable, quote
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import dtype_name
+from irfront.ir.types import Type
 
 _SHOWN_ITEMS = 16
-_KINDS = {int | np.dtype: "INT", float: "FLOAT", str | bytes: "STRING", TensorData: "TENSOR"}
+_KINDS = {
+    int | np.integer | np.dtype: "INT",
+    float | np.floating: "FLOAT",
+    str | bytes: "STRING",
+    TensorData | np.ndarray: "TENSOR",
+    Type: "TYPE_PROTO",
+}
 
 
 @frozen(repr=False)
@@ -57,10 +64,17 @@ class Attributes(tuple[Attribute, ...]):
 
 
 def kind_of(value: Any) -> str:
-    """ONNX's name for the type of an attribute that holds `value`."""
-    if isinstance(value, tuple):
-        return f"{kind_of(value[0]) if value else 'INT'}S"
-    return next((kind for cls, kind in _KINDS.items() if isinstance(value, cls)), "UNDEFINED")
+    """ONNX's name for the type of an attribute that holds `value`, or `UNDEFINED`."""
+    if not isinstance(value, tuple | list):
+        return _kind_of_class(type(value))
+    kinds = set(map(_kind_of_class, set(map(type, value)))) or {"INT"}
+    if kinds == {"INT", "FLOAT"}:
+        return "FLOATS"
+    return f"{kinds.pop()}S" if len(kinds) == 1 and "UNDEFINED" not in kinds else "UNDEFINED"
+
+
+def _kind_of_class(cls: type) -> str:
+    return next((kind for base, kind in _KINDS.items() if issubclass(cls, base)), "UNDEFINED")
 
 
 def format_attribute(value: Any) -> str:

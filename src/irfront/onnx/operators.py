@@ -13,6 +13,7 @@ from irfront.errors import ModelError, UnsupportedError, printable, quote
 from irfront.ir.data import TensorData
 from irfront.ir.domain import is_standard, registry
 from irfront.ir.op import Op
+from irfront.onnx.composites import composite_for
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.importer.upgrades.table import Upgrade, upgrades_for
 from irfront.ops.domains import STANDARD_DOMAINS
@@ -141,7 +142,7 @@ class Operators:
         return domain not in self.opsets or not is_vendors
 
     def _look_up(self, domain: str, op_type: str) -> Operator | None:
-        cls = registry.get((domain, op_type))
+        cls = registry.get((domain, op_type)) or composite_for(domain, op_type)
         if cls is not None and not is_standard(cls):
             return Operator(cls, None)
         if domain not in NEWEST_OPSETS or domain not in self.opsets:

@@ -7,12 +7,12 @@ from onnx import ModelProto
 from irfront.errors import ExportError
 from irfront.ir.collector import collector_paused
 from irfront.ir.data import TensorData
-from irfront.ir.graph import Graph, require_graphs
+from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.onnx.exporter.encoding.model import encode_model
 from irfront.onnx.exporter.legalize.legalize import OPSETS, legalize
 from irfront.onnx.exporter.legalize.target import Target
 from irfront.onnx.files.writing import embed_weights, write_model
-from irfront.symbolic.facts import Facts, using
+from irfront.symbolic.facts import using
 
 
 def to_onnx(graph: Graph, opset: int | None = None) -> ModelProto:
@@ -47,7 +47,7 @@ def _legalized(graph: Graph, opset: int | None) -> tuple[Graph, Target]:
     require_graphs(graph)
     if opset is not None and opset not in OPSETS:
         raise ExportError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
-    with using(Facts((*graph.requirements, *graph.assumptions))):
+    with using(facts_of(graph)):
         return legalize(graph, opset and int(opset))
 
 

@@ -8,11 +8,10 @@ import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TypeProto
 from onnx.defs import OpSchema
 
-from irfront.errors import ExportError, ModelError, UnknownNameError, quote
+from irfront.errors import ModelError, UnknownNameError, quote
 from irfront.ir.data import TensorData
 from irfront.ir.fields import field_types, is_dtype_field
 from irfront.ir.op import Op
-from irfront.ir.types import Type
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.protos.tensors import dtype_from_onnx, dtype_to_onnx, encode_tensor
 from irfront.onnx.protos.types import type_proto
@@ -32,13 +31,6 @@ _KINDS = {
     field: AttributeProto.AttributeType.Value(kind + plural)
     for kind, fields in ATTRIBUTE_FIELDS.items()
     for field, plural in zip(fields, ("", "S"), strict=True)
-}
-_KINDS_BY_CLASS: Mapping[Any, str] = {
-    int | np.integer | np.dtype: "INT",
-    float | np.floating: "FLOAT",
-    str | bytes: "STRING",
-    TensorData | np.ndarray: "TENSOR",
-    Type: "TYPE_PROTO",
 }
 
 
@@ -132,16 +124,6 @@ def _texts(name: str, encoded: Iterable[bytes]) -> tuple[str, ...]:
         return tuple(map(bytes.decode, encoded))
     except UnicodeDecodeError:
         raise ModelError(f"the attribute {quote(name)} is not UTF-8 text") from None
-
-
-def kind_for(name: str, value: Any) -> str:
-    """ONNX's name for the kind of attribute that holds `value`, where no schema says."""
-    if isinstance(value, tuple | list):
-        return f"{kind_for(name, value[0]) if value else 'INT'}S"
-    for classes, kind in _KINDS_BY_CLASS.items():
-        if isinstance(value, classes):
-            return kind
-    raise ExportError(f"ONNX has no attribute that holds a {type(value).__name__}: {quote(name)}")
 
 
 def attribute_proto(name: str, kind: str, value: Any) -> AttributeProto:

@@ -12,7 +12,10 @@ from irfront.ir.data import TensorData
 from irfront.ir.graph import Graph, Note
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Slot, Value
+from irfront.ir.op import signature
 from irfront.ir.types import TensorType, Type
+from irfront.onnx.exporter.encoding.functions import add_function, function_proto
+from irfront.onnx.exporter.legalize.functions import FunctionCall
 from irfront.onnx.exporter.legalize.nodes import own_inputs
 from irfront.onnx.exporter.legalize.target import Target, copied_outputs
 from irfront.onnx.importer.toposort import given_names, subgraphs
@@ -28,32 +31,33 @@ FileNames: TypeAlias = dict[Value, str]
 class GraphEncoder:
     """Writes all but the constants. Those it collects in `weights`, also from subgraphs."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, target: Target, caller: "GraphEncoder | None" = None) -> None:
+        """With `caller`, this encodes the body of a function."""
         self.weights: dict[str, TensorData] = {}
-        self.functions: dict[bytes, FunctionProto] = {}
-        self.types: dict[Type, TypeProto] = {}
-        self._graph = graph
+        self.functions: dict[bytes, FunctionProto] = caller.functions if caller else {}
+        self.types: dict[Type, TypeProto] = caller.types if caller else {}
+        self._is_function = caller is not None
         self._target = target
         self._names = Names()
         self._weight_names: dict[int, str] = {}
 
-    def write(self, proto: GraphProto) -> None:
+    def write(self, proto: GraphProto, graph: Graph) -> None:
         """Fill in the main graph."""
-        graph = self._graph
-        scope = self._claim_main_names()
+        scope = self._claim_main_names(graph)
         proto.name = graph.name or "main"
         write_note(proto, graph.metadata.graph)
         for value in graph.inputs:
             self._declare(proto.input.add(), value.name, value.type)
         for value in graph.outputs:
-            self._declare_output(proto.output.add(), value)
+            self._declare_output(
+                proto.output.add(), value, graph.metadata.output_ranks.get(value.name)
+            )
         self._write_nodes(proto, graph, scope)
         if notes := graph.metadata.values:
             self._write_value_notes(proto, notes)
 
-    def _claim_main_names(self) -> FileNames:
+    def _claim_main_names(self, graph: Graph) -> FileNames:
         """Let the main graph have its names before any subgraph can take them."""
-        graph = self._graph
         computed = (value for node in graph.nodes for value in node.outputs if value is not None)
         scope = {value: value.name for value in (*graph.inputs, *computed)}
         self._names.taken.update(scope.values())
@@ -80,13 +84,17 @@ class GraphEncoder:
         inputs = self._target.convert(node).inputs
         return own_inputs(node) if inputs is None else inputs
 
+    def _fresh(self, name: str) -> str:
+        """In a function, names are only numbered, so that equal formulas give equal functions."""
+        return self._names.fresh("t" if self._is_function else name)
+
     def _name(self, value: Value | None, scope: FileNames) -> str:
         if value is None:
             return ""
         if value.data is None:
             return scope[value]
         if id(value.data) not in self._weight_names:
-            name = self._weight_names[id(value.data)] = self._names.fresh(value.name)
+            name = self._weight_names[id(value.data)] = self._fresh(value.name)
             self.weights[name] = value.data
         return self._weight_names[id(value.data)]
 
@@ -97,10 +105,9 @@ class GraphEncoder:
         info.name = name
         info.type.CopyFrom(proto)
 
-    def _declare_output(self, info: ValueInfoProto, value: Value) -> None:
-        """The checker demands a rank. Where none is known, the model's own claim is repeated."""
+    def _declare_output(self, info: ValueInfoProto, value: Value, rank: int | None) -> None:
+        """The checker demands a rank. Where none is inferred, the declared `rank` is used."""
         self._declare(info, value.name, value.type)
-        rank = self._graph.metadata.output_ranks.get(value.name)
         if isinstance(value.type, TensorType) and value.shape is None and rank is not None:
             open_axes = TensorType(value.dtype, [0] * rank)
             info.type.CopyFrom(type_proto(open_axes, frozenset(range(rank))))
@@ -113,16 +120,15 @@ class GraphEncoder:
                 if value is None:
                     continue
                 if value not in scope:
-                    scope[value] = self._names.fresh(value.name)
+                    scope[value] = self._fresh(value.name)
                 if value not in outputs:
                     self._declare(proto.value_info.add(), scope[value], _declared_type(node, value))
-            written = proto.node.add(
-                name=node_names.fresh(node.name),
-                input=[self._name(value, scope) for value in self._operands(node)],
-            )
+            written = proto.node.add(input=[self._name(v, scope) for v in self._operands(node)])
             if node.op.domain:
                 written.domain = node.op.domain
-            write_note(written, node.origin)
+            if not self._is_function:
+                written.name = node_names.fresh(node.name)
+                write_note(written, node.origin)
             if isinstance(node.op, ops.Opaque):
                 self._write_opaque(written, cast("Node[ops.Opaque]", node), scope)
             else:
@@ -134,11 +140,16 @@ class GraphEncoder:
         for position, is_required in enumerate(converted.required):
             value = node.outputs[position] if position < len(node.outputs) else None
             if value is None and is_required:
-                proto.output.append(self._names.fresh(f"{node.name}/unused"))
+                proto.output.append(self._fresh(f"{node.name}/unused"))
             else:
                 proto.output.append(self._name(value, scope))
         if converted.attributes:
             proto.attribute.extend(converted.attributes)
+        if isinstance(node.op, FunctionCall):
+            function = self._function(node.op, node.inputs)
+            function.attribute.extend(attribute.name for attribute in proto.attribute)
+            proto.op_type = add_function(self.functions, function)
+            return
         for name, body in node.op.bodies.items():
             captures = [self._name(v, scope) for v in node.inputs[len(own_inputs(node)) :]]
             attribute = proto.attribute.add(name=name, type=AttributeProto.GRAPH)
@@ -154,17 +165,29 @@ class GraphEncoder:
         proto.name = body.name or "body"
         write_note(proto, body.metadata.graph)
         for value in body.inputs[:own]:
-            scope[value] = self._names.fresh(value.name)
+            scope[value] = self._fresh(value.name)
             self._declare(proto.input.add(), scope[value], value.type)
         self._write_nodes(proto, body, scope)
         copied = copied_outputs(body)
         for position, value in enumerate(body.outputs):
             name = self._name(value, scope)
             if position in copied:
-                source, name = name, self._names.fresh(f"{name}/copy")
+                source, name = name, self._fresh(f"{name}/copy")
                 proto.node.add(op_type="Identity", input=[source], output=[name])
             self._declare(proto.output.add(), name, value.type)
         return None
+
+    def _function(self, call: FunctionCall, operands: Sequence[Slot]) -> FunctionProto:
+        inner, graph = GraphEncoder(self._target, self), GraphProto()
+        input_name = signature(type(call.composite)).input_name
+        formals = [inner._names.fresh(input_name(k)) for k in range(len(operands))]
+        inner._weight_names = {
+            id(v.data): name
+            for v, name in zip(operands, formals, strict=True)
+            if v and v.data is not None
+        }
+        inner._write_body(graph, call.body, [formals[k] for k in call.positions])
+        return function_proto(call, formals, graph, inner.weights, self._target.opsets)
 
     def _write_opaque(self, proto: NodeProto, node: Node[ops.Opaque], scope: FileNames) -> None:
         op = node.op

@@ -28,12 +28,13 @@ _FIRST_TYPE_CODES = {
 def encode_model(graph: Graph, target: Target) -> tuple[ModelProto, dict[str, TensorData]]:
     """The model without its initializers, and those by name."""
     model = ModelProto()
-    encoder = GraphEncoder(graph, target)
-    encoder.write(model.graph)
+    encoder = GraphEncoder(target)
+    encoder.write(model.graph, graph)
     model.opset_import.extend(helper.make_opsetid(*entry) for entry in target.opsets.items())
     model.functions.extend(encoder.functions.values())
-    weights = (TensorType(data.dtype, None) for data in encoder.weights.values())
-    model.ir_version = max(_ir_versions(model, {*encoder.types, *weights}))
+    model.ir_version = max(
+        _ir_versions(model, {*encoder.types, *(value.type for value in graph.constants)})
+    )
     for field in ("producer_name", "producer_version", "domain", "model_version"):
         if value := getattr(graph.metadata, field):
             setattr(model, field, value)

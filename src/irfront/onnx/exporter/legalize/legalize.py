@@ -10,6 +10,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.op import Op
 from irfront.ir.printer import format_reasons
+from irfront.onnx.exporter.legalize.functions import with_function_calls
 from irfront.onnx.exporter.legalize.opaque import opaque_operators
 from irfront.onnx.exporter.legalize.rules import CHEAP_RULES, legalization_rules
 from irfront.onnx.exporter.legalize.target import Target
@@ -27,7 +28,7 @@ def legalize(graph: Graph, opset: int | None) -> tuple[Graph, Target]:
     """`graph` in a form that can be written, and the opsets to write it at."""
     own = graph.metadata.opsets.get("", OPSETS[0])
     target = Target({"": opset or min(max(own, OPSETS[0]), OPSETS[-1])})
-    graph = apply_workarounds(graph)
+    graph = apply_workarounds(with_function_calls(graph))
     if target.illegal_nodes(graph):
         if opset is None:
             graph, target = _with_lowest_opset(graph, target)

@@ -1,6 +1,7 @@
 """Converts a node to one version of its operator, or says what that version lacks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -8,15 +9,17 @@ from attrs import frozen
 from onnx import AttributeProto
 
 from irfront import ops
-from irfront.errors import NotApplicable
+from irfront.errors import ExportError, NotApplicable
+from irfront.ir.attributes import kind_of
 from irfront.ir.fields import per_class
 from irfront.ir.node import Node, Slot
 from irfront.ir.op import Op
 from irfront.onnx.exporter.legalize.downgrades import downgrades_for
+from irfront.onnx.exporter.legalize.functions import FunctionCall, is_runtime_operator
 from irfront.onnx.exporter.legalize.schemas import Schema, paired, schema_at
 from irfront.onnx.importer.upgrades.table import Call
 from irfront.onnx.operators import NEWEST_OPSETS
-from irfront.onnx.protos.attributes import attribute_proto, kind_for
+from irfront.onnx.protos.attributes import attribute_proto
 from irfront.onnx.protos.types import type_string
 from irfront.ops.control.flow import WithBodies
 
@@ -59,12 +62,6 @@ class NodeConverter:
         return self._by_types[key][1]
 
 
-def is_built_in(op: Op) -> bool:
-    """Whether `op` is one of ONNX's own operators, and not opaque or a user's."""
-    is_ours = type(op).__module__.startswith("irfront.")
-    return is_ours and not isinstance(op, ops.Opaque | ops.InvalidBranch)
-
-
 def own_inputs(node: Node) -> Sequence[Slot]:
     """The operands of `node` without those that its subgraphs read from outside."""
     return node.op.own(node.inputs) if isinstance(node.op, WithBodies) else node.inputs
@@ -72,9 +69,30 @@ def own_inputs(node: Node) -> Sequence[Slot]:
 
 def convert_custom(node: Node) -> OnnxNode:
     """A node of an operator without a schema, whose fields are its attributes."""
-    fields = _fields(node.op).items()
-    attributes = [attribute_proto(name, kind_for(name, value), value) for name, value in fields]
-    return OnnxNode(node.op.op_type, attributes, None, [False] * len(node.outputs))
+    is_call = isinstance(node.op, FunctionCall)
+    op = node.op.composite if isinstance(node.op, FunctionCall) else node.op
+    defaults = {field.name: field.default for field in attrs.fields(type(op))}
+    values = _fields(op)
+    try:
+        for name, default in defaults.items():
+            if getattr(op, name) is None and default is not None:
+                raise NotApplicable(
+                    f"ONNX cannot state that its field {name} is None; make that the default"
+                )
+        if is_runtime_operator(op):  # Older versions refuse the attributes that they do not know.
+            values = {name: value for name, value in values.items() if value != defaults[name]}
+        attributes = [_custom_attribute(name, value) for name, value in values.items()]
+    except NotApplicable as reason:
+        advice = ". Lower the node to export its formula" if is_call else ""
+        raise ExportError(f"{node.label}: {reason}{advice}") from None
+    return OnnxNode(op.op_type, attributes, None, [is_call] * len(node.outputs))
+
+
+def _custom_attribute(name: str, value: Any) -> AttributeProto:
+    if (kind := kind_of(value)) != "UNDEFINED":
+        with suppress(ValueError):  # An integer is out of range, or a string is not Unicode.
+            return attribute_proto(name, kind, value)
+    raise NotApplicable(f"no ONNX attribute can hold its field {name}, a {type(value).__name__}")
 
 
 @per_class

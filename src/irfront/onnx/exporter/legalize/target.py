@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from irfront import ops
 from irfront.errors import ExportError, quote
+from irfront.ir.domain import is_standard
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin
+from irfront.onnx.exporter.legalize.functions import needs_function
 from irfront.onnx.exporter.legalize.nodes import (
     NodeConverter,
     OnnxNode,
     convert_custom,
-    is_built_in,
 )
 from irfront.onnx.exporter.legalize.opaque import version_conflict
 
@@ -28,7 +29,7 @@ class Target:
 
     def convert(self, node: Node) -> OnnxNode:
         """The ONNX form of a legal node that is not opaque."""
-        if not is_built_in(node.op):
+        if not is_standard(type(node.op)):
             return convert_custom(node)
         converted = self._converter.convert(node, self.opsets[node.op.domain])
         if isinstance(converted, str):
@@ -38,13 +39,14 @@ class Target:
     def why_illegal(self, node: Node) -> str | None:
         """Why `node` cannot be written as it is, or `None` if it can."""
         op = node.op
-        if not is_built_in(op):
-            return version_conflict(op, self.opsets)
-        if op.domain not in self.opsets:
-            return None
-        converted = self._converter.convert(node, self.opsets[op.domain])
-        if isinstance(converted, str):
-            return converted
+        if is_standard(type(op)):
+            opset = self.opsets.get(op.domain)
+            if opset and isinstance(converted := self._converter.convert(node, opset), str):
+                return converted
+        elif needs_function(op):
+            return "a rule made this composite, so it has no function"
+        elif conflict := version_conflict(op, self.opsets):
+            return conflict
         for body in op.bodies.values():
             if reason := self._why_illegal_body(body):
                 return reason

@@ -52,7 +52,7 @@ class _DryRun(Builder):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.facts.assume((*graph.requirements, *graph.assumptions))
+        self.facts.assume(graph.constraints)
 
     def would_rewrite(self, node: Node) -> bool:
         with using(self.facts):
