@@ -12,6 +12,7 @@ from irfront.errors import Error, RunError, quote
 from irfront.interpreter.bindings import Bindings
 from irfront.interpreter.buffers import detached, is_spare
 from irfront.interpreter.feeds import arguments_for
+from irfront.interpreter.hooks import Hook
 from irfront.interpreter.planning import Plan, Step, plan_for_outputs, symbols_of_body
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
@@ -61,6 +62,7 @@ class Execution:
         *,
         check: bool = False,
         seed: int = 0,
+        hook: Hook | None = None,
         outer: "Execution | None" = None,
     ) -> None:
         self.values: dict[Value, Any] = dict(zip(graph.inputs, arguments, strict=True))
@@ -68,6 +70,7 @@ class Execution:
         self._plan = plan_for_outputs(graph) if wanted is graph.outputs else Plan(graph, wanted)
         self._check = check
         self._seed = seed
+        self._hook = hook
         self._generators: dict[str, np.random.Generator] = outer._generators if outer else {}
         self._bindings: Bindings = Bindings(outer._bindings if outer else None)
         self._pending: list[Requirement] = []
@@ -107,12 +110,14 @@ class Execution:
         """What a constant or a live value holds."""
         if value is None:
             return None
-        return self.values[value] if value.data is None else value.data.read()
+        if value.data is None:
+            return self.values[value]
+        return value.data.read() if self._hook is None else value.data.peek()
 
     def _take_all(self) -> list[Any]:
         values = self.values
         for step in self._plan.steps:
-            for value in step.spares:
+            for value in step.spares if self._hook is None else ():
                 if is_spare(values, value):
                     self._take(step, out=values[value])
                     break
@@ -125,8 +130,11 @@ class Execution:
     def _take(self, step: Step, **keywords: Any) -> None:
         node, values = step.node, self.values
         try:
-            if step.known is None or self._check:
-                results = self._compute(step, keywords)
+            if self._hook is not None:
+                kernel = partial(self._compute_all, step)
+                results = tuple(self._hook.compute(node, self._arguments(step), kernel))
+            elif step.known is None or self._check:
+                results = self._compute(step, self._arguments(step), keywords)
             else:
                 results = step.known
             if type(results) is np.ndarray and step.only_output is not None:
@@ -141,11 +149,19 @@ class Execution:
         except MemoryError as error:
             raise RunError(f"{node.label} ran out of memory: {error}") from None
 
-    def _compute(self, step: Step, keywords: dict[str, Any]) -> Any:
+    def _arguments(self, step: Step) -> list[Any]:
+        if step.reads_weights:
+            return [*map(self.read, step.node.inputs)]
+        return [*map(self.values.get, step.node.inputs, step.constants)]
+
+    def _compute_all(self, step: Step, arguments: list[Any]) -> list[Any]:
+        return as_results(self._compute(step, arguments, {}) if step.known is None else step.known)
+
+    def _compute(self, step: Step, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if step.formula is not None:
-            given = [self.values[v] for v in step.node.inputs if v is not None and v.data is None]
+            pairs = zip(step.node.inputs, arguments, strict=True)
+            given = [item for value, item in pairs if value is not None and value.data is None]
             return tuple(self._run_body(step.formula, given))
-        arguments = [*map(self.values.get, step.node.inputs, step.constants)]
         if step.asks_for:
             keywords |= self._offers(step.node, step.asks_for)
         if step.is_unchecked:
@@ -176,8 +192,11 @@ class Execution:
                 self.values[value] = result
 
     def _run_body(self, body: Graph, arguments: Sequence[Any]) -> list[Any]:
+        hook = self._hook
+        if hook is not None:
+            arguments = hook.enter(body, arguments)
         inner = Execution(
-            body, arguments, body.outputs, check=self._check, seed=self._seed, outer=self
+            body, arguments, body.outputs, check=self._check, seed=self._seed, hook=hook, outer=self
         )
         return inner._take_all()
 

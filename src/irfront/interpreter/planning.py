@@ -9,6 +9,7 @@ from attrs import define
 from irfront.interpreter.bindings import own_symbols
 from irfront.ir.collector import collector_paused
 from irfront.ir.composite import Composite, expansion
+from irfront.ir.data import LazyData
 from irfront.ir.domain import is_standard
 from irfront.ir.dtypes import Array
 from irfront.ir.graph import Graph, facts_of, nodes_needed_for
@@ -30,7 +31,9 @@ class Step:
 
     node: Node
     constants: tuple[Array | None, ...]
-    """For each input, its array if it is a constant."""
+    """For each input, its array if it is a constant in memory."""
+    reads_weights: bool
+    """Whether some other constant has to be read or computed first."""
     asks_for: frozenset[str]
     """The keywords that the kernel has to be given."""
     only_output: Value | None
@@ -78,7 +81,7 @@ def schedule(graph: Graph, wanted: Sequence[Value]) -> list[tuple[Node, tuple[Va
     return plan[::-1]
 
 
-def _per_graph(make: Callable[[Graph], T]) -> Callable[[Graph], T]:
+def per_graph(make: Callable[[Graph], T]) -> Callable[[Graph], T]:
     """`make`, with each result kept as long as its graph lives. Racing threads may each call it."""
     made: WeakKeyDictionary[Graph, T] = WeakKeyDictionary()
 
@@ -90,15 +93,18 @@ def _per_graph(make: Callable[[Graph], T]) -> Callable[[Graph], T]:
     return get
 
 
-plan_for_outputs = _per_graph(lambda graph: Plan(graph, graph.outputs))
-symbols_of_body = _per_graph(own_symbols)
+plan_for_outputs = per_graph(lambda graph: Plan(graph, graph.outputs))
+symbols_of_body = per_graph(own_symbols)
 
 
 def _step(node: Node, dead: tuple[Value, ...]) -> Step:
     keywords = signature(type(node.op)).compute_keywords
     return Step(
         node,
-        tuple([value.constant if value else None for value in node.inputs]),
+        tuple(
+            [v.constant if v and not isinstance(v.data, LazyData) else None for v in node.inputs]
+        ),
+        any(value and isinstance(value.data, LazyData) for value in node.inputs),
         keywords - {"out"} or _NOTHING,
         node.outputs[0] if len(node.outputs) == 1 else None,
         dead,
