@@ -4,6 +4,7 @@ from collections.abc import Sequence, Set
 from typing import TypeAlias
 
 from irfront import ops
+from irfront.ir.domain import is_a
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 
@@ -25,17 +26,17 @@ def qdq_groups(graph: Graph, nodes: Sequence[Node]) -> list[Group]:
         members = [*(member for source in sources for member in operands.get(source, ())), node]
         if _computes_weight(node, weights):
             weights.add(node)
-        if node in weights or isinstance(node.op, ops.DequantizeLinear):
+        if node in weights or is_a(node.op, ops.DequantizeLinear):
             operands[node] = tuple(dict.fromkeys(members))
             if any(value in graph.outputs for value in node.outputs):
                 groups.append(members)
         elif sources and sources[0] in unfinished and _ends_group(graph, node):
             unfinished[sources[0]].append(node)
-            if not isinstance(node.op, ops.QuantizeLinear):
+            if not is_a(node.op, ops.QuantizeLinear):
                 unfinished[node] = unfinished[sources[0]]
         else:
             groups.append(members)
-            if len(members) > 1 and not isinstance(node.op, ops.QuantizeLinear):
+            if len(members) > 1 and not is_a(node.op, ops.QuantizeLinear):
                 unfinished[node] = members
     return [tuple(group) for group in groups]
 
@@ -44,7 +45,7 @@ def _computes_weight(node: Node, weights: Set[Node]) -> bool:
     """Whether `node` quantises or dequantises a constant, or works only on such results."""
     computed = [value for value in node.inputs if value and value.data is None]
     if not computed:
-        return isinstance(node.op, ops.QuantizeLinear | ops.DequantizeLinear)
+        return is_a(node.op, ops.QuantizeLinear, ops.DequantizeLinear)
     return node.op.is_pure and all(value.producer in weights for value in computed)
 
 
@@ -52,6 +53,6 @@ def _ends_group(graph: Graph, node: Node) -> bool:
     """Whether `node` quantises a result, or clamps it for that, and waits for nothing else."""
     if any(value and value.producer for value in node.inputs[1:]):
         return False
-    if isinstance(node.op, ops.Relu | ops.Clip):
-        return any(isinstance(user.op, ops.QuantizeLinear) for user in graph.users(node.outputs[0]))
-    return isinstance(node.op, ops.QuantizeLinear)
+    if is_a(node.op, ops.Relu, ops.Clip):
+        return any(is_a(user.op, ops.QuantizeLinear) for user in graph.users(node.outputs[0]))
+    return is_a(node.op, ops.QuantizeLinear)

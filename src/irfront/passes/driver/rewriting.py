@@ -18,7 +18,7 @@ from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.inference import infer_types
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Origin, Slot, Value, amend
-from irfront.passes.driver.folding import FOLD, is_expansion, is_foldable
+from irfront.passes.driver.folding import FOLD, is_dequantization, is_expansion, is_foldable
 from irfront.passes.driver.provenance import credit_consumed, derived_origin
 from irfront.passes.driver.replacement import (
     checked_replacement,
@@ -201,6 +201,8 @@ class Rewriter(Builder):
     def fold_for_rule(self, node: Node) -> tuple[Slot, ...] | None:
         """What a rule calculates from weights can be done at once, unless it blows them up."""
         if self._at_work and is_foldable(node) and not is_expansion(node):
+            if is_dequantization(node):
+                return None
             with suppress(NotApplicable):
                 return self.attempt(FOLD, node)
         return None

@@ -1,11 +1,13 @@
 """Shortens chains of nodes that only move elements around."""
 
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from irfront import ops
 from irfront.ir.builder import Builder
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Value
 from irfront.ir.propagation.contents import contents_of
@@ -30,12 +32,12 @@ def merge_transposes(b: Builder, node: Node[ops.Transpose]) -> Value | None:
 
 @rule(*_RESHAPES, ops.Transpose)
 def merge_reshapes(b: Builder, node: Node) -> Value | None:
-    if not _keeps_order(node):
+    if not keeps_order(node):
         return None
     x, result = node.inputs[0], node.outputs[0]
     if same_shape(x, result):
         return x
-    if x.producer is None or not _keeps_order(x.producer):
+    if x.producer is None or not keeps_order(x.producer):
         return None
     source: Value = x.producer.inputs[0]
     if same_shape(source, result):
@@ -122,10 +124,10 @@ def _transposed(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
     return x if list(perm) == sorted(perm) else b.emit(ops.Transpose(perm=perm), x)
 
 
-def _keeps_order(node: Node) -> bool:
+def keeps_order(node: Node[Any]) -> bool:
     """Whether the output holds the elements of the first input in the same order."""
-    if not isinstance(node.op, ops.Transpose):
-        return isinstance(node.op, _RESHAPES)
+    if not is_a(node.op, ops.Transpose):
+        return is_a(node.op, *_RESHAPES)
     shape, perm = node.inputs[0].shape, node.op.perm
     if shape is None or perm is None:
         return False

@@ -7,6 +7,7 @@ from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.simplify import constants, layout, no_ops, weights
 from irfront.passes.simplify.cse import CommonSubexpressions
 from irfront.passes.simplify.shape_computations import ShapeComputations
+from irfront.passes.simplify.transposes import sink_transposes
 
 _RULES = RuleIndex((if_as_taken_branch, *rules_in(constants, no_ops, layout, weights)))
 
@@ -15,10 +16,11 @@ def simplify(graph: Graph) -> Graph:
     """A graph that computes the same with fewer nodes, and with the same inputs and outputs.
 
     It folds constants where the file does not grow by it, replaces shape computations by what the
-    types say, merges duplicates and chains, drops no-ops and dead nodes, and moves per-channel
-    arithmetic into convolutions. Results may change by rounding, and in the sign of a zero.
+    types say, merges duplicates and chains, drops no-ops and dead nodes, cancels Transposes, and
+    moves per-channel arithmetic into convolutions. Quantised weights stay quantised. Results may
+    change by rounding, and in the sign of a zero.
     """
-    simpler = Rewriter(graph, _RULES, CommonSubexpressions).run()
+    simpler = sink_transposes(Rewriter(graph, _RULES, CommonSubexpressions).run())
     if any(v and v.contents is not None for node in simpler.walk() for v in node.outputs):
         simpler = Rewriter(simpler, RuleIndex(()), ShapeComputations, CommonSubexpressions).run()
     # A value that has lost its other users may let more rules apply.

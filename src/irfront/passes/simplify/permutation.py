@@ -1,0 +1,116 @@
+"""The operators that work in any order of axes, and how to emit each in another order."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from attrs import evolve
+
+from irfront import ops
+from irfront.ir.builder import Builder
+from irfront.ir.domain import is_a
+from irfront.ir.node import Node, Slot, Value
+from irfront.ir.op import Op
+from irfront.ir.traits import Trait
+from irfront.ir.types import TensorType
+from irfront.ops.dsl.terms import Term
+from irfront.ops.math.ranking import ArgReduction
+from irfront.ops.math.reductions import Reduction
+from irfront.ops.nn.softmax import Distribution
+from irfront.passes.matching import producer
+from irfront.symbolic.dims import is_static
+
+Perm: TypeAlias = tuple[int, ...]
+
+_QUANTIZERS = (ops.QuantizeLinear, ops.DequantizeLinear)
+_ALONG_AXIS = (ops.Concat, ops.Split, ArgReduction, Distribution, ops.LpNormalization)
+_AXIS_FREE = (ops.Identity, ops.CastLike, ops.DynamicQuantizeLinear)
+_WITH_VECTORS = (ops.Pad, ops.Slice, ops.Expand, ops.Tile)
+
+
+def inverse(perm: Perm) -> Perm:
+    """The permutation that undoes `perm`."""
+    return tuple(map(perm.index, range(len(perm))))
+
+
+def permutable_operands(node: Node[Any]) -> Sequence[int]:
+    """The positions of the inputs to transpose along with `node`; none if it cannot be."""
+    op, tensors = node.op, [value for value in (*node.inputs, *node.outputs) if value]
+    if not all(isinstance(v.type, TensorType) and v.shape is not None for v in tensors):
+        return ()
+    if is_a(op, ops.Concat) or (is_a(op, *_QUANTIZERS) and op.block_size):
+        return range(len(node.inputs))
+    if is_a(op, *_QUANTIZERS, *_ALONG_AXIS, *_AXIS_FREE, ops.MeanVarianceNormalization):
+        return [0]
+    if is_a(op, ops.Resize):
+        return [0] if op.mode == "nearest" else ()  # Runtimes blend only along the last axes.
+    if Trait.ELEMENTWISE in type(op).traits:
+        return [k for k, v in enumerate(node.inputs) if v and any(size != 1 for size in v.dims)]
+    if is_a(op, Reduction):
+        return [0] if op.known_axes(*node.inputs) is not None else ()
+    if is_a(op, *_WITH_VECTORS):
+        return [0] if all(is_static(v.shape) for v in node.inputs[1:] if v) else ()
+    return [0] if is_a(op, ops.Dropout) and len(node.inputs) < 3 else ()
+
+
+def rank_of(node: Node) -> int:
+    """The number of axes that a permutable node works on."""
+    return max(len(value.dims) for value in (node.inputs[0], *node.outputs) if value)
+
+
+def result_perm(node: Node[Any], result: Value, perm: Perm) -> Perm:
+    """How `result` comes out transposed if the operands of `node` are transposed by `perm`."""
+    if len(result.dims) == len(perm):
+        return perm
+    kept = [axis for axis in range(len(perm)) if axis not in _reduced_axes(node)]
+    return tuple(kept.index(axis) for axis in perm if axis in kept)
+
+
+def emit_permuted(b: Builder, node: Node[Any], perm: Perm) -> list[Slot]:
+    """The results of `node`, computed on operands that are transposed by `perm`."""
+    op, inputs = node.op, [value and Term(b, value) for value in node.inputs]
+    for position in permutable_operands(node):
+        inputs[position] = _with_rank(inputs[position], len(perm)).transpose(*perm)
+    x, *operands = inputs
+    if is_a(op, *_QUANTIZERS, *_ALONG_AXIS) and op.axis in perm:
+        op = evolve(op, axis=perm.index(op.axis))
+    elif is_a(op, ops.Resize, ops.MeanVarianceNormalization):
+        op = evolve(op, axes=tuple(map(perm.index, op.axes or range(len(perm)))))
+    elif is_a(op, Reduction) and (axes := _reduced_axes(node)):
+        operands = [x.sizes(sorted(map(perm.index, axes)))]
+    elif is_a(op, *_WITH_VECTORS):
+        operands = _permuted_vectors(op, operands, perm)
+    results = x.apply_many(op, *operands, outputs=len(node.outputs))
+    return [
+        old and new.transpose(*inverse(result_perm(node, old, perm))).value
+        for old, new in zip(node.outputs, results, strict=True)
+    ]
+
+
+def _reduced_axes(node: Node[Any]) -> Sequence[int]:
+    if is_a(node.op, Reduction):
+        return node.op.known_axes(*node.inputs) or ()
+    return [node.op.axis] if is_a(node.op, ArgReduction) else range(rank_of(node))
+
+
+def _permuted_vectors(op: Op, operands: list[Any], perm: Perm) -> list[Any]:
+    """The operands that list axes, or that have an entry for each axis."""
+    first, second, axes, *rest = (*operands, None, None, None)[:4]
+    rank, (length,) = len(perm), first.shape or (1,)
+    if is_a(op, ops.Expand, ops.Tile):
+        entries = first.reshape([length])
+        return [(entries.pad([rank - length], [0], 1) if length < rank else entries).gather(perm)]
+    if is_a(op, ops.Pad) and axes is None:
+        return [first.gather([*perm, *(rank + axis for axis in perm)]), second]
+    new_axes = first.constant(inverse(perm)).gather(range(length) if axes is None else axes)
+    return [first, second, new_axes, *rest]
+
+
+def _with_rank(x: Term, rank: int) -> Term:
+    """`x` with the leading axes that broadcasting would give it."""
+    added = range(rank - x.rank)
+    if added and (node := producer(x.value, ops.DequantizeLinear)) and not node.op.block_size:
+        # Nothing may come between a DequantizeLinear and the operator that reads it.
+        codes, *parameters = (value and Term(x.b, value) for value in node.inputs)
+        op = evolve(node.op, axis=node.op.axis + len(added))
+        return codes.unsqueeze(*added).apply(op, *parameters)
+    return x.unsqueeze(*added)

@@ -1,0 +1,218 @@
+"""Moves Transposes through the nodes between them, so that they cancel.
+
+A region is a connected set of nodes that work in any order of axes. If fewer Transposes are
+needed at its border when it runs in another order, its nodes are emitted in that order.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from irfront import ops
+from irfront.ir.builder import Builder
+from irfront.ir.domain import is_a
+from irfront.ir.dtypes import INT64
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Slot, Value
+from irfront.ir.op import Op
+from irfront.ops.dsl.sizes import constant_spelling, emit_sizes
+from irfront.passes.driver.rewriting import Extension, Rewriter, rewrite
+from irfront.passes.driver.rules import RuleIndex, rule
+from irfront.passes.matching import producer
+from irfront.passes.simplify.cse import CommonSubexpressions
+from irfront.passes.simplify.layout import keeps_order, merge_reshapes, merge_transposes
+from irfront.passes.simplify.permutation import (
+    Perm,
+    emit_permuted,
+    inverse,
+    permutable_operands,
+    rank_of,
+    result_perm,
+)
+
+_MOST_ROUNDS = 8
+_TRANSPOSE_COST, _RESHAPE_COST = 2**40, 2**20
+"""The width of an element breaks ties, which keeps Transposes on the integer side of quantisers."""
+
+
+def sink_transposes(graph: Graph, *, tidy: bool = False) -> Graph:
+    """`graph` with as few Transposes as this finds.
+
+    It leaves alone what cannot lose a node, unless `tidy` asks for the best place for each.
+    """
+    least_gain = 1 if tidy else _RESHAPE_COST // 2
+    sunk = _merge(graph) if tidy else graph
+    for _ in range(_MOST_ROUNDS):
+        perms = {n: p for each in _scopes(sunk) for n, p in _Plan(each, least_gain).perms.items()}
+        if not perms:
+            break
+        sunk = _merge(_permute(sunk, perms))
+    return graph if sunk is graph else rewrite(sunk, transpose_as_reshape)
+
+
+def _scopes(graph: Graph) -> Iterator[Graph]:
+    """The graph and its subgraphs, where they have a Transpose."""
+    bodies = (body for node in graph.walk() for body in node.op.bodies.values())
+    for scope in (graph, *bodies):
+        if any(is_a(node.op, ops.Transpose) for node in scope.nodes):
+            yield scope
+
+
+def _permute(graph: Graph, perms: dict[Node, Perm]) -> Graph:
+    """Each node of `perms` in its new order, between Transposes."""
+    perm: Perm | None = None
+
+    class Lookahead(Extension):
+        def operands(self, node: Node, inputs: tuple[Slot, ...]) -> tuple[Slot, ...]:
+            nonlocal perm
+            perm = perms.get(node)  # The rule sees only a copy of the node.
+            return inputs
+
+    @rule(Op)
+    def sink_transposes(b: Builder, node: Node) -> list[Slot] | None:
+        return emit_permuted(b, node, perm) if perm else None
+
+    return Rewriter(graph, RuleIndex(sink_transposes), Lookahead, CommonSubexpressions).run()
+
+
+def _merge(graph: Graph) -> Graph:
+    rules = RuleIndex((merge_transposes, merge_reshapes, measure_before_transpose))
+    return Rewriter(graph, rules, CommonSubexpressions).run()
+
+
+@rule(ops.Shape, ops.Size)
+def measure_before_transpose(b: Builder, node: Node) -> Value | None:
+    x = node.inputs[0]
+    if not (transpose := producer(x, ops.Transpose)) or x.shape is None:
+        return None
+    if isinstance(node.op, ops.Shape):
+        return emit_sizes(b, x.dims[node.op.start : node.op.end], near=transpose.inputs)
+    return b.emit(node.op, *transpose.inputs)
+
+
+@rule(ops.Transpose)
+def transpose_as_reshape(b: Builder, node: Node) -> Value | None:
+    """One that only moves axes of size 1."""
+    (x,), (y,) = node.inputs, node.outputs
+    spelled = constant_spelling(x.shape, y.dims) if keeps_order(node) else None
+    return None if spelled is None else b.emit(ops.Reshape(), x, b.constant(spelled, INT64))
+
+
+class _Read(NamedTuple):
+    """A use of a tensor, after any Transposes."""
+
+    perm: Perm
+    follower: Node | None
+    """The reader, if it would read in its own new order."""
+
+
+class _Plan:
+    """The nodes of one graph that should run in another order of axes."""
+
+    def __init__(self, graph: Graph, least_gain: int) -> None:
+        self.perms: dict[Node, Perm] = {}
+        self._views: dict[Value, tuple[Value, Perm]] = {}
+        self._reads: dict[Value, list[_Read]] = defaultdict(list)
+        self._operands: dict[Node, list[Value]] = {}
+        for node in graph.nodes:
+            self._survey(node)
+        for value in graph.outputs:
+            self._add_read(value, None)
+        for region in self._regions():
+            options = (self._gain(region, perm) for perm in self._candidates(region))
+            gain, perms = max(options, key=lambda option: option[0], default=(0, {}))
+            if gain >= least_gain:
+                self.perms |= perms
+
+    def _survey(self, node: Node[Any]) -> None:
+        if is_a(node.op, ops.Transpose) and node.inputs[0].shape is not None:
+            source, perm = self._view(node.inputs[0])
+            self._views[node.outputs[0]] = source, tuple(perm[axis] for axis in node.op.perm or ())
+        elif not is_a(node.op, ops.Shape, ops.Size):
+            if positions := permutable_operands(node):
+                self._operands[node] = [node.inputs[position] for position in positions]
+            for position, value in enumerate(node.inputs):
+                self._add_read(value, node if position in positions else None)
+
+    def _view(self, value: Value) -> tuple[Value, Perm]:
+        """The tensor that `value` is a transposition of, and the permutation."""
+        rank = len(getattr(value.type, "shape", None) or ())
+        return self._views.get(value) or (value, tuple(range(rank)))
+
+    def _add_read(self, value: Value | None, follower: Node | None) -> None:
+        if value is not None and value.data is None:
+            source, perm = self._view(value)
+            self._reads[source].append(_Read(perm, follower))
+
+    def _regions(self) -> Iterable[list[Node]]:
+        """The permutable nodes that share tensors of their own rank, each set in order."""
+        leaders: dict[Node | Value, Node | Value] = {}
+
+        def leader(member: Node | Value) -> Node | Value:
+            while member in leaders:
+                member = leaders[member]
+            return member
+
+        for node, operands in self._operands.items():
+            for value in filter(None, (*operands, *node.outputs)):
+                is_link = value.data is None and len(value.dims) == rank_of(node)
+                if is_link and leader(value) is not leader(node):
+                    # The older one stays the leader, which keeps the paths short.
+                    old, new = (value, node) if value in operands else (node, value)
+                    leaders[leader(new)] = leader(old)
+        regions = defaultdict(list)
+        for node in self._operands:
+            regions[leader(node)].append(node)
+        return regions.values()
+
+    def _candidates(self, region: list[Node]) -> list[Perm]:
+        """The orders in which the region would cancel a Transpose at its border."""
+        perms = []
+        for node in region:
+            perms += [inverse(self._view(value)[1]) for value in self._operands[node]]
+            perms += [read.perm for value in node.outputs for read in self._reads[value]]
+        rank = rank_of(region[0])
+        return [p for p in dict.fromkeys(perms) if len(p) == rank and list(p) != sorted(p)]
+
+    def _gain(self, region: list[Node], perm: Perm) -> tuple[int, dict[Node, Perm]]:
+        """What `perm` saves at best, and the nodes of `region` that have to take it."""
+        before = self._cost(region)
+        self.perms |= dict.fromkeys(region, perm)
+        # The edges of the region go back to their old order where that costs nothing.
+        for node in (*reversed(region), *region):
+            if node in self.perms:
+                cost = self._cost([node])
+                del self.perms[node]
+                if self._cost([node]) > cost:
+                    self.perms[node] = perm
+        gain = before - self._cost(region)
+        return gain, {node: self.perms.pop(node) for node in region if node in self.perms}
+
+    def _cost(self, nodes: list[Node]) -> int:
+        """The cost of the Transposes around `nodes`, under the plan so far."""
+        values = (value for node in nodes for value in (*self._operands[node], *node.outputs))
+        sources = {self._view(value)[0] for value in values if value}
+        return sum(self._cost_of(source) for source in sources if source.data is None)
+
+    def _cost_of(self, source: Value) -> int:
+        """One node for each order in which `source` is read but not computed."""
+
+        def order(layout: tuple[int | None, ...]) -> list[int]:
+            return [axis for axis in layout if axis is not None and source.dims[axis] != 1]
+
+        made = self._view(source)[1]
+        if source.producer in self.perms:
+            made = result_perm(source.producer, source, self.perms[source.producer])
+        return sum(
+            (_RESHAPE_COST if order(layout) == order(made) else _TRANSPOSE_COST)
+            + source.dtype.itemsize
+            for layout in set(map(self._layout, self._reads[source])) - {made}
+        )
+
+    def _layout(self, read: _Read) -> tuple[int | None, ...]:
+        """The axes as the reader needs them. `None` is one that broadcasting adds."""
+        if read.follower not in self.perms:
+            return read.perm
+        perm = self.perms[read.follower]
+        padded = (None,) * (len(perm) - len(read.perm)) + read.perm
+        return tuple(padded[axis] for axis in perm)
