@@ -30,9 +30,11 @@ from irfront.ir.traits import Family, Trait
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
 from irfront.onnx.exporter.exporter import save, to_onnx
 from irfront.onnx.importer.importer import load
+from irfront.passes.channels_last import channels_last
 from irfront.passes.driver.rewriting import rewrite
 from irfront.passes.driver.rules import Rule, rule
 from irfront.passes.fusion import fuse
+from irfront.passes.integer.to_integer import to_integer
 from irfront.passes.lowering.core import CORE
 from irfront.passes.lowering.keep import Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
@@ -86,6 +88,7 @@ __all__ = [
     "UnknownNameError",
     "UnsupportedError",
     "Value",
+    "channels_last",
     "cost",
     "diff",
     "draw",
@@ -103,6 +106,7 @@ __all__ = [
     "save",
     "shapes",
     "simplify",
+    "to_integer",
     "to_networkx",
     "to_onnx",
     "to_stablehlo",

@@ -53,3 +53,7 @@ from irfront.ops.tensor.selection import *
 from irfront.ops.tensor.shape_queries import *
 from irfront.ops.tensor.slicing import *
 from irfront.ops.text.strings import *
+
+# isort: split
+# Composites are written in the operators above.
+from irfront.ops import accelerator as accelerator

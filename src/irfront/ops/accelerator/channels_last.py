@@ -1,0 +1,119 @@
+"""The operators that ONNX defines on NCHW tensors, on NHWC tensors of any rank."""
+
+import inspect
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+from attrs import frozen
+
+from irfront import ops
+from irfront.errors import Error, quote
+from irfront.ir.builder import Builder
+from irfront.ir.composite import Composite
+from irfront.ir.dtypes import Array
+from irfront.ir.fields import field_types
+from irfront.ir.node import Slot, Value
+from irfront.ir.op import Op, call_kernel
+from irfront.ops.dsl.terms import Term
+
+__all__ = [
+    "ChannelsLastAveragePool",
+    "ChannelsLastBatchNormalization",
+    "ChannelsLastConv",
+    "ChannelsLastConvInteger",
+    "ChannelsLastConvTranspose",
+    "ChannelsLastDepthToSpace",
+    "ChannelsLastGlobalAveragePool",
+    "ChannelsLastGlobalLpPool",
+    "ChannelsLastGlobalMaxPool",
+    "ChannelsLastGroupNormalization",
+    "ChannelsLastInstanceNormalization",
+    "ChannelsLastLRN",
+    "ChannelsLastLpPool",
+    "ChannelsLastMaxPool",
+    "ChannelsLastQLinearConv",
+    "ChannelsLastResize",
+    "ChannelsLastSpaceToDepth",
+    "ChannelsLastUpsample",
+]
+
+
+@frozen
+class ChannelsLast(Composite):
+    """One of ONNX's operators, with axis 1 of its input, weights and result moved to the end.
+
+    It has that operator's attributes and other inputs, which still count axes as in NCHW.
+    """
+
+    domain = "ai.irfront"
+
+    standard: ClassVar[type[Op]]
+    """The operator that this is a form of."""
+    moved_inputs: ClassVar[tuple[int, ...]]
+    """The positions of the inputs whose channels come last."""
+
+    @property
+    def channels_first(self) -> Op:
+        """ONNX's operator with the same attributes."""
+        return self.standard(**attrs.asdict(self, recurse=False))
+
+    def expand(self, b: Builder, *inputs: Slot) -> Value:
+        operands = list(inputs)
+        for position in self.moved_inputs:
+            if len((x := inputs[position]).shape or ()) < 3:
+                raise Error(f"{quote(x.name)} must have a known rank of 3 or more")
+            operands[position] = Term(b, x).move_axis(-1, 1).value
+        return Term(b, b.emit(self.channels_first, *operands)).move_axis(1, -1).value
+
+    def compute(self, *inputs: Any) -> Array:
+        # Contiguous operands make the kernel round exactly as it does in the NCHW graph.
+        operands = list(inputs)
+        for position in self.moved_inputs:
+            operands[position] = np.ascontiguousarray(np.moveaxis(inputs[position], -1, 1))
+        return np.moveaxis(call_kernel(self.channels_first, operands, outputs=1)[0], 1, -1)
+
+    @classmethod
+    def _parameters(cls) -> list[inspect.Parameter]:
+        return cls.standard._parameters()
+
+
+FORMS: dict[type[Op], type[ChannelsLast]] = {}
+"""The channels-last form of each operator that has one."""
+
+
+def _form_of(standard: type[Op], weights: int | None = None) -> type[ChannelsLast]:
+    """The class with the fields of `standard`. `weights` is the position of that input."""
+    fields = {field.name: attrs.field(default=field.default) for field in attrs.fields(standard)}
+    body = {
+        "__doc__": f"{standard.__name__} with the channels last.",
+        "__annotations__": field_types(standard),
+        "standard": standard,
+        "moved_inputs": (0,) if weights is None else (0, weights),
+        "family": standard.family,
+    }
+    name = f"ChannelsLast{standard.__name__}"
+    FORMS[standard] = attrs.make_class(
+        name, fields, (ChannelsLast,), body, frozen=True, kw_only=True
+    )
+    return FORMS[standard]
+
+
+ChannelsLastConv = _form_of(ops.Conv, weights=1)
+ChannelsLastConvTranspose = _form_of(ops.ConvTranspose, weights=1)
+ChannelsLastConvInteger = _form_of(ops.ConvInteger, weights=1)
+ChannelsLastQLinearConv = _form_of(ops.QLinearConv, weights=3)
+ChannelsLastAveragePool = _form_of(ops.AveragePool)
+ChannelsLastMaxPool = _form_of(ops.MaxPool)
+ChannelsLastLpPool = _form_of(ops.LpPool)
+ChannelsLastGlobalAveragePool = _form_of(ops.GlobalAveragePool)
+ChannelsLastGlobalMaxPool = _form_of(ops.GlobalMaxPool)
+ChannelsLastGlobalLpPool = _form_of(ops.GlobalLpPool)
+ChannelsLastBatchNormalization = _form_of(ops.BatchNormalization)
+ChannelsLastInstanceNormalization = _form_of(ops.InstanceNormalization)
+ChannelsLastGroupNormalization = _form_of(ops.GroupNormalization)
+ChannelsLastLRN = _form_of(ops.LRN)
+ChannelsLastResize = _form_of(ops.Resize)
+ChannelsLastUpsample = _form_of(ops.Upsample)
+ChannelsLastDepthToSpace = _form_of(ops.DepthToSpace)
+ChannelsLastSpaceToDepth = _form_of(ops.SpaceToDepth)

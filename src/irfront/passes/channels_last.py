@@ -1,0 +1,56 @@
+"""`channels_last`: window operators on NHWC tensors."""
+
+from typing import Any
+
+import attrs
+
+from irfront.ir.builder import Builder
+from irfront.ir.domain import is_a
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+from irfront.ops.accelerator import ChannelsLast
+from irfront.ops.accelerator.channels_last import FORMS
+from irfront.ops.dsl.terms import Term
+from irfront.passes.composites import expanding, is_static_quantizer
+from irfront.passes.driver.rewriting import Rewriter, rewrite
+from irfront.passes.driver.rules import RuleIndex, rule
+from irfront.passes.simplify.cse import CommonSubexpressions
+from irfront.passes.simplify.transposes import sink_transposes
+
+
+def channels_last(graph: Graph) -> Graph:
+    """A graph whose convolutions, pools, Resizes and normalisations work on NHWC tensors.
+
+    They become `ops.accelerator.ChannelsLastConv` and so on, for any number of spatial axes, with
+    constant weights transposed ahead. The inputs and outputs keep their layout.
+    """
+    moved = Rewriter(graph, _RULES, CommonSubexpressions).run()
+    return sink_transposes(moved, tidy=True)
+
+
+def channels_first(graph: Graph) -> Graph:
+    """`graph` with ONNX's own operators in place of their channels-last forms."""
+    return sink_transposes(rewrite(graph, move_channels_first), tidy=True)
+
+
+@rule(*FORMS)
+def move_channels_last(b: Builder, node: Node[Any]) -> Value | None:
+    form, inputs = FORMS[type(node.op)], list(node.inputs)
+    if len(node.outputs[0].dims) < 3 or len(node.outputs) > 1:
+        return None
+    for position in form.moved_inputs:
+        inputs[position] = Term(b, inputs[position]).move_axis(1, -1).value
+    y = b.emit(form(**attrs.asdict(node.op, recurse=False)), *inputs)
+    return Term(b, y).move_axis(-1, 1).value
+
+
+@rule(ChannelsLast)
+def move_channels_first(b: Builder, node: Node[ChannelsLast]) -> Value:
+    return node.op.expand(b, *node.inputs)
+
+
+def _depends_on_layout(node: Node) -> bool:
+    return is_a(node.op, *FORMS) or is_static_quantizer(node)
+
+
+_RULES = RuleIndex((move_channels_last, expanding(_depends_on_layout)))

@@ -1,0 +1,31 @@
+"""Opens the composites that hold something which a pass has to reach."""
+
+from collections.abc import Callable
+
+from irfront import ops
+from irfront.ir.builder import Builder
+from irfront.ir.composite import Composite, expand, expansion
+from irfront.ir.domain import is_a
+from irfront.ir.node import Node, Value
+from irfront.ops.accelerator import ChannelsLast
+from irfront.passes.driver.rules import Rule, rule
+
+
+def expanding(is_wanted: Callable[[Node], bool]) -> Rule:
+    """A rule that replaces a composite by its formula if that has a wanted node."""
+
+    @rule(Composite)
+    def expand_composite(b: Builder, node: Node[Composite]) -> list[Value] | None:
+        if not isinstance(node.op, ChannelsLast) and any(map(is_wanted, expansion(node).nodes)):
+            return expand(node.op, b, node.inputs, len(node.outputs))
+        return None
+
+    return expand_composite
+
+
+def is_static_quantizer(node: Node) -> bool:
+    """Whether `node` quantises or dequantises an activation with a constant scale."""
+    if not is_a(node.op, ops.QuantizeLinear, ops.DequantizeLinear):
+        return False
+    x, scale = node.inputs[:2]
+    return x.data is None and (scale.data is not None or scale.known is not None)

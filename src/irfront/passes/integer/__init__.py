@@ -1,0 +1,1 @@
+"""`to_integer`: quantised graphs in integer arithmetic."""

@@ -1,0 +1,244 @@
+"""Follows a float value back to the DequantizeLinear nodes, and computes it from their codes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from attrs import evolve
+
+from irfront import ops
+from irfront.errors import NotApplicable, quote
+from irfront.ir.builder import Builder
+from irfront.ir.data import ArrayData
+from irfront.ir.domain import is_a, is_standard
+from irfront.ir.dtypes import Array
+from irfront.ir.node import Node, Value
+from irfront.ops.accelerator.integer import Lookup
+from irfront.ops.dsl.terms import Term
+from irfront.ops.support.bases import Movement
+from irfront.passes.driver.provenance import derived_origin
+from irfront.passes.integer import sums
+from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
+from irfront.passes.integer.quantizers import (
+    constant_of,
+    dequantized,
+    quantize,
+    required_constant,
+)
+from irfront.passes.integer.tables import tabulate, unary_function
+from irfront.passes.lowering.windows.convolutions import transposed_by_conv
+from irfront.passes.matching import is_filled_with, producer, same_shape
+
+_LONGEST_CHAIN = 64
+_ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div)
+_SELECTING = (
+    Movement, ops.DepthToSpace, ops.SpaceToDepth,
+    ops.MaxPool, ops.GlobalMaxPool, ops.ReduceMax, ops.ReduceMin,
+)  # fmt: skip
+
+
+class Converter:
+    """Emits integer nodes beside the float ones, which are dropped once nothing reads them.
+
+    Its methods raise `NotApplicable` if a node on the way has no integer form.
+    """
+
+    def __init__(self, b: Builder, converted: dict[Value, FixedPoint]) -> None:
+        self._b, self._converted, self._depth = b, converted, 0
+
+    def quantized(self, value: Value, scale: Array, zero_point: Array) -> Term:
+        """The codes of `value` for this scale and zero point, at most one step from the exact."""
+        if scale.ndim == zero_point.ndim == 0:
+            if (constant := constant_of(value)) is not None:
+                return Term(self._b, self._b.constant(quantize(constant, scale, zero_point)))
+            with self._at(value) as node:
+                if codes := self._quantized_first(node, value, scale, zero_point):
+                    return codes
+                with suppress(NotApplicable):
+                    if codes := self._looked_up(value, scale, zero_point):
+                        return codes
+        x = self.fixed_point(value)
+        if x.error > scale.min() / 4:
+            raise NotApplicable("int32 is too narrow to get its result to within a step")
+        return x.requantized(scale, zero_point)
+
+    def fixed_point(self, value: Value) -> FixedPoint:
+        """`value` in whichever integer format keeps most of it."""
+        known = self._converted.get(value)
+        if known is None or not self._b.is_operand(known.codes.value):
+            with self._at(value) as node:
+                self._converted[value] = self._convert(node, value)
+        return self._converted[value]
+
+    def sums_and_bias(self, node: Node[Any]) -> tuple[FixedPoint, Array | None]:
+        """A convolution or a matrix product, and the constant that is to be added."""
+        op, (x, w), bias = node.op, node.inputs[:2], node.input(2)
+        offset = None if bias is None else required_constant(bias)
+        if isinstance(op, ops.Conv | ops.ConvTranspose):
+            offset = None if offset is None else _per_channel(offset, node.outputs[0])
+            if isinstance(op, ops.ConvTranspose):
+                return self._transposed_convolution(op, x, w), offset
+            return sums.convolution(op, self.fixed_point(x), self.fixed_point(w)), offset
+        left, right = self.fixed_point(x), self.fixed_point(w)
+        if isinstance(op, ops.MatMul):
+            return sums.matrix_product(left, right), None
+        left = left.transposed((1, 0)) if op.transA else left
+        right = right.transposed((1, 0)) if op.transB else right
+        offset = None if offset is None else offset * op.beta
+        return sums.matrix_product(left, right).times(op.alpha), offset
+
+    @contextmanager
+    def _at(self, value: Value) -> Iterator[Node]:
+        """The node that computes `value`. What is emitted meanwhile comes from that node."""
+        node, outer = value.producer, self._b.origin
+        if node is None or self._depth > _LONGEST_CHAIN:
+            raise NotApplicable(f"{quote(value.name)} is not computed from quantised values")
+        self._b.origin = derived_origin(node.origin, "to_integer")
+        self._depth += 1
+        try:
+            yield node
+        finally:
+            self._b.origin = outer
+            self._depth -= 1
+
+    def _quantized_first(
+        self, node: Node, value: Value, scale: Array, zero_point: Array
+    ) -> Term | None:
+        """Quantising keeps the order of numbers, so it can precede a node that only picks some."""
+        if producer(value, ops.Relu, ops.Clip):
+            x, whole = self.quantized(node.inputs[0], scale, zero_point), np.iinfo(zero_point.dtype)
+            low, high = quantize(np.array(_limits(node)), scale, zero_point)
+            return x if (low, high) == (whole.min, whole.max) else x.apply(ops.Clip(), low, high)
+        if not (operands := self._selected(node, value)):
+            return None
+        codes = [self.quantized(operand, scale, zero_point) for operand in operands.values()]
+        return self._on_codes(node, value, dict(zip(operands, codes, strict=True)))
+
+    def _looked_up(self, value: Value, scale: Array, zero_point: Array) -> Term | None:
+        source, nodes = unary_function(value) or (value, [])
+        if not nodes or (len(nodes) == 1 and is_a(nodes[0].op, *_ARITHMETIC)):
+            return None
+        x = self.fixed_point(source)
+        table = quantize(tabulate(x, source, nodes), scale, zero_point)
+        return x.codes.apply(Lookup(ArrayData(table)))
+
+    def _convert(self, node: Node[Any], value: Value) -> FixedPoint:
+        op, x = node.op, node.input(0) or value
+        match op if is_standard(type(op)) else None:
+            case ops.DequantizeLinear():
+                return dequantized(self._b, node)
+            case ops.Conv() | ops.ConvTranspose() | ops.MatMul() | ops.Gemm():
+                result, bias = self.sums_and_bias(node)
+                return result if bias is None else result.plus(bias)
+            case ops.Add() | ops.Sum():
+                return self._sum(node.inputs, [1] * len(node.inputs))
+            case ops.Sub():
+                return self._sum(node.inputs, [1, -1])
+            case ops.Mul():
+                return self._product(*node.inputs, value)
+            case ops.Div() if (divisor := required_constant(node.inputs[1])).all():
+                if same_shape(x, value):
+                    return self.fixed_point(x).times(1 / divisor)
+            case ops.BatchNormalization() if not op.training_mode:
+                return self._normalized(op, *node.inputs)
+            case ops.Relu() | ops.Clip():
+                return self.fixed_point(x).clamped(*_limits(node))
+            case ops.LeakyRelu() | ops.PRelu():
+                slope = required_constant(node.inputs[1]) if node.input(1) else op.alpha
+                whole = self.fixed_point(x)
+                return total([whole.clamped(0, math.inf), whole.clamped(-math.inf, 0).times(slope)])
+            case ops.AveragePool():
+                return sums.average_pool(op, self.fixed_point(x))
+            case ops.GlobalAveragePool():
+                return sums.mean(self.fixed_point(x), range(2, len(x.dims)), keepdims=True)
+            case ops.ReduceMean() | ops.ReduceSum() if axes := op.known_axes(*node.inputs):
+                reduction = sums.mean if isinstance(op, ops.ReduceMean) else sums.summed
+                return reduction(self.fixed_point(x), axes, keepdims=op.keepdims)
+            case ops.Transpose() if op.perm:
+                return self.fixed_point(x).transposed(op.perm)
+            case _ if operands := self._selected(node, value):
+                model, codes = aligned(self._operands(list(operands.values())))
+                by_position = dict(zip(operands, codes, strict=True))
+                return evolve(model, codes=self._on_codes(node, value, by_position))
+        raise NotApplicable(f"{node.label} has no integer form")
+
+    def _operands(self, values: Sequence[Value]) -> list[Any]:
+        """An array for each constant and a `FixedPoint` for the others, which must exist."""
+        is_constant = [constant_of(value) is not None for value in values]
+        is_constant[0] &= not all(is_constant)
+        pairs = zip(values, is_constant, strict=True)
+        return [required_constant(v) if constant else self.fixed_point(v) for v, constant in pairs]
+
+    def _sum(self, values: Sequence[Value], signs: Sequence[int]) -> FixedPoint:
+        pairs = list(zip(self._operands(values), signs, strict=True))
+        terms = [x.times(sign) for x, sign in pairs if isinstance(x, FixedPoint)]
+        offsets = [x * sign for x, sign in pairs if not isinstance(x, FixedPoint)]
+        return reduce(FixedPoint.plus, offsets, total(terms) if len(terms) > 1 else terms[0])
+
+    def _product(self, a: Value, b: Value, result: Value) -> FixedPoint:
+        for x, factor in ((a, b), (b, a)):
+            if constant_of(factor) is not None and same_shape(x, result):
+                return self.fixed_point(x).times(required_constant(factor))
+        return product(self.fixed_point(a), self.fixed_point(b))
+
+    def _normalized(self, op: ops.BatchNormalization, x: Value, *vectors: Value) -> FixedPoint:
+        scale, shift, mean, variance = (_per_channel(required_constant(v), x) for v in vectors)
+        if np.any(variance + op.epsilon <= 0):
+            raise NotApplicable("its variance is not positive")
+        factor = scale / np.sqrt(variance + op.epsilon)
+        return self.fixed_point(x).times(factor).plus(shift - mean * factor)
+
+    def _transposed_convolution(self, op: ops.ConvTranspose, x: Value, w: Value) -> FixedPoint:
+        """As a Conv over the spread-out input. The weights' scales apply to its result."""
+        weights = self.fixed_point(w)
+        scale = np.array(weights.scale, ndmin=len(w.dims))
+        if weights.error or weights.zero_point.ndim or scale.size != scale.shape[1]:
+            raise NotApplicable("its weights need one zero point, and scales for the filters")
+        codes, one = weights.codes, weights.codes.constant(1, w.dtype)
+        unscaled = codes.apply(ops.DequantizeLinear(), one, weights.zero_point)
+        y = transposed_by_conv(op, Term(self._b, x), unscaled, None).value
+        filters = np.tile(scale.ravel(), op.group if scale.size > 1 else 1)
+        return self.fixed_point(y).times(_per_channel(filters, y))
+
+    def _selected(self, node: Node[Any], value: Value) -> dict[int, Value]:
+        """If each element of `value` is an element of some inputs: those, by position."""
+        op, x = node.op, node.input(0) or value
+        if is_a(op, ops.Concat, ops.Max, ops.Min):
+            return dict(enumerate(node.inputs))
+        if is_a(op, ops.Pad) and op.mode == "constant":
+            return {0: x, 2: node.input(2) or self._b.constant(0, x.dtype)}
+        if is_a(op, ops.Resize, ops.Upsample):
+            picks = op.mode == "nearest" and not getattr(op, "crops", False)
+        elif is_a(op, ops.Dropout):
+            picks = (training := node.input(2)) is None or is_filled_with(training, 0)
+        else:
+            picks = is_a(op, ops.Pad, *_SELECTING)
+        return {0: x} if picks else {}
+
+    def _on_codes(self, node: Node, value: Value, codes: dict[int, Term]) -> Term:
+        """The output `value` of `node`, with `codes` for the inputs that it picks from."""
+        if is_a(node.op, ops.Dropout):
+            return codes[0]
+        count = max(len(node.inputs), max(codes) + 1)
+        inputs = [codes[k].value if k in codes else node.input(k) for k in range(count)]
+        outputs = len(node.outputs) if is_a(node.op, ops.Split) else 1
+        results = self._b.emit_many(node.op, *inputs, outputs=outputs)
+        return Term(self._b, results[node.outputs.index(value)])
+
+
+def _limits(node: Node) -> tuple[float, float]:
+    """The bounds of a Relu or a Clip."""
+    limits = [0.0 if is_a(node.op, ops.Relu) else -math.inf, math.inf]
+    for position, given in enumerate(node.inputs[1:]):
+        if given is not None:
+            if (limit := constant_of(given)) is None or np.isnan(limit):
+                raise NotApplicable("its bounds are not constant")
+            limits[position] = limit.item()
+    return limits[0], limits[1]
+
+
+def _per_channel(vector: Array, x: Value) -> Array:
+    return vector.reshape(-1, *[1] * (len(x.dims) - 2))

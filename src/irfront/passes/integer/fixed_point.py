@@ -1,0 +1,175 @@
+"""Arithmetic on integers that stand for real numbers. It tracks their range and their error."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from attrs import evolve, field, frozen
+from numpy.typing import ArrayLike
+
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.dtypes import FLOAT64, INT32, INT64, Array
+from irfront.ops.accelerator.integer import LARGEST_SHIFT, Requantize
+from irfront.ops.dsl.terms import Term
+
+INT32_MAX = 2**31 - 1
+ROOM = 2**30 - 8
+"""How large rescaled codes may get: half of int32, which leaves room for a zero point."""
+
+
+def compact(numbers: ArrayLike) -> Array:
+    """`numbers` as an array, and as a scalar if they are all the same."""
+    array = np.asarray(numbers)
+    return np.asarray(array.flat[0]) if array.size and np.all(array == array.flat[0]) else array
+
+
+@frozen(eq=False)
+class FixedPoint:
+    """The real tensor `(codes - zero_point) * scale`. The arrays broadcast to the codes."""
+
+    codes: Term
+    scale: Array = field(converter=compact)
+    zero_point: Array = field(converter=compact)
+    bound: Array = field(converter=compact)
+    """No `codes - zero_point` is larger in magnitude."""
+    error: float = 0.0
+    """How far the tensor may be from the real one, by the rounding so far."""
+
+    @property
+    def magnitude(self) -> float:
+        """No element is larger."""
+        return float(np.max(self.bound * np.abs(self.scale), initial=0))
+
+    @property
+    def is_per_tensor(self) -> bool:
+        """Whether one positive scale and one zero point serve all elements."""
+        return self.scale.ndim == self.zero_point.ndim == 0 and bool(self.scale > 0)
+
+    def centred(self) -> Term:
+        """`codes - zero_point` in int32."""
+        if np.any(self.bound > INT32_MAX):
+            raise NotApplicable("its integers may not fit in int32")
+        wide = self.codes.cast(INT32)
+        return wide - self.zero_point if self.zero_point.any() else wide
+
+    def requantized(self, scale: Array, zero_point: Array) -> Term:
+        """The nearest codes for another scale and zero point, in the type of that zero point."""
+        is_same = np.all(scale == self.scale) and np.all(zero_point == self.zero_point)
+        if is_same and zero_point.dtype == self.codes.dtype:
+            return self.codes
+        operands = (self.zero_point, *multiplier_and_shift(self.scale / scale))
+        constants = [self.codes.constant(operand, INT32) for operand in operands]
+        zero = self.codes.constant(zero_point, zero_point.dtype)
+        return self.codes.apply(Requantize(), *constants, zero)
+
+    def rescaled(self, step: float) -> "FixedPoint":
+        """In int32 codes of which one is `step`."""
+        codes = self.requantized(np.asarray(step), np.zeros((), INT32))
+        return FixedPoint(codes, step, 0, np.ceil(self.magnitude / step) + 1, self.error + step)
+
+    def within(self, bound: float) -> "FixedPoint":
+        """With codes no larger than `bound`, at the cost of their last digits."""
+        if np.all(self.bound <= bound):
+            return self
+        return self.rescaled(finest_step(self.magnitude, bound))
+
+    def per_tensor(self) -> "FixedPoint":
+        """With one positive scale, so that elements can be moved and compared."""
+        if self.is_per_tensor:
+            return evolve(self, bound=self.bound.max())
+        return self.rescaled(finest_step(self.magnitude))
+
+    def transposed(self, perm: Sequence[int]) -> "FixedPoint":
+        """With its axes in the order `perm`."""
+        arrays = (self.scale, self.zero_point, self.bound)
+        moved = (np.array(array, ndmin=len(perm)).transpose(perm) for array in arrays)
+        return FixedPoint(self.codes.transpose(*perm), *moved, self.error)  # type: ignore[call-arg]
+
+    def times(self, factor: Array | float) -> "FixedPoint":
+        """Times a constant that broadcasts to it. That takes no node."""
+        error = self.error * float(np.max(np.abs(factor), initial=0))
+        return evolve(self, scale=self.scale * factor, error=error)
+
+    def plus(self, offset: Array) -> "FixedPoint":
+        """Plus a constant. An int32 bias in the accumulator's own scale is added as it is."""
+        x, steps = self, whole_steps(offset, self.scale)
+        if steps is None or np.any(x.bound + np.abs(steps) > INT32_MAX):
+            step = finest_step(x.magnitude + np.abs(offset).max(initial=0))
+            x, steps = x.rescaled(step), np.rint(offset / step)
+            x = evolve(x, error=x.error + step)
+        return FixedPoint(x.centred() + steps, x.scale, 0, x.bound + np.abs(steps), x.error)
+
+    def clamped(self, low: float, high: float) -> "FixedPoint":
+        """Raised to `low`, then lowered to `high`."""
+        limits = {"min": low} if low > -self.magnitude else {}
+        limits |= {"max": high} if high < max(low, self.magnitude) else {}
+        x, codes = aligned([self, *map(np.asarray, limits.values())])
+        given = dict(zip(limits, codes[1:], strict=True))
+        return evolve(x, codes=x.codes.apply(ops.Clip(), given.get("min"), given.get("max")))
+
+
+def multiplier_and_shift(ratio: Array) -> tuple[Array, Array]:
+    """The int32 `multiplier` and the `shift` for which `multiplier / 2**shift` is nearest."""
+    shift = np.clip(31 - np.frexp(ratio)[1], 0, LARGEST_SHIFT)
+    return np.clip(np.rint(np.ldexp(ratio, shift)), -INT32_MAX, INT32_MAX), compact(shift)
+
+
+def finest_step(magnitude: float, bound: float = ROOM) -> float:
+    """The least power of two with which codes up to `bound` cover `magnitude`."""
+    if bound < 4:
+        raise NotApplicable("its sums may not fit in int32")
+    return float(2.0 ** np.frexp(magnitude / (bound - 2))[1])
+
+
+def whole_steps(numbers: Array, scale: Array) -> Array | None:
+    """`numbers / scale`, if that is whole to the precision of float32 scales."""
+    with np.errstate(all="ignore"):
+        ratio = np.asarray(numbers, FLOAT64) / scale
+        steps: Array = np.rint(ratio)
+        return steps if np.all(np.abs(ratio - steps) <= np.abs(ratio) * 2**-22) else None
+
+
+def total(terms: Sequence[FixedPoint]) -> FixedPoint:
+    """The sum, in the finest scale in which it cannot overflow."""
+    step = finest_step(sum(term.magnitude for term in terms))
+    first, *rest = parts = [term.rescaled(step) for term in terms]
+    codes = sum((part.codes for part in rest), first.codes)
+    return FixedPoint(codes, step, 0, sum(p.bound for p in parts), sum(p.error for p in parts))
+
+
+def product(a: FixedPoint, b: FixedPoint) -> FixedPoint:
+    """The elementwise product. It is exact if that fits in int32."""
+    a = a.within(max(2**15, ROOM // b.bound.max(initial=1)))
+    b = b.within(ROOM // a.bound.max(initial=1))
+    error = a.error * (b.magnitude + b.error) + b.error * a.magnitude
+    return FixedPoint(a.centred() * b.centred(), a.scale * b.scale, 0, a.bound * b.bound, error)
+
+
+def aligned(operands: Sequence[Any]) -> tuple[FixedPoint, list[Term]]:
+    """Tensors and constant arrays in one format: the first tensor, and the codes of each."""
+    tensors = {x: x.per_tensor() for x in operands if isinstance(x, FixedPoint)}
+    constants = [x for x in operands if not isinstance(x, FixedPoint)]
+    largest = max([x.magnitude for x in tensors] + [np.abs(c).max(initial=0) for c in constants])
+    first = next(iter(tensors.values()))
+    formats = {(x.codes.dtype, x.scale.item(), x.zero_point.item()) for x in tensors.values()}
+    is_exact = len(formats) == 1 and all(_holds(first, constant) for constant in constants)
+    if not is_exact:
+        tensors = {x: x.rescaled(finest_step(largest)) for x in tensors}
+        first = next(iter(tensors.values()))
+    codes = [
+        tensors[x].codes
+        if isinstance(x, FixedPoint)
+        else first.codes.constant(np.rint(x / first.scale).astype(INT64) + first.zero_point)
+        for x in operands
+    ]
+    error = max(x.error for x in tensors.values())
+    bound = max(np.ceil(largest / first.scale), *(x.bound for x in tensors.values()))
+    return evolve(first, bound=bound, error=error), codes
+
+
+def _holds(x: FixedPoint, constant: Array) -> bool:
+    steps, limits = whole_steps(constant, x.scale), np.iinfo(x.codes.dtype)
+    if steps is None:
+        return False
+    return bool(np.all((limits.min <= steps + x.zero_point) & (steps + x.zero_point <= limits.max)))

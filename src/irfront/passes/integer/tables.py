@@ -1,0 +1,61 @@
+"""Finds elementwise functions of one tensor, and evaluates them for each of its codes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from irfront.errors import NotApplicable
+from irfront.ir.dtypes import Array
+from irfront.ir.node import Node, Value
+from irfront.ir.op import call_kernel
+from irfront.ir.traits import Trait
+from irfront.passes.integer.fixed_point import FixedPoint
+from irfront.passes.matching import same_shape
+
+_MOST_NODES = 32
+
+
+def unary_function(value: Value) -> tuple[Value, list[Node]] | None:
+    """The one tensor from which elementwise nodes and scalars compute `value`, and those nodes."""
+    nodes: dict[Node, None] = {}
+    sources: set[Value] = set()
+
+    def visit(value: Value | None, depth: int) -> None:
+        if value is None or (value.known is not None and value.known.size == 1):
+            return
+        node = value.producer
+        if node is None or depth > _MOST_NODES or not _is_elementwise(value):
+            sources.add(value)
+        elif node not in nodes:
+            for operand in node.inputs:
+                visit(operand, depth + 1)
+            nodes[node] = None
+
+    visit(value, 0)
+    if len(sources) != 1 or not nodes:
+        return None
+    (source,) = sources
+    return (source, list(nodes)) if source.type == value.type or same_shape(source, value) else None
+
+
+def tabulate(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> Array:
+    """What `nodes` give for each code of `x`, which stands for `source`, from the lowest."""
+    if x.error or x.codes.dtype.itemsize > 2 or not x.is_per_tensor:
+        raise NotApplicable("a table needs 8- or 16-bit codes with one scale")
+    limits = np.iinfo(x.codes.dtype)
+    reals = (np.arange(limits.min, limits.max + 1) - x.zero_point) * x.scale
+    with np.errstate(all="ignore"):
+        arrays = {source: reals.astype(source.dtype)}
+        for node in nodes:
+            operands = [
+                v and (arrays[v] if v in arrays else v.known.reshape(())) for v in node.inputs
+            ]
+            result = arrays[node.outputs[0]] = call_kernel(node.op, operands, outputs=1)[0]
+    return np.broadcast_to(result, reals.shape)
+
+
+def _is_elementwise(value: Value) -> bool:
+    node = value.producer
+    if node is None or len(node.outputs) > 1:
+        return False
+    return Trait.ELEMENTWISE in type(node.op).traits and node.op.is_pure

@@ -1,0 +1,112 @@
+"""`to_integer`: replaces each QuantizeLinear, and the float nodes before it, by integer ones."""
+
+from typing import Any
+
+import numpy as np
+
+from irfront import ops
+from irfront.ir.builder import Builder
+from irfront.ir.dtypes import FLOAT32, FLOATS, INTEGERS
+from irfront.ir.graph import Graph, require_graphs
+from irfront.ir.node import Node, Value
+from irfront.ops.accelerator import ChannelsLast
+from irfront.ops.dsl.terms import Term
+from irfront.passes.channels_last import channels_first, channels_last
+from irfront.passes.composites import expanding, is_static_quantizer
+from irfront.passes.driver.rewriting import Rewriter
+from irfront.passes.driver.rules import RuleIndex, formula, rule
+from irfront.passes.integer.converter import Converter
+from irfront.passes.integer.fixed_point import FixedPoint
+from irfront.passes.integer.quantizers import parameters
+from irfront.passes.lowering.windows.convolutions import as_conv
+from irfront.passes.matching import producer
+from irfront.passes.simplify.constants import fold_constants
+from irfront.passes.simplify.cse import CommonSubexpressions
+
+
+def to_integer(graph: Graph) -> Graph:
+    """A quantised graph, in QDQ or QOperator form, in integer arithmetic.
+
+    Constant scales become the multipliers and shifts of `ops.accelerator.Requantize`. Quantised
+    values keep their names, and each is within one step of the original, given the same operands.
+    What has no integer form stays in float, between DequantizeLinear and QuantizeLinear.
+    """
+    require_graphs(graph)
+    if any(isinstance(node.op, ChannelsLast) for node in graph.walk()):
+        return channels_last(to_integer(channels_first(graph)))
+    converted: dict[Value, FixedPoint] = {}
+
+    @rule(ops.QuantizeLinear)
+    def to_integer_codes(b: Builder, node: Node) -> Value | None:
+        (scale, zero_point), dtype = parameters(node), node.outputs[0].dtype
+        if dtype not in INTEGERS or np.any(scale <= 0):
+            return None
+        converter = Converter(b, converted)
+        return converter.quantized(node.inputs[0], scale, zero_point.astype(dtype)).value
+
+    as_qdq = (qlinear_conv_as_qdq, qlinear_matmul_as_qdq, expanding(is_static_quantizer))
+    for rules in (
+        (fold_constants, *as_qdq),
+        (to_integer_codes, measure_codes),
+        (dequantize_after_product,),
+    ):
+        graph = Rewriter(graph, RuleIndex(rules), CommonSubexpressions).run()
+    return graph
+
+
+@formula(ops.QLinearConv)
+def qlinear_conv_as_qdq(op: ops.QLinearConv, *inputs: Term) -> Term | None:
+    x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, *bias = inputs
+    if not _are_constant(x_scale, w_scale, y_scale):
+        return None
+    operands = [_real(x, x_scale, x_zero_point, 0), _real(w, w_scale, w_zero_point, 0)]
+    operands += [_real(sums, x_scale * w_scale, None, 0) for sums in bias]
+    y = operands[0].apply(as_conv(op), *operands[1:])
+    return y.apply(ops.QuantizeLinear(), y_scale, y_zero_point)
+
+
+@formula(ops.QLinearMatMul)
+def qlinear_matmul_as_qdq(op: ops.QLinearMatMul, *inputs: Term) -> Term | None:
+    a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point = inputs
+    vectors = (a_scale, a_zero_point, b_scale, b_zero_point)
+    if not _are_constant(a_scale, b_scale, y_scale) or any(term.rank > 1 for term in vectors):
+        return None
+    a_scale, b_scale, y_scale = (scale.widen() for scale in (a_scale, b_scale, y_scale))
+    y = _real(a, a_scale, a_zero_point, -2) @ _real(b, b_scale, b_zero_point, -1)
+    return y.apply(ops.QuantizeLinear(), y_scale.reshape(()), y_zero_point.reshape(()))
+
+
+@rule(ops.Shape, ops.Size)
+def measure_codes(b: Builder, node: Node) -> Value | None:
+    """A float tensor is not computed just for its shape."""
+    if (x := node.inputs[0]).dtype not in FLOATS:
+        return None
+    while x.producer and not producer(x, ops.DequantizeLinear):
+        if not ((first := x.producer.input(0)) and first.type == x.type):
+            break
+        x = first
+    return b.emit(node.op, Converter(b, {}).fixed_point(x).codes.value)
+
+
+@rule(ops.Conv, ops.ConvTranspose, ops.MatMul, ops.Gemm)
+def dequantize_after_product(b: Builder, node: Node[Any]) -> Value | None:
+    """A product whose result is not quantised can still sum integers."""
+    if node.outputs[0].dtype != FLOAT32:
+        return None
+    sums, bias = Converter(b, {}).sums_and_bias(node)
+    if bias is not None and not (biased := sums.plus(bias)).error:
+        sums, bias = biased, None
+    varying = [axis for axis in range(-sums.scale.ndim, 0) if sums.scale.shape[axis] > 1]
+    if len(varying) > 1:
+        return None
+    scale = sums.codes.constant(sums.scale.squeeze(), FLOAT32)
+    y = sums.codes.apply(ops.DequantizeLinear(axis=(*varying, 1)[0]), scale)
+    return (y if bias is None else y + bias).value
+
+
+def _real(codes: Term, scale: Term, zero_point: Term | None, axis: int) -> Term:
+    return codes.apply(ops.DequantizeLinear(axis=axis), scale, zero_point)
+
+
+def _are_constant(*terms: Term) -> bool:
+    return all(term.value.data is not None for term in terms)
