@@ -1,8 +1,10 @@
 """onnx's conformance cases, loaded from the installed package."""
 
 import re
+import tomllib
 import warnings
 from functools import cache, cached_property
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -21,6 +23,8 @@ UNPASSABLE = re.compile(
     r"|logsoftmax_small_log_probability_.*_expanded(_ver18)?$)"
 )
 
+GAPS = tomllib.loads(Path(__file__).with_name("conformance_gaps.toml").read_text())
+
 # Its data divide by positions that lie beyond the input and its padding. ONNX Runtime does not, and
 # neither does irfront (docs/windows.md), so ONNX Runtime judges this case.
 WRONG_DIVISOR = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -37,6 +41,7 @@ class Softmax(OpRun):
 class Case:
     def __init__(self, loaded):
         self.name = loaded.name
+        self.short_name = loaded.name.removeprefix("test_")
         self.model = loaded.model
         self.tolerances = {"rtol": loaded.rtol, "atol": loaded.atol}
         ((inputs, outputs),) = loaded.data_sets

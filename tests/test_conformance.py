@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import irfront
-from tests.conformance import all_cases, passable_cases
+from tests.conformance import GAPS, all_cases, passable_cases
 from tests.support import assert_same, run, run_ort
 
 # These have no tensor formula.
@@ -77,7 +77,7 @@ def test_lowered_to_core(symbolic):
 
     failed = failures(check)
     assert {k: e for k, e in failed.items() if not isinstance(e, irfront.LoweringError)} == {}
-    assert len(passable_cases()) - len(failed) >= 2050
+    assert sorted(name.removeprefix("test_") for name in failed) == GAPS["not_lowered"]
     left = {(n.op.domain, n.op.op_type) for error in failed.values() for n in error.remaining}
     assert {op_type for domain, op_type in left if not domain} <= NOT_LOWERED
 

@@ -1,48 +1,57 @@
-"""Conformance cases at older opsets: each is refused, or valid and right.
+"""Conformance cases at older opsets: each is refused, or is valid and right in ONNX Runtime.
 
 This takes a sample. With IRFRONT_FULL_SWEEP=1 it takes every case.
 """
 
+import contextlib
 import os
 
 import onnx
 import pytest
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import irfront
-from tests.conformance import passable_cases
-from tests.support import assert_same, run, run_ort
+from tests.conformance import GAPS, passable_cases
+from tests.support import assert_same, ort_session, run
 from tests.test_conformance import NOISY_DATA, inverse_dft
 
 STRIDE = 1 if os.environ.get("IRFRONT_FULL_SWEEP") else 16
+RUNTIME_ERRORS = {
+    "no_kernel": [ort_errors.NotImplemented],
+    "not_run": [ort_errors.InvalidArgument, ort_errors.RuntimeException],
+    "needs_locale": [ort_errors.Fail],
+    "other_values": [AssertionError],
+}
 
 
-def passes(case, runner, proto):
-    is_lowered = all(node.op_type != "DFT" for node in proto.graph.node)
-    try:
-        results = runner(proto, case.feeds)
-        if case.name in NOISY_DATA and is_lowered:
-            assert_same(results, [inverse_dft(*case.feeds.values())], **case.tolerances)
-        else:
-            case.check(results)
-    except Exception:
-        return False
-    return True
+def check_export(case, opset):
+    if any(
+        case.short_name in names for k, names in GAPS["refused_up_to"].items() if opset <= int(k)
+    ):
+        with pytest.raises(irfront.ExportError):
+            irfront.to_onnx(case.graph, opset)
+        return
+    proto = irfront.to_onnx(case.graph, opset)
+    onnx.checker.check_model(proto, full_check=True)
+    if case.name in NOISY_DATA and all(node.op_type != "DFT" for node in proto.graph.node):
+        assert_same(run(proto, case.feeds), [inverse_dft(*case.feeds.values())], **case.tolerances)
+    else:
+        case.check(run(proto, case.feeds))
+    gaps = [gap for gap, names in GAPS["onnx_runtime"].items() if case.short_name in names]
+    with contextlib.suppress(*(error for gap in gaps for error in RUNTIME_ERRORS[gap])):
+        session = ort_session(proto)
+        # Its Python API cannot pass the element types of ml_dtypes in or out.
+        arrays = [x for x in (*case.feeds.values(), *case.expected) if hasattr(x, "dtype")]
+        if all(x.dtype.type.__module__ == "numpy" for x in arrays):
+            case.check(session.run(None, case.feeds))
 
 
 @pytest.mark.filterwarnings("ignore:.*which ONNX Runtime does not do")
 @pytest.mark.parametrize("opset", [13, 17, 18, 21, 24])
 def test_refused_or_right(opset):
-    cases = passable_cases()[opset % STRIDE :: STRIDE]
-    refused, wrong = [], []
-    for case in cases:
+    for case in passable_cases()[opset % STRIDE :: STRIDE]:
         try:
-            proto = irfront.to_onnx(irfront.load(case.model), opset)
-        except irfront.ExportError:
-            refused.append(case.name)
-            continue
-        onnx.checker.check_model(proto, full_check=True)
-        # ONNX Runtime lacks kernels and precision for some cases, and has its own random numbers.
-        if not passes(case, run_ort, proto) and not passes(case, run, proto):
-            wrong.append(case.name)
-    assert wrong == []
-    assert len(refused) < len(cases) / 4
+            check_export(case, opset)
+        except BaseException as error:
+            error.add_note(f"in {case.name}")
+            raise
