@@ -10,8 +10,7 @@ from onnx import ModelProto
 
 from irfront.errors import FileError
 from irfront.onnx.files import wire, wrong_files
-from irfront.onnx.files.text_forms import parse_text, text_encoding, too_deep
-from irfront.onnx.files.utf8 import parse_model, with_valid_text
+from irfront.onnx.files.text_forms import leading_text, parse_text
 from irfront.onnx.limits import GZIP_ALLOWANCE, MAX_GZIP_RATIO, MAX_PROTOBUF_BYTES
 
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -53,15 +52,15 @@ def parse(stream: BinaryIO, label: str) -> tuple[ModelProto, dict[bytes, wire.Fi
         raise _not_a_model(label)
 
     lifted: dict[bytes, wire.Field] = {}
-    if encoding := text_encoding(head):
+    if leading_text(head):
         stream.seek(0)
-        model = with_valid_text(parse_text(stream.read(), encoding, label))
+        model = parse_text(stream.read(), label)
     else:
         try:
             serialized, lifted = wire.lift_weights(stream)
-            model = parse_model(serialized)
-        except DecodeError as error:
-            raise _diagnose(stream, label, error) from None
+            model = ModelProto.FromString(serialized)
+        except DecodeError:
+            raise _diagnose(stream, label) from None
     if part := missing_part(model):
         raise FileError(
             f"{label} has no {part}, so it is truncated or is not an ONNX model; {_FETCH_AGAIN}"
@@ -86,10 +85,8 @@ def _head(stream: BinaryIO) -> bytes:
     return head
 
 
-def _diagnose(stream: BinaryIO, label: str, error: DecodeError) -> FileError:
+def _diagnose(stream: BinaryIO, label: str) -> FileError:
     """Why protobuf could not parse `stream`."""
-    if "depth" in str(error).lower():
-        return too_deep(label)
     head = _head(stream)
     if len(head) > 2 and not wrong_files.starts_like_onnx(head):
         return _not_a_model(label)
@@ -106,7 +103,8 @@ def _diagnose(stream: BinaryIO, label: str, error: DecodeError) -> FileError:
         pass
     return FileError(
         f"{label} starts as an ONNX model but is damaged further on, as happens when a binary "
-        f"file is copied as text or a download is left unfinished; {_FETCH_AGAIN}"
+        f"file is copied as text or a download is left unfinished; {_FETCH_AGAIN}. "
+        "Protobuf also refuses subgraphs that are nested too deeply, from about 30 levels on"
     )
 
 

@@ -18,7 +18,6 @@ from irfront.ir.dtypes import INT64, Array
 from irfront.onnx.files import formats
 from irfront.onnx.files.data_files import DataFolder, Stamp, describe, read_into, show_path
 from irfront.onnx.files.external import external_tensor
-from irfront.onnx.files.utf8 import with_valid_text
 from irfront.onnx.files.wire import TICKET_BYTES
 from irfront.onnx.protos.sparse import SparseData
 from irfront.onnx.protos.tensors import decode_tensor
@@ -31,7 +30,7 @@ _MOST_MODELS_LISTED = 10
 
 
 class ModelFile:
-    """A parsed model, in which every string field is a `str`, and the way to its tensors.
+    """A parsed model and the data of its tensors.
 
     Read the main graph's initializers through `tensor` only: the large ones of a binary file go
     straight into arrays, and `proto` holds just a ticket for each.
@@ -68,7 +67,7 @@ def read_model(source: Source) -> ModelFile:
     if isinstance(source, ModelProto):
         if part := formats.missing_part(source):
             raise ModelError(f"the model has no {part}; if it came from a file, that is truncated")
-        return ModelFile(with_valid_text(source))
+        return ModelFile(source)
     if isinstance(source, bytes | bytearray | memoryview):
         return _read_stream(io.BytesIO(bytes(source)), "the data", None)
     if isinstance(source, str) and "{" in source and ("\n" in source or "=>" in source):

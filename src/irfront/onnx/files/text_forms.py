@@ -1,6 +1,6 @@
 """Models written as text: ONNX's own syntax, textproto and JSON."""
 
-import codecs
+import io
 import json
 import re
 
@@ -11,39 +11,29 @@ from onnx import ModelProto
 
 from irfront.errors import FileError, printable
 from irfront.onnx.limits import MAX_PROTOBUF_DEPTH
+from irfront.onnx.protos.strings import as_text
 
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_UNMARKED = {
-    re.compile(rb"(?:[\t\n\r -~]\0){2}"): "utf-16-le",
-    re.compile(rb"(?:\0[\t\n\r -~]){2}"): "utf-16-be",
-    re.compile(rb"[\t\n\r -~][^\0-\x08\x0e-\x1f]{0,63}+(?:\Z|(?<=[\s\S]{64}))"): "utf-8",
-}
-_PREAMBLE = re.compile(r"(?:\s|#.*)*+")
+_COMMENT = r"#[^\r\n]*"
+_PREAMBLE = re.compile(rf"(?:\s|{_COMMENT})*+")
 _TEXTPROTO = re.compile(rf"(?:{'|'.join(ModelProto.DESCRIPTOR.fields_by_name)})\s*[:{{<]")
 _ONNX_TEXT = re.compile(r'<\s*(?:#|\w+\s*:|>)|(?:\w+|"[^"\n]*")\s*\(')
-_BRACKET = re.compile(r'"(?:[^"\\]|\\[\s\S])*+"?|#.*|([({])|([)}])')
+_STRING_OR_COMMENT = re.compile(rf'("(?:[^"\\]|\\[\s\S])*+"?)|{_COMMENT}')
 _LONGEST_DETAIL = 300
 
 
-def text_encoding(head: bytes) -> str | None:
-    """The encoding of a file that starts with `head`, or `None` if it is not text."""
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    return next((name for pattern, name in _UNMARKED.items() if pattern.match(head)), None)
+def leading_text(head: bytes) -> str:
+    """The start of a file as text, or "" if the file is binary."""
+    text = head.decode(json.detect_encoding(head), errors="replace")
+    return text if text[:1].isascii() and all(c >= " " or c.isspace() for c in text[:64]) else ""
 
 
-def parse_text(content: bytes, encoding: str, label: str) -> ModelProto:
+def parse_text(content: bytes, label: str) -> ModelProto:
     """The model in any of the text forms. `label` names the file in errors."""
     try:
-        text = _with_unix_newlines(content.decode(encoding))
+        # Line ends are not translated, since ONNX's printer writes them into strings as they are.
+        text = io.TextIOWrapper(
+            io.BytesIO(content), json.detect_encoding(content), newline=""
+        ).read()
     except UnicodeDecodeError as error:
         raise FileError(
             f"{label} starts as text, but byte {error.start:,} is not {error.encoding.upper()}; "
@@ -52,31 +42,24 @@ def parse_text(content: bytes, encoding: str, label: str) -> ModelProto:
     start = match.end() if (match := _PREAMBLE.match(text)) else 0
     if start == len(text):
         raise FileError(f"{label} is empty but for blanks or comments; export the model again")
-    if text.startswith("{", start):
-        return _parse_json(text, label)
-    if _TEXTPROTO.match(text, start):
-        return _parse_textproto(text, label)
-    if _ONNX_TEXT.match(text, start):
-        return _parse_onnx_text(text, label)
-    first_line = text[start : start + 60].partition("\n")[0]
+    try:
+        if text.startswith("{", start):
+            return _parse_json(text, label)
+        if _TEXTPROTO.match(text, start):
+            return _parse_textproto(text, label)
+        if _ONNX_TEXT.match(text, start):
+            return _parse_onnx_text(text, label)
+    except (RecursionError, DecodeError):
+        raise _too_deep(label) from None
     raise FileError(
-        f"{label} is not an ONNX model but text that starts with {first_line!r}; "
-        "check the path, or download the model again"
+        f"{label} is not an ONNX model but text that starts with "
+        f"{text[start : start + 60].splitlines()[0]!r}; check the path, or download the model again"
     )
-
-
-def _with_unix_newlines(text: str) -> str:
-    """A file with any bare line feed keeps its carriage returns, which may be inside strings."""
-    if "\n" not in text:
-        return text.replace("\r", "\n")
-    return text.replace("\r\n", "\n") if text.count("\r\n") == text.count("\n") else text
 
 
 def _parse_json(text: str, label: str) -> ModelProto:
     try:
         document = json.loads(text)
-    except RecursionError:
-        raise too_deep(label) from None
     except ValueError as error:
         raise _syntax_error(label, "JSON", error) from None
     if "graph" not in document:
@@ -92,7 +75,7 @@ def _parse_json(text: str, label: str) -> ModelProto:
 
 def _parse_textproto(text: str, label: str) -> ModelProto:
     try:
-        return text_format.Parse(text, ModelProto(), max_recursion_depth=MAX_PROTOBUF_DEPTH)
+        return text_format.ParseLines(io.StringIO(text, newline=None), ModelProto())
     # Protobuf only warns of a bad escape, but the user's filters may make that an exception.
     except (text_format.ParseError, DeprecationWarning) as error:
         raise _syntax_error(label, "ONNX textproto", error) from None
@@ -101,20 +84,17 @@ def _parse_textproto(text: str, label: str) -> ModelProto:
 def _parse_onnx_text(text: str, label: str) -> ModelProto:
     # The parser is C++ and recursive, so running out of stack would end the process.
     depth = 0
-    for bracket in _BRACKET.finditer(text):
-        depth = max(0, depth + bool(bracket[1]) - bool(bracket[2]))
+    for bracket in re.findall("[(){}]", _STRING_OR_COMMENT.sub("", text)):
+        depth = max(0, depth + (1 if bracket in "({" else -1))
         if depth > MAX_PROTOBUF_DEPTH:
-            raise too_deep(label)
+            raise _too_deep(label)
     try:
-        return onnx.parser.parse_model(text)
-    except DecodeError:
-        raise too_deep(label) from None
+        return onnx.parser.parse_model(_STRING_OR_COMMENT.sub(r"\1", text))
     except (onnx.parser.ParseError, UnicodeDecodeError) as error:
         raise _syntax_error(label, "ONNX text", error) from None
 
 
-def too_deep(label: str) -> FileError:
-    """The error for a file that nests past protobuf's limit."""
+def _too_deep(label: str) -> FileError:
     return FileError(
         f"{label} is nested too deeply: the limit is {MAX_PROTOBUF_DEPTH} levels of protobuf "
         "messages, or about 30 subgraphs inside each other"
@@ -123,11 +103,7 @@ def too_deep(label: str) -> FileError:
 
 def _syntax_error(label: str, form: str, error: Exception) -> FileError:
     reason = error.args[0] if error.args and isinstance(error.args[0], bytes) else str(error)
-    if isinstance(reason, bytes):
-        reason = reason.decode(errors="replace")
-    if "too deep" in reason:
-        return too_deep(label)
-    detail = " ".join(reason.split())
+    detail = " ".join(as_text(reason).split())
     if len(detail) > _LONGEST_DETAIL:
         detail = f"{detail[: _LONGEST_DETAIL // 2]} ... {detail[-_LONGEST_DETAIL // 2 :]}"
     return FileError(f"{label} is truncated or is not valid {form}: {printable(detail)}")

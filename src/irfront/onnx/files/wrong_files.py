@@ -2,6 +2,8 @@
 
 import re
 
+from irfront.onnx.files.text_forms import leading_text
+
 HEAD_BYTES = 1024
 """How much of a file's start is enough to tell what it is."""
 
@@ -53,8 +55,7 @@ def identify(head: bytes) -> str | None:
 
 def identify_failed_download(head: bytes) -> str | None:
     """Like `identify`, for what is left in place of any large file that was not really fetched."""
-    # Dropping the NULs and byte order marks turns the ASCII of any Unicode encoding into bytes.
-    return _first_match(_DOWNLOADS, head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff"))
+    return _first_match(_DOWNLOADS, leading_text(head).encode())
 
 
 def _first_match(kinds: dict[bytes, str], head: bytes) -> str | None:
