@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import onnx.defs
 from attrs import field, frozen
@@ -15,7 +15,9 @@ from irfront.ir.domain import is_standard, registry
 from irfront.ir.op import Op
 from irfront.onnx.composites import composite_for
 from irfront.onnx.files.reading import ModelFile
+from irfront.onnx.importer.upgrades.experimental import experimental_schema
 from irfront.onnx.importer.upgrades.table import Upgrade, upgrades_for
+from irfront.onnx.protos.strings import as_text, as_texts, repaired
 from irfront.ops.domains import STANDARD_DOMAINS
 
 NEWEST_OPSETS = {name: domain.version for name, domain in STANDARD_DOMAINS.items()}
@@ -25,8 +27,8 @@ _Key = tuple[str, str, str]
 
 
 def normal_domain(domain: str) -> str:
-    """The default domain has two spellings."""
-    return "" if domain == "ai.onnx" else domain
+    """The default domain has two names."""
+    return "" if domain == "ai.onnx" else as_text(domain)
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -50,7 +52,9 @@ class Operator:
     takes_graphs: bool = False
     is_plain: bool = True
     """Whether its nodes need nothing but their inputs and attributes."""
-    made: dict[tuple[bytes, ...], object] = field(factory=dict)
+    nonstandard: str = ""
+    """What to warn of, if the opset lacks the operator."""
+    parsed: dict[tuple[bytes, ...], object] = field(factory=dict)
     """What each list of attributes was read as, since models repeat few distinct ones often."""
 
 
@@ -74,8 +78,13 @@ class Function:
         return self._outer.importing(read_opsets(self.proto.opset_import))
 
 
-Entry: TypeAlias = tuple[NodeProto, Operator | Function | None, str, list[str]]
-"""A node with what it applies, its name and its outputs, as each read of a proto is slow."""
+class ResolvedNode(NamedTuple):
+    """A node with its operator, and with the fields that are read twice, since that is slow."""
+
+    proto: NodeProto
+    operator: Operator | Function | None
+    name: str
+    outputs: list[str]
 
 
 class Operators:
@@ -95,7 +104,7 @@ class Operators:
         """The operators of a model's main graph."""
         functions: dict[_Key, Function] = {}
         operators = cls(file, opsets, functions)
-        for proto in file.proto.functions:
+        for proto in map(repaired, file.proto.functions):
             function = Function(proto, operators)
             key = (normal_domain(proto.domain), proto.name, proto.overload)
             if functions.setdefault(key, function).proto != proto:
@@ -114,20 +123,21 @@ class Operators:
         """What `node` applies, or `None` if that is unsupported."""
         key = (node.domain, node.op_type, node.overload)
         if key not in self._found:
-            domain, op_type, overload = normal_domain(key[0]), *key[1:]
+            domain, op_type, overload = normal_domain(key[0]), *map(as_text, key[1:])
             function = self._functions.get((domain, op_type, overload))
             operator = None if overload and function else self._look_up(domain, op_type)
-            self._found[key] = operator or function
+            self._found[key] = operator or function or self._experimental(domain, op_type)
         return self._found[key]
 
-    def resolve(self, nodes: Iterable[NodeProto]) -> list[Entry]:
-        """An entry for each of `nodes`."""
-        return [(node, self.find(node), node.name, node.output[:]) for node in nodes]
+    def resolve(self, nodes: Iterable[NodeProto]) -> list[ResolvedNode]:
+        """`nodes` with their operators."""
+        return [ResolvedNode(n, self.find(n), as_text(n.name), as_texts(n.output)) for n in nodes]
 
     def describe_missing(self, node: NodeProto) -> str:
         """An unsupported operator, as messages show it."""
-        domain, op_type = normal_domain(node.domain), node.op_type
-        name = printable(f"{domain or 'ai.onnx'}.{op_type}:{node.overload}".removesuffix(":"))
+        domain, op_type = normal_domain(node.domain), as_text(node.op_type)
+        overload = as_text(node.overload)
+        name = printable(f"{domain or 'ai.onnx'}.{op_type}:{overload}".removesuffix(":"))
         remark = ""
         if domain.endswith(".training"):
             remark = ", a training operator"
@@ -162,6 +172,14 @@ class Operators:
         takes_graphs = any(a.type == OpSchema.AttrType.GRAPH for a in schema.attributes.values())
         is_plain = bool(cls or upgrades) and not takes_graphs
         return Operator(cls, schema, upgrades, takes_graphs, is_plain)
+
+    def _experimental(self, domain: str, op_type: str) -> Operator | None:
+        opset = self.opsets.get(domain, 0)
+        schema = experimental_schema(op_type, opset) if opset and not domain else None
+        if schema is None:
+            return None
+        cls, upgrades = registry.get(("", op_type)), upgrades_for(op_type, opset)
+        return Operator(cls, schema, upgrades, nonstandard=f"is not part of opset {opset}")
 
 
 def _has_body(schema: Any) -> bool:

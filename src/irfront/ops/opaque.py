@@ -52,9 +52,11 @@ class Opaque(Op):
     overload: str = ""
     attributes: Attributes = field(default=Attributes(), converter=Attributes)
     types: tuple[Type, ...] = field(default=(), repr=False)
-    """The type of each output, as the model declares it."""
+    """The type of each output."""
     captured: tuple[str, ...] = field(default=(), repr=False)
     """The names that the graphs among the attributes read from outside, each once."""
+    guessed: tuple[int, ...] = field(default=(), repr=False)
+    """The outputs that the model declares no type for. A rule may give them any type."""
 
     @property
     def is_pure(self) -> bool:

@@ -22,7 +22,7 @@ import irfront
 from irfront.errors import FileError, ModelError
 from irfront.onnx.files.reading import read_model
 from tests.onnx.model_files import MIB, B, W, affine, assert_affine, linux_only, run_capped
-from tests.support import model, normal
+from tests.support import model
 
 SMALL = {"w": np.float32([1.5, -2, 3]), "b": np.float32([0.25, 7, -1])}
 TEXTS = {
@@ -225,23 +225,6 @@ def test_bad_sources_are_explained(tmp_path):
         ]:
             with pytest.raises(FileError, match=message):
                 irfront.load(source)
-
-
-@pytest.mark.parametrize("as_proto", [False, True])
-@pytest.mark.parametrize("place", [b"INPUT", b"WEIGHT", b"INNER", b"NOTE"])
-def test_text_that_is_not_utf8_is_spelled_out(place, as_proto):
-    proto = model(
-        "(bool INPUT) => (float[2] y) { y = If(INPUT) <"
-        "then_branch = a () => (float[2] INNER) { INNER = Neg(WEIGHT) },"
-        "else_branch = b () => (float[2] z) { z = Abs(WEIGHT) }> }",
-        WEIGHT=normal(2),
-    )
-    proto.graph.initializer[0].doc_string = "NOTE"
-    damaged = proto.SerializeToString().replace(place, b"\xe9" + place[1:])
-    source = onnx.ModelProto.FromString(damaged) if as_proto else damaged
-    expected = str(proto).replace(place.decode(), "\\\\xe9" + place[1:].decode())
-    assert str(read_model(source).proto) == expected
-    assert not as_proto or source.SerializeToString() == damaged
 
 
 def test_weights_are_aligned_read_only_and_outlive_the_file():

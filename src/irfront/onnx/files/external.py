@@ -11,6 +11,7 @@ from irfront.ir.dtypes import STRING, Array, DType
 from irfront.onnx.files import wrong_files
 from irfront.onnx.files.data_files import DataFile, DataFolder, show_path
 from irfront.onnx.protos.packing import from_raw, raw_size, to_raw
+from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import check_fit, declared_type, tensor_error
 
 SMALL_TENSOR_BYTES = 1024
@@ -59,7 +60,7 @@ class ExternalData(LazyData):
 def external_tensor(proto: TensorProto, folder: DataFolder | None) -> TensorData:
     """The data that `proto` points to, once it is known to be there."""
     dtype, shape = declared_type(proto)
-    entries = {entry.key: entry.value for entry in proto.external_data}
+    entries = {entry.key: as_text(entry.value) for entry in proto.external_data}
     location = entries.get("location")
     if not location:
         raise tensor_error(proto.name, "its data is external, but has no location")
@@ -72,12 +73,12 @@ def external_tensor(proto: TensorProto, folder: DataFolder | None) -> TensorData
     check_fit(proto, size, length or size, "bytes of external data")
     if folder is None:
         raise FileError(
-            f"tensor {quote(proto.name)} has its external data in {show_path(location)}, but the "
-            "model came without a folder to look in; load it by its path"
+            f"tensor {quote(as_text(proto.name))} has its external data in {show_path(location)}, "
+            "but the model came without a folder to look in; load it by its path"
         )
 
     file = folder.file(location)
-    _check_content(file, proto.name, offset + size)
+    _check_content(file, as_text(proto.name), offset + size)
     data = ExternalData(dtype, shape, file, offset)
     return ArrayData(data.produce()) if size <= SMALL_TENSOR_BYTES else data
 

@@ -3,36 +3,36 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from attrs import evolve
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from irfront.errors import quote
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Slot, Value
+from irfront.onnx.importer.context import NodeContext, Scope
 from irfront.onnx.importer.nodes import alias, attributes_of, check_inputs
-from irfront.onnx.importer.sites import Site
 from irfront.onnx.importer.toposort import given_names, graphs_in, subgraphs
 from irfront.onnx.operators import Function, Operator, normal_domain
+from irfront.onnx.protos.strings import repaired
 from irfront.onnx.protos.types import type_proto
 
 
-def inline(site: Site, function: Function) -> Sequence[Slot]:
+def inline(node: NodeContext, function: Function) -> Sequence[Slot]:
     """Emit the body of `function` in place of a call, and return the call's outputs."""
-    call, outer = _detached(site)
-    return _inline(site, function, call, outer)
+    call, outer = _detached(node)
+    return _inline(node, function, call, outer)
 
 
-def inline_schema(site: Site, operator: Operator) -> Sequence[Slot]:
+def inline_schema(node: NodeContext, operator: Operator) -> Sequence[Slot]:
     """Emit the body that the schema of an operator without a class gives for this node."""
-    operators = site.scope.place.operators
+    operators = node.scope.operators
     schema: Any = operator.schema  # onnx's type stubs lack its function bodies
-    check_inputs(operator, site.node, site.inputs, site.name)
-    attributes_of(operator, operators.file, site.node, site.name)
-    call, outer = _detached(site)
+    check_inputs(node, operator)
+    attributes_of(node, operator)
+    call, outer = _detached(node)
     opset = operators.opsets[normal_domain(call.domain)]
     if schema.has_context_dependent_function:
         version = _newest(schema.context_dependent_function_opset_versions, opset)
-        types = [type_proto(value.type) if value else TypeProto() for value in site.inputs]
+        types = [type_proto(value.type) if value else TypeProto() for value in node.inputs]
         serialized = schema.get_context_dependent_function_with_opset_version(
             version, call.SerializeToString(), [type_.SerializeToString() for type_ in types]
         )
@@ -42,45 +42,48 @@ def inline_schema(site: Site, operator: Operator) -> Sequence[Slot]:
         )
     proto = FunctionProto.FromString(serialized)
     if not proto.node:
-        named = zip((formal.name for formal in schema.inputs), site.inputs, strict=False)
-        raise Rejection.of(call.op_type, site.name, "ONNX defines no body for them", named)
+        named = zip((formal.name for formal in schema.inputs), node.inputs, strict=False)
+        raise Rejection.of(call.op_type, node.name, "ONNX defines no body for them", named)
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     proto.attribute_proto.extend(default for default in defaults if default.type)
-    return _inline(site, Function(proto, operators), call, outer)
+    return _inline(node, Function(proto, operators), call, outer)
 
 
 def _inline(
-    site: Site, function: Function, call: NodeProto, outer: Mapping[str, Slot]
+    node: NodeContext, function: Function, call: NodeProto, outer: Mapping[str, Slot]
 ) -> Sequence[Slot]:
-    caller, proto = site.scope, function.proto
+    caller, proto = node.scope, function.proto
     for side, actual, formals in (
         ("input", call.input, proto.input),
         ("output", call.output, proto.output),
     ):
         if any(actual[len(formals) :]):
-            raise site.error(f"the function has {len(formals)} {side}(s), not {len(actual)}")
-    place = evolve(
-        caller.place,
-        operators=function.operators,
-        prefix=f"{site.name}/",
-        functions=(*caller.place.functions, function.name),
+            raise node.error(f"the function has {len(formals)} {side}(s), not {len(actual)}")
+    scope = Scope(
+        caller.model,
+        caller.b,
+        proto,
+        function.operators,
+        outer,
+        node.path,
+        prefix=f"{node.name}/",
+        functions=(*caller.functions, function.name),
     )
-    scope = caller.nested(caller.b, site.step, proto, outer, place)
     for position, name in enumerate(proto.input):
-        scope.define(name, site.inputs[position] if position < len(site.inputs) else None)
-    results = list(zip(proto.output, site.outputs, strict=False))
-    scope.promised.update((formal, name) for formal, name in reversed(results) if name)
+        scope.define(name, node.inputs[position] if position < len(node.inputs) else None)
+    results = list(zip(proto.output, node.outputs, strict=False))
+    scope.result_names.update((formal, name) for formal, name in reversed(results) if name)
     given = {attribute.name: attribute for attribute in (*proto.attribute_proto, *call.attribute)}
     origin = caller.b.origin
-    scope.add_nodes([_bound(node, given) for node in proto.node])
+    scope.emit_nodes([_bound(inner, given) for inner in proto.node])
     caller.b.origin = origin
-    return [_result(site, scope.values.get(f), f, name) if name else None for f, name in results]
+    return [_result(node, scope.values.get(f), f, name) if name else None for f, name in results]
 
 
-def _result(site: Site, value: Value | None, formal: str, name: str) -> Value:
+def _result(node: NodeContext, value: Value | None, formal: str, name: str) -> Value:
     if value is None:
-        raise site.error(f"nothing defines the function's output {quote(formal)}")
-    return value if value.name == name else alias(site.scope.b, value, name)
+        raise node.error(f"nothing defines the function's output {quote(formal)}")
+    return value if value.name == name else alias(node.scope.b, value, name)
 
 
 def _bound(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:
@@ -112,19 +115,15 @@ def _bind(node: NodeProto, given: Mapping[str, AttributeProto]) -> None:
             del node.attribute[position]
 
 
-def _detached(site: Site) -> tuple[NodeProto, dict[str, Slot]]:
+def _detached(node: NodeContext) -> tuple[NodeProto, dict[str, Slot]]:
     """The call, with new names for what its graph attributes read, and the values of those.
 
     Such a graph ends up within the function, where the caller's names mean something else.
     """
-    if not subgraphs(site.node):
-        return site.node, {}
-    call = NodeProto()
-    call.CopyFrom(site.node)
-    outer = {}
+    call, outer = repaired(node.proto), {}
     for graph in subgraphs(call):
-        read = site.scope.read_by(graph)
-        aliases = {name: f"{name}@{site.name}" for name in read}
+        read = node.scope.read_by(graph)
+        aliases = {name: f"{name}@{node.name}" for name in read}
         _rename_reads(graph, aliases)
         outer.update({aliases[name]: value for name, value in read.items()})
     return call, outer

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 
+import onnx
 from attrs import evolve
 
 from irfront.errors import ModelWarning
@@ -11,15 +12,20 @@ from irfront.ir.collector import collector_paused
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.onnx.files.reading import ModelFile, Source, read_model
-from irfront.onnx.importer.inputs import Inputs
-from irfront.onnx.importer.naming import Namer
-from irfront.onnx.importer.preflight import Survey
-from irfront.onnx.importer.scopes import Job, Place, Scope
-from irfront.onnx.importer.type_hints import Hints
+from irfront.onnx.importer.context import ModelContext, Scope
+from irfront.onnx.importer.diagnostics import Diagnostics, WarningKind
+from irfront.onnx.importer.dispatch import emit_nodes
+from irfront.onnx.importer.inputs import InputTypes
+from irfront.onnx.importer.naming import NameAllocator
+from irfront.onnx.importer.preflight import Preflight
+from irfront.onnx.importer.type_hints import TypeHints
 from irfront.onnx.operators import Operators
 from irfront.onnx.protos.formulas import read_formulas
 from irfront.onnx.protos.metadata import read_metadata
+from irfront.onnx.protos.strings import as_text
 from irfront.symbolic.dims import Size
+
+_NEWEST_IR_VERSION = min(14, onnx.IR_VERSION)
 
 
 def load(
@@ -37,10 +43,10 @@ def load(
     an input is a default that a feed may override; `freeze_defaults` makes it a constant.
     """
     with collector_paused():
-        graph, doubts = _import(
+        graph, diagnostics = _import(
             read_model(source), shapes or {}, dims or {}, strict, freeze_defaults
         )
-    for message in doubts:
+    for message in diagnostics.messages():
         warnings.warn(message, ModelWarning, stacklevel=2)
     return graph
 
@@ -51,36 +57,39 @@ def _import(
     dims: Mapping[str, Size | str],
     strict: bool,
     freeze_defaults: bool,
-) -> tuple[Graph, list[str]]:
-    """The graph, and what to warn of."""
-    model, graph = file.proto, file.proto.graph
-    metadata = read_metadata(model)
+) -> tuple[Graph, Diagnostics]:
+    graph, ir_version = file.proto.graph, file.proto.ir_version
+    metadata = read_metadata(file.proto)
     operators = Operators.of_model(file, metadata.opsets)
-    survey = Survey(graph, operators)
+    preflight = Preflight(graph, operators)
     if strict:
-        survey.require_supported()
+        preflight.require_supported()
 
-    b = Builder(graph.name or "main")
-    value_names = Namer(b.names, survey.inner_names, reserved=survey.top_names)
-    job = Job(strict, value_names, Namer(b.node_names, survey.node_names))
-    scope = Scope(b, job, Place(operators), graph)
+    b = Builder(as_text(graph.name) or "main")
+    value_names = NameAllocator(b.names, preflight.inner_names, reserved=preflight.top_names)
+    node_names = NameAllocator(b.node_names, preflight.node_names)
+    model = ModelContext(strict, value_names, node_names, emit_nodes)
+    if ir_version > _NEWEST_IR_VERSION:
+        model.diagnostics.add(WarningKind.NEWER_IR, str(ir_version))
+    scope = Scope(model, b, graph, operators)
     constants = scope.read_initializers(graph)
+    listed = [(as_text(info.name), info.type) for info in graph.input]
     # Before IR version 4, every weight had to be listed as an input.
-    frozen = freeze_defaults or model.ir_version < 4
-    listed = [value for value in graph.input if not (frozen and value.name in constants)]
-    inputs = Inputs(listed, constants, read_formulas(model), shapes, dims)
-    job.hints = Hints(inputs.symbols, are_stale=bool(shapes))
+    if freeze_defaults or ir_version < 4:
+        listed = [(name, type_) for name, type_ in listed if name not in constants]
+    inputs = InputTypes(listed, constants, read_formulas(file.proto), shapes, dims)
+    model.hints = TypeHints(inputs.symbols, are_stale=bool(shapes))
     for name, type_ in inputs.types.items():
         scope.define(name, b.input(name, type_, default=constants.pop(name, None)))
     for name, constant in constants.items():
         scope.define(name, constant)
-    scope.add_entries(survey.entries)
+    emit_nodes(scope, preflight.nodes)
 
-    outputs = [scope.output(value.name) for value in graph.output]
     values: dict[str, Value] = {name: value for name, value in scope.values.items() if value}
-    metadata = evolve(metadata, opsets={**survey.function_opsets, **metadata.opsets})
+    metadata = evolve(metadata, opsets={**preflight.function_opsets, **metadata.opsets})
     declared = [value for value in values.values() if value.data is not None]
-    result = b.finish(outputs, metadata=metadata, declared=declared)
-    trusted = {name: value for name, value in values.items() if value not in job.guessed}
-    contradictions = [*inputs.contradictions, *job.hints.contradictions(graph, trusted)]
-    return result, list(job.warnings(contradictions))
+    result = b.finish(scope.outputs_of(graph), metadata=metadata, declared=declared)
+    trusted = {name: value for name, value in values.items() if value not in model.guessed}
+    for case in (*inputs.contradictions, *model.hints.contradictions(graph, trusted)):
+        model.diagnostics.add(WarningKind.WRONG_TYPE, case)
+    return result, model.diagnostics

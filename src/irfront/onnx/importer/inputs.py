@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from attrs import evolve
-from onnx import TypeProto, ValueInfoProto
+from onnx import TypeProto
 
 from irfront.errors import Error, ModelError, UnknownNameError, quote
 from irfront.ir.names import Names
@@ -16,12 +16,12 @@ from irfront.ops.support.typing.joins import contradicts
 from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
 
 
-class Inputs:
+class InputTypes:
     """The inputs of a model, with `shapes` replacing whole shapes and `dims` pinning symbols."""
 
     def __init__(
         self,
-        listed: Sequence[ValueInfoProto],
+        listed: Sequence[tuple[str, TypeProto]],
         defaults: Mapping[str, Value],
         formulas: Mapping[str, Size],
         shapes: Mapping[str, Iterable[Size | str]],
@@ -32,14 +32,14 @@ class Inputs:
                 raise Error(f"{option} must be a dict with names as its keys, not {given!r}")
         self.contradictions: list[str] = []
         """A phrase for each input whose default does not have its declared type."""
-        self._names = Names(name for value in listed for name in _dim_names(value.type))
+        self._names = Names(name for _, proto in listed for name in _dim_names(proto))
         self._names.taken.update(*map(symbols_of, formulas.values()))
         self._formulas = formulas
         types: dict[str, Type] = {}
-        for value in listed:
-            if value.name in types:
-                raise ModelError(f"two inputs are named {quote(value.name)}")
-            types[value.name] = self._type(value, defaults.get(value.name))
+        for name, proto in listed:
+            if name in types:
+                raise ModelError(f"two inputs are named {quote(name)}")
+            types[name] = self._type(name, proto, defaults.get(name))
         for name, shape in shapes.items():
             if name not in types:
                 raise UnknownNameError("input", name, types)
@@ -57,12 +57,12 @@ class Inputs:
         }
         """What each of the model's own symbols stands for."""
 
-    def _type(self, value: ValueInfoProto, default: Value | None) -> Type:
-        if default is not None and value.type.WhichOneof("value") is None:
+    def _type(self, name: str, proto: TypeProto, default: Value | None) -> Type:
+        if default is not None and proto.WhichOneof("value") is None:
             return default.type
-        declared = map_sizes(_declared_type(value, self._names), self._as_formula)
+        declared = map_sizes(_declared_type(name, proto, self._names), self._as_formula)
         if default is not None and contradicts(declared, default.type):
-            self.contradictions.append(f"{quote(value.name)} is {default.type}, not {declared}")
+            self.contradictions.append(f"{quote(name)} is {default.type}, not {declared}")
             return default.type
         return declared
 
@@ -79,15 +79,13 @@ def _with_pins(type_: Type, pins: Mapping[str, Size]) -> Type:
     return evolve(type_, element=element)
 
 
-def _declared_type(value: ValueInfoProto, symbols: Names) -> Type:
-    stem = re.sub(r"\W+", "_", value.name).strip("_")
+def _declared_type(name: str, proto: TypeProto, symbols: Names) -> Type:
+    stem = re.sub(r"\W+", "_", name).strip("_")
     stem = stem if stem.isidentifier() else f"input_{stem}"
     try:
-        return read_type(
-            value.type, lambda name, axis: Dim(name or symbols.fresh(f"{stem}_{axis}"))
-        )
+        return read_type(proto, lambda dim, axis: Dim(dim or symbols.fresh(f"{stem}_{axis}")))
     except Error as error:
-        raise ModelError(f"input {quote(value.name)}: {error}") from None
+        raise ModelError(f"input {quote(name)}: {error}") from None
 
 
 def _dim_names(proto: TypeProto) -> Iterator[str]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from irfront.ir.names import Names
 
 
-class Namer:
-    """Gives each of the model's own names to the first who asks, and never invents one of them."""
+class NameAllocator:
+    """Hands out each of the model's own names once, and invents only other names."""
 
     def __init__(self, pool: Names, own: Iterable[str], *, reserved: Iterable[str] = ()) -> None:
         """The `reserved` names are not handed out at all."""

@@ -1,107 +1,84 @@
 """Emits an ONNX node that has no subgraphs, with its operator's newest meaning."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto
 from onnx.defs import OpSchema
 
 from irfront import ops
-from irfront.errors import Error, FileError, ModelError, printable, quote
+from irfront.errors import Error, FileError
 from irfront.ir.builder import Builder
 from irfront.ir.domain import registry
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op
-from irfront.onnx.files.reading import ModelFile
+from irfront.onnx.importer.context import NodeContext
+from irfront.onnx.importer.repairs import emit_repaired, repaired_attributes
 from irfront.onnx.importer.upgrades.table import Call
 from irfront.onnx.operators import Operator, normal_domain
 from irfront.onnx.protos.attributes import make_op, read_attributes
 from irfront.symbolic.facts import using
 
-Names: TypeAlias = Sequence[str | None]
-"""What the outputs of a node are to be called, with `None` for those that are omitted."""
 
-
-def emit_plain(
-    b: Builder,
-    operator: Operator,
-    file: ModelFile,
-    node: NodeProto,
-    inputs: Sequence[Slot],
-    outputs: Names,
-    name: str,
-) -> Sequence[Slot]:
-    """Emit `node` as `name`, and return a value for each of its outputs."""
-    made = _made(operator, file, node, name)
-    if isinstance(made, Op):
-        return b.emit_many(made, *inputs, outputs=outputs, name=name)
-    check_inputs(operator, node, inputs, name)
-    while inputs and inputs[-1] is None:
-        inputs = inputs[:-1]
-    call = Call(node.op_type, made, tuple(inputs), len(outputs))
+def emit_plain(node: NodeContext, operator: Operator) -> Sequence[Slot]:
+    """Emit `node`, and return a value for each of its outputs."""
+    if operator.nonstandard:
+        node.warn(operator.nonstandard)
+    if operator.cls is ops.Split:  # An omitted part still counts as a part.
+        node.outputs = [name or "" for name in node.outputs]
+    parsed = _parse(node, operator)
+    if isinstance(parsed, Op):
+        return emit_repaired(node, parsed, node.inputs)
+    check_inputs(node, operator)
+    b, inputs, outputs = node.scope.b, _trimmed(node.inputs), _trimmed(node.outputs)
+    call = Call(node.proto.op_type, parsed, tuple(inputs), len(outputs))
     try:
         result = _upgraded(b, operator, call)
     except Error as error:
         formals = [formal.name for formal in operator.schema.inputs] if operator.schema else []
         cause = error.cause if isinstance(error, Rejection) else str(error)
-        raise Rejection.of(node.op_type, name, cause, zip(formals, inputs, strict=False)) from None
+        named = zip(formals, inputs, strict=False)
+        raise Rejection.of(call.op_type, node.name, cause, named) from None
     if isinstance(result, Call):
-        cls = registry[normal_domain(node.domain), result.op_type]
-        op = checked_op(cls, result.attributes, node, name)
-        return b.emit_many(op, *result.inputs, outputs=outputs, name=name)
-    if any(outputs[len(result) :]):
-        raise node_error(node, name, f"it has at most {len(result)} output(s)")
+        cls = registry[normal_domain(node.proto.domain), result.op_type]
+        return emit_repaired(node, _make_op(node, cls, result.attributes), result.inputs)
+    if len(outputs) > len(result):
+        raise node.error(f"it has at most {len(result)} output(s)")
     return [
         _named(b, value, wanted, is_new=value not in (*inputs, *result[:position]))
         for position, (value, wanted) in enumerate(zip(result, outputs, strict=False))
     ]
 
 
-def attributes_of(
-    operator: Operator, file: ModelFile, node: NodeProto, name: str
-) -> dict[str, Any]:
+def attributes_of(node: NodeContext, operator: Operator) -> dict[str, Any]:
     """The attributes of `node`, checked and completed by its operator's schema."""
+    protos = repaired_attributes(node, operator)
     try:
-        attributes = read_attributes(node.attribute, operator.schema, file)
+        attributes = read_attributes(protos, operator.schema, node.scope.operators.file)
     except FileError:
         raise
     except Error as error:
-        raise node_error(node, name, error) from None
+        raise node.error(error) from None
     if operator.schema is not None:
         attributes.pop("consumed_inputs", None)  # an in-place hint of opset 1
     return attributes
 
 
-def checked_op(cls: type[Op], attributes: Mapping[str, Any], node: NodeProto, name: str) -> Op:
-    """The op with these attributes, or an error that names the node."""
-    try:
-        return make_op(cls, attributes)
-    except Error as error:
-        raise node_error(node, name, str(error).removeprefix(f"{cls.__name__}: ")) from None
-
-
-def check_inputs(operator: Operator, node: NodeProto, inputs: Sequence[Slot], name: str) -> None:
+def check_inputs(node: NodeContext, operator: Operator) -> None:
     """Raise unless the node has the inputs that its version demands."""
-    schema = operator.schema
+    schema, inputs = operator.schema, _trimmed(node.inputs)
     if schema is None:
         return
-    if any(inputs[schema.max_input :]):
-        problem = f"it takes at most {schema.max_input} input(s), not {len(inputs)}"
-        raise node_error(node, name, problem)
+    if len(inputs) > schema.max_input:
+        raise node.error(f"it takes at most {schema.max_input} input(s), not {len(inputs)}")
     if len(inputs) < schema.min_input or None in inputs:
         formals = schema.inputs
-        given = max((k + 1 for k, value in enumerate(inputs) if value is not None), default=0)
-        for position in range(max(schema.min_input, given)):
+        for position in range(max(schema.min_input, len(inputs))):
             formal = formals[min(position, len(formals) - 1)]
             optional = formal.option == OpSchema.FormalParameterOption.Optional
-            if not optional and (position >= given or inputs[position] is None):
-                raise node_error(node, name, f"the input {formal.name} is missing")
-
-
-def node_error(node: NodeProto, name: str, problem: object) -> ModelError:
-    """The error for a node that is malformed whatever its inputs are."""
-    return ModelError(f"{printable(node.op_type)} {quote(name)}: {problem}")
+            if not optional and (position >= len(inputs) or inputs[position] is None):
+                raise node.error(f"the input {formal.name} is missing")
 
 
 def alias(b: Builder, value: Value, name: str) -> Value:
@@ -111,18 +88,25 @@ def alias(b: Builder, value: Value, name: str) -> Value:
     return b.emit(ops.Identity(), value, name=name)
 
 
-def _made(operator: Operator, file: ModelFile, node: NodeProto, name: str) -> Any:
-    """The op, or else the attributes for its upgrades."""
-    if operator.cls is None:  # Constant, whose attribute may be huge
-        return attributes_of(operator, file, node, name)
-    key = tuple(map(AttributeProto.SerializeToString, node.attribute[:]))
-    made = operator.made.get(key)
-    if made is None:
-        made = attributes = attributes_of(operator, file, node, name)
+def _parse(node: NodeContext, operator: Operator) -> Any:
+    """The op, or the attributes if they need upgrades first."""
+    if operator.cls is None:  # Constant, whose attribute may be too large to serialize as a key
+        return attributes_of(node, operator)
+    key = tuple(map(AttributeProto.SerializeToString, node.proto.attribute[:]))
+    parsed = operator.parsed.get(key)
+    if parsed is None:
+        parsed = attributes = attributes_of(node, operator)
         if not operator.upgrades:
-            made = checked_op(operator.cls, attributes, node, name)
-        operator.made[key] = made
-    return made
+            parsed = _make_op(node, operator.cls, attributes)
+        operator.parsed[key] = parsed
+    return parsed
+
+
+def _make_op(node: NodeContext, cls: type[Op], attributes: Mapping[str, Any]) -> Op:
+    try:
+        return make_op(cls, attributes)
+    except Error as error:
+        raise node.error(str(error).removeprefix(f"{cls.__name__}: ")) from None
 
 
 def _upgraded(b: Builder, operator: Operator, call: Call) -> Call | list[Slot]:
@@ -133,6 +117,13 @@ def _upgraded(b: Builder, operator: Operator, call: Call) -> Call | list[Slot]:
                 return [result] if isinstance(result, Value) else list(result)
             call = result
     return call
+
+
+def _trimmed(slots: Sequence[Any]) -> Sequence[Any]:
+    """Inputs or outputs without the omitted ones at their end."""
+    while slots and slots[-1] is None:
+        slots = slots[:-1]
+    return slots
 
 
 def _named(b: Builder, value: Slot, name: str | None, *, is_new: bool) -> Slot:

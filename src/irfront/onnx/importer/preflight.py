@@ -9,14 +9,15 @@ from onnx import AttributeProto, GraphProto, NodeProto
 from irfront.errors import ModelError, UnsupportedError, printable, quote
 from irfront.onnx import limits
 from irfront.onnx.importer.toposort import given_names, graphs_in
-from irfront.onnx.operators import Entry, Function, Operators
+from irfront.onnx.operators import Function, Operators, ResolvedNode
+from irfront.onnx.protos.strings import as_text
 
-Extent: TypeAlias = Counter[str | None]
-"""A number of nodes under `None`, and how often each attribute of the function is used, since
-each may be a graph."""
+NodeCount: TypeAlias = Counter[str | None]
+"""The number of nodes, under the key `None`. In a function, also the number of references to each
+of its attributes, since a caller may pass a graph whose nodes are then copied to each."""
 
 
-class Survey:
+class Preflight:
     """One pass over a graph, its subgraphs and each function that it calls. It enforces limits."""
 
     def __init__(self, graph: GraphProto, operators: Operators) -> None:
@@ -27,12 +28,12 @@ class Survey:
         self.function_opsets: dict[str, int] = {}
         self._unsupported: dict[str, list[str]] = {}
         self._may_be_truncated = False
-        self._functions: dict[Function, tuple[Extent, int]] = {}
+        self._functions: dict[Function, tuple[NodeCount, int]] = {}
         self._callers: list[Function] = []
         self._deepest = 0
-        self.entries = operators.resolve(graph.node)
+        self.nodes = operators.resolve(graph.node)
         """The nodes of the main graph."""
-        if self._visit(self.entries, operators, 0, self.top_names)[None] > limits.MAX_NODES:
+        if self._visit(self.nodes, operators, 0, self.top_names)[None] > limits.MAX_NODES:
             raise ModelError(
                 f"the model has more than {limits.MAX_NODES:,} nodes once its functions are "
                 "inlined, which is the limit"
@@ -44,11 +45,11 @@ class Survey:
             raise unsupported_error(self._unsupported, may_be_truncated=self._may_be_truncated)
 
     def _visit(
-        self, entries: Sequence[Entry], operators: Operators, depth: int, names: set[str]
-    ) -> Extent:
+        self, nodes: Sequence[ResolvedNode], operators: Operators, depth: int, names: set[str]
+    ) -> NodeCount:
         self._reach(depth)
-        extent: Extent = Counter({None: len(entries)})
-        for node, operator, name, outputs in entries:
+        count: NodeCount = Counter({None: len(nodes)})
+        for node, operator, name, outputs in nodes:
             names.update(outputs)
             self.node_names.add(name)
             if operator is None:
@@ -56,34 +57,36 @@ class Survey:
                 users.append(name or next(iter(outputs), ""))
                 self._may_be_truncated |= operators.may_be_cut_off(node)
             if isinstance(operator, Function):
-                extent += self._visit_call(node, operator, operators, depth)
+                count += self._visit_call(node, operator, operators, depth)
             elif operator is None or operator.takes_graphs:
                 for attribute in node.attribute:
-                    extent += self._visit_attribute(attribute, operators, depth)
-        return extent
+                    count += self._visit_attribute(attribute, operators, depth)
+        return count
 
-    def _visit_attribute(self, proto: AttributeProto, operators: Operators, depth: int) -> Extent:
-        extent: Extent = Counter([proto.ref_attr_name] if proto.ref_attr_name else [])
+    def _visit_attribute(
+        self, proto: AttributeProto, operators: Operators, depth: int
+    ) -> NodeCount:
+        count: NodeCount = Counter([as_text(proto.ref_attr_name)] if proto.ref_attr_name else [])
         for graph in graphs_in(proto):
             self.inner_names.update(given_names(graph))
-            entries = operators.resolve(graph.node)
-            extent += self._visit(entries, operators, depth + 1, self.inner_names)
-        return extent
+            nodes = operators.resolve(graph.node)
+            count += self._visit(nodes, operators, depth + 1, self.inner_names)
+        return count
 
     def _visit_call(
         self, node: NodeProto, function: Function, operators: Operators, depth: int
-    ) -> Extent:
+    ) -> NodeCount:
         uses = self._visit_function(function, depth + 1)
-        given = {proto.name: (proto, operators) for proto in node.attribute}
+        given = {as_text(proto.name): (proto, operators) for proto in node.attribute}
         defaults = {p.name: (p, function.operators) for p in function.proto.attribute_proto}
-        extent: Extent = Counter({None: uses[None]})
+        count: NodeCount = Counter({None: uses[None]})
         for name, (proto, owner) in (defaults | given).items():
             if uses[name]:
                 each = self._visit_attribute(proto, owner, depth)
-                extent += Counter({key: count * uses[name] for key, count in each.items()})
-        return extent
+                count += Counter({key: n * uses[name] for key, n in each.items()})
+        return count
 
-    def _visit_function(self, function: Function, depth: int) -> Extent:
+    def _visit_function(self, function: Function, depth: int) -> NodeCount:
         if function in self._callers:
             cycle = [*self._callers[self._callers.index(function) :], function]
             calls = " -> ".join(printable(one.name) for one in cycle)
@@ -91,17 +94,17 @@ class Survey:
         if function not in self._functions:
             deepest_so_far, self._deepest = self._deepest, depth
             self._callers.append(function)
-            entries = function.operators.resolve(function.proto.node)
-            extent = self._visit(entries, function.operators, depth, set())
+            nodes = function.operators.resolve(function.proto.node)
+            count = self._visit(nodes, function.operators, depth, set())
             for default in function.proto.attribute_proto:
                 self._visit_attribute(default, function.operators, depth)
             self._callers.pop()
-            self._functions[function] = extent, self._deepest - depth
+            self._functions[function] = count, self._deepest - depth
             self._deepest = max(self._deepest, deepest_so_far)
             self.function_opsets.update(function.operators.opsets)
-        extent, height = self._functions[function]
+        count, height = self._functions[function]
         self._reach(depth + height)
-        return extent
+        return count
 
     def _reach(self, depth: int) -> None:
         check_depth(depth)
@@ -112,8 +115,8 @@ def check_depth(depth: int) -> None:
     """Refuse subgraphs and calls that nest too deeply."""
     if depth > limits.MAX_NESTING:
         raise ModelError(
-            f"subgraphs and function calls nest more than {limits.MAX_NESTING} deep, "
-            "which is the limit"
+            "subgraphs and function calls are nested too deeply: they may not nest more than "
+            f"{limits.MAX_NESTING} deep"
         )
 
 

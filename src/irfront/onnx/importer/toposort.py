@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from irfront.errors import ModelError, printable, quote
+from irfront.onnx.protos.strings import as_text, as_texts
 
 
 def graphs_in(attribute: AttributeProto) -> list[GraphProto]:
@@ -19,21 +20,27 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 
 def given_names(graph: GraphProto) -> Iterator[str]:
     """The names that a graph has before its first node."""
-    yield from (value.name for value in graph.input)
-    yield from (tensor.name for tensor in graph.initializer)
-    yield from (tensor.values.name for tensor in graph.sparse_initializer)
+    yield from (as_text(value.name) for value in graph.input)
+    yield from (as_text(tensor.name) for tensor in graph.initializer)
+    yield from (as_text(tensor.values.name) for tensor in graph.sparse_initializer)
 
 
 def names_read(node: NodeProto) -> list[str]:
     """The names that `node` reads, itself or from within its subgraphs."""
-    return [*filter(None, node.input), *(n for graph in subgraphs(node) for n in free_names(graph))]
+    return [
+        *filter(None, as_texts(node.input)),
+        *(n for graph in subgraphs(node) for n in free_names(graph)),
+    ]
 
 
 def free_names(graph: GraphProto) -> list[str]:
     """The names that a subgraph reads and does not define, in order of first use."""
-    defined = {*given_names(graph), *(name for node in graph.node for name in node.output)}
+    defined = {
+        *given_names(graph),
+        *(name for node in graph.node for name in as_texts(node.output)),
+    }
     read = [name for node in graph.node for name in names_read(node)]
-    read += [value.name for value in graph.output]
+    read += [as_text(value.name) for value in graph.output]
     return [name for name in dict.fromkeys(read) if name not in defined]
 
 
@@ -42,17 +49,19 @@ def early_names(graph: GraphProto) -> list[str]:
     defined, early = {"", *given_names(graph)}, []
     for node in graph.node:
         nested = (name for inner in subgraphs(node) for name in early_names(inner))
-        early += [name for name in (*node.input, *nested) if name not in defined]
-        defined.update(node.output)
-    early += [value.name for value in graph.output if value.name not in defined]
+        early += [name for name in (*as_texts(node.input), *nested) if name not in defined]
+        defined.update(as_texts(node.output))
+    early += [name for value in graph.output if (name := as_text(value.name)) not in defined]
     return list(dict.fromkeys(early))
 
 
-def in_running_order(nodes: Sequence[NodeProto], given: Container[str]) -> list[NodeProto]:
+def toposorted(nodes: Sequence[NodeProto], given: Container[str]) -> list[NodeProto]:
     """`nodes`, moved as little as needed. The names in `given` exist before any of them."""
     import networkx as nx  # slow to import, and most files are in order
 
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    producers = {
+        name: index for index, node in enumerate(nodes) for name in as_texts(node.output) if name
+    }
     edges: nx.DiGraph[int] = nx.DiGraph()
     edges.add_nodes_from(range(len(nodes)))
     for index, node in enumerate(nodes):
@@ -65,13 +74,14 @@ def in_running_order(nodes: Sequence[NodeProto], given: Container[str]) -> list[
         return [nodes[index] for index in nx.lexicographical_topological_sort(edges)]
     except nx.NetworkXUnfeasible:
         # Searching the whole graph for a cycle can take quadratic time.
-        knots = (group for group in nx.strongly_connected_components(edges) if len(group) > 1)
-        knot = next(knots, None) or set(nx.nodes_with_selfloops(edges))
-        found = nx.find_cycle(edges.subgraph(knot), min(knot))
+        components = (group for group in nx.strongly_connected_components(edges) if len(group) > 1)
+        cyclic = next(components, None) or set(nx.nodes_with_selfloops(edges))
+        found = nx.find_cycle(edges.subgraph(cyclic), min(cyclic))
     steps = [f"{_label(nodes[a])} -> {quote(edges[a][b]['name'])}" for a, b in found[:20]]
     ending = _label(nodes[found[0][0]]) if len(found) <= 20 else f"... ({len(found)} nodes)"
     raise ModelError(f"the graph has a cycle: {' -> '.join(steps)} -> {ending}")
 
 
 def _label(node: NodeProto) -> str:
-    return f"{printable(node.op_type)} {quote(node.name or next(iter(node.output), ''))}"
+    name = node.name or next(iter(node.output), "")
+    return f"{printable(as_text(node.op_type))} {quote(as_text(name))}"

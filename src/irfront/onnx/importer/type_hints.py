@@ -1,6 +1,6 @@
 """The types that a model declares for its inner values and outputs, which are only hints."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from attrs import Factory, frozen
 from onnx import GraphProto, TypeProto
@@ -8,17 +8,17 @@ from onnx import GraphProto, TypeProto
 from irfront.errors import Error, quote
 from irfront.ir.node import Value
 from irfront.ir.types import Type
+from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.types import read_type
 from irfront.ops.support.typing.joins import contradicts, join
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import fresh
 
-_SHOWN = 3
 _OPEN = Dim("?")
 
 
 @frozen
-class Hints:
+class TypeHints:
     """How to read declared types."""
 
     symbols: Mapping[str, Size] = Factory(dict)
@@ -50,22 +50,15 @@ class Hints:
             return
         known: dict[bytes, Type | None] = {}
         for info in (*graph.output, *graph.value_info):
-            key, value = info.type.SerializeToString(), values.get(info.name)
+            key, value = info.type.SerializeToString(), values.get(as_text(info.name))
             if key not in known:
                 known[key] = self._comparable(info.type)
             declared = known[key]
             if value is not None and declared is not None and contradicts(declared, value.type):
-                yield f"{quote(info.name)} is {value.type}, not {declared}"
+                yield f"{quote(as_text(info.name))} is {value.type}, not {declared}"
 
     def _comparable(self, proto: TypeProto) -> Type | None:
         try:
             return read_type(proto, lambda name, _: self.symbols.get(name or "", _OPEN))
         except Error:
             return None
-
-
-def some_of(phrases: Sequence[str]) -> str:
-    """The first few of `phrases`, and how many more there are."""
-    distinct = list(dict.fromkeys(phrases))
-    more = f"; and {len(distinct) - _SHOWN} more" if len(distinct) > _SHOWN else ""
-    return "; ".join(distinct[:_SHOWN]) + more

@@ -13,6 +13,7 @@ from irfront.ir.data import TensorData
 from irfront.ir.fields import field_types, is_dtype_field
 from irfront.ir.op import Op
 from irfront.onnx.files.reading import ModelFile
+from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import dtype_from_onnx, dtype_to_onnx, encode_tensor
 from irfront.onnx.protos.types import type_proto
 
@@ -40,13 +41,14 @@ def read_attributes(
     """The attributes by name, checked against `schema` and completed with its defaults."""
     given: dict[str, AttributeProto] = {}
     for proto in protos:
-        if given.setdefault(proto.name, proto) is not proto:
-            raise ModelError(f"the attribute {quote(proto.name)} is given twice")
+        name = as_text(proto.name)
+        if given.setdefault(name, proto) is not proto:
+            raise ModelError(f"the attribute {quote(name)} is given twice")
         if proto.ref_attr_name:
-            raise ModelError(f"the attribute {quote(proto.name)} is a reference outside a function")
+            raise ModelError(f"the attribute {quote(name)} is a reference outside a function")
     if schema is not None:
         given = _completed(given, schema)
-    return {name: _read_value(proto, file) for name, proto in given.items()}
+    return {name: _read_value(name, proto, file) for name, proto in given.items()}
 
 
 def make_op(cls: type[Op], attributes: Mapping[str, Any]) -> Op:
@@ -92,7 +94,7 @@ def _completed(given: dict[str, AttributeProto], schema: OpSchema) -> dict[str, 
     return given
 
 
-def _read_value(proto: AttributeProto, file: ModelFile) -> Any:
+def _read_value(name: str, proto: AttributeProto, file: ModelFile) -> Any:
     match kind_of(proto):
         case AttributeProto.INT:
             return proto.i
@@ -103,9 +105,9 @@ def _read_value(proto: AttributeProto, file: ModelFile) -> Any:
         case AttributeProto.FLOATS:
             return tuple(proto.floats[:])
         case AttributeProto.STRING:
-            return _texts(proto.name, [proto.s])[0]
+            return _texts(name, [proto.s])[0]
         case AttributeProto.STRINGS:
-            return _texts(proto.name, proto.strings[:])
+            return _texts(name, proto.strings[:])
         case AttributeProto.TENSOR:
             return file.tensor(proto.t)
         case AttributeProto.TENSORS:
@@ -116,7 +118,7 @@ def _read_value(proto: AttributeProto, file: ModelFile) -> Any:
             return proto.g
         case AttributeProto.TYPE_PROTO:
             return proto.tp
-    raise ModelError(f"the attribute {quote(proto.name)} is of a kind that no operator takes")
+    raise ModelError(f"the attribute {quote(name)} is of a kind that no operator takes")
 
 
 def _texts(name: str, encoded: Iterable[bytes]) -> tuple[str, ...]:

@@ -6,15 +6,16 @@ from irfront.ir.graph import Metadata, Note
 from irfront.ir.node import Origin
 from irfront.onnx.operators import read_opsets
 from irfront.onnx.protos.formulas import FORMULAS_KEY
+from irfront.onnx.protos.strings import as_text
 
 Documented = ModelProto | GraphProto | NodeProto | TensorProto | ValueInfoProto
 
 
 def read_note(proto: Documented) -> Note:
     """The doc string and metadata of `proto`."""
+    entries = (entry for entry in proto.metadata_props if entry.key != FORMULAS_KEY)
     return Note(
-        proto.doc_string,
-        tuple((p.key, p.value) for p in proto.metadata_props if p.key != FORMULAS_KEY),
+        as_text(proto.doc_string), tuple((as_text(p.key), as_text(p.value)) for p in entries)
     )
 
 
@@ -26,15 +27,15 @@ def read_metadata(model: ModelProto) -> Metadata:
     return Metadata(
         opsets=read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {}),
         ir_version=model.ir_version,
-        producer_name=model.producer_name,
-        producer_version=model.producer_version,
-        domain=model.domain,
+        producer_name=as_text(model.producer_name),
+        producer_version=as_text(model.producer_version),
+        domain=as_text(model.domain),
         model_version=model.model_version,
         model=read_note(model),
         graph=read_note(graph),
-        values={v.name: read_note(v) for v in values if v.doc_string or v.metadata_props},
+        values={as_text(v.name): read_note(v) for v in values if v.doc_string or v.metadata_props},
         output_ranks={
-            v.name: len(v.type.tensor_type.shape.dim)
+            as_text(v.name): len(v.type.tensor_type.shape.dim)
             for v in graph.output
             if v.type.tensor_type.HasField("shape")
         },

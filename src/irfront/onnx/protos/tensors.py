@@ -11,13 +11,14 @@ from irfront.ir import dtypes
 from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, DType, as_dtype, dtype_name
 from irfront.onnx.limits import MAX_RANK, MAX_TENSOR_BYTES
 from irfront.onnx.protos.packing import element_bits, from_raw, raw_size, to_raw
+from irfront.onnx.protos.strings import as_text
 
-_DTYPES: dict[int, DType] = {
+DTYPES: dict[int, DType] = {
     code: dtype
     for code in helper.get_all_tensor_dtypes()
     if (dtype := helper.tensor_dtype_to_np_dtype(code)) in dtypes.ALL
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
 _NUMBER_FIELDS = {
     "float_data": np.float32,
     "double_data": np.float64,
@@ -29,9 +30,9 @@ _NUMBER_FIELDS = {
 
 def dtype_from_onnx(code: int) -> DType:
     """The element type that ONNX numbers `code`."""
-    if code not in _DTYPES:
+    if code not in DTYPES:
         raise ModelError(_unknown_type(code))
-    return _DTYPES[code]
+    return DTYPES[code]
 
 
 def dtype_to_onnx(dtype: DType) -> int:
@@ -41,12 +42,14 @@ def dtype_to_onnx(dtype: DType) -> int:
 
 def tensor_error(name: str, problem: str) -> ModelError:
     """The error for a malformed tensor."""
-    return ModelError(f"{f'tensor {quote(name)}' if name else 'an unnamed tensor'}: {problem}")
+    return ModelError(
+        f"{f'tensor {quote(as_text(name))}' if name else 'an unnamed tensor'}: {problem}"
+    )
 
 
 def declared_type(proto: TensorProto) -> tuple[DType, tuple[int, ...]]:
     """The element type and shape that a tensor claims, once they are known to be possible."""
-    dtype = _DTYPES.get(proto.data_type)
+    dtype = DTYPES.get(proto.data_type)
     if dtype is None:
         raise tensor_error(proto.name, _unknown_type(proto.data_type))
     if proto.HasField("segment"):
@@ -69,7 +72,7 @@ def checked_shape(name: str, dims: Sequence[int], dtype: DType) -> tuple[int, ..
 def check_fit(proto: TensorProto, needed: int, found: int, unit: str) -> None:
     """Refuse a tensor that has `found` units of data where its dims call for `needed`."""
     if found != needed:
-        declared = f"{dtype_name(_DTYPES[proto.data_type])}{list(proto.dims)}"
+        declared = f"{dtype_name(DTYPES[proto.data_type])}{list(proto.dims)}"
         raise tensor_error(
             proto.name,
             f"its data does not fit its dims: {declared} needs {needed:,} {unit}, "

@@ -9,6 +9,7 @@ from onnx import TensorProto, TensorShapeProto, TypeProto
 from irfront.errors import ModelError
 from irfront.ir.dtypes import ALL
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import dtype_from_onnx, dtype_to_onnx
 from irfront.symbolic.dims import Size
 
@@ -46,7 +47,8 @@ def read_type(proto: TypeProto, size_for: SizeFor) -> Type:
 
 def dim_name(dim: TensorShapeProto.Dimension) -> str | None:
     """The name of a size, unless it has none or one that only says that it is unknown."""
-    return None if _ANONYMOUS.fullmatch(dim.dim_param) else dim.dim_param
+    name = as_text(dim.dim_param)
+    return None if _ANONYMOUS.fullmatch(name) else name
 
 
 def _read_shape(shape: TensorShapeProto, size_for: SizeFor) -> list[Size]:

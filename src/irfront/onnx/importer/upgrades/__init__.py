@@ -4,6 +4,7 @@ from irfront.onnx.importer.upgrades import (  # noqa: F401  (each adds its steps
     attention,
     constant,
     elementwise,
+    experimental,
     linear_algebra,
     ml,
     normalization,

@@ -1,4 +1,4 @@
-"""Constant nodes, in all their spellings, become constant values."""
+"""Constant nodes, whichever attribute they use, become constant values."""
 
 from irfront.errors import Error
 from irfront.ir.builder import Builder

@@ -5,7 +5,7 @@ from irfront.onnx.importer.upgrades.table import Call, upgrade
 
 
 @upgrade("GRU", before=3)
-def misspelt_direction(b: Builder, call: Call) -> Call:
+def typo_in_direction(b: Builder, call: Call) -> Call:
     """The schema's default lacks a letter."""
     is_default = call.attributes["direction"] == "foward"
     return call.with_attributes(direction="forward") if is_default else call

@@ -76,7 +76,7 @@ def without_tf_half_pixel(b: Builder, call: Call) -> Call | Value:
     op = ops.Resize(**call.attributes)
     if op.mode == "nearest" and op.nearest_mode in _UNSHIFTED_ROUNDING:
         return call.with_attributes(nearest_mode=_UNSHIFTED_ROUNDING[op.nearest_mode])
-    # No Resize of today does this, so it is spelled out.
+    # No current mode does this, so the node is decomposed.
     op.infer(*call.inputs)
     x, *operands = call.inputs
     terms = [Term(b, value) if value else None for value in operands]

@@ -9,7 +9,7 @@ from irfront.ir.dtypes import INT64
 from irfront.ir.node import Value
 from irfront.onnx.importer.upgrades.table import Call, moved_to_input, upgrade
 from irfront.ops.support.typing.checks import normal_axis
-from irfront.symbolic.facts import require_divisible, using
+from irfront.symbolic.facts import require_divisible
 
 moved_to_input("Reshape", before=5, attribute="shape", position=1)
 moved_to_input("Squeeze", "Unsqueeze", before=13, attribute="axes", position=1)
@@ -39,13 +39,16 @@ def split_evenly(b: Builder, call: Call) -> Call:
     x, split = call.input(0), call.input(1)
     if x is None or (split is not None and split.shape != (0,)):
         return call
-    if x.shape is not None:
-        size = x.shape[normal_axis(call.attributes.get("axis", 0), len(x.shape))]
-        b.facts.subject = "Split"
-        with using(b.facts):
-            problem = f"a size of {size} cannot be split into {call.outputs} equal parts"
-            require_divisible(size, call.outputs, problem)
+    require_equal_parts(b, x, call.attributes.get("axis", 0), call.outputs)
     return call.with_input(1, None).with_attributes(num_outputs=call.outputs)
+
+
+def require_equal_parts(b: Builder, x: Value, axis: int, count: int) -> None:
+    """Require that `x` splits evenly along `axis`."""
+    if x.shape is not None:
+        size = x.shape[normal_axis(axis, len(x.shape))]
+        b.facts.subject = "Split"
+        require_divisible(size, count, f"a size of {size} cannot be split into {count} equal parts")
 
 
 @upgrade("Tile", before=6)

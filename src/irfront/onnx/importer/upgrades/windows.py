@@ -16,7 +16,7 @@ from irfront.passes.lowering.windows.pools import norm
 
 @upgrade("LpPool", "GlobalLpPool", before=2)
 def fractional_norm(b: Builder, call: Call) -> Call | Value:
-    """`p` was a float. One that is not whole is spelled out."""
+    """`p` was a float. One that is not whole is decomposed."""
     p = float(call.attributes["p"])
     if p.is_integer():
         return call.with_attributes(p=int(p))

@@ -1,0 +1,163 @@
+"""What the importer knows while it works: of the whole model, of one scope and of one node."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from attrs import Factory, define, field
+from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
+
+from irfront.errors import ModelError, printable, quote
+from irfront.ir.builder import Builder
+from irfront.ir.node import Slot, Value
+from irfront.ir.op import Op
+from irfront.onnx.importer.diagnostics import Diagnostics, WarningKind
+from irfront.onnx.importer.naming import NameAllocator
+from irfront.onnx.importer.preflight import check_depth
+from irfront.onnx.importer.toposort import early_names, free_names
+from irfront.onnx.importer.type_guesses import TypeGuesser
+from irfront.onnx.importer.type_hints import TypeHints
+from irfront.onnx.operators import Operators, ResolvedNode
+from irfront.onnx.protos.strings import as_text
+from irfront.ops.support.typing.widening import Widening
+from irfront.symbolic.dims import Size
+
+
+@define
+class ModelContext:
+    """What all the scopes of one model share."""
+
+    strict: bool
+    value_names: NameAllocator
+    node_names: NameAllocator
+    emit_nodes: "Callable[[Scope, Sequence[ResolvedNode]], None]"
+    """The dispatcher, through which subgraphs and function bodies recurse."""
+    hints: TypeHints = Factory(TypeHints)
+    diagnostics: Diagnostics = Factory(Diagnostics)
+    widenings: dict[tuple[str, ...], Widening] = Factory(dict)
+    """The carried types of each loop, by the loop's path."""
+    guessed: set[Value] = Factory(set)
+    """The values whose types depend on a guess about an opaque node."""
+    once_empty: set[tuple[tuple[str, ...], int]] = Factory(set)
+    """The path and position of each Concat operand that was typed as empty and left out."""
+
+
+@define(slots=False)
+class Scope:
+    """The names of one ONNX graph or function, and the builder that its nodes go to."""
+
+    model: ModelContext
+    b: Builder
+    proto: GraphProto | FunctionProto
+    operators: Operators
+    outer: Mapping[str, Slot] = Factory(dict)
+    """The values that it reads from outside. It may define their names anew."""
+    path: tuple[str, ...] = ()
+    """A step for each subgraph and call around it. It stays the same when a body is retyped."""
+    prefix: str = ""
+    """What the names in an inlined function start with."""
+    functions: tuple[str, ...] = ()
+    """The functions that it is inlined from, outermost first."""
+    result_names: dict[str, str] = field(init=False, factory=dict)
+    """What the caller of a function calls its results."""
+    symbols: dict[str, Size] = field(init=False, factory=dict)
+    """What the dim names in the declared types of opaque outputs stand for."""
+
+    def __attrs_post_init__(self) -> None:
+        check_depth(len(self.path))
+        self.values: dict[str, Slot] = {"": None, **self.outer}
+        self._shadowable = set(self.outer)
+
+    @cached_property
+    def declared(self) -> dict[str, TypeProto]:
+        """The types that the model states for names of this scope."""
+        outputs = self.proto.output if isinstance(self.proto, GraphProto) else ()
+        infos = (*self.proto.value_info, *outputs)
+        return {as_text(info.name): info.type for info in infos if info.type.WhichOneof("value")}
+
+    @cached_property
+    def guesser(self) -> TypeGuesser:
+        """Types the opaque outputs that the model declares no type for."""
+        return TypeGuesser(self.proto.node, self.operators, self.values, self.declared)
+
+    def read_initializers(self, graph: GraphProto) -> dict[str, Value]:
+        """The constants of `graph` by their ONNX names, which are not defined yet."""
+        file = self.operators.file
+        dense = [(as_text(t.name), file.tensor(t)) for t in graph.initializer]
+        sparse = [(as_text(t.values.name), file.sparse_tensor(t)) for t in graph.sparse_initializer]
+        constants: dict[str, Value] = {}
+        for name, data in dense + sparse:
+            if name in constants:
+                raise ModelError(f"two initializers are named {quote(name)}")
+            if name:
+                constants[name] = self.b.constant(data, name=self.name_for(name))
+        return constants
+
+    def name_for(self, name: str) -> str:
+        """What the value that this scope calls `name` is called in the graph."""
+        if not self.path:
+            return name
+        return self.result_names.pop(name, "") or self.model.value_names.claim(self.prefix + name)
+
+    def define(self, name: str, value: Slot) -> None:
+        """Let `name` stand for `value` from here on."""
+        if name in self.values:
+            if name not in self._shadowable:
+                raise ModelError(f"{quote(name)} is defined twice" if name else "a name is empty")
+            self._shadowable.remove(name)
+        self.values[name] = value
+
+    def outputs_of(self, graph: GraphProto) -> list[Value]:
+        """The values that `graph` returns."""
+        names = [as_text(info.name) for info in graph.output]
+        for name in names:
+            if self.values.get(name) is None:
+                raise ModelError(f"nothing defines the output {quote(name)}")
+        return [self.values[name] for name in names]
+
+    def read_by(self, graph: GraphProto) -> dict[str, Slot]:
+        """The values of this scope that a subgraph reads."""
+        free, early = free_names(graph), early_names(graph)
+        # A name that it reads and then defines is either an outer one, or its nodes are unsorted.
+        if len(early) > len(free) and all(name in self.values for name in early):
+            for name in sorted({*early}.difference(free)):
+                self.model.diagnostics.add(WarningKind.AMBIGUOUS_NAME, quote(name))
+            free = early
+        return {name: self.values[name] for name in free}
+
+    def emit_nodes(self, nodes: Sequence[NodeProto]) -> None:
+        """Emit `nodes`, which need not be in topological order."""
+        self.model.emit_nodes(self, self.operators.resolve(nodes))
+
+
+@define
+class NodeContext:
+    """An ONNX node with its scope, its input values, and the names that it gets in the graph."""
+
+    scope: Scope
+    proto: NodeProto
+    name: str
+    inputs: Sequence[Slot]
+    outputs: Sequence[str | None]
+    """`None` stands for an omitted output."""
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """What tells this node from all others in the model."""
+        return (*self.scope.path, as_text(next(filter(None, self.proto.output), self.name)))
+
+    @property
+    def label(self) -> str:
+        """How messages name this node."""
+        return f"{printable(as_text(self.proto.op_type))} {quote(self.name)}"
+
+    def emit(self, op: Op, *inputs: Slot) -> Sequence[Slot]:
+        """Emit `op` as this node."""
+        return self.scope.b.emit_many(op, *inputs, outputs=self.outputs, name=self.name)
+
+    def error(self, problem: object) -> ModelError:
+        """The error for a node that is malformed whatever its inputs are."""
+        return ModelError(f"{self.label}: {problem}")
+
+    def warn(self, problem: str) -> None:
+        """Report that this node breaks the specification, and how it is read."""
+        self.scope.model.diagnostics.add(WarningKind.NONSTANDARD, f"{self.label} {problem}")

@@ -1,0 +1,216 @@
+"""Turns nodes that break the specification, but that ONNX Runtime runs, into valid ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from attrs import evolve
+from onnx import AttributeProto, TensorProto
+
+from irfront import ops
+from irfront.errors import Error, NotApplicable, quote
+from irfront.ir.dtypes import FLOATS, INT64
+from irfront.ir.fields import field_types
+from irfront.ir.inference import Rejection
+from irfront.ir.node import Slot, Value
+from irfront.ir.op import Op
+from irfront.ir.types import Shape
+from irfront.onnx.importer.context import NodeContext
+from irfront.onnx.importer.upgrades.shapes import require_equal_parts
+from irfront.onnx.operators import Operator
+from irfront.onnx.protos.strings import as_text
+from irfront.onnx.protos.tensors import DTYPES
+from irfront.ops.dsl.terms import Term
+from irfront.ops.math.reductions import Reduction
+from irfront.ops.support.typing.checks import normal_axis, same_dtype
+from irfront.symbolic.facts import is_equal, using
+
+# ONNX Runtime compares these flags with 1, refuses other numbers for the next ones, and takes
+# every number but 0 for true in the rest.
+_TRUE_ONLY_IF_1 = frozenset(
+    "allowzero ceil_mode interleaved is_causal keepdims largest noop_with_empty_axes saturate "
+    "sorted".split()
+)
+_ONLY_0_OR_1 = frozenset("center_point_box exclusive fmod reverse training_mode".split())
+_TRUE_UNLESS_0 = {(ops.SplitToSequence, "keepdims"), (ops.QuantizeLinear, "saturate")}
+_IGNORE_STASH_TYPE = (ops.LayerNormalization, ops.RMSNormalization)
+_VECTOR_INPUTS: dict[type[Op], tuple[int, ...]] = {
+    ops.Compress: (1,),
+    ops.Expand: (1,),
+    ops.GroupNormalization: (1, 2),
+    ops.Pad: (1,),
+    ops.Resize: (1, 2, 3),
+    ops.STFT: (2,),
+}
+
+
+def repaired_attributes(node: NodeContext, operator: Operator) -> Iterator[AttributeProto]:
+    """The attributes of `node` that count, each with the value that ONNX Runtime acts on."""
+    cls, schema = operator.cls, operator.schema
+    fields = field_types(cls) if cls else {}
+    for proto in node.proto.attribute:
+        name = as_text(proto.name)
+        # The schema of LayerNormalization is the only one that lets any attribute through.
+        is_unchecked = name.startswith("__") or cls is ops.LayerNormalization
+        if is_unchecked and name not in fields:
+            node.warn(f"has the attribute {quote(name)}, which is ignored")
+        elif schema and fields.get(name) is bool and _is_odd_flag(name, proto.i):
+            is_true = name not in _TRUE_ONLY_IF_1 or (cls, name) in _TRUE_UNLESS_0
+            node.warn(f"has {name}={proto.i}, which is taken for {int(is_true)}")
+            yield AttributeProto(name=name, type=proto.type, i=int(is_true))
+        elif cls in _IGNORE_STASH_TYPE and name == "stash_type" and not _is_float(proto.i):
+            node.warn(f"has stash_type={proto.i}, which is taken for float32")
+            yield AttributeProto(name=name, type=proto.type, i=TensorProto.FLOAT)
+        else:
+            yield proto
+
+
+def emit_repaired(node: NodeContext, op: Op, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    """Emit `op` as `node`, with its operands made valid if it is one that may need it."""
+    repairs = _REPAIRS.get(type(op))
+    if repairs is None or not inputs or inputs[0] is None:
+        return node.emit(op, *inputs)
+    operands = list(inputs)
+    try:
+        with using(node.scope.b.facts):
+            for repair in repairs:
+                with suppress(NotApplicable):  # A rank is unknown.
+                    op = repair(node, op, operands) or op
+    except Error as error:
+        named = [(f"input {position}", value) for position, value in enumerate(inputs)]
+        cause = error.cause if isinstance(error, Rejection) else str(error)
+        raise Rejection.of(op.op_type, node.name, cause, named) from None
+    return node.emit(op, *operands)
+
+
+def _flatten_vectors(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
+    for position in _VECTOR_INPUTS[type(op)]:
+        value = inputs[position] if position < len(inputs) else None
+        if value and value.shape is not None and _is_vector_at_other_rank(value.shape):
+            node.warn(f"has {quote(value.name)} at rank {len(value.shape)}, which is flattened")
+            inputs[position] = Term(node.scope.b, value).reshape([-1]).value
+
+
+def _broadcast_to_channels(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
+    channels = inputs[0].dims[1:2]
+    for position, value in enumerate(inputs[1:], 1):
+        if value and value.shape == (1,) and channels and is_equal(channels[0], 1) is False:
+            node.warn(f"has one {quote(value.name)} for all channels, which is broadcast")
+            inputs[position] = Term(node.scope.b, value).expand(channels).value
+
+
+def _broadcast_to_slope(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
+    if len(inputs) != 2 or not inputs[1]:
+        return
+    x, slope = inputs
+    if len(slope.dims) > len(x.dims) or any(
+        is_equal(own, 1) and is_equal(size, 1) is False
+        for own, size in zip(x.shape[::-1], slope.shape[::-1], strict=False)
+    ):
+        node.warn("has a slope that is larger than its input, which is broadcast")
+        inputs[0] = Term(node.scope.b, x).expand(slope.shape).value
+
+
+def _drop_repeated_axes(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
+    axes = inputs[1] if len(inputs) > 1 else None
+    if axes and axes.known is not None and axes.dtype == INT64 and axes.known.size > 1:
+        distinct = _distinct_axes(node, axes.known.ravel().tolist(), inputs[0])
+        if len(distinct) < axes.known.size:
+            inputs[1] = node.scope.b.constant(distinct, INT64)
+
+
+def _drop_repeated_axes_attribute(node: NodeContext, op: Any, inputs: list[Slot]) -> Op:
+    repaired: Op = evolve(op, axes=_distinct_axes(node, op.axes, inputs[0]))
+    return repaired
+
+
+def _distinct_axes(node: NodeContext, axes: Sequence[int], x: Value) -> list[int]:
+    distinct = list(dict.fromkeys(normal_axis(axis, len(x.dims)) for axis in axes))
+    if len(distinct) < len(axes):
+        node.warn(f"repeats an axis in {list(axes)}, which counts once")
+    return distinct
+
+
+def _count_parts(node: NodeContext, op: ops.Split, inputs: list[Slot]) -> Op:
+    if op.num_outputs is not None or any(inputs[1:]):
+        return op
+    node.warn("has neither split nor num_outputs, so each output gets an equal part")
+    require_equal_parts(node.scope.b, inputs[0], op.axis, len(node.outputs))
+    return evolve(op, num_outputs=len(node.outputs))
+
+
+def _drop_empty_operands(node: NodeContext, op: ops.Concat, inputs: list[Slot]) -> None:
+    """An empty operand need not have the sizes of the others."""
+    once_empty = node.scope.model.once_empty
+    if None in inputs or not (once_empty or any(map(_is_empty, inputs))):
+        return
+    same_dtype(*inputs)
+    keys = [(node.path, position) for position in range(len(inputs))]
+    pairs = list(zip(keys, inputs, strict=True))
+    full = next((v for key, v in pairs if not _is_empty(v) and key not in once_empty), None)
+    if full is None:
+        return
+    inputs.clear()
+    for key, value in pairs:
+        if _is_empty(value) and _is_misfit(value, full, op.axis):
+            node.warn(f"joins the empty {quote(value.name)} of other sizes, which is left out")
+            once_empty.add(key)
+        elif key in once_empty and value.shape and len(value.shape) == len(full.shape or ()):
+            # A loop carries this operand, so it is empty in some iterations only.
+            inputs.append(_fitted_if_empty(Term(node.scope.b, value), full, op.axis))
+        else:
+            inputs.append(value)
+
+
+def _is_misfit(empty: Value, full: Value, axis: int) -> bool:
+    """Whether the other sizes of `empty` differ from those of `full`, or are zeros too."""
+    if full.shape is not None and len(empty.dims) != len(full.shape):
+        return True
+    axis = normal_axis(axis, len(empty.dims))
+    pairs = enumerate(zip(empty.dims, full.shape or empty.dims, strict=True))
+    return any(
+        is_equal(own, size) is False or own == empty.dims[axis] == 0
+        for k, (own, size) in pairs
+        if k != axis
+    )
+
+
+def _fitted_if_empty(x: Term, full: Value, axis: int) -> Value:
+    """`x`, or if it has no elements, an empty tensor with the other sizes of `full`."""
+    sizes = Term(x.b, full).apply(ops.Shape())
+    fitting = sizes * sizes.constant(np.arange(x.rank) != normal_axis(axis, x.rank))
+    shape = (x.apply(ops.Size()) > 0).where(x.apply(ops.Shape()), fitting)
+    return x.apply(ops.Reshape(allowzero=True), shape).value
+
+
+def _is_odd_flag(name: str, number: int) -> bool:
+    return number not in (0, 1) and name not in _ONLY_0_OR_1
+
+
+def _is_float(code: int) -> bool:
+    return DTYPES.get(code) in FLOATS
+
+
+def _is_empty(value: Value) -> bool:
+    return 0 in (value.shape or ())
+
+
+def _is_vector_at_other_rank(shape: Shape) -> bool:
+    return len(shape) != 1 and sum(size != 1 for size in shape) <= 1
+
+
+_REPAIRS: dict[type[Op], list[Callable[[NodeContext, Any, list[Slot]], Op | None]]] = {
+    **{cls: [_flatten_vectors] for cls in _VECTOR_INPUTS},
+    **{
+        cls: [_drop_repeated_axes]
+        for cls in vars(ops).values()
+        if isinstance(cls, type) and issubclass(cls, Reduction | ops.Squeeze)
+    },
+    ops.Concat: [_drop_empty_operands],
+    ops.GroupNormalization: [_flatten_vectors, _broadcast_to_channels],
+    ops.MeanVarianceNormalization: [_drop_repeated_axes_attribute],
+    ops.PRelu: [_broadcast_to_slope],
+    ops.Split: [_count_parts],
+}
+"""Each repair changes the list of operands in place, and may return another op."""
