@@ -39,6 +39,7 @@ def array(stored):
     return np.array(values, stored["dtype"]).reshape(stored["shape"])
 
 
+@pytest.mark.filterwarnings("ignore:the model breaks the ONNX specification")
 @pytest.mark.parametrize("passes", PASSES)
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
 def test_case(folder, passes):

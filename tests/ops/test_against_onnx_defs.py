@@ -12,6 +12,7 @@ from irfront.ir.fields import field_converters, field_types, is_dtype_field
 from irfront.ir.op import signature
 from irfront.onnx.importer.upgrades.table import upgrades_for
 from irfront.onnx.operators import NEWEST_OPSETS
+from irfront.ops.domains import STANDARD_DOMAINS
 
 DOMAINS = ("", "ai.onnx.ml")
 NEWEST = [schema for schema in onnx.defs.get_all_schemas() if schema.domain in DOMAINS]
@@ -67,7 +68,8 @@ def test_attributes_defaults_and_inputs(schema):
 def test_every_version_with_other_attributes_has_an_upgrade():
     def is_covered(schema):
         fields = {*field_types(registry[schema.domain, schema.name]), "consumed_inputs"}
-        return schema.attributes.keys() <= fields or upgrades_for(schema.name, schema.since_version)
+        upgrades = upgrades_for(schema.name, schema.since_version, STANDARD_DOMAINS[schema.domain])
+        return schema.attributes.keys() <= fields or upgrades
 
     # The importer reads operators with subgraphs itself.
     assert [(s.name, s.since_version) for s in HISTORY if not is_covered(s)] == [("Scan", 8)]

@@ -14,6 +14,10 @@ from irfront.symbolic.dims import Dim, Size, to_poly
 from irfront.symbolic.facts import Requirement
 
 
+class SymbolConflict(Error):
+    """One symbol would have to stand for two sizes."""
+
+
 class Bindings:
     """The size of each symbol that a run has met so far."""
 
@@ -77,8 +81,9 @@ class Bindings:
                 self._bind(size, item.shape[axis], f"axis {axis} of {quote(name)}")
         for axis, size in axes:
             if self.value_of(size) not in (None, item.shape[axis]):
-                why = f", as {self._explain(size.symbols)}" if isinstance(size, Dim) else ""
-                raise problem(why)
+                if isinstance(size, int):
+                    raise problem()
+                raise SymbolConflict(*problem(f", as {self._explain(size.symbols)}").args)
 
     def _bind(self, size: Size, actual: int, source: str) -> None:
         """Learn the one symbol of a size such as `n` or `8 * n + 1`. A misfit shows afterwards."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from irfront.errors import Error, RunError, quote
-from irfront.interpreter.bindings import Bindings
+from irfront.interpreter.bindings import Bindings, SymbolConflict
 from irfront.interpreter.buffers import detached, is_spare
 from irfront.interpreter.feeds import arguments_for
 from irfront.interpreter.hooks import Hook
@@ -23,6 +23,10 @@ from irfront.ir.op import as_results
 from irfront.symbolic.dims import Dim
 from irfront.symbolic.facts import Requirement
 
+_NAME_SIZES_APART = (
+    ". If the model uses one name for sizes that may differ, give each its own name with "
+    "load(..., shapes={input: shape}), or --shape on the command line"
+)
 _UFUNC_BUFFER = 1024
 """NumPy copies a broadcast operand if rows are shorter than its buffer, which is slow if long."""
 
@@ -83,9 +87,10 @@ class Execution:
                 self._bindings.match(value.name, value.type, argument)
             self._pending = self._bindings.check(graph.constraints)
         except Error as error:
-            raise RunError(
-                str(error) if outer else f"the feeds do not suit the graph: {error}"
-            ) from None
+            if outer:
+                raise RunError(str(error)) from None
+            advice = _NAME_SIZES_APART if isinstance(error, SymbolConflict) else ""
+            raise RunError(f"the feeds do not suit the graph: {error}{advice}") from None
 
     @property
     def sizes(self) -> Mapping[str, int]:

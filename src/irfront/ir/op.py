@@ -1,9 +1,9 @@
 """The base class of operators, and how their methods are called."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import NoneType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from attrs import frozen
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from irfront.ir.graph import Graph
     from irfront.ir.inlining import Inliner
     from irfront.ir.node import Node, Slot
+
+StatedShape: TypeAlias = Callable[[int], tuple[int, ...] | None]
+"""The shape that the type of an output has in this run, with 0 for sizes that are still open."""
 
 
 @frozen

@@ -62,8 +62,13 @@ class Function:
     """A local function, or the body that a schema gives for an operator."""
 
     def __init__(self, proto: FunctionProto, outer: "Operators") -> None:
-        self.proto = proto
+        self._proto = proto
         self._outer = outer
+
+    @cached_property
+    def proto(self) -> FunctionProto:
+        """The definition, with all its names as text."""
+        return repaired(self._proto)
 
     @property
     def name(self) -> str:
@@ -104,10 +109,11 @@ class Operators:
         """The operators of a model's main graph."""
         functions: dict[_Key, Function] = {}
         operators = cls(file, opsets, functions)
-        for proto in map(repaired, file.proto.functions):
+        for proto in file.proto.functions:
             function = Function(proto, operators)
-            key = (normal_domain(proto.domain), proto.name, proto.overload)
-            if functions.setdefault(key, function).proto != proto:
+            key = (normal_domain(proto.domain), as_text(proto.name), as_text(proto.overload))
+            first = functions.setdefault(key, function)
+            if first is not function and first.proto != function.proto:
                 raise ModelError(f"the function {quote(function.name)} is defined twice")
         return operators
 

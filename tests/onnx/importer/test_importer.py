@@ -3,6 +3,7 @@
 import gc
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
@@ -10,7 +11,7 @@ import irfront
 from irfront import Dim, ModelError, ModelWarning
 from irfront.onnx.limits import MAX_NESTING
 from tests.onnx.model_files import MIB, linux_only, run_capped
-from tests.support import assert_same, graph_of, ints, model, normal, op_types, run
+from tests.support import assert_same, graph_of, ints, model, normal, op_types, run, run_ort
 
 N = Dim("n")
 
@@ -280,3 +281,48 @@ def test_a_node_without_outputs_is_dropped():
     proto = graph_of("z = Reshape(x, s) y = Neg(x)", "float[2] x", s=ints(0), opset=9)
     proto.graph.node[0].output[0] = ""
     assert op_types(irfront.load(irfront.to_onnx(irfront.load(proto)))) == ["Neg"]
+
+
+def test_a_newer_ir_version_is_read_with_a_warning():
+    proto = graph_of("y = Neg(x)", "float x")
+    proto.ir_version = onnx.IR_VERSION
+    irfront.load(proto)
+    proto.ir_version += 1
+    with pytest.warns(ModelWarning, match=f"IR version {proto.ir_version}, which is newer"):
+        assert op_types(irfront.load(proto)) == ["Neg"]
+
+
+def test_one_name_for_unequal_sizes_points_to_shapes():
+    proto = graph_of("y = Concat<axis = 0>(a, b)", "float[n] a, float[n] b")
+    feeds = {"a": normal(2), "b": normal(3)}
+    with pytest.raises(irfront.RunError, match=r'n is 2 \(axis 0 of "a"\).*shapes='):
+        run(proto, feeds)
+    assert_same(run(irfront.load(proto, shapes={"b": ["m"]}), feeds), run_ort(proto, feeds))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "opset"),
+    [
+        ('y, "", "", "", "" = BatchNormalization(x, v, v, v, v)', 7),
+        ('y, "", "" = BatchNormalization(x, v, v, v, v)', 15),
+        ('y, "" = Dropout(x)', 7),
+        ('y, "" = Dropout(x, "", "")', 13),
+        ('"", "", y = LayerNormalization(x, v, "")', 17),
+        ('"", y = Split<axis = 1>(x)', 11),
+        ('y, "" = Split<axis = 1>(x)', 11),
+        ('y, "" = Split<axis = 1, num_outputs = 2>(x, "")', 18),
+    ],
+)
+def test_an_empty_name_is_an_omitted_input_or_output(nodes, opset):
+    """The expected value is ONNX Runtime's for the node without them, or with real names."""
+    named = nodes.replace('"", "", y', "a, b, y").replace(', "")', ")")
+    named = named.replace('""', "a") if "Split" in nodes else named.replace(', ""', "")
+    proto, plain = (
+        graph_of(text, "float[3, 2] x", opset=opset, v=np.float32([2, 3]))
+        for text in (nodes, named)
+    )
+    graph, feeds = irfront.load(proto), {"x": normal(3, 2)}
+    expected = run_ort(plain, feeds)
+    assert_same(run(graph, feeds), expected)
+    assert_same(run(irfront.lower(graph, irfront.CORE), feeds), expected)
+    assert_same(run_ort(irfront.to_onnx(graph), feeds), expected)

@@ -52,12 +52,57 @@ def test_an_undeclared_type_is_guessed_with_a_warning():
     assert graph["y"].type == TensorType("float32", None)
 
 
-def test_a_node_that_a_wrong_guess_does_not_suit_is_kept_opaque_too():
-    proto = acme("t = acme.Pick(x)  u = Abs(t)  y = Gather(x, u)", declared="")
+@pytest.mark.parametrize(
+    ("users", "guess"),
+    [
+        ("u = Abs(t)  y = Gather(x, u)", "i64[...]"),
+        ("y = Where(t, x, x)", "bool[...]"),
+        ("y = Add(t, ids)", "i64[...]"),
+        ("u = Neg(t)  s = Shape(x)  y = Mul(s, u)", "i64[...]"),
+        ("k = Constant<value = int32 {1}>()  y = Add(t, k)", "i32[...]"),
+        ("k = Cast<to = 10>(x)  y = Concat<axis = 0>(t, k)", "f16[...]"),
+        ("y = StringConcat(t, t)", "str[...]"),
+        ("y = SequenceLength(t)", "sequence<f32[...]>"),
+        (
+            """c = Constant<value = bool {1}>()  y = If(c) <
+            then_branch = a () => (p) { p = Not(t) }, else_branch = b () => (q) { q = Not(c) }>""",
+            "bool[...]",
+        ),
+    ],
+)
+def test_the_guess_suits_the_standard_nodes_that_use_the_output(users, guess):
+    with pytest.warns(ModelWarning, match="rest on guesses"):
+        graph = irfront.load(acme(f"t = acme.Pick(x)  {users}", declared=""), strict=False)
+    assert str(graph["t"].type) == guess
+    assert [node.op.op_type for node in graph.walk() if isinstance(node.op, ops.Opaque)] == ["Pick"]
+
+
+def test_a_node_that_no_guess_suits_is_kept_opaque_too():
+    proto = acme("t = acme.Pick(x)  u = Sqrt(t)  y = Gather(x, u)", declared="")
     with pytest.warns(ModelWarning, match="rest on guesses"):
         graph = irfront.load(proto, strict=False)
-    assert op_types(graph) == ["Pick", "Abs", "Gather"]
-    assert [type(node.op) for node in graph.nodes] == [ops.Opaque, ops.Abs, ops.Opaque]
+    assert op_types(graph) == ["Pick", "Sqrt", "Gather"]
+    assert [type(node.op) for node in graph.nodes] == [ops.Opaque, ops.Sqrt, ops.Opaque]
+
+
+@irfront.rule(ops.Opaque)
+def pick_as_argmax(b, node):
+    return b.emit(ops.ArgMax(axis=1), node.inputs[0])
+
+
+@pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
+@pytest.mark.parametrize("lower", [irfront.rewrite, lambda g, r: irfront.lower(g, rules=[r])])
+def test_a_rule_may_correct_a_guessed_type(lower):
+    proto = acme("t = acme.Pick(x)  u = Reshape(t, flat)  y = Neg(u)", "", flat=np.int64([-1]))
+    graph, x = lower(irfront.load(proto, strict=False), pick_as_argmax), normal(2, 3)
+    assert str(graph["y"].type) == "i64[n]"
+    assert_same(run(graph, {"x": x, "ids": [0, 0]}), [-x.argmax(1)])
+
+
+def test_a_rule_may_not_change_a_declared_type():
+    graph = irfront.load(acme("t = acme.Pick(x)  y = Neg(t)", "float[n, 1] t"), strict=False)
+    with pytest.raises(irfront.RuleError, match='changed "t"'):
+        irfront.rewrite(graph, pick_as_argmax)
 
 
 def test_a_graph_attribute_is_kept_with_its_captures_functions_and_external_data(tmp_path):

@@ -149,7 +149,6 @@ def test_sizes_flow_through(name, expected):
     ("x", "axes", "message"),
     [
         (normal(2, 3), ints(2), "axis 2 is out of range"),
-        (normal(2, 3), ints(1, -1), "one axis twice"),
         (normal(2, 3), ints(1)[None], "vector of axes"),
         (normal(2, 3), np.int32([1]), "must be one of i64"),
         (np.int8([1]), None, "is i8, but must be"),

@@ -75,7 +75,7 @@ def _parse_json(text: str, label: str) -> ModelProto:
 
 def _parse_textproto(text: str, label: str) -> ModelProto:
     try:
-        return text_format.ParseLines(io.StringIO(text, newline=None), ModelProto())
+        return text_format.Parse(io.StringIO(text, newline=None).read(), ModelProto())
     # Protobuf only warns of a bad escape, but the user's filters may make that an exception.
     except (text_format.ParseError, DeprecationWarning) as error:
         raise _syntax_error(label, "ONNX textproto", error) from None
@@ -89,6 +89,7 @@ def _parse_onnx_text(text: str, label: str) -> ModelProto:
         if depth > MAX_PROTOBUF_DEPTH:
             raise _too_deep(label)
     try:
+        # Comments are removed, since the parser ends them at line feeds only.
         return onnx.parser.parse_model(_STRING_OR_COMMENT.sub(r"\1", text))
     except (onnx.parser.ParseError, UnicodeDecodeError) as error:
         raise _syntax_error(label, "ONNX text", error) from None

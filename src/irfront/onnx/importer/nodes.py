@@ -33,6 +33,7 @@ def emit_plain(node: NodeContext, operator: Operator) -> Sequence[Slot]:
     check_inputs(node, operator)
     b, inputs, outputs = node.scope.b, _trimmed(node.inputs), _trimmed(node.outputs)
     call = Call(node.proto.op_type, parsed, tuple(inputs), len(outputs))
+    b.facts.subject = lambda: node.label
     try:
         result = _upgraded(b, operator, call)
     except Error as error:

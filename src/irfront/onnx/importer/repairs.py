@@ -72,6 +72,7 @@ def emit_repaired(node: NodeContext, op: Op, inputs: Sequence[Slot]) -> Sequence
     if repairs is None or not inputs or inputs[0] is None:
         return node.emit(op, *inputs)
     operands = list(inputs)
+    node.scope.b.facts.subject = lambda: node.label
     try:
         with using(node.scope.b.facts):
             for repair in repairs:
@@ -106,10 +107,10 @@ def _broadcast_to_slope(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
     x, slope = inputs
     if len(slope.dims) > len(x.dims) or any(
         is_equal(own, 1) and is_equal(size, 1) is False
-        for own, size in zip(x.shape[::-1], slope.shape[::-1], strict=False)
+        for own, size in zip(x.dims[::-1], slope.dims[::-1], strict=False)
     ):
         node.warn("has a slope that is larger than its input, which is broadcast")
-        inputs[0] = Term(node.scope.b, x).expand(slope.shape).value
+        inputs[0] = Term(node.scope.b, x).expand(slope.dims).value
 
 
 def _drop_repeated_axes(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
@@ -136,7 +137,7 @@ def _count_parts(node: NodeContext, op: ops.Split, inputs: list[Slot]) -> Op:
     if op.num_outputs is not None or any(inputs[1:]):
         return op
     node.warn("has neither split nor num_outputs, so each output gets an equal part")
-    require_equal_parts(node.scope.b, inputs[0], op.axis, len(node.outputs))
+    require_equal_parts(inputs[0], op.axis, len(node.outputs))
     return evolve(op, num_outputs=len(node.outputs))
 
 

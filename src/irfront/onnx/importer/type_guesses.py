@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, cycle
 
 from onnx import NodeProto, TensorProto, TypeProto
 
@@ -59,9 +60,7 @@ class TypeGuesser:
                 continue
             schema, first = operator.schema, dict[str, str]()
             for names, formals in (as_texts(node.input), schema.inputs), (outputs, schema.outputs):
-                for name, formal in zip(
-                    names, [*formals, *formals[-1:] * len(names)], strict=False
-                ):
+                for name, formal in zip(names, chain(formals, cycle(formals[-1:])), strict=False):
                     if name and formal.is_homogeneous:
                         self._allowed[name] &= formal.types
                         other = first.setdefault(formal.type_str, name)

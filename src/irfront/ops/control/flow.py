@@ -20,7 +20,7 @@ from irfront.ir.dtypes import BOOL, INT64, Array
 from irfront.ir.graph import Graph
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Slot, Value
-from irfront.ir.op import Op
+from irfront.ir.op import Op, StatedShape
 from irfront.ir.propagation.contents import as_contents, is_small
 from irfront.ir.traits import Family
 from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
@@ -39,8 +39,6 @@ __all__ = ["If", "Loop", "Scan", "SequenceMap"]
 
 T = TypeVar("T")
 RunBody: TypeAlias = Callable[[Graph, Sequence[Any]], list[Any]]
-StatedShape: TypeAlias = Callable[[int], tuple[int, ...] | None]
-"""The shape that the type of an output has in this run, with 0 for sizes that are still open."""
 
 
 @frozen

@@ -20,7 +20,7 @@ from irfront.ir.dtypes import (
     widen,
 )
 from irfront.ir.node import Value
-from irfront.ir.op import Op
+from irfront.ir.op import Op, StatedShape
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.support.kernels.conversion import as_floats
@@ -33,7 +33,7 @@ from irfront.ops.support.kernels.sums import (
     sum_of_squares,
     sum_over,
 )
-from irfront.ops.support.typing.checks import normal_axes, require_dtype
+from irfront.ops.support.typing.checks import check_repeated_axes, distinct_axes, require_dtype
 from irfront.symbolic import dims
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import fresh, is_equal
@@ -54,7 +54,10 @@ __all__ = [
 
 @frozen
 class Reduction(Op):
-    """Reduces the given axes. Without any, it reduces all, or none if `noop_with_empty_axes`."""
+    """Reduces the given axes. Without any, it reduces all, or none if `noop_with_empty_axes`.
+
+    A repeated axis counts once, as in ONNX Runtime.
+    """
 
     family = Family.REDUCTION
 
@@ -92,15 +95,20 @@ class Reduction(Op):
             return TensorType(x.dtype, self._shape(x.shape, known))
         return TensorType(x.dtype, self._shape_for_any(x.shape, axes))
 
-    def compute(self, x: Array, axes: Array | None = None) -> Array:
+    def compute(
+        self, x: Array, axes: Array | None = None, *, stated_shape: StatedShape | None = None
+    ) -> Array:
         resolved = self._resolve(x.ndim, axes)
         result = np.asarray(self.reduce(widen(x), resolved)).astype(x.dtype, copy=False)
-        return result if self.keepdims else result.squeeze(resolved)
+        result = result if self.keepdims else result.squeeze(resolved)
+        if axes is not None and len(resolved) < axes.size:
+            check_repeated_axes(axes, result, stated_shape)
+        return result
 
     def _resolve(self, rank: int, axes: Array | None) -> Axes:
         if axes is None or not axes.size:
             return () if self.noop_with_empty_axes else tuple(range(rank))
-        return tuple(sorted(normal_axes(axes.ravel().tolist(), rank)))
+        return distinct_axes(axes.ravel().tolist(), rank)
 
     def _shape(self, shape: Shape, axes: Axes) -> Shape:
         if self.keepdims:
@@ -110,12 +118,12 @@ class Reduction(Op):
     def _shape_for_any(self, shape: Shape, axes: Value | None) -> Shape | None:
         """What holds whichever axes are given at run time."""
         count = None if axes is None or axes.shape is None else dims.product(axes.shape)
-        if isinstance(count, int) and count > len(shape):
-            raise Error(f"it cannot reduce {count} axes of a tensor of rank {len(shape)}")
         if self.keepdims:
             return tuple(1 if is_equal(size, 1) else fresh("size") for size in shape)
         if not isinstance(count, int):
             return None
+        if count > len(shape):
+            raise Error(f"it cannot reduce {count} axes of a tensor of rank {len(shape)}")
         choices = [set(shape[axis : axis + count + 1]) for axis in range(len(shape) - count)]
         return tuple(sizes.pop() if len(sizes) == 1 else fresh("size") for sizes in choices)
 

@@ -9,11 +9,16 @@ from attrs import frozen
 from irfront.errors import Error
 from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
-from irfront.ir.op import Op
+from irfront.ir.op import Op, StatedShape
 from irfront.ir.traits import Trait
 from irfront.ir.types import Shape, TensorType, Type
 from irfront.ops.support.bases import Movement
-from irfront.ops.support.typing.checks import normal_axes, unknown_shape
+from irfront.ops.support.typing.checks import (
+    check_repeated_axes,
+    distinct_axes,
+    normal_axes,
+    unknown_shape,
+)
 from irfront.ops.support.typing.operands import (
     SizeOrUnknown,
     Unknown,
@@ -184,7 +189,7 @@ class Flatten(Movement):
 class Squeeze(Movement):
     """The input without `axes`, which have size 1; by default, without all that have.
 
-    An empty `axes` counts as omitted, as in ONNX Runtime.
+    As in ONNX Runtime, an empty `axes` counts as omitted, and a repeated axis once.
     """
 
     traits = Trait.RESHAPE
@@ -193,13 +198,13 @@ class Squeeze(Movement):
         entries = [] if axes is None else axes_entries(axes)
         if x.shape is None or entries is None:
             return TensorType(x.dtype, None)
-        if len(entries) > len(x.shape):
-            raise Error(f"{len(entries)} axes cannot be removed from rank {len(x.shape)}")
         numbers = as_numbers(entries)
         if numbers is None:
+            if len(entries) > len(x.shape):
+                raise Error(f"{len(entries)} axes cannot be removed from rank {len(x.shape)}")
             return TensorType(x.dtype, unknown_shape(len(x.shape) - len(entries)))
         if numbers:
-            dropped = normal_axes(numbers, len(x.shape))
+            dropped = distinct_axes(numbers, len(x.shape))
         else:
             is_one = [is_equal(size, 1) for size in x.shape]
             if None in is_one:
@@ -209,10 +214,15 @@ class Squeeze(Movement):
             require_equal(x.shape[axis], 1, f"axis {axis} has size {x.shape[axis]}, not 1")
         return TensorType(x.dtype, (n for axis, n in enumerate(x.shape) if axis not in dropped))
 
-    def compute(self, x: Array, axes: Array | None = None) -> Array:
+    def compute(
+        self, x: Array, axes: Array | None = None, *, stated_shape: StatedShape | None = None
+    ) -> Array:
         if axes is None or axes.size == 0:
             return x.squeeze()
-        return x.squeeze(normal_axes(axes.ravel().tolist(), x.ndim))
+        result = x.squeeze(distinct_axes(axes.ravel().tolist(), x.ndim))
+        if x.ndim - result.ndim < axes.size:
+            check_repeated_axes(axes, result, stated_shape)
+        return result
 
 
 @frozen

@@ -7,6 +7,7 @@ from attrs import evolve
 from irfront.errors import Error, quote
 from irfront.ir.node import Node, Value, amend
 from irfront.ir.types import SequenceType, TensorType, Type
+from irfront.ops.opaque import Opaque
 from irfront.ops.support.typing.joins import contradicts
 from irfront.passes.driver.rules import Replacement
 from irfront.symbolic.dims import Size
@@ -23,7 +24,8 @@ def checked_replacement(node: Node, result: Replacement) -> tuple[Value | None, 
             raise Error(f"it gave {new!r} for the output {quote(old.name)}, not a Value")
         if new.producer is node:
             raise Error("it returned the value that it replaces; return None to leave a node alone")
-        if type(old.type) is not type(new.type) or contradicts(old.type, new.type):
+        differs = type(old.type) is not type(new.type) or contradicts(old.type, new.type)
+        if differs and not _has_guessed_type(old):
             raise Error(f"it changed {quote(old.name)} from {old.type} to {new.type}")
     return tuple(new if old else None for old, new in zip(node.outputs, values, strict=False))
 
@@ -48,14 +50,33 @@ def types_alike(old: Value | None, new: Value | None) -> bool:
     )
 
 
+def _has_guessed_type(value: Value) -> bool:
+    """Whether its element type is what the importer guessed for an opaque output before it."""
+    pending, seen = [value], {value}
+    while pending:
+        current = pending.pop()
+        if (node := current.producer) is None:
+            continue
+        if isinstance(node.op, Opaque):
+            if node.outputs.index(current) in node.op.guessed:
+                return True
+        elif isinstance(current.type, TensorType):
+            tensors = (v for v in node.inputs if v and isinstance(v.type, TensorType))
+            alike = {v for v in tensors if v.dtype == current.dtype} - seen
+            pending += alike
+            seen |= alike
+    return False
+
+
 def _sharper(old: Type, new: Type, input_symbols: Set[str]) -> Type:
     if not isinstance(old, TensorType) or not isinstance(new, TensorType):
-        return old if isinstance(old, SequenceType) or old == new else new
+        is_alike = isinstance(old, SequenceType) and not contradicts(old, new)
+        return old if is_alike or old == new else new
     if old.shape is None or new.shape is None:
-        return new if old.shape is None else old
+        return new if old.shape is None else evolve(new, shape=old.shape)
 
     def vagueness(size: Size) -> int:
         return 0 if isinstance(size, int) else 1 if size.symbols <= input_symbols else 2
 
     pairs = zip(old.shape, new.shape, strict=True)
-    return evolve(old, shape=[min(pair, key=vagueness) for pair in pairs])
+    return evolve(new, shape=[min(pair, key=vagueness) for pair in pairs])

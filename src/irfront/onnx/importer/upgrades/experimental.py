@@ -32,16 +32,21 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
 _SAME_AS = {
     "DynamicSlice": ("Slice", 10),
     "LayerNormalization": ("LayerNormalization", 17),
+    "MemcpyFromHost": ("Identity", 16),
+    "MemcpyToHost": ("Identity", 16),
     "ThresholdedRelu": ("ThresholdedRelu", 10),
 }
-"""The standard operator that each became, and in which opset."""
+"""The standard operator and version that each is the same as."""
+_REMOVED = {*_ATTRIBUTES, "DynamicSlice"}
 
 
 def experimental_schema(op_type: str, opset: int) -> OpSchema | None:
     """The schema of an operator that `opset` of the default domain lacks, if it is known here."""
-    if op_type in _SAME_AS and opset < _SAME_AS[op_type][1]:
+    if op_type in _REMOVED and opset >= _REMOVED_IN:
+        return None
+    if op_type in _SAME_AS:
         return onnx.defs.get_schema(*_SAME_AS[op_type])
-    if op_type not in _ATTRIBUTES or opset >= _REMOVED_IN:
+    if op_type not in _ATTRIBUTES:
         return None
     return OpSchema(
         op_type,
@@ -61,24 +66,24 @@ def experimental_schema(op_type: str, opset: int) -> OpSchema | None:
 
 @upgrade("Affine")
 def affine(b: Builder, call: Call) -> Value:
-    return (_floats(b, call) * call.attributes["alpha"] + call.attributes["beta"]).value
+    return (_floats(b, call) * _number(call, "alpha") + _number(call, "beta")).value
 
 
 @upgrade("Scale")
 def scale(b: Builder, call: Call) -> Value:
-    return (_floats(b, call) * call.attributes["scale"]).value
+    return (_floats(b, call) * _number(call, "scale")).value
 
 
 @upgrade("ScaledTanh")
 def scaled_tanh(b: Builder, call: Call) -> Value:
-    inner = _floats(b, call) * call.attributes["beta"]
-    return (inner.apply(ops.Tanh()) * call.attributes["alpha"]).value
+    inner = _floats(b, call) * _number(call, "beta")
+    return (inner.apply(ops.Tanh()) * _number(call, "alpha")).value
 
 
 @upgrade("ParametricSoftplus")
 def parametric_softplus(b: Builder, call: Call) -> Value:
-    inner = _floats(b, call) * call.attributes["beta"]
-    return (inner.apply(ops.Softplus()) * call.attributes["alpha"]).value
+    inner = _floats(b, call) * _number(call, "beta")
+    return (inner.apply(ops.Softplus()) * _number(call, "alpha")).value
 
 
 @upgrade("ImageScaler")
@@ -86,7 +91,7 @@ def image_scaler(b: Builder, call: Call) -> Value:
     x, bias = _floats(b, call), call.attributes["bias"]
     channels = require_rank(x.value, 4)[1]
     require_equal(channels, len(bias), f"it has {len(bias)} biases for {channels} channels")
-    return (x * call.attributes["scale"] + x.constant([[[each]] for each in bias])).value
+    return (x * _number(call, "scale") + x.constant([[[each]] for each in bias])).value
 
 
 @upgrade("Crop")
@@ -97,20 +102,20 @@ def crop(b: Builder, call: Call) -> Value:
         raise Error("it needs four borders and, if any, two sizes, none of them negative")
     left, top, right, bottom = border
     height, width = require_rank(x.value, 4)[2:]
-    require_at_most(top + bottom, height, "the borders are higher than the image")
-    require_at_most(left + right, width, "the borders are wider than the image")
     if any(scale):
         require_at_most(top + scale[0], height, "the crop is higher than the image")
         require_at_most(left + scale[1], width, "the crop is wider than the image")
         ends = [top + scale[0], left + scale[1]]
     else:
+        require_at_most(top + bottom, height, "the borders are higher than the image")
+        require_at_most(left + right, width, "the borders are wider than the image")
         ends = [-bottom or _END, -right or _END]
     return x.apply(ops.Slice(), *map(x.sizes, ([top, left], ends, [2, 3]))).value
 
 
-@upgrade("DynamicSlice")
-def dynamic_slice(b: Builder, call: Call) -> Call:
-    return Call("Slice", {}, call.inputs, call.outputs)
+@upgrade("DynamicSlice", "MemcpyFromHost", "MemcpyToHost")
+def renamed(b: Builder, call: Call) -> Call:
+    return Call(_SAME_AS[call.op_type][0], {}, call.inputs, call.outputs)
 
 
 @upgrade("MeanVarianceNormalization", before=9)
@@ -121,6 +126,10 @@ def normalization_of_images(b: Builder, call: Call) -> Value:
     if call.attributes["normalize_variance"]:
         return x.apply(ops.MeanVarianceNormalization(axes=axes)).value
     return (x - x.reduce(ops.ReduceMean, axes, keepdims=True)).value
+
+
+def _number(call: Call, name: str) -> float:
+    return float(call.attributes[name])
 
 
 def _floats(b: Builder, call: Call) -> Term:

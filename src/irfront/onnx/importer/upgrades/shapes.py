@@ -39,15 +39,14 @@ def split_evenly(b: Builder, call: Call) -> Call:
     x, split = call.input(0), call.input(1)
     if x is None or (split is not None and split.shape != (0,)):
         return call
-    require_equal_parts(b, x, call.attributes.get("axis", 0), call.outputs)
+    require_equal_parts(x, call.attributes.get("axis", 0), call.outputs)
     return call.with_input(1, None).with_attributes(num_outputs=call.outputs)
 
 
-def require_equal_parts(b: Builder, x: Value, axis: int, count: int) -> None:
+def require_equal_parts(x: Value, axis: int, count: int) -> None:
     """Require that `x` splits evenly along `axis`."""
     if x.shape is not None:
         size = x.shape[normal_axis(axis, len(x.shape))]
-        b.facts.subject = "Split"
         require_divisible(size, count, f"a size of {size} cannot be split into {count} equal parts")
 
 

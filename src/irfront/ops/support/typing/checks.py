@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable
 
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import DType, dtype_name
+from irfront.ir.dtypes import Array, DType, dtype_name
 from irfront.ir.node import Value
+from irfront.ir.op import StatedShape
 from irfront.ir.types import MAX_RANK, Shape
 from irfront.symbolic.dims import Size, SizeOverflow
 from irfront.symbolic.facts import fresh, require_broadcast, require_equal
@@ -80,6 +81,21 @@ def normal_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     if len(set(normal)) < len(normal):
         raise Error(f"the axes {list(normal)} name one axis twice")
     return normal
+
+
+def distinct_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """`axes` counted from the front, in order and each once."""
+    return tuple(sorted({normal_axis(axis, rank) for axis in axes}))
+
+
+def check_repeated_axes(axes: Array, result: Array, stated_shape: StatedShape | None) -> None:
+    """For a kernel that met a repeated axis. Its type rule may have counted on distinct ones."""
+    stated = stated_shape(0) if stated_shape else None
+    if stated is not None and (
+        len(stated) != result.ndim
+        or any(size not in (0, actual) for size, actual in zip(stated, result.shape, strict=True))
+    ):
+        raise Error(f"the axes {axes.tolist()} name one axis twice")
 
 
 def broadcast_shapes(*shapes: Shape | None) -> Shape | None:
