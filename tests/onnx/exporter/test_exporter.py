@@ -247,11 +247,11 @@ def test_opaque_nodes_are_written_unchanged():
 
 
 def test_an_opaque_node_is_not_given_another_meaning():
-    text = "(float[2, 3] x) => (float[2, 3] y) { y = LayerNormalization(x, w) }"
+    text = "(float[2, 3] x) => (float[2, 3] y) { y = RMSNormalization(x, w) }"
     graph = irfront.load(model(text, opset=14, w=normal(3)), strict=False)
     assert opsets(irfront.to_onnx(graph)) == {"": 14}
-    with pytest.raises(irfront.ExportError, match="LayerNormalization is kept as opset 14"):
-        irfront.to_onnx(graph, 17)
+    with pytest.raises(irfront.ExportError, match="RMSNormalization is kept as opset 14"):
+        irfront.to_onnx(graph, 23)
 
 
 def test_a_users_operator_is_written_from_its_fields():

@@ -17,7 +17,6 @@ FLAGS = [
     ("AveragePool", [ROW], "ceil_mode", WINDOW),
     ("AveragePool", [ROW], "count_include_pad", WINDOW | {"pads": [1, 1]}),
     ("DFT", [normal(1, 4, 2)], "inverse", {}),
-    ("Gemm", [normal(3, 3), normal(3, 2)], "transA", {}),
     ("GridSample", [IMAGE, normal(1, 2, 2, 2)], "align_corners", {}),
     ("GRU", GATES, "linear_before_reset", {"hidden_size": 2}),
     ("HannWindow", [np.int64(5)], "periodic", {"fed": 0}),

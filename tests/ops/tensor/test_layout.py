@@ -69,7 +69,7 @@ def test_tile_by_a_size():
         ("Transpose", [], {"perm": [0]}, "must have rank 1"),
         ("Concat", [counting(2, 4)], {"axis": 0}, "sizes of axis 1 differ"),
         ("Concat", [counting(3)], {"axis": 0}, "must have rank 2"),
-        ("Split", [], {"outputs": 2}, "either the input split"),
+        ("Split", [ints(1, 1)], {"num_outputs": 2, "outputs": 2}, "either the input split"),
         ("Split", [], {"num_outputs": 2**40, "outputs": 2}, "num_outputs is"),
         ("Split", [ints(1, 2)], {"outputs": 2, "fed": 2}, "do not add up"),
         ("Split", [ints(3, -1)], {"outputs": 2}, "must not be negative"),
