@@ -234,7 +234,8 @@ def test_sums_that_could_overflow_stay_in_float():
 
 def test_in_a_subgraph():
     text = """(int8[n] p, bool c) => (y) { y = If(c) <
-        then_branch = t () => (q) { a = DequantizeLinear(p, s) r = Tanh(a) q = QuantizeLinear(r, s, z) },
+        then_branch = t () => (q) { a = DequantizeLinear(p, s) r = Tanh(a)
+                                    q = QuantizeLinear(r, s, z) },
         else_branch = e () => (k) { k = Neg(p) }> }"""
     proto = model(text, s=np.float32(0.02), z=np.int8(3))
     graph, feeds = irfront.to_integer(irfront.load(proto)), {"p": codes(40), "c": np.array(True)}

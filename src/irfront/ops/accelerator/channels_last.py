@@ -11,7 +11,6 @@ from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.builder import Builder
 from irfront.ir.composite import Composite
-from irfront.ir.dtypes import Array
 from irfront.ir.fields import field_types
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op, call_kernel
@@ -66,7 +65,7 @@ class ChannelsLast(Composite):
             operands[position] = Term(b, x).move_axis(-1, 1).value
         return Term(b, b.emit(self.channels_first, *operands)).move_axis(1, -1).value
 
-    def compute(self, *inputs: Any) -> Array:
+    def compute(self, *inputs: Any, outputs: int | None = None) -> Any:
         # Contiguous operands make the kernel round exactly as it does in the NCHW graph.
         operands = list(inputs)
         for position in self.moved_inputs:
@@ -84,10 +83,12 @@ FORMS: dict[type[Op], type[ChannelsLast]] = {}
 
 def _form_of(standard: type[Op], weights: int | None = None) -> type[ChannelsLast]:
     """The class with the fields of `standard`. `weights` is the position of that input."""
-    fields = {field.name: attrs.field(default=field.default) for field in attrs.fields(standard)}
+    fields = {
+        field.name: attrs.field(default=field.default, type=field_types(standard)[field.name])
+        for field in attrs.fields(standard)
+    }
     body = {
         "__doc__": f"{standard.__name__} with the channels last.",
-        "__annotations__": field_types(standard),
         "standard": standard,
         "moved_inputs": (0,) if weights is None else (0, weights),
         "family": standard.family,

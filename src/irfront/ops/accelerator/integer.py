@@ -61,7 +61,7 @@ class Requantize(Composite):
         # ONNX Runtime's Clip, Min and Max misjudge some int64 beyond the range of int32.
         return (y < low).where(low, (y > high).where(high, y)).cast(y_zero_point.dtype).value
 
-    def compute(
+    def compute(  # type: ignore[override]
         self, x: Array, x_zero_point: Array, multiplier: Array, shift: Array, y_zero_point: Array
     ) -> Array:
         _check_shift(shift)

@@ -138,7 +138,7 @@ class Converter:
             case ops.Sub():
                 return self._sum(node.inputs, [1, -1])
             case ops.Mul():
-                return self._product(*node.inputs, value)
+                return self._product(x, node.inputs[1], value)
             case ops.Div() if (divisor := required_constant(node.inputs[1])).all():
                 if same_shape(x, value):
                     return self.fixed_point(x).times(1 / divisor)
@@ -205,7 +205,8 @@ class Converter:
 
     def _selected(self, node: Node[Any], value: Value) -> dict[int, Value]:
         """If each element of `value` is an element of some inputs: those, by position."""
-        op, x = node.op, node.input(0) or value
+        op: Any = node.op
+        x = node.input(0) or value
         if is_a(op, ops.Concat, ops.Max, ops.Min):
             return dict(enumerate(node.inputs))
         if is_a(op, ops.Pad) and op.mode == "constant":

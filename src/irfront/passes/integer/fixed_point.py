@@ -83,8 +83,8 @@ class FixedPoint:
     def transposed(self, perm: Sequence[int]) -> "FixedPoint":
         """With its axes in the order `perm`."""
         arrays = (self.scale, self.zero_point, self.bound)
-        moved = (np.array(array, ndmin=len(perm)).transpose(perm) for array in arrays)
-        return FixedPoint(self.codes.transpose(*perm), *moved, self.error)  # type: ignore[call-arg]
+        scale, zero_point, bound = (np.array(a, ndmin=len(perm)).transpose(perm) for a in arrays)
+        return FixedPoint(self.codes.transpose(*perm), scale, zero_point, bound, self.error)
 
     def times(self, factor: Array | float) -> "FixedPoint":
         """Times a constant that broadcasts to it. That takes no node."""

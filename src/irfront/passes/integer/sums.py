@@ -59,7 +59,7 @@ def mean(x: FixedPoint, axes: Sequence[int], *, keepdims: bool) -> FixedPoint:
         return summed(x, axes, keepdims=keepdims).times(1 / count)
     x = x.per_tensor().within(ROOM)
     factor, sums = _headroom(x), x.centred().cast(INT64).sum(axes, keepdims=keepdims)
-    step = x.scale / factor
+    step = float(x.scale) / factor
     return FixedPoint(
         (sums * factor / count).cast(INT32), step, 0, x.bound * factor, x.error + step
     )
@@ -78,14 +78,14 @@ def average_pool(op: ops.AveragePool, x: FixedPoint) -> FixedPoint:
     if is_padded and op.count_include_pad:
         x = evolve(x, codes=x.centred(), zero_point=0)
     factor = area if is_sum else _headroom(x)
-    means, step = (x.codes.cast(INT32) * factor).apply(op), x.scale / factor
+    means, step = (x.codes.cast(INT32) * factor).apply(op), float(x.scale) / factor
     error = x.error + (0 if is_sum else step)
     return FixedPoint(means, step, x.zero_point * factor, x.bound * factor, error)
 
 
 def _headroom(x: FixedPoint) -> int:
     """The largest power of two by which the codes can be multiplied."""
-    return 1 << (int(ROOM // max(x.bound, 1)).bit_length() - 1)
+    return 1 << ((ROOM // max(int(x.bound), 1)).bit_length() - 1)
 
 
 def _bound_of_sums(x: FixedPoint, w: FixedPoint, axes: Sequence[int]) -> float:

@@ -1,12 +1,13 @@
 """Finds elementwise functions of one tensor, and evaluates them for each of its codes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import Array
-from irfront.ir.node import Node, Value
+from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import call_kernel
 from irfront.ir.traits import Trait
 from irfront.passes.integer.fixed_point import FixedPoint
@@ -45,11 +46,9 @@ def tabulate(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> Array:
     limits = np.iinfo(x.codes.dtype)
     reals = (np.arange(limits.min, limits.max + 1) - x.zero_point) * x.scale
     with np.errstate(all="ignore"):
-        arrays = {source: reals.astype(source.dtype)}
+        arrays: dict[Slot, Any] = {source: reals.astype(source.dtype)}
         for node in nodes:
-            operands = [
-                v and (arrays[v] if v in arrays else v.known.reshape(())) for v in node.inputs
-            ]
+            operands = [v and np.squeeze(arrays.get(v, v.known)) for v in node.inputs]
             result = arrays[node.outputs[0]] = call_kernel(node.op, operands, outputs=1)[0]
     return np.broadcast_to(result, reals.shape)
 

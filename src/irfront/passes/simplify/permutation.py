@@ -67,7 +67,8 @@ def result_perm(node: Node[Any], result: Value, perm: Perm) -> Perm:
 
 def emit_permuted(b: Builder, node: Node[Any], perm: Perm) -> list[Slot]:
     """The results of `node`, computed on operands that are transposed by `perm`."""
-    op, inputs = node.op, [value and Term(b, value) for value in node.inputs]
+    op: Any = node.op
+    inputs = _terms(b, node)
     for position in permutable_operands(node):
         inputs[position] = _with_rank(inputs[position], len(perm)).transpose(*perm)
     x, *operands = inputs
@@ -86,6 +87,10 @@ def emit_permuted(b: Builder, node: Node[Any], perm: Perm) -> list[Slot]:
     ]
 
 
+def _terms(b: Builder, node: Node) -> list[Any]:
+    return [value and Term(b, value) for value in node.inputs]
+
+
 def _reduced_axes(node: Node[Any]) -> Sequence[int]:
     if is_a(node.op, Reduction):
         return node.op.known_axes(*node.inputs) or ()
@@ -94,7 +99,7 @@ def _reduced_axes(node: Node[Any]) -> Sequence[int]:
 
 def _permuted_vectors(op: Op, operands: list[Any], perm: Perm) -> list[Any]:
     """The operands that list axes, or that have an entry for each axis."""
-    first, second, axes, *rest = (*operands, None, None, None)[:4]
+    first, second, axes, steps = operands + [None] * (4 - len(operands))
     rank, (length,) = len(perm), first.shape or (1,)
     if is_a(op, ops.Expand, ops.Tile):
         entries = first.reshape([length])
@@ -102,7 +107,7 @@ def _permuted_vectors(op: Op, operands: list[Any], perm: Perm) -> list[Any]:
     if is_a(op, ops.Pad) and axes is None:
         return [first.gather([*perm, *(rank + axis for axis in perm)]), second]
     new_axes = first.constant(inverse(perm)).gather(range(length) if axes is None else axes)
-    return [first, second, new_axes, *rest]
+    return [first, second, new_axes, steps]
 
 
 def _with_rank(x: Term, rank: int) -> Term:
@@ -110,7 +115,7 @@ def _with_rank(x: Term, rank: int) -> Term:
     added = range(rank - x.rank)
     if added and (node := producer(x.value, ops.DequantizeLinear)) and not node.op.block_size:
         # Nothing may come between a DequantizeLinear and the operator that reads it.
-        codes, *parameters = (value and Term(x.b, value) for value in node.inputs)
+        codes, *parameters = _terms(x.b, node)
         op = evolve(node.op, axis=node.op.axis + len(added))
         return codes.unsqueeze(*added).apply(op, *parameters)
     return x.unsqueeze(*added)

@@ -1,0 +1,99 @@
+"""ONNX Runtime judges the results, on the original model and on the export."""
+
+import numpy as np
+import pytest
+
+import irfront
+from irfront import ops
+from irfront.ops.accelerator.channels_last import FORMS
+from tests import networks
+from tests.support import CNN, assert_same, model, node_model, normal, op_types, run, run_ort
+
+X, VECTOR = normal(2, 4, 6, 8), normal(4)
+BYTES, FILTERS = (X * 30 + 128).astype(np.uint8), (normal(3, 4, 2, 3) * 30).astype(np.int8)
+SCALE, ZERO, SIGNED_ZERO = np.float32(0.02), np.uint8(128), np.int8(0)
+WINDOW = {"kernel_shape": [3, 2], "strides": [1, 2], "pads": [1, 0, 0, 1]}
+CASES = [
+    ("Conv", [X, normal(6, 2, 3, 2), normal(6)], {"group": 2, **WINDOW}),
+    ("Conv", [normal(2, 4, 7), normal(3, 4, 2)], {"auto_pad": "SAME_UPPER", "strides": [2]}),
+    ("Conv", [normal(2, 4, 3, 5, 6), normal(3, 4, 2, 1, 3)], {}),
+    ("ConvTranspose", [X, normal(4, 3, 3, 2)], WINDOW),
+    ("ConvInteger", [BYTES, FILTERS, ZERO], {}),
+    ("QLinearConv", [BYTES, SCALE, ZERO, FILTERS, SCALE, SIGNED_ZERO, SCALE * 9, ZERO], {}),
+    *((name, [X], WINDOW) for name in ("AveragePool", "MaxPool", "LpPool")),
+    *((f"Global{name}", [X], {}) for name in ("AveragePool", "MaxPool")),
+    ("GlobalLpPool", [X], {"opset": 21}),
+    ("BatchNormalization", [X, VECTOR, VECTOR, VECTOR, VECTOR**2], {}),
+    ("InstanceNormalization", [X, VECTOR, VECTOR], {}),
+    ("GroupNormalization", [X, VECTOR, VECTOR], {"num_groups": 2}),
+    ("LRN", [X], {"size": 3}),
+    ("Resize", [X, None, np.float32([1, 1, 2, 1.5])], {"mode": "cubic"}),
+    ("DepthToSpace", [X], {"blocksize": 2}),
+    ("SpaceToDepth", [X], {"blocksize": 2}),
+]
+
+
+def check(proto, feeds, **tolerances):
+    before, expected = irfront.load(proto), run_ort(proto, feeds)
+    after = irfront.channels_last(before)
+    assert not any(type(node.op) in FORMS for node in after.walk())
+    assert [value.type for value in after.outputs] == [value.type for value in before.outputs]
+    tolerances = {"atol": 1e-5} | tolerances
+    assert_same(run(after, feeds), expected, **tolerances)
+    assert_same(run_ort(irfront.to_onnx(after), feeds), expected, **tolerances)
+    assert irfront.verify(before, after, feeds)
+    return after
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize(("name", "inputs", "attributes"), CASES, ids=[case[0] for case in CASES])
+def test_each_operator(name, inputs, attributes, symbolic):
+    proto, feeds = node_model(name, *inputs, symbolic=symbolic, **attributes)
+    graph = check(proto, feeds)
+    first, node, _ = graph.nodes
+    assert node.op.op_type == f"ChannelsLast{name}" and node.origin.nodes == ("node",)
+    assert node.inputs[0].producer is first and first.op.perm[-1] == 1
+    assert node.op in [each.op for each in irfront.load(irfront.to_onnx(graph)).nodes]
+    assert_same(run(irfront.lower(graph, irfront.CORE), feeds), run(graph, feeds), atol=1e-4)
+
+
+def test_weights_are_transposed_ahead():
+    conv = irfront.channels_last(irfront.load(CNN)).find("ChannelsLastConv")[1]
+    original = irfront.load(CNN).find(ops.Conv)[1]
+    assert_same(conv.inputs[1].constant, original.inputs[1].constant.transpose(0, 2, 3, 1))
+    assert conv.op.channels_first == original.op
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_one_transpose_for_each_input_and_output(rank):
+    graph = check(networks.segmenter(rank), {"x": normal(2, 3, *[6, 4, 8][:rank])})
+    assert op_types(graph).count("Transpose") == 3
+    assert op_types(irfront.channels_last(graph)) == op_types(graph)
+
+
+def test_quantised_operators_stay_between_their_quantisers():
+    feeds = {"x": normal(2, 3, 6, 8)}
+    graph = check(networks.quantized(networks.segmenter(), feeds), feeds, of_largest=0.02)
+    assert [node.inputs[0].dtype for node in graph.find(ops.Transpose)] == [np.uint8] * 3
+    for node in graph.find(ops.accelerator.ChannelsLast):
+        assert op_types_of(graph.users(node.outputs[0])) == {"QuantizeLinear"}
+        assert op_types_of(v.producer for v in node.inputs if v and v.producer) == {
+            "DequantizeLinear"
+        }
+
+
+def op_types_of(nodes):
+    return {node.op.op_type for node in nodes}
+
+
+def test_in_a_subgraph():
+    text = """(float[n, 4, 6, 8] x, bool c) => (float[n, 4, 6, 8] y) { y = If(c) <
+        then_branch = t () => (r) { a = Conv(x, w) b = Relu(a) r = Conv(b, w) },
+        else_branch = e () => (s) { s = Neg(x) }> }"""
+    graph = check(model(text, w=normal(4, 4, 1, 1)), {"x": X, "c": np.array(True)})
+    assert len(graph.find(ops.Transpose)) == 2
+
+
+def test_a_pool_whose_indices_are_read_keeps_its_layout():
+    proto, _ = node_model("MaxPool", X, outputs=2, **WINDOW)
+    assert op_types(irfront.channels_last(irfront.load(proto))) == ["MaxPool"]
