@@ -8,8 +8,12 @@ from irfront.errors import ExportError, printable, quote
 from irfront.interpreter.bindings import _as_line as as_line
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
+from irfront.ir.op import Op
 from irfront.ir.printer import format_reasons
+from irfront.ops.opaque import InvalidBranch, Opaque
+from irfront.passes.driver.rules import RuleIndex
 from irfront.passes.lowering.decompositions.quantization import dequantize_linear
+from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.stablehlo import syntax, translations  # noqa: F401
@@ -132,4 +136,19 @@ def _lowered(graph: Graph) -> tuple[Graph, dict[Node, str]]:
     try:
         return lower(graph, KEPT, _RULES), {}
     except LoweringError as error:
-        return error.graph, dict(error.remaining)
+        rules = RuleIndex(built_in_rules())
+        return error.graph, {
+            node: reason
+            if rules.for_op(node.op) or expansion_rules(node.op)
+            else _obstacle(node.op)
+            for node, reason in error.remaining.items()
+        }
+
+
+def _obstacle(op: Op) -> str:
+    """Why an operator that has no rules cannot be written."""
+    if isinstance(op, InvalidBranch):
+        return f"its branch is invalid for these sizes: {op.error}"
+    if isinstance(op, Opaque):
+        return "irfront does not know this operator"
+    return "it has no counterpart in StableHLO, and no rule decomposes it"

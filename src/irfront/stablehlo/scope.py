@@ -12,7 +12,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, OpT, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
-from irfront.ir.types import Shape, TensorType, as_shape
+from irfront.ir.types import Shape, TensorType, as_shape, symbols_in
 from irfront.passes.lowering.keep import Condition
 from irfront.stablehlo import syntax
 from irfront.stablehlo.function import Function
@@ -84,7 +84,7 @@ class Scope:
 
     def run(self, graph: Graph, arguments: Sequence[Tensor | None]) -> list[Tensor | None]:
         """The results of `graph`, with `None` for each that a refusal leaves without a type."""
-        self.require((*graph.requirements, *graph.assumptions))
+        self.require(graph.constraints)
         self._tensors.update((v, x) for v, x in zip(graph.inputs, arguments, strict=True) if x)
         outer = self.function.location
         for node in graph.nodes:
@@ -132,9 +132,10 @@ class Scope:
             return None
         if any(value.shape is None for value in outputs):
             return "the rank of its result is known only at run time"
-        sizes = (size for value in outputs for size in value.dims)
-        new = set[str]().union(*map(symbols_of, sizes)) - self.symbols.keys() - self._reported
-        self._reported |= new
+        unbound = _symbols(outputs) - self.symbols.keys()
+        # Equal masks share a symbol, so a refused node may be making one that was met before.
+        new = unbound - (_symbols(inputs) if node in self.refused else self._reported)
+        self._reported |= unbound
         return "the size of its result depends on data" if new else None
 
     def _tensor(self, value: Value) -> Tensor | None:
@@ -202,6 +203,10 @@ def type_problem(value: Value) -> str | None:
     if problem := _kind_problem(value):
         return problem
     return f"the rank of {quote(value.name)} is unknown" if value.shape is None else None
+
+
+def _symbols(values: Iterable[Value]) -> set[str]:
+    return set[str]().union(*(symbols_in(value.type) for value in values))
 
 
 def _kind_problem(value: Value) -> str | None:

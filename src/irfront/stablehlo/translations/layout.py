@@ -56,6 +56,11 @@ def arange(call: Call[ops.Range], start: Tensor, _: Tensor, delta: Tensor) -> Te
     return (steps * delta.cast(wide).reshape(()) + start.cast(wide).reshape(())).cast(start.dtype)
 
 
+@translation(ops.RandomUniformLike, ops.RandomNormalLike)
+def random(call: Call, _: Tensor) -> Tensor:
+    raise NotApplicable("it draws random numbers, and StableHLO's would be others")
+
+
 @translation(ops.Pad, when=lambda node: node.op.mode == "constant")
 def pad(call: Call, x: Tensor, _: Tensor, fill: Tensor | None = None, *axes: Tensor) -> Tensor:
     amounts, padded = call.sizes(1), call.axes(3, x.rank, range(x.rank))
