@@ -7,7 +7,7 @@ MODEL := examples/cnn.onnxtxt
 ARGS ?= --dim height=32 --dim width=32
 endif
 
-.PHONY: demo test check test-models test-wheel bench fuzz docs
+.PHONY: demo test check test-models test-stablehlo test-iree test-wheel bench fuzz docs
 
 # Lower the global pools of a model, verify the result and save it.
 demo: $(VENV)/.base
@@ -26,6 +26,13 @@ check: $(VENV)/.test
 TORCH ?= 1
 test-models: $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.export)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m "models$(if $(filter 1,$(TORCH)),, and not torch)" $(PYTEST)
+
+# Run every conformance case through XLA, where `make test` runs a sample.
+test-stablehlo: $(VENV)/.test
+	IRFRONT_ALL_CASES=1 $(BIN)/pytest -n auto tests/stablehlo/test_conformance.py $(PYTEST)
+
+test-iree: $(VENV)/.test $(VENV)/.models $(VENV)/.export $(VENV)/.iree
+	$(BIN)/pytest -m iree tests/models/test_stablehlo.py $(PYTEST)
 
 # Build a wheel, and use it from a clean environment outside the checkout.
 test-wheel:

@@ -17,6 +17,7 @@ from irfront.cli import app, main
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering import lowering
 from tests.display.pictures import branching
+from tests.stablehlo.compilers import xla_module
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
 
 
@@ -224,3 +225,30 @@ def test_a_bad_feed_file_gets_an_error(cli, file):
     outcome = cli(f"run CNN --feed {file}")
     assert outcome.code == 3
     assert file in outcome.err
+
+
+@pytest.mark.parametrize("lift", ["", "--lift-weights"])
+def test_lower_to_stablehlo(cli, lift):
+    w, bias, x = normal(20, 30), normal(30), normal(2, 20)
+    text = "(float[n, 20] x, float[30] bias) => (float[n, 30] y) { y = Gemm(x, w, bias) }"
+    onnx.save(model(text, w=w, bias=bias), "dense.onnx")
+    outcome = cli(f"lower dense.onnx -o dense.mlir {lift}")
+    assert (outcome.code, Path("dense.npz").exists()) == (0, bool(lift))
+    weights = np.load("dense.npz").values() if lift else ()
+    results = xla_module(Path("dense.mlir").read_text())(x, *weights)
+    assert_same(results, [x @ w + bias], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("CNN -o out.mlir --opset 17", 2, "no opsets"),
+        ("CNN -o out.onnx --lift-weights", 2, ".mlir"),
+        ("unknown.onnx -o out.mlir --opaque --no-verify", 3, "does not know"),
+    ],
+)
+def test_stablehlo_that_cannot_be_written(cli, line, code, message):
+    outcome = cli(f"lower {line}")
+    assert outcome.code == code
+    assert message in outcome.err
+    assert list(Path().glob("out.*")) == []

@@ -71,7 +71,7 @@ def test_each_operation_has_its_origin_as_a_location():
 
 def test_a_fused_node_has_all_its_origins():
     proto = model("(float[2] x) => (float[2] y) { s = Sigmoid(x) y = Mul(x, s) }")
-    assert 'loc(fused["s", "y"])' in irfront.to_stablehlo(irfront.fuse(irfront.load(proto)))
+    assert 'loc(fused["y", "s"])' in irfront.to_stablehlo(irfront.fuse(irfront.load(proto)))
 
 
 def test_all_that_cannot_be_expressed_is_reported_at_once():

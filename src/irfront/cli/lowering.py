@@ -20,13 +20,17 @@ from irfront.ir.printer import format_attributes, format_reasons
 from irfront.onnx.exporter.exporter import as_exported
 from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
 from irfront.ops.nn.pooling import GlobalPool
+from irfront.stablehlo.exporter import Module
 from irfront.symbolic.dims import symbols_of
 
 
 def lower(
     model: Model,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The model to write.")
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The model to write; .mlir gives StableHLO."
+        ),
     ],
     shape: Shapes = None,
     dim: Dims = None,
@@ -35,6 +39,9 @@ def lower(
     simplify: Annotated[bool, typer.Option("--simplify", help="Simplify first.")] = False,
     fuse: Annotated[bool, typer.Option("--fuse", help="Fuse before lowering.")] = False,
     opset: Opset = None,
+    lift_weights: Annotated[
+        bool, typer.Option("--lift-weights", help="For .mlir: weights as arguments, in an .npz.")
+    ] = False,
     verify: Annotated[bool, typer.Option(help="Write only a verified result.")] = True,
     opaque: Annotated[
         bool, typer.Option("--opaque", help="Pass unknown operators on; they cannot be verified.")
@@ -46,31 +53,46 @@ def lower(
 ) -> None:
     """Lower, verify and save a model.
 
-    Without --keep, only the global pools are rewritten.
+    Without --keep, only the global pools are rewritten, or for .mlir what StableHLO lacks.
     """
+    is_mlir = output.suffix.lower() == ".mlir"
+    if is_mlir and opset is not None:
+        raise typer.BadParameter("StableHLO has no opsets", param_hint="--opset")
+    if lift_weights and not is_mlir:
+        raise typer.BadParameter(
+            "it needs an output that ends in .mlir", param_hint="--lift-weights"
+        )
+    archive = output.with_suffix(".npz") if lift_weights else None
+    freeze = freeze or is_mlir
     original = graph = options.load(model, shape, dim, strict=not opaque, freeze=freeze)
     kept = None if keep is None else options.kept_operators(keep)
     with working("Rewriting"):
         graph = irfront.simplify(graph) if simplify else graph
         graph = irfront.fuse(graph) if fuse else graph
-        lowered = irfront.lower(graph, kept)
-        written = as_exported(lowered, opset)
-    print("\n".join(_account(original, graph, written)))
-    if opset is None:
+        lowered = graph if is_mlir and kept is None else irfront.lower(graph, kept)
+        module = Module(lowered) if is_mlir else None
+        written = module.graph if module else as_exported(lowered, opset)
+    pools = () if is_mlir else _pool_changes(graph, written)
+    print("\n".join([*pools, *_count_changes(original, written)]))
+    if opset is None and not is_mlir:
         for line in _opset_change(original.metadata.opsets.get("", OPSETS[0]), written):
             print(line)
-    if kept is not None and (extra := _counts(written).keys() - kept):
+    if kept is not None and not is_mlir and (extra := _counts(written).keys() - kept):
         complain("warning", f"to be valid ONNX, the file also needs {', '.join(sorted(extra))}")
     if verify and not agree(original, written, feed, rtol, atol, seed):
         complain("error", f"the result is wrong, so {output} was not written")
         raise typer.Exit(ANSWER_IS_NO)
     with working("Saving"):
-        irfront.save(lowered, output, opset)
-    print(printable(f"Wrote {output}{'' if verify else ', unverified'}"))
+        if module:
+            module.save(output, archive)
+        else:
+            irfront.save(lowered, output, opset)
+    files = f"{output} and {archive}" if archive else output
+    print(printable(f"Wrote {files}{'' if verify else ', unverified'}"))
 
 
-def _account(original: Graph, prepared: Graph, result: Graph) -> Iterator[str]:
-    """What became of each global pool, then how the count of each operator changed."""
+def _pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
+    """What became of each global pool."""
     advice: list[str] = []
     for pool in prepared.find(GlobalPool):
         made = [node for node in result.walk() if node.name == pool.name and node.op != pool.op]
@@ -79,6 +101,10 @@ def _account(original: Graph, prepared: Graph, result: Graph) -> Iterator[str]:
             yield f"{pool.label} -> {node.op.op_type}{f'(kernel_shape={kernel})' if kernel else ''}"
             advice += _advice(pool.inputs[0], prepared)
     yield from (f"  {plural(n, 'pool')}: {hint}" for hint, n in Counter(advice).items())
+
+
+def _count_changes(original: Graph, result: Graph) -> Iterator[str]:
+    """How the count of each operator changed."""
     before, after = _counts(original), _counts(result)
     changed = [name for name in sorted(before | after) if before[name] != after[name]]
     yield f"{before.total():,} nodes -> {after.total():,}" if changed else "Nothing to rewrite"

@@ -90,7 +90,7 @@ class Bindings:
         if not isinstance(size, Dim) or len(size.symbols) > 1 or size.symbols <= self.sizes.keys():
             return
         (symbol,) = size.symbols
-        if (line := _as_line(size)) is not None:
+        if (line := as_line(size)) is not None:
             slope, offset = line
             self.sizes[symbol] = max((actual - offset) // slope, 0)
             self._sources[symbol] = source
@@ -102,7 +102,7 @@ class Bindings:
         )
 
 
-def _as_line(size: Dim) -> tuple[int, int] | None:
+def as_line(size: Dim) -> tuple[int, int] | None:
     """The slope and the offset of `size`, if it is a multiple of a symbol plus a constant."""
     poly = to_poly(size)
     match poly.variable_terms:

@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
-from irfront.errors import ExportError, printable, quote
-from irfront.interpreter.bindings import _as_line as as_line
+from irfront.errors import ExportError, FileError, printable, quote
+from irfront.interpreter.bindings import as_line
+from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.printer import format_reasons
+from irfront.onnx.files.data_files import describe, show_path
+from irfront.onnx.files.writing import replacing
 from irfront.ops.opaque import InvalidBranch, Opaque
 from irfront.passes.driver.rules import RuleIndex
 from irfront.passes.lowering.decompositions.quantization import dequantize_linear
@@ -36,7 +41,7 @@ def to_stablehlo(graph: Graph, *, weights: str | os.PathLike[str] | None = None)
     If `weights` names an .npz file, the large constants are written there, and `@main` takes them
     after the inputs, in the order of the file. `ExportError` lists all that cannot be expressed.
     """
-    return Module(graph).text(None if weights is None else Path(weights))
+    return "".join(Module(graph).text(None if weights is None else Path(weights)))
 
 
 class Module:
@@ -44,7 +49,7 @@ class Module:
 
     def __init__(self, graph: Graph) -> None:
         require_graphs(graph)
-        self.graph, refused = _lowered(graph)
+        self.graph, refused = _lowered(_without_defaults(graph))
         """What was translated."""
         self._function = function = Function()
         self._arguments: dict[Ref, str] = {}
@@ -61,18 +66,21 @@ class Module:
         function.location = syntax.location([value.name for value in self.graph.outputs])
         function.emit("func.return", filter(None, results), [])
 
-    def text(self, archive: Path | None = None) -> str:
-        """The MLIR text. The weights are in it, or else go to `archive`."""
-        return "".join(self._pieces(archive))
+    def save(self, path: Path, archive: Path | None) -> None:
+        """Write the text to `path` piece by piece."""
+        with _writing(path) as file:
+            file.writelines(piece.encode() for piece in self.text(archive))
 
-    def _pieces(self, archive: Path | None) -> Iterator[str]:
+    def text(self, archive: Path | None) -> Iterator[str]:
+        """The MLIR text, in pieces. The weights are in it, or else are written to `archive`."""
         operations = [*self._function.prologue, *self._function.block]
         used = used_values(operations)
         weights = {ref: weight for ref, weight in self._function.weights.items() if ref in used}
         arguments = dict(self._arguments)
         if archive is not None:
             numbered = enumerate(weights.values(), start=len(arguments))
-            write_archive(archive, {f"arg{position}": weight for position, weight in numbered})
+            with _writing(archive) as file:
+                write_archive(file, {f"arg{position}": weight for position, weight in numbered})
             arguments |= {ref: weight.name for ref, weight in weights.items()}
         listed = ",".join(f"\n    {ref} {syntax.location([n])}" for ref, n in arguments.items())
         yield f"module {{\n  func.func public @main({listed}\n"
@@ -126,9 +134,27 @@ class Module:
         return symbols
 
 
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with replacing(path, like=path) as file:
+            yield file
+    except OSError as error:
+        raise FileError(f"cannot write {show_path(path)}: {describe(error)}") from None
+
+
 def _difficulty(size: Dim) -> int:
     """A symbol is best read from an axis of its own, and else from one such as `8 * n + 1`."""
     return 0 if size.name else 1 if as_line(size) else 2
+
+
+def _without_defaults(graph: Graph) -> Graph:
+    """`graph` typed anew with its defaults as constants, which may settle more sizes."""
+    if not graph.defaults:
+        return graph
+    b = Builder(graph.name)
+    inputs = [None if v.name in graph.defaults else b.input(v.name, v.type) for v in graph.inputs]
+    return b.finish(b.inline(graph, *inputs))
 
 
 def _lowered(graph: Graph) -> tuple[Graph, dict[Node, str]]:
@@ -136,17 +162,13 @@ def _lowered(graph: Graph) -> tuple[Graph, dict[Node, str]]:
     try:
         return lower(graph, KEPT, _RULES), {}
     except LoweringError as error:
-        rules = RuleIndex(built_in_rules())
-        return error.graph, {
-            node: reason
-            if rules.for_op(node.op) or expansion_rules(node.op)
-            else _obstacle(node.op)
-            for node, reason in error.remaining.items()
-        }
+        return error.graph, {n: _reason(n.op, given) for n, given in error.remaining.items()}
 
 
-def _obstacle(op: Op) -> str:
-    """Why an operator that has no rules cannot be written."""
+def _reason(op: Op, given: str) -> str:
+    """Why `op` is left. What `lower` has `given` as the reason speaks of its rules, if any."""
+    if type(op) in KEPT or RuleIndex(built_in_rules()).for_op(op) or expansion_rules(op):
+        return given
     if isinstance(op, InvalidBranch):
         return f"its branch is invalid for these sizes: {op.error}"
     if isinstance(op, Opaque):

@@ -1,14 +1,12 @@
 """Large constants, which go into the text as hexadecimal digits or into an .npz archive."""
 
-import secrets
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from attrs import frozen
 
-from irfront.errors import FileError, printable
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import BOOL, FLOAT16, INT8, Array, DType, is_float
 from irfront.ops.support.kernels.conversion import bit_width
@@ -46,16 +44,9 @@ def _keeps_bits(dtype: DType) -> bool:
     return dtype != BOOL and bit_width(dtype) >= 8
 
 
-def write_archive(path: Path, weights: Mapping[str, Weight]) -> None:
-    """Write an .npz one array at a time. A failure leaves `path` as it was."""
-    partial = path.parent / f".irfront-{secrets.token_hex(8)}.tmp"
-    try:
-        with partial.open("xb") as file, zipfile.ZipFile(file, "w") as archive:
-            for key, weight in weights.items():
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, weight.stored())
-        partial.replace(path)
-    except OSError as error:
-        raise FileError(printable(f"cannot write {path}: {error.strerror}")) from None
-    finally:
-        partial.unlink(missing_ok=True)
+def write_archive(file: BinaryIO, weights: Mapping[str, Weight]) -> None:
+    """Write an .npz, with one array in memory at a time."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, weight in weights.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, weight.stored())

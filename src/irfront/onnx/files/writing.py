@@ -6,6 +6,7 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
@@ -112,11 +113,18 @@ def _replace_model(
 
 def _write(chunks: Iterable[Chunk], path: Path, *, like: Path) -> None:
     """Replace `path` in one step, with the permissions of `like` if that exists."""
+    with replacing(path, like=like) as file:
+        file.writelines(chunks)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, like: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` if the block ends without an error."""
     # A file in a temporary folder follows the umask; a temporary file would be private.
     with tempfile.TemporaryDirectory(prefix=".irfront-", dir=path.parent) as folder:
         temporary = Path(folder, "new")
         with temporary.open("wb") as file:
-            file.writelines(chunks)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         with contextlib.suppress(OSError):  # `like` is absent, or the disk has no permissions.
