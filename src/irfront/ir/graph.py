@@ -8,6 +8,7 @@ from typing import Any
 from attrs import field, fields, frozen
 
 from irfront.errors import Error, UnknownNameError, quote
+from irfront.ir.data import TensorData
 from irfront.ir.domain import is_a, registry
 from irfront.ir.node import Node, Origin, Properties, Value
 from irfront.ir.op import Op
@@ -22,6 +23,11 @@ class Note:
 
     doc: str = ""
     properties: Properties = ()
+    denotations: tuple[str, ...] = ()
+    """What a value's type denotes, such as `IMAGE`, and then the types inside it."""
+    axis_denotations: tuple[str, ...] = ()
+    quantization: Properties = ()
+    """A value's `quantization_annotation`: keys with the names of tensors."""
 
 
 @frozen
@@ -39,6 +45,10 @@ class Metadata:
     values: Mapping[str, Note] = field(factory=dict)
     output_ranks: Mapping[str, int] = field(factory=dict)
     """The declared rank of each output, which export falls back on where none can be inferred."""
+    quantization_parameters: Mapping[str, TensorData] = field(factory=dict)
+    """The constants that the notes name, which no node need read."""
+    dropped: frozenset[str] = frozenset()
+    """What else the model had. Export warns that it is missing."""
 
 
 @frozen(eq=False, repr=False, slots=False, kw_only=True)

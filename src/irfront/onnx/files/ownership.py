@@ -3,14 +3,13 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator
 from pathlib import Path
 
-from google.protobuf.message import Message
 from onnx import TensorProto
 
 from irfront.errors import FileError
 from irfront.onnx.files import formats, wrong_files
+from irfront.onnx.protos.strings import messages_in
 
 # Reading every file in a folder to see whether it is a model in text or gzip would take too long.
 _MODEL_NAME = re.compile(r"\.(onnx\w*|json|txtpb|textproto|prototxt|pbtxt)(\.gz)?$", re.IGNORECASE)
@@ -67,15 +66,7 @@ def files_used_by(path: Path) -> set[Path]:
             model, _ = formats.parse(formats.decompressed(file, path.name), path.name)
         except FileError:
             return set()
-    return {path.parent / location.replace("\\", "/") for location in _locations(model)}
-
-
-def _locations(message: Message) -> Iterator[str]:
-    if isinstance(message, TensorProto):
-        paths = (os.fsdecode(e.value) for e in message.external_data if e.key == "location")
-        yield from (path for path in paths if "\0" not in path)
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in [value] if isinstance(value, Message) else value:
-                yield from _locations(inner)
+    tensors = (part for part in messages_in(model) if isinstance(part, TensorProto))
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    locations = {os.fsdecode(entry.value) for entry in entries if entry.key == "location"}
+    return {path.parent / each.replace("\\", "/") for each in locations if "\0" not in each}

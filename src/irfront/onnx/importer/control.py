@@ -12,7 +12,7 @@ from irfront.errors import Error, quote
 from irfront.ir.builder import Builder
 from irfront.ir.data import read_only
 from irfront.ir.dtypes import BOOL, INT64
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, Metadata
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Slot, Value
 from irfront.ir.types import SequenceType, TensorType, Type
@@ -21,6 +21,7 @@ from irfront.onnx.importer.nodes import attributes_of, check_inputs
 from irfront.onnx.importer.opaque import raw_graph
 from irfront.onnx.operators import Operator
 from irfront.onnx.protos.attributes import kind_of
+from irfront.onnx.protos.metadata import with_graph_notes
 from irfront.onnx.protos.strings import as_text
 from irfront.ops.control.flow import slice_type
 from irfront.ops.control.sequences import item_type
@@ -81,7 +82,8 @@ class _Subgraphs:
         for name, constant in constants.items():
             scope.define(name, constant)
         scope.emit_nodes(graph.node)
-        return b.finish(scope.outputs_of(graph))
+        metadata = with_graph_notes(Metadata(), graph, scope.values)
+        return b.finish(scope.outputs_of(graph), metadata=metadata)
 
     def inputs_of(self, graph: GraphProto, count: int) -> Sequence[ValueInfoProto]:
         """The `count` inputs of a subgraph. Old files list its initializers among them."""

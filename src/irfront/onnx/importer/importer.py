@@ -21,7 +21,7 @@ from irfront.onnx.importer.preflight import Preflight
 from irfront.onnx.importer.type_hints import TypeHints
 from irfront.onnx.operators import Operators
 from irfront.onnx.protos.formulas import read_formulas
-from irfront.onnx.protos.metadata import read_metadata
+from irfront.onnx.protos.metadata import read_metadata, with_graph_notes
 from irfront.onnx.protos.strings import as_text
 from irfront.symbolic.dims import Size
 
@@ -87,6 +87,7 @@ def _import(
 
     values: dict[str, Value] = {name: value for name, value in scope.values.items() if value}
     metadata = evolve(metadata, opsets={**preflight.function_opsets, **metadata.opsets})
+    metadata = with_graph_notes(metadata, graph, values)
     declared = [value for value in values.values() if value.data is not None]
     result = b.finish(scope.outputs_of(graph), metadata=metadata, declared=declared)
     trusted = {name: value for name, value in values.items() if value not in model.guessed}

@@ -9,7 +9,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 from irfront import ops
 from irfront.errors import ExportError, quote
 from irfront.ir.data import TensorData
-from irfront.ir.graph import Graph, Note
+from irfront.ir.graph import Graph
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import signature
@@ -20,7 +20,7 @@ from irfront.onnx.exporter.legalize.nodes import own_inputs
 from irfront.onnx.exporter.legalize.target import Target, copied_outputs
 from irfront.onnx.importer.toposort import given_names, subgraphs
 from irfront.onnx.protos.attributes import attribute_proto
-from irfront.onnx.protos.metadata import write_note
+from irfront.onnx.protos.metadata import write_note, write_value_note
 from irfront.onnx.protos.types import type_proto
 from irfront.ops.opaque import RawGraph
 
@@ -36,6 +36,7 @@ class GraphEncoder:
         self.weights: dict[str, TensorData] = {}
         self.functions: dict[bytes, FunctionProto] = caller.functions if caller else {}
         self.types: dict[Type, TypeProto] = caller.types if caller else {}
+        self.dropped: set[str] = set()
         self._is_function = caller is not None
         self._target = target
         self._names = Names()
@@ -45,16 +46,13 @@ class GraphEncoder:
         """Fill in the main graph."""
         scope = self._claim_main_names(graph)
         proto.name = graph.name or "main"
-        write_note(proto, graph.metadata.graph)
         for value in graph.inputs:
             self._declare(proto.input.add(), value.name, value.type)
         for value in graph.outputs:
-            self._declare_output(
-                proto.output.add(), value, graph.metadata.output_ranks.get(value.name)
-            )
+            rank = graph.metadata.output_ranks.get(value.name)
+            self._declare_output(proto.output.add(), value, rank)
         self._write_nodes(proto, graph, scope)
-        if notes := graph.metadata.values:
-            self._write_value_notes(proto, notes)
+        self._write_notes(proto, graph, scope)
 
     def _claim_main_names(self, graph: Graph) -> FileNames:
         """Let the main graph have its names before any subgraph can take them."""
@@ -163,7 +161,6 @@ class GraphEncoder:
                 outer = self._outer_names(node, node.op.graph.reads, scope)
                 return proto.CopyFrom(self._raw(node.op.graph, outer))
         proto.name = body.name or "body"
-        write_note(proto, body.metadata.graph)
         for value in body.inputs[:own]:
             scope[value] = self._fresh(value.name)
             self._declare(proto.input.add(), scope[value], value.type)
@@ -175,7 +172,7 @@ class GraphEncoder:
                 source, name = name, self._fresh(f"{name}/copy")
                 proto.node.add(op_type="Identity", input=[source], output=[name])
             self._declare(proto.output.add(), name, value.type)
-        return None
+        return self._write_notes(proto, body, scope)
 
     def _function(self, call: FunctionCall, operands: Sequence[Slot]) -> FunctionProto:
         inner, graph = GraphEncoder(self._target, self), GraphProto()
@@ -215,14 +212,35 @@ class GraphEncoder:
         _rename(graph, ChainMap(dict(outer)), self._names)
         return graph
 
-    def _write_value_notes(self, proto: GraphProto, notes: Mapping[str, Note]) -> None:
+    def _write_notes(self, proto: GraphProto, graph: Graph, scope: FileNames) -> None:
+        """Note what the metadata says of `graph`, and of those values that it still has."""
+        metadata = graph.metadata
+        write_note(proto, metadata.graph)
+        self.dropped |= metadata.dropped
+        if not metadata.values:
+            return
+        names = {value.name: name for value, name in scope.items()}
+        constants = [v for v in graph.constants if v.name in metadata.values]
+        constants += (
+            Value(name, TensorType(data.dtype, data.shape), data=data)
+            for name, data in metadata.quantization_parameters.items()
+        )
         declared = {info.name for info in (*proto.input, *proto.output)}
-        for name, data in self.weights.items():
-            if name in notes and name not in declared:
-                self._declare(proto.value_info.add(), name, TensorType(data.dtype, data.shape))
+        for value in constants:
+            name = names[value.name] = names.get(value.name) or self._name(value, scope)
+            if value.name in metadata.values and name not in declared:
+                declared.add(name)
+                self._declare(proto.value_info.add(), name, value.type)
+        notes = {names[name]: note for name, note in metadata.values.items() if name in names}
         for info in (*proto.input, *proto.output, *proto.value_info):
             if info.name in notes:
-                write_note(info, notes[info.name])
+                write_value_note(info, notes[info.name])
+        for name, note in notes.items():
+            if note.quantization:
+                entries = [{"key": k, "value": names.get(v, v)} for k, v in note.quantization]
+                proto.quantization_annotation.add(
+                    tensor_name=name, quant_parameter_tensor_names=entries
+                )
 
 
 def _rename(graph: GraphProto, outer: ChainMap[str, str], names: Names) -> None:

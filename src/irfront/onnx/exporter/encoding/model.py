@@ -1,9 +1,11 @@
 """Encodes the model around a graph: its opsets, IR version, functions and metadata."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 
 from onnx import ModelProto, TensorProto, helper
 
+from irfront.errors import ModelWarning
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import DType
 from irfront.ir.graph import Graph
@@ -32,14 +34,17 @@ def encode_model(graph: Graph, target: Target) -> tuple[ModelProto, dict[str, Te
     encoder.write(model.graph, graph)
     model.opset_import.extend(helper.make_opsetid(*entry) for entry in target.opsets.items())
     model.functions.extend(encoder.functions.values())
-    model.ir_version = max(
-        _ir_versions(model, {*encoder.types, *(value.type for value in graph.constants)})
-    )
+    constants = (value.type for value in graph.constants)
+    weights = (TensorType(data.dtype, None) for data in encoder.weights.values())
+    model.ir_version = max(_ir_versions(model, {*encoder.types, *constants, *weights}))
     for field in ("producer_name", "producer_version", "domain", "model_version"):
         if value := getattr(graph.metadata, field):
             setattr(model, field, value)
     write_note(model, graph.metadata.model)
     write_formulas(model, (value.type for value in graph.inputs))
+    if encoder.dropped:
+        lost = "; ".join(sorted(encoder.dropped))
+        warnings.warn(f"the export leaves out the model's {lost}", ModelWarning, stacklevel=5)
     return model, encoder.weights
 
 
