@@ -35,7 +35,7 @@ from irfront.passes.driver.rewriting import rewrite
 from irfront.passes.driver.rules import Rule, rule
 from irfront.passes.fusion import fuse
 from irfront.passes.integer.to_integer import to_integer
-from irfront.passes.lowering.core import CORE
+from irfront.passes.lowering.core import CORE, STANDARD
 from irfront.passes.lowering.keep import Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
@@ -48,6 +48,7 @@ from irfront.verification.verify import sample_feeds, verify
 
 __all__ = [
     "CORE",
+    "STANDARD",
     "Builder",
     "Change",
     "Composite",

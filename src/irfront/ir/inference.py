@@ -127,9 +127,8 @@ def _check_arity(takes: Signature, inputs: Inputs) -> None:
     if count > len(takes.inputs) and takes.variadic is None:
         raise Error(f"it takes at most {len(takes.inputs)} input(s), not {count}")
     if count < takes.required or None in inputs:
-        rest = range(0) if takes.variadic_may_be_omitted else range(len(takes.inputs), count)
-        for position in (*range(takes.required), *rest):
-            if position >= count or inputs[position] is None:
+        for position in range(max(count, takes.required)):
+            if position >= count or (inputs[position] is None and not takes.may_omit(position)):
                 raise Error(f"the input {takes.input_name(position)} is missing")
 
 

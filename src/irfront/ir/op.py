@@ -137,10 +137,16 @@ class Signature:
     inputs: tuple[str, ...]
     required: int
     variadic: str | None
-    variadic_may_be_omitted: bool
+    nullable: frozenset[int]
+    """The positions of the parameters, the variadic one too, whose annotation allows `None`."""
     infer_keywords: frozenset[str]
     compute_keywords: frozenset[str]
     tracks: bool
+
+    def may_omit(self, position: int) -> bool:
+        """Whether the input at `position` may be `None`."""
+        count = len(self.inputs)
+        return self.required <= position < count or min(position, count) in self.nullable
 
     def input_name(self, position: int) -> str:
         """What the operator calls the input at `position`."""
@@ -159,7 +165,9 @@ def signature(cls: type[Op]) -> Signature:
         inputs=tuple(p.name for p in named),
         required=sum(p.default is p.empty for p in named),
         variadic=variadic.name if variadic else None,
-        variadic_may_be_omitted=bool(variadic and NoneType in alternatives(variadic.annotation)),
+        nullable=frozenset(
+            k for k, p in enumerate(parameters) if NoneType in alternatives(p.annotation)
+        ),
         infer_keywords=frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
         compute_keywords=frozenset(inspect.getfullargspec(cls.compute).kwonlyargs),
         tracks=cls.track is not Op.track,

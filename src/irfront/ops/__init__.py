@@ -57,3 +57,4 @@ from irfront.ops.text.strings import *
 # isort: split
 # Composites are written in the operators above.
 from irfront.ops import accelerator as accelerator
+from irfront.ops import microsoft as microsoft

@@ -9,14 +9,17 @@ import numpy as np
 from irfront.errors import Error, NotApplicable, RunError
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData, LazyData, TensorData
-from irfront.ir.dtypes import Array
+from irfront.ir.dtypes import BOOL, Array
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, call_kernel
 from irfront.ir.propagation.contents import has_long_text
 from irfront.ir.types import TensorType
+from irfront.ops import microsoft
 from irfront.ops.quantized.quantization import DequantizeLinear
 from irfront.ops.support.bases import Movement
+from irfront.ops.support.kernels.conversion import bit_width
+from irfront.ops.tensor.casts import Cast
 from irfront.ops.text.strings import StringConcat
 from irfront.passes.driver.rules import Rule
 from irfront.symbolic.dims import is_static
@@ -73,10 +76,12 @@ def is_expansion(node: Node) -> bool:
 
 
 def is_dequantization(node: Node) -> bool:
-    """Whether folding `node` would put floats in the place of quantised weights."""
+    """Whether folding `node` would put wider numbers in the place of quantised weights."""
     while isinstance(node.op, Movement) and node.inputs[0].producer:
         node = node.inputs[0].producer
-    return isinstance(node.op, DequantizeLinear)
+    if isinstance(node.op, Cast) and (codes := node.inputs[0]).known is None:
+        return codes.dtype != BOOL and bit_width(codes.dtype) < min(bit_width(node.op.to), 9)
+    return isinstance(node.op, DequantizeLinear | microsoft.DequantizeLinear)
 
 
 def fold(b: Builder, node: Node) -> list[Value | None] | None:

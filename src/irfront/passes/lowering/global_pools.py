@@ -35,7 +35,20 @@ def global_pool_as_reduction(op: GlobalPool, x: Term) -> Term:
     return reduced(op, x)
 
 
+@formula(ops.microsoft.QLinearGlobalAveragePool)
+def quantized_global_pool(op: ops.microsoft.QLinearGlobalAveragePool, *operands: Term) -> Term:
+    """The quantised window pool, or else its formula, whose float pool becomes a reduction."""
+    x, *parameters = operands
+    spatial = (x.value.shape or ())[slice(1, -1) if op.channels_last else slice(2, None)]
+    # ONNX Runtime's window pool has at most three spatial axes.
+    if not (is_static(spatial) and 0 < len(spatial) <= 3 and max(spatial) <= LARGEST_ATTRIBUTE):
+        return op.formula(*operands)
+    pool = ops.microsoft.QLinearAveragePool(kernel_shape=spatial, channels_last=op.channels_last)
+    return x.apply(pool, *parameters)
+
+
 GLOBAL_POOL_RULES = (global_pool_as_window, global_pool_as_reduction)
+PLAIN_RULES = (*GLOBAL_POOL_RULES, quantized_global_pool)
 """What `lower` applies when it is given no operators to keep."""
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from irfront.errors import Error, NotApplicable, UnknownNameError
-from irfront.ir.domain import registry
+from irfront.ir.domain import domain_of, is_standard, registry
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node
 from irfront.ir.op import Op
@@ -16,6 +16,7 @@ OpName: TypeAlias = type[Op] | str
 Keep: TypeAlias = Iterable[OpName | tuple[OpName, Condition]] | Mapping[Any, Condition | bool]
 """Op classes or their names. A pair such as `(ops.Conv, is_2d)` keeps one under a condition.
 
+A name may have its domain in front, and must for a namesake such as `"com.microsoft.Gelu"`.
 A condition may refuse by raising `NotApplicable` with its reason. `Op` stands for every operator.
 """
 
@@ -50,7 +51,8 @@ class KeptOps:
         return list(dict.fromkeys(filter(None, found)))
 
     def _tests(self, op: Op) -> list[Condition | bool]:
-        return self._conditions.get(type(op), []) + self._conditions.get(op.op_type, [])
+        names = type(op), *_names(type(op), op.domain, op.op_type)
+        return [test for name in names for test in self._conditions.get(name, ())]
 
     def _objection(self, test: Condition | bool, node: Node) -> str | None:
         if not callable(test):
@@ -79,10 +81,19 @@ def _as_pair(entry: Any) -> tuple[OpName, Condition | bool]:
     return entry
 
 
+def _names(cls: type, domain: str, op_type: str) -> tuple[str, ...]:
+    """What `keep` may call an operator. A standard name does not mean a built-in namesake."""
+    if not domain:
+        return (op_type,)
+    is_namesake = domain_of(cls) is not None and is_standard(registry.get(("", op_type), Op))
+    return (f"{domain}.{op_type}",) if is_namesake else (f"{domain}.{op_type}", op_type)
+
+
 def _check(name: object, graph: Graph) -> None:
     if isinstance(name, str):
-        names = {op_type for _, op_type in registry}
-        if name not in names and all(node.op.op_type != name for node in graph.walk()):
+        names = {each for key, cls in registry.items() for each in _names(cls, *key)}
+        used = (_names(type(n.op), n.op.domain, n.op.op_type) for n in graph.walk())
+        if name not in names and not any(name in own for own in used):
             raise UnknownNameError("operator", name, names)
     elif not (isinstance(name, type) and issubclass(name, Op)):
         raise Error(f"keep takes op classes or their names, not {name!r}")

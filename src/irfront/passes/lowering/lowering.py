@@ -43,9 +43,9 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
     """
     own = RuleIndex(rules).rules
     if keep is None:
-        from irfront.passes.lowering.global_pools import GLOBAL_POOL_RULES
+        from irfront.passes.lowering.global_pools import PLAIN_RULES
 
-        return rewrite(graph, (*own, *GLOBAL_POOL_RULES))
+        return rewrite(graph, (*own, *PLAIN_RULES))
     kept = KeptOps(keep, graph)
     reasons: dict[str, str] = {}
     index = RuleIndex((*own, FOLD, *built_in_rules()))
@@ -102,7 +102,7 @@ class _RouteSearch(Extension):
             return self.b.fold_for_rule(node) or self._taken_branch(node) or self.b.keep(node)
         causes: list[str] = []
         missing: list[_DeadEnd] = []
-        for rule in (*self.b.rules.for_op(node.op), *expansion_rules(node.op)):
+        for rule in self._rules_for(node):
             try:
                 if replacement := self.b.attempt(rule, node):
                     return replacement
@@ -117,6 +117,14 @@ class _RouteSearch(Extension):
             raise _DeadEnd(node.op.op_type, self._kept.objections(node), causes, missing)
         self._reasons[node.name] = self._explain(node, causes, missing)
         return self.b.keep(node)
+
+    def _rules_for(self, node: Node) -> list[Rule]:
+        """Folding comes last for what would turn the weights of ONNX Runtime's files to floats."""
+        rules = [*self.b.rules.for_op(node.op), *expansion_rules(node.op)]
+        is_blocked = isinstance(node.op, ops.DequantizeLinear) and node.op.block_size
+        if (is_blocked and self.b.in_rule) or isinstance(node.op, ops.microsoft.DequantizeLinear):
+            rules.sort(key=lambda rule: rule is FOLD)
+        return rules
 
     def _taken_branch(self, node: Node) -> tuple[Slot, ...] | None:
         """An invalid branch has no route, but needs none if its If never takes it."""

@@ -8,6 +8,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.onnx.exporter.runtime_workarounds import (
     attention,
+    contrib,
     control,
     einsum,
     element_types,
@@ -24,6 +25,7 @@ from irfront.symbolic.facts import using
 _RULES = RuleIndex(
     (
         *attention.RULES,
+        contrib.explicit_zero_points,
         *control.RULES,
         einsum.explicit_einsum,
         element_types.in_type_with_kernel,

@@ -1,4 +1,4 @@
-"""Rewrites the Attention nodes that ONNX's checker or ONNX Runtime would refuse."""
+"""Rewrites the attention nodes that ONNX's checker or ONNX Runtime would refuse."""
 
 import math
 
@@ -7,7 +7,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, FLOATS
 from irfront.ir.node import Node
 from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import Replacement, rule
+from irfront.passes.driver.rules import Replacement, formula, rule
 from irfront.symbolic.facts import is_equal
 
 
@@ -38,4 +38,17 @@ def mask_for_each_query_and_key(b: Builder, node: Node) -> Replacement:
     return b.emit_many(node.op, q, k, v, mask.value, *node.inputs[4:], outputs=len(node.outputs))
 
 
-RULES = (both_presents, mask_for_each_query_and_key)
+@formula(ops.RotaryEmbedding)
+def angles_for_each_sequence(
+    op: ops.RotaryEmbedding, x: Term, cos: Term, sin: Term, positions: Term | None = None
+) -> Term | None:
+    """ONNX Runtime does not let one row of positions or angles serve the whole batch."""
+    batch, length = x.shape[0], x.shape[-2]
+    if all(map(is_equal, (positions or cos).shape, (batch, length))):
+        return None
+    if positions:
+        return x.apply(op, cos, sin, positions.expand([batch, 1]))
+    return x.apply(op, *(table.expand([batch, length, 1]) for table in (cos, sin)))
+
+
+RULES = (both_presents, mask_for_each_query_and_key, angles_for_each_sequence)

@@ -1,0 +1,250 @@
+"""Multi-head attention in its forms, and rotary embeddings."""
+
+from itertools import accumulate, pairwise
+
+import ml_dtypes
+from attrs import frozen
+
+from irfront import ops
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import INT32
+from irfront.ir.traits import Family
+from irfront.ops.dsl.heads import by_head, packed
+from irfront.ops.dsl.terms import Term, concat
+from irfront.ops.microsoft.base import Contrib, dims, plus, refuse, require_shape, scalar
+from irfront.ops.microsoft.integer_products import integer_product
+from irfront.ops.support.typing.checks import require_broadcast_to, require_dtype
+from irfront.symbolic.dims import Size
+from irfront.symbolic.facts import is_equal, require_at_most, require_divisible, require_equal
+
+__all__ = ["Attention", "MultiHeadAttention", "QAttention", "RotaryEmbedding"]
+
+
+def column_blocks(x: Term, *widths: Size) -> list[Term]:
+    """`x` cut along its last axis into parts of these widths."""
+    require_equal(x.shape[-1], sum(widths), f"{quote(x.value.name)} must be {sum(widths)} wide")
+    return [x.slice(-1, *span) for span in pairwise(accumulate(widths, initial=0))]
+
+
+@frozen(kw_only=True)
+class _MultiHead(Contrib):
+    """A mask adds `mask_filter_value` to the scores, so hiding every key hides none."""
+
+    family = Family.PRODUCT
+
+    mask_filter_value: float = -10000.0
+    num_heads: int
+    scale: float | None = None
+    unidirectional: bool = False
+
+    def _attend(
+        self,
+        qkv: list[Term],
+        mask: Term | None,
+        bias: Term | None,
+        past_key: Term | None,
+        past_value: Term | None,
+        outputs: int,
+    ) -> list[Term]:
+        """The output, the present keys and values, and the scores."""
+        q, k, v = (by_head(x, self.num_heads) for x in qkv)
+        batch, heads, queries, _ = q.shape
+        require_shape(k, batch, heads, *k.shape[2:])
+        keys = k.shape[2] + (dims(past_key, 4)[2] if past_key else 0)
+        is_causal = self.unidirectional and not is_equal(queries, 1)
+        if is_causal:
+            require_equal(queries, k.shape[2], "unidirectional needs as many keys as queries")
+        if bias:
+            require_shape(bias, *dims(bias, 4)[:2], queries, keys)
+        if mask:
+            hidden = _visible(mask, batch, queries, keys).where(q.like(0), self.mask_filter_value)
+            bias = hidden + bias if bias else hidden
+        op = ops.Attention(
+            is_causal=is_causal,
+            scale=self.scale or None,
+            qk_matmul_output_mode=2 if outputs > 3 else 0,
+        )
+        y, *others = q.apply_many(op, k, v, bias, past_key, past_value, outputs=outputs)
+        if is_causal and outputs > 3:  # ONNX Runtime hides later keys with a finite number.
+            others[2] = others[2].maximum(float(ml_dtypes.finfo(q.dtype).min))
+        return [packed(y), *others]
+
+    def _attend_to_self(
+        self,
+        projected: Term,
+        widths: tuple[int, ...] | None,
+        mask: Term | None,
+        past: Term | None,
+        bias: Term | None,
+        outputs: int,
+    ) -> list[Term]:
+        """For queries, keys and values that lie side by side, and one cache for keys and values."""
+        qkv = column_blocks(projected, *widths or [dims(projected, 3)[2] // 3] * 3)
+        if past:
+            require_shape(past, 2, *dims(past, 5)[1:])
+        past_key, past_value = (past and past.gather(k) for k in (0, 1))
+        y, *cache = self._attend(qkv, mask, bias, past_key, past_value, 3 if outputs > 1 else 1)
+        return [y, concat([part.unsqueeze(0) for part in cache])] if cache else [y]
+
+
+def _visible(mask: Term, batch: Size, queries: Size, keys: Size) -> Term:
+    """Which keys `mask` leaves to each query, with an axis for the heads."""
+    require_dtype(mask.value, [INT32])
+    if mask.rank == 1:
+        return _within_spans(mask, batch, keys).unsqueeze(1, 2)
+    if mask.rank == 3:
+        require_shape(mask, batch, queries, keys)
+        return (mask > 0).unsqueeze(1)
+    if dims(mask, 2)[1] == 1:  # a placeholder, which hides nothing
+        require_broadcast_to(mask.value, (batch, 1))
+        return mask.constant(True, bool).expand([1, 1, 1, keys])
+    require_shape(mask, batch, keys)
+    return (mask > 0).unsqueeze(1, 2)
+
+
+def _within_spans(mask: Term, batch: Size, keys: Size) -> Term:
+    """The vector `mask` holds an end for each sequence. At twice that size, the starts follow."""
+    (size,) = mask.shape
+    problem = f"{quote(mask.value.name)} must have {batch}, {2 * batch} or {3 * batch + 2} elements"
+    if all(is_equal(size, allowed) is False for allowed in (batch, 2 * batch, 3 * batch + 2)):
+        raise Error(problem)
+    require_at_most(batch, size, problem)
+    positions = mask.arange(keys).cast(INT32)
+    visible = positions < mask.slice(0, 0, batch).unsqueeze(1)
+    if is_equal(size, batch) or is_equal(size, 2 * batch) is False:
+        return visible
+    starts = mask.size(size).equals(2 * batch).where(mask.slice(0, size - batch, None), 0)
+    return visible & (positions >= starts.unsqueeze(1))
+
+
+@frozen(kw_only=True)
+class Attention(_MultiHead):
+    """Self-attention, with the projection of the input to queries, keys and values."""
+
+    do_rotary: bool = False
+    past_present_share_buffer: bool = False
+    qkv_hidden_sizes: tuple[int, ...] | None = None
+    rotary_embedding_dim: int = 0
+
+    def formula(
+        self,
+        x: Term,
+        weights: Term,
+        bias: Term | None = None,
+        mask_index: Term | None = None,
+        past: Term | None = None,
+        attention_bias: Term | None = None,
+        past_sequence_length: Term | None = None,
+        *,
+        outputs: int = 1,
+    ) -> list[Term]:
+        refuse(
+            do_rotary=self.do_rotary,
+            past_present_share_buffer=self.past_present_share_buffer,
+            past_sequence_length=past_sequence_length,
+        )
+        widths = self.qkv_hidden_sizes
+        if widths and len(widths) != 3:
+            raise Error(f"qkv_hidden_sizes must have 3 entries, but is {list(widths)}")
+        dims(x, 3), dims(weights, 2)
+        projected = plus(x @ weights, bias)
+        return self._attend_to_self(projected, widths, mask_index, past, attention_bias, outputs)
+
+
+@frozen(kw_only=True)
+class QAttention(_MultiHead):
+    """Attention whose input and weights are quantised."""
+
+    do_rotary: bool = False
+    past_present_share_buffer: bool = False
+
+    def formula(
+        self,
+        x: Term,
+        weights: Term,
+        bias: Term,
+        x_scale: Term,
+        weight_scale: Term,
+        mask_index: Term | None = None,
+        x_zero_point: Term | None = None,
+        weight_zero_point: Term | None = None,
+        past: Term | None = None,
+        *,
+        outputs: int = 1,
+    ) -> list[Term]:
+        refuse(do_rotary=self.do_rotary, past_present_share_buffer=self.past_present_share_buffer)
+        dims(x, 3), dims(weights, 2)
+        projected = integer_product(
+            x, weights, scalar(x_scale), weight_scale, x_zero_point, weight_zero_point, bias
+        )
+        return self._attend_to_self(projected, None, mask_index, past, None, outputs)
+
+
+@frozen(kw_only=True)
+class MultiHeadAttention(_MultiHead):
+    """Self- or cross-attention on inputs that are projected already, except for `bias`.
+
+    Keys and values of rank 4 come from a cache, so they hold their bias already.
+    """
+
+    def formula(
+        self,
+        query: Term,
+        key: Term | None = None,
+        value: Term | None = None,
+        bias: Term | None = None,
+        key_padding_mask: Term | None = None,
+        attention_bias: Term | None = None,
+        past_key: Term | None = None,
+        past_value: Term | None = None,
+        past_sequence_length: Term | None = None,
+        cache_indirection: Term | None = None,
+        *,
+        outputs: int = 1,
+    ) -> list[Term]:
+        refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+        if key is None:
+            qkv = self._unstacked(query, 3)
+        else:
+            qkv = [query, key, value] if value else [query, *self._unstacked(key, 2)]
+        if bias:
+            width = dims(qkv[0], 3)[2]
+            parts = column_blocks(bias, width, width, dims(bias, 1)[0] - 2 * width)
+            qkv = [x if x.rank == 4 else plus(x, own) for x, own in zip(qkv, parts, strict=True)]
+        return self._attend(qkv, key_padding_mask, attention_bias, past_key, past_value, outputs)
+
+    def _unstacked(self, x: Term, count: int) -> list[Term]:
+        batch, length, _, _, size = dims(x, 5)
+        require_shape(x, batch, length, self.num_heads, count, size)
+        shape = [batch, length, self.num_heads * size]
+        return [x.gather(k, axis=3).reshape(shape) for k in range(count)]
+
+
+@frozen(kw_only=True)
+class RotaryEmbedding(Contrib):
+    """The standard RotaryEmbedding. A single position is that of the first token."""
+
+    family = Family.ELEMENTWISE
+
+    interleaved: bool = False
+    is_packed_batching: bool = False
+    num_heads: int = 0
+    rotary_embedding_dim: int = 0
+    scale: float = 1.0
+
+    def formula(self, x: Term, position_ids: Term, cos: Term, sin: Term) -> Term:
+        refuse(is_packed_batching=self.is_packed_batching, scale=self.scale != 1)
+        rotated = self.rotary_embedding_dim
+        heads = x
+        if x.rank != 4:
+            # Without a part to rotate, the tables give the size of a head.
+            width, size = dims(x, 3)[2], 2 * dims(cos, 2)[1]
+            if not rotated:
+                require_at_most(1, size, "the tables are empty")
+                require_divisible(width, size, f"the input does not divide into heads of {size}")
+            heads = by_head(x, self.num_heads if rotated else width // size)
+        if position_ids.rank < 2:
+            position_ids = (scalar(position_ids) + x.arange(heads.shape[2])).unsqueeze(0)
+        op = ops.RotaryEmbedding(interleaved=self.interleaved, rotary_embedding_dim=rotated)
+        y = heads.apply(op, cos, sin, position_ids)
+        return y if x.rank == 4 else packed(y)

@@ -1,0 +1,210 @@
+"""The attention of decoders: grouped heads, rotary positions and a cache, in one operator."""
+
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from irfront import ops
+from irfront.errors import Error
+from irfront.ir.dtypes import BOOL, INT32, INT64
+from irfront.ir.traits import Family
+from irfront.ops.dsl.heads import by_head, packed
+from irfront.ops.dsl.terms import Term, concat
+from irfront.ops.microsoft.attention import column_blocks
+from irfront.ops.microsoft.base import Contrib, dims, refuse, require_shape, scalar
+from irfront.ops.support.typing.checks import require_dtype
+from irfront.symbolic.dims import Size, maximum
+from irfront.symbolic.facts import is_equal, require_at_most, require_equal
+
+__all__ = ["GroupQueryAttention"]
+
+_Quantization = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
+
+
+@frozen(kw_only=True)
+class GroupQueryAttention(Contrib):
+    """Causal attention in which several query heads share a head of keys and values.
+
+    After this step, sequence `i` has `seqlens_k[i] + 1` tokens, which start at row 0 of the cache.
+    The present cache has `max(past, total_sequence_length)` rows, so it either grows or is of a
+    fixed size. Its unused rows are 0. Keys and values of length 0 share another layer's cache.
+    """
+
+    family = Family.PRODUCT
+
+    causal: bool = True
+    do_rotary: bool = False
+    k_norm_epsilon: float | None = None
+    k_quant_type: _Quantization = "NONE"
+    kv_cache_bit_width: int = 0
+    kv_num_heads: int
+    local_window_size: int = -1
+    num_heads: int
+    q_norm_epsilon: float | None = None
+    qk_norm_epsilon: float = 1e-6
+    qk_output: Literal[0, 1, 2] = 0
+    rotary_interleaved: bool = False
+    scale: float | None = None
+    sliding_window_cache: bool = False
+    smooth_softmax: int = -1
+    softcap: float = 0.0
+    v_quant_type: _Quantization = "NONE"
+
+    def formula(
+        self,
+        query: Term,
+        key: Term | None,
+        value: Term | None,
+        past_key: Term | None,
+        past_value: Term | None,
+        seqlens_k: Term,
+        total_sequence_length: Term,
+        cos: Term | None = None,
+        sin: Term | None = None,
+        position_ids: Term | None = None,
+        attention_bias: Term | None = None,
+        head_sink: Term | None = None,
+        k_scale: Term | None = None,
+        v_scale: Term | None = None,
+        q_norm_weight: Term | None = None,
+        k_norm_weight: Term | None = None,
+        query_seqlens: Term | None = None,
+        *,
+        outputs: int = 3,
+    ) -> list[Term]:
+        refuse(
+            k_quant_type=self.k_quant_type != "NONE",
+            v_quant_type=self.v_quant_type != "NONE",
+            kv_cache_bit_width=self.kv_cache_bit_width,
+            k_scale=k_scale,
+            v_scale=v_scale,
+            sliding_window_cache=self.sliding_window_cache,
+        )
+        for names, one, other in (
+            ("key and value", key, value),
+            ("past_key and past_value", past_key, past_value),
+            ("q_norm_weight and k_norm_weight", q_norm_weight, k_norm_weight),
+        ):
+            if (one is None) != (other is None):
+                raise Error(f"{names} must be given together")
+        q, k, v = self._heads(query, key, value)
+        q = self._normalised(q, q_norm_weight, self.q_norm_epsilon)
+        k = self._normalised(k, k_norm_weight, self.k_norm_epsilon)
+        batch, _, length, _ = q.shape
+        is_shared = is_equal(k.shape[2], 0)
+        if not is_shared:
+            require_equal(k.shape[2], length, "there must be a key for each query, or none")
+
+        past = dims(past_key, 4)[2] if past_key else 0
+        total = _as_size(total_sequence_length)
+        require_at_most(total, past + k.shape[2], "total_sequence_length exceeds the cache")
+        ends = _per_sequence(seqlens_k, batch) + 1
+        news = _per_sequence(query_seqlens, batch) if query_seqlens else length
+        starts = (ends - news).maximum(0)
+        positions = starts.unsqueeze(1) + q.arange(length)
+        if position_ids and not query_seqlens:  # A prompt counts on from the first position.
+            counted = position_ids.gather(0).gather(0) + q.arange(length)
+            position_ids = q.size(total).equals(length).where(counted, position_ids)
+        if self.do_rotary:
+            q = self._rotated(q, cos, sin, position_ids or positions)
+            k = k if is_shared else self._rotated(k, cos, sin, position_ids or positions)
+
+        rows = q.arange(maximum(past, total))
+        k, v = (
+            _present(old, new, rows, ends if is_shared else starts)
+            for old, new in ((past_key, k), (past_value, v))
+        )
+        bias = self._visible(rows, positions.unsqueeze(1, 3), ends.unsqueeze(1, 2, 3))
+        if attention_bias:
+            require_shape(attention_bias, *dims(attention_bias, 4)[:2], length, total)
+            bias = bias.where(_resized(attention_bias, 3, rows.shape[0]), -np.inf)
+        y, *scores = self._attend(q, k, v, bias, head_sink, with_scores=outputs > 3)
+        return [packed(y), k, v, *(_resized(one, 3, total) for one in scores)]
+
+    def _heads(self, query: Term, key: Term | None, value: Term | None) -> list[Term]:
+        counts = self.num_heads, self.kv_num_heads, self.kv_num_heads
+        if key and value:
+            parts = [query, key, value]
+        else:
+            size = dims(query, 3)[2] // max(sum(counts), 1)
+            parts = column_blocks(query, *(count * size for count in counts))
+        for part in parts:
+            dims(part, 3)
+        return list(map(by_head, parts, counts))
+
+    def _normalised(self, x: Term, weight: Term | None, epsilon: float | None) -> Term:
+        if weight is None:
+            return x
+        return x.apply(ops.RMSNormalization(epsilon=epsilon or self.qk_norm_epsilon), weight)
+
+    def _rotated(self, x: Term, cos: Term | None, sin: Term | None, positions: Term) -> Term:
+        if cos is None or sin is None:
+            raise Error("do_rotary needs cos and sin")
+        rotated, size = 2 * dims(cos, 2)[1], x.shape[3]
+        if not isinstance(rotated, int):
+            require_equal(rotated, size, "tables of a symbolic width must cover the whole head")
+            rotated = 0
+        op = ops.RotaryEmbedding(interleaved=self.rotary_interleaved, rotary_embedding_dim=rotated)
+        return x.apply(op, cos, sin, positions)
+
+    def _visible(self, rows: Term, positions: Term, ends: Term) -> Term:
+        """Which rows of the cache the query at each position sees."""
+        visible = rows < ends
+        if self.causal:
+            visible &= rows <= positions
+        if self.local_window_size >= 0:
+            if not self.causal:
+                raise Error("local_window_size needs causal attention")
+            visible &= rows > positions - self.local_window_size
+        return visible
+
+    def _attend(
+        self, q: Term, k: Term, v: Term, bias: Term, sink: Term | None, *, with_scores: bool
+    ) -> list[Term]:
+        refuse(qk_output=with_scores and self.qk_output != 2)
+        op = ops.Attention(
+            scale=self.scale or None,
+            softcap=self.softcap,
+            qk_matmul_output_mode=3 if with_scores else 0,
+        )
+        if sink or self.smooth_softmax == 1:
+            # The sink is one more key, whose score is its bias and whose value is 0.
+            require_shape(sink, self.num_heads)
+            k, v = (_resized(x, 2, x.shape[2] + 1) for x in (k, v))
+            sinks = sink.unsqueeze(1, 2) if sink else q.like(0)
+            bias = bias.where(q.like(0), -np.inf) if bias.dtype == BOOL else bias
+            outer = q.shape[:3]
+            bias = concat([bias.expand([*outer, 1]), sinks.expand([*outer, 1])], 3)
+        return q.apply_many(op, k, v, bias, outputs=4 if with_scores else 1)[::3]
+
+
+def _per_sequence(counts: Term, batch: Size) -> Term:
+    """Older exporters give `counts` a second axis."""
+    require_dtype(counts.value, [INT32])
+    return counts.reshape([batch]).cast(INT64)
+
+
+def _as_size(count: Term) -> Size:
+    """The number in `count`, as a new symbol if it depends on data."""
+    require_dtype(count.value, [INT32])
+    return count.arange(scalar(count).cast(INT64)).shape[0]
+
+
+def _resized(x: Term, axis: int, size: Size) -> Term:
+    """`x` cut or padded with zeros at the end of `axis`."""
+    if is_equal(x.shape[axis], size):
+        return x
+    growth = x.sizes([size]) - x.sizes([x.shape[axis]])
+    return x.apply(ops.Pad(), concat([x.sizes([0]), growth]), None, x.sizes([axis]))
+
+
+def _present(past: Term | None, new: Term, rows: Term, starts: Term) -> Term:
+    """A cache with these rows: for each sequence, the past before its start, and then `new`."""
+    batch, heads, length, size = new.shape
+    if past is None:
+        return _resized(new, 2, rows.shape[0])
+    require_shape(past, batch, heads, past.shape[2], size)
+    is_past = rows.unsqueeze(1) < starts.unsqueeze(1, 2, 3)
+    kept = is_past.where(_resized(past, 2, rows.shape[0]), 0)
+    return kept if is_equal(length, 0) else kept.apply(ops.TensorScatter(axis=2), new, starts)

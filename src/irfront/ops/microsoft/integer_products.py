@@ -1,0 +1,230 @@
+"""Layers whose weights are 8-bit integers."""
+
+from typing import Literal
+
+from attrs import evolve, frozen
+
+from irfront import ops
+from irfront.errors import Error
+from irfront.ir.dtypes import FLOAT32, FLOATS, INT64
+from irfront.ir.traits import Family, Trait
+from irfront.ops.dsl.bodies import Captured
+from irfront.ops.dsl.idioms import flipped
+from irfront.ops.dsl.recurrences import Outcome, recur
+from irfront.ops.dsl.terms import Term, concat
+from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape, scalar
+from irfront.ops.support.kernels.conversion import BYTES
+from irfront.ops.support.typing.checks import require_broadcast_to, require_dtype
+
+__all__ = ["DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QGemm"]
+
+
+def _scaled(sums: Term, scale: Term) -> Term:
+    require_broadcast_to(scale.value, sums.value.shape)
+    return sums.cast(FLOAT32) * scale
+
+
+def integer_product(
+    a: Term,
+    b: Term,
+    a_scale: Term,
+    b_scale: Term,
+    a_zero_point: Term | None,
+    b_zero_point: Term | None,
+    bias: Term | None,
+) -> Term:
+    """The real product of quantised matrices plus a bias, in the element type of `a_scale`."""
+    dtype = require_dtype(a_scale.value, FLOATS)
+    sums = a.apply(ops.MatMulInteger(), b, a_zero_point and scalar(a_zero_point), b_zero_point)
+    return plus(_scaled(sums, a_scale.widen() * b_scale.widen()), bias and bias.widen()).cast(dtype)
+
+
+@frozen
+class MatMulIntegerToFloat(Contrib):
+    """The real product of quantised matrices, plus a bias."""
+
+    family = Family.PRODUCT
+
+    def formula(
+        self,
+        a: Term,
+        b: Term,
+        a_scale: Term,
+        b_scale: Term,
+        a_zero_point: Term | None = None,
+        b_zero_point: Term | None = None,
+        bias: Term | None = None,
+    ) -> Term:
+        return integer_product(a, b, a_scale, b_scale, a_zero_point, b_zero_point, bias)
+
+
+@frozen
+class DynamicQuantizeMatMul(Contrib):
+    """MatMulIntegerToFloat of a float `a`, which DynamicQuantizeLinear quantises first."""
+
+    family = Family.PRODUCT
+    traits = Trait.DISCONTINUOUS
+
+    def formula(
+        self,
+        a: Term,
+        b: Term,
+        b_scale: Term,
+        b_zero_point: Term | None = None,
+        bias: Term | None = None,
+    ) -> Term:
+        codes, scale, zero_point = a.apply_many(ops.DynamicQuantizeLinear(), outputs=3)
+        return integer_product(codes, b, scale, b_scale, zero_point, b_zero_point, bias)
+
+
+@frozen(kw_only=True)
+class QGemm(Contrib):
+    """Gemm of quantised matrices, with an int32 `c`. Without `y_scale`, the result is float32."""
+
+    family = Family.PRODUCT
+
+    alpha: float = 1.0
+    transA: bool = False
+    transB: bool = False
+
+    def formula(
+        self,
+        a: Term,
+        a_scale: Term,
+        a_zero_point: Term,
+        b: Term,
+        b_scale: Term,
+        b_zero_point: Term,
+        c: Term | None = None,
+        y_scale: Term | None = None,
+        y_zero_point: Term | None = None,
+    ) -> Term:
+        dims(a, 2), dims(b, 2)
+        a, b = a.transpose(1, 0) if self.transA else a, b.transpose(1, 0) if self.transB else b
+        sums = plus(a.apply(ops.MatMulInteger(), b, scalar(a_zero_point), b_zero_point), c)
+        scale = scalar(a_scale) * self.alpha * b_scale
+        if y_scale is None and y_zero_point is None:
+            return _scaled(sums, scale)
+        if y_scale is None or y_zero_point is None:
+            raise Error("y_scale and y_zero_point must be given together")
+        # One combined scale rounds as ONNX Runtime does.
+        steps = _scaled(sums, scale / scalar(y_scale))
+        return steps.apply(ops.QuantizeLinear(), 1, scalar(y_zero_point))
+
+
+@frozen(kw_only=True)
+class DynamicQuantizeLSTM(Contrib):
+    """An LSTM with quantised, transposed weights.
+
+    DynamicQuantizeLinear rounds the whole input once, and the batch's hidden state at each step.
+    """
+
+    family = Family.PRODUCT
+    traits = Trait.DISCONTINUOUS
+
+    activation_alpha: tuple[float, ...] | None = None
+    activation_beta: tuple[float, ...] | None = None
+    activations: tuple[str, ...] | None = None
+    clip: float | None = None
+    direction: Literal["forward", "reverse", "bidirectional"] = "forward"
+    hidden_size: int | None = None
+    input_forget: bool = False
+
+    def formula(
+        self,
+        x: Term,
+        w: Term,
+        r: Term,
+        bias: Term | None,
+        sequence_lens: Term | None,
+        initial_h: Term | None,
+        initial_c: Term | None,
+        peepholes: Term | None,
+        w_scale: Term,
+        w_zero_point: Term,
+        r_scale: Term,
+        r_zero_point: Term,
+    ) -> list[Term]:
+        layer = self._as(ops.LSTM)
+        (length, batch, _), hidden, count = dims(x, 3), dims(r, 3)[1], len(layer.backwards)
+        require_shape(sequence_lens, batch)
+        require_shape(initial_h, count, batch, hidden)
+        require_shape(initial_c, count, batch, hidden)
+        lengths = sequence_lens and sequence_lens.cast(INT64)
+        times = x.arange(length).unsqueeze(1, 2, 3)
+        running = lengths and times < lengths.unsqueeze(1)
+        if lengths:  # What follows the longest sequence has no say in the scale.
+            x = (times.squeeze(3) < lengths.reduce(ops.ReduceMax, [0])).where(x, 0)
+        x = _rounded(x)
+
+        def direction(k: int) -> list[Term]:
+            def own(term: Term) -> Term:
+                return term.slice(0, k, k + 1)
+
+            def in_order(series: Term) -> Term:
+                if not layer.backwards[k]:
+                    return series
+                return (
+                    series.apply(ops.ReverseSequence(), lengths) if lengths else flipped(series, 0)
+                )
+
+            weights = [
+                _real_weights(*map(own, parts))
+                for parts in ((w, w_scale, w_zero_point), (r, r_scale, r_zero_point))
+            ]
+            others = [term and own(term) for term in (bias, peepholes)]
+            states = [
+                own(state) if state else x.constant(0).expand([1, batch, hidden])
+                for state in (initial_h, initial_c)
+            ]
+            series = [in_order(x).unsqueeze(1), running]
+            step = _Step(_one_direction(layer, k))
+            (_, h, c), (y,) = recur(
+                step, series, [states[0], *states], [*weights, *others], unroll=False
+            )
+            y = in_order(y.reshape([length, batch, hidden])).unsqueeze(1)
+            if lengths:
+                h, c = ((lengths > 0).unsqueeze(1).where(state, 0) for state in (h, c))
+            return [y, h, c]
+
+        ys, hs, cs = zip(*map(direction, range(count)), strict=True)
+        return [concat(ys, 1), concat(hs), concat(cs)]
+
+
+@frozen
+class _Step:
+    """One time step of `cell`. The states are the last output, and each sequence's h and c."""
+
+    cell: ops.LSTM
+
+    def __call__(self, now: Captured, states: list[Term], parameters: Captured) -> Outcome:
+        (x, running), (w, r, bias, peepholes), (y, h, c) = now, parameters, states
+        operands = w, r, bias, None, _rounded(y), c, peepholes
+        _, new_h, new_c = x.apply_many(self.cell, *operands, outputs=3)
+        if not running:
+            return [new_h, new_h, new_c], [new_h]
+        y = running.where(new_h, 0)
+        return [y, running.where(new_h, h), running.where(new_c, c)], [y]
+
+
+def _one_direction(layer: ops.LSTM, k: int) -> ops.LSTM:
+    functions = layer.functions()[k]
+    return evolve(
+        layer,
+        direction="forward",
+        activations=tuple(one.name for one in functions),
+        activation_alpha=tuple(a for one in functions for a in one.parameters[:1]),
+        activation_beta=tuple(b for one in functions for b in one.parameters[1:]),
+    )
+
+
+def _rounded(x: Term) -> Term:
+    codes, scale, zero_point = x.apply_many(ops.DynamicQuantizeLinear(), outputs=3)
+    return codes.apply(ops.DequantizeLinear(), scale, zero_point)
+
+
+def _real_weights(codes: Term, scale: Term, zero_point: Term) -> Term:
+    """The weights of one direction, as the standard LSTM takes them."""
+    require_dtype(codes.value, BYTES)
+    scale, zero_point = (term.squeeze(0) for term in (scale, zero_point))
+    return codes.transpose(0, 2, 1).apply(ops.DequantizeLinear(axis=1), scale, zero_point)

@@ -1,0 +1,284 @@
+"""Operators whose weights are quantised in blocks, with several codes to a byte.
+
+No formula widens a weight before the model runs, so a lowered file stays as small.
+"""
+
+import math
+from typing import Literal
+
+import ml_dtypes
+import numpy as np
+from attrs import frozen
+
+from irfront import ops
+from irfront.errors import Error
+from irfront.ir.data import LazyData, TensorData
+from irfront.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType, is_float, widen
+from irfront.ir.traits import Family
+from irfront.ops.dsl.terms import Term
+from irfront.ops.microsoft.base import Contrib, plus, refuse, require_shape
+from irfront.ops.support.kernels.conversion import FLOAT8S
+from irfront.ops.support.kernels.products import matmul
+from irfront.ops.support.typing.checks import normal_axis, require_dtype, same_dtype, with_size
+from irfront.symbolic.dims import Size, ceil_div
+
+__all__ = ["GatherBlockQuantized", "MatMulBnb4", "MatMulNBits"]
+
+_CHUNK = 2**20
+"""How many weights the kernel of MatMulNBits dequantises at a time."""
+
+# The numbers that the codes of bitsandbytes stand for: FP4, and QLoRA's NormalFloat4.
+_FP4 = np.outer([1, -1], [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]).ravel()
+_NF4 = np.array([
+    -1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+])  # fmt: skip
+
+
+def _byte_codes(bits: int, *, centred: bool = False) -> Array:
+    """For each byte a row of its codes, lowest first. `centred` subtracts the middle code."""
+    codes: Array = np.arange(256)[:, None] >> np.arange(0, 8, bits) & 2**bits - 1
+    return (codes - 2 ** (bits - 1)).astype(INT8) if centred else codes.astype(UINT8)
+
+
+def _decoded(packed: Term, table: Array) -> Term:
+    """Each byte along the last axis replaced by its row of `table`."""
+    require_dtype(packed.value, [UINT8])
+    *outer, size = packed.shape
+    rows = packed.constant(table, table.dtype).gather(packed.cast(INT32))
+    return rows.reshape([*outer, size * table.shape[1]])
+
+
+def _decoded_rows(packed: Array, table: Array, rows: int, columns: int) -> Array:
+    decoded: Array = table.take(packed, axis=0).reshape(rows, -1)[:, :columns]
+    return decoded
+
+
+class _Transposed(LazyData):
+    """The transpose of a matrix whose rows are packed, in an element type as narrow as a code."""
+
+    def __init__(self, packed: TensorData, table: Array, bits: int, rows: int, columns: int):
+        name = f"{'int' if table.dtype == INT8 else 'uint'}{bits}"
+        super().__init__(np.dtype(getattr(ml_dtypes, name, name)), (columns, rows))
+        self._packed = packed
+        self._table = table
+
+    def produce(self) -> Array:
+        table = self._table.astype(self.dtype)
+        return np.ascontiguousarray(_decoded_rows(self._packed.peek(), table, *self.shape[::-1]).T)
+
+
+@frozen(kw_only=True)
+class _Product(Contrib):
+    """Has a weight matrix of `N` rows and `K` columns."""
+
+    family = Family.PRODUCT
+
+    K: int
+    N: int
+    block_size: int
+
+    def _check_sizes(self) -> None:
+        if min(self.K, self.N) < 1:
+            raise Error(f"K and N must be positive, but are {self.K} and {self.N}")
+        _check_block_size(self.block_size)
+
+
+def _check_block_size(size: int) -> None:
+    if size < 16 or size.bit_count() > 1:
+        raise Error(f"block_size must be a power of 2 and at least 16, not {size}")
+
+
+def _require_count(x: Term | None, *sizes: Size) -> None:
+    """If `x` is given, it must have these sizes, or be a vector of as many elements."""
+    require_shape(x, *([math.prod(sizes)] if x and x.rank == 1 else sizes))
+
+
+@frozen(kw_only=True)
+class MatMulNBits(_Product):
+    """`a` times the transpose of weights of 2, 4 or 8 bits, plus a bias.
+
+    `accuracy_level` permits a runtime to round `a`; irfront computes in floats at every level.
+    With both `g_idx` and packed zero points, it follows the schema, which ONNX Runtime does not.
+    """
+
+    accuracy_level: int = 0
+    bits: Literal[2, 4, 8] = 4
+    weight_prepacked: int = 0
+
+    def formula(
+        self,
+        a: Term,
+        b: Term,
+        scales: Term,
+        zero_points: Term | None = None,
+        g_idx: Term | None = None,
+        bias: Term | None = None,
+    ) -> Term:
+        refuse(weight_prepacked=self.weight_prepacked)
+        self._check_sizes()
+        same_dtype(a.value, scales.value)
+        if 0 in b.shape:  # an omitted projection
+            require_shape(a, *a.shape[:-1], self.K)
+            return plus(a.constant(0).expand([*a.shape[:-1], self.N]), bias)
+        blocks = ceil_div(self.K, self.block_size)
+        require_dtype(b.value, [UINT8])
+        _require_count(b, self.N, blocks, self.block_size * self.bits // 8)
+        _require_count(scales, self.N, blocks)
+        is_packed = zero_points and zero_points.dtype == UINT8
+        _require_count(
+            zero_points, self.N, ceil_div(blocks * self.bits, 8) if is_packed else blocks
+        )
+        return plus(a @ self._weights(b, scales, zero_points, g_idx), bias)
+
+    def _weights(self, b: Term, scales: Term, zero_points: Term | None, g_idx: Term | None) -> Term:
+        """The real matrix of `K` rows and `N` columns."""
+        # Weights that are tied to the embedding keep their layout, or the file would hold both.
+        axis = int(b.value.data is None or b.b.is_shared(b.value))
+        blocks = -(-self.K // self.block_size)
+
+        def matrix(x: Term, columns: int, *, centred: bool = False) -> Term:
+            """The numbers in `x`, with `columns` of them along `axis`."""
+            if x.dtype == UINT8:
+                table = _byte_codes(self.bits, centred=centred)
+                if not axis and x.value.data is not None:
+                    codes = _Transposed(x.value.data, table, self.bits, self.N, columns)
+                    return Term(x.b, x.b.constant(codes))
+                x = _decoded(x, table)
+            rows = x.reshape([self.N, math.prod(x.shape) // self.N])
+            rows = rows if rows.shape[1] == columns else rows.slice(1, 0, columns)
+            return rows.transpose(1 - axis, axis)
+
+        codes, scales = matrix(b, self.K, centred=zero_points is None), matrix(scales, blocks)
+        offsets = zero_points and matrix(zero_points, blocks)
+        if g_idx is None and (offsets is None or offsets.dtype == codes.dtype):
+            blocked = ops.DequantizeLinear(axis=axis, block_size=self.block_size)
+            weights = codes.apply(blocked, scales, offsets)
+        else:
+            groups = g_idx.slice(0, 0, self.K) if g_idx else b.arange(self.K) / self.block_size
+            require_shape(groups, self.K)
+            weights = codes.cast(scales.dtype)
+            if offsets:
+                weights -= offsets.cast(scales.dtype).gather(groups, axis)
+            weights *= scales.gather(groups, axis)
+        return weights.transpose(axis, 1 - axis)
+
+    def compute(  # type: ignore[override]
+        self,
+        a: Array,
+        b: Array,
+        scales: Array,
+        zero_points: Array | None = None,
+        g_idx: Array | None = None,
+        bias: Array | None = None,
+    ) -> Array:
+        """Dequantises a few rows at a time, since a whole vocabulary in floats may not fit."""
+        if g_idx is not None or not b.size:
+            y: Array = super().compute(a, b, scales, zero_points, g_idx, bias)
+            return y
+        table = _byte_codes(self.bits, centred=zero_points is None).astype(FLOAT32)
+        factors = widen(scales).reshape(self.N, -1, 1)
+        b = b.reshape(self.N, factors.shape[1], -1)
+        if zero_points is not None and zero_points.dtype == UINT8:
+            zero_points = _decoded_rows(zero_points, _byte_codes(self.bits), *factors.shape[:2])
+        y = np.empty((*a.shape[:-1], self.N), FLOAT32)
+        step = max(_CHUNK // self.K, 1)
+        for rows in (slice(start, start + step) for start in range(0, self.N, step)):
+            weights = table.take(b[rows], axis=0).reshape(-1, b.shape[1], self.block_size)
+            if zero_points is not None:
+                weights -= zero_points.reshape(factors.shape)[rows]
+            weights *= factors[rows]
+            y[..., rows] = matmul(widen(a), weights.reshape(len(weights), -1)[:, : self.K].T)
+        return (y if bias is None else y + widen(bias)).astype(a.dtype, copy=False)
+
+
+@frozen(kw_only=True)
+class MatMulBnb4(_Product):
+    """`a` times the transpose of 4-bit weights from bitsandbytes: FP4 (0) or NF4 (1).
+
+    With `transB=0` it follows the schema, which ONNX Runtime's kernel does not.
+    """
+
+    quant_type: Literal[0, 1]
+    training_mode: bool = False
+    transB: bool = True
+
+    def formula(self, a: Term, b: Term, absmax: Term) -> Term:
+        self._check_sizes()
+        count = self.N * self.K
+        blocks = ceil_div(count, self.block_size)
+        require_shape(b, ceil_div(count, 2))
+        require_shape(absmax, blocks)
+        table = (_FP4, _NF4)[self.quant_type][_byte_codes(4)[:, ::-1]].astype(a.dtype)
+        numbers = _decoded(b, table)
+        if excess := blocks * self.block_size - numbers.shape[0]:
+            numbers = numbers.pad([0], [excess])
+        weights = numbers.reshape([blocks, self.block_size]) * absmax.unsqueeze(1)
+        if count % self.block_size:
+            weights = weights.reshape([blocks * self.block_size]).slice(0, 0, count)
+        weights = weights.reshape([self.N, self.K])
+        return a @ (weights.transpose(1, 0) if self.transB else weights)
+
+
+@frozen(kw_only=True)
+class GatherBlockQuantized(Contrib):
+    """Gather from a tensor that is quantised in blocks. An index that is out of range gives 0.
+
+    uint8 data packs codes of `bits` bits along its last axis, and its default zero point is the
+    middle code. Other types hold one code in each element, and their default is 0.
+    """
+
+    family = Family.MOVEMENT
+
+    bits: Literal[2, 4, 8] = 4
+    block_size: int = 128
+    gather_axis: int = 0
+    quantize_axis: int = 1
+
+    def formula(
+        self, data: Term, indices: Term, scales: Term, zero_points: Term | None = None
+    ) -> Term:
+        same_dtype(data.value, zero_points.value if zero_points else None)
+        axis, blocked = (normal_axis(k, data.rank) for k in (self.gather_axis, self.quantize_axis))
+        shape, is_packed = data.shape, data.dtype == UINT8
+        if is_packed:
+            if axis == data.rank - 1 and self.bits < 8:
+                raise Error("it cannot gather along the axis in which the codes are packed")
+            shape = (*shape[:-1], shape[-1] * 8 // self.bits)
+        block = self._block_size(data.dtype, shape[blocked])
+        grid = with_size(shape, blocked, ceil_div(shape[blocked], block))
+        if is_float(data.dtype) and scales.shape != grid:
+            scales = scales.expand(grid)
+        require_shape(scales, *grid)
+
+        is_valid = (indices < shape[axis]) & (indices >= -shape[axis])
+        positions = is_valid.where(indices, 0)
+        codes = self._gathered(data, positions, axis, centred=zero_points is None)
+        if axis == blocked:
+            positions = positions % shape[axis] / block
+            dequantize = ops.DequantizeLinear(axis=0, block_size=min(codes.rank, 1))
+        else:
+            moved = blocked if blocked < axis else blocked + indices.rank - 1
+            dequantize = ops.DequantizeLinear(axis=moved, block_size=block)
+        scales = scales.gather(positions, axis)
+        if zero_points:
+            zero_points = self._gathered(zero_points, positions, axis)
+            zero_points = zero_points.slice(-1, 0, grid[-1]) if is_packed else zero_points
+        y = codes.apply(dequantize, scales, zero_points)
+        return is_valid.unsqueeze(*range(axis + 1 - data.rank, 0)).where(y, 0)
+
+    def _block_size(self, dtype: DType, length: object) -> int:
+        if self.block_size == 0 and is_float(dtype) and isinstance(length, int):
+            return max(length, 1)
+        _check_block_size(self.block_size)
+        return self.block_size
+
+    def _gathered(self, codes: Term, positions: Term, axis: int, *, centred: bool = False) -> Term:
+        """The codes at `positions`, one in each element."""
+        if codes.dtype == UINT8:
+            return _decoded(codes.gather(positions, axis), _byte_codes(self.bits, centred=centred))
+        # ONNX's Gather takes no narrow types.
+        if is_float(codes.dtype):
+            byte = codes.dtype if codes.dtype in FLOAT8S else ml_dtypes.float8_e4m3fn
+            return codes.cast(FLOAT16).gather(positions, axis).cast(byte)
+        return codes.cast(INT8).gather(positions, axis)

@@ -1,0 +1,125 @@
+"""Layer normalisations, fused with the sums before them."""
+
+from attrs import frozen
+
+from irfront import ops
+from irfront.errors import Error
+from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
+from irfront.ir.traits import Family
+from irfront.ops.dsl.terms import Term
+from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape
+from irfront.ops.support.typing.checks import normal_axis, require_broadcast_to
+
+__all__ = [
+    "EmbedLayerNormalization",
+    "SimplifiedLayerNormalization",
+    "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
+]
+
+
+@frozen(kw_only=True)
+class _Normalization(Contrib):
+    family = Family.NORMALIZATION
+
+    epsilon: float = 1e-12
+
+    def _inverse_deviation(self, centred: Term, axis: int = -1) -> Term:
+        axes = range(normal_axis(axis, centred.rank), centred.rank)
+        variance = (centred * centred).reduce(ops.ReduceMean, axes, keepdims=True)
+        return 1 / (variance + self.epsilon).sqrt()
+
+
+@frozen(kw_only=True)
+class SimplifiedLayerNormalization(_Normalization):
+    """RMSNormalization, and the reciprocal of the root. Files put it in the default domain."""
+
+    domain = ""
+
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+    def formula(self, x: Term, scale: Term, *, outputs: int = 2) -> list[Term]:
+        precision = FLOAT64 if x.dtype == FLOAT64 else self.stash_type
+        norm = ops.RMSNormalization(axis=self.axis, epsilon=self.epsilon, stash_type=precision)
+        results = [x.apply(norm, scale)]
+        if outputs > 1:
+            results.append(self._inverse_deviation(x.widen(), self.axis).cast(self.stash_type))
+        return results
+
+
+@frozen(kw_only=True)
+class SkipLayerNormalization(_Normalization):
+    """LayerNormalization of `x + skip + bias`; then the mean, 1 over the deviation, and the sum."""
+
+    def formula(
+        self,
+        x: Term,
+        skip: Term,
+        gamma: Term,
+        beta: Term | None = None,
+        bias: Term | None = None,
+        *,
+        outputs: int = 4,
+    ) -> list[Term]:
+        total = plus(plus(x, skip), bias)
+        y = total.apply(self._as(ops.LayerNormalization), gamma, beta)
+        if outputs == 1:
+            return [y]
+        # Apart from the normalisation, so that lowering drops them where they are omitted.
+        wide = total.cast(FLOAT32)
+        mean = wide.reduce(ops.ReduceMean, [-1], keepdims=True)
+        return [y, mean, self._inverse_deviation(wide - mean), total]
+
+
+@frozen(kw_only=True)
+class SkipSimplifiedLayerNormalization(_Normalization):
+    """SkipLayerNormalization with RMSNormalization, and so with a mean of 0."""
+
+    def formula(
+        self, x: Term, skip: Term, gamma: Term, bias: Term | None = None, *, outputs: int = 4
+    ) -> list[Term]:
+        total = plus(plus(x, skip), bias)
+        y = total.apply(self._as(ops.RMSNormalization), gamma)
+        if outputs == 1:
+            return [y]
+        inverse = self._inverse_deviation(total.cast(FLOAT32))
+        return [y, inverse.full(0), inverse, total]
+
+
+@frozen(kw_only=True)
+class EmbedLayerNormalization(_Normalization):
+    """LayerNormalization of the sum of embeddings; the ones in each row of `mask`; and the sum."""
+
+    mask_index_type: int | None = None
+
+    def formula(
+        self,
+        input_ids: Term,
+        segment_ids: Term | None,
+        word_embedding: Term,
+        position_embedding: Term,
+        segment_embedding: Term | None,
+        gamma: Term,
+        beta: Term,
+        mask: Term | None = None,
+        position_ids: Term | None = None,
+    ) -> list[Term]:
+        (batch, length), hidden = dims(input_ids, 2), dims(word_embedding, 2)[1]
+        require_shape(segment_ids, batch, length)
+        require_shape(mask, batch, length)
+        if (segment_ids is None) != (segment_embedding is None):
+            raise Error("segment_ids and segment_embedding must be given together")
+        positions = position_ids or input_ids.arange(length)
+        require_broadcast_to(positions.value, input_ids.shape)
+        total = word_embedding.gather(input_ids)
+        for table, ids in ((position_embedding, positions), (segment_embedding, segment_ids)):
+            if table and ids:
+                require_shape(table, dims(table, 2)[0], hidden)
+                total += table.gather(ids)
+        if mask:
+            counts = mask.equals(1).cast(INT32).sum([1])
+        else:
+            counts = input_ids.constant(0, INT32).expand([batch])
+        return [total.apply(self._as(ops.LayerNormalization), gamma, beta), counts, total]

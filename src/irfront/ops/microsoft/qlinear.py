@@ -1,0 +1,257 @@
+"""Operators on quantised tensors: each dequantises, applies a standard operator and quantises."""
+
+import math
+from typing import ClassVar
+
+from attrs import frozen
+
+from irfront import ops
+from irfront.errors import Error
+from irfront.ir.op import Op
+from irfront.ir.traits import Family, Trait
+from irfront.ops.dsl.terms import Term, concat
+from irfront.ops.microsoft.base import Contrib, dims, scalar
+from irfront.ops.support.kernels.conversion import BYTES
+from irfront.ops.support.typing.checks import normal_axis, require_dtype, same_dtype
+from irfront.ops.support.windows.geometry import AutoPad
+
+__all__ = [
+    "DequantizeLinear",
+    "QLinearAdd",
+    "QLinearAveragePool",
+    "QLinearConcat",
+    "QLinearGlobalAveragePool",
+    "QLinearLeakyRelu",
+    "QLinearMul",
+    "QLinearSigmoid",
+    "QLinearSoftmax",
+    "QLinearWhere",
+    "QuantizeLinear",
+]
+
+
+def _dequantized(x: Term, scale: Term, zero_point: Term | None) -> Term:
+    require_dtype(x.value, BYTES)
+    return x.apply(ops.DequantizeLinear(), scalar(scale), zero_point and scalar(zero_point))
+
+
+def _quantized(y: Term, scale: Term, zero_point: Term | None, *, like: Term) -> Term:
+    zero_point = scalar(zero_point) if zero_point else like.constant(0)
+    same_dtype(like.value, zero_point.value)
+    return y.apply(ops.QuantizeLinear(), scalar(scale), zero_point)
+
+
+@frozen(kw_only=True)
+class QuantizeLinear(Contrib):
+    """The standard operator, with 16-bit and 4-bit codes at any opset."""
+
+    family = Family.CONVERSION
+    traits = Trait.DISCONTINUOUS
+
+    axis: int | None = None
+
+    def formula(self, x: Term, scale: Term, zero_point: Term | None = None) -> Term:
+        return x.apply(self._as(ops.QuantizeLinear), scale, zero_point)
+
+
+@frozen(kw_only=True)
+class DequantizeLinear(Contrib):
+    """The standard operator, with 16-bit and 4-bit codes at any opset."""
+
+    family = Family.CONVERSION
+
+    axis: int | None = None
+
+    def formula(self, x: Term, scale: Term, zero_point: Term | None = None) -> Term:
+        return x.apply(self._as(ops.DequantizeLinear), scale, zero_point)
+
+
+@frozen
+class Binary(Contrib):
+    """An elementwise function of two quantised tensors."""
+
+    family = Family.ELEMENTWISE
+    _operator: ClassVar[type[Op]]
+
+    def formula(
+        self,
+        a: Term,
+        a_scale: Term,
+        a_zero_point: Term | None,
+        b: Term,
+        b_scale: Term,
+        b_zero_point: Term | None,
+        y_scale: Term,
+        y_zero_point: Term | None = None,
+    ) -> Term:
+        same_dtype(a.value, b.value)
+        left, right = _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
+        return _quantized(left.apply(self._operator(), right), y_scale, y_zero_point, like=a)
+
+
+@frozen
+class QLinearAdd(Binary):
+    """The sum of quantised tensors."""
+
+    _operator = ops.Add
+
+
+@frozen
+class QLinearMul(Binary):
+    """The elementwise product of quantised tensors."""
+
+    _operator = ops.Mul
+
+
+@frozen
+class Unary(Contrib):
+    """A function of one quantised tensor. Subclasses give the function of its real values."""
+
+    def _function(self, x: Term) -> Term:
+        raise NotImplementedError
+
+    def _output_scale(self, stated: Term) -> Term:
+        return stated
+
+    def formula(
+        self,
+        x: Term,
+        x_scale: Term,
+        x_zero_point: Term | None,
+        y_scale: Term,
+        y_zero_point: Term | None = None,
+    ) -> Term:
+        y = self._function(_dequantized(x, x_scale, x_zero_point))
+        return _quantized(y, self._output_scale(y_scale), y_zero_point, like=x)
+
+
+@frozen
+class QLinearSigmoid(Unary):
+    """Sigmoid of a quantised tensor."""
+
+    family = Family.ACTIVATION
+
+    def _function(self, x: Term) -> Term:
+        return x.apply(ops.Sigmoid())
+
+
+@frozen(kw_only=True)
+class QLinearLeakyRelu(Unary):
+    """LeakyRelu of a quantised tensor."""
+
+    family = Family.ACTIVATION
+
+    alpha: float = 0.01
+
+    def _function(self, x: Term) -> Term:
+        return x.apply(self._as(ops.LeakyRelu))
+
+
+@frozen(kw_only=True)
+class QLinearSoftmax(Unary):
+    """Softmax of a quantised tensor. With an `opset` below 13, it spans all axes from `axis` on.
+
+    As in ONNX Runtime, the probabilities are multiplied by `1 / y_scale` rounded down.
+    """
+
+    family = Family.NORMALIZATION
+
+    axis: int = -1
+    opset: int
+
+    def _function(self, x: Term) -> Term:
+        if self.opset >= 13:
+            return x.apply(self._as(ops.Softmax))
+        axis = normal_axis(self.axis, x.rank)
+        rows = x.reshape([*x.shape[:axis], math.prod(x.shape[axis:])])
+        return rows.apply(ops.Softmax(axis=axis)).reshape(x.shape)
+
+    def _output_scale(self, stated: Term) -> Term:
+        return 1 / (1 / stated).floor()
+
+
+@frozen(kw_only=True)
+class _Pool(Unary):
+    family = Family.REDUCTION
+
+    channels_last: bool = False
+
+    def _pool(self, x: Term) -> Term:
+        raise NotImplementedError
+
+    def _function(self, x: Term) -> Term:
+        if not self.channels_last:
+            return self._pool(x)
+        normal_axis(2, x.rank)
+        return self._pool(x.move_axis(-1, 1)).move_axis(1, -1)
+
+
+@frozen(kw_only=True)
+class QLinearAveragePool(_Pool):
+    """AveragePool of a quantised tensor.
+
+    As in ONNX Runtime, `count_include_pad` also counts what `ceil_mode` adds beyond the pads.
+    """
+
+    auto_pad: AutoPad = "NOTSET"
+    ceil_mode: bool = False
+    count_include_pad: bool = False
+    kernel_shape: tuple[int, ...]
+    pads: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+
+    def _pool(self, x: Term) -> Term:
+        pool = self._as(ops.AveragePool)
+        if not (self.ceil_mode and self.count_include_pad):
+            return x.apply(pool)
+        axes = pool.axes(dims(x, len(self.kernel_shape) + 2)[2:], self.kernel_shape)
+        ends = [axis.span - axis.size - axis.begin for axis in axes]
+        padded = x.pad([0, 0, *(axis.begin for axis in axes)], [0, 0, *ends])
+        return padded.apply(ops.AveragePool(kernel_shape=self.kernel_shape, strides=self.strides))
+
+
+@frozen(kw_only=True)
+class QLinearGlobalAveragePool(_Pool):
+    """GlobalAveragePool of a quantised tensor."""
+
+    def _pool(self, x: Term) -> Term:
+        return x.apply(ops.GlobalAveragePool())
+
+
+@frozen(kw_only=True)
+class QLinearConcat(Contrib):
+    """Quantised tensors joined along `axis`. Each is followed by its scale and its zero point."""
+
+    family = Family.MOVEMENT
+
+    axis: int
+
+    def formula(self, y_scale: Term, y_zero_point: Term, *operands: Term) -> Term:
+        if not operands or len(operands) % 3:
+            raise Error("each tensor must be followed by its scale and its zero point")
+        same_dtype(*(x.value for x in operands[::3]))
+        parts = [_dequantized(*operands[k : k + 3]) for k in range(0, len(operands), 3)]
+        return _quantized(concat(parts, self.axis), y_scale, y_zero_point, like=operands[0])
+
+
+@frozen
+class QLinearWhere(Contrib):
+    """The elements of quantised `a` where the condition holds, and those of `b` elsewhere."""
+
+    family = Family.ELEMENTWISE
+
+    def formula(
+        self,
+        condition: Term,
+        a: Term,
+        a_scale: Term,
+        a_zero_point: Term,
+        b: Term,
+        b_scale: Term,
+        b_zero_point: Term,
+        y_scale: Term,
+        y_zero_point: Term,
+    ) -> Term:
+        same_dtype(a.value, b.value)
+        left, right = _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
+        return _quantized(condition.where(left, right), y_scale, y_zero_point, like=a)
