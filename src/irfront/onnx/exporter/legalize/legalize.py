@@ -17,7 +17,7 @@ from irfront.onnx.exporter.legalize.target import Target
 from irfront.onnx.exporter.runtime_workarounds import apply_workarounds
 from irfront.onnx.operators import NEWEST_OPSETS, normal_domain
 from irfront.passes.driver.rewriting import rewrite
-from irfront.passes.driver.rules import Rule
+from irfront.passes.driver.rules import Rule, RuleIndex
 from irfront.passes.lowering.lowering import LoweringError, lower
 
 OPSETS = range(13, NEWEST_OPSETS[""] + 1)
@@ -32,10 +32,7 @@ def legalize(graph: Graph, opset: int | None) -> tuple[Graph, Target]:
     if target.illegal_nodes(graph):
         if opset is None:
             graph, target = _with_lowest_opset(graph, target)
-        graph = _with_cheap_rules(graph, target)
-        # Lowering may leave work for the workarounds, and they for lowering.
-        graph = _lowered(graph, lambda node: not target.why_illegal(node))
-        graph = _lowered(apply_workarounds(graph), lambda node: not target.why_illegal(node))
+        graph = _lowered(_with_cheap_rules(graph, target), lambda n: not target.why_illegal(n))
     complete = _with_other_domains(target, graph)
     if illegal := complete.illegal_nodes(graph):
         raise _export_error(illegal, complete)
@@ -56,7 +53,7 @@ def _with_lowest_opset(graph: Graph, target: Target) -> tuple[Graph, Target]:
         return target.first_opset([node], "", opsets) is not None
 
     if not all(map(has_an_opset, target.illegal_nodes(graph))):
-        graph = apply_workarounds(_lowered(graph, has_an_opset))
+        graph = _lowered(graph, has_an_opset)
     nodes = list(filter(has_an_opset, _with_cheap_rules(graph, target).walk()))
     return graph, target.with_opset("", target.first_opset(nodes, "", opsets) or opsets.start)
 
@@ -86,17 +83,27 @@ def _with_cheap_rules(graph: Graph, target: Target) -> Graph:
     def if_illegal(rule: Rule) -> Rule:
         return evolve(rule, function=lambda b, n: rule(b, n) if target.why_illegal(n) else None)
 
-    return rewrite(graph, map(if_illegal, CHEAP_RULES))
+    rules = RuleIndex(map(if_illegal, CHEAP_RULES))
+    has_work = any(rules.for_op(node.op) and target.why_illegal(node) for node in graph.walk())
+    return rewrite(graph, rules.rules) if has_work else graph
 
 
 def _lowered(graph: Graph, is_legal: Callable[[Node], bool]) -> Graph:
     """`graph` with as many legal nodes as the rules can manage."""
+
+    def lower_once(graph: Graph) -> Graph:
+        try:
+            return lower(
+                graph, {Op: is_legal, ops.Identity: is_legal}, legalization_rules(is_legal)
+            )
+        except LoweringError as error:
+            return error.graph
+
     if all(map(is_legal, graph.walk())):
         return graph
-    try:
-        return lower(graph, {Op: is_legal, ops.Identity: is_legal}, legalization_rules(is_legal))
-    except LoweringError as error:
-        return error.graph
+    # Lowering may leave work for the workarounds, and they for lowering.
+    graph = apply_workarounds(lower_once(graph))
+    return graph if all(map(is_legal, graph.walk())) else lower_once(graph)
 
 
 def _export_error(illegal: Sequence[Node], target: Target) -> ExportError:
