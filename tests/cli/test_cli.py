@@ -83,6 +83,12 @@ def test_lower_says_why_it_raised_the_opset_and_how_to_avoid_that(cli):
     assert "Raised" not in cli("lower out.onnx -o again.onnx").out
 
 
+def test_lower_counts_a_composite_as_one_node(cli):
+    irfront.save(irfront.channels_last(irfront.load(CNN)), "last.onnx")
+    assert "Conv" not in cli("lower last.onnx -o out.onnx").out
+    assert "ChannelsLastConv" in op_types(irfront.load("out.onnx"))
+
+
 def test_lower_writes_a_wrong_result_only_if_told_to(cli, monkeypatch):
     @formula(irfront.ops.Relu)
     def careless(op, x):

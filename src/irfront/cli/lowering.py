@@ -18,6 +18,7 @@ from irfront.errors import printable
 from irfront.ir.graph import Graph
 from irfront.ir.printer import format_attributes, format_reasons
 from irfront.onnx.exporter.exporter import as_exported
+from irfront.onnx.exporter.legalize.functions import FunctionCall
 from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
 from irfront.ops.nn.pooling import GlobalPool
 from irfront.stablehlo.exporter import Module
@@ -142,4 +143,6 @@ def _advice(image: irfront.Value, graph: Graph) -> Iterator[str]:
 
 
 def _counts(graph: Graph) -> Counter[str]:
-    return Counter(node.op.op_type for node in graph.walk())
+    """How often each operator occurs. The formula of a composite counts as the one node."""
+    formulas = {node for call in graph.find(FunctionCall) for node in call.op.body.walk()}
+    return Counter(node.op.op_type for node in graph.walk() if node not in formulas)

@@ -1,4 +1,4 @@
-"""Spells out what ONNX Runtime's own operators only claim to leave optional."""
+"""Adds the inputs that ONNX Runtime's own operators need, though their schemas say optional."""
 
 from irfront.ir.op import Op, signature
 from irfront.ops.dsl.terms import Term
