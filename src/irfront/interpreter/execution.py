@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from irfront.errors import Error, RunError, quote
+from irfront.errors import Error, FileError, RunError, quote
 from irfront.interpreter.bindings import Bindings, SymbolConflict
 from irfront.interpreter.buffers import detached, is_spare
 from irfront.interpreter.feeds import arguments_for
@@ -149,6 +149,8 @@ class Execution:
             if self._check or (step.symbols and not step.symbols <= self._bindings.sizes.keys()):
                 for value in filter(None, node.outputs):
                     self._inspect(value, values[value])
+        except FileError:  # A weight cannot be read, which is no fault of the node or the feeds.
+            raise
         except Error as error:
             raise RunError(f"{node.label} failed: {error}") from None
         except MemoryError as error:
