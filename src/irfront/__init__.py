@@ -43,8 +43,9 @@ from irfront.passes.simplify.simplify import simplify
 from irfront.stablehlo.exporter import to_stablehlo
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
+from irfront.verification.feeds.trials import sample_feeds
 from irfront.verification.report import Report
-from irfront.verification.verify import sample_feeds, verify
+from irfront.verification.verify import verify
 
 __all__ = [
     "CORE",

@@ -88,7 +88,8 @@ class Trial:
                 continue
             if name == "export" or str(after) != str(graph):
                 with self._step(f"verify {name}", runs=after):
-                    if not (report := irfront.verify(graph, after, self.feeds)):
+                    report = irfront.verify(graph, after, self.feeds)
+                    if not (report or report.inconclusive):  # A mutant may give only NaN.
                         raise Broken(f"{_subject(graph)} differs\n{report}")
                     _run_checked(after, self.feeds)
 

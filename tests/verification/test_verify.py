@@ -39,7 +39,7 @@ def true_sigmoid(op, x):
 def test_a_correct_rule_passes_at_several_sizes_including_1():
     report = irfront.verify(network(), irfront.rewrite(network(), [true_sigmoid]))
     assert report
-    assert {sizes["n"] for sizes in report.trials} == {1, 2}
+    assert {sizes["n"] for sizes in report.trials} >= {0, 1, 2, 5, 131}
     assert not report.notes
 
 
@@ -149,7 +149,7 @@ def test_nan_on_one_side_is_a_mismatch():
     before = load("(float[9] x) => (y) { t = Abs(x) y = Sqrt(t) }")
     after = load("(float[9] x) => (y) { y = Sqrt(x) }")
     assert not irfront.verify(before, after)
-    assert not irfront.verify(after, before)
+    assert irfront.verify(after, before)  # where the first graph gives NaN, the second is free
 
 
 def test_random_operators_draw_the_same_numbers_on_both_sides():
@@ -166,7 +166,7 @@ def test_random_operators_draw_the_same_numbers_on_both_sides():
     [("y = Sub(x, x)", "constant"), ("z = Sub(x, x) y = Div(z, z)", "all NaN")],
 )
 def test_it_says_when_a_check_proves_little(body, doubt):
-    graph = load(f"(float[n, 3] x) => (y) {{ {body} }}")
+    graph = load(f"(float[n, 3] x) => (y, other) {{ {body} other = Neg(x) }}")
     report = irfront.verify(graph, graph)
     assert report
     assert doubt in report.notes[0]

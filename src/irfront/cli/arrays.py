@@ -1,5 +1,6 @@
 """Feeds and results as NumPy's files."""
 
+import json
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from irfront.errors import Error, FileError, quote
+from irfront.interpreter.feeds import converted_feeds
 from irfront.ir.dtypes import BFLOAT16, NARROW_FLOATS, NARROW_INTEGERS, STRING, Array
 from irfront.ir.graph import Graph
+from irfront.ir.types import TensorType, Type
 
 _NOT_IN_NUMPY = NARROW_FLOATS | NARROW_INTEGERS | {BFLOAT16}
 _DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
@@ -19,11 +22,15 @@ _DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zl
 
 
 def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
-    """The arrays in `.npz` files and `INPUT=FILE.npy`; the name may go if there is one input."""
+    """The feeds in `FILE.npz`, `INPUT=FILE.npy` and `INPUT=NUMBER`. A lone input needs no name."""
     feeds: dict[str, Array] = {}
+    inputs = {value.name: value.type for value in graph.inputs}
     required = [value.name for value in graph.inputs if value.name not in graph.defaults]
     for text in texts:
         name, _, file = ("", "", text) if _is_file(text) else text.rpartition("=")
+        if name and not _is_file(file) and (numbers := _numbers(file)) is not None:
+            feeds[name] = _shaped(converted_feeds(graph, {name: numbers})[name], inputs[name])
+            continue
         stored = _read(file)
         if isinstance(stored, dict):
             feeds |= stored
@@ -31,14 +38,14 @@ def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
             feeds[name or required[0]] = stored
         else:
             raise Error(f"say which of the inputs {required} {file} is for: --feed INPUT={file}")
-    return feeds
+    return {name: _restored(feed, inputs.get(name)) for name, feed in feeds.items()}
 
 
-def write_results(path: Path, results: Mapping[str, Any]) -> None:
-    """An `.npz` file with an array for each output."""
+def write_arrays(path: Path, results: Mapping[str, Any]) -> None:
+    """An `.npz` file with an array for each name."""
     for name, result in results.items():
         if not isinstance(result, np.ndarray):
-            raise Error(f"output {quote(name)} is not a tensor, so an .npz file cannot hold it")
+            raise Error(f"{quote(name)} is not a tensor, so an .npz file cannot hold it")
     try:
         # `np.savez` would take an output named "file" for its own argument.
         with zipfile.ZipFile(path, "w") as archive:
@@ -47,6 +54,29 @@ def write_results(path: Path, results: Mapping[str, Any]) -> None:
                     np.save(member, _storable(result), allow_pickle=False)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _numbers(text: str) -> Any:
+    """The number, truth value or list of them that `text` spells, if it does."""
+    try:
+        numbers = json.loads(text.lower())
+    except (ValueError, RecursionError):
+        return None
+    return numbers if isinstance(numbers, int | float | list) else None
+
+
+def _shaped(feed: Any, type_: Type) -> Any:
+    """A lone number fills the whole of its input, with 1 for each size that is open."""
+    if not isinstance(type_, TensorType) or type_.shape is None or feed.ndim:
+        return feed
+    return np.broadcast_to(feed, [size if isinstance(size, int) else 1 for size in type_.shape])
+
+
+def _restored(feed: Any, type_: Type | None) -> Any:
+    """The inverse of `_storable`."""
+    if isinstance(type_, TensorType) and type_.dtype in _NOT_IN_NUMPY and feed.dtype == np.float32:
+        return feed.astype(type_.dtype)
+    return feed
 
 
 def _is_file(text: str) -> bool:

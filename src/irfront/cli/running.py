@@ -8,12 +8,13 @@ import typer
 
 import irfront
 from irfront.cli import options
-from irfront.cli.arrays import read_feeds, write_results
+from irfront.cli.arrays import read_feeds, write_arrays
 from irfront.cli.options import Dims, Feeds, Model, Seed, Shapes
 from irfront.cli.terminal import working
 from irfront.errors import printable
 from irfront.interpreter.bindings import describe
 from irfront.ir.printer import format_name
+from irfront.verification.feeds.trials import completed_feeds
 
 
 def run(
@@ -33,15 +34,16 @@ def run(
     """Run a model with the NumPy interpreter."""
     graph = options.load(model, shape, dim)
     with working("Running"):
-        feeds = read_feeds(feed, graph) if feed else irfront.sample_feeds(graph, seed=seed)
+        given = read_feeds(feed or (), graph)
+        feeds = completed_feeds(graph, given, seed=seed)
         names = options.value_names(graph, value) if value else [v.name for v in graph.outputs]
         results = dict(zip(names, irfront.run(graph, feeds, names, seed=seed), strict=True))
-    for name, array in () if feed else feeds.items():
-        print(f"generated {format_name(name)}: {describe(array)}")
+    for name in (name for name in feeds if name not in given):
+        print(f"generated {format_name(name)}: {describe(feeds[name])}")
     for name, result in results.items():
         print(f"{format_name(name)}: {describe(result)} = {_preview(result)}")
     if output:
-        write_results(output, results)
+        write_arrays(output, results)
         print(printable(f"Wrote {output}"))
 
 

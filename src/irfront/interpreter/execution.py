@@ -134,6 +134,7 @@ class Execution:
 
     def _take(self, step: Step, **keywords: Any) -> None:
         node, values = step.node, self.values
+        results: Any
         try:
             if self._hook is not None:
                 kernel = partial(self._compute_all, step)

@@ -15,18 +15,11 @@ from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Ty
 
 def arguments_for(graph: Graph, feeds: Mapping[str, Any]) -> list[Any]:
     """One argument for each input of `graph`, in order. Shapes are checked when it runs."""
-    names = [value.name for value in graph.inputs]
-    if not isinstance(feeds, Mapping):
-        raise RunError(f"feeds must map input names {names} to arrays, not be {describe(feeds)}")
-    for name in feeds.keys() - set(names):
-        raise RunError(f"{UnknownNameError('input', str(name), names)} The inputs are {names}")
+    converted = converted_feeds(graph, feeds)
     arguments = []
     for value in graph.inputs:
-        if value.name in feeds:
-            try:
-                arguments.append(_convert(feeds[value.name], value.type))
-            except Error as error:
-                raise RunError(f"input {quote(value.name)}: {error}") from None
+        if value.name in converted:
+            arguments.append(converted[value.name])
         elif value.name in graph.defaults:
             arguments.append(graph.defaults[value.name].constant)
         elif isinstance(value.type, OptionalType):
@@ -34,6 +27,23 @@ def arguments_for(graph: Graph, feeds: Mapping[str, Any]) -> list[Any]:
         else:
             raise RunError(f"input {quote(value.name)}: {value.type} has no feed")
     return arguments
+
+
+def converted_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """Feeds for some of the inputs of `graph`, as the values that kernels take."""
+    names = [value.name for value in graph.inputs]
+    if not isinstance(feeds, Mapping):
+        raise RunError(f"feeds must map input names {names} to arrays, not be {describe(feeds)}")
+    for name in feeds.keys() - set(names):
+        raise RunError(f"{UnknownNameError('input', str(name), names)} The inputs are {names}")
+    converted = {}
+    for value in graph.inputs:
+        if value.name in feeds:
+            try:
+                converted[value.name] = _convert(feeds[value.name], value.type)
+            except Error as error:
+                raise RunError(f"input {quote(value.name)}: {error}") from None
+    return converted
 
 
 def _convert(feed: Any, type_: Type) -> Any:

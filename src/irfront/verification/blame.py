@@ -1,14 +1,14 @@
 """Traces a wrong output back to the first node that departs, and to the rules behind it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from irfront.errors import quote
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin, Value
 from irfront.verification.comparison import Difference
-from irfront.verification.lockstep import Twins
+from irfront.verification.twins import Twins
 
 
 @frozen
@@ -44,20 +44,44 @@ def first_departure(
     """
     before, after = twins.before, twins.after
     right = {value for value, difference in differences.items() if not difference.problem}
-    trail = _ancestry((after.outputs[position] for position in wrong), right.__contains__)
-    value = next((value for value in differences if value in trail), None)
+    value = _first_wrong([after.outputs[position] for position in wrong], differences, right)
     if value is not None:
-        old, difference = twins.old[value], differences[value]
+        old, difference = twins.old[twins.keys[value]], differences[value]
     else:
         position, difference = next(iter(wrong.items()))
         value, old = after.outputs[position], before.outputs[position]
     confirmed = {each.name for each in right}
+    graph, enclosing = after, list[str]()
+    while (node := value.producer) and (found := _inside(node, differences, right)):
+        enclosing += node.origin.nodes
+        graph, value = found
+        old, difference = twins.old[twins.keys[value]], differences[value]
     # A value that is right in itself may still be the wrong one to return.
     new_values = [value, *_ancestry([value], right.__contains__)]
     old_values = _ancestry([old], lambda each: each.name in confirmed)
-    return Departure(
-        value, _suspects(after, new_values, old_values), difference.error, difference.problem
-    )
+    origin = _suspects(graph, new_values, old_values)
+    origin = evolve(origin, nodes=tuple(dict.fromkeys((*origin.nodes, *enclosing))))
+    return Departure(value, origin, difference.error, difference.problem)
+
+
+def _first_wrong(
+    outputs: Iterable[Value], differences: Mapping[Value, Difference], right: Set[Value]
+) -> Value | None:
+    trail = _ancestry(outputs, right.__contains__)
+    return next((value for value in differences if value in trail and value.producer), None)
+
+
+def _inside(
+    node: Node, differences: Mapping[Value, Difference], right: Set[Value]
+) -> tuple[Graph, Value] | None:
+    """The first wrong value in a subgraph of `node`, unless an operand may already be wrong."""
+    unconfirmed = (value.producer for value in node.inputs if value and value not in right)
+    if any(producer and producer.origin.rules for producer in unconfirmed):
+        return None
+    for body in node.op.bodies.values():
+        if value := _first_wrong(body.outputs, differences, right):
+            return body, value
+    return None
 
 
 def _ancestry(values: Iterable[Value], is_right: Callable[[Value], bool]) -> dict[Value, None]:

@@ -1,11 +1,15 @@
 """What `verify` found."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 
 from irfront.errors import printable
+from irfront.ir.node import Node
 from irfront.verification.blame import Departure
+
+_MOST_LISTED = 6
 
 
 @frozen(repr=False, kw_only=True)
@@ -15,13 +19,22 @@ class Report:
     trials: tuple[Mapping[str, int], ...]
     """The sizes of the symbols in each run. If the results differ, they do so in the last."""
     error: float
-    """The largest absolute error in any output, or in an input of a discontinuous operator."""
+    """The largest absolute error in any output, or in an input of a discontinuous operator.
+
+    If the results agree, feeds of extreme magnitude count only where all others gave 0.
+    """
     problems: tuple[str, ...] = ()
-    """What is wrong with each output that differs, or why the second graph could not run."""
+    """What is wrong with each output that differs, or why nothing could be concluded."""
     departure: Departure | None = None
     """The first value that is wrong, with the nodes and rules that it comes from."""
     notes: tuple[str, ...] = ()
     """Why the check proves less than it may seem to."""
+    feeds: Mapping[str, Any] | None = field(default=None, eq=False)
+    """If the results differ, feeds for the first graph on which an output shows it."""
+    unchecked: tuple[Node, ...] = ()
+    """If they do not, the nodes that no trial ran, such as those of a branch that none took."""
+    inconclusive: bool = False
+    """Whether the report is false only because nothing meaningful could be compared."""
 
     def __bool__(self) -> bool:
         return not self.problems
@@ -29,15 +42,32 @@ class Report:
     @property
     def summary(self) -> str:
         """The verdict in one line."""
+        runs = f"{len(self.trials)} run{'s' * (len(self.trials) != 1)}"
+        if self.inconclusive:
+            return f"The check is inconclusive after {runs}"
         if self:
-            runs = f"{len(self.trials)} runs" if len(self.trials) > 1 else "1 run"
             closeness = f"largest error {self.error:.3g}" if self.error else "exactly"
-            return f"The results agree in {runs} ({closeness})"
-        sizes = _format_sizes(self.trials[-1]) if self.trials else ""
+            count = len(self.unchecked)
+            gap = f", but {count:,} {'nodes are' if count > 1 else 'node is'} unchecked"
+            return f"The results agree in {runs} ({closeness}){gap if count else ''}"
+        last = self.trials[-1] if self.trials else {}
+        sizes = _listed([f"{symbol}={size}" for symbol, size in last.items()])
         return f"The results differ{f' at {sizes}' if sizes else ''}"
 
+    @property
+    def _sizes_tried(self) -> str:
+        """The range of each symbol over all trials."""
+        tried: dict[str, set[int]] = {}
+        for sizes in self.trials:
+            for symbol, size in sizes.items():
+                tried.setdefault(symbol, set()).add(size)
+        spans = {s: dict.fromkeys(map(str, (min(sizes), max(sizes)))) for s, sizes in tried.items()}
+        return _listed([f"{symbol}={'..'.join(span)}" for symbol, span in spans.items()])
+
     def __str__(self) -> str:
-        details = self.problems or dict.fromkeys(f"at {_format_sizes(s)}" for s in self.trials if s)
+        details = list(self.problems) or [f"at {s}" for s in [self._sizes_tried] if s]
+        if self.unchecked:
+            details.append(f"no trial ran {_listed([node.label for node in self.unchecked])}")
         lines = [self.summary, *(f"  {detail}" for detail in details)]
         if self.departure is not None:
             lines.append(str(self.departure))
@@ -53,5 +83,6 @@ class Report:
         return f"<Report: {self.summary[:200]}{cause}>"
 
 
-def _format_sizes(sizes: Mapping[str, int]) -> str:
-    return printable(", ".join(f"{symbol}={size}" for symbol, size in sizes.items()))
+def _listed(items: list[str]) -> str:
+    more = f" and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else ""
+    return printable(", ".join(items[:_MOST_LISTED])) + more

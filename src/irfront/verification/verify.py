@@ -1,25 +1,27 @@
-"""`verify`, and the choice of what to run both graphs on."""
+"""`verify`: runs two graphs on each trial, until one shows a mismatch."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 
-from irfront.errors import RunError, UnknownNameError, quote
-from irfront.interpreter import run
-from irfront.interpreter.bindings import require_sizes
-from irfront.ir.dtypes import BOOL
+from irfront.errors import Error, RunError, quote
+from irfront.ir.dtypes import dtype_name
 from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.types import TensorType, sizes_in
-from irfront.symbolic.dims import Dim
-from irfront.verification.comparison import Tolerance, is_inexact
-from irfront.verification.discontinuities import is_step
-from irfront.verification.lockstep import Twins
+from irfront.verification.blame import Departure, first_departure
+from irfront.verification.budget import TooCostly
+from irfront.verification.comparison import Difference, Tolerance, compare
+from irfront.verification.feeds.trials import pinned_symbols, trials_for
+from irfront.verification.findings import Findings
+from irfront.verification.judge import NOISE_MARGIN, Judge, Outcome, Verdict
+from irfront.verification.lockstep import Lockstep
 from irfront.verification.report import Report
-from irfront.verification.sample_inputs import STYLES, Sampler, Style, sizes_to_try
-from irfront.verification.trials import Trial, run_trial
-
-_FLAG_TYPES = (TensorType(BOOL, ()), TensorType(BOOL, (1,)))
+from irfront.verification.rounding import Jitter
+from irfront.verification.trial import Trial
+from irfront.verification.twins import Key, Twins
 
 
 def verify(
@@ -30,61 +32,120 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
+    dims: Mapping[str, int] | None = None,
+    quantization_steps: int = 0,
 ) -> Report:
     """Run both graphs and compare their outputs. The `Report` is true if they agree.
 
-    `feeds` is one set of feeds or several. Without it, seeded ones are made at several sizes.
+    `feeds` is one set of feeds or several. Inputs without a feed get seeded ones, ordinary and
+    extreme and at many sizes; `dims` fixes some of those sizes.
     Floats agree if `|got - expected| <= atol + rtol * |expected|`. By default `rtol` follows the
-    element type and `atol` the magnitude of each tensor; all other elements must be equal.
+    coarser element type and `atol` the magnitude of each tensor; all other elements must be equal.
+    With `quantization_steps=1`, each quantised value that both graphs name may be one step off,
+    and both go on from equal values.
     """
     require_graphs(before, after)
     tolerance = Tolerance(rtol, atol)
+    if not isinstance(quantization_steps, Integral) or quantization_steps < 0:
+        raise Error(f"quantization_steps must be an integer >= 0, not {quantization_steps!r}")
+    if isinstance(feeds, Sequence) and not feeds:
+        raise RunError("the list of feeds is empty")
     if problems := _interface_problems(before, after):
         return Report(trials=(), error=np.inf, problems=problems)
-    twins, notes = Twins(before, after), list[str]()
-    if feeds is None:
-        planned = _generated_trials(twins, tolerance, seed, notes)
-    else:
-        several = feeds if isinstance(feeds, Sequence) else [feeds]
-        planned = (run_trial(twins, each, tolerance, seed) for each in several)
-    trials = []
-    for trial in planned:
-        trials.append(trial)
-        if trial.problems:
-            break
-    if not trials:
-        raise RunError("\n  ".join(["there are no feeds that the first graph runs on", *notes]))
-    last = trials[-1]
-    notes += [note for trial in trials for note in trial.notes]
-    return Report(
-        trials=tuple(trial.sizes for trial in trials),
-        error=max(trial.error for trial in trials),
-        problems=last.problems,
-        departure=last.departure,
-        notes=tuple(dict.fromkeys([*notes, *([] if last.problems else _doubts(trials))])),
-    )
+    twins, findings = Twins(before, after), Findings(before, after)
+    tolerance = evolve(tolerance, precision=twins.precision)
+    findings.notes += _interface_notes(twins, is_generated=feeds is None)
+    for number, trial in enumerate(trials_for([before, after], feeds, dims=dims, seed=seed)):
+        try:
+            attempt = _Attempt(twins, trial, tolerance, quantization_steps)
+        except (RunError, TooCostly):
+            if number == 0 or not trial.is_generated:
+                raise
+            continue
+        if attempt.problems and (excuse := attempt.excuse()):
+            findings.notes.append(excuse)
+            attempt = attempt.on_finite_feeds or attempt.dismissed()
+        if attempt.problems:
+            error = attempt.verdict.error if attempt.verdict.wrong else np.inf
+            return findings.mismatch(trial, attempt.judge, attempt.problems, error, attempt.blame())
+        if not trial.is_extreme:
+            findings.notes += attempt.stray_differences()
+        run = attempt.lockstep
+        visited = run.second.visited if run.second else ()
+        findings.add(trial, attempt.judge, attempt.verdict, visited=visited, error=run.adopted)
+    return findings.report()
 
 
-def sample_feeds(
-    graph: Graph, *, dims: Mapping[str, int] | None = None, seed: int = 0
-) -> dict[str, Any]:
-    """Seeded feeds that `graph` runs on, as `verify` makes them. `dims` fixes some of the sizes."""
-    require_graphs(graph)
-    dims = dims or {}
-    require_sizes(dims)
-    for name in dims.keys() - set(graph.symbols):
-        raise UnknownNameError("symbol", name, graph.symbols)
-    sizes, rng = sizes_to_try(graph, dims)[0], np.random.default_rng(abs(seed))
-    *candidates, last = [Sampler(graph, sizes, style, rng).feeds() for style in STYLES]
-    return next((feeds for feeds in candidates if _runs(graph, feeds)), last)
+class _Attempt:
+    """Both graphs run on one trial, and the verdict."""
 
+    def __init__(self, twins: Twins, trial: Trial, tolerance: Tolerance, steps: int) -> None:
+        self._twins, self._trial, self._tolerance = twins, trial, tolerance
+        self.lockstep = run = Lockstep(twins, trial, tolerance, steps)
+        self.judge = Judge(twins.before, trial, tolerance, run=run.first, rerun=run.rerun_first)
+        self.verdict = Verdict.of_nothing(twins.before)
+        self.problems: tuple[str, ...] = ()
+        if run.failure is None:
+            self.verdict = self.judge(run.results)
+            if self.verdict.wrong and run.was_assisted and self._agree_unassisted():
+                self.verdict = Verdict.of_nothing(twins.before)
+            self.problems = self.verdict.problems
+        elif not self.judge.leaves_results_open():
+            self.problems = (f"the second graph fails: {run.failure}",)
+        self.on_finite_feeds: _Attempt | None = None
+        """After a mismatch on feeds with NaN or infinity, the same with numbers instead."""
+        if self.problems and not trial.is_finite:
+            with suppress(RunError, TooCostly):
+                self.on_finite_feeds = _Attempt(twins, trial.made_finite(), tolerance, steps)
 
-def _runs(graph: Graph, feeds: Mapping[str, Any]) -> bool:
-    try:
-        run(graph, feeds)
-    except RunError:
-        return False
-    return True
+    def excuse(self) -> str:
+        """Why a mismatch is only worth a note, if it is."""
+        finite = self.on_finite_feeds
+        if not self._trial.is_finite and (
+            self._trial.is_generated or not (finite and finite.problems)
+        ):
+            return "the graphs differ where an input is NaN or infinite"
+        if self._trial.is_extreme and self.lockstep.overflowed:
+            return "on extreme feeds, some values are too large for the second graph's types"
+        return ""
+
+    def dismissed(self) -> "_Attempt":
+        """This attempt as one that proves nothing."""
+        self.verdict, self.problems = Verdict.of_nothing(self._twins.before), ()
+        return self
+
+    def blame(self) -> Departure | None:
+        """Where the results part. A value that jitter moves as far is not yet wrong."""
+        if not self.verdict.wrong:
+            return None
+        noise: dict[Key, float] = {}
+        for draw in (0, 1):
+            with suppress(RunError, TooCostly):
+                jitter = Jitter(draw, self._trial.seed, self._tolerance.precision)
+                self.lockstep.rerun_first(jitter, noise)
+        differences = {
+            value: Difference(each.error)
+            if each.severity < NOISE_MARGIN * noise.get(self._twins.keys[value], 0)
+            else each
+            for value, each in self.lockstep.differences.items()
+        }
+        return first_departure(self._twins, differences, self.verdict.wrong)
+
+    def stray_differences(self) -> list[str]:
+        """A note on a value that differs although every output agrees."""
+        strays = [value for value, each in self.lockstep.differences.items() if each.problem]
+        if not strays or set(self.verdict.outcomes) != {Outcome.CLOSE} or not self._trial.is_finite:
+            return []
+        return [f"the graphs differ in {quote(strays[0].name)}, but no output shows it"]
+
+    def _agree_unassisted(self) -> bool:
+        """A mismatch has to show when each graph runs alone, or no user could reproduce it."""
+        try:
+            results = self.lockstep.unassisted_results()
+        except RunError:
+            return False
+        pairs = zip(self.judge.expected, results, strict=True)
+        return not any(compare(*pair, self._tolerance).problem for pair in pairs)
 
 
 def _interface_problems(before: Graph, after: Graph) -> tuple[str, ...]:
@@ -96,73 +157,9 @@ def _interface_problems(before: Graph, after: Graph) -> tuple[str, ...]:
     return (*problems, *(f"only the second graph has the input {quote(name)}" for name in extra))
 
 
-def _generated_trials(
-    twins: Twins, tolerance: Tolerance, seed: int, notes: list[str]
-) -> Iterator[Trial]:
-    before, rng = twins.before, np.random.default_rng(abs(seed))
-    pinned = _pinned_by(twins.after, before)
-    if pinned:
-        notes.append(f"the second graph fixes {', '.join(map(quote, pinned))}")
-    choices = sizes_to_try(before, pinned)
-    plans: list[tuple[Mapping[str, int], Sequence[Style]]] = [(sizes, STYLES) for sizes in choices]
-    # Where data set sizes, as a duration does, wide numbers make much work out of small inputs.
-    plans.append((choices[-1 if before.assumptions else 0], ["wide", *STYLES]))
-    if any(map(is_step, before.walk())):
-        plans.append((choices[0], ["halves"]))
-    feeds: dict[str, Any] = {}
-    for number, (sizes, styles) in enumerate(plans):
-        overrides = _other_defaults(twins, rng) if number == len(choices) else {}
-        if number == 1:
-            overrides |= _other_flags(before, feeds)
-        failure, ran = None, False
-        for style in styles:
-            feeds = Sampler(before, sizes, style, rng).feeds() | overrides
-            try:
-                trial = run_trial(twins, feeds, tolerance, seed)
-            except RunError as error:
-                failure = failure or error
-                continue
-            ran = True
-            yield trial
-            if style != STYLES[0] or not any("NaN" in flaw for flaw in trial.flaws.values()):
-                break
-        if not ran and number < len(choices):
-            notes.append(f"the first graph refused the feeds made for {dict(sizes)}: {failure}")
-
-
-def _pinned_by(after: Graph, before: Graph) -> dict[str, int]:
-    """The symbols of `before` that are constants in `after`."""
-    types = {value.name: value.type for value in after.inputs}
-    return {
-        old.name: new
-        for value in before.inputs
-        if value.name in types
-        for old, new in zip(sizes_in(value.type), sizes_in(types[value.name]), strict=False)
-        if isinstance(old, Dim) and old.name is not None and isinstance(new, int)
-    }
-
-
-def _other_defaults(twins: Twins, rng: np.random.Generator) -> dict[str, Any]:
-    """Feeds for the float inputs that both graphs let a feed override."""
-    names = [name for name in twins.before.defaults if name in twins.after.defaults]
-    arrays: dict[str, Any] = {name: twins.before.defaults[name].constant for name in names}
-    return {
-        name: np.asarray(array * rng.uniform(0.5, 1, array.shape)).astype(array.dtype)
-        for name, array in arrays.items()
-        if is_inexact(array)
-    }
-
-
-def _other_flags(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """The opposite of each lone boolean in `feeds`, so that an If on it takes both branches."""
-    flags = (value.name for value in graph.inputs if value.type in _FLAG_TYPES)
-    return {name: np.asarray(~feeds[name]) for name in flags if name in feeds}
-
-
-def _doubts(trials: Sequence[Trial]) -> Iterator[str]:
-    for name, flaw in trials[0].flaws.items():
-        flaws = [trial.flaws.get(name, "") for trial in trials]
-        # A single element is constant only if it is the same in several runs.
-        varies = flaw.startswith("constant (") and (len(trials) == 1 or len(set(flaws)) > 1)
-        if all(flaws) and not varies:
-            yield f"output {quote(name)} is {flaw}, so the check proves little about it"
+def _interface_notes(twins: Twins, *, is_generated: bool) -> Iterator[str]:
+    if is_generated and (pinned := pinned_symbols([twins.before, twins.after])):
+        yield f"the second graph fixes {', '.join(map(quote, pinned))}"
+    if twins.conversions:
+        pairs = (f"{dtype_name(new)} for {dtype_name(old)}" for old, new in twins.conversions)
+        yield f"the second graph has {', '.join(pairs)}, so the coarser type set the tolerance"

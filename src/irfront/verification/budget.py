@@ -1,0 +1,118 @@
+"""Estimates what runs cost, so that `verify` can choose sizes and knows when to stop.
+
+Costs are nominal seconds, counted from nodes, elements and multiply-accumulates. No clock is read,
+so the same seed makes the same trials on every machine.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from attrs import define
+
+from irfront.errors import Error
+from irfront.interpreter.planning import per_graph
+from irfront.ir.builder import Builder
+from irfront.ir.composite import Composite, expansion
+from irfront.ir.data import ArrayData
+from irfront.ir.graph import Graph, facts_of
+from irfront.ir.inference import infer_types
+from irfront.ir.node import Node, Value
+from irfront.ir.types import TensorType, Type, sizes_in, symbols_in
+from irfront.symbolic.dims import Size, evaluate, symbols_of
+from irfront.symbolic.facts import using
+
+PER_NODE = 30e-6
+PER_ELEMENT = 3e-9
+_PER_WEIGHT = 0.5e-9
+_PER_MAC = 0.04e-9
+
+
+class TooCostly(Exception):
+    """A run on generated feeds was given up, since its data made it far too large."""
+
+
+@define
+class Budget:
+    """What the runs of one verification have cost so far."""
+
+    spent: float = 0.0
+
+
+class CostModel:
+    """The cost of one run of a graph, as a function of its symbols. Each body counts once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._terms: dict[tuple[Size, ...], float] = defaultdict(float)
+        """What each product of sizes is multiplied by."""
+        for value in graph.inputs:
+            self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
+        with using(facts_of(graph)):
+            for node in graph.walk():
+                self._add(node)
+        self._symbols = {s for sizes in self._terms for size in sizes for s in symbols_of(size)}
+        self.data_dependent = frozenset(filter(_makes_sizes, graph.walk()))
+        """The nodes whose operands' elements decide the size of a result."""
+
+    def at(self, sizes: Mapping[str, int]) -> float:
+        """The cost at these sizes. A symbol that is not given counts as 1."""
+        sizes = dict.fromkeys(self._symbols, 1) | dict(sizes)
+        total = 0.0
+        for factors, weight in self._terms.items():
+            with suppress(Error):  # A size may be undefined in a branch that does not run.
+                total += weight * min(abs(math.prod(evaluate(f, sizes) for f in factors)), 2**99)
+        return total
+
+    def _add(self, node: Node) -> None:
+        weights = sum(value.data.size for value in node.inputs if value and value.data is not None)
+        self._terms[()] += PER_NODE + _PER_WEIGHT * weights
+        for value in filter(None, node.outputs):
+            self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
+        with suppress(Error):
+            macs = node.op.macs(node)
+            if macs is None and isinstance(node.op, Composite):
+                for inner in expansion(node).walk():
+                    self._add(inner)
+            if macs is not None:
+                self._terms[(macs,)] += _PER_MAC
+
+
+cost_model = per_graph(CostModel)
+
+
+def predicted_cost(node: Node, arguments: Sequence[Any]) -> float:
+    """What the results of a data-dependent node will cost, if its type rule can tell."""
+    if not all(argument is None or isinstance(argument, np.ndarray) for argument in arguments):
+        return 0
+    b = Builder()
+    operands = [None if each is None else b.constant(ArrayData(each)) for each in arguments]
+    try:
+        with using(b.facts):
+            _, types = infer_types(node.op, operands, len(node.outputs))
+    except Error:  # The kernel will say what is wrong.
+        return 0
+    return PER_ELEMENT * min(sum(map(_static_elements, types)), 2**99)
+
+
+def _static_elements(type_: Type) -> int:
+    return math.prod(size for size in sizes_in(type_) if isinstance(size, int) and size)
+
+
+def _makes_sizes(node: Node) -> bool:
+    if node.op.bodies:
+        return False
+    outputs = [value for value in node.outputs if value]
+    if any(isinstance(value.type, TensorType) and value.shape is None for value in outputs):
+        return True
+    new = _symbols(outputs) - _symbols(node.inputs)
+    if not new:
+        return False
+    known = (v.contents.flat for v in node.inputs if v and v.contents is not None)
+    return bool(new.difference(*(getattr(e, "symbols", ()) for each in known for e in each)))
+
+
+def _symbols(values: Sequence[Value | None]) -> frozenset[str]:
+    return frozenset[str]().union(*(symbols_in(value.type) for value in values if value))

@@ -1,0 +1,101 @@
+"""Proposes sizes for the symbols of a graph: ordinary ones, and those where rewrites fail."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, cycle
+from typing import TypeAlias
+
+from irfront.ir.dtypes import INDICES
+from irfront.ir.graph import Graph
+from irfront.ir.types import sizes_in
+from irfront.symbolic.dims import Dim, Size, symbols_of
+
+Sizes: TypeAlias = Mapping[str, int]
+
+_MOST_GROUPS = 4
+_MOST_CONSTANTS = 6
+_LARGEST_CONSTANT = 2**17
+
+
+class SizeProposals:
+    """Sizes for the first of `graphs`. They may still break its requirements."""
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        graph = graphs[0]
+        shapes = (tuple(sizes_in(value.type)) for value in graph.inputs)
+        self.batches = {s for shape in shapes if len(shape) > 1 for s in symbols_of(shape[0])}
+        """The symbols on the first of several axes."""
+        self._groups = _equal_symbols(graph)
+        self._graphs = graphs
+        self.moderate = self._spread((2, 3, 4), range(37, 51, 2))
+        self.small = self._spread((2, 3, 4), (3, 4, 5, 6, 7))
+        self.ones = dict.fromkeys(graph.symbols, 1)
+        self.large = self._spread((1,), (256,))
+
+    def variations(self) -> Iterator[list[Sizes]]:
+        """Lists of alternatives, with the most telling lists first.
+
+        Each list starts with sizes for all symbols at once. The rest are for when that is too
+        costly or cannot run, and change only one symbol each.
+        """
+        yield [self.ones]
+        yield [self._spread((4, 6), (16, 24, 32, 40)), self._spread((2,), (8,))]
+        yield self._all_or_each(131)
+        yield [self._spread((5, 7), (10, 14, 6, 18))]
+        yield [self.small]
+        yield from ([sizes] for sizes in self._each(0, self.small))
+        first, last = _integers(self._graphs[0]), _integers(self._graphs[-1])
+        needs = (need for graph in self._graphs for need in graph.requirements)
+        bounds = {side for r in needs for side in (r.left, r.right) if isinstance(side, int)}
+        # What only one graph has is likely to be a limit or a tile size of the rewrite.
+        yield from map(self._all_or_each, (*_around(first ^ last), *_around(bounds)))
+        yield from map(self._all_or_each, (8, 2, 64, 256, 19, *_around(first & last), 1030, 4100))
+        yield [self._spread((9, 12), (12, 20, 9, 15))]
+        for size in (1, 131):
+            yield from ([sizes] for sizes in self._each(size, self.small) if len(self._groups) > 1)
+
+    def _spread(self, for_batches: Iterable[int], for_others: Iterable[int]) -> Sizes:
+        """Unequal sizes where they may be unequal, so that axes that are mixed up show."""
+        batch, other = cycle(for_batches), cycle(for_others)
+        sizes: dict[str, int] = {}
+        for group in self._groups:
+            sizes |= dict.fromkeys(group, next(other if self.batches.isdisjoint(group) else batch))
+        return {symbol: sizes[symbol] for symbol in self._graphs[0].symbols}
+
+    def _all_or_each(self, size: int) -> list[Sizes]:
+        return [dict.fromkeys(self.ones, size), *self._each(size, self._spread((1,), (3, 4, 5)))]
+
+    def _each(self, size: int, others: Sizes) -> Iterator[Sizes]:
+        groups = self._groups
+        if len(groups) > _MOST_GROUPS:
+            batches = [group for group in groups if not self.batches.isdisjoint(group)]
+            rest = [group for group in groups if self.batches.isdisjoint(group)]
+            groups = [list(chain(*part)) for part in (batches, rest[:1], rest[1:-1], rest[-1:])]
+        return ({**others, **dict.fromkeys(group, size)} for group in reversed(groups) if group)
+
+
+def _equal_symbols(graph: Graph) -> list[list[str]]:
+    """The symbols in groups that have to be equal, or to broadcast with each other."""
+    group_of = {symbol: [symbol] for symbol in graph.symbols}
+    for each in graph.requirements:
+        if each.relation != "<=" and _is_plain(each.left) and _is_plain(each.right):
+            groups = {id(group_of[s]): group_of[s] for s in sorted(each.symbols) if s in group_of}
+            merged = list(chain(*groups.values()))
+            group_of |= dict.fromkeys(merged, merged)
+    return list({id(group): group for group in group_of.values()}.values())
+
+
+def _is_plain(size: Size) -> bool:
+    if not isinstance(size, Dim):
+        return False
+    return bool(size.name) or (size.operator == "broadcast" and all(map(_is_plain, size.operands)))
+
+
+def _around(numbers: Iterable[int]) -> list[int]:
+    """The largest few that can be sizes, each with its neighbours."""
+    largest = sorted((n for n in numbers if 2 < n <= _LARGEST_CONSTANT), reverse=True)
+    return [n + step for n in largest[:_MOST_CONSTANTS] for step in (0, 1, -1)]
+
+
+def _integers(graph: Graph) -> set[int]:
+    small = (v.known for v in graph.constants if v.known is not None and v.dtype in INDICES)
+    return {abs(number) for array in small if array.size <= 8 for number in array.ravel().tolist()}

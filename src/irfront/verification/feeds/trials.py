@@ -1,0 +1,200 @@
+"""Decides which feeds to try, and in which order."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
+from typing import Any, TypeAlias
+
+import numpy as np
+from attrs import evolve
+
+from irfront.errors import Error, RunError, UnknownNameError, quote
+from irfront.interpreter.bindings import Bindings, require_sizes
+from irfront.interpreter.feeds import converted_feeds
+from irfront.ir.dtypes import FLOATS
+from irfront.ir.graph import Graph, require_graphs
+from irfront.ir.types import OptionalType, TensorType, sizes_in
+from irfront.symbolic.dims import Dim
+from irfront.verification.budget import cost_model
+from irfront.verification.comparison import is_float_tensor
+from irfront.verification.feeds.search import FeedSearch, Probe
+from irfront.verification.feeds.sizes import Sizes
+from irfront.verification.feeds.styles import ORDINARY, Style, hard_styles, nonfinite
+from irfront.verification.feeds.thresholds import ties
+from irfront.verification.runs import Feeds
+from irfront.verification.trial import Trial
+
+UserFeeds: TypeAlias = Feeds | Sequence[Feeds] | None
+
+_BUDGET = 12.0
+"""What all the runs of one verification may cost."""
+_ALWAYS_AFFORDABLE = 0.01
+_NEVER_AFFORDABLE = 2.5
+_GROWTH = 12
+"""How many times the cost of the ordinary trial another one may have."""
+_FEW_ELEMENTS = 24
+_MOST_CHANGED_DEFAULTS = 2**24
+
+
+def sample_feeds(
+    graph: Graph, *, dims: Mapping[str, int] | None = None, seed: int = 0
+) -> dict[str, Any]:
+    """Seeded feeds that `graph` runs on, as `verify` makes them. `dims` fixes some of the sizes."""
+    require_graphs(graph)
+    return completed_feeds(graph, {}, dims=dims, seed=seed)
+
+
+def completed_feeds(
+    graph: Graph, given: Feeds, *, dims: Sizes | None = None, seed: int = 0
+) -> dict[str, Any]:
+    """`given`, with ordinary feeds for the inputs that it leaves out."""
+    if given and not missing_inputs(graph, given):
+        return dict(given)
+    return dict(_search([graph], dims, given, seed).first().feeds)
+
+
+def missing_inputs(graph: Graph, feeds: Feeds) -> list[str]:
+    """The names of the inputs that need a feed and have none."""
+    required = (v.name for v in graph.inputs if not isinstance(v.type, OptionalType))
+    return [name for name in required if name not in feeds and name not in graph.defaults]
+
+
+def trials_for(
+    graphs: Sequence[Graph], feeds: UserFeeds = None, *, dims: Sizes | None = None, seed: int = 0
+) -> Iterator[Trial]:
+    """The trials for the first of `graphs`: the user's feeds, with any that they lack generated.
+
+    Generated trials also aim at the constants and branches of the other graphs. They come in the
+    order of their worth, and end once the runs that were started from them have spent a budget.
+    """
+    for given in feeds if isinstance(feeds, Sequence) else [feeds]:
+        if given is None:
+            yield from _Planner(_search(graphs, dims, {}, seed), seed)
+        elif isinstance(given, Mapping) and missing_inputs(graphs[0], given):
+            yield from _Planner(_search(graphs, dims, given, seed), seed)
+        else:
+            yield Trial(converted_feeds(graphs[0], given), seed)
+
+
+def pinned_symbols(graphs: Sequence[Graph]) -> dict[str, int]:
+    """The symbols of the first graph that are constants in the last."""
+    types = {value.name: value.type for value in graphs[-1].inputs}
+    return {
+        old.name: new
+        for value in graphs[0].inputs
+        if value.name in types
+        for old, new in zip(sizes_in(value.type), sizes_in(types[value.name]), strict=False)
+        if isinstance(old, Dim) and old.name is not None and isinstance(new, int)
+    }
+
+
+def _search(graphs: Sequence[Graph], dims: Sizes | None, given: Feeds, seed: int) -> FeedSearch:
+    graph, dims = graphs[0], dims or {}
+    require_sizes(dims)
+    for name in dims.keys() - set(graph.symbols):
+        raise UnknownNameError("symbol", name, graph.symbols)
+    given, bindings = converted_feeds(graph, given), Bindings()
+    for name, feed in given.items():
+        try:
+            bindings.match(name, graph[name].type, feed)
+        except Error as error:
+            raise RunError(f"the feed for {quote(name)} does not suit the graph: {error}") from None
+    return FeedSearch(graphs, {**pinned_symbols(graphs), **dims, **bindings.sizes}, given, seed)
+
+
+class _Planner:
+    """Varies the numbers and the sizes of the feeds that the search finds."""
+
+    def __init__(self, search: FeedSearch, seed: int) -> None:
+        self._search, self._seed = search, seed
+        self._ties = ties(search.graphs)
+
+    def __iter__(self) -> Iterator[Trial]:
+        search = self._search
+        first = search.first()
+        search.budget.spent = 0
+        yield self._trial(first.feeds, np.inf)
+        probes = [first]
+        for probe in search.others(first):
+            probes.append(probe)
+            yield self._trial(probe.feeds, np.inf)
+        if first.scenario.controls:  # They may do more than choose branches.
+            probes.append(evolve(first, scenario=evolve(first.scenario, controls={})))
+        plans = (plan(each) for each in probes for plan in (self._numbers, self._sizes))
+        for trial in chain(_interleaved(plans), self._last(first)):
+            if search.budget.spent > _BUDGET:
+                return
+            yield trial
+
+    def _numbers(self, probe: Probe) -> Iterator[Trial]:
+        base, sampler = probe.scenario.style, self._search.sampler
+        styles = list(hard_styles(base, sampler.thresholds, self._ties))
+        if all(isinstance(v.type, TensorType) and not is_float_tensor(v) for v in sampler.roles):
+            styles = list({(style.integers, style.padding): style for style in styles}.values())
+        if base is not ORDINARY[0]:
+            unsigned = (evolve(style, is_positive=True, integers=base.integers) for style in styles)
+            styles = [ORDINARY[0], *_interleaved([unsigned, styles])]
+        # A few elements can miss a fault by chance.
+        sizes = (getattr(feed, "size", _FEW_ELEMENTS) for feed in probe.feeds.values())
+        is_tiny = max(sizes, default=_FEW_ELEMENTS) < _FEW_ELEMENTS
+        repeats = [base, *styles] * 2 if is_tiny else []
+        for style in (*styles, *repeats) if probe.feeds else ():
+            yield self._drawn(probe, probe.sizes, style)
+
+    def _sizes(self, probe: Probe) -> Iterator[Trial]:
+        search, tried = self._search, [probe.sizes]
+        if changed := self._changed_defaults():
+            yield self._trial({**changed, **probe.feeds}, self._limit(probe, probe.sizes))
+        # What data add to the estimate at these sizes, they will add at others.
+        factor = max(probe.cost / cost_model(search.graph).at(probe.sizes), 1)
+        most = _GROWTH * factor * self._cost(probe.sizes)
+        most = max(_ALWAYS_AFFORDABLE, min(most, max(_NEVER_AFFORDABLE, most / _GROWTH)))
+        for alternatives in search.proposals.variations():
+            for wish in alternatives:
+                sizes = search.fit(wish, probe.scenario.requirements)
+                if sizes is None or factor * self._cost(sizes) > most:
+                    continue
+                if sizes not in tried:
+                    tried.append(sizes)
+                    yield self._drawn(probe, sizes, probe.scenario.style)
+                if wish is alternatives[0] and sizes == wish:
+                    break
+
+    def _last(self, probe: Probe) -> Iterator[Trial]:
+        if any(getattr(feed, "dtype", None) in FLOATS for feed in probe.feeds.values()):
+            yield self._drawn(probe, probe.sizes, nonfinite(probe.scenario.style))
+
+    def _drawn(self, probe: Probe, sizes: Sizes, style: Style) -> Trial:
+        feeds = self._search.draw(probe.scenario, sizes, style)
+        return self._trial(feeds, self._limit(probe, sizes), is_extreme=style.is_extreme)
+
+    def _trial(self, feeds: Feeds, limit: float, *, is_extreme: bool = False) -> Trial:
+        budget = self._search.budget
+        return Trial(feeds, self._seed, True, is_extreme, limit, budget)
+
+    def _limit(self, probe: Probe, sizes: Sizes) -> float:
+        cost = cost_model(self._search.graph).at
+        growth = max(cost(sizes) / cost(probe.sizes), 1)
+        return max(3 * probe.cost * growth, 3 * _ALWAYS_AFFORDABLE)
+
+    def _cost(self, sizes: Sizes) -> float:
+        return sum(cost_model(graph).at(sizes) for graph in self._search.graphs)
+
+    def _changed_defaults(self) -> dict[str, Any]:
+        """Feeds for the float inputs that every graph lets a feed override."""
+        graphs, rng, room, changed = (
+            self._search.graphs,
+            self._search.sampler.rng,
+            _MOST_CHANGED_DEFAULTS,
+            {},
+        )
+        for name, value in graphs[0].defaults.items():
+            data = value.data
+            if data and name in graphs[-1].defaults and data.dtype in FLOATS and data.size <= room:
+                room -= data.size
+                scaled = data.peek() * rng.uniform(0.5, 1, data.shape)
+                changed[name] = np.asarray(scaled).astype(data.dtype)
+        return changed
+
+
+def _interleaved(lists: Iterable[Iterable[Any]]) -> Iterator[Any]:
+    return (item for items in zip_longest(*lists) for item in items if item is not None)
