@@ -34,6 +34,10 @@ class Network:
         op = f"Conv<pads={pads}, strides={strides}, group={group}>"
         return self.add(op, x, *parameters, channels=filters)
 
+    def upsample(self, x, filters):
+        weights, _ = self.parameters(self.channels[x], filters, *[2] * self.rank)
+        return self.add(f"ConvTranspose<strides={[2] * self.rank}>", x, weights, channels=filters)
+
     def dense(self, x, units):
         parameters = self.parameters(units, self.channels[x])
         return self.add("Gemm<transB=1>", x, *parameters, channels=units)
@@ -83,7 +87,7 @@ def segmenter(rank=2):
     x = net.add(f"AveragePool<kernel_shape={[3] * rank}, pads={[1] * 2 * rank}>", x)
     larger = net.add("Resize", x, "", np.float32([1, 1, *twos]))
     joined = net.add("Concat<axis=1>", larger, skip, channels=16)
-    return net.finish(net.add("Sigmoid", net.conv(joined, 2, 3)), net.conv(x, 5))
+    return net.finish(net.add("Sigmoid", net.conv(joined, 2, 3)), net.upsample(x, 5))
 
 
 def quantized(proto, feeds, form="QDQ", activations="QUInt8", per_channel=True):

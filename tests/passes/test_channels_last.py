@@ -71,6 +71,17 @@ def test_one_transpose_for_each_input_and_output(rank):
     assert op_types(irfront.channels_last(graph)) == op_types(graph)
 
 
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_an_integer_graph_needs_no_more_transposes(form):
+    feeds = {"x": normal(2, 3, 6, 8)}
+    integer = irfront.to_integer(
+        irfront.load(networks.quantized(networks.segmenter(), feeds, form))
+    )
+    graph = irfront.channels_last(integer)
+    assert_same(run_ort(irfront.to_onnx(graph), feeds), run(integer, feeds), rtol=0, atol=0)
+    assert op_types(graph).count("Transpose") == 3
+
+
 def test_quantised_operators_stay_between_their_quantisers():
     feeds = {"x": normal(2, 3, 6, 8)}
     graph = check(networks.quantized(networks.segmenter(), feeds), feeds, of_largest=0.02)

@@ -147,6 +147,7 @@ def test_no_float_is_left(body, dtype):
     "body",
     [
         "r = GlobalAveragePool(a)",
+        "r = ConvTranspose<strides=[3,2], pads=[1,0,2,1]>(a, grouped)",
         'r = AveragePool<kernel_shape=[3,3], strides=[2,2], auto_pad="SAME_UPPER">(a)',
         'r = Conv<strides=[2,2], auto_pad="SAME_LOWER">(a, w, bias)',
         "t = Transpose<perm=[0,1,3,2]>(b) r = MatMul(a, t)",

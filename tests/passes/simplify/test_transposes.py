@@ -22,6 +22,7 @@ WEIGHTS = {
     "ones": np.int32([1, 1]),
     "threes": np.int32([3, 3]),
     "repeats": ints(1, 2, 1, 3),
+    "zoom": np.float32([1, 1, 2, 1.5]),
     "wide": ints(3, 1, 5),
 }
 
@@ -57,6 +58,8 @@ def between_transposes(body):
         "u = Slice(t, zeros, pair)",
         "u = Slice(t, ones, threes, narrow, ones)",
         "u = Tile(t, repeats)",
+        "u = Resize(t, , zoom)",
+        "u = MeanVarianceNormalization(t)",
         "a = ReduceMax(t, pair) u = Expand(a, wide)",
         "a = ReduceMean(t, spatial) u = Mul(t, a)",
         "u = ReduceSum(t)",

@@ -14,6 +14,7 @@ from irfront.ir.composite import Composite
 from irfront.ir.fields import field_types
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op, call_kernel
+from irfront.ops.accelerator.integer import ConvTransposeInteger
 from irfront.ops.dsl.terms import Term
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "ChannelsLastConv",
     "ChannelsLastConvInteger",
     "ChannelsLastConvTranspose",
+    "ChannelsLastConvTransposeInteger",
     "ChannelsLastDepthToSpace",
     "ChannelsLastGlobalAveragePool",
     "ChannelsLastGlobalLpPool",
@@ -40,7 +42,7 @@ __all__ = [
 
 @frozen
 class ChannelsLast(Composite):
-    """One of ONNX's operators, with axis 1 of its input, weights and result moved to the end.
+    """An NCHW operator with axis 1 of its input, weights and result moved to the end.
 
     It has that operator's attributes and other inputs, which still count axes as in NCHW.
     """
@@ -54,7 +56,7 @@ class ChannelsLast(Composite):
 
     @property
     def channels_first(self) -> Op:
-        """ONNX's operator with the same attributes."""
+        """The NCHW operator with the same attributes."""
         return self.standard(**attrs.asdict(self, recurse=False))
 
     def expand(self, b: Builder, *inputs: Slot) -> Value:
@@ -103,6 +105,7 @@ def _form_of(standard: type[Op], weights: int | None = None) -> type[ChannelsLas
 ChannelsLastConv = _form_of(ops.Conv, weights=1)
 ChannelsLastConvTranspose = _form_of(ops.ConvTranspose, weights=1)
 ChannelsLastConvInteger = _form_of(ops.ConvInteger, weights=1)
+ChannelsLastConvTransposeInteger = _form_of(ConvTransposeInteger, weights=1)
 ChannelsLastQLinearConv = _form_of(ops.QLinearConv, weights=3)
 ChannelsLastAveragePool = _form_of(ops.AveragePool)
 ChannelsLastMaxPool = _form_of(ops.MaxPool)

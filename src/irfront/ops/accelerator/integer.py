@@ -1,4 +1,4 @@
-"""The two steps of integer inference for which ONNX has no operator."""
+"""The steps of integer inference for which ONNX has no operator."""
 
 import numpy as np
 from attrs import frozen
@@ -11,10 +11,12 @@ from irfront.ir.data import TensorData
 from irfront.ir.dtypes import INT32, INT64, INTEGERS, Array, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.traits import Family, Trait
+from irfront.ops.dsl.convolutions import transposed_by_conv
 from irfront.ops.dsl.terms import Term
+from irfront.ops.support.kernels.conversion import BYTES
 from irfront.ops.support.typing.checks import require_dtype
 
-__all__ = ["Lookup", "Requantize"]
+__all__ = ["ConvTransposeInteger", "Lookup", "Requantize"]
 
 LARGEST_SHIFT = 62
 _CODES = frozenset(dtype for dtype in INTEGERS if dtype.itemsize <= 2)
@@ -90,6 +92,26 @@ class Lookup(Composite):
             raise Error(f"a table for {dtype_name(x.dtype)} must have {2**limits.bits} entries")
         positions = Term(b, x).cast(INT32) - int(limits.min)
         return Term(b, b.constant(self.table)).gather(positions).value
+
+
+@frozen(kw_only=True)
+class ConvTransposeInteger(Composite, ops.ConvTranspose):  # type: ignore[misc]
+    """ConvTranspose on 8-bit integers less their scalar zero points, with int32 sums."""
+
+    domain = "ai.irfront"
+
+    def expand(
+        self,
+        b: Builder,
+        x: Value,
+        w: Value,
+        x_zero_point: Value | None = None,
+        w_zero_point: Value | None = None,
+    ) -> Value:
+        require_dtype(x, BYTES)
+        self._convolved(INT32, x, w, None)  # Checks the shapes.
+        zero_points = [Term(b, v).reshape(()) if v else None for v in (x_zero_point, w_zero_point)]
+        return transposed_by_conv(self, Term(b, x), Term(b, w), *zero_points).value
 
 
 def _check_shift(shift: Array) -> None:

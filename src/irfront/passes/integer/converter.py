@@ -29,7 +29,6 @@ from irfront.passes.integer.quantizers import (
     required_constant,
 )
 from irfront.passes.integer.tables import tabulate, unary_function
-from irfront.passes.lowering.windows.convolutions import transposed_by_conv
 from irfront.passes.matching import is_filled_with, producer, same_shape
 
 _LONGEST_CHAIN = 64
@@ -77,12 +76,12 @@ class Converter:
         """A convolution or a matrix product, and the constant that is to be added."""
         op, (x, w), bias = node.op, node.inputs[:2], node.input(2)
         offset = None if bias is None else required_constant(bias)
+        left, right = self.fixed_point(x), self.fixed_point(w)
         if isinstance(op, ops.Conv | ops.ConvTranspose):
             offset = None if offset is None else _per_channel(offset, node.outputs[0])
             if isinstance(op, ops.ConvTranspose):
-                return self._transposed_convolution(op, x, w), offset
-            return sums.convolution(op, self.fixed_point(x), self.fixed_point(w)), offset
-        left, right = self.fixed_point(x), self.fixed_point(w)
+                return sums.transposed_convolution(op, left, right), offset
+            return sums.convolution(op, left, right), offset
         if isinstance(op, ops.MatMul):
             return sums.matrix_product(left, right), None
         left = left.transposed((1, 0)) if op.transA else left
@@ -191,28 +190,15 @@ class Converter:
         factor = scale / np.sqrt(variance + op.epsilon)
         return self.fixed_point(x).times(factor).plus(shift - mean * factor)
 
-    def _transposed_convolution(self, op: ops.ConvTranspose, x: Value, w: Value) -> FixedPoint:
-        """As a Conv over the spread-out input. The weights' scales apply to its result."""
-        weights = self.fixed_point(w)
-        scale = np.array(weights.scale, ndmin=len(w.dims))
-        if weights.error or weights.zero_point.ndim or scale.size != scale.shape[1]:
-            raise NotApplicable("its weights need one zero point, and scales for the filters")
-        codes, one = weights.codes, weights.codes.constant(1, w.dtype)
-        unscaled = codes.apply(ops.DequantizeLinear(), one, weights.zero_point)
-        y = transposed_by_conv(op, Term(self._b, x), unscaled, None).value
-        filters = np.tile(scale.ravel(), op.group if scale.size > 1 else 1)
-        return self.fixed_point(y).times(_per_channel(filters, y))
-
     def _selected(self, node: Node[Any], value: Value) -> dict[int, Value]:
         """If each element of `value` is an element of some inputs: those, by position."""
-        op: Any = node.op
-        x = node.input(0) or value
+        op, x = node.op, node.input(0) or value
         if is_a(op, ops.Concat, ops.Max, ops.Min):
             return dict(enumerate(node.inputs))
-        if is_a(op, ops.Pad) and op.mode == "constant":
+        if is_a(op, ops.Pad) and op.attributes["mode"] == "constant":
             return {0: x, 2: node.input(2) or self._b.constant(0, x.dtype)}
         if is_a(op, ops.Resize, ops.Upsample):
-            picks = op.mode == "nearest" and not getattr(op, "crops", False)
+            picks = op.attributes["mode"] == "nearest" and not getattr(op, "crops", False)
         elif is_a(op, ops.Dropout):
             picks = (training := node.input(2)) is None or is_filled_with(training, 0)
         else:

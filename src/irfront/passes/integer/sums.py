@@ -4,15 +4,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from attrs import evolve
+from attrs import asdict, evolve
 
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INT32, INT64, Array
+from irfront.ops.accelerator.integer import ConvTransposeInteger
+from irfront.ops.dsl.convolutions import as_conv
 from irfront.ops.dsl.terms import Term
 from irfront.ops.support.kernels.conversion import BYTES
 from irfront.passes.integer.fixed_point import INT32_MAX, ROOM, FixedPoint
-from irfront.passes.lowering.windows.convolutions import as_conv
 from irfront.symbolic.dims import is_static, maximum, product
 from irfront.symbolic.facts import is_at_most, require_at_most
 
@@ -26,6 +27,20 @@ def convolution(op: ops.Conv, x: FixedPoint, w: FixedPoint) -> FixedPoint:
     zero_points = _zero_point(x), _zero_point(w)
     sums = x.codes.apply(as_conv(op, ops.ConvInteger), w.codes, *zero_points)
     return FixedPoint(sums, x.scale * w.scale.reshape(-1, *[1] * (rank - 2)), 0, bound)
+
+
+def transposed_convolution(op: ops.ConvTranspose, x: FixedPoint, w: FixedPoint) -> FixedPoint:
+    """ConvTranspose without its bias. The groups share their scales."""
+    rank = w.codes.rank
+    if x.scale.ndim or x.zero_point.ndim or w.zero_point.ndim:
+        raise NotApplicable("only its weights can have a scale for each channel")
+    if op.pads is None:
+        raise NotApplicable("its padding depends on a symbolic size")
+    bound = _bound_of_sums(x, w, [0, *range(2, rank)])
+    integer = ConvTransposeInteger(**asdict(op, recurse=False))
+    sums = x.codes.apply(integer, w.codes, _zero_point(x), _zero_point(w))
+    filters = np.tile(w.scale.ravel(), op.group)
+    return FixedPoint(sums, x.scale * filters.reshape(-1, *[1] * (rank - 2)), 0, bound)
 
 
 def matrix_product(a: FixedPoint, b: FixedPoint) -> FixedPoint:

@@ -48,7 +48,7 @@ def tabulate(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> Array:
     with np.errstate(all="ignore"):
         arrays: dict[Slot, Any] = {source: reals.astype(source.dtype)}
         for node in nodes:
-            operands = [v and np.squeeze(arrays.get(v, v.known)) for v in node.inputs]
+            operands = [v and np.asarray(arrays.get(v, v.known)).squeeze() for v in node.inputs]
             result = arrays[node.outputs[0]] = call_kernel(node.op, operands, outputs=1)[0]
     return np.broadcast_to(result, reals.shape)
 

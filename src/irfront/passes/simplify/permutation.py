@@ -65,22 +65,17 @@ def result_perm(node: Node[Any], result: Value, perm: Perm) -> Perm:
     return tuple(kept.index(axis) for axis in perm if axis in kept)
 
 
-def emit_permuted(b: Builder, node: Node[Any], perm: Perm) -> list[Slot]:
+def emit_permuted(b: Builder, node: Node, perm: Perm) -> list[Slot]:
     """The results of `node`, computed on operands that are transposed by `perm`."""
-    op: Any = node.op
-    inputs = _terms(b, node)
+    op, inputs = node.op, _terms(b, node)
     for position in permutable_operands(node):
         inputs[position] = _with_rank(inputs[position], len(perm)).transpose(*perm)
     x, *operands = inputs
-    if is_a(op, *_QUANTIZERS, *_ALONG_AXIS) and op.axis in perm:
-        op = evolve(op, axis=perm.index(op.axis))
-    elif is_a(op, ops.Resize, ops.MeanVarianceNormalization):
-        op = evolve(op, axes=tuple(map(perm.index, op.axes or range(len(perm)))))
-    elif is_a(op, Reduction) and (axes := _reduced_axes(node)):
+    if is_a(op, Reduction) and (axes := _reduced_axes(node)):
         operands = [x.sizes(sorted(map(perm.index, axes)))]
     elif is_a(op, *_WITH_VECTORS):
         operands = _permuted_vectors(op, operands, perm)
-    results = x.apply_many(op, *operands, outputs=len(node.outputs))
+    results = x.apply_many(_permuted_attributes(op, perm), *operands, outputs=len(node.outputs))
     return [
         old and new.transpose(*inverse(result_perm(node, old, perm))).value
         for old, new in zip(node.outputs, results, strict=True)
@@ -95,6 +90,15 @@ def _reduced_axes(node: Node[Any]) -> Sequence[int]:
     if is_a(node.op, Reduction):
         return node.op.known_axes(*node.inputs) or ()
     return [node.op.axis] if is_a(node.op, ArgReduction) else range(rank_of(node))
+
+
+def _permuted_attributes(op: Op, perm: Perm) -> Op:
+    changes: dict[str, Any] = {}
+    if is_a(op, *_QUANTIZERS, *_ALONG_AXIS) and op.attributes["axis"] in perm:
+        changes["axis"] = perm.index(op.attributes["axis"])
+    if is_a(op, ops.Resize, ops.MeanVarianceNormalization):
+        changes["axes"] = tuple(map(perm.index, op.attributes.get("axes") or range(len(perm))))
+    return evolve(op, **changes) if changes else op
 
 
 def _permuted_vectors(op: Op, operands: list[Any], perm: Perm) -> list[Any]:
@@ -115,7 +119,6 @@ def _with_rank(x: Term, rank: int) -> Term:
     added = range(rank - x.rank)
     if added and (node := producer(x.value, ops.DequantizeLinear)) and not node.op.block_size:
         # Nothing may come between a DequantizeLinear and the operator that reads it.
-        codes, *parameters = _terms(x.b, node)
         op = evolve(node.op, axis=node.op.axis + len(added))
-        return codes.unsqueeze(*added).apply(op, *parameters)
+        return Term(x.b, node.inputs[0]).unsqueeze(*added).apply(op, *_terms(x.b, node)[1:])
     return x.unsqueeze(*added)

@@ -4,6 +4,7 @@ from attrs import evolve
 
 from irfront import ops
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INTEGERS
+from irfront.ops.dsl.convolutions import per_channel
 from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import GlobalPool, Pool
@@ -11,7 +12,6 @@ from irfront.ops.support.windows.bases import Windowed
 from irfront.ops.support.windows.geometry import same_total
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering.global_pools import reduced
-from irfront.passes.lowering.windows.convolutions import per_channel
 from irfront.passes.lowering.windows.padding import axes_of, padded, with_pads
 from irfront.passes.lowering.windows.pools import (
     AnyPool,

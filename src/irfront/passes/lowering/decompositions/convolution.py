@@ -5,12 +5,12 @@ import numpy as np
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from irfront.ops.dsl.convolutions import as_conv, per_channel, transposed_by_conv
 from irfront.ops.dsl.idioms import clamp
 from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.nn.convolution import Convolution
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering.decompositions.decorators import respelling
-from irfront.passes.lowering.windows.convolutions import as_conv, per_channel, transposed_by_conv
 from irfront.passes.lowering.windows.padding import (
     axes_of,
     in_two_dimensions,
