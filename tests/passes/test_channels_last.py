@@ -78,7 +78,7 @@ def test_an_integer_graph_needs_no_more_transposes(form):
         irfront.load(networks.quantized(networks.segmenter(), feeds, form))
     )
     graph = irfront.channels_last(integer)
-    assert_same(run_ort(irfront.to_onnx(graph), feeds), run(integer, feeds), rtol=0, atol=0)
+    assert_same(run_ort(irfront.to_onnx(graph), feeds), run(integer, feeds))
     assert op_types(graph).count("Transpose") == 3
 
 

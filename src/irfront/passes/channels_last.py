@@ -50,7 +50,7 @@ def move_channels_first(b: Builder, node: Node[ChannelsLast]) -> Value:
 
 
 def _depends_on_layout(node: Node) -> bool:
-    return is_a(node.op, *FORMS) or is_static_quantizer(node)
+    return is_a(node.op, *FORMS) or (is_static_quantizer(node) and len(node.inputs[0].dims) > 2)
 
 
 _RULES = RuleIndex((move_channels_last, expanding(_depends_on_layout)))

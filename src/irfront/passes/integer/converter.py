@@ -14,7 +14,7 @@ from irfront.errors import NotApplicable, quote
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
 from irfront.ir.domain import is_a, is_standard
-from irfront.ir.dtypes import Array
+from irfront.ir.dtypes import FLOAT32, INT64, Array
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator.integer import Lookup
 from irfront.ops.dsl.terms import Term
@@ -25,6 +25,7 @@ from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, tot
 from irfront.passes.integer.quantizers import (
     constant_of,
     dequantized,
+    parameters,
     quantize,
     required_constant,
 )
@@ -128,7 +129,9 @@ class Converter:
         op, x = node.op, node.input(0) or value
         match op if is_standard(type(op)) else None:
             case ops.DequantizeLinear():
-                return dequantized(self._b, node)
+                return dequantized(Term(self._b, x), *parameters(node))
+            case ops.Cast() if op.to == FLOAT32:
+                return dequantized(Term(self._b, x), np.ones(()), np.zeros((), INT64))
             case ops.Conv() | ops.ConvTranspose() | ops.MatMul() | ops.Gemm():
                 result, bias = self.sums_and_bias(node)
                 return result if bias is None else result.plus(bias)
@@ -195,6 +198,8 @@ class Converter:
         op, x = node.op, node.input(0) or value
         if is_a(op, ops.Concat, ops.Max, ops.Min):
             return dict(enumerate(node.inputs))
+        if is_a(op, ops.Where):
+            return {1: node.inputs[1], 2: node.inputs[2]}
         if is_a(op, ops.Pad) and op.attributes["mode"] == "constant":
             return {0: x, 2: node.input(2) or self._b.constant(0, x.dtype)}
         if is_a(op, ops.Resize, ops.Upsample):

@@ -7,7 +7,6 @@ import numpy as np
 
 from irfront import ops
 from irfront.errors import NotApplicable, quote
-from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT64, INT8, INT32, INT64, NARROW_INTEGERS, Array, is_integer
 from irfront.ir.node import Node, Value
 from irfront.ops.dsl.terms import Term
@@ -46,9 +45,10 @@ def parameters(node: Node[Any]) -> tuple[Array, Array]:
     return scale, zero_point.astype(INT64)
 
 
-def dequantized(b: Builder, node: Node) -> FixedPoint:
-    """The result of a DequantizeLinear."""
-    x, (scale, zero_point) = Term(b, node.inputs[0]), parameters(node)
+def dequantized(x: Term, scale: Array, zero_point: Array) -> FixedPoint:
+    """The real numbers that the integers `x` stand for."""
+    if not is_integer(x.dtype) or (x.dtype.itemsize > 2 and x.dtype != INT32):
+        raise NotApplicable(f"{quote(x.value.name)} does not hold codes")
     limits = ml_dtypes.iinfo(x.dtype)
     low, high = int(limits.min), int(limits.max)
     if x.dtype == INT32 and (known := constant_of(x.value)) is not None:
