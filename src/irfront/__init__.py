@@ -33,6 +33,9 @@ from irfront.onnx.importer.importer import load
 from irfront.passes.channels_last import channels_last
 from irfront.passes.driver.rewriting import rewrite
 from irfront.passes.driver.rules import Rule, rule
+from irfront.passes.editing.conversion import convert_types
+from irfront.passes.editing.renaming import rename
+from irfront.passes.editing.specialization import specialize
 from irfront.passes.fusion import fuse
 from irfront.passes.integer.to_integer import to_integer
 from irfront.passes.lowering.core import CORE, STANDARD
@@ -91,6 +94,7 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "channels_last",
+    "convert_types",
     "cost",
     "diff",
     "draw",
@@ -101,6 +105,7 @@ __all__ = [
     "ops",
     "partition",
     "register",
+    "rename",
     "rewrite",
     "rule",
     "run",
@@ -108,6 +113,7 @@ __all__ = [
     "save",
     "shapes",
     "simplify",
+    "specialize",
     "to_integer",
     "to_networkx",
     "to_onnx",

@@ -206,8 +206,9 @@ class Builder:
         while names and names[-1] is None:
             names = names[:-1]
         name = name or self.node_names.fresh(self._hint(op))
-        op, types, propagated = self._infer(op, inputs, len(names), name)
-        node = Node(op, inputs, (), name, self.origin or Origin((name,)))
+        fitted, types, propagated = self._infer(op, inputs, len(names), name)
+        written = None if fitted is op or op.bodies else op
+        node = Node(fitted, inputs, (), name, self.origin or Origin((name,)), written)
         values = [
             None if given is None else Value(self._claim(given, name), type_, node, None, *known)
             for given, type_, known in zip(names, types, propagated, strict=True)

@@ -13,7 +13,7 @@ from irfront.ir.node import Node, Slot, Value, amend
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
 from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
-from irfront.symbolic.facts import fresh, is_equal, require, require_equal, using
+from irfront.symbolic.facts import Requirement, fresh, is_equal, require, require_equal, using
 
 
 class Inliner:
@@ -34,8 +34,9 @@ class Inliner:
     def graph(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         """The results of `graph` on `arguments`, which need not have the old input types."""
         self.values.update(zip(graph.inputs, arguments, strict=True))
-        self.require(graph)
+        pending = self._require(graph.constraints)
         self.nodes(graph.nodes)
+        self._require(pending)
         return [self.operand(value) for value in graph.outputs]
 
     def nodes(self, nodes: Iterable[Node]) -> None:
@@ -59,7 +60,11 @@ class Inliner:
             for value in node.outputs
         ]
         op = self.op(node.op, operands)
-        return self.b.emit_many(op, *operands, outputs=names, name=self.node_name(node))
+        results = self.b.emit_many(op, *operands, outputs=names, name=self.node_name(node))
+        new = next((value.producer for value in results if value), None)
+        if node.written and new and new.op == node.op and new.origin is node.origin:
+            amend(new, written=node.written)
+        return results
 
     def op(self, op: Op, operands: Sequence[Slot]) -> Op:
         """`op` with its subgraphs typed for `operands`."""
@@ -94,10 +99,16 @@ class Inliner:
         results = inner.graph(body, inputs)
         return evolve(inner.b.finish(results, metadata=body.metadata), removed=body.removed)
 
-    def require(self, graph: Graph) -> None:
-        """Demand what `graph` did: a pass may have relied on that, and removed the cause."""
-        for need in graph.constraints:
-            if self._is_special_case and need.symbols <= self.sizes.keys():
+    def _require(self, needs: Iterable[Requirement]) -> list[Requirement]:
+        """Demand what the old graph did: a pass may have relied on that, and removed the cause.
+
+        Returns the requirements on sizes that have not appeared yet.
+        """
+        pending = []
+        for need in needs if self._is_special_case else ():
+            if not need.symbols <= self.sizes.keys():
+                pending.append(need)
+            else:
                 cause = f" for {need.reason}" if need.reason else ""
                 problem = f"the sizes break the requirement {need}{cause}"
                 self.b.facts.subject = need.reason
@@ -107,6 +118,7 @@ class Inliner:
                         require(evolve(need, left=left, right=right), problem)
                 except Error:
                     raise ModelError(problem) from None
+        return pending
 
     def _input(self, old: Value, argument: Value | Type) -> Value:
         name = self.value_name(old)
@@ -123,6 +135,9 @@ class Inliner:
             return
         if new.shape is not None and len(new.shape) != len(old.shape):
             return
+        # A size that depends on data gets a new symbol, which later types may mention.
+        for name, size in lone_symbols([(old.type, new.type)]).items():
+            self.sizes.setdefault(name, size)
         given = frozenset[str]().union(*map(symbols_of, self.sizes.values()))
         is_vague = new.shape is None or not symbols_in(new.type) <= given
         if is_vague and symbols_in(old.type) <= self.sizes.keys():
@@ -133,9 +148,9 @@ class Inliner:
 
 def bind_symbols(inputs: Sequence[Value], arguments: Sequence[Value]) -> dict[str, Size] | None:
     """The size that `arguments` give each symbol of `inputs`; `None` if they may not fit them."""
-    pairs = list(_paired_sizes(inputs, arguments))
-    sizes = _lone_symbols(pairs)
-    for old, new in pairs:
+    types = _types(inputs, arguments)
+    sizes = lone_symbols(types)
+    for old, new in _paired_sizes(types):
         if new is None or not symbols_of(old) <= sizes.keys():
             return None
         if not is_equal(substitute(old, sizes), new):
@@ -149,10 +164,10 @@ def inline(b: Builder, graph: Graph, inputs: Sequence[Slot]) -> tuple[Value, ...
         raise Error(f"{quote(graph.name)} has {len(graph.inputs)} input(s), not {len(inputs)}")
     padded = [*inputs, *[None] * (len(graph.inputs) - len(inputs))]
     arguments = [_argument(b, graph, *pair) for pair in zip(graph.inputs, padded, strict=True)]
-    sizes = _lone_symbols(_paired_sizes(graph.inputs, arguments))
+    sizes = lone_symbols(_types(graph.inputs, arguments))
     for formal, argument in zip(graph.inputs, arguments, strict=True):
         b.facts.subject = f"input {quote(formal.name)} of {quote(graph.name)}"
-        for old, new in _paired_sizes([formal], [argument]):
+        for old, new in _paired_sizes([(formal.type, argument.type)]):
             if new is not None and symbols_of(old) <= sizes.keys():
                 try:
                     with using(b.facts):
@@ -202,14 +217,17 @@ def _misfit(graph: Graph, formal: Value, argument: Value) -> ModelError:
     )
 
 
-def _paired_sizes(
-    inputs: Sequence[Value], arguments: Sequence[Value]
-) -> Iterable[tuple[Size, Size | None]]:
-    for formal, argument in zip(inputs, arguments, strict=True):
-        old, new = list(sizes_in(formal.type)), list(sizes_in(argument.type))
+def _types(inputs: Sequence[Value], arguments: Sequence[Value]) -> list[tuple[Type, Type]]:
+    return [(old.type, new.type) for old, new in zip(inputs, arguments, strict=True)]
+
+
+def _paired_sizes(types: Iterable[tuple[Type, Type]]) -> Iterable[tuple[Size, Size | None]]:
+    for before, after in types:
+        old, new = list(sizes_in(before)), list(sizes_in(after))
         yield from zip(old, new if len(old) == len(new) else [None] * len(old), strict=True)
 
 
-def _lone_symbols(pairs: Iterable[tuple[Size, Size | None]]) -> dict[str, Size]:
-    found = ((old.name, new) for old, new in pairs if isinstance(old, Dim))
+def lone_symbols(types: Iterable[tuple[Type, Type]]) -> dict[str, Size]:
+    """For each symbol that is a whole size of an old type, the first new size in its place."""
+    found = ((old.name, new) for old, new in _paired_sizes(types) if isinstance(old, Dim))
     return {name: new for name, new in reversed(list(found)) if name and new is not None}

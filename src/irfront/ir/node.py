@@ -113,6 +113,8 @@ class Node(Generic[OpT]):
     outputs: tuple[Slot, ...]
     name: str
     origin: Origin
+    written: Op | None = None
+    """Internal: the op as it was emitted, if fitting it to the input shapes changed it."""
 
     def input(self, position: int) -> Value | None:
         """The optional input at `position`, or `None` if it is omitted."""

@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import numpy as np
-from attrs import evolve
 from onnx import TypeProto
 
-from irfront.errors import Error, ModelError, UnknownNameError, quote
+from irfront.errors import Error, ModelError, quote
 from irfront.ir.names import Names
 from irfront.ir.node import Value
-from irfront.ir.types import SequenceType, TensorType, Type, map_sizes, symbols_in
-from irfront.onnx.protos.types import dim_name, open_axes, read_type
+from irfront.ir.pinning import pins_of, with_pins, with_shapes
+from irfront.ir.types import Type, map_sizes, symbols_in
+from irfront.onnx.protos.types import dim_name, read_type
 from irfront.ops.support.typing.joins import contradicts
 from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
 
@@ -27,9 +26,6 @@ class InputTypes:
         shapes: Mapping[str, Iterable[Size | str]],
         dims: Mapping[str, Size | str],
     ) -> None:
-        for option, given in (("shapes", shapes), ("dims", dims)):
-            if not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
-                raise Error(f"{option} must be a dict with names as its keys, not {given!r}")
         self.contradictions: list[str] = []
         """A phrase for each input whose default does not have its declared type."""
         self._names = Names(name for _, proto in listed for name in _dim_names(proto))
@@ -40,15 +36,10 @@ class InputTypes:
             if name in types:
                 raise ModelError(f"two inputs are named {quote(name)}")
             types[name] = self._type(name, proto, defaults.get(name))
-        for name, shape in shapes.items():
-            if name not in types:
-                raise UnknownNameError("input", name, types)
-            types[name] = _reshaped(name, types[name], shape)
+        types = with_shapes(types, shapes)
+        pins = pins_of(dims, types.values())
+        self.types = {name: with_pins(type_, pins) for name, type_ in types.items()}
         present = set[str]().union(*map(symbols_in, types.values()))
-        for name in dims.keys() - present:
-            raise UnknownNameError("symbol", name, present)
-        pins = {name: _pinned(name, size) for name, size in dims.items()}
-        self.types = {name: _with_pins(type_, pins) for name, type_ in types.items()}
         named = {name: Dim(name) for name in present} | dict(formulas)
         self.symbols = {
             name: substitute(size, pins)
@@ -70,15 +61,6 @@ class InputTypes:
         return substitute(size, self._formulas)
 
 
-def _with_pins(type_: Type, pins: Mapping[str, Size]) -> Type:
-    if isinstance(type_, TensorType):
-        return map_sizes(type_, lambda size: substitute(size, pins))
-    element = _with_pins(type_.element, pins)
-    if isinstance(type_, SequenceType):
-        return SequenceType(element, open_axes(element))
-    return evolve(type_, element=element)
-
-
 def _declared_type(name: str, proto: TypeProto, symbols: Names) -> Type:
     stem = re.sub(r"\W+", "_", name).strip("_")
     stem = stem if stem.isidentifier() else f"input_{stem}"
@@ -94,20 +76,3 @@ def _dim_names(proto: TypeProto) -> Iterator[str]:
         yield from _dim_names(proto.sequence_type.elem_type)
     if proto.HasField("optional_type"):
         yield from _dim_names(proto.optional_type.elem_type)
-
-
-def _reshaped(name: str, declared: Type, shape: Iterable[Size | str]) -> Type:
-    if not isinstance(declared, TensorType):
-        raise Error(f"input {quote(name)} is {declared}, which has no shape to replace")
-    try:
-        return TensorType(declared.dtype, shape)
-    except Error as error:
-        raise Error(f"the shape given for input {quote(name)} is wrong: {error}") from None
-
-
-def _pinned(name: str, size: Size | str) -> Size:
-    if isinstance(size, str | Dim):
-        return Dim(size) if isinstance(size, str) else size
-    if isinstance(size, int | np.integer) and size >= 0:
-        return int(size)
-    raise Error(f"{quote(name)} must be pinned to an integer >= 0 or a name, not {size!r}")

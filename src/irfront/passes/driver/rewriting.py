@@ -166,6 +166,7 @@ class Rewriter(Builder):
             try:
                 op = Inliner(self).op(node.op, inputs) if node.op.bodies else node.op
                 copy = self.make_node(op, inputs, names, node.name)
+                amend(copy, written=node.written or copy.written)
             except ModelError as error:
                 # The node may never run, as in a branch that is not taken.
                 problem = f"this node fails whenever it runs, and keeps its old types: {error}"
@@ -175,7 +176,7 @@ class Rewriter(Builder):
                     if old is not None:
                         inherit_type_and_contents(new, old, self._input_symbols)
                 return copy
-        copy = Node(node.op, inputs, (), node.name, node.origin)
+        copy = Node(node.op, inputs, (), node.name, node.origin, node.written)
         outputs = [
             v and Value(v.name, v.type, copy, None, v.known, v.contents) for v in node.outputs
         ]

@@ -1,5 +1,7 @@
 """Old versions of Softmax and of the normalisations."""
 
+from attrs import evolve
+
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.builder import Builder
@@ -23,6 +25,9 @@ def over_all_later_axes(b: Builder, call: Call) -> Call | Value:
     x, axis = call.inputs[0], call.attributes["axis"]
     if x.shape is not None:
         axis = normal_axis(axis, len(x.shape))
+        if b.origin and axis < len(x.shape) - 1:
+            # What follows suits these sizes only, which `specialize` can tell from the rule.
+            b.origin = evolve(b.origin, rules=(*b.origin.rules, "over_all_later_axes"))
         long_axes = [k for k in range(axis, len(x.shape)) if not is_equal(x.shape[k], 1)]
         if len(long_axes) < 2:
             return call.with_attributes(axis=max(long_axes, default=axis))
