@@ -37,6 +37,7 @@ from irfront.passes.editing.conversion import convert_types
 from irfront.passes.editing.renaming import rename
 from irfront.passes.editing.specialization import specialize
 from irfront.passes.fusion import fuse
+from irfront.passes.fusion.fuse import fuse
 from irfront.passes.integer.to_integer import to_integer
 from irfront.passes.lowering.core import CORE, STANDARD
 from irfront.passes.lowering.keep import Keep

@@ -51,7 +51,7 @@ class KeptOps:
         return list(dict.fromkeys(filter(None, found)))
 
     def _tests(self, op: Op) -> list[Condition | bool]:
-        names = type(op), *_names(type(op), op.domain, op.op_type)
+        names: list[OpName] = [type(op), *_names(type(op), op.domain, op.op_type)]
         return [test for name in names for test in self._conditions.get(name, ())]
 
     def _objection(self, test: Condition | bool, node: Node) -> str | None:

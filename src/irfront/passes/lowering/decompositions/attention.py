@@ -9,22 +9,12 @@ from irfront import ops
 from irfront.ir.dtypes import BOOL, FLOAT32
 from irfront.ir.node import Node
 from irfront.ops.dsl.bodies import Captured
+from irfront.ops.dsl.heads import by_head, packed, unpacked
 from irfront.ops.dsl.recurrences import Outcome, recur
 from irfront.ops.dsl.terms import Term, concat
 from irfront.passes.driver.rules import formula
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import is_equal
-
-
-def _unpacked(x: Term, heads: Size) -> Term:
-    """`x` with the axes batch, position, head and feature."""
-    batch, length, width = x.shape
-    return x.reshape([batch, length, heads, width // heads])
-
-
-def _by_head(x: Term, heads: int | None) -> Term:
-    """`x` with the axes batch, head, position and feature."""
-    return _unpacked(x, heads).transpose(0, 2, 1, 3) if heads and x.rank == 3 else x
 
 
 def _repeated(x: Term, axis: int, heads: Size) -> Term:
@@ -58,11 +48,11 @@ def attention_by_softmax(
 ) -> list[Term | None]:
     """Two products around a Softmax."""
     dtype = op.precision(q.dtype, v.dtype)
-    queries = _by_head(q, op.q_num_heads).cast(dtype)
-    k, v = _by_head(k, op.kv_num_heads), _by_head(v, op.kv_num_heads)
+    queries = by_head(q, op.q_num_heads or 1).cast(dtype)
+    k, v = (by_head(x, op.kv_num_heads or 1) for x in (k, v))
     if past_key and past_value:
         k, v = concat([past_key, k], 2), concat([past_value, v], 2)
-    batch, heads, count, _ = queries.shape
+    heads = queries.shape[1]
     keys, values = (_repeated(x.cast(dtype), 1, heads) for x in (k, v))
     scores = _scaled(queries, op.scale) @ keys.transpose(0, 1, 3, 2)
     capped = (scores / op.softcap).apply(ops.Tanh()) * op.softcap if op.softcap else scores
@@ -76,8 +66,7 @@ def attention_by_softmax(
         peak = bias.reduce(ops.ReduceMax, [-1], keepdims=True) if bias.rank else bias
         weights = peak.equals(-np.inf).where(0, weights)
     y = weights @ values
-    if q.rank == 3:
-        y = y.transpose(0, 2, 1, 3).reshape([batch, count, heads * v.shape[3]])
+    y = packed(y) if q.rank == 3 else y
     results = y, k, v, (scores, capped, biased, weights)[op.qk_matmul_output_mode]
     pairs = zip(node.outputs, results, strict=False)
     return [result.cast(value.dtype) if value else None for value, result in pairs]
@@ -114,7 +103,7 @@ def rotation_by_parts(
     op: ops.RotaryEmbedding, x: Term, cos: Term, sin: Term, position_ids: Term | None = None
 ) -> Term:
     """Slices out the two features of each pair, and joins their rotations."""
-    heads = (_unpacked(x, op.num_heads) if op.num_heads and x.rank == 3 else x).widen()
+    heads = (unpacked(x, op.num_heads) if op.num_heads and x.rank == 3 else x).widen()
     cos, sin = (
         (table.gather(position_ids) if position_ids else table).widen().unsqueeze(5 - x.rank)
         for table in (cos, sin)
@@ -160,17 +149,17 @@ def _linear_attention(
     unroll: bool,
 ) -> list[Term]:
     heads = op.state_heads
-    keys = _repeated(_unpacked(k.widen(), op.kv_num_heads), 2, heads)
-    values = _unpacked(v.widen(), heads)
+    keys = _repeated(unpacked(k.widen(), op.kv_num_heads), 2, heads)
+    values = unpacked(v.widen(), heads)
     (batch, length, _, size), value_size = keys.shape, values.shape[3]
-    queries = _scaled(_unpacked(q.widen(), op.q_num_heads), op.scale or None)
+    queries = _scaled(unpacked(q.widen(), op.q_num_heads), op.scale or None)
     # The queries that read one state are the rows of a matrix.
     readers = (batch, length, heads, op.output_heads // heads)
     series = [
         _repeated(queries, 2, op.output_heads).reshape([*readers, size]),
         keys.unsqueeze(3),
         values.unsqueeze(3),
-        decay and _unpacked(decay.widen().exp(), heads).unsqueeze(4),
+        decay and unpacked(decay.widen().exp(), heads).unsqueeze(4),
         beta and beta.widen().unsqueeze(3, 4),
     ]
 

@@ -1,4 +1,4 @@
-"""Recognises high-level operators that an exporter spelled out."""
+"""Recognises activations and normalisations, each a formula of one tensor."""
 
 import math
 from collections.abc import Callable
@@ -9,10 +9,8 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, FLOATS, working_dtype
-from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rewriting import rewrite
 from irfront.passes.driver.rules import Rule, rule
 from irfront.passes.matching import is_filled_with, producer, same_shape
 from irfront.passes.patterns import Match, Pattern
@@ -20,14 +18,6 @@ from irfront.symbolic.dims import is_static
 
 _LARGEST_SCALE = 2**24
 op, x = Pattern.op, Pattern.value("x")
-
-
-def fuse(graph: Graph) -> Graph:
-    """A graph in which LayerNormalization, RMSNormalization, Gelu, Swish and HardSwish are whole.
-
-    A formula is left as it is if something else uses a value inside it.
-    """
-    return rewrite(graph, _RULES)
 
 
 def _fusion(pattern: Pattern) -> Callable[[Callable[[Term, Match], Term]], Rule]:
@@ -171,15 +161,3 @@ def _attribute(constant: Value) -> float:
         if float(FLOAT32.type(number)) != number:
             raise NotApplicable(f"a float32 attribute cannot hold {number}")
     return number
-
-
-_RULES = (
-    fuse_gelu,
-    fuse_tanh_gelu,
-    fuse_swish,
-    fuse_hard_swish,
-    fuse_layer_normalization,
-    fuse_tensorflow_layer_normalization,
-    fuse_rms_normalization,
-    fuse_scale_and_shift,
-)

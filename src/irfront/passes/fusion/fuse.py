@@ -1,0 +1,17 @@
+"""The pass that applies every fusion."""
+
+from irfront.ir.graph import Graph
+from irfront.passes.driver.rewriting import rewrite
+from irfront.passes.driver.rules import rules_in
+from irfront.passes.fusion import attention, formulas, rotary
+
+_RULES = rules_in(formulas, rotary, attention)
+
+
+def fuse(graph: Graph) -> Graph:
+    """A graph in which the high-level operators that an exporter spelled out are whole.
+
+    These are Attention, RotaryEmbedding, LayerNormalization, RMSNormalization, Gelu, Swish and
+    HardSwish. A formula is left as it is if something else uses a value inside it.
+    """
+    return rewrite(graph, _RULES)
