@@ -36,7 +36,6 @@ from irfront.passes.driver.rules import Rule, rule
 from irfront.passes.editing.conversion import convert_types
 from irfront.passes.editing.renaming import rename
 from irfront.passes.editing.specialization import specialize
-from irfront.passes.fusion import fuse
 from irfront.passes.fusion.fuse import fuse
 from irfront.passes.integer.to_integer import to_integer
 from irfront.passes.lowering.core import CORE, STANDARD
