@@ -10,7 +10,7 @@ import typer
 import irfront
 from irfront.cli.options import Dims, Freeze, Json, Keep, Model, Shapes, kept_operators, load
 from irfront.cli.terminal import ANSWER_IS_NO, working
-from irfront.display.summary import summarize
+from irfront.display.summary import Summary
 from irfront.errors import printable
 
 
@@ -25,7 +25,7 @@ def info(
     """Summarise a model. With --keep, list the operators that a backend lacks."""
     graph = load(model, shape, dim, strict=False, freeze=freeze)
     with working("Counting"):
-        summary = summarize(graph)
+        summary = Summary(graph)
         lacking = None if keep is None else _lacking(graph, kept_operators(keep))
     if as_json:
         extra = {} if lacking is None else {"lacking": lacking}
@@ -62,8 +62,8 @@ def draw(
         list[str] | None, typer.Option(metavar="NAME", help="Mark this node.")
     ] = None,
     max_boxes: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Fold into at most this many boxes.")
-    ] = 30,
+        int | None, typer.Option(metavar="N", min=1, help="Fold into at most this many boxes, not 30.")
+    ] = None,
     shape: Shapes = None,
     dim: Dims = None,
 ) -> None:

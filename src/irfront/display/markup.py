@@ -10,9 +10,9 @@ import html
 from collections.abc import Iterable, Mapping, Sequence
 
 from irfront.display.families import Family
-from irfront.display.wording import first, shorten
+from irfront.display.wording import first, format_share, shorten
 
-GREEN, RED, AMBER, GREY = "#2da44e", "#e5534b", "#c69026", "#8b949e"
+GREEN, RED, AMBER, BLUE, GREY = "#2da44e", "#e5534b", "#c69026", "#5b8fd9", "#8b949e"
 
 _MAX_TEXT = 400
 _CELL = "text-align:left;vertical-align:baseline;padding:2px 14px 2px 0;border:none"
@@ -50,8 +50,22 @@ def operator_chip(name: str, family: Family, count: int | None = None) -> str:
 
 def bar(share: float, colour: str) -> str:
     """A bar for a share between 0 and 1, with its percentage."""
-    style = f"display:inline-block;height:8px;width:{share * 120:.0f}px;background:{colour}"
-    return f'<span style="white-space:nowrap"><span style="{style}"></span> {share:.1%}</span>'
+    style = f"display:inline-block;height:8px;width:{share * 80:.0f}px;background:{colour}"
+    return f'<span style="white-space:nowrap"><span style="{style}"></span> {text(format_share(share))}</span>'
+
+
+def histogram(counts: Sequence[int]) -> str:
+    """A column for each count. Any count above 0 shows."""
+    heights = (0 if count == 0 else max(1, round(48 * count / max(counts))) for count in counts)
+    columns = (f'<span style="width:6px;height:{h}px;background:{BLUE}"></span>' for h in heights)
+    style = f"display:inline-flex;align-items:flex-end;gap:1px;border-bottom:1px solid {GREY}"
+    return f'<div style="{style}">{"".join(columns)}</div>'
+
+
+def folded(caption: str, content: str) -> str:
+    """`content` behind a line that opens it."""
+    style = "cursor:pointer;opacity:.7;display:list-item"
+    return f'<details><summary style="{style}">{text(caption)}</summary>{content}</details>'
 
 
 def lines(items: Sequence[str], limit: int) -> str:
@@ -89,15 +103,16 @@ def note(content: str, colour: str = AMBER) -> str:
 def image(svg: str, description: str) -> str:
     """An SVG document as an image, which viewers keep where they would strip inline SVG."""
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-    return f'<img alt="{text(description)}" style="max-width:100%;margin:0" src="{source}">'
+    style = "max-width:100%;max-height:780px;margin:0"
+    return f'<img alt="{text(description)}" style="{style}" src="{source}">'
 
 
 def side_by_side(left: str, right: str) -> str:
     """Two columns, or one above the other on a narrow page."""
     return (
         '<div style="display:flex;flex-wrap:wrap;gap:8px 20px;align-items:flex-start">'
-        f'<div style="flex:1 1 340px;min-width:0">{left}</div>'
-        f'<div style="max-width:max(60%,420px)">{right}</div></div>'
+        f'<div style="flex:1 1 420px;min-width:0">{left}</div>'
+        f'<div style="max-width:max(44%,400px)">{right}</div></div>'
     )
 
 

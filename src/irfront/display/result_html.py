@@ -1,23 +1,20 @@
 """The results of `verify`, `cost`, `partition` and `diff` as HTML."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from irfront.analysis.cost import Cost
 from irfront.analysis.differences import Diff
 from irfront.analysis.partitioning import Partition
 from irfront.display import markup
-from irfront.display.families import family_of
-from irfront.display.graph_html import node_line, operator_chips
+from irfront.display.aliases import Aliases
+from irfront.display.costs import CostTable
+from irfront.display.graph_html import cost_facts, legend_html, node_line, operator_chips
 from irfront.display.markup import AMBER, GREEN, RED, chip, code, faint, text
-from irfront.display.summary import MAX_ROWS, cost_figures
+from irfront.display.summary import MAX_ROWS
 from irfront.display.wording import format_bytes, format_count, plural
-from irfront.errors import Error
 from irfront.ir.node import Node, Value
-from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.verification.report import Report
 
-_SAMPLE_SIZE = 128
-"""What every symbol counts as when formulas are ranked."""
 _MAX_PARTS = 20
 
 
@@ -41,40 +38,22 @@ def report_html(report: Report) -> str:
 
 
 def cost_html(cost: Cost) -> str:
-    """The totals, and the nodes with the most MACs."""
-    figures = cost_figures(cost.parameters, cost.parameter_bytes, cost.macs, cost.peak_bytes)
-    facts = {caption: code(figure) for caption, figure in figures.items()}
-    facts["Counted in part"] = operator_chips(cost.uncounted)
-    return markup.card(
-        "Cost", faint(plural(len(cost.nodes), "node")), markup.facts(facts), _costliest(cost)
-    )
-
-
-def _costliest(cost: Cost) -> str:
-    formulas = {each.macs for each in cost.nodes.values()}
-    sample = {name: _SAMPLE_SIZE for formula in formulas for name in symbols_of(formula)}
-    numbers = {formula: _estimate(formula, sample) for formula in formulas}
-    macs = {node: numbers[each.macs] for node, each in cost.nodes.items() if numbers[each.macs] > 0}
-    total = sum(macs.values())
+    """The totals at an example size, and where the MACs are."""
+    aliases = Aliases(cost._graph)
+    costs = CostTable(cost, aliases)
     rows = [
         (
-            node_line(node),
-            code(format_count(cost.nodes[node].macs)),
-            code(format_bytes(cost.nodes[node].parameter_bytes)),
-            markup.bar(macs[node] / total, family_of(node.op).border),
+            f"{text(share.title)} {faint(share.name)}",
+            text(format_count(share.macs)),
+            text(format_bytes(share.weight_bytes)),
+            markup.bar(share.macs / costs.macs, share.family.border),
         )
-        for node in sorted(macs, key=lambda node: -macs[node])
+        for share in costs.by_scope()
     ]
-    share = f"Share, with symbols at {_SAMPLE_SIZE}" if sample else "Share"
-    table = markup.table(rows, MAX_ROWS, headings=("Node", "MACs", "Weights", share))
-    return f'<div style="margin-top:8px">{table}</div>'
-
-
-def _estimate(formula: Size, sample: Mapping[str, int]) -> int:
-    try:
-        return evaluate(formula, sample)
-    except Error:  # Such as a division by a size that is 0 at the sample.
-        return 0
+    facts = cost_facts(costs) | {"Symbols": legend_html(aliases)}
+    table = markup.table(rows, MAX_ROWS, headings=("Scope", "MACs", "Weights", "Share"))
+    parts = markup.facts(facts), f'<div style="margin-top:8px">{table}</div>'
+    return markup.card("Cost", faint(plural(len(cost.nodes), "node")), *parts)
 
 
 def partition_html(partition: Partition) -> str:

@@ -1,212 +1,134 @@
 """What there is to know about a graph at first sight, as data, JSON and plain text."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-
-from attrs import frozen
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from irfront.analysis.cost import cost
-from irfront.display.wording import (
-    columns,
-    first,
-    format_bytes,
-    format_count,
-    plural,
-    shorten,
-    tally,
-)
+from irfront.display.aliases import Aliases
+from irfront.display.costs import CostTable
+from irfront.display.requirements import in_words
+from irfront.display.terminal_text import Sections, aligned, fit, legend_lines, wrapped
+from irfront.display.wording import first, operator_name, plural, shorten, tally
 from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.op import Op
-from irfront.ir.types import Type
+from irfront.ir.node import Value
 from irfront.ops.opaque import Opaque
 from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import Requirement
 
 MAX_ROWS = 12
-MAX_OPERATORS = 60
 _NAME_LENGTH = 60
 _TEXT_LENGTH = 120
-_WIDTH = 100
 
 
-class Port(NamedTuple):
-    """An input or output. `has_default` marks an input that a feed may leave out."""
-
-    name: str
-    type: Type
-    has_default: bool = False
-
-
-@frozen(kw_only=True, repr=False)
 class Summary:
     """A graph's interface, operators and cost. Counts include subgraphs."""
 
-    name: str
-    opsets: Mapping[str, int]
-    producer: str
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    requirements: tuple[Requirement, ...]
-    operators: Mapping[str, int]
-    """How many nodes each operator has, the most frequent first."""
-    unknown_operators: tuple[str, ...]
-    parameters: Size
-    parameter_bytes: Size
-    macs: Size
-    peak_bytes: Size
-    uncounted: int
-    """How many nodes the totals cover only in part."""
-    hints: tuple[str, ...]
+    def __init__(self, graph: Graph) -> None:
+        require_graphs(graph)
+        self.graph, self.aliases = graph, Aliases(graph)
+        ops = [node.op for node in graph.walk()]
+        self.operators = tally(map(operator_name, ops))
+        self.unknown_operators = tuple(
+            tally(operator_name(o) for o in ops if isinstance(o, Opaque))
+        )
+        self.costs = CostTable(cost(graph), self.aliases)
+        self.requirements = in_words(graph, self.aliases)
+        self.producer = f"{graph.metadata.producer_name} {graph.metadata.producer_version}".strip()
 
-    @property
-    def nodes(self) -> int:
-        """The number of nodes."""
-        return sum(self.operators.values())
-
-    @property
-    def heading(self) -> list[str]:
-        """The size of the graph and where it comes from, as phrases."""
+    def heading(self) -> str:
+        """The size of the graph and where it comes from."""
         opsets = [
             f"{shorten(domain, _NAME_LENGTH)} {version}" if domain else f"opset {version}"
-            for domain, version in sorted(self.opsets.items())
+            for domain, version in sorted(self.graph.metadata.opsets.items())
         ]
         producer = [f"made by {shorten(self.producer, _NAME_LENGTH)}"] if self.producer else []
-        return [plural(self.nodes, "node"), *first(opsets, 4), *producer]
+        return ", ".join(
+            [plural(sum(self.operators.values()), "node"), *first(opsets, 4), *producer]
+        )
 
-    @property
-    def figures(self) -> dict[str, str]:
-        """The cost as texts, by their captions."""
-        return cost_figures(self.parameters, self.parameter_bytes, self.macs, self.peak_bytes)
+    def ports(self, values: Iterable[Value]) -> list[tuple[str, str]]:
+        """Names and types. Three or more that differ only in a number share a row."""
+        alike: dict[tuple[str, str], list[str]] = {}
+        for value in sorted(values, key=lambda value: value.name in self.graph.defaults):
+            type_ = shorten(self.aliases.type(value.type), _TEXT_LENGTH)
+            type_ += " (has a default)" * (value.name in self.graph.defaults)
+            alike.setdefault((re.sub(r"\d+", "*", value.name), type_), []).append(value.name)
+        rows = []
+        for (pattern, type_), names in alike.items():
+            if len(names) > 2:
+                rows.append((f"{len(names):,} x {shorten(pattern, _NAME_LENGTH)}", type_))
+            else:
+                rows += [(shorten(name, _NAME_LENGTH), type_) for name in names]
+        return rows
+
+    def metadata(self) -> list[tuple[str, str]]:
+        """What the model says about itself, as short keys and values."""
+        return [(shorten(k, 30), shorten(v, 70)) for k, v in self._metadata()]
+
+    def hints(self) -> Iterator[str]:
+        """What to do about defaults and unknown operators."""
+        if self.graph.defaults:
+            yield (
+                f"A feed may override the default of {plural(len(self.graph.defaults), 'input')}, "
+                "which blocks folding: load(..., freeze_defaults=True) makes defaults constant."
+            )
+        if self.unknown_operators:
+            yield "Unknown operators cannot run: irfront.register adds a class for one."
 
     def as_json(self) -> dict[str, Any]:
-        """Everything, uncut, for `json.dumps`. Types and formulas become strings."""
+        """Everything, uncut and without aliases, for `json.dumps`."""
+        graph, costs = self.graph, self.costs
         return {
-            "name": self.name,
-            "opsets": dict(self.opsets),
+            "name": graph.name,
+            "opsets": dict(graph.metadata.opsets),
             "producer": self.producer,
-            "inputs": [{**port._asdict(), "type": str(port.type)} for port in self.inputs],
-            "outputs": [{"name": port.name, "type": str(port.type)} for port in self.outputs],
-            "requirements": [{"condition": str(r), "reason": r.reason} for r in self.requirements],
-            "nodes": self.nodes,
-            "operators": dict(self.operators),
+            "metadata": dict(self._metadata()),
+            "inputs": [
+                {"name": v.name, "type": str(v.type), "has_default": v.name in graph.defaults}
+                for v in graph.inputs
+            ],
+            "outputs": [{"name": value.name, "type": str(value.type)} for value in graph.outputs],
+            "requirements": [{"condition": str(r), "reason": r.reason} for r in graph.requirements],
+            "nodes": sum(self.operators.values()),
+            "operators": self.operators,
             "unknown_operators": list(self.unknown_operators),
-            "parameters": _json_size(self.parameters),
-            "parameter_bytes": _json_size(self.parameter_bytes),
-            "macs": _json_size(self.macs),
-            "peak_bytes": _json_size(self.peak_bytes),
-            "uncounted": self.uncounted,
-            "hints": list(self.hints),
+            "parameters": costs.cost.parameters,
+            "parameter_bytes": costs.cost.parameter_bytes,
+            "macs": _json_size(costs.cost.macs),
+            "peak_bytes": _json_size(costs.cost.peak_bytes),
+            "example": {"sizes": costs.example, "macs": costs.macs, "peak_bytes": costs.peak_bytes},
+            "uncounted": len(costs.cost.uncounted),
+            "hints": list(self.hints()),
         }
 
     def __str__(self) -> str:
+        heading = f"{shorten(self.graph.name, _NAME_LENGTH)}: {self.heading()}"
+        return fit(self._sections, heading, "\n".join(self.hints()))
+
+    def _sections(self, rows: int) -> Sections:
         operators = [f"{shorten(name, _NAME_LENGTH)} {n:,}" for name, n in self.operators.items()]
-        unknown = [shorten(name, _NAME_LENGTH) for name in self.unknown_operators]
-        sections = {
-            "Inputs": _aligned(port_rows(self.inputs)),
-            "Outputs": _aligned(port_rows(self.outputs)),
-            "Requires": _aligned(requirement_rows(self.requirements)),
-            "Operators": _wrapped(first(operators, MAX_OPERATORS)),
-            "Unknown": _wrapped(first(unknown, MAX_OPERATORS)),
-            **{caption: [text] for caption, text in self.figures.items()},
+        return {
+            "Inputs": aligned(self.ports(self.graph.inputs), rows),
+            "Outputs": aligned(self.ports(self.graph.outputs), rows),
+            "Requires": first([shorten(line, _TEXT_LENGTH) for line in self.requirements], rows),
+            "Operators": wrapped(operators, rows),
+            "Unknown": wrapped([shorten(n, _NAME_LENGTH) for n in self.unknown_operators], rows),
+            **self.costs.sections(rows),
+            "Symbols": legend_lines(self.aliases, rows),
+            "Metadata": aligned(self.metadata(), rows),
         }
-        margin = max(map(len, sections)) + 2
-        lines = [f"{shorten(self.name, _NAME_LENGTH)}: {', '.join(self.heading)}", ""]
-        for caption, rows in sections.items():
-            lines += [f"{'' if k else caption:{margin}}{row}" for k, row in enumerate(rows)]
-        if self.hints:
-            lines += ["", *self.hints]
-        return "\n".join(lines)
 
-    def __repr__(self) -> str:
-        return f"<Summary of {shorten(self.name, _NAME_LENGTH)}: {plural(self.nodes, 'node')}>"
-
-
-def summarize(graph: Graph) -> Summary:
-    """The summary of `graph`."""
-    require_graphs(graph)
-    costs, metadata = cost(graph), graph.metadata
-    ops = [node.op for node in graph.walk()]
-    unknown = tuple(tally(operator_name(op) for op in ops if isinstance(op, Opaque)))
-    inputs = [Port(value.name, value.type, value.name in graph.defaults) for value in graph.inputs]
-    return Summary(
-        name=graph.name,
-        opsets=metadata.opsets,
-        producer=f"{metadata.producer_name} {metadata.producer_version}".strip(),
-        inputs=tuple(inputs),
-        outputs=tuple(Port(value.name, value.type) for value in graph.outputs),
-        requirements=graph.requirements,
-        operators=tally(map(operator_name, ops)),
-        unknown_operators=unknown,
-        parameters=costs.parameters,
-        parameter_bytes=costs.parameter_bytes,
-        macs=costs.macs,
-        peak_bytes=costs.peak_bytes,
-        uncounted=len(costs.uncounted),
-        hints=tuple(_hints(graph, unknown, len(costs.uncounted))),
-    )
-
-
-def operator_name(op: Op) -> str:
-    """The name of an operator, after its domain if it has one."""
-    return f"{op.domain}.{op.op_type}" if op.domain else op.op_type
-
-
-def cost_figures(parameters: Size, parameter_bytes: Size, macs: Size, peak: Size) -> dict[str, str]:
-    """The totals of a cost as texts, by their captions."""
-    return {
-        "Parameters": f"{format_count(parameters)} ({format_bytes(parameter_bytes)})",
-        "MACs": format_count(macs),
-        "Peak memory": format_bytes(peak),
-    }
-
-
-def port_rows(ports: Iterable[Port]) -> list[tuple[str, str]]:
-    """The name and the type of each port, as short texts. Those that must be fed come first."""
-    return [
-        (
-            shorten(port.name, _NAME_LENGTH),
-            shorten(str(port.type), _TEXT_LENGTH) + (" (has a default)" * port.has_default),
-        )
-        for port in sorted(ports, key=lambda port: port.has_default)
-    ]
-
-
-def requirement_rows(requirements: Iterable[Requirement]) -> list[tuple[str, str]]:
-    """Each requirement and its reason, as short texts."""
-    return [
-        (shorten(str(r), _TEXT_LENGTH), r.reason and f"for {shorten(r.reason, _TEXT_LENGTH)}")
-        for r in requirements
-    ]
-
-
-def _hints(graph: Graph, unknown: Sequence[str], uncounted: int) -> Iterator[str]:
-    if graph.defaults:
-        yield (
-            f"A feed may override the default of {plural(len(graph.defaults), 'input')}, which "
-            "blocks folding: load(..., freeze_defaults=True) makes defaults constant."
-        )
-    if unknown:
-        yield "Unknown operators cannot run: irfront.register adds a class for one."
-    if uncounted:
-        yield f"The totals cover the cost of {plural(uncounted, 'node')} only in part."
+    def _metadata(self) -> list[tuple[str, str]]:
+        about = self.graph.metadata
+        stated = {
+            "doc": about.model.doc,
+            "graph doc": about.graph.doc,
+            "domain": about.domain,
+            "version": str(about.model_version or ""),
+        }
+        entries = [*stated.items(), *about.model.properties]
+        return [(key, value) for key, value in entries if value]
 
 
 def _json_size(size: Size) -> int | str:
     return size if isinstance(size, int) else str(size)
-
-
-def _aligned(rows: Sequence[tuple[str, str]]) -> list[str]:
-    width = max((columns(left) for left, _ in rows[:MAX_ROWS]), default=0)
-    lines = [f"{left}{' ' * (width - columns(left))}  {right}".rstrip() for left, right in rows]
-    return first(lines, MAX_ROWS)
-
-
-def _wrapped(items: Sequence[str]) -> list[str]:
-    """`items` between commas, on lines that fit beside the captions."""
-    lines: list[str] = []
-    for item in [*(f"{item}," for item in items[:-1]), *items[-1:]]:
-        if lines and columns(f"{lines[-1]} {item}") <= _WIDTH - len("Peak memory  "):
-            lines[-1] += f" {item}"
-        else:
-            lines.append(item)
-    return lines

@@ -1,22 +1,29 @@
 """Short texts for amounts, names and lists."""
 
-import unicodedata
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from irfront.errors import printable
-from irfront.symbolic.dims import Size
+from irfront.ir.op import Op
 
-_FORMULA_LENGTH = 300
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
 
 def shorten(text: str, limit: int) -> str:
-    """`text` with control characters spelled out, and its middle cut if it is over `limit`."""
+    """`text` with control characters escaped, and without its middle if it is over `limit`.
+
+    A number is kept whole or left out whole.
+    """
     text = printable(text)
     if len(text) <= limit:
         return text
     head = (limit - 3) // 2
-    return f"{text[:head]}...{text[head + 3 - limit :]}"
+    tail = len(text) - (limit - 3 - head)
+    for number in _NUMBER.finditer(text):
+        head = number.start() if number.start() < head < number.end() else head
+        tail = number.end() if number.start() < tail < number.end() else tail
+    return f"{text[:head]}...{text[tail:]}"
 
 
 def plural(count: int, noun: str) -> str:
@@ -24,18 +31,28 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def format_count(count: Size) -> str:
-    """A number to three digits, as in `25.6 M`, or a formula."""
-    if not isinstance(count, int):
-        formula = printable(str(count))
-        return formula if len(formula) <= _FORMULA_LENGTH else f"{formula[:_FORMULA_LENGTH]}..."
+def listing(names: Sequence[str]) -> str:
+    """`a`, `a and b`, or `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def operator_name(op: Op) -> str:
+    """The name of an operator, after its domain if it has one."""
+    return f"{op.domain}.{op.op_type}" if op.domain else op.op_type
+
+
+def format_share(share: float) -> str:
+    """A percentage that is 0 only for nothing."""
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def format_count(count: int) -> str:
+    """A number to three digits, as in `25.6 M`."""
     return f"{count:,}" if count < 100_000 else _scaled(count, 1000, ("k", "M", "G", "T", "P"))
 
 
-def format_bytes(count: Size) -> str:
-    """A number of bytes to three digits, as in `97.7 MiB`, or a formula."""
-    if not isinstance(count, int):
-        return f"{format_count(count)} bytes"
+def format_bytes(count: int) -> str:
+    """A number of bytes to three digits, as in `97.7 MiB`."""
     if count < 1024:
         return plural(count, "byte")
     return _scaled(count, 1024, ("KiB", "MiB", "GiB", "TiB", "PiB"))
@@ -57,9 +74,3 @@ def first(items: Sequence[str], limit: int) -> list[str]:
     if len(items) <= limit:
         return list(items)
     return [*items[: limit - 1], f"... {len(items) - limit + 1:,} more"]
-
-
-def columns(text: str) -> int:
-    """How many columns of a terminal `text` takes."""
-    visible = (c for c in text if not unicodedata.combining(c))
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)

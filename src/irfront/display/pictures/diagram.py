@@ -2,19 +2,18 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import count
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import define, field, frozen
 
+from irfront.display.aliases import Aliases
 from irfront.display.families import Family, family_of
-from irfront.display.labels import LINE_LENGTH, group_lines, node_lines, short_name
-from irfront.display.structure.folding import Folding, Group, Part
-from irfront.display.structure.scopes import Scope, scope_name
+from irfront.display.pictures.labels import LINE_LENGTH, group_lines, node_lines
+from irfront.display.structure import titles
+from irfront.display.structure.folding import Folding, Group
+from irfront.display.structure.outline import Outline, Outlines
 from irfront.display.structure.size_nodes import is_size
-from irfront.display.summary import operator_name
-from irfront.display.wording import first, plural, shorten
-from irfront.ir.graph import Graph
+from irfront.display.wording import first, operator_name, plural, shorten
 from irfront.ir.node import Node, Value
 from irfront.ir.types import sizes_in
 from irfront.ops.control.flow import WithBodies
@@ -37,13 +36,19 @@ class Box:
     families: Mapping[Family, int] = field(factory=dict)
     """How many of its nodes each family has."""
     is_marked: bool = False
+    subject: Node | Group | Value | None = None
+    nodes: Sequence[Node] = ()
+    """All that it stands for. In an open repeat, these are nodes of every block."""
 
 
 @define
 class Cluster:
-    """The boxes of a graph, and the clusters of its subgraphs."""
+    """The boxes of a graph or of an open `repeat`, and the clusters within it."""
 
     title: str
+    outline: Outline
+    repeat: Group | None = None
+    name: str = ""
     boxes: list[Box] = field(factory=list)
     clusters: "list[Cluster]" = field(factory=list)
 
@@ -58,31 +63,21 @@ class Edge:
 
 
 class Diagram:
-    """What is drawn of some nodes of a graph: `root`, `edges`, and `notes` on what is not.
-
-    `words` has, for each graph and subgraph, what the titles of its runs begin with.
-    """
+    """What is drawn of some folded nodes: `root`, `edges`, and `notes` on what is not."""
 
     def __init__(
-        self,
-        graph: Graph,
-        nodes: Sequence[Node],
-        limit: int,
-        marked: Collection[Node],
-        words: Mapping[Graph, str],
+        self, folding: Folding, outlines: Outlines, aliases: Aliases, marked: Collection[Node] = ()
     ) -> None:
-        self.marked, self.words = marked, words
+        self.outlines, self.aliases, self.marked = outlines, aliases, marked
         self.boxes: list[Box] = []
         self.flows: dict[tuple[Box, Box], dict[Value, None]] = {}
-        self.numbers = count()
-        level = _Level(self, graph, nodes, limit, {}, graph.name)
+        level = _Level(self, folding, {}, "")
         level.add_results()
         self.root = level.cluster
-        self.scope = level.folding.scope
         self.edges = self._edges(_EDGES_PER_BOX * len(self.boxes))
         self.notes = []
-        folded = (n for part in level.folding.parts if isinstance(part, Group) for n in part.nodes)
-        if hidden := len(level.folding.hidden.difference(folded)):
+        folded = (node for group in folding.groups if not group.node for node in group.nodes)
+        if hidden := len(folding.hidden.difference(folded)):
             self.notes.append(f"Not drawn: {plural(hidden, 'node')} computing sizes or constants")
         if omitted := len(self.flows) - len(self.edges):
             self.notes.append(f"Not drawn: {plural(omitted, 'long edge')}")
@@ -97,17 +92,18 @@ class Diagram:
             labelled.update(values)
             types = list(dict.fromkeys(value.type for value in values))
             types.sort(key=lambda type_: -len(list(sizes_in(type_))))
-            lines = first([shorten(str(type_), 64) for type_ in types], 3)
-            edges.append(Edge(source, target, lines))
+            lines = [shorten(self.aliases.type(type_), 80) for type_ in types[:2]]
+            edges.append(Edge(source, target, first([*lines, *[""] * len(types[2:])], 2)))
         return edges
 
 
-def _share(parts: Sequence[Part], limit: int) -> int:
+def _body_limit(folding: Folding) -> int:
     """How many boxes each subgraph may have, or 0 if none is drawn. Nested ones get ever fewer."""
-    bodies = [body for part in parts if isinstance(part, Node) for body in part.op.bodies.values()]
-    if len(bodies) + sum(1 for body in bodies for _ in body.walk()) <= limit:
-        return limit
-    share = 2 * limit // (3 * len(bodies))
+    parts = (part for group in folding.groups for part in group.parts or [group])
+    bodies = [body for part in parts if part.node for body in part.node.op.bodies.values()]
+    if len(bodies) + sum(1 for body in bodies for _ in body.walk()) <= folding.limit:
+        return folding.limit
+    share = 2 * folding.limit // (3 * len(bodies))
     return share if share >= _MIN_BODY_BOXES else 0
 
 
@@ -115,36 +111,28 @@ class _Level:
     """Adds the boxes of one graph to a diagram. `sources` has the boxes of captured values."""
 
     def __init__(
-        self,
-        diagram: Diagram,
-        graph: Graph,
-        nodes: Sequence[Node],
-        limit: int,
-        sources: Mapping[Value, Box],
-        title: str,
+        self, diagram: Diagram, folding: Folding, sources: Mapping[Value, Box], title: str
     ) -> None:
-        self.diagram, self.graph, self.nodes = diagram, graph, nodes
-        self.cluster = Cluster(title)
-        self.folding = Folding(graph, nodes, limit, diagram.marked)
+        self.diagram, self.folding, self.graph = diagram, folding, folding.outline.graph
+        self.cluster = Cluster(title, folding.outline)
         self.sources = dict(sources)
-        self._drawn = {node: None for node in nodes if node not in self.folding.hidden}
-        self._is_whole = len(nodes) == len(graph.nodes)
+        self._drawn = {node: None for node in folding.nodes if node not in folding.hidden}
+        self._is_whole = len(folding.nodes) == len(self.graph.nodes)
         self._add_operands()
-        parts = self.folding.parts
-        boxes = [self._group_box(p) if isinstance(p, Group) else self._node_box(p) for p in parts]
-        members = [self._members(p) if isinstance(p, Group) else [p] for p in parts]
-        for box, inside in zip(boxes, members, strict=True):
-            self.sources.update((v, box) for node in inside for v in node.outputs if v)
-        share = _share(parts, limit)
-        for box, part, inside in zip(boxes, parts, members, strict=True):
-            if isinstance(part, Node) and part.op.bodies and share:
-                self._add_bodies(part, box, share)
+        placed = [entry for group in folding.groups for entry in self._place(group)]
+        for box, _, _ in placed:
+            shown = (node for node in box.nodes if node in self._drawn)
+            self.sources.update((value, box) for node in shown for value in node.outputs if value)
+        limit = _body_limit(folding)
+        for box, cluster, operands in placed:
+            if isinstance(box.subject, Node) and box.subject.op.bodies and limit:
+                self._add_bodies(box.subject, box, cluster, limit)
             else:
-                self._connect((value for node in inside for value in node.inputs), box)
+                self._connect(operands, box)
 
     def add_results(self) -> None:
         """Add the outputs of the graph, and the values that nodes outside the drawing read."""
-        inside = set(self.nodes)
+        inside = set(self.folding.nodes)
         outputs = dict.fromkeys(self.graph.outputs)
         results = [v for v in outputs if self._is_whole or v.producer in self._drawn]
         cut = [
@@ -157,6 +145,27 @@ class _Level:
         for value, box in ends.items():
             self._connect([value], box)
 
+    def _place(self, group: Group) -> Iterable[tuple[Box, Cluster, list[Value]]]:
+        """Add the boxes for a group. Each comes with its cluster and the values that it reads."""
+        if not group.parts:
+            operands = [value for node in group.shown for value in node.inputs]
+            yield self._box(group, group.nodes, self.cluster), self.cluster, operands
+            return
+        outline, within = self.folding.outline, self.folding.scope
+        title, handle = titles.title(group, outline, within), titles.handle(group, outline)
+        cluster = Cluster(title, outline, group, handle)
+        self.cluster.clusters.append(cluster)
+        copies = {
+            nodes[0]: nodes[1:] for nodes in zip(*(b.shown for b in group.blocks), strict=True)
+        }
+        inside = set(group.nodes)
+        for part in group.parts:
+            later = [copy for node in part.shown for copy in copies[node]]
+            # What a block hands to the next would be an edge backwards.
+            operands = [value for node in part.shown for value in node.inputs]
+            operands += [v for node in later for v in node.inputs if v and v.producer not in inside]
+            yield self._box(part, [*part.nodes, *later], cluster), cluster, operands
+
     def _add_operands(self) -> None:
         """Add the inputs of the graph, and the values that come from outside the drawing."""
         read = dict.fromkeys(value for node in self._drawn for value in node.inputs if value)
@@ -165,12 +174,12 @@ class _Level:
             for value in self.graph.inputs
             if (self._is_whole or value in read)
             and value not in self.sources
-            and not self._is_folded(value)
+            and not self._is_inline(value)
         ]
         cut = [v for v in read if v.producer and v.producer not in self._drawn and not is_size(v)]
         self.sources |= self._ends(inputs, "port", "input") | self._ends(cut, "stub", "value")
 
-    def _add_bodies(self, node: Node, box: Box, limit: int) -> None:
+    def _add_bodies(self, node: Node, box: Box, cluster: Cluster, limit: int) -> None:
         """Add a cluster for each subgraph. Captured values lead straight to their users."""
         own = node.op.own(node.inputs) if isinstance(node.op, WithBodies) else node.inputs
         captures = node.inputs[len(own) :]
@@ -178,20 +187,19 @@ class _Level:
         for name, body in node.op.bodies.items():
             pairs = zip(reversed(body.inputs), reversed(captures), strict=False)
             sources = {inner: self.sources[v] for inner, v in pairs if v in self.sources}
-            level = _Level(self.diagram, body, body.nodes, limit, sources, name)
+            outline = self.diagram.outlines[body]
+            folding = Folding(outline, outline.order, limit, marked=self.diagram.marked)
+            level = _Level(self.diagram, folding, sources, name)
             constants = [value for value in body.outputs if value not in level.sources]
             level.sources |= level._ends(constants, "port", "constant")
             level._connect(body.outputs, box)
-            self.cluster.clusters.append(level.cluster)
+            cluster.clusters.append(level.cluster)
 
-    def _is_folded(self, value: Value) -> bool:
+    def _is_inline(self, value: Value) -> bool:
         """Whether an operand is written in the box of its user, in place of an edge."""
         if value.producer is not None:
             return value.producer not in self._drawn and is_size(value)
         return value.data is not None or value.name in self.graph.defaults
-
-    def _members(self, group: Group) -> list[Node]:
-        return [node for node in group.nodes if node in self._drawn]
 
     def _is_marked(self, node: Node) -> bool:
         inner = (inner for body in node.op.bodies.values() for inner in body.walk())
@@ -202,66 +210,67 @@ class _Level:
             if value is not None and (source := self.sources.get(value, target)) is not target:
                 self.diagram.flows.setdefault((source, target), {})[value] = None
 
-    def _add(self, box: Box) -> Box:
-        self.cluster.boxes.append(box)
+    def _add(self, cluster: Cluster, **fields: Any) -> Box:
+        box = Box(number=len(self.diagram.boxes), **fields)
+        cluster.boxes.append(box)
         self.diagram.boxes.append(box)
         return box
+
+    def _short(self, name: str) -> str:
+        return shorten(titles.relative_name(name, self.folding.scope), LINE_LENGTH)
 
     def _ends(
         self, values: Sequence[Value], kind: Literal["port", "stub"], noun: str
     ) -> dict[Value, Box]:
-        """A box for each value, or one for all the last ones if there are many."""
-
-        def end(title: str, tooltip: str = "") -> Box:
-            number = next(self.diagram.numbers)
-            return self._add(Box(number=number, kind=kind, title=title, tooltip=tooltip))
-
-        named = values if len(values) <= _MAX_PORTS else values[: _MAX_PORTS // 2]
-        scope = self.folding.scope
-        boxes = {v: end(short_name(v.name, scope), f"{v.name}: {v.type}") for v in named}
+        """A box for each value. Of many, the first few get one and the others share one."""
+        named = values if len(values) <= _MAX_PORTS else values[:3]
+        boxes = {
+            value: self._add(
+                self.cluster,
+                kind=kind,
+                title=self._short(value.name),
+                tooltip=value.name,
+                subject=value,
+            )
+            for value in named
+        }
         if rest := values[len(named) :]:
-            boxes |= dict.fromkeys(rest, end(plural(len(rest), f"more {noun}")))
+            title = plural(len(rest), f"more {noun}")
+            boxes |= dict.fromkeys(rest, self._add(self.cluster, kind=kind, title=title))
         return boxes
 
-    def _node_box(self, node: Node) -> Box:
-        folded = [k for k, value in enumerate(node.inputs) if value and self._is_folded(value)]
+    def _box(self, group: Group, nodes: Sequence[Node], cluster: Cluster) -> Box:
+        fields = self._node_fields(group.node) if group.node else self._group_fields(group, cluster)
+        return self._add(
+            cluster,
+            families=Counter(family_of(node.op) for node in group.shown),
+            is_marked=bool(self.diagram.marked) and any(map(self._is_marked, nodes)),
+            subject=group.node or group,
+            nodes=[node for node in nodes if node in self._drawn] if group.node else nodes,
+            **fields,
+        )
+
+    def _node_fields(self, node: Node) -> dict[str, Any]:
+        inline = [k for k, value in enumerate(node.inputs) if value and self._is_inline(value)]
         bodies = [f"{n}: {plural(len(b.nodes), 'node')}" for n, b in node.op.bodies.items()]
-        box = Box(
-            number=next(self.diagram.numbers),
-            kind="node",
-            title=shorten(operator_name(node.op), LINE_LENGTH),
-            name=short_name(node.name, self.folding.scope),
-            lines=[*node_lines(node, folded), *bodies],
-            tooltip=node.name,
-            families={family_of(node.op): 1},
-            is_marked=self._is_marked(node),
-        )
-        return self._add(box)
+        return {
+            "kind": "node",
+            "title": shorten(operator_name(node.op), LINE_LENGTH),
+            "name": self._short(node.name),
+            "lines": [*node_lines(node, inline, self.diagram.aliases), *bodies],
+            "tooltip": node.name,
+        }
 
-    def _group_box(self, group: Group) -> Box:
-        members = self._members(group)
-        handle = self._range(group) if group.is_run else scope_name(group.scope)
-        box = Box(
-            number=next(self.diagram.numbers),
-            kind="group",
-            title=short_name(handle, self.folding.scope),
-            name=self._extent(members) if group.is_run else "",
-            lines=group_lines(group.nodes, members),
-            tooltip=handle,
-            families=Counter(family_of(node.op) for node in members),
-            is_marked=any(map(self._is_marked, members)),
-        )
-        return self._add(box)
-
-    def _range(self, run: Group) -> str:
-        start, last = (self.graph.nodes.index(run.nodes[end]) for end in (0, -1))
-        return f"{self.diagram.words[self.graph]} {start}:{last + 1}"
-
-    def _extent(self, run: Sequence[Node]) -> str:
-        """The scopes in which a run begins and ends."""
-        depth = len(self.folding.scope)
-        ends: list[Scope] = [self.folding.scopes[run[end]][depth:] for end in (0, -1)]
-        if ends[0] != ends[1]:
-            ends = [scope[:1] for scope in ends]
-        names = dict.fromkeys("/".join(scope) for scope in ends if scope)
-        return shorten(f"in {' to '.join(names)}", LINE_LENGTH) if names else ""
+    def _group_fields(self, group: Group, cluster: Cluster) -> dict[str, Any]:
+        outline = self.folding.outline
+        within = cluster.repeat.blocks[0].scope if cluster.repeat else self.folding.scope
+        title, handle = titles.title(group, outline, within), titles.handle(group, outline)
+        is_named = handle.endswith(title)
+        extent = "" if group.is_scope else titles.extent(group, outline, within)
+        return {
+            "kind": "group",
+            "title": shorten(title, LINE_LENGTH),
+            "name": "" if is_named else self._short(handle),
+            "lines": [*([shorten(extent, LINE_LENGTH)] if extent else []), *group_lines(group)],
+            "tooltip": handle,
+        }

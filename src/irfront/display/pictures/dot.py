@@ -6,7 +6,6 @@ page is of a grey that shows on both white and black.
 
 import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count
 
 from irfront.display.families import Family
 from irfront.display.pictures.diagram import Box, Cluster, Diagram
@@ -25,7 +24,7 @@ edge [fontname="{_FONT}", fontcolor="{_GREY}", fontsize=9, color="{_GREY}", arro
 
 def to_dot(diagram: Diagram, captions: Sequence[str]) -> str:
     """The DOT text of a diagram, with `captions` above it."""
-    lines = [_PREAMBLE, *_cluster(diagram.root, count())]
+    lines = [_PREAMBLE, *_cluster(diagram.root)]
     for edge in diagram.edges:
         text = "".join(f'  {_escape(line)}<br align="left"/>' for line in edge.lines)
         # Heavy edges between consecutive boxes keep the main path straight.
@@ -43,15 +42,26 @@ def box_id(box: Box) -> str:
     return f"n{box.number}"
 
 
-def _cluster(cluster: Cluster, numbers: Iterator[int]) -> Iterator[str]:
+def cluster_id(cluster: Cluster) -> str:
+    """What the DOT text calls a cluster. Every cluster has a box of its own."""
+    return f"cluster_{cluster.boxes[0].number}"
+
+
+def _cluster(cluster: Cluster) -> Iterator[str]:
     for box in cluster.boxes:
         attributes = ", ".join(f'{key}="{value}"' for key, value in _style(box).items())
-        yield f"{box_id(box)} [label={_label(box)}, {attributes}];"
+        yield f"{box_id(box)} [label={_label(box)}, id={box_id(box)}, {attributes}];"
     for inner in cluster.clusters:
-        yield f"subgraph cluster_{next(numbers)} {{"
-        yield f"label=<<b>{_escape(shorten(inner.title, 60))}</b>>; labeljust=l;"
-        yield f'style="rounded,filled"; color="{Family.CONTROL.border}"; fillcolor="#c96aa314";'
-        yield from _cluster(inner, numbers)
+        title = f"<b>{_escape(shorten(inner.title, 60))}</b>"
+        yield f"subgraph {cluster_id(inner)} {{ id={cluster_id(inner)}; labeljust=l;"
+        if inner.repeat:
+            name = _escape(shorten(inner.name, 60))
+            yield f'label=<<font point-size="13">{title}</font>  {name}>;'
+            yield f'style="rounded,filled,dashed"; color="{_GREY}"; fillcolor="{_GREY}14";'
+        else:
+            yield f'label=<{title}>; style="rounded,filled";'
+            yield f'color="{Family.CONTROL.border}"; fillcolor="{Family.CONTROL.border}14";'
+        yield from _cluster(inner)
         yield "}"
 
 
@@ -61,7 +71,7 @@ def _style(box: Box) -> dict[str, str]:
         style = {"fillcolor": family.fill, "color": family.border}
     elif box.kind == "group":
         style = {"fillcolor": "#f6f8fa", "color": _GREY, "shape": "box3d", "style": "filled"}
-        style["margin"] = "0.14,0.09"
+        style["margin"] = "0.14,0.07"
     elif box.kind == "port":
         style = {"fillcolor": "#424a53", "color": _GREY, "fontcolor": "white"}
     else:
@@ -72,13 +82,11 @@ def _style(box: Box) -> dict[str, str]:
 def _label(box: Box) -> str:
     if box.kind == "stub":
         return _table([_row(box.title)])
-    rows = [_row(box.title, '<font point-size="11"><b>{}</b></font>')]
-    if box.name:
-        rows.append(_row(box.name, f'<font color="{_FAINT_INK}">{{}}</font>'))
-    rows += map(_row, box.lines)
-    if box.kind == "group":
-        rows.append(_bar(box.families))
-    return _table(rows)
+    title = f'<font point-size="11"><b>{_escape(box.title or " ")}</b></font>'
+    name = [f'<font color="{_FAINT_INK}">{_escape(box.name)}</font>'] if box.name else []
+    heading = ["  ".join([title, *name])] if box.kind == "group" else [title, *name]
+    rows = [*(f"<tr><td>{line}</td></tr>" for line in heading), *map(_row, box.lines)]
+    return _table([*rows, _bar(box.families)] if box.kind == "group" else rows)
 
 
 def _bar(families: Mapping[Family, int]) -> str:
@@ -98,9 +106,8 @@ def _table(rows: Iterable[str]) -> str:
     return f'<<table border="0" cellspacing="0" cellpadding="1">{"".join(rows)}</table>>'
 
 
-def _row(text: str, markup: str = "{}") -> str:
-    # Graphviz refuses markup around nothing.
-    return f"<tr><td>{markup.format(_escape(text or ' '))}</td></tr>"
+def _row(text: str) -> str:
+    return f"<tr><td>{_escape(text)}</td></tr>"
 
 
 def _escape(text: str) -> str:

@@ -7,14 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from irfront.display.aliases import Aliases
 from irfront.display.pictures.diagram import Diagram
 from irfront.display.pictures.dot import box_id, to_dot
-from irfront.display.pictures.selection import Target, graphs_in, locate, neighbourhood, open_scope
+from irfront.display.pictures.selection import Target, locate, neighbourhood
+from irfront.display.structure.folding import Folding
+from irfront.display.structure.outline import Outlines, find_box, outlines_of
 from irfront.display.structure.scopes import scope_name
-from irfront.display.wording import plural, shorten
+from irfront.display.wording import first, plural, shorten
 from irfront.errors import Error, FileError, quote
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node
+
+MAX_BOXES = 30
+MAX_UNFOLDED = 60
+"""An opened box shows up to this many nodes as they are."""
 
 _PNG_OPTIONS = "-Gbgcolor=white -Gdpi=144 -Gsize=200,200"
 """The size, in inches, keeps a picture within the 32,767 pixels that Cairo can render."""
@@ -50,9 +57,7 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture in the format that the suffix names: `.svg`, `.png` or `.dot`."""
-        if not isinstance(path, str | os.PathLike):
-            raise Error(f"a drawing is saved to a path, not to {type(path).__name__}")
-        file = Path(path)
+        file = as_path(path)
         match file.suffix.lower():
             case ".svg":
                 content = self.svg.encode()
@@ -62,11 +67,7 @@ class Drawing:
                 content = self.dot.encode()
             case _:
                 raise FileError(f"{quote(str(file))} must end in .svg, .png or .dot")
-        try:
-            file.write_bytes(content)
-        except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise FileError(f"cannot write {quote(str(file))}: {cause}") from None
+        write_file(file, content)
 
     def _repr_mimebundle_(self, **_options: object) -> dict[str, str]:
         try:
@@ -85,35 +86,63 @@ def draw(
     around: Target | None = None,
     radius: int = 2,
     highlight: Target | Iterable[Target] = (),
-    max_boxes: int = 30,
+    max_boxes: int | None = None,
 ) -> Drawing:
-    """A picture of `graph`, with its nodes folded by name scope into at most `max_boxes` boxes.
+    """A picture of `graph`, folded by scope and structure into at most `max_boxes` boxes.
 
-    `scope` opens one folded box, by its title. `around` shows only what is within `radius` steps
+    `scope` opens one folded box, by its name. `around` shows only what is within `radius` steps
     before or after a node. It and `highlight` take nodes, values, or the names of either.
+    By default there are up to 30 boxes, but an opened box shows up to 60 nodes unfolded.
     """
     require_graphs(graph)
     if scope is not None and around is not None:
         raise Error("draw takes either `scope` or `around`, not both")
+    limit = MAX_BOXES if max_boxes is None else max_boxes
     _require_count("radius", radius, at_least=0)
-    _require_count("max_boxes", max_boxes, at_least=1)
-    marked, words = _marked(graph, highlight), graphs_in(graph)
-    nodes: Sequence[Node] = graph.nodes
-    notes = []
+    _require_count("max_boxes", limit, at_least=1)
+    outlines, aliases = outlines_of(graph), Aliases(graph)
+    marked, notes = _marked(outlines, highlight), []
     if scope is not None:
-        graph, nodes = open_scope(graph, scope)
+        unfolded = max_boxes or MAX_UNFOLDED
+        outline, nodes = find_box(outlines, scope)
+        folding = Folding(outline, nodes, limit, unfolded=unfolded, marked=marked, is_opened=True)
     elif around is not None:
-        ((graph, centre),) = locate(graph, [around])
+        ((owner, centre),) = locate(outlines, [around])
         if not centre:
             raise Error(f"no node computes or reads {around!r}")
         marked.update(centre)
-        nodes = neighbourhood(graph, centre, radius, max_boxes)
-        if len(neighbourhood(graph, centre, radius, max_boxes + 1)) > len(nodes):
+        nodes = neighbourhood(owner, centre, radius, limit)
+        if len(neighbourhood(owner, centre, radius, limit + 1)) > len(nodes):
             notes.append(f"Only the nearest {plural(len(nodes), 'node')}")
-    diagram = Diagram(graph, nodes, max_boxes, marked, words)
-    heading = [f"In {shorten(scope_name(diagram.scope), 100)}"] if diagram.scope else []
+        folding = Folding(outlines[owner], nodes, limit)
+    else:
+        folding = Folding(outlines[graph], outlines[graph].order, limit, marked=marked)
+    diagram = Diagram(folding, outlines, aliases, marked)
+    heading = [f"In {shorten(scope_name(folding.scope), 100)}"] if folding.scope else []
+    legend = first([f"{alias}: {meaning}" for alias, meaning in aliases.legend()], 8)
+    return as_drawing(diagram, [*heading, *notes, *diagram.notes, *legend])
+
+
+def as_drawing(diagram: Diagram, captions: Sequence[str] = ()) -> Drawing:
+    """The picture of a diagram, with `captions` above it."""
     tooltips = {box_id(box): shorten(box.tooltip, 400) for box in diagram.boxes}
-    return Drawing(to_dot(diagram, [*heading, *notes, *diagram.notes]), tooltips)
+    return Drawing(to_dot(diagram, captions), tooltips)
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """The argument of a `save`."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"save takes a path, not {type(path).__name__}")
+    return Path(path)
+
+
+def write_file(file: Path, content: bytes) -> None:
+    """Write a picture or a page."""
+    try:
+        file.write_bytes(content)
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise FileError(f"cannot write {quote(str(file))}: {cause}") from None
 
 
 def _require_count(name: str, number: object, *, at_least: int) -> None:
@@ -121,11 +150,11 @@ def _require_count(name: str, number: object, *, at_least: int) -> None:
         raise Error(f"{name} must be an integer of at least {at_least}, not {number!r}")
 
 
-def _marked(graph: Graph, highlight: Target | Iterable[Target]) -> set[Node]:
+def _marked(outlines: Outlines, highlight: Target | Iterable[Target]) -> set[Node]:
     if isinstance(highlight, str) or not isinstance(highlight, Iterable):
         highlight = [highlight]
     targets = list(highlight)
-    return {node for _, nodes in locate(graph, targets) for node in nodes} if targets else set()
+    return {node for _, nodes in locate(outlines, targets) for node in nodes} if targets else set()
 
 
 def _render(dot: str, format_: str, options: str = "") -> bytes:

@@ -1,129 +1,192 @@
-"""Folds many nodes into a few boxes: by name scope, or else into runs of consecutive nodes."""
+"""Folds many nodes into a few groups: scopes, repeated blocks, and the runs between good cuts."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from heapq import heappop, heappush
 from itertools import accumulate, groupby, pairwise
 from typing import TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from irfront.display.structure.scopes import Scope, common_scope, scope_name, scopes_in
+from irfront.display.structure.cuts import cut_costs, widths
+from irfront.display.structure.outline import Outline
+from irfront.display.structure.repeats import block_key, find_repeats, node_key
+from irfront.display.structure.scopes import Scope, common_scope
 from irfront.display.structure.size_nodes import size_nodes
-from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 
-_ENOUGH = 0.25
-"""With this share of the limit in use, opening more scopes would only lengthen the picture."""
-_NODES_PER_RUN = 4
+_MAX_SHARE = 0.4
+"""A scope with more of the nodes than this is opened, and so is one block of such a repeat."""
+_MIN_RUN = 4
 """A shorter run says less than its nodes would."""
 
 
 @frozen(eq=False)
 class Group:
-    """Nodes that share a box: all those of `scope`, or a run of them."""
+    """Consecutive nodes that share a box. A repeat has `blocks`; any other group is a run or
+    a whole scope."""
 
     nodes: Sequence[Node]
+    shown: Sequence[Node]
+    """`nodes` without those that only compute sizes."""
     scope: Scope
-    is_run: bool = False
+    """The innermost scope that holds all that is shown."""
+    is_scope: bool = False
+    blocks: "Sequence[Group]" = ()
+    parts: "Sequence[Group]" = ()
+    """For a repeat that is drawn open: the parts of its first block."""
+
+    @property
+    def node(self) -> Node | None:
+        """The only node that is shown, if the group is to be drawn as that."""
+        return self.shown[0] if len(self.shown) == 1 else None
 
 
-Part: TypeAlias = Node | Group
+Groups: TypeAlias = Sequence[Group]
 
 
 class Folding:
-    """At most `limit` `parts` that stand for `nodes`.
+    """At most `limit` `groups` that stand for `nodes`, unless `unfolded` or fewer are shown.
 
     If there are too many nodes, those that only compute sizes are `hidden`, except the `marked`.
+    A repeat of all the nodes falls into its blocks if it `is_opened`. Any other repeat with most of
+    the nodes gets `parts`, unless `opens_repeats` is false.
     """
 
     def __init__(
-        self, graph: Graph, nodes: Sequence[Node], limit: int, marked: Collection[Node]
+        self,
+        outline: Outline,
+        nodes: Sequence[Node],
+        limit: int,
+        *,
+        unfolded: int = 0,
+        marked: Collection[Node] = (),
+        is_opened: bool = False,
+        opens_repeats: bool = True,
     ) -> None:
-        self.scopes = scopes_in(graph)
-        self.hidden = size_nodes(graph, nodes, marked) if len(nodes) > limit else set()
-        shown = self._shown(nodes)
-        self.scope = common_scope(self.scopes[node] for node in shown)
-        self.parts: Sequence[Part] = shown if len(shown) <= limit else self._fold(nodes, limit)
+        self.outline, self.nodes, self.limit = outline, nodes, limit
+        self._opens_repeats = opens_repeats
+        self.hidden = size_nodes(outline.graph, nodes, marked) if len(nodes) > limit else set()
+        whole = self._group(nodes)
+        self.scope = whole.scope
+        self.groups = self._fold(whole, limit, max(limit, unfolded), is_opened)
 
-    def _fold(self, nodes: Sequence[Node], limit: int) -> list[Part]:
-        parts = self._by_scope(Group(nodes, self.scope))
-        if len(parts) > limit or any(self._dominates(part, nodes) for part in parts):
-            return self._runs(nodes, max(1, limit // 2))
-        # Scopes that differ only in their numbers open together, so that equal layers look equal.
-        while groups := [part for part in parts if isinstance(part, Group)]:
-            largest = max(groups, key=lambda group: len(group.nodes))
-            alike = (group for group in groups if _kind(group) == _kind(largest))
-            opened: dict[Part, Sequence[Part]] = {group: self._open(group) for group in alike}
-            more = [p for part in parts for p in opened.get(part, [part])]
-            if len(more) > limit or len(parts) > _ENOUGH * limit:
-                break
-            parts = more
-        return parts
+    def _fold(self, whole: Group, limit: int, unfolded: int, is_opened: bool) -> Groups:
+        if len(whole.shown) <= unfolded:
+            return [self._group([node]) for node in whole.shown]
+        items = list(self._items(whole, len(whole.nodes), limit))
+        largest = max(items, key=lambda item: len(item.nodes))
+        if largest.blocks and len(items) == 1 and is_opened:
+            count = len(largest.blocks)
+            chunks = count if count <= limit else max(1, limit // 2)
+            bounds = pairwise(count * k // chunks for k in range(chunks + 1))
+            return [self._repeat(largest.blocks[start:stop]) for start, stop in bounds]
+        dominates = len(largest.nodes) > _MAX_SHARE * len(whole.nodes)
+        if not (largest.blocks and dominates and self._opens_repeats):
+            return self._merged(items, limit)
+        groups = self._merged(items, max(min(3, limit), limit // 2))
+        room, block = limit - len(groups) + 1, largest.blocks[0]
+        if room < 2 or block.node:
+            return groups
+        if len(block.shown) <= room:
+            parts: Groups = [self._group([node]) for node in block.shown]
+        else:
+            parts = self._merged(list(self._items(block, len(block.nodes), room)), room)
+        return [evolve(group, parts=parts) if group is largest else group for group in groups]
 
-    def _dominates(self, part: Part, nodes: Sequence[Node]) -> bool:
-        """Whether scopes explain so little that one run holds nearly all `nodes`."""
-        return isinstance(part, Group) and part.is_run and len(part.nodes) > 0.9 * len(nodes)
+    def _items(self, group: Group, total: int, limit: int) -> Iterator[Group]:
+        """The scopes, repeats and single nodes that `group` consists of."""
+        for item in self._with_repeats(self._children(group), max(_MIN_RUN, total / limit)):
+            if not (item.blocks or item.node) and len(item.nodes) > _MAX_SHARE * total:
+                yield from self._items(item, total, limit)
+            else:
+                yield item
 
-    def _shown(self, nodes: Sequence[Node]) -> list[Node]:
-        return [node for node in nodes if node not in self.hidden]
+    def _children(self, group: Group) -> list[Group]:
+        """The scopes and nodes directly within `group`. Hidden ones join what follows them."""
+        depth, scopes = len(group.scope), self.outline.scopes
+        stretches: list[list[Node]] = [[]]
+        for _, stretch in groupby(
+            group.nodes, lambda n: scopes[n][: depth + 1] if len(scopes[n]) > depth else n
+        ):
+            nodes = list(stretch)
+            stretches[-1] += nodes
+            if not self.hidden.issuperset(nodes):
+                stretches.append([])
+        trailing = stretches.pop()
+        stretches[-1] += trailing
+        return [self._group(nodes) for nodes in stretches]
 
-    def _open(self, group: Group) -> Sequence[Part]:
-        return self._shown(group.nodes) if group.is_run else self._by_scope(group)
+    def _with_repeats(self, items: Groups, at_least: float) -> Iterator[Group]:
+        def key_of(start: int, stop: int) -> Hashable:
+            return block_key([node for item in items[start:stop] for node in item.shown])
 
-    def _by_scope(self, group: Group) -> list[Part]:
-        """The scopes directly within `group`, and the runs of nodes between them."""
-        depth = len(group.scope)
-        inner: dict[Scope, list[Node]] = {}
-        for node in group.nodes:
-            inner.setdefault(self.scopes[node][: depth + 1], []).append(node)
-        parts: list[Part] = []
-        shown = self._shown(group.nodes)
-        position = {node: k for k, node in enumerate(group.nodes)}
-        for scope, stretch in groupby(shown, lambda node: self.scopes[node][: depth + 1]):
-            run = list(stretch)
-            if scope == group.scope and len(run) < _NODES_PER_RUN:
-                parts += run
-            elif scope == group.scope:
-                nodes = group.nodes[position[run[0]] : position[run[-1]] + 1]
-                parts.append(Group(nodes, scope, is_run=True))
-            elif scope in inner:
-                parts.append(self._part(inner.pop(scope)))
-        return parts
+        keys = [node_key(i.node) if i.node else (stem(i), block_key(i.shown)) for i in items]
+        crossing, done = widths([item.shown for item in items]), 0
+        for repeat in find_repeats(keys, _offsets(items), crossing, key_of, at_least):
+            yield from items[done : repeat.start]
+            starts = range(repeat.start, repeat.stop, repeat.period)
+            yield self._repeat([self._joined(items[k : k + repeat.period]) for k in starts])
+            done = repeat.stop
+        yield from items[done:]
 
-    def _part(self, nodes: Sequence[Node], *, is_run: bool = False) -> Part:
-        shown = self._shown(nodes)
-        if len(shown) == 1:
-            return shown[0]
-        return Group(nodes, common_scope(self.scopes[node] for node in shown), is_run)
+    def _merged(self, items: Groups, limit: int) -> list[Group]:
+        """`items` in at most `limit` groups, made by cutting the largest in two again and again.
 
-    def _runs(self, nodes: Sequence[Node], count: int) -> list[Part]:
-        """`count` runs of about equal length, cut between scopes and where few values cross."""
-        shown = self._shown(nodes)
-        count = max(1, min(count, len(shown) // _NODES_PER_RUN))
-        crossing, length = _crossing(shown), len(shown) / count
+        A large scope or repeat gets a box of its own. Cutting stops at about half the limit.
+        """
+        offsets = _offsets(items)
+        small = max(2 * _MIN_RUN, 3 * offsets[-1] / limit)
+        is_major = [not item.node and len(item.nodes) >= offsets[-1] / limit / 2 for item in items]
+        costs = cut_costs([item.shown for item in items])
+        for k in range(1, len(items)):
+            shared = common_scope([items[k - 1].scope, items[k].scope])
+            costs[k] += 4 * len(shared) - 3 * (is_major[k - 1] or is_major[k])
+        cuts, pending = [0, len(items)], [(-offsets[-1], 0, len(items))]
+        while pending and len(cuts) <= limit:
+            negated_size, start, stop = heappop(pending)
+            if stop - start > 1 and (-negated_size > small or any(is_major[start:stop])):
+                cut = _best_cut(costs, offsets, start, stop)
+                cuts.append(cut)
+                heappush(pending, (offsets[start] - offsets[cut], start, cut))
+                heappush(pending, (offsets[cut] - offsets[stop], cut, stop))
+        groups: list[Group] = []
+        spare = limit - len(cuts) + 1
+        for start, stop in pairwise(sorted(cuts)):
+            run = items[start:stop]
+            if sum(len(item.shown) for item in run) < _MIN_RUN and len(run) - 1 <= spare:
+                groups += run
+                spare -= len(run) - 1
+            else:
+                groups.append(self._joined(run))
+        return groups
 
-        def best_cut(ideal: float) -> int:
-            def harm(cut: int) -> tuple[int, int, float]:
-                shared = common_scope(self.scopes[node] for node in shown[cut - 1 : cut + 1])
-                return len(shared), crossing[cut], abs(cut - ideal)
+    def _group(self, nodes: Sequence[Node]) -> Group:
+        shown = [node for node in nodes if node not in self.hidden]
+        scope = common_scope(self.outline.scopes[node] for node in shown)
+        members = self.outline.members.get(scope, [])
+        is_scope = bool(scope) and len(members) <= len(nodes) and set(members) <= set(nodes)
+        return Group(nodes, shown, scope, is_scope)
 
-            return min(range(round(ideal - length / 3), round(ideal + length / 3)), key=harm)
+    def _joined(self, groups: Groups) -> Group:
+        return groups[0] if len(groups) == 1 else self._group([n for g in groups for n in g.nodes])
 
-        starts = (nodes.index(shown[best_cut(k * length)]) for k in range(1, count))
-        bounds = pairwise([0, *starts, len(nodes)])
-        return [self._part(nodes[start:stop], is_run=True) for start, stop in bounds]
-
-
-def _kind(group: Group) -> tuple[str, bool]:
-    return re.sub(r"\d+", "", scope_name(group.scope)), group.is_run
+    def _repeat(self, blocks: Groups) -> Group:
+        return blocks[0] if len(blocks) == 1 else evolve(self._joined(blocks), blocks=blocks)
 
 
-def _crossing(nodes: Sequence[Node]) -> list[int]:
-    """For each position, how many values the nodes before it hand to the others."""
-    last_use = {value: k for k, node in enumerate(nodes) for value in node.inputs}
-    changes = [0] * (len(nodes) + 1)
-    for position, node in enumerate(nodes):
-        for value in filter(None, node.outputs):
-            changes[position + 1] += 1
-            changes[last_use.get(value, position) + 1] -= 1
-    return list(accumulate(changes))
+def stem(group: Group) -> str:
+    """The name of a scope without its numbers: `layer` for `/encoder/layer.3`."""
+    return re.sub(r"[._]?\d+", "", group.scope[-1]) if group.is_scope else ""
+
+
+def _offsets(groups: Groups) -> list[int]:
+    return list(accumulate((len(group.nodes) for group in groups), initial=0))
+
+
+def _best_cut(costs: Sequence[float], offsets: Sequence[int], start: int, stop: int) -> int:
+    def cost(cut: int) -> float:
+        share = (offsets[cut] - offsets[start]) / (offsets[stop] - offsets[start])
+        return costs[cut] + 0.3 / (share * (1 - share)) ** 0.75
+
+    return min(range(start + 1, stop), key=cost)

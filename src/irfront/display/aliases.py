@@ -1,0 +1,115 @@
+"""Short names for the symbols of a graph, for display only."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from irfront.display.wording import shorten
+from irfront.errors import quote
+from irfront.ir.graph import Graph, all_symbols
+from irfront.ir.names import Names
+from irfront.ir.node import Node, Value
+from irfront.ir.types import TensorType, Type, map_sizes, sizes_in
+from irfront.ops.tensor.selection import NonZero
+from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
+
+_MAX_NAME = 16
+_MAX_FORMULA = 28
+_GENERATED = re.compile(r"\W|\d$|^unk_|dynamic", re.IGNORECASE)
+_LAYOUTS = {2: "NL", 3: "NCL", 4: "NCHW", 5: "NCDHW"}
+
+
+class Aliases:
+    """Writes sizes and types with aliases. It records those it has used, for the `legend`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._used: set[str] = set()
+        self._texts: dict[tuple[Type, bool], str] = {}
+        symbols = all_symbols(graph)
+        names = Names(symbols)
+        self.axes = dict(_input_axes(graph))
+        """For an input symbol, the conventional letter of the axis where it first appears."""
+        self._aliases = {
+            symbol: Dim(names.fresh(self._suggestion(symbol)))
+            for symbol in graph.symbols
+            if len(symbol) > _MAX_NAME or (len(symbol) > 3 and _GENERATED.search(symbol))
+        }
+        if not symbols <= set(graph.symbols):
+            for number, symbol in enumerate(self._sources, 1):
+                self._aliases[symbol] = Dim(names.fresh(f"n{number}"))
+
+    def size(self, size: Size) -> Size:
+        """`size` in terms of the aliases."""
+        self._used |= symbols_of(size)
+        return substitute(size, self._aliases)
+
+    def symbol(self, name: str) -> str:
+        """The alias of a symbol, or its own name if it needs none."""
+        return str(self.size(Dim(name)))
+
+    def type(self, type_: Type, *, exact: bool = False) -> str:
+        """The text of a type. Unless it is to be `exact`, a long formula is left out whole."""
+
+        def written(size: Size) -> Size:
+            short = self.size(size)
+            return short if exact or len(str(short)) <= _MAX_FORMULA else Dim("…")
+
+        if (type_, exact) not in self._texts:
+            self._texts[type_, exact] = str(map_sizes(type_, written))
+        return self._texts[type_, exact]
+
+    def legend(self) -> list[tuple[str, str]]:
+        """Each alias that has been used so far, and what it stands for."""
+        used = (symbol for symbol in self._aliases if symbol in self._used)
+        return [(str(self._aliases[symbol]), self._meaning(symbol)) for symbol in used]
+
+    def _suggestion(self, symbol: str) -> str:
+        words = re.findall(r"[A-Za-z]+", symbol)
+        if len(words) > 1 and not _GENERATED.search(symbol):
+            return "".join(word[0] for word in words[:4]).upper()
+        return self.axes.get(symbol, "D")
+
+    def _meaning(self, symbol: str) -> str:
+        name = shorten(symbol, 60)
+        if symbol in self._graph.symbols:
+            return name
+        node, value = self._sources[symbol]
+        label = f"{node.op.op_type} {shorten(quote(node.name), 60)}"
+        shape = value.shape or () if isinstance(value.type, TensorType) else ()
+        if Dim(symbol) not in shape:
+            return f"a size that {shorten(label, 100)} gives ({name})"
+        role = "the length" if len(shape) == 1 else f"axis {shape.index(Dim(symbol))}"
+        role = "the count" if isinstance(node.op, NonZero) else role
+        return f"{role} of {shorten(label, 100)} ({name})"
+
+    @cached_property
+    def _sources(self) -> dict[str, tuple[Node, Value]]:
+        """For each data-dependent symbol, the first value that has it, and that value's node."""
+        found: dict[str, tuple[Node, Value]] = {}
+        seen: set[Type] = set()
+        for node in self._graph.walk():
+            inner = (value for body in node.op.bodies.values() for value in body.inputs)
+            for value in filter(None, (*node.outputs, *inner)):
+                if value.type not in seen:
+                    seen.add(value.type)
+                    for size in sizes_in(value.type):
+                        for symbol in sorted(symbols_of(size).difference(self._graph.symbols)):
+                            found.setdefault(symbol, (node, value))
+        return found
+
+
+def _input_axes(graph: Graph) -> Iterator[tuple[str, str]]:
+    """Symbols with the letters of their axes, from the last input to the first."""
+    has_windows = any(hasattr(node.op, "strides") for node in graph.nodes)
+    for value in reversed(graph.inputs):
+        shape = value.shape or () if isinstance(value.type, TensorType) else ()
+        if not has_windows:
+            layout = "NL" if len(shape) > 1 else "L"
+        elif len(shape) == 4 and isinstance(shape[3], int) and shape[3] <= 4:
+            layout = "NHWC"
+        else:
+            layout = _LAYOUTS.get(len(shape), "")
+        for size, letter in zip(shape, layout, strict=False):
+            if isinstance(size, Dim) and size.name:
+                yield size.name, letter

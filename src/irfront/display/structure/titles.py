@@ -1,0 +1,119 @@
+"""What a group of nodes is called."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from irfront import ops
+from irfront.display.families import Family, family_of
+from irfront.display.structure.cuts import resamplers, resolution
+from irfront.display.structure.folding import Group, stem
+from irfront.display.structure.outline import Outline
+from irfront.display.structure.scopes import Scope, scope_name
+from irfront.errors import Error
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+from irfront.symbolic.dims import evaluate, symbols_of
+
+_PURPOSES = {
+    Family.REDUCTION: "reduction",
+    Family.NORMALIZATION: "normalisation",
+    Family.ACTIVATION: "activation",
+    Family.ELEMENTWISE: "arithmetic",
+    Family.CONVERSION: "conversion",
+    Family.MOVEMENT: "data movement",
+}
+
+
+def title(group: Group, outline: Outline, within: Scope) -> str:
+    """A scope's name from `within` on, a count of blocks, or else what the nodes do."""
+    if group.blocks:
+        block = group.blocks[0]
+        what = block.node.op.op_type if block.node else stem(block)
+        if not what and group.is_scope and len(group.scope) > len(within):
+            what = group.scope[-1]
+        return f"{len(group.blocks):,} x {what or _purpose(block.shown, outline.graph)}"
+    if group.is_scope and len(group.scope) > len(within):
+        return relative_name(scope_name(group.scope), within)
+    return _purpose(group.shown, outline.graph)
+
+
+def handle(group: Group, outline: Outline) -> str:
+    """What `draw` takes as `scope` to open a group."""
+    return scope_name(group.scope) if group.is_scope else outline.range_name(group.nodes)
+
+
+def extent(group: Group, outline: Outline, within: Scope) -> str:
+    """The scopes in which a run or a repeat begins and ends, if it has any."""
+    depth = len(group.scope)
+    inner = [outline.scopes[node] for node in group.shown if len(outline.scopes[node]) > depth]
+    ends = dict.fromkeys(scope[depth] for scope in inner[:1] + inner[-1:])
+    outer = "/".join(group.scope[len(within) :])
+    return ": ".join(filter(None, [outer, " to ".join(ends)]))
+
+
+def relative_name(name: str, within: Scope) -> str:
+    """A name without the scope that the whole drawing is in."""
+    return name.removeprefix(f"{scope_name(within)}/") or name if within else name
+
+
+def _purpose(nodes: Sequence[Node], graph: Graph) -> str:
+    """A few words for the most telling work among `nodes`."""
+    products = [node for node in nodes if family_of(node.op) is Family.PRODUCT]
+    kinds = Counter(map(_product_kind, products))
+    # Attention written out: a softmax, and two products of computed values.
+    if kinds["matrix product"] > 1 and any(isinstance(node.op, ops.Softmax) for node in nodes):
+        kinds["attention"] += kinds.pop("matrix product")
+    if kinds["attention"]:
+        kinds["attention"] += kinds.pop("linear", 0)
+    gathers = (node.inputs[0] for node in nodes if isinstance(node.op, ops.Gather))
+    words = ["embedding"] if any(map(_is_matrix, gathers)) else []
+    words += [kind for kind, count in kinds.most_common(2) if count][: 2 - len(words)]
+    if not words:
+        counts = Counter(family_of(node.op) for node in nodes)
+        family = next(each for each in Family if counts[each] >= counts.total() / len(Family))
+        example = next(node.op for node in nodes if family_of(node.op) is family)
+        words = [_PURPOSES.get(family, example.op_type)]
+    return " and ".join(words) + _scale(nodes, graph)
+
+
+def _product_kind(node: Node) -> str:
+    if hasattr(node.op, "strides"):
+        return "convolution"
+    if hasattr(node.op, "hidden_size"):
+        return node.op.op_type
+    if "Attention" in node.op.op_type:
+        return "attention"
+    return "linear" if any(map(_is_matrix, node.inputs)) else "matrix product"
+
+
+def _is_matrix(value: Value | None) -> bool:
+    """Whether it is a weight with several axes, perhaps behind a cast or a dequantisation."""
+    if value and value.producer and family_of(value.producer.op) is Family.CONVERSION:
+        value = value.producer.inputs[0]
+    return bool(value and value.data and len(value.data.shape) > 1)
+
+
+def _scale(nodes: Sequence[Node], graph: Graph) -> str:
+    """How the resolution changes, as a fraction of the input image where there is one."""
+    if not (spatial := resamplers(nodes)):
+        return ""
+    before, after = _width(spatial[0].inputs[0]), _width(spatial[-1].outputs[0])
+    rank = len(resolution(spatial[-1].outputs[0]))
+    full = next((_width(value) for value in graph.inputs if len(resolution(value)) == rank), 0)
+    if not (before and after):
+        return ""
+    direction = "up" if after > 1.4 * before else "down" if before > 1.4 * after else ""
+    if full < after:
+        return f", {direction}sampling" if direction else ""
+    ratio = round(full / after)
+    fraction = f"1/{ratio}" if ratio > 1 else "full size"
+    return f", {direction} to {fraction}" if direction else f" at {fraction}"
+
+
+def _width(value: Value) -> int:
+    """The last spatial size when all symbols are large, or 0."""
+    try:
+        size = resolution(value)[-1]
+        return evaluate(size, dict.fromkeys(symbols_of(size), 2**14))
+    except (IndexError, Error):
+        return 0
