@@ -6,7 +6,7 @@ from functools import cache
 from itertools import islice
 from operator import le
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from irfront import ops
 from irfront.errors import Error, NotApplicable, printable
@@ -63,6 +63,9 @@ class Cost:
     uncounted: tuple[Node, ...]
     """The nodes that the totals cover only in part: operators that state no `macs`, loops of
     unknown length, and those with sequences or tensors of unknown rank."""
+    _graph: Graph = field(eq=False)
+    _sizes: Mapping[str, int] = field(factory=dict, eq=False)
+    """What `at` has pinned."""
 
     def at(self, sizes: Mapping[str, int]) -> "Cost":
         """This cost with numbers for these symbols."""
@@ -72,19 +75,13 @@ class Cost:
             node: evolve(each, macs=put(each.macs), live_bytes=put(each.live_bytes))
             for node, each in self.nodes.items()
         }
-        return evolve(self, macs=put(self.macs), peak_bytes=put(self.peak_bytes), nodes=nodes)
+        macs, peak, pinned = put(self.macs), put(self.peak_bytes), {**sizes, **self._sizes}
+        return evolve(self, macs=macs, peak_bytes=peak, nodes=nodes, sizes=pinned)
 
     def __str__(self) -> str:
-        lines = [
-            f"MACs        {_format(self.macs)}",
-            f"parameters  {self.parameters:,} ({self.parameter_bytes:,} bytes)",
-            f"peak bytes  {_format(self.peak_bytes)}",
-        ]
-        if self.uncounted:
-            lines.append(
-                f"not counted {len(self.uncounted)} node(s), such as {self.uncounted[0].label}"
-            )
-        return "\n".join(lines)
+        from irfront.display.costs import cost_text
+
+        return cost_text(self)
 
     def _repr_html_(self) -> str:
         from irfront.display.result_html import cost_html
@@ -92,7 +89,9 @@ class Cost:
         return cost_html(self)
 
     def __repr__(self) -> str:
-        return f"<Cost: {_format(self.macs)[:120]} MACs, {self.parameters:,} parameters>"
+        macs = f"{self.macs:,}" if isinstance(self.macs, int) else printable(str(self.macs))
+        macs = macs if len(macs) <= 120 else "a long formula of"
+        return f"<Cost: {macs} MACs, {self.parameters:,} parameters>"
 
 
 def cost(graph: Graph) -> Cost:
@@ -127,6 +126,7 @@ def _cost(graph: Graph) -> Cost:
         peak_bytes=_largest([live, *(each.live_bytes for each in nodes.values())]),
         nodes=nodes,
         uncounted=tuple(uncounted),
+        graph=graph,
     )
 
 
@@ -201,10 +201,6 @@ def _sample(size: Size, point: Mapping[str, int]) -> int:
         return evaluate(size, point)
     except Error:
         return 0
-
-
-def _format(size: Size) -> str:
-    return f"{size:,}" if isinstance(size, int) else printable(str(size))
 
 
 def _total(sizes: Iterable[Size | None]) -> Size:

@@ -1,16 +1,22 @@
 """What changed between two graphs."""
 
+import math
 from collections.abc import Iterator
 
-from attrs import frozen
+import numpy as np
+from attrs import field, frozen
 
 from irfront.analysis.alignment import Alignment
 from irfront.errors import quote
+from irfront.ir.data import TensorData
+from irfront.ir.dtypes import COMPLEX, STRING, dtype_name, is_integer
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
-from irfront.ir.printer import format_attributes, format_node
+from irfront.ir.printer import format_attributes
 from irfront.ir.types import Type, map_sizes
 from irfront.symbolic.dims import Dim, substitute
+
+_CHUNK = 2**18
 
 
 @frozen
@@ -20,6 +26,8 @@ class Change:
     old: Node
     new: Node
     details: tuple[str, ...]
+    weight_error: float | None = field(default=None, kw_only=True)
+    """The largest absolute difference between its old and new constants of the same shape."""
 
     def __str__(self) -> str:
         return f"{self.new.label}: {'; '.join(self.details)}"
@@ -51,11 +59,9 @@ class Diff:
         return counts + "; inputs or outputs differ" * bool(self.interface)
 
     def __str__(self) -> str:
-        lines = [f"! {line}" for line in self.interface]
-        lines += [f"- {format_node(node)}" for node in self.removed]
-        lines += [f"+ {format_node(node)}" for node in self.added]
-        lines += [f"~ {change}" for change in self.changed]
-        return "\n".join([*lines, self.summary])
+        from irfront.display.changes import diff_text
+
+        return diff_text(self)
 
     def _repr_html_(self) -> str:
         from irfront.display.result_html import diff_html
@@ -71,11 +77,15 @@ def diff(a: Graph, b: Graph) -> Diff:
     require_graphs(a, b)
     aligned = Alignment(a, b)
     pairs = ((old, aligned.nodes[old]) for old in a.nodes if old in aligned.nodes)
-    changes = (Change(old, new, tuple(_details(aligned, old, new))) for old, new in pairs)
+    changes = (
+        Change(old, new, details, weight_error=_weight_error(aligned, old, new))
+        for old, new in pairs
+        if (details := tuple(_details(aligned, old, new)))
+    )
     return Diff(
         removed=tuple(node for node in a.nodes if node not in aligned.nodes),
         added=tuple(node for node in b.nodes if node not in aligned.paired),
-        changed=tuple(change for change in changes if change.details),
+        changed=tuple(changes),
         interface=(*_inputs(aligned, a, b), *_outputs(aligned, a, b)),
     )
 
@@ -98,13 +108,43 @@ def _operand(aligned: Alignment, old: Value | None, new: Value | None) -> str:
     if old.data is not None and new.data is not None:
         if aligned.prints.hold_the_same(old, new):
             return ""
-        return "holds other numbers" if old.type == new.type else f"was {old.type}, is {new.type}"
+        if old.type == new.type:
+            return "holds other numbers"
+        if old.shape == new.shape:
+            return f"was {dtype_name(old.dtype)}, is {dtype_name(new.dtype)}"
+        return f"was {old.type}, is {new.type}"
     # An edge that moved because its node came or went says nothing new.
     came = new.producer is not None and new.producer not in aligned.paired
     went = old.producer is not None and old.producer not in aligned.nodes
     if came or went or aligned.counterpart(old) is new:
         return ""
     return f"was {quote(old.name)}, is {quote(new.name)}"
+
+
+def _weight_error(aligned: Alignment, old: Node, new: Node) -> float | None:
+    errors = [
+        _largest_difference(one.data, other.data)
+        for one, other in zip(old.inputs, new.inputs, strict=False)
+        if one and other and one.data and other.data and one.data.shape == other.data.shape
+        if STRING not in (one.dtype, other.dtype) and not aligned.prints.hold_the_same(one, other)
+    ]
+    return max(errors, default=None)
+
+
+def _largest_difference(one: TensorData, other: TensorData) -> float:
+    """NaN is no distance from NaN, and infinitely far from any number."""
+    integers = is_integer(one.dtype) and is_integer(other.dtype)
+    wide = np.complex128 if COMPLEX & {one.dtype, other.dtype} else np.float64
+    left, right, largest = one.peek().ravel(), other.peek().ravel(), 0.0
+    for start in range(0, left.size, _CHUNK):
+        # Python's integers keep the differences of large int64s exact.
+        dtype = object if integers and max(left.itemsize, right.itemsize) == 8 else wide
+        a, b = (side[start : start + _CHUNK].astype(dtype) for side in (left, right))
+        differs = (a != b) & ((a == a) | (b == b))
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = float(np.abs(a[differs] - b[differs]).max(initial=0))
+        largest = max(largest, math.inf if math.isnan(gap) else gap)
+    return largest
 
 
 def _inputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The commands that only look at models, and so accept unknown operators."""
 
 import json
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -62,7 +63,7 @@ def draw(
         list[str] | None, typer.Option(metavar="NAME", help="Mark this node.")
     ] = None,
     max_boxes: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Fold into at most this many boxes, not 30.")
+        int | None, typer.Option(metavar="N", min=1, help="The most boxes; by default 30.")
     ] = None,
     shape: Shapes = None,
     dim: Dims = None,
@@ -93,7 +94,7 @@ def diff(
         entries = {
             "removed": [_named(node) for node in changes.removed],
             "added": [_named(node) for node in changes.added],
-            "changed": [_named(each.new) | {"details": each.details} for each in changes.changed],
+            "changed": [_changed(change) for change in changes.changed],
             "interface": changes.interface,
         }
         print(json.dumps(entries, indent=2))
@@ -111,6 +112,12 @@ def _lacking(graph: irfront.Graph, keep: list[str]) -> dict[str, dict[str, Any]]
     except irfront.LoweringError as error:
         reasons = {node.op.op_type: reason for node, reason in error.remaining.items()}
     return {name: {"nodes": n, "reason": reasons.get(name)} for name, n in counts.most_common()}
+
+
+def _changed(change: irfront.Change) -> dict[str, Any]:
+    # JSON has no infinity.
+    error = "inf" if change.weight_error == math.inf else change.weight_error
+    return _named(change.new) | {"details": change.details, "weight_error": error}
 
 
 def _named(node: irfront.Node) -> dict[str, Any]:

@@ -30,19 +30,19 @@ class Aliases:
         names = Names(symbols)
         self.axes = dict(_input_axes(graph))
         """For an input symbol, the conventional letter of the axis where it first appears."""
-        self._aliases = {
+        self.aliased = {
             symbol: Dim(names.fresh(self._suggestion(symbol)))
             for symbol in graph.symbols
             if len(symbol) > _MAX_NAME or (len(symbol) > 3 and _GENERATED.search(symbol))
         }
         if not symbols <= set(graph.symbols):
             for number, symbol in enumerate(self._sources, 1):
-                self._aliases[symbol] = Dim(names.fresh(f"n{number}"))
+                self.aliased[symbol] = Dim(names.fresh(f"n{number}"))
 
     def size(self, size: Size) -> Size:
         """`size` in terms of the aliases."""
         self._used |= symbols_of(size)
-        return substitute(size, self._aliases)
+        return substitute(size, self.aliased)
 
     def symbol(self, name: str) -> str:
         """The alias of a symbol, or its own name if it needs none."""
@@ -61,8 +61,8 @@ class Aliases:
 
     def legend(self) -> list[tuple[str, str]]:
         """Each alias that has been used so far, and what it stands for."""
-        used = (symbol for symbol in self._aliases if symbol in self._used)
-        return [(str(self._aliases[symbol]), self._meaning(symbol)) for symbol in used]
+        used = (symbol for symbol in self.aliased if symbol in self._used)
+        return [(str(self.aliased[symbol]), self._meaning(symbol)) for symbol in used]
 
     def _suggestion(self, symbol: str) -> str:
         words = re.findall(r"[A-Za-z]+", symbol)
@@ -75,7 +75,7 @@ class Aliases:
         if symbol in self._graph.symbols:
             return name
         node, value = self._sources[symbol]
-        label = f"{node.op.op_type} {shorten(quote(node.name), 60)}"
+        label = f"{node.op.op_type} {quote(shorten(node.name, 40))}"
         shape = value.shape or () if isinstance(value.type, TensorType) else ()
         if Dim(symbol) not in shape:
             return f"a size that {shorten(label, 100)} gives ({name})"

@@ -1,17 +1,18 @@
 """A cost in numbers: at an example size, by operator and by scope."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 from irfront.analysis.cost import Cost
 from irfront.display.aliases import Aliases
-from irfront.display.families import Family, family_of
-from irfront.display.pictures.labels import weight_bytes
+from irfront.display.families import family_of
 from irfront.display.structure import titles
-from irfront.display.structure.folding import Folding
+from irfront.display.structure.folding import Folding, weight_bytes
 from irfront.display.structure.outline import Outline
+from irfront.display.structure.scopes import Scope, scope_name
 from irfront.display.terminal_text import Sections, aligned, fit, legend_lines, wrapped
 from irfront.display.wording import (
     format_bytes,
@@ -24,6 +25,7 @@ from irfront.display.wording import (
 from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
+from irfront.ir.traits import Family
 from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.verification.sample_sizes import fitted
 
@@ -54,6 +56,7 @@ class CostTable:
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
         self.live_bytes = {node: self._number(each.live_bytes) for node, each in cost.nodes.items()}
         self.macs, self.peak_bytes = self._number(cost.macs), self._number(cost.peak_bytes)
+        self.outline = Outline(cost._graph)
         self.peak_node = max(self.live_bytes, key=self.live_bytes.__getitem__, default=None)
 
     def uncounted(self) -> list[str]:
@@ -62,8 +65,13 @@ class CostTable:
         return [f"{shorten(name, 60)} {count:,}" for name, count in counts.items()]
 
     def sizes(self) -> list[str]:
-        """The example, as `name=size` for each symbol."""
-        return [f"{self._aliases.symbol(s)}={n}" for s, n in self.example.items()]
+        """The example, as `name=size`. Equal data-dependent sizes share an entry."""
+        texts = []
+        inputs = self.outline.graph.symbols
+        for (size, _), run in groupby(self.example.items(), lambda e: (e[1], e[0] in inputs and e)):
+            names = [self._aliases.symbol(symbol) for symbol, _ in run]
+            texts.append(f"{shorten('='.join(names), 80)}={size}")
+        return texts
 
     def figures(self) -> dict[str, tuple[str, str]]:
         """Each total by its caption: a number, and a remark such as its formula."""
@@ -90,17 +98,12 @@ class CostTable:
         return sorted((share for share in shares if share.macs), key=lambda share: -share.macs)
 
     def by_scope(self) -> list[Share]:
-        """The boxes of a small picture that have MACs, in its order."""
-        outline = Outline(self.cost._graph)
-        folding = Folding(outline, outline.order, _MAX_SCOPES, opens_repeats=False)
-        shares = []
-        for group in folding.groups:
-            if group.node:
-                title, name = operator_name(group.node.op), group.node.name
-            else:
-                title, name = titles.title(group, outline, ()), titles.handle(group, outline)
-            shares.append(self._share(title, "" if name == title else name, list(group.nodes)))
-        return [share for share in shares if share.macs]
+        """The scopes that have MACs, the costliest first. Failing those, a picture's boxes."""
+        shares = self._named_shares()
+        if max((share.macs for share in shares if not share.title), default=0) > self.macs / 2:
+            shares = list(self._structural_shares())
+        named = (share._replace(title=share.title or "/") for share in shares if share.macs)
+        return sorted(named, key=lambda share: -share.macs)
 
     def sections(self, rows: int) -> Sections:
         """The figures as text, with at most `rows` lines under a caption."""
@@ -125,7 +128,36 @@ class CostTable:
             "By scope": aligned(scopes, rows, numeric=2) if len(scopes) > 1 else [],
         }
 
-    def _share(self, title: str, name: str, nodes: list[Node]) -> Share:
+    def _named_shares(self) -> list[Share]:
+        """Scopes are split, the costliest first, for as long as there is room."""
+        rows: dict[Scope, list[Node]] = {
+            (): [n for n in self.outline.order if self.node_macs.get(n)]
+        }
+        final: set[Scope] = set()
+        while candidates := [scope for scope in rows if scope not in final]:
+            macs = {
+                scope: sum(map(self.node_macs.__getitem__, rows[scope])) for scope in candidates
+            }
+            scope = max(candidates, key=macs.__getitem__)
+            inner: dict[Scope, list[Node]] = {}
+            for node in rows[scope]:
+                inner.setdefault(self.outline.scopes[node][: len(scope) + 1], []).append(node)
+            final.add(scope)
+            is_large = len(rows) == 1 or macs[scope] > self.macs / 2
+            if is_large and (len(rows) == 1 or len(rows) + len(inner) <= _MAX_SCOPES + 1):
+                rows = {other: rows[other] for other in rows if other != scope} | inner
+        return [self._share(scope_name(scope), "", nodes) for scope, nodes in rows.items()]
+
+    def _structural_shares(self) -> Iterator[Share]:
+        outline = self.outline
+        for group in Folding(outline, outline.order, 2 * _MAX_SCOPES, opens_repeats=False).groups:
+            if group.node:
+                title, name = operator_name(group.node.op), group.node.name
+            else:
+                title, name = titles.describe(group, outline, ())[0], titles.handle(group, outline)
+            yield self._share(title, "" if name == title else name, group.nodes)
+
+    def _share(self, title: str, name: str, nodes: Sequence[Node]) -> Share:
         families: Counter[Family] = Counter()
         for node in nodes:
             families[family_of(node.op)] += self.node_macs.get(node, 0)
@@ -149,13 +181,14 @@ def _example_sizes(
     graph: Graph, symbols: Iterable[str], fixed: Mapping[str, int], aliases: Aliases
 ) -> dict[str, int]:
     """Usual sizes that meet the requirements: a batch of 1, images of 224, and else 128."""
-    constraints = (*graph.requirements, *graph.assumptions)
+    constraints = graph.constraints
     others = set(symbols).union(*(each.symbols for each in constraints))
-    letters = {symbol: aliases.axes.get(symbol) for symbol in (*graph.symbols, *sorted(others))}
+    ordered = (*graph.symbols, *filter(others.__contains__, aliases.aliased), *sorted(others))
+    letters = {symbol: aliases.axes.get(symbol) for symbol in ordered}
 
     def usual(image: int) -> dict[str, int]:
         by_letter: dict[str | None, int] = {"N": 1, "H": image, "W": image}
-        return {symbol: by_letter.get(letter, 128) for symbol, letter in letters.items()} | fixed
+        return {s: fixed.get(s, by_letter.get(letter, 128)) for s, letter in letters.items()}
 
     for sizes in map(usual, (224, 256, 512)):
         if all(each.holds(sizes) for each in constraints):

@@ -1,29 +1,32 @@
-"""The families of operators, and the colour of each."""
+"""The colours of each family of operators."""
 
-from enum import Enum
+from typing import NamedTuple
 
 from irfront.ir.op import Op
+from irfront.ir.traits import Family
 
 
-class Family(Enum):
-    """A fill and a border, light enough for dark text. The most telling families come first."""
+class Colours(NamedTuple):
+    """A fill that is light enough for dark text, and its border."""
 
-    UNKNOWN = ("#ffd9d6", "#d9635a")
-    CONTROL = ("#fbd9ee", "#c96aa3")
-    PRODUCT = ("#cfe3ff", "#5b8fd9")
-    REDUCTION = ("#c8f0ee", "#3fa39e")
-    NORMALIZATION = ("#e5dbff", "#9379d6")
-    ACTIVATION = ("#ffe0c2", "#d98c41")
-    ELEMENTWISE = ("#d7f2cd", "#68a851")
-    CONVERSION = ("#fbf0b8", "#bfa22e")
-    OTHER = ("#ece0d5", "#a68a70")
-    MOVEMENT = ("#e6e9ed", "#939ca8")
+    fill: str
+    border: str
 
-    def __init__(self, fill: str, border: str) -> None:
-        self.fill = fill
-        self.border = border
+
+COLOURS = {
+    Family.UNKNOWN: Colours("#ffd9d6", "#d9635a"),
+    Family.CONTROL: Colours("#fbd9ee", "#c96aa3"),
+    Family.PRODUCT: Colours("#cfe3ff", "#5b8fd9"),
+    Family.REDUCTION: Colours("#c8f0ee", "#3fa39e"),
+    Family.NORMALIZATION: Colours("#e5dbff", "#9379d6"),
+    Family.ACTIVATION: Colours("#ffe0c2", "#d98c41"),
+    Family.ELEMENTWISE: Colours("#d7f2cd", "#68a851"),
+    Family.CONVERSION: Colours("#fbf0b8", "#bfa22e"),
+    Family.OTHER: Colours("#ece0d5", "#a68a70"),
+    Family.MOVEMENT: Colours("#e6e9ed", "#939ca8"),
+}
 
 
 def family_of(op: Op) -> Family:
-    """The colours of the family that an operator states."""
-    return Family[type(op).family.name]
+    """The family that an operator's class states. The op may have a field of the same name."""
+    return type(op).family

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from irfront.display import markup
 from irfront.display.aliases import Aliases
 from irfront.display.costs import CostTable, Share
-from irfront.display.families import family_of
+from irfront.display.families import COLOURS, family_of
 from irfront.display.markup import code, faint, text
 from irfront.display.pictures.diagram import Diagram
 from irfront.display.pictures.drawing import NoGraphviz, as_drawing
@@ -61,7 +61,7 @@ def summary_facts(summary: Summary) -> str:
             for r in graph.requirements
         ]
         caption = plural(len(exact), "exact condition")
-        requires += markup.folded(caption, markup.lines(exact, _MAX_FOLDED))
+        requires += markup.folded(faint(caption), markup.lines(exact, _MAX_FOLDED))
     scopes = costs.by_scope()
     facts = {
         "Inputs": _pairs(summary.ports(graph.inputs)),
@@ -97,7 +97,8 @@ def cost_facts(costs: CostTable) -> dict[str, str]:
 
 def legend_html(aliases: Aliases) -> str:
     """What the aliases that have been used stand for."""
-    return _pairs(aliases.legend())
+    lines = [f"<b>{code(alias)}</b>&ensp;{faint(meaning)}" for alias, meaning in aliases.legend()]
+    return _with_rest_folded(lines, 4, "<br>")
 
 
 def node_html(node: Node) -> str:
@@ -148,7 +149,7 @@ def _with_rest_folded(items: Sequence[str], limit: int, separator: str) -> str:
     if len(items) <= limit + 1:
         return separator.join(items)
     rest = separator.join(first(items[limit:], _MAX_FOLDED))
-    return separator.join(items[:limit]) + markup.folded(f"{len(items) - limit:,} more", rest)
+    return separator.join(items[:limit]) + markup.folded(faint(f"{len(items) - limit:,} more"), rest)
 
 
 def _pairs(rows: Sequence[tuple[str, str]]) -> str:
@@ -157,15 +158,12 @@ def _pairs(rows: Sequence[tuple[str, str]]) -> str:
 
 
 def _scope_lines(shares: Sequence[Share], total: int) -> str:
-    """The few costliest."""
-    rows = [
-        (
-            markup.bar(s.macs / total, s.family.border),
-            f"{text(shorten(s.title, 50))} {faint(shorten(s.name, 40))}",
-        )
-        for s in sorted(shares, key=lambda share: -share.macs)[:4]
+    lines = [
+        f"{markup.bar(share.macs / total, COLOURS[share.family].border)}&ensp;"
+        f"{text(shorten(share.title, 44))} {faint(shorten(share.name, 30))}"
+        for share in shares
     ]
-    return markup.table(rows, MAX_ROWS)
+    return _with_rest_folded(lines, 4, "<br>")
 
 
 def _weight_facts(value: Value) -> dict[str, str]:

@@ -9,8 +9,9 @@ import base64
 import html
 from collections.abc import Iterable, Mapping, Sequence
 
-from irfront.display.families import Family
+from irfront.display.families import COLOURS
 from irfront.display.wording import first, format_share, shorten
+from irfront.ir.traits import Family
 
 GREEN, RED, AMBER, BLUE, GREY = "#2da44e", "#e5534b", "#c69026", "#5b8fd9", "#8b949e"
 
@@ -45,13 +46,17 @@ def chip(content: str, colour: str) -> str:
 def operator_chip(name: str, family: Family, count: int | None = None) -> str:
     """An operator in the colour that drawings give it."""
     amount = "" if count is None else f" <b>{count:,}</b>"
-    return chip(text(shorten(name, 60)) + amount, family.border)
+    return chip(text(shorten(name, 60)) + amount, COLOURS[family].border)
 
 
 def bar(share: float, colour: str) -> str:
     """A bar for a share between 0 and 1, with its percentage."""
-    style = f"display:inline-block;height:8px;width:{share * 80:.0f}px;background:{colour}"
-    return f'<span style="white-space:nowrap"><span style="{style}"></span> {text(format_share(share))}</span>'
+    filled = f"display:block;height:8px;width:{share * 60:.0f}px;background:{colour}"
+    return (
+        f'<span style="white-space:nowrap"><span style="display:inline-block;width:60px;'
+        f'background:{GREY}30"><span style="{filled}"></span></span> <span style="display:'
+        f'inline-block;width:3.4em;text-align:right">{text(format_share(share))}</span></span>'
+    )
 
 
 def histogram(counts: Sequence[int]) -> str:
@@ -64,8 +69,8 @@ def histogram(counts: Sequence[int]) -> str:
 
 def folded(caption: str, content: str) -> str:
     """`content` behind a line that opens it."""
-    style = "cursor:pointer;opacity:.7;display:list-item"
-    return f'<details><summary style="{style}">{text(caption)}</summary>{content}</details>'
+    style = "cursor:pointer;display:list-item"
+    return f'<details><summary style="{style}">{caption}</summary>{content}</details>'
 
 
 def lines(items: Sequence[str], limit: int) -> str:

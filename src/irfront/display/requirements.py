@@ -37,7 +37,7 @@ def in_words(graph: Graph, aliases: Aliases) -> list[str]:
     texts = (str(aliased(requirement, aliases)) for requirement in unexplained)
     short = [text for text in texts if len(text) <= _MAX_LENGTH]
     if long := len(unexplained) - len(short):
-        symbols = frozenset[str]().union(*(requirement.symbols for requirement in unexplained))
+        symbols = set[str]().union(*(requirement.symbols for requirement in unexplained))
         named = listing([aliases.symbol(symbol) for symbol in graph.symbols if symbol in symbols])
         short.append(f"{plural(long, 'long condition')} on {named}")
     return lines + short

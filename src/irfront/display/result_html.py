@@ -7,7 +7,9 @@ from irfront.analysis.differences import Diff
 from irfront.analysis.partitioning import Partition
 from irfront.display import markup
 from irfront.display.aliases import Aliases
+from irfront.display.changes import describe_changes, like_changes, like_nodes
 from irfront.display.costs import CostTable
+from irfront.display.families import COLOURS
 from irfront.display.graph_html import cost_facts, legend_html, node_line, operator_chips
 from irfront.display.markup import AMBER, GREEN, RED, chip, code, faint, text
 from irfront.display.summary import MAX_ROWS
@@ -46,7 +48,7 @@ def cost_html(cost: Cost) -> str:
             f"{text(share.title)} {faint(share.name)}",
             text(format_count(share.macs)),
             text(format_bytes(share.weight_bytes)),
-            markup.bar(share.macs / costs.macs, share.family.border),
+            markup.bar(share.macs / costs.macs, COLOURS[share.family].border),
         )
         for share in costs.by_scope()
     ]
@@ -76,7 +78,10 @@ def partition_html(partition: Partition) -> str:
 
 def diff_html(diff: Diff) -> str:
     """What was removed, added and changed."""
-    changed = [(node_line(each.new), text("; ".join(each.details))) for each in diff.changed]
+    changed = [
+        (_like_nodes([change.new for change in changes]), text(describe_changes(changes)))
+        for changes in like_changes(diff.changed)
+    ]
     sections = [
         ("Interface", AMBER, markup.lines(list(map(text, diff.interface)), MAX_ROWS)),
         ("Removed", RED, _listing(diff.removed)),
@@ -92,13 +97,23 @@ def diff_html(diff: Diff) -> str:
 
 
 def _listing(nodes: Sequence[Node]) -> str:
-    """Each node with its type, below counts by operator if not all are listed."""
+    """A row for each operator that has several nodes, and for each other node with its type."""
     rows = [
-        (node_line(node), code(", ".join(str(value.type) for value in node.outputs if value)))
-        for node in nodes
+        (
+            _like_nodes(alike),
+            "" if alike[1:] else code(", ".join(str(v.type) for v in alike[0].outputs if v)),
+        )
+        for alike in like_nodes(nodes)
     ]
-    counts = f"<div>{operator_chips(nodes)}</div>" if len(nodes) > MAX_ROWS else ""
-    return counts + markup.table(rows, MAX_ROWS)
+    return markup.table(rows, MAX_ROWS)
+
+
+def _like_nodes(nodes: Sequence[Node]) -> str:
+    """One node, or an operator with its count and the names folded away."""
+    if len(nodes) == 1:
+        return node_line(nodes[0])
+    names = markup.lines([code(node.name) for node in nodes], MAX_ROWS)
+    return markup.folded(operator_chips(nodes), names)
 
 
 def _typed(value: Value) -> str:

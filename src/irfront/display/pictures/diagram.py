@@ -7,7 +7,7 @@ from typing import Any, Literal
 from attrs import define, field, frozen
 
 from irfront.display.aliases import Aliases
-from irfront.display.families import Family, family_of
+from irfront.display.families import family_of
 from irfront.display.pictures.labels import LINE_LENGTH, group_lines, node_lines
 from irfront.display.structure import titles
 from irfront.display.structure.folding import Folding, Group
@@ -15,6 +15,7 @@ from irfront.display.structure.outline import Outline, Outlines
 from irfront.display.structure.size_nodes import is_size
 from irfront.display.wording import first, operator_name, plural, shorten
 from irfront.ir.node import Node, Value
+from irfront.ir.traits import Family
 from irfront.ir.types import sizes_in
 from irfront.ops.control.flow import WithBodies
 
@@ -152,8 +153,8 @@ class _Level:
             yield self._box(group, group.nodes, self.cluster), self.cluster, operands
             return
         outline, within = self.folding.outline, self.folding.scope
-        title, handle = titles.title(group, outline, within), titles.handle(group, outline)
-        cluster = Cluster(title, outline, group, handle)
+        title, _ = titles.describe(group, outline, within)
+        cluster = Cluster(title, outline, group, titles.handle(group, outline))
         self.cluster.clusters.append(cluster)
         copies = {
             nodes[0]: nodes[1:] for nodes in zip(*(b.shown for b in group.blocks), strict=True)
@@ -264,13 +265,12 @@ class _Level:
     def _group_fields(self, group: Group, cluster: Cluster) -> dict[str, Any]:
         outline = self.folding.outline
         within = cluster.repeat.blocks[0].scope if cluster.repeat else self.folding.scope
-        title, handle = titles.title(group, outline, within), titles.handle(group, outline)
-        is_named = handle.endswith(title)
-        extent = "" if group.is_scope else titles.extent(group, outline, within)
+        title, detail = titles.describe(group, outline, within)
+        handle = titles.handle(group, outline)
         return {
             "kind": "group",
             "title": shorten(title, LINE_LENGTH),
-            "name": "" if is_named else self._short(handle),
-            "lines": [*([shorten(extent, LINE_LENGTH)] if extent else []), *group_lines(group)],
+            "name": "" if handle.endswith(title) else self._short(handle),
+            "lines": [*([shorten(detail, LINE_LENGTH)] if detail else []), *group_lines(group)],
             "tooltip": handle,
         }

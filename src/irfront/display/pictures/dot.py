@@ -7,11 +7,13 @@ page is of a grey that shows on both white and black.
 import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from irfront.display.families import Family
+from irfront.display.families import COLOURS
 from irfront.display.pictures.diagram import Box, Cluster, Diagram
 from irfront.display.wording import shorten
+from irfront.ir.traits import Family
 
 _INK, _FAINT_INK, _GREY, _MARK = "#1f2328", "#57606a", "#747e8b", "#f0382b"
+_SUBGRAPH = COLOURS[Family.CONTROL].border
 _FONT = "Arial,Helvetica,sans-serif"
 _BAR_WIDTH = 130
 _PREAMBLE = f"""\
@@ -60,7 +62,7 @@ def _cluster(cluster: Cluster) -> Iterator[str]:
             yield f'style="rounded,filled,dashed"; color="{_GREY}"; fillcolor="{_GREY}14";'
         else:
             yield f'label=<{title}>; style="rounded,filled";'
-            yield f'color="{Family.CONTROL.border}"; fillcolor="{Family.CONTROL.border}14";'
+            yield f'color="{_SUBGRAPH}"; fillcolor="{_SUBGRAPH}14";'
         yield from _cluster(inner)
         yield "}"
 
@@ -68,7 +70,7 @@ def _cluster(cluster: Cluster) -> Iterator[str]:
 def _style(box: Box) -> dict[str, str]:
     if box.kind == "node":
         (family,) = box.families
-        style = {"fillcolor": family.fill, "color": family.border}
+        style = {"fillcolor": COLOURS[family].fill, "color": COLOURS[family].border}
     elif box.kind == "group":
         style = {"fillcolor": "#f6f8fa", "color": _GREY, "shape": "box3d", "style": "filled"}
         style["margin"] = "0.14,0.07"
@@ -94,7 +96,7 @@ def _bar(families: Mapping[Family, int]) -> str:
     total = sum(families.values())
     cells = "".join(
         f'<td width="{max(2, _BAR_WIDTH * families[family] // total)}" height="4" '
-        f'bgcolor="{family.border}"></td>'
+        f'bgcolor="{COLOURS[family].border}"></td>'
         for family in Family
         if family in families
     )

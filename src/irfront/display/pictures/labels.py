@@ -1,16 +1,18 @@
 """What the boxes of a drawing say."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from irfront.display.aliases import Aliases
-from irfront.display.families import Family, family_of
-from irfront.display.structure.folding import Group
+from irfront.display.families import family_of
+from irfront.display.structure.folding import Group, weight_bytes
 from irfront.display.structure.size_nodes import is_size
 from irfront.display.wording import first, format_bytes, operator_name, plural, shorten
+from irfront.ir.attributes import format_attribute
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
-from irfront.ir.printer import format_attribute, format_attributes
+from irfront.ir.printer import format_attributes
+from irfront.ir.traits import Family
 from irfront.symbolic.dims import Dim
 
 LINE_LENGTH = 56
@@ -57,13 +59,6 @@ def group_lines(group: Group) -> list[str]:
     while len(names) > 1 and len(", ".join(names)) > 0.75 * LINE_LENGTH:
         names.pop()
     return [size, ", ".join(names) + (", ..." if len(telling) > len(names) else "")]
-
-
-def weight_bytes(nodes: Sequence[Node]) -> int:
-    """The size of the constants that `nodes` and their subgraphs read, each counted once."""
-    operands = {value for node in nodes for value in node.inputs if value is not None}
-    operands.update(v for node in nodes for b in node.op.bodies.values() for v in b.constants)
-    return sum(value.data.nbytes for value in operands if value.data is not None)
 
 
 def _is_neutral(name: str, value: object) -> bool:

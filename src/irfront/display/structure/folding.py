@@ -1,5 +1,6 @@
 """Folds many nodes into a few groups: scopes, repeated blocks, and the runs between good cuts."""
 
+import math
 import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from heapq import heappop, heappush
@@ -15,8 +16,8 @@ from irfront.display.structure.scopes import Scope, common_scope
 from irfront.display.structure.size_nodes import size_nodes
 from irfront.ir.node import Node
 
-_MAX_SHARE = 0.4
-"""A scope with more of the nodes than this is opened, and so is one block of such a repeat."""
+_BLOCK_BOXES = 5
+"""The block of an open repeat is drawn coarsely, to keep the picture an overview."""
 _MIN_RUN = 4
 """A shorter run says less than its nodes would."""
 
@@ -74,31 +75,31 @@ class Folding:
     def _fold(self, whole: Group, limit: int, unfolded: int, is_opened: bool) -> Groups:
         if len(whole.shown) <= unfolded:
             return [self._group([node]) for node in whole.shown]
-        items = list(self._items(whole, len(whole.nodes), limit))
+        items = list(self._items(whole, limit, whole))
         largest = max(items, key=lambda item: len(item.nodes))
         if largest.blocks and len(items) == 1 and is_opened:
             count = len(largest.blocks)
             chunks = count if count <= limit else max(1, limit // 2)
             bounds = pairwise(count * k // chunks for k in range(chunks + 1))
             return [self._repeat(largest.blocks[start:stop]) for start, stop in bounds]
-        dominates = len(largest.nodes) > _MAX_SHARE * len(whole.nodes)
-        if not (largest.blocks and dominates and self._opens_repeats):
+        if not (largest.blocks and self._opens_repeats and _dominates(largest, whole)):
             return self._merged(items, limit)
-        groups = self._merged(items, max(min(3, limit), limit // 2))
+        groups = self._merged(items, max(min(3, limit), limit * 3 // 5))
         room, block = limit - len(groups) + 1, largest.blocks[0]
         if room < 2 or block.node:
             return groups
-        if len(block.shown) <= room:
+        if len(block.shown) <= min(room, 2 * _BLOCK_BOXES):
             parts: Groups = [self._group([node]) for node in block.shown]
         else:
-            parts = self._merged(list(self._items(block, len(block.nodes), room)), room)
+            parts = self._merged(list(self._items(block, 3)), min(room, _BLOCK_BOXES))
         return [evolve(group, parts=parts) if group is largest else group for group in groups]
 
-    def _items(self, group: Group, total: int, limit: int) -> Iterator[Group]:
-        """The scopes, repeats and single nodes that `group` consists of."""
-        for item in self._with_repeats(self._children(group), max(_MIN_RUN, total / limit)):
-            if not (item.blocks or item.node) and len(item.nodes) > _MAX_SHARE * total:
-                yield from self._items(item, total, limit)
+    def _items(self, group: Group, limit: int, whole: Group | None = None) -> Iterator[Group]:
+        """The scopes, repeats and single nodes of `group`. Scopes that dominate `whole` open."""
+        at_least = max(_MIN_RUN, len((whole or group).nodes) / limit)
+        for item in self._with_repeats(self._children(group), at_least):
+            if whole and not (item.blocks or item.node) and _dominates(item, whole):
+                yield from self._items(item, limit, whole)
             else:
                 yield item
 
@@ -136,8 +137,13 @@ class Folding:
         A large scope or repeat gets a box of its own. Cutting stops at about half the limit.
         """
         offsets = _offsets(items)
-        small = max(2 * _MIN_RUN, 3 * offsets[-1] / limit)
-        is_major = [not item.node and len(item.nodes) >= offsets[-1] / limit / 2 for item in items]
+        small = max(min(16, offsets[-1] / 3), offsets[-1] / min(10, limit / 2))
+        weights = [weight_bytes(item.nodes) for item in items]
+        least_nodes, least_bytes = offsets[-1] / limit / 2, max(1, sum(weights) / limit / 2)
+        is_major = [
+            not item.node and (len(item.nodes) >= least_nodes or size >= least_bytes)
+            for item, size in zip(items, weights, strict=True)
+        ]
         costs = cut_costs([item.shown for item in items])
         for k in range(1, len(items)):
             shared = common_scope([items[k - 1].scope, items[k].scope])
@@ -180,6 +186,19 @@ def stem(group: Group) -> str:
     return re.sub(r"[._]?\d+", "", group.scope[-1]) if group.is_scope else ""
 
 
+def weight_bytes(nodes: Sequence[Node]) -> int:
+    """The size of the constants that `nodes` and their subgraphs read, each counted once."""
+    operands = {value for node in nodes for value in node.inputs if value is not None}
+    operands.update(v for node in nodes for b in node.op.bodies.values() for v in b.constants)
+    return sum(value.data.nbytes for value in operands if value.data is not None)
+
+
+def _dominates(group: Group, whole: Group) -> bool:
+    """Whether a closed box would hide too much. Nodes without weights are of less interest."""
+    has_weights = weight_bytes(group.nodes) >= 0.1 * weight_bytes(whole.nodes)
+    return len(group.nodes) > (0.4 if has_weights else 0.55) * len(whole.nodes)
+
+
 def _offsets(groups: Groups) -> list[int]:
     return list(accumulate((len(group.nodes) for group in groups), initial=0))
 
@@ -187,6 +206,6 @@ def _offsets(groups: Groups) -> list[int]:
 def _best_cut(costs: Sequence[float], offsets: Sequence[int], start: int, stop: int) -> int:
     def cost(cut: int) -> float:
         share = (offsets[cut] - offsets[start]) / (offsets[stop] - offsets[start])
-        return costs[cut] + 0.3 / (share * (1 - share)) ** 0.75
+        return costs[cut] + 0.3 / math.pow(share * (1 - share), 0.75)
 
     return min(range(start + 1, stop), key=cost)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from irfront import ops
-from irfront.display.families import Family, family_of
+from irfront.display.families import family_of
 from irfront.display.structure.cuts import resamplers, resolution
 from irfront.display.structure.folding import Group, stem
 from irfront.display.structure.outline import Outline
@@ -12,6 +12,7 @@ from irfront.display.structure.scopes import Scope, scope_name
 from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
+from irfront.ir.traits import Family
 from irfront.symbolic.dims import evaluate, symbols_of
 
 _PURPOSES = {
@@ -24,17 +25,18 @@ _PURPOSES = {
 }
 
 
-def title(group: Group, outline: Outline, within: Scope) -> str:
-    """A scope's name from `within` on, a count of blocks, or else what the nodes do."""
+def describe(group: Group, outline: Outline, within: Scope) -> tuple[str, str]:
+    """A title, and perhaps a second line. Scopes are named from `within` on."""
+    if group.is_scope and not group.blocks and len(group.scope) > len(within):
+        return relative_name(scope_name(group.scope), within), ""
+    extent = _extent(group, outline, within)
     if group.blocks:
         block = group.blocks[0]
         what = block.node.op.op_type if block.node else stem(block)
-        if not what and group.is_scope and len(group.scope) > len(within):
-            what = group.scope[-1]
-        return f"{len(group.blocks):,} x {what or _purpose(block.shown, outline.graph)}"
-    if group.is_scope and len(group.scope) > len(within):
-        return relative_name(scope_name(group.scope), within)
-    return _purpose(group.shown, outline.graph)
+        what = what or f"{_purpose(block.shown)} block{_scale(block.shown, outline.graph)}"
+        return f"{len(group.blocks):,} x {what}", extent
+    purpose = _purpose(group.shown) + _scale(group.shown, outline.graph)
+    return (extent, purpose) if extent else (purpose, "")
 
 
 def handle(group: Group, outline: Outline) -> str:
@@ -42,13 +44,18 @@ def handle(group: Group, outline: Outline) -> str:
     return scope_name(group.scope) if group.is_scope else outline.range_name(group.nodes)
 
 
-def extent(group: Group, outline: Outline, within: Scope) -> str:
-    """The scopes in which a run or a repeat begins and ends, if it has any."""
-    depth = len(group.scope)
-    inner = [outline.scopes[node] for node in group.shown if len(outline.scopes[node]) > depth]
-    ends = dict.fromkeys(scope[depth] for scope in inner[:1] + inner[-1:])
-    outer = "/".join(group.scope[len(within) :])
-    return ": ".join(filter(None, [outer, " to ".join(ends)]))
+def _extent(group: Group, outline: Outline, within: Scope) -> str:
+    """The scope that holds most of a run or a repeat, and those in it where it begins and ends."""
+    scope, scopes = group.scope, [outline.scopes[node] for node in group.shown]
+    while inner := [each[len(scope)] for each in scopes if each[: len(scope)] == scope != each]:
+        name, count = Counter(inner).most_common(1)[0]
+        if count < 0.8 * len(scopes):
+            break
+        scope = (*scope, name)
+    ends = " to ".join(dict.fromkeys(inner[:1] + inner[-1:]))
+    if len(inner) < 0.5 * len(scopes):
+        ends = ""
+    return ": ".join(filter(None, ["/".join(scope[len(within) :][-1 if ends else -2 :]), ends]))
 
 
 def relative_name(name: str, within: Scope) -> str:
@@ -56,7 +63,7 @@ def relative_name(name: str, within: Scope) -> str:
     return name.removeprefix(f"{scope_name(within)}/") or name if within else name
 
 
-def _purpose(nodes: Sequence[Node], graph: Graph) -> str:
+def _purpose(nodes: Sequence[Node]) -> str:
     """A few words for the most telling work among `nodes`."""
     products = [node for node in nodes if family_of(node.op) is Family.PRODUCT]
     kinds = Counter(map(_product_kind, products))
@@ -68,12 +75,14 @@ def _purpose(nodes: Sequence[Node], graph: Graph) -> str:
     gathers = (node.inputs[0] for node in nodes if isinstance(node.op, ops.Gather))
     words = ["embedding"] if any(map(_is_matrix, gathers)) else []
     words += [kind for kind, count in kinds.most_common(2) if count][: 2 - len(words)]
+    if not words and {ops.ReduceMean, ops.Sqrt} <= {type(node.op) for node in nodes}:
+        return _PURPOSES[Family.NORMALIZATION]
     if not words:
         counts = Counter(family_of(node.op) for node in nodes)
         family = next(each for each in Family if counts[each] >= counts.total() / len(Family))
         example = next(node.op for node in nodes if family_of(node.op) is family)
         words = [_PURPOSES.get(family, example.op_type)]
-    return " and ".join(words) + _scale(nodes, graph)
+    return " and ".join(words)
 
 
 def _product_kind(node: Node) -> str:
@@ -87,9 +96,10 @@ def _product_kind(node: Node) -> str:
 
 
 def _is_matrix(value: Value | None) -> bool:
-    """Whether it is a weight with several axes, perhaps behind a cast or a dequantisation."""
-    if value and value.producer and family_of(value.producer.op) is Family.CONVERSION:
-        value = value.producer.inputs[0]
+    """Whether it is a weight with several axes, perhaps behind a conversion or a Transpose."""
+    if value and (node := value.producer):
+        is_wrapper = family_of(node.op) is Family.CONVERSION or isinstance(node.op, ops.Transpose)
+        value = node.inputs[0] if is_wrapper else None
     return bool(value and value.data and len(value.data.shape) > 1)
 
 

@@ -1,0 +1,95 @@
+"""`explore`, and the page that it gives."""
+
+import base64
+import hashlib
+import html
+import json
+import os
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from string import Template
+
+from irfront.analysis.differences import Diff
+from irfront.display import markup
+from irfront.display.explorer import colourings
+from irfront.display.explorer.colourings import Colouring
+from irfront.display.explorer.content import Content
+from irfront.display.explorer.views import Views
+from irfront.display.graph_html import legend_html, summary_facts
+from irfront.display.pictures.drawing import as_path, write_file
+from irfront.display.summary import Summary
+from irfront.display.wording import format_bytes, shorten
+from irfront.errors import Error
+from irfront.ir.graph import Graph
+from irfront.passes.lowering.keep import Keep
+
+
+class Explorer:
+    """An interactive page of a graph, which notebooks show inline."""
+
+    def __init__(self, page: str) -> None:
+        self._page = page
+
+    @property
+    def html(self) -> str:
+        """The whole page, which needs no server and no network."""
+        return self._page
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page, to be opened in a browser."""
+        write_file(as_path(path), self._page.encode())
+
+    def _repr_html_(self) -> str:
+        # The frame keeps the page's script, styles and keys apart from the notebook's.
+        style = f"width:100%;height:720px;border:1px solid {markup.GREY}60;border-radius:8px"
+        source = self._page.replace("&", "&amp;").replace('"', "&quot;")
+        return (
+            f'<div><iframe title="Explorer" sandbox="allow-scripts" '
+            f'style="{style};box-sizing:border-box" srcdoc="{source}"></iframe></div>'
+        )
+
+    def __repr__(self) -> str:
+        return f"<Explorer: a page of {format_bytes(len(self._page.encode()))}>"
+
+
+def explore(graph: Graph, *, keep: Keep | None = None, diff: Diff | None = None) -> Explorer:
+    """A page on which to open the boxes of `graph`, search it, and read about each node.
+
+    Boxes can be coloured by cost. Each option adds a colouring: by what `keep` does not support,
+    or by a result of `diff` for this graph and another.
+    """
+    summary = Summary(graph)
+    if diff is not None and not isinstance(diff, Diff):
+        raise Error(f"diff must be a result of irfront.diff, not a {type(diff).__name__}")
+    asked = [] if keep is None else [colourings.by_support(graph, keep)]
+    asked += [] if diff is None else [colourings.by_diff(graph, diff)]
+    return Explorer(_page(summary, asked))
+
+
+def _page(summary: Summary, asked: Sequence[Colouring]) -> str:
+    views = Views(summary.graph, summary.aliases)
+    content = Content(summary, views).as_json([*asked, *colourings.by_cost(summary.costs)])
+    content["firstColouring"] = 0 if asked else -1
+    script = _resource("explorer.js")
+    return Template(_resource("page.html")).substitute(
+        title=html.escape(shorten(summary.graph.name or "graph", 80)),
+        heading=markup.text(summary.heading()),
+        summary=summary_facts(summary),
+        example=markup.text(", ".join(summary.costs.sizes())),
+        legend=legend_html(summary.aliases),
+        # The style sheet sets the font once.
+        pictures="".join(f"<template>{_FONT.sub('', view.svg)}</template>" for view in views.all),
+        # Without a "<", no name can end the element that holds the data.
+        data=json.dumps(content, separators=(",", ":")).replace("<", "\\u003c"),
+        style=_resource("explorer.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+_FONT = re.compile(r' font-family="[^"<>]*"(?=[^<>]*>)')
+
+
+def _resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")

@@ -1,0 +1,94 @@
+"""Every picture that clicks can reach."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from attrs import define, field
+
+from irfront.display.aliases import Aliases
+from irfront.display.pictures.diagram import Cluster, Diagram
+from irfront.display.pictures.dot import box_id, cluster_id
+from irfront.display.pictures.drawing import MAX_BOXES, MAX_UNFOLDED, as_drawing
+from irfront.display.structure.folding import Folding, Group
+from irfront.display.structure.outline import Outline, outlines_of
+from irfront.display.wording import shorten
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+
+
+@define(eq=False)
+class View:
+    """One picture. `parent` is the view where it is first reached, and `handle` its `scope`."""
+
+    number: int
+    title: str
+    handle: str
+    parent: "View | None"
+    outline: Outline
+    nodes: Sequence[Node]
+    svg: str = ""
+    notes: Sequence[str] = ()
+    targets: "dict[str, tuple[Node | Value | View, Sequence[Node]]]" = field(factory=dict)
+    """For the id of each box or cluster: what a click leads to, and the nodes that colour it."""
+
+
+class Views:
+    """`all` the views of a graph, the whole graph first, and the `home` view of each node."""
+
+    def __init__(self, graph: Graph, aliases: Aliases) -> None:
+        self.all: list[View] = []
+        self.home: dict[Node, View] = {}
+        self._aliases, self._outlines = aliases, outlines_of(graph)
+        self._by_key: dict[Hashable, View] = {}
+        self._drawn: set[Node] = set()
+        self.whole(graph, graph.name or "graph", None)
+        for view in self.all:  # Laying one out appends those that it leads to.
+            self._lay_out(view)
+
+    def whole(self, graph: Graph, title: str, parent: View | None) -> View:
+        """The view of a whole graph or subgraph."""
+        outline = self._outlines[graph]
+        return self._view(graph, title, "", parent, outline, outline.order)
+
+    def _opened(self, group: Group, outline: Outline, title: str, handle: str, parent: View) -> View:
+        key = group.nodes[0], group.nodes[-1]
+        return self._view(key, title, handle, parent, outline, group.nodes)
+
+    def _view(self, key: Hashable, title: str, *fields: Any) -> View:
+        if key not in self._by_key:
+            self._by_key[key] = View(len(self.all), shorten(title, 60), *fields)
+            self.all.append(self._by_key[key])
+        return self._by_key[key]
+
+    def _lay_out(self, view: View) -> None:
+        folding = Folding(
+            view.outline, view.nodes, MAX_BOXES, unfolded=MAX_UNFOLDED, is_opened=bool(view.handle)
+        )
+        diagram = Diagram(folding, self._outlines, self._aliases)
+        view.svg, view.notes = as_drawing(diagram).svg, diagram.notes
+        self.home |= {node: view for node in view.nodes if node not in self._drawn}
+        self._drawn.update(group.node for group in folding.groups if group.node)
+        # A node that only computes sizes has no box, but its subgraphs have views all the same.
+        for node in view.nodes:
+            if node in self._drawn or node in folding.hidden:
+                for name, body in node.op.bodies.items():
+                    self.whole(body, f"{shorten(node.name, 40)}: {name}", view)
+        for cluster in _clusters(diagram.root):
+            if cluster.repeat:
+                inner = self._opened(cluster.repeat, cluster.outline, cluster.title, cluster.name, view)
+                view.targets[cluster_id(cluster)] = inner, ()
+            elif cluster is not diagram.root:
+                inner = self.whole(cluster.outline.graph, cluster.title, view)
+                view.targets[cluster_id(cluster)] = inner, ()
+            for box in cluster.boxes:
+                if isinstance(box.subject, Group):
+                    inner = self._opened(box.subject, cluster.outline, box.title, box.tooltip, view)
+                    view.targets[box_id(box)] = inner, box.nodes
+                elif box.subject:
+                    view.targets[box_id(box)] = box.subject, box.nodes
+
+
+def _clusters(root: Cluster) -> Iterator[Cluster]:
+    yield root
+    for cluster in root.clusters:
+        yield from _clusters(cluster)
