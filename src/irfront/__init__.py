@@ -6,6 +6,7 @@ from irfront.analysis.differences import Change, Diff, diff
 from irfront.analysis.extraction import extract
 from irfront.analysis.networks import to_networkx
 from irfront.analysis.partitioning import Partition, partition
+from irfront.display.explorer.page import Explorer, explore
 from irfront.display.pictures.drawing import Drawing, draw
 from irfront.errors import (
     Error,
@@ -61,6 +62,7 @@ __all__ = [
     "Dim",
     "Drawing",
     "Error",
+    "Explorer",
     "ExportError",
     "Family",
     "FileError",
@@ -98,6 +100,7 @@ __all__ = [
     "cost",
     "diff",
     "draw",
+    "explore",
     "extract",
     "fuse",
     "load",

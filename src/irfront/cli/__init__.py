@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command(cls=Command)(inspecting.info)
 app.command(cls=Command)(inspecting.show)
 app.command(cls=Command)(inspecting.draw)
+app.command(cls=Command)(inspecting.explore)
 app.command(cls=Command)(inspecting.diff)
 app.command(cls=Command)(running.run)
 app.command(cls=Command)(lowering.lower)

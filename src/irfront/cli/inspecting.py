@@ -69,6 +69,10 @@ def draw(
     dim: Dims = None,
 ) -> None:
     """Draw a model."""
+    if output.suffix.lower() not in (".svg", ".png", ".dot"):
+        raise typer.BadParameter("it must end in .svg, .png or .dot", param_hint="--output")
+    if scope is not None and around is not None:
+        raise typer.BadParameter("it does not go together with --scope", param_hint="--around")
     graph = load(model, shape, dim, strict=False)
     with working("Drawing"):
         drawing = irfront.draw(
@@ -80,6 +84,32 @@ def draw(
             max_boxes=max_boxes,
         )
         drawing.save(output)
+    print(printable(f"Wrote {output}"))
+
+
+def explore(
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="An .html file.")],
+    keep: Keep = None,
+    diff: Annotated[
+        Path | None, typer.Option(metavar="OLD", help="Colour what changed since this model.")
+    ] = None,
+    shape: Shapes = None,
+    dim: Dims = None,
+    freeze: Freeze = False,
+) -> None:
+    """Write a page on which to click through a model. With --keep, colour what a backend lacks."""
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise typer.BadParameter("it must end in .html", param_hint="--output")
+    graph = load(model, shape, dim, strict=False, freeze=freeze)
+    old = diff and load(diff, shape, dim, strict=False, freeze=freeze)
+    with working("Drawing"):
+        page = irfront.explore(
+            graph,
+            keep=None if keep is None else kept_operators(keep),
+            diff=irfront.diff(old, graph) if old else None,
+        )
+        page.save(output)
     print(printable(f"Wrote {output}"))
 
 

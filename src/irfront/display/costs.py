@@ -56,6 +56,7 @@ class CostTable:
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
         self.live_bytes = {node: self._number(each.live_bytes) for node, each in cost.nodes.items()}
         self.macs, self.peak_bytes = self._number(cost.macs), self._number(cost.peak_bytes)
+        self.uncounted_nodes = set(cost.uncounted)
         self.outline = Outline(cost._graph)
         self.peak_node = max(self.live_bytes, key=self.live_bytes.__getitem__, default=None)
 

@@ -149,7 +149,9 @@ def _with_rest_folded(items: Sequence[str], limit: int, separator: str) -> str:
     if len(items) <= limit + 1:
         return separator.join(items)
     rest = separator.join(first(items[limit:], _MAX_FOLDED))
-    return separator.join(items[:limit]) + markup.folded(faint(f"{len(items) - limit:,} more"), rest)
+    return separator.join(items[:limit]) + markup.folded(
+        faint(f"{len(items) - limit:,} more"), rest
+    )
 
 
 def _pairs(rows: Sequence[tuple[str, str]]) -> str:

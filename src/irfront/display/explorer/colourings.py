@@ -64,8 +64,8 @@ def by_support(graph: Graph, keep: Keep) -> Colouring:
 
 def by_diff(graph: Graph, diff: Diff) -> Colouring:
     """What changed. `graph` may be either of the two that were compared."""
-    notes = {node: (2.0, "added") for node in diff.added}
-    notes |= {node: (3.0, "removed") for node in diff.removed}
+    notes = dict.fromkeys(diff.added, (2.0, "added"))
+    notes |= dict.fromkeys(diff.removed, (3.0, "removed"))
     for change in diff.changed:
         notes |= dict.fromkeys((change.old, change.new), (1.0, describe_changes([change])))
     nodes = {node: notes[node] for node in graph.nodes if node in notes}

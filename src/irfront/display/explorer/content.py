@@ -67,7 +67,11 @@ class Content:
             "view": home.number,
             "inputs": [[role(k), self._values[v]] for k, v in enumerate(node.inputs) if v],
             "outputs": [self._values[value] for value in node.outputs if value],
-            "attributes": _attributes(node),
+            "attributes": [
+                [printable(name), format_attribute(value)]
+                for name, value in node.op.attributes.items()
+                if name not in bodies
+            ],
             "bodies": [[k, self._views.whole(body, k, home).number] for k, body in bodies.items()],
             "cost": self._cost([node]),
             "origin": [[key, printable(text)] for key, text in provenance.items() if text],
@@ -75,7 +79,11 @@ class Content:
 
     def _value(self, value: Value) -> Json:
         aliases, data = self._summary.aliases, self._data.get(value)
-        roles = {"constant": value.data, "output": value in self._outputs, "input": not value.producer}
+        roles = {
+            "constant": value.data,
+            "output": value in self._outputs,
+            "input": not value.producer,
+        }
         entry: Json = {
             "name": printable(value.name),
             "type": aliases.type(value.type, exact=True),
@@ -105,7 +113,11 @@ class Content:
     def _target(self, target: Node | Value | View) -> Json:
         if isinstance(target, View):
             return {"view": target.number}
-        return {"node": self._nodes[target]} if isinstance(target, Node) else {"value": self._values[target]}
+        return (
+            {"node": self._nodes[target]}
+            if isinstance(target, Node)
+            else {"value": self._values[target]}
+        )
 
     def _colouring(self, colouring: Colouring) -> Json:
         return {
@@ -137,10 +149,3 @@ class Content:
         if not costs.uncounted_nodes.isdisjoint(nodes):
             rows.append(("Counted", "only in part"))
         return rows
-
-
-def _attributes(node: Node) -> list[tuple[str, str]]:
-    """All that are set, defaults included."""
-    pairs = ((attribute.name, attribute.value) for attribute in node.op.attributes)
-    shown = (pair for pair in pairs if pair[0] not in node.op.bodies and pair[1] is not None)
-    return [(printable(name), format_attribute(value)) for name, value in shown]

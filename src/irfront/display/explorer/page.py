@@ -24,6 +24,8 @@ from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.passes.lowering.keep import Keep
 
+_FONT = re.compile(r' font-family="[^"<>]*"(?=[^<>]*>)')
+
 
 class Explorer:
     """An interactive page of a graph, which notebooks show inline."""
@@ -86,9 +88,6 @@ def _page(summary: Summary, asked: Sequence[Colouring]) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-_FONT = re.compile(r' font-family="[^"<>]*"(?=[^<>]*>)')
 
 
 def _resource(name: str) -> str:

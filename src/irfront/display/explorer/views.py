@@ -50,7 +50,9 @@ class Views:
         outline = self._outlines[graph]
         return self._view(graph, title, "", parent, outline, outline.order)
 
-    def _opened(self, group: Group, outline: Outline, title: str, handle: str, parent: View) -> View:
+    def _opened(
+        self, group: Group, outline: Outline, title: str, handle: str, parent: View
+    ) -> View:
         key = group.nodes[0], group.nodes[-1]
         return self._view(key, title, handle, parent, outline, group.nodes)
 
@@ -75,7 +77,9 @@ class Views:
                     self.whole(body, f"{shorten(node.name, 40)}: {name}", view)
         for cluster in _clusters(diagram.root):
             if cluster.repeat:
-                inner = self._opened(cluster.repeat, cluster.outline, cluster.title, cluster.name, view)
+                inner = self._opened(
+                    cluster.repeat, cluster.outline, cluster.title, cluster.name, view
+                )
                 view.targets[cluster_id(cluster)] = inner, ()
             elif cluster is not diagram.root:
                 inner = self.whole(cluster.outline.graph, cluster.title, view)
