@@ -52,6 +52,22 @@ def test_other_wiring_is_a_change(other, text):
     assert text in str(changes)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "error"),
+    [
+        (np.float32([1, np.nan, np.inf]), np.float32([1.5, np.nan, np.inf]), 0.5),
+        (np.float32([1, 2]), np.float32([np.nan, 2]), np.inf),
+        (np.int8([-128]), np.int8([127]), 255),
+        (np.int64([2**62]), np.int64([2**62 + 1]), 1),
+        (np.float32([2049]), np.float16([2048]), 1),
+        (np.float32([1]), np.float32([1, 2]), None),
+    ],
+)
+def test_by_how_much_weights_differ(old, new, error):
+    one, other = (graph("y = Cast<to=1>(w)", w=weights) for weights in (old, new))
+    assert irfront.diff(one, other).changed[0].weight_error == error
+
+
 def test_a_change_in_a_subgraph():
     body = "y = If(c) <then_branch = a () => (r) { r = Sin(x) }, else_branch = b () => (x) {}>"
     one, renamed, other = (

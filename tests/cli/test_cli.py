@@ -16,7 +16,7 @@ import irfront
 from irfront.cli import app, main
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering import lowering
-from tests.display.pictures import branching
+from tests.display.support import branching
 from tests.stablehlo.compilers import xla_module
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
 
@@ -138,6 +138,7 @@ def test_run_on_generated_feeds(cli):
         "info unknown.onnx",
         "show unknown.onnx",
         "draw unknown.onnx -o out.svg",
+        "explore unknown.onnx -o out.html --keep core --diff CNN",
         "diff unknown.onnx unknown.onnx",
         "lower unknown.onnx -o out.onnx --opaque --no-verify --simplify",
     ],
@@ -158,6 +159,8 @@ def test_unknown_operators_do_not_stop_a_look(cli, line):
         ("info CNN --keep Cnov", 2, 'did you mean "Conv"'),
         ("draw CNN -o a.svg --scope /nowhere", 2, "no scope named"),
         ("draw CNN -o a.svg --max-boxes 0", 2, "--max-boxes"),
+        ("draw CNN -o a.pdf", 2, "must end in"),
+        ("explore CNN -o CNN", 2, "must end in .html"),
         ("verify CNN CNN --rtol nan", 2, "a tolerance is"),
         ("show CNN --dim batch", 2, "NAME=VALUE"),
         ("run CNN --feed cnn.onnxtxt", 3, "not a whole .npy"),

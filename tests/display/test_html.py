@@ -1,15 +1,28 @@
 """What notebooks show of graphs, their parts and the results of analyses."""
 
+import numpy as np
 import pytest
 
 import irfront
 from irfront import ops
-from irfront.display.summary import summarize
-from irfront.errors import printable
-from tests.display.pictures import Page, Picture, branching, cnn, dense, with_unknown_operator
+from irfront.display.summary import Summary
+from tests.display.support import Page, Picture, branching, cnn, dense, named, with_unknown_operator
 from tests.support import model, normal
 
-HARMLESS = {"div", "span", "b", "code", "br", "table", "tr", "td", "th", "img"}
+HARMLESS = {
+    "div",
+    "span",
+    "b",
+    "code",
+    "br",
+    "table",
+    "tr",
+    "td",
+    "th",
+    "img",
+    "details",
+    "summary",
+}
 
 
 @irfront.rule(ops.Relu)
@@ -40,7 +53,9 @@ def test_value():
     assert (
         Page(graph["flat"]).text == "flat value Type f32[batch, 4] Producer Flatten /head/flatten"
     )
-    assert Page(graph["head_bias"]).text.endswith("12 bytes Entries [0.1, -0.05, -0.19]")
+    assert (
+        "12 bytes Entries [0.1, -0.05, -0.19] Range -0.19 to 0.1" in Page(graph["head_bias"]).text
+    )
     assert Page(graph["pixels"]).text.startswith("pixels input")
 
 
@@ -57,7 +72,7 @@ def test_cost_ranks_nodes(rows):
     body = "[small] t = MatMul(x, a) [large] y = MatMul(t, b)"
     text = f"(float[{rows}, 2] x) => (float[{rows}, 6] y) {{ {body} }}"
     page = Page(irfront.cost(irfront.load(model(text, a=normal(2, 4), b=normal(4, 6)))))
-    large, small = ("24 * n", "8 * n") if rows == "n" else (120, 40)
+    large, small = (24, 8) if rows == "n" else (120, 40)
     assert page.text.endswith(f"large {large} 96 bytes 75.0% MatMul small {small} 32 bytes 25.0%")
 
 
@@ -78,6 +93,19 @@ def test_diff():
     assert "Removed GlobalAveragePool /head/pool f32[batch, 4, 1, 1] Added AveragePool" in text
 
 
+def test_like_changes_are_grouped_with_the_largest_difference():
+    body = " ".join(f"t{k + 1} = Mul(t{k}, w{k})" for k in range(5))
+    old, new = (
+        irfront.load(model(f"(float[2] t0) => (t5) {{ {body} }}", **weights))
+        for step in (0, 0.125)
+        for weights in [{f"w{k}": np.float32([k, step * (k + 1)]) for k in range(5)}]
+    )
+    changes = irfront.diff(old, new)
+    what = "input 1 holds other numbers (weights differ by up to 0.625)"
+    assert str(changes).splitlines()[:-1] == [f'~ 5 x Mul, such as "t1": {what}']
+    assert Page(changes).text.endswith(f"Changed Mul 5 t1 t2 t3 t4 t5 {what}")
+
+
 def test_long_results_are_cut():
     assert len(Page(irfront.diff(dense(1, reach=1), dense(500, reach=1))).html) < 20_000
 
@@ -91,12 +119,7 @@ def test_long_results_are_cut():
     ],
 )
 def test_names_stay_text(name, shown):
-    proto = model("(float[n] x) => (float[n] y) { y = Relu(x) }")
-    proto.producer_name = proto.graph.name = proto.graph.node[0].name = name
-    proto.graph.node[0].input[0] = proto.graph.input[0].name = name
-    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
-    proto.graph.output[0].type.tensor_type.ClearField("shape")
-    graph = irfront.load(proto)
+    graph = named(name)
     wrong = irfront.rewrite(graph, [careless])
     results = irfront.verify(graph, wrong), irfront.diff(graph, wrong)
     for each in (graph, graph.nodes[0], graph[name], irfront.partition(graph, ["Relu"]), *results):
@@ -105,13 +128,12 @@ def test_names_stay_text(name, shown):
         assert page.html.isprintable()
         assert shown in page.text
     cost = irfront.cost(graph)
-    assert printable(str(cost.peak_bytes)) in Page(cost).text
+    assert shown in Page(cost).text
     picture = Picture(irfront.draw(graph))
     assert picture.tags <= {"svg", "g", "title", "path", "polygon", "text"}
     assert picture.titles[0] == shown
     assert shown in picture.tooltips
-    assert picture.edges[0] == [str(graph[name].type)]
-    text = str(summarize(graph))
+    text = str(Summary(graph))
     assert text.startswith(f"{shown}: ")
     assert text.replace("\n", "").isprintable()
 

@@ -3,7 +3,7 @@
 import nbformat
 from nbclient import NotebookClient
 
-from tests.display.pictures import EXAMPLES
+from tests.display.support import EXAMPLES
 
 
 def kinds_of_output(notebook):

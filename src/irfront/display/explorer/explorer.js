@@ -209,7 +209,7 @@ function zoom(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
 function fit(least = 0) {
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
   const [across, down] = [(width - 32) / picture.offsetWidth, (height - 32) / picture.offsetHeight];
-  const scale = Math.min(1.2, Math.max(0.03, 0.8 * least, Math.min(across, Math.max(down, least))));
+  const scale = Math.min(1, Math.max(0.03, 0.8 * least, Math.min(across, Math.max(down, least))));
   const y = Math.max(16, (height - picture.offsetHeight * scale) / 2);
   look({ scale, x: (width - picture.offsetWidth * scale) / 2, y });
 }
@@ -228,7 +228,7 @@ function show(next, restored) {
   place = next;
   if (isNewView) showPicture();
   if (restored) look(restored);
-  else if (isNewView) fit(0.85);
+  else if (isNewView) fit(0.8);
   const selected = boxOf(place);
   (selected ?? canvas).focus({ preventScroll: true });
   if (selected) reveal(selected);
@@ -350,4 +350,4 @@ place = { view: 0 };
 showPicture();
 refresh();
 // A notebook may give the frame its size only later.
-new ResizeObserver(() => visited.length || fit(0.85)).observe(canvas);
+new ResizeObserver(() => visited.length || fit(0.8)).observe(canvas);

@@ -9,7 +9,7 @@ import numpy as np
 
 import irfront
 from irfront import ops
-from tests.support import model
+from tests.support import model, normal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SVG = "{http://www.w3.org/2000/svg}"
@@ -34,6 +34,50 @@ def layers(count=8):
     """`count` layers of two modules with five nodes each."""
     modules = [f"/net/layer.{k}/{module}" for k in range(count) for module in ("attn", "mlp")]
     return chain([f"{module}/relu{k}" for module in modules for k in range(5)])
+
+
+def pyramid():
+    """A text detector as Paddle exports one: a feature pyramid, long symbols and flat names."""
+    lines, weights = [], {}
+
+    def emit(op, *inputs, attributes=""):
+        name = f"t{len(lines)}"
+        lines.append(f'["p2o.{op}.{len(lines)}"] {name} = {op} {attributes} ({", ".join(inputs)})')
+        return name
+
+    def conv(x, before, after, kernel=3, stride=1):
+        weights[weight := f"w{len(weights)}"] = normal(after, before, kernel, kernel)
+        window = f"<pads = {[kernel // 2] * 4}, strides = {[stride] * 2}>"
+        return emit("Relu", emit("Conv", x, weight, attributes=window))
+
+    x, channels, levels = conv("x", 3, 8, stride=2), 8, []
+    for width, blocks in [(12, 2), (24, 3), (48, 6), (192, 2)]:
+        x, channels = conv(x, channels, width, stride=2), width
+        for _ in range(blocks):
+            x = emit("Add", x, conv(conv(x, width, 8, kernel=1), 8, width))
+        levels.append((x, width))
+    top = conv(*levels.pop(), 16, kernel=1)
+    for level in reversed(levels):
+        top = emit("Add", conv(*level, 16, kernel=1), emit("Resize", top, '""', "twice"))
+    y = emit("Sigmoid", conv(top, 16, 1))
+    text = f"(float[n, 3, h, w] x) => ({y}) {{ {' '.join(lines)} }}"
+    proto = model(text, twice=np.float32([1, 1, 2, 2]), **weights)
+    dims = proto.graph.input[0].type.tensor_type.shape.dim
+    for number, axis in enumerate((0, 2, 3)):
+        dims[axis].dim_param = f"p2o.DynamicDimension.{number}"
+    return irfront.load(proto)
+
+
+def named(name):
+    """One Relu, where the graph, its producer, the node, the input and its size have this name."""
+    proto = model("(float[n] x) => (float[n] y) { y = Relu(x) }")
+    proto.producer_name = proto.graph.name = proto.graph.node[0].name = name
+    proto.graph.node[0].input[0] = proto.graph.input[0].name = name
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    proto.graph.output[0].type.tensor_type.ClearField("shape")
+    proto.metadata_props.add(key=name, value=name)
+    proto.graph.node[0].doc_string = name
+    return irfront.load(proto)
 
 
 def branching():
@@ -64,7 +108,8 @@ def dense(count, reach):
 
 
 class Picture:
-    """An SVG as an XML parser reads it. `boxes` has the lines of each box, by its first line."""
+    """An SVG as an XML parser reads it. `boxes` has the lines of each box, by its first line,
+    and `lines` by its tooltip."""
 
     def __init__(self, drawing):
         root = ElementTree.fromstring(getattr(drawing, "svg", drawing))
@@ -76,6 +121,7 @@ class Picture:
             groups.get(group.get("class"), []).append(group)
         self.titles = [_texts(box)[0] for box in groups["node"]]
         self.boxes = {_texts(box)[0]: _texts(box)[1:] for box in groups["node"]}
+        self.lines = {box.findtext(f"{SVG}title"): _texts(box) for box in groups["node"]}
         self.fills = {_texts(box)[0]: _outline(box).get("fill") for box in groups["node"]}
         self.marked = [
             box.find(f"{SVG}title").text

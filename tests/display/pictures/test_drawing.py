@@ -9,8 +9,9 @@ from PIL import Image
 
 import irfront
 from irfront import ops
-from irfront.display.families import Family, family_of
-from tests.display.pictures import Page, Picture, branching, cnn, layers, with_unknown_operator
+from irfront.display.families import family_of
+from irfront.ir.traits import Family
+from tests.display.support import Page, Picture, branching, cnn, layers, with_unknown_operator
 from tests.onnx.model_files import GIB, MIB, linux_only, run_capped, write_huge
 from tests.support import model, normal
 
@@ -114,6 +115,8 @@ def test_highlight_takes_nodes_values_and_names():
 
 def test_a_folded_box_shows_the_highlight_of_its_nodes():
     picture = Picture(irfront.draw(layers(), highlight="/net/layer.5/mlp/relu2"))
+    assert picture.marked == ["/net/layer.0/mlp/relu2"]
+    picture = Picture(irfront.draw(layers(), scope="/net", highlight="/net/layer.5/mlp/relu2"))
     assert picture.marked == ["/net/layer.5"]
 
 

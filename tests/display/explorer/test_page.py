@@ -1,0 +1,261 @@
+"""The page of `explore`, driven in headless Chromium."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import irfront
+from tests.display.support import branching, chain, cnn, layers, named, pyramid
+from tests.models import zoo
+from tests.support import ints, model
+
+CHROMIUM = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("there is no Chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a saved page. Any error, dialog or request of the page fails the test."""
+    page, trouble = browser.new_page(viewport={"width": 1200, "height": 800}), []
+    file = tmp_path / "page.html"
+    for event in ("pageerror", "console", "dialog"):
+        page.on(event, lambda problem: trouble.append(problem))
+    page.on("request", lambda request: request.url == file.as_uri() or trouble.append(request))
+
+    def open_page(graph, *, inline=False, **options):
+        explorer = irfront.explore(graph, **options)
+        if inline:
+            file.write_text(f'<meta charset="utf-8">{explorer._repr_html_()}', encoding="utf-8")
+        else:
+            explorer.save(file)
+        page.goto(file.as_uri())
+        return page.frame_locator("iframe") if inline else page
+
+    yield open_page
+    page.close()
+    assert trouble == []
+
+
+def box(page, text):
+    return page.locator("#picture .node.box", has_text=text).first
+
+
+def crumbs(page):
+    return page.locator("#breadcrumbs > *").all_inner_texts()
+
+
+def find(page, text):
+    page.locator("#search").fill(text)
+    page.locator("#search").press("Enter")
+
+
+def fill_of(page, text):
+    return box(page, text).locator(".outline").evaluate("shape => getComputedStyle(shape).fill")
+
+
+def swatch(page, label):
+    sample = page.locator("#key .row", has_text=label).locator("i")
+    return sample.evaluate("i => getComputedStyle(i).backgroundColor")
+
+
+def test_boxes_open_and_breadcrumbs_and_back_return(visit):
+    page = visit(layers(12))
+    page.locator(".cluster.box text").first.click()
+    box(page, "layer.7").click()
+    assert crumbs(page) == ["test", "12 x layer", "layer.7"]
+    expect(page.locator("#picture .node", has_text="Relu")).to_have_count(10)
+    page.locator("#breadcrumbs button").first.click()
+    assert crumbs(page) == ["test"]
+    page.locator("#back").click()
+    assert crumbs(page)[-1] == "layer.7"
+
+
+def test_the_panel_of_a_node(visit):
+    graph = irfront.lower(cnn(dims={"height": 32, "width": 32}))
+    page = visit(graph)
+    box(page, "/stem/conv").click()
+    weights = graph.node("/stem/conv").inputs[1].constant
+    details = page.locator("#details")
+    for text in ("kernel_shape", "f32[batch, 4, 16, 16]", f"{weights.min():.4g} to ", "27,648"):
+        expect(details).to_contain_text(text)
+    expect(details.locator(".histogram").first).to_be_visible()
+    details.get_by_role("button", name="/stem/norm").click()
+    expect(details.locator("h2")).to_have_text("BatchNormalization")
+    details.get_by_role("button", name="/stem/conv").click()
+    expect(page.locator(".selected")).to_contain_text("/stem/conv")
+    box(page, "AveragePool").click()
+    expect(details).to_contain_text(
+        f"ONNX nodes/head/poolRules{graph.node('/head/pool').origin.rules[0]}"
+    )
+
+
+def test_search_marks_boxes_and_leads_into_them(visit):
+    graph = pyramid()
+    page = visit(graph)
+    page.locator("#search").fill("resize")
+    expect(page.locator("#details h2")).to_have_text("3 nodes found")
+    assert 1 <= page.locator(".match").count() <= 3
+    find(page, "p2o.Conv.50")
+    assert len(crumbs(page)) > 1
+    expect(page.locator(".selected")).to_contain_text("p2o.Conv.50")
+    expect(page.locator(".selected")).to_be_in_viewport()
+    expect(page.locator("#sizes")).to_contain_text("p2o.DynamicDimension.1")
+    page.locator("#search").fill("no such thing")
+    expect(page.locator("#details h2")).to_have_text("0 nodes found")
+
+
+def test_a_node_without_a_box_can_be_found(visit):
+    body = " ".join(f"t{k + 1} = Sin(t{k})" for k in range(40))
+    text = f"(float[n, 6] t0) => (y) {{ {body} [sizes] s = Shape(t0) y = Reshape(t40, s) }}"
+    page = visit(irfront.load(model(text, unused=ints(1))))
+    find(page, "sizes")
+    expect(page.locator("#details")).to_contain_text("i64[2] = [n, 6]")
+
+
+def test_subgraphs_open(visit):
+    page = visit(branching())
+    box(page, "choice").click()
+    page.locator("#details").get_by_role("button", name="else_branch").click()
+    assert crumbs(page) == ["test", "choice: else_branch"]
+    expect(page.locator("#picture")).not_to_contain_text("inner_sin")
+    find(page, "inner_sin")
+    assert crumbs(page) == ["test", "choice: then_branch"]
+
+
+def test_the_keyboard_does_it_all(visit):
+    page = visit(pyramid())
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    assert len(crumbs(page)) == 2
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#details h2")).to_have_text("Conv")
+    page.keyboard.press("Escape")
+    page.keyboard.press("Escape")
+    assert len(crumbs(page)) == 1
+    page.keyboard.press("Backspace")
+    assert len(crumbs(page)) == 2
+    page.keyboard.type("/resize")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".selected")).to_contain_text(pyramid().find("Resize")[1].name)
+
+
+def test_pan_and_zoom(visit):
+    page = visit(cnn())
+    before = page.locator("#picture").bounding_box()
+    x, y = map(box(page, "/stem/relu").bounding_box().get, "xy")
+    page.mouse.move(x + 20, y + 10)
+    page.mouse.down()
+    page.mouse.move(x + 120, y + 60, steps=4)
+    page.mouse.up()
+    moved = page.locator("#picture").bounding_box()
+    assert (moved["x"] - before["x"], moved["y"] - before["y"]) == pytest.approx((100, 50), abs=2)
+    expect(page.locator(".selected")).to_have_count(0)
+    page.locator("#zoom-in").click()
+    assert page.locator("#picture").bounding_box()["width"] == pytest.approx(
+        1.25 * before["width"], abs=3
+    )
+    page.keyboard.press("0")
+    expect(box(page, "logits")).to_be_in_viewport()
+
+
+def test_colour_by_cost(visit):
+    page = visit(cnn(dims={"batch": 1, "height": 32, "width": 32}))
+    page.locator("#colouring").select_option(label="Colour: MACs")
+    expect(box(page, "/stem/conv")).to_contain_text(f"{27_648 / 36_876:.1%}")
+    assert fill_of(page, "/stem/conv") == swatch(page, "from 20%") != fill_of(page, "/stem/relu")
+
+
+def test_colour_by_support(visit):
+    page = visit(cnn(), keep=["Relu", ("Conv", lambda node: node.op.strides == (1, 1))])
+    assert (
+        fill_of(page, "/stem/conv") == swatch(page, "not supported") != fill_of(page, "/block/conv")
+    )
+    box(page, "/stem/conv").click()
+    expect(page.locator("#details")).to_contain_text("does not meet the condition")
+
+
+def test_colour_by_diff_on_either_side(visit):
+    old = cnn(dims={"height": 8, "width": 8})
+    new = irfront.lower(irfront.simplify(old))
+    changes = irfront.diff(old, new)
+    page = visit(new, diff=changes)
+    assert fill_of(page, changes.changed[0].new.name) == swatch(page, "changed")
+    assert fill_of(page, "AveragePool") == swatch(page, "added")
+    page = visit(old, diff=changes)
+    assert fill_of(page, "/stem/norm") == swatch(page, "removed") != fill_of(page, "/stem/relu")
+
+
+@pytest.mark.parametrize("inline", [False, True])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "</script><script>alert(1)</script>",
+        "</template><img src=x onerror=alert(1)>",
+        "\"'><svg onload=alert(1)>&amp;",
+        "<!--<script> $data ${script} 入力",
+        "__proto__",
+    ],
+)
+def test_names_stay_text(visit, name, inline):
+    page = visit(named(name), inline=inline)
+    assert crumbs(page) == [name]
+    find(page, name)
+    expect(page.locator("#details p code")).to_have_text(name)
+    expect(page.locator(".selected")).to_contain_text(name)
+    assert page.locator("script").count() == 2
+    assert page.locator("img, [onload], [onerror]").count() == 0
+
+
+def test_scopes_stay_text(visit):
+    scopes = ["<i>a<br>", "<img src=x>"]
+    page = visit(chain([f"/{s}/{k}" for n, s in enumerate(scopes) for k in range(40 + n)]))
+    find(page, "/<img src=x>/7")
+    assert page.locator("img, #breadcrumbs i").count() == 0
+    expect(page.locator("#details p code")).to_have_text("/<img src=x>/7")
+
+
+def test_a_graph_without_nodes(visit):
+    builder = irfront.Builder()
+    page = visit(builder.finish([builder.input("x", irfront.TensorType(np.float32, (2,)))]))
+    box(page, "x").click()
+    expect(page.locator("#details")).to_contain_text("f32[2]")
+
+
+def test_bad_arguments(tmp_path, monkeypatch):
+    graph = cnn()
+    with pytest.raises(irfront.Error, match="needs a Graph"):
+        irfront.explore("model.onnx")
+    with pytest.raises(irfront.Error, match=r"result of irfront\.diff"):
+        irfront.explore(graph, diff=graph)
+    with pytest.raises(irfront.Error, match="of other graphs"):
+        irfront.explore(graph, diff=irfront.diff(cnn(), irfront.simplify(cnn())))
+    with pytest.raises(irfront.FileError, match="cannot write"):
+        irfront.explore(graph).save(tmp_path / "no" / "page.html")
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    with pytest.raises(irfront.Error, match=r"irfront\[draw\]"):
+        irfront.explore(graph)
+
+
+@pytest.mark.models
+def test_piper_fits_in_ten_megabytes(visit, tmp_path):
+    page = visit(irfront.load(zoo.path("piper")))
+    assert (tmp_path / "page.html").stat().st_size < 10**7
+    find(page, "/dec/ups.1/ConvTranspose")
+    assert crumbs(page)[1] == "/dec"
+    expect(page.locator("#details")).to_contain_text("f32[128, 64, 16]")
