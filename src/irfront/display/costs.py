@@ -27,7 +27,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.traits import Family
 from irfront.symbolic.dims import Size, evaluate, symbols_of
-from irfront.verification.sample_sizes import fitted
+from irfront.verification.feeds.fitting import fitted
 
 _MAX_FORMULA = 48
 _MAX_SCOPES = 10

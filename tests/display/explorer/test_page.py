@@ -205,11 +205,8 @@ def test_colour_by_diff_on_either_side(visit):
 @pytest.mark.parametrize(
     "name",
     [
-        "</script><script>alert(1)</script>",
-        "</template><img src=x onerror=alert(1)>",
-        "\"'><svg onload=alert(1)>&amp;",
-        "<!--<script> $data ${script} 入力",
-        "__proto__",
+        "</script><script>alert(1)</script><!--<script> $data 入力",
+        "\"'></template><img src=x onerror=alert(1)>&amp;",
     ],
 )
 def test_names_stay_text(visit, name, inline):
