@@ -25,12 +25,12 @@ def channels_last(graph: Graph) -> Graph:
     constant weights transposed ahead. The inputs and outputs keep their layout.
     """
     moved = Rewriter(graph, _RULES, CommonSubexpressions).run()
-    return sink_transposes(moved, tidy=True)
+    return sink_transposes(moved, is_merged=False)
 
 
 def channels_first(graph: Graph) -> Graph:
     """`graph` with ONNX's own operators in place of their channels-last forms."""
-    return sink_transposes(rewrite(graph, move_channels_first), tidy=True)
+    return sink_transposes(rewrite(graph, move_channels_first), is_merged=False)
 
 
 @rule(*FORMS)

@@ -35,15 +35,11 @@ _TRANSPOSE_COST, _RESHAPE_COST = 2**40, 2**20
 """The width of an element breaks ties, which keeps Transposes on the integer side of quantisers."""
 
 
-def sink_transposes(graph: Graph, *, tidy: bool = False) -> Graph:
-    """`graph` with as few Transposes as this finds.
-
-    It leaves alone what cannot lose a node, unless `tidy` asks for the best place for each.
-    """
-    least_gain = 1 if tidy else _RESHAPE_COST // 2
-    sunk = _merge(graph) if tidy else graph
+def sink_transposes(graph: Graph, *, is_merged: bool = True) -> Graph:
+    """`graph` with as few Transposes as this finds. Unless `is_merged`, some may be adjacent."""
+    sunk = graph if is_merged else _merge(graph)
     for _ in range(_MOST_ROUNDS):
-        perms = {n: p for each in _scopes(sunk) for n, p in _Plan(each, least_gain).perms.items()}
+        perms = {node: perm for scope in _scopes(sunk) for node, perm in _Plan(scope).perms.items()}
         if not perms:
             break
         sunk = _merge(_permute(sunk, perms))
@@ -109,7 +105,7 @@ class _Read(NamedTuple):
 class _Plan:
     """The nodes of one graph that should run in another order of axes."""
 
-    def __init__(self, graph: Graph, least_gain: int) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.perms: dict[Node, Perm] = {}
         self._views: dict[Value, tuple[Value, Perm]] = {}
         self._reads: dict[Value, list[_Read]] = defaultdict(list)
@@ -121,7 +117,7 @@ class _Plan:
         for region in self._regions():
             options = (self._gain(region, perm) for perm in self._candidates(region))
             gain, perms = max(options, key=lambda option: option[0], default=(0, {}))
-            if gain >= least_gain:
+            if gain > 0:
                 self.perms |= perms
 
     def _survey(self, node: Node[Any]) -> None:
@@ -203,10 +199,15 @@ class _Plan:
         made = self._view(source)[1]
         if source.producer in self.perms:
             made = result_perm(source.producer, source, self.perms[source.producer])
+        # Between DequantizeLinear and QuantizeLinear, a Transpose is a quantised operator.
+        reads, dequantize = self._reads[source], producer(source, ops.DequantizeLinear)
+        is_quantized = dequantize and all(
+            read.follower and is_a(read.follower.op, ops.QuantizeLinear) for read in reads
+        )
+        width = (dequantize.inputs[0] if dequantize and is_quantized else source).dtype.itemsize
         return sum(
-            (_RESHAPE_COST if order(layout) == order(made) else _TRANSPOSE_COST)
-            + source.dtype.itemsize
-            for layout in set(map(self._layout, self._reads[source])) - {made}
+            (_RESHAPE_COST if order(layout) == order(made) else _TRANSPOSE_COST) + width
+            for layout in set(map(self._layout, reads)) - {made}
         )
 
     def _layout(self, read: _Read) -> tuple[int | None, ...]:
