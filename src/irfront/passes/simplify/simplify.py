@@ -20,9 +20,10 @@ def simplify(graph: Graph) -> Graph:
     moves per-channel arithmetic into convolutions. Quantised weights stay quantised. Results may
     change by rounding, and in the sign of a zero.
     """
-    simpler = sink_transposes(Rewriter(graph, _RULES, CommonSubexpressions).run())
+    simpler = Rewriter(graph, _RULES, CommonSubexpressions).run()
     if any(v and v.contents is not None for node in simpler.walk() for v in node.outputs):
         simpler = Rewriter(simpler, RuleIndex(()), ShapeComputations, CommonSubexpressions).run()
+    simpler = sink_transposes(simpler)
     # A value that has lost its other users may let more rules apply.
     while _size(simpler) < _size(graph):
         graph, simpler = simpler, Rewriter(simpler, _RULES, CommonSubexpressions).run()
