@@ -71,5 +71,4 @@ class _DryRun(Builder):
     def emit_many(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _Emitted
 
-    def carrier_of(self, *args: Any) -> NoReturn:
-        raise _Emitted
+    carrier_of = inline = emit_many
