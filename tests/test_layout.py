@@ -9,8 +9,8 @@ import irfront
 
 ROOT = Path(irfront.__file__).parent
 LAYERS = """
-    errors symbolic ir interpreter ops passes shapes verification onnx stablehlo analysis display
-    cli __init__
+    errors symbolic ir interpreter ops passes shapes verification onnx stablehlo analysis
+    debugging display cli __init__
 """.split()
 
 

@@ -7,6 +7,9 @@ from irfront.analysis.extraction import extract
 from irfront.analysis.networks import to_networkx
 from irfront.analysis.partitioning import Partition, partition
 from irfront.display.explorer.page import Explorer, explore
+from irfront.analysis.statistics import Statistics
+from irfront.debugging.comparing import Comparison, Deviation, compare
+from irfront.debugging.tracing import Trace, trace
 from irfront.display.pictures.drawing import Drawing, draw
 from irfront.errors import (
     Error,
@@ -56,8 +59,10 @@ __all__ = [
     "STANDARD",
     "Builder",
     "Change",
+    "Comparison",
     "Composite",
     "Cost",
+    "Deviation",
     "Diff",
     "Dim",
     "Drawing",
@@ -89,7 +94,9 @@ __all__ = [
     "SequenceType",
     "Shape",
     "Size",
+    "Statistics",
     "TensorType",
+    "Trace",
     "Trait",
     "Type",
     "UnknownNameError",
@@ -97,6 +104,7 @@ __all__ = [
     "Value",
     "channels_last",
     "convert_types",
+    "compare",
     "cost",
     "diff",
     "draw",
@@ -121,5 +129,6 @@ __all__ = [
     "to_networkx",
     "to_onnx",
     "to_stablehlo",
+    "trace",
     "verify",
 ]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from irfront.cli import inspecting, lowering, running, verifying
+from irfront.cli import debugging, inspecting, lowering, running, verifying
 from irfront.cli.terminal import BAD_INPUT, WRONG_USAGE, Command, complain
 from irfront.errors import Error, UnknownNameError
 
@@ -27,6 +27,9 @@ app.command(cls=Command)(inspecting.diff)
 app.command(cls=Command)(running.run)
 app.command(cls=Command)(lowering.lower)
 app.command(cls=Command)(verifying.verify)
+app.command(cls=Command)(debugging.trace)
+app.command(cls=Command)(debugging.compare)
+app.command(cls=Command)(debugging.extract)
 
 
 def _print_version(asked: bool) -> None:

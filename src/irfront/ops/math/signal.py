@@ -326,10 +326,13 @@ def _output_dtype(dtype: DType) -> DType:
 
 
 def _join_parts(x: Array) -> Array:
-    """A signal as real or complex numbers, without its last axis."""
-    wide = np.ascontiguousarray(widen(x))
+    """A signal as real or complex numbers, without its last axis.
+
+    It is in float64, since a float32 transform can round a small bin to exactly 0.
+    """
+    wide = np.ascontiguousarray(x, np.float64)
     if x.shape[-1] == 2:
-        wide = wide.view(np.promote_types(wide.dtype, np.complex64))
+        wide = wide.view(np.complex128)
     return wide[..., 0]
 
 

@@ -1,0 +1,70 @@
+"""A plot of one number for each layer, as SVG that suits light and dark pages."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from irfront.display.markup import AMBER, BLUE, GREY, RED
+
+_WIDTH, _HEIGHT, _LEFT, _MARGIN = 680, 170, 46, 16
+_DECADES = 10
+"""Masks such as -3.4e38 would flatten the rest, so a logarithmic axis ends this far from 1."""
+
+
+class Point(NamedTuple):
+    """One layer. A number that is out of range is drawn at the edge."""
+
+    number: float
+    is_marked: bool
+
+
+def layer_plot(
+    points: Sequence[Point], *, logarithmic: bool = False, limit: tuple[float, str] | None = None
+) -> str:
+    """The points from left to right, with a labelled line at `limit`. Empty if none is finite."""
+
+    def scaled(number: float) -> float:
+        if not logarithmic or math.isnan(number):
+            return number
+        return min(math.log10(max(number, 10.0**-_DECADES)), _DECADES)
+
+    numbers = [scaled(point.number) for point in points]
+    finite = [each for each in numbers if math.isfinite(each)]
+    if not finite:
+        return ""
+    finite += [scaled(limit[0])] if limit else []
+    step = max(math.ceil((max(finite) - min(finite)) / (4 if logarithmic else 40)), 1)
+    step *= 1 if logarithmic else 10
+    ticks = range(
+        math.floor(min(finite) / step) * step, math.ceil(max(finite) / step) * step + 1, step
+    )
+    low, high = ticks[0], max(ticks[-1], ticks[0] + step)
+
+    def y(number: float) -> float:
+        share = 1 if math.isnan(number) else min(max((number - low) / (high - low), 0), 1)
+        return round(_HEIGHT - _MARGIN - share * (_HEIGHT - 2 * _MARGIN + 8), 1)
+
+    def parts() -> Iterator[str]:
+        for tick in ticks:
+            yield _rule(y(tick), f"{GREY}50")
+            yield _label(_LEFT - 6, y(tick) + 4, f"1e{tick}" if logarithmic else str(tick), GREY)
+        if limit:
+            yield _rule(y(scaled(limit[0])), AMBER)
+            yield _label(_WIDTH, y(scaled(limit[0])) + 13, limit[1], AMBER)
+        pitch = (_WIDTH - _LEFT - 8) / max(len(points) - 1, 1)
+        spots = [f"{_LEFT + 4 + k * pitch:.1f},{y(number)}" for k, number in enumerate(numbers)]
+        yield f'<polyline points="{" ".join(spots)}" fill="none" stroke="{BLUE}"/>'
+        marks = (f"M{spot}h0" for spot, point in zip(spots, points, strict=True) if point.is_marked)
+        yield f'<path d="{"".join(marks)}" stroke="{RED}" stroke-width="6" stroke-linecap="round"/>'
+        yield _label(_WIDTH, _HEIGHT - 2, f"{len(points):,} values, in the order of the run", GREY)
+
+    size = f'width="{_WIDTH}" height="{_HEIGHT}" font-family="sans-serif" font-size="11"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{"".join(parts())}</svg>'
+
+
+def _rule(y: float, colour: str) -> str:
+    return f'<path d="M{_LEFT},{y}H{_WIDTH}" stroke="{colour}"/>'
+
+
+def _label(x: float, y: float, text: str, colour: str) -> str:
+    return f'<text x="{x}" y="{y:.1f}" text-anchor="end" fill="{colour}">{text}</text>'
