@@ -10,6 +10,7 @@ from irfront.display.explorer.page import Explorer, explore
 from irfront.analysis.statistics import Statistics
 from irfront.debugging.comparing import Comparison, Deviation, compare
 from irfront.debugging.tracing import Trace, trace
+from irfront.debugging.verify_backend import verify_backend
 from irfront.display.pictures.drawing import Drawing, draw
 from irfront.errors import (
     Error,
@@ -53,6 +54,8 @@ from irfront.symbolic.facts import Requirement
 from irfront.verification.feeds.trials import sample_feeds
 from irfront.verification.report import Report
 from irfront.verification.verify import verify
+from irfront.verification.reproducer import Reproducer
+from irfront.verification.verify import sample_feeds, verify
 
 __all__ = [
     "CORE",
@@ -87,6 +90,7 @@ __all__ = [
     "Partition",
     "Pattern",
     "Report",
+    "Reproducer",
     "Requirement",
     "Rule",
     "RuleError",
@@ -131,4 +135,5 @@ __all__ = [
     "to_stablehlo",
     "trace",
     "verify",
+    "verify_backend",
 ]

@@ -9,7 +9,7 @@ from irfront.ir.graph import Graph, all_symbols, require_graphs
 from irfront.ir.inlining import Inliner
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Value
-from irfront.ir.types import map_sizes, symbols_in
+from irfront.ir.types import Type, map_sizes, symbols_in
 from irfront.ops.control.flow import WithBodies
 from irfront.symbolic.dims import Dim, Size
 
@@ -86,7 +86,9 @@ class Cutter:
         inliner.nodes(nodes)
         return b.finish(map(inliner.operand, outputs), metadata=graph.metadata)
 
-    def _input(self, b: Builder, value: Value) -> Value:
+    def plain_type(self, type_: Type) -> Type:
+        """`type_` with a symbol in place of each compound size."""
+
         def plain(size: Size) -> Size:
             if isinstance(size, int) or size.name is not None:
                 return size
@@ -95,5 +97,8 @@ class Cutter:
                 self._stand_ins[size] = Dim(self._symbols.fresh(hint[:40]))
             return self._stand_ins[size]
 
+        return map_sizes(type_, plain)
+
+    def _input(self, b: Builder, value: Value) -> Value:
         default = self._graph.defaults.get(value.name)
-        return b.input(value.name, map_sizes(value.type, plain), default=default)
+        return b.input(value.name, self.plain_type(value.type), default=default)

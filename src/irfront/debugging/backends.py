@@ -1,0 +1,81 @@
+"""The forms that a backend may take, and what it is to fail."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from irfront.errors import Error
+from irfront.ir.graph import Graph
+from irfront.onnx.exporter.exporter import to_onnx
+
+Executable: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
+Backend: TypeAlias = Callable[[Graph], Executable]
+
+
+class BackendFailure(Exception):
+    """A backend raised, crashed or hung. Failures of one `kind` count as the same fault."""
+
+    def __init__(self, kind: str, description: str) -> None:
+        super().__init__(kind, description)
+        self.kind, self.description = kind, description
+
+
+def guarded(backend: Any) -> Backend:
+    """A callable or an `onnx.backend` module, whose every exception is a `BackendFailure`.
+
+    If irfront cannot export a graph for such a module, that is no fault of the backend's.
+    """
+    if not hasattr(backend, "prepare") and not callable(backend):
+        raise Error(
+            f"a backend is a function of a graph or an onnx.backend module, not {backend!r}"
+        )
+
+    def compile_graph(graph: Graph) -> Executable:
+        if not hasattr(backend, "prepare"):
+            executable = _attempt(backend, graph)
+            return lambda feeds: _results(graph, _attempt(executable, _copied(feeds)))
+        prepared = _attempt(backend.prepare, to_onnx(graph))
+
+        def run(feeds: Mapping[str, Any]) -> list[Any]:
+            copies = _copied(feeds)
+            inputs = [copies[value.name] for value in graph.inputs if value.name in copies]
+            return _results(graph, _attempt(prepared.run, inputs))
+
+        return run
+
+    return compile_graph
+
+
+def _attempt(function: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        return function(argument)
+    except BackendFailure:
+        raise
+    except Exception as error:  # Whatever a backend raises is a finding.
+        kind = type(error).__name__
+        raise BackendFailure(kind, f"the backend raised {kind}: {str(error)[:500]}") from error
+
+
+def _copied(feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """A backend may write to its inputs, or need them in row-major order."""
+    return {k: x.copy() if isinstance(x, np.ndarray) else x for k, x in feeds.items()}
+
+
+def _results(graph: Graph, results: Any) -> list[Any]:
+    if not isinstance(results, list | tuple) or len(results) != len(graph.outputs):
+        got = len(results) if isinstance(results, list | tuple) else f"a {type(results).__name__}"
+        raise BackendFailure(
+            "results", f"expected a list of {len(graph.outputs)} results, not {got}"
+        )
+    return list(map(_as_item, results))
+
+
+def _as_item(result: Any) -> Any:
+    """Copied, since a backend may use its buffer again in the next run."""
+    if isinstance(result, list):
+        return list(map(_as_item, result))
+    if result is None or isinstance(result, Mapping):
+        return result
+    array = np.array(np.asarray(result))
+    return array.astype(object) if array.dtype.kind == "U" else array

@@ -1,0 +1,173 @@
+"""`verify_backend`: runs a backend against the interpreter, and shrinks what fails."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from attrs import evolve, frozen
+
+from irfront.debugging.backends import Backend, BackendFailure, Executable, guarded
+from irfront.debugging.pieces import Piece, jump_results
+from irfront.debugging.shrinking import shrink, testable_nodes
+from irfront.errors import RunError
+from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
+from irfront.ir.node import Node, Value
+from irfront.verification.budget import TooCostly
+from irfront.verification.comparison import Difference, Tolerance
+from irfront.verification.discontinuities import quantized_values
+from irfront.verification.feeds.trials import trials_for
+from irfront.verification.findings import Findings
+from irfront.verification.judge import Judge, Outcome, Verdict
+from irfront.verification.report import Report
+from irfront.verification.reproducer import Reproducer
+from irfront.verification.trial import Trial
+
+_WRONG_RESULT = "wrong result"
+_MOST_FLIPS = 0.01
+"""The share of quantised elements that another order of rounding may put one step off."""
+
+
+def verify_backend(
+    graph: Graph,
+    backend: Any,
+    feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+    dims: Mapping[str, int] | None = None,
+) -> Report:
+    """Check a backend against the interpreter, with the feeds and tolerances of `verify`.
+
+    `backend(graph)` returns a function from a dict of feeds to the list of results; an
+    `onnx.backend` module will do too. After a wrong result or an exception, `report.reproducer`
+    is the smallest case found that still fails.
+    """
+    require_graphs(graph)
+    tolerance, compile_graph = Tolerance(rtol, atol), guarded(backend)
+    findings, check = Findings(graph), _ModelCheck(graph, compile_graph, tolerance)
+    for number, trial in enumerate(trials_for([graph], feeds, dims=dims, seed=seed)):
+        if trial.is_generated and trial.made_finite():
+            continue  # Backends are free to treat NaN and infinite inputs as they like.
+        try:
+            judge = Judge(graph, trial, tolerance)
+            result = check(judge, trial)
+        except (RunError, TooCostly):
+            if number == 0 or not trial.is_generated:
+                raise
+            continue
+        if result.problems:
+            report = findings.mismatch(trial, judge, result.problems, result.error)
+            return _with_reproducer(report, graph, trial, result.kind, compile_graph, tolerance)
+        findings.add(trial, judge, result.verdict)
+    report = findings.report()
+    return evolve(report, unchecked=(*check.random_nodes, *report.unchecked))
+
+
+@frozen
+class _Result:
+    verdict: Verdict
+    failure: BackendFailure | None = None
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return (self.failure.description,) if self.failure else self.verdict.problems
+
+    @property
+    def kind(self) -> str:
+        return self.failure.kind if self.failure else _WRONG_RESULT
+
+    @property
+    def error(self) -> float:
+        return np.inf if self.failure else self.verdict.error
+
+
+class _Compiled:
+    """One graph, compiled when it is first run."""
+
+    def __init__(self, graph: Graph, backend: Backend) -> None:
+        self._graph, self._backend = graph, backend
+        self._codes = quantized_values(graph.nodes)
+
+    @cached_property
+    def _executable(self) -> Executable:
+        return self._backend(self._graph)
+
+    def __call__(self, judge: Judge, feeds: Mapping[str, Any]) -> _Result:
+        try:
+            results = self._executable(feeds)
+        except BackendFailure as failure:
+            is_excused = failure.kind != "hang" and judge.leaves_results_open()
+            return _Result(Verdict.of_nothing(self._graph), None if is_excused else failure)
+        items = zip(self._graph.outputs, judge.expected, results, strict=True)
+        return _Result(judge([self._without_flips(*each) for each in items]))
+
+    def _without_flips(self, value: Value, expected: Any, got: Any) -> Any:
+        if value not in self._codes or not isinstance(got, np.ndarray):
+            return got
+        if (got.dtype, got.shape) != (expected.dtype, expected.shape):
+            return got
+        flips = np.abs(got.astype(np.int32) - expected.astype(np.int32)) == 1
+        return np.where(flips, expected, got) if flips.sum() <= _MOST_FLIPS * flips.size else got
+
+
+class _ModelCheck:
+    """Runs the whole graph, and where that cannot decide, its layers on their true inputs.
+
+    The layers lie between the discontinuous nodes, and are all compiled as one graph.
+    """
+
+    def __init__(self, graph: Graph, backend: Backend, tolerance: Tolerance) -> None:
+        self._graph, self._backend, self._tolerance = graph, backend, tolerance
+        self._nodes = testable_nodes(graph)
+        needed = nodes_needed_for(graph.outputs, graph.nodes)
+        self.random_nodes: list[Node] = [node for node in needed if not node.op.is_pure]
+        self._cuts = jump_results(self._nodes)
+        self._whole = _Compiled(graph, backend)
+        self._layers: tuple[Piece, _Compiled] | None = None
+
+    def __call__(self, judge: Judge, trial: Trial) -> _Result:
+        if self.random_nodes:
+            return self._by_layers(trial)
+        whole = self._whole(judge, trial.feeds)
+        is_clear = set(whole.verdict.outcomes) <= {Outcome.CLOSE, Outcome.NOTHING}
+        if is_clear or not self._cuts:
+            return whole
+        layers = self._by_layers(trial)
+        return whole if whole.problems else layers
+
+    def _by_layers(self, trial: Trial) -> _Result:
+        if not self._nodes:
+            return _Result(Verdict.of_nothing(self._graph))
+        if self._layers is None:
+            piece = Piece(self._graph, self._nodes, self._cuts, trial, is_static=False)
+            self._layers = piece, _Compiled(piece.graph, self._backend)
+        piece, compiled = self._layers
+        feeds = piece.feeds_in(trial)
+        result = compiled(Judge(piece.graph, evolve(trial, feeds=feeds), self._tolerance), feeds)
+        if result.problems:
+            return result
+        outcome = max(result.verdict.outcomes, key=lambda each: each.value)
+        count, error = len(self._graph.outputs), Difference(result.verdict.error)
+        return _Result(Verdict(self._graph, (outcome,) * count, (error,) * count))
+
+
+def _with_reproducer(
+    report: Report, graph: Graph, trial: Trial, kind: str, backend: Backend, tolerance: Tolerance
+) -> Report:
+    def check(piece: Graph, feeds: Mapping[str, Any]) -> str:
+        try:
+            judge = Judge(piece, evolve(trial, feeds=feeds, limit=np.inf), tolerance)
+        except RunError:
+            return ""
+        result = _Compiled(piece, backend)(judge, feeds)
+        # Another exception is another fault. A wrong shape, though, may have caused this one.
+        return "\n".join(result.problems) if result.kind in (kind, _WRONG_RESULT) else ""
+
+    if reproducer := shrink(graph, trial, check):
+        return evolve(report, reproducer=reproducer)
+    note = "no part of the graph fails on its true inputs, so the fault needs the whole graph"
+    whole = Piece(graph, testable_nodes(graph), (), trial, is_static=False)
+    whole_case = Reproducer(whole.graph, whole.feeds, "\n".join(report.problems))
+    return evolve(report, reproducer=whole_case, notes=(*report.notes, note))
