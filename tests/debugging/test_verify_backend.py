@@ -1,0 +1,178 @@
+import math
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import irfront
+import irfront.onnx.backend
+from examples.c_backend import Executable
+from irfront import Builder, TensorType, ops
+from irfront.debugging.isolation import IsolatedBackend
+from tests.debugging.faults import FAULTS, miscompiles, onnxruntime
+from tests.support import CNN, assert_same, model, normal, op_types, run_ort
+
+LEAKY = FAULTS["relu leaks"].backend
+
+
+def chain(length, special):
+    """Cheap nodes, with `special` ones two thirds of the way along."""
+    b = Builder()
+    x = b.input("x", TensorType("float32", ["n", 6]))
+    for k in range(length):
+        x = b.emit(ops.Mul(), x, b.constant(-1, "float32"))
+        if k == 2 * length // 3:
+            x = special(b, x)
+    return b.finish(x)
+
+
+class Counted:
+    def __init__(self, backend):
+        self.backend, self.compilations = backend, 0
+
+    def __call__(self, graph):
+        self.compilations += 1
+        return self.backend(graph)
+
+
+@pytest.mark.parametrize("backend", [onnxruntime, Executable, irfront.onnx.backend])
+def test_a_right_backend_passes_with_one_compilation(backend):
+    backend = Counted(backend) if callable(backend) else backend
+    report = irfront.verify_backend(irfront.load(CNN), backend)
+    assert report and report.reproducer is None and len(report.trials) > 3
+    assert getattr(backend, "compilations", 1) == 1
+
+
+@pytest.mark.parametrize("length", [16, 512])
+def test_a_wrong_node_is_found_in_logarithmic_time(length):
+    backend = Counted(LEAKY)
+    graph = chain(length, lambda b, x: b.emit_many(ops.Relu(), x, outputs=1, name="act")[0])
+    report = irfront.verify_backend(graph, backend)
+    assert not report and 'Relu "act", from "act"' in str(report)
+    assert op_types(report.reproducer.graph) == ["Relu"]
+    assert backend.compilations <= math.log2(length) + 10
+    assert sum(feed.size for feed in report.reproducer.feeds.values()) <= 6
+
+
+def test_a_bad_fusion_needs_both_nodes_even_with_others_between_them():
+    def special(b, x):
+        total = b.emit(ops.Add(), x, x)
+        aside = b.emit(ops.Tanh(), b.emit(ops.Sin(), x))
+        return b.emit(ops.Sub(), b.emit(ops.Relu(), total), aside)
+
+    report = irfront.verify_backend(
+        chain(40, special), FAULTS["a fused add loses its relu"].backend
+    )
+    assert op_types(report.reproducer.graph) == ["Add", "Relu"]
+
+
+def test_a_fault_that_needs_a_large_size_keeps_it():
+    graph = irfront.load(model("(float[n, m] x) => (float[n, m] y) { t = Tanh(x) y = Softmax(t) }"))
+    report = irfront.verify_backend(graph, FAULTS["softmax sees 128 columns"].backend)
+    ((rows, columns),) = (feed.shape for feed in report.reproducer.feeds.values())
+    assert (op_types(report.reproducer.graph), rows) == (["Softmax"], 1)
+    assert 128 < columns <= 162
+
+
+def test_an_exception_is_a_finding():
+    report = irfront.verify_backend(irfront.load(CNN), FAULTS["max pool fails when run"].backend)
+    assert report.problems == ("the backend raised NotImplementedError: no kernel for MaxPool",)
+    assert op_types(report.reproducer.graph) == ["MaxPool"]
+
+
+@pytest.mark.parametrize(
+    "results",
+    [lambda x: [], lambda x: x, lambda x: [x.astype(float)], lambda x: [x[0]], lambda x: [None]],
+)
+def test_results_of_another_form_are_wrong(results):
+    graph = irfront.load(model("(float[2, 3] x) => (float[2, 3] y) { y = Identity(x) }"))
+    assert not irfront.verify_backend(graph, lambda _: lambda feeds: results(feeds["x"]))
+
+
+def test_a_fault_that_needs_symbolic_sizes():
+    def backend(graph):
+        return LEAKY(graph) if graph.symbols else onnxruntime(graph)
+
+    report = irfront.verify_backend(chain(9, lambda b, x: b.emit(ops.Relu(), x)), backend)
+    assert op_types(report.reproducer.graph) == ["Relu"]
+
+
+def test_it_shrinks_into_a_branch():
+    text = """(float[4] x, bool flag) => (float[4] y) { y = If(flag) <
+        then_branch = t () => (float[4] r) { s = Sin(x) p = Relu(s) r = Neg(p) },
+        else_branch = e () => (float[4] q) { q = Abs(x) }> }"""
+    report = irfront.verify_backend(irfront.load(model(text)), LEAKY)
+    assert op_types(report.reproducer.graph) == ["Relu"]
+
+
+def test_random_nodes_are_left_out_and_the_rest_is_checked():
+    text = "(float[n] x) => (float[n] y) { r = RandomNormalLike(x) s = Add(x, r) y = Relu(s) }"
+    graph = irfront.load(model(text))
+    report = irfront.verify_backend(graph, onnxruntime)
+    assert report and [node.op.op_type for node in report.unchecked] == ["RandomNormalLike"]
+    assert op_types(irfront.verify_backend(graph, LEAKY).reproducer.graph) == ["Relu"]
+
+
+def test_quantisers_raise_no_false_alarm_but_one_that_truncates_is_found():
+    b = Builder()
+    x, scale = b.input("x", TensorType("float32", [64, 64])), b.constant(0.03, "float32")
+    for k in range(12):
+        x = b.emit(ops.MatMul(), x, b.constant(normal(64, 64, seed=k) / 8))
+        x = b.emit(ops.QuantizeLinear(output_dtype="int8"), x, scale)
+        x = b.emit(ops.DequantizeLinear(), x, scale)
+    graph = b.finish(x)
+    by_reciprocal = miscompiles(
+        "",
+        ops.QuantizeLinear,
+        lambda op, x, s: (x * (1 / s)).apply(op, 1) if s.known != 1 else None,
+    )
+    truncating = miscompiles("", ops.QuantizeLinear, lambda op, x, s: (x / s).floor().apply(op, 1))
+    assert irfront.verify_backend(graph, onnxruntime)
+    assert irfront.verify_backend(graph, by_reciprocal.backend, {"x": normal(64, 64)})
+    report = irfront.verify_backend(graph, truncating.backend)
+    assert op_types(report.reproducer.graph) == ["QuantizeLinear"]
+
+
+def test_the_reproducer_is_saved_in_onnxs_layout_without_the_rest_of_the_model(tmp_path):
+    text = "(float[n, 3] x) => (float[n, 3] y) { s = Mul(x, secret) y = PRelu(s, slope) }"
+    proto = model(text, secret=normal(3), slope=normal(1))
+    proto.doc_string = proto.graph.node[1].doc_string = "confidential"
+    proto.metadata_props.add(key="owner", value="confidential")
+    fault = miscompiles("", ops.PRelu, lambda op, x, slope: x * slope)
+    data = tmp_path / "test_data_set_0"
+    data.mkdir()
+    (data / "input_1.pb").touch()
+    irfront.verify_backend(irfront.load(proto), fault.backend).reproducer.save(tmp_path)
+    saved = onnx.load(tmp_path / "model.onnx")
+    onnx.checker.check_model(saved, full_check=True)
+    assert [tensor.name for tensor in saved.graph.initializer] == ["slope"]
+    assert b"confidential" not in saved.SerializeToString()
+    assert sorted(path.name for path in data.iterdir()) == ["input_0.pb", "output_0.pb"]
+    x, y = (
+        numpy_helper.to_array(onnx.load_tensor(data / f"{k}_0.pb")) for k in ("input", "output")
+    )
+    assert_same(run_ort(saved, {"s": x}), [y])
+    assert np.any(x > 0)
+
+
+def test_what_is_no_backend_is_an_error():
+    with pytest.raises(irfront.Error, match="a backend is a function"):
+        irfront.verify_backend(irfront.load(CNN), "onnxruntime")
+    with pytest.raises(irfront.Error, match=r"cannot load no\.such:backend: ModuleNotFoundError"):
+        IsolatedBackend("no.such:backend", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [("crashes_on_relu", "crashed: Killed"), ("hangs_on_relu", "more than 2 s")],
+)
+def test_in_a_child_process_a_crash_or_a_hang_is_a_finding(name, problem):
+    graph = irfront.load(model("(float[1] x) => (float[1] y) { r = Relu(x) y = Sin(r) }"))
+    backend = IsolatedBackend(f"tests.debugging.faults:{name}", 2 if "hang" in name else 60)
+    try:
+        report = irfront.verify_backend(graph, backend)
+    finally:
+        backend.close()
+    assert problem in report.problems[0]
+    assert op_types(report.reproducer.graph) == ["Relu"]
