@@ -53,7 +53,6 @@ from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
 from irfront.verification.feeds.trials import sample_feeds
 from irfront.verification.report import Report
-from irfront.verification.verify import verify
 from irfront.verification.reproducer import Reproducer
 from irfront.verification.verify import sample_feeds, verify
 

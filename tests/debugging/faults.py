@@ -114,6 +114,9 @@ FAULTS = {
 }
 
 
+leaks = FAULTS["relu leaks"].backend
+
+
 def crashes_on_relu(graph):
     if graph.find(ops.Relu):
         os.kill(os.getpid(), signal.SIGKILL)

@@ -11,9 +11,11 @@ from irfront.cli import options
 from irfront.cli.arrays import read_feeds, write_arrays
 from irfront.cli.options import Dims, Feeds, Model, Seed, Shapes
 from irfront.cli.terminal import working
+from irfront.display.debugging import describe_source
 from irfront.errors import printable
 from irfront.interpreter.bindings import describe
 from irfront.ir.printer import format_name
+from irfront.verification.comparison import is_inexact
 from irfront.verification.feeds.trials import completed_feeds
 
 
@@ -42,9 +44,22 @@ def run(
         print(f"generated {format_name(name)}: {describe(feeds[name])}")
     for name, result in results.items():
         print(f"{format_name(name)}: {describe(result)} = {_preview(result)}")
+    if nonfinite := [name for name, result in results.items() if _is_nonfinite(result)]:
+        with working("Tracing"):
+            sources = irfront.trace(graph, feeds, seed=seed).nonfinite_sources
+        for name in filter(sources.__contains__, nonfinite):
+            print(
+                f"{format_name(name)} has NaN or infinity, which began {describe_source(sources[name])}"
+            )
     if output:
         write_arrays(output, results)
         print(printable(f"Wrote {output}"))
+
+
+def _is_nonfinite(result: Any) -> bool:
+    if isinstance(result, list):
+        return any(map(_is_nonfinite, result))
+    return is_inexact(result) and not np.isfinite(result).all()
 
 
 def _preview(result: Any) -> str:

@@ -1,5 +1,6 @@
 """The `verify` command."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +11,10 @@ from irfront.cli import options
 from irfront.cli.arrays import read_feeds, write_arrays
 from irfront.cli.options import Atol, Dims, Feeds, Model, Rtol, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, working
-from irfront.errors import printable
+from irfront.debugging.isolation import IsolatedBackend
+from irfront.errors import Error, printable
 from irfront.ir.graph import Graph
+from irfront.verification.report import Report
 
 SaveFeeds = Annotated[
     Path | None,
@@ -21,7 +24,20 @@ SaveFeeds = Annotated[
 
 def verify(
     first: Model,
-    second: Model,
+    second: Annotated[Path | None, typer.Argument(help="Another one.", readable=False)] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="BACKEND", help="In its place: onnxruntime, or package.module:function."
+        ),
+    ] = None,
+    timeout: Annotated[
+        float,
+        typer.Option(metavar="SECONDS", min=0.1, max=1e6, help="For each call of the backend."),
+    ] = 120,
+    reproducer: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For the backend's smallest failing case.")
+    ] = None,
     feed: Feeds = None,
     shape: Shapes = None,
     dim: Dims = None,
@@ -33,8 +49,26 @@ def verify(
         int, typer.Option(metavar="N", min=0, help="How far each quantised value may be off.")
     ] = 0,
 ) -> None:
-    """Check that two models compute the same. Exits with 1 if they do not."""
+    """Check that two models compute the same, or that a backend runs one rightly.
+
+    Exits with 1 if not.
+    """
+    if (second is None) == (against is None):
+        raise typer.BadParameter("give either a second model or --against")
+    if (reproducer and second) or (quantization_steps and against):
+        raise typer.BadParameter(
+            "--reproducer needs --against, and --quantization-steps two models"
+        )
     before = options.load(first, shape, dim)
+    if second is None:
+        feeds = read_feeds(feed, before) if feed else None
+        with closing(_start(against or "", timeout)) as backend, working("Verifying"):
+            report = irfront.verify_backend(before, backend, feeds, rtol=rtol, atol=atol, seed=seed)
+        _show(report, save_feeds)
+        if reproducer and report.reproducer:
+            report.reproducer.save(reproducer)
+            print(printable(f"Wrote {reproducer}"))
+        raise typer.Exit(0 if report else ANSWER_IS_NO)
     after = options.load(second, None, None)
     agreed = agree(
         before,
@@ -72,8 +106,19 @@ def agree(
             seed=seed,
             quantization_steps=quantization_steps,
         )
+    _show(report, save_feeds)
+    return bool(report)
+
+
+def _start(name: str, timeout: float) -> IsolatedBackend:
+    try:
+        return IsolatedBackend(name, timeout)
+    except Error as error:
+        raise typer.BadParameter(str(error), param_hint="--against") from None
+
+
+def _show(report: Report, save_feeds: Path | None) -> None:
     print(report)
     if save_feeds and report.feeds is not None:
         write_arrays(save_feeds, {name: x for name, x in report.feeds.items() if x is not None})
         print(printable(f"Wrote {save_feeds}; to see the mismatch again, pass it to --feed"))
-    return bool(report)

@@ -8,6 +8,7 @@ from attrs import field, frozen
 from irfront.errors import printable
 from irfront.ir.node import Node
 from irfront.verification.blame import Departure
+from irfront.verification.reproducer import Reproducer
 
 _MOST_LISTED = 6
 
@@ -35,6 +36,8 @@ class Report:
     """If they do not, the nodes that no trial ran, such as those of a branch that none took."""
     inconclusive: bool = False
     """Whether the report is false only because nothing meaningful could be compared."""
+    reproducer: Reproducer | None = field(default=None, eq=False)
+    """If a backend fails in `verify_backend`, the smallest case found on which it does."""
 
     def __bool__(self) -> bool:
         return not self.problems
@@ -71,6 +74,8 @@ class Report:
         lines = [self.summary, *(f"  {detail}" for detail in details)]
         if self.departure is not None:
             lines.append(str(self.departure))
+        if self.reproducer is not None:
+            lines.append(str(self.reproducer))
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:

@@ -1,0 +1,46 @@
+import json
+
+import numpy as np
+import onnx
+
+import irfront
+from tests.support import assert_same, model, normal, op_types, run_ort
+
+ROOT = "(float[2] x) => (float[2] y) { n = Neg(x) r = Sqrt(n) y = Exp(r) }"
+
+
+def test_run_and_trace_say_where_nan_began(cli):
+    onnx.save(model(ROOT), "root.onnx")
+    np.save("x.npy", np.float32([4, 9]))
+    assert 'y has NaN or infinity, which began at Sqrt "r"' in cli("run root.onnx --feed x.npy").out
+    assert 'first appears at Sqrt "r"' in cli("trace root.onnx --feed x.npy").out
+    data = json.loads(cli("trace root.onnx --feed x.npy --json").out)
+    assert data["first_nonfinite"] == "r"
+    assert [(row["name"], row["max"]) for row in data["values"]][1:3] == [("n", -4), ("r", "nan")]
+
+
+def test_compare(cli):
+    for name, factor in (("a", 1), ("b", 1.01)):
+        text = "(float[8] x) => (float[8] y) { s = Mul(x, k) y = Neg(s) }"
+        onnx.save(model(text, k=np.float32(factor)), f"{name}.onnx")
+    assert "SNR 40.0 dB" in cli("compare a.onnx b.onnx").out
+    assert json.loads(cli("compare a.onnx b.onnx --json").out)["worst"] == ["s"]
+
+
+def test_extract(cli):
+    onnx.save(model(ROOT), "root.onnx")
+    assert cli("extract root.onnx --from n --to r -o part.onnx").code == 0
+    assert_same(run_ort("part.onnx", {"n": abs(normal(2))}), [np.sqrt(abs(normal(2)))])
+    assert cli("extract root.onnx --to nothing -o part.onnx").code == 2
+
+
+def test_verify_against_a_backend(cli):
+    assert cli("verify CNN --against onnxruntime").code == 0
+    code, out, _ = cli("verify CNN --against tests.debugging.faults:leaks --reproducer bug")
+    assert code == 1 and "The smallest failing case has 1 node" in out
+    assert op_types(irfront.load("bug/model.onnx")) == ["Relu"]
+
+
+def test_verify_needs_a_second_model_or_a_backend(cli):
+    for line in ("", "CNN --against onnxruntime", "--against no.such:thing", "CNN --reproducer x"):
+        assert cli(f"verify CNN {line}").code == 2
