@@ -54,7 +54,6 @@ from irfront.symbolic.facts import Requirement
 from irfront.verification.feeds.trials import sample_feeds
 from irfront.verification.report import Report
 from irfront.verification.reproducer import Reproducer
-from irfront.verification.verify import sample_feeds, verify
 
 __all__ = [
     "CORE",
@@ -106,8 +105,8 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "channels_last",
-    "convert_types",
     "compare",
+    "convert_types",
     "cost",
     "diff",
     "draw",

@@ -1,4 +1,5 @@
 import math
+from contextlib import closing
 
 import numpy as np
 import onnx
@@ -164,15 +165,15 @@ def test_what_is_no_backend_is_an_error():
 
 
 @pytest.mark.parametrize(
-    ("name", "problem"),
-    [("crashes_on_relu", "crashed: Killed"), ("hangs_on_relu", "more than 2 s")],
+    ("name", "seconds", "nodes", "problem"),
+    [
+        ("crashes_on_relu", 60, "r = Relu(x) y = Sin(r)", "crashed: Killed"),
+        ("hangs_on_relu", 0.5, "y = Relu(x)", "more than 0.5 s"),
+    ],
 )
-def test_in_a_child_process_a_crash_or_a_hang_is_a_finding(name, problem):
-    graph = irfront.load(model("(float[1] x) => (float[1] y) { r = Relu(x) y = Sin(r) }"))
-    backend = IsolatedBackend(f"tests.debugging.faults:{name}", 2 if "hang" in name else 60)
-    try:
+def test_in_a_child_process_a_crash_or_a_hang_is_a_finding(name, seconds, nodes, problem):
+    graph = irfront.load(model(f"(float[1] x) => (float[1] y) {{ {nodes} }}"))
+    with closing(IsolatedBackend(f"tests.debugging.faults:{name}", seconds)) as backend:
         report = irfront.verify_backend(graph, backend)
-    finally:
-        backend.close()
     assert problem in report.problems[0]
     assert op_types(report.reproducer.graph) == ["Relu"]

@@ -48,9 +48,8 @@ def run(
         with working("Tracing"):
             sources = irfront.trace(graph, feeds, seed=seed).nonfinite_sources
         for name in filter(sources.__contains__, nonfinite):
-            print(
-                f"{format_name(name)} has NaN or infinity, which began {describe_source(sources[name])}"
-            )
+            source = describe_source(sources[name])
+            print(f"{format_name(name)} has NaN or infinity, which began {source}")
     if output:
         write_arrays(output, results)
         print(printable(f"Wrote {output}"))

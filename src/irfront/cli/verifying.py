@@ -27,13 +27,11 @@ def verify(
     second: Annotated[Path | None, typer.Argument(help="Another one.", readable=False)] = None,
     against: Annotated[
         str | None,
-        typer.Option(
-            metavar="BACKEND", help="In its place: onnxruntime, or package.module:function."
-        ),
+        typer.Option(metavar="BACKEND", help="Or else onnxruntime, or module:function."),
     ] = None,
     timeout: Annotated[
         float,
-        typer.Option(metavar="SECONDS", min=0.1, max=1e6, help="For each call of the backend."),
+        typer.Option(metavar="SECONDS", min=0.1, max=1e6, help="For each backend call."),
     ] = 120,
     reproducer: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="For the backend's smallest failing case.")
@@ -56,9 +54,7 @@ def verify(
     if (second is None) == (against is None):
         raise typer.BadParameter("give either a second model or --against")
     if (reproducer and second) or (quantization_steps and against):
-        raise typer.BadParameter(
-            "--reproducer needs --against, and --quantization-steps two models"
-        )
+        raise typer.BadParameter("--reproducer is for a backend, --quantization-steps for a model")
     before = options.load(first, shape, dim)
     if second is None:
         feeds = read_feeds(feed, before) if feed else None

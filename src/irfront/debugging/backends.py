@@ -5,8 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from irfront.errors import Error
+from irfront.errors import Error, quote
+from irfront.interpreter.bindings import describe
 from irfront.ir.graph import Graph
+from irfront.ir.types import TensorType
 from irfront.onnx.exporter.exporter import to_onnx
 
 Executable: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
@@ -68,7 +70,13 @@ def _results(graph: Graph, results: Any) -> list[Any]:
         raise BackendFailure(
             "results", f"expected a list of {len(graph.outputs)} results, not {got}"
         )
-    return list(map(_as_item, results))
+    items = list(map(_as_item, results))
+    for value, item in zip(graph.outputs, items, strict=True):
+        # `verify` would take another float type for a conversion, and widen its tolerance.
+        if isinstance(value.type, TensorType) and getattr(item, "dtype", None) != value.dtype:
+            problem = f"output {quote(value.name)} must be {value.type}, not {describe(item)}"
+            raise BackendFailure("results", problem)
+    return items
 
 
 def _as_item(result: Any) -> Any:

@@ -12,12 +12,13 @@ from irfront import ops
 from irfront.debugging.dequantization import Decoder, Decoders
 from irfront.debugging.observation import Items, observed_run
 from irfront.errors import Error, UnknownNameError
+from irfront.interpreter.feeds import converted_feeds
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import COMPLEX, FLOAT64, STRING, Array, is_float, is_integer
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
-from irfront.ir.types import TensorType
-from irfront.verification.verify import sample_feeds
+from irfront.verification.feeds.trials import sample_feeds
+from irfront.verification.trial import Trial
 
 _QUANTIZED = "_quantized"
 """What ONNX Runtime's quantiser adds to the name of a tensor that it replaces."""
@@ -111,7 +112,7 @@ def compare(
     require_graphs(a, b)
     feeds = sample_feeds(a, seed=seed) if feeds is None else feeds
     comparer = _Comparer(a, b, feeds, seed)
-    converted = {v.name: _converted(feeds[v.name], v) for v in b.inputs if v.name in feeds}
+    converted = Trial(converted_feeds(a, feeds)).adapted_to(b).feeds
     for _ in observed_run(b, converted, comparer.observe_second, seed):
         pass
     if not any(each.value.producer for each in comparer.sums.values()):
@@ -277,11 +278,3 @@ def _inner_first(graph: Graph) -> Iterator[Node]:
         for body in node.op.bodies.values():
             yield from _inner_first(body)
         yield node
-
-
-def _converted(feed: Any, value: Value) -> Any:
-    if isinstance(feed, np.ndarray) and isinstance(value.type, TensorType):
-        with np.errstate(over="ignore"):
-            is_alike = is_float(feed.dtype) == is_float(value.dtype)
-            return feed.astype(value.dtype, copy=False) if is_alike else feed
-    return feed

@@ -17,7 +17,7 @@ from irfront.ir.dtypes import is_float
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.types import SequenceType, TensorType
-from irfront.verification.verify import sample_feeds
+from irfront.verification.feeds.trials import sample_feeds
 
 
 @frozen(eq=False, repr=False, kw_only=True)

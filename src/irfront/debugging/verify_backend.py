@@ -48,7 +48,7 @@ def verify_backend(
     tolerance, compile_graph = Tolerance(rtol, atol), guarded(backend)
     findings, check = Findings(graph), _ModelCheck(graph, compile_graph, tolerance)
     for number, trial in enumerate(trials_for([graph], feeds, dims=dims, seed=seed)):
-        if trial.is_generated and trial.made_finite():
+        if trial.is_generated and not trial.is_finite:
             continue  # Backends are free to treat NaN and infinite inputs as they like.
         try:
             judge = Judge(graph, trial, tolerance)
