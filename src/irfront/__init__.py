@@ -6,11 +6,11 @@ from irfront.analysis.differences import Change, Diff, diff
 from irfront.analysis.extraction import extract
 from irfront.analysis.networks import to_networkx
 from irfront.analysis.partitioning import Partition, partition
-from irfront.display.explorer.page import Explorer, explore
 from irfront.analysis.statistics import Statistics
 from irfront.debugging.comparing import Comparison, Deviation, compare
 from irfront.debugging.tracing import Trace, trace
 from irfront.debugging.verify_backend import verify_backend
+from irfront.display.explorer.page import Explorer, explore
 from irfront.display.pictures.drawing import Drawing, draw
 from irfront.errors import (
     Error,
