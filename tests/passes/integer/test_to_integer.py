@@ -136,6 +136,7 @@ LAYERS = [
     "r = DepthToSpace<blocksize=2>(a)",
     "s = Shape(b) t = Transpose(a) r = Reshape(t, s)",
     "r = Sigmoid(a)",
+    "s = Sigmoid(b) r = Mul(a, s)",
     "s = Sigmoid(a) t = Mul(a, s) r = MaxPool<kernel_shape=[2,2]>(t)",
 ]
 
@@ -234,6 +235,12 @@ def test_sums_that_could_overflow_stay_in_float():
     weights = {"k": np.full((70000, 1), 127, np.int8), "one": np.float32(1)}
     graph = irfront.to_integer(irfront.load(model(text, large=np.float32(1e7), **weights)))
     assert run(graph, {"p": np.full((1, 70000), 255, np.uint8)})[0] == round(70000 * 255 * 127e-7)
+
+
+def test_a_float_value_with_many_users_is_converted_once():
+    body = " ".join(f"v{k + 1} = Max(v{k}, v{k})" for k in range(40))
+    graph = convert(layer(f"v0 = Conv(a, w, bias) {body} r = Identity(v40)"))
+    assert op_types(graph).count("ConvInteger") == op_types(graph).count("Requantize") == 1
 
 
 def test_in_a_subgraph():

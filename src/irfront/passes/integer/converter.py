@@ -29,7 +29,7 @@ from irfront.passes.integer.quantizers import (
     quantize,
     required_constant,
 )
-from irfront.passes.integer.tables import tabulate, unary_function
+from irfront.passes.integer.tables import fine_lookup, tabulate, unary_function
 from irfront.passes.matching import is_filled_with, producer, same_shape
 
 _LONGEST_CHAIN = 64
@@ -43,14 +43,21 @@ _SELECTING = (
 class Converter:
     """Emits integer nodes beside the float ones, which are dropped once nothing reads them.
 
-    Its methods raise `NotApplicable` if a node on the way has no integer form.
+    One serves one QuantizeLinear. Its methods raise `NotApplicable` if a node has no integer form.
     """
 
     def __init__(self, b: Builder, converted: dict[Value, FixedPoint]) -> None:
+        """`converted` has what earlier ones made, since a float value may have several users."""
         self._b, self._converted, self._depth = b, converted, 0
+        self._quantized: dict[Value, Term] = {}
 
     def quantized(self, value: Value, scale: Array, zero_point: Array) -> Term:
         """The codes of `value` for this scale and zero point, at most one step from the exact."""
+        if value not in self._quantized:
+            self._quantized[value] = self._quantize(value, scale, zero_point)
+        return self._quantized[value]
+
+    def _quantize(self, value: Value, scale: Array, zero_point: Array) -> Term:
         if scale.ndim == zero_point.ndim == 0:
             if (constant := constant_of(value)) is not None:
                 return Term(self._b, self._b.constant(quantize(constant, scale, zero_point)))
@@ -165,6 +172,8 @@ class Converter:
                 model, codes = aligned(self._operands(list(operands.values())))
                 by_position = dict(zip(operands, codes, strict=True))
                 return evolve(model, codes=self._on_codes(node, value, by_position))
+        if function := unary_function(value):
+            return fine_lookup(self.fixed_point(function[0]), *function)
         raise NotApplicable(f"{node.label} has no integer form")
 
     def _operands(self, values: Sequence[Value]) -> list[Any]:

@@ -24,6 +24,10 @@ def compact(numbers: ArrayLike) -> Array:
     return np.asarray(array.flat[0]) if array.size and np.all(array == array.flat[0]) else array
 
 
+def _compact_floats(numbers: ArrayLike) -> Array:
+    return compact(np.asarray(numbers, FLOAT64))
+
+
 @frozen(eq=False)
 class FixedPoint:
     """The real tensor `(codes - zero_point) * scale`. The arrays broadcast to the codes."""
@@ -31,7 +35,7 @@ class FixedPoint:
     codes: Term
     scale: Array = field(converter=compact)
     zero_point: Array = field(converter=compact)
-    bound: Array = field(converter=compact)
+    bound: Array = field(converter=_compact_floats)
     """No `codes - zero_point` is larger in magnitude."""
     error: float = 0.0
     """How far the tensor may be from the real one, by the rounding so far."""

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import Array
+from irfront.ir.data import ArrayData
+from irfront.ir.dtypes import FLOAT64, INT32, Array
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import call_kernel
 from irfront.ir.traits import Trait
-from irfront.passes.integer.fixed_point import FixedPoint
+from irfront.ops.accelerator.integer import Lookup
+from irfront.passes.integer.fixed_point import FixedPoint, finest_step
 from irfront.passes.matching import same_shape
 
 _MOST_NODES = 32
@@ -51,6 +53,16 @@ def tabulate(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> Array:
             operands = [v and np.asarray(arrays.get(v, v.known)).squeeze() for v in node.inputs]
             result = arrays[node.outputs[0]] = call_kernel(node.op, operands, outputs=1)[0]
     return np.broadcast_to(result, reals.shape)
+
+
+def fine_lookup(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> FixedPoint:
+    """The function from an int32 table, for a result that is not quantised right away."""
+    reals = tabulate(x, source, nodes).astype(FLOAT64)
+    if not np.isfinite(reals).all():
+        raise NotApplicable("its function is not finite for every code")
+    step = finest_step(np.abs(reals).max())
+    table = np.rint(reals / step).astype(INT32)
+    return FixedPoint(x.codes.apply(Lookup(ArrayData(table))), step, 0, np.abs(table).max(), step)
 
 
 def _is_elementwise(value: Value) -> bool:
