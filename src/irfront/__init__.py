@@ -54,6 +54,7 @@ from irfront.symbolic.facts import Requirement
 from irfront.verification.feeds.trials import sample_feeds
 from irfront.verification.report import Report
 from irfront.verification.reproducer import Reproducer
+from irfront.verification.verify import verify
 
 __all__ = [
     "CORE",
