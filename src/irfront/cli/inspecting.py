@@ -13,6 +13,7 @@ from irfront.cli.options import Dims, Freeze, Json, Keep, Model, Shapes, kept_op
 from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.display.summary import Summary
 from irfront.errors import printable
+from irfront.passes.lowering.keep import KeptOps
 
 
 def info(
@@ -135,7 +136,8 @@ def diff(
 
 def _lacking(graph: irfront.Graph, keep: list[str]) -> dict[str, dict[str, Any]]:
     """For each operator that is not kept: how many nodes it has, and why it cannot be lowered."""
-    counts = Counter(node.op.op_type for node in graph.walk() if node.op.op_type not in keep)
+    kept = KeptOps(keep, graph)
+    counts = Counter(node.op.op_type for node in graph.walk() if node not in kept)
     try:
         irfront.lower(graph, keep)
         reasons = {}

@@ -33,7 +33,7 @@ class Aliases:
         self.aliased = {
             symbol: Dim(names.fresh(self._suggestion(symbol)))
             for symbol in graph.symbols
-            if len(symbol) > _MAX_NAME or (len(symbol) > 3 and _GENERATED.search(symbol))
+            if len(symbol) > _MAX_NAME or (len(symbol) > 2 and _GENERATED.search(symbol))
         }
         if not symbols <= set(graph.symbols):
             for number, symbol in enumerate(self._sources, 1):

@@ -15,6 +15,7 @@ from irfront.display.structure.outline import Outline
 from irfront.display.structure.scopes import Scope, scope_name
 from irfront.display.terminal_text import Sections, aligned, fit, legend_lines, wrapped
 from irfront.display.wording import (
+    by_pattern,
     format_bytes,
     format_count,
     format_share,
@@ -130,24 +131,31 @@ class CostTable:
         }
 
     def _named_shares(self) -> list[Share]:
-        """Scopes are split, the costliest first, for as long as there is room."""
-        rows: dict[Scope, list[Node]] = {
-            (): [n for n in self.outline.order if self.node_macs.get(n)]
-        }
-        final: set[Scope] = set()
-        while candidates := [scope for scope in rows if scope not in final]:
-            macs = {
-                scope: sum(map(self.node_macs.__getitem__, rows[scope])) for scope in candidates
-            }
-            scope = max(candidates, key=macs.__getitem__)
+        """A scope with most of the MACs is split. If there are many, numbered ones share a row."""
+        rows: dict[Scope, list[Node]] = {}
+        scope: Scope = ()
+        nodes = [node for node in self.outline.order if self.node_macs.get(node)]
+        while nodes:
             inner: dict[Scope, list[Node]] = {}
-            for node in rows[scope]:
+            for node in nodes:
                 inner.setdefault(self.outline.scopes[node][: len(scope) + 1], []).append(node)
-            final.add(scope)
-            is_large = len(rows) == 1 or macs[scope] > self.macs / 2
-            if is_large and (len(rows) == 1 or len(rows) + len(inner) <= _MAX_SCOPES + 1):
-                rows = {other: rows[other] for other in rows if other != scope} | inner
-        return [self._share(scope_name(scope), "", nodes) for scope, nodes in rows.items()]
+            if len(rows) + len(inner) > _MAX_SCOPES:
+                named = by_pattern(inner, scope_name)
+                merged = {
+                    name: [n for each in scopes for n in inner[each]] for name, scopes in named
+                }
+                return self._shares({scope_name(s): rows[s] for s in rows} | merged)
+            rows |= inner
+            deeper = (s for s in inner if s != scope)
+            large = (
+                s for s in deeper if sum(map(self.node_macs.__getitem__, inner[s])) > self.macs / 2
+            )
+            scope = next(large, ())
+            nodes = rows.pop(scope) if scope else []
+        return self._shares({scope_name(scope): nodes for scope, nodes in rows.items()})
+
+    def _shares(self, rows: Mapping[str, Sequence[Node]]) -> list[Share]:
+        return [self._share(title, "", nodes) for title, nodes in rows.items()]
 
     def _structural_shares(self) -> Iterator[Share]:
         outline = self.outline

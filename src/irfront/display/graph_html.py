@@ -40,7 +40,7 @@ def graph_html(graph: Graph) -> str:
     summary, outlines = Summary(graph), outlines_of(graph)
     folding = Folding(outlines[graph], outlines[graph].order, _OVERVIEW_BOXES, unfolded=12)
     # First, so that the summary's legend covers the aliases in the picture.
-    diagram = Diagram(folding, outlines, summary.aliases)
+    diagram = Diagram(folding, outlines, summary.aliases, is_overview=True)
     facts = summary_facts(summary)
     try:
         picture = markup.image(as_drawing(diagram).svg, "The graph")

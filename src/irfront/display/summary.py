@@ -1,6 +1,5 @@
 """What there is to know about a graph at first sight, as data, JSON and plain text."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ from irfront.display.aliases import Aliases
 from irfront.display.costs import CostTable
 from irfront.display.requirements import in_words
 from irfront.display.terminal_text import Sections, aligned, fit, legend_lines, wrapped
-from irfront.display.wording import first, operator_name, plural, shorten, tally
+from irfront.display.wording import by_pattern, first, operator_name, plural, shorten, tally
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Value
 from irfront.ops.opaque import Opaque
@@ -27,6 +26,7 @@ class Summary:
         require_graphs(graph)
         self.graph, self.aliases = graph, Aliases(graph)
         ops = [node.op for node in graph.walk()]
+        self._domains = {op.domain for op in ops}
         self.operators = tally(map(operator_name, ops))
         self.unknown_operators = tuple(
             tally(operator_name(o) for o in ops if isinstance(o, Opaque))
@@ -40,6 +40,7 @@ class Summary:
         opsets = [
             f"{shorten(domain, _NAME_LENGTH)} {version}" if domain else f"opset {version}"
             for domain, version in sorted(self.graph.metadata.opsets.items())
+            if not domain or domain in self._domains
         ]
         producer = [f"made by {shorten(self.producer, _NAME_LENGTH)}"] if self.producer else []
         return ", ".join(
@@ -48,17 +49,18 @@ class Summary:
 
     def ports(self, values: Iterable[Value]) -> list[tuple[str, str]]:
         """Names and types. Three or more that differ only in a number share a row."""
-        alike: dict[tuple[str, str], list[str]] = {}
-        for value in sorted(values, key=lambda value: value.name in self.graph.defaults):
-            type_ = shorten(self.aliases.type(value.type), _TEXT_LENGTH)
-            type_ += " (has a default)" * (value.name in self.graph.defaults)
-            alike.setdefault((re.sub(r"\d+", "*", value.name), type_), []).append(value.name)
+
+        def type_of(value: Value) -> str:
+            text = shorten(self.aliases.type(value.type), _TEXT_LENGTH)
+            return text + " (has a default)" * (value.name in self.graph.defaults)
+
         rows = []
-        for (pattern, type_), names in alike.items():
-            if len(names) > 2:
-                rows.append((f"{len(names):,} x {shorten(pattern, _NAME_LENGTH)}", type_))
+        required_first = sorted(values, key=lambda value: value.name in self.graph.defaults)
+        for name, members in by_pattern(required_first, lambda value: value.name):
+            if len(types := set(map(type_of, members))) == 1:
+                rows.append((shorten(name, _NAME_LENGTH), types.pop()))
             else:
-                rows += [(shorten(name, _NAME_LENGTH), type_) for name in names]
+                rows += [(shorten(value.name, _NAME_LENGTH), type_of(value)) for value in members]
         return rows
 
     def metadata(self) -> list[tuple[str, str]]:

@@ -2,10 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from irfront.errors import printable
 from irfront.ir.op import Op
+
+T = TypeVar("T")
 
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
@@ -67,6 +70,20 @@ def _scaled(count: int, step: int, units: Sequence[str]) -> str:
 def tally(names: Iterable[str]) -> dict[str, int]:
     """How often each name occurs, the most frequent first."""
     return dict(sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])))
+
+
+def by_pattern(items: Iterable[T], name_of: Callable[[T], str]) -> list[tuple[str, list[T]]]:
+    """Items under their names. Three or more that differ only in numbers share one: `30 x h.*`."""
+    alike: dict[str, list[T]] = {}
+    for item in items:
+        alike.setdefault(re.sub(r"\d+", "*", name_of(item)), []).append(item)
+    rows = []
+    for pattern, members in alike.items():
+        if len(members) > 2:
+            rows.append((f"{len(members):,} x {pattern}", members))
+        else:
+            rows += [(name_of(member), [member]) for member in members]
+    return rows
 
 
 def first(items: Sequence[str], limit: int) -> list[str]:

@@ -89,6 +89,24 @@ def test_repeats_are_found_although_the_file_hoists_their_side_branches():
     assert picture.clusters[0].startswith("10 x ")
 
 
+def test_a_first_layer_that_also_computes_what_all_share_is_one_of_the_repeat():
+    layer = '["/h.{0}/a"] t{0} = MatMul(x{0}, w{0}) ["/h.{0}/b"] x{1} = Add(t{0}, mask)'
+    body = '["/h.0/mask"] mask = Neg(m) ' + " ".join(layer.format(k, k + 1) for k in range(20))
+    weights = {f"w{k}": normal(4, 4, seed=k) for k in range(20)}
+    graph = irfront.load(model(f"(float[4] x0, float[4] m) => (x20) {{ {body} }}", **weights))
+    picture = Picture(irfront.draw(graph, highlight="/h.7/b"))
+    assert (picture.clusters, picture.marked) == (["20 x h"], ["/h.0/b"])
+    assert len(picture.edges) == 5
+    assert "20 x /h.*" in irfront.cost(graph)._repr_html_()
+
+
+def test_fused_nodes_that_lost_their_scope_stay_in_their_layer():
+    layer = '["/h.{0}/a"] t{0} = Sin(x{0}) u{0} = Add(t{0}, x{0}) ["/h.{0}/b"] v{0} = Cos(u{0})'
+    body = " ".join(f"{layer.format(k)} x{k + 1} = Mul(v{k}, u{k})" for k in range(10))
+    graph = irfront.load(model(f"(float[4] x0) => (x10) {{ {body} }}"))
+    assert [t for t in titles(graph, scope="/h.3") if t[0].isupper()] == ["Sin", "Add", "Cos"]
+
+
 def test_scopes_that_hold_nearly_everything_are_opened():
     modules = [f"/{half}/{name}" for half in ("encoder", "decoder") for name in ("a", "b", "c")]
     graph = chain([f"{module}/{k}" for n, module in enumerate(modules) for k in range(20 + n)])
@@ -192,7 +210,9 @@ def test_inputs_and_outputs_are_bounded():
     inputs = ", ".join(f"float[2] x{k}" for k in range(100))
     body = " ".join(f"y{k} = Relu(x{k})" for k in range(100))
     graph = irfront.load(model(f"({inputs}) => ({inputs.replace('x', 'y')}) {{ {body} }}"))
-    assert {"x2", "97 more inputs", "97 more outputs"} <= set(titles(graph))
+    assert {"100 x x*", "100 x y*"} <= set(titles(graph))
+    names = {f"x{k}": "x" * (k + 1) for k in range(100)}
+    assert {"xxx", "97 more inputs"} <= set(titles(irfront.rename(graph, names)))
 
 
 @pytest.mark.models
@@ -203,7 +223,7 @@ def test_inputs_and_outputs_are_bounded():
         ("minilm_int8", "6 x layer", "6 x attention block"),
         ("piper", "/dp", "3 x convolution block"),
         pytest.param("resnet50", "stages.2", "5 x convolution block", marks=pytest.mark.torch),
-        pytest.param("gpt2", " x h", " x attention block", marks=pytest.mark.torch),
+        pytest.param("gpt2", "6 x h", " x attention block", marks=pytest.mark.torch),
     ],
 )
 def test_real_models_fold_into_their_blocks(name, with_names, without):

@@ -12,13 +12,16 @@ from irfront.display.pictures.labels import LINE_LENGTH, group_lines, node_lines
 from irfront.display.structure import titles
 from irfront.display.structure.folding import Folding, Group
 from irfront.display.structure.outline import Outline, Outlines
+from irfront.display.structure.repeats import counterparts
 from irfront.display.structure.size_nodes import is_size
-from irfront.display.wording import first, operator_name, plural, shorten
+from irfront.display.wording import by_pattern, first, operator_name, plural, shorten
 from irfront.ir.node import Node, Value
 from irfront.ir.traits import Family
 from irfront.ir.types import sizes_in
 from irfront.ops.control.flow import WithBodies
+from irfront.ops.opaque import Opaque
 
+_NAME_LENGTH = 44
 _MAX_PORTS = 8
 _MIN_BODY_BOXES = 4
 _EDGES_PER_BOX = 4
@@ -64,10 +67,19 @@ class Edge:
 
 
 class Diagram:
-    """What is drawn of some folded nodes: `root`, `edges`, and `notes` on what is not."""
+    """What is drawn of some folded nodes: `root`, `edges`, and `notes` on what is not.
+
+    An overview stays narrow: only the edges from one box to the next have types.
+    """
 
     def __init__(
-        self, folding: Folding, outlines: Outlines, aliases: Aliases, marked: Collection[Node] = ()
+        self,
+        folding: Folding,
+        outlines: Outlines,
+        aliases: Aliases,
+        marked: Collection[Node] = (),
+        *,
+        is_overview: bool = False,
     ) -> None:
         self.outlines, self.aliases, self.marked = outlines, aliases, marked
         self.boxes: list[Box] = []
@@ -75,7 +87,7 @@ class Diagram:
         level = _Level(self, folding, {}, "")
         level.add_results()
         self.root = level.cluster
-        self.edges = self._edges(_EDGES_PER_BOX * len(self.boxes))
+        self.edges = self._edges(_EDGES_PER_BOX * len(self.boxes), is_overview)
         self.notes = []
         folded = (node for group in folding.groups if not group.node for node in group.nodes)
         if hidden := len(folding.hidden.difference(folded)):
@@ -83,12 +95,19 @@ class Diagram:
         if omitted := len(self.flows) - len(self.edges):
             self.notes.append(f"Not drawn: {plural(omitted, 'long edge')}")
 
-    def _edges(self, limit: int) -> list[Edge]:
+    def _edges(self, limit: int, is_overview: bool) -> list[Edge]:
         """The shortest `limit` edges. A value's type is on the first edge that it takes."""
         shortest = sorted(self.flows, key=lambda ends: abs(ends[1].number - ends[0].number))
         labelled: set[Value] = set()
         edges = []
         for source, target in shortest[:limit]:
+            is_main = target.number == source.number + 1 and "port" not in (
+                source.kind,
+                target.kind,
+            )
+            if is_overview and not is_main:
+                edges.append(Edge(source, target, ()))
+                continue
             values = [value for value in self.flows[source, target] if value not in labelled]
             labelled.update(values)
             types = list(dict.fromkeys(value.type for value in values))
@@ -156,9 +175,7 @@ class _Level:
         title, _ = titles.describe(group, outline, within)
         cluster = Cluster(title, outline, group, titles.handle(group, outline))
         self.cluster.clusters.append(cluster)
-        copies = {
-            nodes[0]: nodes[1:] for nodes in zip(*(b.shown for b in group.blocks), strict=True)
-        }
+        copies = counterparts([block.shown for block in group.blocks])
         inside = set(group.nodes)
         for part in group.parts:
             later = [copy for node in part.shown for copy in copies[node]]
@@ -218,26 +235,24 @@ class _Level:
         return box
 
     def _short(self, name: str) -> str:
-        return shorten(titles.relative_name(name, self.folding.scope), LINE_LENGTH)
+        return shorten(titles.relative_name(name, self.folding.scope), _NAME_LENGTH)
 
     def _ends(
         self, values: Sequence[Value], kind: Literal["port", "stub"], noun: str
     ) -> dict[Value, Box]:
-        """A box for each value. Of many, the first few get one and the others share one."""
-        named = values if len(values) <= _MAX_PORTS else values[:3]
-        boxes = {
-            value: self._add(
-                self.cluster,
-                kind=kind,
-                title=self._short(value.name),
-                tooltip=value.name,
-                subject=value,
-            )
-            for value in named
-        }
-        if rest := values[len(named) :]:
-            title = plural(len(rest), f"more {noun}")
-            boxes |= dict.fromkeys(rest, self._add(self.cluster, kind=kind, title=title))
+        """A box for each value. Of many, those that differ only in a number share a box, and so
+        do all the last ones."""
+        rows = [(value.name, [value]) for value in values]
+        if len(rows) > _MAX_PORTS // 2:
+            rows = by_pattern(values, lambda value: value.name)
+        if len(rows) > _MAX_PORTS:
+            rest = [value for _, members in rows[3:] for value in members]
+            rows[3:] = [(plural(len(rest), f"more {noun}"), rest)]
+        boxes: dict[Value, Box] = {}
+        for name, members in rows:
+            subject = None if members[1:] else members[0]
+            fields = {"title": self._short(name), "tooltip": name, "subject": subject}
+            boxes |= dict.fromkeys(members, self._add(self.cluster, kind=kind, **fields))
         return boxes
 
     def _box(self, group: Group, nodes: Sequence[Node], cluster: Cluster) -> Box:
@@ -254,9 +269,12 @@ class _Level:
     def _node_fields(self, node: Node) -> dict[str, Any]:
         inline = [k for k, value in enumerate(node.inputs) if value and self._is_inline(value)]
         bodies = [f"{n}: {plural(len(b.nodes), 'node')}" for n, b in node.op.bodies.items()]
+        op = node.op
         return {
             "kind": "node",
-            "title": shorten(operator_name(node.op), LINE_LENGTH),
+            "title": shorten(
+                operator_name(op) if isinstance(op, Opaque) else op.op_type, LINE_LENGTH
+            ),
             "name": self._short(node.name),
             "lines": [*node_lines(node, inline, self.diagram.aliases), *bodies],
             "tooltip": node.name,
@@ -269,7 +287,7 @@ class _Level:
         handle = titles.handle(group, outline)
         return {
             "kind": "group",
-            "title": shorten(title, LINE_LENGTH),
+            "title": shorten(title, _NAME_LENGTH if group.is_scope else LINE_LENGTH),
             "name": "" if handle.endswith(title) else self._short(handle),
             "lines": [*([shorten(detail, LINE_LENGTH)] if detail else []), *group_lines(group)],
             "tooltip": handle,

@@ -5,6 +5,7 @@ from itertools import accumulate
 from math import log2
 
 from irfront import ops
+from irfront.display.structure.repeats import has_matrix
 from irfront.ir.node import Node, Value
 from irfront.ir.types import Shape, TensorType
 
@@ -37,13 +38,10 @@ def cut_costs(blocks: Sequence[Sequence[Node]]) -> list[float]:
         end = next((k for k in ahead if crossing[k] <= crossing[position]), position + 1)
         return resolutions[position] not in (None, resolutions[end])
 
-    def continues_layer(position: int) -> bool:
-        """Whether the next block has no weights of its own, as an activation or a bias."""
-        operands = (value for node in blocks[position] for value in node.inputs if value)
-        return not any(v.data and sum(size > 1 for size in v.data.shape) > 1 for v in operands)
-
+    # A node without weights of its own, such as an activation, belongs with the one before it.
+    continues = [not any(map(has_matrix, block)) for block in blocks]
     return [
-        1.5 * log2(1 + crossing[k]) - starts_stage(k) + 0.5 * continues_layer(k)
+        1.5 * log2(1 + crossing[k]) - starts_stage(k) + 0.5 * continues[k]
         for k in range(len(blocks))
     ]
 

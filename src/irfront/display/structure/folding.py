@@ -11,12 +11,12 @@ from attrs import evolve, frozen
 
 from irfront.display.structure.cuts import cut_costs, widths
 from irfront.display.structure.outline import Outline
-from irfront.display.structure.repeats import block_key, find_repeats, node_key
+from irfront.display.structure.repeats import block_key, find_repeats, has_matrix
 from irfront.display.structure.scopes import Scope, common_scope
 from irfront.display.structure.size_nodes import size_nodes
 from irfront.ir.node import Node
 
-_BLOCK_BOXES = 5
+_BLOCK_BOXES = 6
 """The block of an open repeat is drawn coarsely, to keep the picture an overview."""
 _MIN_RUN = 4
 """A shorter run says less than its nodes would."""
@@ -88,10 +88,10 @@ class Folding:
         room, block = limit - len(groups) + 1, largest.blocks[0]
         if room < 2 or block.node:
             return groups
-        if len(block.shown) <= min(room, 2 * _BLOCK_BOXES):
+        if len(block.shown) <= min(room, 10):
             parts: Groups = [self._group([node]) for node in block.shown]
         else:
-            parts = self._merged(list(self._items(block, 3)), min(room, _BLOCK_BOXES))
+            parts = self._merged(list(self._items(block, 3)), min(room, _BLOCK_BOXES), pieces=1.5)
         return [evolve(group, parts=parts) if group is largest else group for group in groups]
 
     def _items(self, group: Group, limit: int, whole: Group | None = None) -> Iterator[Group]:
@@ -119,25 +119,31 @@ class Folding:
         return [self._group(nodes) for nodes in stretches]
 
     def _with_repeats(self, items: Groups, at_least: float) -> Iterator[Group]:
-        def key_of(start: int, stop: int) -> Hashable:
-            return block_key([node for item in items[start:stop] for node in item.shown])
+        essences = list(map(_essence, items))
 
-        keys = [node_key(i.node) if i.node else (stem(i), block_key(i.shown)) for i in items]
+        def key_of(start: int, stop: int) -> Hashable:
+            return block_key([node for nodes in essences[start:stop] for node in nodes])
+
+        keys = [(stem(item), key_of(k, k + 1)) for k, item in enumerate(items)]
         crossing, done = widths([item.shown for item in items]), 0
         for repeat in find_repeats(keys, _offsets(items), crossing, key_of, at_least):
-            yield from items[done : repeat.start]
             starts = range(repeat.start, repeat.stop, repeat.period)
-            yield self._repeat([self._joined(items[k : k + repeat.period]) for k in starts])
-            done = repeat.stop
+            blocks = [self._joined(items[k : k + repeat.period]) for k in starts]
+            # Two like stretches of bare arithmetic are more often chance than design.
+            if len(blocks) > 2 or blocks[0].is_scope or any(map(has_matrix, blocks[0].shown)):
+                yield from items[done : repeat.start]
+                yield self._repeat(blocks)
+                done = repeat.stop
         yield from items[done:]
 
-    def _merged(self, items: Groups, limit: int) -> list[Group]:
+    def _merged(self, items: Groups, limit: int, *, pieces: float = 10) -> list[Group]:
         """`items` in at most `limit` groups, made by cutting the largest in two again and again.
 
-        A large scope or repeat gets a box of its own. Cutting stops at about half the limit.
+        A large scope or repeat gets a box of its own. Other stretches are cut until each is at most
+        one in `pieces` of the whole, or the limit is half used.
         """
         offsets = _offsets(items)
-        small = max(min(16, offsets[-1] / 3), offsets[-1] / min(10, limit / 2))
+        small = max(min(16, offsets[-1] / 3), offsets[-1] / min(pieces, limit / 2))
         weights = [weight_bytes(item.nodes) for item in items]
         least_nodes, least_bytes = offsets[-1] / limit / 2, max(1, sum(weights) / limit / 2)
         is_major = [
@@ -191,6 +197,14 @@ def weight_bytes(nodes: Sequence[Node]) -> int:
     operands = {value for node in nodes for value in node.inputs if value is not None}
     operands.update(v for node in nodes for b in node.op.bodies.values() for v in b.constants)
     return sum(value.data.nbytes for value in operands if value.data is not None)
+
+
+def _essence(item: Group) -> Sequence[Node]:
+    """The nodes by which an item is compared with others.
+
+    A scope is compared by its weights, since the first layer often also computes what all share.
+    """
+    return (item.is_scope and list(filter(has_matrix, item.shown))) or item.shown
 
 
 def _dominates(group: Group, whole: Group) -> bool:

@@ -11,9 +11,8 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 
 
-def display_order(graph: Graph, scopes: Mapping[Node, Scope]) -> list[Node]:
-    """Each node just before its first user, and then each scope gathered around its median."""
-    order = _depth_first(graph)
+def gathered(order: Sequence[Node], scopes: Mapping[Node, Scope]) -> list[Node]:
+    """`order` with the nodes of each scope gathered around their median."""
     positions: dict[Scope, list[int]] = {}
     for position, node in enumerate(order):
         for depth in range(1, len(scopes[node]) + 1):
@@ -26,8 +25,8 @@ def display_order(graph: Graph, scopes: Mapping[Node, Scope]) -> list[Node]:
     return [order[k] for k in sorted(range(len(order)), key=lambda k: [*keys[scopes[order[k]]], k])]
 
 
-def _depth_first(graph: Graph) -> list[Node]:
-    """A postorder that follows the longest path first."""
+def depth_first(graph: Graph) -> list[Node]:
+    """Each node just before its first user: a postorder that takes the longest path first."""
     producers = {
         node: list(dict.fromkeys(v.producer for v in node.inputs if v and v.producer))
         for node in graph.nodes

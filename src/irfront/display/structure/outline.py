@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from irfront.display.structure.order import display_order
-from irfront.display.structure.scopes import Scope, scope_name, scopes_in
+from irfront.display.structure.order import depth_first, gathered
+from irfront.display.structure.scopes import Scope, scope_name, scopes_of
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names
@@ -26,13 +26,13 @@ class Outline:
 
     @cached_property
     def scopes(self) -> dict[Node, Scope]:
-        """The scope of each node."""
-        return scopes_in(self.graph)
+        """The scope of each node, in depth-first order."""
+        return scopes_of(depth_first(self.graph))
 
     @cached_property
     def order(self) -> list[Node]:
         """The nodes in display order."""
-        return display_order(self.graph, self.scopes)
+        return gathered(list(self.scopes), self.scopes)
 
     @cached_property
     def members(self) -> dict[Scope, list[Node]]:

@@ -1,6 +1,7 @@
 """Finds blocks that follow one another and are alike."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
 
@@ -30,6 +31,29 @@ def node_key(node: Node) -> Hashable:
     weights = tuple(value.data.shape for value in node.inputs if value and value.data is not None)
     strides = getattr(node.op, "strides", None)
     return node.op.domain, node.op.op_type, strides, tuple(filter(None, weights))
+
+
+def has_matrix(node: Node) -> bool:
+    """Whether a node reads a weight with several axes, as opposed to a bias or a scale."""
+    shapes = (value.data.shape for value in node.inputs if value and value.data is not None)
+    return any(sum(size > 1 for size in shape) > 1 for shape in shapes)
+
+
+def counterparts(blocks: Sequence[Sequence[Node]]) -> dict[Node, list[Node]]:
+    """For each node of the first block, the nodes at its place in the others."""
+    first, *others = blocks
+    found: dict[Node, list[Node]] = {node: [] for node in first}
+    keys = list(map(node_key, first))
+    for block in others:
+        own = list(map(node_key, block))
+        spans = [(0, len(keys), 0, len(own))]
+        if own != keys:
+            matcher = SequenceMatcher(None, keys, own, autojunk=False)
+            spans = [opcode[1:] for opcode in matcher.get_opcodes()]
+        for start, stop, own_start, own_stop in spans:
+            for k, node in enumerate(block[own_start:own_stop]):
+                found[first[max(0, min(start + k, stop - 1))]].append(node)
+    return found
 
 
 def block_key(nodes: Sequence[Node]) -> Hashable:

@@ -1,12 +1,11 @@
 """The name scopes that exporters give to nodes."""
 
 import re
-from collections.abc import Iterable
-from itertools import groupby, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import TypeAlias
 
-from irfront.display.structure.size_nodes import is_size
-from irfront.ir.graph import Graph
+from irfront.display.structure.size_nodes import computes_sizes
 from irfront.ir.node import Node
 
 Scope: TypeAlias = tuple[str, ...]
@@ -16,21 +15,21 @@ _NO_MODULE = "_empty_nn_module_stack"
 """How the name begins that PyTorch gives to the module of a node that is in none."""
 
 
-def scopes_in(graph: Graph) -> dict[Node, Scope]:
-    """The scope of each node, outermost part first.
+def scopes_of(nodes: Sequence[Node]) -> dict[Node, Scope]:
+    """The scope of each node, outermost part first. `nodes` are in depth-first order.
 
-    Exporters state none for some nodes in the midst of a module. A stretch of those takes the
-    scope that its producers and users share.
+    Exporters and optimisers state none for some nodes in the midst of a module. A stretch of
+    those takes the scope that the nodes before and after it share.
     """
-    scopes = {node: _stated_scope(node) for node in graph.nodes}
-    stretches = [set(nodes) for scope, nodes in groupby(graph.nodes, scopes.get) if not scope]
-    for stretch in stretches:
-        operands = (v for node in stretch for v in node.inputs if v and not is_size(v))
-        results = (v for node in stretch for v in node.outputs if v and not is_size(v))
-        producers = {value.producer for value in operands if value.producer} - stretch
-        users = {user for value in results for user in graph.users(value)} - stretch
-        if producers and users:
-            scopes |= dict.fromkeys(stretch, common_scope(scopes[n] for n in producers | users))
+    scopes = {node: _stated_scope(node) for node in nodes}
+    before: Scope = ()
+    stretch: list[Node] = []
+    for node in nodes:
+        if not scopes[node]:
+            stretch.append(node)
+        elif not computes_sizes(node):
+            scopes |= dict.fromkeys(stretch, common_scope([before, scopes[node]]))
+            before, stretch = scopes[node], []
     return scopes
 
 

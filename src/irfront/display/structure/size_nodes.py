@@ -13,12 +13,17 @@ def is_size(value: Value) -> bool:
     return all(entry is not None for entry in value.contents.flat)
 
 
+def computes_sizes(node: Node) -> bool:
+    """Whether the entries of all its results are known."""
+    return all(is_size(value) for value in node.outputs if value)
+
+
 def size_nodes(graph: Graph, nodes: Sequence[Node], spared: Collection[Node]) -> set[Node]:
     """Those of `nodes` whose results can be written out where they are used, unless that is all."""
     results = set(graph.outputs)
     found = {
         node
         for node in nodes
-        if node not in spared and all(is_size(v) and v not in results for v in node.outputs if v)
+        if node not in spared and computes_sizes(node) and results.isdisjoint(node.outputs)
     }
     return found if len(found) < len(nodes) else set()

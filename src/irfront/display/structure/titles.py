@@ -1,5 +1,6 @@
 """What a group of nodes is called."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -29,14 +30,15 @@ def describe(group: Group, outline: Outline, within: Scope) -> tuple[str, str]:
     """A title, and perhaps a second line. Scopes are named from `within` on."""
     if group.is_scope and not group.blocks and len(group.scope) > len(within):
         return relative_name(scope_name(group.scope), within), ""
-    extent = _extent(group, outline, within)
+    outer, ends = _extent(group, outline, within)
+    extent = ": ".join(filter(None, [outer, ends]))
     if group.blocks:
         block = group.blocks[0]
         what = block.node.op.op_type if block.node else stem(block)
         what = what or f"{_purpose(block.shown)} block{_scale(block.shown, outline.graph)}"
         return f"{len(group.blocks):,} x {what}", extent
     purpose = _purpose(group.shown) + _scale(group.shown, outline.graph)
-    return (extent, purpose) if extent else (purpose, "")
+    return (extent, purpose) if ends else (purpose, outer and f"in {outer}")
 
 
 def handle(group: Group, outline: Outline) -> str:
@@ -44,7 +46,7 @@ def handle(group: Group, outline: Outline) -> str:
     return scope_name(group.scope) if group.is_scope else outline.range_name(group.nodes)
 
 
-def _extent(group: Group, outline: Outline, within: Scope) -> str:
+def _extent(group: Group, outline: Outline, within: Scope) -> tuple[str, str]:
     """The scope that holds most of a run or a repeat, and those in it where it begins and ends."""
     scope, scopes = group.scope, [outline.scopes[node] for node in group.shown]
     while inner := [each[len(scope)] for each in scopes if each[: len(scope)] == scope != each]:
@@ -53,9 +55,9 @@ def _extent(group: Group, outline: Outline, within: Scope) -> str:
             break
         scope = (*scope, name)
     ends = " to ".join(dict.fromkeys(inner[:1] + inner[-1:]))
-    if len(inner) < 0.5 * len(scopes):
+    if len(inner) <= 0.5 * len(scopes):
         ends = ""
-    return ": ".join(filter(None, ["/".join(scope[len(within) :][-1 if ends else -2 :]), ends]))
+    return "/".join(scope[len(within) :][-1 if ends else -2 :]), ends
 
 
 def relative_name(name: str, within: Scope) -> str:
@@ -70,6 +72,8 @@ def _purpose(nodes: Sequence[Node]) -> str:
     # Attention written out: a softmax, and two products of computed values.
     if kinds["matrix product"] > 1 and any(isinstance(node.op, ops.Softmax) for node in nodes):
         kinds["attention"] += kinds.pop("matrix product")
+    if kinds["linear"]:
+        kinds["linear"] += kinds.pop("matrix product", 0)
     if kinds["attention"]:
         kinds["attention"] += kinds.pop("linear", 0)
     gathers = (node.inputs[0] for node in nodes if isinstance(node.op, ops.Gather))
@@ -107,23 +111,26 @@ def _scale(nodes: Sequence[Node], graph: Graph) -> str:
     """How the resolution changes, as a fraction of the input image where there is one."""
     if not (spatial := resamplers(nodes)):
         return ""
-    before, after = _width(spatial[0].inputs[0]), _width(spatial[-1].outputs[0])
-    rank = len(resolution(spatial[-1].outputs[0]))
-    full = next((_width(value) for value in graph.inputs if len(resolution(value)) == rank), 0)
+    before, after = _spatial_sizes(spatial[0].inputs[0]), _spatial_sizes(spatial[-1].outputs[0])
     if not (before and after):
         return ""
-    direction = "up" if after > 1.4 * before else "down" if before > 1.4 * after else ""
-    if full < after:
+    growth = math.prod(after) / math.prod(before)
+    direction = "up" if growth > 1.4 else "down" if growth < 1 / 1.4 else ""
+    image = next(
+        (each for each in map(_spatial_sizes, graph.inputs) if len(each) == len(after)), []
+    )
+    if not image or any(size > full for size, full in zip(after, image, strict=True)):
         return f", {direction}sampling" if direction else ""
-    ratio = round(full / after)
-    fraction = f"1/{ratio}" if ratio > 1 else "full size"
+    ratios = [round(full / size) for size, full in zip(after, image, strict=True)]
+    fractions = [f"1/{ratio}" for ratio in (ratios if len(set(ratios)) > 1 else ratios[:1])]
+    fraction = " by ".join(fractions) if max(ratios) > 1 else "full size"
     return f", {direction} to {fraction}" if direction else f" at {fraction}"
 
 
-def _width(value: Value) -> int:
-    """The last spatial size when all symbols are large, or 0."""
+def _spatial_sizes(value: Value) -> list[int]:
+    """The spatial sizes when all symbols are large. It is empty unless all are positive."""
     try:
-        size = resolution(value)[-1]
-        return evaluate(size, dict.fromkeys(symbols_of(size), 2**14))
-    except (IndexError, Error):
-        return 0
+        sizes = [evaluate(n, dict.fromkeys(symbols_of(n), 2**14)) for n in resolution(value)]
+    except Error:
+        return []
+    return sizes if all(size > 0 for size in sizes) else []
