@@ -47,6 +47,8 @@ class Metadata:
     """The declared rank of each output, which export falls back on where none can be inferred."""
     quantization_parameters: Mapping[str, TensorData] = field(factory=dict)
     """The constants that the notes name, which no node need read."""
+    fixed_inputs: Mapping[str, TensorData] = field(factory=dict)
+    """The inputs that `specialize` made constants, which `verify` feeds to the original graph."""
     dropped: frozenset[str] = frozenset()
     """What else the model had. Export warns that it is missing."""
 

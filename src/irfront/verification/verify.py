@@ -16,6 +16,7 @@ from irfront.verification.budget import TooCostly
 from irfront.verification.comparison import Difference, Tolerance, compare
 from irfront.verification.feeds.trials import pinned_symbols, trials_for
 from irfront.verification.findings import Findings
+from irfront.verification.interfaces import aligned
 from irfront.verification.judge import NOISE_MARGIN, Judge, Outcome, Verdict
 from irfront.verification.lockstep import Lockstep
 from irfront.verification.report import Report
@@ -50,11 +51,12 @@ def verify(
         raise Error(f"quantization_steps must be an integer >= 0, not {quantization_steps!r}")
     if isinstance(feeds, Sequence) and not feeds:
         raise RunError("the list of feeds is empty")
+    before, after, feeds, notes = aligned(before, after, feeds)
     if problems := _interface_problems(before, after):
         return Report(trials=(), error=np.inf, problems=problems)
     twins, findings = Twins(before, after), Findings(before, after)
     tolerance = evolve(tolerance, precision=twins.precision)
-    findings.notes += _interface_notes(twins, is_generated=feeds is None)
+    findings.notes += [*notes, *_interface_notes(twins, is_generated=feeds is None)]
     for number, trial in enumerate(trials_for([before, after], feeds, dims=dims, seed=seed)):
         try:
             attempt = _Attempt(twins, trial, tolerance, quantization_steps)

@@ -6,7 +6,7 @@ import pytest
 import irfront
 from irfront import convert_types, ops
 from tests.conformance import passable_cases
-from tests.support import CNN, assert_same, ints, model, normal, op_types, run, run_ort
+from tests.support import CNN, ORT_OPSET, assert_same, ints, model, normal, op_types, run, run_ort
 
 HALF, INT32 = {"float32": "float16"}, {"int64": "int32"}
 LOWEST = np.finfo(np.float32).min
@@ -27,6 +27,8 @@ def check(proto, feeds, types=HALF, *, keep=(), tolerance=4e-3):
     assert_same(run(converted, narrow), expected, of_largest=tolerance)
     if "bfloat16" not in types.values():
         assert_same(run_ort(exported, narrow), expected, of_largest=tolerance)
+    assert irfront.verify(graph, converted, feeds)
+    assert irfront.verify(graph, converted)
     return converted
 
 
@@ -57,11 +59,11 @@ def test_float64_converts_throughout():
 
 
 def test_kept_nodes_stay_with_no_casts_between_them():
-    text = "(float[n] x) => (y, b) { a = Relu(x) b = Mul(a, big) c = Div(b, big) y = Add(c, one) }"
+    text = "(float[n] x) => (y, c) { a = Relu(x) b = Mul(a, big) c = Div(b, big) y = Add(c, one) }"
     proto = model(text, big=np.float32(1e6), one=np.float32(1))
     keep = ["Mul", (ops.Div, lambda node: node.inputs[1].name == "big")]
     converted = check(proto, {"x": normal(5) / 100}, keep=keep)
-    assert op_types(converted) == ["Relu", "Cast", "Mul", "Div", "Cast", "Add", "Cast"]
+    assert op_types(converted) == ["Relu", "Cast", "Mul", "Div", "Cast", "Add"]
     assert converted.find(ops.Cast)[0].origin.rules == ("convert_types",)
 
 
@@ -143,19 +145,26 @@ def test_indices_become_int32_and_shapes_stay_exact():
     assert op_types(converted).count("Cast") == 2
 
 
+def first_opset(op_type):
+    return next(opset for opset in range(1, 100) if onnx.defs.has(op_type, opset))
+
+
 def test_operands_that_onnx_has_only_in_int64_stay_so():
     checked = set()
     for case in passable_cases():
         (proto, *others) = case.model.graph.node
         if others or proto.domain:
             continue
-        formals = onnx.defs.get_schema(proto.op_type).inputs
+        formals = onnx.defs.get_schema(
+            proto.op_type, max(ORT_OPSET, first_opset(proto.op_type))
+        ).inputs
         fixed = [k for k, formal in enumerate(formals) if set(formal.types) == {"tensor(int64)"}]
         if fixed and (proto.op_type, *map(bool, proto.input)) not in checked:
             checked.add((proto.op_type, *map(bool, proto.input)))
             for node in convert_types(case.graph, INT32).find(proto.op_type):
-                operands = filter(None, map(node.input, fixed))
-                assert all(value.dtype == np.int64 for value in operands), case.name
+                old = case.graph.node(node.name)
+                for k in filter(node.input, fixed):
+                    assert node.inputs[k].dtype == old.inputs[k].dtype, case.name
     assert len(checked) > 30
 
 

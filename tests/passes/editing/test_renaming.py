@@ -37,6 +37,7 @@ def test_only_the_names_change():
     words = set(re.findall(r"\w+", " ".join(map(repr, values))))
     assert set(names.values()) <= words and not names.keys() & words
     assert [node.origin for node in renamed.walk()] == [node.origin for node in GRAPH.walk()]
+    assert irfront.verify(GRAPH, renamed)
     feeds = {names.get(name, name): array for name, array in FEEDS.items()}
     assert_same(run(renamed, feeds), run_ort(PROTO, FEEDS))
     assert_same(run_ort(irfront.to_onnx(renamed), feeds), run_ort(PROTO, FEEDS))

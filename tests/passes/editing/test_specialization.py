@@ -42,6 +42,7 @@ def test_it_types_every_value_as_load_does(options):
     assert types(special) == types(loaded)
     assert set(special.requirements) == set(loaded.requirements)
     assert [node.origin for node in special.nodes] == [node.origin for node in graph.nodes]
+    assert irfront.verify(graph, special)
     feeds = irfront.sample_feeds(special)
     assert_same(run(special, feeds), run_ort(irfront.to_onnx(graph), feeds))
 
@@ -62,6 +63,7 @@ def test_it_decides_the_ifs_that_it_can(options, expected):
     feeds = {"x": normal(1, 4), "rate": np.asarray(options.get("values", {}).get("rate", 8000))}
     own = {value.name: feeds[value.name] for value in special.inputs}
     assert_same(run(special, own), run_ort(CHOICE, feeds))
+    assert irfront.verify(irfront.load(CHOICE), special)
 
 
 def test_it_enters_subgraphs():
@@ -74,6 +76,7 @@ def test_a_value_pins_the_symbols_of_its_input():
     w = normal(3)
     special = specialize(graph, values={"w": w})
     w[:] = 0
+    assert irfront.verify(graph, special)
     assert [str(value.type) for value in special.inputs] == ["f32[n, 3]"]
     assert_same(special["w"].constant, normal(3))
 

@@ -66,8 +66,11 @@ def fixed_operands(node: Node) -> list[int]:
         # A computed end may be the largest int64, which a Cast would wrap around.
         is_known = all(value.known is not None for value in filter(None, node.inputs[1:]))
         return [] if is_known else list(parameters)
-    if is_a(node.op, ops.Resize, ops.OneHot):
-        return list(parameters[:1] if is_a(node.op, ops.OneHot) else parameters)
+    if is_a(node.op, ops.Resize):
+        return list(parameters)
+    # GatherND and ScatterND take int32 only from opset 29 on, and a depth must not be rounded.
+    if is_a(node.op, ops.GatherND, ops.ScatterND, ops.OneHot):
+        return [1]
     return [k for k in parameters if signature(type(node.op)).input_name(k) in _ALWAYS_INT64]
 
 

@@ -70,7 +70,9 @@ def specialize(
         for name, type_ in types.items()
     ]
     results = (_Resizer(b) if wider else Inliner(b, sizes)).graph(graph, arguments)
-    retyped = evolve(b.finish(results, metadata=graph.metadata), removed=graph.removed)
+    fixed = {value.name: value.data for value in arguments if value.data is not None}
+    metadata = evolve(graph.metadata, fixed_inputs={**graph.metadata.fixed_inputs, **fixed})
+    retyped = evolve(b.finish(results, metadata=metadata), removed=graph.removed)
     decided = rewrite(retyped, if_as_taken_branch)
     return evolve(decided, declared=tuple(v for v in arguments if v.data is not None))
 
