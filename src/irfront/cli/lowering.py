@@ -1,28 +1,53 @@
 """The `lower` command."""
 
-import shlex
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import typer
 
 import irfront
-from irfront.cli import options
+from irfront.cli import account, options
+from irfront.cli.arrays import read_feeds
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
-from irfront.cli.verifying import agree
-from irfront.display.wording import plural
-from irfront.errors import printable
+from irfront.errors import NotApplicable, printable
 from irfront.ir.graph import Graph
-from irfront.ir.printer import format_attributes, format_reasons
-from irfront.onnx.exporter.exporter import as_exported
-from irfront.onnx.exporter.legalize.functions import FunctionCall
-from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
+from irfront.ir.node import Node
+from irfront.ir.types import TensorType
+from irfront.onnx.exporter.exporter import Export
+from irfront.onnx.exporter.legalize.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
 from irfront.stablehlo.exporter import Module
-from irfront.symbolic.dims import symbols_of
+from irfront.verification.comparison import is_conversion
+
+
+def _repeated(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+Constants = Annotated[
+    list[str] | None, _repeated("INPUT=VALUE", "Make an input constant: a number or an .npy file.")
+]
+Renames = Annotated[list[str] | None, _repeated("OLD=NEW", "Rename a value or a symbol.")]
+Conversions = Annotated[
+    list[str] | None, _repeated("OLD=NEW", "Convert an element type: float32=float16.")
+]
+KeepTypes = Annotated[list[str] | None, _repeated("OPS", "Operators that --convert leaves alone.")]
+MaxKernel = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="The largest kernel of a pool or Conv.")
+]
+MaxStride = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="The largest stride; else as --max-kernel.")
+]
+ToInteger = Annotated[
+    bool, typer.Option("--to-integer", help="Take a quantised model to integer arithmetic.")
+]
+ChannelsLast = Annotated[
+    bool, typer.Option("--channels-last", help="Put window operators on NHWC tensors.")
+]
 
 
 def lower(
@@ -36,9 +61,17 @@ def lower(
     shape: Shapes = None,
     dim: Dims = None,
     freeze: Freeze = False,
+    constant: Constants = None,
+    rename: Renames = None,
     keep: Keep = None,
+    max_kernel: MaxKernel = None,
+    max_stride: MaxStride = None,
     simplify: Annotated[bool, typer.Option("--simplify", help="Simplify first.")] = False,
     fuse: Annotated[bool, typer.Option("--fuse", help="Fuse before lowering.")] = False,
+    to_integer: ToInteger = False,
+    convert: Conversions = None,
+    keep_types: KeepTypes = None,
+    channels_last: ChannelsLast = False,
     opset: Opset = None,
     lift_weights: Annotated[
         bool, typer.Option("--lift-weights", help="For .mlir: weights as arguments, in an .npz.")
@@ -63,86 +96,139 @@ def lower(
         raise typer.BadParameter(
             "it needs an output that ends in .mlir", param_hint="--lift-weights"
         )
+    if keep_types and not convert:
+        raise typer.BadParameter("it needs --convert", param_hint="--keep-types")
     archive = output.with_suffix(".npz") if lift_weights else None
-    freeze = freeze or is_mlir
-    original = graph = options.load(model, shape, dim, strict=not opaque, freeze=freeze)
+    names = dict(options.assignments(rename or (), "--rename"))
+    types = dict(options.assignments(convert or (), "--convert"))
     kept = None if keep is None else options.kept_operators(keep)
+    target = _target(kept, max_kernel, max_stride or max_kernel)
+
+    original = options.load(model, shape, dim, strict=not opaque, freeze=freeze or is_mlir)
+    values, feeds = (_arrays(texts, original, names) for texts in (constant, feed))
+    steps = _Steps(original)
     with working("Rewriting"):
-        graph = irfront.simplify(graph) if simplify else graph
-        graph = irfront.fuse(graph) if fuse else graph
-        lowered = graph if is_mlir and kept is None else irfront.lower(graph, kept)
-        module = Module(lowered) if is_mlir else None
-        written = module.graph if module else as_exported(lowered, opset)
-    pools = () if is_mlir else _pool_changes(graph, written)
-    print("\n".join([*pools, *_count_changes(original, written)]))
+        if names:
+            steps.apply("--rename", irfront.rename, names)
+        if values or dim or shape:
+            steps.apply("", irfront.specialize, values=values)
+        if simplify:
+            steps.apply("", irfront.simplify)
+        if fuse:
+            steps.apply("", irfront.fuse)
+        if to_integer:
+            steps.apply("--to-integer", irfront.to_integer)
+        if types:
+            unconverted = options.kept_operators(keep_types or ())
+            steps.apply("--convert", irfront.convert_types, types, keep=unconverted)
+        prepared = steps.graph
+        if target is not None or not is_mlir:
+            steps.apply("", irfront.lower, target)
+        if channels_last:
+            steps.apply("", irfront.channels_last)
+        lowered = steps.graph
+        written = Module(lowered) if is_mlir else Export(lowered, opset)
+        steps.apply("", lambda _: written.graph)
+
+    pools = () if is_mlir else account.pool_changes(prepared, written.graph)
+    print("\n".join([*pools, *account.count_changes(original, written.graph)]))
     if opset is None and not is_mlir:
-        for line in _opset_change(original.metadata.opsets.get("", OPSETS[0]), written):
+        for line in account.opset_change(
+            original.metadata.opsets.get("", OPSETS[0]), written.graph
+        ):
             print(line)
-    if kept is not None and not is_mlir and (extra := _counts(written).keys() - kept):
-        complain("warning", f"to be valid ONNX, the file also needs {', '.join(sorted(extra))}")
-    if verify and not agree(original, written, feed, rtol, atol, seed):
+    if kept is not None and not is_mlir:
+        extra = account.counts(written.graph).keys() - account.counts(lowered).keys() - set(kept)
+        if extra:
+            complain("warning", f"to be valid ONNX, the file also needs {', '.join(sorted(extra))}")
+    if verify and not steps.verify(feeds, rtol=rtol, atol=atol, seed=seed):
         complain("error", f"the result is wrong, so {output} was not written")
         raise typer.Exit(ANSWER_IS_NO)
     with working("Saving"):
-        if module:
-            module.save(output, archive)
+        if isinstance(written, Module):
+            written.save(output, archive)
         else:
-            irfront.save(lowered, output, opset)
+            written.save(output)
     files = f"{output} and {archive}" if archive else output
     print(printable(f"Wrote {files}{'' if verify else ', unverified'}"))
 
 
-def _pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
-    """What became of each global pool."""
-    advice: list[str] = []
-    for pool in prepared.find(GlobalPool):
-        made = [node for node in result.walk() if node.name == pool.name and node.op != pool.op]
-        for node in made:
-            kernel = format_attributes(node.op).get("kernel_shape")
-            yield f"{pool.label} -> {node.op.op_type}{f'(kernel_shape={kernel})' if kernel else ''}"
-            advice += _advice(pool.inputs[0], prepared)
-    yield from (f"  {plural(n, 'pool')}: {hint}" for hint, n in Counter(advice).items())
+class _Step(NamedTuple):
+    option: str
+    """The option whose pass has to be verified on its own; empty for one that may share a check."""
+    before: Graph
+    after: Graph
 
 
-def _count_changes(original: Graph, result: Graph) -> Iterator[str]:
-    """How the count of each operator changed."""
-    before, after = _counts(original), _counts(result)
-    changed = [name for name in sorted(before | after) if before[name] != after[name]]
-    yield f"{before.total():,} nodes -> {after.total():,}" if changed else "Nothing to rewrite"
-    width = max(map(len, changed), default=0)
-    yield from (
-        printable(f"  {name:{width}} {before[name]:5} -> {after[name]}") for name in changed
-    )
+class _Steps:
+    """The graph as it goes through the passes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._taken: list[_Step] = []
+
+    def apply(self, option: str, function: Callable[..., Graph], *args: Any, **kwargs: Any) -> None:
+        before, self.graph = self.graph, function(self.graph, *args, **kwargs)
+        self._taken.append(_Step(option, before, self.graph))
+
+    def verify(self, feeds: Mapping[str, Any], **settings: Any) -> bool:
+        """Print a report for each run of steps that changed more than names; true if all agree.
+
+        A pass that may round differently has a check of its own, so the others get no allowance.
+        """
+        runs = [list(run) for _, run in groupby(self._taken, lambda step: step.option)]
+        checks = [_Step(run[0].option, run[0].before, run[-1].after) for run in runs]
+        checks = [check for check in checks if irfront.diff(check.before, check.after)]
+        for number, (option, before, after) in enumerate(checks, start=1):
+            if len(checks) > 1:
+                print(f"Check {number} of {len(checks)}{option and f', for {option}'}:")
+            with working("Verifying"):
+                report = irfront.verify(
+                    before,
+                    after,
+                    _feeds_for(before, feeds) or None,
+                    quantization_steps=int(option == "--to-integer"),
+                    **settings,
+                )
+            print(report)
+            if not report:
+                return False
+        return True
 
 
-def _opset_change(own: int, written: Graph) -> Iterator[str]:
-    """Why the file has a later opset than the model's `own`, and how to avoid that."""
-    new, lowest = written.metadata.opsets[""], max(own, OPSETS[0])
-    if new <= own:
-        return
-    yield f"Raised the opset from {own} to {new}"
-    if own < lowest:
-        yield f"  {lowest} is the oldest opset that irfront writes"
-    if needs := opsets_needed(written, lowest):
-        reasons = format_reasons((node, f"needs opset {needed}") for node, needed in needs.items())
-        yield from (f"  {reason}" for reason in reasons)
-        yield f"  to stay at {lowest}, pass --opset {lowest}, which decomposes these nodes"
+def _target(kept: list[str] | None, kernel: int | None, stride: int | None) -> irfront.Keep | None:
+    """What `lower` is to keep: the listed operators or else all, with windows within the limits."""
+    if kernel is None and stride is None:
+        return kept
+
+    def is_within_limits(node: Node) -> bool:
+        window = dict(node.op.attributes.items())
+        if isinstance(node.op, GlobalPool):
+            if kept is None:
+                return False
+            window["kernel_shape"] = node.inputs[0].dims[2:]
+        for name, limit in (("kernel_shape", kernel), ("strides", stride)):
+            if limit and not all(irfront.shapes.is_at_most(n, limit) for n in window.get(name, ())):
+                raise NotApplicable(f"its {name} may be at most {limit}")
+        return True
+
+    return [(name, is_within_limits) for name in ([irfront.Op] if kept is None else kept)]
 
 
-def _advice(image: irfront.Value, graph: Graph) -> Iterator[str]:
-    if image.shape is None:
-        yield "the rank is unknown; to get a window pool, give the input's shape with --shape"
-    elif symbols := frozenset[str]().union(*map(symbols_of, image.shape[2:])):
-        if symbols <= set(graph.symbols):
-            pins = " ".join(f"--dim {shlex.quote(s)}=N" for s in graph.symbols if s in symbols)
-            yield printable(
-                f"the spatial sizes are symbolic; to get a window pool, pin them: {pins}"
-            )
-        else:
-            yield "the spatial sizes depend on data, so no window fits them"
+def _arrays(texts: list[str] | None, graph: Graph, names: Mapping[str, str]) -> dict[str, Any]:
+    """The arrays that an option gives for inputs of `graph`, under their new names."""
+    return {names.get(name, name): x for name, x in read_feeds(texts or (), graph).items()}
 
 
-def _counts(graph: Graph) -> Counter[str]:
-    """How often each operator occurs. The formula of a composite counts as the one node."""
-    formulas = {node for call in graph.find(FunctionCall) for node in call.op.body.walk()}
-    return Counter(node.op.op_type for node in graph.walk() if node not in formulas)
+def _feeds_for(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's feeds for a graph in which earlier steps may have fixed or converted inputs."""
+    types = {value.name: value.type for value in graph.inputs}
+    adapted = {}
+    for name, feed in feeds.items():
+        type_ = types.get(name)
+        if isinstance(type_, TensorType) and is_conversion(feed.dtype, type_.dtype):
+            with np.errstate(over="ignore"):
+                adapted[name] = feed.astype(type_.dtype)
+        elif name not in graph.metadata.fixed_inputs:
+            adapted[name] = feed
+    return adapted

@@ -10,7 +10,6 @@ from irfront.ir.data import TensorData
 from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.onnx.exporter.encoding.model import encode_model
 from irfront.onnx.exporter.legalize.legalize import OPSETS, legalize
-from irfront.onnx.exporter.legalize.target import Target
 from irfront.onnx.files.writing import embed_weights, write_model
 from irfront.symbolic.facts import using
 
@@ -21,7 +20,7 @@ def to_onnx(graph: Graph, opset: int | None = None) -> ModelProto:
     The default is the lowest opset, at least 13 and the model's own, that has all of its nodes.
     Raises `ExportError` with all that cannot be expressed. For more than 2 GB, use `save`.
     """
-    return embed_weights(*_export(graph, opset))
+    return embed_weights(*Export(graph, opset).encode())
 
 
 def save(
@@ -35,22 +34,30 @@ def save(
 
     Large weights go to a second file if `external_data` is true, or if it is `None` and they must.
     """
-    write_model(*_export(graph, opset), path, external_data=external_data)
+    Export(graph, opset).save(path, external_data=external_data)
 
 
 def as_exported(graph: Graph, opset: int | None = None) -> Graph:
     """`graph` as it is written, with the opsets of the file in its metadata."""
-    return _legalized(graph, opset)[0]
+    return Export(graph, opset).graph
 
 
-def _legalized(graph: Graph, opset: int | None) -> tuple[Graph, Target]:
-    require_graphs(graph)
-    if opset is not None and opset not in OPSETS:
-        raise ExportError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
-    with using(facts_of(graph)):
-        return legalize(graph, opset and int(opset))
+class Export:
+    """A graph that is legalized for an opset, so that it can be checked before it is written."""
 
+    @collector_paused()
+    def __init__(self, graph: Graph, opset: int | None) -> None:
+        require_graphs(graph)
+        if opset is not None and opset not in OPSETS:
+            raise ExportError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
+        with using(facts_of(graph)):
+            self.graph, self._target = legalize(graph, opset and int(opset))
 
-@collector_paused()
-def _export(graph: Graph, opset: int | None) -> tuple[ModelProto, dict[str, TensorData]]:
-    return encode_model(*_legalized(graph, opset))
+    @collector_paused()
+    def encode(self) -> tuple[ModelProto, dict[str, TensorData]]:
+        """The model without its weights, and those by name."""
+        return encode_model(self.graph, self._target)
+
+    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+        """Write the model, as the function `save` does."""
+        write_model(*self.encode(), path, external_data=external_data)

@@ -1,0 +1,86 @@
+"""What the `lower` command says about the changes that it made."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from irfront.display.wording import plural
+from irfront.errors import printable
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+from irfront.ir.printer import format_attributes, format_reasons
+from irfront.onnx.exporter.legalize.functions import FunctionCall
+from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
+from irfront.ops.nn.pooling import GlobalPool
+from irfront.symbolic.dims import symbols_of
+
+
+def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
+    """What became of each global pool."""
+    advice: list[str] = []
+    by_source: defaultdict[str, list[Node]] = defaultdict(list)
+    for node in _nodes(result):
+        for name in node.origin.nodes:
+            by_source[name].append(node)
+    for pool in prepared.find(GlobalPool):
+        if any(node.op == pool.op for node in by_source[pool.name]):
+            continue
+        windows = [n for n in by_source[pool.name] if "kernel_shape" in n.op.attributes]
+        if made := windows or [node for node in by_source[pool.name] if node.name == pool.name]:
+            yield f"{pool.label} -> {', '.join(map(_with_kernel, made))}"
+            advice += _advice(pool.inputs[0], prepared)
+    yield from (f"  {plural(n, 'pool')}: {hint}" for hint, n in Counter(advice).items())
+
+
+def count_changes(original: Graph, result: Graph) -> Iterator[str]:
+    """How the count of each operator changed."""
+    before, after = counts(original), counts(result)
+    changed = [name for name in sorted(before | after) if before[name] != after[name]]
+    yield f"{before.total():,} nodes -> {after.total():,}" if changed else "Nothing to rewrite"
+    width = max(map(len, changed), default=0)
+    yield from (
+        printable(f"  {name:{width}} {before[name]:5} -> {after[name]}") for name in changed
+    )
+
+
+def opset_change(own: int, written: Graph) -> Iterator[str]:
+    """Why the file has a later opset than the model's `own`, and how to avoid that."""
+    new, lowest = written.metadata.opsets[""], max(own, OPSETS[0])
+    if new <= own:
+        return
+    yield f"Raised the opset from {own} to {new}"
+    if own < lowest:
+        yield f"  {lowest} is the oldest opset that irfront writes"
+    if needs := opsets_needed(written, lowest):
+        reasons = format_reasons((node, f"needs opset {needed}") for node, needed in needs.items())
+        yield from (f"  {reason}" for reason in reasons)
+        yield f"  to stay at {lowest}, pass --opset {lowest}, which decomposes these nodes"
+
+
+def _advice(image: Value, graph: Graph) -> Iterator[str]:
+    if image.shape is None:
+        yield "the rank is unknown; to get a window pool, give the input's shape with --shape"
+    elif symbols := frozenset[str]().union(*map(symbols_of, image.shape[2:])):
+        if symbols <= set(graph.symbols):
+            pins = " ".join(f"--dim {shlex.quote(s)}=N" for s in graph.symbols if s in symbols)
+            yield printable(
+                f"the spatial sizes are symbolic; to get a window pool, pin them: {pins}"
+            )
+        else:
+            yield "the spatial sizes depend on data, so no window fits them"
+
+
+def counts(graph: Graph) -> Counter[str]:
+    """How often each operator occurs."""
+    return Counter(node.op.op_type for node in _nodes(graph))
+
+
+def _nodes(graph: Graph) -> list[Node]:
+    """The nodes of `graph` and its subgraphs. The formula of a composite counts as the one node."""
+    formulas = {node for call in graph.find(FunctionCall) for node in call.op.body.walk()}
+    return [node for node in graph.walk() if node not in formulas]
+
+
+def _with_kernel(node: Node) -> str:
+    kernel = format_attributes(node.op).get("kernel_shape")
+    return f"{node.op.op_type}(kernel_shape={kernel})" if kernel else node.op.op_type
