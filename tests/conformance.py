@@ -31,6 +31,14 @@ WRONG_DIVISOR = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil
 # Its data come from a Softmax that rounds to float16 after every step, and lie two steps from the
 # correctly rounded result in two elements. onnx.reference with an exact Softmax judges this case.
 COARSE_SOFTMAX = "test_attention_4d_causal_fp16_expanded"
+# Where the true result is 0, their data hold 1.9e-7 of rounding noise, more than their tolerance.
+# The lowered DFT is too exact to repeat that, so a float64 transform judges it.
+NOISY_DATA = {"test_dft_inverse", "test_dft_inverse_opset19"}
+
+
+def inverse_dft(x, axis=1):
+    y = np.fft.ifft(x[..., 0] + 1j * x[..., 1].astype(np.float64), axis=int(axis))
+    return np.stack([y.real, y.imag], -1).astype(x.dtype)
 
 
 class Softmax(OpRun):
@@ -76,6 +84,12 @@ class Case:
             is_coarse = getattr(expected, "dtype", None) == ml_dtypes.bfloat16
             rtol = max(self.tolerances["rtol"], 2**-6 * is_coarse)
             assert_same(result, expected, rtol=rtol, atol=self.tolerances["atol"])
+
+    def check_lowered(self, results):
+        if self.name in NOISY_DATA:
+            assert_same(results, [inverse_dft(*self.feeds.values())], **self.tolerances)
+        else:
+            self.check(results)
 
 
 def _plain(item):

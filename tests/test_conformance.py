@@ -1,12 +1,11 @@
 """onnx's conformance cases: as they are, with symbolic sizes, lowered, simplified and exported."""
 
-import numpy as np
 import onnx
 import pytest
 
 import irfront
 from tests.conformance import GAPS, all_cases, passable_cases
-from tests.support import assert_same, run, run_ort
+from tests.support import run, run_ort
 
 # These have no tensor formula.
 NOT_LOWERED = {
@@ -17,17 +16,8 @@ NOT_LOWERED = {
     *("ImageDecoder", "NonMaxSuppression", "Unique", "Det"),
 }
 
-# Where the true result is 0, their data hold 1.9e-7 of rounding noise, more than their tolerance.
-# The lowered DFT is too exact to repeat that, so a float64 transform judges it.
-NOISY_DATA = {"test_dft_inverse", "test_dft_inverse_opset19"}
-
 # One case has SAME padding with dilation, which other runtimes read differently.
 pytestmark = pytest.mark.filterwarnings("ignore:.*SAME:irfront.ModelWarning")
-
-
-def inverse_dft(x, axis=1):
-    y = np.fft.ifft(x[..., 0] + 1j * x[..., 1].astype(np.float64), axis=int(axis))
-    return np.stack([y.real, y.imag], -1).astype(x.dtype)
 
 
 class Failures(dict):
@@ -69,11 +59,7 @@ def test_simplified_and_fused():
 def test_lowered_to_core(symbolic):
     def check(case):
         graph = case.symbolic_graph if symbolic else case.graph
-        results = run(irfront.lower(graph, keep=irfront.CORE), case.feeds)
-        if case.name in NOISY_DATA:
-            assert_same(results, [inverse_dft(*case.feeds.values())], **case.tolerances)
-        else:
-            case.check(results)
+        case.check_lowered(run(irfront.lower(graph, keep=irfront.CORE), case.feeds))
 
     failed = failures(check)
     assert {k: e for k, e in failed.items() if not isinstance(e, irfront.LoweringError)} == {}

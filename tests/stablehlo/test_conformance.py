@@ -33,7 +33,7 @@ def check(case, graph):
         compiled = xla(graph)
     except irfront.ExportError as error:
         pytest.skip(f"refused: {str(error).splitlines()[1].strip()}")
-    case.check(compiled(case.feeds))
+    case.check_lowered(compiled(case.feeds))
 
 
 def test_few_cases_are_refused():

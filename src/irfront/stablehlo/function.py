@@ -142,18 +142,30 @@ class Function:
         elif requirement not in self._asserted:
             self._asserted.add(requirement)
             with self._appending_to(self.prologue):
-                a, b = self.size(left), self.size(right)
-                holds = a <= b if relation == "<=" else a.equals(b)
-                if relation == "broadcasts with":
-                    holds = holds | a.equals(1) | b.equals(1)
                 self.emit(
                     "custom_call",
-                    [holds, a, b],
+                    [self._holds(requirement), self.size(left), self.size(right)],
                     [],
                     call_target_name=syntax.string("shape_assertion"),
                     error_message=syntax.string(f"{demand}, but the sides are {{0}} and {{1}}"),
                     has_side_effect="true",
                 )
+
+    def indicator(self, requirements: Sequence[Requirement]) -> Dim:
+        """A size that is 1 if all the `requirements` hold, and else 0."""
+        size = Dim(f"[{' and '.join(map(str, requirements))}]")
+        with self._appending_to(self.prologue):
+            self._sizes[size] = reduce(operator.and_, map(self._holds, requirements)).where(
+                self.size(1), 0
+            )
+        return size
+
+    def _holds(self, requirement: Requirement) -> Tensor:
+        a, b = self.size(requirement.left), self.size(requirement.right)
+        if requirement.relation == "<=":
+            return a <= b
+        is_equal = a.equals(b)
+        return is_equal if requirement.relation == "==" else is_equal | a.equals(1) | b.equals(1)
 
     def _formula(self, size: Dim) -> Tensor:
         operands = [self.size(operand) for operand in size.operands]

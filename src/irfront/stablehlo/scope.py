@@ -47,17 +47,14 @@ class Scope:
     """One graph, whose `symbols` are formulas in the dimensions of the function's arguments."""
 
     def __init__(
-        self,
-        function: Function,
-        symbols: Mapping[str, Size],
-        refused: dict[Node, str],
-        parent: "Scope | None" = None,
+        self, function: Function, symbols: Mapping[str, Size], refused: dict[Node, str]
     ) -> None:
         self.function = function
         self.symbols = symbols
         self.refused = refused
-        self.facts: Facts = parent.facts.child() if parent else Facts()
-        self._constants: dict[Value, Tensor] = parent._constants if parent else {}
+        self.asserted: list[Requirement] = []
+        """What holds here, in terms of the function's arguments."""
+        self._constants: dict[Value, Tensor] = {}
         self._tensors: dict[Value, Tensor] = {}
         self._reported: set[str] = set()
 
@@ -71,25 +68,33 @@ class Scope:
             for inner, outer in zip(value.dims, argument.shape, strict=True):
                 if isinstance(inner, Dim) and inner.name:
                     symbols.setdefault(inner.name, outer)
-        return Scope(self.function, symbols, self.refused, self)
+        return self._derived(symbols, self.asserted)
 
-    def require(self, requirements: Iterable[Requirement]) -> None:
-        """Assert `requirements`, and rely on them from now on."""
-        for need in requirements:
-            if need.symbols <= self.symbols.keys():
-                left, right = (substitute(side, self.symbols) for side in (need.left, need.right))
-                resolved = evolve(need, left=left, right=right)
-                self.function.require(resolved)
-                self.facts.assume([resolved] if resolved.symbols else [])
+    def renamed(self, sizes: Mapping[str, Size]) -> "Scope":
+        """This scope with other sizes in place of those of the function's arguments."""
+        symbols = {name: substitute(size, sizes) for name, size in self.symbols.items()}
+        return self._derived(symbols, _substituted(self.asserted, sizes))
+
+    def _derived(self, symbols: Mapping[str, Size], asserted: Iterable[Requirement]) -> "Scope":
+        scope = Scope(self.function, symbols, self.refused)
+        scope.asserted, scope._constants = list(asserted), self._constants
+        return scope
+
+    def constraints(self, graph: Graph) -> list[Requirement]:
+        """What `graph` needs of the function's arguments."""
+        return _substituted(graph.constraints, self.symbols)
 
     def run(self, graph: Graph, arguments: Sequence[Tensor | None]) -> list[Tensor | None]:
         """The results of `graph`, with `None` for each that a refusal leaves without a type."""
-        self.require(graph.constraints)
+        for need in self.constraints(graph):
+            self.function.require(need)
+            self.asserted += [need] if need.symbols else []
+        facts = Facts(self.asserted)
         self._tensors.update((v, x) for v, x in zip(graph.inputs, arguments, strict=True) if x)
         outer = self.function.location
         for node in graph.nodes:
             self.function.location = syntax.location(node.origin.nodes or [node.name])
-            with using(self.facts.child()):
+            with using(facts.child()):
                 self._visit(node)
         self.function.location = outer
         return [self._tensor(value) for value in graph.outputs]
@@ -203,6 +208,15 @@ def type_problem(value: Value) -> str | None:
     if problem := _kind_problem(value):
         return problem
     return f"the rank of {quote(value.name)} is unknown" if value.shape is None else None
+
+
+def _substituted(needs: Iterable[Requirement], sizes: Mapping[str, Size]) -> list[Requirement]:
+    """Those of `needs` that `sizes` settle, in their terms."""
+    return [
+        evolve(need, left=substitute(need.left, sizes), right=substitute(need.right, sizes))
+        for need in needs
+        if need.symbols <= sizes.keys()
+    ]
 
 
 def _symbols(values: Iterable[Value]) -> set[str]:

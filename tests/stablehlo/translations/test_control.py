@@ -30,13 +30,28 @@ def test_branches_of_different_sizes_are_refused():
     assert refusals(proto) == ['If "y": the size of its result depends on data']
 
 
-def test_what_a_branch_requires_is_asserted():
-    proto = branches(
-        "a = Neg(x)", "s = Shape(x) t = Slice(w, zero, s) b = Add(x, t)", w=normal(4), zero=ints(0)
+def test_what_a_branch_requires_binds_only_that_branch():
+    proto = branches("a = Neg(x)", "b = MatMul(w, x)", w=normal(4, 4))
+    runs = [(FALSE, 4), (TRUE, 4), (TRUE, 6), (TRUE, 0)]
+    check_model(proto, *({"c": c, "x": normal(n)} for c, n in runs))
+    spoiled = xla(irfront.load(proto))({"c": FALSE, "x": normal(6)})
+    assert_same(spoiled, [np.full(6, np.nan, np.float32)])
+
+
+def test_sizes_may_choose_the_branch_that_suits_them():
+    proto = model(
+        """(float[k, n] x) => (float[] y) {
+            n = Shape<start = 1>(x) c = Less(n, limit)
+            y = If<then_branch = t () => (float[] a) { p = Slice(w, zero, n) a = Add(x, p) },
+                   else_branch = e () => (float[] b) { b = Neg(x) }>(c)
+        }""",
+        w=normal(4),
+        zero=ints(0),
+        limit=ints(6),
     )
-    check_model(proto, {"c": FALSE, "x": normal(4)})
-    with pytest.raises(jax.errors.JaxRuntimeError):
-        xla(irfront.load(proto))({"c": FALSE, "x": normal(5)})
+    check_model(proto, {"x": normal(2, 3)}, {"x": normal(3, 9)})
+    with pytest.raises(jax.errors.JaxRuntimeError, match='a branch of If "y" requires'):
+        xla(irfront.load(proto))({"x": normal(2, 5)})
 
 
 def test_a_refusal_names_the_node_in_the_branch():

@@ -7,40 +7,65 @@ from irfront import ops
 from irfront.errors import NotApplicable, quote
 from irfront.ir.dtypes import BOOL, INT64
 from irfront.ir.graph import Graph
-from irfront.ops.support.typing.operands import truth_of
-from irfront.stablehlo.scope import Call, translation
+from irfront.ops.support.typing.operands import only_entry, truth_of
+from irfront.stablehlo.scope import Call, Scope, translation
 from irfront.stablehlo.tensor import Tensor, same_shape
-from irfront.symbolic.dims import maximum
-from irfront.symbolic.facts import simplified, using
+from irfront.stablehlo.translations.indexing import spoiled_unless
+from irfront.symbolic.dims import Dim, Size, maximum, substitute, symbols_of
+from irfront.symbolic.facts import Facts, Requirement, simplified, using
+from irfront.verification.feeds.fitting import fitted
 
 
-def _results(
-    call: Call, body: Graph, arguments: Sequence[Tensor], carried: Sequence[Tensor] = ()
-) -> list[Tensor]:
-    """The results of `body`. Those after the first must keep the shapes of `carried`."""
-    scope = call.scope.enter(body, arguments)
+def _results(scope: Scope, body: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
     results = [y for y in scope.run(body, arguments) if y is not None]
     if len(results) < len(body.outputs):
         raise NotApplicable("a result of its subgraph cannot be expressed")
-    with using(scope.facts):
-        for value, before, after in zip(body.outputs[1:], carried, results[1:], strict=False):
-            if not same_shape(before.shape, after.shape):
-                raise NotApplicable(f"the carried {quote(value.name)} changes its shape")
     return results
 
 
 @translation(ops.If, when=lambda node: truth_of(node.inputs[0]) is None)
-def branch(call: Call[ops.If], condition: Tensor, *captures: Tensor) -> list[Tensor | None]:
-    outputs = call.node.outputs
-
-    def wanted(body: Graph) -> list[Tensor]:
-        results = _results(call, body, captures)
-        return [y for value, y in zip(outputs, results, strict=False) if value]
-
-    bodies = call.op.then_branch, call.op.else_branch
-    regions = [call.function.region([], partial(wanted, body)) for body in bodies]
+def if_(call: Call[ops.If], condition: Tensor, *captures: Tensor) -> list[Tensor | None]:
+    regions = [
+        call.function.region([], partial(_branch, call, captures, truth)) for truth in (True, False)
+    ]
     results = iter(call.function.emit("if", [condition.reshape(())], call.types, *regions))
-    return [next(results) if value else None for value in outputs]
+    return [next(results) if value else None for value in call.node.outputs]
+
+
+def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list[Tensor]:
+    """A branch is compiled even at sizes that it cannot take. It then gets sizes that it can."""
+    function, body = call.function, call.op.then_branch if truth else call.op.else_branch
+
+    def run(outer: Scope, arguments: Sequence[Tensor]) -> list[Tensor]:
+        results = _results(outer.enter(body, arguments), body, arguments)
+        return [y for value, y in zip(call.node.outputs, results, strict=False) if value]
+
+    needs = [need for need in call.scope.enter(body, captures).constraints(body) if need.symbols]
+    wanted = [*call.scope.asserted, *needs]
+    symbols = set[str]().union(
+        *map(symbols_of, call.scope.symbols.values()), *(need.symbols for need in wanted)
+    )
+    spare = needs and fitted(dict.fromkeys(sorted(symbols), 1), wanted, {})
+    if not spare:
+        return run(call.scope, captures)
+    fits = function.indicator(needs)
+    entry = only_entry(call.node.inputs[0])
+    if entry is not None and call.scope.is_resolved([entry]):
+        (is_taken,) = call.scope.resolve([entry if truth else 1 - entry])
+        function.require(Requirement(is_taken, "<=", fits, f"a branch of {call.node.label}"))
+    sizes = {name: Dim(f"{name} if {fits} else {size}") for name, size in spare.items()}
+    for name, size in sizes.items():
+        function.define(size, fits * Dim(name) + (1 - fits) * spare[name])
+    arguments = [_resized(x, [substitute(size, sizes) for size in x.shape]) for x in captures]
+    return [
+        spoiled_unless([function.size(fits).equals(1)], _resized(y, shape))
+        for y, (_, shape) in zip(run(call.scope.renamed(sizes), arguments), call.types, strict=True)
+    ]
+
+
+def _resized(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    growth = [new - old for old, new in zip(x.shape, shape, strict=True)]
+    return x.pad(x.scalar(0), [0] * x.rank, growth)
 
 
 @translation(ops.Loop)
@@ -79,7 +104,13 @@ def loop(
             x.reshape([1] * len(value.shape or ()))
             for x, value in zip((index, going), body.inputs, strict=False)
         ]
-        going, *results = _results(call, body, [*counters, *rest[:count], *captures], initial)
+        arguments = [*counters, *rest[:count], *captures]
+        scope = call.scope.enter(body, arguments)
+        going, *results = _results(scope, body, arguments)
+        with using(Facts(scope.asserted)):
+            for value, before, after in zip(body.outputs[1:], initial, results, strict=False):
+                if not same_shape(before.shape, after.shape):
+                    raise NotApplicable(f"the carried {quote(value.name)} changes its shape")
         grown = []
         for position, stack in zip(stacked, rest[count:], strict=True):
             item = results[position]
