@@ -98,6 +98,11 @@ def test_all_that_cannot_be_expressed_is_reported_at_once():
     ]
 
 
+def test_a_refusal_names_the_node_of_the_model_and_not_its_parts():
+    proto = model("(float[2, 3] x, float[2] s) => (float[] y) { y = Resize(x, , s) }")
+    assert refusals(proto) == ['Resize "y": the size of its result depends on data']
+
+
 def test_an_unknown_operator_is_refused():
     proto = model("(float[2] x) => (float[2] y) { y = my.Op(x) }", opset={"": 24, "my": 1})
     assert refusals(proto, strict=False) == ['Op "y": irfront does not know this operator']

@@ -1,7 +1,7 @@
 """`to_stablehlo`: lowers a graph to the operators that have a translation, and writes `@main`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -60,9 +60,11 @@ class Module:
         for value in self.graph.outputs:
             if value.producer is None and (problem := type_problem(value)):
                 self._problems.append(f"output {quote(value.name)}: {problem}")
-        in_order = ((node, refused[node]) for node in self.graph.walk() if node in refused)
-        if problems := [*self._problems, *format_reasons(in_order)]:
-            raise ExportError("\n  ".join(["the graph cannot be written as StableHLO", *problems]))
+        if refused:
+            self._problems += format_reasons(_at_sources(refused, self.graph, graph).items())
+        if self._problems:
+            heading = "the graph cannot be written as StableHLO"
+            raise ExportError("\n  ".join([heading, *self._problems]))
         function.location = syntax.location([value.name for value in self.graph.outputs])
         function.emit("func.return", filter(None, results), [])
 
@@ -174,3 +176,14 @@ def _reason(op: Op, given: str) -> str:
     if isinstance(op, Opaque):
         return "irfront does not know this operator"
     return "it has no counterpart in StableHLO, and no rule decomposes it"
+
+
+def _at_sources(refused: Mapping[Node, str], lowered: Graph, original: Graph) -> dict[Node, str]:
+    """The first reason for each node of `original` that led to a `refused` one, in order."""
+    by_name = {node.name: node for node in original.walk()}
+    by_origin = {node.origin.nodes: node for node in original.walk()}
+    reasons: dict[Node, str] = {}
+    for node in filter(refused.__contains__, lowered.walk()):
+        source = by_name.get(node.name) or by_origin.get(node.origin.nodes, node)
+        reasons.setdefault(source, refused[node])
+    return reasons
