@@ -25,7 +25,7 @@ def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
     for pool in prepared.find(GlobalPool):
         if any(node.op == pool.op for node in by_source[pool.name]):
             continue
-        windows = [n for n in by_source[pool.name] if "kernel_shape" in n.op.attributes]
+        windows = [n for n in by_source[pool.name] if n.op.attributes.get("kernel_shape")]
         if made := windows or [node for node in by_source[pool.name] if node.name == pool.name]:
             yield f"{pool.label} -> {', '.join(map(_with_kernel, made))}"
             advice += _advice(pool.inputs[0], prepared)

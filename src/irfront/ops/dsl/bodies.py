@@ -1,7 +1,7 @@
 """Lets a rule write a Loop or an If as a Python function over terms.
 
 A body is a graph of its own, so its function may use only the terms that it is handed. List in
-`captures` what it needs from outside, including a tensor for each symbolic size that it spells.
+`captures` what it needs from outside, including a tensor for each symbolic size that it uses.
 
     def step(index, carried, captured):
         (total,), (x,) = carried, captured

@@ -11,7 +11,7 @@ def as_floats(x: Term) -> Term:
 
 
 def clamp(x: Term, low: Term | float, high: Term | float) -> Term:
-    """`x` within the limits, of which the upper one prevails."""
+    """`x` within the limits. If `low > high`, the result is `high`, as in Clip."""
     return x.maximum(low).minimum(high)
 
 

@@ -32,21 +32,24 @@ def emit_sizes(b: Builder, sizes: Iterable[Size], *, near: Sequence[Value] = ())
     return b.emit(ops.Concat(axis=0), *parts) if parts else b.constant([], INT64)
 
 
-def constant_spelling(source: Shape | None, target: Shape) -> list[int] | None:
-    """`target` as Reshape reads it without `allowzero`, if constants can say it for all sizes."""
+def reshape_literal(source: Shape | None, target: Shape) -> list[int] | None:
+    """A constant shape operand that makes Reshape give `target`, if there is one.
+
+    It has 0 for a symbolic size that is copied from `source`, and -1 for one that is inferred.
+    """
     if 0 in target:
         return None
     copied = [
         isinstance(s, Dim) and (source or ())[k : k + 1] == (s,) for k, s in enumerate(target)
     ]
-    spelled = [
+    literal = [
         s if isinstance(s, int) else 0 if c else -1 for s, c in zip(target, copied, strict=True)
     ]
-    if -1 not in spelled:
-        return spelled
+    if -1 not in literal:
+        return literal
     # With -1, no other size may be 0.
     sure = all(is_at_most(1, size) for size, copy in zip(target, copied, strict=True) if copy)
-    return spelled if sure and spelled.count(-1) == 1 else None
+    return literal if sure and literal.count(-1) == 1 else None
 
 
 def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]:
@@ -57,7 +60,7 @@ def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]
             parts.append(_emit_formula(b, dims[0], near))
             dims = dims[1:]
             continue
-        # Neighbours in one shape are read together.
+        # Adjacent sizes of one tensor take a single Shape node.
         value, start = carrier
         length = 1
         while length < len(dims) and value.dims[start + length :][:1] == (dims[length],):

@@ -19,7 +19,7 @@ from irfront.ir.dtypes import INT64, Array, DType, as_dtype, working_dtype
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape
-from irfront.ops.dsl.sizes import constant_spelling, emit_sizes
+from irfront.ops.dsl.sizes import emit_sizes, reshape_literal
 from irfront.symbolic.dims import Dim, Size
 
 Operand: TypeAlias = "Term | Dim | float | np.generic | Array"
@@ -217,8 +217,8 @@ class Term:
         target = tuple(shape)
         if target == self.value.shape:
             return self
-        if (spelled := constant_spelling(self.value.shape, target)) is not None:
-            return self.apply(ops.Reshape(), self.sizes(spelled))
+        if (literal := reshape_literal(self.value.shape, target)) is not None:
+            return self.apply(ops.Reshape(), self.sizes(literal))
         return self.apply(ops.Reshape(allowzero=True), self.sizes(target))
 
     def unsqueeze(self, *axes: int) -> Term:

@@ -12,7 +12,7 @@ from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Value
 from irfront.ir.propagation.contents import contents_of
 from irfront.ir.types import Shape
-from irfront.ops.dsl.sizes import constant_spelling
+from irfront.ops.dsl.sizes import reshape_literal
 from irfront.passes.driver.rules import rule
 from irfront.passes.matching import producer, same_shape
 from irfront.symbolic.dims import Dim, Size
@@ -44,9 +44,9 @@ def merge_reshapes(b: Builder, node: Node) -> Value | None:
         return source
     if isinstance(node.op, ops.Unsqueeze) and (axes := _inserted_axes(source.dims, result.dims)):
         return b.emit(ops.Unsqueeze(), source, b.constant(axes, INT64))
-    spelled = None if result.shape is None else constant_spelling(source.shape, result.shape)
-    if spelled is not None:
-        return b.emit(ops.Reshape(), source, b.constant(spelled, INT64))
+    literal = None if result.shape is None else reshape_literal(source.shape, result.shape)
+    if literal is not None:
+        return b.emit(ops.Reshape(), source, b.constant(literal, INT64))
     if isinstance(node.op, ops.Reshape) and (node.op.allowzero or _has_no_zero(node.inputs[1])):
         return b.emit(node.op, source, node.inputs[1])
     return None
@@ -90,8 +90,8 @@ def gemm_without_flattening(b: Builder, node: Node) -> Value | None:
 def reshape_by_constant(b: Builder, node: Node) -> Value | None:
     """0 and -1 can often say what plumbing computes."""
     x, shape = node.inputs
-    spelled = None if shape.data else constant_spelling(x.shape, node.outputs[0].dims)
-    return None if spelled is None else b.emit(ops.Reshape(), x, b.constant(spelled, INT64))
+    literal = None if shape.data else reshape_literal(x.shape, node.outputs[0].dims)
+    return None if literal is None else b.emit(ops.Reshape(), x, b.constant(literal, INT64))
 
 
 @rule(ops.Concat)

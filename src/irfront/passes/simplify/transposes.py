@@ -15,7 +15,7 @@ from irfront.ir.dtypes import INT64
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
-from irfront.ops.dsl.sizes import constant_spelling, emit_sizes
+from irfront.ops.dsl.sizes import emit_sizes, reshape_literal
 from irfront.passes.driver.rewriting import Extension, Rewriter, rewrite
 from irfront.passes.driver.rules import RuleIndex, rule
 from irfront.passes.matching import producer
@@ -90,8 +90,8 @@ def measure_before_transpose(b: Builder, node: Node) -> Value | None:
 def transpose_as_reshape(b: Builder, node: Node) -> Value | None:
     """One that only moves axes of size 1."""
     (x,), (y,) = node.inputs, node.outputs
-    spelled = constant_spelling(x.shape, y.dims) if keeps_order(node) else None
-    return None if spelled is None else b.emit(ops.Reshape(), x, b.constant(spelled, INT64))
+    literal = reshape_literal(x.shape, y.dims) if keeps_order(node) else None
+    return None if literal is None else b.emit(ops.Reshape(), x, b.constant(literal, INT64))
 
 
 class _Read(NamedTuple):

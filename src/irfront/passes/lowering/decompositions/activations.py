@@ -64,7 +64,7 @@ def sigmoid_as_exp(op: ops.Sigmoid, x: Term) -> Term:
 
 @wide_formula(ops.Sigmoid)
 def sigmoid_as_tanh(op: ops.Sigmoid, x: Term) -> Term:
-    """Far below 0, only its absolute error is small."""
+    """For very negative inputs, the absolute error is small but the relative one is not."""
     return 0.5 * (0.5 * x).apply(ops.Tanh()) + 0.5
 
 
@@ -75,7 +75,7 @@ def swish(op: ops.Swish, x: Term) -> Term:
 
 @wide_formula(ops.Gelu)
 def gelu(op: ops.Gelu, x: Term) -> Term:
-    """With Erf, only its absolute error is small far below 0."""
+    """With Erf, very negative inputs have a small absolute error but not a small relative one."""
     if op.approximate == "none":
         return x * (0.5 * (x * math.sqrt(0.5)).apply(ops.Erf()) + 0.5)
     factor = 2 * math.sqrt(2 / math.pi)

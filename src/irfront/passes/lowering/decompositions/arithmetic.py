@@ -95,7 +95,7 @@ def half_power_as_sqrt(op: ops.Pow, x: Term, y: Term) -> Term | None:
 
 @formula(ops.Pow)
 def half_power_as_plain_sqrt(op: ops.Pow, x: Term, y: Term) -> Term | None:
-    """For targets that cannot select. It gives NaN at -inf, as it does for every negative base."""
+    """For targets without Where. It gives NaN at -inf, as it does for every negative base."""
     exponent = _number(y, x)
     if exponent not in (0.5, -0.5) or x.dtype not in FLOATS:
         return None
@@ -133,7 +133,7 @@ def extreme_with_number_as_clip(op: ops.Max | ops.Min, *inputs: Term) -> Term | 
 
 @formula(ops.Min)
 def min_as_max(op: ops.Min, *inputs: Term) -> Term | None:
-    """Not for integers, the least of which has no negative."""
+    """Not for integers, since negating the lowest one overflows."""
     first, *others = inputs
     return -(-first).apply(ops.Max(), *(-x for x in others)) if first.dtype in FLOATS else None
 

@@ -10,7 +10,7 @@ from irfront.ops.dsl.idioms import clamp
 from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.nn.convolution import Convolution
 from irfront.passes.driver.rules import formula
-from irfront.passes.lowering.decompositions.decorators import respelling
+from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
 from irfront.passes.lowering.windows.padding import (
     axes_of,
     in_two_dimensions,
@@ -26,7 +26,7 @@ _EXACT_FLOAT32_DEPTH = 2**24 // 255**2
 """float32 holds any sum of this many products of bytes."""
 
 
-@respelling
+@if_operator_is_kept
 @formula(ops.Conv, ops.ConvTranspose)
 def conv_in_two_dimensions(
     op: Convolution, x: Term, w: Term, bias: Term | None = None
@@ -36,14 +36,14 @@ def conv_in_two_dimensions(
     return x.unsqueeze(2).apply(in_two_dimensions(op), w.unsqueeze(2), bias).squeeze(2)
 
 
-@respelling
+@if_operator_is_kept
 @formula(ops.Conv)
 def conv_without_padding(op: ops.Conv, x: Term, w: Term, bias: Term | None = None) -> Term | None:
     axes = axes_of(op, x, w)
     return padded(op, x, axes).apply(with_pads(op, None), w, bias) if is_padded(op, axes) else None
 
 
-@respelling
+@if_operator_is_kept
 @formula(ops.Conv, ops.ConvTranspose)
 def conv_without_bias(op: Convolution, x: Term, w: Term, bias: Term | None = None) -> Term | None:
     return None if bias is None else x.apply(op, w) + per_channel(bias, x.rank - 1)

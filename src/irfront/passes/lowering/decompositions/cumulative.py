@@ -62,7 +62,7 @@ def running_total_as_scan(op: Running, x: Term, *operands: Term) -> Term:
         before, length, after = cube.shape
         if is_at_most(length, _SHORT):
             raise NotApplicable("its axis is too short for a loop")
-        # In float32, a long run of small terms would stop adding to a logarithm.
+        # In float32, small terms would be lost in rounding once the running total is large.
         items = cube.cast(FLOAT64) if isinstance(op, ops.LogCumSumExp) else cube
         body = Builder("running_total", parent=x.b)
         slab = TensorType(items.dtype, (before, after))
@@ -80,7 +80,7 @@ def running_total_as_scan(op: Running, x: Term, *operands: Term) -> Term:
         start = items.constant(neutral).expand([before, after])
         if is_at_most(1, length):
             return start.apply_many(step, items, outputs=2)[1]
-        # Runtimes disagree on the shape of a scan without steps, so there is always one.
+        # Runtimes disagree on the shape of an empty scan, so this takes at least one step.
         padded = concat([items, start.unsqueeze(1)], axis=1)
         return start.apply_many(step, padded, outputs=2)[1].slice(1, None, -1)
 

@@ -1,4 +1,4 @@
-"""Two kinds of rule that several families use."""
+"""Decorators that the rules of several families use."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,11 +25,11 @@ def wide_formula(*roots: type[Op]) -> Callable[[Callable[..., Term]], Rule]:
     return decorate
 
 
-def respelling(rule: Rule) -> Rule:
-    """Let `rule`, which gives another form of the same operator, count only if that survives.
+def if_operator_is_kept(rule: Rule) -> Rule:
+    """Apply `rule`, which emits a variant of the same operator, only if that variant is kept.
 
     It serves a backend that keeps the operator under a condition. Where the operator is lowered
-    away after all, the detour would only leave needless nodes behind.
+    away after all, the variant would only leave needless nodes behind.
     """
 
     def replace(b: Builder, node: Node[Any]) -> Replacement:

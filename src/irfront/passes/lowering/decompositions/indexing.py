@@ -141,7 +141,7 @@ def eye_from_ranges(op: ops.EyeLike, x: Term) -> Term:
 
 
 def _diagonals(x: Term) -> Term:
-    """For each place in a matrix of `x`, the diagonal that it lies on."""
+    """For each element of a matrix of `x`, the index of its diagonal."""
     if x.value.shape is None:
         rows, columns = (x.arange(x.shape_term().gather(axis)) for axis in (-2, -1))
     else:

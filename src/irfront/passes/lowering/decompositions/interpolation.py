@@ -39,7 +39,7 @@ def restored(x: Term, dtype: DType, *, rounds: bool) -> Term:
 
 
 def untracked_cast(x: Term, dtype: DType) -> Term:
-    """A cast that forgets symbolic contents, or casting back would put bounds on the sizes."""
+    """A cast that drops symbolic contents. Tracking them would add requirements on the sizes."""
     cast = x.cast(dtype)
     if cast is not x and cast.value.contents is not None:
         amend(cast.value, contents=None)
@@ -86,7 +86,7 @@ def taps_around(
 def read_pixels(x: Term, images: Term, indices: Sequence[Term]) -> Term:
     """The channels [..., channels] of pixels of `x`, and zeros for those outside."""
     batch, channels, *sizes = x.shape
-    # One more element on each axis stands for everything outside.
+    # Each axis is padded with one zero, which every position outside reads.
     padded = x.pad([0] * x.rank, [0, 0, *[1] * len(sizes)]).move_axis(1, -1)
     table = padded.reshape((batch * product(size + 1 for size in sizes), channels))
     rows = images
@@ -97,7 +97,7 @@ def read_pixels(x: Term, images: Term, indices: Sequence[Term]) -> Term:
 
 
 def crossed(taps: Sequence[Term]) -> list[Term]:
-    """Gives the last axis of each term a place of its own, so that they broadcast to a grid."""
+    """Moves the last axis of each term to a different position, so they broadcast to a grid."""
     places = range(-len(taps), 0)
     return [
         term.unsqueeze(*(place for place in places if place != own))

@@ -7,7 +7,7 @@ from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, INTEGERS, DType
 from irfront.ops.dsl.terms import Term
 from irfront.passes.driver.rules import formula
-from irfront.passes.lowering.decompositions.decorators import respelling
+from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
 from irfront.symbolic.dims import product
 
 
@@ -22,7 +22,7 @@ def _times(x: Term, factor: float) -> Term:
 def gemm_as_matmul(op: ops.Gemm, a: Term, b: Term, c: Term | None = None) -> Term:
     """MatMul, with only those of Transpose, Mul and Add that change something."""
     dtype = a.dtype
-    if op.alpha != 1:  # It may be there to keep a half-precision product from overflowing.
+    if op.alpha != 1:  # The factor may be what keeps a half-precision product from overflowing.
         a, b = a.widen(), b.widen()
     left = a.move_axis(-1, -2) if op.transA and a.rank > 1 else a
     y = left @ (b.transpose(1, 0) if op.transB else b)
@@ -34,7 +34,7 @@ def gemm_as_matmul(op: ops.Gemm, a: Term, b: Term, c: Term | None = None) -> Ter
     return y.cast(dtype)
 
 
-@respelling
+@if_operator_is_kept
 @formula(ops.MatMul)
 def matmul_without_vectors(op: ops.MatMul, a: Term, b: Term) -> Term | None:
     """A vector becomes a row on the left, and a column on the right."""

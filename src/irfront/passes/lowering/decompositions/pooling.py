@@ -9,7 +9,7 @@ from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.support.windows.bases import LARGEST_ATTRIBUTE
 from irfront.passes.driver.rules import formula
-from irfront.passes.lowering.decompositions.decorators import respelling
+from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
 from irfront.passes.lowering.global_pools import GLOBAL_POOL_RULES
 from irfront.passes.lowering.windows.averages import (
     depthwise_conv,
@@ -55,7 +55,7 @@ def unit_pool_as_slice(op: Pool, x: Term, *, outputs: int) -> Term | None:
     return abs(x) if isinstance(op, ops.LpPool) else x
 
 
-@respelling
+@if_operator_is_kept
 @formula(*_POOLS)
 def pool_without_ceil_mode(op: Pool, x: Term, *, outputs: int) -> list[Term] | None:
     return pool_rounding_down(op, x, outputs) if op.ceil_mode else None
@@ -80,7 +80,7 @@ def pool_as_chain(op: Chainable, x: Term, *, outputs: int) -> Term | None:
     return _chained(op, x, keeps_pool) if outputs == 1 else None
 
 
-@respelling
+@if_operator_is_kept
 @formula(*_POOLS)
 def pool_in_two_dimensions(op: Pool, x: Term, *, outputs: int) -> list[Term] | None:
     if x.rank != 3:
@@ -88,7 +88,7 @@ def pool_in_two_dimensions(op: Pool, x: Term, *, outputs: int) -> list[Term] | N
     return [y.squeeze(2) for y in x.unsqueeze(2).apply_many(in_two_dimensions(op), outputs=outputs)]
 
 
-@respelling
+@if_operator_is_kept
 @formula(*_POOLS)
 def pool_without_padding(op: Pool, x: Term, *, outputs: int) -> Term | None:
     if not (any(op.pads or ()) or is_padded(op, axes_of(op, x))):

@@ -76,7 +76,7 @@ def unpack(op: ops.Unpack, x: Term, count: Term) -> Term:
 
 
 def _from_digits(digits: Term, radix: int, count: int) -> Term:
-    """The numbers that each `count` digits along the last axis spell, the lowest digit first."""
+    """Each `count` digits along the last axis as one number, the lowest digit first."""
     if count == 1:
         return digits
     *outer, size = digits.shape

@@ -18,7 +18,7 @@ def _uniform(like: Term, seed: float | None) -> Term:
 
 @formula(ops.RandomUniform, ops.RandomNormal)
 def random_like_zeros(op: ops.RandomUniform | ops.RandomNormal, *, b: Builder) -> Term:
-    """Zeros carry the shape."""
+    """The `Like` form of the operator, on zeros of the wanted shape."""
     cls = ops.RandomUniformLike if isinstance(op, ops.RandomUniform) else ops.RandomNormalLike
     fields = asdict(op, filter=lambda field, _: field.name != "shape")
     return Term(b, b.constant(0, op.dtype)).expand(op.shape).apply(cls(**fields))

@@ -82,7 +82,7 @@ def _layer(
         series = [term and _in_order(term, backward) for term in series]
         step = _step(op, functions, emits=node.outputs[0] is not None)
         finals, stacks = recur(step, series, states, parameters, unroll=unroll)
-        # Runtimes differ on the shape that a Loop without a step gives.
+        # Runtimes disagree on the output shape of a Loop that runs zero times.
         ys += [_in_order(y.reshape([length, 1, batch, hidden]), backward) for y in stacks]
         last_states.append([final.unsqueeze(0) for final in finals])
 

@@ -10,7 +10,7 @@ from irfront.ops.dsl.terms import Term
 from irfront.ops.math.reductions import Reduction
 from irfront.ops.support.kernels.sums import Axes
 from irfront.passes.driver.rules import formula
-from irfront.passes.lowering.decompositions.decorators import respelling
+from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
 from irfront.symbolic.dims import product
 from irfront.symbolic.facts import is_at_most
 
@@ -42,7 +42,7 @@ def _in_reverse_order(x: Term) -> Term:
     return -x
 
 
-@respelling
+@if_operator_is_kept
 @formula(Reduction)
 def reduction_keeping_axes(op: Reduction, x: Term, axes: Term | None = None) -> Term | None:
     """For targets whose reductions keep the rank."""
@@ -101,7 +101,7 @@ def log_of_sum(op: ops.ReduceLogSum, x: Term, axes: Term | None = None) -> Term:
 
 @formula(ops.ReduceLogSumExp)
 def shifted_log_sum_exp(op: ops.ReduceLogSumExp, x: Term, axes: Term | None = None) -> Term:
-    """The greatest element is taken out first, if it is finite."""
+    """The maximum, if it is finite, is subtracted first so that nothing overflows."""
     wide = as_floats(x)
     peak = _reduce(ops.ReduceMax, op, wide, axes, keepdims=True)
     shift = (abs(peak) < np.inf).where(peak, 0)
@@ -125,14 +125,14 @@ def spatial_reduction_as_pool(op: Reduction, x: Term, axes: Term | None = None) 
 
 @formula(ops.ReduceMin, ops.ReduceMax)
 def opposite_extreme(op: Reduction, x: Term, axes: Term | None = None) -> Term:
-    """The least is the greatest in reverse order, and the other way round."""
+    """ReduceMin through ReduceMax or the reverse, on values whose order is reversed."""
     opposite = ops.ReduceMax if isinstance(op, ops.ReduceMin) else ops.ReduceMin
     return _in_reverse_order(_reduce(opposite, op, _in_reverse_order(x), axes))
 
 
 @formula(ops.ArgMin, ops.ArgMax)
 def index_of_opposite_extreme(op: ops.ArgMin | ops.ArgMax, x: Term) -> Term:
-    """The least is the greatest in reverse order, and the other way round."""
+    """ArgMin through ArgMax or the reverse, on values whose order is reversed."""
     opposite = ops.ArgMax if isinstance(op, ops.ArgMin) else ops.ArgMin
     return _in_reverse_order(x).apply(opposite(op.axis, op.keepdims, op.select_last_index))
 

@@ -138,7 +138,7 @@ def _fitted(
 
 
 def _tables(make: Callable[[_Axis], tuple[Term, ...]], axis: _Axis) -> tuple[Term, ...]:
-    """`make(axis)`, as constants if all is known of the axis and they take little room."""
+    """`make(axis)`, folded to constants if the axis is static and the tables are small."""
     arrays = [scalar.known for scalar in axis if scalar.known is not None]
     if len(arrays) < len(axis) or max(arrays[:2]) > _LONGEST_TABLE:
         return make(axis)
@@ -149,7 +149,7 @@ def _tables(make: Callable[[_Axis], tuple[Term, ...]], axis: _Axis) -> tuple[Ter
 
 
 def _with_axes(table: Term, count: int) -> Term:
-    """`table` with `count` axes of size 1 at its end. A constant stays one."""
+    """`table` with `count` axes of size 1 at its end. A constant stays constant."""
     if (array := table.value.constant) is None:
         return table.unsqueeze(*range(-count, 0))
     return table.constant(array.reshape(*array.shape, *[1] * count))
@@ -186,7 +186,7 @@ class _Sampler:
         if op.antialias:
             shrink = axis.size.equals(0).where(1, axis.scale.minimum(1)).cast(at.dtype)
             reach = ceil(reach.cast(at.dtype) / shrink).cast(INT64)
-        # An axis that stays gets one tap, or else an infinity would spoil its neighbours.
+        # An unchanged axis gets one tap, since a zero weight times infinity would be NaN.
         steps = at.arange(_unless_same(axis, 1, 2 * reach)) + (1 - reach)
         wanted, weights = taps_around(
             at, op.mode, cubic_a=op.cubic_coeff_a, steps=steps, shrink=shrink
@@ -230,7 +230,7 @@ class _Sampler:
 
 
 def _unless_same(axis: _Axis, if_same: Term | float, otherwise: Term) -> Term:
-    """`otherwise`, unless a run finds that the axis stays as it is."""
+    """`otherwise`, unless the axis turns out at run time to be unchanged."""
     tests = [axis.scale.equals(1), axis.start.equals(0), axis.end.equals(1)]
     if any(test.known is not None and not test.known for test in tests):
         return otherwise

@@ -170,6 +170,6 @@ def _bin_pixels(first: Term, last: Term, bins: int, length: Term) -> Term:
 
 
 def _counting_to_largest(counts: Term) -> Term:
-    """0, 1... below the largest of `counts`, and at least the 0."""
+    """The range up to the largest of `counts`, with at least one element."""
     largest = counts.reduce(ops.ReduceMax, range(counts.rank)).maximum(1)
     return counts.arange(largest.cast(INT64))

@@ -134,7 +134,7 @@ def pad_as_gather(
 
 
 def _fold_into(offsets: Term, last: Term, mode: str) -> Term:
-    """The index from 0 to `last` that each offset stands for."""
+    """The index from 0 to `last` that each offset reads under this padding mode."""
     if mode == "edge":
         return clamp(offsets, 0, last)
     if mode == "wrap":

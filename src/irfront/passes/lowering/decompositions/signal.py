@@ -22,7 +22,7 @@ def dft_as_product(
     if axis is None or axis.known is not None:
         at = signal_axis(axis.known if axis else None, x.rank)
         return _transform(op, x.move_axis(at, -2), length).move_axis(-2, at).cast(x.dtype)
-    # An axis that only a run tells becomes the middle one of three.
+    # If the axis is known only at run time, reshape so that it is the middle one of three.
     chosen, places = _integer(axis) % x.rank, x.arange(x.rank - 1)
     sizes = x.sizes(x.shape[:-1])
     groups = [places < chosen, places.equals(chosen), places > chosen]
@@ -74,7 +74,7 @@ def _transform(op: ops.DFT, x: Term, length: Term | None) -> Term:
     turns = ((4 if op.inverse else -4) * rows * k.unsqueeze(1) + quarters * period) % (4 * period)
     basis = (turns.cast(FLOAT64) * (math.pi / 2) / period.cast(FLOAT64)).apply(ops.Cos())
     if to_real:
-        # A bin also stands for its mirror image, unless it is its own.
+        # In a one-sided spectrum, each bin but the DC and Nyquist ones counts twice.
         basis = (2 * rows % period).equals(0).where(basis, 2 * basis)
     if op.inverse:
         basis = basis / period.cast(FLOAT64)

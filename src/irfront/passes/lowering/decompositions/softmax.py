@@ -17,14 +17,14 @@ def _below_peak(x: Term, axis: int) -> Term:
 
 @formula(ops.Softmax)
 def shifted_softmax(op: ops.Softmax, x: Term) -> Term:
-    """The greatest score is taken out first, so that nothing overflows."""
+    """The maximum is subtracted first, so that nothing overflows."""
     terms = _below_peak(x, op.axis).exp()
     return (terms / terms.sum([op.axis], keepdims=True)).cast(x.dtype)
 
 
 @formula(ops.LogSoftmax)
 def log_softmax_by_log1p(op: ops.LogSoftmax, x: Term) -> Term:
-    """Terms that are 1 are summed apart, so that they do not swamp the small ones."""
+    """Terms equal to 1 are summed separately, so that rounding does not lose the small ones."""
     shifted = _below_peak(x, op.axis)
     terms = shifted.exp()
     ones = terms.floor()
@@ -43,7 +43,7 @@ def shifted_log_softmax(op: ops.LogSoftmax, x: Term) -> Term:
 def hardmax_by_index(op: ops.Hardmax, x: Term) -> Term:
     """Compares each position with ArgMax."""
     scores = x
-    if not is_at_most(1, x.shape[op.axis]):  # ArgMax needs something to choose.
+    if not is_at_most(1, x.shape[op.axis]):  # ArgMax fails on an empty axis.
         after = [int(axis == op.axis) for axis in range(x.rank)]
         scores = x.pad([0] * x.rank, after, -np.inf)
     positions = positions_along(x, op.axis)

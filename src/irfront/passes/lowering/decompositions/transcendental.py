@@ -55,7 +55,7 @@ def cosh(op: ops.Cosh, x: Term) -> Term:
 
 
 def _half_exp(x: Term) -> Term:
-    """`exp(x) / 2`, which is finite for a little longer than `exp(x)`."""
+    """`exp(x) / 2`, computed so that it stays finite where `exp(x)` just overflows."""
     root = (x * 0.5).exp()
     return root * 0.5 * root
 
@@ -68,7 +68,7 @@ def tanh_as_expm1(op: ops.Tanh, x: Term) -> Term:
 
 @wide_formula(ops.Tanh)
 def tanh_as_sigmoid(op: ops.Tanh, x: Term) -> Term:
-    """For targets that cannot select. Near 0, only its absolute error is small."""
+    """For targets without Where. Near 0, its relative error is large."""
     return 2 * (2 * x).apply(ops.Sigmoid()) - 1
 
 

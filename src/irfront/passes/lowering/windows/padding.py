@@ -1,4 +1,4 @@
-"""Respells a window: without padding or ceil_mode, or with one more axis."""
+"""Equivalent forms of a window: without padding or ceil_mode, or with one more axis."""
 
 from collections.abc import Sequence
 from functools import reduce
