@@ -1,5 +1,6 @@
 """Traces a wrong output back to the first node that departs, and to the rules behind it."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Set
 
 from attrs import evolve, frozen
@@ -50,8 +51,34 @@ def first_departure(
     else:
         position, difference = next(iter(wrong.items()))
         value, old = after.outputs[position], before.outputs[position]
+    return _departure(twins, differences, right, value, old, difference)
+
+
+def departure_before(
+    twins: Twins, differences: Mapping[Value, Difference], failed: Node, cause: str
+) -> Departure:
+    """Why a node of the second graph failed: a wrong operand, or else the node itself."""
+    right = {value for value, difference in differences.items() if not difference.problem}
+    if value := _first_wrong(filter(None, failed.inputs), differences, right):
+        old = twins.old[twins.keys[value]]
+        return _departure(twins, differences, right, value, old, differences[value])
+    value = next(filter(None, failed.outputs))
+    # Without a run, nothing is confirmed, and all that comes before would be suspect.
+    made_with_it = (v for v in _ancestry([value], right.__contains__) if differences or v is value)
+    return Departure(value, _suspects(twins.after, made_with_it, ()), math.inf, cause)
+
+
+def _departure(
+    twins: Twins,
+    differences: Mapping[Value, Difference],
+    right: Set[Value],
+    value: Value,
+    old: Value,
+    difference: Difference,
+) -> Departure:
+    """The departure at `value`, or inside the subgraph that computes it. `old` is its twin."""
     confirmed = {each.name for each in right}
-    graph, enclosing = after, list[str]()
+    graph, enclosing = twins.after, list[str]()
     while (node := value.producer) and (found := _inside(node, differences, right)):
         enclosing += node.origin.nodes
         graph, value = found

@@ -71,12 +71,14 @@ class Tolerance:
         rtol = self.rtol
         if rtol is None:
             rtol = _RTOL[coarsest(expected.dtype, got.dtype, self.precision)]
-        least = self.atol
-        if least is None:
+        atol: Array | float | None = self.atol
+        if atol is None:
             least = rtol * _LEAST_SHARE * typical_magnitude(expected)
-        if errors.max(initial=0) <= least:
-            return least
-        atol = rtol * local_magnitudes(expected) if self.atol is None else self.atol
+            if errors.max(initial=0) <= least:
+                return least
+            # Hardware may flush subnormal numbers to zero.
+            subnormal = float(np.finfo(widen(expected).dtype).smallest_normal) * (rtol > 0)
+            atol = rtol * local_magnitudes(expected) + subnormal
         allowed: Array = rtol * magnitudes(expected) + atol
         return allowed
 

@@ -37,6 +37,7 @@ _MOST_NOISE = 0.05
 """The share of the signal beyond which noise excuses nothing."""
 _MOST_UNDECIDED = 0.25
 _DRAWS = 6
+_FLIPS_PER_OUTLIER = 16
 
 
 class Outcome(Enum):
@@ -167,8 +168,7 @@ class Judge:
         undecided = np.zeros_like(wrong)
         if self._allows_noise:
             default = evolve(self._tolerance, rtol=None, atol=None)
-            allowed = np.maximum(allowed, default.allowance(expected, got, errors))
-            for right, possible in _explanations(expected, got, errors, allowed, variant):
+            for right, possible in _explanations(expected, got, default, variant):
                 undecided = (undecided | (wrong & possible)) & ~right
                 wrong = np.asarray(wrong & ~(right | possible))
                 if not wrong.any() and undecided.mean() <= _MOST_UNDECIDED:
@@ -196,35 +196,38 @@ def _is_all_nan(item: Any) -> bool:
 
 
 def _explanations(
-    expected: Array,
-    got: Array,
-    errors: Array,
-    allowed: Array,
-    variant: Callable[[int | None], Array | None],
+    expected: Array, got: Array, tolerance: Tolerance, variant: Callable[[int | None], Array | None]
 ) -> Iterator[tuple[Array, Array]]:
     """After each further run: the elements that are right, and those that may be.
 
     An element is right if rounding explains its error and that error is small beside the signal.
     If rounding explains a larger error, the element proves nothing either way.
     """
-    cap = np.zeros(())
+    errors = errors_between(expected, got)
+    allowed, cap = tolerance.allowance(expected, got, errors), np.zeros(())
     if is_inexact(expected):
         cap = _MOST_NOISE * (magnitudes(expected) + local_magnitudes(expected))
         # An overflow may end in either infinity or in NaN, by the order of the operations.
         yield errors <= allowed, np.isinf(expected) & ~np.isfinite(got)
+    # Any change in an index is as large as any other.
     is_index = is_integer(expected.dtype) and expected.dtype.itemsize > 2
-    noise = np.zeros(expected.shape)
+    noise = slack = np.zeros(expected.shape)
     for draw in (0, None, *range(1, _DRAWS)):
-        other = variant(draw)
-        if other is None:
+        if (other := variant(draw)) is None:
             continue
         moved = errors_between(expected, other)
         if draw is None:
-            slack = np.minimum(NOISE_MARGIN * moved, cap)
-            right = (errors_between(other, got) <= allowed + slack) & (other == other)
-            yield right, other != other
-            continue
-        noise = np.maximum(noise, np.where(moved > 0, np.inf, 0) if is_index else moved)
-        # Chance can leave an element unmoved, so the median of all is added.
-        slack = NOISE_MARGIN * (noise + np.quantile(noise, 0.5, method="lower"))
-        yield errors <= allowed + np.minimum(slack, cap), errors <= allowed + slack
+            misses = errors_between(other, got)
+            as_near = tolerance.allowance(other, got, misses) + np.minimum(
+                NOISE_MARGIN * moved, cap
+            )
+            yield (misses <= as_near) & (other == other), other != other
+        else:
+            noise = np.maximum(noise, np.where(moved > 0, 2.0**64, 0) if is_index else moved)
+            # Chance can leave an element unmoved, so the median of all is added.
+            slack = NOISE_MARGIN * (noise + np.quantile(noise, 0.5, method="lower"))
+            yield errors <= allowed + np.minimum(slack, cap), errors <= allowed + slack
+    # Where rounding flips many results, it flips others in each run, and some only rarely.
+    outliers = errors[errors > allowed + slack]
+    flips = np.isfinite(noise) & (NOISE_MARGIN * noise >= outliers.max(initial=0))
+    yield np.zeros((), bool), np.asarray(flips.sum() >= _FLIPS_PER_OUTLIER * outliers.size)

@@ -41,13 +41,18 @@ class Jitter:
         self._direction = -1 if draw % 2 else 1
         self._ulps = 2 if draw < 4 else 4
         self._precision = precision
+        self._rounded: set[Value] = set()
         self._salt = self._rng.uniform(1e3, 1e4)
 
     def __call__(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         if not _rounds(node):
             return kernel(arguments)
-        pairs = zip(node.inputs, arguments, strict=True)
-        results = kernel([self._move(a) if self._is_rounded(v, a) else a for v, a in pairs])
+        rounded = list(map(self._is_rounded, node.inputs, arguments))
+        results = kernel(
+            [self._move(a) if r else a for r, a in zip(rounded, arguments, strict=True)]
+        )
+        if any(rounded):
+            self._rounded.update(node.outputs)
         if node.op.op_type in _OFFSET_FORMULAS or Family.ACTIVATION is _foreign_family(node):
             return [self._shift(item) if _is_float(item) else item for item in results]
         return results
@@ -61,7 +66,7 @@ class Jitter:
         x = widen(item)
         if value.producer is None:
             return not np.all((x == 0) | (x == 1))
-        if x.flat[-1] != np.rint(x.flat[-1]):
+        if value in self._rounded or x.flat[-1] != np.rint(x.flat[-1]):
             return True
         return not np.all((x == np.rint(x)) & (np.abs(x) * float(self._info(item).eps) < 1))
 
@@ -101,10 +106,14 @@ class DoublePrecision:
     def __call__(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         if not _can_widen(node, arguments):
             return kernel(arguments)
+        overflows = []
         try:
-            results = kernel([self._widened(a) if _is_float(a) else a for a in arguments])
+            with np.errstate(over="call", call=lambda *_: overflows.append(True)):
+                results = kernel([self._widened(a) if _is_float(a) else a for a in arguments])
         except Error:  # The operator does not take float64.
             return kernel(arguments)
+        if overflows:  # Unlike the infinity of `1 / 0`, this one stands for an unknown number.
+            results = [np.where(np.isinf(x), np.nan, x) if _is_float(x) else x for x in results]
         pairs = zip(node.outputs, results, strict=False)
         return [
             self._narrowed(item, v.dtype) if v and _is_float(item) else item for v, item in pairs

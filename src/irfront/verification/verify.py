@@ -11,7 +11,8 @@ from attrs import evolve
 from irfront.errors import Error, RunError, quote
 from irfront.ir.dtypes import dtype_name
 from irfront.ir.graph import Graph, require_graphs
-from irfront.verification.blame import Departure, first_departure
+from irfront.ir.node import Node
+from irfront.verification.blame import Departure, departure_before, first_departure
 from irfront.verification.budget import TooCostly
 from irfront.verification.comparison import Difference, Tolerance, compare
 from irfront.verification.feeds.trials import pinned_symbols, trials_for
@@ -95,17 +96,15 @@ class _Attempt:
         elif not self.judge.leaves_results_open():
             self.problems = (f"the second graph fails: {run.failure}",)
         self.on_finite_feeds: _Attempt | None = None
-        """After a mismatch on feeds with NaN or infinity, the same with numbers instead."""
-        if self.problems and not trial.is_finite:
+        """After a mismatch on a user's NaN or infinity, the same with numbers instead."""
+        if self.problems and not trial.is_finite and not trial.is_generated:
             with suppress(RunError, TooCostly):
                 self.on_finite_feeds = _Attempt(twins, trial.made_finite(), tolerance, steps)
 
     def excuse(self) -> str:
         """Why a mismatch is only worth a note, if it is."""
         finite = self.on_finite_feeds
-        if not self._trial.is_finite and (
-            self._trial.is_generated or not (finite and finite.problems)
-        ):
+        if not self._trial.is_finite and not (finite and finite.problems):
             return "the graphs differ where an input is NaN or infinite"
         if self._trial.is_extreme and self.lockstep.overflowed:
             return "on extreme feeds, some values are too large for the second graph's types"
@@ -118,8 +117,6 @@ class _Attempt:
 
     def blame(self) -> Departure | None:
         """Where the results part. A value that jitter moves as far is not yet wrong."""
-        if not self.verdict.wrong:
-            return None
         noise: dict[Key, float] = {}
         for draw in (0, 1):
             with suppress(RunError, TooCostly):
@@ -131,7 +128,23 @@ class _Attempt:
             else each
             for value, each in self.lockstep.differences.items()
         }
-        return first_departure(self._twins, differences, self.verdict.wrong)
+        if self.verdict.wrong:
+            return first_departure(self._twins, differences, self.verdict.wrong)
+        node, error = self._failed_node(), self.lockstep.failure
+        return node and departure_before(self._twins, differences, node, str(error))
+
+    def _failed_node(self) -> Node | None:
+        """The node of the second graph that failed, or whose requirement the feeds break."""
+        if self.lockstep.second is not None:
+            return self.lockstep.second.node
+        run = None
+        try:
+            lenient = evolve(self._twins.after, requirements=())
+            run = self._trial.adapted_to(lenient).start(lenient)
+            run.finish()
+        except (RunError, TooCostly):
+            return run.node if run else None
+        return None
 
     def stray_differences(self) -> list[str]:
         """A note on a value that differs although every output agrees."""

@@ -114,13 +114,12 @@ class Sampler:
                 points = [x for x in sorted(near | {*range(-2, 4)}) if low <= x <= high]
                 return rng.choice(points, shape)
             case "wide" | "medium" if info.bits > 8:
-                # Every length in bits is as likely as any other. Two medium ones can be multiplied.
-                most = min(
-                    high.bit_length(), 63 if style.integers == "wide" else info.bits // 2 - 4
-                )
-                shifts = rng.integers(0, most, shape) * (rng.random(shape) < 0.8)
-                numbers = rng.integers(2 ** (most - 1), 2**most - 1, shape, endpoint=True) >> shifts
-                return np.asarray(np.maximum(numbers >> (info.bits > 16), 1) * signs)
+                # Two wide ones can be added, and two medium ones multiplied.
+                is_wide = style.integers == "wide"
+                bits = info.bits - 2 * bool(low) if is_wide else info.bits // 2 - rng.integers(2, 4)
+                lengths = np.where(rng.random(shape) < 0.3, bits, rng.integers(1, bits, shape))
+                drawn = rng.integers(2**63, 2**64, shape, np.uint64) >> (64 - lengths).astype("u8")
+                return np.asarray(drawn.astype(dtype) * signs.astype(dtype))
             case "wide" | "medium":
                 return rng.choice([x for x in (*range(low, high), *[low, high] * 9) if x], shape)
         if info.bits <= 8:

@@ -32,8 +32,8 @@ from irfront.verification.feeds.styles import ORDINARY, Style
 from irfront.verification.runs import Feeds, needed_nodes
 from irfront.verification.trial import Trial
 
-_AFFORDABLE = 0.6
-"""The cost of a run beyond which smaller sizes are preferred."""
+_CHEAP, _AFFORDABLE = 0.003, 0.6
+"""The costs of a run beyond which smaller sizes are preferred, for small and for large graphs."""
 _EXPLOSION = 12
 """How many times its estimate a run may cost before it is given up."""
 _LAST_RESORT = 60.0
@@ -162,16 +162,17 @@ class FeedSearch:
     def _ordinary_sizes(self, requirements: Requirements) -> Iterator[Sizes]:
         proposals, cost = self.proposals, cost_model(self.graph).at
         single = {**proposals.small, **dict.fromkeys(proposals.batches, 1)}
-        wishes = proposals.moderate, proposals.small, single, proposals.ones, proposals.large
-        affordable = _AFFORDABLE + 1.5 * cost(proposals.ones)
+        ladder = proposals.moderate, proposals.modest, proposals.small, single, proposals.ones
+        least = cost(self.fit(proposals.ones, requirements) or proposals.ones)
+        affordable = min(_CHEAP + 6 * least, _AFFORDABLE + 1.5 * least)
         costly = []
-        for wish in wishes:
+        for wish in (*ladder, proposals.large):
             if (sizes := self.fit(wish, requirements)) is not None:
                 if cost(sizes) <= affordable:
                     yield sizes
-                elif wish is not proposals.large:
+                elif cost(sizes) <= _AFFORDABLE + 1.5 * least:
                     costly.append(sizes)
-        yield from sorted(costly, key=cost)[:1]
+        yield from sorted(costly, key=cost)
 
     def _run(self, scenario: Scenario, sizes: Sizes, limit: float) -> Probe | None:
         feeds = self.draw(scenario, sizes, scenario.style)

@@ -27,6 +27,7 @@ class SizeProposals:
         self._groups = _equal_symbols(graph)
         self._graphs = graphs
         self.moderate = self._spread((2, 3, 4), range(37, 51, 2))
+        self.modest = self._spread((2, 3), range(9, 17, 2))
         self.small = self._spread((2, 3, 4), (3, 4, 5, 6, 7))
         self.ones = dict.fromkeys(graph.symbols, 1)
         self.large = self._spread((1,), (256,))

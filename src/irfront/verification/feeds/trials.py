@@ -25,8 +25,9 @@ from irfront.verification.trial import Trial
 
 UserFeeds: TypeAlias = Feeds | Sequence[Feeds] | None
 
-_BUDGET = 12.0
-"""What all the runs of one verification may cost."""
+_LEAST_BUDGET, _MOST_BUDGET = 0.6, 12.0
+_BUDGET_IN_RUNS = 150
+"""Within those bounds, all runs together may cost as much as so many ordinary trials."""
 _ALWAYS_AFFORDABLE = 0.01
 _NEVER_AFFORDABLE = 2.5
 _GROWTH = 12
@@ -120,8 +121,10 @@ class _Planner:
         if first.scenario.controls:  # They may do more than choose branches.
             probes.append(evolve(first, scenario=evolve(first.scenario, controls={})))
         plans = (plan(each) for each in probes for plan in (self._numbers, self._sizes))
+        ordinary = first.cost * self._cost(first.sizes) / cost_model(search.graph).at(first.sizes)
+        budget = min(max(_BUDGET_IN_RUNS * ordinary, _LEAST_BUDGET) * len(probes), _MOST_BUDGET)
         for trial in chain(_interleaved(plans), self._last(first)):
-            if search.budget.spent > _BUDGET:
+            if search.budget.spent > budget:
                 return
             yield trial
 
