@@ -111,7 +111,7 @@ class Small(_Rewrite):
     graph: object
     replacement: object
     witness: dict | None = None
-    """For a wrong rewrite that `verify` misses, feeds that show it."""
+    """Feeds that show a wrong rewrite in ONNX Runtime, if `verify` finds none that do."""
 
     @cached_property
     def before(self):

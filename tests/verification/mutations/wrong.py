@@ -119,7 +119,7 @@ SIZES = [
     Small("pad side at stride 2", SIGNAL, lambda x: pool(x, auto_pad="SAME_UPPER"), lambda x: pool(x, auto_pad="SAME_LOWER")),
     Small("pads for odd sizes only", IMAGE, lambda x: o.Conv(x, w(2, 2, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"), lambda x, k: o.Conv(x, k, strides=[2, 2], pads=[1] * 4)),
     Small("pads for even sizes only", IMAGE, lambda x: o.Conv(x, w(2, 2, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"), lambda x, k: o.Conv(x, k, strides=[2, 2], pads=[0, 0, 1, 1])),
-    Small("ceil_mode dropped", SIGNAL, lambda x: o.ReduceSum(site(pool(x, ceil_mode=True)), [2]), lambda x: pool(x)),
+    Small("ceil_mode dropped", SIGNAL, lambda x: o.ReduceSum(site(pool(x, ceil_mode=True)), [2]), lambda x: pool(x), {"x": w(1, 2, 6)}),
     Small("padding counted in an average", SIGNAL, lambda x: o.AveragePool(x, kernel_shape=[3], pads=[1, 1]), lambda x: o.AveragePool(x, kernel_shape=[3], pads=[1, 1], count_include_pad=True)),
     Small("partial tile dropped", MATRIX, lambda x: x.sum([1]), lambda x, _: x.slice(1, 0, x.shape[1] // 8 * 8).sum([1])),
     Small("full last tile dropped", MATRIX, lambda x: x.sum([1]), lambda x, _: x.slice(1, 0, (x.shape[1] - 1) // 8 * 8).sum([1]) + x.slice(1, x.shape[1] // 8 * 8, None).sum([1])),
