@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -13,34 +12,12 @@ import pytest
 import typer
 
 import irfront
-from irfront.cli import app, main
+from irfront.cli import app
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering import lowering
 from tests.display.support import branching
 from tests.stablehlo.compilers import xla_module
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
-
-
-class Outcome(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def cli(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(line):
-        monkeypatch.setattr(sys, "argv", ["irfront", *line.replace("CNN", "cnn.onnxtxt").split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return Outcome(stop.value.code, *capsys.readouterr())
-
-    (tmp_path / "cnn.onnxtxt").write_bytes(CNN.read_bytes())
-    unknown = "(float[2] x) => (float[2] y) <float[2] t> { t = acme.Glow(x) y = Identity(t) }"
-    onnx.save(model(unknown, opset={"": 17, "acme": 1}), "unknown.onnx")
-    return call
 
 
 @pytest.mark.parametrize("pins", ["--dim height=32 --dim width=16", "--shape pixels=n,3,32,16"])
@@ -187,6 +164,18 @@ def test_a_hint_that_holds_for_many_nodes_is_printed_once(cli):
 def test_a_value_inside_a_subgraph_is_recognised(cli):
     irfront.save(branching(), "if.onnx")
     assert 'only inside the else_branch of If "choice"' in cli("run if.onnx --value t").err
+
+
+def test_explore_writes_a_page_with_the_colourings_asked_for(cli):
+    np.save("x.npy", normal(1, 3, 8, 8))
+    assert cli("explore CNN -o a.html --trace --compare CNN --keep Conv --feed x.npy").code == 0
+    page = Path("a.html").read_text(encoding="utf-8")
+    assert all(f'"name":"{name}"' in page for name in ("Range", "Error", "Unsupported"))
+
+
+def test_draw_takes_max_boxes(cli):
+    assert cli("draw CNN -o a.dot --max-boxes 3").code == 0
+    assert Path("a.dot").read_text().count("id=n") == 3 + 2
 
 
 def test_value_takes_patterns(cli):

@@ -67,6 +67,21 @@ def test_report():
     assert 'from "/stem/relu" by rule careless' in text
 
 
+def test_a_report_shows_what_it_could_not_check():
+    text = "(float[2] x) => (y) { z = Sub(x, x) y = Div(z, z) }"
+    graph = irfront.load(model(text))
+    assert Page(irfront.verify(graph, graph)).text.startswith("inconclusive")
+    feeds = {"c": np.array(True), "x": normal(2)}
+    assert "Unchecked Cos inner_cos" in Page(irfront.verify(branching(), branching(), feeds)).text
+
+
+def test_a_report_shows_its_reproducer():
+    def backend(graph):
+        return lambda feeds: irfront.run(irfront.rewrite(graph, [careless]), feeds)
+
+    assert "Reproducer" in Page(irfront.verify_backend(cnn(), backend)).text
+
+
 @pytest.mark.parametrize("rows", ["n", "5"])
 def test_cost_ranks_nodes(rows):
     body = "[small] t = MatMul(x, a) [large] y = MatMul(t, b)"

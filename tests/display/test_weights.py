@@ -4,14 +4,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from irfront.display.weights import distribution
+from irfront.display.weights import format_range, weight_statistics
 from irfront.ir.data import ArrayData
 from tests.support import normal
 
 
 def test_the_histogram_is_numpys():
     weights = normal(600, 1000, dtype=np.float64)
-    assert distribution(ArrayData(weights)).counts == np.histogram(weights, 32)[0].tolist()
+    assert weight_statistics(ArrayData(weights)).histogram == tuple(np.histogram(weights, 32)[0])
 
 
 @pytest.mark.parametrize(
@@ -20,16 +20,18 @@ def test_the_histogram_is_numpys():
         (np.float32([np.nan, -np.inf, 1.5, -2]), "-2 to 1.5, 2 not finite"),
         (np.float32([np.nan, np.nan]), "2 not finite"),
         (np.float64([-1.7e308, 1.7e308]), "-1.7e+308 to 1.7e+308"),
-        (np.int64([-(2**63), 2**63 - 1]), f"{-(2**63)} to {2**63 - 1}"),
+        (np.int64([-123456789, 2**63 - 1]), "-123456789 to 9.223e+18"),
         (np.int8([-128, 127]), "-128 to 127"),
         (np.array([-8, 7], ml_dtypes.int4), "-8 to 7"),
         (np.array([3, 3], ml_dtypes.bfloat16), "3 to 3"),
     ],
 )
 def test_ranges(array, text):
-    assert str(distribution(ArrayData(array))) == text
+    assert format_range(weight_statistics(ArrayData(array))) == text
 
 
-@pytest.mark.parametrize("array", [np.array(["a"], object), np.complex64([1j]), np.float32([])])
+@pytest.mark.parametrize(
+    "array", [np.array(["a", "b"], object), np.complex64([1j, 2]), np.float32([])]
+)
 def test_some_tensors_have_no_range(array):
-    assert distribution(ArrayData(array)) is None
+    assert weight_statistics(ArrayData(array)) is None

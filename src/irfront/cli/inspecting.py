@@ -9,7 +9,19 @@ from typing import Annotated, Any
 import typer
 
 import irfront
-from irfront.cli.options import Dims, Freeze, Json, Keep, Model, Shapes, kept_operators, load
+from irfront.cli.arrays import read_feeds
+from irfront.cli.options import (
+    Dims,
+    Feeds,
+    Freeze,
+    Json,
+    Keep,
+    Model,
+    Seed,
+    Shapes,
+    kept_operators,
+    load,
+)
 from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.display.summary import Summary
 from irfront.errors import printable
@@ -95,20 +107,30 @@ def explore(
     diff: Annotated[
         Path | None, typer.Option(metavar="OLD", help="Colour what changed since this model.")
     ] = None,
+    trace: Annotated[bool, typer.Option("--trace", help="Run it, and colour by range.")] = False,
+    compare: Annotated[
+        Path | None, typer.Option(metavar="OLD", help="Colour by the error against this model.")
+    ] = None,
+    feed: Feeds = None,
     shape: Shapes = None,
     dim: Dims = None,
     freeze: Freeze = False,
+    seed: Seed = 0,
 ) -> None:
     """Write a page on which to click through a model. With --keep, colour what a backend lacks."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter("it must end in .html", param_hint="--output")
     graph = load(model, shape, dim, strict=False, freeze=freeze)
     old = diff and load(diff, shape, dim, strict=False, freeze=freeze)
-    with working("Drawing"):
+    reference = compare and load(compare, shape, dim, freeze=freeze)
+    feeds = read_feeds(feed, graph) if feed else None
+    with working("Building the page"):
         page = irfront.explore(
             graph,
             keep=None if keep is None else kept_operators(keep),
             diff=irfront.diff(old, graph) if old else None,
+            trace=irfront.trace(graph, feeds, seed=seed) if trace else None,
+            compare=irfront.compare(reference, graph, feeds, seed=seed) if reference else None,
         )
         page.save(output)
     print(printable(f"Wrote {output}"))

@@ -9,6 +9,7 @@ from irfront.debugging.tracing import Trace
 from irfront.display import markup
 from irfront.display.markup import code, faint, text
 from irfront.display.plots import Point, layer_plot
+from irfront.display.terminal_text import aligned
 from irfront.display.wording import first, plural, shorten
 from irfront.errors import quote
 from irfront.ir.node import Value
@@ -20,7 +21,7 @@ _FLOAT16_MAX = 65504
 
 def trace_text(trace: Trace) -> str:
     """What is wrong with the numbers, and the values of the largest magnitude."""
-    lines = [_trace_heading(trace), *_trace_findings(trace), *_aligned(_largest(trace))]
+    lines = [_trace_heading(trace), *_trace_findings(trace), *aligned(_largest(trace), _ROWS + 1)]
     return "\n".join(lines)
 
 
@@ -38,7 +39,7 @@ def trace_html(trace: Trace) -> str:
 def comparison_text(comparison: Comparison) -> str:
     """The error at the outputs, and the nodes that add the most."""
     lines = [_comparison_heading(comparison), *_comparison_findings(comparison)]
-    return "\n".join([*lines, *_aligned(_worst(comparison))])
+    return "\n".join([*lines, *aligned(_worst(comparison), _ROWS + 1)])
 
 
 def comparison_html(comparison: Comparison) -> str:
@@ -143,11 +144,6 @@ def _range(each: Statistics) -> str:
 
 def _name(name: str) -> str:
     return shorten(name, _NAME)
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

@@ -14,7 +14,7 @@ from irfront.display.requirements import aliased
 from irfront.display.structure.folding import Folding
 from irfront.display.structure.outline import outlines_of
 from irfront.display.summary import MAX_ROWS, Summary
-from irfront.display.weights import MAX_BYTES, distribution
+from irfront.display.weights import MAX_BYTES, format_range, weight_statistics
 from irfront.display.wording import (
     first,
     format_bytes,
@@ -169,17 +169,17 @@ def _scope_lines(shares: Sequence[Share], total: int) -> str:
 
 
 def _weight_facts(value: Value) -> dict[str, str]:
-    if value.data is None or value.data.size < 2:
+    if value.data is None:
         return {}
     if value.data.nbytes > MAX_BYTES:
         return {"Range": faint(f"not read, as it is over {format_bytes(MAX_BYTES)}")}
     try:
-        spread = distribution(value.data)
+        spread = weight_statistics(value.data)
     except Error as error:  # Its file may be gone.
         return {"Range": faint(str(error))}
     if spread is None:
         return {}
-    return {"Range": code(str(spread)), "Histogram": markup.histogram(spread.counts)}
+    return {"Range": code(format_range(spread)), "Histogram": markup.histogram(spread.histogram)}
 
 
 def _value_cells(value: Value | None) -> tuple[str, ...]:

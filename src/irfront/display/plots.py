@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from irfront.display.markup import AMBER, GREY, RED
+from irfront.display.markup import AMBER, BLUE, GREY, RED
 
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 680, 170, 46, 16
-BLUE = "#5b8fd9"
 _DECADES = 10
 """Masks such as -3.4e38 would flatten the rest, so a logarithmic axis ends this far from 1."""
 

@@ -34,7 +34,12 @@ def report_html(report: Report) -> str:
             "Node": node_line(departure.node) if departure.node else "",
             "Origin": text(str(departure.origin)),
         }
+    facts["Unchecked"] = markup.lines(list(map(node_line, report.unchecked)), MAX_ROWS)
+    if report.reproducer is not None:
+        lines = str(report.reproducer).splitlines()
+        facts["Reproducer"] = markup.lines(list(map(code, lines)), _MAX_PARTS)
     verdict = chip("passed", GREEN) if report else chip("failed", RED)
+    verdict = chip("inconclusive", AMBER) if report.inconclusive else verdict
     notes = (markup.note(text(note)) for note in report.notes[:MAX_ROWS])
     return markup.card(verdict, text(report.summary), markup.facts(facts), *notes)
 

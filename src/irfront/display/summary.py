@@ -65,7 +65,13 @@ class Summary:
 
     def metadata(self) -> list[tuple[str, str]]:
         """What the model says about itself, as short keys and values."""
-        return [(shorten(k, 30), shorten(v, 70)) for k, v in self._metadata()]
+        return [
+            (
+                shorten(key, 30),
+                shorten(text, 70) + f" ({len(text):,} characters)" * (len(text) > 200),
+            )
+            for key, text in self._metadata()
+        ]
 
     def hints(self) -> Iterator[str]:
         """What to do about defaults and unknown operators."""

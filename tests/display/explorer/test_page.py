@@ -201,6 +201,26 @@ def test_colour_by_diff_on_either_side(visit):
     assert fill_of(page, "/stem/norm") == swatch(page, "removed") != fill_of(page, "/stem/relu")
 
 
+def test_colour_by_trace(visit):
+    body = "[big] a = Mul(x, x) [root] b = Log(x) [after] y = Add(a, b)"
+    graph = irfront.load(model(f"(float[2] x) => (y) {{ {body} }}"))
+    page = visit(graph, trace=irfront.trace(graph, {"x": np.float32([-1, 300])}))
+    assert fill_of(page, "big") == swatch(page, "too large for float16")
+    assert fill_of(page, "root") == swatch(page, "the first of those")
+    assert fill_of(page, "after") == swatch(page, "NaN or infinity")
+    box(page, "big").click()
+    expect(page.locator("#details")).to_contain_text("1 to 90000")
+
+
+def test_colour_by_comparison(visit):
+    text = "(float[2] x) => (y) { [exact] a = Neg(x) [off] b = Mul(a, w) [after] y = Neg(b) }"
+    first, second = (irfront.load(model(text, w=np.float32(w))) for w in (1, 1.05))
+    page = visit(second, compare=irfront.compare(first, second))
+    assert fill_of(page, "off") == swatch(page, "from 1%") != fill_of(page, "after")
+    page.locator("#colouring").select_option(label="Colour: Error")
+    assert fill_of(page, "after") == swatch(page, "from 1%") != fill_of(page, "exact")
+
+
 @pytest.mark.parametrize("inline", [False, True])
 @pytest.mark.parametrize(
     "name",
@@ -242,6 +262,10 @@ def test_bad_arguments(tmp_path, monkeypatch):
         irfront.explore(graph, diff=graph)
     with pytest.raises(irfront.Error, match="of other graphs"):
         irfront.explore(graph, diff=irfront.diff(cnn(), irfront.simplify(cnn())))
+    with pytest.raises(irfront.Error, match="another graph"):
+        irfront.explore(graph, trace=irfront.trace(cnn()))
+    with pytest.raises(irfront.Error, match="the second of the two"):
+        irfront.explore(graph, compare=irfront.compare(graph, cnn()))
     with pytest.raises(irfront.FileError, match="cannot write"):
         irfront.explore(graph).save(tmp_path / "no" / "page.html")
     monkeypatch.setitem(sys.modules, "pygraphviz", None)

@@ -6,16 +6,25 @@ from typing import NamedTuple
 from attrs import field, frozen
 
 from irfront.analysis.differences import Diff
+from irfront.analysis.statistics import Statistics
+from irfront.debugging.comparing import Comparison
+from irfront.debugging.tracing import Trace
 from irfront.display.changes import describe_changes
 from irfront.display.costs import CostTable
+from irfront.display.weights import format_range
 from irfront.display.wording import format_bytes, format_count, plural
 from irfront.errors import Error
+from irfront.ir.dtypes import is_float
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
+from irfront.ir.types import TensorType
 from irfront.passes.lowering.keep import Keep, KeptOps
 
 _HEAT = ("#fff1c2", "#ffd580", "#ffab66", "#ff8070")
-_RED, _AMBER, _GREEN = "#ff9c91", "#ffd580", "#a6e3b0"
+_RED, _AMBER, _GREEN, _VIOLET = "#ff9c91", "#ffd580", "#a6e3b0", "#dda0ff"
+_SHARES = (0.001, 0.01, 0.05, 0.2)
+_NONFINITE, _FIRST_NONFINITE = 1e300, 1e301
+"""Scores above all others. JSON has no infinity."""
 
 
 class Step(NamedTuple):
@@ -45,7 +54,7 @@ def by_cost(costs: CostTable) -> list[Colouring]:
     peak = max([1, *costs.live_bytes.values()])
     live = {n: (size / peak, f"{format_bytes(size)} live") for n, size in costs.live_bytes.items()}
     return [
-        Colouring("MACs", _percentages(0.001, 0.01, 0.05, 0.2), macs, is_share=True, remark=at),
+        Colouring("MACs", _percentages(*_SHARES), macs, is_share=True, remark=at),
         Colouring("Memory", _percentages(0.25, 0.5, 0.75, 0.95), live, remark=f"Of the peak. {at}"),
     ]
 
@@ -73,6 +82,64 @@ def by_diff(graph: Graph, diff: Diff) -> Colouring:
         raise Error("this diff is of other graphs: explore one of the two that it compares")
     steps = [Step(1, _AMBER, "changed"), Step(2, _GREEN, "added"), Step(3, _RED, "removed")]
     return Colouring("Diff", steps, nodes, remark=f"{diff.summary}.")
+
+
+def by_trace(graph: Graph, trace: Trace) -> list[Colouring]:
+    """By the largest magnitude in a node's float results, and by its time in the interpreter."""
+    if trace.graph is not graph:
+        raise Error("this trace is of another graph: explore trace.graph")
+    ranges = {}
+    for node in graph.walk():
+        tensors = (v for v in node.outputs if v and isinstance(v.type, TensorType))
+        if found := [trace[v.name] for v in tensors if is_float(v.dtype) and v.name in trace]:
+            score = max(map(_magnitude, found))
+            note = "; ".join(format_range(each) or "empty" for each in found)
+            ranges[node] = _FIRST_NONFINITE if node is trace.first_nonfinite else score, note
+    steps = [
+        Step(100, _HEAT[0], "from 100"),
+        Step(10_000, _HEAT[1], "from 10,000"),
+        Step(65_520, _HEAT[2], "too large for float16"),
+        Step(_NONFINITE, _RED, "NaN or infinity"),
+        Step(_FIRST_NONFINITE, _VIOLET, "the first of those"),
+    ]
+    total = sum(trace.times.get(node, 0) for node in graph.nodes)
+    seconds = ((node, trace.times.get(node, 0)) for node in graph.nodes)
+    times = {node: (s / total, f"{1000 * s:.3g} ms") for node, s in seconds if s}
+    return [
+        Colouring("Range", steps, ranges, remark="The largest magnitude in the traced run."),
+        Colouring(
+            "Time", _percentages(*_SHARES), times, is_share=True, remark="In the interpreter."
+        ),
+    ]
+
+
+def by_comparison(graph: Graph, comparison: Comparison) -> list[Colouring]:
+    """By the relative error that a node adds, and by all that its results have."""
+    if comparison.graph is not graph:
+        raise Error("explore the second of the two compared graphs, which is comparison.graph")
+    deviations = [(each.node, each) for each in comparison.values() if each.node]
+    added = [(n, d.added_error, f"adds {d.added_error:.2g}") for n, d in deviations]
+    whole = [
+        (n, d.relative_error, f"SNR {d.snr:.1f} dB, up to {d.max_error:.3g} off")
+        for n, d in deviations
+    ]
+    steps, remark = _percentages(1e-4, 1e-3, 0.01, 0.1), "Relative to the first graph's values."
+    return [
+        # Of a node's several results, the worst comes last and stays.
+        Colouring(
+            name,
+            steps,
+            {n: (min(e, _NONFINITE), note) for n, e, note in sorted(rows, key=lambda row: row[1])},
+            remark=remark,
+        )
+        for name, rows in (("Added error", added), ("Error", whole))
+    ]
+
+
+def _magnitude(found: Statistics) -> float:
+    if found.nonfinite:
+        return _NONFINITE
+    return min(max(-found.min, found.max), _NONFINITE / 2) if found.count else 0
 
 
 def _percentages(*scores: float) -> list[Step]:

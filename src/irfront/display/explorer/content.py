@@ -9,7 +9,7 @@ from irfront.display.families import COLOURS, family_of
 from irfront.display.pictures.labels import format_entries
 from irfront.display.structure.folding import weight_bytes
 from irfront.display.summary import Summary
-from irfront.display.weights import distribution
+from irfront.display.weights import format_range, weight_statistics
 from irfront.display.wording import format_bytes, format_count, format_share, operator_name
 from irfront.errors import printable
 from irfront.ir.attributes import format_attribute
@@ -38,7 +38,7 @@ class Content:
         self._data = {v: data for v in self._values if (data := defaults.get(v, v).data)}
         self._readable, total = set(), 0
         for value, data in sorted(self._data.items(), key=lambda item: item[1].nbytes):
-            if data.size > 1 and (total := total + data.nbytes) <= _WEIGHT_BUDGET:
+            if (total := total + data.nbytes) <= _WEIGHT_BUDGET:
                 self._readable.add(value)
 
     def as_json(self, colourings: Iterable[Colouring]) -> Json:
@@ -92,8 +92,8 @@ class Content:
         }
         if data and data.size > 1:
             entry["size"] = format_bytes(data.nbytes)
-        if data and value in self._readable and (spread := distribution(data)):
-            entry |= {"range": str(spread), "histogram": spread.counts}
+        if data and value in self._readable and (spread := weight_statistics(data)):
+            entry |= {"range": format_range(spread), "histogram": spread.histogram}
         return {key: item for key, item in entry.items() if item is not None}
 
     def _view(self, view: View) -> Json:

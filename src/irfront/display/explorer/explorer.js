@@ -3,7 +3,7 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const { nodes, values, views, colourings, firstColouring } = JSON.parse(byId("data").textContent);
+const { nodes, values, views, colourings, askedColourings } = JSON.parse(byId("data").textContent);
 const [canvas, picture, search] = ["canvas", "picture", "search"].map(byId);
 const MAX_LISTED = 100;
 
@@ -66,7 +66,7 @@ function valueCard(v, role, { producer = true, users = true } = {}) {
 
 function nodePanel(n) {
   const node = nodes[n];
-  const notes = colourings.slice(0, -2).filter((c) => c.nodes[n]).map((c) => [c.name, c.nodes[n][1]]);
+  const notes = colourings.slice(0, askedColourings).filter((c) => c.nodes[n]).map((c) => [c.name, c.nodes[n][1]]);
   return [
     element("h2", {}, node.op), element("p", {}, code(node.name)),
     !boxOf(place) && faint("It only computes sizes or constants, so it has no box here."),
@@ -339,7 +339,7 @@ byId("zoom-in").onclick = KEYS["+"];
 byId("zoom-out").onclick = KEYS["-"];
 byId("fit").onclick = KEYS[0];
 byId("colouring").append(...colourings.map((c, value) => element("option", { value }, `Colour: ${c.name}`)));
-byId("colouring").value = firstColouring;
+byId("colouring").value = askedColourings ? 0 : -1;
 byId("colouring").onchange = () => {
   showPicture();
   refresh();

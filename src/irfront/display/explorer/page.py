@@ -11,6 +11,8 @@ from importlib.resources import files
 from string import Template
 
 from irfront.analysis.differences import Diff
+from irfront.debugging.comparing import Comparison
+from irfront.debugging.tracing import Trace
 from irfront.display import markup
 from irfront.display.explorer import colourings
 from irfront.display.explorer.colourings import Colouring
@@ -21,7 +23,7 @@ from irfront.display.pictures.drawing import as_path, write_file
 from irfront.display.summary import Summary
 from irfront.display.wording import format_bytes, shorten
 from irfront.errors import Error
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, require_graphs
 from irfront.passes.lowering.keep import Keep
 
 _FONT = re.compile(r' font-family="[^"<>]*"(?=[^<>]*>)')
@@ -55,24 +57,35 @@ class Explorer:
         return f"<Explorer: a page of {format_bytes(len(self._page.encode()))}>"
 
 
-def explore(graph: Graph, *, keep: Keep | None = None, diff: Diff | None = None) -> Explorer:
+def explore(
+    graph: Graph,
+    *,
+    keep: Keep | None = None,
+    diff: Diff | None = None,
+    trace: Trace | None = None,
+    compare: Comparison | None = None,
+) -> Explorer:
     """A page on which to open the boxes of `graph`, search it, and read about each node.
 
-    Boxes can be coloured by cost. Each option adds a colouring: by what `keep` does not support,
-    or by a result of `diff` for this graph and another.
+    Boxes can be coloured by cost. The options add colourings: by what `keep` does not support,
+    and by the results of the functions `diff`, `trace` and `compare` for this graph.
     """
-    summary = Summary(graph)
-    if diff is not None and not isinstance(diff, Diff):
-        raise Error(f"diff must be a result of irfront.diff, not a {type(diff).__name__}")
+    require_graphs(graph)
+    results = ("diff", diff, Diff), ("trace", trace, Trace), ("compare", compare, Comparison)
+    for name, given, expected in results:
+        if given is not None and not isinstance(given, expected):
+            raise Error(f"{name} must be a result of irfront.{name}, not a {type(given).__name__}")
     asked = [] if keep is None else [colourings.by_support(graph, keep)]
     asked += [] if diff is None else [colourings.by_diff(graph, diff)]
-    return Explorer(_page(summary, asked))
+    asked += [] if trace is None else colourings.by_trace(graph, trace)
+    asked += [] if compare is None else colourings.by_comparison(graph, compare)
+    return Explorer(_page(Summary(graph), asked))
 
 
 def _page(summary: Summary, asked: Sequence[Colouring]) -> str:
     views = Views(summary.graph, summary.aliases)
     content = Content(summary, views).as_json([*asked, *colourings.by_cost(summary.costs)])
-    content["firstColouring"] = 0 if asked else -1
+    content["askedColourings"] = len(asked)
     script = _resource("explorer.js")
     return Template(_resource("page.html")).substitute(
         title=html.escape(shorten(summary.graph.name or "graph", 80)),

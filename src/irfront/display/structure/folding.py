@@ -75,7 +75,7 @@ class Folding:
     def _fold(self, whole: Group, limit: int, unfolded: int, is_opened: bool) -> Groups:
         if len(whole.shown) <= unfolded:
             return [self._group([node]) for node in whole.shown]
-        items = list(self._items(whole, limit, whole))
+        items = self._items(whole, limit, opens_scopes=True)
         largest = max(items, key=lambda item: len(item.nodes))
         if largest.blocks and len(items) == 1 and is_opened:
             count = len(largest.blocks)
@@ -91,17 +91,25 @@ class Folding:
         if len(block.shown) <= min(room, 10):
             parts: Groups = [self._group([node]) for node in block.shown]
         else:
-            parts = self._merged(list(self._items(block, 3)), min(room, _BLOCK_BOXES), pieces=1.5)
+            parts = self._merged(
+                self._items(block, 3, opens_scopes=False), min(room, _BLOCK_BOXES), pieces=1.5
+            )
         return [evolve(group, parts=parts) if group is largest else group for group in groups]
 
-    def _items(self, group: Group, limit: int, whole: Group | None = None) -> Iterator[Group]:
-        """The scopes, repeats and single nodes of `group`. Scopes that dominate `whole` open."""
-        at_least = max(_MIN_RUN, len((whole or group).nodes) / limit)
-        for item in self._with_repeats(self._children(group), at_least):
-            if whole and not (item.blocks or item.node) and _dominates(item, whole):
-                yield from self._items(item, limit, whole)
+    def _items(self, group: Group, limit: int, *, opens_scopes: bool) -> list[Group]:
+        """The scopes, repeats and single nodes that `group` consists of."""
+        items = list(self._opened(group, group)) if opens_scopes else self._children(group)
+        return list(self._with_repeats(items, max(_MIN_RUN, len(group.nodes) / limit)))
+
+    def _opened(self, group: Group, whole: Group) -> Iterator[Group]:
+        """The children of `group`. One that dominates `whole` is opened, unless it has a twin."""
+        children = self._children(group)
+        for child in children:
+            others = (other for other in children if other is not child)
+            if child.node or not _dominates(child, whole) or _key(child) in map(_key, others):
+                yield child
             else:
-                yield item
+                yield from self._opened(child, whole)
 
     def _children(self, group: Group) -> list[Group]:
         """The scopes and nodes directly within `group`. Hidden ones join what follows them."""
@@ -124,7 +132,7 @@ class Folding:
         def key_of(start: int, stop: int) -> Hashable:
             return block_key([node for nodes in essences[start:stop] for node in nodes])
 
-        keys = [(stem(item), key_of(k, k + 1)) for k, item in enumerate(items)]
+        keys = list(map(_key, items))
         crossing, done = widths([item.shown for item in items]), 0
         for repeat in find_repeats(keys, _offsets(items), crossing, key_of, at_least):
             starts = range(repeat.start, repeat.stop, repeat.period)
@@ -199,6 +207,10 @@ def weight_bytes(nodes: Sequence[Node]) -> int:
     return sum(value.data.nbytes for value in operands if value.data is not None)
 
 
+def _key(item: Group) -> Hashable:
+    return stem(item), block_key(_essence(item))
+
+
 def _essence(item: Group) -> Sequence[Node]:
     """The nodes by which an item is compared with others.
 
@@ -209,8 +221,10 @@ def _essence(item: Group) -> Sequence[Node]:
 
 def _dominates(group: Group, whole: Group) -> bool:
     """Whether a closed box would hide too much. Nodes without weights are of less interest."""
-    has_weights = weight_bytes(group.nodes) >= 0.1 * weight_bytes(whole.nodes)
-    return len(group.nodes) > (0.4 if has_weights else 0.55) * len(whole.nodes)
+    share = len(group.nodes) / len(whole.nodes)
+    return share > 0.55 or (
+        share > 0.4 and weight_bytes(group.nodes) >= 0.1 * weight_bytes(whole.nodes)
+    )
 
 
 def _offsets(groups: Groups) -> list[int]:
