@@ -205,3 +205,6 @@ class _SharingFile(ModelFile):
         if key not in self._tensors:
             self._tensors[key] = self._file.tensor(proto)
         return self._tensors[key]
+
+    def is_inline(self, proto: TensorProto) -> bool:
+        return self._file.is_inline(proto)

@@ -6,6 +6,7 @@ import stat
 import threading
 import time
 import weakref
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
 
@@ -141,9 +142,12 @@ class DataFolder:
     def __init__(self, model: Path, stamp: Stamp) -> None:
         self._model = model.absolute()
         self._stamp = stamp
-        # These differ when the model is a link, as in a Hugging Face cache.
-        self._roots = [_resolve(self._model.parent), _resolve(self._model).parent]
         self._files: dict[str, DataFile] = {}
+
+    @cached_property
+    def _roots(self) -> list[Path]:
+        """The two differ when the model is a link, as in a Hugging Face cache."""
+        return [_resolve(self._model.parent), _resolve(self._model).parent]
 
     def file(self, location: str) -> DataFile:
         """The data file that the model calls `location`."""

@@ -5,7 +5,8 @@ import difflib
 import io
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import IO, BinaryIO, TypeAlias
 
@@ -18,7 +19,7 @@ from irfront.ir.dtypes import INT64, Array
 from irfront.onnx.files import formats
 from irfront.onnx.files.data_files import DataFolder, Stamp, describe, read_into, show_path
 from irfront.onnx.files.external import external_tensor
-from irfront.onnx.files.wire import TICKET_BYTES
+from irfront.onnx.files.wire import PLACEHOLDER_BYTES
 from irfront.onnx.protos.sparse import SparseData
 from irfront.onnx.protos.tensors import decode_tensor
 
@@ -27,13 +28,14 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO
 
 _MODEL_NAMES = ("*.onnx", "*.onnx.gz", "*.onnxtxt", "*.onnxtext", "*.onnxjson")
 _MOST_MODELS_LISTED = 10
+_ALIGNMENT, _SMALL_BYTES, _BLOCK_BYTES = 64, 2**16, 2**25
 
 
 class ModelFile:
     """A parsed model and the data of its tensors.
 
-    Read the main graph's initializers through `tensor` only: the large ones of a binary file go
-    straight into arrays, and `proto` holds just a ticket for each.
+    Read tensors through `tensor` only: the large ones of a binary file go straight into arrays,
+    and `proto` holds just a placeholder for each.
     """
 
     def __init__(
@@ -51,8 +53,12 @@ class ModelFile:
         if proto.data_location == TensorProto.EXTERNAL:
             return external_tensor(proto, self._folder)
         raw = proto.raw_data
-        is_ticket = len(raw) == TICKET_BYTES and raw in self._lifted
-        return ArrayData(decode_tensor(proto, self._lifted[raw] if is_ticket else raw))
+        is_lifted = len(raw) == PLACEHOLDER_BYTES and raw in self._lifted
+        return ArrayData(decode_tensor(proto, self._lifted[raw] if is_lifted else raw))
+
+    def is_inline(self, proto: TensorProto) -> bool:
+        """Whether `proto` holds its own data."""
+        return proto.data_location != TensorProto.EXTERNAL and proto.raw_data not in self._lifted
 
     def sparse_tensor(self, proto: SparseTensorProto) -> TensorData:
         """The data of one of the model's sparse tensors, made dense when it is first read."""
@@ -120,19 +126,36 @@ def _read_open_file(file: IO[bytes]) -> ModelFile:
 
 
 def _read_stream(stream: BinaryIO, label: str, folder: DataFolder | None) -> ModelFile:
-    lifted = {}
     try:
         stream = formats.decompressed(stream, label)
         proto, places = formats.parse(stream, label)
-        for ticket, place in places.items():
-            lifted[ticket] = np.empty(place.end - place.content, np.uint8)
-            if not read_into(lifted[ticket], stream, place.content):
+        buffers = _allocate([place.end - place.content for place in places.values()])
+        lifted = dict(zip(places, buffers, strict=True))
+        for placeholder, place in places.items():
+            if not read_into(lifted[placeholder], stream, place.content):
                 raise FileError(f"{label} changed while it was loading; load it again")
     except OSError as error:
         raise FileError(f"cannot read {label}: {describe(error)}") from None
     except MemoryError:
         raise FileError(f"there is not enough memory to read {label}") from None
     return ModelFile(proto, folder, lifted)
+
+
+def _allocate(sizes: Sequence[int]) -> Iterator[Array]:
+    """Aligned byte arrays, of which neighbours share a block.
+
+    Page faults cost more than reading does, and only large blocks get huge pages. Small arrays
+    such as biases stand alone, so that they do not keep a block alive.
+    """
+    padded = [size + -size % _ALIGNMENT if size >= _SMALL_BYTES else 0 for size in sizes]
+    block = np.empty(0, np.uint8)
+    for k, size in enumerate(sizes):
+        if padded[k] > block.size:
+            totals = accumulate(padded[j] for j in range(k, len(sizes)))
+            needed = max(takewhile(lambda total: total <= _BLOCK_BYTES, totals), default=padded[k])
+            block = np.empty(needed, np.uint8)
+        yield block[:size] if padded[k] else np.empty(size, np.uint8)
+        block = block[padded[k] :]
 
 
 def _models_in(folder: Path) -> str:

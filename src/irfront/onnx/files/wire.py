@@ -3,21 +3,29 @@
 import io
 import os
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 GRAPH = ModelProto.GRAPH_FIELD_NUMBER
 INITIALIZER = GraphProto.INITIALIZER_FIELD_NUMBER
 RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
 
-TICKET_BYTES = 16
-_LARGE_FIELD = 2048
+_Paths: TypeAlias = dict[int, "_Paths"]
+_TENSOR: _Paths = {RAW_DATA: {}}
+_NODE: _Paths = {NodeProto.ATTRIBUTE_FIELD_NUMBER: {AttributeProto.T_FIELD_NUMBER: _TENSOR}}
+_WEIGHTS: _Paths = {GRAPH: {INITIALIZER: _TENSOR, GraphProto.NODE_FIELD_NUMBER: _NODE}}
+"""The field numbers that lead to the data of the main graph's initializers and Constant nodes."""
+
+PLACEHOLDER_BYTES = 16
+_LARGE_FIELD = 2**14
 # Python is slow to step over fields, so it gives up on a file that is mostly small ones.
 _BYTES_PER_STEP = 256
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
+_KINDS = {_VARINT, _SIZED, *_FIXED_SIZES}
+_LONGEST_VARINT = 10
 
 
 class TruncatedError(DecodeError):
@@ -46,22 +54,27 @@ def fields(stream: BinaryIO, start: int, end: int) -> Iterator[Field]:
     """The fields of the message that lies between two offsets."""
     while start < end:
         stream.seek(start)
-        number, kind = divmod(_read_varint(stream), 8)
-        if number == 0 or kind not in (_VARINT, _SIZED, *_FIXED_SIZES):
-            raise DecodeError(f"no field starts at byte {start}")
-        value = _FIXED_SIZES.get(kind) or _read_varint(stream)
-        content = stream.tell()
-        field = Field(number, start, content, content + (0 if kind == _VARINT else value))
-        if field.end > end:
-            raise TruncatedError(field.end)
-        yield field
-        start = field.end
+        head = stream.read(2 * _LONGEST_VARINT)
+        try:
+            tag, used = _decode_varint(head, 0)
+            number, kind = divmod(tag, 8)
+            if number == 0 or kind not in _KINDS:
+                raise DecodeError(f"no field starts at byte {start}")
+            if not (size := _FIXED_SIZES.get(kind, 0)):
+                size, used = _decode_varint(head, used)
+        except IndexError:
+            raise TruncatedError(start + len(head) + 1) from None
+        stop = start + used + (0 if kind == _VARINT else size)
+        if stop > end:
+            raise TruncatedError(stop)
+        yield Field(number, start, start + used, stop)
+        start = stop
 
 
 def lift_weights(stream: BinaryIO) -> tuple[bytes, dict[bytes, Field]]:
-    """A binary model without the data of its large initializers, and where that data lies.
+    """A binary model without the data of its large tensors, and where that data lies.
 
-    Each `raw_data` that is left out holds a random ticket instead, which is its key in the result.
+    Each `raw_data` that is left out holds a random placeholder, which is its key in the result.
     """
     size = stream.seek(0, io.SEEK_END)
     lifted: dict[bytes, Field] = {}
@@ -71,37 +84,38 @@ def lift_weights(stream: BinaryIO) -> tuple[bytes, dict[bytes, Field]]:
         stream.seek(span.start)
         return stream.read(len(span))
 
-    def lift(start: int, end: int, path: tuple[int, ...]) -> list[bytes | range]:
+    def lift(start: int, end: int, paths: _Paths) -> list[bytes | range]:
         parts: list[bytes | range] = []
         for _, field in zip(steps, fields(stream, start, end), strict=False):
-            if field.number != path[0] or field.end - field.content < _LARGE_FIELD:
+            if field.end - field.content < _LARGE_FIELD or field.number not in paths:
                 continue
-            if path[1:]:
-                content = lift(field.content, field.end, path[1:])
+            if inner := paths[field.number]:
+                content = lift(field.content, field.end, inner)
             else:
-                ticket = os.urandom(TICKET_BYTES)
-                lifted[ticket] = field
-                content = [ticket]
+                placeholder = os.urandom(PLACEHOLDER_BYTES)
+                lifted[placeholder] = field
+                content = [placeholder]
             header = field_header(field.number, sum(map(len, content)))
             parts += [range(start, field.start), header, *content]
             start = field.end
         return [*parts, range(start, end)]
 
-    parts = lift(0, size, (GRAPH, INITIALIZER, RAW_DATA))
+    parts = lift(0, size, _WEIGHTS)
     if not lifted:
         return read(range(size)), lifted
     return b"".join([read(part) if isinstance(part, range) else part for part in parts]), lifted
 
 
-def _read_varint(stream: BinaryIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = stream.read(1)
-        if not byte:
-            raise TruncatedError(stream.tell() + 1)
-        value |= (byte[0] & 0x7F) << shift
-        if byte[0] < 0x80:
-            return value
+def _decode_varint(data: bytes, start: int) -> tuple[int, int]:
+    """The number at `start`, and where it ends."""
+    value = data[start]
+    if value < 0x80:
+        return value, start + 1
+    value &= 0x7F
+    for k in range(1, _LONGEST_VARINT):
+        value |= (data[start + k] & 0x7F) << 7 * k
+        if data[start + k] < 0x80:
+            return value, start + k + 1
     raise DecodeError("a number does not end")
 
 

@@ -104,9 +104,9 @@ def _collect_calls(
 
 
 def _self_contained(message: Message, file: ModelFile) -> bytes:
-    """`message` serialized, with the data of its external tensors inside it."""
+    """`message` serialized, with the data of all its tensors inside it."""
     copy = repaired(message)
     for part in messages_in(copy):
-        if isinstance(part, TensorProto) and part.data_location == TensorProto.EXTERNAL:
+        if isinstance(part, TensorProto) and not file.is_inline(part):
             part.CopyFrom(encode_tensor(file.tensor(part).peek(), part.name))
     return copy.SerializeToString()

@@ -1,6 +1,7 @@
 """The types that a model declares for its inner values and outputs, which are only hints."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from attrs import Factory, frozen
 from onnx import GraphProto, TypeProto
@@ -48,16 +49,15 @@ class TypeHints:
         """A phrase for each of `values` that cannot have the type that `graph` declares for it."""
         if self.are_stale:
             return
-        known: dict[bytes, Type | None] = {}
+        # Few types are distinct, and both reading and comparing them are slow.
+        read, differ = cache(self._comparable), cache(contradicts)
         for info in (*graph.output, *graph.value_info):
-            key, value = info.type.SerializeToString(), values.get(as_text(info.name))
-            if key not in known:
-                known[key] = self._comparable(info.type)
-            declared = known[key]
-            if value is not None and declared is not None and contradicts(declared, value.type):
-                yield f"{quote(as_text(info.name))} is {value.type}, not {declared}"
+            name, declared = as_text(info.name), read(info.type.SerializeToString())
+            if name in values and declared is not None and differ(declared, values[name].type):
+                yield f"{quote(name)} is {values[name].type}, not {declared}"
 
-    def _comparable(self, proto: TypeProto) -> Type | None:
+    def _comparable(self, serialized: bytes) -> Type | None:
+        proto = TypeProto.FromString(serialized)
         try:
             return read_type(proto, lambda name, _: self.symbols.get(name or "", _OPEN))
         except Error:
