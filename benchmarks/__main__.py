@@ -26,7 +26,7 @@ def main() -> int:
     """Return 1 if irfront gave a wrong result. A missed target is only reported."""
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--model", action="append", choices=models.NAMES, help="only this model")
+    parser.add_argument("--model", action="append", choices=models.ALL, help="only this model")
     options = parser.parse_args()
     for part in set(options.parts) - PARTS.keys():
         parser.error(f"{part!r} is not one of {', '.join(PARTS)}")
@@ -34,7 +34,7 @@ def main() -> int:
     print(f"{_machine()}\n")
     targets: list[Target] = []
     for part in options.parts or PARTS:
-        for section in PARTS[part](options.model or models.NAMES):
+        for section in PARTS[part](options.model or models.ALL):
             print(f"{section}\n", flush=True)
             targets += section.targets
     print(summary(targets))

@@ -22,7 +22,7 @@ _PEER = "onnx_ir with shape inference"
 def report(names: Sequence[str]) -> Iterator[Section]:
     """The time from a file to a graph with types. It is a first load, which no memo helps."""
     rows, ratios, is_correct = [], [], True
-    for name in (name for name in names if name in models.REAL):
+    for name in names:
         files = models.path(name), models.path("tiny")
         best = race({"irfront": partial(_time_irfront, *files), _PEER: partial(_time_peer, *files)})
         ours, theirs = best["irfront"], best.get(_PEER)
@@ -32,8 +32,11 @@ def report(names: Sequence[str]) -> Iterator[Section]:
             agrees = _agree(ours.result, theirs.result)
             is_correct, cells = is_correct and agrees, [times(ratios[-1]), yes_or_no(agrees)]
         rows.append([name, milliseconds(ours), milliseconds(theirs), *cells])
-    target = Target("Load: geometric mean", mean(ratios), 0.5, is_correct)
-    yield Section("Load", ["Model", "irfront", _PEER, "Ratio", "Shapes agree"], rows, [target])
+    targets = [
+        Target("Load: geometric mean", mean(ratios), 0.45, is_correct),
+        Target("Load: worst model", max(ratios, default=None), 1, is_correct),
+    ]
+    yield Section("Load", ["Model", "irfront", _PEER, "Ratio", "Shapes agree"], rows, targets)
 
 
 def report_chain(_: Sequence[str]) -> Iterator[Section]:

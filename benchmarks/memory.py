@@ -22,7 +22,7 @@ HELD = 1.25
 def report(names: Sequence[str]) -> Iterator[Section]:
     """One table for `load` and one for `run`."""
     yield _report_load([name for name in names if name in models.REAL])
-    yield _report_run([*names, "big_convolution"])
+    yield _report_run([*(name for name in names if name in models.NAMES), "big_convolution"])
 
 
 def _report_load(names: Sequence[str]) -> Section:

@@ -9,18 +9,24 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from benchmarks import networks
+from benchmarks import load_networks, networks
 from tests.models import zoo
 
 Feeds: TypeAlias = dict[str, Any]
 
 REAL: tuple[str, ...] = zoo.NAMES
 NAMES = (*REAL, "mobilenet", "lstm")
+ALL = (*NAMES, "perceptron", "small_cnn", "constant_nodes", "large_encoder")
+"""Those beyond `NAMES` are only loaded."""
 BUILT: dict[str, Callable[[], onnx.ModelProto]] = {
     "mobilenet": networks.mobilenet,
     "lstm": networks.lstm,
     "big_convolution": networks.big_convolution,
     "tiny": networks.tiny,
+    "perceptron": load_networks.perceptron,
+    "small_cnn": load_networks.small_cnn,
+    "constant_nodes": load_networks.constant_nodes,
+    "large_encoder": load_networks.large_encoder,
 }
 
 # As a share of the largest output. Quantisation amplifies rounding errors.

@@ -16,7 +16,7 @@ REPEATS = 10
 def report(names: Sequence[str]) -> Iterator[Section]:
     """The time of one run on the standard feed, once the model is loaded and has run before."""
     rows, ratios, is_correct = [], {}, True
-    for name in names:
+    for name in (name for name in names if name in models.NAMES):
         arguments = models.path(name), models.feeds(name)
         best = race({tool: partial(time, *arguments) for tool, time in _TOOLS.items()})
         ours, theirs = best["irfront"], best.get("ONNX Runtime")

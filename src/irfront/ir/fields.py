@@ -28,6 +28,9 @@ def per_class(function: Callable[[Any], Result]) -> Callable[[type], Result]:
 @per_class
 def field_types(cls: type) -> dict[str, Any]:
     """The annotation of each attrs field of `cls`."""
+    hints = {field.name: field.type or Any for field in attrs.fields(cls)}
+    if not any(map(_needs_resolving, hints.values())):
+        return hints  # Resolving annotations takes longer than loading a node.
     hints = typing.get_type_hints(cls)
     return {field.name: hints.get(field.name, Any) for field in attrs.fields(cls)}
 
@@ -47,6 +50,15 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
 def is_dtype_field(annotation: Any) -> bool:
     """Whether a field holds an element type, which ONNX stores as an integer code."""
     return any((typing.get_origin(one) or one) is np.dtype for one in alternatives(annotation))
+
+
+def _needs_resolving(annotation: Any) -> bool:
+    """Whether an annotation holds a name in quotes, or an `Annotated` to be unwrapped."""
+    origin = typing.get_origin(annotation)
+    if origin in (Literal, typing.Annotated):
+        return origin is not Literal
+    is_name = isinstance(annotation, str | typing.ForwardRef)
+    return is_name or any(map(_needs_resolving, typing.get_args(annotation)))
 
 
 def _converter(annotation: Any) -> Converter:
@@ -96,6 +108,8 @@ def _tuple_of(annotation: Any) -> Converter:
     item = _converter(annotation)
 
     def convert(values: Any) -> tuple[Any, ...]:
+        if annotation is int and type(values) is tuple and set(map(type, values)) <= {int}:
+            return values
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise Error(f"must be a sequence, not {values!r}")
         values = tuple(values)

@@ -21,8 +21,8 @@ from onnx import helper, numpy_helper
 import irfront
 from irfront.errors import FileError, ModelError
 from irfront.onnx.files.reading import read_model
-from tests.onnx.model_files import MIB, B, W, affine, assert_affine, linux_only, run_capped
-from tests.support import model
+from tests.onnx.model_files import MIB, B, W, X, affine, assert_affine, linux_only, run_capped
+from tests.support import assert_same, model
 
 SMALL = {"w": np.float32([1.5, -2, 3]), "b": np.float32([0.25, 7, -1])}
 TEXTS = {
@@ -79,7 +79,7 @@ def test_the_graph_does_not_share_the_callers_buffer():
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 def test_text_forms_open_in_any_encoding(form, newline, mark):
     text = mark + TEXTS[form].replace("\n", newline)
-    for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+    for encoding in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
         assert_affine(text.encode(encoding), **SMALL)
     assert_affine(gzip.compress(text.encode()), **SMALL)
 
@@ -286,3 +286,32 @@ def test_a_load_needs_the_size_of_the_file_once(tmp_path, count):
 def test_a_bad_escape_is_a_syntax_error_where_warnings_are_errors():
     with warnings.catch_warnings(action="error"), pytest.raises(irfront.FileError, match="escape"):
         irfront.load(rb'ir_version: 8 graph { name: "\-" }')
+
+
+def test_large_weights_in_constant_nodes_reach_every_reader():
+    """They are read apart from the proto, also where a function or an opaque node holds them."""
+    text = """(float[5000] x) => (y, z) <float[5000] z> {
+      c = Constant<value = float {0}>()  t = lib.Scaled<k = float {0}>(x)  y = Add(t, c)
+      z = lib.Wrapped<k = float {0}>(x) }
+    <domain: "lib", opset_import: ["": 21]>
+    Scaled <k> (p) => (q) { w = Constant<value: tensor = @k>()  q = Mul(p, w) }
+    <domain: "lib", opset_import: ["": 21, "acme": 1]>
+    Wrapped <k> (p) => (q) {
+      q = acme.Map<f = g () => (r) { r = Constant<value: tensor = @k>() }>(p) }"""
+    proto = model(text, opset={"": 21, "lib": 1, "acme": 1})
+    for position, array in ((0, B), (1, W), (3, W)):
+        proto.graph.node[position].attribute[0].t.CopyFrom(numpy_helper.from_array(array))
+    with pytest.warns(irfront.ModelWarning, match="guesses"):
+        graph = irfront.load(proto.SerializeToString(), strict=False)
+    assert_same(irfront.run(graph, {"x": X}, ["y"]), [X * W + B])
+    raw = onnx.GraphProto.FromString(graph["z"].producer.op.attributes[0].value.serialized)
+    assert_same(numpy_helper.to_array(raw.node[0].attribute[0].t), W)
+
+
+def test_weights_that_share_blocks_are_aligned_and_distinct():
+    sizes = [2**16 + 1, 3, 2**25 - 2**17, 2**17 + 5, 20_001, 2**25 + 7, 2**16]
+    weights = {f"w{k}": np.full(size, k, np.uint8) for k, size in enumerate(sizes)}
+    graph = irfront.load(model("() => () {}", **weights).SerializeToString())
+    for name, expected in weights.items():
+        assert np.array_equal(graph[name].constant, expected)
+        assert graph[name].constant.ctypes.data % 8 == 0
