@@ -31,6 +31,7 @@ def test_mutants_give_a_result_or_an_error():
     assert "'verify lower'" in process.stdout
 
 
+@pytest.mark.filterwarnings("ignore:the model breaks the ONNX specification")
 def test_the_originals_load_and_run(tmp_path):
     for name, content in DATA_FILES.items():
         (tmp_path / name).write_bytes(content)

@@ -163,9 +163,10 @@ def test_what_is_unsupported_is_named(node, opsets, message):
         irfront.load(model(f"(float x) => (y) {{ {node} }}", opset=opsets))
 
 
-def test_a_guessed_type_does_not_excuse_too_many_inputs():
-    with pytest.raises(irfront.ModelError, match="at most 2"):
-        irfront.load(graph_of("t = Odd(x) y = Add(x, t, t)", "float x"), strict=False)
+@pytest.mark.parametrize(("node", "most"), [("y = Add(x, t, t)", 2), ("y, z = Add(x, t)", 1)])
+def test_a_guessed_type_does_not_excuse_too_many_inputs_or_outputs(node, most):
+    with pytest.raises(irfront.ModelError, match=f"at most {most}"):
+        irfront.load(graph_of(f"t = Odd(x) {node}", "float x"), strict=False)
 
 
 @pytest.mark.filterwarnings("ignore::irfront.ModelWarning")

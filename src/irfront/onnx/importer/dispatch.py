@@ -8,7 +8,7 @@ from irfront.ir.node import Origin, Slot
 from irfront.onnx.importer.context import NodeContext, Scope
 from irfront.onnx.importer.control import emit_control
 from irfront.onnx.importer.functions import inline, inline_schema
-from irfront.onnx.importer.nodes import check_inputs, emit_plain
+from irfront.onnx.importer.nodes import check_inputs, check_outputs, emit_plain
 from irfront.onnx.importer.opaque import emit_opaque
 from irfront.onnx.importer.preflight import unsupported_error
 from irfront.onnx.importer.toposort import names_read, toposorted
@@ -75,6 +75,7 @@ def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequen
         if not is_guess:
             raise
         check_inputs(node, operator)
+        check_outputs(node, operator)
         scope.b.origin = origin
         return emit_opaque(node)  # The guess may be what is wrong.
     if is_guess:

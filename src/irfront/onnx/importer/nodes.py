@@ -82,6 +82,12 @@ def check_inputs(node: NodeContext, operator: Operator) -> None:
                 raise node.error(f"the input {formal.name} is missing")
 
 
+def check_outputs(node: NodeContext, operator: Operator) -> None:
+    """Raise if the node has more outputs than its version allows."""
+    if operator.schema and len(_trimmed(node.outputs)) > operator.schema.max_output:
+        raise node.error(f"it has at most {operator.schema.max_output} output(s)")
+
+
 def alias(b: Builder, value: Value, name: str) -> Value:
     """A second value that holds the same, under another name."""
     if value.data is not None:
