@@ -250,3 +250,13 @@ def test_stablehlo_that_cannot_be_written(cli, line, code, message):
     assert outcome.code == code
     assert message in outcome.err
     assert list(Path().glob("out.*")) == []
+
+
+def test_keep_standard(cli):
+    text = "(float[3] x) => (float[3] y) { y = com.microsoft.Gelu(x) }"
+    onnx.save(model(text, opset={"": 20, "com.microsoft": 1}), "contrib.onnx")
+    assert "Gelu (1) can be lowered" in cli("info contrib.onnx --keep standard").out
+    outcome = cli("lower contrib.onnx -o out.onnx --keep standard")
+    assert (outcome.code, outcome.err) == (0, "")
+    assert "com.microsoft.Gelu" in outcome.out
+    assert [(n.domain, n.op_type) for n in onnx.load("out.onnx").graph.node] == [("", "Gelu")]

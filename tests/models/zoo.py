@@ -78,7 +78,9 @@ def feeds(name, *, standard=True):
     """The model's standard feeds, or others at different sizes."""
     rng = np.random.default_rng(0)
     if name.startswith("smollm2"):
-        return _decoder_feeds(name, *((1, 0, 12) if standard else (2, 7, 1)))
+        # ONNX Runtime runs PyTorch's RotaryEmbedding only on a batch of one.
+        batch = 1 if standard or name == "smollm2_opset23" else 2
+        return _decoder_feeds(name, batch, *((0, 12) if standard else (7, 1)))
     if name.startswith("resnet50"):
         shape = (1, 3, 224, 224) if standard else (2, 3, 97, 130)
         return {"pixels": rng.standard_normal(shape, np.float32)}

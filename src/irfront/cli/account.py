@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from irfront.display.wording import plural
 from irfront.errors import printable
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
+from irfront.ir.node import Node
 from irfront.ir.printer import format_attributes, format_reasons
 from irfront.onnx.exporter.legalize.functions import FunctionCall
 from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
+from irfront.ops.microsoft import QLinearGlobalAveragePool
 from irfront.ops.nn.pooling import GlobalPool
+from irfront.passes.lowering.keep import kept_name
 from irfront.symbolic.dims import symbols_of
 
 
@@ -22,13 +24,14 @@ def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
     for node in _nodes(result):
         for name in node.origin.nodes:
             by_source[name].append(node)
-    for pool in prepared.find(GlobalPool):
+    for pool in (*prepared.find(GlobalPool), *prepared.find(QLinearGlobalAveragePool)):
         if any(node.op == pool.op for node in by_source[pool.name]):
             continue
         windows = [n for n in by_source[pool.name] if n.op.attributes.get("kernel_shape")]
-        if made := windows or [node for node in by_source[pool.name] if node.name == pool.name]:
+        means = [n for n in by_source[pool.name] if n.op.op_type == "ReduceMean"]
+        if made := windows or means or [n for n in by_source[pool.name] if n.name == pool.name]:
             yield f"{pool.label} -> {', '.join(map(_with_kernel, made))}"
-            advice += _advice(pool.inputs[0], prepared)
+            advice += _advice(pool, prepared)
     yield from (f"  {plural(n, 'pool')}: {hint}" for hint, n in Counter(advice).items())
 
 
@@ -57,10 +60,12 @@ def opset_change(own: int, written: Graph) -> Iterator[str]:
         yield f"  to stay at {lowest}, pass --opset {lowest}, which decomposes these nodes"
 
 
-def _advice(image: Value, graph: Graph) -> Iterator[str]:
+def _advice(pool: Node, graph: Graph) -> Iterator[str]:
+    image = pool.inputs[0]
+    spatial = slice(1, -1) if getattr(pool.op, "channels_last", False) else slice(2, None)
     if image.shape is None:
         yield "the rank is unknown; to get a window pool, give the input's shape with --shape"
-    elif symbols := frozenset[str]().union(*map(symbols_of, image.shape[2:])):
+    elif symbols := frozenset[str]().union(*map(symbols_of, image.shape[spatial])):
         if symbols <= set(graph.symbols):
             pins = " ".join(f"--dim {shlex.quote(s)}=N" for s in graph.symbols if s in symbols)
             yield printable(
@@ -72,7 +77,7 @@ def _advice(image: Value, graph: Graph) -> Iterator[str]:
 
 def counts(graph: Graph) -> Counter[str]:
     """How often each operator occurs."""
-    return Counter(node.op.op_type for node in _nodes(graph))
+    return Counter(kept_name(node.op) for node in _nodes(graph))
 
 
 def _nodes(graph: Graph) -> list[Node]:

@@ -25,7 +25,7 @@ from irfront.cli.options import (
 from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.display.summary import Summary
 from irfront.errors import printable
-from irfront.passes.lowering.keep import KeptOps
+from irfront.passes.lowering.keep import KeptOps, kept_name
 
 
 def info(
@@ -156,15 +156,15 @@ def diff(
     raise typer.Exit(ANSWER_IS_NO if changes else 0)
 
 
-def _lacking(graph: irfront.Graph, keep: list[str]) -> dict[str, dict[str, Any]]:
+def _lacking(graph: irfront.Graph, keep: irfront.Keep) -> dict[str, dict[str, Any]]:
     """For each operator that is not kept: how many nodes it has, and why it cannot be lowered."""
     kept = KeptOps(keep, graph)
-    counts = Counter(node.op.op_type for node in graph.walk() if node not in kept)
+    counts = Counter(kept_name(node.op) for node in graph.walk() if node not in kept)
     try:
         irfront.lower(graph, keep)
         reasons = {}
     except irfront.LoweringError as error:
-        reasons = {node.op.op_type: reason for node, reason in error.remaining.items()}
+        reasons = {kept_name(node.op): reason for node, reason in error.remaining.items()}
     return {name: {"nodes": n, "reason": reasons.get(name)} for name, n in counts.most_common()}
 
 

@@ -20,6 +20,7 @@ from irfront.ir.types import TensorType
 from irfront.onnx.exporter.exporter import Export
 from irfront.onnx.exporter.legalize.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
+from irfront.passes.lowering.keep import OpName
 from irfront.stablehlo.exporter import Module
 from irfront.verification.comparison import is_conversion
 
@@ -138,7 +139,8 @@ def lower(
         ):
             print(line)
     if kept is not None and not is_mlir:
-        extra = account.counts(written.graph).keys() - account.counts(lowered).keys() - set(kept)
+        listed = {each if isinstance(each, str) else each.__name__ for each in kept}
+        extra = account.counts(written.graph).keys() - account.counts(lowered).keys() - listed
         if extra:
             complain("warning", f"to be valid ONNX, the file also needs {', '.join(sorted(extra))}")
     if verify and not steps.verify(feeds, rtol=rtol, atol=atol, seed=seed):
@@ -196,7 +198,9 @@ class _Steps:
         return True
 
 
-def _target(kept: list[str] | None, kernel: int | None, stride: int | None) -> irfront.Keep | None:
+def _target(
+    kept: list[OpName] | None, kernel: int | None, stride: int | None
+) -> irfront.Keep | None:
     """What `lower` is to keep: the listed operators or else all, with windows within the limits."""
     if kernel is None and stride is None:
         return kept

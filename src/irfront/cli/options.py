@@ -18,6 +18,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.names import Names
 from irfront.ir.types import MAX_SIZE, TensorType
 from irfront.onnx.exporter.legalize.legalize import OPSETS
+from irfront.passes.lowering.keep import OpName
 from irfront.symbolic.dims import Dim, Size
 
 Model = Annotated[Path, typer.Argument(help="An ONNX model.", readable=False)]
@@ -37,7 +38,7 @@ Freeze = Annotated[
 ]
 Keep = Annotated[
     list[str] | None,
-    typer.Option(metavar="OPS", help="The backend's operators: Conv,Add,... or core."),
+    typer.Option(metavar="OPS", help="The backend's operators: Conv,Add,... core or standard."),
 ]
 Feeds = Annotated[
     list[str] | None,
@@ -88,11 +89,11 @@ def load(
             raise typer.BadParameter("\n".join(lines), param_hint="--dim or --shape") from None
 
 
-def kept_operators(texts: Iterable[str]) -> list[str]:
-    """The operator names in the values of `--keep`."""
+def kept_operators(texts: Iterable[str]) -> list[OpName]:
+    """The operators in the values of `--keep`."""
     names = [name for text in texts for name in text.replace(",", " ").split()]
-    core = [cls.__name__ for cls in irfront.CORE]
-    return [each for name in names for each in (core if name.lower() == "core" else [name])]
+    sets = {"core": irfront.CORE, "standard": irfront.STANDARD}
+    return [each for name in names for each in sets.get(name.lower(), [name])]
 
 
 def value_names(graph: Graph, patterns: Iterable[str]) -> list[str]:

@@ -87,20 +87,54 @@ def test_a_cache_shared_with_another_layer():
     check_step(q, k[:, :0], v[:, :0], *others, *tables(), do_rotary=1, fed=1)
 
 
-def test_padded_chunks():
-    def compare_valid_rows(results, expected):
-        for item, (queries, length) in enumerate([(2, 4), (1, 3)]):
-            y, *cache = (
-                [x[item, ..., :rows, :] for x in pair]
-                for rows, *pair in zip((queries, length, length), results, expected, strict=True)
-            )
-            for pair in (y, *cache):
-                assert_same(*pair, atol=1e-5)
+def compare_rows(queries, tokens):
+    """Compares so many rows of each sequence's output and cache; the others are unspecified."""
 
+    def compare(results, expected):
+        for result, wanted, counts in zip(
+            results, expected, (queries, tokens, tokens), strict=True
+        ):
+            assert result.shape == wanted.shape
+            for item, rows in enumerate(counts):
+                assert_same(result[item, ..., :rows, :], wanted[item, ..., :rows, :], atol=1e-5)
+
+    return compare
+
+
+@pytest.mark.parametrize(
+    ("length", "capacity", "lengths", "resident"),
+    [
+        (1, 3, (2, 8), (2, 3)),
+        (1, 5, (5, 6), (5, 3)),
+        (1, 5, (7, 9), (4, 3)),
+        (7, 4, (7, 7), (3, 3)),
+        (5, 4, (9,), (3,)),
+    ],
+)
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_sliding_cache(length, capacity, lengths, resident, has_bias):
+    batch, total = len(lengths), max(lengths)
+    cache = [normal(batch, 2, capacity, SIZE, seed=k) for k in (0, 1)]
+    inputs = normal(batch, length, 8 * SIZE), None, None, *cache, int32s(*lengths) - 1
+    inputs += np.int32(total), *tables(), None, normal(1, 4, length, total) if has_bias else None
+    compare = compare_rows(np.minimum(lengths, length), resident)
+    check_step(*inputs, do_rotary=1, local_window_size=3, sliding_window_cache=1, compare=compare)
+
+
+@pytest.mark.parametrize("sliding", [0, 1])
+def test_unused_rows_of_the_past_are_not_read(sliding):
+    inputs = operands("token_in_fixed_cache")
+    for cache in inputs[3:5]:
+        cache[:, :, 4:] = np.nan
+    compare = compare_rows((1, 1), (2, 5))
+    check_step(*inputs, local_window_size=3, sliding_window_cache=sliding, compare=compare)
+
+
+def test_padded_chunks():
     qkv = [normal(2, 3, heads * SIZE, seed=k) for k, heads in enumerate((4, 2, 2))]
     inputs = *qkv, normal(2, 2, 6, SIZE), normal(2, 2, 6, SIZE, seed=1), int32s(3, 2), np.int32(6)
     inputs += *tables(), *[None] * 7, int32s(2, 1)
-    check_step(*inputs, do_rotary=1, compare=compare_valid_rows)
+    check_step(*inputs, do_rotary=1, compare=compare_rows((2, 1), (4, 3)))
 
 
 def test_normalised_queries_and_keys():
@@ -139,7 +173,7 @@ def test_the_rows_of_the_cache_are_exact():
 
 @pytest.mark.parametrize(
     "attributes",
-    [{"sliding_window_cache": 1}, {"k_quant_type": "PER_TENSOR"}, {"kv_cache_bit_width": 4}],
+    [{"k_quant_type": "PER_TENSOR"}, {"kv_cache_bit_width": 4}],
 )
 def test_refusals(attributes):
     with pytest.raises(irfront.Error, match=f"does not support its {next(iter(attributes))}"):

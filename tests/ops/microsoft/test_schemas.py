@@ -10,8 +10,8 @@ import irfront
 from irfront import ops
 from irfront.ir.domain import domain_of, registry
 from irfront.ir.op import signature
-from tests.ops.microsoft.checks import load
-from tests.support import normal
+from tests.ops.microsoft.checks import contrib_model, load
+from tests.support import ints, normal
 
 CLASSES = domain_of(ops.microsoft.Gelu).operators
 SCHEMAS = {(schema.domain, schema.name): schema for schema in get_all_operator_schema()}
@@ -50,3 +50,13 @@ def test_a_users_class_wins(monkeypatch):
     graph = load("Gelu", normal(3))
     assert type(graph.nodes[0].op) is Gelu
     assert irfront.lower(graph, ["Gelu"]).nodes[0].op == Gelu()
+
+
+@pytest.mark.parametrize("attributes", [{"scale": 2.0}, {"invented_later": 1}])
+def test_without_strict_an_unsupported_mode_stays_opaque(attributes):
+    inputs = normal(2, 3, 6), ints(0), normal(7, 3), normal(7, 3)
+    proto, _ = contrib_model("RotaryEmbedding", *inputs, **attributes)
+    proto.graph.output[0].type.CopyFrom(proto.graph.input[0].type)
+    with pytest.warns(irfront.ModelWarning, match=f"left opaque.*{next(iter(attributes))}"):
+        graph = irfront.load(proto, strict=False)
+    assert irfront.to_onnx(graph).graph.node[0].attribute == proto.graph.node[0].attribute

@@ -83,3 +83,17 @@ def test_a_target_that_multiplies_no_vectors(left, right):
 def test_a_tuple_of_operators_is_no_condition(entry):
     with pytest.raises(irfront.Error, match="an operator and a condition"):
         irfront.lower(load("(float[n] x) => (y) { y = Sin(x) }"), [entry])
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["Gelu", "Add"], [ops.Gelu, ops.Add, ops.Gelu]),
+        (["com.microsoft.Gelu", "BiasGelu"], [ops.microsoft.Gelu, ops.microsoft.BiasGelu]),
+        (["Gelu", "com.microsoft.BiasGelu"], [ops.Gelu, ops.microsoft.BiasGelu]),
+    ],
+)
+def test_a_standard_name_does_not_keep_a_built_in_namesake(names, expected):
+    text = "(float[3] x) => (y) { t = com.microsoft.Gelu(x) y = com.microsoft.BiasGelu(t, x) }"
+    graph = load(text, opset={"": 17, "com.microsoft": 1})
+    assert [type(node.op) for node in irfront.lower(graph, names).nodes] == expected

@@ -20,6 +20,7 @@ class WarningKind(Enum):
         "guesses: {}. Declare these in the model's value_info, or register classes for the "
         "operators."
     )
+    LEFT_OPAQUE = "some of ONNX Runtime's operators cannot be read, and are left opaque: {}"
     AMBIGUOUS_NAME = (
         "a subgraph reads {} before defining it, which is taken to mean the outer value of that "
         "name"

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from itertools import repeat
 
+from irfront.errors import ModelError
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Origin, Slot
 from irfront.onnx.importer.context import NodeContext, Scope
 from irfront.onnx.importer.control import emit_control
+from irfront.onnx.importer.diagnostics import WarningKind
 from irfront.onnx.importer.functions import inline, inline_schema
 from irfront.onnx.importer.nodes import check_inputs, check_outputs, emit_plain
 from irfront.onnx.importer.opaque import emit_opaque
@@ -15,6 +17,7 @@ from irfront.onnx.importer.toposort import names_read, toposorted
 from irfront.onnx.operators import Function, Operator, ResolvedNode
 from irfront.onnx.protos.metadata import read_note
 from irfront.onnx.protos.strings import as_text, as_texts
+from irfront.ops.microsoft.base import Contrib
 
 _UNDEFINED = object()
 
@@ -71,13 +74,16 @@ def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequen
             return inline_schema(node, operator)
         else:
             results = emit_control(node, operator)
-    except Rejection:
-        if not is_guess:
+    except ModelError as error:
+        if not scope.model.strict and issubclass(operator.cls or object, Contrib):
+            cause = error.cause if isinstance(error, Rejection) else str(error)
+            scope.model.diagnostics.add(WarningKind.LEFT_OPAQUE, f"{node.label} ({cause})")
+        elif not (is_guess and isinstance(error, Rejection)):
             raise
         check_inputs(node, operator)
         check_outputs(node, operator)
         scope.b.origin = origin
-        return emit_opaque(node)  # The guess may be what is wrong.
+        return emit_opaque(node)  # It may be valid: the guess may be wrong, or the mode new.
     if is_guess:
         guessed.update(filter(None, results))
     return results

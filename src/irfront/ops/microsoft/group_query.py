@@ -13,6 +13,7 @@ from irfront.ops.dsl.heads import by_head, packed
 from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.microsoft.attention import column_blocks
 from irfront.ops.microsoft.base import Contrib, dims, refuse, require_shape, scalar
+from irfront.ops.microsoft.caches import FullCache, SlidingCache, resized
 from irfront.ops.support.typing.checks import require_dtype
 from irfront.symbolic.dims import Size, maximum
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal
@@ -28,7 +29,8 @@ class GroupQueryAttention(Contrib):
 
     After this step, sequence `i` has `seqlens_k[i] + 1` tokens, which start at row 0 of the cache.
     The present cache has `max(past, total_sequence_length)` rows, so it either grows or is of a
-    fixed size. Its unused rows are 0. Keys and values of length 0 share another layer's cache.
+    fixed size. With `sliding_window_cache` it keeps its size, and drops the oldest tokens. Unused
+    rows are 0. Keys and values of length 0 share another layer's cache.
     """
 
     family = Family.PRODUCT
@@ -79,7 +81,6 @@ class GroupQueryAttention(Contrib):
             kv_cache_bit_width=self.kv_cache_bit_width,
             k_scale=k_scale,
             v_scale=v_scale,
-            sliding_window_cache=self.sliding_window_cache,
         )
         for names, one, other in (
             ("key and value", key, value),
@@ -96,9 +97,7 @@ class GroupQueryAttention(Contrib):
         if not is_shared:
             require_equal(k.shape[2], length, "there must be a key for each query, or none")
 
-        past = dims(past_key, 4)[2] if past_key else 0
         total = _as_size(total_sequence_length)
-        require_at_most(total, past + k.shape[2], "total_sequence_length exceeds the cache")
         ends = _per_sequence(seqlens_k, batch) + 1
         news = _per_sequence(query_seqlens, batch) if query_seqlens else length
         starts = (ends - news).maximum(0)
@@ -110,17 +109,33 @@ class GroupQueryAttention(Contrib):
             q = self._rotated(q, cos, sin, position_ids or positions)
             k = k if is_shared else self._rotated(k, cos, sin, position_ids or positions)
 
-        rows = q.arange(maximum(past, total))
-        k, v = (
-            _present(old, new, rows, ends if is_shared else starts)
-            for old, new in ((past_key, k), (past_value, v))
+        past_key, past_value = past_key or resized(k, 2, 0), past_value or resized(v, 2, 0)
+        past, held = dims(past_key, 4)[2], ends if is_shared else starts
+        for old in (past_key, past_value):
+            require_shape(old, batch, self.kv_num_heads, past, q.shape[3])
+        cache = self._cache(past, k.shape[2], total, held, ends)
+        (k, present_key), (v, present_value) = (
+            cache.update(past_key, k),
+            cache.update(past_value, v),
         )
-        bias = self._visible(rows, positions.unsqueeze(1, 3), ends.unsqueeze(1, 2, 3))
+
+        bias = self._visible(cache.positions, positions.unsqueeze(1, 3), ends.unsqueeze(1, 2, 3))
         if attention_bias:
             require_shape(attention_bias, *dims(attention_bias, 4)[:2], length, total)
-            bias = bias.where(_resized(attention_bias, 3, rows.shape[0]), -np.inf)
+            bias = bias.where(cache.columns(attention_bias), -np.inf)
         y, *scores = self._attend(q, k, v, bias, head_sink, with_scores=outputs > 3)
-        return [packed(y), k, v, *(_resized(one, 3, total) for one in scores)]
+        return [packed(y), present_key, present_value, *(resized(s, 3, total) for s in scores)]
+
+    def _cache(
+        self, past: Size, news: Size, total: Size, held: Term, ends: Term
+    ) -> FullCache | SlidingCache:
+        if not self.sliding_window_cache:
+            require_at_most(total, past + news, "total_sequence_length exceeds the cache")
+            return FullCache(maximum(past, total), held)
+        window = self.local_window_size
+        require_at_most(1, window, "sliding_window_cache needs a local_window_size")
+        require_at_most(window, past, "the cache must hold a whole window")
+        return SlidingCache(past, window, held, news, ends)
 
     def _heads(self, query: Term, key: Term | None, value: Term | None) -> list[Term]:
         counts = self.num_heads, self.kv_num_heads, self.kv_num_heads
@@ -148,21 +163,21 @@ class GroupQueryAttention(Contrib):
         op = ops.RotaryEmbedding(interleaved=self.rotary_interleaved, rotary_embedding_dim=rotated)
         return x.apply(op, cos, sin, positions)
 
-    def _visible(self, rows: Term, positions: Term, ends: Term) -> Term:
-        """Which rows of the cache the query at each position sees."""
-        visible = rows < ends
+    def _visible(self, keys: Term, positions: Term, ends: Term) -> Term:
+        """Which keys, given by their positions, the query at each position sees."""
+        visible = keys < ends
         if self.causal:
-            visible &= rows <= positions
+            visible &= keys <= positions
         if self.local_window_size >= 0:
             if not self.causal:
                 raise Error("local_window_size needs causal attention")
-            visible &= rows > positions - self.local_window_size
+            visible &= keys > positions - self.local_window_size
         return visible
 
     def _attend(
         self, q: Term, k: Term, v: Term, bias: Term, sink: Term | None, *, with_scores: bool
     ) -> list[Term]:
-        refuse(qk_output=with_scores and self.qk_output != 2)
+        refuse(qk_output=with_scores and (self.qk_output != 2 or self.sliding_window_cache))
         op = ops.Attention(
             scale=self.scale or None,
             softcap=self.softcap,
@@ -171,7 +186,7 @@ class GroupQueryAttention(Contrib):
         if sink or self.smooth_softmax == 1:
             # The sink is one more key, whose score is its bias and whose value is 0.
             require_shape(sink, self.num_heads)
-            k, v = (_resized(x, 2, x.shape[2] + 1) for x in (k, v))
+            k, v = (resized(x, 2, x.shape[2] + 1) for x in (k, v))
             sinks = sink.unsqueeze(1, 2) if sink else q.like(0)
             bias = bias.where(q.like(0), -np.inf) if bias.dtype == BOOL else bias
             outer = q.shape[:3]
@@ -189,22 +204,3 @@ def _as_size(count: Term) -> Size:
     """The number in `count`, as a new symbol if it depends on data."""
     require_dtype(count.value, [INT32])
     return count.arange(scalar(count).cast(INT64)).shape[0]
-
-
-def _resized(x: Term, axis: int, size: Size) -> Term:
-    """`x` cut or padded with zeros at the end of `axis`."""
-    if is_equal(x.shape[axis], size):
-        return x
-    growth = x.sizes([size]) - x.sizes([x.shape[axis]])
-    return x.apply(ops.Pad(), concat([x.sizes([0]), growth]), None, x.sizes([axis]))
-
-
-def _present(past: Term | None, new: Term, rows: Term, starts: Term) -> Term:
-    """A cache with these rows: for each sequence, the past before its start, and then `new`."""
-    batch, heads, length, size = new.shape
-    if past is None:
-        return _resized(new, 2, rows.shape[0])
-    require_shape(past, batch, heads, past.shape[2], size)
-    is_past = rows.unsqueeze(1) < starts.unsqueeze(1, 2, 3)
-    kept = is_past.where(_resized(past, 2, rows.shape[0]), 0)
-    return kept if is_equal(length, 0) else kept.apply(ops.TensorScatter(axis=2), new, starts)

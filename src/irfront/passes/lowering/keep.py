@@ -81,6 +81,11 @@ def _as_pair(entry: Any) -> tuple[OpName, Condition | bool]:
     return entry
 
 
+def kept_name(op: Op) -> str:
+    """The shortest name by which `keep` finds `op`."""
+    return _names(type(op), op.domain, op.op_type)[-1]
+
+
 def _names(cls: type, domain: str, op_type: str) -> tuple[str, ...]:
     """What `keep` may call an operator. A standard name does not mean a built-in namesake."""
     if not domain:
