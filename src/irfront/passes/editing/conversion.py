@@ -109,8 +109,8 @@ class _Converter(Inliner):
         return _without_dead_nodes(super().body(body, arguments))
 
     def node(self, node: Node, operands: Sequence[Slot]) -> Sequence[Slot]:
-        op, dtypes = self._plan(node)
         try:
+            op, dtypes = self._plan(node)
             inputs = self._operands(node, operands, dtypes)
         except DoesNotFit as error:
             raise DoesNotFit(f"{error}; to leave it as it is, keep {node.label}") from None
