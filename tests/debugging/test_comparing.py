@@ -30,6 +30,14 @@ def test_float16_is_measured_at_each_value_and_cancellation_adds_the_most():
     assert "image/svg+xml" in found._repr_html_()
 
 
+def test_a_mask_that_saturates_in_float16_is_no_error():
+    text = "(float[2] x) => (float[2] y) { s = Add(x, mask) y = Softmax(s) }"
+    graph = irfront.load(model(text, mask=np.float32([0, -3.4e38])))
+    half = irfront.convert_types(graph, {"float32": "float16"})
+    found = irfront.compare(graph, half, {"x": np.float32([0.1, -100])})
+    assert found["s"].snr == pytest.approx(snr(np.float32(0.1), np.float16(0.1)))
+
+
 class Calibration(quantization.CalibrationDataReader):
     def __init__(self, feeds):
         self.feeds = [feeds]
@@ -42,7 +50,7 @@ class Calibration(quantization.CalibrationDataReader):
 def test_another_tools_quantised_model_is_compared_dequantised(form, tmp_path):
     text = """(float[1, 3, 8, 8] x) => (float[1, 4, 2, 2] y) {
         c = Conv(x, w) r = Relu(c) p = MaxPool<kernel_shape = [3, 3], strides = [3, 3]>(r)
-        y = Conv(p, v) }"""
+        d = Add(p, p) y = Conv(d, v) }"""
     proto = model(text, opset=21, w=normal(4, 3, 3, 3), v=normal(4, 4, 1, 1))
     feeds, path = {"x": normal(1, 3, 8, 8)}, tmp_path / "int8.onnx"
     onnx.save(proto, tmp_path / "float.onnx")
@@ -51,7 +59,7 @@ def test_another_tools_quantised_model_is_compared_dequantised(form, tmp_path):
     )
     found = irfront.compare(irfront.load(proto), irfront.load(path), feeds)
     assert found["y"].snr == pytest.approx(snr(run_ort(proto, feeds), run_ort(path, feeds)), 1e-3)
-    assert all(30 < found[name].snr < 60 for name in ("w", "r", "p", "y"))
+    assert all(30 < found[name].snr < 60 for name in ("w", "r", "p", "d", "y"))
 
 
 def test_values_in_a_loop_are_compared_over_all_iterations():

@@ -91,6 +91,18 @@ def test_results_of_another_form_are_wrong(results):
     assert not irfront.verify_backend(graph, lambda _: lambda feeds: results(feeds["x"]))
 
 
+def test_smaller_sizes_do_not_slip_to_another_fault():
+    def backend(graph):
+        def run(feeds):
+            raise ValueError("too short" if len(feeds["x"]) < 9 else f"odd: {len(feeds['x'])}")
+
+        return run
+
+    graph = irfront.load(model("(float[41] x) => (float[41] y) { y = Abs(x) }"))
+    reproducer = irfront.verify_backend(graph, backend).reproducer
+    assert "odd" in reproducer.problem and 9 <= len(reproducer.feeds["x"]) <= 11
+
+
 def test_a_fault_that_needs_symbolic_sizes():
     def backend(graph):
         return LEAKY(graph) if graph.symbols else onnxruntime(graph)

@@ -33,6 +33,7 @@ def test_onnx_runtime_passes(name):
 def test_a_planted_fault_shrinks_to_its_nodes(name):
     fault = FAULTS[name]
     graph, backend = loaded(fault.model), Counted(fault.backend)
-    nodes = irfront.verify_backend(graph, backend).reproducer.graph.nodes
+    report = irfront.verify_backend(graph, backend, dims={graph.symbols[0]: 1})
+    nodes = report.reproducer.graph.nodes
     assert len(nodes) <= 3 and fault.culprits <= {node.op.op_type for node in nodes}
     assert backend.compilations <= len(nodes) * math.log2(len(graph.nodes)) + 18

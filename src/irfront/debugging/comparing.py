@@ -20,6 +20,8 @@ from irfront.ir.node import Node, Value
 from irfront.verification.feeds.trials import sample_feeds
 from irfront.verification.trial import Trial
 
+_MASK, _HALF_MASK = -1e9, -6e4
+"""Scores this low are masked out. float16 cannot hold the first, but the second does as well."""
 _QUANTIZED = "_quantized"
 """What ONNX Runtime's quantiser adds to the name of a tensor that it replaces."""
 
@@ -136,11 +138,12 @@ class _Sums:
         wide = np.complex128 if {expected.dtype, got.dtype} & COMPLEX else FLOAT64
         expected, got = (np.ravel(each).astype(wide) for each in (expected, got))
         with np.errstate(all="ignore"):
-            is_same = (expected == got) | (np.isnan(expected) & np.isnan(got))
+            is_masked = (expected.real <= _MASK) & (got.real <= _HALF_MASK)
+            is_same = is_masked | (expected == got) | (np.isnan(expected) & np.isnan(got))
             errors = np.nan_to_num(
                 np.where(is_same, 0, np.abs(expected - got)), False, np.inf, np.inf
             )
-            signal = np.abs(expected[np.isfinite(expected)])
+            signal = np.abs(expected[np.isfinite(expected) & ~is_masked])
             self.signal = math.hypot(self.signal, np.linalg.norm(signal))
             self.noise = math.hypot(self.noise, np.linalg.norm(errors))
         self.max_error = max(self.max_error, float(errors.max(initial=0)))

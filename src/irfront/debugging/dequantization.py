@@ -36,7 +36,7 @@ class Decoders:
         if is_a(node.op, ops.DynamicQuantizeLinear) and len(node.outputs) == 3:
             self._learn(codes, node.op, *map(items.get, node.outputs[1:]))
         elif parameters := _output_parameters(node):
-            self._learn(codes, node.op, *map(items.get, parameters))
+            self._learn(codes, node.op, *(items.get(v, v and v.known) for v in parameters))
         elif source is not None and source in self._per_tensor and _moves_codes(node):
             self._of.setdefault(codes, self._of[source])
             self._per_tensor.add(codes)
@@ -94,7 +94,9 @@ def _output_parameters(node: Node) -> tuple[Slot, ...]:
     if isinstance(node.op, Composite) and getattr(node.outputs[0].type, "dtype", None) in BYTES:
         last = expansion(node).outputs[0].producer
         parameters = _output_parameters(last) if last else ()
-        if all(each is None or (each.data and each.data.size == 1) for each in parameters):
+        if all(
+            each is None or (each.known is not None and each.known.size == 1) for each in parameters
+        ):
             return parameters
     return ()
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import evolve
@@ -17,8 +17,24 @@ from irfront.ir.node import Node
 from irfront.verification.reproducer import Reproducer
 from irfront.verification.trial import Trial
 
-Check: TypeAlias = Callable[[Graph, Mapping[str, Any]], str]
-"""Compiles a graph, runs it on some feeds, and says what is wrong; empty if nothing is."""
+
+class Failure(NamedTuple):
+    """What a backend does wrong on one case."""
+
+    problem: str
+    signature: str
+    """The same for the same fault at other sizes."""
+
+
+Check: TypeAlias = Callable[[Graph, Mapping[str, Any]], Failure | None]
+"""Compiles a graph, runs it on some feeds, and says what is wrong."""
+
+
+class _Case(NamedTuple):
+    graph: Graph
+    feeds: Mapping[str, Any]
+    failure: Failure
+
 
 _MOST_NODES = 8
 """Past this many nodes, the error is taken to build up over all of them."""
@@ -33,24 +49,27 @@ def testable_nodes(graph: Graph) -> list[Node]:
 def shrink(graph: Graph, trial: Trial, check: Check) -> Reproducer | None:
     """The smallest failing case found, or `None` if no piece of `graph` fails."""
     found = _fewest_nodes(graph, trial, check)
-    return found and _smallest_sizes(found, check)
+    if found is None:
+        return None
+    smallest = _smallest_sizes(found, check)
+    return Reproducer(smallest.graph, smallest.feeds, smallest.failure.problem)
 
 
-def _fewest_nodes(graph: Graph, trial: Trial, check: Check) -> Reproducer | None:
+def _fewest_nodes(graph: Graph, trial: Trial, check: Check) -> _Case | None:
     nodes = testable_nodes(graph)
     cuts = jump_results(nodes)
 
     @cache
-    def failure(chosen: tuple[Node, ...], is_static: bool) -> Reproducer | None:
+    def attempt(chosen: tuple[Node, ...], is_static: bool) -> _Case | None:
         piece = Piece(graph, chosen, cuts, trial, is_static=is_static)
-        problem = check(piece.graph, piece.feeds)
-        return Reproducer(piece.graph, piece.feeds, problem) if problem else None
+        failure = check(piece.graph, piece.feeds)
+        return _Case(piece.graph, piece.feeds, failure) if failure else None
 
     # Constant shapes make the plainest case, but some faults need symbolic ones.
     for is_static in (True, False) if nodes else ():
-        if failure(tuple(nodes), is_static):
-            needed = _minimal(nodes, lambda part, s=is_static: bool(failure(tuple(part), s)))  # type: ignore[misc]
-            found = failure(tuple(needed), is_static)
+        if attempt(tuple(nodes), is_static):
+            needed = _minimal(nodes, lambda part, s=is_static: bool(attempt(tuple(part), s)))  # type: ignore[misc]
+            found = attempt(tuple(needed), is_static)
             return found and (_within_subgraph(found, trial, check) or found)
     return None
 
@@ -81,7 +100,7 @@ def _in_order(nodes: Sequence[Node], chosen: Collection[Node]) -> list[Node]:
     return [node for node in nodes if node in chosen]
 
 
-def _within_subgraph(found: Reproducer, trial: Trial, check: Check) -> Reproducer | None:
+def _within_subgraph(found: _Case, trial: Trial, check: Check) -> _Case | None:
     """If the case is one If or loop, a smaller one from the first run of its subgraph."""
     if len(found.graph.nodes) != 1 or not (bodies := found.graph.nodes[0].op.bodies):
         return None
@@ -101,7 +120,7 @@ def _within_subgraph(found: Reproducer, trial: Trial, check: Check) -> Reproduce
     return None
 
 
-def _smallest_sizes(found: Reproducer, check: Check) -> Reproducer:
+def _smallest_sizes(found: _Case, check: Check) -> _Case:
     """Bisects each size of the inputs, the largest first, within a few compilations in all."""
     attempts = _SIZE_ATTEMPTS
     for axes in _axis_groups(found.feeds):
@@ -115,8 +134,9 @@ def _smallest_sizes(found: Reproducer, check: Check) -> Reproducer:
             else:
                 attempts -= 1
                 size, graph, feeds = case
-                if problem := check(graph, feeds):
-                    found, failing = Reproducer(graph, feeds, problem), size
+                failure = check(graph, feeds)
+                if failure and failure.signature == found.failure.signature:
+                    found, failing = _Case(graph, feeds, failure), size
                     if not passing:
                         break
                 else:
@@ -137,7 +157,7 @@ def _axis_groups(feeds: Mapping[str, Any]) -> Iterator[list[tuple[str, int]]]:
 
 
 def _valid_case(
-    found: Reproducer, axes: Collection[tuple[str, int]], sizes: range
+    found: _Case, axes: Collection[tuple[str, int]], sizes: range
 ) -> tuple[int, Graph, dict[str, Any]] | None:
     """The first of `sizes` that the nodes can take."""
     for size in sizes:

@@ -1,5 +1,6 @@
 """`verify_backend`: runs a backend against the interpreter, and shrinks what fails."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from attrs import evolve, frozen
 
 from irfront.debugging.backends import Backend, BackendFailure, Executable, guarded
 from irfront.debugging.pieces import Piece, jump_results
-from irfront.debugging.shrinking import shrink, testable_nodes
+from irfront.debugging.shrinking import Failure, shrink, testable_nodes
 from irfront.errors import RunError
 from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.node import Node, Value
@@ -156,14 +157,17 @@ class _ModelCheck:
 def _with_reproducer(
     report: Report, graph: Graph, trial: Trial, kind: str, backend: Backend, tolerance: Tolerance
 ) -> Report:
-    def check(piece: Graph, feeds: Mapping[str, Any]) -> str:
+    def check(piece: Graph, feeds: Mapping[str, Any]) -> Failure | None:
         try:
             judge = Judge(piece, evolve(trial, feeds=feeds, limit=np.inf), tolerance)
         except RunError:
-            return ""
+            return None
         result = _Compiled(piece, backend)(judge, feeds)
         # Another exception is another fault. A wrong shape, though, may have caused this one.
-        return "\n".join(result.problems) if result.kind in (kind, _WRONG_RESULT) else ""
+        if not result.problems or result.kind not in (kind, _WRONG_RESULT):
+            return None
+        problem = "\n".join(result.problems)
+        return Failure(problem, re.sub(r"\d+", "", problem) if result.failure else _WRONG_RESULT)
 
     if reproducer := shrink(graph, trial, check):
         return evolve(report, reproducer=reproducer)

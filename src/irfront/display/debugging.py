@@ -15,7 +15,7 @@ from irfront.errors import quote
 from irfront.ir.node import Value
 
 _ROWS = 8
-_NAME = 48
+_NAME = 76
 _FLOAT16_MAX = 65504
 
 
