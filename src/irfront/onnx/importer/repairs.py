@@ -41,7 +41,6 @@ _VECTOR_INPUTS: dict[type[Op], tuple[int, ...]] = {
     ops.GroupNormalization: (1, 2),
     ops.Pad: (1,),
     ops.Resize: (1, 2, 3),
-    ops.STFT: (2,),
 }
 
 
