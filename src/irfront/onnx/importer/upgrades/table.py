@@ -41,7 +41,7 @@ class Call:
 
 
 Upgrade: TypeAlias = Callable[[Builder, Call], Call | Value | Sequence[Value | None]]
-"""Returns the call as the next version spells it, or emits nodes and returns their values."""
+"""Returns the call as the next version writes it, or emits nodes and returns their values."""
 
 
 def upgrade(
