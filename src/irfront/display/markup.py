@@ -116,8 +116,8 @@ def side_by_side(left: str, right: str) -> str:
     """Two columns, or one above the other on a narrow page."""
     return (
         '<div style="display:flex;flex-wrap:wrap;gap:8px 20px;align-items:flex-start">'
-        f'<div style="flex:1 1 400px;min-width:0">{left}</div>'
-        f'<div style="max-width:max(50%,400px)">{right}</div></div>'
+        f'<div style="flex:1 1 340px;min-width:0">{left}</div>'
+        f'<div style="max-width:max(48%,340px)">{right}</div></div>'
     )
 
 

@@ -27,6 +27,11 @@ from irfront.ir.graph import Graph, require_graphs
 from irfront.passes.lowering.keep import Keep
 
 _FONT = re.compile(r' font-family="[^"<>]*"(?=[^<>]*>)')
+_THEMES = (
+    '[data-jp-theme-light="false"] .irfront-explorer {color-scheme: dark} '
+    '[data-jp-theme-light="true"] .irfront-explorer {color-scheme: light}'
+)
+"""Hands JupyterLab's theme to the frame, which would otherwise follow the system's."""
 
 
 class Explorer:
@@ -46,11 +51,11 @@ class Explorer:
 
     def _repr_html_(self) -> str:
         # The frame keeps the page's script, styles and keys apart from the notebook's.
-        style = f"width:100%;height:720px;border:1px solid {markup.GREY}60;border-radius:8px"
+        style = f"box-sizing:border-box;width:100%;height:720px;border:1px solid {markup.GREY}60"
         source = self._page.replace("&", "&amp;").replace('"', "&quot;")
         return (
-            f'<div><iframe title="Explorer" sandbox="allow-scripts" '
-            f'style="{style};box-sizing:border-box" srcdoc="{source}"></iframe></div>'
+            f'<div><style>{_THEMES}</style><iframe class="irfront-explorer" title="Explorer" '
+            f'sandbox="allow-scripts" style="{style}" srcdoc="{source}"></iframe></div>'
         )
 
     def __repr__(self) -> str:

@@ -58,7 +58,8 @@ def _cluster(cluster: Cluster) -> Iterator[str]:
         yield f"subgraph {cluster_id(inner)} {{ id={cluster_id(inner)}; labeljust=l;"
         if inner.repeat:
             name = _escape(shorten(inner.name, 60))
-            yield f'label=<<font point-size="13">{title}</font>  {name}>;'
+            cells = f'<td><font point-size="13">{title}</font></td><td>   {name}</td>'
+            yield f"label={_table([f'<tr>{cells}</tr>'])};"
             yield f'style="rounded,filled,dashed"; color="{_GREY}"; fillcolor="{_GREY}14";'
         else:
             yield f'label=<{title}>; style="rounded,filled";'
@@ -86,7 +87,7 @@ def _label(box: Box) -> str:
         return _table([_row(box.title)])
     title = f'<font point-size="11"><b>{_escape(box.title or " ")}</b></font>'
     name = [f'<font color="{_FAINT_INK}">{_escape(box.name)}</font>'] if box.name else []
-    heading = ["  ".join([title, *name])] if box.kind == "group" else [title, *name]
+    heading = ["   ".join([title, *name])] if box.kind == "group" else [title, *name]
     rows = [*(f"<tr><td>{line}</td></tr>" for line in heading), *map(_row, box.lines)]
     return _table([*rows, _bar(box.families)] if box.kind == "group" else rows)
 
