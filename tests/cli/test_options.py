@@ -48,6 +48,12 @@ def test_an_unknown_symbol_lists_the_symbols_and_suggests_shape():
     assert "--shape pixels=batch,3,height,width" in str(caught.value)
 
 
+def test_an_alias_given_for_a_symbol_leads_to_its_real_name(tmp_path):
+    irfront.save(irfront.load(CNN, dims={"height": "unk__12"}), tmp_path / "m.onnx")
+    with pytest.raises(typer.BadParameter, match=r'"unk__12" \(shown as H\)'):
+        options.load(tmp_path / "m.onnx", None, ["H=1"])
+
+
 def test_values_are_selected_by_name_or_pattern():
     text = '(float[2] x) => (y) { "t[0]" = Exp(x) t0 = Sin("t[0]") y = Cos(t0) }'
     graph = irfront.load(model(text))

@@ -22,6 +22,7 @@ A, B = Dim("a"), Dim("b")
         ([(A % 6, "==", 0), (A % 4, "==", 0)], ["a: multiples of 12 work"]),
         ([(A % 8, "==", 0), (20, "<=", A)], ["a: multiples of 8 work, if at least 20"]),
         ([((A * B) % 16, "==", 0)], ["a and b: multiples of 4 work"]),
+        ([(1, "<=", A + B)], []),
         ([(A % 2, "==", 1)], ["a % 2 == 1"]),
         ([(A, "<=", B)], ["a <= b"]),
         ([(A, "broadcasts with", B)], ["a broadcasts with b"]),

@@ -22,7 +22,7 @@ _NAN: Hashable = object()
 
 
 class Fingerprints:
-    """Numbers that are equal for things of equal structure, whichever graph they are in."""
+    """Value numbering across graphs: nodes and constants of equal structure get equal numbers."""
 
     def __init__(self) -> None:
         self.own: dict[Node, int] = {}
@@ -51,7 +51,7 @@ class Fingerprints:
         names = (f.name for f in attrs.fields(type(node.op)) if f.name not in _NAMING_FIELDS)
         return {name: self._of_field(getattr(node.op, name)) for name in names}
 
-    def hold_the_same(self, one: Value | None, other: Value | None) -> bool:
+    def same_constant(self, one: Value | None, other: Value | None) -> bool:
         """Whether both are equal constants, or neither is a constant."""
         return self._of_constant(one) == self._of_constant(other)
 
@@ -84,19 +84,19 @@ class Fingerprints:
 
 
 class Alignment:
-    """Pairs what is surely the same first, then grows the pairs along the edges."""
+    """Pairs the nodes with equal fingerprints first, then their neighbours by looser keys."""
 
     def __init__(self, a: Graph, b: Graph) -> None:
-        self.prints = Fingerprints()
+        self.fingerprints = Fingerprints()
         self.nodes: dict[Node, Node] = {}
         """For each node of the first graph that has a partner in the second, that partner."""
         self.paired: set[Node] = set()
         """All those partners."""
         self.inputs = _pair_inputs(a, b)
         self._a, self._b = a, b
-        self.prints.add(a, self.inputs.keys())
-        self.prints.add(b, self.inputs.values())
-        deep, own = self.prints.deep.__getitem__, self.prints.own.__getitem__
+        self.fingerprints.add(a, self.inputs.keys())
+        self.fingerprints.add(b, self.inputs.values())
+        deep, own = self.fingerprints.deep.__getitem__, self.fingerprints.own.__getitem__
         self._grow(deep, forwards=False)
         self._pair(a.nodes, b.nodes, deep)
         self._grow(own)

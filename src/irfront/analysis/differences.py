@@ -91,7 +91,7 @@ def diff(a: Graph, b: Graph) -> Diff:
 
 
 def _details(aligned: Alignment, old: Node, new: Node) -> Iterator[str]:
-    before, after = aligned.prints.of_fields(old), aligned.prints.of_fields(new)
+    before, after = aligned.fingerprints.of_fields(old), aligned.fingerprints.of_fields(new)
     for name in (name for name in before if before[name] != after.get(name)):
         was, now = (format_attributes(node.op).get(name, "the default") for node in (old, new))
         yield f"{name} differs" if was == now else f"{name} was {was}, is {now}"
@@ -106,7 +106,7 @@ def _operand(aligned: Alignment, old: Value | None, new: Value | None) -> str:
     if old is None or new is None:
         return "" if old is new else "was added" if old is None else "was dropped"
     if old.data is not None and new.data is not None:
-        if aligned.prints.hold_the_same(old, new):
+        if aligned.fingerprints.same_constant(old, new):
             return ""
         if old.type == new.type:
             return "holds other numbers"
@@ -126,7 +126,8 @@ def _weight_error(aligned: Alignment, old: Node, new: Node) -> float | None:
         _largest_difference(one.data, other.data)
         for one, other in zip(old.inputs, new.inputs, strict=False)
         if one and other and one.data and other.data and one.data.shape == other.data.shape
-        if STRING not in (one.dtype, other.dtype) and not aligned.prints.hold_the_same(one, other)
+        if STRING not in (one.dtype, other.dtype)
+        and not aligned.fingerprints.same_constant(one, other)
     ]
     return max(errors, default=None)
 
@@ -154,7 +155,9 @@ def _inputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
             yield f"input {quote(old.name)} was dropped"
         elif _anonymous(old.type, a) != _anonymous(new.type, b):
             yield f"input {quote(new.name)} was {old.type}, is {new.type}"
-        elif not aligned.prints.hold_the_same(a.defaults.get(old.name), b.defaults.get(new.name)):
+        elif not aligned.fingerprints.same_constant(
+            a.defaults.get(old.name), b.defaults.get(new.name)
+        ):
             yield f"input {quote(new.name)} has another default"
     kept = [aligned.inputs[value] for value in a.inputs if value in aligned.inputs]
     yield from (f"input {quote(new.name)} was added" for new in b.inputs if new not in kept)

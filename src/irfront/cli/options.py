@@ -12,6 +12,7 @@ import typer
 
 import irfront
 from irfront.cli.terminal import working
+from irfront.display.aliases import Aliases
 from irfront.display.wording import first
 from irfront.errors import UnknownNameError, printable, quote
 from irfront.ir.graph import Graph
@@ -177,7 +178,11 @@ def _only_input(graph: Graph) -> str:
 
 def _describe_inputs(graph: Graph) -> Iterator[str]:
     """Lines that list the symbols, and the `--shape` that each input has now."""
-    symbols = ", ".join(first(list(map(quote, graph.symbols)), _MAX_LISTED))
+    aliases = Aliases(graph).aliased
+    names = [
+        quote(s) + (f" (shown as {aliases[s]})" if s in aliases else "") for s in graph.symbols
+    ]
+    symbols = ", ".join(first(names, _MAX_LISTED))
     yield f"The symbols are {symbols}." if symbols else "The model has no symbols."
     yield "--shape replaces the whole shape of an input. The model declares:"
     options = []

@@ -35,6 +35,7 @@ class Aliases:
             for symbol in graph.symbols
             if len(symbol) > _MAX_NAME or (len(symbol) > 2 and _GENERATED.search(symbol))
         }
+        """The symbols that have an alias, each with that alias."""
         if not symbols <= set(graph.symbols):
             for number, symbol in enumerate(self._sources, 1):
                 self.aliased[symbol] = Dim(names.fresh(f"n{number}"))

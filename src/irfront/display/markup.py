@@ -93,7 +93,7 @@ def table(rows: Sequence[Sequence[str]], limit: int, *, headings: Sequence[str] 
 def facts(entries: Mapping[str, str]) -> str:
     """Each entry that is not empty, beside its caption."""
     return _table(
-        [_caption(caption), f'<td style="{_CELL}">{content}</td>']
+        [_caption(caption), f'<td style="{_CELL};overflow-wrap:anywhere">{content}</td>']
         for caption, content in entries.items()
         if content
     )

@@ -54,9 +54,9 @@ def _phrase(factor: int | None, low: int, high: int) -> str:
         limits = f"from {low} to {high}"
     else:
         limits = f"at least {low}" if low > 1 else f"at most {high}" if high < _HUGE else ""
-    if factor is None:
+    if factor in (None, 1):
         return limits
-    multiples = f"multiples of {factor} work" if factor > 1 else "any size works"
+    multiples = f"multiples of {factor} work"
     return f"{multiples}, if {limits}" if limits else multiples
 
 

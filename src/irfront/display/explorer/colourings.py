@@ -63,7 +63,7 @@ def by_support(graph: Graph, keep: Keep) -> Colouring:
     """The nodes that `keep` does not cover."""
     kept = KeptOps(keep, graph)
     nodes = {
-        node: (1.0, "; ".join(kept.objections(node)) or "its operator is not kept")
+        node: (1.0, "; ".join(kept.objections(node)) or "not in keep")
         for node in graph.walk()
         if node not in kept
     }

@@ -15,6 +15,9 @@ from irfront.display.wording import shorten
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 
+_OVERVIEW_BOXES = 16
+"""The first view is to be taken in at a glance."""
+
 
 @define(eq=False)
 class View:
@@ -63,8 +66,9 @@ class Views:
         return self._by_key[key]
 
     def _lay_out(self, view: View) -> None:
+        limit = MAX_BOXES if view.parent else _OVERVIEW_BOXES
         folding = Folding(
-            view.outline, view.nodes, MAX_BOXES, unfolded=MAX_UNFOLDED, is_opened=bool(view.handle)
+            view.outline, view.nodes, limit, unfolded=MAX_UNFOLDED, is_opened=bool(view.handle)
         )
         diagram = Diagram(folding, self._outlines, self._aliases)
         view.svg, view.notes = as_drawing(diagram).svg, diagram.notes

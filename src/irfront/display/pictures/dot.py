@@ -58,7 +58,7 @@ def _cluster(cluster: Cluster) -> Iterator[str]:
         yield f"subgraph {cluster_id(inner)} {{ id={cluster_id(inner)}; labeljust=l;"
         if inner.repeat:
             name = _escape(shorten(inner.name, 60))
-            cells = f'<td><font point-size="13">{title}</font></td><td>   {name}</td>'
+            cells = f'<td><font point-size="13">{title}</font></td><td>   {name} (one drawn)</td>'
             yield f"label={_table([f'<tr>{cells}</tr>'])};"
             yield f'style="rounded,filled,dashed"; color="{_GREY}"; fillcolor="{_GREY}14";'
         else:
