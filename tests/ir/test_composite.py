@@ -41,7 +41,7 @@ class Rows(irfront.Composite):
     domain = "test.composite"
 
     def expand(self, b, x):
-        return (Term(b, x).sizes([x.dims[0]]) * 2).value
+        return (Term(b, x).sizes([x.dims[0]]) * 2).value, b.emit(ops.Neg(), x)
 
 
 W, BIAS, X = normal(3, 3), normal(3), normal(4, 3)
@@ -80,8 +80,9 @@ def test_it_has_a_kernel_and_folds():
     assert_same(folded.outputs[0].constant, np.maximum(big @ W, 0))
 
 
-def test_sizes_pass_through_it():
-    assert graph_of(Rows()).outputs[0].as_sizes() == (2 * Dim("n"),)
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_sizes_pass_through_it(outputs):
+    assert graph_of(Rows(), outputs=outputs).outputs[0].as_sizes() == (2 * Dim("n"),)
 
 
 def test_a_random_formula_is_not_merged_and_draws_the_same_once_lowered():

@@ -52,10 +52,14 @@ def _infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
 
 def propagate_constants(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[Propagated] | None:
     """What is known of each output's elements, or `None` if nothing is."""
-    # The outputs of a subgraph have nothing to do with each other, so one small one is enough.
-    if not all(map(is_small, types)) and not (op.bodies and any(map(is_small, types))):
+    is_all_small = all(map(is_small, types))
+    # The outputs of a subgraph or a formula need not be related, so one small one is enough.
+    if not is_all_small and not (
+        len(types) > 1 and (op.bodies or hasattr(op, "expand")) and any(map(is_small, types))
+    ):
         return None
-    if all(v is None or v.known is not None for v in inputs) and op.is_pure and not op.bodies:
+    is_constant = all(v is None or v.known is not None for v in inputs)
+    if is_all_small and is_constant and op.is_pure and not op.bodies:
         return _evaluate(op, inputs, len(types))
     if not signature(type(op)).tracks:
         return None
