@@ -13,6 +13,7 @@ from irfront.cli import account, options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
+from irfront.cli.verifying import SaveFeeds, show
 from irfront.errors import NotApplicable, printable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
@@ -85,6 +86,7 @@ def lower(
     rtol: Rtol = None,
     atol: Atol = None,
     seed: Seed = 0,
+    save_feeds: SaveFeeds = None,
 ) -> None:
     """Lower, verify and save a model.
 
@@ -143,7 +145,7 @@ def lower(
         extra = account.counts(written.graph).keys() - account.counts(lowered).keys() - listed
         if extra:
             complain("warning", f"to be valid ONNX, the file also needs {', '.join(sorted(extra))}")
-    if verify and not steps.verify(feeds, rtol=rtol, atol=atol, seed=seed):
+    if verify and not steps.verify(feeds, save_feeds, rtol=rtol, atol=atol, seed=seed):
         complain("error", f"the result is wrong, so {output} was not written")
         raise typer.Exit(ANSWER_IS_NO)
     with working("Saving"):
@@ -173,7 +175,7 @@ class _Steps:
         before, self.graph = self.graph, function(self.graph, *args, **kwargs)
         self._taken.append(_Step(option, before, self.graph))
 
-    def verify(self, feeds: Mapping[str, Any], **settings: Any) -> bool:
+    def verify(self, feeds: Mapping[str, Any], save_feeds: Path | None, **settings: Any) -> bool:
         """Print a report for each run of steps that changed more than names; true if all agree.
 
         A pass that may round differently has a check of its own, so the others get no allowance.
@@ -192,7 +194,7 @@ class _Steps:
                     quantization_steps=int(option == "--to-integer"),
                     **settings,
                 )
-            print(report)
+            show(report, save_feeds)
             if not report:
                 return False
         return True

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +13,6 @@ from irfront.cli.options import Atol, Dims, Feeds, Model, Rtol, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.debugging.isolation import IsolatedBackend
 from irfront.errors import Error, printable
-from irfront.ir.graph import Graph
 from irfront.verification.report import Report
 
 SaveFeeds = Annotated[
@@ -56,54 +55,22 @@ def verify(
     if (reproducer and second) or (quantization_steps and against):
         raise typer.BadParameter("--reproducer is for a backend, --quantization-steps for a model")
     before = options.load(first, shape, dim)
+    feeds = read_feeds(feed, before) if feed else None
+    settings: dict[str, Any] = {"rtol": rtol, "atol": atol, "seed": seed}
     if second is None:
-        feeds = read_feeds(feed, before) if feed else None
         with closing(_start(against or "", timeout)) as backend, working("Verifying"):
-            report = irfront.verify_backend(before, backend, feeds, rtol=rtol, atol=atol, seed=seed)
-        _show(report, save_feeds)
-        if reproducer and report.reproducer:
-            report.reproducer.save(reproducer)
-            print(printable(f"Wrote {reproducer}"))
-        raise typer.Exit(0 if report else ANSWER_IS_NO)
-    after = options.load(second, None, None)
-    agreed = agree(
-        before,
-        after,
-        feed,
-        rtol,
-        atol,
-        seed,
-        save_feeds=save_feeds,
-        quantization_steps=quantization_steps,
-    )
-    raise typer.Exit(0 if agreed else ANSWER_IS_NO)
-
-
-def agree(
-    before: Graph,
-    after: Graph,
-    files: list[str] | None,
-    rtol: float | None,
-    atol: float | None,
-    seed: int,
-    *,
-    save_feeds: Path | None = None,
-    quantization_steps: int = 0,
-) -> bool:
-    """Verify, print the report, and say whether the graphs agree."""
-    feeds = read_feeds(files, before) if files else None
-    with working("Verifying"):
-        report = irfront.verify(
-            before,
-            after,
-            feeds,
-            rtol=rtol,
-            atol=atol,
-            seed=seed,
-            quantization_steps=quantization_steps,
-        )
-    _show(report, save_feeds)
-    return bool(report)
+            report = irfront.verify_backend(before, backend, feeds, **settings)
+    else:
+        after = options.load(second, None, None)
+        with working("Verifying"):
+            report = irfront.verify(
+                before, after, feeds, quantization_steps=quantization_steps, **settings
+            )
+    show(report, save_feeds)
+    if reproducer and report.reproducer:
+        report.reproducer.save(reproducer)
+        print(printable(f"Wrote {reproducer}"))
+    raise typer.Exit(0 if report else ANSWER_IS_NO)
 
 
 def _start(name: str, timeout: float) -> IsolatedBackend:
@@ -113,7 +80,8 @@ def _start(name: str, timeout: float) -> IsolatedBackend:
         raise typer.BadParameter(str(error), param_hint="--against") from None
 
 
-def _show(report: Report, save_feeds: Path | None) -> None:
+def show(report: Report, save_feeds: Path | None) -> None:
+    """Print a report, and save the feeds that show its mismatch."""
     print(report)
     if save_feeds and report.feeds is not None:
         write_arrays(save_feeds, {name: x for name, x in report.feeds.items() if x is not None})

@@ -37,6 +37,7 @@ _RTOL: dict[DType, float] = {
 }
 _SAMPLE_SIZE = 4096
 _OUTLIER_RATIO = 1e3
+_LEAST_MASK = 1e9
 _SHORTEST_SLICE = 8
 _LEAST_SHARE = 0.02
 """No part of a tensor counts as smaller than this share of the whole."""
@@ -76,9 +77,7 @@ class Tolerance:
             least = rtol * _LEAST_SHARE * typical_magnitude(expected)
             if errors.max(initial=0) <= least:
                 return least
-            # Hardware may flush subnormal numbers to zero.
-            subnormal = float(np.finfo(widen(expected).dtype).smallest_normal) * (rtol > 0)
-            atol = rtol * local_magnitudes(expected) + subnormal
+            atol = rtol * local_magnitudes(expected)
         allowed: Array = rtol * magnitudes(expected) + atol
         return allowed
 
@@ -168,6 +167,8 @@ def errors_between(expected: Array, got: Array) -> Array:
         errors: Array = np.where(distances == 0, expected != got, distances)
     else:
         errors = np.asarray(np.abs(widen(expected) - widen(got)))
+        if got.itemsize < expected.itemsize:
+            errors[_is_saturated_mask(expected, got)] = 0
     if np.isfinite(errors.max(initial=0)):
         return errors
     is_free = (expected != expected) | (expected == got)
@@ -231,6 +232,13 @@ def _compare_tensors(expected: Array, got: Array, tolerance: Tolerance) -> Diffe
         return Difference(float(errors.max(initial=0)))
     severity = np.asarray(errors / allowed)[wrong].max() if is_inexact(expected) else wrong.sum()
     return summarize(expected, got, errors, wrong, float(severity))
+
+
+def _is_saturated_mask(expected: Array, got: Array) -> Array:
+    """A mask such as -3.4e38 means "as low as can be", which a narrower type says in its way."""
+    limit = float(ml_dtypes.finfo(got.dtype).max)
+    is_mask = np.abs(expected) >= max(limit, _LEAST_MASK)
+    return np.asarray(is_mask & (widen(got) * np.sign(expected) >= 0.99 * limit))
 
 
 def _as_tensor(item: Any) -> Any:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from attrs import evolve, frozen
 
@@ -17,6 +18,7 @@ from irfront.verification.budget import TooCostly
 from irfront.verification.comparison import (
     Difference,
     Tolerance,
+    coarsest,
     errors_between,
     is_inexact,
     local_magnitudes,
@@ -36,6 +38,7 @@ NOISE_MARGIN = 4
 _MOST_NOISE = 0.05
 """The share of the signal beyond which noise excuses nothing."""
 _MOST_UNDECIDED = 0.25
+_FLUSHED = 1.2e-38
 _DRAWS = 6
 _FLIPS_PER_OUTLIER = 16
 
@@ -125,7 +128,9 @@ class Judge:
         """The outputs under a draw of jitter, or for `None` in float64."""
         precision, seed = self._tolerance.precision, self._trial.seed
         try:
-            return self._rerun(DoublePrecision() if draw is None else Jitter(draw, seed, precision))
+            return self._rerun(
+                DoublePrecision() if draw is None else Jitter(self._graph, draw, seed, precision)
+            )
         except (RunError, TooCostly):
             return None
 
@@ -208,7 +213,11 @@ def _explanations(
     if is_inexact(expected):
         cap = _MOST_NOISE * (magnitudes(expected) + local_magnitudes(expected))
         # An overflow may end in either infinity or in NaN, by the order of the operations.
-        yield errors <= allowed, np.isinf(expected) & ~np.isfinite(got)
+        overflows = np.isinf(expected) & ~np.isfinite(got)
+        # Subnormal numbers have few digits, and hardware may flush those of wide types to zero.
+        info = ml_dtypes.finfo(coarsest(expected.dtype, got.dtype, tolerance.precision))
+        underflow = max(4 * float(info.smallest_subnormal), min(float(info.tiny), _FLUSHED))
+        yield errors <= allowed + np.minimum(underflow, cap), overflows | (errors <= underflow)
     # Any change in an index is as large as any other.
     is_index = is_integer(expected.dtype) and expected.dtype.itemsize > 2
     noise = slack = np.zeros(expected.shape)

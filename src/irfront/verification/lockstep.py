@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from attrs import evolve
 
+from irfront import ops
 from irfront.errors import RunError
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
+from irfront.verification.budget import cost_model
 from irfront.verification.comparison import (
     Difference,
     Tolerance,
@@ -30,6 +33,7 @@ from irfront.verification.runs import Evaluator, Run
 from irfront.verification.trial import Trial
 from irfront.verification.twins import Key, Twins
 
+_EXTRA_WORK = 4
 _OPTIONAL_BYTES = 2**28
 """The room for values that wait for no top-level twin: those of subgraphs, and unpaired ones."""
 
@@ -121,9 +125,10 @@ class Lockstep:
         self.was_assisted = False
         """Whether it went on with any numbers other than its own."""
         self.overflowed = False
-        """Whether a value of the first graph is too large for the type of its twin."""
+        """Whether extreme feeds made a value too large for the type of its twin."""
         self.second: Run | None = None
         self._twins, self._trial, self._tolerance, self._steps = twins, trial, tolerance, steps
+        self._before_cast: _Record | None = None
         self._synchronized: dict[Key, bool] = {}
         self._pairing = _Pairing(twins, trial, twins.shared, twins.unpaired)
         self.first = self._pairing.run
@@ -166,7 +171,12 @@ class Lockstep:
             pairing.close()
 
     def _second_trial(self) -> Trial:
-        return evolve(self._trial.adapted_to(self._twins.after), limit=np.inf)
+        """A rewritten graph may do more work, but is given up too if data make it explode."""
+        before, after = (
+            cost_model(g).at(self.first.sizes) for g in (self._twins.before, self._twins.after)
+        )
+        limit = self._trial.limit * _EXTRA_WORK * max(after / before if before else 1, 1)
+        return evolve(self._trial.adapted_to(self._twins.after), limit=limit)
 
     def _reconcile(self, value: Value, got: Any, arguments: Sequence[Any]) -> Any:
         """Compare `got` with its twin, and return what the second graph goes on with."""
@@ -176,6 +186,8 @@ class Lockstep:
             return got
         record = self._pairing.by_name(key) if key in twins.shared else None
         if record is None:
+            if twins.conversions and value.producer in twins.jumps:
+                self._before_cast = _Record(value, got, arguments)
             return self._match_unpaired(got) if twins.unpaired and is_inexact(got) else got
         difference = compare(record.item, got, self._tolerance)
         jumps = record.value.producer in twins.jumps or value.producer in twins.jumps
@@ -187,8 +199,9 @@ class Lockstep:
             self._synchronized.setdefault(key, True)
             self.differences.setdefault(value, Difference())
             return _in_type_of(got, record.item)
-        if difference.problem:
+        if self._trial.is_extreme and twins.conversions:
             self._note_overflow(record.item, got)
+        if difference.problem:
             # A layer that is too far off must reach an output, and not be set right later.
             self._steps *= not is_quantized
         self.differences[value] = worst([self.differences.get(value, difference), difference])
@@ -228,6 +241,9 @@ class Lockstep:
 
     def _is_converted_copy(self, old: _Record, new: _Record) -> bool:
         """Whether both apply the same operator to arguments that agree, but for their types."""
+        maker, earlier = new.value.producer, self._before_cast
+        if earlier and maker and is_a(maker.op, ops.Cast) and maker.inputs[0] is earlier.value:
+            new = earlier
         nodes = old.value.producer, new.value.producer
         if nodes[0] is None or nodes[1] is None or nodes[0].op != nodes[1].op:
             return False

@@ -11,9 +11,11 @@ from irfront.interpreter.hooks import Kernel
 from irfront.ir.composite import Composite
 from irfront.ir.domain import is_standard, standard_name
 from irfront.ir.dtypes import FLOAT64, FLOATS, Array, DType, widen
+from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.traits import Family, Trait
 from irfront.verification.comparison import coarsest
+from irfront.verification.runs import weights_of
 
 _EXACT_FAMILIES = (Family.MOVEMENT, Family.CONTROL, Family.CONVERSION)
 _EXACT = frozenset(
@@ -26,7 +28,7 @@ _OFFSET_FORMULAS = frozenset(
     """.split()
 )
 """Their usual formulas add or subtract 1, so their error does not shrink with their result."""
-_MOST_WIDENED = 2**25
+_MOST_WIDENED = 2**24
 
 
 class Jitter:
@@ -36,7 +38,8 @@ class Jitter:
     a step crosses it in one of the two.
     """
 
-    def __init__(self, draw: int, seed: int, precision: DType) -> None:
+    def __init__(self, graph: Graph, draw: int, seed: int, precision: DType) -> None:
+        self._weights = weights_of(graph)
         self._rng = np.random.default_rng([abs(seed), draw // 2])
         self._direction = -1 if draw % 2 else 1
         self._ulps = 2 if draw < 4 else 4
@@ -45,7 +48,15 @@ class Jitter:
         self._salt = self._rng.uniform(1e3, 1e4)
 
     def __call__(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
-        if not _rounds(node):
+        # A coarser type rounds the operands of a discontinuous operator too.
+        if not (
+            _rounds(node)
+            or (
+                self._precision != FLOAT64
+                and node.op.is_pure
+                and Trait.DISCONTINUOUS in type(node.op).traits
+            )
+        ):
             return kernel(arguments)
         rounded = list(map(self._is_rounded, node.inputs, arguments))
         results = kernel(
@@ -61,7 +72,9 @@ class Jitter:
         """Masks, counts and positions are exact, and `(1 - mask) * -3.4e38` relies on it."""
         if value is None or not _is_float(item) or not item.size:
             return False
-        if value.data is not None or value.known is not None or value.contents is not None:
+        if value.data is not None or value in self._weights:
+            return False
+        if value.known is not None or value.contents is not None:
             return False
         x = widen(item)
         if value.producer is None:

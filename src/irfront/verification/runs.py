@@ -133,12 +133,23 @@ class Run(Hook):
 
 
 @per_graph
+def weights_of(graph: Graph) -> set[Value]:
+    """The inputs with a default, and the values that follow from those and constants alone."""
+    weights = {value for value in graph.inputs if value.name in graph.defaults}
+    for node in graph.nodes:
+        if node.op.is_pure and all(v.data is not None or v in weights for v in node.inputs if v):
+            weights.update(filter(None, node.outputs))
+    return weights
+
+
+@per_graph
 def with_weights_last(graph: Graph) -> Graph:
     """`graph` with each node that only prepares weights moved to just before its first use.
 
     Quantisers list all those nodes first, and their results need not fit in memory together.
     """
-    waiting: dict[Value, Node] = {}
+    weights = weights_of(graph)
+    waiting = {value: value.producer for value in weights if value.producer}
     ordered: dict[Node, None] = {}
 
     def release(values: Sequence[Value | None]) -> None:
@@ -151,13 +162,7 @@ def with_weights_last(graph: Graph) -> Graph:
                 ordered[pending.pop()] = None
 
     for node in nodes_needed_for(graph.outputs, graph.nodes):
-        operands = filter(None, node.inputs)
-        if node.op.is_pure and all(
-            v.data is not None or v in waiting or (not v.producer and v.name in graph.defaults)
-            for v in operands
-        ):
-            waiting |= dict.fromkeys(filter(None, node.outputs), node)
-        else:
+        if weights.isdisjoint(node.outputs):
             release(node.inputs)
             ordered[node] = None
     release(graph.outputs)

@@ -25,6 +25,9 @@ from irfront.verification.rounding import Jitter
 from irfront.verification.trial import Trial
 from irfront.verification.twins import Key, Twins
 
+_BEYOND_ROUNDING = 30
+"""The severity from which a difference that reaches no output is worth a note."""
+
 
 def verify(
     before: Graph,
@@ -61,7 +64,9 @@ def verify(
     for number, trial in enumerate(trials_for([before, after], feeds, dims=dims, seed=seed)):
         try:
             attempt = _Attempt(twins, trial, tolerance, quantization_steps)
-        except (RunError, TooCostly):
+        except TooCostly:
+            continue
+        except RunError:
             if number == 0 or not trial.is_generated:
                 raise
             continue
@@ -71,7 +76,7 @@ def verify(
         if attempt.problems:
             error = attempt.verdict.error if attempt.verdict.wrong else np.inf
             return findings.mismatch(trial, attempt.judge, attempt.problems, error, attempt.blame())
-        if not trial.is_extreme:
+        if number == 0:
             findings.notes += attempt.stray_differences()
         run = attempt.lockstep
         visited = run.second.visited if run.second else ()
@@ -120,7 +125,9 @@ class _Attempt:
         noise: dict[Key, float] = {}
         for draw in (0, 1):
             with suppress(RunError, TooCostly):
-                jitter = Jitter(draw, self._trial.seed, self._tolerance.precision)
+                jitter = Jitter(
+                    self._twins.before, draw, self._trial.seed, self._tolerance.precision
+                )
                 self.lockstep.rerun_first(jitter, noise)
         differences = {
             value: Difference(each.error)
@@ -148,7 +155,8 @@ class _Attempt:
 
     def stray_differences(self) -> list[str]:
         """A note on a value that differs although every output agrees."""
-        strays = [value for value, each in self.lockstep.differences.items() if each.problem]
+        differences = self.lockstep.differences.items()
+        strays = [value for value, each in differences if each.severity > _BEYOND_ROUNDING]
         if not strays or set(self.verdict.outcomes) != {Outcome.CLOSE} or not self._trial.is_finite:
             return []
         return [f"the graphs differ in {quote(strays[0].name)}, but no output shows it"]
@@ -157,7 +165,7 @@ class _Attempt:
         """A mismatch has to show when each graph runs alone, or no user could reproduce it."""
         try:
             results = self.lockstep.unassisted_results()
-        except RunError:
+        except (RunError, TooCostly):
             return False
         pairs = zip(self.judge.expected, results, strict=True)
         return not any(compare(*pair, self._tolerance).problem for pair in pairs)

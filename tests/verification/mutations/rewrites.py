@@ -70,7 +70,7 @@ class _Rewrite:
     def is_blamed_by(self, report):
         """Whether the report names the rule, and first of all the node that it rewrote."""
         origin = report.departure and report.departure.origin
-        return bool(origin) and "mutation" in origin.rules and origin.nodes[0] == self.node.name
+        return bool(origin) and "mutation" in origin.rules and origin.nodes[0] in self._names
 
     def is_shown_by(self, feeds):
         """Whether ONNX Runtime gives other results for the two graphs, where the first has any."""
@@ -83,10 +83,16 @@ class _Rewrite:
             return True
         return any(map(_differ, expected, results))
 
+    @property
+    def _names(self):
+        return {name for node in self.nodes for name in (node.name, *node.origin.nodes)}
+
     def _rewritten(self):
-        @irfront.rule(type(self.node.op))
+        names = {node.name for node in self.nodes}
+
+        @irfront.rule(type(self.nodes[0].op))
         def mutation(b, node):
-            if node.name != self.node.name or "mutation" in node.origin.rules:
+            if node.name not in names or "mutation" in node.origin.rules:
                 return None
             return self.replacement(*(value and Term(b, value) for value in node.inputs)).value
 
@@ -123,9 +129,9 @@ class Small(_Rewrite):
         return irfront.load(irfront.to_onnx(b.finish([o.Identity(result).value])))
 
     @cached_property
-    def node(self):
+    def nodes(self):
         marked = (node for node in self.before.walk() if node.outputs[0].name == "site")
-        return next(marked, self.before.outputs[0].producer.inputs[0].producer)
+        return [next(marked, self.before.outputs[0].producer.inputs[0].producer)]
 
     @cached_property
     def after(self):
@@ -134,11 +140,11 @@ class Small(_Rewrite):
 
 @frozen(slots=False)
 class Real(_Rewrite):
-    """One node of a real model is replaced, and all the others are then simplified."""
+    """Some nodes of a real model are replaced, and the whole is then simplified."""
 
     name: str
     before: irfront.Graph
-    node: irfront.Node
+    nodes: list
     replacement: object
     witness: dict | None = None
 

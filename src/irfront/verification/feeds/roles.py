@@ -59,8 +59,7 @@ def role_of(graph: Graph, value: Value) -> Role:
         is_parameter = is_small and any(_sets_size_from_floats(node) for node in makers)
     else:
         is_parameter = any(
-            (node in makers and (k > 0 or is_a(node.op, ops.Range, ops.ConstantOfShape)))
-            or _COUNTS.get(standard_name(node.op)) == k
+            (node in makers and (k > 0 or is_small)) or _COUNTS.get(standard_name(node.op)) == k
             for _, node, k in uses
         )
     divides = is_small and any(is_a(node.op, ops.Div) and k == 1 for _, node, k in uses)

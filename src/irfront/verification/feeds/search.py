@@ -10,12 +10,12 @@ from attrs import evolve, frozen
 
 from irfront import ops
 from irfront.errors import Error, RunError, printable, quote
-from irfront.ir.dtypes import is_integer
+from irfront.ir.dtypes import Array, is_integer
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node
 from irfront.ir.types import TensorType, symbols_in
 from irfront.verification.budget import Budget, TooCostly, cost_model
-from irfront.verification.comparison import is_inexact
+from irfront.verification.comparison import is_inexact, magnitudes
 from irfront.verification.feeds.fitting import fitted
 from irfront.verification.feeds.sampler import Sampler
 from irfront.verification.feeds.scenarios import (
@@ -39,6 +39,7 @@ _EXPLOSION = 12
 _LAST_RESORT = 60.0
 _SEARCH_BUDGET = 10.0
 _RANDOM_SCENARIOS = 64
+_ORDINARY_MAGNITUDE = 1e4
 
 
 @frozen
@@ -50,8 +51,8 @@ class Probe:
     feeds: Feeds
     cost: float
     visited: frozenset[Node]
-    finite_share: float
-    """The least share of finite elements in any output."""
+    plausibility: float
+    """From 0 if some output is all NaN, to 1 if all are finite and mostly of ordinary size."""
 
 
 class FeedSearch:
@@ -94,7 +95,7 @@ class FeedSearch:
         return drawn | fixed
 
     def first(self) -> Probe:
-        """The most ordinary feeds, with finite results if some give those."""
+        """The most ordinary feeds, with plausible results if some give those."""
         found: list[Probe] = []
         relations = hidden_relations(self.graph, self.sampler.roles, self.proposals.batches)
         for style in ORDINARY:
@@ -102,14 +103,14 @@ class FeedSearch:
             variants = [Scenario(), *chain(*self._choices)]
             scenarios = (start.joined(other) for start, other in product(starts, variants))
             found += filter(None, [next(filter(None, map(self._probe, scenarios)), None)])
-            if found and found[-1].finite_share == 1:
+            if found and found[-1].plausibility == 1:
                 break
         if not found and self._too_costly:
             cheapest = min(self._too_costly, key=lambda each: cost_model(self.graph).at(each[1]))
             found += filter(None, [self._run(*cheapest, _LAST_RESORT)])
         if not found:
             raise self._refusal()
-        return max(found, key=lambda probe: probe.finite_share)
+        return max(found, key=lambda probe: probe.plausibility)
 
     def others(self, first: Probe) -> Iterator[Probe]:
         """Feeds that each run some node that the earlier ones did not."""
@@ -200,7 +201,7 @@ class FeedSearch:
         visited.update(node for other in self.graphs[1:] for node in other.nodes)
         names = {name for choice in self._choices for name in choice[0].controls}
         scenario = evolve(scenario, controls={n: feeds[n] for n in feeds if n in names})
-        shares = (np.isfinite(x).mean() for x in outputs if is_inexact(x) and x.size)
+        shares = (_plausibility(x) for x in outputs if is_inexact(x) and x.size)
         return Probe(scenario, sizes, feeds, run.cost, frozenset(visited), min(shares, default=1))
 
     def _refusal(self) -> Error:
@@ -228,3 +229,8 @@ class FeedSearch:
             return RunError(cause)
         names = ", ".join(quote(value.name) for value in suspects[:4])
         return RunError(f"found no feeds for {names} that the graph runs on: {cause}\n  {advice}")
+
+
+def _plausibility(output: Array) -> float:
+    is_huge = np.mean(magnitudes(output) > _ORDINARY_MAGNITUDE) > 0.9
+    return float(np.isfinite(output).mean()) * (0.99 if is_huge else 1)

@@ -58,11 +58,6 @@ def _any_magnitude(rng: np.random.Generator, shape: tuple[int, ...], _: Any) -> 
     return np.asarray(rng.choice([-1, 1], shape) * 10 ** rng.uniform(-3, 3, shape))
 
 
-def _huge(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> Array:
-    """Beyond the range of float16 and of int32, where the type allows."""
-    return normal(1e10 if float(info.max) > 1e30 else 100)(rng, shape, info)
-
-
 @frozen
 class Style:
     """How to draw each kind of input."""
@@ -79,6 +74,7 @@ class Style:
 
 ORDINARY = (
     Style(),
+    Style(normal(0.1)),
     Style(uniform(0.1, 1), "positive", "none"),
     Style(uniform(0.1, 1), "zero", "none"),
     Style(uniform(1, 3), "positive", "none"),
@@ -108,8 +104,8 @@ def hard_styles(base: Style, limits: Sequence[float], ties: Sequence[float]) -> 
     yield evolve(hard, floats=uniform(1000, 4000))
     yield evolve(hard, floats=_sparse, integers="repeated")
     yield evolve(hard, floats=_any_magnitude, integers="wide")
-    yield evolve(hard, floats=normal(1e-12))
-    yield evolve(hard, floats=_huge)
+    yield evolve(hard, floats=normal(1e-9))
+    yield evolve(hard, floats=normal(1e6))
     yield evolve(hard, integers="wide")
     for floats in (chosen_from([0]), normal(1e-4), normal(100)):
         yield evolve(hard, floats=floats, integers="wide", share=0.5)

@@ -56,7 +56,7 @@ def _limits(node: Node) -> Iterator[float]:
 
 def _ties(node: Node) -> Iterator[float]:
     if standard_name(node.op) in _ROUNDINGS:
-        yield from _traced_back(node.inputs[0], [*_HALVES, 1, -1, 2, -3])
+        yield from _traced_back(node.inputs[0], [*_HALVES, 1, -1, 2, -3, 2**23 + 1, 3e9, -3e9])
     elif is_a(node.op, ops.QuantizeLinear) and is_integer(dtype := node.outputs[0].dtype):
         span = 2.0 ** ml_dtypes.iinfo(dtype).bits
         ends = (span / 2 - 0.5, -span / 2 - 0.5, span - 0.5, 1.25 * span, -1.25 * span)

@@ -1,8 +1,9 @@
 """Decides which feeds to try, and in which order."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, zip_longest
-from typing import Any, TypeAlias
+from itertools import chain, islice
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from attrs import evolve
@@ -23,6 +24,7 @@ from irfront.verification.feeds.thresholds import ties
 from irfront.verification.runs import Feeds
 from irfront.verification.trial import Trial
 
+T = TypeVar("T")
 UserFeeds: TypeAlias = Feeds | Sequence[Feeds] | None
 
 _LEAST_BUDGET, _MOST_BUDGET = 0.6, 12.0
@@ -108,6 +110,7 @@ class _Planner:
     def __init__(self, search: FeedSearch, seed: int) -> None:
         self._search, self._seed = search, seed
         self._ties = ties(search.graphs)
+        self._budget = _MOST_BUDGET
 
     def __iter__(self) -> Iterator[Trial]:
         search = self._search
@@ -122,9 +125,10 @@ class _Planner:
             probes.append(evolve(first, scenario=evolve(first.scenario, controls={})))
         plans = (plan(each) for each in probes for plan in (self._numbers, self._sizes))
         ordinary = first.cost * self._cost(first.sizes) / cost_model(search.graph).at(first.sizes)
-        budget = min(max(_BUDGET_IN_RUNS * ordinary, _LEAST_BUDGET) * len(probes), _MOST_BUDGET)
+        for_each = max(_BUDGET_IN_RUNS * ordinary, _LEAST_BUDGET)
+        self._budget = min(for_each * len(probes), _MOST_BUDGET)
         for trial in chain(_interleaved(plans), self._last(first)):
-            if search.budget.spent > budget:
+            if search.budget.spent > self._budget:
                 return
             yield trial
 
@@ -154,7 +158,8 @@ class _Planner:
         for alternatives in search.proposals.variations():
             for wish in alternatives:
                 sizes = search.fit(wish, probe.scenario.requirements)
-                if sizes is None or factor * self._cost(sizes) > most:
+                left = (self._budget - search.budget.spent) / 2
+                if sizes is None or factor * self._cost(sizes) > min(most, left):
                     continue
                 if sizes not in tried:
                     tried.append(sizes)
@@ -199,5 +204,10 @@ class _Planner:
         return changed
 
 
-def _interleaved(lists: Iterable[Iterable[Any]]) -> Iterator[Any]:
-    return (item for items in zip_longest(*lists) for item in items if item is not None)
+def _interleaved(lists: Iterable[Iterable[T]]) -> Iterator[T]:
+    """An item of each list in turn. None is made before it is asked for."""
+    turns = deque(map(iter, lists))
+    while turns:
+        for item in islice(first := turns.popleft(), 1):
+            turns.append(first)
+            yield item

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+
+import irfront
+from irfront.verification.feeds.trials import trials_for
+from tests.support import ints, model, normal, run_ort
+
+BRANCHES = """y = If(c) <
+    then_branch = t() => (r) {{ {} }}, else_branch = e() => (q) {{ [other] q = Neg(x) }}
+>"""
+
+
+def load(text, **weights):
+    return irfront.load(model(text, **weights))
+
+
+def test_dims_fix_sizes_and_given_feeds_are_the_only_ones_run():
+    graph = load("(float[n, s] x) => (y) { y = Neg(x) }")
+    trials = irfront.verify(graph, graph, dims={"s": 7}).trials
+    assert {sizes["s"] for sizes in trials} == {7}
+    assert {sizes["n"] for sizes in trials} >= {0, 1, 2, 8, 131}
+    assert irfront.verify(graph, graph, {"x": normal(2, 3)}).trials == ({"n": 2, "s": 3},)
+    with pytest.raises(irfront.Error, match='no symbol named "t"'):
+        irfront.verify(graph, graph, dims={"t": 7})
+
+
+def test_feeds_that_are_left_out_are_generated_to_fit_the_others():
+    graph = load("(float[n, s] x, float[s] k) => (y) { y = Mul(x, k) }")
+    k = normal(5)
+    for trial in trials_for([graph], {"k": k}):
+        assert trial.feeds["x"].shape[1] == 5
+        np.testing.assert_array_equal(trial.feeds["k"], k)
+
+
+def test_the_same_seed_gives_the_same_trials():
+    graph = load("(float[n] x) => (y) { y = Neg(x) }")
+    draw = lambda seed: [t.feeds["x"].tobytes() for t in trials_for([graph], seed=seed)]  # noqa: E731
+    assert draw(1) == draw(1) != draw(2)
+
+
+def test_sizes_reach_the_limit_of_a_table():
+    text = """(float[s] x) => (y) {
+        n = Size(x) i = Range(zero, n, one) p = Gather(table, i) y = Add(x, p)
+    }"""
+    graph = load(text, zero=0, one=1, table=normal(300))
+    assert max(sizes["s"] for sizes in irfront.verify(graph, graph).trials) == 300
+
+
+def test_nodes_that_no_trial_ran_are_reported():
+    condition = "s = Sin(k) c = Equal(s, half) " + BRANCHES.format("[rare] r = Abs(x)")
+    graph = load(f"(float[n] x, float k) => (y) {{ {condition} }}", half=np.float32(0.4321))
+    report = irfront.verify(graph, irfront.simplify(graph))
+    assert report
+    assert [node.name for node in report.unchecked] == ["rare"]
+    assert "1 node is unchecked" in report.summary
+    assert 'no trial ran Abs "rare"' in str(report)
+
+
+@pytest.mark.parametrize("default", ["", "<int64 sr = {16000}>"])
+def test_a_requirement_inside_a_branch_is_met(default):
+    arms = """y = If(c) <
+        then_branch = t() => (r) { r = Conv<strides=[64]>(x, long) },
+        else_branch = e() => (q) { q = Conv<strides=[32]>(x, short) }
+    >"""
+    text = f"(float[n, 1, t] x, int64 sr) => (y) {default} {{ c = Equal(sr, rate) {arms} }}"
+    proto = model(text, rate=16000, long=normal(2, 1, 700), short=normal(2, 1, 96))
+    graph = irfront.load(proto)
+    assert run_ort(proto, irfront.sample_feeds(graph))[0].size
+    report = irfront.verify(graph, graph)
+    assert report
+    assert not report.unchecked
+
+
+def test_a_branch_that_decides_the_rank_is_taken():
+    text = """(float[n, k, 1, w] x) => (y) {
+        s = Shape(x) d = Gather(s, one) c = Equal(d, one)
+        r = If(c) <then_branch = t() => (a) { a = Squeeze(x, one) },
+                   else_branch = e() => (b) { [kept] b = Identity(x) }>
+        y = Conv<kernel_shape=[2]>(r, kernel)
+    }"""
+    graph = load(text, one=ints(1), kernel=normal(2, 1, 2))
+    assert irfront.sample_feeds(graph)["x"].shape[1] == 1
+    report = irfront.verify(graph, graph)
+    assert max(sizes["w"] for sizes in report.trials) > 128
+    assert [node.name for node in report.unchecked] == ["kept"]
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "valid"])
+def test_the_mask_of_a_decoder_covers_the_past_and_the_new_tokens(name):
+    text = f"""(float[b, total] {name}, float[b, seq] x, float[b, past] cache) => (y) {{
+        keys = Concat<axis=1>(cache, x)
+        shape = Shape(keys) n = Gather(shape, one) r = Range(zero, n, one) i = Add(r, zero)
+        m = Gather<axis=1>({name}, i)
+        y = Mul(keys, m)
+    }}"""
+    graph = load(text, zero=0, one=1)
+    trials = irfront.verify(graph, graph).trials
+    assert len(trials) > 20
+    assert all(sizes["total"] == sizes["past"] + sizes["seq"] for sizes in trials)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_speed_is_near_1_and_durations_do_not_explode(seed):
+    text = """(float[n] x, float[1] speed) => (y) {
+        e = Exp(x) d = Div(e, speed) c = Ceil(d) t = ReduceSum<keepdims=0>(c) n = Cast<to=7>(t)
+        r = Range(zero, n, one) f = Cast<to=1>(r) column = Unsqueeze(f, axis) y = Add(column, f)
+    }"""
+    graph = load(text, zero=0, one=1, axis=ints(1))
+    assert 0.5 < irfront.sample_feeds(graph, seed=seed)["speed"][0] < 2
+    assert irfront.verify(graph, irfront.simplify(graph), seed=seed)
+
+
+def test_a_loop_with_a_fed_trip_count_stays_short():
+    text = """(float[4] x, int64 k) => (y) {
+        trips = Mul(k, k)
+        y = Loop(trips, yes, x) <body = b(int64 i, bool c, float[4] v) => (d, u) {
+            d = Identity(c) u = Cos(v)
+        }>
+    }"""
+    graph = load(text, yes=True)
+    assert irfront.verify(graph, graph)
+
+
+@pytest.mark.parametrize("join", ["Concat<axis=1>", "Sum"])
+def test_hundreds_of_unnamed_batch_sizes_come_out_equal(join):
+    names = [f"x{k}" for k in range(250)]
+    inputs = ", ".join(f"float[?, 1] {name}" for name in names)
+    feeds = irfront.sample_feeds(load(f"({inputs}) => (y) {{ y = {join}({', '.join(names)}) }}"))
+    assert {feed.shape for feed in feeds.values()} == {(2, 1)}
+
+
+@pytest.mark.parametrize("search", [irfront.sample_feeds, lambda g: irfront.verify(g, g)])
+def test_where_no_feeds_are_found_the_error_names_the_input(search):
+    graph = load(
+        "(float[101] x, int64[2] parts, float k) => (y, z, n) { y, z = Split(x, parts) n = Neg(k) }"
+    )
+    with pytest.raises(
+        irfront.RunError, match=r'(?s)no feeds for "parts", "x" that.*--shape.*--feed'
+    ):
+        search(graph)

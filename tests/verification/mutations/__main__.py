@@ -1,0 +1,55 @@
+"""Scores `verify` on every rewrite, small and real: `python -m tests.verification.mutations`."""
+
+import argparse
+import sys
+import time
+from collections import Counter
+
+from tests.verification.mutations import correct, real, wrong
+
+
+def outcome_of_wrong(case, seed):
+    report = case.verify(seed)
+    if report or report.inconclusive:
+        return "missed"
+    if not case.is_blamed_by(report):
+        return "caught with the wrong blame"
+    is_confirmed = seed or case.is_shown_by(case.witness or report.feeds)
+    return "caught" if is_confirmed else "not confirmed by ONNX Runtime"
+
+
+def outcome_of_correct(case, seed):
+    return "passed" if case.verify(seed) else "false alarm"
+
+
+def score(title, cases, outcome_of, seeds):
+    """Print the count of each outcome and the cases that went wrong; return whether none did."""
+    counts, slowest = Counter(), 0
+    for case in cases:
+        for seed in range(seeds):
+            start = time.process_time()
+            counts[outcome := outcome_of(case, seed)] += 1
+            slowest = max(slowest, time.process_time() - start)
+            if outcome not in ("caught", "passed"):
+                print(f"  {case.name}, seed {seed}: {outcome}", flush=True)
+    print(f"{title}: {dict(counts)}; the slowest took {slowest:.1f} s of CPU", flush=True)
+    return counts.keys() <= {"caught", "passed"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10, help="for small graphs")
+    parser.add_argument("--real-seeds", type=int, default=10, help="for real models")
+    options = parser.parse_args()
+    made = lambda entries: (make() for _, make in entries)  # noqa: E731
+    results = [
+        score("small, wrong", wrong.WRONG, outcome_of_wrong, options.seeds),
+        score("small, correct", correct.CORRECT, outcome_of_correct, options.seeds),
+        score("real, wrong", made(real.WRONG), outcome_of_wrong, options.real_seeds),
+        score("real, correct", made(real.CORRECT), outcome_of_correct, options.real_seeds),
+    ]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
