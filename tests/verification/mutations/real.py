@@ -1,6 +1,6 @@
 """Rewrites of real models. A wrong one changes a single node, unless its name says "every"."""
 
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,15 +12,15 @@ from tests.verification.mutations.rewrites import Real, o, up
 from tests.verification.mutations.wrong import layer_norm
 
 
-@cache
+@lru_cache(maxsize=1)
 def loaded(name):
-    """With its normalisations and activations fused, so that each is one node."""
-    return irfront.fuse(irfront.load(zoo.path(name)))
+    return irfront.load(zoo.path(name))
 
 
 def case(name, model, op, positions, replacement):
     def make():
         graph = loaded(model)
+        graph = graph if graph.find(op) else irfront.fuse(graph)
         return Real(f"{model}: {name}", graph, graph.find(op)[positions], replacement)
 
     return model, make
