@@ -1,9 +1,10 @@
 """Writes the pages that come from the source: `make docs`."""
 
+import ast
 import inspect
-import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +14,44 @@ import onnx.defs
 import irfront
 from irfront.ir.domain import is_standard, registry
 from irfront.ir.op import signature
+from irfront.onnx import backend
 from irfront.passes.lowering.decompositions.table import built_in_rules
 
 HEADER = "<!-- Generated from the source by `make docs`. -->"
+
+PICKLES = (
+    "A graph can be pickled, to pass it between processes that run the same version of irfront. "
+    "Pickles are not for storage, since another version may not read them: use `save`."
+)
+
+ALIASES = {
+    "ops": "The module with a class for each [operator](operators.md).",
+    "CORE": "The [set of operators](operators.md) to which all with a tensor formula lower.",
+    "STANDARD": "The set of ONNX's own operators.",
+    "Keep": "The type of `keep`: op classes, names, or pairs of one and a condition on the node.",
+    "Shape": "A tuple of sizes.",
+    "Size": "An `int` or a `Dim`.",
+    "Type": "A `TensorType`, `SequenceType`, `OptionalType` or `MapType`.",
+}
+
+NAMESPACES = {
+    "ops": irfront.ops,
+    "ops.microsoft": irfront.ops.microsoft,
+    "ops.accelerator": irfront.ops.accelerator,
+}
 
 
 def operators_page() -> Iterator[str]:
     classes = [cls for _, cls in sorted(registry.items()) if is_standard(cls)]
     roots = tuple(root for rule in built_in_rules() for root in rule.roots)
     whole = [cls for cls in classes if cls not in irfront.CORE and not issubclass(cls, roots)]
-    versions = defaultdict(list)
-    for schema in onnx.defs.get_all_schemas_with_history():
-        versions[schema.domain, schema.name].append(schema.since_version)
     yield from (HEADER, "# Operators", "")
     yield (
-        "Each operator is a class in `irfront.ops` with its newest ONNX meaning; `load` upgrades "
+        "Each ONNX operator is a class in `irfront.ops` with its newest meaning; `load` upgrades "
         "the older versions. FlexAttention, like any other operator that ONNX defines by a "
         "function body alone, is inlined. Training operators are unsupported. "
-        "Where ONNX's text and ONNX Runtime disagree, the table states the choice."
+        "Where ONNX's text and ONNX Runtime disagree, the table states the choice. "
+        "Inputs in brackets are optional."
     )
     yield from ("", f"## CORE ({len(irfront.CORE)} operators)", "", _names(irfront.CORE))
     yield from ("", "## Operators that do not lower", "", "These have no tensor formula:", "")
@@ -38,18 +59,47 @@ def operators_page() -> Iterator[str]:
     yield from ("", "Nor do these of `ai.onnx.ml`:", "", _names([c for c in whole if c.domain]))
     for domain in sorted({cls.domain for cls in classes}):
         yield from ("", f"## The domain {domain or 'ai.onnx'}", "")
-        yield from ("| Operator | Versions | Inputs | Attributes | Meaning |", "|---" * 5 + "|")
-        for cls in (cls for cls in classes if cls.domain == domain):
-            takes = signature(cls)
-            inputs = [n if k < takes.required else f"[{n}]" for k, n in enumerate(takes.inputs)]
-            cells = [
-                f"`{cls.__name__}`",
-                ", ".join(map(str, sorted(versions[domain, cls.__name__]))),
-                ", ".join([*inputs, *([f"{takes.variadic}..."] if takes.variadic else [])]),
-                ", ".join(field.name for field in attrs.fields(cls)),
-                _cell(cls),
-            ]
-            yield f"| {' | '.join(cells)} |"
+        yield from _operator_table([cls for cls in classes if cls.domain == domain])
+    yield from ("", "## ops.microsoft", "")
+    yield "See [ONNX Runtime's operators](onnxruntime-operators.md) for the modes that are refused."
+    yield from ("", *_operator_table(_registered_in(irfront.ops.microsoft)))
+    yield from ("", "## ops.accelerator", "")
+    yield (
+        "The domain `ai.irfront`, which [`to_integer` and `channels_last`](accelerators.md) emit. "
+        "Each class whose name starts with `ChannelsLast` is a subclass of `ChannelsLast`."
+    )
+    yield from ("", *_operator_table(_registered_in(irfront.ops.accelerator)))
+
+
+def _operator_table(classes: list[type]) -> Iterator[str]:
+    versions = defaultdict(list)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        versions[schema.domain, schema.name].append(schema.since_version)
+    yield from ("| Operator | Versions | Inputs | Attributes | Meaning |", "|---" * 5 + "|")
+    for cls in classes:
+        takes = signature(cls)
+        inputs = [f"[{name}]" if takes.may_omit(k) else name for k, name in enumerate(takes.inputs)]
+        cells = [
+            f"`{cls.__name__}`",
+            ", ".join(map(str, sorted(versions.get((cls.domain, cls.__name__), [1])))),
+            ", ".join([*inputs, *([f"{takes.variadic}..."] if takes.variadic else [])]),
+            ", ".join(field.name for field in attrs.fields(cls)),
+            _cell(cls),
+        ]
+        yield f"| {' | '.join(cells)} |"
+
+
+def _registered_in(namespace: Any) -> list[type]:
+    return [cls for cls in op_classes(namespace).values() if cls in registry.values()]
+
+
+def op_classes(namespace: Any) -> dict[str, type]:
+    """The operators that a module of `NAMESPACES` offers, by name."""
+    return {
+        name: cls
+        for name, cls in sorted(vars(namespace).items())
+        if name[0] != "_" and inspect.isclass(cls) and issubclass(cls, irfront.Op)
+    }
 
 
 def api_page() -> Iterator[str]:
@@ -58,21 +108,35 @@ def api_page() -> Iterator[str]:
     errors = {name: cls for name, cls in classes.items() if issubclass(cls, Exception)}
     yield from (HEADER, "# The API", "")
     yield (
-        "Everything here is an attribute of `irfront`, and stays compatible from release to "
-        "release; what is not listed is internal. `ops` and `CORE` are in "
-        "[Operators](operators.md). `Size` is `int | Dim`, and `Type` is any of the four types."
+        "These names stay compatible from release to release; what is not listed is internal. "
+        "All but [the ONNX backend](#the-onnx-backend) are attributes of `irfront`."
     )
+    yield from ("", PICKLES, "", "## Constants and type aliases", "")
+    yield from _table("Name", ALIASES.items())
     yield from ("", "## Functions")
     for name, item in (public | shape_functions()).items():
         if inspect.isfunction(item):
             yield from ("", f"### `{name}{call_signature(item)}`", "", inspect.getdoc(item) or "")
     yield from ("", "## Classes")
-    for name in (name for name in classes if name not in errors):
-        yield from ("", f"### `{name}`", "", (inspect.getdoc(classes[name]) or "").split("\n\n")[0])
-        rows = [f"| `{label}` | {text} |" for label, text in members(classes[name])]
-        yield from ("", "| Member | Meaning |", "|---|---|", *rows) if rows else ()
-    yield from ("", "## Errors and warnings", "", "| Class | Meaning |", "|---|---|")
-    yield from (f"| `{name}` | {_cell(cls)} |" for name, cls in errors.items())
+    for name, cls in classes.items():
+        if name not in errors:
+            yield from ("", f"### `{name}`", "", (inspect.getdoc(cls) or "").split("\n\n")[0])
+            yield from ("", *_table("Member", members(cls)))
+    yield from ("", "## Errors and warnings", "")
+    yield from _table("Class", ((name, _cell(cls)) for name, cls in errors.items()))
+    yield from ("", "## The ONNX backend", "")
+    yield (
+        "`irfront.onnx.backend` offers the interpreter through ONNX's standard backend interface, "
+        "so that `onnx.backend.test` and other tools can use it in place of a runtime. "
+        "Its functions are also the methods of its class `Backend`. They ignore unknown keywords."
+    )
+    yield from ("", *_table("Function", backend_members()))
+
+
+def backend_members() -> Iterator[tuple[str, str]]:
+    """A label and a description for each function of `irfront.onnx.backend`."""
+    yield from members(backend.Backend)
+    yield from ((f"BackendRep.{label}", text) for label, text in members(backend.BackendRep))
 
 
 def shape_functions() -> dict[str, Any]:
@@ -89,19 +153,32 @@ def call_signature(function: Any) -> str:
 
 def members(cls: type) -> Iterator[tuple[str, str]]:
     """A label and a description for each public field, property and method."""
-    notes = dict(
-        re.findall(r'^    (\w+): [^\n]+\n    """(.*?)"""', inspect.getsource(cls), re.M | re.S)
-    )
+    notes = _field_docstrings(cls)
     fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else []
-    yield from ((name, _one_line(notes.get(name, ""))) for name in fields if name[0] != "_")
-    for name in (name for name in vars(cls) if name[0] != "_" and name not in fields):
-        item = getattr(cls, name)
-        if _cell(item).startswith("Internal:"):
-            continue
-        if inspect.isfunction(item):
-            yield name + call_signature(item), _cell(item)
-        else:
-            yield name, _one_line(notes[name]) if name in notes else _cell(item)
+    for name in dict.fromkeys([*fields, *vars(cls)]):
+        item = None if name in fields else getattr(cls, name, None)
+        is_method = inspect.isfunction(item) or inspect.ismethod(item)
+        text = _cell(item) if item is not None and name not in notes else notes.get(name, "")
+        if name[0] != "_" and not text.startswith("Internal:"):
+            yield name + (call_signature(item) if is_method else ""), text
+
+
+def _field_docstrings(cls: type) -> dict[str, str]:
+    """The string that follows each assignment in the body of `cls`."""
+    found = {}
+    for pair in pairwise(ast.parse(inspect.getsource(cls)).body[0].body):
+        match pair:
+            case (
+                ast.AnnAssign(ast.Name(name)) | ast.Assign([ast.Name(name)]),
+                ast.Expr(ast.Constant(str(text))),
+            ):
+                found[name] = _one_line(text)
+    return found
+
+
+def _table(heading: str, rows: Iterable[tuple[str, str]]) -> Iterator[str]:
+    yield from (f"| {heading} | Meaning |", "|---|---|")
+    yield from (f"| `{label}` | {text} |" for label, text in rows)
 
 
 def _names(classes: Any) -> str:

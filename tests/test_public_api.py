@@ -12,7 +12,15 @@ import pytest
 import typer
 
 import irfront
-from docs.generate import call_signature, members, shape_functions
+from docs.generate import (
+    ALIASES,
+    NAMESPACES,
+    backend_members,
+    call_signature,
+    members,
+    op_classes,
+    shape_functions,
+)
 from irfront.cli import app
 
 PINNED = Path(__file__).with_name("public_api.txt")
@@ -25,10 +33,11 @@ def public_api():
         if inspect.isclass(item):
             yield from (f"{name}.{label}" for label, _ in members(item))
     yield from (name + call_signature(item) for name, item in shape_functions().items())
-    for name, cls in sorted(vars(irfront.ops).items()):
-        if inspect.isclass(cls) and issubclass(cls, irfront.Op):
+    yield from (f"onnx.backend.{label}" for label, _ in backend_members())
+    for prefix, namespace in NAMESPACES.items():
+        for name, cls in op_classes(namespace).items():
             fields = (f"{field.name}{'=' * field.kw_only}" for field in attrs.fields(cls))
-            yield f"ops.{name}({', '.join(fields)}){' in CORE' * (cls in irfront.CORE)}"
+            yield f"{prefix}.{name}({', '.join(fields)}){' in CORE' * (cls in irfront.CORE)}"
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         options = (option for each in command.params for option in each.opts + each.secondary_opts)
         yield f"irfront {name} {' '.join(options)}"
@@ -40,8 +49,9 @@ def test_it_is_as_pinned():
 
 @pytest.mark.parametrize(
     "name",
-    "cost diff draw extract fuse lower partition rewrite run sample_feeds simplify to_networkx "
-    "to_onnx verify".split(),
+    "channels_last compare convert_types cost diff draw explore extract fuse lower partition "
+    "rename rewrite run sample_feeds simplify specialize to_integer to_networkx to_onnx "
+    "to_stablehlo trace verify verify_backend".split(),
 )
 def test_a_path_in_place_of_a_graph_is_explained(name):
     function = getattr(irfront, name)
@@ -50,14 +60,15 @@ def test_a_path_in_place_of_a_graph_is_explained(name):
         function("model.onnx", *[()] * (len(required) - 1))
 
 
-def test_every_public_function_class_and_method_has_a_docstring():
+def test_every_public_name_is_described():
     items = {name: getattr(irfront, name) for name in irfront.__all__} | shape_functions()
-    for name, cls in list(items.items()):
-        if inspect.isclass(cls):
-            items |= {f"{name}.{k}": v for k, v in vars(cls).items() if not k.startswith("_")}
-    documentable = inspect.isclass, inspect.isfunction, lambda item: isinstance(item, property)
-    bare = [k for k, v in items.items() if any(test(v) for test in documentable) and not v.__doc__]
-    assert bare == []
+    texts = ALIASES | dict(backend_members())
+    for name, item in items.items():
+        if inspect.isclass(item) or inspect.isfunction(item):
+            texts[name] = item.__doc__
+        if inspect.isclass(item):
+            texts |= {f"{name}.{label}": text for label, text in members(item)}
+    assert [name for name in items | texts if not (name == "shapes" or texts.get(name))] == []
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ class NodeCost:
     """What one node takes, its subgraphs included."""
 
     macs: Size
+    """Its multiply-accumulates."""
     parameter_bytes: int
     """The size of the constants that it reads, even if other nodes read them too."""
     live_bytes: Size
@@ -55,6 +56,7 @@ class Cost:
     parameters: int
     """The elements of all constants and defaults."""
     parameter_bytes: int
+    """The size of those elements."""
     peak_bytes: Size
     """The most that inputs and activations take at once, if the nodes run in order and each
     output has a buffer of its own until its last use."""

@@ -24,8 +24,11 @@ class Change:
     """A node that is in both graphs, but not quite the same."""
 
     old: Node
+    """The node in the first graph."""
     new: Node
+    """The node in the second graph."""
     details: tuple[str, ...]
+    """What differs, as one phrase for each difference."""
     weight_error: float | None = field(default=None, kw_only=True)
     """The largest absolute difference between its old and new constants of the same shape."""
 
@@ -42,6 +45,7 @@ class Diff:
     added: tuple[Node, ...]
     """The nodes that only the second graph has."""
     changed: tuple[Change, ...]
+    """A `Change` for each node that is in both graphs, but differs."""
     interface: tuple[str, ...]
     """How the inputs and outputs differ."""
 

@@ -20,6 +20,7 @@ class Partition(Sequence[Graph]):
     """Graphs to run in order. Each reads, by name, the feeds and the outputs of earlier ones."""
 
     parts: tuple[Graph, ...]
+    """The graphs, which iterating over the partition gives too."""
     supported: tuple[bool, ...]
     """For each part, whether the backend runs it. True and false alternate."""
 

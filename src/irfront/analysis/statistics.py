@@ -17,21 +17,24 @@ _FLOAT16_LIMIT = 65520
 
 @frozen(kw_only=True)
 class Statistics:
-    """How the elements of a tensor are distributed. Complex ones count by their magnitude.
-
-    `min`, `max`, `mean` and `std` are those of the finite elements, and NaN if there are none.
-    """
+    """How the elements of a tensor are distributed. Complex ones count by their magnitude."""
 
     count: int = 0
     """The number of elements."""
     min: float = math.nan
+    """The least finite element. This and the next three are NaN if there is none."""
     max: float = math.nan
+    """The greatest finite element."""
     mean: float = math.nan
+    """The mean of the finite elements."""
     std: float = math.nan
+    """The standard deviation of the finite elements."""
     zeros: float = 0.0
     """The share of the elements that are 0."""
     nans: int = 0
+    """The number of elements that are NaN."""
     infinities: int = 0
+    """The number of elements that are infinite."""
     histogram: tuple[int, ...] = (0,) * BINS
     """The counts in bins of equal width from `min` to `max`."""
 

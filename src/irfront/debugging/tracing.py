@@ -28,6 +28,7 @@ class Trace(Mapping[str, Statistics]):
     """
 
     graph: Graph
+    """The graph that was run."""
     times: Mapping[Node, float]
     """The seconds that each node took in the interpreter, with those of its subgraphs."""
     first_nonfinite: Node | None

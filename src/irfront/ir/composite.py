@@ -32,7 +32,7 @@ class Composite(Op):
 
     _is_generic = True
 
-    def expand(self, b: Builder, *args: Any, **kwargs: Any) -> Any:
+    def expand(self, b: Builder, *inputs: Any, **keywords: Any) -> Any:
         """Emit the formula with `b`, and return the output or a tuple of outputs.
 
         The parameters after `b` are the input `Value`s, as for `Op.infer`.

@@ -58,8 +58,11 @@ class Graph:
     """A typed, immutable dataflow graph. Get one from `load`, a pass or a `Builder`."""
 
     name: str
+    """The name of the ONNX graph, or the one given to the `Builder`."""
     inputs: tuple[Value, ...]
+    """The values that a run is fed, including those with a default."""
     outputs: tuple[Value, ...]
+    """The values that a run returns."""
     nodes: tuple[Node, ...]
     """In an order in which they can run."""
     requirements: tuple[Requirement, ...] = ()
@@ -69,6 +72,7 @@ class Graph:
     defaults: Mapping[str, Value] = field(factory=dict)
     """For each input that a feed may leave out, the constant that stands in."""
     metadata: Metadata = Metadata()
+    """What the model says about itself, such as `.opsets`, `.ir_version` and `.producer_name`."""
     removed: Mapping[str, Origin] = field(factory=dict)
     """For each value that a rule replaced without leaving a node, its origin with that rule."""
     _declared: tuple[Value, ...] = ()

@@ -46,8 +46,11 @@ class Value:
     """A graph input, a constant or the output of a node. Values compare by identity."""
 
     name: str
+    """Its name, by which `graph[name]` finds it."""
     type: Type
+    """A `TensorType`, `SequenceType`, `OptionalType` or `MapType`."""
     producer: "Node | None" = None
+    """The node that computes it, or `None` for an input or a constant."""
     data: TensorData | None = None
     """The numbers of a constant, which may not have been read yet."""
     known: Array | None = None
@@ -109,10 +112,15 @@ class Node(Generic[OpT]):
     """An op applied to values. An omitted input or output is `None`, or absent if it is last."""
 
     op: OpT
+    """The operator, with its attributes."""
     inputs: tuple[Slot, ...]
+    """The values that it reads."""
     outputs: tuple[Slot, ...]
+    """The values that it computes."""
     name: str
+    """Its name in the model, or one that irfront made up."""
     origin: Origin
+    """The ONNX nodes and the rules that it comes from."""
     written: Op | None = None
     """Internal: the op as it was emitted, if fitting it to the input shapes changed it."""
 

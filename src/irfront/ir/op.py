@@ -42,14 +42,14 @@ class Op:
     family: ClassVar[Family] = Family.OTHER
     """Decides its colour in drawings."""
 
-    def infer(self, *args: Any, **kwargs: Any) -> Any:
+    def infer(self, *inputs: Any, **keywords: Any) -> Any:
         """From input `Value`s to the output's type, or a tuple with each possible output's type.
 
         Raises `Error` with the cause if the inputs do not suit the operator.
         """
         raise Error(f"{self.op_type} has no type rule")
 
-    def compute(self, *args: Any, **kwargs: Any) -> Any:
+    def compute(self, *inputs: Any, **keywords: Any) -> Any:
         """From input arrays, which it must not modify, to the output or a tuple of outputs.
 
         A random operator asks for the keyword `rng`, a NumPy generator. One with subgraphs asks
@@ -62,11 +62,11 @@ class Op:
         """
         raise Error(f"{self.op_type} has no kernel")
 
-    def canonical(self, *args: Any, **kwargs: Any) -> "Op":
+    def canonical(self, *inputs: Any, **keywords: Any) -> "Op":
         """From input `Value`s to the canonical form of this op, such as with axes from 0."""
         return self
 
-    def track(self, *args: Any, **kwargs: Any) -> Any:
+    def track(self, *inputs: Any, **keywords: Any) -> Any:
         """From input `Value`s to the symbolic contents of small outputs, or `None`."""
         return None
 

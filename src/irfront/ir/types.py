@@ -21,10 +21,12 @@ MAX_SIZE = 2**63 - 1
 
 @frozen(init=False, repr=False)
 class TensorType:
-    """An element type and a shape. The shape is `None` only where the rank cannot be known."""
+    """An element type and a shape."""
 
     dtype: DType
+    """The element type, as a NumPy dtype."""
     shape: Shape | None
+    """An `int` or a `Dim` for each axis, or `None` if the rank cannot be known."""
 
     def __init__(self, dtype: DTypeLike, shape: Iterable[Size | str] | None) -> None:
         """A string in `shape` names a symbol."""
@@ -40,15 +42,14 @@ class TensorType:
 
 @frozen(repr=False)
 class SequenceType:
-    """A list whose items all have the type `element`.
-
-    The items may differ in size along the axes in `ragged`, where the symbol in `element` is
-    only a placeholder. `length` is the number of items, where that is known.
-    """
+    """A list whose items all have the type `element`."""
 
     element: "Type"
+    """The type of each item."""
     ragged: frozenset[int] = frozenset()
+    """The axes along which items may differ in size. There, `element` has a placeholder symbol."""
     length: Size | None = None
+    """The number of items, or `None` if it is unknown."""
 
     def __repr__(self) -> str:
         element = self.element
@@ -64,6 +65,7 @@ class OptionalType:
     """A value of the type `element`, or `None`."""
 
     element: "Type"
+    """The type of the value, if there is one."""
 
     def __repr__(self) -> str:
         return f"optional<{self.element}>"
@@ -74,7 +76,9 @@ class MapType:
     """A dict from integers or strings to values of the type `element`."""
 
     key: DType
+    """The element type of the keys."""
     element: "Type"
+    """The type of each value."""
 
     def __repr__(self) -> str:
         return f"map<{dtype_name(self.key)}, {self.element}>"

@@ -32,6 +32,7 @@ class Match:
     """True if the pattern matched. Then `match["x"]` is the value that the name `x` stands for."""
 
     values: Mapping[str, Value] = field(factory=dict)
+    """The value for each name in the pattern."""
     nodes: tuple[Node, ...] = ()
     """The nodes that matched, the last one of the computation first."""
     why_not: str = ""

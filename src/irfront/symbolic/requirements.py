@@ -16,12 +16,16 @@ from irfront.symbolic.solver.conditions import Broadcasts, Condition, NonNegativ
 
 @frozen
 class Requirement:
-    """A relation that sizes must satisfy. `reason` names the node that needs it."""
+    """A relation that sizes must satisfy."""
 
     left: Size
+    """The size on the left of the relation."""
     relation: Literal["==", "<=", "broadcasts with"]
+    """One of "==", "<=" and "broadcasts with"."""
     right: Size
+    """The size on the right of the relation."""
     reason: str = field(default="", eq=False)
+    """The node that needs it, and why."""
 
     @property
     def symbols(self) -> frozenset[str]:

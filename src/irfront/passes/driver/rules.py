@@ -23,8 +23,11 @@ class Rule:
     """A function from a builder and a node to the node's replacement. `@rule` makes one."""
 
     name: str
+    """What `Origin.rules` and messages call it: the name of the function."""
     roots: tuple[type[Op], ...]
+    """The op classes whose nodes it is offered."""
     function: RuleFunction
+    """The decorated function."""
 
     def __call__(self, b: Builder, node: Node[Any]) -> Replacement:
         return self.function(b, node)
