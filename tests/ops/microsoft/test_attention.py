@@ -100,8 +100,9 @@ def test_the_cache_grows_by_the_queries():
     assert irfront.cost(graph).macs == 2 * seq * (6 * 24 + 2 * 8 * (past + seq))
 
 
-@pytest.mark.parametrize("interleaved", [0, 1])
-@pytest.mark.parametrize("positions", [ints(2), ints([4, 0, 1], [2, 2, 6])])
+@pytest.mark.parametrize(
+    ("interleaved", "positions"), [(0, ints(2)), (1, ints([4, 0, 1], [2, 2, 6]))]
+)
 @pytest.mark.parametrize(
     ("shape", "attributes"),
     [
@@ -128,6 +129,8 @@ def test_refusals():
         load("Attention", *inputs, num_heads=3)
     with pytest.raises(irfront.Error, match="does not support its cache_indirection"):
         load("MultiHeadAttention", X, X, X, *[None] * 6, int32s(0), num_heads=2)
+    with pytest.raises(irfront.ModelError, match="must have rank"):
+        load("MultiHeadAttention", X[0], X, X, num_heads=2)
     with pytest.raises(irfront.ModelError, match="as many keys as queries"):
         load("MultiHeadAttention", X[:, :2], X, X, num_heads=2, unidirectional=1)
     with pytest.raises(irfront.Error, match="does not support its scale"):

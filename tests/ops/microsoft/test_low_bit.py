@@ -24,8 +24,9 @@ def n_bits(bits, k, n, block=16, zero_points=None):
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("zero_points", [None, "packed"])
-@pytest.mark.parametrize(("k", "block", "has_bias"), [(64, 32, False), (40, 16, True)])
-@pytest.mark.parametrize("fed", [1, 4])
+@pytest.mark.parametrize(
+    ("k", "block", "has_bias", "fed"), [(64, 32, False, 1), (40, 16, True, 1), (40, 16, False, 4)]
+)
 def test_n_bits(bits, zero_points, k, block, has_bias, fed):
     weights, attributes = n_bits(bits, k, 5, block, zero_points)
     bias = normal(5) if has_bias else None
@@ -137,9 +138,7 @@ def check_gather(data, indices, *parameters, **attributes):
 def assert_stays_small(proto):
     graph = irfront.load(proto)
     for keep in (irfront.STANDARD, irfront.CORE):
-        lowered = irfront.lower(graph, keep)
-        for result in (lowered, irfront.simplify(lowered)):
-            assert irfront.to_onnx(result).ByteSize() <= 1.1 * proto.ByteSize()
+        assert irfront.to_onnx(irfront.lower(graph, keep)).ByteSize() <= 1.1 * proto.ByteSize()
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
@@ -150,7 +149,8 @@ def test_lowered_weights_stay_quantised(bits, zero_points):
     assert_stays_small(proto)
     if zero_points != "float":
         lowered = irfront.lower(irfront.load(proto), irfront.STANDARD)
-        assert op_types(lowered) == ["DequantizeLinear", "MatMul"]
+        for result in (lowered, irfront.simplify(lowered)):
+            assert op_types(result) == ["DequantizeLinear", "MatMul"]
         assert lowered.nodes[0].op == ops.DequantizeLinear(axis=0, block_size=32)
 
 

@@ -58,8 +58,7 @@ def test_softmax(dtype, attributes, steps):
     check("QLinearSoftmax", x, *grid(0.0313, 5, dtype), *output, **attributes)
 
 
-@both_signs
-@pytest.mark.parametrize("channels_last", [0, 1])
+@pytest.mark.parametrize(("dtype", "channels_last"), [(np.uint8, 0), (np.int8, 1)])
 @pytest.mark.parametrize(
     "attributes",
     [

@@ -48,8 +48,8 @@ class _MultiHead(Contrib):
     ) -> list[Term]:
         """The output, the present keys and values, and the scores."""
         q, k, v = (by_head(x, self.num_heads) for x in qkv)
-        batch, heads, queries, _ = q.shape
-        require_shape(k, batch, heads, *k.shape[2:])
+        batch, _, queries, _ = dims(q, 4)
+        require_shape(k, batch, self.num_heads, *dims(k, 4)[2:])
         keys = k.shape[2] + (dims(past_key, 4)[2] if past_key else 0)
         is_causal = self.unidirectional and not is_equal(queries, 1)
         if is_causal:
