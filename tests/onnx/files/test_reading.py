@@ -308,10 +308,10 @@ def test_large_weights_in_constant_nodes_reach_every_reader():
     assert_same(numpy_helper.to_array(raw.node[0].attribute[0].t), W)
 
 
-def test_weights_that_share_blocks_are_aligned_and_distinct():
-    sizes = [2**16 + 1, 3, 2**25 - 2**17, 2**17 + 5, 20_001, 2**25 + 7, 2**16]
+def test_weights_of_every_size_are_aligned_and_survive_a_pickle():
+    sizes = [3, 20_001, 2**17 - 1, 2**17 + 5, 2**22 + 7]
     weights = {f"w{k}": np.full(size, k, np.uint8) for k, size in enumerate(sizes)}
     graph = irfront.load(model("() => () {}", **weights).SerializeToString())
     for name, expected in weights.items():
-        assert np.array_equal(graph[name].constant, expected)
+        assert np.array_equal(pickle.loads(pickle.dumps(graph[name].data)).read(), expected)
         assert graph[name].constant.ctypes.data % 8 == 0

@@ -3,10 +3,11 @@
 import contextlib
 import difflib
 import io
+import mmap
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, takewhile
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, BinaryIO, TypeAlias
 
@@ -28,7 +29,7 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO
 
 _MODEL_NAMES = ("*.onnx", "*.onnx.gz", "*.onnxtxt", "*.onnxtext", "*.onnxjson")
 _MOST_MODELS_LISTED = 10
-_ALIGNMENT, _SMALL_BYTES, _BLOCK_BYTES = 64, 2**16, 2**25
+_MAPPED_BYTES = 2**17
 
 
 class ModelFile:
@@ -129,8 +130,7 @@ def _read_stream(stream: BinaryIO, label: str, folder: DataFolder | None) -> Mod
     try:
         stream = formats.decompressed(stream, label)
         proto, places = formats.parse(stream, label)
-        buffers = _allocate([place.end - place.content for place in places.values()])
-        lifted = dict(zip(places, buffers, strict=True))
+        lifted = {key: _allocate(place.end - place.content) for key, place in places.items()}
         for placeholder, place in places.items():
             if not read_into(lifted[placeholder], stream, place.content):
                 raise FileError(f"{label} changed while it was loading; load it again")
@@ -141,21 +141,16 @@ def _read_stream(stream: BinaryIO, label: str, folder: DataFolder | None) -> Mod
     return ModelFile(proto, folder, lifted)
 
 
-def _allocate(sizes: Sequence[int]) -> Iterator[Array]:
-    """Aligned byte arrays, of which neighbours share a block.
+def _allocate(size: int) -> Array:
+    """Aligned bytes to read a weight into.
 
-    Page faults cost more than reading does, and only large blocks get huge pages. Small arrays
-    such as biases stand alone, so that they do not keep a block alive.
+    Page faults cost more than the reading, so Linux maps all pages in one call. That also avoids
+    the huge pages that NumPy asks for, whose first use is several times slower in a VM.
     """
-    padded = [size + -size % _ALIGNMENT if size >= _SMALL_BYTES else 0 for size in sizes]
-    block = np.empty(0, np.uint8)
-    for k, size in enumerate(sizes):
-        if padded[k] > block.size:
-            totals = accumulate(padded[j] for j in range(k, len(sizes)))
-            needed = max(takewhile(lambda total: total <= _BLOCK_BYTES, totals), default=padded[k])
-            block = np.empty(needed, np.uint8)
-        yield block[:size] if padded[k] else np.empty(size, np.uint8)
-        block = block[padded[k] :]
+    if sys.platform == "linux" and size >= _MAPPED_BYTES:
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+        return np.frombuffer(pages, np.uint8)
+    return np.empty(size, np.uint8)
 
 
 def _models_in(folder: Path) -> str:
