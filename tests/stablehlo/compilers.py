@@ -20,6 +20,11 @@ def xla(graph):
     return lambda feeds: run(*arguments(graph, feeds))
 
 
+def reusing(graph, compiled):
+    """The backend `xla`, for which `graph` is compiled already."""
+    return lambda other: compiled if other is graph else xla(other)
+
+
 def arguments(graph, feeds):
     return [np.asarray(feeds[v.name]) for v in graph.inputs if v.name not in graph.defaults]
 

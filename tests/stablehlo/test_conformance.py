@@ -7,7 +7,7 @@ import pytest
 
 import irfront
 from tests.conformance import passable_cases
-from tests.stablehlo.compilers import xla
+from tests.stablehlo.compilers import reusing, xla
 
 pytestmark = pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
 
@@ -34,6 +34,7 @@ def check(case, graph):
     except irfront.ExportError as error:
         pytest.skip(f"refused: {str(error).splitlines()[1].strip()}")
     case.check_lowered(compiled(case.feeds))
+    assert irfront.verify_backend(graph, reusing(graph, compiled), case.feeds)
 
 
 def test_few_cases_are_refused():

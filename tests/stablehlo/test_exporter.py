@@ -20,6 +20,10 @@ def test_one_module_serves_every_size():
     check_model(proto, {"pixels": normal(1, 3, 32, 32)}, {"pixels": normal(2, 3, 17, 22)})
 
 
+def test_generated_feeds_find_no_fault():
+    assert irfront.verify_backend(irfront.load(CNN), xla)
+
+
 def test_a_static_graph_has_high_level_operations_and_no_dynamic_ones():
     text = irfront.to_stablehlo(irfront.load(CNN, dims={"batch": 1, "height": 32, "width": 32}))
     assert {"stablehlo.convolution", "stablehlo.dot_general"} <= operations(text)
