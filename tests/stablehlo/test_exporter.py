@@ -107,6 +107,11 @@ def test_a_refusal_names_the_node_of_the_model_and_not_its_parts():
     assert refusals(proto) == ['Resize "y": the size of its result depends on data']
 
 
+def test_a_constant_output_that_has_no_type_is_refused():
+    proto = model('() => (string[1] y) <string[1] words = {"a"}> { y = Identity(words) }')
+    assert refusals(proto) == ['output "y": StableHLO has no strings']
+
+
 def test_an_unknown_operator_is_refused():
     proto = model("(float[2] x) => (float[2] y) { y = my.Op(x) }", opset={"": 24, "my": 1})
     assert refusals(proto, strict=False) == ['Op "y": irfront does not know this operator']

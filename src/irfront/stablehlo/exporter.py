@@ -1,7 +1,7 @@
 """`to_stablehlo`: lowers a graph to the operators that have a translation, and writes `@main`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -11,20 +11,17 @@ from irfront.interpreter.bindings import as_line
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
 from irfront.ir.printer import format_reasons
 from irfront.onnx.files.data_files import describe, show_path
 from irfront.onnx.files.writing import replacing
-from irfront.ops.opaque import InvalidBranch, Opaque
-from irfront.passes.driver.rules import RuleIndex
 from irfront.passes.lowering.decompositions.quantization import dequantize_linear
-from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.stablehlo import syntax, translations  # noqa: F401
 from irfront.stablehlo.function import Function
 from irfront.stablehlo.operations import Operation, Ref, format_block, format_types, used_values
-from irfront.stablehlo.scope import KEPT, Scope, type_problem
+from irfront.stablehlo.refusals import at_sources, kind_problem, reason_for, type_problem
+from irfront.stablehlo.scope import KEPT, Scope
 from irfront.stablehlo.tensor import Tensor
 from irfront.stablehlo.weights import write_archive
 from irfront.symbolic.dims import Dim, Size, maximum
@@ -58,10 +55,10 @@ class Module:
         scope = Scope(function, self._bind_symbols(inputs), refused)
         results = scope.run(self.graph, inputs)
         for value in self.graph.outputs:
-            if value.producer is None and (problem := type_problem(value)):
+            if value.producer not in refused and (problem := kind_problem(value)):
                 self._problems.append(f"output {quote(value.name)}: {problem}")
         if refused:
-            self._problems += format_reasons(_at_sources(refused, self.graph, graph).items())
+            self._problems += format_reasons(at_sources(refused, self.graph, graph).items())
         if self._problems:
             heading = "the graph cannot be written as StableHLO"
             raise ExportError("\n  ".join([heading, *self._problems]))
@@ -164,26 +161,7 @@ def _lowered(graph: Graph) -> tuple[Graph, dict[Node, str]]:
     try:
         return lower(graph, KEPT, _RULES), {}
     except LoweringError as error:
-        return error.graph, {n: _reason(n.op, given) for n, given in error.remaining.items()}
-
-
-def _reason(op: Op, given: str) -> str:
-    """Why `op` is left. What `lower` has `given` as the reason speaks of its rules, if any."""
-    if type(op) in KEPT or RuleIndex(built_in_rules()).for_op(op) or expansion_rules(op):
-        return given
-    if isinstance(op, InvalidBranch):
-        return f"its branch is invalid for these sizes: {op.error}"
-    if isinstance(op, Opaque):
-        return "irfront does not know this operator"
-    return "it has no counterpart in StableHLO, and no rule decomposes it"
-
-
-def _at_sources(refused: Mapping[Node, str], lowered: Graph, original: Graph) -> dict[Node, str]:
-    """The first reason for each node of `original` that led to a `refused` one, in order."""
-    by_name = {node.name: node for node in original.walk()}
-    by_origin = {node.origin.nodes: node for node in original.walk()}
-    reasons: dict[Node, str] = {}
-    for node in filter(refused.__contains__, lowered.walk()):
-        source = by_name.get(node.name) or by_origin.get(node.origin.nodes, node)
-        reasons.setdefault(source, refused[node])
-    return reasons
+        return error.graph, {
+            node: given if type(node.op) in KEPT else reason_for(node.op, given)
+            for node, given in error.remaining.items()
+        }

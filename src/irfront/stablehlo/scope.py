@@ -5,17 +5,20 @@ from typing import Any, Generic, TypeVar
 
 from attrs import evolve, frozen
 
+from irfront import ops
 from irfront.errors import Error, NotApplicable, quote
 from irfront.interpreter.bindings import own_symbols
-from irfront.ir.dtypes import STRING, DType, dtype_name
+from irfront.ir.dtypes import DType, is_float
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, OpT, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
-from irfront.ir.types import Shape, TensorType, as_shape, symbols_in
+from irfront.ir.traits import Trait
+from irfront.ir.types import Shape, as_shape, symbols_in
 from irfront.passes.lowering.keep import Condition
 from irfront.stablehlo import syntax
 from irfront.stablehlo.function import Function
+from irfront.stablehlo.refusals import kind_problem, type_problem
 from irfront.stablehlo.tensor import Tensor
 from irfront.symbolic.dims import Dim, Size, is_static, substitute, symbols_of
 from irfront.symbolic.facts import Facts, Requirement, simplified, using
@@ -54,6 +57,8 @@ class Scope:
         self.refused = refused
         self.asserted: list[Requirement] = []
         """What holds here, in terms of the function's arguments."""
+        self.rounded: set[Value] = set()
+        """The values whose last bit may decide how a later node rounds or compares."""
         self._constants: dict[Value, Tensor] = {}
         self._tensors: dict[Value, Tensor] = {}
         self._reported: set[str] = set()
@@ -89,7 +94,7 @@ class Scope:
         for need in self.constraints(graph):
             self.function.require(need)
             self.asserted += [need] if need.symbols else []
-        facts = Facts(self.asserted)
+        facts, self.rounded = Facts(self.asserted), _rounded_values(graph)
         self._tensors.update((v, x) for v, x in zip(graph.inputs, arguments, strict=True) if x)
         outer = self.function.location
         for node in graph.nodes:
@@ -131,7 +136,7 @@ class Scope:
     def _problem(self, node: Node) -> str | None:
         """What is wrong with the types at `node`. A size is held against the node that makes it."""
         inputs, outputs = ([v for v in side if v] for side in (node.inputs, node.outputs))
-        if problem := next(filter(None, map(_kind_problem, inputs + outputs)), None):
+        if problem := next(filter(None, map(kind_problem, inputs + outputs)), None):
             return problem
         if any(value.shape is None for value in inputs):
             return None
@@ -203,11 +208,15 @@ class Call(Generic[OpT]):
         return [axis % rank for axis in entries]
 
 
-def type_problem(value: Value) -> str | None:
-    """Why StableHLO has no type for `value`, its sizes aside."""
-    if problem := _kind_problem(value):
-        return problem
-    return f"the rank of {quote(value.name)} is unknown" if value.shape is None else None
+def _rounded_values(graph: Graph) -> set[Value]:
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        traits = type(node.op).traits
+        truncates = type(node.op) is ops.Cast and not is_float(node.outputs[0].dtype)
+        passes_on = Trait.ELEMENTWISE in traits or Trait.RESHAPE in traits
+        if truncates or Trait.DISCONTINUOUS in traits or (passes_on and node.outputs[0] in found):
+            found.update(node.inputs)
+    return found
 
 
 def _substituted(needs: Iterable[Requirement], sizes: Mapping[str, Size]) -> list[Requirement]:
@@ -221,13 +230,3 @@ def _substituted(needs: Iterable[Requirement], sizes: Mapping[str, Size]) -> lis
 
 def _symbols(values: Iterable[Value]) -> set[str]:
     return set[str]().union(*(symbols_in(value.type) for value in values))
-
-
-def _kind_problem(value: Value) -> str | None:
-    if not isinstance(value.type, TensorType):
-        return f"StableHLO has no {type(value.type).__name__.removesuffix('Type').lower()}s"
-    if value.dtype == STRING:
-        return "StableHLO has no strings"
-    if value.dtype not in syntax.ELEMENT_TYPES:
-        return f"compilers of StableHLO do not take {dtype_name(value.dtype)}"
-    return None

@@ -103,3 +103,8 @@ def test_either_symbolic_size_may_be_the_one_that_broadcasts():
     proto = model("(float[m] a, float[n] b) => (float[] y) { y = Sub(a, b) }")
     sizes = [(3, 3), (1, 3), (3, 1), (0, 1)]
     check_model(proto, *({"a": normal(m), "b": normal(n, seed=1)} for m, n in sizes))
+
+
+def test_a_quotient_that_is_rounded_is_exact():
+    proto = model("(float[n] x) => (float[n] y) { q = Div(x, c) y = Floor(q) }", c=np.float32(41))
+    check_model(proto, {"x": floats(41, 82, 40)})

@@ -72,3 +72,9 @@ def test_an_upsampler_in_one_dimension():
         double=np.float32([1, 1, 2]),
     )
     check_model(proto, {"x": normal(1, 2, 5)}, {"x": normal(2, 2, 8)})
+
+
+def test_the_nearest_pixel_is_not_lost_to_rounding():
+    x, scales = normal(1, 1, 100), np.float32([1, 1, 0.6])
+    modes = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+    check_node("Resize", x, None, scales, **modes)

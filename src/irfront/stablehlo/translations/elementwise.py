@@ -52,7 +52,6 @@ _FOLDS: dict[type[Op], str] = {
     ops.Add: "add",
     ops.Sub: "subtract",
     ops.Mul: "multiply",
-    ops.Div: "divide",
     ops.Max: "maximum",
     ops.Min: "minimum",
     ops.And: "and",
@@ -87,6 +86,15 @@ def transcendental(call: Call, x: Tensor) -> Tensor:
 def fold(call: Call, first: Tensor, *others: Tensor) -> Tensor:
     name = _FOLDS[type(call.op)]
     return reduce(lambda a, b: a.combine(name, b), others, first.expand(call.shape))
+
+
+@translation(ops.Div)
+def divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    """XLA multiplies by the reciprocal of a divisor that it can see, making floor(41 / 41) zero."""
+    b = b.expand(call.shape)
+    if is_float(a.dtype) and call.node.outputs[0] in call.scope.rounded:
+        b = b.apply("optimization_barrier")
+    return a.expand(call.shape) / b
 
 
 @translation(*_COMPARISONS)
@@ -134,7 +142,8 @@ def power(call: Call, a: Tensor, b: Tensor) -> Tensor:
             bits = int(known.max(initial=0)).bit_length()
         return _integer_power(a.expand(call.shape), b.expand(call.shape), bits)
     wide = working_dtype(a.dtype)
-    fits = np.can_cast(b.dtype, wide) if known is None else (known.astype(wide) == known).all()
+    with np.errstate(all="ignore"):
+        fits = np.can_cast(b.dtype, wide) if known is None else (known.astype(wide) == known).all()
     if a.dtype in INTEGERS or not fits:
         wide = FLOAT64
     return a.cast(wide).expand(call.shape).combine("power", b.cast(wide)).cast(a.dtype)

@@ -1,0 +1,54 @@
+"""Why a value or a node cannot be written as StableHLO."""
+
+from collections.abc import Mapping
+
+from irfront.errors import quote
+from irfront.ir.dtypes import STRING, dtype_name
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+from irfront.ir.op import Op
+from irfront.ir.types import TensorType
+from irfront.ops.opaque import InvalidBranch, Opaque
+from irfront.passes.driver.rules import RuleIndex
+from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
+from irfront.stablehlo import syntax
+
+
+def type_problem(value: Value) -> str | None:
+    """Why StableHLO has no type for `value`, its sizes aside."""
+    if problem := kind_problem(value):
+        return problem
+    return f"the rank of {quote(value.name)} is unknown" if value.shape is None else None
+
+
+def kind_problem(value: Value) -> str | None:
+    """Why StableHLO has no type for `value`, its shape aside."""
+    if not isinstance(value.type, TensorType):
+        return f"StableHLO has no {type(value.type).__name__.removesuffix('Type').lower()}s"
+    if value.dtype == STRING:
+        return "StableHLO has no strings"
+    if value.dtype not in syntax.ELEMENT_TYPES:
+        return f"compilers of StableHLO do not take {dtype_name(value.dtype)}"
+    return None
+
+
+def reason_for(op: Op, given: str) -> str:
+    """Why `op` is left. What `lower` has `given` as the reason speaks of its rules, if any."""
+    if RuleIndex(built_in_rules()).for_op(op) or expansion_rules(op):
+        return given
+    if isinstance(op, InvalidBranch):
+        return f"its branch is invalid for these sizes: {op.error}"
+    if isinstance(op, Opaque):
+        return "irfront does not know this operator"
+    return "it has no counterpart in StableHLO, and no rule decomposes it"
+
+
+def at_sources(refused: Mapping[Node, str], lowered: Graph, original: Graph) -> dict[Node, str]:
+    """The first reason for each node of `original` that led to a `refused` one, in order."""
+    by_name = {node.name: node for node in original.walk()}
+    by_origin = {node.origin.nodes: node for node in original.walk()}
+    reasons: dict[Node, str] = {}
+    for node in filter(refused.__contains__, lowered.walk()):
+        source = by_name.get(node.name) or by_origin.get(node.origin.nodes, node)
+        reasons.setdefault(source, refused[node])
+    return reasons
