@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import frozen
 
-from irfront.ir.dtypes import BOOL, DType, working_dtype
+from irfront.ir.dtypes import BOOL, DType, value_range, working_dtype
 from irfront.ir.types import Shape
-from irfront.ops.support.kernels.sums import value_range
 from irfront.stablehlo import syntax
 from irfront.stablehlo.operations import Ref, Region
 from irfront.stablehlo.syntax import integers
