@@ -11,7 +11,7 @@ from irfront.ir.domain import is_standard, registry
 from irfront.ir.fields import field_converters, field_types, is_dtype_field
 from irfront.ir.op import signature
 from irfront.onnx.importer.upgrades.table import upgrades_for
-from irfront.onnx.operators import NEWEST_OPSETS
+from irfront.onnx.versions import NEWEST_OPSETS
 from irfront.ops.domains import STANDARD_DOMAINS
 
 DOMAINS = ("", "ai.onnx.ml")

@@ -19,6 +19,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.names import Names
 from irfront.ir.types import MAX_SIZE, TensorType
 from irfront.onnx.exporter.legalize.legalize import OPSETS
+from irfront.ops.domains import ONNX
 from irfront.passes.lowering.keep import OpName
 from irfront.symbolic.dims import Dim, Size
 
@@ -48,7 +49,7 @@ Feeds = Annotated[
 Seed = Annotated[int, typer.Option(metavar="N", help="For generated feeds and random operators.")]
 Opset = Annotated[
     int | None,
-    typer.Option(metavar="N", min=OPSETS[0], max=OPSETS[-1], help="The opset to write."),
+    typer.Option(metavar="N", min=OPSETS[0], max=ONNX.version, help="The opset to write."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -13,8 +13,9 @@ from irfront.ir.dtypes import as_dtype
 from irfront.ir.graph import Graph
 from irfront.ir.types import SequenceType, TensorType
 from irfront.onnx.importer.importer import load
-from irfront.onnx.operators import NEWEST_OPSETS, normal_domain
+from irfront.onnx.operators import normal_domain
 from irfront.onnx.protos.types import type_proto
+from irfront.onnx.versions import NEWEST_OPSETS
 
 __all__ = [
     "Backend",

@@ -18,9 +18,8 @@ from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.importer.upgrades.experimental import experimental_schema
 from irfront.onnx.importer.upgrades.table import Upgrade, upgrades_for
 from irfront.onnx.protos.strings import as_text, as_texts, repaired
+from irfront.onnx.versions import NEWER_ONNX, NEWEST_OPSETS
 from irfront.ops.domains import STANDARD_DOMAINS
-
-NEWEST_OPSETS = {name: domain.version for name, domain in STANDARD_DOMAINS.items()}
 
 _Key = tuple[str, str, str]
 """The domain, name and overload of an operator."""
@@ -164,11 +163,7 @@ class Operators:
         if domain not in NEWEST_OPSETS or domain not in self.opsets:
             return None
         opset = self.opsets[domain]
-        if opset > NEWEST_OPSETS[domain]:
-            raise UnsupportedError(
-                f"the model uses opset {opset} of {domain or 'ai.onnx'}, but irfront knows only "
-                f"up to {NEWEST_OPSETS[domain]}: export it at an older opset, or update irfront"
-            )
+        _check_opset(domain, opset)
         if opset < 1 or not onnx.defs.has(op_type, opset, domain):
             return None
         upgrades = upgrades_for(op_type, opset, STANDARD_DOMAINS[domain])
@@ -186,6 +181,17 @@ class Operators:
             return None
         cls, upgrades = registry.get(("", op_type)), upgrades_for(op_type, opset)
         return Operator(cls, schema, upgrades, nonstandard=f"is not part of opset {opset}")
+
+
+def _check_opset(domain: str, opset: int) -> None:
+    uses = f"the model uses opset {opset} of {domain or 'ai.onnx'}"
+    if opset > (known := STANDARD_DOMAINS[domain].version):
+        raise UnsupportedError(
+            f"{uses}, but irfront knows only up to {known}: export it at an older opset, or "
+            "update irfront"
+        )
+    if opset > NEWEST_OPSETS[domain]:
+        raise UnsupportedError(f"{uses}, which needs {NEWER_ONNX}")
 
 
 def _has_body(schema: Any) -> bool:

@@ -12,7 +12,7 @@ from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.protos.tensors import decode_tensor, dtype_from_onnx, dtype_to_onnx, encode_tensor
 from tests.support import assert_same, model
 
-NUMERIC = [code for code in range(1, 29) if code != TensorProto.STRING]
+NUMERIC = [code for code in sorted(helper.get_all_tensor_dtypes()) if code != TensorProto.STRING]
 SHAPES = [(), (0,), (2, 0, 3), (1,), (2,), (3,), (4,), (5,), (7, 9)]
 type_name = TensorProto.DataType.Name
 

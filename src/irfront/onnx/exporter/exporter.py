@@ -11,6 +11,8 @@ from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.onnx.exporter.encoding.model import encode_model
 from irfront.onnx.exporter.legalize.legalize import OPSETS, legalize
 from irfront.onnx.files.writing import embed_weights, write_model
+from irfront.onnx.versions import NEWER_ONNX
+from irfront.ops.domains import ONNX
 from irfront.symbolic.facts import using
 
 
@@ -48,6 +50,8 @@ class Export:
     @collector_paused()
     def __init__(self, graph: Graph, opset: int | None) -> None:
         require_graphs(graph)
+        if opset in range(OPSETS.stop, ONNX.version + 1):
+            raise ExportError(f"writing opset {opset} needs {NEWER_ONNX}")
         if opset is not None and opset not in OPSETS:
             raise ExportError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
         with using(facts_of(graph)):

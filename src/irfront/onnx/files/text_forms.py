@@ -12,12 +12,14 @@ from onnx import ModelProto
 from irfront.errors import FileError, printable
 from irfront.onnx.limits import MAX_PROTOBUF_DEPTH
 from irfront.onnx.protos.strings import as_text
+from irfront.onnx.versions import NEWER_ONNX, ONNX_IS_OLDER
 
 _COMMENT = r"#[^\r\n]*"
 _PREAMBLE = re.compile(rf"(?:\s|{_COMMENT})*+")
 _TEXTPROTO = re.compile(rf"(?:{'|'.join(ModelProto.DESCRIPTOR.fields_by_name)})\s*[:{{<]")
 _ONNX_TEXT = re.compile(r'<\s*(?:#|\w+\s*:|>)|(?:\w+|"[^"\n]*")\s*\(')
 _STRING_OR_COMMENT = re.compile(rf'("(?:[^"\\]|\\[\s\S])*+"?)|{_COMMENT}')
+_TEXTPROTO_STRING_OR_COMMENT = re.compile(rf"""(["'])(?:(?!\1)[^\\\r\n]|\\.)*+\1?|{_COMMENT}""")
 _LONGEST_DETAIL = 300
 
 
@@ -74,6 +76,7 @@ def _parse_json(text: str, label: str) -> ModelProto:
 
 
 def _parse_textproto(text: str, label: str) -> ModelProto:
+    _check_nesting(_TEXTPROTO_STRING_OR_COMMENT.sub("", text), "{<", "}>", label)
     try:
         return text_format.Parse(io.StringIO(text, newline=None).read(), ModelProto())
     # Protobuf only warns of a bad escape, but the user's filters may make that an exception.
@@ -82,17 +85,23 @@ def _parse_textproto(text: str, label: str) -> ModelProto:
 
 
 def _parse_onnx_text(text: str, label: str) -> ModelProto:
-    # The parser is C++ and recursive, so running out of stack would end the process.
-    depth = 0
-    for bracket in re.findall("[(){}]", _STRING_OR_COMMENT.sub("", text)):
-        depth = max(0, depth + (1 if bracket in "({" else -1))
-        if depth > MAX_PROTOBUF_DEPTH:
-            raise _too_deep(label)
+    _check_nesting(_STRING_OR_COMMENT.sub("", text), "({", ")}", label)
     try:
         # Comments are removed, since the parser ends them at line feeds only.
         return onnx.parser.parse_model(_STRING_OR_COMMENT.sub(r"\1", text))
     except (onnx.parser.ParseError, UnicodeDecodeError) as error:
-        raise _syntax_error(label, "ONNX text", error) from None
+        # Only this form has names for element types, which an older parser stumbles over.
+        other_cause = f", or needs {NEWER_ONNX}" if ONNX_IS_OLDER else ""
+        raise _syntax_error(label, f"ONNX text{other_cause}", error) from None
+
+
+def _check_nesting(code: str, opening: str, closing: str, label: str) -> None:
+    """The parsers are recursive, and one in C++ that runs out of stack ends the process."""
+    depth = 0
+    for bracket in re.findall(f"[{opening}{closing}]", code):
+        depth = max(0, depth + (1 if bracket in opening else -1))
+        if depth > MAX_PROTOBUF_DEPTH:
+            raise _too_deep(label)
 
 
 def _too_deep(label: str) -> FileError:

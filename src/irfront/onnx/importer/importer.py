@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import onnx
 from attrs import evolve
 
-from irfront.errors import ModelWarning
+from irfront.errors import ModelWarning, UnsupportedError
 from irfront.ir.builder import Builder
 from irfront.ir.collector import collector_paused
 from irfront.ir.graph import Graph
@@ -23,9 +23,8 @@ from irfront.onnx.operators import Operators
 from irfront.onnx.protos.formulas import read_formulas
 from irfront.onnx.protos.metadata import read_metadata, with_graph_notes
 from irfront.onnx.protos.strings import as_text
+from irfront.onnx.versions import KNOWN_IR_VERSION, NEWER_ONNX
 from irfront.symbolic.dims import Size
-
-_NEWEST_IR_VERSION = min(14, onnx.IR_VERSION)
 
 
 def load(
@@ -59,6 +58,8 @@ def _import(
     freeze_defaults: bool,
 ) -> tuple[Graph, Diagnostics]:
     graph, ir_version = file.proto.graph, file.proto.ir_version
+    if min(ir_version, KNOWN_IR_VERSION) > onnx.IR_VERSION:
+        raise UnsupportedError(f"the model has IR version {ir_version}, which needs {NEWER_ONNX}")
     metadata = read_metadata(file.proto)
     operators = Operators.of_model(file, metadata.opsets)
     preflight = Preflight(graph, operators)
@@ -69,7 +70,7 @@ def _import(
     value_names = NameAllocator(b.names, preflight.inner_names, reserved=preflight.top_names)
     node_names = NameAllocator(b.node_names, preflight.node_names)
     model = ModelContext(strict, value_names, node_names, emit_nodes)
-    if ir_version > _NEWEST_IR_VERSION:
+    if ir_version > KNOWN_IR_VERSION:
         model.diagnostics.add(WarningKind.NEWER_IR, str(ir_version))
     scope = Scope(model, b, graph, operators)
     constants = scope.read_initializers(graph)

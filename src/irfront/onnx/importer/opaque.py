@@ -14,10 +14,11 @@ from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.importer.context import NodeContext
 from irfront.onnx.importer.diagnostics import WarningKind
 from irfront.onnx.importer.toposort import subgraphs
-from irfront.onnx.operators import NEWEST_OPSETS, Function, Operators, normal_domain
+from irfront.onnx.operators import Function, Operators, normal_domain
 from irfront.onnx.protos.attributes import ATTRIBUTE_FIELDS, kind_of
 from irfront.onnx.protos.strings import messages_in, repaired
 from irfront.onnx.protos.tensors import encode_tensor
+from irfront.onnx.versions import NEWEST_OPSETS
 from irfront.ops.opaque import RawGraph
 from irfront.symbolic.facts import using
 

@@ -12,6 +12,7 @@ from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, DType, as_dtype, dty
 from irfront.onnx.limits import MAX_RANK, MAX_TENSOR_BYTES
 from irfront.onnx.protos.packing import element_bits, from_raw, raw_size, to_raw
 from irfront.onnx.protos.strings import as_text
+from irfront.onnx.versions import NEWER_ONNX, ONNX_IS_OLDER
 
 DTYPES: dict[int, DType] = {
     code: dtype
@@ -37,7 +38,10 @@ def dtype_from_onnx(code: int) -> DType:
 
 def dtype_to_onnx(dtype: DType) -> int:
     """ONNX's number for an element type."""
-    return _CODES[as_dtype(dtype)]
+    dtype = as_dtype(dtype)
+    if dtype not in _CODES:
+        raise ExportError(f"writing the element type {dtype.name} needs {NEWER_ONNX}")
+    return _CODES[dtype]
 
 
 def tensor_error(name: str, problem: str) -> ModelError:
@@ -109,13 +113,14 @@ def encode_tensor(array: Array, name: str = "") -> TensorProto:
 
 def tensor_header(dtype: DType, shape: tuple[int, ...], name: str) -> TensorProto:
     """An ONNX tensor that has yet to get its data."""
-    return TensorProto(name=name or None, data_type=_CODES[dtype], dims=shape)
+    return TensorProto(name=name or None, data_type=dtype_to_onnx(dtype), dims=shape)
 
 
 def _unknown_type(code: int) -> str:
     if code == TensorProto.UNDEFINED:
         return "the element type is missing"
-    return f"element type {code} is unknown: the model is damaged, or needs a newer irfront"
+    newer = NEWER_ONNX if ONNX_IS_OLDER else "a newer irfront"
+    return f"element type {code} is unknown: the model is damaged, or needs {newer}"
 
 
 def _encode_string(text: str | bytes) -> bytes:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import TypeAlias
 
 from onnx import TensorProto, TensorShapeProto, TypeProto
 
 from irfront.errors import ModelError
-from irfront.ir.dtypes import ALL
+from irfront.ir.dtypes import DType
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import dtype_from_onnx, dtype_to_onnx
@@ -16,7 +17,6 @@ from irfront.symbolic.dims import Size
 SizeFor: TypeAlias = Callable[[str | None, int], Size]
 """Gives the size for an axis that is not a constant, from its name (if any) and its position."""
 
-_ELEMENT_NAMES = {dtype: TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower() for dtype in ALL}
 _ANONYMOUS = re.compile(r"\s*(|\?|\*|None|-\d+)\s*")
 
 
@@ -96,10 +96,15 @@ def type_string(type_: Type) -> str:
     """`type_` as the constraints of a schema name it, such as `seq(tensor(float))`."""
     match type_:
         case TensorType():
-            return f"tensor({_ELEMENT_NAMES[type_.dtype]})"
+            return f"tensor({_element_name(type_.dtype)})"
         case SequenceType():
             return f"seq({type_string(type_.element)})"
         case OptionalType():
             return f"optional({type_string(type_.element)})"
         case MapType():
-            return f"map({_ELEMENT_NAMES[type_.key]},{type_string(type_.element)})"
+            return f"map({_element_name(type_.key)},{type_string(type_.element)})"
+
+
+@cache
+def _element_name(dtype: DType) -> str:
+    return TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower()

@@ -155,5 +155,5 @@ def _has_cycle(links: Array) -> bool:
         children = links[free].ravel()
         children = children[children >= 0]
         np.subtract.at(incoming, children, 1)
-        free = np.unique(children[incoming[children] == 0], sorted=False)
+        free = np.unique(children[incoming[children] == 0])
     return bool(incoming.any())

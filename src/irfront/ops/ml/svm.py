@@ -186,7 +186,7 @@ def _coupled(beats: Array) -> Array:
     p = np.full((samples, classes), 1 / classes)
 
     def imbalance() -> Array:
-        slopes: Array = np.matvec(q, p)
+        slopes: Array = np.vecdot(q, p[:, None])
         slopes -= np.vecdot(p, slopes)[:, None]
         return slopes
 

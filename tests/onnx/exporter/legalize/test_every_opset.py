@@ -11,9 +11,8 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import irfront
-from tests.conformance import GAPS, passable_cases
+from tests.conformance import GAPS, NOISY_DATA, inverse_dft, passable_cases
 from tests.support import assert_same, ort_session, run
-from tests.test_conformance import NOISY_DATA, inverse_dft
 
 STRIDE = 1 if os.environ.get("IRFRONT_FULL_SWEEP") else 16
 RUNTIME_ERRORS = {

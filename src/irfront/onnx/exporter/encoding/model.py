@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, helper
 
 from irfront.errors import ModelWarning
 from irfront.ir.data import TensorData
@@ -18,12 +18,12 @@ from irfront.onnx.protos.tensors import dtype_to_onnx
 
 # ONNX numbers element types as it adds them. These are the first that each IR version brought.
 _FIRST_TYPE_CODES = {
-    9: TensorProto.FLOAT8E4M3FN,
-    10: TensorProto.UINT4,
-    11: TensorProto.FLOAT4E2M1,
-    12: TensorProto.FLOAT8E8M0,
-    13: TensorProto.UINT2,
-    14: TensorProto.FLOAT6E2M3,
+    9: 17,  # FLOAT8E4M3FN
+    10: 21,  # UINT4
+    11: 23,  # FLOAT4E2M1
+    12: 24,  # FLOAT8E8M0
+    13: 25,  # UINT2
+    14: 27,  # FLOAT6E2M3
 }
 
 

@@ -15,7 +15,8 @@ from irfront.onnx.exporter.legalize.opaque import opaque_operators
 from irfront.onnx.exporter.legalize.rules import CHEAP_RULES, legalization_rules
 from irfront.onnx.exporter.legalize.target import Target
 from irfront.onnx.exporter.runtime_workarounds import apply_workarounds
-from irfront.onnx.operators import NEWEST_OPSETS, normal_domain
+from irfront.onnx.operators import normal_domain
+from irfront.onnx.versions import NEWER_ONNX, NEWEST_OPSETS, ONNX_IS_OLDER
 from irfront.passes.driver.rewriting import rewrite
 from irfront.passes.driver.rules import Rule, RuleIndex
 from irfront.passes.lowering.lowering import LoweringError, lower
@@ -112,5 +113,9 @@ def _export_error(illegal: Sequence[Node], target: Target) -> ExportError:
     lines = [f"opset {target.opsets['']} cannot express these nodes, and no rule replaces them"]
     lines += format_reasons((node, target.why_illegal(node)) for node in listed)
     enough = target.first_opset(illegal, "", OPSETS)
-    would_help = enough is not None and enough != target.opsets[""]
-    return ExportError("\n  ".join(lines) + (f"\nOpset {enough} has them." if would_help else ""))
+    advice = ""
+    if enough is None and ONNX_IS_OLDER:
+        advice = f"\nAn opset after {OPSETS[-1]} may have them, and needs {NEWER_ONNX}."
+    elif enough not in (None, target.opsets[""]):
+        advice = f"\nOpset {enough} has them."
+    return ExportError("\n  ".join(lines) + advice)

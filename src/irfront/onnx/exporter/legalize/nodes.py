@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import attrs
+import numpy as np
 from attrs import frozen
 from onnx import AttributeProto
 
@@ -18,9 +19,9 @@ from irfront.onnx.exporter.legalize.downgrades import downgrades_for
 from irfront.onnx.exporter.legalize.functions import FunctionCall, is_runtime_operator
 from irfront.onnx.exporter.legalize.schemas import Schema, paired, schema_at
 from irfront.onnx.importer.upgrades.table import Call
-from irfront.onnx.operators import NEWEST_OPSETS
 from irfront.onnx.protos.attributes import attribute_proto
 from irfront.onnx.protos.types import type_string
+from irfront.onnx.versions import NEWEST_OPSETS
 from irfront.ops.control.flow import WithBodies
 
 
@@ -114,7 +115,7 @@ def _convert(node: Node, opset: int) -> OnnxNode | str:
         inputs = _resized(call.inputs, max(given, schema.input_counts.start))
         outputs = _resized(node.outputs, max(call.outputs, schema.output_counts.start))
         schema.check(inputs, outputs)
-        attributes = _attributes(call, op.domain, schema)
+        attributes = _attributes(call, type(op), schema)
     except NotApplicable as reason:
         return str(reason)
     required = [
@@ -148,16 +149,20 @@ def _output_count(node: Node) -> int:
     return len(node.outputs)
 
 
-def _attributes(call: Call, domain: str, schema: Schema) -> list[AttributeProto]:
+def _attributes(call: Call, cls: type[Op], schema: Schema) -> list[AttributeProto]:
     """Those that differ from their defaults."""
-    newest = schema_at(domain, call.op_type, NEWEST_OPSETS[domain]) or schema
     protos = []
     for name, value in call.attributes.items():
-        source = schema if name in schema.kinds else newest
-        proto = attribute_proto(name, source.kinds[name], value)
-        if source.implies(proto, value):
-            continue
-        if source is not schema:
+        if name in schema.kinds:
+            proto = attribute_proto(name, schema.kinds[name], value)
+            if not schema.implies(proto, value):
+                protos.append(proto)
+        elif not _is_default(value, attrs.fields_dict(cls)[name].default):
             raise NotApplicable(f"it has no attribute {name}, which is {value!r} here")
-        protos.append(proto)
     return protos
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if isinstance(default, float):  # A file holds it as a float32.
+        return bool(np.float32(value) == np.float32(default))
+    return bool(value == (() if default is None else default))

@@ -10,7 +10,8 @@ from irfront.ir.op import Op
 from irfront.onnx.exporter.legalize.schemas import schema_at
 from irfront.onnx.importer.toposort import subgraphs
 from irfront.onnx.importer.upgrades.table import upgrades_for
-from irfront.onnx.operators import NEWEST_OPSETS, normal_domain, read_opsets
+from irfront.onnx.operators import normal_domain, read_opsets
+from irfront.onnx.versions import NEWEST_OPSETS
 
 
 def opaque_operators(op: Op) -> Iterator[tuple[str, str, int]]:
