@@ -72,3 +72,11 @@ def test_a_node_that_reads_an_input_of_unknown_size_is_uncounted():
 def test_at_takes_only_sizes():
     with pytest.raises(irfront.Error, match='the size of "batch" must be an integer >= 0'):
         irfront.cost(irfront.load(CNN)).at({"batch": -1})
+
+
+def test_a_cost_can_be_made_from_its_public_fields():
+    found = irfront.cost(irfront.load(CNN, dims={"batch": 1, "height": 32, "width": 32}))
+    names = "macs parameters parameter_bytes peak_bytes nodes uncounted".split()
+    copy = irfront.Cost(**{name: getattr(found, name) for name in names})
+    assert copy == found
+    assert "36,876" in str(copy) and "36,876" in copy._repr_html_()

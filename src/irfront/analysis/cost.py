@@ -6,7 +6,7 @@ from functools import cache
 from itertools import islice
 from operator import le
 
-from attrs import evolve, field, frozen
+from attrs import Factory, evolve, field, frozen
 
 from irfront import ops
 from irfront.errors import Error, NotApplicable, printable
@@ -44,6 +44,11 @@ class NodeCost:
     """All the tensors that exist as it finishes, its inputs and outputs among them."""
 
 
+def _graph_of_nodes(cost: "Cost") -> Graph:
+    """Stands in for the graph, which only display needs, in a cost that is made by hand."""
+    return Graph(name="", inputs=(), outputs=(), nodes=tuple(cost.nodes))
+
+
 @frozen(repr=False, kw_only=True)
 class Cost:
     """Multiply-accumulates and memory, for inputs that are not empty.
@@ -65,7 +70,7 @@ class Cost:
     uncounted: tuple[Node, ...]
     """The nodes that the totals cover only in part: operators that state no `macs`, loops of
     unknown length, and those with sequences or tensors of unknown rank."""
-    _graph: Graph = field(eq=False)
+    _graph: Graph = field(eq=False, default=Factory(_graph_of_nodes, takes_self=True))
     _sizes: Mapping[str, int] = field(factory=dict, eq=False)
     """What `at` has pinned."""
 
