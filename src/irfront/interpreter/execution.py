@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from irfront.errors import Error, FileError, RunError, quote
-from irfront.interpreter.bindings import Bindings, SymbolConflict
-from irfront.interpreter.buffers import detached, is_spare
+from irfront.interpreter.bindings import Bindings, InputMatcher, SymbolConflict
+from irfront.interpreter.buffers import detached, is_spare, keep_freed_memory
 from irfront.interpreter.feeds import arguments_for
 from irfront.interpreter.hooks import Hook
-from irfront.interpreter.planning import Plan, Step, plan_for_outputs, symbols_of_body
+from irfront.interpreter.planning import Step, per_graph, plan_for
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
 from irfront.ir.graph import Graph, require_graphs
@@ -29,6 +29,8 @@ _NAME_SIZES_APART = (
 )
 _UFUNC_BUFFER = 1024
 """NumPy copies a broadcast operand if rows are shorter than its buffer, which is slow if long."""
+
+_input_matcher = per_graph(InputMatcher)
 
 
 def run(
@@ -46,6 +48,7 @@ def run(
     compared with its inferred type. Random operators draw the same numbers for the same `seed`.
     """
     require_graphs(graph)
+    keep_freed_memory()
     wanted = graph.outputs if outputs is None else graph.look_up(outputs)
     execution = Execution(graph, arguments_for(graph, feeds), wanted, check=check, seed=seed)
     results = execution.finish()
@@ -70,22 +73,22 @@ class Execution:
         outer: "Execution | None" = None,
     ) -> None:
         self.values: dict[Value, Any] = dict(zip(graph.inputs, arguments, strict=True))
+        self._graph = graph
         self._wanted = wanted
-        self._plan = plan_for_outputs(graph) if wanted is graph.outputs else Plan(graph, wanted)
+        self._plan = plan_for(graph, wanted, every_node=check or hook is not None)
         self._check = check
         self._seed = seed
         self._hook = hook
         self._generators: dict[str, np.random.Generator] = outer._generators if outer else {}
-        self._bindings: Bindings = Bindings(outer._bindings if outer else None)
+        self._bindings: Bindings
         self._pending: list[Requirement] = []
-        if outer:
-            if not (check or self._plan.needs_sizes):
-                return
-            self._bindings.forget(symbols_of_body(graph))
+        if outer and not (check or self._plan.needs_sizes):
+            self._bindings = Bindings(outer._bindings)
+            return
         try:
-            for value, argument in self.values.items():
-                self._bindings.match(value.name, value.type, argument)
-            self._pending = self._bindings.check(graph.constraints)
+            self._bindings, self._pending = _input_matcher(graph).match(
+                arguments, outer._bindings if outer else None
+            )
         except Error as error:
             if outer:
                 raise RunError(str(error)) from None
@@ -99,9 +102,9 @@ class Execution:
 
     def steps(self) -> Iterator[Node]:
         """Run the nodes. Each is yielded while its inputs and outputs are still in `values`."""
-        for step in self._plan.steps:
+        for step in plan_for(self._graph, self._wanted, every_node=True).steps:
             with _numpy_settings():
-                self._take(step)
+                self._take(step, {})
             yield step.node
             for value in step.dead:
                 del self.values[value]
@@ -124,21 +127,23 @@ class Execution:
         for step in self._plan.steps:
             for value in step.spares if self._hook is None else ():
                 if is_spare(values, value):
-                    self._take(step, out=values[value])
+                    self._take(step, {"out": values[value]})
                     break
             else:
-                self._take(step)
+                self._take(step, {})
             for value in step.dead:
                 del values[value]
         return [self.read(value) for value in self._wanted]
 
-    def _take(self, step: Step, **keywords: Any) -> None:
+    def _take(self, step: Step, keywords: dict[str, Any]) -> None:
         node, values = step.node, self.values
         results: Any
         try:
             if self._hook is not None:
                 kernel = partial(self._compute_all, step)
                 results = tuple(self._hook.compute(node, self._arguments(step), kernel))
+            elif step.sizes is not None:
+                results = step.sizes.evaluate(self._bindings.sizes)
             elif step.known is None or self._check:
                 results = self._compute(step, self._arguments(step), keywords)
             else:
@@ -158,9 +163,10 @@ class Execution:
             raise RunError(f"{node.label} ran out of memory: {error}") from None
 
     def _arguments(self, step: Step) -> list[Any]:
-        if step.reads_weights:
-            return [*map(self.read, step.node.inputs)]
-        return [*map(self.values.get, step.node.inputs, step.constants)]
+        arguments = [*map(self.values.get, step.inputs, step.constants)]
+        for position in step.weights:
+            arguments[position] = self.read(step.inputs[position])
+        return arguments
 
     def _compute_all(self, step: Step, arguments: list[Any]) -> list[Any]:
         return as_results(self._compute(step, arguments, {}) if step.known is None else step.known)
@@ -171,7 +177,7 @@ class Execution:
             given = [item for value, item in pairs if value is not None and value.data is None]
             return tuple(self._run_body(step.formula, given))
         if step.asks_for:
-            keywords |= self._offers(step.node, step.asks_for)
+            self._offer(step.node, step.asks_for, keywords)
         if step.is_unchecked:
             _infer_again(step.node, arguments)
         try:
@@ -181,16 +187,18 @@ class Execution:
             _infer_again(step.node, arguments)
             raise
 
-    def _offers(self, node: Node, names: frozenset[str]) -> dict[str, Any]:
-        """The keywords that a kernel asks for."""
-        offers: dict[str, Any] = {"outputs": len(node.outputs), "run_body": self._run_body}
+    def _offer(self, node: Node, names: frozenset[str], keywords: dict[str, Any]) -> None:
+        """Add the keywords that a kernel asks for."""
+        if "outputs" in names:
+            keywords["outputs"] = len(node.outputs)
+        if "run_body" in names:
+            keywords["run_body"] = self._run_body
         if "stated_shape" in names:
-            offers["stated_shape"] = partial(self._stated_shape, node)
+            keywords["stated_shape"] = partial(self._stated_shape, node)
         if "output_dtype" in names:
-            offers["output_dtype"] = node.outputs[0].dtype
+            keywords["output_dtype"] = node.outputs[0].dtype
         if "rng" in names:
-            offers["rng"] = self._generator(node)
-        return {name: offers[name] for name in names if name in offers}
+            keywords["rng"] = self._generator(node)
 
     def _store(self, node: Node, results: list[Any]) -> None:
         if len(results) < len(node.outputs):

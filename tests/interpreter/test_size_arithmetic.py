@@ -1,0 +1,86 @@
+"""A plain run takes sizes from the types. A checked or hooked run computes them."""
+
+import attrs
+import numpy as np
+import pytest
+
+import irfront
+from irfront import ops
+from irfront.interpreter import Execution
+from tests.support import assert_same, ints, model, normal, run_ort
+
+MODELS = {
+    "of inputs": "s = Shape(x) r = Gather(s, swap) y = Reshape(x, r) z = Mul(s, r)",
+    "twice the same": "y = Shape(x) a = Neg(x) z = Shape(a)",
+    "that depend on data": """a = Relu(x) i = NonZero(a) s = Shape(i) z = Add(s, s)
+        y = ConstantOfShape(z)""",
+    "that are fixed": "a = ReduceSum(x) y = Shape(a) s = Size(a) z = Add(s, swap)",
+    "that change in a loop": """y, z = Loop(three, "", x) <
+        body = g (int64 i, bool c, float[] s) => (d, t, k) {
+            d = Identity(c) t = Concat<axis=0>(s, x) k = Shape(t)
+        }>""",
+    "in a branch": """k = Size(x) c = Greater(k, three) z = Shape(x) y = If(c) <
+        then_branch = a () => (p) { p = Shape(x) },
+        else_branch = b () => (q) { t = Transpose(x) q = Shape(t) }>""",
+}
+
+
+@pytest.mark.parametrize("nodes", MODELS.values(), ids=MODELS)
+def test_sizes_follow_the_feeds(nodes):
+    proto = model(f"(float[n, m] x) => (y, z) {{ {nodes} }}", swap=ints(1, 0), three=3)
+    graph = irfront.load(proto)
+    for seed, shape in enumerate([(2, 3), (2, 3), (1, 2), (5, 4), (2, 3)]):
+        feeds = {"x": normal(*shape, seed=seed)}
+        results = irfront.run(graph, feeds)
+        assert_same(results, run_ort(proto, feeds))
+        assert not np.shares_memory(*results)
+        for result in results:
+            result[...] = 0
+
+
+@attrs.frozen
+class Shorten(irfront.Op):
+    """Its type rule is wrong."""
+
+    def infer(self, x):
+        return x.type
+
+    def compute(self, x):
+        return x[1:]
+
+
+class Recorder:
+    def __init__(self):
+        self.seen = []
+
+    def compute(self, node, arguments, kernel):
+        self.seen.append(node.op.op_type)
+        return kernel(arguments)
+
+
+@pytest.mark.parametrize("size", [3, "n"])
+def test_only_a_plain_run_trusts_the_types(size):
+    b = irfront.Builder()
+    x = b.input("x", irfront.TensorType(np.float32, [size]))
+    graph = b.finish(b.emit(ops.Neg(), b.emit(ops.Shape(), b.emit(Shorten(), x))))
+    assert_same(irfront.run(graph, {"x": normal(3)}), [ints(-3)])
+    with pytest.raises(irfront.RunError, match="Shorten"):
+        irfront.run(graph, {"x": normal(3)}, check=True)
+    hook = Recorder()
+    assert_same(Execution(graph, [normal(3)], graph.outputs, hook=hook).finish(), [ints(-2)])
+    assert hook.seen == ["Shorten", "Shape", "Neg"]
+    assert len(list(Execution(graph, [normal(3)], graph.outputs).steps())) == 3
+
+
+def test_a_node_that_is_only_measured_still_fails():
+    text = "(int64[n] i) => (y) { a = Gather(w, i) y = Shape(a) }"
+    with pytest.raises(irfront.RunError, match="out of range"):
+        irfront.run(irfront.load(model(text, w=normal(3))), {"i": ints(3)})
+
+
+def test_feeds_are_checked_again_after_good_ones():
+    graph = irfront.load(model("(float[n] a, float[n] b) => (y) { y = Add(a, b) }"))
+    for wrong in (normal(1), normal(2, dtype=float)):
+        irfront.run(graph, {"a": normal(2), "b": normal(2)})
+        with pytest.raises(irfront.RunError, match="do not suit"):
+            irfront.run(graph, {"a": normal(2), "b": wrong})
