@@ -120,4 +120,4 @@ def working_dtype(dtype: DType) -> DType:
 
 def widen(x: Array) -> Array:
     """`x` in its working type. It is `x` itself if that is wide enough, so do not write to it."""
-    return x.astype(working_dtype(x.dtype), copy=False)
+    return x if x.itemsize >= 4 else x.astype(working_dtype(x.dtype), copy=False)

@@ -135,7 +135,7 @@ class Pow(Binary):
         if a.dtype in INTEGERS and b.dtype in INTEGERS:
             power = _integer_power(a, b)
         elif a.dtype in FLOATS and b.size == 1 and b.item() in (0.5, 2, 3, 4):
-            base = widen(a).reshape(np.broadcast_shapes(a.shape, b.shape))
+            base = widen(a).reshape((1,) * (b.ndim - a.ndim) + a.shape)
             power = _small_power(base, b.item())
         elif a.dtype == b.dtype:
             power = np.power(a, b, out=out)
@@ -164,7 +164,7 @@ def _small_power(base: Array, exponent: float) -> Array:
         if base.min(initial=1) > 0:
             return root
         return np.where(base == -np.inf, np.inf, np.abs(root))  # as C's pow does with -inf and -0
-    power: Array = base * base
+    power: Array = np.square(base)
     if exponent > 2:
         power *= base if exponent == 3 else power
     return power
@@ -251,7 +251,7 @@ class Clip(Elementwise):
     ) -> Array:
         if min is None and max is None:
             return x
-        low, high = (None if bound is None else widen(bound).reshape(()) for bound in (min, max))
+        low, high = [None if bound is None else widen(bound).reshape(()) for bound in (min, max)]
         wide = widen(x)
         return np.clip(wide, low, high, out=room_for(wide, out)).astype(x.dtype, copy=False)
 

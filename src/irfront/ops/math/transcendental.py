@@ -5,6 +5,7 @@ from attrs import frozen
 
 from irfront.ir.dtypes import Array, widen
 from irfront.ops.support.elementwise import Unary, room_for
+from irfront.ops.support.kernels.gaussian import erf
 
 __all__ = [
     "Acos",
@@ -152,11 +153,5 @@ class Erf(Unary):
     """The error function."""
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
-        from scipy.special import erf
-
-        # SciPy branches on the sign, which costs a quarter of its time if signs are mixed.
         wide = widen(x)
-        magnitude = np.asarray(np.abs(wide))
-        erf(magnitude, out=magnitude)
-        result: Array = np.copysign(magnitude, wide, out=room_for(wide, out))
-        return result.astype(x.dtype, copy=False)
+        return erf(wide, room_for(wide, out)).astype(x.dtype, copy=False)

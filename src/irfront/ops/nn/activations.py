@@ -23,6 +23,7 @@ from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Type
 from irfront.ops.support.elementwise import Elementwise, Unary
 from irfront.ops.support.kernels.conversion import as_floats
+from irfront.ops.support.kernels.gaussian import normal_cdf
 from irfront.ops.support.typing.checks import (
     broadcast_shapes,
     require_dtype,
@@ -83,6 +84,8 @@ class _Activation(Unary):
     family = Family.ACTIVATION
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
+        if x.ndim and x.dtype in _NATIVE:
+            return self.formula(x)
         # NumPy turns results of rank 0 into scalars, which cannot be updated in place.
         result = self.formula(np.atleast_1d(widen(x)))
         return result.astype(x.dtype, copy=False).reshape(x.shape)
@@ -247,9 +250,7 @@ class Gelu(_Activation):
             y += factor
             y *= x
             return _logistic_of_negated(y, x)
-        from scipy.special import ndtr
-
-        y = ndtr(x)
+        y = normal_cdf(x)
         y *= x
         return y
 
@@ -285,7 +286,7 @@ class HardSwish(_Activation):
 def _ramp(x: Array, slope: float, offset: float) -> Array:
     y = x * slope
     y += offset
-    return np.clip(y, 0, 1, out=y)
+    return y.clip(0, 1, out=y)
 
 
 @frozen

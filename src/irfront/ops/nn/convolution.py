@@ -20,7 +20,7 @@ from irfront.ops.support.typing.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.ops.support.windows.bases import Windowed, checked, pads_of
+from irfront.ops.support.windows.bases import Windowed, checked, kernel_axes, pads_of
 from irfront.ops.support.windows.correlation import (
     MOST_SPATIAL_AXES,
     correlate,
@@ -97,10 +97,10 @@ class Convolution(Windowed):
     def _output_sizes(self, axes: Sequence[Axis]) -> list[Size]:
         return [axis.count for axis in axes]
 
-    def _axes_of(self, x: Array, w: Array) -> list[Axis]:
+    def _axes_of(self, x: Array, w: Array) -> Sequence[Axis]:
         if x.ndim != w.ndim or x.ndim < 3 or x.shape[1] != self._channels(*w.shape[:2])[0]:
             raise Error(f"weights of shape {list(w.shape)} do not suit an input of {list(x.shape)}")
-        return self.axes(x.shape[2:], w.shape[2:])
+        return kernel_axes(self, x.shape[2:], w.shape[2:])
 
 
 @frozen(kw_only=True)

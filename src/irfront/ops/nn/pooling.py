@@ -8,13 +8,14 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import FLOATS, INT64, NUMBERS, Array, DType
+from irfront.ir.dtypes import FLOATS, INT64, INTEGERS, NUMBERS, Array, DType, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
+from irfront.ops.support.kernels.sums import mean_over
 from irfront.ops.support.typing.checks import require_dtype, require_min_rank, require_rank
-from irfront.ops.support.windows.bases import Windowed, checked
+from irfront.ops.support.windows.bases import Windowed, checked, kernel_axes
 from irfront.ops.support.windows.folding import (
     window_argmax,
     window_maxima,
@@ -68,8 +69,8 @@ class Pool(Windowed):
                 require_real_taps(axis, index)
         return (batch, channels, *[axis.count for axis in axes])
 
-    def _axes_of(self, x: Array) -> list[Axis]:
-        return self.axes(x.shape[2:], self.kernel_shape)
+    def _axes_of(self, x: Array) -> Sequence[Axis]:
+        return kernel_axes(self, x.shape[2:], self.kernel_shape)
 
 
 @frozen(kw_only=True)
@@ -157,7 +158,10 @@ class GlobalAveragePool(GlobalPool):
     """
 
     def compute(self, x: Array) -> Array:
-        return window_means(x, _whole(x))
+        axes = _whole(x)
+        if x.dtype in INTEGERS:
+            return window_means(x, axes)
+        return mean_over(widen(x), tuple(range(2, x.ndim))).astype(x.dtype, copy=False)
 
 
 @frozen

@@ -5,6 +5,7 @@ is a contiguous block, which NumPy updates in place at the least cost.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -137,52 +138,58 @@ class Recurrent(Op):
         wide = widen(x).swapaxes(0, self.layout)
         length, batch, _ = wide.shape
         directions, _, hidden = r.shape
-        lengths = np.full(batch, length) if lengths is None else _checked(lengths, length)
+        if lengths is not None:
+            _check_lengths(lengths, length)
         y = np.zeros((length, directions, batch, hidden), wide.dtype)
         states = np.zeros((len(initial), directions, batch, hidden), wide.dtype)
-        for state, given in zip(states, initial, strict=True):
+        for index, given in enumerate(initial):
             if given is not None:
-                state[...] = given.swapaxes(0, self.layout)
-        for k, functions in enumerate(self.functions()):
+                states[index] = given.swapaxes(0, self.layout)
+        for k, functions in enumerate(_functions_of(self)):
             projected = matmul(wide, widen(w[k]).T)
             if bias is not None:
-                projected += widen(bias[k]).reshape(2, -1).sum(axis=0)
+                halves = widen(bias[k]).reshape(2, -1)
+                projected += halves[0] + halves[1]
             step = self._step(functions, widen(r[k]), None if extra is None else widen(extra[k]))
             _recur(step, projected.mT, lengths, self.backwards[k], states[:, k].mT, y[:, k].mT)
-        states[:, :, lengths == 0] = 0
+        if lengths is not None or not length:
+            states[:, :, slice(None) if lengths is None else lengths == 0] = 0
         results = (
             y.transpose(2, 0, 1, 3) if self.layout else y,
             *states.swapaxes(1, 1 + self.layout),
         )
-        return tuple(result.astype(x.dtype, copy=False) for result in results)
+        return tuple([result.astype(x.dtype, copy=False) for result in results])
 
     def macs(self, node: Node) -> Size:
         x, w, r = (value.dims for value in node.inputs[:3])
         return x[0] * x[1] * (product(w) + product(r))
 
 
-def _checked(lengths: Array, longest: int) -> Array:
+_functions_of = lru_cache(maxsize=64)(Recurrent.functions)
+
+
+def _check_lengths(lengths: Array, longest: int) -> None:
     if (invalid := first_outside(lengths, longest + 1)) is not None:
         raise Error(f"sequence_lens must lie between 0 and {longest}, but holds {invalid}")
-    return lengths
 
 
 def _recur(
-    step: Step, inputs: Array, lengths: Array, backward: bool, states: Array, y: Array
+    step: Step, inputs: Array, lengths: Array | None, backward: bool, states: Array, y: Array
 ) -> None:
     """Advance `states` through `inputs`, and write the first of them to `y` at each time."""
-    times = range(lengths.max(initial=0))
-    shortest = int(lengths.min(initial=len(times)))
-    current = tuple(states.copy())
+    times = range(len(inputs) if lengths is None else lengths.max(initial=0))
+    shortest = 0 if lengths is None else int(lengths.min(initial=len(times)))
+    current = tuple([states[index].copy() for index in range(len(states))])
     for time in reversed(times) if backward else times:
         following = step(inputs[time], *current)
-        if time < shortest:
+        if lengths is None or time < shortest:
             y[time], current = following[0], following
         else:
             running = time < lengths
             np.copyto(y[time], following[0], where=running)
             current = tuple(np.where(running, following, current))
-    states[...] = current
+    for index, state in enumerate(current):
+        states[index] = state
 
 
 @frozen(kw_only=True)

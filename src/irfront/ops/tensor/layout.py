@@ -1,7 +1,7 @@
 """Operators that reorder, join, split and repeat tensors."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from irfront.ops.support.typing.operands import (
     unknown_entries,
     vector_entries,
 )
+from irfront.ops.support.windows.arrays import along
 from irfront.symbolic.dims import Size, ceil_div
 from irfront.symbolic.facts import (
     fresh,
@@ -136,13 +137,15 @@ class Split(AlongAxis, Movement):
         return [TensorType(x.dtype, with_size(x.shape, self.axis, size)) for size in sizes]
 
     def compute(self, x: Array, split: Array | None = None) -> tuple[Array, ...]:
-        whole = x.shape[normal_axis(self.axis, x.ndim)]
+        axis = normal_axis(self.axis, x.ndim)
+        whole = x.shape[axis]
         sizes: list[Any] = (
             _equal_parts(whole, self.num_outputs or 1)
             if split is None
             else _given_parts(whole, split.tolist())
         )
-        return tuple(np.split(x, list(accumulate(sizes[:-1])), self.axis))
+        edges = pairwise(accumulate(sizes, initial=0))
+        return tuple([x[along(axis, slice(*pair))] for pair in edges])
 
 
 def _equal_parts(whole: Size, count: int) -> list[Size]:

@@ -1,6 +1,7 @@
 """Operators that add to the edges of a tensor, or cut them off."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -84,27 +85,44 @@ class Pad(Op):
     def compute(
         self, x: Array, pads: Array, constant_value: Array | None = None, axes: Array | None = None
     ) -> Array:
-        widths = [(0, 0)] * x.ndim
-        padded = _chosen_axes(None if axes is None else axes.tolist(), x.ndim)
-        for axis, before, after in _by_axis(padded, pads.tolist()):
-            _padded_size(x.shape[axis], before, after)
-            widths[axis] = before, after
+        chosen = None if axes is None else tuple(axes.tolist())
+        widths = _widths(x.shape, tuple(pads.tolist()), chosen)
         if self.mode == "constant":
             fill = zero_of(x.dtype) if constant_value is None else constant_value.reshape(())
             return _pad_with(fill, x, widths)
         for axis, (before, after) in enumerate(widths):
             if before or after:
-                x = x.take(self._sources(x.shape[axis], before, after), axis)
+                x = x.take(_sources(self.mode, x.shape[axis], before, after), axis)
         return x
 
-    def _sources(self, size: int, before: int, after: int) -> Array:
-        """The index in the input of each element along one axis of the output."""
-        kept = np.arange(max(-before, 0), size + min(after, 0))
-        if size + before + after == 0:
-            return kept[:0]
-        if kept.size == 0:
-            raise Error(f"an empty axis cannot be padded in mode {self.mode}")
-        return np.pad(kept, (max(before, 0), max(after, 0)), self.mode)
+
+@lru_cache(maxsize=256)
+def _widths(
+    shape: tuple[int, ...], pads: tuple[int, ...], axes: tuple[int, ...] | None
+) -> Sequence[tuple[int, int]]:
+    """What is added before and after each axis."""
+    widths = [(0, 0)] * len(shape)
+    for axis, before, after in _by_axis(_chosen_axes(axes, len(shape)), pads):
+        _padded_size(shape[axis], before, after)
+        widths[axis] = before, after
+    return widths
+
+
+def _sources(mode: str, size: int, before: int, after: int) -> Array:
+    """The index in the input of each element along one axis of the output."""
+    first, count = max(-before, 0), size + min(before, 0) + min(after, 0)
+    if count <= 0 < size + before + after:
+        raise Error(f"an empty axis cannot be padded in mode {mode}")
+    places = np.arange(-max(before, 0), size + before + after - max(before, 0))
+    if mode == "reflect" and count > 1:
+        last = count - 1
+        places = abs(places if max(before, after) <= last else places % (2 * last))
+        places = np.minimum(places, 2 * last - places)
+    elif mode == "wrap":
+        places %= max(count, 1)
+    else:
+        places = places.clip(0, count - 1)
+    return places + first if first else places
 
 
 def _chosen_axes(axes: Iterable[int] | None, rank: int) -> Sequence[int]:
@@ -134,7 +152,8 @@ def _pad_with(fill: Array, x: Array, widths: Sequence[tuple[int, int]]) -> Array
         shape.append(size + before + after)
         sources.append(slice(max(-before, 0), max(-before, 0) + kept))
         targets.append(slice(max(before, 0), max(before, 0) + kept))
-    result = np.full(shape, fill, x.dtype)
+    result = np.empty(shape, x.dtype)
+    result[...] = fill
     result[tuple(targets)] = x[tuple(sources)]
     return result
 

@@ -134,9 +134,10 @@ def test_sweep_matches_onnx_runtime_where_no_difference_is_documented(op_type):
 
 @quiet
 @pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
-@pytest.mark.parametrize("elements", [1, 40])
+@pytest.mark.parametrize("elements", [1, 40, 2**19])
 def test_results_do_not_depend_on_the_tiles(op_type, elements, monkeypatch):
     monkeypatch.setattr(correlation, "TILE_ELEMENTS", elements)
+    monkeypatch.setattr(correlation, "_FEW_ELEMENTS", 0)
     for case in valid(op_type, 60):
         assert_same(run(*case.model()), case.expected, atol=1e-5)
 

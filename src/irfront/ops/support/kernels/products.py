@@ -14,6 +14,8 @@ _SHORTEST_CHUNK = 128
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` as a new array of `a`'s type. Half precision sums in float32; integers wrap."""
+    if a.dtype == b.dtype == FLOAT32:
+        return _blas(a, b)
     if a.dtype.kind in "iu":
         return exact_matmul(a, b, dtype=a.dtype)
     return _blas(widen(a), widen(b)).astype(a.dtype, copy=False)

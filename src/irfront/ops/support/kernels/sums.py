@@ -14,6 +14,8 @@ Axes: TypeAlias = tuple[int, ...]
 
 _SHORT_SUM = 2048
 """Up to so many terms, a running total in float32 is accurate enough."""
+_FEW_ELEMENTS = 1024
+"""So many are summed in less time than it takes to choose how."""
 _SHORT_ROW = 16
 """Up to this length, NumPy takes longer to start on a row than to go through it."""
 
@@ -25,6 +27,8 @@ def count_over(x: Array, axes: Axes) -> int:
 
 def sum_over(x: Array, axes: Axes) -> Array:
     """The sum of float32, float64 or integer elements, in their own type."""
+    if x.size <= _FEW_ELEMENTS:
+        return np.asarray(np.add.reduce(x, axes, x.dtype, keepdims=True))
     is_short = count_over(x, axes) <= _SHORT_SUM
     if (rows := _as_rows(x, axes)) is not None:
         # einsum is the faster; `sum` adds in pairs, which keeps long rows accurate.

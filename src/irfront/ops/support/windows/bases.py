@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, Self, TypeAlias
 
 from attrs import evolve, field, frozen
@@ -103,6 +104,12 @@ class Windowed(Op):
             warn("SAME padding would be negative and is taken as 0; other runtimes may crop")
         pads = pads_of(axes)
         return {"pads": pads} if is_static(pads) else {"pads": None, "auto_pad": self.auto_pad}
+
+
+@lru_cache(maxsize=1024)
+def kernel_axes(op: Windowed, sizes: Ints, kernel: Ints) -> tuple[Axis, ...]:
+    """`op.axes` for a kernel. Working them out takes longer than a small node's arithmetic."""
+    return tuple(op.axes(sizes, kernel))
 
 
 @frozen

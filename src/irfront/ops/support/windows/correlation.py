@@ -1,16 +1,20 @@
 """Convolutions as matrix products, a cache-sized tile of windows at a time."""
 
 import itertools
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from attrs import evolve
 from numpy.lib.stride_tricks import as_strided
 
+from irfront.ir.data import read_only
 from irfront.ir.dtypes import Array
 from irfront.ops.support.kernels.allocation import allocate
 from irfront.ops.support.windows.arrays import box_at, tiles
+from irfront.ops.support.windows.depthwise import correlate_by_bands, suits_bands
 from irfront.ops.support.windows.geometry import Axis
 
 MOST_SPATIAL_AXES = 30
@@ -23,21 +27,27 @@ _FEW_FILTERS = 8
 """With so few filters in a group, copying the windows takes longer than multiplying them."""
 _SHORT_ROW = 16
 """Up to this length, NumPy takes longer to start on a row than to copy it."""
+_FEW_ELEMENTS = 2**14
+"""So many elements are picked one by one in the time that it takes to lay out the tiles."""
 _LANES = 8
 """BLAS takes so many windows at once. A few left over cost it more than a full set does."""
 
 
 def correlate(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
     """Each filter's dot product with each window of `x`, whose padding is 0."""
-    batch, filters, counts = len(x), len(w), [axis.count for axis in axes]
-    if not (x.size and w.size and all(counts)):
+    batch, filters = len(x), len(w)
+    counts, reads, is_pointwise = _survey(tuple(axes))
+    if not (x.size and w.size and reads):
         return allocate((batch, filters, *counts), x.dtype, 0)
     weights = w.reshape(groups, filters // groups, -1)
-    if all(a.kernel == a.stride == 1 and a.count == a.size for a in axes):
-        y = _multiply(weights, x.reshape(batch, groups, w.shape[1], -1))
+    if is_pointwise or batch * x.shape[1] * reads <= _FEW_ELEMENTS:
+        windows = x if is_pointwise else _picked_windows(x, axes)
+        y = _multiply(weights, windows.reshape(batch, groups, weights.shape[2], -1))
         return y.reshape(batch, filters, *counts)
-    if filters == groups == x.shape[1] and len(axes) <= 3 and _has_short_rows(groups, counts):
-        return _depthwise_across_channels(x, w, axes)
+    if filters == groups == x.shape[1] and (fast := _depthwise(x, w, axes)) is not None:
+        return fast
+    if 2 * filters <= x.shape[1] and math.prod(counts) >= TILE_WINDOWS and all(map(_flips, axes)):
+        return _correlate_by_adjoint(x, w, axes, groups)
     sources = x.reshape(batch, groups, -1, *x.shape[2:])
     return _multiply_windows(weights, sources, axes).reshape(batch, filters, *counts)
 
@@ -56,7 +66,7 @@ def correlate_transposed(x: Array, w: Array, axes: Sequence[Axis], groups: int) 
         tile = sources[images, group, :, *box]
         columns = _multiply(weights[group], tile.reshape(*tile.shape[:3], -1))
         columns = columns.reshape(*tile.shape[:2], *w.shape[1:], *tile.shape[3:])
-        add_windows(results[images, group], columns, list(map(_part, axes, box)))
+        add_windows(results[images, group], columns, list(map(Axis.part, axes, box)))
     return y
 
 
@@ -68,6 +78,14 @@ def add_windows(image: Array, columns: Array, axes: Sequence[Axis]) -> None:
         target += columns[..., *tap, *windows]
 
 
+@lru_cache(maxsize=1024)
+def _survey(axes: tuple[Axis, ...]) -> tuple[tuple[int, ...], int, bool]:
+    """The counts of windows, the taps of all windows, and whether each reads only its own place."""
+    reads = math.prod([axis.kernel * axis.count for axis in axes])
+    is_pointwise = all(a.kernel == a.stride == 1 and a.count == a.size for a in axes)
+    return tuple([axis.count for axis in axes]), reads, is_pointwise
+
+
 def _multiply_windows(weights: Array, x: Array, axes: Sequence[Axis]) -> Array:
     """The products `[image, group, filter, *window]`. Only one tile is ever padded and copied."""
     (groups, filters, depth), counts = weights.shape, [axis.count for axis in axes]
@@ -75,7 +93,7 @@ def _multiply_windows(weights: Array, x: Array, axes: Sequence[Axis]) -> Array:
     # If the windows wrap around from row to row, each tap is one long run, which copies faster.
     wrap = filters <= _FEW_FILTERS and len(axes) > 1 and all(map(_wraps_cheaply, axes))
     for images, group, *box in tiles((len(x), groups, *counts), _windows_per_tile(depth)):
-        windows = _windows(x[images, group], list(map(_part, axes, box)), wrap=wrap)
+        windows = _windows(x[images, group], list(map(Axis.part, axes, box)), wrap=wrap)
         columns = np.ascontiguousarray(windows).reshape(*windows.shape[:2], depth, -1)
         target = y[images, group, :, *box]
         if wrap:
@@ -88,6 +106,45 @@ def _multiply_windows(weights: Array, x: Array, axes: Sequence[Axis]) -> Array:
     return y
 
 
+def _correlate_by_adjoint(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
+    """With few filters, adding up each tap's products moves less than copying the windows."""
+    by_channel = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
+    flipped = np.flip(by_channel, tuple(range(3, by_channel.ndim)))
+    mirrored = [evolve(a, size=a.count, count=a.size, begin=a.extent - 1 - a.begin) for a in axes]
+    return correlate_transposed(x, flipped.reshape(-1, *flipped.shape[2:]), mirrored, groups)
+
+
+def _picked_windows(x: Array, axes: Sequence[Axis]) -> Array:
+    """The windows, with a row for each channel of each image, in the order `[*tap, *window]`."""
+    indices, padding = _window_indices(tuple(axes))
+    windows = x.reshape(len(x) * x.shape[1], -1).take(indices, 1)
+    if padding.size:
+        windows[:, padding] = 0
+    return windows
+
+
+@lru_cache(maxsize=256)
+def _window_indices(axes: tuple[Axis, ...]) -> tuple[Array, Array]:
+    """What each tap of each window reads of a flattened channel, and which are in the padding."""
+    indices, is_real = np.zeros((1, 1), np.intp), np.ones((1, 1), bool)
+    for axis in axes:
+        reads = axis.reads()[:, None]
+        shape = len(indices) * axis.kernel, -1
+        indices = (indices[:, None, :, None] * axis.size + reads).reshape(shape)
+        is_real = (is_real[:, None, :, None] & (reads >= 0) & (reads < axis.size)).reshape(shape)
+    return read_only((indices * is_real).ravel()), read_only(np.flatnonzero(~is_real))
+
+
+def _depthwise(x: Array, w: Array, axes: Sequence[Axis]) -> Array | None:
+    """The result with one filter for each channel, where that has a faster way than the usual."""
+    row = axes[-1].count
+    if len(axes) == 2 and row > _SHORT_ROW // 2 and suits_bands(*axes):
+        return correlate_by_bands(x, w, *axes)
+    if len(axes) <= 3 and row <= min(_SHORT_ROW, len(w) // 4):
+        return _depthwise_across_channels(x, w, axes)
+    return None
+
+
 def _depthwise_across_channels(x: Array, w: Array, axes: Sequence[Axis]) -> Array:
     """With the channels last in memory, NumPy's inner loops are long even if the rows are short."""
     rank, counts = len(axes), [axis.count for axis in axes]
@@ -95,7 +152,7 @@ def _depthwise_across_channels(x: Array, w: Array, axes: Sequence[Axis]) -> Arra
     weights = np.asfortranarray(w[:, 0])
     taps, places = "ijk"[:rank], "xyz"[:rank]
     for images, *box in tiles((len(x), *counts), TILE_ELEMENTS // len(w)):
-        parts = list(map(_part, axes, box))
+        parts = list(map(Axis.part, axes, box))
         padded = allocate((len(x[images]), *[part.span for part in parts], len(w)), x.dtype, 0)
         padded = padded.transpose(0, -1, *range(1, rank + 1))
         real, position = _real_part(x[images], parts)
@@ -118,8 +175,8 @@ def _multiply(a: Array, b: Array, out: Array | None = None) -> Array:
     return product
 
 
-def _has_short_rows(channels: int, counts: Sequence[int]) -> bool:
-    return counts[-1] <= min(_SHORT_ROW, channels // 4)
+def _flips(axis: Axis) -> bool:
+    return bool(axis.stride == 1 and axis.size <= 2 * axis.count)
 
 
 def _wraps_cheaply(axis: Axis) -> bool:
@@ -128,11 +185,6 @@ def _wraps_cheaply(axis: Axis) -> bool:
 
 def _windows_per_tile(depth: int) -> int:
     return max(TILE_ELEMENTS // depth, min(TILE_WINDOWS, 8 * TILE_ELEMENTS // depth), 1)
-
-
-def _part(axis: Axis, windows: slice) -> Axis:
-    begin, count = axis.begin - windows.start * axis.stride, windows.stop - windows.start
-    return axis if count == axis.count else evolve(axis, begin=begin, count=count)
 
 
 def _windows(x: Array, axes: Sequence[Axis], *, wrap: bool) -> Array:

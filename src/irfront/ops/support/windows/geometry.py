@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from irfront.ir.dtypes import Array
 from irfront.symbolic.dims import maximum, minimum
@@ -18,7 +18,7 @@ _STRADDLING_WINDOWS = 256
 """How many windows a type rule inspects one by one. Kernels check all of them."""
 
 
-@frozen
+@frozen(cache_hash=True)
 class Axis:
     """`count` windows over `size` positions, which are padded by `begin` and `end`.
 
@@ -48,6 +48,16 @@ class Axis:
     def overhang(self) -> Length:
         """How far the last window reaches past the input; negative if it stops short."""
         return self.span - self.begin - self.size
+
+    def part(self, windows: slice) -> "Axis":
+        """A run of these windows, over the same positions."""
+        begin, count = self.begin - windows.start * self.stride, windows.stop - windows.start
+        return self if count == self.count else evolve(self, begin=begin, count=count)
+
+    def reads(self) -> Array:
+        """The position that each tap reads in each window, indexed `[tap, window]`."""
+        starts = np.arange(self.count, dtype=np.int64) * self.stride - self.begin
+        return starts + np.arange(self.kernel, dtype=np.int64)[:, None] * self.dilation
 
     def taps(self) -> Iterator[tuple[int, slice, slice]]:
         """Each tap that is real in some windows, with those windows and the positions it reads."""
