@@ -12,13 +12,15 @@ from benchmarks import loading, memory, models, running, scaling, simplifying
 from benchmarks.tables import Target, summary
 
 PARTS = {
-    "run": running.report,
-    "load": loading.report,
-    "simplify": simplifying.report,
-    "chain": loading.report_chain,
-    "scaling": scaling.report,
-    "memory": memory.report,
+    "run": (running.report, models.RUN),
+    "load": (loading.report, models.LOADED),
+    "simplify": (simplifying.report, models.REAL),
+    "chain": (loading.report_chain, ()),
+    "scaling": (scaling.report, ()),
+    "memory": (memory.report, (*models.RUN, "big_convolution")),
 }
+"""What measures each part, and the models that it takes."""
+MODELS = sorted({name for _, names in PARTS.values() for name in names})
 PACKAGES = "numpy onnx onnxruntime onnx-ir onnx-shape-inference onnxsim onnxslim onnxscript".split()
 
 
@@ -26,7 +28,7 @@ def main() -> int:
     """Return 1 if irfront gave a wrong result. A missed target is only reported."""
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--model", action="append", choices=models.ALL, help="only this model")
+    parser.add_argument("--model", action="append", choices=MODELS, help="only this model")
     options = parser.parse_args()
     for part in set(options.parts) - PARTS.keys():
         parser.error(f"{part!r} is not one of {', '.join(PARTS)}")
@@ -34,7 +36,11 @@ def main() -> int:
     print(f"{_machine()}\n")
     targets: list[Target] = []
     for part in options.parts or PARTS:
-        for section in PARTS[part](options.model or models.ALL):
+        report, names = PARTS[part]
+        chosen = [name for name in names if name in (options.model or names)]
+        if options.model and not (chosen or options.parts):
+            continue
+        for section in report(chosen):
             print(f"{section}\n", flush=True)
             targets += section.targets
     print(summary(targets))

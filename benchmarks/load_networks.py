@@ -1,6 +1,7 @@
 """Networks with seeded weights, for the kinds of file that the real models lack."""
 
-import numpy as np
+from functools import partial
+
 import onnx
 from onnx import helper
 
@@ -47,28 +48,8 @@ def constant_nodes() -> onnx.ModelProto:
 
 def large_encoder() -> onnx.ModelProto:
     """Eleven transformer layers of width 768, whose 300 MB of weights are inside the file."""
-    width, heads = 768, 12
+    x, width = "x", 768
     net = Network("batch", "length", width)
-
-    def linear(x: str, inputs: int, outputs: int) -> str:
-        product = net.node("MatMul", x, net.weight(inputs, outputs, fan_in=inputs))
-        return net.node("Add", product, net.weight(outputs, fan_in=200))
-
-    def split_heads(x: str, *perm: int) -> str:
-        shape = net.constant([0, 0, heads, width // heads])
-        return net.node("Transpose", net.node("Reshape", linear(x, width, width), shape), perm=perm)
-
-    def add_and_normalize(x: str, y: str) -> str:
-        scale = net.constant(np.ones(width, np.float32))
-        return net.node("LayerNormalization", net.node("Add", x, y), scale)
-
-    x = "x"
     for _ in range(11):
-        scores = net.node("MatMul", split_heads(x, 0, 2, 1, 3), split_heads(x, 0, 2, 3, 1))
-        y = net.node("MatMul", net.node("Softmax", scores), split_heads(x, 0, 2, 1, 3))
-        y = net.node("Transpose", y, perm=[0, 2, 1, 3])
-        y = net.node("Reshape", y, net.constant([0, 0, width]))
-        x = add_and_normalize(x, linear(y, width, width))
-        y = net.node("Relu", linear(x, width, 4 * width))
-        x = add_and_normalize(x, linear(y, 4 * width, width))
+        x = net.transformer_layer(x, width, partial(net.node, "Relu"))
     return net.finish("batch", "length", width)

@@ -22,7 +22,7 @@ HELD = 1.25
 def report(names: Sequence[str]) -> Iterator[Section]:
     """One table for `load` and one for `run`."""
     yield _report_load([name for name in names if name in models.REAL])
-    yield _report_run([*(name for name in names if name in models.NAMES), "big_convolution"])
+    yield _report_run(names)
 
 
 def _report_load(names: Sequence[str]) -> Section:
@@ -59,7 +59,7 @@ def _report_run(names: Sequence[str]) -> Section:
         )
         ratios.append(used / (weights + live))
         rows.append([name, *map(megabytes, (weights, live, used)), times(ratios[-1])])
-    target = Target("Memory of run: worst model", max(ratios), 1.5)
+    target = Target("Memory of run: worst model", max(ratios, default=None), 1.5)
     columns = ["Model", "Weights", "Live values", "Peak", "Ratio"]
     return Section("Memory of run", columns, rows, [target])
 

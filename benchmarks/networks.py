@@ -1,6 +1,8 @@
 """Networks with seeded weights, for kinds of work that the real models lack."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,18 +16,19 @@ class Network:
     def __init__(self, *shape: int) -> None:
         self._input = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
         self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
+        self.constants: list[onnx.TensorProto] = []
         self._rng = np.random.default_rng(0)
 
-    def constant(self, values: Any) -> str:
+    def constant(self, values: Any, name: str = "") -> str:
         """The name of a new initializer."""
-        name = f"w{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(np.asarray(values), name))
+        name = name or f"w{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
-    def weight(self, *shape: int, fan_in: int) -> str:
+    def weight(self, *shape: int, fan_in: int, name: str = "") -> str:
         """Random weights that keep the scale of a sum of `fan_in` products."""
-        return self.constant(self._rng.standard_normal(shape, np.float32) * math.sqrt(2 / fan_in))
+        values = self._rng.standard_normal(shape, np.float32) * math.sqrt(2 / fan_in)
+        return self.constant(values, name)
 
     def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         """The name of a new node's output."""
@@ -43,15 +46,56 @@ class Network:
             "Conv", x, w, bias, strides=[stride] * 2, pads=[size // 2] * 4, group=group
         )
 
+    def with_number(self, op_type: str, x: str, *numbers: float) -> str:
+        """A node whose other operands are scalars."""
+        return self.node(op_type, x, *(self.constant(np.float32(number)) for number in numbers))
+
+    def gelu(self, x: str) -> str:
+        """Gelu, as exporters write it with Erf."""
+        erf = self.node("Erf", self.with_number("Div", x, math.sqrt(2)))
+        return self.with_number("Mul", self.node("Mul", x, self.with_number("Add", erf, 1)), 0.5)
+
+    def hard_swish(self, x: str) -> str:
+        """HardSwish, as exporters write it with Clip."""
+        ramp = self.with_number("Clip", self.with_number("Add", x, 3), 0, 6)
+        return self.with_number("Div", self.node("Mul", x, ramp), 6)
+
+    def linear(self, x: str, inputs: int, outputs: int) -> str:
+        """A matrix product and a bias."""
+        product = self.node("MatMul", x, self.weight(inputs, outputs, fan_in=2 * inputs))
+        return self.node("Add", product, self.weight(outputs, fan_in=200))
+
+    def add_and_normalize(self, x: str, y: str, width: int) -> str:
+        """The layer normalisation of a sum."""
+        scale = self.constant(np.ones(width, np.float32))
+        return self.node("LayerNormalization", self.node("Add", x, y), scale)
+
+    def transformer_layer(self, x: str, width: int, activation: Callable[[str], str]) -> str:
+        """Attention with heads of 64 features, and a perceptron."""
+
+        def split_heads(*perm: int) -> str:
+            shape = self.constant([0, 0, width // 64, 64])
+            heads = self.node("Reshape", self.linear(x, width, width), shape)
+            return self.node("Transpose", heads, perm=perm)
+
+        scores = self.node("MatMul", split_heads(0, 2, 1, 3), split_heads(0, 2, 3, 1))
+        shares = self.node("Softmax", self.with_number("Div", scores, 8))
+        y = self.node("MatMul", shares, split_heads(0, 2, 1, 3))
+        y = self.node("Transpose", y, perm=[0, 2, 1, 3])
+        y = self.node("Reshape", y, self.constant([0, 0, width]))
+        x = self.add_and_normalize(x, self.linear(y, width, width), width)
+        y = activation(self.linear(x, width, 4 * width))
+        return self.add_and_normalize(x, self.linear(y, 4 * width, width), width)
+
     def finish(self, *shape: int) -> onnx.ModelProto:
         """The model whose output, of this shape, is that of the last node."""
         last = self._nodes[-1].output[0]
         output = helper.make_tensor_value_info(last, onnx.TensorProto.FLOAT, shape)
-        graph = helper.make_graph(self._nodes, "network", [self._input], [output], self._constants)
+        graph = helper.make_graph(self._nodes, "network", [self._input], [output], self.constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
 
 
-def mobilenet() -> onnx.ModelProto:
+def mobilenet_v2() -> onnx.ModelProto:
     """The layers of MobileNetV2: depthwise and pointwise convolutions, with clipping between."""
     net = Network(1, 3, 224, 224)
     bounds = [net.constant(np.float32(bound)) for bound in (0, 6)]
@@ -70,6 +114,33 @@ def mobilenet() -> onnx.ModelProto:
             x, channels = net.node("Add", x, y) if channels == outputs else y, outputs
     x = net.node("GlobalAveragePool", clipped(net.conv(x, channels, 1280, 1)))
     net.node("Gemm", net.node("Flatten", x), net.weight(1000, 1280, fan_in=1280), transB=1)
+    return net.finish(1, 1000)
+
+
+def mobilenet_v3() -> onnx.ModelProto:
+    """The layers of MobileNetV3-Large, which add 5 x 5 filters, HardSwish and channel gates."""
+    net = Network(1, 3, 224, 224)
+    relu = partial(net.node, "Relu")
+    # The filter's size, the inner and the output channels, the stride, and whether it is gated.
+    blocks = [
+        (3, 16, 16, 1, False), (3, 64, 24, 2, False), (3, 72, 24, 1, False),
+        (5, 72, 40, 2, True), (5, 120, 40, 1, True), (5, 120, 40, 1, True),
+        (3, 240, 80, 2, False), (3, 200, 80, 1, False), (3, 184, 80, 1, False),
+        (3, 184, 80, 1, False), (3, 480, 112, 1, True), (3, 672, 112, 1, True),
+        (5, 672, 160, 2, True), (5, 960, 160, 1, True), (5, 960, 160, 1, True),
+    ]  # fmt: skip
+    x, channels = net.hard_swish(net.conv("x", 3, 16, 3, stride=2)), 16
+    for block, (size, wide, outputs, stride, is_gated) in enumerate(blocks):
+        activation = relu if block < 6 else net.hard_swish
+        y = activation(net.conv(x, channels, wide, 1)) if block else x
+        y = activation(net.conv(y, wide, wide, size, stride=stride, group=wide))
+        if is_gated:
+            gate = relu(net.conv(net.node("GlobalAveragePool", y), wide, wide // 4, 1))
+            y = net.node("Mul", y, net.node("HardSigmoid", net.conv(gate, wide // 4, wide, 1)))
+        y = net.conv(y, wide, outputs, 1)
+        x, channels = net.node("Add", x, y) if channels == outputs else y, outputs
+    x = net.node("GlobalAveragePool", net.hard_swish(net.conv(x, channels, 960, 1)))
+    net.linear(net.hard_swish(net.linear(net.node("Flatten", x), 960, 1280)), 1280, 1000)
     return net.finish(1, 1000)
 
 

@@ -10,13 +10,23 @@ from benchmarks import models
 from benchmarks.measuring import Timing, race, timed
 from benchmarks.tables import Section, Target, mean, milliseconds, times, yes_or_no
 
-REPEATS = 10
+REPEATS = 5
+SECONDS = 0.5
+"""Each process makes at least so many runs, and goes on until they have taken so long."""
+LIMITS = {
+    "voice_detector": 3,
+    "speech_encoder": 1.6,
+    "mobilenet_v2": 1.8,
+    "mobilenet_v3": 1.8,
+    "smollm2_prompt": 2,
+    "smollm2_step": 2,
+}
 
 
 def report(names: Sequence[str]) -> Iterator[Section]:
     """The time of one run on the standard feed, once the model is loaded and has run before."""
     rows, ratios, is_correct = [], {}, True
-    for name in (name for name in names if name in models.NAMES):
+    for name in names:
         arguments = models.path(name), models.feeds(name)
         best = race({tool: partial(time, *arguments) for tool, time in _TOOLS.items()})
         ours, theirs = best["irfront"], best.get("ONNX Runtime")
@@ -27,12 +37,9 @@ def report(names: Sequence[str]) -> Iterator[Section]:
             is_correct, verdict = is_correct and agrees, yes_or_no(agrees)
         cells = milliseconds(ours), milliseconds(theirs), times(ratios.get(name)), verdict
         rows.append([name, *cells])
-    real = [ratio for name, ratio in ratios.items() if name in models.REAL]
-    targets = [
-        Target("Run: geometric mean of the real models", mean(real), 1.8, is_correct),
-        Target("Run: geometric mean of all models", mean(ratios.values()), 1.8, is_correct),
-        Target("Run: worst model", max(ratios.values(), default=None), 3, is_correct),
-    ]
+    floats = [ratio for name, ratio in ratios.items() if name not in models.QUANTISED]
+    targets = [Target("Run: geometric mean of the float models", mean(floats), 1.5, is_correct)]
+    targets += [Target(f"Run: {n}", ratios[n], LIMITS[n]) for n in ratios if n in LIMITS]
     yield Section("Run", ["Model", *_TOOLS, "Ratio", "Results agree"], rows, targets)
 
 
@@ -57,7 +64,11 @@ def _time_onnx_runtime(file: Path, feeds: models.Feeds) -> Timing:
 
 
 def _fastest(work: Callable[[], Any]) -> Timing:
-    return min((timed(work) for _ in range(REPEATS)), key=lambda timing: timing.seconds)
+    result = work()
+    seconds: list[float] = []
+    while len(seconds) < REPEATS or sum(seconds) < SECONDS:
+        seconds.append(timed(work).seconds)
+    return Timing(min(seconds), result)
 
 
 _TOOLS = {"irfront": _time_irfront, "ONNX Runtime": _time_onnx_runtime}

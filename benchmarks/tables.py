@@ -62,7 +62,8 @@ def milliseconds(timing: Timing | None) -> str:
     """A time, as a cell."""
     if timing is None:
         return "failed"
-    return f"{timing.seconds * 1000:,.{1 if timing.seconds < 0.1 else 0}f} ms"
+    count = timing.seconds * 1000
+    return f"{count:,.0f} ms" if count >= 100 else f"{count:#.3g} ms"
 
 
 def megabytes(size: int) -> str:

@@ -80,7 +80,7 @@ def feeds(name, *, standard=True):
     if name.startswith("smollm2"):
         # ONNX Runtime runs PyTorch's RotaryEmbedding only on a batch of one.
         batch = 1 if standard or name == "smollm2_opset23" else 2
-        return _decoder_feeds(name, batch, *((0, 12) if standard else (7, 1)))
+        return decoder_feeds(name, batch, *((0, 12) if standard else (7, 1)))
     if name.startswith("resnet50"):
         shape = (1, 3, 224, 224) if standard else (2, 3, 97, 130)
         return {"pixels": rng.standard_normal(shape, np.float32)}
@@ -99,7 +99,8 @@ def feeds(name, *, standard=True):
     return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)}
 
 
-def _decoder_feeds(name, batch, past, length):
+def decoder_feeds(name, batch, past, length):
+    """Feeds of `length` tokens for a decoder whose cache holds `past`."""
     rng = np.random.default_rng(0)
     feeds = {
         "input_ids": rng.integers(1000, 20000, (batch, length)),
