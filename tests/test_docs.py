@@ -1,5 +1,6 @@
 """The manual is true: its code runs, its links lead somewhere, and generated pages are current."""
 
+import doctest
 import re
 from pathlib import Path
 
@@ -12,10 +13,26 @@ from tests.support import CNN
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+NUMBER = r"-?\d[\d.,e-]*"
 
 
-def code_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+def code_blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+class IgnoringErrorFigures(doctest.OutputChecker):
+    """The figures in a line about the largest error depend on the processor."""
+
+    def check_output(self, want, got, optionflags):
+        def masked(text):
+            return re.sub(r".*largest error.*", lambda line: re.sub(NUMBER, "0", line[0]), text)
+
+        return super().check_output(masked(want), masked(got), optionflags)
 
 
 @pytest.mark.parametrize("page", list(filter(code_blocks, PAGES)), ids=lambda page: page.name)
@@ -31,14 +48,25 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         registry.update(registered)
 
 
-def test_links_lead_to_files():
+@pytest.mark.models
+def test_the_worked_example_prints_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "\n".join(code_blocks(ROOT / "docs/worked-example.md", "pycon"))
+    session = doctest.DocTestParser().get_doctest(text, {}, "worked-example.md", None, 0)
+    runner = doctest.DocTestRunner(IgnoringErrorFigures(), False, doctest.ELLIPSIS)
+    results = runner.run(session)
+    assert results.attempted and not results.failed
+
+
+def test_links_lead_to_files_and_headings():
     links = [
-        (page, target)
+        (page, page.parent / path if path else page, anchor)
         for page in PAGES
-        for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8"))
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8"))
     ]
-    assert [link for link in links if not (link[0].parent / link[1]).exists()] == []
-    from_readme = {ROOT / target for page, target in links if page.name == "README.md"}
+    assert [link for link in links if not link[1].exists()] == []
+    assert [link for link in links if link[2] and link[2] not in anchors(link[1])] == []
+    from_readme = {target for page, target, _ in links if page.name == "README.md"}
     assert set(ROOT.glob("docs/*.md")) <= from_readme
 
 
