@@ -1,1 +1,1 @@
-"""Recognises high-level operators that an exporter spelled out."""
+"""Recognises high-level operators that an exporter decomposed."""

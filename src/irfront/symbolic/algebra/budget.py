@@ -8,7 +8,7 @@ _ALWAYS_REWRITTEN = 24
 PER_GRAPH = 150_000
 
 
-class Budget:
+class ProofBudget:
     """What proofs may still spend, counted in the summed lengths of their goals."""
 
     def __init__(self, balance: float = inf) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from math import inf
 
-from irfront.symbolic.algebra.budget import PER_GRAPH, Budget
+from irfront.symbolic.algebra.budget import PER_GRAPH, ProofBudget
 from irfront.symbolic.algebra.intervals import EVERYTHING, NATURALS, Interval, exactly
 from irfront.symbolic.algebra.memo import Memo
 from irfront.symbolic.algebra.polynomials import (
@@ -51,7 +51,7 @@ class Prover:
         ranges: Mapping[Poly, Interval],
         relations: Mapping[Atom, tuple[Poly, ...]],
         samples: Sequence[Sample],
-        budget: Budget,
+        budget: ProofBudget,
     ) -> None:
         self._ranges = ranges
         self._relations = relations  # The assumptions that tie an atom to other atoms.
@@ -63,7 +63,7 @@ class Prover:
 
     def with_budget(self) -> Prover:
         """This prover with an account of its own, which has enough for one graph."""
-        return Prover(self._ranges, self._relations, self._samples, Budget(PER_GRAPH))
+        return Prover(self._ranges, self._relations, self._samples, ProofBudget(PER_GRAPH))
 
     def assuming(self, poly: Poly) -> Prover:
         """A prover that also knows `poly >= 0`."""
@@ -281,5 +281,5 @@ def _margin(known: Prover, atom: Atom, chosen: Poly, other: Poly) -> Poly:
     return ZERO
 
 
-AXIOMS = Prover({}, {}, SAMPLES, Budget())
+AXIOMS = Prover({}, {}, SAMPLES, ProofBudget())
 """The prover that knows only that symbols are not negative."""
