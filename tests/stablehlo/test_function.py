@@ -68,5 +68,5 @@ def test_a_symbol_is_solved_from_a_formula():
 def test_symbols_that_no_axis_tells_are_refused():
     shapes = {"x": [irfront.Dim("a") * irfront.Dim("b")]}
     assert refusals(model(NEGATE), shapes=shapes) == [
-        'input "x": the size a * b does not tell a and b'
+        'input "x": a and b cannot be worked out from its size a * b'
     ]

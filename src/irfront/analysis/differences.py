@@ -171,7 +171,7 @@ def _inputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
 
 def _outputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
     if len(a.outputs) != len(b.outputs):
-        yield f"there were {len(a.outputs)} output(s), and are {len(b.outputs)}"
+        yield f"the number of outputs changed from {len(a.outputs)} to {len(b.outputs)}"
     for position, (old, new) in enumerate(zip(a.outputs, b.outputs, strict=False)):
         if problem := _operand(aligned, old, new):
             yield f"output {position} {problem}"

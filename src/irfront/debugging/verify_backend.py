@@ -171,7 +171,7 @@ def _with_reproducer(
 
     if reproducer := shrink(graph, trial, check):
         return evolve(report, reproducer=reproducer)
-    note = "no part of the graph fails on its true inputs, so the fault needs the whole graph"
+    note = "no part of the graph fails when it runs alone, so the fault needs the whole graph"
     whole = Piece(graph, testable_nodes(graph), (), trial, is_static=False)
     whole_case = Reproducer(whole.graph, whole.feeds, "\n".join(report.problems))
     return evolve(report, reproducer=whole_case, notes=(*report.notes, note))

@@ -124,9 +124,8 @@ class Module:
                 function.define(Dim(*unknown), maximum((measured - offset) // slope, 0))
             elif unknown:
                 missing = " and ".join(sorted(unknown))
-                self._problems.append(
-                    f"input {quote(name)}: {printable(f'the size {size} does not tell {missing}')}"
-                )
+                problem = f"{missing} cannot be worked out from its size {size}"
+                self._problems.append(f"input {quote(name)}: {printable(problem)}")
                 for symbol in unknown:
                     function.define(Dim(symbol), measured)
             function.require(Requirement(measured, "==", size))

@@ -47,7 +47,7 @@ def test_declared_sizes_follow_pins_and_are_dropped_once_shapes_are_replaced():
 
 def test_an_undeclared_type_is_guessed_with_a_warning():
     proto = acme("t = acme.Embed(ids, x)  y = Neg(t)", declared="")
-    with pytest.warns(ModelWarning, match=r'"t" is taken for f32\[\.\.\.\]\. Declare'):
+    with pytest.warns(ModelWarning, match=r'"t" is assumed to be f32\[\.\.\.\]\. Declare'):
         graph = irfront.load(proto, strict=False)
     assert graph["y"].type == TensorType("float32", None)
 

@@ -50,7 +50,7 @@ def test_a_flag_other_than_0_and_1(op_type, inputs, flag, options, number):
 )
 def test_flags_of_one_name_may_be_read_differently(nodes):
     proto, feeds = graph_of(nodes, "float[2] x", one=np.float32(1)), {"x": np.float32([1e6, 1])}
-    with pytest.warns(irfront.ModelWarning, match="=2, which is taken for"):
+    with pytest.warns(irfront.ModelWarning, match="=2, which is read as"):
         assert_same(run(proto, feeds), run_ort(proto, feeds))
 
 

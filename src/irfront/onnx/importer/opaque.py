@@ -49,7 +49,7 @@ def emit_opaque(node: NodeContext) -> Sequence[Slot]:
     results = node.emit(op, *node.inputs, *captured.values())
     for value in (results[position] for position in guessed):
         model.guessed.add(value)
-        guess = f"{quote(value.name)} is taken for {value.type}"
+        guess = f"{quote(value.name)} is assumed to be {value.type}"
         model.diagnostics.add(WarningKind.GUESSED_TYPE, guess)
     return results
 

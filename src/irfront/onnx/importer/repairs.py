@@ -57,10 +57,10 @@ def repaired_attributes(node: NodeContext, operator: Operator) -> Iterator[Attri
         elif schema and fields.get(name) is bool and _is_odd_flag(name, proto.i):
             is_true = name not in _TRUE_ONLY_IF_1 or (cls, name) in _TRUE_UNLESS_0
             if name not in ("transA", "transB"):  # The specification allows any number there.
-                node.warn(f"has {name}={proto.i}, which is taken for {int(is_true)}")
+                node.warn(f"has {name}={proto.i}, which is read as {int(is_true)}")
             yield AttributeProto(name=name, type=proto.type, i=int(is_true))
         elif cls in _IGNORE_STASH_TYPE and name == "stash_type" and not _is_float(proto.i):
-            node.warn(f"has stash_type={proto.i}, which is taken for float32")
+            node.warn(f"has stash_type={proto.i}, which is read as float32")
             yield AttributeProto(name=name, type=proto.type, i=TensorProto.FLOAT)
         else:
             yield proto

@@ -154,7 +154,8 @@ class ConvTranspose(Convolution):
             require_at_most(extra, most, f"output_padding must be at most {most} {where}")
             if wanted:
                 size = wanted[index]
-                require_at_most(size - span, most, f"output_shape is out of reach {where}")
+                problem = f"output_shape is out of reach {where}: it is too large for the input"
+                require_at_most(size - span, most, problem)
                 begin, end = split(full - size, self.auto_pad)
             else:
                 if self._pads_to_same:

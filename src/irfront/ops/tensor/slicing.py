@@ -147,5 +147,6 @@ def _is_open_end(index: int, size: Dim) -> bool:
     if reach < _OPEN_END or is_less(size, reach) is False:
         return False
     if reach < _BEYOND_ANY_SIZE:
-        require_at_most(size, reach if index > 0 else reach - 1, "the axis is too long")
+        problem = f"the bound {index} is read as the end of the axis, but the axis is longer"
+        require_at_most(size, reach if index > 0 else reach - 1, problem)
     return True

@@ -169,7 +169,7 @@ class Rewriter(Builder):
                 amend(copy, written=node.written or copy.written)
             except ModelError as error:
                 # The node may never run, as in a branch that is not taken.
-                problem = f"this node fails whenever it runs, and keeps its old types: {error}"
+                problem = f"after the rewrite, this node fails whenever it runs: {error}"
                 warnings.warn(problem, ModelWarning, stacklevel=2)
             else:
                 for old, new in zip(node.outputs, copy.outputs, strict=True):

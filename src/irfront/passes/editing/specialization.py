@@ -60,7 +60,7 @@ def specialize(
     if wider and rule:
         raise ModelError(
             f"input {quote(wider[0])} cannot change from {old[wider[0]]} to {types[wider[0]]}: "
-            f"{rule} has fitted the graph to its sizes. Give the shapes to `load` instead"
+            f"{rule} may have built the old sizes into the graph. Give the shapes to `load` instead"
         )
 
     b = Builder(graph.name)

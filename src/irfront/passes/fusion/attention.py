@@ -136,7 +136,7 @@ class _Reader:
         """Replacing scores equals adding to them only if the number absorbs them."""
         number = _number(fill)
         if not number <= (_NEGLIGIBLE if is_alone else _ABSORBING):
-            raise NotApplicable(f"scores are replaced by {number}, which adding cannot imitate")
+            raise NotApplicable(f"masked scores become {number}, which no added mask can give")
         hidden = Term(self.b, self.b.constant(min(number, _ABSORBING), self.dtype))
         choices = self.mask or 0, hidden
         self.mask = Term(self.b, condition).where(*(choices if position == 1 else choices[::-1]))

@@ -51,7 +51,7 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
     index = RuleIndex((*own, FOLD, *built_in_rules()))
     lowered = Rewriter(graph, index, lambda b: _RouteSearch(b, kept, reasons)).run()
     remaining = {
-        node: reasons.get(node.name, "an output needs it to keep its name")
+        node: reasons.get(node.name, "it copies a value to an output of another name")
         for node in lowered.walk()
         if node not in kept
     }

@@ -58,7 +58,7 @@ def arange(call: Call[ops.Range], start: Tensor, _: Tensor, delta: Tensor) -> Te
 
 @translation(ops.RandomUniformLike, ops.RandomNormalLike)
 def random(call: Call, _: Tensor) -> Tensor:
-    raise NotApplicable("it draws random numbers, and StableHLO's would be others")
+    raise NotApplicable("it draws random numbers, which StableHLO cannot reproduce")
 
 
 @translation(ops.Pad, when=lambda node: node.op.mode == "constant")

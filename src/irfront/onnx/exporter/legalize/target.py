@@ -44,7 +44,9 @@ class Target:
             if opset and isinstance(converted := self._converter.convert(node, opset), str):
                 return converted
         elif needs_function(op):
-            return "a rule made this composite, so it has no function"
+            return (
+                "this composite first appeared during export, too late to be written as a function"
+            )
         elif conflict := version_conflict(op, self.opsets):
             return conflict
         for body in op.bodies.values():
@@ -74,9 +76,7 @@ class Target:
         for position in copied_outputs(body):
             value = body.outputs[position]
             if self.why_illegal(Node(ops.Identity(), (value,), (value,), "", Origin())):
-                return (
-                    f"its body cannot pass {quote(value.name)} on: no Identity takes {value.type}"
-                )
+                return f"no Identity can return the {value.type} {quote(value.name)} from its body"
         return None
 
 

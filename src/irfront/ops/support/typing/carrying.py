@@ -29,7 +29,9 @@ def carried_types(
     for _, formal, result in carried:
         require_fit(formal, result.type)
         if formal.known is not None or formal.contents is not None:
-            raise Error(f"the body takes the carried {quote(formal.name)} for a fixed value")
+            raise Error(
+                f"the body treats {quote(formal.name)} as constant, but the loop carries it"
+            )
         steps += paired_sizes(formal.type, result.type)
     starts = {before: call.size(before) for before, _ in steps}
     while call.forget(_changing_symbols(call, steps)):
@@ -56,7 +58,10 @@ def _changing_symbols(call: Application, steps: Sequence[tuple[Size, Size | None
     changing: set[str] = set()
     for before, after in steps:
         if isinstance(before, int) and isinstance(after, int) and before != after:
-            raise Error(f"the body turns a carried size of {before} into {after}: use a symbol")
+            raise Error(
+                f"the body turns a carried size of {before} into {after}: "
+                "give the body's input a symbolic size there"
+            )
         old, new = call.size(before), None if after is None else call.size(after)
         if before != after and (old is None or new is None or not call.implies_equal(old, new)):
             changing |= symbols_of(before)

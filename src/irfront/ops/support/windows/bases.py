@@ -99,7 +99,7 @@ class Windowed(Op):
             return {}
         axes = self.axes(sizes, kernel)
         if any(axis.dilation > 1 and axis.kernel != 1 for axis in axes):
-            warn("SAME padding allows for the dilations here, which ONNX Runtime does not do")
+            warn("SAME padding takes the dilations into account here, unlike in ONNX Runtime")
         if any(is_at_most(same_total(a.size, a.extent, a.stride), -2) for a in axes):
             warn("SAME padding would be negative and is taken as 0; other runtimes may crop")
         pads = pads_of(axes)

@@ -71,7 +71,7 @@ def scaler_by_arithmetic(op: ops.Scaler, x: Term) -> Term:
 def one_hot_by_comparison(op: ops.OneHotEncoder, x: Term) -> Term:
     categories = op.cats_strings or op.cats_int64s
     if not op.zeros:
-        raise NotApplicable("no formula fails on an unknown category, as zeros=False demands")
+        raise NotApplicable("zeros=False must fail on an unknown category, which no formula can")
     if len(set(categories)) < len(categories):
         raise NotApplicable("it lists a category twice")
     if is_float(x.dtype):

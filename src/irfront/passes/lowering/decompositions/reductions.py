@@ -160,6 +160,6 @@ def sum_as_mean(op: ops.ReduceSum, x: Term, axes: Term | None = None) -> Term:
     if x.dtype not in FLOATS or summed is None:
         raise NotApplicable("only a sum of floats over known axes follows from the mean")
     if not all(is_at_most(1, x.shape[axis]) for axis in summed):
-        raise NotApplicable("there is no mean over sizes that may be 0: pin them")
+        raise NotApplicable("a mean cannot give the sum over sizes that may be 0: pin them")
     mean = _reduce(ops.ReduceMean, op, x.widen(), axes)
     return (mean * _count(op, x, axes, mean)).cast(x.dtype)

@@ -106,7 +106,7 @@ def with_true_divisors(means: Term, op: ops.AveragePool, x: Term, axes: Sequence
     if all(_counts_every_tap(op, axis) for axis in axes):
         return means
     if x.dtype in INTEGERS:
-        raise NotApplicable("its windows differ in their divisors, and integers round only once")
+        raise NotApplicable("correcting its divisors for the padding would round integers twice")
     wide = working_dtype(x.dtype)
     factors = float(np.prod(op.kernel_shape, dtype=float)) / divisors(op, x, axes).cast(wide)
     return means * factors.cast(means.dtype)
