@@ -114,9 +114,9 @@ def api_page() -> Iterator[str]:
     yield from ("", PICKLES, "", "## Constants and type aliases", "")
     yield from _table("Name", ALIASES.items())
     yield from ("", "## Functions")
-    for name, item in (public | shape_functions()).items():
-        if inspect.isfunction(item):
-            yield from ("", f"### `{name}{call_signature(item)}`", "", inspect.getdoc(item) or "")
+    yield from _functions(public)
+    yield from ("", "## The module shapes", "", inspect.getdoc(irfront.shapes) or "")
+    yield from _functions(shape_functions())
     yield from ("", "## Classes")
     for name, cls in classes.items():
         if name not in errors:
@@ -131,6 +131,12 @@ def api_page() -> Iterator[str]:
         "Its functions are also the methods of its class `Backend`. They ignore unknown keywords."
     )
     yield from ("", *_table("Function", backend_members()))
+
+
+def _functions(items: dict[str, Any]) -> Iterator[str]:
+    for name, item in items.items():
+        if inspect.isfunction(item):
+            yield from ("", f"### `{name}{call_signature(item)}`", "", inspect.getdoc(item) or "")
 
 
 def backend_members() -> Iterator[tuple[str, str]]:

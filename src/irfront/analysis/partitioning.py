@@ -53,7 +53,7 @@ class Partition(Sequence[Graph]):
 
 
 def partition(graph: Graph, keep: Keep) -> Partition:
-    """As few parts as possible, of which every other one has only operators in `keep`.
+    """Cut `graph` into as few parts as possible, alternately supported by `keep` and not.
 
     A node with subgraphs is supported only if everything in them is too. An operator stays with
     the DequantizeLinear nodes before it and the QuantizeLinear after it, and is supported only if

@@ -109,7 +109,7 @@ class Builder:
         return tuple(node for node in self._nodes if value in node.inputs)
 
     def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
-        """Whether `value` may be read more than once, or than `beyond` times. Rules ask this."""
+        """Whether `value` may be read more than `beyond` times. Use it inside a rule."""
         return True
 
     def rename(self, value: Value, name: str) -> Value:

@@ -55,7 +55,10 @@ class Metadata:
 
 @frozen(eq=False, repr=False, slots=False, kw_only=True)
 class Graph:
-    """A typed, immutable dataflow graph. Get one from `load`, a pass or a `Builder`."""
+    """A typed, immutable dataflow graph. `graph[name]` is the value of that name.
+
+    Get a graph from `load`, a pass or a `Builder`.
+    """
 
     name: str
     """The name of the ONNX graph, or the one given to the `Builder`."""
@@ -74,7 +77,7 @@ class Graph:
     metadata: Metadata = Metadata()
     """What the model says about itself, such as `.opsets`, `.ir_version` and `.producer_name`."""
     removed: Mapping[str, Origin] = field(factory=dict)
-    """For each value that a rule replaced without leaving a node, its origin with that rule."""
+    """The origin of each value that a rule replaced by an existing one, by the value's name."""
     _declared: tuple[Value, ...] = ()
     """Constants that can be looked up by name even if no node reads them."""
 
@@ -115,7 +118,7 @@ class Graph:
         return (*self.requirements, *self.assumptions)
 
     def look_up(self, names: str | Value | Iterable[str | Value]) -> list[Value]:
-        """The values that have these names, or the names of these values."""
+        """The values with these names. A `Value`, even of another graph, stands for its name."""
         several = [names] if isinstance(names, str | Value) else names
         return [self[name.name if isinstance(name, Value) else name] for name in several]
 

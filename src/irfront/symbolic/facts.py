@@ -259,7 +259,7 @@ def is_equal_if(a: Size, b: Size, *, negative: Size) -> bool:
 
 
 def require_equal(a: Size, b: Size, problem: Problem) -> Size:
-    """Demand `a == b`, and return the shorter of the two."""
+    """Demand `a == b`, and return whichever has the shorter formula."""
     if a == b:
         return a
     facts = _facts()

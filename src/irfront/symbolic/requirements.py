@@ -25,7 +25,7 @@ class Requirement:
     right: Size
     """The size on the right of the relation."""
     reason: str = field(default="", eq=False)
-    """The node that needs it, and why."""
+    """Names the node that needs it."""
 
     @property
     def symbols(self) -> frozenset[str]:

@@ -18,7 +18,7 @@ from irfront.symbolic.facts import is_at_most, simplified
 def emit_sizes(b: Builder, sizes: Iterable[Size], *, near: Sequence[Value] = ()) -> Value:
     """An int64 vector of `sizes`: a constant, or the result of nodes that compute them.
 
-    It reads symbolic sizes from the shapes of earlier values, if it can from those `near`.
+    It reads symbolic sizes from the shapes of earlier values, preferring those in `near`.
     """
     entries = [simplified(size) if isinstance(size, Dim) else int(size) for size in sizes]
     if any(isinstance(size, int) and not -MAX_SIZE - 1 <= size <= MAX_SIZE for size in entries):

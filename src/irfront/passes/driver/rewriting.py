@@ -33,8 +33,8 @@ from irfront.symbolic.facts import using
 def rewrite(graph: Graph, rules: Rule | Iterable[Rule]) -> Graph:
     """A new graph, with each node replaced by the first of `rules` that applies to it.
 
-    Subgraphs are rewritten too, and so are the nodes that a rule emits, though never by a rule
-    that is already at work on them: a rewrite always ends. Nodes that no output needs are dropped.
+    Subgraphs are rewritten too, and so are the nodes that a rule emits. No rule is applied to its
+    own results, so a rewrite always ends. Nodes that no output needs are dropped.
     """
     return Rewriter(graph, RuleIndex(rules)).run()
 

@@ -32,8 +32,8 @@ def version_conflict(op: Op, opsets: Mapping[str, int]) -> str | None:
     for domain, op_type, source in opaque_operators(op):
         if not _means_the_same(domain, op_type, source, opsets.get(domain, source)):
             return (
-                f"{printable(op_type)} is kept as opset {source} has it, since irfront could not "
-                "read it there, and it may mean something else at this opset"
+                f"{printable(op_type)} is kept as opset {source} has it, and cannot be converted: "
+                "irfront could not read the node, and its meaning may differ at this opset"
             )
     return None
 
