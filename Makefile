@@ -7,7 +7,7 @@ MODEL := examples/cnn.onnxtxt
 ARGS ?= --dim height=32 --dim width=32
 endif
 
-.PHONY: demo test check test-models test-stablehlo test-iree test-wheel bench fuzz docs
+.PHONY: demo test check test-models test-stablehlo test-iree test-wheel bench fuzz mutations docs
 
 # Lower the global pools of a model, verify the result and save it.
 demo: $(VENV)/.base
@@ -41,6 +41,10 @@ test-wheel:
 # Mutate small models at length. FUZZ="--help" lists the options.
 fuzz: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz $(FUZZ)
+
+# Score `verify` on wrong and correct rewrites. MUTATIONS="--help" lists the options.
+mutations: $(VENV)/.test $(VENV)/.models $(VENV)/.export
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.verification.mutations $(MUTATIONS)
 
 bench: $(VENV)/.bench $(VENV)/.export
 	$(BIN)/python -m benchmarks $(BENCH)

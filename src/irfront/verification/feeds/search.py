@@ -14,6 +14,8 @@ from irfront.ir.dtypes import Array, is_integer
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node
 from irfront.ir.types import TensorType, symbols_in
+from irfront.symbolic.dims import symbols_of
+from irfront.symbolic.facts import Requirement
 from irfront.verification.budget import Budget, TooCostly, cost_model
 from irfront.verification.comparison import is_inexact, magnitudes
 from irfront.verification.feeds.fitting import fitted
@@ -66,6 +68,12 @@ class FeedSearch:
         self._failure: tuple[Node | None, Exception] | None = None
         self._too_costly: list[tuple[Scenario, Sizes]] = []
         self._branch_needs = branch_requirements(self.graph)
+        limits = (size for role in self.sampler.roles.values() for size in role.index_limits)
+        free = set(self.graph.symbols) - dims.keys()
+        self._index_needs = [
+            Requirement(1, "<=", size) for size in limits if frozenset() < symbols_of(size) <= free
+        ]
+        """No index is valid for an empty axis."""
         self._fitted: dict[Any, Sizes | None] = {}
         self._choices: list[list[Scenario]] = []
         if any(map(has_branches, graphs)):
@@ -80,7 +88,7 @@ class FeedSearch:
         """Sizes near the `wished` ones that the graph allows, and that meet `requirements`."""
         key = (*wished.values(), *requirements)
         if key not in self._fitted:
-            stated = (*self.graph.requirements, *requirements)
+            stated = (*self.graph.requirements, *self._index_needs, *requirements)
             self._fitted[key] = fitted(wished, stated, self._dims)
         return self._fitted[key]
 
@@ -134,7 +142,7 @@ class FeedSearch:
                 start = evolve(start, controls=probe.scenario.controls)
                 yield probe
 
-    def _steers(self, requirement: Any) -> bool:
+    def _steers(self, requirement: Requirement) -> bool:
         chosen = (r for choice in self._choices for each in choice for r in each.requirements)
         return requirement in chain(chosen, self._branch_needs)
 
