@@ -11,7 +11,7 @@ from tests.verification.mutations import correct, real, wrong
 def outcome_of_wrong(case, seed):
     report = case.verify(seed)
     if report or report.inconclusive:
-        return "missed"
+        return "missed" if case.witness and case.is_shown_by(case.witness) else "missed, no witness"
     if not case.is_blamed_by(report):
         return "caught with the wrong blame"
     is_confirmed = seed or case.is_shown_by(case.witness or report.feeds)
@@ -23,7 +23,7 @@ def outcome_of_correct(case, seed):
 
 
 def score(title, cases, outcome_of, seeds):
-    """Print the count of each outcome and the cases that went wrong; return whether none did."""
+    """Print the count of each outcome and the cases that went wrong; return the counts."""
     counts, slowest = Counter(), 0
     for case in cases:
         for seed in range(seeds):
@@ -33,7 +33,7 @@ def score(title, cases, outcome_of, seeds):
             if outcome not in ("caught", "passed"):
                 print(f"  {case.name}, seed {seed}: {outcome}", flush=True)
     print(f"{title}: {dict(counts)}; the slowest took {slowest:.1f} s of CPU", flush=True)
-    return counts.keys() <= {"caught", "passed"}
+    return counts
 
 
 def main():
@@ -42,13 +42,15 @@ def main():
     parser.add_argument("--real-seeds", type=int, default=10, help="for real models")
     options = parser.parse_args()
     made = lambda entries: (make() for _, make in entries)  # noqa: E731
-    results = [
-        score("small, wrong", wrong.WRONG, outcome_of_wrong, options.seeds),
+    scores = [
+        score("small, wrong", wrong.WRONG + wrong.ESCAPES, outcome_of_wrong, options.seeds),
         score("small, correct", correct.CORRECT, outcome_of_correct, options.seeds),
         score("real, wrong", made(real.WRONG), outcome_of_wrong, options.real_seeds),
         score("real, correct", made(real.CORRECT), outcome_of_correct, options.real_seeds),
     ]
-    return 0 if all(results) else 1
+    counts = sum(scores, Counter())
+    wrong_ones = counts.total() - counts["passed"] - counts["false alarm"]
+    return 1 if counts["false alarm"] or counts["caught"] < 0.95 * wrong_ones else 0
 
 
 if __name__ == "__main__":

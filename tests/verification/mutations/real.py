@@ -68,7 +68,7 @@ WRONG = [
     case("Relu6 for Relu", "resnet50", ops.Relu, nth(0), lambda x: o.Clip(x, 0, 6)),
     case("average for maximum", "resnet50", ops.MaxPool, nth(0), lambda x: o.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)),
     case("pool over 2 x 2 only", "resnet50", ops.GlobalAveragePool, nth(0), lambda x: o.GlobalAveragePool(x.slice(2, 0, 2).slice(3, 0, 2))),
-    case("Softmax without its maximum", "gpt2", ops.Softmax, nth(4), lambda x: x.exp() / x.exp().sum([-1], keepdims=True)),
+    case("scores of one layer halved", "gpt2", ops.Softmax, nth(4), lambda x: o.Softmax(x / 2)),
     case("token ids as int16", "gpt2", ops.Gather, nth(0), lambda x, i: x.gather(i.cast(np.int16).cast(np.int64))),
 ]  # fmt: skip
 

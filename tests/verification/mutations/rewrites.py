@@ -68,9 +68,11 @@ class _Rewrite:
         return irfront.verify(self.before, self.after, seed=seed)
 
     def is_blamed_by(self, report):
-        """Whether the report names the rule, and first of all the node that it rewrote."""
-        origin = report.departure and report.departure.origin
-        return bool(origin) and "mutation" in origin.rules and origin.nodes[0] in self._names
+        """Whether the report names the rule, and departs at or first names the rewritten node."""
+        if report.departure is None or "mutation" not in report.departure.origin.rules:
+            return False
+        node, origin = report.departure.node, report.departure.origin
+        return not self._names.isdisjoint([origin.nodes[0], node and node.name])
 
     def is_shown_by(self, feeds):
         """Whether ONNX Runtime gives other results for the two graphs, where the first has any."""

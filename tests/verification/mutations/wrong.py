@@ -201,4 +201,11 @@ OTHERS = [
     Small("a constant off by a thousandth", ROWS, lambda x: o.Softmax(site(x / 8)), lambda x, _: x * 0.1251),
 ]  # fmt: skip
 
+ESCAPES = [
+    Small("long rows with another epsilon", MATRIX, lambda x: x / site(mean(x * x) + 1e-12).sqrt(), lambda v, e: v + (v.size(up(v).shape[1]) > 100).where(e * 2, e), {"x": w(1, 200) * 1e-5}),
+    Small("threshold moved behind a function", VECTOR, lambda x: o.Sinh(x) >= 8192, lambda y, c: y > c + 0.5, {"x": np.arcsinh(np.float32([8192.25]))}),
+    Small("arm of a hash", "x: f32[n], k: i64[]", lambda x, k: either((k * k % 1000003).equals(4321**2 % 1000003), x, sine, abs), o.Cos, {"x": w(3, 1)[:, 0], "k": np.array(4321)}),
+]  # fmt: skip
+"""Wrong rewrites of the kinds that `verify` is known to miss."""
+
 WRONG = [*FLOATS, *SIZES, *INTEGERS, *MASKS, *BRANCHES, *OTHERS]
