@@ -23,8 +23,8 @@ _MASK = re.compile("mask", re.IGNORECASE)
 _LENGTH = re.compile(r"length|(^|_)lens?($|_)", re.IGNORECASE)
 _COPIES = frozenset("Cast Expand Gather Slice Split Tile Transpose".split())
 _LOOKUPS = (ops.Gather, ops.GatherElements, ops.GatherND)
-_SCALES = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalization": 4}
-"""The position of an operand that has to be positive."""
+_SCALES = {"QuantizeLinear": 1, "DequantizeLinear": 1, "Resize": 2, "OneHot": 1}
+"""The position of a float operand that has to be positive and moderate."""
 _COUNTS = {"BitShift": 1, "Pow": 1, "Loop": 0, "CumSum": 1, "CumProd": 1, "Trilu": 1}
 """The position of an operand that has to be small, although it sets no size."""
 _FEW = 4
@@ -56,21 +56,23 @@ def role_of(graph: Graph, value: Value) -> Role:
     is_small = is_static(value.shape) and product(value.shape) in range(1, _FEW + 1)
     makers = cost_model(graph).data_dependent
     if is_float(value.dtype):
-        is_parameter = is_small and any(_sets_size_from_floats(node) for node in makers)
+        is_parameter = (is_small and any(map(_sets_size_from_floats, makers))) or any(
+            _SCALES.get(standard_name(node.op)) == k for _, node, k in uses
+        )
     else:
         is_parameter = any(
             (node in makers and (k > 0 or is_small)) or _COUNTS.get(standard_name(node.op)) == k
             for _, node, k in uses
         )
     divides = is_small and any(is_a(node.op, ops.Div) and k == 1 for _, node, k in uses)
-    is_positive = any(_SCALES.get(standard_name(node.op)) == k for _, node, k in uses)
+    is_variance = any(is_a(node.op, ops.BatchNormalization) and k == 4 for _, node, k in uses)
     return Role(
         index_limits=tuple(size for _, node, k in uses if k == 1 for size in _indexed_sizes(node)),
         is_mask=value.shape != ()
         and bool(_MASK.search(value.name) or any(_makes_bias(*use) for use in uses)),
         is_length=bool(_LENGTH.search(value.name)),
-        is_parameter=value.dtype != BOOL and (is_parameter or is_positive),
-        is_scale=is_float(value.dtype) and (is_parameter or divides or is_positive),
+        is_parameter=value.dtype != BOOL and is_parameter,
+        is_scale=is_float(value.dtype) and (is_parameter or divides or is_variance),
         is_table=any(
             k == 0 and is_a(node.op, *_LOOKUPS) and node.inputs[1].known is None
             for _, node, k in uses

@@ -93,7 +93,7 @@ class Sampler:
                 return _mask(rng, shape, style.padding)
             return self._integers(shape, dtype, style)
         if role.is_scale and not style.is_extreme:
-            return rng.uniform(0.8, 1.25, shape)
+            return rng.uniform(0.7, 1.6, shape)
         info = ml_dtypes.finfo(dtype)
         real = style.floats(rng, shape, info)
         real = np.abs(real) if style.is_positive else real

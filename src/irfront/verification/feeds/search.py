@@ -54,7 +54,7 @@ class Probe:
     cost: float
     visited: frozenset[Node]
     plausibility: float
-    """From 0 if some output is all NaN, to 1 if all are finite and mostly of ordinary size."""
+    """From 0 if some output is empty or all NaN, to 1 if all are finite and of ordinary size."""
 
 
 class FeedSearch:
@@ -209,7 +209,7 @@ class FeedSearch:
         visited.update(node for other in self.graphs[1:] for node in other.nodes)
         names = {name for choice in self._choices for name in choice[0].controls}
         scenario = evolve(scenario, controls={n: feeds[n] for n in feeds if n in names})
-        shares = (_plausibility(x) for x in outputs if is_inexact(x) and x.size)
+        shares = (_plausibility(x) for x in outputs if is_inexact(x))
         return Probe(scenario, sizes, feeds, run.cost, frozenset(visited), min(shares, default=1))
 
     def _refusal(self) -> Error:
@@ -240,5 +240,7 @@ class FeedSearch:
 
 
 def _plausibility(output: Array) -> float:
+    if output.size == 0:
+        return 0
     is_huge = np.mean(magnitudes(output) > _ORDINARY_MAGNITUDE) > 0.9
     return float(np.isfinite(output).mean()) * (0.99 if is_huge else 1)
