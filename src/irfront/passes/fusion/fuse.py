@@ -9,7 +9,7 @@ _RULES = rules_in(formulas, rotary, attention)
 
 
 def fuse(graph: Graph) -> Graph:
-    """A graph in which the high-level operators that an exporter decomposed are whole.
+    """A graph with single nodes for the operators that an exporter wrote out step by step.
 
     These are Attention, RotaryEmbedding, LayerNormalization, RMSNormalization, Gelu, Swish and
     HardSwish. A formula is left as it is if something else uses a value inside it.
