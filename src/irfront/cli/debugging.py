@@ -24,7 +24,7 @@ def trace(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Run a model, and show the range of its values and where NaN or infinity begins."""
+    """Show the range of each value, and where NaN begins."""
     graph = options.load(model, shape, dim)
     with working("Tracing"):
         found = irfront.trace(graph, read_feeds(feed, graph) if feed else None, seed=seed)
@@ -45,7 +45,7 @@ def compare(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Show how the error grows through the second model, such as a quantised copy of the first."""
+    """Show which nodes of the second model add the most error."""
     a, b = options.load(first, shape, dim), options.load(second, None, None)
     with working("Comparing"):
         found = irfront.compare(a, b, read_feeds(feed, a) if feed else None, seed=seed)

@@ -42,7 +42,8 @@ MaxKernel = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="The largest kernel of a pool or Conv.")
 ]
 MaxStride = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="The largest stride; else as --max-kernel.")
+    int | None,
+    typer.Option(metavar="N", min=1, help="The largest stride; by default as --max-kernel."),
 ]
 ToInteger = Annotated[
     bool, typer.Option("--to-integer", help="Take a quantised model to integer arithmetic.")

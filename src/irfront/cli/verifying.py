@@ -46,7 +46,7 @@ def verify(
         int, typer.Option(metavar="N", min=0, help="How far each quantised value may be off.")
     ] = 0,
 ) -> None:
-    """Check that two models compute the same, or that a backend runs one rightly.
+    """Check that two models, or a model and a backend, agree.
 
     Exits with 1 if not.
     """

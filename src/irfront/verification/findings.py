@@ -97,14 +97,14 @@ class Findings:
             yield "nothing was compared: every result is NaN, infinite, empty or undefined"
         for k, name in enumerate(self._names):
             if self._is_noise(k):
-                yield f"output {name} differs greatly, but so it does under mere rounding errors"
+                yield f"output {name} differs greatly, but rounding errors alone change it as much"
 
     def _caveats(self) -> Iterator[str]:
         for name, counts, flaws in zip(self._names, self._outcomes, self._flaws, strict=True):
             if counts[Outcome.NOISY]:
                 yield (
                     f"rounding alone moves output {name} about as much as the results differ, "
-                    f"so it was checked only to within that"
+                    "so a smaller error in it would go unnoticed"
                 )
             # A single element is constant only if it is the same in several runs.
             single = flaws and flaws[0].startswith("constant (")

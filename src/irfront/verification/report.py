@@ -15,14 +15,14 @@ _MOST_LISTED = 6
 
 @frozen(repr=False, kw_only=True)
 class Report:
-    """True if the results agree. Its text says how closely, or else where they part."""
+    """True if the results agree. Its text says how closely, or else where they begin to differ."""
 
     trials: tuple[Mapping[str, int], ...]
     """The sizes of the symbols in each run. If the results differ, they do so in the last."""
     error: float
     """The largest absolute error in any output, or in an input of a discontinuous operator.
 
-    If the results agree, feeds of extreme magnitude count only where all others gave 0.
+    If the results agree, feeds of extreme magnitude count only if all others gave no error.
     """
     problems: tuple[str, ...] = ()
     """What is wrong with each output that differs, or why nothing could be concluded."""
@@ -33,7 +33,7 @@ class Report:
     feeds: Mapping[str, Any] | None = field(default=None, eq=False)
     """If the results differ, feeds for the first graph on which an output shows it."""
     unchecked: tuple[Node, ...] = ()
-    """If they do not, the nodes that no trial ran, such as those of a branch that none took."""
+    """If the results agree, the nodes that no trial ran, such as those of a branch that none took."""
     inconclusive: bool = False
     """Whether the report is false only because nothing meaningful could be compared."""
     reproducer: Reproducer | None = field(default=None, eq=False)
