@@ -27,13 +27,13 @@ class Report:
     problems: tuple[str, ...] = ()
     """What is wrong with each output that differs, or why nothing could be concluded."""
     departure: Departure | None = None
-    """The first value that is wrong, with the nodes and rules that it comes from."""
+    """The first wrong value: its `.value`, `.node` and `.error`, and the rules in `.origin`."""
     notes: tuple[str, ...] = ()
     """Why the check proves less than it may seem to."""
     feeds: Mapping[str, Any] | None = field(default=None, eq=False)
     """If the results differ, feeds for the first graph on which an output shows it."""
     unchecked: tuple[Node, ...] = ()
-    """If the results agree, the nodes that no trial ran, such as those of a branch that none took."""
+    """If the results agree, the nodes that no trial ran, as in a branch that none took."""
     inconclusive: bool = False
     """Whether the report is false only because nothing meaningful could be compared."""
     reproducer: Reproducer | None = field(default=None, eq=False)
