@@ -51,7 +51,8 @@ def operators_page() -> Iterator[str]:
         "the older versions. FlexAttention, like any other operator that ONNX defines by a "
         "function body alone, is inlined. Training operators are unsupported. "
         "Where ONNX's text and ONNX Runtime disagree, the table states the choice. "
-        "Inputs in brackets are optional."
+        "Inputs in brackets are optional. The *captures* of an operator with subgraphs are the "
+        "values that those read from the graph around them; they are passed as extra inputs."
     )
     yield from ("", f"## CORE ({len(irfront.CORE)} operators)", "", _names(irfront.CORE))
     yield from ("", "## Operators that do not lower", "", "These have no tensor formula:", "")
