@@ -39,7 +39,7 @@ def check(case, graph):
 
 
 def test_few_cases_are_refused():
-    assert sum(is_expressible(case.graph) for case in passable_cases()) >= 1750
+    assert sum(is_expressible(case.graph) for case in passable_cases()) >= 1800
 
 
 @sample(120)
