@@ -127,6 +127,13 @@ def test_random_nodes_are_left_out_and_the_rest_is_checked():
     assert op_types(irfront.verify_backend(graph, LEAKY).reproducer.graph) == ["Relu"]
 
 
+def test_a_dropout_that_does_not_train_is_checked():
+    graph = irfront.load(model("(float[n] x) => (float[n] y) { y = Dropout(x) }"))
+    report = irfront.verify_backend(graph, onnxruntime)
+    assert report and not report.unchecked
+    assert not irfront.verify_backend(graph, lambda _: lambda feeds: [feeds["x"] / 2])
+
+
 def test_quantisers_raise_no_false_alarm_but_one_that_truncates_is_found():
     b = Builder()
     x, scale = b.input("x", TensorType("float32", [64, 64])), b.constant(0.03, "float32")

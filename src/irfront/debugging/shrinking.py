@@ -9,11 +9,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from attrs import evolve
 
+from irfront import ops
 from irfront.debugging.observation import Items, observed_run
 from irfront.debugging.pieces import Piece, jump_results, resized
 from irfront.errors import Error
+from irfront.ir.composite import Composite, expansion
+from irfront.ir.domain import is_a
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node
+from irfront.ir.op import signature
 from irfront.verification.reproducer import Reproducer
 from irfront.verification.trial import Trial
 
@@ -43,7 +47,19 @@ _SIZE_ATTEMPTS = 10
 
 def testable_nodes(graph: Graph) -> list[Node]:
     """The nodes that an output needs, less the random ones: a backend draws other numbers."""
-    return [node for node in nodes_needed_for(graph.outputs, graph.nodes) if node.op.is_pure]
+    return [node for node in nodes_needed_for(graph.outputs, graph.nodes) if not is_random(node)]
+
+
+def is_random(node: Node) -> bool:
+    """Whether `node`, its formula or one of its subgraphs may draw random numbers."""
+    if is_a(node.op, ops.Dropout):
+        training = node.input(2)
+        return training is not None and (training.known is None or bool(training.known.any()))
+    if node.op.is_pure:
+        return False
+    inner = [expansion(node)] if isinstance(node.op, Composite) else node.op.bodies.values()
+    draws = "rng" in signature(type(node.op)).compute_keywords
+    return draws or any(is_random(each) for graph in inner for each in graph.nodes)
 
 
 def shrink(graph: Graph, trial: Trial, check: Check) -> Reproducer | None:

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from irfront.debugging.backends import Backend, BackendFailure, Executable, guarded
 from irfront.debugging.pieces import Piece, jump_results
-from irfront.debugging.shrinking import Failure, shrink, testable_nodes
+from irfront.debugging.shrinking import Failure, is_random, shrink, testable_nodes
 from irfront.errors import RunError
 from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.node import Node, Value
@@ -123,7 +123,7 @@ class _ModelCheck:
         self._graph, self._backend, self._tolerance = graph, backend, tolerance
         self._nodes = testable_nodes(graph)
         needed = nodes_needed_for(graph.outputs, graph.nodes)
-        self.random_nodes: list[Node] = [node for node in needed if not node.op.is_pure]
+        self.random_nodes: list[Node] = list(filter(is_random, needed))
         self._cuts = jump_results(self._nodes)
         self._whole = _Compiled(graph, backend)
         self._layers: tuple[Piece, _Compiled] | None = None
