@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from irfront.errors import Error
 from irfront.ir.dtypes import (
     FLOAT32,
+    FLOAT64,
     FLOATS,
     INDICES,
     INT64,
@@ -20,6 +21,7 @@ from irfront.ir.dtypes import (
     DType,
     dtype_name,
     widen,
+    working_dtype,
 )
 from irfront.ir.node import Value
 from irfront.ir.op import Op
@@ -108,7 +110,8 @@ class DFT(Op):
         y = allocate((*x.shape[:at], size, *x.shape[at + 1 : -1], self.output_parts), x.dtype, 0)
         if length and x.size:
             transforms = (np.fft.rfft, np.fft.irfft) if self.onesided else (np.fft.fft, np.fft.ifft)
-            y[...] = _split_parts(transforms[self.inverse](_join_parts(x), length, at))
+            signal = _join_parts(x, working_dtype(x.dtype) if self.inverse else FLOAT64)
+            y[...] = _split_parts(transforms[self.inverse](signal, length, at))
         return y
 
 
@@ -325,14 +328,14 @@ def _output_dtype(dtype: DType) -> DType:
     return dtype
 
 
-def _join_parts(x: Array) -> Array:
+def _join_parts(x: Array, dtype: DType = FLOAT64) -> Array:
     """A signal as real or complex numbers, without its last axis.
 
-    It is in float64, since a float32 transform can round a small bin to exactly 0.
+    A spectrum is taken in float64, since float32 can round a small bin to exactly 0.
     """
-    wide = np.ascontiguousarray(x, np.float64)
+    wide = np.ascontiguousarray(x, dtype)
     if x.shape[-1] == 2:
-        wide = wide.view(np.complex128)
+        wide = wide.view(np.promote_types(dtype, np.complex64))
     return wide[..., 0]
 
 
