@@ -14,9 +14,10 @@ from irfront.ir.composite import Composite, expansion
 from irfront.ir.data import LazyData
 from irfront.ir.domain import is_standard
 from irfront.ir.dtypes import Array
+from irfront.ir.fields import per_class
 from irfront.ir.graph import Graph, facts_of, nodes_needed_for
 from irfront.ir.node import Node, Slot, Value
-from irfront.ir.op import signature
+from irfront.ir.op import Op, signature
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, sizes_in, symbols_in
 from irfront.symbolic.dims import Dim, is_static
@@ -114,28 +115,31 @@ def plan_for(graph: Graph, wanted: Sequence[Value], *, every_node: bool) -> Plan
     return plans[every_node]
 
 
-def _step(node: Node, inputs: Sequence[Value | None], known: Mapping[Value, Array]) -> Step:
+def _step(node: Node, inputs: Sequence[Value | None], known: Mapping[Slot, Array]) -> Step:
     """`known` has the results of the nodes that the plan leaves out."""
     constants: list[Array | None] = [None] * len(inputs)
-    reads, weights = list(inputs), []
+    weights = []
     for position, value in enumerate(inputs):
-        if value is None:
-            continue
-        if value in known:
-            constants[position], reads[position] = known[value], None
+        if value is None or value.data is None:
+            constants[position] = known.get(value)
         elif isinstance(value.data, LazyData):
             weights.append(position)
-        elif value.data is not None:
+        else:
             constants[position] = value.constant
     return Step(
         node,
-        tuple(reads) if known else tuple(inputs),
+        tuple([None if value in known else value for value in inputs] if known else inputs),
         tuple(constants),
         tuple(weights),
-        signature(type(node.op)).compute_keywords - {"out"} or _NOTHING,
+        _keywords_to_offer(type(node.op)),
         node.outputs[0] if len(node.outputs) == 1 else None,
         is_unchecked=any(map(_lacks_rank, node.inputs + node.outputs)) and not node.op.bodies,
     )
+
+
+@per_class
+def _keywords_to_offer(cls: type[Op]) -> frozenset[str]:
+    return signature(cls).compute_keywords - {"out"}
 
 
 def _without_size_arithmetic(

@@ -35,6 +35,8 @@ def stated_results(
 ) -> dict[Value, Array | SizeTensor]:
     """What the types state of the results of `nodes`, in symbols that a run has met by then."""
     stated: dict[Value, Array | SizeTensor] = {}
+    if all(v.known is None and v.contents is None for n in nodes for v in n.outputs if v):
+        return stated
     met = axis_symbols(inputs)
     for node in nodes:
         value = node.outputs[0] if len(node.outputs) == 1 else None

@@ -14,6 +14,7 @@ from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op, Signature, call_kernel, signature
 from irfront.ir.propagation.contents import has_long_text, is_small, settle
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, Type, map_sizes
 from irfront.symbolic.dims import Dim, Size, SizeOverflow
 from irfront.symbolic.facts import fresh, simplified
@@ -62,6 +63,8 @@ def propagate_constants(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[P
     if is_all_small and is_constant and op.is_pure and not op.bodies:
         return _evaluate(op, inputs, len(types))
     if not signature(type(op)).tracks:
+        return None
+    if Trait.ELEMENTWISE in type(op).traits and not any(map(_tells_elements, inputs)):
         return None
     try:
         keywords = {"outputs": len(types)} if signature(type(op)).infer_keywords else {}
@@ -124,6 +127,10 @@ def _with_plain_sizes(inputs: Inputs) -> Inputs:
         value and evolve(value, type=map_sizes(value.type, plain), contents=None)
         for value in inputs
     ]
+
+
+def _tells_elements(value: Value | None) -> bool:
+    return value is not None and (value.known is not None or value.contents is not None)
 
 
 def _check_arity(takes: Signature, inputs: Inputs) -> None:

@@ -105,9 +105,10 @@ class Op:
     @property
     def is_pure(self) -> bool:
         """Whether equal inputs are sure to give equal outputs."""
-        return "rng" not in signature(type(self)).compute_keywords and all(
-            node.op.is_pure for body in self.bodies.values() for node in body.nodes
-        )
+        if "rng" in signature(type(self)).compute_keywords:
+            return False
+        bodies = self.bodies
+        return not bodies or all(node.op.is_pure for body in bodies.values() for node in body.nodes)
 
     @classmethod
     def _parameters(cls) -> list[inspect.Parameter]:

@@ -14,7 +14,6 @@ from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
-from irfront.ir.op import Op
 from irfront.ops.dsl.sizes import emit_sizes, reshape_literal
 from irfront.passes.driver.rewriting import Extension, Rewriter, rewrite
 from irfront.passes.driver.rules import RuleIndex, rule
@@ -64,7 +63,7 @@ def _permute(graph: Graph, perms: dict[Node, Perm]) -> Graph:
             perm = perms.get(node)  # The rule sees only a copy of the node.
             return inputs
 
-    @rule(Op)
+    @rule(*{type(node.op) for node in perms})
     def sink_transposes(b: Builder, node: Node) -> list[Slot] | None:
         return emit_permuted(b, node, perm) if perm else None
 
@@ -114,6 +113,10 @@ class _Plan:
             self._survey(node)
         for value in graph.outputs:
             self._add_read(value, None)
+        self._sources = {
+            node: [self._view(v)[0] for v in (*operands, *node.outputs) if v and v.data is None]
+            for node, operands in self._operands.items()
+        }
         for region in self._regions():
             options = (self._gain(region, perm) for perm in self._candidates(region))
             gain, perms = max(options, key=lambda option: option[0], default=(0, {}))
@@ -132,8 +135,9 @@ class _Plan:
 
     def _view(self, value: Value) -> tuple[Value, Perm]:
         """The tensor that `value` is a transposition of, and the permutation."""
-        rank = len(getattr(value.type, "shape", None) or ())
-        return self._views.get(value) or (value, tuple(range(rank)))
+        if value not in self._views:
+            self._views[value] = value, tuple(range(len(getattr(value.type, "shape", None) or ())))
+        return self._views[value]
 
     def _add_read(self, value: Value | None, follower: Node | None) -> None:
         if value is not None and value.data is None:
@@ -186,29 +190,33 @@ class _Plan:
 
     def _cost(self, nodes: list[Node]) -> int:
         """The cost of the Transposes around `nodes`, under the plan so far."""
-        values = (value for node in nodes for value in (*self._operands[node], *node.outputs))
-        sources = {self._view(value)[0] for value in values if value}
-        return sum(self._cost_of(source) for source in sources if source.data is None)
+        sources = {s for node in nodes for s in self._sources[node] if s.data is None}
+        return sum(map(self._cost_of, sources))
 
     def _cost_of(self, source: Value) -> int:
         """One node for each order in which `source` is read but not computed."""
-
-        def order(layout: tuple[int | None, ...]) -> list[int]:
-            return [axis for axis in layout if axis is not None and source.dims[axis] != 1]
-
         made = self._view(source)[1]
         if source.producer in self.perms:
             made = result_perm(source.producer, source, self.perms[source.producer])
-        # Between DequantizeLinear and QuantizeLinear, a Transpose is a quantised operator.
-        reads, dequantize = self._reads[source], producer(source, ops.DequantizeLinear)
-        is_quantized = dequantize and all(
-            read.follower and is_a(read.follower.op, ops.QuantizeLinear) for read in reads
-        )
-        width = (dequantize.inputs[0] if dequantize and is_quantized else source).dtype.itemsize
+        layouts = set(map(self._layout, self._reads[source])) - {made}
+        if not layouts:
+            return 0
+        long = {axis for axis, size in enumerate(source.dims) if type(size) is not int or size != 1}
+        order, width = [axis for axis in made if axis in long], self._width(source)
         return sum(
-            (_RESHAPE_COST if order(layout) == order(made) else _TRANSPOSE_COST) + width
-            for layout in set(map(self._layout, reads)) - {made}
+            (_RESHAPE_COST if [a for a in layout if a in long] == order else _TRANSPOSE_COST)
+            + width
+            for layout in layouts
         )
+
+    def _width(self, source: Value) -> int:
+        """Between DequantizeLinear and QuantizeLinear, a Transpose is a quantised operator."""
+        dequantize = producer(source, ops.DequantizeLinear)
+        is_quantized = dequantize and all(
+            read.follower and is_a(read.follower.op, ops.QuantizeLinear)
+            for read in self._reads[source]
+        )
+        return (dequantize.inputs[0] if dequantize and is_quantized else source).dtype.itemsize
 
     def _layout(self, read: _Read) -> tuple[int | None, ...]:
         """The axes as the reader needs them. `None` is one that broadcasting adds."""

@@ -46,7 +46,8 @@ def correlate(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
         return y.reshape(batch, filters, *counts)
     if filters == groups == x.shape[1] and (fast := _depthwise(x, w, axes)) is not None:
         return fast
-    if 2 * filters <= x.shape[1] and math.prod(counts) >= TILE_WINDOWS and all(map(_flips, axes)):
+    has_few_filters = 2 * filters <= x.shape[1] and math.prod(counts) >= TILE_WINDOWS
+    if has_few_filters and all(map(_suits_adjoint, axes)):
         return _correlate_by_adjoint(x, w, axes, groups)
     sources = x.reshape(batch, groups, -1, *x.shape[2:])
     return _multiply_windows(weights, sources, axes).reshape(batch, filters, *counts)
@@ -175,7 +176,7 @@ def _multiply(a: Array, b: Array, out: Array | None = None) -> Array:
     return product
 
 
-def _flips(axis: Axis) -> bool:
+def _suits_adjoint(axis: Axis) -> bool:
     return bool(axis.stride == 1 and axis.size <= 2 * axis.count)
 
 

@@ -57,7 +57,8 @@ class Axis:
     def reads(self) -> Array:
         """The position that each tap reads in each window, indexed `[tap, window]`."""
         starts = np.arange(self.count, dtype=np.int64) * self.stride - self.begin
-        return starts + np.arange(self.kernel, dtype=np.int64)[:, None] * self.dilation
+        reads: Array = starts + np.arange(self.kernel, dtype=np.int64)[:, None] * self.dilation
+        return reads
 
     def taps(self) -> Iterator[tuple[int, slice, slice]]:
         """Each tap that is real in some windows, with those windows and the positions it reads."""
