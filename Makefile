@@ -1,13 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FLOORS := build/floors
 
 ifndef MODEL
 MODEL := examples/cnn.onnxtxt
 ARGS ?= --dim height=32 --dim width=32
 endif
 
-.PHONY: demo test check test-models test-stablehlo test-iree test-wheel bench fuzz mutations docs
+.PHONY: demo test check test-models test-stablehlo test-iree test-wheel test-floors \
+	bench fuzz mutations docs
+# Targets share an environment, into which only one pip may install at a time.
+.NOTPARALLEL:
 
 # Lower the global pools of a model, verify the result and save it.
 demo: $(VENV)/.base
@@ -38,6 +42,16 @@ test-iree: $(VENV)/.test $(VENV)/.models $(VENV)/.export $(VENV)/.iree
 test-wheel:
 	bash tests/install/try_install.sh $(PYTHON) wheel
 
+# The main job and a quick part of the tests, with the oldest dependencies that are supported.
+FLOOR_TESTS := tests/cli tests/display/pictures tests/interpreter tests/ir tests/onnx/files \
+	tests/onnx/importer tests/onnx/test_limits.py tests/onnx/test_versions.py tests/ops/math \
+	tests/ops/ml tests/ops/nn tests/ops/quantized tests/ops/tensor tests/ops/text \
+	tests/passes/simplify tests/verification/test_verify.py
+test-floors: $(FLOORS)/.installed
+	$(FLOORS)/bin/irfront lower "$(MODEL)" -o $(FLOORS)/lowered.onnx $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/pytest -p tests.install.older_onnx -n auto --dist loadfile \
+		-k "not stablehlo" $(FLOOR_TESTS) $(PYTEST)
+
 # Mutate small models at length. FUZZ="--help" lists the options.
 fuzz: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz $(FUZZ)
@@ -56,6 +70,12 @@ docs: $(VENV)/.base
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(FLOORS)/.installed: pyproject.toml tests/install/floors.py
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) tests/install/floors.py > $(FLOORS)/constraints.txt
+	$(FLOORS)/bin/python -m pip install --quiet --constraint $(FLOORS)/constraints.txt --editable ".[testbase]"
 	touch $@
 
 # One marker file for each extra in pyproject.toml.

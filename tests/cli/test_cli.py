@@ -16,7 +16,6 @@ from irfront.cli import app
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering import lowering
 from tests.display.support import branching
-from tests.stablehlo.compilers import xla_module
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
 
 
@@ -186,7 +185,7 @@ def test_value_takes_patterns(cli):
 
 @pytest.mark.parametrize("command", typer.main.get_command(app).commands)
 def test_help_shows_no_python_types(cli, command):
-    assert not re.search(r"\{\w+\}|<(list|str|int|float)", cli(f"{command} --help").out)
+    assert not re.search(r"\{\w+\}|<(list|str|int|float)|\\\[", cli(f"{command} --help").out)
 
 
 def test_names_stay_text(cli):
@@ -227,6 +226,8 @@ def test_a_bad_feed_file_gets_an_error(cli, file):
 
 @pytest.mark.parametrize("lift", ["", "--lift-weights"])
 def test_lower_to_stablehlo(cli, lift):
+    from tests.stablehlo.compilers import xla_module  # `make test-floors` has no jax.
+
     w, bias, x = normal(20, 30), normal(30), normal(2, 20)
     text = "(float[n, 20] x, float[30] bias) => (float[n, 30] y) { y = Gemm(x, w, bias) }"
     onnx.save(model(text, w=w, bias=bias), "dense.onnx")

@@ -65,6 +65,8 @@ def hostile_files():
         "deep behind strings": (HEADER + '() => () { y = If <s = "})", a = g ' * DEEP, too_deep),
         "deep behind comments": (HEADER + "(" + "seq( # )\n" * DEEP, too_deep),
         "deep textproto": ("graph {" + "node { attribute { g {" * DEEP, too_deep),
+        "just too deep": ("graph {" + "node { attribute < g {" * 40 + "}>}" * 40 + "}", too_deep),
+        "deep behind quotes": ("graph {" + "node { name: '}}\"' attribute { g {" * 40, too_deep),
         "deep json": ('{"graph":' + "[" * DEEP, too_deep),
         "rank": (with_weight(dims=[2] * DEEP), "past the limit of 32"),
         "huge declared": (with_weight(dims=[2**20, 2**20]), "does not fit its dims"),

@@ -22,6 +22,10 @@ class Command(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [piece.strip("{}").upper() for piece in super().collect_usage_pieces(ctx)]
 
+    def get_help(self, ctx: Any) -> str:
+        """Older versions of typer escape `[required]` for rich, even in plain help."""
+        return super().get_help(ctx).replace("\\[", "[")
+
 
 def complain(kind: str, message: object) -> None:
     """Write an error or a warning."""

@@ -288,7 +288,7 @@ def test_the_ml_domain_keeps_its_opset():
 @pytest.mark.parametrize("opset", [12, 30, 0, "17", 17.5])
 def test_an_impossible_opset_is_refused(opset):
     graph = irfront.load(model("(float[2] x) => (float[2] y) { y = Relu(x) }"))
-    with pytest.raises(irfront.ExportError, match="from 13 to 29"):
+    with pytest.raises(irfront.ExportError, match=f"from 13 to {onnx.defs.onnx_opset_version()}"):
         irfront.to_onnx(graph, opset)
 
 

@@ -211,7 +211,7 @@ def doubled_graphs():
     proto = tower(DOUBLED_GRAPH, 28)
     use = proto.functions[-1].node[0]
     use.op_type = "If"
-    use.attribute.append(helper.make_attribute_ref("then_branch", 5, ref_attr_name="g"))
+    use.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH, ref_attr_name="g")
     return proto
 
 
@@ -285,7 +285,7 @@ def test_a_node_without_outputs_is_dropped():
 
 def test_a_newer_ir_version_is_read_with_a_warning():
     proto = graph_of("y = Neg(x)", "float x")
-    proto.ir_version = onnx.IR_VERSION
+    proto.ir_version = 14
     irfront.load(proto)
     proto.ir_version += 1
     with pytest.warns(ModelWarning, match=f"IR version {proto.ir_version}, which is newer"):

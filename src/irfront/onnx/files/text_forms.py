@@ -90,7 +90,7 @@ def _parse_onnx_text(text: str, label: str) -> ModelProto:
         # Comments are removed, since the parser ends them at line feeds only.
         return onnx.parser.parse_model(_STRING_OR_COMMENT.sub(r"\1", text))
     except (onnx.parser.ParseError, UnicodeDecodeError) as error:
-        # Only this form has names for element types, which an older parser stumbles over.
+        # An older parser lacks the newer element types, and names in quotes.
         other_cause = f", or needs {NEWER_ONNX}" if ONNX_IS_OLDER else ""
         raise _syntax_error(label, f"ONNX text{other_cause}", error) from None
 
