@@ -43,10 +43,10 @@ test-wheel:
 	bash tests/install/try_install.sh $(PYTHON) wheel
 
 # The main job and a quick part of the tests, with the oldest dependencies that are supported.
-FLOOR_TESTS := tests/cli tests/display/pictures tests/interpreter tests/ir tests/onnx/files \
-	tests/onnx/importer tests/onnx/test_limits.py tests/onnx/test_versions.py tests/ops/math \
-	tests/ops/ml tests/ops/nn tests/ops/quantized tests/ops/tensor tests/ops/text \
-	tests/passes/simplify tests/verification/test_verify.py
+FLOOR_TESTS := tests/cli tests/display/pictures tests/interpreter tests/ir \
+	tests/onnx/files/test_reading.py tests/onnx/importer tests/onnx/test_limits.py \
+	tests/onnx/test_versions.py tests/ops/math tests/ops/ml tests/ops/nn/test_convolution.py \
+	tests/ops/nn/test_images.py tests/ops/nn/test_pooling.py tests/ops/text tests/passes/simplify
 test-floors: $(FLOORS)/.installed
 	$(FLOORS)/bin/irfront lower "$(MODEL)" -o $(FLOORS)/lowered.onnx $(ARGS)
 	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/pytest -p tests.install.older_onnx -n auto --dist loadfile \

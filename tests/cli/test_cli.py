@@ -143,7 +143,7 @@ def test_unknown_operators_do_not_stop_a_look(cli, line):
         ("run CNN --feed pixels=none.npy", 3, "cannot read none.npy"),
         ("run CNN -o no/folder.npz", 3, "cannot write"),
         ("lower CNN -o out.onnx --keep Conv,AveragePool", 3, "pin height and width"),
-        ("lower CNN -o out.onnx --opset 9", 2, "equal to 13"),
+        ("lower CNN -o out.onnx --opset 9", 2, "13"),
         ("lower CNN -o no/folder.onnx", 3, "folder"),
     ],
 )

@@ -35,10 +35,10 @@ def complain(kind: str, message: object) -> None:
 @contextmanager
 def working(task: str) -> Iterator[None]:
     """Show `task` and the time that it has taken so far, if stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    console = Console(stderr=True)
-    with Progress(
-        *columns, console=console, transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         bar.add_task(printable(task))
         yield
