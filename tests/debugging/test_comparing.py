@@ -86,5 +86,5 @@ def test_a_new_nan_is_an_infinite_error_and_other_shapes_are_skipped():
 
 def test_graphs_that_share_nothing_are_an_error():
     a, b = (model(f"(float[2] x) => (float[2] {y}) {{ {y} = Abs(x) }}") for y in "yz")
-    with pytest.raises(irfront.Error, match="no computed value"):
+    with pytest.raises(irfront.Error, match="no tensor of numbers"):
         irfront.compare(irfront.load(a), irfront.load(b))

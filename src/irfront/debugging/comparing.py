@@ -118,7 +118,7 @@ def compare(
     for _ in observed_run(b, converted, comparer.observe_second, seed):
         pass
     if not any(each.value.producer for each in comparer.sums.values()):
-        raise Error("the graphs have no computed value of one name and shape, not even an output")
+        raise Error("the graphs compute no tensor of numbers that has one name and shape in both")
     return Comparison(graph=b, skipped=tuple(comparer.skipped), deviations=comparer.deviations())
 
 
