@@ -79,6 +79,6 @@ def iree(graph):
 
     def run(feeds):
         results = module.main(*arguments(graph, feeds))
-        return [np.array(y) for y in (results if len(graph.outputs) > 1 else [results])]
+        return [np.array(y.to_host()) for y in (results if len(graph.outputs) > 1 else [results])]
 
     return run
