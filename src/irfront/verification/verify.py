@@ -138,7 +138,7 @@ class _Attempt:
         if self.verdict.wrong:
             return first_departure(self._twins, differences, self.verdict.wrong)
         node, error = self._failed_node(), self.lockstep.failure
-        return node and departure_before(self._twins, differences, node, str(error))
+        return departure_before(self._twins, differences, node, str(error)) if node else None
 
     def _failed_node(self) -> Node | None:
         """The node of the second graph that failed, or whose requirement the feeds break."""
