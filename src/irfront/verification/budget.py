@@ -17,7 +17,7 @@ from irfront.errors import Error
 from irfront.interpreter.planning import per_graph
 from irfront.ir.builder import Builder
 from irfront.ir.composite import Composite, expansion
-from irfront.ir.data import ArrayData
+from irfront.ir.data import ArrayData, LazyData
 from irfront.ir.graph import Graph, facts_of
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
@@ -28,6 +28,7 @@ from irfront.symbolic.facts import using
 PER_NODE = 30e-6
 PER_ELEMENT = 3e-9
 _PER_WEIGHT = 0.5e-9
+_PER_READ = 1.5e-9
 _PER_MAC = 0.04e-9
 
 
@@ -67,8 +68,11 @@ class CostModel:
         return total
 
     def _add(self, node: Node) -> None:
-        weights = sum(value.data.size for value in node.inputs if value and value.data is not None)
-        self._terms[()] += PER_NODE + _PER_WEIGHT * weights
+        self._terms[()] += PER_NODE
+        for data in (value.data for value in node.inputs if value and value.data is not None):
+            self._terms[()] += data.size * (
+                _PER_READ if isinstance(data, LazyData) else _PER_WEIGHT
+            )
         for value in filter(None, node.outputs):
             self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
         with suppress(Error):
