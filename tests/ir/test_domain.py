@@ -80,3 +80,26 @@ def test_every_op_shows_its_attributes():
     assert "strides" not in attributes
     with pytest.raises(irfront.UnknownNameError, match='did you mean "kernel_shape"'):
         attributes["kernel_shap"]
+
+
+@frozen
+class Namesakes(irfront.Op):
+    domain = "test.domain"
+    family: str = "resnet"
+    traits: int = 3
+    macs: int = 2
+
+    def infer(self, x):
+        return x.type
+
+    def compute(self, x):
+        return x + self.traits
+
+
+def test_attributes_may_be_named_like_the_members_of_op():
+    b = Builder()
+    graph = b.finish(b.emit(Namesakes(), b.input("x", TensorType("float32", ["n"]))))
+    assert run(graph, {"x": [1.0]})[0].tolist() == [4]
+    assert irfront.verify(graph, irfront.simplify(graph))
+    assert irfront.cost(graph).uncounted == graph.nodes
+    assert "Namesakes" in graph._repr_html_()

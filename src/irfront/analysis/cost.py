@@ -15,6 +15,7 @@ from irfront.interpreter.bindings import require_sizes
 from irfront.ir.composite import Composite, expansion
 from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.ir.node import Node, Value
+from irfront.ir.traits import macs_of
 from irfront.ir.types import TensorType, Type, symbols_in
 from irfront.ops.support.typing.operands import only_entry
 from irfront.symbolic.dims import (
@@ -141,7 +142,7 @@ def _work(node: Node) -> tuple[Size, Size, bool]:
     """The MACs of `node`, the bytes that its subgraphs add, and whether both are complete."""
     if not node.op.bodies:
         try:
-            macs = node.op.macs(node)
+            macs = macs_of(node)
             if macs is None and isinstance(node.op, Composite):
                 inner = _cost(expansion(node))
                 return inner.macs, 0, not inner.uncounted

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from irfront.analysis.cost import Cost
 from irfront.display.aliases import Aliases
-from irfront.display.families import family_of
 from irfront.display.structure import titles
 from irfront.display.structure.folding import Folding, weight_bytes
 from irfront.display.structure.outline import Outline
-from irfront.display.structure.scopes import Scope, scope_name
+from irfront.display.structure.scopes import NameScope, scope_name
 from irfront.display.terminal_text import Sections, aligned, fit, legend_lines, wrapped
 from irfront.display.wording import (
     by_pattern,
@@ -26,7 +25,7 @@ from irfront.display.wording import (
 from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, family_of
 from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.verification.feeds.fitting import fitted
 
@@ -132,11 +131,11 @@ class CostTable:
 
     def _named_shares(self) -> list[Share]:
         """A scope with most of the MACs is split. If there are many, numbered ones share a row."""
-        rows: dict[Scope, list[Node]] = {}
-        scope: Scope = ()
+        rows: dict[NameScope, list[Node]] = {}
+        scope: NameScope = ()
         nodes = [node for node in self.outline.order if self.node_macs.get(node)]
         while nodes:
-            inner: dict[Scope, list[Node]] = {}
+            inner: dict[NameScope, list[Node]] = {}
             for node in nodes:
                 inner.setdefault(self.outline.scopes[node][: len(scope) + 1], []).append(node)
             if len(rows) + len(inner) > _MAX_SCOPES:

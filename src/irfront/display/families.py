@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from irfront.ir.op import Op
 from irfront.ir.traits import Family
 
 
@@ -25,8 +24,3 @@ COLOURS = {
     Family.OTHER: Colours("#ece0d5", "#a68a70"),
     Family.MOVEMENT: Colours("#e6e9ed", "#939ca8"),
 }
-
-
-def family_of(op: Op) -> Family:
-    """The family that an operator's class states. The op may have a field of the same name."""
-    return type(op).family

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from irfront.display import markup
 from irfront.display.aliases import Aliases
 from irfront.display.costs import CostTable, Share
-from irfront.display.families import COLOURS, family_of
+from irfront.display.families import COLOURS
 from irfront.display.markup import code, faint, text
 from irfront.display.pictures.diagram import Diagram
 from irfront.display.pictures.drawing import NoGraphviz, as_drawing
@@ -29,6 +29,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.printer import format_attributes
+from irfront.ir.traits import family_of
 
 _OVERVIEW_BOXES = 10
 _OVERVIEW_ROWS = 6

@@ -58,7 +58,7 @@ def cost_html(cost: Cost) -> str:
         for share in costs.by_scope()
     ]
     facts = cost_facts(costs) | {"Symbols": legend_html(aliases)}
-    table = markup.table(rows, MAX_ROWS, headings=("Scope", "MACs", "Weights", "Share"))
+    table = markup.table(rows, MAX_ROWS, headings=("NameScope", "MACs", "Weights", "Share"))
     parts = markup.facts(facts), f'<div style="margin-top:8px">{table}</div>'
     return markup.card("Cost", faint(plural(len(cost.nodes), "node")), *parts)
 

@@ -14,7 +14,7 @@ from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op, Signature, call_kernel, signature
 from irfront.ir.propagation.contents import has_long_text, is_small, settle
-from irfront.ir.traits import Trait
+from irfront.ir.traits import Trait, traits_of
 from irfront.ir.types import TensorType, Type, map_sizes
 from irfront.symbolic.dims import Dim, Size, SizeOverflow
 from irfront.symbolic.facts import fresh, simplified
@@ -64,7 +64,7 @@ def propagate_constants(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[P
         return _evaluate(op, inputs, len(types))
     if not signature(type(op)).tracks:
         return None
-    if Trait.ELEMENTWISE in type(op).traits and not any(map(_tells_elements, inputs)):
+    if Trait.ELEMENTWISE in traits_of(op) and not any(map(_tells_elements, inputs)):
         return None
     try:
         keywords = {"outputs": len(types)} if signature(type(op)).infer_keywords else {}

@@ -1,6 +1,14 @@
 """What an operator class says about itself, for passes, `verify` and drawings."""
 
+from __future__ import annotations
+
 from enum import Enum, Flag, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from irfront.ir.node import Node
+    from irfront.ir.op import Op
+    from irfront.symbolic.dims import Size
 
 
 class Trait(Flag):
@@ -41,3 +49,22 @@ class Family(Enum):
     """The default."""
     MOVEMENT = auto()
     """Operators that only move, select or create elements."""
+
+
+# A user's operator may have an ONNX attribute called `traits`, `family` or `macs`, whose field
+# then hides the member of `Op`. So irfront reads those through these functions.
+
+
+def traits_of(op: Op) -> Trait:
+    """The traits that an operator's class states."""
+    return op.traits if isinstance(op.traits, Trait) else Trait.NONE
+
+
+def family_of(op: Op) -> Family:
+    """The family that an operator's class states."""
+    return op.family if isinstance(op.family, Family) else Family.OTHER
+
+
+def macs_of(node: Node) -> Size | None:
+    """The multiply-accumulates of a node, if its operator states them."""
+    return node.op.macs(node) if callable(node.op.macs) else None

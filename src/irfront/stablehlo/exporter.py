@@ -18,11 +18,11 @@ from irfront.passes.lowering.decompositions.quantization import dequantize_linea
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.stablehlo import syntax, translations  # noqa: F401
-from irfront.stablehlo.function import Function
+from irfront.stablehlo.function import MainFunction
 from irfront.stablehlo.operations import Operation, Ref, format_block, format_types, used_values
 from irfront.stablehlo.refusals import at_sources, kind_problem, reason_for, type_problem
-from irfront.stablehlo.scope import KEPT, Scope
 from irfront.stablehlo.tensor import Tensor
+from irfront.stablehlo.translator import KEPT, Translator
 from irfront.stablehlo.weights import write_archive
 from irfront.symbolic.dims import Dim, Size, maximum
 from irfront.symbolic.facts import Requirement
@@ -48,12 +48,12 @@ class Module:
         require_graphs(graph)
         self.graph, refused = _lowered(_without_defaults(graph))
         """What was translated."""
-        self._function = function = Function()
+        self._function = function = MainFunction()
         self._arguments: dict[Ref, str] = {}
         self._problems: list[str] = []
         inputs = [self._argument(value) for value in self.graph.inputs]
-        scope = Scope(function, self._bind_symbols(inputs), refused)
-        results = scope.run(self.graph, inputs)
+        translator = Translator(function, self._bind_symbols(inputs), refused)
+        results = translator.run(self.graph, inputs)
         for value in self.graph.outputs:
             if value.producer not in refused and (problem := kind_problem(value)):
                 self._problems.append(f"output {quote(value.name)}: {problem}")

@@ -21,7 +21,7 @@ from irfront.symbolic.dims import Dim, Size, is_static, maximum
 from irfront.symbolic.facts import Requirement, is_at_most, using
 
 
-class Function:
+class MainFunction:
     """Constants, sizes and assertions go to `prologue`, once each, where every region sees them."""
 
     def __init__(self) -> None:

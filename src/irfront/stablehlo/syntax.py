@@ -1,4 +1,4 @@
-"""How MLIR spells types, strings, locations and attributes."""
+"""How MLIR writes types, strings, locations and attributes."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -44,8 +44,8 @@ def string(text: str) -> str:
 
 def location(names: Sequence[str]) -> str:
     """The location of what comes from the nodes or values with these names."""
-    spelled = ", ".join(map(string, names))
-    return f"loc(fused[{spelled}])" if len(names) > 1 else f"loc({spelled or 'unknown'})"
+    quoted = ", ".join(map(string, names))
+    return f"loc(fused[{quoted}])" if len(names) > 1 else f"loc({quoted or 'unknown'})"
 
 
 def integers(values: Iterable[Size]) -> str:

@@ -16,7 +16,7 @@ from irfront.symbolic.dims import Size, is_static, maximum
 from irfront.symbolic.facts import is_equal, simplified
 
 if TYPE_CHECKING:
-    from irfront.stablehlo.function import Function
+    from irfront.stablehlo.function import MainFunction
 
 Operand: TypeAlias = "Tensor | float"
 """Beside a tensor, a number takes its element type, and a smaller tensor is broadcast."""
@@ -28,7 +28,7 @@ _ON_BOOLEANS = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and
 class Tensor:
     """An SSA value with its exact shape. Operators and methods emit operations."""
 
-    function: Function
+    function: MainFunction
     name: str
     dtype: DType
     shape: Shape

@@ -21,6 +21,7 @@ from irfront.ir.data import ArrayData, LazyData
 from irfront.ir.graph import Graph, facts_of
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
+from irfront.ir.traits import macs_of
 from irfront.ir.types import TensorType, Type, sizes_in, symbols_in
 from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.symbolic.facts import using
@@ -76,7 +77,7 @@ class CostModel:
         for value in filter(None, node.outputs):
             self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
         with suppress(Error):
-            macs = node.op.macs(node)
+            macs = macs_of(node)
             if macs is None and isinstance(node.op, Composite):
                 for inner in expansion(node).walk():
                     self._add(inner)

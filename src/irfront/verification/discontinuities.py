@@ -12,7 +12,7 @@ from irfront.ir.domain import is_a, is_standard, standard_name
 from irfront.ir.dtypes import FLOATS, Array, epsilon, is_float, is_integer
 from irfront.ir.node import Node, Value
 from irfront.ir.op import call_kernel
-from irfront.ir.traits import Trait
+from irfront.ir.traits import Trait, traits_of
 from irfront.ir.types import TensorType
 from irfront.verification.comparison import is_float_tensor, is_inexact, typical_magnitude
 
@@ -89,6 +89,6 @@ def _jumps(node: Node) -> bool:
     if name in ("Cast", "CastLike"):
         source, target = node.inputs[0].dtype, node.outputs[0].dtype
         return is_float(source) and (not is_float(target) or target.itemsize < source.itemsize)
-    return Trait.DISCONTINUOUS in type(node.op).traits or (
+    return Trait.DISCONTINUOUS in traits_of(node.op) or (
         name == "MaxPool" and len(node.outputs) > 1
     )

@@ -9,8 +9,7 @@ from PIL import Image
 
 import irfront
 from irfront import ops
-from irfront.display.families import family_of
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, family_of
 from tests.display.support import Page, Picture, branching, cnn, layers, with_unknown_operator
 from tests.onnx.model_files import GIB, MIB, linux_only, run_capped, write_huge
 from tests.support import model, normal

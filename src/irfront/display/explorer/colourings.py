@@ -27,7 +27,7 @@ _NONFINITE, _FIRST_NONFINITE = 1e300, 1e301
 """Scores above all others. JSON has no infinity."""
 
 
-class Step(NamedTuple):
+class ColourStop(NamedTuple):
     """The colour of a box whose score is at least `score`."""
 
     score: float
@@ -40,7 +40,7 @@ class Colouring:
     """Nodes with a score and a note. A box has the highest score of its nodes, or their sum."""
 
     name: str
-    steps: Sequence[Step]
+    steps: Sequence[ColourStop]
     nodes: Mapping[Node, tuple[float, str]]
     is_share: bool = field(default=False, kw_only=True)
     """Whether the scores are shares of a whole, which add up."""
@@ -68,7 +68,7 @@ def by_support(graph: Graph, keep: Keep) -> Colouring:
         if node not in kept
     }
     remark = f"Not supported: {plural(len(nodes), 'node')}."
-    return Colouring("Unsupported", [Step(1, _RED, "not supported")], nodes, remark=remark)
+    return Colouring("Unsupported", [ColourStop(1, _RED, "not supported")], nodes, remark=remark)
 
 
 def by_diff(graph: Graph, diff: Diff) -> Colouring:
@@ -80,7 +80,11 @@ def by_diff(graph: Graph, diff: Diff) -> Colouring:
     nodes = {node: notes[node] for node in graph.nodes if node in notes}
     if not nodes and (diff.changed or (diff.added and diff.removed)):
         raise Error("this diff is of other graphs: explore one of the two that it compares")
-    steps = [Step(1, _AMBER, "changed"), Step(2, _GREEN, "added"), Step(3, _RED, "removed")]
+    steps = [
+        ColourStop(1, _AMBER, "changed"),
+        ColourStop(2, _GREEN, "added"),
+        ColourStop(3, _RED, "removed"),
+    ]
     return Colouring("Diff", steps, nodes, remark=f"{diff.summary}.")
 
 
@@ -96,11 +100,11 @@ def by_trace(graph: Graph, trace: Trace) -> list[Colouring]:
             note = "; ".join(format_range(each) or "empty" for each in found)
             ranges[node] = _FIRST_NONFINITE if node is trace.first_nonfinite else score, note
     steps = [
-        Step(100, _HEAT[0], "from 100"),
-        Step(10_000, _HEAT[1], "from 10,000"),
-        Step(65_520, _HEAT[2], "too large for float16"),
-        Step(_NONFINITE, _RED, "NaN or infinity"),
-        Step(_FIRST_NONFINITE, _VIOLET, "the first of those"),
+        ColourStop(100, _HEAT[0], "from 100"),
+        ColourStop(10_000, _HEAT[1], "from 10,000"),
+        ColourStop(65_520, _HEAT[2], "too large for float16"),
+        ColourStop(_NONFINITE, _RED, "NaN or infinity"),
+        ColourStop(_FIRST_NONFINITE, _VIOLET, "the first of those"),
     ]
     total = sum(trace.times.get(node, 0) for node in graph.nodes)
     seconds = ((node, trace.times.get(node, 0)) for node in graph.nodes)
@@ -142,5 +146,7 @@ def _magnitude(found: Statistics) -> float:
     return min(max(-found.min, found.max), _NONFINITE / 2) if found.count else 0
 
 
-def _percentages(*scores: float) -> list[Step]:
-    return [Step(s, colour, f"from {100 * s:g}%") for s, colour in zip(scores, _HEAT, strict=True)]
+def _percentages(*scores: float) -> list[ColourStop]:
+    return [
+        ColourStop(s, colour, f"from {100 * s:g}%") for s, colour in zip(scores, _HEAT, strict=True)
+    ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from irfront.display.explorer.colourings import Colouring
 from irfront.display.explorer.views import View, Views
-from irfront.display.families import COLOURS, family_of
+from irfront.display.families import COLOURS
 from irfront.display.pictures.labels import format_entries
 from irfront.display.structure.folding import weight_bytes
 from irfront.display.summary import Summary
@@ -15,6 +15,7 @@ from irfront.errors import printable
 from irfront.ir.attributes import format_attribute
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
+from irfront.ir.traits import family_of
 
 _WEIGHT_BUDGET = 2**30
 """The bytes that are read for histograms, from the smallest weight up."""

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from attrs import define, field, frozen
 
 from irfront.display.aliases import Aliases
-from irfront.display.families import family_of
 from irfront.display.pictures.labels import LINE_LENGTH, group_lines, node_lines
 from irfront.display.structure import titles
 from irfront.display.structure.folding import Folding, Group
@@ -16,7 +15,7 @@ from irfront.display.structure.repeats import counterparts
 from irfront.display.structure.size_nodes import is_size
 from irfront.display.wording import by_pattern, first, operator_name, plural, shorten
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, family_of
 from irfront.ir.types import sizes_in
 from irfront.ops.control.flow import WithBodies
 from irfront.ops.opaque import Opaque

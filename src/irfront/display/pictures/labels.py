@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 
 from irfront.display.aliases import Aliases
-from irfront.display.families import family_of
 from irfront.display.structure.folding import Group, weight_bytes
 from irfront.display.structure.size_nodes import is_size
 from irfront.display.wording import first, format_bytes, operator_name, plural, shorten
@@ -12,7 +11,7 @@ from irfront.ir.attributes import format_attribute
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.printer import format_attributes
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, family_of
 from irfront.symbolic.dims import Dim
 
 LINE_LENGTH = 56

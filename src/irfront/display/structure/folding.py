@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 from irfront.display.structure.cuts import cut_costs, widths
 from irfront.display.structure.outline import Outline
 from irfront.display.structure.repeats import block_key, find_repeats, has_matrix
-from irfront.display.structure.scopes import Scope, common_scope
+from irfront.display.structure.scopes import NameScope, common_scope
 from irfront.display.structure.size_nodes import size_nodes
 from irfront.ir.node import Node
 
@@ -30,7 +30,7 @@ class Group:
     nodes: Sequence[Node]
     shown: Sequence[Node]
     """`nodes` without those that only compute sizes."""
-    scope: Scope
+    scope: NameScope
     """The innermost scope that holds all that is shown."""
     is_scope: bool = False
     blocks: "Sequence[Group]" = ()

@@ -6,14 +6,14 @@ layer to the front.
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from irfront.display.structure.scopes import Scope
+from irfront.display.structure.scopes import NameScope
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 
 
-def gathered(order: Sequence[Node], scopes: Mapping[Node, Scope]) -> list[Node]:
+def gathered(order: Sequence[Node], scopes: Mapping[Node, NameScope]) -> list[Node]:
     """`order` with the nodes of each scope gathered around their median."""
-    positions: dict[Scope, list[int]] = {}
+    positions: dict[NameScope, list[int]] = {}
     for position, node in enumerate(order):
         for depth in range(1, len(scopes[node]) + 1):
             positions.setdefault(scopes[node][:depth], []).append(position)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from irfront.display.structure.order import depth_first, gathered
-from irfront.display.structure.scopes import Scope, scope_name, scopes_of
+from irfront.display.structure.scopes import NameScope, scope_name, scopes_of
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names
@@ -25,7 +25,7 @@ class Outline:
         """What the name of a slice of `order` begins with."""
 
     @cached_property
-    def scopes(self) -> dict[Node, Scope]:
+    def scopes(self) -> dict[Node, NameScope]:
         """The scope of each node, in depth-first order."""
         return scopes_of(depth_first(self.graph))
 
@@ -35,9 +35,9 @@ class Outline:
         return gathered(list(self.scopes), self.scopes)
 
     @cached_property
-    def members(self) -> dict[Scope, list[Node]]:
+    def members(self) -> dict[NameScope, list[Node]]:
         """The nodes of each scope, in display order."""
-        members: dict[Scope, list[Node]] = {}
+        members: dict[NameScope, list[Node]] = {}
         for node in self.order:
             for depth in range(len(self.scopes[node]) + 1):
                 members.setdefault(self.scopes[node][:depth], []).append(node)

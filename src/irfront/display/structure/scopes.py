@@ -8,21 +8,21 @@ from typing import TypeAlias
 from irfront.display.structure.size_nodes import computes_sizes
 from irfront.ir.node import Node
 
-Scope: TypeAlias = tuple[str, ...]
+NameScope: TypeAlias = tuple[str, ...]
 
 _MAX_DEPTH = 32
 _NO_MODULE = "_empty_nn_module_stack"
 """How the name begins that PyTorch gives to the module of a node that is in none."""
 
 
-def scopes_of(nodes: Sequence[Node]) -> dict[Node, Scope]:
+def scopes_of(nodes: Sequence[Node]) -> dict[Node, NameScope]:
     """The scope of each node, outermost part first. `nodes` are in depth-first order.
 
     Exporters and optimisers state none for some nodes in the midst of a module. A stretch of
     those takes the scope that the nodes before and after it share.
     """
     scopes = {node: _stated_scope(node) for node in nodes}
-    before: Scope = ()
+    before: NameScope = ()
     stretch: list[Node] = []
     for node in nodes:
         if not scopes[node]:
@@ -33,7 +33,7 @@ def scopes_of(nodes: Sequence[Node]) -> dict[Node, Scope]:
     return scopes
 
 
-def _stated_scope(node: Node) -> Scope:
+def _stated_scope(node: Node) -> NameScope:
     properties = dict(node.origin.properties)
     if "namespace" in properties:
         path = _relative(part.partition(": ")[0] for part in properties["namespace"].split("/"))
@@ -51,7 +51,7 @@ def _relative(modules: Iterable[str]) -> list[str]:
     return [inner.removeprefix(f"{outer}.") for outer, inner in pairwise(["", *modules])]
 
 
-def common_scope(scopes: Iterable[Scope]) -> Scope:
+def common_scope(scopes: Iterable[NameScope]) -> NameScope:
     """The innermost scope that holds all of `scopes`."""
     distinct = set(scopes)
     low, high = min(distinct, default=()), max(distinct, default=())
@@ -59,6 +59,6 @@ def common_scope(scopes: Iterable[Scope]) -> Scope:
     return low[: next(differing, len(low))]
 
 
-def scope_name(scope: Scope) -> str:
+def scope_name(scope: NameScope) -> str:
     """A scope as users write it."""
     return "".join(f"/{part}" for part in scope)

@@ -5,15 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from irfront import ops
-from irfront.display.families import family_of
 from irfront.display.structure.cuts import resamplers, resolution
 from irfront.display.structure.folding import Group, stem
 from irfront.display.structure.outline import Outline
-from irfront.display.structure.scopes import Scope, scope_name
+from irfront.display.structure.scopes import NameScope, scope_name
 from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, family_of
 from irfront.symbolic.dims import evaluate, symbols_of
 
 _PURPOSES = {
@@ -26,7 +25,7 @@ _PURPOSES = {
 }
 
 
-def describe(group: Group, outline: Outline, within: Scope) -> tuple[str, str]:
+def describe(group: Group, outline: Outline, within: NameScope) -> tuple[str, str]:
     """A title, and perhaps a second line. Scopes are named from `within` on."""
     if group.is_scope and not group.blocks and len(group.scope) > len(within):
         return relative_name(scope_name(group.scope), within), ""
@@ -46,7 +45,7 @@ def handle(group: Group, outline: Outline) -> str:
     return scope_name(group.scope) if group.is_scope else outline.range_name(group.nodes)
 
 
-def _extent(group: Group, outline: Outline, within: Scope) -> tuple[str, str]:
+def _extent(group: Group, outline: Outline, within: NameScope) -> tuple[str, str]:
     """The scope that holds most of a run or a repeat, and those in it where it begins and ends."""
     scope, scopes = group.scope, [outline.scopes[node] for node in group.shown]
     while inner := [each[len(scope)] for each in scopes if each[: len(scope)] == scope != each]:
@@ -60,7 +59,7 @@ def _extent(group: Group, outline: Outline, within: Scope) -> tuple[str, str]:
     return "/".join(scope[len(within) :][-1 if ends else -2 :]), ends
 
 
-def relative_name(name: str, within: Scope) -> str:
+def relative_name(name: str, within: NameScope) -> str:
     """A name without the scope that the whole drawing is in."""
     return name.removeprefix(f"{scope_name(within)}/") or name if within else name
 

@@ -67,7 +67,7 @@ class DequantizeLinear(Contrib):
 
 
 @frozen
-class Binary(Contrib):
+class QLinearBinary(Contrib):
     """An elementwise function of two quantised tensors."""
 
     family = Family.ELEMENTWISE
@@ -90,21 +90,21 @@ class Binary(Contrib):
 
 
 @frozen
-class QLinearAdd(Binary):
+class QLinearAdd(QLinearBinary):
     """The sum of quantised tensors."""
 
     _operator = ops.Add
 
 
 @frozen
-class QLinearMul(Binary):
+class QLinearMul(QLinearBinary):
     """The elementwise product of quantised tensors."""
 
     _operator = ops.Mul
 
 
 @frozen
-class Unary(Contrib):
+class QLinearUnary(Contrib):
     """A function of one quantised tensor. Subclasses give the function of its real values."""
 
     def _function(self, x: Term) -> Term:
@@ -126,7 +126,7 @@ class Unary(Contrib):
 
 
 @frozen
-class QLinearSigmoid(Unary):
+class QLinearSigmoid(QLinearUnary):
     """Sigmoid of a quantised tensor."""
 
     family = Family.ACTIVATION
@@ -136,7 +136,7 @@ class QLinearSigmoid(Unary):
 
 
 @frozen(kw_only=True)
-class QLinearLeakyRelu(Unary):
+class QLinearLeakyRelu(QLinearUnary):
     """LeakyRelu of a quantised tensor."""
 
     family = Family.ACTIVATION
@@ -148,7 +148,7 @@ class QLinearLeakyRelu(Unary):
 
 
 @frozen(kw_only=True)
-class QLinearSoftmax(Unary):
+class QLinearSoftmax(QLinearUnary):
     """Softmax of a quantised tensor. With an `opset` below 13, it spans all axes from `axis` on.
 
     As in ONNX Runtime, the probabilities are multiplied by `1 / y_scale` rounded down.
@@ -171,7 +171,7 @@ class QLinearSoftmax(Unary):
 
 
 @frozen(kw_only=True)
-class _Pool(Unary):
+class _Pool(QLinearUnary):
     family = Family.REDUCTION
 
     channels_last: bool = False

@@ -8,7 +8,7 @@ from irfront.ir.dtypes import DType
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, Trait, family_of, traits_of
 from irfront.ir.types import TensorType
 
 _SUMS = (
@@ -54,19 +54,19 @@ def leading_to_softmax(graph: Graph) -> set[Value]:
             found.update(node.inputs[3:4])
         elif is_a(node.op, *_SOFTMAXES) or (
             not found.isdisjoint(node.outputs)
-            and (_is_elementwise(node.op) or type(node.op).family is Family.MOVEMENT)
+            and (_is_elementwise(node.op) or family_of(node.op) is Family.MOVEMENT)
         ):
             found.update(filter(None, node.inputs))
     return found
 
 
 def _passes_on(op: Op) -> bool:
-    moves = Trait.RESHAPE in type(op).traits or is_a(op, ops.Expand)
+    moves = Trait.RESHAPE in traits_of(op) or is_a(op, ops.Expand)
     return moves or _is_elementwise(op)
 
 
 def _is_elementwise(op: Op) -> bool:
-    return Trait.ELEMENTWISE in type(op).traits
+    return Trait.ELEMENTWISE in traits_of(op)
 
 
 def _grows_fast(node: Node) -> bool:

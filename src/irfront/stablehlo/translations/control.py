@@ -8,16 +8,16 @@ from irfront.errors import NotApplicable, quote
 from irfront.ir.dtypes import BOOL, INT64
 from irfront.ir.graph import Graph
 from irfront.ops.support.typing.operands import only_entry, truth_of
-from irfront.stablehlo.scope import Call, Scope, translation
 from irfront.stablehlo.tensor import Tensor, same_shape
 from irfront.stablehlo.translations.indexing import spoiled_unless
+from irfront.stablehlo.translator import Call, Translator, translation
 from irfront.symbolic.dims import Dim, Size, maximum, substitute, symbols_of
 from irfront.symbolic.facts import Facts, Requirement, simplified, using
 from irfront.verification.feeds.fitting import fitted
 
 
-def _results(scope: Scope, body: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
-    results = [y for y in scope.run(body, arguments) if y is not None]
+def _results(translator: Translator, body: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+    results = [y for y in translator.run(body, arguments) if y is not None]
     if len(results) < len(body.outputs):
         raise NotApplicable("a result of its subgraph cannot be expressed")
     return results
@@ -36,22 +36,24 @@ def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list
     """A branch is compiled even at sizes that it cannot take. It then gets sizes that it can."""
     function, body = call.function, call.op.then_branch if truth else call.op.else_branch
 
-    def run(outer: Scope, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def run(outer: Translator, arguments: Sequence[Tensor]) -> list[Tensor]:
         results = _results(outer.enter(body, arguments), body, arguments)
         return [y for value, y in zip(call.node.outputs, results, strict=False) if value]
 
-    needs = [need for need in call.scope.enter(body, captures).constraints(body) if need.symbols]
-    wanted = [*call.scope.asserted, *needs]
+    needs = [
+        need for need in call.translator.enter(body, captures).constraints(body) if need.symbols
+    ]
+    wanted = [*call.translator.asserted, *needs]
     symbols = set[str]().union(
-        *map(symbols_of, call.scope.symbols.values()), *(need.symbols for need in wanted)
+        *map(symbols_of, call.translator.symbols.values()), *(need.symbols for need in wanted)
     )
     spare = needs and fitted(dict.fromkeys(sorted(symbols), 1), wanted, {})
     if not spare:
-        return run(call.scope, captures)
+        return run(call.translator, captures)
     fits = function.indicator(needs)
     entry = only_entry(call.node.inputs[0])
-    if entry is not None and call.scope.is_resolved([entry]):
-        (is_taken,) = call.scope.resolve([entry if truth else 1 - entry])
+    if entry is not None and call.translator.is_resolved([entry]):
+        (is_taken,) = call.translator.resolve([entry if truth else 1 - entry])
         function.require(Requirement(is_taken, "<=", fits, f"a branch of {call.node.label}"))
     sizes = {name: Dim(f"{name} if {fits} else {size}") for name, size in spare.items()}
     for name, size in sizes.items():
@@ -59,7 +61,9 @@ def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list
     arguments = [_resized(x, [substitute(size, sizes) for size in x.shape]) for x in captures]
     return [
         spoiled_unless([function.size(fits).equals(1)], _resized(y, shape))
-        for y, (_, shape) in zip(run(call.scope.renamed(sizes), arguments), call.types, strict=True)
+        for y, (_, shape) in zip(
+            run(call.translator.renamed(sizes), arguments), call.types, strict=True
+        )
     ]
 
 
@@ -80,7 +84,7 @@ def loop(
     initial = call.op.own(operands)
     count, captures = len(initial), operands[len(initial) :]
     stacked = {
-        position: call.scope.resolve(value.dims)
+        position: call.translator.resolve(value.dims)
         for position, value in enumerate(call.node.outputs)
         if position >= count and value
     }
@@ -105,9 +109,9 @@ def loop(
             for x, value in zip((index, going), body.inputs, strict=False)
         ]
         arguments = [*counters, *rest[:count], *captures]
-        scope = call.scope.enter(body, arguments)
-        going, *results = _results(scope, body, arguments)
-        with using(Facts(scope.asserted)):
+        translator = call.translator.enter(body, arguments)
+        going, *results = _results(translator, body, arguments)
+        with using(Facts(translator.asserted)):
             for value, before, after in zip(body.outputs[1:], initial, results, strict=False):
                 if not same_shape(before.shape, after.shape):
                     raise NotApplicable(f"the carried {quote(value.name)} changes its shape")

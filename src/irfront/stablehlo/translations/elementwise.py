@@ -23,8 +23,8 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Node
 from irfront.ir.op import Op
 from irfront.ops.support.kernels.conversion import E8M0, FLOAT8S
-from irfront.stablehlo.scope import Call, translation
 from irfront.stablehlo.tensor import Tensor
+from irfront.stablehlo.translator import Call, translation
 
 _UNARY: dict[type[Op], str] = {
     ops.Neg: "negate",
@@ -92,7 +92,7 @@ def fold(call: Call, first: Tensor, *others: Tensor) -> Tensor:
 def divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
     """XLA multiplies by the reciprocal of a divisor that it can see, making floor(41 / 41) zero."""
     b = b.expand(call.shape)
-    if is_float(a.dtype) and call.node.outputs[0] in call.scope.rounded:
+    if is_float(a.dtype) and call.node.outputs[0] in call.translator.rounded:
         b = b.apply("optimization_barrier")
     return a.expand(call.shape) / b
 

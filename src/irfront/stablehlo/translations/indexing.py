@@ -15,9 +15,9 @@ from irfront import ops
 from irfront.ir.dtypes import BOOL, INT64, is_integer
 from irfront.ir.node import Node, Value
 from irfront.ir.types import Shape
-from irfront.stablehlo.scope import Call, translation
 from irfront.stablehlo.syntax import integers, struct
 from irfront.stablehlo.tensor import Tensor, concatenate
+from irfront.stablehlo.translator import Call, translation
 from irfront.symbolic.dims import Size, is_static, maximum
 from irfront.symbolic.facts import is_less, simplified
 

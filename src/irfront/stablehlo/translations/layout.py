@@ -3,8 +3,8 @@
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOATS
-from irfront.stablehlo.scope import Call, translation
 from irfront.stablehlo.tensor import Tensor, concatenate
+from irfront.stablehlo.translator import Call, translation
 from irfront.symbolic.dims import Size, maximum, minimum, product
 from irfront.symbolic.facts import is_at_most, simplified
 

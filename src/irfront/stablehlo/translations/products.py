@@ -2,9 +2,9 @@
 
 from irfront import ops
 from irfront.ir.dtypes import working_dtype
-from irfront.stablehlo.scope import Call, translation
 from irfront.stablehlo.syntax import struct
 from irfront.stablehlo.tensor import Tensor
+from irfront.stablehlo.translator import Call, translation
 
 
 @translation(ops.MatMul)

@@ -9,10 +9,10 @@ from irfront.ir.node import Node
 from irfront.ir.op import Op
 from irfront.ops.math.cumulative import Cumulative
 from irfront.ops.math.reductions import Reduction
-from irfront.stablehlo.scope import Call, translation
 from irfront.stablehlo.tensor import Tensor
 from irfront.stablehlo.translations.indexing import spoiled_unless
 from irfront.stablehlo.translations.windows import Window, reduce_window
+from irfront.stablehlo.translator import Call, translation
 from irfront.symbolic.dims import is_static, product
 from irfront.symbolic.facts import Requirement, is_at_most
 

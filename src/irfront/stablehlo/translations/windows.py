@@ -11,9 +11,9 @@ from irfront.ir.types import Shape
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.support.windows.geometry import Axis
-from irfront.stablehlo.scope import Call, translation
 from irfront.stablehlo.syntax import integers, literal
 from irfront.stablehlo.tensor import Tensor
+from irfront.stablehlo.translator import Call, translation
 from irfront.symbolic.dims import Size, is_static, maximum
 from irfront.symbolic.facts import Requirement, is_at_most, simplified
 

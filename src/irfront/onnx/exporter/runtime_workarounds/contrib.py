@@ -2,11 +2,11 @@
 
 from irfront.ir.op import Op, signature
 from irfront.ops.dsl.terms import Term
-from irfront.ops.microsoft.qlinear import Binary, Unary
+from irfront.ops.microsoft.qlinear import QLinearBinary, QLinearUnary
 from irfront.passes.driver.rules import formula
 
 
-@formula(Unary, Binary)
+@formula(QLinearUnary, QLinearBinary)
 def explicit_zero_points(op: Op, x: Term, *others: Term | None) -> Term | None:
     """Without them, ONNX Runtime refuses the node or crashes."""
     missing = len(signature(type(op)).inputs) - 1 - len(others)

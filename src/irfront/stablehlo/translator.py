@@ -13,11 +13,11 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, OpT, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
-from irfront.ir.traits import Trait
+from irfront.ir.traits import Trait, traits_of
 from irfront.ir.types import Shape, as_shape, symbols_in
 from irfront.passes.lowering.keep import Condition
 from irfront.stablehlo import syntax
-from irfront.stablehlo.function import Function
+from irfront.stablehlo.function import MainFunction
 from irfront.stablehlo.refusals import kind_problem, type_problem
 from irfront.stablehlo.tensor import Tensor
 from irfront.symbolic.dims import Dim, Size, is_static, substitute, symbols_of
@@ -46,11 +46,11 @@ def translation(
     return register
 
 
-class Scope:
+class Translator:
     """One graph, whose `symbols` are formulas in the dimensions of the function's arguments."""
 
     def __init__(
-        self, function: Function, symbols: Mapping[str, Size], refused: dict[Node, str]
+        self, function: MainFunction, symbols: Mapping[str, Size], refused: dict[Node, str]
     ) -> None:
         self.function = function
         self.symbols = symbols
@@ -63,8 +63,8 @@ class Scope:
         self._tensors: dict[Value, Tensor] = {}
         self._reported: set[str] = set()
 
-    def enter(self, body: Graph, arguments: Sequence[Tensor]) -> "Scope":
-        """The scope of a body, whose inputs take their sizes from `arguments`."""
+    def enter(self, body: Graph, arguments: Sequence[Tensor]) -> "Translator":
+        """The translator of a body, whose inputs take their sizes from `arguments`."""
         own = own_symbols(body)
         symbols = {name: size for name, size in self.symbols.items() if name not in own}
         for value, argument in zip(body.inputs, arguments, strict=True):
@@ -75,15 +75,17 @@ class Scope:
                     symbols.setdefault(inner.name, outer)
         return self._derived(symbols, self.asserted)
 
-    def renamed(self, sizes: Mapping[str, Size]) -> "Scope":
-        """This scope with other sizes in place of those of the function's arguments."""
+    def renamed(self, sizes: Mapping[str, Size]) -> "Translator":
+        """This translator with other sizes in place of those of the function's arguments."""
         symbols = {name: substitute(size, sizes) for name, size in self.symbols.items()}
         return self._derived(symbols, _substituted(self.asserted, sizes))
 
-    def _derived(self, symbols: Mapping[str, Size], asserted: Iterable[Requirement]) -> "Scope":
-        scope = Scope(self.function, symbols, self.refused)
-        scope.asserted, scope._constants = list(asserted), self._constants
-        return scope
+    def _derived(
+        self, symbols: Mapping[str, Size], asserted: Iterable[Requirement]
+    ) -> "Translator":
+        translator = Translator(self.function, symbols, self.refused)
+        translator.asserted, translator._constants = list(asserted), self._constants
+        return translator
 
     def constraints(self, graph: Graph) -> list[Requirement]:
         """What `graph` needs of the function's arguments."""
@@ -166,21 +168,21 @@ class Call(Generic[OpT]):
     """A node that is being translated."""
 
     node: Node[OpT]
-    scope: Scope
+    translator: Translator
 
     @property
     def op(self) -> OpT:
         return self.node.op
 
     @property
-    def function(self) -> Function:
-        return self.scope.function
+    def function(self) -> MainFunction:
+        return self.translator.function
 
     @property
     def types(self) -> list[tuple[DType, Shape]]:
         """Those of the results that are not omitted."""
         outputs = filter(None, self.node.outputs)
-        return [(value.dtype, as_shape(self.scope.resolve(value.dims))) for value in outputs]
+        return [(value.dtype, as_shape(self.translator.resolve(value.dims))) for value in outputs]
 
     @property
     def dtype(self) -> DType:
@@ -196,9 +198,9 @@ class Call(Generic[OpT]):
         if value is None:
             return tuple(default)
         sizes = value.as_sizes()
-        if sizes is None or not self.scope.is_resolved(sizes):
+        if sizes is None or not self.translator.is_resolved(sizes):
             raise NotApplicable(f"its input {quote(value.name)} is known only at run time")
-        return self.scope.resolve(sizes)
+        return self.translator.resolve(sizes)
 
     def axes(self, position: int, rank: int, default: Iterable[int]) -> list[int]:
         """The elements of an input that holds axes, counted from the front."""
@@ -211,7 +213,7 @@ class Call(Generic[OpT]):
 def _rounded_values(graph: Graph) -> set[Value]:
     found: set[Value] = set()
     for node in reversed(graph.nodes):
-        traits = type(node.op).traits
+        traits = traits_of(node.op)
         truncates = type(node.op) is ops.Cast and not is_float(node.outputs[0].dtype)
         passes_on = Trait.ELEMENTWISE in traits or Trait.RESHAPE in traits
         if truncates or Trait.DISCONTINUOUS in traits or (passes_on and node.outputs[0] in found):
