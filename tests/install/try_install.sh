@@ -17,6 +17,10 @@ else
     pip install "irfront$extras @ git+file://localhost$root"
 fi
 
+# Every file of the package must be there, not only its modules.
+installed=$(echo env/lib/python*/site-packages/irfront)
+[ "$source" != wheel ] || diff --recursive --brief --exclude __pycache__ "$root/src/irfront" "$installed"
+
 cp "$root/examples/cnn.onnxtxt" "$root/tests/install/user_script.py" .
 env/bin/irfront lower cnn.onnxtxt -o lowered.onnx --dim height=32 --dim width=32
 env/bin/irfront info lowered.onnx
@@ -24,6 +28,7 @@ env/bin/python user_script.py cnn.onnxtxt
 env/bin/python -c 'import irfront; assert "logits" in irfront.load("lowered.onnx")._repr_html_()'
 if [[ $extras == *draw* ]]; then
     env/bin/irfront draw lowered.onnx -o lowered.svg
+    env/bin/irfront explore lowered.onnx -o lowered.html
 fi
 
 pip install mypy
