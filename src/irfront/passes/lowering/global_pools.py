@@ -11,7 +11,7 @@ from irfront.ops.nn.pooling import GlobalPool
 from irfront.ops.support.windows.bases import LARGEST_ATTRIBUTE
 from irfront.passes.driver.rules import formula
 from irfront.passes.lowering.windows.integer_means import exact_mean
-from irfront.passes.lowering.windows.pools import norm
+from irfront.passes.lowering.windows.pools import norm, rescaled
 from irfront.symbolic.dims import is_static, product, symbols_of
 
 
@@ -62,6 +62,8 @@ def reduced(op: GlobalPool, x: Term) -> Term:
     if isinstance(op, ops.GlobalMaxPool):
         return _maximum(x, axes)
     if isinstance(op, ops.GlobalLpPool):
+        if op.p > 2 and x.dtype != np.float64 and x.value.shape is not None:
+            return rescaled(x, op.p, lambda scaled: norm(scaled, op.p, total))
         return norm(x, op.p, total)
     if x.dtype in INTEGERS:
         # ReduceMean would truncate. Short digits stay exact even where ReduceSum adds in float64.

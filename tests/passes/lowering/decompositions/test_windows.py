@@ -5,7 +5,7 @@ import pytest
 
 import irfront
 from irfront.passes.lowering.decompositions import convolution, pooling
-from tests.support import assert_same, node_model, normal, op_types, run
+from tests.support import assert_same, check_node, node_model, normal, op_types, run
 from tests.window_sweep import FAMILY, INTEGER_TYPES, POOLS, Case, extreme_integers, valid
 
 pytestmark = pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
@@ -159,3 +159,12 @@ def test_symbolic_kernel_has_no_slices():
     graph = irfront.load(node_model("Conv", X, W, fed=2, symbolic=True)[0])
     with pytest.raises(irfront.LoweringError, match="not a fixed number of slices"):
         irfront.lower(graph, keep=NO_WINDOWS)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e-9, 1, 1e6, 1e20])
+@pytest.mark.parametrize("p", [3, 8])
+def test_high_powers_of_an_lp_pool_stay_in_range(p, scale):
+    x = normal(1, 2, 4) * np.float32(scale)
+    expected = np.linalg.norm(x.astype(float), p, axis=2, keepdims=True).astype(np.float32)
+    check_node("LpPool", x, expected=[expected], atol=0, p=p, kernel_shape=[4])
+    check_node("GlobalLpPool", x, expected=[expected], atol=0, p=p)

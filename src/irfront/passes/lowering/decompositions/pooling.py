@@ -4,7 +4,7 @@ import math
 
 from irfront import ops
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import INTEGERS
+from irfront.ir.dtypes import FLOAT64, INTEGERS
 from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.support.windows.bases import LARGEST_ATTRIBUTE
@@ -32,6 +32,7 @@ from irfront.passes.lowering.windows.pools import (
     pool_after_pad,
     pool_by_slices,
     pool_rounding_down,
+    rescaled,
     sum_by_mean,
 )
 from irfront.passes.matching import is_filled_with, producer, same_shape
@@ -94,6 +95,14 @@ def pool_without_padding(op: Pool, x: Term, *, outputs: int) -> Term | None:
     if not (any(op.pads or ()) or is_padded(op, axes_of(op, x))):
         return None
     return pool_after_pad(op, x, outputs)
+
+
+@formula(ops.LpPool)
+def lp_pool_rescaled(op: ops.LpPool, x: Term) -> Term | None:
+    """High powers soon leave the range of float32."""
+    if op.p <= 2 or x.dtype == FLOAT64:
+        return None
+    return rescaled(x, op.p, lambda scaled: scaled.apply(op))
 
 
 @formula(ops.LpPool)

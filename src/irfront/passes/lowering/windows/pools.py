@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
 from attrs import evolve
 
 from irfront import ops
 from irfront.errors import NotApplicable
+from irfront.ir.dtypes import FLOAT32
 from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.pooling import Pool
 from irfront.passes.lowering.windows.padding import (
@@ -21,6 +23,9 @@ from irfront.passes.lowering.windows.padding import (
 from irfront.passes.lowering.windows.slices import max_by_slices, mean_by_slices, sum_by_slices
 
 AnyPool: TypeAlias = ops.AveragePool | ops.MaxPool | ops.LpPool
+
+_ROOM = 96
+"""Powers up to 2**96 leave float32 room for their sum."""
 
 
 def pool_rounding_down(op: Pool, x: Term, outputs: int) -> list[Term]:
@@ -64,6 +69,16 @@ def sum_by_mean(op: Pool, x: Term) -> Term:
     )
     means = x.apply(with_pads(mean, floor_pads(op, axes_of(op, x))))
     return means * float(math.prod(op.kernel_shape))
+
+
+def rescaled(x: Term, p: float, norms: Callable[[Term], Term]) -> Term:
+    """`norms(x)`, with each channel first brought to where its p-th powers fit in float32."""
+    wide, limits = x.widen(), np.finfo(FLOAT32)
+    magnitudes = abs(wide)
+    finite = (magnitudes < np.inf).where(magnitudes, 0)
+    peak = finite.reduce(ops.ReduceMax, range(2, x.rank), keepdims=True).maximum(limits.tiny)
+    scale = peak / peak.maximum(1).minimum(2 ** (_ROOM / p))
+    return (norms(wide / scale) * scale).cast(x.dtype)
 
 
 def norm(x: Term, p: float, total: Callable[[Term], Term]) -> Term:
