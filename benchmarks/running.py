@@ -7,7 +7,8 @@ from typing import Any
 
 import irfront
 from benchmarks import models
-from benchmarks.measuring import Timing, race, timed
+from benchmarks.measuring import Timing, isolated, race, timed
+from benchmarks.products import products_of
 from benchmarks.tables import Section, Target, mean, milliseconds, times, yes_or_no
 
 REPEATS = 5
@@ -25,7 +26,7 @@ LIMITS = {
 
 def report(names: Sequence[str]) -> Iterator[Section]:
     """The time of one run on the standard feed, once the model is loaded and has run before."""
-    rows, ratios, is_correct = [], {}, True
+    rows, ratios, bounds, is_correct = [], {}, {}, True
     for name in names:
         arguments = models.path(name), models.feeds(name)
         best = race({tool: partial(time, *arguments) for tool, time in _TOOLS.items()})
@@ -35,12 +36,19 @@ def report(names: Sequence[str]) -> Iterator[Section]:
             ratios[name] = ours.seconds / theirs.seconds
             agrees = models.agree(name, ours.result, theirs.result)
             is_correct, verdict = is_correct and agrees, yes_or_no(agrees)
-        cells = milliseconds(ours), milliseconds(theirs), times(ratios.get(name)), verdict
-        rows.append([name, *cells])
-    floats = [ratio for name, ratio in ratios.items() if name not in models.QUANTISED]
-    targets = [Target("Run: geometric mean of the float models", mean(floats), 1.5, is_correct)]
+            if name not in models.QUANTISED:
+                products = isolated(partial(_time_products, *arguments))
+                bounds[name] = products.seconds / theirs.seconds
+        cells = times(ratios.get(name)), times(bounds.get(name)), verdict
+        rows.append([name, milliseconds(ours), milliseconds(theirs), *cells])
+    floats = mean([ratios[name] for name in bounds])
+    rows.append(
+        ["Geometric mean, float models", "", "", times(floats), times(mean(bounds.values())), ""]
+    )
+    targets = [Target("Run: geometric mean of the float models", floats, 1.5, is_correct)]
     targets += [Target(f"Run: {n}", ratios[n], LIMITS[n]) for n in ratios if n in LIMITS]
-    yield Section("Run", ["Model", *_TOOLS, "Ratio", "Results agree"], rows, targets)
+    columns = ["Model", *_TOOLS, "Ratio", "Matrix products alone", "Results agree"]
+    yield Section("Run", columns, rows, targets)
 
 
 def onnx_runtime(model: Path | bytes) -> Callable[[models.Feeds], Any]:
@@ -57,6 +65,10 @@ def onnx_runtime(model: Path | bytes) -> Callable[[models.Feeds], Any]:
 
 def _time_irfront(file: Path, feeds: models.Feeds) -> Timing:
     return _fastest(partial(irfront.run, irfront.load(file), feeds))
+
+
+def _time_products(file: Path, feeds: models.Feeds) -> Timing:
+    return _fastest(products_of(irfront.load(file), feeds))
 
 
 def _time_onnx_runtime(file: Path, feeds: models.Feeds) -> Timing:
