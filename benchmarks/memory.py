@@ -1,5 +1,6 @@
 """The memory of `load` and of `run`: what the process holds beyond its libraries."""
 
+import ctypes
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -90,6 +91,7 @@ def _run_memory(
     square = np.ones((1024, 1024), np.float32)
     np.matmul(square, square)  # BLAS keeps its buffers from now on.
     del square
+    ctypes.CDLL(None).malloc_trim(0)  # Otherwise the run could reuse that memory unseen.
     fed = sum(feed.nbytes for feed in feeds.values())
     before = resident() - fed
     graph = irfront.load(file)

@@ -44,8 +44,9 @@ def run(
     """The results of `graph` on `feeds`, in output order, or the values named in `outputs`.
 
     A tensor is an array, a sequence a list, a map a dict and an empty optional `None`. The feeds
-    must fit the input types and `graph.requirements`. With `check`, every computed value is
-    compared with its inferred type. Random operators draw the same numbers for the same `seed`.
+    must fit the input types and `graph.requirements`. Sizes that the types state are taken from
+    them; with `check`, every node runs and each value is compared with its inferred type. Random
+    operators draw the same numbers for the same `seed`.
     """
     require_graphs(graph)
     keep_freed_memory()
