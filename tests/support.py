@@ -65,6 +65,18 @@ def node_model(
     return helper.make_model(graph, ir_version=11, opset_imports=imports), feeds
 
 
+def check_model(proto):
+    """onnx's full check. It does not know an operator that ONNX Runtime puts in its domain."""
+    moved = onnx.ModelProto()
+    moved.CopyFrom(proto)
+    strangers = [n for n in moved.graph.node if n.op_type == "SimplifiedLayerNormalization"]
+    for node in strangers:
+        node.domain = "unchecked"
+    if strangers:
+        moved.opset_import.add(domain="unchecked", version=1)
+    onnx.checker.check_model(moved, full_check=True)
+
+
 def ort_session(source, *, optimise=False):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

@@ -4,20 +4,17 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import irfront
-from tests.support import assert_same, run
+from tests.support import assert_same, check_model, run
 
 CASES = sorted(Path(__file__).with_name("cases").iterdir())
 
 
 def round_trip(graph):
     proto = irfront.to_onnx(graph)
-    # ONNX Runtime keeps this one in the default domain, where onnx's checker does not know it.
-    if not graph.find("SimplifiedLayerNormalization"):
-        onnx.checker.check_model(proto, full_check=True)
+    check_model(proto)
     return irfront.load(proto)
 
 

@@ -17,6 +17,7 @@ import irfront
 from irfront.ir.types import sizes_in
 from irfront.ops.opaque import InvalidBranch, Opaque
 from irfront.symbolic.dims import evaluate, symbols_of
+from tests.support import check_model
 
 SECONDS = 5
 """The processor time that one step may take."""
@@ -174,7 +175,7 @@ def _round_trip(graph, *, is_valid):
         and all(getattr(value.type, "shape", ()) is not None for value in ends)
     ):
         try:
-            onnx.checker.check_model(exported, full_check=True)
+            check_model(exported)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise Broken(f"{_subject(graph)} fails the checker\n{error}") from None
     try:

@@ -60,8 +60,6 @@ def test_gated_units(shape):
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "message"),
     [
-        ("PRelu", (normal(1), normal(3)), {}, "broadcast to the shape of x"),
-        ("PRelu", (normal(3), normal(1, 3)), {}, "broadcast to the shape of x"),
         ("GeGLU", (normal(3), normal(1)), {}, r"must have shape \[3\]"),
         ("Celu", (normal(3),), {"alpha": 0.0}, "must not be 0"),
         ("Gelu", (normal(3),), {"approximate": "fast"}, "must be one of"),
@@ -70,6 +68,13 @@ def test_gated_units(shape):
 def test_bad_nodes(op, inputs, attributes, message):
     with pytest.raises(irfront.Error, match=message):
         irfront.load(node_model(op, *inputs, opset=29, **attributes)[0])
+
+
+@pytest.mark.parametrize(("x", "slope"), [(normal(1), normal(3)), (normal(3), normal(1, 3))])
+def test_only_the_importer_takes_a_slope_that_is_larger_than_the_input(x, slope):
+    b = irfront.Builder()
+    with pytest.raises(irfront.Error, match="broadcast to the shape of x"):
+        b.emit(irfront.ops.PRelu(), b.constant(x), b.constant(slope))
 
 
 @linux_only

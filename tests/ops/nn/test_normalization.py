@@ -132,7 +132,6 @@ def test_empty(shape):
         ("GroupNormalization", parameters(6), {"num_groups": 0}, "must be positive"),
         ("GroupNormalization", parameters(6), {"num_groups": 0, "opset": 18}, "must be positive"),
         ("LayerNormalization", parameters(3), {}, "does not broadcast"),
-        ("LayerNormalization", parameters(4), {"stash_type": 7}, "stash_type must be"),
         ("LpNormalization", [], {"p": 3}, "must be one of 1, 2"),
         ("MeanVarianceNormalization", [], {"axes": [4]}, "out of range"),
         ("LRN", [], {"size": 0}, "must be positive"),
@@ -141,3 +140,11 @@ def test_empty(shape):
 def test_bad_nodes(name, inputs, options, message):
     with pytest.raises(irfront.Error, match=message):
         irfront.load(node_model(name, X, *inputs, **options)[0])
+
+
+def test_only_the_importer_takes_a_stash_type_that_is_no_float():
+    b = irfront.Builder()
+    with pytest.raises(irfront.Error, match="stash_type must be"):
+        b.emit(
+            irfront.ops.LayerNormalization(stash_type="i8"), *map(b.constant, (X, *parameters(4)))
+        )

@@ -45,7 +45,7 @@ def check_export(case, opset):
             case.check(session.run(None, case.feeds))
 
 
-@pytest.mark.filterwarnings("ignore:.*which ONNX Runtime does not do")
+@pytest.mark.filterwarnings("ignore:.*SAME:irfront.ModelWarning")
 @pytest.mark.parametrize("opset", [13, 17, 18, 21, 24])
 def test_refused_or_right(opset):
     for case in passable_cases()[opset % STRIDE :: STRIDE]:
