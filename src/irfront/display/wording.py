@@ -76,10 +76,12 @@ def by_pattern(items: Iterable[T], name_of: Callable[[T], str]) -> list[tuple[st
     """Items under their names. Three or more that differ only in numbers share one: `30 x h.*`."""
     alike: dict[str, list[T]] = {}
     for item in items:
-        alike.setdefault(re.sub(r"\d+", "*", name_of(item)), []).append(item)
+        alike.setdefault(re.sub(r"\d+", "0", name_of(item)), []).append(item)
     rows = []
-    for pattern, members in alike.items():
+    for members in alike.values():
         if len(members) > 2:
+            columns = zip(*(re.split(r"(\d+)", name_of(member)) for member in members), strict=True)
+            pattern = "".join(parts[0] if len(set(parts)) == 1 else "*" for parts in columns)
             rows.append((f"{len(members):,} x {pattern}", members))
         else:
             rows += [(name_of(member), [member]) for member in members]
