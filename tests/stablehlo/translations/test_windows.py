@@ -78,3 +78,15 @@ def test_the_nearest_pixel_is_not_lost_to_rounding():
     x, scales = normal(1, 1, 100), np.float32([1, 1, 0.6])
     modes = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
     check_node("Resize", x, None, scales, **modes)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_resize_to_the_size_of_another_tensor(mode):
+    proto = model(
+        f"""(float[1, 2, h, w] x, float[1, 2, p, q] like) => (float[] y) {{
+            sizes = Shape(like)
+            y = Resize<mode = "{mode}">(x, , , sizes)
+        }}"""
+    )
+    likes = normal(1, 2, 9, 3), normal(1, 2, 5, 8)
+    check_model(proto, *({"x": normal(1, 2, 5, 7), "like": like} for like in likes))

@@ -186,8 +186,7 @@ class _Sampler:
         if op.antialias:
             shrink = axis.size.equals(0).where(1, axis.scale.minimum(1)).cast(at.dtype)
             reach = ceil(reach.cast(at.dtype) / shrink).cast(INT64)
-        # An unchanged axis gets one tap, since a zero weight times infinity would be NaN.
-        steps = at.arange(_unless_same(axis, 1, 2 * reach)) + (1 - reach)
+        steps = at.arange(2 * reach) + (1 - reach)
         wanted, weights = taps_around(
             at, op.mode, cubic_a=op.cubic_coeff_a, steps=steps, shrink=shrink
         )
@@ -196,8 +195,9 @@ class _Sampler:
             weights = indices.equals(wanted).where(weights, 0)
         if op.exclude_outside or op.antialias:
             weights = weights / weights.sum([1], keepdims=True)
-        own = at.arange(axis.size).unsqueeze(1)
-        return _unless_same(axis, own, indices), _unless_same(axis, 1, weights)
+        # On an unchanged axis, all taps share one element: a zero weight times infinity is NaN.
+        own, share = at.arange(axis.size).unsqueeze(1), 0.5 / reach.cast(weights.dtype)
+        return _unless_same(axis, own, indices), _unless_same(axis, share, weights)
 
     def outside(self, axis: _Axis) -> tuple[Term]:
         """Which of the positions [size] lie outside the input."""
