@@ -17,11 +17,11 @@ def loaded(name):
     return irfront.load(zoo.path(name))
 
 
-def case(name, model, op, positions, replacement):
+def case(name, model, op, positions, replacement, witness=None):
     def make():
         graph = loaded(model)
         graph = graph if graph.find(op) else irfront.fuse(graph)
-        return Real(f"{model}: {name}", graph, graph.find(op)[positions], replacement)
+        return Real(f"{model}: {name}", graph, graph.find(op)[positions], replacement, witness)
 
     return model, make
 
@@ -52,6 +52,7 @@ def split_product(a, b):
 
 
 EVERY = slice(None)
+LONG_TEXT = {"input_ids": np.random.default_rng(0).integers(0, 50257, (1, 1000))}
 
 WRONG = [
     case("every Softmax along axis 2", "minilm", ops.Softmax, EVERY, lambda x: o.Softmax(x, axis=2)),
@@ -69,6 +70,7 @@ WRONG = [
     case("average for maximum", "resnet50", ops.MaxPool, nth(0), lambda x: o.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)),
     case("pool over 2 x 2 only", "resnet50", ops.GlobalAveragePool, nth(0), lambda x: o.GlobalAveragePool(x.slice(2, 0, 2).slice(3, 0, 2))),
     case("scores of one layer halved", "gpt2", ops.Softmax, nth(4), lambda x: o.Softmax(x / 2)),
+    case("Softmax without its maximum", "gpt2", ops.Softmax, nth(2), lambda x: x.exp() / x.exp().sum([-1], keepdims=True), LONG_TEXT),
     case("token ids as int16", "gpt2", ops.Gather, nth(0), lambda x, i: x.gather(i.cast(np.int16).cast(np.int64))),
 ]  # fmt: skip
 
