@@ -29,7 +29,8 @@ check: $(VENV)/.test
 # TORCH=0 leaves out the two models that have to be exported from PyTorch.
 TORCH ?= 1
 test-models: $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.export)
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m "models$(if $(filter 1,$(TORCH)),, and not torch)" $(PYTEST)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile \
+		-m "models$(if $(filter 1,$(TORCH)),, and not torch)" $(PYTEST)
 
 # Run every conformance case through XLA, where `make test` runs a sample.
 test-stablehlo: $(VENV)/.test
