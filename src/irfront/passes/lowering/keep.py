@@ -38,6 +38,8 @@ class KeptOps:
             self._conditions.setdefault(name, []).append(condition)
 
     def __contains__(self, node: Node) -> bool:
+        if True in self._conditions.get(type(node.op), ()):
+            return True
         tests = self._tests(node.op) + self._conditions.get(Op, [])
         return any(self._objection(test, node) is None for test in tests)
 

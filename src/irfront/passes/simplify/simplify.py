@@ -1,5 +1,6 @@
 """`simplify`: rounds of rules, around one pass that rebuilds the shape computations."""
 
+from irfront.ir.collector import collector_paused
 from irfront.ir.graph import Graph
 from irfront.passes.driver.rewriting import Rewriter
 from irfront.passes.driver.rules import RuleIndex, rules_in
@@ -12,6 +13,7 @@ from irfront.passes.simplify.transposes import sink_transposes
 _RULES = RuleIndex((if_as_taken_branch, *rules_in(constants, no_ops, layout, weights)))
 
 
+@collector_paused()
 def simplify(graph: Graph) -> Graph:
     """A graph that computes the same with fewer nodes, and with the same inputs and outputs.
 
