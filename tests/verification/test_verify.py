@@ -265,3 +265,14 @@ def test_outputs_in_another_order_are_traced_to_their_nodes():
 def test_feeds_that_no_memory_holds_are_refused():
     with pytest.raises(irfront.Error, match="too large"):
         irfront.sample_feeds(irfront.load(graph_of("y = Neg(x)", f"float[{2**62}] x")))
+
+
+@pytest.mark.parametrize(("dtype", "code"), [("float", 1), ("float16", 10)])
+def test_an_overflow_inside_is_no_conversion_even_if_names_are_shared(dtype, code):
+    def root_mean_square(inner):
+        nodes = f"""a = Cast<to = {inner}>(x) b = Mul(a, a) c = ReduceMean(b) d = Sqrt(c)
+            y = Cast<to = {code}>(d)"""
+        return irfront.load(graph_of(nodes, f"{dtype}[n, 16] x"))
+
+    report = irfront.verify(root_mean_square(1), root_mean_square(10))
+    assert not report and not report.inconclusive

@@ -23,7 +23,6 @@ from irfront.verification.comparison import (
     Tolerance,
     compare,
     fits,
-    is_conversion,
     is_inexact,
     magnitudes,
     worst,
@@ -253,7 +252,7 @@ class Lockstep:
 
     def _note_overflow(self, expected: Any, got: Any) -> None:
         if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray):
-            converted = is_conversion(expected.dtype, got.dtype)
+            converted = (expected.dtype, got.dtype) in self._twins.conversions
             self.overflowed |= converted and not fits(expected, got.dtype)
 
 

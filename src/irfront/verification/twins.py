@@ -1,7 +1,7 @@
 """Pairs the values of two graphs by name."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
 from irfront.ir.dtypes import FLOAT64, FLOATS, DType
 from irfront.ir.graph import Graph, facts_of
@@ -15,6 +15,8 @@ from irfront.verification.discontinuities import (
     quantized_values,
 )
 from irfront.verification.runs import needed_nodes, with_weights_last
+
+_Conversion: TypeAlias = tuple[DType, DType]
 
 
 class Key(NamedTuple):
@@ -42,11 +44,11 @@ class Twins:
         self.shared = self.old.keys() & new.values()
 
         inputs = {value.name: value for value in before.inputs}
-        pairs = [(self.old[key], value) for value, key in new.items() if key in self.shared]
-        pairs += [(inputs[value.name], value) for value in after.inputs if value.name in inputs]
-        pairs += zip(before.outputs, after.outputs, strict=True)
-        self.conversions = dict.fromkeys(filter(None, (_conversion(*pair) for pair in pairs)))
-        """Each pair of element types that a value has in one graph and in the other."""
+        ends = [(inputs[value.name], value) for value in after.inputs if value.name in inputs]
+        ends += zip(before.outputs, after.outputs, strict=True)
+        inner = [(self.old[key], value) for value, key in new.items() if key in self.shared]
+        self.conversions = _conversions(_dtypes(ends), _dtypes(inner))
+        """The pairs of element types that `after` is meant to convert between."""
         floats = (dtype for pair in self.conversions for dtype in pair if dtype in FLOATS)
         self.precision = coarsest(FLOAT64, *floats)
 
@@ -81,7 +83,16 @@ def _inner_values(node: Node) -> Iterator[Value]:
             yield from _inner_values(inner)
 
 
-def _conversion(old: Value, new: Value) -> tuple[DType, DType] | None:
-    if isinstance(old.type, TensorType) and isinstance(new.type, TensorType):
-        return (old.dtype, new.dtype) if is_conversion(old.dtype, new.dtype) else None
-    return None
+def _dtypes(pairs: Iterable[tuple[Value, Value]]) -> list[_Conversion]:
+    return [
+        (old.dtype, new.dtype)
+        for old, new in pairs
+        if isinstance(old.type, TensorType) and isinstance(new.type, TensorType)
+    ]
+
+
+def _conversions(ends: list[_Conversion], inner: list[_Conversion]) -> list[_Conversion]:
+    """An input or output that keeps its type promises its precision, whatever happens inside."""
+    promised = {old for old, new in ends if old == new}
+    pairs = dict.fromkeys([*ends, *filter(promised.isdisjoint, inner)])
+    return [pair for pair in pairs if is_conversion(*pair)]

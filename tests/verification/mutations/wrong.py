@@ -147,6 +147,7 @@ INTEGERS = [
     Small("int32 division through float32", "a: i32[n]", lambda a: a / 7, lambda a, b: (a.cast("float32") / 7).cast("int32")),
     Small("division that floors", PAIR, lambda a, b: a / b, lambda a, b: (a - a % b) / b),
     Small("remainder with the other sign", PAIR, lambda a, b: a % b, lambda a, b: a - a / b * b),
+    Small("int64 running sum as int32", "a: i64[n]", lambda a: o.CumSum(a, a.size(0)), lambda a, axis: o.CumSum(a.cast("int32"), axis).cast("int64")),
     Small("int64 sum as int32", PAIR, lambda a, b: a + b, lambda a, b: (a.cast("int32") + b.cast("int32")).cast("int64")),
     Small("int64 product as int32", PAIR, lambda a, b: a * b, lambda a, b: (a.cast("int32") * b.cast("int32")).cast("int64")),
     Small("comparison through float32", "a: i64[n]", lambda a: a > 2**24, lambda a, b: a.cast("float32") > b.cast("float32")),
@@ -170,6 +171,7 @@ MASKS = [
     Small("mask ignored", MASKED, biased, lambda x, bias: x),
     Small("masked result all zero", MASKED, lambda x, m: o.Softmax(x + (1 - m.cast("float32")) * -3.4e38), lambda x: x * 0),
     Small("mask of the first row for all", MASKED, biased, lambda x, bias: x + bias.slice(0, 0, 1)),
+    Small("length taken as at least 1", "x: f32[n, s], lengths: i64[n]", lambda x, k: site(k.arange(x.shape[1]) < k.unsqueeze(1)).where(x, 0), lambda at, k: at < k.maximum(1)),
     Small("guard of a masked mean dropped", MASKED, lambda x, m: (x * (k := m.cast("float32"))).sum([1]) / site(k.sum([1]).maximum(1e-9)), lambda total, _: total),
     Small("positions that ignore padding", MASKED, lambda x, m: site(o.CumSum(m, np.int64(1))) * m, lambda m, _: m * 0 + m.arange(m.shape[1]) + 1),
     Small("empty row of a boolean input", "x: f32[n, 24], keep: bool[n, 24]", masked, lambda m, x, c: m.where(x, -np.inf)),
@@ -204,6 +206,7 @@ OTHERS = [
 ESCAPES = [
     Small("long rows with another epsilon", MATRIX, lambda x: x / site(mean(x * x) + 1e-12).sqrt(), lambda v, e: v + (v.size(up(v).shape[1]) > 100).where(e * 2, e), {"x": w(1, 200) * 1e-5}),
     Small("threshold moved behind a function", VECTOR, lambda x: o.Sinh(x) >= 8192, lambda y, c: y > c + 0.5, {"x": np.arcsinh(np.float32([8192.25]))}),
+    Small("count cut off at 20", "x: f32[n], k: i64[1]", lambda x, k: o.Tile(x, k), lambda x, k: o.Tile(x, k.minimum(20)), {"x": w(3, 1)[:, 0], "k": np.array([21])}),
     Small("arm of a hash", "x: f32[n], k: i64[]", lambda x, k: either((k * k % 1000003).equals(4321**2 % 1000003), x, sine, abs), o.Cos, {"x": w(3, 1)[:, 0], "k": np.array(4321)}),
 ]  # fmt: skip
 """Wrong rewrites of the kinds that `verify` is known to miss."""

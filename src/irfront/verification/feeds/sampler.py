@@ -88,7 +88,10 @@ class Sampler:
                 return _indices(rng, shape, max(limit, 1), dtype, style)
             if role.is_length:
                 longest = max(sizes.values(), default=1) if style.padding != "none" else 1
-                return rng.integers((longest + 1) // 2, longest + 1, shape)
+                lengths = np.asarray(rng.integers((longest + 1) // 2, longest + 1, shape))
+                if style.padding == "empty row":
+                    lengths.flat[-1:] = 0
+                return lengths
             if style.padding == "empty row" and len(shape) > 1:  # It may be a mask after all.
                 return _mask(rng, shape, style.padding)
             return self._integers(shape, dtype, style)
@@ -113,14 +116,18 @@ class Sampler:
                 near = {round(x) + step for x in self.thresholds for step in (-1, 0, 1)}
                 points = [x for x in sorted(near | {*range(-2, 4)}) if low <= x <= high]
                 return rng.choice(points, shape)
-            case "wide" | "medium" if info.bits > 8:
-                # Two wide ones can be added, and two medium ones multiplied.
-                is_wide = style.integers == "wide"
-                bits = info.bits - 2 * bool(low) if is_wide else info.bits // 2 - rng.integers(2, 4)
+            case "wide" | "large" | "medium" if info.bits > 8:
+                # Two wide ones can be added, many large ones, and two medium ones multiplied.
+                spare = {
+                    "wide": 2 * bool(low),
+                    "large": 7,
+                    "medium": info.bits // 2 + rng.integers(2, 4),
+                }
+                bits = info.bits - spare[style.integers]
                 lengths = np.where(rng.random(shape) < 0.3, bits, rng.integers(1, bits, shape))
                 drawn = rng.integers(2**63, 2**64, shape, np.uint64) >> (64 - lengths).astype("u8")
                 return np.asarray(drawn.astype(dtype) * signs.astype(dtype))
-            case "wide" | "medium":
+            case "wide" | "large" | "medium":
                 return rng.choice([x for x in (*range(low, high), *[low, high] * 9) if x], shape)
         if info.bits <= 8:
             return rng.choice([x for x in range(low, high + 1) if x], shape)

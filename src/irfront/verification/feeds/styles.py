@@ -12,7 +12,9 @@ from irfront.ir.dtypes import Array
 
 Floats: TypeAlias = Callable[[np.random.Generator, tuple[int, ...], Any], Array]
 """Draws an array of a shape, for a type with this `finfo`."""
-Integers: TypeAlias = Literal["small", "positive", "zero", "edges", "medium", "wide", "repeated"]
+Integers: TypeAlias = Literal[
+    "small", "positive", "zero", "edges", "medium", "large", "wide", "repeated"
+]
 Padding: TypeAlias = Literal["right", "none", "left", "holes", "empty row"]
 
 
@@ -103,7 +105,7 @@ def hard_styles(base: Style, limits: Sequence[float], ties: Sequence[float]) -> 
     yield evolve(hard, floats=uniform(-400, -100))
     yield evolve(hard, floats=uniform(1000, 4000))
     yield evolve(hard, floats=_sparse, integers="repeated")
-    yield evolve(hard, floats=_any_magnitude, integers="wide")
+    yield evolve(hard, floats=_any_magnitude, integers="large")
     yield evolve(hard, floats=normal(1e-9))
     yield evolve(hard, floats=normal(1e6))
     yield evolve(hard, integers="wide")
