@@ -7,7 +7,7 @@ import irfront
 from irfront.verification.comparison import typical_magnitude
 from irfront.verification.judge import Judge, Outcome
 from irfront.verification.trial import Trial
-from tests.support import model, normal, run, run_ort
+from tests.support import graph_of, model, normal, run, run_ort
 
 PAIRS = sorted((Path(__file__).parent / "pairs").glob("*/*"))
 
@@ -27,6 +27,35 @@ def test_pairs_and_the_feeds_that_show_their_difference(folder):
         (a,), (b,) = (run_ort(irfront.to_onnx(each), report.feeds) for each in (before, after))
         assert not np.array_equal(a, b)
         assert irfront.verify(before, after, report.feeds).problems == report.problems
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, -3.4e38])
+@pytest.mark.parametrize("kept", [1, 0])
+def test_a_mask_over_nearly_all_of_an_output_does_not_hide_the_rest(fill, kept):
+    def masked(error):
+        weights = {"scale": np.float32(kept), "bias": np.float32(np.where(np.eye(99), error, fill))}
+        nodes = "t = Tanh(x) s = Mul(t, scale) y = Add(s, bias)"
+        return irfront.load(graph_of(nodes, "float[99, 99] x", **weights))
+
+    assert not irfront.verify(masked(0), masked(0.01))
+
+
+@pytest.mark.parametrize("wrong", [np.inf, np.nan])
+def test_an_infinite_mask_is_no_overflow(wrong):
+    def masked(fill):
+        weights = {"kept": np.arange(16) > 1, "fill": np.float32(fill)}
+        return irfront.load(graph_of("y = Where(kept, x, fill)", "float[n, 16] x", **weights))
+
+    report = irfront.verify(masked(-np.inf), masked(wrong))
+    assert not report and not report.inconclusive
+
+
+def test_graphs_that_differ_whenever_they_overflow_on_ordinary_feeds_do_not_pass():
+    def hashed(factor):
+        return irfront.load(graph_of("y = Mul(x, k)", "int64[n] x", k=np.int64(factor)))
+
+    assert irfront.verify(hashed(3**39), hashed(3**39))
+    assert not irfront.verify(hashed(3**39), hashed(3**39 + 2))
 
 
 def test_the_typical_magnitude_ignores_both_tiny_elements_and_masks():

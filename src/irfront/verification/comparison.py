@@ -200,6 +200,12 @@ def magnitudes(tensor: Array) -> Array:
 def typical_magnitude(tensor: Array) -> float:
     """The root mean square, leaving out zeros and such outliers as the -1e9 of attention masks."""
     sample = magnitudes(tensor.flat[:: max(1, tensor.size // _SAMPLE_SIZE) | 1])
+    if (largest := sample.max(initial=0)) >= _OUTLIER_RATIO:
+        # A mask may fill nearly all of a tensor. A wide gap then parts it from the signal.
+        rest = magnitudes(tensor)
+        rest = rest[rest < largest / 10]
+        if rest.size and rest.max() <= largest / 100:
+            return typical_magnitude(rest)
     sample = sample[sample > 0]
     if sample.size == 0:
         return 0.0

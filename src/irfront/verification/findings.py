@@ -97,7 +97,7 @@ class Findings:
             yield "nothing was compared: every result is NaN, infinite, empty or undefined"
         for k, name in enumerate(self._names):
             if self._is_noise(k):
-                yield f"output {name} differs greatly, but rounding errors alone change it as much"
+                yield f"output {name} differs greatly, but rounding or an overflow may explain that"
 
     def _caveats(self) -> Iterator[str]:
         for name, counts, flaws in zip(self._names, self._outcomes, self._flaws, strict=True):

@@ -52,7 +52,7 @@ class Outcome(Enum):
     NOISY = auto()
     """It is beyond the tolerance, but small and no more than rounding explains."""
     UNDECIDED = auto()
-    """It differs by a good part of the signal, but rounding alone does that too."""
+    """It differs by a good part of the signal, but rounding or an undefined result explains it."""
     WRONG = auto()
 
 
@@ -115,7 +115,8 @@ class Judge:
             found = [self._judge_output(k, got) for k, got in enumerate(results)]
         verdict = Verdict(self._graph, tuple(o for o, _ in found), tuple(d for _, d in found))
         if verdict.wrong and self.leaves_results_open():
-            return Verdict.of_nothing(self._graph)
+            outcomes = tuple(Outcome.UNDECIDED if o is Outcome.WRONG else o for o, _ in found)
+            return evolve(Verdict.of_nothing(self._graph), outcomes=outcomes)
         return verdict
 
     def leaves_results_open(self) -> bool:
@@ -212,12 +213,10 @@ def _explanations(
     allowed, cap = tolerance.allowance(expected, got, errors), np.zeros(())
     if is_inexact(expected):
         cap = _MOST_NOISE * (magnitudes(expected) + local_magnitudes(expected))
-        # An overflow may end in either infinity or in NaN, by the order of the operations.
-        overflows = np.isinf(expected) & ~np.isfinite(got)
         # Subnormal numbers have few digits, and hardware may flush those of wide types to zero.
         info = ml_dtypes.finfo(coarsest(expected.dtype, got.dtype, tolerance.precision))
         underflow = max(4 * float(info.smallest_subnormal), min(float(info.tiny), _FLUSHED))
-        yield errors <= allowed + np.minimum(underflow, cap), overflows | (errors <= underflow)
+        yield errors <= allowed + np.minimum(underflow, cap), errors <= underflow
     # Any change in an index is as large as any other.
     is_index = is_integer(expected.dtype) and expected.dtype.itemsize > 2
     noise = slack = np.zeros(expected.shape)
@@ -230,7 +229,12 @@ def _explanations(
             as_near = tolerance.allowance(other, got, misses) + np.minimum(
                 NOISE_MARGIN * moved, cap
             )
-            yield (misses <= as_near) & (other == other), other != other
+            is_free = other != other
+            if is_inexact(expected):
+                # An overflow may end in either infinity or in NaN, by the order of the operations.
+                # What is infinite in float64 too is no overflow, but a mask or a pole.
+                is_free |= np.isinf(expected) & ~np.isfinite(got) & np.isfinite(other)
+            yield (misses <= as_near) & (other == other), is_free
         else:
             noise = np.maximum(noise, np.where(moved > 0, 2.0**64, 0) if is_index else moved)
             # Chance can leave an element unmoved, so the median of all is added.
