@@ -1,3 +1,8 @@
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from attrs import frozen
@@ -5,7 +10,7 @@ from attrs import frozen
 import irfront
 from irfront import Builder, Dim, TensorType, ops, shapes
 from irfront.ops.dsl.terms import Term
-from tests.support import assert_same, normal, op_types, run
+from tests.support import assert_same, normal, op_types, run, run_ort
 
 
 @frozen
@@ -99,3 +104,38 @@ def test_an_error_names_the_composite_and_its_inputs():
         graph_of(Dense(), normal(5, 3))
     with pytest.raises(irfront.ModelError, match="the input w is missing"):
         graph_of(Dense())
+
+
+@frozen
+class Flat(irfront.Composite):
+    domain = "test.composite"
+
+    def expand(self, b, x):
+        rows, columns = x.dims
+        shapes.require_divisible(rows, 2, "the rows do not form pairs")
+        return b.emit(ops.Reshape(), x, shapes.emit_sizes(b, [rows // 2, 2 * columns]))
+
+
+def test_a_formula_computes_with_sizes_that_are_expressions():
+    b = Builder()
+    x = b.input("x", TensorType("float32", ["n", "m"]))
+    padded = b.emit(ops.Pad(), x, b.constant([0, 0, 2, 1], "int64"))
+    graph = b.finish(b.emit(Flat(), padded, name="y"))
+    assert graph["y"].shape == (Dim("n") // 2 + 1, 2 * Dim("m") + 2)
+    assert [need.reason for need in graph.requirements] == ['Flat "flat"']
+    expected = [np.pad(X, [(0, 2), (0, 1)]).reshape(3, 8)]
+    assert_same(run(graph, {"x": X}), expected)
+    assert_same(run(irfront.lower(graph, irfront.CORE), {"x": X}), expected)
+    assert_same(run_ort(irfront.to_onnx(graph), {"x": X}), expected)
+
+
+def test_another_process_knows_that_a_formula_is_random():
+    b = Builder()
+    x = b.input("x", TensorType("float32", [3]))
+    graph = b.finish(b.emit(ops.Sub(), b.emit(Noise(), x), b.emit(Noise(), x)))
+    script = (
+        "import irfront, pickle, sys\n"
+        "assert len(irfront.simplify(pickle.load(sys.stdin.buffer)).nodes) == 3"
+    )
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", script], input=pickle.dumps(graph), cwd=root, check=True)

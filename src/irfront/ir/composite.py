@@ -2,21 +2,21 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 from weakref import WeakSet
 
 from attrs import frozen
 
-from irfront.errors import Error
+from irfront.errors import Error, NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
 from irfront.ir.dtypes import Array
 from irfront.ir.graph import Graph
-from irfront.ir.inference import Rejection
+from irfront.ir.inference import Rejection, with_plain_sizes
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op, signature
 from irfront.ir.propagation.contents import contents_of
-from irfront.ir.types import Type
+from irfront.ir.types import Type, symbols_in
 from irfront.symbolic.facts import current, using
 
 _impure: WeakSet[type] = WeakSet()
@@ -57,6 +57,11 @@ class Composite(Op):
         return results[0] if len(results) == 1 else tuple(results)
 
     @property
+    def is_compound(self) -> bool:
+        """Internal: the nodes of its formula compute its outputs."""
+        return True
+
+    @property
     def is_pure(self) -> bool:
         """Whether equal inputs are sure to give equal outputs."""
         return super().is_pure and type(self) not in _impure
@@ -80,13 +85,43 @@ class Composite(Op):
             _impure.add(type(self))
         return results
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # The process that reads the pickle has typed no node, so it cannot know.
+        if type(self) in _impure:
+            return _new_impure, (type(self),), *super().__reduce_ex__(protocol)[2:]
+        return super().__reduce_ex__(protocol)
+
     @classmethod
     def _parameters(cls) -> list[inspect.Parameter]:
         return list(inspect.signature(cls.expand).parameters.values())[2:]
 
 
+def _new_impure(cls: type[Composite]) -> Composite:
+    _impure.add(cls)
+    return cls.__new__(cls)
+
+
 def expand(op: Composite, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> list[Value]:
     """Emit the formula of `op`, and return its first `outputs` results."""
+    start, subject = b.checkpoint(), b.subject or b.facts.subject
+    try:
+        return _emit_formula(op, b, inputs, outputs)
+    except NotApplicable:
+        b.rollback(start)
+    # From an operand of `n + 1` rows, no `2 * n + 2` can be computed, since nothing has `n`.
+    # So write the formula for sizes that are lone symbols, and apply that to the operands.
+    plain = Builder(op.op_type)
+    plain.subject = plain.facts.subject = subject
+    plain.facts.reserve(name for value in inputs if value for name in symbols_in(value.type))
+    with using(plain.facts):
+        stand_ins = _formal_inputs(op, plain, with_plain_sizes(inputs))
+    formula = plain.finish(_emit_formula(op, plain, stand_ins, outputs))
+    return list(b.inline(formula, *(value for value in inputs if value and value.data is None)))
+
+
+def _emit_formula(
+    op: Composite, b: Builder, inputs: Sequence[Slot], outputs: int | None
+) -> list[Value]:
     takes_count = outputs is not None and "outputs" in signature(type(op)).infer_keywords
     with using(b.facts):
         result = op.expand(b, *inputs, **({"outputs": outputs} if takes_count else {}))
@@ -105,10 +140,15 @@ def expansion(node: Node[Any]) -> Graph:
     b = Builder(node.op.op_type)
     b.facts = facts.child() if (facts := current.get()) else b.facts
     b.origin = node.origin
-    b.names.taken.update(value.name for value in node.inputs if value and value.data is not None)
-    names = map(signature(type(node.op)).input_name, range(len(node.inputs)))
-    inputs = [
-        b.input_like(value, b.names.fresh(name)) if value and value.data is None else value
-        for name, value in zip(names, node.inputs, strict=True)
-    ]
+    inputs = _formal_inputs(node.op, b, node.inputs)
     return b.finish(expand(node.op, b, inputs, len(node.outputs)))
+
+
+def _formal_inputs(op: Composite, b: Builder, operands: Sequence[Slot]) -> list[Slot]:
+    """`operands`, with a new input of `b` for each that is neither omitted nor constant."""
+    b.names.taken.update(value.name for value in operands if value and value.data is not None)
+    names = map(signature(type(op)).input_name, range(len(operands)))
+    return [
+        b.input_like(value, b.names.fresh(name)) if value and value.data is None else value
+        for name, value in zip(names, operands, strict=True)
+    ]

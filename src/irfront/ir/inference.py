@@ -30,7 +30,7 @@ def infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
         return _infer_types(op, inputs, outputs)
     except SizeOverflow:
         # A long chain of nodes can make a size too long to write. It goes on from new symbols.
-        return _infer_types(op, _with_plain_sizes(inputs), outputs)
+        return _infer_types(op, with_plain_sizes(inputs), outputs)
 
 
 def _infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
@@ -55,9 +55,7 @@ def propagate_constants(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[P
     """What is known of each output's elements, or `None` if nothing is."""
     is_all_small = all(map(is_small, types))
     # The outputs of a subgraph or a formula need not be related, so one small one is enough.
-    if not is_all_small and not (
-        len(types) > 1 and (op.bodies or hasattr(op, "expand")) and any(map(is_small, types))
-    ):
+    if not is_all_small and not (len(types) > 1 and op.is_compound and any(map(is_small, types))):
         return None
     is_constant = all(v is None or v.known is not None for v in inputs)
     if is_all_small and is_constant and op.is_pure and not op.bodies:
@@ -116,7 +114,7 @@ def rejection(op: Op, name: str, inputs: Inputs, cause: Error) -> Rejection:
     return kind.of(op.op_type, name, str(cause), zip(roles, inputs, strict=True))
 
 
-def _with_plain_sizes(inputs: Inputs) -> Inputs:
+def with_plain_sizes(inputs: Inputs) -> Inputs:
     """Stand-ins for `inputs` that have a new symbol for each size that is an expression."""
 
     @cache
@@ -124,7 +122,9 @@ def _with_plain_sizes(inputs: Inputs) -> Inputs:
         return fresh("size") if isinstance(size, Dim) and size.name is None else size
 
     return [
-        value and evolve(value, type=map_sizes(value.type, plain), contents=None)
+        evolve(value, type=map_sizes(value.type, plain), contents=None)
+        if value and value.data is None
+        else value
         for value in inputs
     ]
 

@@ -103,6 +103,11 @@ class Op:
         return {}
 
     @property
+    def is_compound(self) -> bool:
+        """Internal: whether other nodes compute its outputs, those of a subgraph or a formula."""
+        return bool(self.bodies)
+
+    @property
     def is_pure(self) -> bool:
         """Whether equal inputs are sure to give equal outputs."""
         if "rng" in signature(type(self)).compute_keywords:
