@@ -5,6 +5,7 @@ import pytest
 
 import irfront
 from tests.onnx.importer.nonstandard import check_nonstandard
+from tests.ops.microsoft.checks import contrib_model
 from tests.support import assert_same, graph_of, ints, model, node_model, normal, run, run_ort
 
 X, ROW, IMAGE = normal(2, 3), normal(1, 1, 5), normal(1, 1, 3, 4)
@@ -52,6 +53,28 @@ def test_flags_of_one_name_may_be_read_differently(nodes):
     proto, feeds = graph_of(nodes, "float[2] x", one=np.float32(1)), {"x": np.float32([1e6, 1])}
     with pytest.warns(irfront.ModelWarning, match="=2, which is read as"):
         assert_same(run(proto, feeds), run_ort(proto, feeds))
+
+
+SEQUENCE, TABLES = normal(1, 3, 16), [normal(3, 8, seed=k) for k in (0, 1)]
+GROUPED = [*[SEQUENCE] * 3, None, None, np.int32([2]), np.int32(3), *TABLES]
+HEADS = {"num_heads": 1, "kv_num_heads": 1}
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "name", "options"),
+    [
+        ("Attention", [SEQUENCE, normal(16, 6), normal(6)], "unidirectional", {"num_heads": 1}),
+        ("RotaryEmbedding", [SEQUENCE, ints(0), *TABLES], "interleaved", {}),
+        ("GroupQueryAttention", GROUPED, "do_rotary", HEADS),
+        ("GroupQueryAttention", GROUPED, "rotary_interleaved", {"do_rotary": 1, **HEADS}),
+        ("FusedMatMul", [normal(2, 2, 3), normal(2, 3, 2)], "transBatchA", {}),
+        ("SimplifiedLayerNormalization", [X, normal(3)], "stash_type", {}),
+    ],
+)
+def test_an_odd_number_in_an_operator_of_onnx_runtime(op_type, inputs, name, options):
+    proto, feeds = contrib_model(op_type, *inputs, **options, **{name: 2})
+    with pytest.warns(irfront.ModelWarning, match=f"has {name}=2"):
+        assert_same(run(proto, feeds), run_ort(proto, feeds), atol=1e-5)
 
 
 def test_a_flag_that_onnx_runtime_refuses_is_refused():
@@ -109,6 +132,11 @@ def test_an_empty_operand_of_concat(declared, operands, axis):
     nodes = f"y = Concat<axis = {axis}>({operands})"
     proto = graph_of(nodes, f"{declared} x", none=normal(0, 0))
     check_nonstandard(proto, {"x": X}, 'the empty "none"')
+
+
+def test_an_empty_constant_does_not_pin_the_batch():
+    proto = graph_of("y = Concat<axis = 1>(none, x)", "float[n, m] x", none=normal(1, 0))
+    assert_same(run(proto, {"x": X}), run_ort(proto, {"x": X}))
 
 
 def test_an_empty_operand_that_fits_is_no_fault():

@@ -23,18 +23,25 @@ from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import DTYPES
 from irfront.ops.dsl.terms import Term
 from irfront.ops.math.reductions import Reduction
+from irfront.ops.microsoft.base import Contrib
 from irfront.ops.support.typing.checks import normal_axis, same_dtype
 from irfront.symbolic.facts import is_equal, using
 
 # ONNX Runtime compares these flags with 1, refuses other numbers for the next ones, and takes
 # every number but 0 for true in the rest.
 _TRUE_ONLY_IF_1 = frozenset(
-    "allowzero ceil_mode interleaved is_causal keepdims largest noop_with_empty_axes saturate "
-    "sorted".split()
+    "allowzero ceil_mode do_rotary interleaved is_causal keepdims largest noop_with_empty_axes "
+    "rotary_interleaved saturate sorted unidirectional".split()
 )
-_ONLY_0_OR_1 = frozenset("center_point_box exclusive fmod reverse training_mode".split())
+_ONLY_0_OR_1 = frozenset(
+    "causal center_point_box exclusive fmod reverse sliding_window_cache training_mode".split()
+)
 _TRUE_UNLESS_0 = {(ops.SplitToSequence, "keepdims"), (ops.QuantizeLinear, "saturate")}
-_IGNORE_STASH_TYPE = (ops.LayerNormalization, ops.RMSNormalization)
+_IGNORE_STASH_TYPE = (
+    ops.LayerNormalization,
+    ops.RMSNormalization,
+    ops.microsoft.SimplifiedLayerNormalization,
+)
 _VECTOR_INPUTS: dict[type[Op], tuple[int, ...]] = {
     ops.Compress: (1,),
     ops.Expand: (1,),
@@ -46,7 +53,8 @@ _VECTOR_INPUTS: dict[type[Op], tuple[int, ...]] = {
 
 def repaired_attributes(node: NodeContext, operator: Operator) -> Iterator[AttributeProto]:
     """The attributes of `node` that count, each with the value that ONNX Runtime acts on."""
-    cls, schema = operator.cls, operator.schema
+    cls = operator.cls
+    is_known = operator.schema or issubclass(cls or object, Contrib)
     fields = field_types(cls) if cls else {}
     for proto in node.proto.attribute:
         name = as_text(proto.name)
@@ -54,7 +62,7 @@ def repaired_attributes(node: NodeContext, operator: Operator) -> Iterator[Attri
         is_unchecked = name.startswith("__") or cls is ops.LayerNormalization
         if is_unchecked and name not in fields:
             node.warn(f"has the attribute {quote(name)}, which is ignored")
-        elif schema and fields.get(name) is bool and _is_odd_flag(name, proto.i):
+        elif is_known and fields.get(name) is bool and _is_odd_flag(name, proto.i):
             is_true = name not in _TRUE_ONLY_IF_1 or (cls, name) in _TRUE_UNLESS_0
             if name not in ("transA", "transB"):  # The specification allows any number there.
                 node.warn(f"has {name}={proto.i}, which is read as {int(is_true)}")
@@ -160,7 +168,7 @@ def _drop_empty_operands(node: NodeContext, op: ops.Concat, inputs: list[Slot]) 
         elif key in once_empty and value.shape and len(value.shape) == len(full.shape or ()):
             # A loop carries this operand, so it is empty in some iterations only.
             inputs.append(_fitted_if_empty(Term(node.scope.b, value), full, op.axis))
-        else:
+        elif not _adds_nothing(value, full, op.axis):
             inputs.append(value)
 
 
@@ -175,6 +183,15 @@ def _is_misfit(empty: Value, full: Value, axis: int) -> bool:
         for k, (own, size) in pairs
         if k != axis
     )
+
+
+def _adds_nothing(value: Value, full: Value, axis: int) -> bool:
+    """Whether `value` is an empty constant that would only pin a size of `full` to 1."""
+    if value.data is None or full.shape is None or not _is_empty(value):
+        return False
+    axis = normal_axis(axis, len(full.shape))
+    pairs = zip(value.dims, full.shape, strict=True)
+    return value.dims[axis] == 0 and any(own == 1 and size != 1 for own, size in pairs)
 
 
 def _fitted_if_empty(x: Term, full: Value, axis: int) -> Value:
