@@ -47,6 +47,37 @@ def test_a_query_whose_keys_are_all_masked():
     check("Attention", *inputs, num_heads=2, unidirectional=1, outputs=2, of_largest=1e-3)
 
 
+@pytest.mark.parametrize("unidirectional", [0, 1])
+def test_left_padding_with_the_lowest_number(unidirectional):
+    mask, lowest = int32s([0, 0, 0, 1, 1], [0] * 5), float(np.finfo(np.float32).min)
+    inputs = X, normal(6, 24), normal(24), mask, normal(2, 2, 2, 2, 4)
+    attributes = {"unidirectional": unidirectional, "mask_filter_value": lowest}
+    check("Attention", *inputs, num_heads=2, outputs=2, **attributes)
+
+
+PAST = normal(2, 2, 2, 2, 8)
+QKV = [normal(2, 1, 16, seed=k) for k in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "options"),
+    [
+        ("Attention", [X, normal(6, 48), normal(48), None, PAST], {"outputs": 2}),
+        ("MultiHeadAttention", [*QKV, None, None, None, *PAST], {"outputs": 3}),
+        (
+            "GroupQueryAttention",
+            [*QKV, *PAST, int32s(2, 2), np.int32(3)],
+            {"outputs": 3, "kv_num_heads": 2},
+        ),
+    ],
+)
+def test_an_export_attends_to_the_past_without_a_present(op_type, inputs, options):
+    proto, feeds = contrib_model(op_type, *inputs, num_heads=2, **options)
+    expected = run_ort(proto, feeds)[:1]
+    del proto.graph.node[0].output[1:], proto.graph.output[1:]
+    assert_same(run_ort(irfront.to_onnx(irfront.load(proto)), feeds), expected)
+
+
 @pytest.mark.parametrize(("dtype", "columns"), [(np.uint8, ()), (np.int8, (24,))])
 @pytest.mark.parametrize("is_plain", [False, True])
 def test_quantised_attention(dtype, columns, is_plain):

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from irfront import ops
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import INT32
+from irfront.ir.dtypes import FLOAT32, INT32, DType, epsilon
 from irfront.ir.traits import Family
 from irfront.ops.dsl.heads import by_head, packed
 from irfront.ops.dsl.terms import Term, concat
@@ -50,14 +50,22 @@ class _MultiHead(Contrib):
         q, k, v = (by_head(x, self.num_heads) for x in qkv)
         batch, _, queries, _ = dims(q, 4)
         require_shape(k, batch, self.num_heads, *dims(k, 4)[2:])
-        keys = k.shape[2] + (dims(past_key, 4)[2] if past_key else 0)
+        past = dims(past_key, 4)[2] if past_key else 0
+        keys = past + k.shape[2]
         is_causal = self.unidirectional and not is_equal(queries, 1)
         if is_causal:
             require_equal(queries, k.shape[2], "unidirectional needs as many keys as queries")
         if bias:
             require_shape(bias, *dims(bias, 4)[:2], queries, keys)
         if mask:
-            hidden = _visible(mask, batch, queries, keys).where(q.like(0), self.mask_filter_value)
+            visible = _visible(mask, batch, queries, keys)
+            if is_causal and self.mask_filter_value <= _lowest(FLOAT32):
+                # ONNX Runtime hides later keys with this very number, so they count as masked.
+                visible &= q.arange(keys) <= (q.arange(queries) + q.size(past)).unsqueeze(1)
+                is_causal = False
+            # Its standard Attention would take the lowest number for minus infinity.
+            fill = max(self.mask_filter_value, _lowest(q.dtype) * (1 - epsilon(q.dtype)))
+            hidden = visible.where(q.like(0), fill)
             bias = hidden + bias if bias else hidden
         op = ops.Attention(
             is_causal=is_causal,
@@ -66,7 +74,7 @@ class _MultiHead(Contrib):
         )
         y, *others = q.apply_many(op, k, v, bias, past_key, past_value, outputs=outputs)
         if is_causal and outputs > 3:  # ONNX Runtime hides later keys with a finite number.
-            others[2] = others[2].maximum(float(ml_dtypes.finfo(q.dtype).min))
+            others[2] = others[2].maximum(_lowest(q.dtype))
         return [packed(y), *others]
 
     def _attend_to_self(
@@ -85,6 +93,10 @@ class _MultiHead(Contrib):
         past_key, past_value = (past and past.gather(k) for k in (0, 1))
         y, *cache = self._attend(qkv, mask, bias, past_key, past_value, 3 if outputs > 1 else 1)
         return [y, concat([part.unsqueeze(0) for part in cache])] if cache else [y]
+
+
+def _lowest(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).min)
 
 
 def _visible(mask: Term, batch: Size, queries: Size, keys: Size) -> Term:

@@ -25,7 +25,7 @@ from irfront.symbolic.facts import using
 _RULES = RuleIndex(
     (
         *attention.RULES,
-        contrib.explicit_zero_points,
+        *contrib.RULES,
         *control.RULES,
         einsum.explicit_einsum,
         element_types.in_type_with_kernel,
