@@ -107,6 +107,16 @@ def test_a_refusal_names_the_node_of_the_model_and_not_its_parts():
     assert refusals(proto) == ['Resize "y": the size of its result depends on data']
 
 
+@pytest.mark.parametrize(("scale", "antialias"), [(0.5, 1), (1.7, 0)])
+def test_a_resize_that_needs_fixed_sizes_says_so(scale, antialias):
+    resize = f'y = Resize<mode = "linear", antialias = {antialias}>(x, , s)'
+    proto = model(f"(float[2, n] x) => (float[] y) {{ {resize} }}", s=np.float32([1, scale]))
+    (line,) = refusals(proto)
+    assert "needs fixed sizes" in line
+    x = {"x": normal(2, 8)}
+    assert_same(xla(irfront.load(proto, dims={"n": 8}))(x), run_ort(proto, x))
+
+
 def test_a_constant_output_that_has_no_type_is_refused():
     proto = model('() => (string[1] y) <string[1] words = {"a"}> { y = Identity(words) }')
     assert refusals(proto) == ['output "y": StableHLO has no strings']

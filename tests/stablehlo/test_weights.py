@@ -1,3 +1,4 @@
+import os
 import tracemalloc
 
 import ml_dtypes
@@ -8,7 +9,7 @@ import pytest
 import irfront
 from irfront import Builder, TensorType, ops
 from tests.stablehlo.compilers import xla_module
-from tests.support import assert_same, model, normal
+from tests.support import CNN, assert_same, model, normal
 
 DTYPES = [
     *(bool, np.uint64, np.float16, np.complex64),
@@ -74,3 +75,11 @@ def test_an_archive_that_cannot_be_written_is_a_file_error(tmp_path):
     b = Builder()
     with pytest.raises(irfront.FileError, match="missing"):
         irfront.to_stablehlo(b.finish(b.constant(normal(300))), weights=tmp_path / "missing/w.npz")
+
+
+def test_only_a_regular_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path / "pipe", tmp_path, "a\0b", True):
+        with pytest.raises(irfront.FileError):
+            irfront.to_stablehlo(irfront.load(CNN), weights=path)
+    assert (tmp_path / "pipe").is_fifo()

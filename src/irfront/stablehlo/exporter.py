@@ -38,6 +38,8 @@ def to_stablehlo(graph: Graph, *, weights: str | os.PathLike[str] | None = None)
     If `weights` names an .npz file, the large constants are written there, and `@main` takes them
     after the inputs, in the order of the file. `ExportError` lists all that cannot be expressed.
     """
+    if not isinstance(weights, str | os.PathLike | None):
+        raise FileError(f"weights is the path of an .npz file, not {type(weights).__name__}")
     return "".join(Module(graph).text(None if weights is None else Path(weights)))
 
 
@@ -135,6 +137,8 @@ class Module:
 @contextmanager
 def _writing(path: Path) -> Iterator[BinaryIO]:
     try:
+        if "\0" in str(path) or (path.exists() and not path.is_file()):
+            raise FileError(f"cannot write {show_path(path)}: it is not a regular file")
         with replacing(path, like=path) as file:
             yield file
     except OSError as error:

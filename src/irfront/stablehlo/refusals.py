@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from irfront import ops
 from irfront.errors import quote
 from irfront.ir.dtypes import STRING, dtype_name
 from irfront.ir.graph import Graph
@@ -12,6 +13,8 @@ from irfront.ops.opaque import InvalidBranch, Opaque
 from irfront.passes.driver.rules import RuleIndex
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.stablehlo import syntax
+
+NO_FORMULA = "the size of its result depends on data"
 
 
 def type_problem(value: Value) -> str | None:
@@ -50,5 +53,17 @@ def at_sources(refused: Mapping[Node, str], lowered: Graph, original: Graph) -> 
     reasons: dict[Node, str] = {}
     for node in filter(refused.__contains__, lowered.walk()):
         source = by_name.get(node.name) or by_origin.get(node.origin.nodes, node)
-        reasons.setdefault(source, refused[node])
+        reason = refused[node]
+        reasons.setdefault(source, _why_no_formula(source) if reason == NO_FORMULA else reason)
     return reasons
+
+
+def _why_no_formula(node: Node) -> str:
+    if isinstance(node.op, ops.If):
+        return "its branches differ in shape"
+    settings = (value for value in node.inputs[1:] if value)
+    if isinstance(node.op, ops.Resize) and all(
+        v.known is not None or v.as_sizes() for v in settings
+    ):
+        return "antialiasing, or a scale that float32 rounds, needs fixed sizes: pin its input's"
+    return NO_FORMULA

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import frozen
 
-from irfront.ir.dtypes import BOOL, DType, value_range, working_dtype
+from irfront.ir.dtypes import BOOL, DType, is_integer, value_range, working_dtype
 from irfront.ir.types import Shape
 from irfront.stablehlo import syntax
 from irfront.stablehlo.operations import Ref, Region
@@ -123,6 +125,17 @@ class Tensor:
         """`chosen` where this condition holds. A scalar condition holds for all elements."""
         other = chosen.like(otherwise)
         return self.apply("select", chosen, other, dtype=chosen.dtype, shape=chosen.shape)
+
+    def spoiled_unless(self, checks: Sequence[Tensor]) -> Tensor:
+        """This tensor if all the `checks` hold throughout. Otherwise NaN, or an extreme integer."""
+        if not checks:
+            return self
+        fill: Any = self.dtype == BOOL or math.nan
+        if is_integer(self.dtype):
+            lowest, highest = value_range(self.dtype)
+            fill = lowest or highest
+        scalars = (x.reduce("minimum", range(x.rank)) if x.rank else x for x in checks)
+        return functools.reduce(Tensor.__and__, scalars).where(self, fill)
 
     # Axes
 

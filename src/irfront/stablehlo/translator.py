@@ -13,15 +13,15 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, OpT, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Family, Trait, family_of, traits_of
 from irfront.ir.types import Shape, as_shape, symbols_in
 from irfront.passes.lowering.keep import Condition
 from irfront.stablehlo import syntax
 from irfront.stablehlo.function import MainFunction
-from irfront.stablehlo.refusals import kind_problem, type_problem
+from irfront.stablehlo.refusals import NO_FORMULA, kind_problem, type_problem
 from irfront.stablehlo.tensor import Tensor
 from irfront.symbolic.dims import Dim, Size, is_static, substitute, symbols_of
-from irfront.symbolic.facts import Facts, Requirement, simplified, using
+from irfront.symbolic.facts import Facts, Requirement, is_at_most, simplified, using
 
 Translation = TypeVar("Translation", bound=Callable[..., Tensor | Sequence[Tensor | None]])
 
@@ -50,9 +50,15 @@ class Translator:
     """One graph, whose `symbols` are formulas in the dimensions of the function's arguments."""
 
     def __init__(
-        self, function: MainFunction, symbols: Mapping[str, Size], refused: dict[Node, str]
+        self,
+        function: MainFunction,
+        symbols: Mapping[str, Size],
+        refused: dict[Node, str],
+        *,
+        is_body: bool = False,
     ) -> None:
         self.function = function
+        self.is_body = is_body
         self.symbols = symbols
         self.refused = refused
         self.asserted: list[Requirement] = []
@@ -83,7 +89,7 @@ class Translator:
     def _derived(
         self, symbols: Mapping[str, Size], asserted: Iterable[Requirement]
     ) -> "Translator":
-        translator = Translator(self.function, symbols, self.refused)
+        translator = Translator(self.function, symbols, self.refused, is_body=True)
         translator.asserted, translator._constants = list(asserted), self._constants
         return translator
 
@@ -96,7 +102,7 @@ class Translator:
         for need in self.constraints(graph):
             self.function.require(need)
             self.asserted += [need] if need.symbols else []
-        facts, self.rounded = Facts(self.asserted), _rounded_values(graph)
+        facts, self.rounded = Facts(self.asserted), _rounded_values(graph, self.is_body)
         self._tensors.update((v, x) for v, x in zip(graph.inputs, arguments, strict=True) if x)
         outer = self.function.location
         for node in graph.nodes:
@@ -148,7 +154,7 @@ class Translator:
         # Equal masks share a symbol, so a refused node may be making one that was met before.
         new = unbound - (_symbols(inputs) if node in self.refused else self._reported)
         self._reported |= unbound
-        return "the size of its result depends on data" if new else None
+        return NO_FORMULA if new else None
 
     def _tensor(self, value: Value) -> Tensor | None:
         if value in self._tensors or type_problem(value):
@@ -209,14 +215,23 @@ class Call(Generic[OpT]):
             raise NotApplicable("its axes are known only at run time")
         return [axis % rank for axis in entries]
 
+    def checked(self, y: Tensor, low: Size, high: Size) -> Tensor:
+        """`y`, which needs `low <= high`. A body may never run, so there that is no assertion."""
+        if is_at_most(low, high):
+            return y
+        if self.translator.is_body:
+            return y.spoiled_unless([self.function.size(low) <= self.function.size(high)])
+        self.function.require(Requirement(low, "<=", high, self.node.label))
+        return y
 
-def _rounded_values(graph: Graph) -> set[Value]:
-    found: set[Value] = set()
+
+def _rounded_values(graph: Graph, is_body: bool) -> set[Value]:
+    """Whatever enters or leaves a subgraph counts. After a matrix product, no last bit is sure."""
+    found = set(graph.outputs if is_body else ())
     for node in reversed(graph.nodes):
-        traits = traits_of(node.op)
         truncates = type(node.op) is ops.Cast and not is_float(node.outputs[0].dtype)
-        passes_on = Trait.ELEMENTWISE in traits or Trait.RESHAPE in traits
-        if truncates or Trait.DISCONTINUOUS in traits or (passes_on and node.outputs[0] in found):
+        passes_on = family_of(node.op) is not Family.PRODUCT and not found.isdisjoint(node.outputs)
+        if truncates or passes_on or node.op.bodies or Trait.DISCONTINUOUS in traits_of(node.op):
             found.update(node.inputs)
     return found
 

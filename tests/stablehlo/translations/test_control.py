@@ -27,7 +27,7 @@ def test_branches_read_outer_values_and_sizes():
 
 def test_branches_of_different_sizes_are_refused():
     proto = branches("a = Neg(x)", "b = Concat<axis = 0>(x, x)")
-    assert refusals(proto) == ['If "y": the size of its result depends on data']
+    assert refusals(proto) == ['If "y": its branches differ in shape']
 
 
 def test_what_a_branch_requires_binds_only_that_branch():
@@ -52,6 +52,20 @@ def test_sizes_may_choose_the_branch_that_suits_them():
     check_model(proto, {"x": normal(2, 3)}, {"x": normal(3, 9)})
     with pytest.raises(jax.errors.JaxRuntimeError, match='a branch of If "y" requires'):
         xla(irfront.load(proto))({"x": normal(2, 5)})
+
+
+@pytest.mark.parametrize("unsafe", ["b = Div(seven, n)", "b = Mod(seven, n)", "b = ArgMax(x)"])
+def test_a_branch_may_guard_against_an_empty_tensor(unsafe):
+    proto = model(
+        f"""(float[n] x) => (int64[] y) {{
+            n = Shape(x) c = Equal(n, o)
+            y = If<then_branch = t () => (int64[] a) {{ a = Neg(seven) }},
+                   else_branch = e () => (int64[] b) {{ {unsafe} }}>(c)
+        }}""",
+        o=ints(0),
+        seven=ints(7),
+    )
+    check_model(proto, {"x": normal(0)}, {"x": normal(3)})
 
 
 def test_a_refusal_names_the_node_in_the_branch():

@@ -66,6 +66,8 @@ def test_long_shifts_move_every_bit_out(direction, expected):
         (ints(0, 2, 256), TensorProto.BOOL),
         (np.array([True, False]), TensorProto.INT8),
         (floats(-1.9, 1.9), TensorProto.INT32),
+        (floats(-1.9, 300), TensorProto.UINT8),
+        (floats(200, -200), TensorProto.INT8),
         (ints(300, -1), TensorProto.UINT8),
         (np.uint32([2**32 - 1]), TensorProto.INT64),
     ],
@@ -105,6 +107,28 @@ def test_either_symbolic_size_may_be_the_one_that_broadcasts():
     check_model(proto, *({"a": normal(m), "b": normal(n, seed=1)} for m, n in sizes))
 
 
-def test_a_quotient_that_is_rounded_is_exact():
-    proto = model("(float[n] x) => (float[n] y) { q = Div(x, c) y = Floor(q) }", c=np.float32(41))
-    check_model(proto, {"x": floats(41, 82, 40)})
+@pytest.mark.parametrize(
+    "quotient",
+    [
+        "q = Div(x, c)",
+        "p = Div(x, c) q = Concat<axis = 0>(p, p)",
+        "p = Div(x, c) q = ReduceMax(p)",
+        "p = Div(x, x) q = AveragePool<kernel_shape = [41]>(p)",
+        """q = If<then_branch = t () => (float[] a) { a = Div(x, c) },
+                  else_branch = e () => (float[] b) { b = Neg(x) }>(flag)""",
+    ],
+)
+def test_a_quotient_that_is_rounded_is_exact(quotient):
+    text = f"(float[1, 1, n] x, bool flag) => (float[] y) {{ {quotient} y = Floor(q) }}"
+    x = np.resize(floats(41, 82, 40), (1, 1, 42))
+    check_model(model(text, c=np.float32(41)), {"x": x, "flag": np.array(True)})
+
+
+def test_adding_and_subtracting_a_large_constant_rounds():
+    text = "(float[n] x) => (float[n] y) { s = Add(x, c) y = Sub(s, c) }"
+    check_model(model(text, c=np.float32(3 * 2**22)), {"x": normal(9)})
+
+
+@pytest.mark.parametrize("op_type", ["Div", "Mod"])
+def test_an_integer_division_by_zero_gives_the_marker(op_type):
+    check_node(op_type, ints(4, 5), ints(2, 0), fed=2, expected=[ints(-(2**63), -(2**63))])

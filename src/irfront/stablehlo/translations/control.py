@@ -9,7 +9,6 @@ from irfront.ir.dtypes import BOOL, INT64
 from irfront.ir.graph import Graph
 from irfront.ops.support.typing.operands import only_entry, truth_of
 from irfront.stablehlo.tensor import Tensor, same_shape
-from irfront.stablehlo.translations.indexing import spoiled_unless
 from irfront.stablehlo.translator import Call, Translator, translation
 from irfront.symbolic.dims import Dim, Size, maximum, substitute, symbols_of
 from irfront.symbolic.facts import Facts, Requirement, simplified, using
@@ -60,7 +59,7 @@ def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list
         function.define(size, fits * Dim(name) + (1 - fits) * spare[name])
     arguments = [_resized(x, [substitute(size, sizes) for size in x.shape]) for x in captures]
     return [
-        spoiled_unless([function.size(fits).equals(1)], _resized(y, shape))
+        _resized(y, shape).spoiled_unless([function.size(fits).equals(1)])
         for y, (_, shape) in zip(
             run(call.translator.renamed(sizes), arguments), call.types, strict=True
         )

@@ -83,18 +83,42 @@ def transcendental(call: Call, x: Tensor) -> Tensor:
 
 
 @translation(*_FOLDS)
-def fold(call: Call, first: Tensor, *others: Tensor) -> Tensor:
-    name = _FOLDS[type(call.op)]
+def fold(call: Call, *operands: Tensor) -> Tensor:
+    """XLA adds up successive constants first, which undoes the rounding in `x + 2**23 - 2**23`."""
+    name, node = _FOLDS[type(call.op)], call.node
+    first, *others = (
+        x.apply("optimization_barrier") if _is_offset(node) and _is_offset(value.producer) else x
+        for x, value in zip(operands, node.inputs, strict=True)
+    )
     return reduce(lambda a, b: a.combine(name, b), others, first.expand(call.shape))
+
+
+def _is_offset(node: Node | None) -> bool:
+    """Whether a node adds or subtracts a float constant."""
+    if node is None or not isinstance(node.op, ops.Add | ops.Sub):
+        return False
+    return any(value.data is not None and is_float(value.dtype) for value in node.inputs)
 
 
 @translation(ops.Div)
 def divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
     """XLA multiplies by the reciprocal of a divisor that it can see, making floor(41 / 41) zero."""
-    b = b.expand(call.shape)
+    b, checks = _divisor(call, b)
     if is_float(a.dtype) and call.node.outputs[0] in call.translator.rounded:
         b = b.apply("optimization_barrier")
-    return a.expand(call.shape) / b
+    return (a.expand(call.shape) / b).spoiled_unless(checks)
+
+
+def _divisor(call: Call, b: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """`b` without integer zeros, and a check that it had none.
+
+    Shape refinement evaluates arithmetic even in a branch that is not taken, and crashes on them.
+    """
+    b = b.expand(call.shape)
+    if is_float(b.dtype) or ((known := call.node.inputs[1].known) is not None and known.all()):
+        return b, []
+    is_valid = b.cast(BOOL)
+    return is_valid.where(b, 1), [is_valid]
 
 
 @translation(*_COMPARISONS)
@@ -120,14 +144,14 @@ def sign(call: Call, x: Tensor) -> Tensor:
 @translation(ops.Mod)
 def modulo(call: Call[ops.Mod], a: Tensor, b: Tensor) -> Tensor:
     """StableHLO's remainder has the sign of `a`."""
-    a, b = a.expand(call.shape), b.expand(call.shape)
+    a, (b, checks) = a.expand(call.shape), _divisor(call, b)
     rest = a.combine("remainder", b)
     if call.op.fmod or a.dtype in UNSIGNED:
-        return rest
+        return rest.spoiled_unless(checks)
     is_negative = b < 0
     floored = (rest < 0).combine("xor", is_negative).where(rest + b, rest)
     zero = is_negative.where(a.like(-0.0), 0) if is_float(a.dtype) else rest
-    return rest.equals(0).where(zero, floored)
+    return rest.equals(0).where(zero, floored).spoiled_unless(checks)
 
 
 @translation(ops.Pow)
@@ -189,6 +213,9 @@ def cast(call: Call[ops.Cast], x: Tensor) -> Tensor:
         # Out of range, ONNX leaves the result open; its test data and `run` have 0.
         x, limits = x.widen(), ml_dtypes.iinfo(to)
         x = ((x.like(limits.min - 1) < x) & (x < limits.max + 1)).where(x, 0).cast(INT32)
+    elif to in INTEGERS and is_float(x.dtype) and to.itemsize < 4:
+        # Beyond the range, XLA saturates, while ONNX Runtime and `run` wrap around.
+        x = x.cast(INT32)
     return x.cast(to)
 
 

@@ -4,15 +4,10 @@ An index out of range is an error in ONNX. StableHLO cannot fail at run time, an
 index or drop the update, so here such an index spoils the whole result.
 """
 
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 from irfront import ops
-from irfront.ir.dtypes import BOOL, INT64, is_integer
+from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Value
 from irfront.ir.types import Shape
 from irfront.stablehlo.syntax import integers, struct
@@ -47,8 +42,7 @@ class _Places:
         if source is None or not _is_within(source, length):
             size = indices.function.size(length)
             indices = (indices < 0).where(indices + size, indices)
-            is_inside = (indices >= 0) & (indices < size)
-            self._checks.append(is_inside.reduce("minimum", range(indices.rank)))
+            self._checks.append((indices >= 0) & (indices < size))
         self._coordinates.append(indices)
 
     def gather(self) -> Tensor:
@@ -74,7 +68,7 @@ class _Places:
         else:
             operands = self._vectors(), x.function.sizes(sizes)
             y = x.apply("dynamic_gather", *operands, shape=shape, dimension_numbers=numbers)
-        return spoiled_unless(self._checks, y)
+        return y.spoiled_unless(self._checks)
 
     def scatter(self, updates: Tensor, reduction: str) -> Tensor:
         """`x` with `updates` written to these places, or combined with what is there."""
@@ -94,7 +88,7 @@ class _Places:
         y = x.apply(
             "scatter", self._vectors(), updates, regions=[region], scatter_dimension_numbers=numbers
         )
-        return spoiled_unless(self._checks, y.slice(self._x.shape).cast(self._x.dtype))
+        return y.slice(self._x.shape).cast(self._x.dtype).spoiled_unless(self._checks)
 
     def _padded(self) -> Tensor:
         """StableHLO needs an element along each indexed axis, even if there are no places."""
@@ -108,17 +102,6 @@ class _Places:
     def _vectors(self) -> Tensor:
         columns = [column.reshape((*self._shape, 1)) for column in self._coordinates]
         return concatenate(columns, len(self._shape))
-
-
-def spoiled_unless(checks: Sequence[Tensor], y: Tensor) -> Tensor:
-    """`y` if all the scalar `checks` hold. Otherwise NaN throughout, or an extreme integer."""
-    if not checks:
-        return y
-    fill: Any = y.dtype == BOOL or np.nan
-    if is_integer(y.dtype):
-        limits = ml_dtypes.iinfo(y.dtype)
-        fill = limits.min or limits.max
-    return reduce(Tensor.__and__, checks).where(y, fill)
 
 
 def _is_within(indices: Value, length: Size) -> bool:

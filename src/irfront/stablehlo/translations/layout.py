@@ -91,7 +91,8 @@ def slice_(call: Call, x: Tensor, *_: Tensor) -> Tensor:
             backward.append(axis)
         else:
             raise NotApplicable("the sign of its step is known only at run time")
-    return x.reverse(backward).slice(call.shape, starts, steps)
+    y = x.reverse(backward).slice(call.shape, starts, [simplified(maximum(n, 1)) for n in steps])
+    return call.checked(y, 1, minimum(1, *steps))
 
 
 def _cut(size: Size) -> Size:

@@ -10,11 +10,9 @@ from irfront.ir.op import Op
 from irfront.ops.math.cumulative import Cumulative
 from irfront.ops.math.reductions import Reduction
 from irfront.stablehlo.tensor import Tensor
-from irfront.stablehlo.translations.indexing import spoiled_unless
 from irfront.stablehlo.translations.windows import Window, reduce_window
 from irfront.stablehlo.translator import Call, translation
-from irfront.symbolic.dims import is_static, product
-from irfront.symbolic.facts import Requirement, is_at_most
+from irfront.symbolic.dims import is_static, minimum, product
 
 _COMBINERS: dict[type[Op], str] = {
     ops.ReduceSum: "add",
@@ -40,10 +38,6 @@ def reduction(call: Call[Reduction], x: Tensor, _: Tensor | None = None) -> Tens
 def arg_reduction(call: Call[ops.ArgMax | ops.ArgMin], x: Tensor) -> Tensor:
     """The first or last position that holds the extreme, which is NaN if any element is."""
     axis = call.op.axis
-    if not is_at_most(1, x.shape[axis]):
-        call.function.require(
-            Requirement(product(call.shape), "<=", product(x.shape), call.node.label)
-        )
     others = [other for other in range(x.rank) if other != axis]
     extreme = x.reduce(_COMBINERS[type(call.op)], [axis])
     is_hit = x.equals(extreme.expand(x.shape, others))
@@ -52,7 +46,8 @@ def arg_reduction(call: Call[ops.ArgMax | ops.ArgMin], x: Tensor) -> Tensor:
     choice = "maximum" if call.op.select_last_index else "minimum"
     positions = call.function.iota(x.shape, axis)
     hits = is_hit.where(positions, positions.neutral(choice))
-    return hits.reduce(choice, [axis]).reshape(call.shape)
+    y = hits.reduce(choice, [axis]).reshape(call.shape)
+    return call.checked(y, minimum(product(call.shape), 1), x.shape[axis])
 
 
 @translation(ops.TopK)
@@ -87,7 +82,7 @@ def running_total(call: Call[Cumulative], x: Tensor, axis: Tensor) -> Tensor:
     for other in range(1, x.rank):
         is_chosen = axis.equals(other) | axis.equals(other - x.rank)
         y = is_chosen.where(_total_along(call.op, x, other), y)
-    return spoiled_unless([axis >= -x.rank, axis < x.rank], y)
+    return y.spoiled_unless([axis >= -x.rank, axis < x.rank])
 
 
 def _total_along(op: Cumulative, x: Tensor, axis: int) -> Tensor:

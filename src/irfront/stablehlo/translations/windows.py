@@ -13,6 +13,7 @@ from irfront.ops.nn.pooling import Pool
 from irfront.ops.support.windows.geometry import Axis
 from irfront.stablehlo.syntax import integers, literal
 from irfront.stablehlo.tensor import Tensor
+from irfront.stablehlo.translations.elementwise import divide
 from irfront.stablehlo.translator import Call, translation
 from irfront.symbolic.dims import Size, is_static, maximum
 from irfront.symbolic.facts import Requirement, is_at_most, simplified
@@ -91,7 +92,7 @@ def average_pool(call: Call[ops.AveragePool], x: Tensor) -> Tensor:
         else:
             taps = reduce_window(sums.scalar(1).expand((length,)), "add", [window], (axis.count,))
             divisors *= taps.expand(divisors.shape, [index])
-    return (sums / divisors).cast(x.dtype)
+    return divide(call, sums, divisors).cast(x.dtype)
 
 
 def _convolve(
