@@ -38,7 +38,7 @@ def test_a_feed_may_be_a_number_and_the_others_are_generated(cli, shape):
 def test_a_number_that_does_not_fit_gets_an_error(cli, feed, message):
     save("m.onnx", "(int64 sr) => (y) { y = Neg(sr) }")
     code, _, err = cli(f"run m.onnx --feed {feed}")
-    assert code == 3
+    assert code == (2 if "no input" in message else 3)
     assert message in err
 
 

@@ -21,6 +21,10 @@ def test_a_kernel_limit_gives_a_chain(cli, keep):
     assert_same(run_ort("out.onnx", feeds), run_ort(ORIGINAL, feeds), atol=1e-5)
 
 
+def test_a_pool_that_becomes_a_sum_and_a_division_is_reported_as_both(cli):
+    assert '"/head/pool" -> ReduceSum, Div' in cli("lower CNN -o out.onnx --keep core").out
+
+
 def test_a_stride_limit_holds_for_every_window(cli):
     assert cli(f"lower CNN -o out.onnx {PINS} --max-kernel 8 --max-stride 1").code == 0
     strides = [node.op.attributes.get("strides", ()) for node in irfront.load("out.onnx").nodes]
@@ -83,9 +87,9 @@ def test_nothing_to_rewrite_needs_no_run_and_one_fit_to_the_opset(cli, monkeypat
     [
         ("--rename pixel=x", 2, 'did you mean "pixels"'),
         ("--rename pixels", 2, "NAME=VALUE"),
-        ("--convert float32=int8", 3, "cannot be converted"),
+        ("--convert float32=int8", 2, "cannot be converted"),
         ("--keep-types Conv", 2, "needs --convert"),
-        ("--constant pixel=1", 3, 'no input named "pixel"'),
+        ("--constant pixel=1", 2, 'no input named "pixel"'),
         ("--max-kernel 2 --keep Conv,Relu", 3, "kernel_shape may be at most 2"),
     ],
 )

@@ -19,6 +19,8 @@ from tests.support import CNN, model
         ("pixels=(1, 3, 64, 32)", "1, 3, 64, 32"),
         ("Nx3xHxW", "N, 3, H, W"),
         ("-1x3x64x-1", "batch, 3, 64, width"),
+        ("None,3,None,None", "batch, 3, height, width"),
+        ("n*2,3,32*h,8 * w - 1", "2 * n, 3, 32 * h, 8 * w - 1"),
         ("pixels=[-1,3,max_h,idx0]", "batch, 3, max_h, idx0"),
     ],
 )
@@ -34,6 +36,30 @@ def pair(tmp_path):
 
 def test_minus_one_opens_a_fixed_size_and_a_lone_name_stays_whole(pair):
     assert options.load(pair, ["a=-1", "b=idx0"], None).symbols == ("a_0", "idx0")
+
+
+def test_a_formula_ties_sizes_together(pair):
+    graph = options.load(pair, ["a=2*max_len", "b=n"], ["n=2*max_len"])
+    assert graph.symbols == ("max_len",)
+
+
+def test_any_other_formula_is_a_name_and_gets_a_warning(pair, capsys):
+    assert options.load(pair, ["a=m+n"], None).symbols == ("m+n",)
+    assert 'takes "m+n" as the name of one symbol' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "lower CNN -o o.onnx --convert float32=fp16",
+        "lower CNN -o o.onnx --rename pixels=",
+        "run CNN --feed pixel=1",
+        "explore CNN -o o.html --feed pixels=1",
+        "extract CNN -o o.mlir",
+    ],
+)
+def test_a_bad_option_value_exits_with_2(cli, line):
+    assert cli(line).code == 2
 
 
 def test_a_shape_needs_a_name_among_several_inputs(pair):

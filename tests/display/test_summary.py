@@ -1,7 +1,9 @@
 """The summary as data, JSON and text."""
 
 import json
+from itertools import pairwise
 
+import numpy as np
 import pytest
 
 import irfront
@@ -86,9 +88,27 @@ def test_what_is_uncounted_comes_first():
 
 def test_cost_by_operator_and_scope():
     text = str(irfront.cost(cnn(dims={"batch": 1, "height": 32, "width": 32})))
-    assert "By operator  Conv 100.0%, Gemm <0.1%" in text
+    assert "By operator  Conv >99.9%, Gemm <0.1%" in text
     assert "75.0%  27,648  /stem" in text
     assert "25.0%   9,216  /block" in text
+
+
+def test_equal_layers_share_a_row_and_unequal_ones_do_not():
+    def by_scope(*widths):
+        weights = {f"w{k}": np.ones(pair, np.float32) for k, pair in enumerate(pairwise(widths))}
+        nodes = (f'["/net/fc.{k}/m"] v{k + 1} = MatMul(v{k}, w{k})' for k in range(3))
+        text = f'(float[1, 4] v0) => (y) {{ {" ".join(nodes)} ["/head/m"] y = MatMul(v3, w0) }}'
+        return str(irfront.cost(irfront.load(model(text, **weights))))
+
+    assert "75.0%  48  3 x /net/fc.*" in by_scope(4, 4, 4, 4)
+    assert "/net/fc.1" in by_scope(4, 4, 5, 4)
+
+
+def test_the_example_of_a_waveform_is_longer_than_one_frame():
+    graph = irfront.load(
+        model("(float[b, 1, n] x) => (y) { y = Conv(x, w) }", w=np.ones((1, 1, 400), np.float32))
+    )
+    assert Summary(graph).as_json()["example"]["macs"] == (16_000 - 399) * 400
 
 
 def test_the_example_meets_the_requirements():

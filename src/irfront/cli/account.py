@@ -9,6 +9,7 @@ from irfront.errors import printable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.printer import format_attributes, format_reasons
+from irfront.ir.traits import Family, family_of
 from irfront.onnx.exporter.legalize.functions import FunctionCall
 from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
 from irfront.ops.microsoft import QLinearGlobalAveragePool
@@ -25,11 +26,13 @@ def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
         for name in node.origin.nodes:
             by_source[name].append(node)
     for pool in (*prepared.find(GlobalPool), *prepared.find(QLinearGlobalAveragePool)):
-        if any(node.op == pool.op for node in by_source[pool.name]):
+        parts = by_source[pool.name]
+        if any(node.op == pool.op for node in parts):
             continue
-        windows = [n for n in by_source[pool.name] if n.op.attributes.get("kernel_shape")]
-        means = [n for n in by_source[pool.name] if n.op.op_type == "ReduceMean"]
-        if made := windows or means or [n for n in by_source[pool.name] if n.name == pool.name]:
+        windows = [n for n in parts if n.op.attributes.get("kernel_shape")]
+        means = [n for n in parts if n.op.op_type == "ReduceMean"]
+        steps = [n for n in parts if family_of(n.op) is Family.REDUCTION or n.name == pool.name]
+        if made := windows or means or steps:
             yield f"{pool.label} -> {', '.join(map(_with_kernel, made))}"
             advice += _advice(pool, prepared)
     yield from (f"  {plural(n, 'pool')}: {hint}" for hint, n in Counter(advice).items())

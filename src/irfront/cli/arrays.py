@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from irfront.errors import Error, FileError, quote
+from irfront.errors import Error, FileError, UnknownNameError, quote
 from irfront.interpreter.feeds import converted_feeds
 from irfront.ir.dtypes import BFLOAT16, NARROW_FLOATS, NARROW_INTEGERS, STRING, Array
 from irfront.ir.graph import Graph
@@ -28,6 +28,8 @@ def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
     required = [value.name for value in graph.inputs if value.name not in graph.defaults]
     for text in texts:
         name, _, file = ("", "", text) if _is_file(text) else text.rpartition("=")
+        if name and name not in inputs:
+            raise UnknownNameError("input", name, inputs)
         if name and not _is_file(file) and (numbers := _numbers(file)) is not None:
             feeds[name] = _shaped(converted_feeds(graph, {name: numbers})[name], inputs[name])
             continue

@@ -71,6 +71,8 @@ def extract(
     opset: Opset = None,
 ) -> None:
     """Save the part of a model between some values. Either end defaults to the model's own."""
+    if output.suffix.lower() == ".mlir":
+        raise typer.BadParameter("extract writes ONNX; lower writes .mlir", param_hint="--output")
     graph = options.load(model, shape, dim, strict=False)
     inputs, outputs = (
         options.value_names(graph, names) if names else None for names in (start, end)

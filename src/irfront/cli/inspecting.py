@@ -120,6 +120,8 @@ def explore(
     """Write a page on which to click through a model. With --keep, colour what a backend lacks."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter("it must end in .html", param_hint="--output")
+    if feed and not (trace or compare):
+        raise typer.BadParameter("it needs --trace or --compare", param_hint="--feed")
     graph = load(model, shape, dim, strict=False, freeze=freeze)
     old = diff and load(diff, shape, dim, strict=False, freeze=freeze)
     reference = compare and load(compare, shape, dim, freeze=freeze)

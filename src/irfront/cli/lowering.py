@@ -105,6 +105,8 @@ def lower(
     archive = output.with_suffix(".npz") if lift_weights else None
     names = dict(options.assignments(rename or (), "--rename"))
     types = dict(options.assignments(convert or (), "--convert"))
+    with options.blaming("--convert"):
+        irfront.convert_types(irfront.Builder().finish([]), types)  # Checks the pairs alone.
     kept = None if keep is None else options.kept_operators(keep)
     target = _target(kept, max_kernel, max_stride or max_kernel)
 

@@ -4,6 +4,7 @@ import re
 import shlex
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
@@ -11,10 +12,10 @@ from typing import Annotated
 import typer
 
 import irfront
-from irfront.cli.terminal import working
+from irfront.cli.terminal import complain, working
 from irfront.display.aliases import Aliases
 from irfront.display.wording import first
-from irfront.errors import UnknownNameError, printable, quote
+from irfront.errors import Error, UnknownNameError, printable, quote
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names
 from irfront.ir.types import MAX_SIZE, TensorType
@@ -68,6 +69,9 @@ Atol = Annotated[
 ]
 
 _MAX_LISTED = 12
+_OPEN = ("-1", "?", "None")
+_LINE = re.compile(r"(?:(\d{1,9})\*)?([^\W\d]\w*)(?:\*(\d{1,9}))?([-+]\d{1,9})?")
+"""A size such as `8*n+1`, from which `n` can be worked out."""
 
 
 def load(
@@ -88,6 +92,8 @@ def load(
             )
         except UnknownNameError as error:
             lines = [str(error), *_describe_inputs(_as_declared(path))]
+            if sizes and pins:
+                lines.append("--dim can pin only the symbols that --shape leaves.")
             raise typer.BadParameter("\n".join(lines), param_hint="--dim or --shape") from None
 
 
@@ -113,9 +119,18 @@ def assignments(texts: Iterable[str], option: str) -> Iterator[tuple[str, str]]:
     """The two sides of each `NAME=VALUE` given for `option`."""
     for text in texts:
         name, _, value = text.rpartition("=")
-        if not name:
+        if not (name and value):
             raise typer.BadParameter(f"expected NAME=VALUE, not {text!r}", param_hint=option)
         yield name, value
+
+
+@contextmanager
+def blaming(option: str) -> Iterator[None]:
+    """An error within is one of the value of `option`."""
+    try:
+        yield
+    except Error as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
 
 
 def _shapes(path: Path, texts: Iterable[str]) -> dict[str, Sequence[Size | str]]:
@@ -123,7 +138,7 @@ def _shapes(path: Path, texts: Iterable[str]) -> dict[str, Sequence[Size | str]]
     given = {}
     for text in texts:
         name, _, sizes = text.rpartition("=")
-        given[name] = [None if s in ("-1", "?") else _size(s, "--shape") for s in _split(sizes)]
+        given[name] = [None if s in _OPEN else _size(s, "--shape") for s in _split(sizes)]
     if "" not in given and all(None not in sizes for sizes in given.values()):
         return {name: [s for s in sizes if s is not None] for name, sizes in given.items()}
     graph = _as_declared(path)
@@ -149,17 +164,23 @@ def _split(shape: str) -> list[str]:
     """The sizes in `1,3,8`, `[1, 3, 8]`, `(1, 3, 8)` or `1x3x8`."""
     shape = shape.strip().strip("[]()").removesuffix(",")
     # A lone name may hold an x too, as `max_len` and `idx0` do.
-    separator = "x" if "," not in shape and re.search(r"^[-?\d]|x\d+x", shape) else ","
+    has_x = not re.search("[,*+]", shape) and re.search(r"^[-?\d]|x\d+x", shape)
+    separator = "x" if has_x else ","
     return [size.strip() for size in shape.split(separator)] if shape else []
 
 
-def _size(text: str, option: str) -> int | str:
+def _size(text: str, option: str) -> Size | str:
     text = text.strip()
     if text.isdecimal() and len(text) < 20 and int(text) <= MAX_SIZE:
         return int(text)
+    if line := _LINE.fullmatch(text.replace(" * ", "*").replace(" + ", "+").replace(" - ", "-")):
+        before, symbol, after, offset = line.groups()
+        return int(before or 1) * int(after or 1) * Dim(symbol) + int(offset or 0)
     # Anything else that starts like a number, such as 2.5 or -3, is a slip and not a name.
     if not (text[:1].isalpha() or text[:1] == "_"):
         raise typer.BadParameter(f"{text!r} is neither a size nor a name", param_hint=option)
+    if not re.fullmatch(r"[\w.-]+", text):
+        complain("warning", f"{option} takes {quote(text)} as the name of one symbol")
     return text
 
 

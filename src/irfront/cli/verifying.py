@@ -12,7 +12,7 @@ from irfront.cli.arrays import read_feeds, write_arrays
 from irfront.cli.options import Atol, Dims, Feeds, Model, Rtol, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.debugging.isolation import IsolatedBackend
-from irfront.errors import Error, printable
+from irfront.errors import printable
 from irfront.verification.report import Report
 
 SaveFeeds = Annotated[
@@ -58,7 +58,9 @@ def verify(
     feeds = read_feeds(feed, before) if feed else None
     settings: dict[str, Any] = {"rtol": rtol, "atol": atol, "seed": seed}
     if second is None:
-        with closing(_start(against or "", timeout)) as backend, working("Verifying"):
+        with options.blaming("--against"):
+            backend = IsolatedBackend(against or "", timeout)
+        with closing(backend), working("Verifying"):
             report = irfront.verify_backend(before, backend, feeds, **settings)
     else:
         after = options.load(second, None, None)
@@ -71,13 +73,6 @@ def verify(
         report.reproducer.save(reproducer)
         print(printable(f"Wrote {reproducer}"))
     raise typer.Exit(0 if report else ANSWER_IS_NO)
-
-
-def _start(name: str, timeout: float) -> IsolatedBackend:
-    try:
-        return IsolatedBackend(name, timeout)
-    except Error as error:
-        raise typer.BadParameter(str(error), param_hint="--against") from None
 
 
 def show(report: Report, save_feeds: Path | None) -> None:

@@ -100,7 +100,7 @@ class CostTable:
 
     def by_scope(self) -> list[Share]:
         """The scopes that have MACs, the costliest first. Failing those, a picture's boxes."""
-        shares = self._named_shares()
+        shares = list(self._named_shares())
         if max((share.macs for share in shares if not share.title), default=0) > self.macs / 2:
             shares = list(self._structural_shares())
         named = (share._replace(title=share.title or "/") for share in shares if share.macs)
@@ -129,32 +129,27 @@ class CostTable:
             "By scope": aligned(scopes, rows, numeric=2) if len(scopes) > 1 else [],
         }
 
-    def _named_shares(self) -> list[Share]:
-        """A scope with most of the MACs is split. If there are many, numbered ones share a row."""
-        rows: dict[NameScope, list[Node]] = {}
+    def _named_shares(self) -> Iterator[Share]:
+        """A scope with most of the MACs is split. Those that differ in a number share a row, if
+        they cost the same or are many."""
         scope: NameScope = ()
-        nodes = [node for node in self.outline.order if self.node_macs.get(node)]
+        nodes, count = [node for node in self.outline.order if self.node_macs.get(node)], 0
         while nodes:
             inner: dict[NameScope, list[Node]] = {}
             for node in nodes:
                 inner.setdefault(self.outline.scopes[node][: len(scope) + 1], []).append(node)
-            if len(rows) + len(inner) > _MAX_SCOPES:
-                named = by_pattern(inner, scope_name)
-                merged = {
-                    name: [n for each in scopes for n in inner[each]] for name, scopes in named
-                }
-                return self._shares({scope_name(s): rows[s] for s in rows} | merged)
-            rows |= inner
-            deeper = (s for s in inner if s != scope)
-            large = (
-                s for s in deeper if sum(map(self.node_macs.__getitem__, inner[s])) > self.macs / 2
-            )
-            scope = next(large, ())
-            nodes = rows.pop(scope) if scope else []
-        return self._shares({scope_name(scope): nodes for scope, nodes in rows.items()})
-
-    def _shares(self, rows: Mapping[str, Sequence[Node]]) -> list[Share]:
-        return [self._share(title, "", nodes) for title, nodes in rows.items()]
+            macs = {each: sum(map(self.node_macs.__getitem__, inner[each])) for each in inner}
+            count += len(inner)
+            outer, nodes = scope, []
+            for title, alike in by_pattern(inner, scope_name):
+                if alike[1:] and (count > _MAX_SCOPES or len({macs[s] for s in alike}) == 1):
+                    yield self._share(title, "", [node for s in alike for node in inner[s]])
+                    continue
+                for each in alike:
+                    if each != outer and count <= _MAX_SCOPES and macs[each] > self.macs / 2:
+                        scope, nodes, count = each, inner[each], count - 1
+                    else:
+                        yield self._share(scope_name(each), "", inner[each])
 
     def _structural_shares(self) -> Iterator[Share]:
         outline = self.outline
@@ -194,11 +189,12 @@ def _example_sizes(
     ordered = (*graph.symbols, *filter(others.__contains__, aliases.aliased), *sorted(others))
     letters = {symbol: aliases.axes.get(symbol) for symbol in ordered}
 
-    def usual(image: int) -> dict[str, int]:
-        by_letter: dict[str | None, int] = {"N": 1, "H": image, "W": image}
+    def usual(image: int, length: int = 128) -> dict[str, int]:
+        by_letter: dict[str | None, int] = {"N": 1, "H": image, "W": image, "L": length}
         return {s: fixed.get(s, by_letter.get(letter, 128)) for s, letter in letters.items()}
 
-    for sizes in map(usual, (224, 256, 512)):
+    # A length that must be well over 128 is that of a waveform, which gets a second.
+    for sizes in (*map(usual, (224, 256, 512)), usual(224, 16_000)):
         if all(each.holds(sizes) for each in constraints):
             return sizes
     attempts = (fitted(usual(224), each, fixed) for each in (constraints, graph.requirements))

@@ -45,8 +45,8 @@ def operator_name(op: Op) -> str:
 
 
 def format_share(share: float) -> str:
-    """A percentage that is 0 only for nothing."""
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+    """A percentage that is 0 only for nothing, and 100 only for all."""
+    return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
 def format_count(count: int) -> str:

@@ -12,6 +12,7 @@ from irfront.display.structure import titles
 from irfront.display.structure.folding import Folding, Group
 from irfront.display.structure.outline import Outline, Outlines
 from irfront.display.structure.repeats import counterparts
+from irfront.display.structure.scopes import NameScope
 from irfront.display.structure.size_nodes import is_size
 from irfront.display.wording import by_pattern, first, operator_name, plural, shorten
 from irfront.ir.node import Node, Value
@@ -255,7 +256,9 @@ class _Level:
         return boxes
 
     def _box(self, group: Group, nodes: Sequence[Node], cluster: Cluster) -> Box:
-        fields = self._node_fields(group.node) if group.node else self._group_fields(group, cluster)
+        within = cluster.repeat.blocks[0].scope if cluster.repeat else self.folding.scope
+        node = group.node
+        fields = self._node_fields(node, within) if node else self._group_fields(group, within)
         return self._add(
             cluster,
             families=Counter(family_of(node.op) for node in group.shown),
@@ -265,7 +268,7 @@ class _Level:
             **fields,
         )
 
-    def _node_fields(self, node: Node) -> dict[str, Any]:
+    def _node_fields(self, node: Node, within: NameScope) -> dict[str, Any]:
         inline = [k for k, value in enumerate(node.inputs) if value and self._is_inline(value)]
         bodies = [f"{n}: {plural(len(b.nodes), 'node')}" for n, b in node.op.bodies.items()]
         op = node.op
@@ -274,14 +277,13 @@ class _Level:
             "title": shorten(
                 operator_name(op) if isinstance(op, Opaque) else op.op_type, LINE_LENGTH
             ),
-            "name": self._short(node.name),
+            "name": shorten(titles.relative_name(node.name, within), _NAME_LENGTH),
             "lines": [*node_lines(node, inline, self.diagram.aliases), *bodies],
             "tooltip": node.name,
         }
 
-    def _group_fields(self, group: Group, cluster: Cluster) -> dict[str, Any]:
+    def _group_fields(self, group: Group, within: NameScope) -> dict[str, Any]:
         outline = self.folding.outline
-        within = cluster.repeat.blocks[0].scope if cluster.repeat else self.folding.scope
         title, detail = titles.describe(group, outline, within)
         handle = titles.handle(group, outline)
         return {

@@ -6,6 +6,7 @@ from math import log2
 
 from irfront import ops
 from irfront.display.structure.repeats import has_matrix
+from irfront.display.structure.size_nodes import is_size
 from irfront.ir.node import Node, Value
 from irfront.ir.types import Shape, TensorType
 
@@ -13,14 +14,17 @@ _LOOKAHEAD = 40
 
 
 def widths(blocks: Sequence[Sequence[Node]]) -> list[int]:
-    """For each position, how many values the blocks before it hand to the others."""
+    """For each position, how many computed values cross it.
+
+    One that comes from outside counts from its first use, as the residual of a layer does.
+    """
     last_use = {v: k for k, block in enumerate(blocks) for node in block for v in node.inputs}
     changes = [0] * (len(blocks) + 1)
     for position, block in enumerate(blocks):
-        for value in (value for node in block for value in node.outputs if value):
-            if last_use.get(value, position) > position:
+        for value in (value for node in block for value in (*node.inputs, *node.outputs)):
+            if value in last_use and value and value.producer and not is_size(value):
                 changes[position + 1] += 1
-                changes[last_use[value] + 1] -= 1
+                changes[last_use.pop(value) + 1] -= 1
     return list(accumulate(changes))
 
 
