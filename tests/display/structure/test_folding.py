@@ -30,6 +30,20 @@ def sizes_by_box(graph, **options):
     }
 
 
+def test_a_nameless_layer_is_cut_after_its_residual():
+    layer = """
+        q# = MatMul(x#, w) q#b = Add(q#, b) k# = MatMul(x#, w) k#b = Add(k#, b) t# = Transpose(k#b)
+        s# = MatMul(q#b, t#) p# = Softmax(s#) v# = MatMul(x#, w) v#b = Add(v#, b)
+        a# = MatMul(p#, v#b) o# = MatMul(a#, w) o#b = Add(o#, b) r# = Add(o#b, x#)
+        u# = MatMul(r#, w) g# = Relu(u#) d# = MatMul(g#, w) x@ = Add(d#, r#)"""
+    body = "".join(layer.replace("#", str(k)).replace("@", str(k + 1)) for k in range(4))
+    text = f"(float[n, 8] x) => (x4) {{ x0 = Tanh(x) {body} }}"
+    picture = Picture(irfront.draw(irfront.load(model(text, w=normal(8, 8), b=normal(8)))))
+    assert picture.clusters == ["4 x attention block"]
+    assert "13 nodes" in picture.boxes["attention"]
+    assert "4 nodes" in picture.boxes["linear"]
+
+
 def test_a_repeat_of_most_nodes_is_drawn_once_and_opens_into_its_blocks():
     graph = layers()
     picture = Picture(irfront.draw(graph))

@@ -28,7 +28,9 @@ function element(tag, properties, ...children) {
 const faint = (text) => element("span", { className: "faint" }, text);
 const code = (text) => element("code", {}, text);
 const row = (...children) => element("div", { className: "row" }, children);
-const link = (text, onclick) => element("button", { className: "link", onclick }, text);
+// A long name wraps after a slash, if it has one.
+const breakable = (text) => text.split(/(?<=\/)/).map((part) => [part, element("wbr")]);
+const link = (text, onclick) => element("button", { className: "link", onclick }, breakable(text));
 const section = (title, items) => (items.length ? [element("h3", {}, title), items] : []);
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 

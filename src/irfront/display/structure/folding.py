@@ -92,7 +92,7 @@ class Folding:
             parts: Groups = [self._group([node]) for node in block.shown]
         else:
             parts = self._merged(
-                self._items(block, 3, opens_scopes=False), min(room, _BLOCK_BOXES), pieces=1.5
+                self._items(block, 3, opens_scopes=False), min(room, _BLOCK_BOXES), pieces=1.15
             )
         return [evolve(group, parts=parts) if group is largest else group for group in groups]
 
