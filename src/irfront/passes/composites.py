@@ -10,13 +10,20 @@ from irfront.ir.node import Node, Value
 from irfront.ops.accelerator import ChannelsLast
 from irfront.passes.driver.rules import Rule, rule
 
+_ALIASES = (ops.microsoft.QuantizeLinear, ops.microsoft.DequantizeLinear)
+
 
 def expanding(is_wanted: Callable[[Node], bool]) -> Rule:
-    """A rule that replaces a composite by its formula if that has a wanted node."""
+    """A rule that replaces a composite by its formula if that has a wanted node.
+
+    ONNX Runtime's QuantizeLinear and DequantizeLinear always become the standard ones.
+    """
 
     @rule(Composite)
     def expand_composite(b: Builder, node: Node[Composite]) -> list[Value] | None:
-        if not isinstance(node.op, ChannelsLast) and any(map(is_wanted, expansion(node).nodes)):
+        if isinstance(node.op, ChannelsLast):
+            return None
+        if is_a(node.op, *_ALIASES) or any(map(is_wanted, expansion(node).nodes)):
             return expand(node.op, b, node.inputs, len(node.outputs))
         return None
 

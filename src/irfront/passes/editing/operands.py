@@ -66,7 +66,8 @@ def fixed_operands(node: Node) -> list[int]:
         # A computed end may be the largest int64, which a Cast would wrap around.
         is_known = all(value.known is not None for value in filter(None, node.inputs[1:]))
         return [] if is_known else list(parameters)
-    if is_a(node.op, ops.Resize):
+    # ONNX's definition of CenterCropPad is ill-typed for int32, which its schema allows.
+    if is_a(node.op, ops.Resize, ops.CenterCropPad):
         return list(parameters)
     # GatherND and ScatterND take int32 only from opset 29 on, and a depth must not be rounded.
     if is_a(node.op, ops.GatherND, ops.ScatterND, ops.OneHot):

@@ -40,21 +40,22 @@ def specialize(
     `shapes` can only narrow its input types.
     """
     require_graphs(graph)
+    dims, shapes, values = ({} if given is None else given for given in (dims, shapes, values))
     old = {value.name: value.type for value in graph.inputs}
-    new = with_shapes(old, shapes or {})
-    pins = pins_of(dims or {}, new.values())
-    require_names("values", values or {})
-    arrays = converted_feeds(graph, values or {})
+    new = with_shapes(old, shapes)
+    pins = pins_of(dims, new.values())
+    require_names("values", values)
+    arrays = converted_feeds(graph, values)
     bound = _sizes_given_by(arrays, {name: with_pins(new[name], pins) for name in arrays})
     pins = bound | {name: substitute(size, bound) for name, size in pins.items()}
     types = {name: with_pins(type_, pins) for name, type_ in new.items()}
     types |= {name: TensorType(array.dtype, array.shape) for name, array in arrays.items()}
 
     sizes = {name: pins.get(name, Dim(name)) for name in graph.symbols}
-    sizes |= lone_symbols((old[name], types[name]) for name in shapes or ())
+    sizes |= lone_symbols((old[name], types[name]) for name in shapes)
     if rule := _fitted_by(graph):
         # Its rules may have relied on inputs that share a symbol being equal in size.
-        others = old.keys() - (shapes or {}).keys() - arrays.keys()
+        others = old.keys() - shapes.keys() - arrays.keys()
         types |= {name: with_pins(old[name], sizes) for name in others}
     wider = [name for name in old if not _is_case_of(types[name], with_pins(old[name], sizes))]
     if wider and rule:

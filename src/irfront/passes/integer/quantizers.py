@@ -16,6 +16,8 @@ from irfront.passes.matching import producer
 
 def constant_of(value: Value) -> Array | None:
     """The numbers of a constant, dequantised if it is quantised."""
+    while copy := producer(value, ops.Identity):  # PyTorch exports equal weights this way.
+        value = copy.inputs[0]
     node = producer(value, ops.DequantizeLinear)
     if node and (codes := constant_of(node.inputs[0])) is not None:
         scale, zero_point = parameters(node)

@@ -14,6 +14,7 @@ from irfront.ops.dsl.convolutions import as_conv
 from irfront.ops.dsl.terms import Term
 from irfront.ops.support.kernels.conversion import BYTES
 from irfront.passes.integer.fixed_point import INT32_MAX, ROOM, FixedPoint
+from irfront.passes.lowering.windows.padding import axes_of, counts_every_tap, is_padded, trimmed
 from irfront.symbolic.dims import is_static, maximum, product
 from irfront.symbolic.facts import is_at_most, require_at_most
 
@@ -85,12 +86,13 @@ def average_pool(op: ops.AveragePool, x: FixedPoint) -> FixedPoint:
 
     If windows have different divisors, a large power of two keeps the fraction instead.
     """
-    is_padded, area = op.auto_pad != "NOTSET" or any(op.pads or ()), math.prod(op.kernel_shape)
-    if x.codes.shape[2:] == op.kernel_shape and not (is_padded or op.ceil_mode):
+    op = trimmed(op, x.codes)
+    axes, area = axes_of(op, x.codes), math.prod(op.kernel_shape)
+    if x.codes.shape[2:] == op.kernel_shape and not is_padded(op, axes):
         return mean(x, range(2, x.codes.rank), keepdims=True)
-    is_sum = not op.ceil_mode and (op.count_include_pad or not is_padded)
+    is_sum = all(counts_every_tap(op, axis) for axis in axes)
     x = x.per_tensor().within(ROOM // area)
-    if is_padded and op.count_include_pad:
+    if op.count_include_pad and is_padded(op, axes):
         x = evolve(x, codes=x.centred(), zero_point=0)
     factor = area if is_sum else _headroom(x)
     means, step = (x.codes.cast(INT32) * factor).apply(op), float(x.scale) / factor

@@ -67,6 +67,14 @@ def result_perm(node: Node[Any], result: Value, perm: Perm) -> Perm:
 
 def emit_permuted(b: Builder, node: Node, perm: Perm) -> list[Slot]:
     """The results of `node`, computed on operands that are transposed by `perm`."""
+    return [
+        old and new.transpose(*inverse(result_perm(node, old, perm))).value
+        for old, new in zip(node.outputs, permuted_results(b, node, perm), strict=True)
+    ]
+
+
+def permuted_results(b: Builder, node: Node, perm: Perm) -> Sequence[Term]:
+    """Like `emit_permuted`, but the results stay transposed."""
     op, inputs = node.op, _terms(b, node)
     for position in permutable_operands(node):
         inputs[position] = _with_rank(inputs[position], len(perm)).transpose(*perm)
@@ -75,11 +83,7 @@ def emit_permuted(b: Builder, node: Node, perm: Perm) -> list[Slot]:
         operands = [x.sizes(sorted(map(perm.index, axes)))]
     elif is_a(op, *_WITH_VECTORS):
         operands = _permuted_vectors(op, operands, perm)
-    results = x.apply_many(_permuted_attributes(op, perm), *operands, outputs=len(node.outputs))
-    return [
-        old and new.transpose(*inverse(result_perm(node, old, perm))).value
-        for old, new in zip(node.outputs, results, strict=True)
-    ]
+    return x.apply_many(_permuted_attributes(op, perm), *operands, outputs=len(node.outputs))
 
 
 def _terms(b: Builder, node: Node) -> list[Any]:

@@ -25,6 +25,7 @@ from irfront.passes.simplify.permutation import (
     emit_permuted,
     inverse,
     permutable_operands,
+    permuted_results,
     rank_of,
     result_perm,
 )
@@ -42,7 +43,7 @@ def sink_transposes(graph: Graph, *, is_merged: bool = True) -> Graph:
         if not perms:
             break
         sunk = _merge(_permute(sunk, perms))
-    return graph if sunk is graph else rewrite(sunk, transpose_as_reshape)
+    return graph if sunk is graph else rewrite(sunk, (transpose_codes, transpose_as_reshape))
 
 
 def _scopes(graph: Graph) -> Iterator[Graph]:
@@ -83,6 +84,17 @@ def measure_before_transpose(b: Builder, node: Node) -> Value | None:
     if isinstance(node.op, ops.Shape):
         return emit_sizes(b, x.dims[node.op.start : node.op.end], near=transpose.inputs)
     return b.emit(node.op, *transpose.inputs)
+
+
+@rule(ops.Transpose)
+def transpose_codes(b: Builder, node: Node[ops.Transpose]) -> Value | None:
+    """Nothing may come between a DequantizeLinear and the operator that reads it."""
+    source = producer(node.inputs[0], ops.DequantizeLinear)
+    if not (source and node.op.perm and permutable_operands(source)) or source.inputs[0].data:
+        return None
+    if all(is_a(user.op, ops.QuantizeLinear) for user in b.users(node.outputs[0])):
+        return None
+    return permuted_results(b, source, node.op.perm)[0].value
 
 
 @rule(ops.Transpose)

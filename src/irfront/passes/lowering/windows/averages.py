@@ -81,7 +81,8 @@ def sum_by_chain(op: ops.AveragePool, x: Term) -> Term | None:
     most = math.prod(4 * size for size in op.kernel_shape)
     if not holds(x.dtype, math.prod(op.kernel_shape)) or not holds(INT64, most):
         return None
-    sums = Chain(op, keeps_pool, sums=True).apply(x if holds(x.dtype, most) else x.cast(INT64))
+    chain = Chain(op, keeps_pool, may_copy=True, sums=True)
+    sums = chain.apply(x if holds(x.dtype, most) else x.cast(INT64))
     return sums and sums.cast(x.dtype)
 
 

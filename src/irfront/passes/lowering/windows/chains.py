@@ -17,7 +17,7 @@ from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.dsl.terms import Term
 from irfront.passes.driver.rewriting import Rewriter
-from irfront.passes.lowering.windows.padding import axes_of, lowest, padded, with_true_divisors
+from irfront.passes.lowering.windows.padding import axes_of, lowest, padded, trimmed, with_true_divisors
 from irfront.passes.lowering.windows.stages import Split, Window, candidate_splits
 from irfront.passes.lowering.windows.unfolding import is_disjoint, reduce_unfolded
 
@@ -144,6 +144,7 @@ def keeps(b: Builder, value: Value) -> bool:
 
 def pool_windows(op: Chainable, x: Term, reduce: Callable[[Term, list[Window]], Term]) -> Term:
     """The result of `op` on `x`, given a function that pools windows without any padding."""
+    op = trimmed(op, x)
     axes = axes_of(op, x)
     windows = [Window(axis.kernel, axis.stride, axis.dilation) for axis in axes]
     if isinstance(op, ops.MaxPool):

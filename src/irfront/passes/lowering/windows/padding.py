@@ -19,6 +19,7 @@ from irfront.symbolic.dims import Size, is_static
 from irfront.symbolic.facts import is_at_most, is_equal, simplified
 
 WindowedT = TypeVar("WindowedT", bound=Windowed)
+PoolT = TypeVar("PoolT", bound=Pool)
 
 _UNIT_AXIS = {
     "kernel_shape": 1,
@@ -33,6 +34,16 @@ def axes_of(op: Windowed, x: Term, w: Term | None = None) -> list[Axis]:
     """The geometry of a pool over `x`, or of a convolution with the weights `w`."""
     kernel = op.kernel_shape or (w.shape[2:] if w else ())
     return op.axes(x.shape[2:], kernel)
+
+
+def trimmed(op: PoolT, x: Term) -> PoolT:
+    """`op` with kernels no longer than the padded input, which ceil_mode lets them exceed."""
+    kernel = []
+    for axis in axes_of(op, x):
+        room = axis.begin + axis.size + axis.end
+        is_plain = op.ceil_mode and isinstance(room, int) and axis.dilation == 1
+        kernel.append(min(axis.kernel, room) if is_plain else axis.kernel)
+    return evolve(op, kernel_shape=kernel)
 
 
 def floor_pads(op: Windowed, axes: Sequence[Axis]) -> tuple[Size, ...]:
@@ -88,7 +99,7 @@ def divisors(op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
     """For each window, how many of its taps the mean counts, as int64."""
     factors = []
     for index, axis in enumerate(axes):
-        if _counts_every_tap(op, axis):
+        if counts_every_tap(op, axis):
             factors.append(x.size(axis.kernel))
             continue
         starts = x.arange(axis.count) * axis.stride
@@ -103,7 +114,7 @@ def divisors(op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
 
 def with_true_divisors(means: Term, op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
     """The result of `op` on `x`, given means that counted every tap of the kernel."""
-    if all(_counts_every_tap(op, axis) for axis in axes):
+    if all(counts_every_tap(op, axis) for axis in axes):
         return means
     if x.dtype in INTEGERS:
         raise NotApplicable("correcting its divisors for the padding would round integers twice")
@@ -120,7 +131,8 @@ def _end_without_ceil(axis: Axis) -> Length:
     return end_for_ceil(axis.end, axis.extent, axis.stride)
 
 
-def _counts_every_tap(op: ops.AveragePool, axis: Axis) -> bool:
+def counts_every_tap(op: ops.AveragePool, axis: Axis) -> bool:
+    """Whether each window along `axis` is divided by the whole kernel."""
     if op.count_include_pad:
         return not op.ceil_mode or bool(is_at_most(axis.overhang, axis.end))
     return bool(is_equal(axis.begin, 0) and is_at_most(axis.overhang, 0))

@@ -17,6 +17,7 @@ from irfront.passes.lowering.windows.padding import (
     floor_pads,
     lowest,
     padded,
+    trimmed,
     with_pads,
     with_true_divisors,
 )
@@ -30,6 +31,7 @@ _ROOM = 96
 
 def pool_rounding_down(op: Pool, x: Term, outputs: int) -> list[Term]:
     """The pool without ceil_mode, padded at the end as far as its last window reaches."""
+    op = trimmed(op, x)
     axes = axes_of(op, x)
     pads = floor_pads(op, axes)
     if isinstance(op, ops.AveragePool) and op.count_include_pad:
