@@ -126,10 +126,13 @@ QDQ = """(int8[n, 4] x) => (y, d) {
         (["Transpose", "MatMul", "Relu", "Gemm"], (False,)),
     ],
 )
-def test_only_quantised_activations_pass_between_parts(keep, supported):
+@pytest.mark.parametrize("domain", ["", "com.microsoft."])
+def test_only_quantised_activations_pass_between_parts(keep, supported, domain):
     codes = (normal(4, 4) * 9).astype(np.int8)
-    proto = model(QDQ, codes=codes, s=np.float32(0.1), zero=np.int8(0))
-    parts = irfront.partition(irfront.load(proto), keep)
+    text = QDQ.replace("= Deq", f"= {domain}Deq").replace("= Q", f"= {domain}Q")
+    proto = model(text, codes=codes, s=np.float32(0.1), zero=np.int8(0))
+    named = [domain + name if name in QUANTISERS else name for name in keep]
+    parts = irfront.partition(irfront.load(proto), named)
     assert parts.supported == supported
     assert {value.name for part in parts for value in part.inputs} <= {"x", "q", "f"}
     for part, is_supported in zip(parts, supported, strict=True):

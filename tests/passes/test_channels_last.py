@@ -93,6 +93,29 @@ def test_quantised_operators_stay_between_their_quantisers():
         }
 
 
+@pytest.mark.parametrize("domain", ["", "com.microsoft."])
+def test_a_dequantised_tensor_that_is_also_read_as_it_is(domain):
+    text = f"""(int8[n, 2, 4, 4] x) => (y, flat) {{
+        a = {domain}DequantizeLinear(x, s) w = {domain}DequantizeLinear(codes, s)
+        c = Conv(a, w) y = {domain}QuantizeLinear(c, s) flat = Flatten(a) }}"""
+    proto = model(text, s=np.float32(0.125), codes=np.int8(normal(3, 2, 2, 2) * 4))
+    graph = check(proto, {"x": np.int8(normal(2, 2, 4, 4) * 9)})
+    (conv,) = graph.find(ops.accelerator.ChannelsLastConv)
+    assert op_types_of(value.producer for value in conv.inputs) == {"DequantizeLinear"}
+    assert conv.inputs[1].producer.inputs[0].shape == (3, 2, 2, 2)
+    assert op_types(graph).count("Transpose") == 2
+
+
+def test_a_quantised_result_that_is_both_returned_and_read():
+    text = """(int8[n, 2, 4, 4] x) => (d, y) {
+        a = DequantizeLinear(x, s) w = DequantizeLinear(codes, s) c = Conv(a, w)
+        q = QuantizeLinear(c, s) d = DequantizeLinear(q, s)
+        r = Relu(d) k = QuantizeLinear(r, s) y = DequantizeLinear(k, s) }"""
+    proto = model(text, s=np.float32(0.125), codes=np.int8(normal(3, 2, 2, 2) * 4))
+    graph = check(proto, {"x": np.int8(normal(2, 2, 4, 4) * 9)})
+    assert [node.inputs[0].dtype.itemsize for node in graph.find(ops.Transpose)] == [1, 1]
+
+
 def op_types_of(nodes):
     return {node.op.op_type for node in nodes}
 

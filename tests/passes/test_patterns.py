@@ -51,6 +51,12 @@ def test_what_a_pattern_matches(pattern, expected):
     assert {name for name in GRAPH if pattern.match(GRAPH[name])} == expected
 
 
+@pytest.mark.parametrize(("axis", "matches"), [(-1, True), (2, True), (-2, False), (-9, False)])
+def test_an_axis_may_count_from_the_end(axis, matches):
+    graph = irfront.load(model("(float[n, 2, 3] x) => (y) { y = Softmax<axis=-1>(x) }"))
+    assert bool(op(ops.Softmax, x, axis=axis).match(graph["y"])) is matches
+
+
 def test_an_omitted_operand_is_none():
     conv = op(ops.Conv, x, w, Pattern.weight("b").optional())
     assert conv.match(GRAPH["plain"]).get("b") is None

@@ -236,7 +236,7 @@ class _OperatorTest:
             if _is_predicate(wanted):
                 if problem := _refusal(wanted, actual):
                     return f"{node.label} has {name}={actual!r}, which {problem}"
-            elif actual != wanted:
+            elif actual != wanted and not _is_same_axis(node, name, wanted):
                 return f"{node.label} has {name}={actual!r}, not {wanted!r}"
         return ""
 
@@ -265,6 +265,16 @@ def _operator_tests(choice: object, attributes: Mapping[str, Any]) -> list[_Oper
         except Error as error:
             raise Error(f"{choice.__name__}: {name} {error}") from None
     return [_OperatorTest(choice, choice.__name__, wanted)]
+
+
+def _is_same_axis(node: Node, name: str, wanted: Any) -> bool:
+    """A node counts its axes from 0, but a pattern may say `axis=-1`."""
+    if name not in ("axis", "axes") or isinstance(node.op, Opaque):
+        return False
+    try:
+        return evolve(node.op, **{name: wanted}).canonical(*node.inputs) == node.op
+    except Error:
+        return False
 
 
 def _is_predicate(wanted: object) -> bool:

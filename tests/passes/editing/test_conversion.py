@@ -58,6 +58,11 @@ def test_float64_converts_throughout():
     assert dtypes(converted) == {"float32", "int32"}
 
 
+def test_a_centred_crop_keeps_its_int64_shape():
+    text = "(float[3, 4] x, int64[2] shape) => (y) { y = CenterCropPad(x, shape) }"
+    check(model(text), {"x": normal(3, 4), "shape": ints(5, 2)}, INT32)
+
+
 def test_kept_nodes_stay_with_no_casts_between_them():
     text = "(float[n] x) => (y, c) { a = Relu(x) b = Mul(a, big) c = Div(b, big) y = Add(c, one) }"
     proto = model(text, big=np.float32(1e6), one=np.float32(1))

@@ -136,6 +136,7 @@ def test_inputs_that_shared_a_symbol_stay_equal_in_a_rewritten_graph():
         ({"dims": [1]}, "must be a dict"),
         ({"shapes": {"z": [1]}}, 'no input named "z"'),
         ({"values": {"z": 1}}, 'no input named "z"'),
+        ({"values": np.zeros(3)}, "must be a dict"),
         ({"values": {"rate": 0.5}}, "not all i64"),
         ({"values": {"x": np.zeros((1, 4))}}, r"must be f32\[n, 4\]"),
         ({"values": {"x": normal(1, 4)}, "dims": {"n": 2}}, r"must be f32\[2, 4\]"),

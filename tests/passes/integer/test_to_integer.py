@@ -95,6 +95,8 @@ LAYERS = [
     "c = Conv(a, w) r = LeakyRelu<alpha=0.2>(c)",
     "c = Conv(a, w) d = Relu(c) e = GlobalAveragePool(d) r = Flatten(e)",
     "c = Pad(a, pads) r = Conv(c, w)",
+    "c = Identity(bias) r = Conv(a, w, c)",
+    "u = com.microsoft.DequantizeLinear<axis=0>(filters, scales) r = Conv(a, u)",
     "r = ConvTranspose<strides=[2,2], pads=[1,0,0,1]>(a, grouped)",
     "u = DequantizeLinear<axis=1>(halves, two_scales)"
     " r = ConvTranspose<strides=[2,3], group=2>(a, u, vector)",
@@ -169,10 +171,29 @@ def test_any_rank(sizes):
     assert floats_in(convert(proto, sizes=sizes)) == []
 
 
-@pytest.mark.parametrize("body", ["r = Add(a, b)", "r = Tanh(a)", "r = GlobalAveragePool(a)"])
+@pytest.mark.parametrize(
+    "body", ["r = Add(a, b)", "r = Tanh(a)", "r = GlobalAveragePool(a)", "r = ReduceMax(a, parts)"]
+)
 def test_sixteen_bits(body):
     scales = {"a_scale": np.float32(1e-4), "b_scale": np.float32(3e-5), "y_scale": np.float32(2e-4)}
     assert floats_in(convert(layer(body, "int16", **scales))) == []
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        "kernel_shape=[3,5], strides=[3,5], ceil_mode=1",
+        'kernel_shape=[3,5], strides=[3,5], auto_pad="SAME_UPPER"',
+        "kernel_shape=[5,3], pads=[1,1,1,1], count_include_pad=1",
+        "kernel_shape=[320,320], strides=[320,320], ceil_mode=1",
+    ],
+)
+def test_an_average_with_one_divisor_chains_without_a_division(window):
+    graph = convert(layer(f"r = AveragePool<{window}>(a)"))
+    pool = (irfront.ops.AveragePool, lambda node: max(node.op.kernel_shape) <= 2)
+    lowered = irfront.lower(graph, [pool, *"Pad Mul Slice Reshape Cast Sub Requantize".split()])
+    feeds = dict.fromkeys("pq", codes(2, 4, 6, 5, dtype=np.uint8))
+    assert_same(run(lowered, feeds), run_ort(irfront.to_onnx(graph), feeds))
 
 
 def test_activations_with_a_scale_for_each_channel():
@@ -227,6 +248,13 @@ def test_operators_with_their_own_scales(body):
 def test_the_rest_stays_in_float(body, left):
     graph = convert(layer(body, mask=np.float32([0, 0, -3e38, 0, 0])))
     assert floats_in(graph) == left.split()
+
+
+def test_the_maximum_of_nothing_stays_infinite():
+    proto = layer("c = ReduceMax(a, first) r = Neg(c)", first=ints(0))
+    feeds = dict.fromkeys("pq", codes(0, 4, 6, 5, dtype=np.uint8))
+    assert_same(run(irfront.to_integer(irfront.load(proto)), feeds), run_ort(proto, feeds))
+    assert floats_in(convert(layer("c = ReduceMax(a, parts) r = Neg(c)"))) == []
 
 
 def test_sums_that_could_overflow_stay_in_float():

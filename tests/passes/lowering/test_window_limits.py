@@ -164,6 +164,17 @@ def test_onnx_runtime_runs_a_chain():
     assert_same(run_ort(irfront.to_onnx(lowered), {"x": x}), [x.mean((2, 3), keepdims=True)])
 
 
+@pytest.mark.parametrize("backend", ["AveragePool", "Conv"])
+@pytest.mark.parametrize("counts_pads", [False, True])
+def test_a_kernel_beyond_the_input_is_cut_to_it(backend, counts_pads):
+    """As in the head of transformers' EfficientNet, where padding to it would take gigabytes."""
+    window = {"kernel_shape": (1280, 1280), "strides": (1280, 1280), "ceil_mode": True}
+    graph = single(ops.AveragePool(count_include_pad=counts_pads, **window), ("n", 3, 7, 7))
+    lowered, x = irfront.lower(graph, [(backend, within(8)), *GLUE]), normal(2, 3, 7, 7)
+    assert op_types(lowered) == [backend]
+    assert_same(run(lowered, {"x": x}), [x.mean((2, 3), keepdims=True)])
+
+
 def test_integer_maxima_chain():
     x = extreme_integers((2, 3, 17, 20), np.int8)
     lowered = irfront.lower(single(ops.GlobalMaxPool(), x.shape, x.dtype), pools(within(8)))
@@ -190,7 +201,7 @@ def test_integer_sums_are_exact(dtype, sizes):
     assert_same(run(lowered, {"x": x}), [x.sum(axes, np.int32, keepdims=True)])
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(12, 4), (9, 1), (13, 13)])
+@pytest.mark.parametrize(("kernel", "stride"), [(12, 4), (9, 1), (13, 13), (13, 1)])
 def test_integer_window_sums_are_exact(kernel, stride):
     x, b = extreme_integers((1, 2, 40), np.uint8), Builder()
     wide = b.emit(ops.Cast(to="int32"), b.input("x", TensorType(x.dtype, x.shape)))

@@ -40,7 +40,9 @@ def specialize(
     `shapes` can only narrow its input types.
     """
     require_graphs(graph)
-    dims, shapes, values = ({} if given is None else given for given in (dims, shapes, values))
+    dims = {} if dims is None else dims
+    shapes = {} if shapes is None else shapes
+    values = {} if values is None else values
     old = {value.name: value.type for value in graph.inputs}
     new = with_shapes(old, shapes)
     pins = pins_of(dims, new.values())

@@ -14,7 +14,7 @@ from irfront.errors import NotApplicable, quote
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
 from irfront.ir.domain import is_a, is_standard
-from irfront.ir.dtypes import FLOAT32, INT64, Array
+from irfront.ir.dtypes import FLOAT32, INT32, INT64, Array
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator.integer import Lookup
 from irfront.ops.dsl.terms import Term
@@ -31,6 +31,7 @@ from irfront.passes.integer.quantizers import (
 )
 from irfront.passes.integer.tables import fine_lookup, tabulate, unary_function
 from irfront.passes.matching import is_filled_with, producer, same_shape
+from irfront.symbolic.facts import is_at_most
 
 _LONGEST_CHAIN = 64
 _ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div)
@@ -166,6 +167,8 @@ class Converter:
             case ops.ReduceMean() | ops.ReduceSum() if axes := op.known_axes(*node.inputs):
                 reduction = sums.mean if isinstance(op, ops.ReduceMean) else sums.summed
                 return reduction(self.fixed_point(x), axes, keepdims=op.keepdims)
+            case ops.ReduceMax() | ops.ReduceMin() if _may_reduce_nothing(node):
+                raise NotApplicable("it is infinite for an empty axis")
             case ops.Transpose() if op.perm:
                 return self.fixed_point(x).transposed(op.perm)
             case _ if operands := self._selected(node, value):
@@ -223,6 +226,9 @@ class Converter:
         """The output `value` of `node`, with `codes` for the inputs that it picks from."""
         if is_a(node.op, ops.Dropout):
             return codes[0]
+        if is_a(node.op, ops.ReduceMax, ops.ReduceMin) and codes[0].dtype.itemsize == 2:
+            # ONNX defines them for 8 and 32 bits only.
+            return self._on_codes(node, value, {0: codes[0].cast(INT32)}).cast(codes[0].dtype)
         count = max(len(node.inputs), max(codes) + 1)
         inputs = [codes[k].value if k in codes else node.input(k) for k in range(count)]
         outputs = len(node.outputs) if is_a(node.op, ops.Split) else 1
@@ -239,6 +245,11 @@ def _limits(node: Node) -> tuple[float, float]:
                 raise NotApplicable("its bounds are not constant")
             limits[position] = limit.item()
     return limits[0], limits[1]
+
+
+def _may_reduce_nothing(node: Node[Any]) -> bool:
+    axes = node.op.known_axes(*node.inputs)
+    return axes is None or not all(is_at_most(1, node.inputs[0].dims[axis]) for axis in axes)
 
 
 def _per_channel(vector: Array, x: Value) -> Array:

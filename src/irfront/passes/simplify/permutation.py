@@ -78,7 +78,8 @@ def permuted_results(b: Builder, node: Node, perm: Perm) -> Sequence[Term]:
     op, inputs = node.op, _terms(b, node)
     for position in permutable_operands(node):
         inputs[position] = _with_rank(inputs[position], len(perm)).transpose(*perm)
-    x, *operands = inputs
+    x: Term = inputs[0]
+    operands = inputs[1:]
     if is_a(op, Reduction) and (axes := _reduced_axes(node)):
         operands = [x.sizes(sorted(map(perm.index, axes)))]
     elif is_a(op, *_WITH_VECTORS):

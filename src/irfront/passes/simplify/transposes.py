@@ -43,7 +43,8 @@ def sink_transposes(graph: Graph, *, is_merged: bool = True) -> Graph:
         if not perms:
             break
         sunk = _merge(_permute(sunk, perms))
-    return graph if sunk is graph else rewrite(sunk, (transpose_codes, transpose_as_reshape))
+    finishing = (merge_transposes, dequantize_last, quantize_first, transpose_as_reshape)
+    return graph if sunk is graph else rewrite(sunk, finishing)
 
 
 def _scopes(graph: Graph) -> Iterator[Graph]:
@@ -87,7 +88,7 @@ def measure_before_transpose(b: Builder, node: Node) -> Value | None:
 
 
 @rule(ops.Transpose)
-def transpose_codes(b: Builder, node: Node[ops.Transpose]) -> Value | None:
+def dequantize_last(b: Builder, node: Node[ops.Transpose]) -> Value | None:
     """Nothing may come between a DequantizeLinear and the operator that reads it."""
     source = producer(node.inputs[0], ops.DequantizeLinear)
     if not (source and node.op.perm and permutable_operands(source)) or source.inputs[0].data:
@@ -95,6 +96,17 @@ def transpose_codes(b: Builder, node: Node[ops.Transpose]) -> Value | None:
     if all(is_a(user.op, ops.QuantizeLinear) for user in b.users(node.outputs[0])):
         return None
     return permuted_results(b, source, node.op.perm)[0].value
+
+
+@rule(ops.QuantizeLinear)
+def quantize_first(b: Builder, node: Node) -> list[Slot] | None:
+    """Nor between an operator and its QuantizeLinear."""
+    source = producer(node.inputs[0], ops.Transpose)
+    if not (source and source.op.perm and permutable_operands(node)) or b.is_shared(node.inputs[0]):
+        return None
+    if producer(source.inputs[0], ops.DequantizeLinear):
+        return None
+    return emit_permuted(b, node, inverse(source.op.perm))
 
 
 @rule(ops.Transpose)

@@ -17,7 +17,13 @@ from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.dsl.terms import Term
 from irfront.passes.driver.rewriting import Rewriter
-from irfront.passes.lowering.windows.padding import axes_of, lowest, padded, trimmed, with_true_divisors
+from irfront.passes.lowering.windows.padding import (
+    axes_of,
+    lowest,
+    padded,
+    trimmed,
+    with_true_divisors,
+)
 from irfront.passes.lowering.windows.stages import Split, Window, candidate_splits
 from irfront.passes.lowering.windows.unfolding import is_disjoint, reduce_unfolded
 

@@ -43,7 +43,7 @@ def trimmed(op: PoolT, x: Term) -> PoolT:
         room = axis.begin + axis.size + axis.end
         is_plain = op.ceil_mode and isinstance(room, int) and axis.dilation == 1
         kernel.append(min(axis.kernel, room) if is_plain else axis.kernel)
-    return evolve(op, kernel_shape=kernel)
+    return evolve(op, kernel_shape=tuple(kernel))
 
 
 def floor_pads(op: Windowed, axes: Sequence[Axis]) -> tuple[Size, ...]:
