@@ -216,3 +216,11 @@ def test_refusals():
     ]:
         with pytest.raises(irfront.Error, match=message):
             load("MatMulNBits", normal(3, 32), *weights, **attributes | change)
+
+
+def test_a_product_of_constants_is_not_folded_to_floats():
+    weights, attributes = n_bits(4, 64, 256)
+    graph = load("MatMulNBits", normal(64, 64), *weights, fed=0, **attributes)
+    before, after = map(irfront.to_onnx, (graph, irfront.lower(graph, irfront.STANDARD)))
+    assert after.ByteSize() <= 1.1 * before.ByteSize()
+    assert_same(run_ort(after, {}), run_ort(before, {}), of_largest=1e-5)

@@ -60,6 +60,9 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
     return lowered
 
 
+_READS_CODES = ops.microsoft.DequantizeLinear | ops.microsoft.MatMulNBits | ops.microsoft.MatMulBnb4
+
+
 class _DeadEnd(NotApplicable):
     """A rule emitted a node that has no route either."""
 
@@ -122,7 +125,7 @@ class _RouteSearch(Extension):
         """Folding comes last for what would turn the weights of ONNX Runtime's files to floats."""
         rules = [*self.b.rules.for_op(node.op), *expansion_rules(node.op)]
         is_blocked = isinstance(node.op, ops.DequantizeLinear) and node.op.block_size
-        if (is_blocked and self.b.in_rule) or isinstance(node.op, ops.microsoft.DequantizeLinear):
+        if (is_blocked and self.b.in_rule) or isinstance(node.op, _READS_CODES):
             rules.sort(key=lambda rule: rule is FOLD)
         return rules
 
