@@ -39,11 +39,6 @@ def save(
     Export(graph, opset).save(path, external_data=external_data)
 
 
-def as_exported(graph: Graph, opset: int | None = None) -> Graph:
-    """`graph` as it is written, with the opsets of the file in its metadata."""
-    return Export(graph, opset).graph
-
-
 class Export:
     """A graph that is legalized for an opset, so that it can be checked before it is written."""
 

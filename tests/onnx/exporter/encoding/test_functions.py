@@ -11,7 +11,7 @@ import irfront
 from irfront import Builder, Composite, Graph, TensorType, ops
 from irfront.ir.data import TensorData
 from irfront.ir.domain import registry
-from irfront.onnx.exporter.exporter import as_exported
+from irfront.onnx.exporter.exporter import Export
 from irfront.ops.dsl.bodies import branch
 from irfront.ops.dsl.terms import Term
 from tests.onnx.exporter.checks import checked, written_ops
@@ -110,7 +110,7 @@ def exported(register):
         """Right in ONNX Runtime, as legalized, inlined, and loaded back as the same ops."""
         proto = checked(graph, opset)
         assert_same(run_ort(proto, feeds), expected, atol=1e-5)
-        assert_same(run(as_exported(graph, opset), feeds), expected, atol=1e-5)
+        assert_same(run(Export(graph, opset).graph, feeds), expected, atol=1e-5)
         inlined = irfront.load(proto)
         assert not inlined.find(Composite)
         assert_same(run(inlined, feeds), expected, atol=1e-5)

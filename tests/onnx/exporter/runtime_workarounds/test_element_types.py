@@ -39,3 +39,10 @@ def test_where_on_truth_values():
 def test_a_type_with_a_kernel_is_left_alone():
     source, _ = node_model("Where", FLAGS, extremes(np.int32), extremes(np.int32))
     assert [node.op_type for node in irfront.to_onnx(irfront.load(source)).graph.node] == ["Where"]
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16, np.int32, np.uint32])
+def test_integers_move_between_depth_and_space(dtype):
+    x = np.resize(extremes(dtype), (1, 4, 1, 1))
+    assert_same(results("DepthToSpace", x, blocksize=2), [x.reshape(1, 1, 2, 2)])
+    assert_same(results("SpaceToDepth", x.reshape(1, 1, 2, 2), blocksize=2), [x])

@@ -19,6 +19,7 @@ _INT16, _UINT16, _UINT32, _UINT64 = map(np.dtype, ("int16", "uint16", "uint32", 
 
 _SHORT: dict[DType, DType] = {_INT16: INT32, _UINT16: INT32}
 _ORDERED = _SHORT | {_UINT32: INT64}
+_AS_DOUBLES = dict.fromkeys((*_SHORT, INT32, _UINT32), FLOAT64)
 # Signed and unsigned integers have the same bits in sums and products, and when only moved.
 _WRAPPING: dict[DType, DType] = {_UINT32: INT64, _UINT64: INT64}
 
@@ -28,6 +29,8 @@ _SUBSTITUTES: Mapping[type[Op], Mapping[DType, DType]] = {
     ops.Min: _SHORT,
     ops.Clip: _SHORT,
     ops.Pad: _SHORT,
+    ops.DepthToSpace: _AS_DOUBLES,
+    ops.SpaceToDepth: _AS_DOUBLES,
     ops.ArgMax: _ORDERED,
     ops.ArgMin: _ORDERED,
     ops.TopK: {_UINT16: INT32, _UINT32: INT64},
