@@ -58,6 +58,10 @@ def test_graphs_that_differ_whenever_they_overflow_on_ordinary_feeds_do_not_pass
     assert not irfront.verify(hashed(3**39), hashed(3**39 + 2))
 
 
+def test_zeros_beside_large_and_nearly_equal_numbers_keep_some_tolerance():
+    assert typical_magnitude(np.float32([2896, 0, 2897, 0])) == 1
+
+
 def test_the_typical_magnitude_ignores_both_tiny_elements_and_masks():
     x = normal(4000) * 10
     (gelu,) = run(load("(float[n] x) => (y) { y = Gelu(x) }"), {"x": x})

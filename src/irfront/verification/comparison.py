@@ -205,7 +205,7 @@ def typical_magnitude(tensor: Array) -> float:
         rest = magnitudes(tensor)
         rest = rest[rest < largest / 10]
         if rest.size and rest.max() <= largest / 100:
-            return typical_magnitude(rest)
+            return typical_magnitude(rest) or 1.0
     sample = sample[sample > 0]
     if sample.size == 0:
         return 0.0

@@ -121,7 +121,7 @@ class Sampler:
                 spare = {
                     "wide": 2 * bool(low),
                     "large": 7,
-                    "medium": info.bits // 2 + rng.integers(2, 4),
+                    "medium": info.bits // 2 + int(rng.integers(2, 4)),
                 }
                 bits = info.bits - spare[style.integers]
                 lengths = np.where(rng.random(shape) < 0.3, bits, rng.integers(1, bits, shape))
