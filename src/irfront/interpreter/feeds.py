@@ -35,7 +35,7 @@ def converted_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(feeds, Mapping):
         raise RunError(f"feeds must map input names {names} to arrays, not be {describe(feeds)}")
     for name in feeds.keys() - set(names):
-        raise RunError(f"{UnknownNameError('input', str(name), names)} The inputs are {names}")
+        raise RunError(f"{UnknownNameError('input', str(name), names)}\nThe inputs are {names}")
     converted = {}
     for value in graph.inputs:
         if value.name in feeds:
