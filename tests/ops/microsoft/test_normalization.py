@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.ops.microsoft.checks import check, contrib_model, int32s, load
+from tests.ops.microsoft.checks import check, codes, contrib_model, int32s, load
 from tests.support import normal, op_types
 
 
@@ -60,6 +60,18 @@ def test_embedding(has_segments, mask, positions):
     ids, table = (IDS % 2, normal(2, 8)) if has_segments else (None, None)
     inputs = IDS, ids, *TABLES, table, normal(8), normal(8, seed=1), mask, positions
     check("EmbedLayerNormalization", *inputs, outputs=3, fed=2)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_quantised_embedding(dtype, has_segments):
+    shapes = [*(table.shape for table in TABLES), has_segments and (2, 8), (8,), (8,)]
+    tables = [codes(*shape, dtype=dtype) if shape else None for shape in shapes]
+    steps = [np.float32(0.01 * k) if shape else None for k, shape in enumerate(shapes, 1)]
+    zeros = [dtype(20 * k) if shape else None for k, shape in enumerate(shapes)]
+    segments, mask = (IDS % 2, np.ones_like(IDS)) if has_segments else (None, None)
+    inputs = IDS, segments, *tables, mask, *steps, *zeros
+    check("QEmbedLayerNormalization", *inputs, outputs=2, fed=2)
 
 
 def test_the_table_of_positions_bounds_the_length():

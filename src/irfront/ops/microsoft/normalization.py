@@ -12,6 +12,7 @@ from irfront.ops.support.typing.checks import normal_axis, require_broadcast_to
 
 __all__ = [
     "EmbedLayerNormalization",
+    "QEmbedLayerNormalization",
     "SimplifiedLayerNormalization",
     "SkipLayerNormalization",
     "SkipSimplifiedLayerNormalization",
@@ -123,3 +124,45 @@ class EmbedLayerNormalization(_Normalization):
         else:
             counts = input_ids.constant(0, INT32).expand([batch])
         return [total.apply(self._as(ops.LayerNormalization), gamma, beta), counts, total]
+
+
+@frozen(kw_only=True)
+class QEmbedLayerNormalization(_Normalization):
+    """EmbedLayerNormalization with 8-bit tables, gamma and beta, and without the sum."""
+
+    def formula(
+        self,
+        input_ids: Term,
+        segment_ids: Term | None,
+        word_embedding: Term,
+        position_embedding: Term,
+        segment_embedding: Term | None,
+        gamma: Term,
+        beta: Term,
+        mask: Term | None,
+        word_scale: Term,
+        position_scale: Term,
+        segment_scale: Term | None,
+        gamma_scale: Term,
+        beta_scale: Term,
+        word_zero_point: Term,
+        position_zero_point: Term,
+        segment_zero_point: Term | None,
+        gamma_zero_point: Term,
+        beta_zero_point: Term,
+    ) -> list[Term]:
+        def real(codes: Term, scale: Term | None, zero_point: Term | None) -> Term:
+            if scale is None or zero_point is None:
+                raise Error("segment_embedding needs a scale and a zero point")
+            return codes.apply(ops.DequantizeLinear(), scale.reshape([]), zero_point.reshape([]))
+
+        return EmbedLayerNormalization(epsilon=self.epsilon).formula(
+            input_ids,
+            segment_ids,
+            real(word_embedding, word_scale, word_zero_point),
+            real(position_embedding, position_scale, position_zero_point),
+            segment_embedding and real(segment_embedding, segment_scale, segment_zero_point),
+            real(gamma, gamma_scale, gamma_zero_point),
+            real(beta, beta_scale, beta_zero_point),
+            mask,
+        )[:2]
