@@ -43,6 +43,10 @@ def test_a_formula_ties_sizes_together(pair):
     assert graph.symbols == ("max_len",)
 
 
+def test_a_name_may_have_a_hyphen(pair):
+    assert options.load(pair, ["a=dim-1", "b=dim-2"], None).symbols == ("dim-1", "dim-2")
+
+
 def test_any_other_formula_is_a_name_and_gets_a_warning(pair, capsys):
     assert options.load(pair, ["a=m+n"], None).symbols == ("m+n",)
     assert 'takes "m+n" as the name of one symbol' in capsys.readouterr().err

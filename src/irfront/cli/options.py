@@ -173,13 +173,14 @@ def _size(text: str, option: str) -> Size | str:
     text = text.strip()
     if text.isdecimal() and len(text) < 20 and int(text) <= MAX_SIZE:
         return int(text)
-    if line := _LINE.fullmatch(text.replace(" * ", "*").replace(" + ", "+").replace(" - ", "-")):
+    is_name = re.fullmatch(r"[\w.-]+", text)  # So `dim-1` is no formula, but `dim - 1` is.
+    if not is_name and (line := _LINE.fullmatch(re.sub(" ([-+*]) ", r"\1", text))):
         before, symbol, after, offset = line.groups()
         return int(before or 1) * int(after or 1) * Dim(symbol) + int(offset or 0)
     # Anything else that starts like a number, such as 2.5 or -3, is a slip and not a name.
     if not (text[:1].isalpha() or text[:1] == "_"):
         raise typer.BadParameter(f"{text!r} is neither a size nor a name", param_hint=option)
-    if not re.fullmatch(r"[\w.-]+", text):
+    if not is_name:
         complain("warning", f"{option} takes {quote(text)} as the name of one symbol")
     return text
 

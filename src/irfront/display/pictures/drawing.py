@@ -4,10 +4,8 @@ import html
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from irfront.display.aliases import Aliases
 from irfront.display.pictures.diagram import Diagram
@@ -169,21 +167,5 @@ def _render(dot: str, format_: str, options: str = "") -> bytes:
             f"Graphviz cannot be loaded ({error}). On Linux it needs libX11, libXext, libXrender "
             "and glib: apt install libx11-6 libxext6 libxrender1 libglib2.0-0"
         ) from None
-    _load_fonts(pygraphviz.AGraph)
     picture: bytes = pygraphviz.AGraph(string=dot).draw(format=format_, prog="dot", args=options)
     return picture
-
-
-@cache
-def _load_fonts(graph_class: Any) -> None:
-    """Lay out a word in silence: a bundled Fontconfig warns of a newer system's settings, once."""
-    with (
-        suppress(OSError),
-        os.fdopen(os.dup(2), "wb") as stderr,
-        Path(os.devnull).open("wb") as sink,
-    ):
-        os.dup2(sink.fileno(), 2)
-        try:
-            graph_class(string="digraph { word }").draw(format="svg", prog="dot")
-        finally:
-            os.dup2(stderr.fileno(), 2)
