@@ -226,7 +226,11 @@ class Call(Generic[OpT]):
 
 
 def _rounded_values(graph: Graph, is_body: bool) -> set[Value]:
-    """Whatever enters or leaves a subgraph counts. After a matrix product, no last bit is sure."""
+    """The values whose last bit matters, since a Floor, a comparison or the like follows.
+
+    The operands and results of subgraphs are assumed to be such values. The search stops at
+    matrix products, whose last bits differ between compilers anyway.
+    """
     found = set(graph.outputs if is_body else ())
     for node in reversed(graph.nodes):
         truncates = type(node.op) is ops.Cast and not is_float(node.outputs[0].dtype)

@@ -201,11 +201,11 @@ def typical_magnitude(tensor: Array) -> float:
     """The root mean square, leaving out zeros and such outliers as the -1e9 of attention masks."""
     sample = magnitudes(tensor.flat[:: max(1, tensor.size // _SAMPLE_SIZE) | 1])
     if (largest := sample.max(initial=0)) >= _OUTLIER_RATIO:
-        # A mask may fill nearly all of a tensor. A wide gap then parts it from the signal.
+        # A mask may fill nearly all of a tensor. If the rest is far smaller, that is the signal.
         rest = magnitudes(tensor)
         rest = rest[rest < largest / 10]
         if rest.size and rest.max() <= largest / 100:
-            return typical_magnitude(rest) or 1.0
+            return typical_magnitude(rest) or 1.0  # Exact zeros still need some tolerance.
     sample = sample[sample > 0]
     if sample.size == 0:
         return 0.0

@@ -92,7 +92,7 @@ def _dtypes(pairs: Iterable[tuple[Value, Value]]) -> list[_Conversion]:
 
 
 def _conversions(ends: list[_Conversion], inner: list[_Conversion]) -> list[_Conversion]:
-    """An input or output that keeps its type promises its precision, whatever happens inside."""
+    """The changes of type, less the inner ones from or to a type that an input or output keeps."""
     promised = {old for old, new in ends if old == new}
     pairs = dict.fromkeys([*ends, *filter(promised.isdisjoint, inner)])
     return [pair for pair in pairs if is_conversion(*pair)]

@@ -17,6 +17,10 @@ from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.lowering.keep import Keep, KeptOps
 
+_DEQUANTIZING = (
+    ops.microsoft.DequantizeLinear | ops.microsoft.MatMulNBits | ops.microsoft.MatMulBnb4
+)
+
 
 class LoweringError(Error):
     """Some nodes have no route to the kept operators."""
@@ -58,9 +62,6 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
     if remaining:
         raise LoweringError(lowered, remaining)
     return lowered
-
-
-_READS_CODES = ops.microsoft.DequantizeLinear | ops.microsoft.MatMulNBits | ops.microsoft.MatMulBnb4
 
 
 class _DeadEnd(NotApplicable):
@@ -125,7 +126,7 @@ class _RouteSearch(Extension):
         """Folding comes last for what would turn the weights of ONNX Runtime's files to floats."""
         rules = [*self.b.rules.for_op(node.op), *expansion_rules(node.op)]
         is_blocked = isinstance(node.op, ops.DequantizeLinear) and node.op.block_size
-        if (is_blocked and self.b.in_rule) or isinstance(node.op, _READS_CODES):
+        if (is_blocked and self.b.in_rule) or isinstance(node.op, _DEQUANTIZING):
             rules.sort(key=lambda rule: rule is FOLD)
         return rules
 
