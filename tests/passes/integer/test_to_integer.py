@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import irfront
+from tests.exact_products import run_ort_exactly
 from tests.support import assert_same, ints, model, normal, op_types, run, run_ort
 
 
@@ -67,7 +68,7 @@ def convert(proto, steps=1, sizes=(2, 4, 6, 5)):
     after = irfront.to_integer(before)
     assert [value.type for value in after.outputs] == [value.type for value in before.outputs]
     feeds = {v.name: codes(*sizes, dtype=v.dtype, seed=k) for k, v in enumerate(before.inputs)}
-    (got,), (expected,) = run(after, feeds), run_ort(proto, feeds)
+    (got,), (expected,) = run(after, feeds), run_ort_exactly(proto, feeds)
     if got.dtype.kind == "f":
         assert_same(got, expected, of_largest=1e-6)
     else:
@@ -76,7 +77,7 @@ def convert(proto, steps=1, sizes=(2, 4, 6, 5)):
         errors = np.abs(got.astype(int) - expected)
         assert errors.max() <= steps and np.count_nonzero(errors) <= 1 + errors.size // 50
     for graph in (after, irfront.channels_last(after)):
-        assert_same(run_ort(irfront.to_onnx(graph), feeds), [got])
+        assert_same(run_ort_exactly(irfront.to_onnx(graph), feeds), [got])
     return after
 
 
