@@ -1,7 +1,10 @@
+import jax
 import numpy as np
 import pytest
 
+import irfront
 from tests.stablehlo.checks import check_model, check_node
+from tests.stablehlo.compilers import xla
 from tests.support import ints, model, normal
 
 END = 2**63 - 1
@@ -26,6 +29,19 @@ def test_a_symbolic_start_may_have_either_sign():
         end=ints(END),
     )
     check_model(proto, *({"x": normal(4), "other": normal(m)} for m in (0, 3, 9)))
+
+
+def test_a_symbolic_step_of_zero_is_refused():
+    proto = model(
+        """(float[n] x, float[m] other) => (float[] y) {
+            step = Shape(other) y = Slice(x, zero, end, zero, step)
+        }""",
+        zero=ints(0),
+        end=ints(END),
+    )
+    check_model(proto, *({"x": normal(7), "other": normal(m)} for m in (1, 3)))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="requires 1 <= m"):
+        xla(irfront.load(proto))({"x": normal(7), "other": normal(0)})
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
