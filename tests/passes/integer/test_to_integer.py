@@ -164,6 +164,30 @@ def test_sizes_stay_symbolic(body):
     assert floats_in(convert(layer(body, shape="[n, 4, h, v]"))) == []
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose(a) y = Shape(t)",
+        "t = Concat<axis=0>(a, b) y = Size(t)",
+        "t = Mul(a, one_in_five_axes) r = Tanh(t)",
+        "t = Mul(a, high) r = Tanh(t)",
+    ],
+)
+def test_two_unknown_shapes_need_not_be_equal(body):
+    proto = layer(body, shape="[]", one_in_five_axes=np.ones([1] * 5, np.float32))
+    feeds = dict.fromkeys("pq", codes(2, 4, 6, 5, dtype=np.uint8))
+    assert_same(run(irfront.to_integer(irfront.load(proto)), feeds), run_ort(proto, feeds))
+
+
+def test_a_transposed_convolution_of_unknown_rank_stays_in_float():
+    graph = convert(layer("r = ConvTranspose(a, grouped)", shape="[]"))
+    assert "ConvTranspose" in floats_in(graph)
+
+
+def test_a_table_needs_no_rank():
+    assert op_types(convert(layer("t = Mul(a, high) r = Tanh(t)", shape="[]"))) == ["Lookup"]
+
+
 @pytest.mark.parametrize("sizes", [(2, 4, 9), (1, 4, 3, 5, 4)])
 def test_any_rank(sizes):
     kernel = [2] * (len(sizes) - 2)

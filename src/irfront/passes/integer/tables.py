@@ -38,7 +38,12 @@ def unary_function(value: Value) -> tuple[Value, list[Node]] | None:
     if len(sources) != 1 or not nodes:
         return None
     (source,) = sources
-    return (source, list(nodes)) if source.type == value.type or same_shape(source, value) else None
+    keeps_shape = same_shape(source, value) or all(
+        operand is source or operand.producer in nodes or operand.shape == ()
+        for node in nodes
+        for operand in filter(None, node.inputs)
+    )
+    return (source, list(nodes)) if keeps_shape else None
 
 
 def tabulate(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> Array:
