@@ -123,11 +123,12 @@ class Picture:
         self.boxes = {_texts(box)[0]: _texts(box)[1:] for box in groups["node"]}
         self.lines = {box.findtext(f"{SVG}title"): _texts(box) for box in groups["node"]}
         self.fills = {_texts(box)[0]: _outline(box).get("fill") for box in groups["node"]}
-        self.marked = [
+        # Old versions of Graphviz write the boxes of clusters in an order that varies.
+        self.marked = sorted(
             box.find(f"{SVG}title").text
             for box in groups["node"]
             if _outline(box).get("stroke-width") == "3"
-        ]
+        )
         self.edges = list(map(_texts, groups["edge"]))
         self.clusters = [_texts(cluster)[0] for cluster in groups["cluster"]]
 

@@ -105,7 +105,7 @@ def test_highlight_takes_nodes_values_and_names():
     graph = cnn()
     wanted = iter([graph.nodes[0], graph["joined"], "/head/pool", "logits"])
     marked = Picture(irfront.draw(graph, highlight=wanted)).marked
-    assert sorted(marked) == ["/block/add", "/head/linear", "/head/pool", "/stem/conv"]
+    assert marked == ["/block/add", "/head/linear", "/head/pool", "/stem/conv"]
     assert Picture(irfront.draw(branching(), highlight="inner_sin")).marked == [
         "choice",
         "inner_sin",
