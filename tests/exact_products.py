@@ -19,7 +19,8 @@ _WEIGHTS_AND_ZERO_POINT = {
     "QLinearConv": (3, 5),
     "QLinearMatMul": (3, 5),
 }
-# Types are not known inside a function, so each is asked for its middle: 128 is -128 in int8.
+# Adds -128 from uint8 to int8, 128 the other way, and 0 if the types agree. Types are not known
+# inside a function, so the step comes from casting 128 to both: in int8 it wraps to -128.
 _SHIFT = """<domain: "test", opset_import: ["": {opset}]>
 Shift (codes, like) => (shifted) {{
     mark = Constant<value = uint8 {{128}}>() two = Constant<value = int32 {{2}}>()

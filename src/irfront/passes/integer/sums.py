@@ -32,7 +32,7 @@ def convolution(op: ops.Conv, x: FixedPoint, w: FixedPoint) -> FixedPoint:
 
 def transposed_convolution(op: ops.ConvTranspose, x: FixedPoint, w: FixedPoint) -> FixedPoint:
     """ConvTranspose without its bias. The groups share their scales."""
-    rank = x.codes.rank
+    rank = x.codes.rank  # Declines an input of unknown rank, as ConvTransposeInteger needs one.
     if x.scale.ndim or x.zero_point.ndim or w.zero_point.ndim:
         raise NotApplicable("only its weights can have a scale for each channel")
     if op.pads is None:

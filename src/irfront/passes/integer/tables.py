@@ -38,6 +38,7 @@ def unary_function(value: Value) -> tuple[Value, list[Node]] | None:
     if len(sources) != 1 or not nodes:
         return None
     (source,) = sources
+    # Where the rank is unknown, any constant but a scalar may add axes by broadcasting.
     keeps_shape = same_shape(source, value) or all(
         operand is source or operand.producer in nodes or operand.shape == ()
         for node in nodes

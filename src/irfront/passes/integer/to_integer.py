@@ -81,6 +81,7 @@ def measure_codes(b: Builder, node: Node) -> Value | None:
     """A float tensor is not computed just for its shape."""
     if (x := node.inputs[0]).dtype not in FLOATS:
         return None
+    # Equal types mean equal shapes only if the rank is known.
     while x.shape is not None and x.producer and not producer(x, ops.DequantizeLinear):
         if not ((first := x.producer.input(0)) and first.type == x.type):
             break
