@@ -34,7 +34,7 @@ test-models: $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.ex
 
 # Run every conformance case through XLA, where `make test` runs a sample.
 test-stablehlo: $(VENV)/.test
-	IRFRONT_ALL_CASES=1 $(BIN)/pytest -n auto tests/stablehlo/test_conformance.py $(PYTEST)
+	IRFRONT_ALL_CASES=1 $(BIN)/pytest -n auto tests/mlir/stablehlo/test_conformance.py $(PYTEST)
 
 test-iree: $(VENV)/.test $(VENV)/.models $(VENV)/.export $(VENV)/.iree
 	$(BIN)/pytest -m iree tests/models/test_stablehlo.py $(PYTEST)

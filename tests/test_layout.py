@@ -9,7 +9,7 @@ import irfront
 
 ROOT = Path(irfront.__file__).parent
 LAYERS = """
-    errors symbolic ir interpreter ops passes shapes onnx verification stablehlo analysis
+    errors symbolic ir interpreter ops passes shapes onnx verification mlir analysis
     debugging display cli __init__
 """.split()
 

@@ -33,11 +33,10 @@ from irfront.ir.node import Node, Origin, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
+from irfront.mlir.stablehlo.exporter import to_stablehlo
 from irfront.onnx.exporter.exporter import save, to_onnx
 from irfront.onnx.importer.importer import load
 from irfront.passes.channels_last import channels_last
-from irfront.passes.driver.rewriting import rewrite
-from irfront.passes.driver.rules import Rule, rule
 from irfront.passes.editing.conversion import convert_types
 from irfront.passes.editing.renaming import rename
 from irfront.passes.editing.specialization import specialize
@@ -47,8 +46,9 @@ from irfront.passes.lowering.core import CORE, STANDARD
 from irfront.passes.lowering.keep import Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
+from irfront.passes.rewriter.rewriting import rewrite
+from irfront.passes.rewriter.rules import Rule, rule
 from irfront.passes.simplify.simplify import simplify
-from irfront.stablehlo.exporter import to_stablehlo
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
 from irfront.verification.feeds.trials import sample_feeds

@@ -15,8 +15,8 @@ from typing import Any
 from irfront.interpreter import Execution
 from irfront.interpreter.feeds import arguments_for
 from irfront.ir.graph import Graph, facts_of, require_graphs
-from irfront.ops.dsl.sizes import emit_sizes
-from irfront.ops.support.typing.checks import broadcast_shapes, require_rank
+from irfront.ops.terms.sizes import emit_sizes
+from irfront.ops.type_rules.checks import broadcast_shapes, require_rank
 from irfront.symbolic import facts
 from irfront.symbolic.dims import Size, ceil_div, evaluate, is_static, maximum, minimum, product
 from irfront.symbolic.facts import (

@@ -13,8 +13,8 @@ import typer
 
 import irfront
 from irfront.cli import app
-from irfront.passes.driver.rules import formula
 from irfront.passes.lowering import lowering
+from irfront.passes.rewriter.rules import formula
 from tests.display.support import branching
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
 
@@ -226,7 +226,7 @@ def test_a_bad_feed_file_gets_an_error(cli, file):
 
 @pytest.mark.parametrize("lift", ["", "--lift-weights"])
 def test_lower_to_stablehlo(cli, lift):
-    from tests.stablehlo.compilers import xla_module  # `make test-floors` has no jax.
+    from tests.mlir.stablehlo.compilers import xla_module  # `make test-floors` has no jax.
 
     w, bias, x = normal(20, 30), normal(30), normal(2, 20)
     text = "(float[n, 20] x, float[30] bias) => (float[n, 30] y) { y = Gemm(x, w, bias) }"

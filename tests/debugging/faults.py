@@ -11,8 +11,8 @@ from attrs import evolve
 
 import irfront
 from irfront import ops
-from irfront.passes.driver.rules import formula
 from irfront.passes.matching import producer
+from irfront.passes.rewriter.rules import formula
 from tests.support import ort_session
 
 

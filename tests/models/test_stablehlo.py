@@ -3,8 +3,8 @@
 import pytest
 
 import irfront
+from tests.mlir.stablehlo.compilers import iree, reusing, xla
 from tests.models import zoo
-from tests.stablehlo.compilers import iree, reusing, xla
 from tests.support import assert_same, run_ort
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model declares wrong types")

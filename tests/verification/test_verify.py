@@ -5,7 +5,7 @@ import pytest
 
 import irfront
 from irfront import ops, rule
-from irfront.passes.driver.rules import formula
+from irfront.passes.rewriter.rules import formula
 from tests.support import graph_of, model, normal, run
 
 

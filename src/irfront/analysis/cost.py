@@ -17,7 +17,7 @@ from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.traits import macs_of
 from irfront.ir.types import TensorType, Type, symbols_in
-from irfront.ops.support.typing.operands import only_entry
+from irfront.ops.type_rules.operands import only_entry
 from irfront.symbolic.dims import (
     Dim,
     Size,

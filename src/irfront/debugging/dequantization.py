@@ -15,8 +15,8 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import Movement
-from irfront.ops.support.kernels.conversion import BYTES
+from irfront.ops.bases import Movement
+from irfront.ops.kernels.conversion import BYTES
 
 Decoder: TypeAlias = Callable[[Array], Array]
 

@@ -10,10 +10,10 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.accelerator.channels_last import FORMS
-from irfront.ops.dsl.terms import Term
+from irfront.ops.terms.term import Term
 from irfront.passes.composites import expanding, is_static_quantizer
-from irfront.passes.driver.rewriting import Rewriter, rewrite
-from irfront.passes.driver.rules import RuleIndex, rule
+from irfront.passes.rewriter.rewriting import Rewriter, rewrite
+from irfront.passes.rewriter.rules import RuleIndex, rule
 from irfront.passes.simplify.cse import CommonSubexpressions
 from irfront.passes.simplify.transposes import sink_transposes
 

@@ -8,7 +8,7 @@ from irfront.ir.composite import Composite, expand, expansion
 from irfront.ir.domain import is_a
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator import ChannelsLast
-from irfront.passes.driver.rules import Rule, rule
+from irfront.passes.rewriter.rules import Rule, rule
 
 _ALIASES = (ops.microsoft.QuantizeLinear, ops.microsoft.DequantizeLinear)
 

@@ -3,7 +3,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import irfront
-from irfront.ops.support.kernels.gguf import FORMATS
+from irfront.ops.kernels.gguf import FORMATS
 from tests.support import check_node, node_model, run
 
 EXACT = {"opset": 29, "rtol": 0, "atol": 0}

@@ -18,7 +18,7 @@ from irfront.onnx.importer.type_guesses import TypeGuesser
 from irfront.onnx.importer.type_hints import TypeHints
 from irfront.onnx.operators import Operators, ResolvedNode
 from irfront.onnx.protos.strings import as_text
-from irfront.ops.support.typing.widening import Widening
+from irfront.ops.type_rules.widening import Widening
 from irfront.symbolic.dims import Size
 
 

@@ -25,8 +25,8 @@ from irfront.onnx.protos.metadata import with_graph_notes
 from irfront.onnx.protos.strings import as_text
 from irfront.ops.control.flow import slice_type
 from irfront.ops.control.sequences import item_type
-from irfront.ops.support.typing.operands import truth_of
-from irfront.ops.support.typing.widening import Widening, capture, captures_among
+from irfront.ops.type_rules.operands import truth_of
+from irfront.ops.type_rules.widening import Widening, capture, captures_among
 from irfront.symbolic.facts import using
 
 

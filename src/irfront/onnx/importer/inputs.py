@@ -11,7 +11,7 @@ from irfront.ir.node import Value
 from irfront.ir.pinning import pins_of, with_pins, with_shapes
 from irfront.ir.types import Type, map_sizes, symbols_in
 from irfront.onnx.protos.types import dim_name, read_type
-from irfront.ops.support.typing.joins import contradicts
+from irfront.ops.type_rules.joins import contradicts
 from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
 
 

@@ -21,10 +21,10 @@ from irfront.onnx.importer.upgrades.shapes import require_equal_parts
 from irfront.onnx.operators import Operator
 from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import DTYPES
-from irfront.ops.dsl.terms import Term
 from irfront.ops.math.reductions import Reduction
 from irfront.ops.microsoft.base import Contrib
-from irfront.ops.support.typing.checks import normal_axis, same_dtype
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.checks import normal_axis, same_dtype
 from irfront.symbolic.facts import is_equal, using
 
 # ONNX Runtime compares these flags with 1, refuses other numbers for the next ones, and takes

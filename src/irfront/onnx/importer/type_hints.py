@@ -11,7 +11,7 @@ from irfront.ir.node import Value
 from irfront.ir.types import Type
 from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.types import read_type
-from irfront.ops.support.typing.joins import contradicts, join
+from irfront.ops.type_rules.joins import contradicts, join
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import fresh
 

@@ -15,7 +15,7 @@ from irfront.ir.fields import field_types
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op, call_kernel
 from irfront.ops.accelerator.integer import ConvTransposeInteger
-from irfront.ops.dsl.terms import Term
+from irfront.ops.terms.term import Term
 
 __all__ = [
     "ChannelsLastAveragePool",

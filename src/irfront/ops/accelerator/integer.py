@@ -11,10 +11,10 @@ from irfront.ir.data import TensorData
 from irfront.ir.dtypes import INT32, INT64, INTEGERS, Array, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.traits import Family, Trait
-from irfront.ops.dsl.convolutions import transposed_by_conv
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.kernels.conversion import BYTES
-from irfront.ops.support.typing.checks import require_dtype
+from irfront.ops.kernels.conversion import BYTES
+from irfront.ops.terms.convolutions import transposed_by_conv
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.checks import require_dtype
 
 __all__ = ["ConvTransposeInteger", "Lookup", "Requantize"]
 

@@ -26,12 +26,12 @@ from irfront.ir.traits import Family
 from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
 from irfront.ops.control.sequences import item_type
 from irfront.ops.opaque import is_invalid
-from irfront.ops.support.typing.applications import Application, ItemOf
-from irfront.ops.support.typing.carrying import carried_types
-from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_single
-from irfront.ops.support.typing.joins import join, paired_sizes, ranks_differ
-from irfront.ops.support.typing.operands import only_entry, single, truth_of
-from irfront.ops.support.typing.widening import Widening
+from irfront.ops.type_rules.applications import Application, ItemOf
+from irfront.ops.type_rules.carrying import carried_types
+from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single
+from irfront.ops.type_rules.joins import join, paired_sizes, ranks_differ
+from irfront.ops.type_rules.operands import only_entry, single, truth_of
+from irfront.ops.type_rules.widening import Widening
 from irfront.symbolic.dims import Size, maximum
 from irfront.symbolic.facts import fresh, is_at_most, is_equal, require_equal
 

@@ -12,7 +12,7 @@ from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
 from irfront.ir.traits import Family
 from irfront.ir.types import OptionalType, TensorType, Type
-from irfront.ops.support.typing.joins import present
+from irfront.ops.type_rules.joins import present
 
 __all__ = ["Optional", "OptionalGetElement", "OptionalHasElement"]
 

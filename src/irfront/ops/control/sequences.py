@@ -15,9 +15,9 @@ from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents, contents_of
 from irfront.ir.traits import Family
 from irfront.ir.types import SequenceType, TensorType, Type
-from irfront.ops.support.bases import AlongAxis
-from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_single, with_size
-from irfront.ops.support.typing.operands import only_entry, single
+from irfront.ops.bases import AlongAxis
+from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single, with_size
+from irfront.ops.type_rules.operands import only_entry, single
 from irfront.symbolic.dims import Size, ceil_div, minimum
 from irfront.symbolic.facts import (
     fresh,

@@ -14,10 +14,10 @@ from irfront.ir.propagation import ratios
 from irfront.ir.propagation.ranges import fitted
 from irfront.ir.traits import Trait
 from irfront.ir.types import Type
-from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
-from irfront.ops.support.typing import tracking
-from irfront.ops.support.typing.checks import require_dtype, require_single, same_dtype
-from irfront.ops.support.typing.tracking import follow, follow_arithmetic, follow_steps
+from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
+from irfront.ops.type_rules import tracking
+from irfront.ops.type_rules.checks import require_dtype, require_single, same_dtype
+from irfront.ops.type_rules.tracking import follow, follow_arithmetic, follow_steps
 from irfront.symbolic.dims import is_static, maximum, minimum
 
 __all__ = [

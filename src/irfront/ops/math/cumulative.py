@@ -10,8 +10,8 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import AlongAxis
-from irfront.ops.support.typing.checks import (
+from irfront.ops.bases import AlongAxis
+from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
     require_min_rank,

@@ -10,8 +10,8 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.typing.checks import require_dtype, same_dtype, unknown_shape
-from irfront.ops.support.typing.equations import read_equation, split_equation
+from irfront.ops.type_rules.checks import require_dtype, same_dtype, unknown_shape
+from irfront.ops.type_rules.equations import read_equation, split_equation
 from irfront.symbolic.dims import Size, product
 
 __all__ = ["Einsum"]

@@ -9,9 +9,9 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.support.kernels.elements import require_positions
-from irfront.ops.support.kernels.products import matmul
-from irfront.ops.support.typing.checks import (
+from irfront.ops.kernels.elements import require_positions
+from irfront.ops.kernels.products import matmul
+from irfront.ops.type_rules.checks import (
     broadcast_shapes,
     require_broadcast_to,
     require_dtype,

@@ -9,11 +9,11 @@ from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Arra
 from irfront.ir.node import Value
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, Type
-from irfront.ops.support.elementwise import Binary, Elementwise, Unary, broadcast_type
-from irfront.ops.support.kernels.conversion import FLOAT8S
-from irfront.ops.support.typing import tracking
-from irfront.ops.support.typing.checks import require_dtype, same_dtype
-from irfront.ops.support.typing.tracking import equal, follow, less, map_entries
+from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type
+from irfront.ops.kernels.conversion import FLOAT8S
+from irfront.ops.type_rules import tracking
+from irfront.ops.type_rules.checks import require_dtype, same_dtype
+from irfront.ops.type_rules.tracking import equal, follow, less, map_entries
 
 __all__ = [
     "And",

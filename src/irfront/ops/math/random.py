@@ -26,10 +26,10 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
-from irfront.ops.support.kernels.allocation import require_room
-from irfront.ops.support.kernels.conversion import FLOAT8S, convert
-from irfront.ops.support.kernels.sums import max_over
-from irfront.ops.support.typing.checks import require_dtype, require_rank, require_single
+from irfront.ops.kernels.allocation import require_room
+from irfront.ops.kernels.conversion import FLOAT8S, convert
+from irfront.ops.kernels.sums import max_over
+from irfront.ops.type_rules.checks import require_dtype, require_rank, require_single
 
 __all__ = [
     "Bernoulli",

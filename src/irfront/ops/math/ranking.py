@@ -10,9 +10,9 @@ from irfront.ir.dtypes import INT64, INTEGERS, NUMBERS, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import AlongAxis
-from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_single, with_size
-from irfront.ops.support.typing.operands import only_entry
+from irfront.ops.bases import AlongAxis
+from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single, with_size
+from irfront.ops.type_rules.operands import only_entry
 from irfront.symbolic.facts import fresh, require_at_most
 
 __all__ = ["ArgMax", "ArgMin", "TopK"]

@@ -23,8 +23,8 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op, StatedShape
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.support.kernels.conversion import as_floats
-from irfront.ops.support.kernels.sums import (
+from irfront.ops.kernels.conversion import as_floats
+from irfront.ops.kernels.sums import (
     Axes,
     count_over,
     max_over,
@@ -33,7 +33,7 @@ from irfront.ops.support.kernels.sums import (
     sum_of_squares,
     sum_over,
 )
-from irfront.ops.support.typing.checks import check_repeated_axes, distinct_axes, require_dtype
+from irfront.ops.type_rules.checks import check_repeated_axes, distinct_axes, require_dtype
 from irfront.symbolic import dims
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import fresh, is_equal

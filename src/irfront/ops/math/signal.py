@@ -26,8 +26,8 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.support.kernels.allocation import allocate
-from irfront.ops.support.typing.checks import (
+from irfront.ops.kernels.allocation import allocate
+from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
     require_min_rank,
@@ -35,7 +35,7 @@ from irfront.ops.support.typing.checks import (
     require_single,
     same_dtype,
 )
-from irfront.ops.support.typing.operands import Unknown, scalar_entry
+from irfront.ops.type_rules.operands import Unknown, scalar_entry
 from irfront.symbolic.dims import Size, evaluate, maximum
 from irfront.symbolic.facts import fresh, is_equal, require_at_most, require_equal
 

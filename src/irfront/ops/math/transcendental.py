@@ -4,8 +4,8 @@ import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import Array, widen
-from irfront.ops.support.elementwise import Unary, room_for
-from irfront.ops.support.kernels.gaussian import erf
+from irfront.ops.elementwise import Unary, room_for
+from irfront.ops.kernels.gaussian import erf
 
 __all__ = [
     "Acos",

@@ -11,8 +11,8 @@ from irfront.ir.composite import Composite
 from irfront.ir.fields import field_types
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.typing import checks
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules import checks
 from irfront.symbolic.dims import Size
 
 OpT = TypeVar("OpT", bound=Op)

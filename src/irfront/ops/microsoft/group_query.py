@@ -9,12 +9,12 @@ from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import BOOL, INT32, INT64
 from irfront.ir.traits import Family
-from irfront.ops.dsl.heads import by_head, packed
-from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.microsoft.attention import column_blocks
 from irfront.ops.microsoft.base import Contrib, dims, refuse, require_shape, scalar
 from irfront.ops.microsoft.caches import FullCache, SlidingCache, resized
-from irfront.ops.support.typing.checks import require_dtype
+from irfront.ops.terms.heads import by_head, packed
+from irfront.ops.terms.term import Term, concat
+from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.dims import Size, maximum
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal
 

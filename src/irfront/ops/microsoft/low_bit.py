@@ -15,11 +15,11 @@ from irfront.errors import Error
 from irfront.ir.data import LazyData, TensorData
 from irfront.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType, is_float, widen
 from irfront.ir.traits import Family
-from irfront.ops.dsl.terms import Term
+from irfront.ops.kernels.conversion import FLOAT8S
+from irfront.ops.kernels.products import matmul
 from irfront.ops.microsoft.base import Contrib, plus, refuse, require_shape
-from irfront.ops.support.kernels.conversion import FLOAT8S
-from irfront.ops.support.kernels.products import matmul
-from irfront.ops.support.typing.checks import normal_axis, require_dtype, same_dtype, with_size
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.checks import normal_axis, require_dtype, same_dtype, with_size
 from irfront.symbolic.dims import Size, ceil_div
 
 __all__ = ["GatherBlockQuantized", "MatMulBnb4", "MatMulNBits"]

@@ -6,9 +6,9 @@ from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
 from irfront.ir.traits import Family
-from irfront.ops.dsl.terms import Term
 from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape
-from irfront.ops.support.typing.checks import normal_axis, require_broadcast_to
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.checks import normal_axis, require_broadcast_to
 
 __all__ = [
     "EmbedLayerNormalization",

@@ -9,11 +9,11 @@ from irfront import ops
 from irfront.errors import Error
 from irfront.ir.op import Op
 from irfront.ir.traits import Family, Trait
-from irfront.ops.dsl.terms import Term, concat
+from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.microsoft.base import Contrib, dims, scalar
-from irfront.ops.support.kernels.conversion import BYTES
-from irfront.ops.support.typing.checks import normal_axis, require_dtype, same_dtype
-from irfront.ops.support.windows.geometry import AutoPad
+from irfront.ops.terms.term import Term, concat
+from irfront.ops.type_rules.checks import normal_axis, require_dtype, same_dtype
+from irfront.ops.windows.geometry import AutoPad
 
 __all__ = [
     "DequantizeLinear",

@@ -10,7 +10,7 @@ from irfront.ir.data import TensorData
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ops.support.typing.checks import require_dtype
+from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import fresh, require_equal
 

@@ -11,9 +11,9 @@ from irfront.ir.data import TensorData
 from irfront.ir.dtypes import FLOAT32, INT64, STRING, Array, dtype_name, is_float
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
+from irfront.ops.kernels.allocation import require_room
 from irfront.ops.ml.bases import FEATURES, MLOp, as_vector, one_of, require_length
-from irfront.ops.support.kernels.allocation import require_room
-from irfront.ops.support.typing.checks import require_dtype
+from irfront.ops.type_rules.checks import require_dtype
 
 __all__ = ["CategoryMapper", "LabelEncoder", "OneHotEncoder"]
 

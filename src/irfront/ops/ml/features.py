@@ -11,10 +11,10 @@ from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, is_
 from irfront.ir.node import Value
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
+from irfront.ops.kernels.allocation import require_room
+from irfront.ops.kernels.elements import first_outside, require_positions
 from irfront.ops.ml.bases import FEATURES, MLOp, as_table, require_length, table_shape
-from irfront.ops.support.kernels.allocation import require_room
-from irfront.ops.support.kernels.elements import first_outside, require_positions
-from irfront.ops.support.typing.checks import require_dtype, require_min_rank
+from irfront.ops.type_rules.checks import require_dtype, require_min_rank
 from irfront.symbolic.facts import fresh, require_equal
 
 __all__ = [

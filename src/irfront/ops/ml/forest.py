@@ -8,8 +8,8 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
-from irfront.ops.support.kernels.allocation import require_room
-from irfront.ops.support.kernels.elements import first_outside
+from irfront.ops.kernels.allocation import require_room
+from irfront.ops.kernels.elements import first_outside
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 

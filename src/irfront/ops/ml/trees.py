@@ -24,7 +24,7 @@ from irfront.ops.ml.bases import (
 )
 from irfront.ops.ml.forest import MEMBER, Aggregate, Branches, Forest, require_in_range
 from irfront.ops.ml.scores import PostTransform, for_both_classes, transformed
-from irfront.ops.support.typing.checks import require_dtype
+from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import require_at_most
 

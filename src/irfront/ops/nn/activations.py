@@ -21,16 +21,16 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Type
-from irfront.ops.support.elementwise import Elementwise, Unary
-from irfront.ops.support.kernels.conversion import as_floats
-from irfront.ops.support.kernels.gaussian import normal_cdf
-from irfront.ops.support.typing.checks import (
+from irfront.ops.elementwise import Elementwise, Unary
+from irfront.ops.kernels.conversion import as_floats
+from irfront.ops.kernels.gaussian import normal_cdf
+from irfront.ops.type_rules.checks import (
     broadcast_shapes,
     require_dtype,
     require_shape,
     same_dtype,
 )
-from irfront.ops.support.typing.tracking import follow
+from irfront.ops.type_rules.tracking import follow
 from irfront.symbolic.dims import maximum
 from irfront.symbolic.facts import require_equal
 

@@ -12,11 +12,11 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
+from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
+from irfront.ops.kernels.elements import first_outside, require_positions
+from irfront.ops.kernels.products import matmul
 from irfront.ops.nn.softmax import Softmax
-from irfront.ops.support.heads import head_shape, pack_heads, require_heads, split_heads
-from irfront.ops.support.kernels.elements import first_outside, require_positions
-from irfront.ops.support.kernels.products import matmul
-from irfront.ops.support.typing.checks import (
+from irfront.ops.type_rules.checks import (
     require_broadcast_to,
     require_dtype,
     require_rank,

@@ -12,21 +12,21 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.support.kernels.allocation import allocate
-from irfront.ops.support.typing.checks import (
+from irfront.ops.kernels.allocation import allocate
+from irfront.ops.type_rules.checks import (
     require_dtype,
     require_min_rank,
     require_rank,
     require_shape,
     same_dtype,
 )
-from irfront.ops.support.windows.bases import Windowed, checked, kernel_axes, pads_of
-from irfront.ops.support.windows.correlation import (
+from irfront.ops.windows.bases import Windowed, checked, kernel_axes, pads_of
+from irfront.ops.windows.correlation import (
     MOST_SPATIAL_AXES,
     correlate,
     correlate_transposed,
 )
-from irfront.ops.support.windows.geometry import Axis, Length, extent_of, split
+from irfront.ops.windows.geometry import Axis, Length, extent_of, split
 from irfront.symbolic.dims import Size, is_static, product
 from irfront.symbolic.facts import require_at_most, require_divisible, require_equal, simplified
 

@@ -12,12 +12,12 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
+from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.interpolation import Pixels, bounded, taps_around
 from irfront.ops.nn.convolution import Conv
-from irfront.ops.support.kernels.allocation import allocate
-from irfront.ops.support.kernels.interpolation import Pixels, bounded, taps_around
-from irfront.ops.support.typing.checks import require_rank, require_shape, same_dtype
-from irfront.ops.support.windows.bases import checked
-from irfront.ops.support.windows.geometry import Axis
+from irfront.ops.type_rules.checks import require_rank, require_shape, same_dtype
+from irfront.ops.windows.bases import checked
+from irfront.ops.windows.geometry import Axis
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import require_divisible
 

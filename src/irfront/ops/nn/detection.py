@@ -12,10 +12,10 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.support.kernels.allocation import allocate
-from irfront.ops.support.kernels.elements import first_outside, require_positions
-from irfront.ops.support.kernels.interpolation import Taps, taps_around
-from irfront.ops.support.typing.checks import (
+from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.elements import first_outside, require_positions
+from irfront.ops.kernels.interpolation import Taps, taps_around
+from irfront.ops.type_rules.checks import (
     require_dtype,
     require_rank,
     require_shape,

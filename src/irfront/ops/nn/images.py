@@ -12,7 +12,7 @@ from irfront.ir.dtypes import UINT8, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.support.typing.checks import require_dtype, require_rank
+from irfront.ops.type_rules.checks import require_dtype, require_rank
 from irfront.symbolic.facts import fresh
 
 __all__ = ["ImageDecoder"]

@@ -11,8 +11,8 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.support.heads import head_shape, pack_heads, require_heads, split_heads
-from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape, same_dtype
+from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
+from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape, same_dtype
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal
 

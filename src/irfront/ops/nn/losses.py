@@ -11,9 +11,9 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
+from irfront.ops.kernels.elements import first_outside
 from irfront.ops.nn.softmax import LogSoftmax
-from irfront.ops.support.kernels.elements import first_outside
-from irfront.ops.support.typing.checks import (
+from irfront.ops.type_rules.checks import (
     require_dtype,
     require_min_rank,
     require_rank,

@@ -12,10 +12,10 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import AlongAxis
-from irfront.ops.support.elementwise import room_for
-from irfront.ops.support.kernels.sums import Axes, count_over, mean_over, sum_of_squares, sum_over
-from irfront.ops.support.typing.checks import (
+from irfront.ops.bases import AlongAxis
+from irfront.ops.elementwise import room_for
+from irfront.ops.kernels.sums import Axes, count_over, mean_over, sum_of_squares, sum_over
+from irfront.ops.type_rules.checks import (
     normal_axes,
     normal_axis,
     require_broadcast_to,

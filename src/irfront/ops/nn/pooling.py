@@ -13,16 +13,16 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.support.kernels.sums import mean_over
-from irfront.ops.support.typing.checks import require_dtype, require_min_rank, require_rank
-from irfront.ops.support.windows.bases import Windowed, checked, kernel_axes
-from irfront.ops.support.windows.folding import (
+from irfront.ops.kernels.sums import mean_over
+from irfront.ops.type_rules.checks import require_dtype, require_min_rank, require_rank
+from irfront.ops.windows.bases import Windowed, checked, kernel_axes
+from irfront.ops.windows.folding import (
     window_argmax,
     window_maxima,
     window_means,
     window_norms,
 )
-from irfront.ops.support.windows.geometry import Axis, Length, require_real_taps
+from irfront.ops.windows.geometry import Axis, Length, require_real_taps
 from irfront.symbolic.facts import require_at_most
 
 __all__ = [

@@ -17,10 +17,10 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.kernels.elements import first_outside
-from irfront.ops.support.kernels.gates import Activation, read_activations
-from irfront.ops.support.kernels.products import matmul
-from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape, same_dtype
+from irfront.ops.kernels.elements import first_outside
+from irfront.ops.kernels.gates import Activation, read_activations
+from irfront.ops.kernels.products import matmul
+from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape, same_dtype
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import require_equal
 

@@ -22,8 +22,8 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import MAX_RANK, Shape, TensorType
-from irfront.ops.support.kernels.allocation import allocate
-from irfront.ops.support.kernels.interpolation import (
+from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.interpolation import (
     Mode,
     Taps,
     blends_in_float64,
@@ -32,16 +32,16 @@ from irfront.ops.support.kernels.interpolation import (
     restored,
     taps_around,
 )
-from irfront.ops.support.kernels.separable import blend, pick
-from irfront.ops.support.typing.checks import (
+from irfront.ops.kernels.separable import blend, pick
+from irfront.ops.type_rules.checks import (
     normal_axes,
     require_dtype,
     require_shape,
     unknown_shape,
     with_size,
 )
-from irfront.ops.support.typing.operands import as_numbers, as_size, unknown_entries, vector_entries
-from irfront.ops.support.typing.resize_sizes import Policy, fit, scaled_length, scaled_size
+from irfront.ops.type_rules.operands import as_numbers, as_size, unknown_entries, vector_entries
+from irfront.ops.type_rules.resize_sizes import Policy, fit, scaled_length, scaled_size
 from irfront.symbolic.dims import Size, is_static, product
 from irfront.symbolic.facts import fresh, is_equal, require_equal
 

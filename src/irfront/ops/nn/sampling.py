@@ -21,9 +21,9 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.support.kernels.allocation import allocate
-from irfront.ops.support.kernels.conversion import as_floats
-from irfront.ops.support.kernels.interpolation import (
+from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.conversion import as_floats
+from irfront.ops.kernels.interpolation import (
     Mode,
     Pixels,
     Taps,
@@ -33,8 +33,8 @@ from irfront.ops.support.kernels.interpolation import (
     restored,
     taps_around,
 )
-from irfront.ops.support.typing.checks import require_dtype, require_min_rank, require_rank
-from irfront.ops.support.typing.operands import Unknown, as_size, unknown_entries, vector_entries
+from irfront.ops.type_rules.checks import require_dtype, require_min_rank, require_rank
+from irfront.ops.type_rules.operands import Unknown, as_size, unknown_entries, vector_entries
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal
 
 __all__ = ["AffineGrid", "GridSample"]

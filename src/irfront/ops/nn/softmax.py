@@ -7,10 +7,10 @@ from irfront.ir.dtypes import FLOATS, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import AlongAxis
-from irfront.ops.support.elementwise import room_for
-from irfront.ops.support.kernels.sums import max_over, sum_over
-from irfront.ops.support.typing.checks import normal_axis, require_dtype
+from irfront.ops.bases import AlongAxis
+from irfront.ops.elementwise import room_for
+from irfront.ops.kernels.sums import max_over, sum_over
+from irfront.ops.type_rules.checks import normal_axis, require_dtype
 
 __all__ = ["Hardmax", "LogSoftmax", "Softmax"]
 

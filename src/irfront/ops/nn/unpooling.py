@@ -12,11 +12,11 @@ from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.support.kernels.allocation import allocate
-from irfront.ops.support.typing.checks import require_dtype, require_rank, require_shape
-from irfront.ops.support.windows.bases import Windowed, checked
-from irfront.ops.support.windows.correlation import MOST_SPATIAL_AXES, add_windows
-from irfront.ops.support.windows.geometry import Axis, Length
+from irfront.ops.kernels.allocation import allocate
+from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape
+from irfront.ops.windows.bases import Windowed, checked
+from irfront.ops.windows.correlation import MOST_SPATIAL_AXES, add_windows
+from irfront.ops.windows.geometry import Axis, Length
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import fresh, require_at_most, require_divisible, require_equal
 

@@ -10,15 +10,15 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from irfront.ir.node import Node, Value
 from irfront.ir.types import TensorType
+from irfront.ops.kernels.conversion import BYTES, to_codes
 from irfront.ops.nn.convolution import Convolution
-from irfront.ops.support.kernels.conversion import BYTES, to_codes
-from irfront.ops.support.typing.checks import (
+from irfront.ops.type_rules.checks import (
     require_broadcast_to,
     require_dtype,
     require_single,
     same_dtype,
 )
-from irfront.ops.support.windows.correlation import correlate
+from irfront.ops.windows.correlation import correlate
 from irfront.symbolic.dims import Size, product
 
 __all__ = ["ConvInteger", "QLinearConv"]

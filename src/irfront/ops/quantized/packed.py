@@ -12,10 +12,10 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import AlongAxis
-from irfront.ops.support.kernels.gguf import FORMATS, Blocks
-from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_rank, with_size
-from irfront.ops.support.typing.operands import as_size, new_tensor, scalar_entry
+from irfront.ops.bases import AlongAxis
+from irfront.ops.kernels.gguf import FORMATS, Blocks
+from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_rank, with_size
+from irfront.ops.type_rules.operands import as_size, new_tensor, scalar_entry
 from irfront.symbolic.dims import Size, ceil_div
 from irfront.symbolic.facts import require_equal
 

@@ -8,10 +8,10 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
+from irfront.ops.kernels.conversion import BYTES, FLOAT8S, convert, to_codes
+from irfront.ops.kernels.products import exact_matmul, matmul
 from irfront.ops.math.linear_algebra import product_shape
-from irfront.ops.support.kernels.conversion import BYTES, FLOAT8S, convert, to_codes
-from irfront.ops.support.kernels.products import exact_matmul, matmul
-from irfront.ops.support.typing.checks import (
+from irfront.ops.type_rules.checks import (
     require_broadcast_to,
     require_dtype,
     require_single,

@@ -23,8 +23,8 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import MAX_RANK, Shape, TensorType
-from irfront.ops.support.kernels.conversion import E8M0, convert, to_codes
-from irfront.ops.support.typing.checks import (
+from irfront.ops.kernels.conversion import E8M0, convert, to_codes
+from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
     require_shape,

@@ -9,9 +9,9 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType, Type
-from irfront.ops.support.elementwise import Elementwise
-from irfront.ops.support.kernels.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
-from irfront.ops.support.typing.tracking import follow_cast
+from irfront.ops.elementwise import Elementwise
+from irfront.ops.kernels.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
+from irfront.ops.type_rules.tracking import follow_cast
 
 __all__ = ["BitCast", "Cast", "CastLike"]
 

@@ -27,7 +27,7 @@ from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.typing.checks import (
+from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
     require_possible_axis,
@@ -35,7 +35,7 @@ from irfront.ops.support.typing.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.ops.support.typing.operands import (
+from irfront.ops.type_rules.operands import (
     Unknown,
     as_size,
     new_tensor,

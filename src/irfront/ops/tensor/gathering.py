@@ -10,16 +10,16 @@ from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INDICES, Array
 from irfront.ir.node import Value
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.support.bases import AlongAxis, Movement
-from irfront.ops.support.kernels.elements import out_of_range, require_indices
-from irfront.ops.support.typing.checks import (
+from irfront.ops.bases import AlongAxis, Movement
+from irfront.ops.kernels.elements import out_of_range, require_indices
+from irfront.ops.tensor.creation import Range
+from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
     require_min_rank,
     require_rank,
 )
-from irfront.ops.support.typing.operands import Unknown, before_reshaping, scalar_entry
-from irfront.ops.tensor.creation import Range
+from irfront.ops.type_rules.operands import Unknown, before_reshaping, scalar_entry
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import is_at_most, require_at_most, require_equal
 

@@ -14,8 +14,8 @@ from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import AlongAxis, Movement
-from irfront.ops.support.typing.checks import (
+from irfront.ops.bases import AlongAxis, Movement
+from irfront.ops.type_rules.checks import (
     normal_axes,
     normal_axis,
     require_rank,
@@ -24,7 +24,7 @@ from irfront.ops.support.typing.checks import (
     unknown_shape,
     with_size,
 )
-from irfront.ops.support.typing.operands import (
+from irfront.ops.type_rules.operands import (
     SizeOrUnknown,
     Unknown,
     as_size,
@@ -32,7 +32,7 @@ from irfront.ops.support.typing.operands import (
     unknown_entries,
     vector_entries,
 )
-from irfront.ops.support.windows.arrays import along
+from irfront.ops.windows.arrays import along
 from irfront.symbolic.dims import Size, ceil_div
 from irfront.symbolic.facts import (
     fresh,

@@ -14,16 +14,16 @@ from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
 from irfront.ir.traits import Family
 from irfront.ir.types import MAX_RANK, TensorType
-from irfront.ops.support.bases import moved_contents
-from irfront.ops.support.kernels.elements import zero_of
-from irfront.ops.support.typing.checks import (
+from irfront.ops.bases import moved_contents
+from irfront.ops.kernels.elements import zero_of
+from irfront.ops.type_rules.checks import (
     normal_axes,
     require_shape,
     require_single,
     same_dtype,
     unknown_shape,
 )
-from irfront.ops.support.typing.operands import (
+from irfront.ops.type_rules.operands import (
     SizeOrUnknown,
     Unknown,
     as_numbers,

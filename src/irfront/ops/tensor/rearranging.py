@@ -11,15 +11,15 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.kernels.elements import zero_of
-from irfront.ops.support.typing.checks import (
+from irfront.ops.kernels.elements import zero_of
+from irfront.ops.type_rules.checks import (
     require_dtype,
     require_min_rank,
     require_rank,
     require_shape,
     require_single,
 )
-from irfront.ops.support.typing.operands import new_tensor
+from irfront.ops.type_rules.operands import new_tensor
 from irfront.symbolic.facts import require_divisible
 
 __all__ = ["DepthToSpace", "ReverseSequence", "SpaceToDepth", "Trilu"]

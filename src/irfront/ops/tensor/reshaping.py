@@ -12,14 +12,14 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op, StatedShape
 from irfront.ir.traits import Trait
 from irfront.ir.types import Shape, TensorType, Type
-from irfront.ops.support.bases import Movement
-from irfront.ops.support.typing.checks import (
+from irfront.ops.bases import Movement
+from irfront.ops.type_rules.checks import (
     check_repeated_axes,
     distinct_axes,
     normal_axes,
     unknown_shape,
 )
-from irfront.ops.support.typing.operands import (
+from irfront.ops.type_rules.operands import (
     SizeOrUnknown,
     Unknown,
     as_numbers,

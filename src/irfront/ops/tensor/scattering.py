@@ -22,8 +22,9 @@ from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import AlongAxis, moved_contents
-from irfront.ops.support.typing.checks import (
+from irfront.ops.bases import AlongAxis, moved_contents
+from irfront.ops.tensor.gathering import addressed_rows, element_index, element_indices_shape
+from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
     require_min_rank,
@@ -32,7 +33,6 @@ from irfront.ops.support.typing.checks import (
     same_dtype,
     with_size,
 )
-from irfront.ops.tensor.gathering import addressed_rows, element_index, element_indices_shape
 from irfront.symbolic.dims import Dim
 from irfront.symbolic.facts import require_at_most, require_equal
 

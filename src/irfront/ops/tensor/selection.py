@@ -8,9 +8,9 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.support.kernels.elements import require_indices, zero_of
-from irfront.ops.support.typing.checks import normal_axis, require_dtype, require_rank, with_size
-from irfront.ops.support.typing.operands import before_reshaping
+from irfront.ops.kernels.elements import require_indices, zero_of
+from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_rank, with_size
+from irfront.ops.type_rules.operands import before_reshaping
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import fresh, symbol_for
 

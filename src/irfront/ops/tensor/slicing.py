@@ -9,9 +9,9 @@ from irfront.errors import Error
 from irfront.ir.dtypes import INDICES, Array
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
-from irfront.ops.support.bases import Movement
-from irfront.ops.support.typing.checks import normal_axes, unknown_shape
-from irfront.ops.support.typing.operands import SizeOrUnknown, Unknown, as_numbers, vector_entries
+from irfront.ops.bases import Movement
+from irfront.ops.type_rules.checks import normal_axes, unknown_shape
+from irfront.ops.type_rules.operands import SizeOrUnknown, Unknown, as_numbers, vector_entries
 from irfront.symbolic.dims import Dim, Size, ceil_div, maximum, minimum
 from irfront.symbolic.facts import (
     is_at_most,

@@ -19,7 +19,6 @@ from irfront.ir.node import Node, Origin, Slot, Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type
 from irfront.ops.control.flow import WithBodies
-from irfront.passes.driver.provenance import derived_origin
 from irfront.passes.editing.constants import DoesNotFit, converted
 from irfront.passes.editing.operands import (
     computes_sizes,
@@ -34,6 +33,7 @@ from irfront.passes.editing.operands import (
 )
 from irfront.passes.editing.precision import leading_to_softmax, needing_precision
 from irfront.passes.lowering.keep import Keep, KeptOps
+from irfront.passes.rewriter.provenance import derived_origin
 from irfront.symbolic.dims import Dim
 
 _RULE = "convert_types"

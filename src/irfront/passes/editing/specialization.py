@@ -18,9 +18,9 @@ from irfront.ir.node import Node, Slot, Value
 from irfront.ir.pinning import pins_of, require_names, with_pins, with_shapes
 from irfront.ir.types import TensorType, Type, map_sizes
 from irfront.ops.opaque import InvalidBranch
-from irfront.ops.support.typing.joins import contradicts
-from irfront.passes.driver.rewriting import rewrite
+from irfront.ops.type_rules.joins import contradicts
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
+from irfront.passes.rewriter.rewriting import rewrite
 from irfront.symbolic.dims import Dim, Size, substitute
 from irfront.symbolic.facts import fresh
 

@@ -14,10 +14,10 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family, family_of
 from irfront.ir.types import TensorType
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import rule
+from irfront.ops.terms.term import Term
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Pattern
+from irfront.passes.rewriter.rules import rule
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import is_equal
 

@@ -1,9 +1,9 @@
 """The pass that applies every fusion."""
 
 from irfront.ir.graph import Graph
-from irfront.passes.driver.rewriting import rewrite
-from irfront.passes.driver.rules import rules_in
 from irfront.passes.fusion import attention, formulas, rotary
+from irfront.passes.rewriter.rewriting import rewrite
+from irfront.passes.rewriter.rules import rules_in
 
 _RULES = rules_in(formulas, rotary, attention)
 

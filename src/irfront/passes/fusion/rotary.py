@@ -9,10 +9,10 @@ from irfront.ir.domain import is_a
 from irfront.ir.dtypes import FLOAT64, FLOATS
 from irfront.ir.node import Node, Value
 from irfront.ir.traits import Trait, traits_of
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import rule
+from irfront.ops.terms.term import Term
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Match, Pattern
+from irfront.passes.rewriter.rules import rule
 from irfront.symbolic.facts import is_equal
 
 _LONGEST_CHAIN = 12

@@ -17,9 +17,8 @@ from irfront.ir.domain import is_a, is_standard
 from irfront.ir.dtypes import FLOAT32, INT32, INT64, Array
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator.integer import Lookup
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.bases import Movement
-from irfront.passes.driver.provenance import derived_origin
+from irfront.ops.bases import Movement
+from irfront.ops.terms.term import Term
 from irfront.passes.integer import sums
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
 from irfront.passes.integer.quantizers import (
@@ -31,6 +30,7 @@ from irfront.passes.integer.quantizers import (
 )
 from irfront.passes.integer.tables import fine_lookup, tabulate, unary_function
 from irfront.passes.matching import is_filled_with, producer, same_shape
+from irfront.passes.rewriter.provenance import derived_origin
 from irfront.symbolic.facts import is_at_most
 
 _LONGEST_CHAIN = 64

@@ -10,9 +10,9 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INT32, INT64, Array
 from irfront.ops.accelerator.integer import ConvTransposeInteger
-from irfront.ops.dsl.convolutions import as_conv
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.kernels.conversion import BYTES
+from irfront.ops.kernels.conversion import BYTES
+from irfront.ops.terms.convolutions import as_conv
+from irfront.ops.terms.term import Term
 from irfront.passes.integer.fixed_point import INT32_MAX, ROOM, FixedPoint
 from irfront.passes.lowering.windows.padding import axes_of, counts_every_tap, is_padded, trimmed
 from irfront.symbolic.dims import is_static, maximum, product

@@ -10,16 +10,16 @@ from irfront.ir.dtypes import FLOAT32, FLOATS, INTEGERS
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator import ChannelsLast
-from irfront.ops.dsl.convolutions import as_conv
-from irfront.ops.dsl.terms import Term
+from irfront.ops.terms.convolutions import as_conv
+from irfront.ops.terms.term import Term
 from irfront.passes.channels_last import channels_first, channels_last
 from irfront.passes.composites import expanding, is_static_quantizer
-from irfront.passes.driver.rewriting import Rewriter
-from irfront.passes.driver.rules import RuleIndex, formula, rule
 from irfront.passes.integer.converter import Converter
 from irfront.passes.integer.fixed_point import FixedPoint
 from irfront.passes.integer.quantizers import parameters
 from irfront.passes.matching import producer
+from irfront.passes.rewriter.rewriting import Rewriter
+from irfront.passes.rewriter.rules import RuleIndex, formula, rule
 from irfront.passes.simplify.constants import fold_constants
 from irfront.passes.simplify.cse import CommonSubexpressions
 

@@ -6,12 +6,12 @@ from irfront import ops
 from irfront.errors import NotApplicable, printable
 from irfront.ir.dtypes import INT64, INTEGERS
 from irfront.ir.types import Shape
-from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.ops.support.windows.bases import LARGEST_ATTRIBUTE
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term
+from irfront.ops.windows.bases import LARGEST_ATTRIBUTE
 from irfront.passes.lowering.windows.integer_means import exact_mean
 from irfront.passes.lowering.windows.pools import norm, rescaled
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import is_static, product, symbols_of
 
 

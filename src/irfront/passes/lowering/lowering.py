@@ -10,12 +10,12 @@ from irfront.ir.op import Op, signature
 from irfront.ir.printer import format_reasons
 from irfront.ir.types import TensorType
 from irfront.ops.opaque import is_invalid
-from irfront.passes.driver.folding import FOLD
-from irfront.passes.driver.rewriting import Extension, Rewriter, rewrite
-from irfront.passes.driver.rules import Rule, RuleIndex
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.lowering.keep import Keep, KeptOps
+from irfront.passes.rewriter.folding import FOLD
+from irfront.passes.rewriter.rewriting import Extension, Rewriter, rewrite
+from irfront.passes.rewriter.rules import Rule, RuleIndex
 
 _DEQUANTIZING = (
     ops.microsoft.DequantizeLinear | ops.microsoft.MatMulNBits | ops.microsoft.MatMulBnb4

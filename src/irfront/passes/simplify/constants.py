@@ -3,8 +3,8 @@
 from irfront.ir.builder import Builder
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.passes.driver.folding import fold, growth, is_dequantization, is_foldable
-from irfront.passes.driver.rules import rule
+from irfront.passes.rewriter.folding import fold, growth, is_dequantization, is_foldable
+from irfront.passes.rewriter.rules import rule
 
 _HARMLESS_GROWTH = 1024
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from irfront.ir.data import TensorData
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
-from irfront.passes.driver.rewriting import Extension, Rewriter
+from irfront.passes.rewriter.rewriting import Extension, Rewriter
 
 
 class CommonSubexpressions(Extension):

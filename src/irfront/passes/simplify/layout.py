@@ -12,9 +12,9 @@ from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Value
 from irfront.ir.propagation.contents import contents_of
 from irfront.ir.types import Shape
-from irfront.ops.dsl.sizes import reshape_literal
-from irfront.passes.driver.rules import rule
+from irfront.ops.terms.sizes import reshape_literal
 from irfront.passes.matching import producer, same_shape
+from irfront.passes.rewriter.rules import rule
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import is_at_most, is_equal
 

@@ -8,8 +8,8 @@ from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, DType
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape
-from irfront.passes.driver.rules import rule
 from irfront.passes.matching import is_filled_with, producer, same_shape
+from irfront.passes.rewriter.rules import rule
 from irfront.symbolic.facts import is_equal
 
 _NEUTRAL: dict[type[Op], tuple[int, tuple[int, ...]]] = {

@@ -6,9 +6,9 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Slot, Value
-from irfront.ops.dsl.sizes import emit_sizes
-from irfront.passes.driver.provenance import derived_origin
-from irfront.passes.driver.rewriting import Extension, Rewriter
+from irfront.ops.terms.sizes import emit_sizes
+from irfront.passes.rewriter.provenance import derived_origin
+from irfront.passes.rewriter.rewriting import Extension, Rewriter
 from irfront.symbolic.dims import SizeOverflow
 from irfront.symbolic.facts import simplified
 

@@ -2,9 +2,9 @@
 
 from irfront.ir.collector import collector_paused
 from irfront.ir.graph import Graph
-from irfront.passes.driver.rewriting import Rewriter
-from irfront.passes.driver.rules import RuleIndex, rules_in
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
+from irfront.passes.rewriter.rewriting import Rewriter
+from irfront.passes.rewriter.rules import RuleIndex, rules_in
 from irfront.passes.simplify import constants, layout, no_ops, weights
 from irfront.passes.simplify.cse import CommonSubexpressions
 from irfront.passes.simplify.shape_computations import ShapeComputations

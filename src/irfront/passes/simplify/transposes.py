@@ -14,10 +14,10 @@ from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
-from irfront.ops.dsl.sizes import emit_sizes, reshape_literal
-from irfront.passes.driver.rewriting import Extension, Rewriter, rewrite
-from irfront.passes.driver.rules import RuleIndex, rule
+from irfront.ops.terms.sizes import emit_sizes, reshape_literal
 from irfront.passes.matching import producer
+from irfront.passes.rewriter.rewriting import Extension, Rewriter, rewrite
+from irfront.passes.rewriter.rules import RuleIndex, rule
 from irfront.passes.simplify.cse import CommonSubexpressions
 from irfront.passes.simplify.layout import keeps_order, merge_reshapes, merge_transposes
 from irfront.passes.simplify.permutation import (

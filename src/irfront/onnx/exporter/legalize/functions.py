@@ -12,8 +12,8 @@ from irfront.ir.op import Op
 from irfront.ir.types import Type
 from irfront.onnx.composites import function_domain
 from irfront.ops.control.flow import RunBody
-from irfront.passes.driver.rewriting import Extension, Rewriter
-from irfront.passes.driver.rules import RuleIndex
+from irfront.passes.rewriter.rewriting import Extension, Rewriter
+from irfront.passes.rewriter.rules import RuleIndex
 
 
 @frozen

@@ -17,9 +17,9 @@ from irfront.onnx.exporter.legalize.target import Target
 from irfront.onnx.exporter.runtime_workarounds import apply_workarounds
 from irfront.onnx.operators import normal_domain
 from irfront.onnx.versions import NEWER_ONNX, NEWEST_OPSETS, ONNX_IS_OLDER
-from irfront.passes.driver.rewriting import rewrite
-from irfront.passes.driver.rules import Rule, RuleIndex
 from irfront.passes.lowering.lowering import LoweringError, lower
+from irfront.passes.rewriter.rewriting import rewrite
+from irfront.passes.rewriter.rules import Rule, RuleIndex
 
 OPSETS = range(13, NEWEST_OPSETS[""] + 1)
 """The opsets of the default domain that can be written."""

@@ -12,10 +12,10 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
 from irfront.onnx.exporter.runtime_workarounds.element_types import emit_retyped
-from irfront.ops.dsl.terms import Term, concat
-from irfront.passes.driver.rules import Replacement, Rule, formula, rule
+from irfront.ops.terms.term import Term, concat
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.lowering.windows.pools import pool_by_slices, pool_rounding_down
+from irfront.passes.rewriter.rules import Replacement, Rule, formula, rule
 from irfront.symbolic.dims import ceil_div, maximum, minimum
 
 _HALVES = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32}

@@ -16,9 +16,9 @@ from irfront.onnx.exporter.runtime_workarounds import (
     shape_inference,
     windows,
 )
-from irfront.passes.driver.rewriting import rewrite
-from irfront.passes.driver.rules import RuleIndex
 from irfront.passes.lowering.decompositions.recurrent import time_first
+from irfront.passes.rewriter.rewriting import rewrite
+from irfront.passes.rewriter.rules import RuleIndex
 from irfront.symbolic.dims import SizeOverflow
 from irfront.symbolic.facts import using
 

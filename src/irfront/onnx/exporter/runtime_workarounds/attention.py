@@ -6,8 +6,8 @@ from irfront import ops
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, FLOATS
 from irfront.ir.node import Node
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import Replacement, formula, rule
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import Replacement, formula, rule
 from irfront.symbolic.facts import is_equal
 
 

@@ -4,9 +4,9 @@ from irfront.ir.builder import Builder
 from irfront.ir.node import Node
 from irfront.ir.op import Op, signature
 from irfront.ops import microsoft
-from irfront.ops.dsl.terms import Term
 from irfront.ops.microsoft.qlinear import QLinearBinary, QLinearUnary
-from irfront.passes.driver.rules import Replacement, formula, rule
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import Replacement, formula, rule
 
 _SEPARATE_CACHES = microsoft.MultiHeadAttention, microsoft.GroupQueryAttention
 

@@ -4,9 +4,9 @@ from irfront import ops
 from irfront.ir.builder import Builder
 from irfront.ir.node import Node, Value
 from irfront.ir.types import Shape, TensorType, Type, symbols_in
-from irfront.ops.dsl.sizes import emit_sizes
-from irfront.passes.driver.rules import Replacement, rule
+from irfront.ops.terms.sizes import emit_sizes
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
+from irfront.passes.rewriter.rules import Replacement, rule
 from irfront.symbolic.dims import Size, is_static, symbols_of
 from irfront.symbolic.facts import is_at_most
 

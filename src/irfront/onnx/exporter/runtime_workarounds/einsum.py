@@ -4,9 +4,9 @@ import string
 from collections.abc import Sequence
 
 from irfront import ops
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.typing.equations import read_equation
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.equations import read_equation
+from irfront.passes.rewriter.rules import formula
 
 
 @formula(ops.Einsum)

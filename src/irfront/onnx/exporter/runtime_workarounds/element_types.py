@@ -12,8 +12,8 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, FLOAT64, INT8, INT32, INT64, UINT8, DType
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import Replacement, rule
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import Replacement, rule
 
 _INT16, _UINT16, _UINT32, _UINT64 = map(np.dtype, ("int16", "uint16", "uint32", "uint64"))
 

@@ -6,8 +6,8 @@ from irfront import ops
 from irfront.ir.builder import Builder
 from irfront.ir.node import Node, Slot
 from irfront.ir.op import Op
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import Replacement, formula, rule
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import Replacement, formula, rule
 
 _SCALARS: Mapping[type[Op], tuple[int, ...]] = {
     ops.Range: (0, 1, 2),

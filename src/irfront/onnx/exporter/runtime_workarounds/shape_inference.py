@@ -6,10 +6,10 @@ from irfront import ops
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, INT32, INT64
 from irfront.ir.node import Node
-from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.resize import resize_target
-from irfront.passes.driver.rules import Replacement, formula, rule
+from irfront.ops.terms.term import Term
 from irfront.passes.lowering.decompositions.normalization import mean_variance_normalization
+from irfront.passes.rewriter.rules import Replacement, formula, rule
 from irfront.symbolic.dims import is_static
 
 

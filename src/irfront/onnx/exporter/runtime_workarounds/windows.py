@@ -4,13 +4,12 @@ from attrs import evolve
 
 from irfront import ops
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INTEGERS
-from irfront.ops.dsl.convolutions import per_channel
-from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import GlobalPool, Pool
-from irfront.ops.support.windows.bases import Windowed
-from irfront.ops.support.windows.geometry import same_total
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.convolutions import per_channel
+from irfront.ops.terms.term import Term
+from irfront.ops.windows.bases import Windowed
+from irfront.ops.windows.geometry import same_total
 from irfront.passes.lowering.global_pools import reduced
 from irfront.passes.lowering.windows.padding import axes_of, padded, with_pads
 from irfront.passes.lowering.windows.pools import (
@@ -19,6 +18,7 @@ from irfront.passes.lowering.windows.pools import (
     pool_by_slices,
     pool_rounding_down,
 )
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import ceil_div
 from irfront.symbolic.facts import is_at_most, is_equal
 

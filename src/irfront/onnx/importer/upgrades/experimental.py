@@ -12,8 +12,8 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOATS
 from irfront.ir.node import Value
 from irfront.onnx.importer.upgrades.table import Call, upgrade
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.typing.checks import require_dtype, require_rank
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.checks import require_dtype, require_rank
 from irfront.symbolic.facts import require_at_most, require_equal
 
 _FLOAT, _FLOATS, _INTS = OpSchema.AttrType.FLOAT, OpSchema.AttrType.FLOATS, OpSchema.AttrType.INTS

@@ -9,7 +9,7 @@ from irfront.ir.domain import registry
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Value
 from irfront.onnx.importer.upgrades.table import Call, upgrade
-from irfront.ops.support.typing.checks import normal_axis, require_shape
+from irfront.ops.type_rules.checks import normal_axis, require_shape
 from irfront.symbolic.dims import is_static
 from irfront.symbolic.facts import is_equal
 

@@ -8,7 +8,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32
 from irfront.ir.node import Value
 from irfront.onnx.importer.upgrades.table import Call, moved_to_input, upgrade
-from irfront.ops.dsl.terms import Term
+from irfront.ops.terms.term import Term
 from irfront.passes.lowering.decompositions.resize import resized
 
 _OLD_MODE_NAMES = {"bilinear": "linear", "bicubic": "cubic"}

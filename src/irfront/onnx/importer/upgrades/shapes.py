@@ -8,7 +8,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Value
 from irfront.onnx.importer.upgrades.table import Call, moved_to_input, upgrade
-from irfront.ops.support.typing.checks import normal_axis
+from irfront.ops.type_rules.checks import normal_axis
 from irfront.symbolic.facts import require_divisible
 
 moved_to_input("Reshape", before=5, attribute="shape", position=1)

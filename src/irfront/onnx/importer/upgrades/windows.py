@@ -9,8 +9,8 @@ from irfront.ir.dtypes import FLOATS
 from irfront.ir.node import Value
 from irfront.onnx.importer.upgrades.table import Call, upgrade
 from irfront.onnx.protos.attributes import make_op
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.typing.checks import require_dtype
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.checks import require_dtype
 from irfront.passes.lowering.windows.pools import norm
 
 

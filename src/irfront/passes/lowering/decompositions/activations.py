@@ -4,10 +4,10 @@ import math
 
 from irfront import ops
 from irfront.ir.dtypes import FLOAT64
-from irfront.ops.dsl.idioms import as_floats
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.idioms import as_floats
+from irfront.ops.terms.term import Term
 from irfront.passes.lowering.decompositions.decorators import wide_formula
+from irfront.passes.rewriter.rules import formula
 
 
 @formula(ops.Relu)

@@ -10,8 +10,8 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT64, FLOATS, UNSIGNED
 from irfront.ir.node import Node
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import formula
 
 _MOST_FACTORS = 16
 

@@ -8,11 +8,11 @@ import numpy as np
 from irfront import ops
 from irfront.ir.dtypes import BOOL, FLOAT32
 from irfront.ir.node import Node
-from irfront.ops.dsl.bodies import Captured
-from irfront.ops.dsl.heads import by_head, packed, unpacked
-from irfront.ops.dsl.recurrences import Outcome, recur
-from irfront.ops.dsl.terms import Term, concat
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.bodies import Captured
+from irfront.ops.terms.heads import by_head, packed, unpacked
+from irfront.ops.terms.recurrences import Outcome, recur
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import is_equal
 

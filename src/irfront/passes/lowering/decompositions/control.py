@@ -4,12 +4,12 @@ from irfront import ops
 from irfront.errors import ModelError, NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.node import Node
-from irfront.ops.dsl.bodies import Captured, loop
-from irfront.ops.dsl.idioms import flipped
-from irfront.ops.dsl.terms import Term
 from irfront.ops.opaque import is_invalid
-from irfront.ops.support.typing.operands import truth_of
-from irfront.passes.driver.rules import Replacement, formula, rule
+from irfront.ops.terms.bodies import Captured, loop
+from irfront.ops.terms.idioms import flipped
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.operands import truth_of
+from irfront.passes.rewriter.rules import Replacement, formula, rule
 
 
 @rule(ops.If)

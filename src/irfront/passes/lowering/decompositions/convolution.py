@@ -5,11 +5,10 @@ import numpy as np
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
-from irfront.ops.dsl.convolutions import as_conv, per_channel, transposed_by_conv
-from irfront.ops.dsl.idioms import clamp
-from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.nn.convolution import Convolution
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.convolutions import as_conv, per_channel, transposed_by_conv
+from irfront.ops.terms.idioms import clamp
+from irfront.ops.terms.term import Term, concat
 from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
 from irfront.passes.lowering.windows.padding import (
     axes_of,
@@ -19,6 +18,7 @@ from irfront.passes.lowering.windows.padding import (
     with_pads,
 )
 from irfront.passes.lowering.windows.slices import convolve_by_slices
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import product
 from irfront.symbolic.facts import is_at_most
 

@@ -10,10 +10,10 @@ from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT64, INT64
 from irfront.ir.types import TensorType
-from irfront.ops.dsl.idioms import flipped, volume
-from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.math.cumulative import Cumulative
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.idioms import flipped, volume
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import product
 from irfront.symbolic.facts import is_at_most
 

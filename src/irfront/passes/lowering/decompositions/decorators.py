@@ -8,8 +8,8 @@ from attrs import evolve
 from irfront.ir.builder import Builder
 from irfront.ir.node import Node
 from irfront.ir.op import Op
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import Replacement, Rule, formula
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import Replacement, Rule, formula
 
 
 def wide_formula(*roots: type[Op]) -> Callable[[Callable[..., Term]], Rule]:

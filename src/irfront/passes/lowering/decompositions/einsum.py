@@ -6,9 +6,9 @@ from attrs import frozen
 
 from irfront import ops
 from irfront.ir.dtypes import INT32, INTEGERS
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.typing.equations import Labels, read_equation
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.equations import Labels, read_equation
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import Size, broadcast, product
 from irfront.symbolic.facts import is_equal, simplified
 

@@ -2,9 +2,9 @@
 
 from irfront import ops
 from irfront.ir.dtypes import BOOL, FLOAT64, INT32, INT64, INTEGERS, STRING, UNSIGNED
-from irfront.ops.dsl.idioms import positions_along
-from irfront.ops.dsl.terms import Term, concat
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.idioms import positions_along
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import Dim, product
 from irfront.symbolic.facts import simplified
 

@@ -10,9 +10,9 @@ from irfront.errors import NotApplicable
 from irfront.ir.dtypes import COMPLEX, INT64, INTEGERS, DType
 from irfront.ir.node import amend
 from irfront.ir.op import Op
-from irfront.ops.dsl.idioms import as_floats, clamp
-from irfront.ops.dsl.terms import Term
-from irfront.ops.support.kernels.interpolation import FAR, RADIUS, SNAP, Mode, convertible_floats
+from irfront.ops.kernels.interpolation import FAR, RADIUS, SNAP, Mode, convertible_floats
+from irfront.ops.terms.idioms import as_floats, clamp
+from irfront.ops.terms.term import Term
 from irfront.symbolic.dims import Size, product
 
 

@@ -5,9 +5,9 @@ import numpy as np
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, INTEGERS, DType
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term
 from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import product
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from irfront import ops
 from irfront.ir.dtypes import FLOATS
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import formula
 
 _MIRRORED = {
     ops.Less: ops.Greater(),

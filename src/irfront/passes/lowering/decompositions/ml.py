@@ -7,10 +7,10 @@ import numpy as np
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, is_float
-from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.ml.features import per_feature
 from irfront.ops.ml.scores import NEGLIGIBLE, PostTransform
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula
 
 
 def _as_rows(x: Term) -> Term:

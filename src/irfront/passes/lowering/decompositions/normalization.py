@@ -7,9 +7,9 @@ from functools import reduce
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import working_dtype
-from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.normalization import TrailingNormalization, statistics_dtype
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import product
 from irfront.symbolic.facts import bounds
 

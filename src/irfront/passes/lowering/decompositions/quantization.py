@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from irfront import ops
 from irfront.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT8, Array, is_integer, value_range
 from irfront.ir.node import Node
-from irfront.ops.dsl.terms import Term, concat
-from irfront.ops.support.kernels.gguf import FORMATS, Blocks
-from irfront.passes.driver.rules import formula
+from irfront.ops.kernels.gguf import FORMATS, Blocks
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import ceil_div
 
 

@@ -7,8 +7,8 @@ from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, FLOAT64, INT64
 from irfront.ir.node import Node
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import is_static
 
 

@@ -9,13 +9,13 @@ from attrs import evolve
 from irfront import ops
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node
-from irfront.ops.dsl.bodies import Captured
-from irfront.ops.dsl.idioms import flipped
-from irfront.ops.dsl.recurrences import Outcome, Step, recur
-from irfront.ops.dsl.terms import Term, concat
+from irfront.ops.kernels.gates import Activation
 from irfront.ops.nn.recurrent import Recurrent
-from irfront.ops.support.kernels.gates import Activation
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.bodies import Captured
+from irfront.ops.terms.idioms import flipped
+from irfront.ops.terms.recurrences import Outcome, Step, recur
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.facts import is_at_most
 
 Functions: TypeAlias = Sequence[Activation]

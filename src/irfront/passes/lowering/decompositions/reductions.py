@@ -5,12 +5,12 @@ import numpy as np
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import BOOL, FLOATS, INT64, INTEGERS, UNSIGNED
-from irfront.ops.dsl.idioms import as_floats
-from irfront.ops.dsl.terms import Term
+from irfront.ops.kernels.sums import Axes
 from irfront.ops.math.reductions import Reduction
-from irfront.ops.support.kernels.sums import Axes
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.idioms import as_floats
+from irfront.ops.terms.term import Term
 from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import product
 from irfront.symbolic.facts import is_at_most
 

@@ -12,12 +12,11 @@ from irfront.interpreter import run
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from irfront.ir.propagation.contents import contents_of
-from irfront.ops.dsl.idioms import clamp
-from irfront.ops.dsl.terms import Term
+from irfront.ops.kernels.interpolation import RADIUS, blends_in_float64
 from irfront.ops.nn.resize import TIE, known_scales, resize_target
-from irfront.ops.support.kernels.interpolation import RADIUS, blends_in_float64
-from irfront.ops.support.typing.resize_sizes import scaled_size
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.idioms import clamp
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.resize_sizes import scaled_size
 from irfront.passes.lowering.decompositions.interpolation import (
     blendable,
     bounded,
@@ -26,6 +25,7 @@ from irfront.passes.lowering.decompositions.interpolation import (
     taps_around,
     untracked_cast,
 )
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.facts import is_equal
 
 _LONGEST_TABLE = 2**18

@@ -2,10 +2,9 @@
 
 from irfront import ops
 from irfront.ir.dtypes import FLOAT64, INT64
-from irfront.ops.dsl.idioms import clamp
-from irfront.ops.dsl.terms import Term, concat
-from irfront.ops.support.kernels.interpolation import blends_in_float64
-from irfront.passes.driver.rules import formula
+from irfront.ops.kernels.interpolation import blends_in_float64
+from irfront.ops.terms.idioms import clamp
+from irfront.ops.terms.term import Term, concat
 from irfront.passes.lowering.decompositions.interpolation import (
     Taps,
     blend_pixels,
@@ -19,6 +18,7 @@ from irfront.passes.lowering.decompositions.interpolation import (
     taps_around,
     untracked_cast,
 )
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import product
 
 

@@ -10,9 +10,9 @@ from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, INT64, NARROW_FLOATS, NARROW_INTEGERS
 from irfront.ir.node import Node, Value
-from irfront.ops.dsl.idioms import clamp, volume
-from irfront.ops.dsl.terms import Term, concat
-from irfront.passes.driver.rules import formula, rule
+from irfront.ops.terms.idioms import clamp, volume
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula, rule
 from irfront.symbolic.dims import Size, ceil_div, is_static, product
 
 

@@ -8,10 +8,10 @@ import math
 
 from irfront import ops
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64
-from irfront.ops.dsl.idioms import volume
-from irfront.ops.dsl.terms import Term, concat
 from irfront.ops.math.signal import CosineWindow, signal_axis
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.idioms import volume
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula
 
 
 @formula(ops.DFT)

@@ -4,9 +4,9 @@ import numpy as np
 
 from irfront import ops
 from irfront.ir.dtypes import INT64
-from irfront.ops.dsl.idioms import positions_along
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.idioms import positions_along
+from irfront.ops.terms.term import Term
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.facts import is_at_most
 
 

@@ -10,7 +10,6 @@ from irfront.ir.domain import domains
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ops.domains import ML, ONNX
-from irfront.passes.driver.rules import Rule, rules_in
 from irfront.passes.lowering.decompositions import (
     activations,
     arithmetic,
@@ -38,6 +37,7 @@ from irfront.passes.lowering.decompositions import (
     transcendental,
     unpooling,
 )
+from irfront.passes.rewriter.rules import Rule, rules_in
 
 _FAMILIES = (
     activations, arithmetic, attention, control, convolution, cumulative, einsum, indexing,

@@ -3,7 +3,7 @@
 import math
 
 from irfront import ops
-from irfront.ops.dsl.terms import Term
+from irfront.ops.terms.term import Term
 from irfront.passes.lowering.decompositions.decorators import wide_formula
 
 _HUGE = 2.0**28

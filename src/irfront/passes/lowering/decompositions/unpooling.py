@@ -2,9 +2,9 @@
 
 from irfront import ops
 from irfront.ir.node import Node
-from irfront.ops.dsl.idioms import volume
-from irfront.ops.dsl.terms import Term, concat
-from irfront.passes.driver.rules import formula
+from irfront.ops.terms.idioms import volume
+from irfront.ops.terms.term import Term, concat
+from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import product
 
 

@@ -11,7 +11,7 @@ from irfront.ir.data import ArrayData
 from irfront.ir.dtypes import INT64, INTEGERS, DType
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
-from irfront.ops.dsl.terms import Term
+from irfront.ops.terms.term import Term
 from irfront.passes.lowering.windows.chains import (
     Chain,
     Chainable,

@@ -15,8 +15,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import INTEGERS
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
-from irfront.ops.dsl.terms import Term
-from irfront.passes.driver.rewriting import Rewriter
+from irfront.ops.terms.term import Term
 from irfront.passes.lowering.windows.padding import (
     axes_of,
     lowest,
@@ -26,6 +25,7 @@ from irfront.passes.lowering.windows.padding import (
 )
 from irfront.passes.lowering.windows.stages import Split, Window, candidate_splits
 from irfront.passes.lowering.windows.unfolding import is_disjoint, reduce_unfolded
+from irfront.passes.rewriter.rewriting import Rewriter
 
 Chainable: TypeAlias = ops.AveragePool | ops.MaxPool
 Accepts: TypeAlias = Callable[[Builder, Chainable, TensorType], bool]

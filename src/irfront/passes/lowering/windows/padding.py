@@ -11,10 +11,10 @@ from attrs import evolve
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INTEGERS, DType, value_range, working_dtype
-from irfront.ops.dsl.terms import Term
 from irfront.ops.nn.pooling import Pool
-from irfront.ops.support.windows.bases import Windowed
-from irfront.ops.support.windows.geometry import Axis, Length, end_for_ceil
+from irfront.ops.terms.term import Term
+from irfront.ops.windows.bases import Windowed
+from irfront.ops.windows.geometry import Axis, Length, end_for_ceil
 from irfront.symbolic.dims import Size, is_static
 from irfront.symbolic.facts import is_at_most, is_equal, simplified
 

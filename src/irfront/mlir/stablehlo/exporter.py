@@ -1,0 +1,176 @@
+"""`to_stablehlo`: lowers a graph to the operators that have a translation, and writes `@main`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from irfront.errors import ExportError, FileError, printable, quote
+from irfront.interpreter.bindings import as_line
+from irfront.ir.builder import Builder
+from irfront.ir.graph import Graph, require_graphs
+from irfront.ir.node import Node, Value
+from irfront.ir.printer import format_reasons
+from irfront.mlir.stablehlo import syntax, translations  # noqa: F401
+from irfront.mlir.stablehlo.function import MainFunction
+from irfront.mlir.stablehlo.operations import (
+    Operation,
+    Ref,
+    format_block,
+    format_types,
+    used_values,
+)
+from irfront.mlir.stablehlo.refusals import at_sources, kind_problem, reason_for, type_problem
+from irfront.mlir.stablehlo.tensor import Tensor
+from irfront.mlir.stablehlo.translator import KEPT, Translator
+from irfront.mlir.stablehlo.weights import write_archive
+from irfront.onnx.files.data_files import describe, show_path
+from irfront.onnx.files.writing import replacing
+from irfront.passes.lowering.decompositions.quantization import dequantize_linear
+from irfront.passes.lowering.global_pools import global_pool_as_reduction
+from irfront.passes.lowering.lowering import LoweringError, lower
+from irfront.symbolic.dims import Dim, Size, maximum
+from irfront.symbolic.facts import Requirement
+
+# These go before constant folding, which would turn quantised weights into floats.
+_RULES = (dequantize_linear, global_pool_as_reduction)
+
+
+def to_stablehlo(graph: Graph, *, weights: str | os.PathLike[str] | None = None) -> str:
+    """The graph as a StableHLO module, in MLIR text. Symbolic sizes become dynamic ones.
+
+    Its `@main` takes the inputs in order, less those with a default, which becomes a constant.
+    If `weights` names an .npz file, the large constants are written there, and `@main` takes them
+    after the inputs, in the order of the file. `ExportError` lists all that cannot be expressed.
+    """
+    if not isinstance(weights, str | os.PathLike | None):
+        raise FileError(f"weights is the path of an .npz file, not {type(weights).__name__}")
+    return "".join(Module(graph).text(None if weights is None else Path(weights)))
+
+
+class Module:
+    """The translation of a graph, whose weights are not read yet."""
+
+    def __init__(self, graph: Graph) -> None:
+        require_graphs(graph)
+        self.graph, refused = _lowered(_without_defaults(graph))
+        """What was translated."""
+        self._function = function = MainFunction()
+        self._arguments: dict[Ref, str] = {}
+        self._problems: list[str] = []
+        inputs = [self._argument(value) for value in self.graph.inputs]
+        translator = Translator(function, self._bind_symbols(inputs), refused)
+        results = translator.run(self.graph, inputs)
+        for value in self.graph.outputs:
+            if value.producer not in refused and (problem := kind_problem(value)):
+                self._problems.append(f"output {quote(value.name)}: {problem}")
+        if refused:
+            self._problems += format_reasons(at_sources(refused, self.graph, graph).items())
+        if self._problems:
+            heading = "the graph cannot be written as StableHLO"
+            raise ExportError("\n  ".join([heading, *self._problems]))
+        function.location = syntax.location([value.name for value in self.graph.outputs])
+        function.emit("func.return", filter(None, results), [])
+
+    def save(self, path: Path, archive: Path | None) -> None:
+        """Write the text to `path` piece by piece."""
+        with _writing(path) as file:
+            file.writelines(piece.encode() for piece in self.text(archive))
+
+    def text(self, archive: Path | None) -> Iterator[str]:
+        """The MLIR text, in pieces. The weights are in it, or else are written to `archive`."""
+        operations = [*self._function.prologue, *self._function.block]
+        used = used_values(operations)
+        weights = {ref: weight for ref, weight in self._function.weights.items() if ref in used}
+        arguments = dict(self._arguments)
+        if archive is not None:
+            numbered = enumerate(weights.values(), start=len(arguments))
+            with _writing(archive) as file:
+                write_archive(file, {f"arg{position}": weight for position, weight in numbered})
+            arguments |= {ref: weight.name for ref, weight in weights.items()}
+        listed = ",".join(f"\n    {ref} {syntax.location([n])}" for ref, n in arguments.items())
+        yield f"module {{\n  func.func public @main({listed}\n"
+        yield f"  ) -> {format_types(operations[-1].operands)} {{\n"
+        for ref, weight in weights.items() if archive is None else ():
+            value = {"value": syntax.hexadecimal(weight.stored())}
+            where = syntax.location([weight.name])
+            constant = Operation("stablehlo.constant", [], [ref], value, [], where)
+            yield from format_block([constant], used, "    ")
+        yield from format_block(operations, used, "    ")
+        yield "  }\n}\n"
+
+    def _argument(self, value: Value) -> Tensor | None:
+        if problem := type_problem(value):
+            self._problems.append(f"input {quote(value.name)}: {problem}")
+            return None
+        argument = self._function.new_value(value.dtype, value.dims)
+        self._arguments[argument.ref] = value.name
+        return argument
+
+    def _bind_symbols(self, arguments: Sequence[Tensor | None]) -> dict[str, Size]:
+        """Learn each symbol from the first axis that shows it, and assert that the others agree."""
+        function = self._function
+        axes = [
+            (value.name, argument, axis, size)
+            for value, argument in zip(self.graph.inputs, arguments, strict=True)
+            if argument is not None
+            for axis, size in enumerate(argument.shape)
+            if isinstance(size, Dim)
+        ]
+        symbols: dict[str, Size] = {}
+        for name, argument, axis, size in sorted(axes, key=lambda entry: _difficulty(entry[-1])):
+            function.location = syntax.location([name])
+            unknown = size.symbols - symbols.keys()
+            symbols |= {symbol: Dim(symbol) for symbol in unknown}
+            measured = size if unknown and size.name else Dim(f"axis {axis} of {quote(name)}")
+            function.measure(measured, argument, axis)
+            if measured == size:
+                continue
+            if unknown and (line := as_line(size)):
+                slope, offset = line
+                function.define(Dim(*unknown), maximum((measured - offset) // slope, 0))
+            elif unknown:
+                missing = " and ".join(sorted(unknown))
+                problem = f"{missing} cannot be worked out from its size {size}"
+                self._problems.append(f"input {quote(name)}: {printable(problem)}")
+                for symbol in unknown:
+                    function.define(Dim(symbol), measured)
+            function.require(Requirement(measured, "==", size))
+        return symbols
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    try:
+        if "\0" in str(path) or (path.exists() and not path.is_file()):
+            raise FileError(f"cannot write {show_path(path)}: it is not a regular file")
+        with replacing(path, like=path) as file:
+            yield file
+    except OSError as error:
+        raise FileError(f"cannot write {show_path(path)}: {describe(error)}") from None
+
+
+def _difficulty(size: Dim) -> int:
+    """A symbol is best read from an axis of its own, and else from one such as `8 * n + 1`."""
+    return 0 if size.name else 1 if as_line(size) else 2
+
+
+def _without_defaults(graph: Graph) -> Graph:
+    """`graph` typed anew with its defaults as constants, which may settle more sizes."""
+    if not graph.defaults:
+        return graph
+    b = Builder(graph.name)
+    inputs = [None if v.name in graph.defaults else b.input(v.name, v.type) for v in graph.inputs]
+    return b.finish(b.inline(graph, *inputs))
+
+
+def _lowered(graph: Graph) -> tuple[Graph, dict[Node, str]]:
+    """`graph` lowered as far as it goes, and why each of the remaining nodes is left."""
+    try:
+        return lower(graph, KEPT, _RULES), {}
+    except LoweringError as error:
+        return error.graph, {
+            node: given if type(node.op) in KEPT else reason_for(node.op, given)
+            for node, given in error.remaining.items()
+        }

@@ -1,0 +1,190 @@
+"""Collects the operations of `@main`, and computes sizes from the dimensions of its arguments."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from irfront.errors import NotApplicable
+from irfront.ir.data import TensorData
+from irfront.ir.dtypes import INT32, INT64, DType
+from irfront.ir.types import Shape
+from irfront.mlir.stablehlo import syntax
+from irfront.mlir.stablehlo.operations import Operation, Ref, Region
+from irfront.mlir.stablehlo.tensor import Tensor, concatenate
+from irfront.mlir.stablehlo.weights import Weight, restored, storage_dtype
+from irfront.symbolic.dims import Dim, Size, is_static, maximum
+from irfront.symbolic.facts import Requirement, is_at_most, using
+
+
+class MainFunction:
+    """Constants, sizes and assertions go to `prologue`, once each, where every region sees them."""
+
+    def __init__(self) -> None:
+        self.weights: dict[Ref, Weight] = {}
+        self.prologue: list[Operation] = []
+        self.block: list[Operation] = []
+        self.location = syntax.location(())
+        """That of the operations that are emitted next."""
+        self._numbers = count()
+        self._literals: dict[str, Tensor] = {}
+        self._sizes: dict[Size, Tensor] = {}
+        self._vectors: dict[Shape, Tensor] = {}
+        self._asserted: set[Requirement] = set()
+
+    def new_value(self, dtype: DType, shape: Iterable[Size]) -> Tensor:
+        """A value with a name of its own, for an argument or a result."""
+        return Tensor(self, f"%v{next(self._numbers)}", dtype, tuple(shape))
+
+    def emit(
+        self,
+        name: str,
+        operands: Iterable[Tensor],
+        types: Iterable[tuple[DType, Iterable[Size]]],
+        *regions: Region,
+        **attributes: object,
+    ) -> list[Tensor]:
+        """Add an operation, by default of StableHLO, whose results have these `types`."""
+        results = [self.new_value(*type_) for type_ in types]
+        name = name if "." in name else f"stablehlo.{name}"
+        refs = [x.ref for x in operands], [y.ref for y in results]
+        self.block.append(Operation(name, *refs, attributes, regions, self.location))
+        return results
+
+    def region(
+        self, types: Iterable[tuple[DType, Shape]], body: Callable[..., Tensor | Sequence[Tensor]]
+    ) -> Region:
+        """A region that returns what `body` makes of arguments of these `types`."""
+        arguments = [self.new_value(*type_) for type_ in types]
+        with self._appending_to([]):
+            results = body(*arguments)
+            self.emit("return", [results] if isinstance(results, Tensor) else results, [])
+            return Region([argument.ref for argument in arguments], self.block)
+
+    @contextmanager
+    def _appending_to(self, block: list[Operation]) -> Iterator[None]:
+        outer, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = outer
+
+    # Constants
+
+    def literal(self, elements: Any, dtype: DType) -> Tensor:
+        """A small constant."""
+        array = np.asarray(elements, dtype)
+        text = syntax.literal(array)
+        if text not in self._literals:
+            with self._appending_to(self.prologue):
+                (self._literals[text],) = self.emit(
+                    "constant", [], [(dtype, array.shape)], value=text
+                )
+        return self._literals[text]
+
+    def weight(self, name: str, data: TensorData) -> Tensor:
+        """A large constant, which is not read yet."""
+        stored = self.new_value(storage_dtype(data.dtype), data.shape)
+        self.weights[stored.ref] = Weight(name, data)
+        with self._appending_to(self.prologue):
+            return restored(stored, data.dtype)
+
+    def iota(self, shape: Shape, axis: int = 0) -> Tensor:
+        """The position of each element along `axis`."""
+        name, operands = ("iota", []) if is_static(shape) else ("dynamic_iota", [self.sizes(shape)])
+        return self.emit(name, operands, [(INT64, shape)], iota_dimension=axis)[0]
+
+    # Sizes
+
+    def size(self, size: Size) -> Tensor:
+        """An int64 scalar, from only such operations as shape refinement evaluates."""
+        if isinstance(size, int):
+            return self.literal(size, INT64)
+        if size not in self._sizes:
+            # Without facts, since the assertions of those facts are computed here too.
+            with self._appending_to(self.prologue), using(None):
+                self._sizes[size] = self._formula(size)
+        return self._sizes[size]
+
+    def sizes(self, sizes: Iterable[Size]) -> Tensor:
+        """An int64 vector."""
+        key = tuple(sizes)
+        if is_static(key):
+            return self.literal(key, INT64)
+        if key not in self._vectors:
+            with self._appending_to(self.prologue):
+                self._vectors[key] = concatenate([self.size(n).reshape([1]) for n in key], 0)
+        return self._vectors[key]
+
+    def measure(self, size: Dim, argument: Tensor, axis: int) -> None:
+        """Take `size` to be whatever an axis of an argument measures."""
+        with self._appending_to(self.prologue):
+            measured = argument.apply("get_dimension_size", dtype=INT32, shape=(), dimension=axis)
+            self._sizes[size] = measured.cast(INT64)
+
+    def define(self, symbol: Dim, formula: Size) -> None:
+        """Let a symbol stand for a formula in the sizes that are known already."""
+        self._sizes[symbol] = self.size(formula)
+
+    def require(self, requirement: Requirement) -> None:
+        """Add a shape assertion, unless the sizes are numbers: those are checked at once."""
+        left, relation, right = requirement.left, requirement.relation, requirement.right
+        # Braces would be taken for placeholders.
+        demand = f"{requirement.reason or 'the graph'} requires {left} {relation} {right}"
+        demand = demand.replace("{", "(").replace("}", ")")
+        if not requirement.symbols:
+            if not requirement.holds({}):
+                raise NotApplicable(demand)
+        elif requirement not in self._asserted:
+            self._asserted.add(requirement)
+            with self._appending_to(self.prologue):
+                self.emit(
+                    "custom_call",
+                    [self._holds(requirement), self.size(left), self.size(right)],
+                    [],
+                    call_target_name=syntax.string("shape_assertion"),
+                    error_message=syntax.string(f"{demand}, but the sides are {{0}} and {{1}}"),
+                    has_side_effect="true",
+                )
+
+    def indicator(self, requirements: Sequence[Requirement]) -> Dim:
+        """A size that is 1 if all the `requirements` hold, and else 0."""
+        size = Dim(f"[{' and '.join(map(str, requirements))}]")
+        with self._appending_to(self.prologue):
+            self._sizes[size] = reduce(operator.and_, map(self._holds, requirements)).where(
+                self.size(1), 0
+            )
+        return size
+
+    def _holds(self, requirement: Requirement) -> Tensor:
+        a, b = self.size(requirement.left), self.size(requirement.right)
+        if requirement.relation == "<=":
+            return a <= b
+        is_equal = a.equals(b)
+        return is_equal if requirement.relation == "==" else is_equal | a.equals(1) | b.equals(1)
+
+    def _formula(self, size: Dim) -> Tensor:
+        operands = [self.size(operand) for operand in size.operands]
+        if size.operator not in ("floordiv", "mod"):
+            return reduce(_COMBINE[size.operator], operands)
+        (a, b), divisor = operands, size.operands[1]
+        if not is_at_most(1, divisor):
+            self.require(Requirement(1, "<=", maximum(divisor, -divisor), f"the size {size}"))
+            b = b.equals(0).where(b.like(1), b)  # Refinement evaluates it before the assertion.
+        if all(is_at_most(0, operand) for operand in size.operands):
+            return a.combine("divide" if size.operator == "floordiv" else "remainder", b)
+        rest = (a.combine("remainder", b) + b).combine("remainder", b)
+        return (a - rest) / b if size.operator == "floordiv" else rest
+
+
+_COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "min": lambda a, b: a.combine("minimum", b),
+    "max": lambda a, b: a.combine("maximum", b),
+    "broadcast": lambda a, b: a.equals(1).where(b, a),
+}

@@ -1,0 +1,253 @@
+"""Translates the nodes of a graph or a subgraph, and notes those that cannot be expressed."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from attrs import evolve, frozen
+
+from irfront import ops
+from irfront.errors import Error, NotApplicable, quote
+from irfront.interpreter.bindings import own_symbols
+from irfront.ir.dtypes import DType, is_float
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, OpT, Value
+from irfront.ir.op import Op
+from irfront.ir.propagation.contents import is_small
+from irfront.ir.traits import Family, Trait, family_of, traits_of
+from irfront.ir.types import Shape, as_shape, symbols_in
+from irfront.mlir.stablehlo import syntax
+from irfront.mlir.stablehlo.function import MainFunction
+from irfront.mlir.stablehlo.refusals import NO_FORMULA, kind_problem, type_problem
+from irfront.mlir.stablehlo.tensor import Tensor
+from irfront.passes.lowering.keep import Condition
+from irfront.symbolic.dims import Dim, Size, is_static, substitute, symbols_of
+from irfront.symbolic.facts import Facts, Requirement, is_at_most, simplified, using
+
+Translation = TypeVar("Translation", bound=Callable[..., Tensor | Sequence[Tensor | None]])
+
+TRANSLATIONS: dict[type[Op], Callable[..., Any]] = {}
+KEPT: dict[type[Op], Condition | bool] = {}
+"""What `lower` has to reach."""
+
+
+def translation(
+    *classes: type[Op], when: Condition | bool = True
+) -> Callable[[Translation], Translation]:
+    """Register a function from a `Call` and a tensor for each input to the node's results.
+
+    Nodes that do not meet the condition `when` are lowered to other operators.
+    """
+
+    def register(function: Translation) -> Translation:
+        TRANSLATIONS.update(dict.fromkeys(classes, function))
+        KEPT.update(dict.fromkeys(classes, when))
+        return function
+
+    return register
+
+
+class Translator:
+    """One graph, whose `symbols` are formulas in the dimensions of the function's arguments."""
+
+    def __init__(
+        self,
+        function: MainFunction,
+        symbols: Mapping[str, Size],
+        refused: dict[Node, str],
+        *,
+        is_body: bool = False,
+    ) -> None:
+        self.function = function
+        self.is_body = is_body
+        self.symbols = symbols
+        self.refused = refused
+        self.asserted: list[Requirement] = []
+        """What holds here, in terms of the function's arguments."""
+        self.rounded: set[Value] = set()
+        """The values whose last bit may decide how a later node rounds or compares."""
+        self._constants: dict[Value, Tensor] = {}
+        self._tensors: dict[Value, Tensor] = {}
+        self._reported: set[str] = set()
+
+    def enter(self, body: Graph, arguments: Sequence[Tensor]) -> "Translator":
+        """The translator of a body, whose inputs take their sizes from `arguments`."""
+        own = own_symbols(body)
+        symbols = {name: size for name, size in self.symbols.items() if name not in own}
+        for value, argument in zip(body.inputs, arguments, strict=True):
+            if problem := type_problem(value):
+                raise NotApplicable(problem)
+            for inner, outer in zip(value.dims, argument.shape, strict=True):
+                if isinstance(inner, Dim) and inner.name:
+                    symbols.setdefault(inner.name, outer)
+        return self._derived(symbols, self.asserted)
+
+    def renamed(self, sizes: Mapping[str, Size]) -> "Translator":
+        """This translator with other sizes in place of those of the function's arguments."""
+        symbols = {name: substitute(size, sizes) for name, size in self.symbols.items()}
+        return self._derived(symbols, _substituted(self.asserted, sizes))
+
+    def _derived(
+        self, symbols: Mapping[str, Size], asserted: Iterable[Requirement]
+    ) -> "Translator":
+        translator = Translator(self.function, symbols, self.refused, is_body=True)
+        translator.asserted, translator._constants = list(asserted), self._constants
+        return translator
+
+    def constraints(self, graph: Graph) -> list[Requirement]:
+        """What `graph` needs of the function's arguments."""
+        return _substituted(graph.constraints, self.symbols)
+
+    def run(self, graph: Graph, arguments: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """The results of `graph`, with `None` for each that a refusal leaves without a type."""
+        for need in self.constraints(graph):
+            self.function.require(need)
+            self.asserted += [need] if need.symbols else []
+        facts, self.rounded = Facts(self.asserted), _rounded_values(graph, self.is_body)
+        self._tensors.update((v, x) for v, x in zip(graph.inputs, arguments, strict=True) if x)
+        outer = self.function.location
+        for node in graph.nodes:
+            self.function.location = syntax.location(node.origin.nodes or [node.name])
+            with using(facts.child()):
+                self._visit(node)
+        self.function.location = outer
+        return [self._tensor(value) for value in graph.outputs]
+
+    def resolve(self, sizes: Iterable[Size]) -> tuple[Size, ...]:
+        """Sizes of this graph in terms of the function's arguments."""
+        return tuple(simplified(substitute(size, self.symbols)) for size in sizes)
+
+    def is_resolved(self, sizes: Iterable[Size]) -> bool:
+        """Whether the function's arguments settle `sizes`."""
+        return all(symbols_of(size) <= self.symbols.keys() for size in sizes)
+
+    def _visit(self, node: Node) -> None:
+        outputs = [value for value in node.outputs if value is not None]
+        if all(value.known is not None for value in outputs) and node not in self.refused:
+            return
+        if problem := self._problem(node):
+            self.refused[node] = problem
+        typed = [v for v in outputs if not type_problem(v) and self.is_resolved(v.dims)]
+        inputs = [value and self._tensor(value) for value in node.inputs]
+        is_ready = typed == outputs and inputs.count(None) == node.inputs.count(None)
+        try:
+            if is_ready and node not in self.refused:
+                results = TRANSLATIONS[type(node.op)](Call(node, self), *inputs)
+                results = [results] if isinstance(results, Tensor) else results
+                self._tensors.update((v, y) for v, y in zip(node.outputs, results, strict=False))
+                return
+        except Error as error:
+            self.refused[node] = str(error)
+        # Stand-ins let the search for refusals go on.
+        for value in typed:
+            self._tensors[value] = self.function.new_value(value.dtype, self.resolve(value.dims))
+
+    def _problem(self, node: Node) -> str | None:
+        """What is wrong with the types at `node`. A size is held against the node that makes it."""
+        inputs, outputs = ([v for v in side if v] for side in (node.inputs, node.outputs))
+        if problem := next(filter(None, map(kind_problem, inputs + outputs)), None):
+            return problem
+        if any(value.shape is None for value in inputs):
+            return None
+        if any(value.shape is None for value in outputs):
+            return "the rank of its result is known only at run time"
+        unbound = _symbols(outputs) - self.symbols.keys()
+        # Equal masks share a symbol, so a refused node may be making one that was met before.
+        new = unbound - (_symbols(inputs) if node in self.refused else self._reported)
+        self._reported |= unbound
+        return NO_FORMULA if new else None
+
+    def _tensor(self, value: Value) -> Tensor | None:
+        if value in self._tensors or type_problem(value):
+            return self._tensors.get(value)
+        if value not in self._constants:
+            if value.known is not None:
+                self._constants[value] = self.function.literal(value.known, value.dtype)
+            elif value.data is not None and is_small(value.type):
+                self._constants[value] = self.function.literal(value.data.peek(), value.dtype)
+            elif value.data is not None:
+                self._constants[value] = self.function.weight(value.name, value.data)
+        return self._constants.get(value)
+
+
+@frozen
+class Call(Generic[OpT]):
+    """A node that is being translated."""
+
+    node: Node[OpT]
+    translator: Translator
+
+    @property
+    def op(self) -> OpT:
+        return self.node.op
+
+    @property
+    def function(self) -> MainFunction:
+        return self.translator.function
+
+    @property
+    def types(self) -> list[tuple[DType, Shape]]:
+        """Those of the results that are not omitted."""
+        outputs = filter(None, self.node.outputs)
+        return [(value.dtype, as_shape(self.translator.resolve(value.dims))) for value in outputs]
+
+    @property
+    def dtype(self) -> DType:
+        return self.types[0][0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.types[0][1]
+
+    def sizes(self, position: int, default: Iterable[Size] = ()) -> tuple[Size, ...]:
+        """The elements of an input that holds sizes."""
+        value = self.node.input(position)
+        if value is None:
+            return tuple(default)
+        sizes = value.as_sizes()
+        if sizes is None or not self.translator.is_resolved(sizes):
+            raise NotApplicable(f"its input {quote(value.name)} is known only at run time")
+        return self.translator.resolve(sizes)
+
+    def axes(self, position: int, rank: int, default: Iterable[int]) -> list[int]:
+        """The elements of an input that holds axes, counted from the front."""
+        entries = self.sizes(position, default)
+        if not is_static(entries):
+            raise NotApplicable("its axes are known only at run time")
+        return [axis % rank for axis in entries]
+
+    def checked(self, y: Tensor, low: Size, high: Size) -> Tensor:
+        """`y`, which needs `low <= high`. A body may never run, so there that is no assertion."""
+        if is_at_most(low, high):
+            return y
+        if self.translator.is_body:
+            return y.spoiled_unless([self.function.size(low) <= self.function.size(high)])
+        self.function.require(Requirement(low, "<=", high, self.node.label))
+        return y
+
+
+def _rounded_values(graph: Graph, is_body: bool) -> set[Value]:
+    """The values whose last bit matters, since a Floor, a comparison or the like follows.
+
+    The operands and results of subgraphs are assumed to be such values. The search stops at
+    matrix products, whose last bits differ between compilers anyway.
+    """
+    found = set(graph.outputs if is_body else ())
+    for node in reversed(graph.nodes):
+        truncates = type(node.op) is ops.Cast and not is_float(node.outputs[0].dtype)
+        passes_on = family_of(node.op) is not Family.PRODUCT and not found.isdisjoint(node.outputs)
+        if truncates or passes_on or node.op.bodies or Trait.DISCONTINUOUS in traits_of(node.op):
+            found.update(node.inputs)
+    return found
+
+
+def _substituted(needs: Iterable[Requirement], sizes: Mapping[str, Size]) -> list[Requirement]:
+    """Those of `needs` that `sizes` settle, in their terms."""
+    return [
+        evolve(need, left=substitute(need.left, sizes), right=substitute(need.right, sizes))
+        for need in needs
+        if need.symbols <= sizes.keys()
+    ]
+
+
+def _symbols(values: Iterable[Value]) -> set[str]:
+    return set[str]().union(*(symbols_in(value.type) for value in values))

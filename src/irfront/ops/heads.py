@@ -1,0 +1,52 @@
+"""Attention heads, which a tensor either packs into its last axis or gives an axis of their own."""
+
+from irfront.errors import Error, quote
+from irfront.ir.dtypes import Array
+from irfront.ir.node import Value
+from irfront.ir.types import Shape
+from irfront.ops.type_rules.checks import require_rank
+from irfront.symbolic.facts import require_divisible, require_equal
+
+
+def head_shape(x: Value, rank: int, heads: int | None, attribute: str) -> Shape:
+    """The batch size, heads, length and head size of `x`. At rank 3 it packs `heads` heads."""
+    if rank not in (3, 4):
+        raise Error(f"{quote(x.name)} must have rank 3 or 4, not {rank}")
+    shape = require_rank(x, rank)
+    if rank == 4:
+        if heads:
+            problem = f"{attribute} is {heads}, but {quote(x.name)} has {shape[1]} heads"
+            require_equal(shape[1], heads, problem)
+        return shape
+    if heads is None or heads < 1:
+        raise Error(f"inputs of rank 3 need a positive {attribute}, not {heads}")
+    batch, length, width = shape
+    require_divisible(width, heads, f"{quote(x.name)} does not divide into {heads} heads")
+    return batch, heads, length, width // heads
+
+
+def require_heads(x: Value, actual: Shape, expected: Shape) -> None:
+    """The `head_shape` of `x` must be as expected."""
+    for own, size in zip(actual, expected, strict=True):
+        require_equal(own, size, lambda: _mismatch(x, actual, expected))
+
+
+def _mismatch(x: Value, actual: Shape, expected: Shape) -> str:
+    return (
+        f"{quote(x.name)} must have the batch size, heads, length and head size "
+        f"{list(expected)}, not {list(actual)}"
+    )
+
+
+def split_heads(x: Array, heads: int | None) -> Array:
+    """A view of `x` with the axes batch, head, position and feature."""
+    if x.ndim == 4 or not heads:
+        return x
+    batch, length, width = x.shape
+    return x.reshape(batch, length, heads, width // heads).swapaxes(1, 2)
+
+
+def pack_heads(x: Array) -> Array:
+    """The reverse of `split_heads`, to rank 3."""
+    batch, heads, length, size = x.shape
+    return x.swapaxes(1, 2).reshape(batch, length, heads * size)

@@ -1,1 +1,0 @@
-"""What the operator families are built from: bases, checks, and routines for their kernels."""

@@ -1,0 +1,85 @@
+"""Lets a rule write a Loop or an If as a Python function over terms.
+
+A body is a graph of its own, so its function may use only the terms that it is handed. List in
+`captures` what it needs from outside, including a tensor for each symbolic size that it uses.
+
+    def step(index, carried, captured):
+        (total,), (x,) = carried, captured
+        total = total + x.gather(index)
+        return [total], [total]
+
+    (total,), (running,) = loop(x.size(x.shape[0]), [zero], step, captures=[x])
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from irfront import ops
+from irfront.ir.builder import Builder
+from irfront.ir.dtypes import BOOL, INT64
+from irfront.ir.graph import Graph
+from irfront.ir.node import Value
+from irfront.ir.types import TensorType, Type
+from irfront.ops.terms.term import Term
+from irfront.ops.type_rules.widening import Widening, capture, captures_among
+
+Captured: TypeAlias = list[Any]
+"""The captures as terms of the body, in order. One that was `None` stays so."""
+Step: TypeAlias = Callable[[Term, list[Term], Captured], tuple[Sequence[Term], Sequence[Term]]]
+Branch: TypeAlias = Callable[[Captured], Sequence[Term]]
+
+
+def loop(
+    trips: Term, initial: Sequence[Term], step: Step, *, captures: Sequence[Term | None] = ()
+) -> tuple[list[Term], list[Term]]:
+    """The last carried values and the stacked scan outputs after `trips` (an int64 scalar) steps.
+
+    `step(index, carried, captured)` returns the next carried values and this step's scan outputs.
+    It is called again if a carried value changes shape.
+    """
+    b, outer = trips.b, _values(captures)
+
+    def build(types: Sequence[Type]) -> Graph:
+        body = _open(b, "body")
+        index = body.input(b.names.fresh("index"), TensorType(INT64, ()))
+        going = body.input(b.names.fresh("going"), TensorType(BOOL, ()))
+        carried = [Term(body, body.input(b.names.fresh("carried"), type_)) for type_ in types]
+        following, scanned = step(Term(body, index), carried, _captured(body, captures))
+        return body.finish([going, *(term.value for term in (*following, *scanned))])
+
+    operands = [*(term.value for term in initial), *outer]
+    body = Widening().body(b, operands, carried=len(initial), first_result=1, build=build)
+    op = ops.Loop(body, captures=len(outer))
+    values = b.emit_many(op, trips.value, None, *operands, outputs=len(body.outputs) - 1)
+    results = [Term(b, value) for value in values]
+    return results[: len(initial)], results[len(initial) :]
+
+
+def branch(
+    condition: Term, then: Branch, otherwise: Branch, *, captures: Sequence[Term | None] = ()
+) -> list[Term]:
+    """The results of `then(captured)` if `condition` holds, else those of `otherwise(captured)`."""
+    b, outer = condition.b, _values(captures)
+
+    def build(name: str, function: Branch) -> Graph:
+        body = _open(b, name)
+        return body.finish([term.value for term in function(_captured(body, captures))])
+
+    op = ops.If(build("then", then), build("else", otherwise), captures=len(outer))
+    values = b.emit_many(op, condition.value, *outer, outputs=len(op.then_branch.outputs))
+    return [Term(b, value) for value in values]
+
+
+def _open(b: Builder, name: str) -> Builder:
+    body = Builder(name, parent=b)
+    body.origin = b.origin
+    return body
+
+
+def _values(captures: Sequence[Term | None]) -> list[Value]:
+    return captures_among(term.value for term in captures if term is not None)
+
+
+def _captured(body: Builder, captures: Sequence[Term | None]) -> Captured:
+    inner = capture(body, _values(captures))
+    return [term and Term(body, inner.get(term.value, term.value)) for term in captures]

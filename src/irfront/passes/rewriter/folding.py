@@ -1,0 +1,144 @@
+"""Replaces a node whose inputs are all constant by its results."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from irfront.errors import Error, NotApplicable, RunError
+from irfront.ir.builder import Builder
+from irfront.ir.data import ArrayData, LazyData, TensorData
+from irfront.ir.dtypes import BOOL, Array
+from irfront.ir.inference import infer_types
+from irfront.ir.node import Node, Value
+from irfront.ir.op import Op, call_kernel
+from irfront.ir.propagation.contents import has_long_text
+from irfront.ir.types import TensorType
+from irfront.ops import microsoft
+from irfront.ops.bases import Movement
+from irfront.ops.kernels.conversion import bit_width
+from irfront.ops.quantized.quantization import DequantizeLinear
+from irfront.ops.tensor.casts import Cast
+from irfront.ops.text.strings import StringConcat
+from irfront.passes.rewriter.rules import Rule
+from irfront.symbolic.dims import is_static
+
+_SMALL_BYTES = 2**14
+_EAGER_BYTES = 2**24
+"""A result that is larger than this, and than its inputs, is computed only when it is read."""
+_MOST_GROWTH = 2**30
+"""No fold makes a result that is larger than this and many times its inputs."""
+_MOST_STEPS = 100
+"""How many kernel calls reading one lazily folded tensor may take."""
+
+
+class FoldedData(LazyData):
+    """One result of an op on constants, computed when it is read."""
+
+    def __init__(self, node: Node, index: int, sources: Sequence[TensorData | None]) -> None:
+        output: Any = node.outputs[index]
+        super().__init__(output.dtype, output.shape)
+        self._op = node.op
+        self._label = node.label
+        self._outputs = len(node.outputs)
+        self._index = index
+        self._sources = sources
+        self.steps: int = _steps(sources)
+
+    def produce(self) -> Array:
+        try:
+            return _compute(self._op, self._sources, self._outputs)[self._index]
+        except Error as error:
+            raise RunError(f"folding {self._label} failed: {error}") from None
+
+
+def is_foldable(node: Node) -> bool:
+    """Whether the results of `node` are the same in every run, and can be had without one."""
+    if _is_known(node):
+        return True
+    return (
+        all(v is None or v.data is not None or v.known is not None for v in node.inputs)
+        and all(v is None or isinstance(v.type, TensorType) for v in node.outputs)
+        and not node.op.bodies
+        and node.op.is_pure
+    )
+
+
+def growth(node: Node) -> int:
+    """How many more bytes the results of a foldable node take than its inputs."""
+    return _bytes(node.outputs) - _bytes(list(dict.fromkeys(node.inputs)))
+
+
+def is_expansion(node: Node) -> bool:
+    """Whether folding `node` would take more room than widening half-precision inputs does."""
+    return growth(node) > _bytes(node.inputs) + _SMALL_BYTES
+
+
+def is_dequantization(node: Node) -> bool:
+    """Whether folding `node` would put wider numbers in the place of quantised weights."""
+    while isinstance(node.op, Movement) and node.inputs[0].producer:
+        node = node.inputs[0].producer
+    if isinstance(node.op, Cast) and (codes := node.inputs[0]).known is None:
+        return codes.dtype != BOOL and bit_width(codes.dtype) < min(bit_width(node.op.to), 9)
+    return isinstance(node.op, DequantizeLinear | microsoft.DequantizeLinear)
+
+
+def fold(b: Builder, node: Node) -> list[Value | None] | None:
+    """The outputs of `node` as constants, if it is foldable. External weights stay unread."""
+    if not is_foldable(node):
+        return None
+    if _is_known(node):
+        return [None if data is None else b.constant(data) for data in map(_data, node.outputs)]
+    sources = [_data(value) for value in node.inputs]
+    if growth(node) > max(_MOST_GROWTH, 64 * _bytes(node.inputs)):
+        raise NotApplicable("its constant result is too large to fold")
+    arrays = (source.peek() for source in sources if source is not None)
+    if isinstance(node.op, StringConcat) and any(map(has_long_text, arrays)):
+        raise NotApplicable("its strings are too long to fold")
+    if any(isinstance(source, LazyData) for source in sources) or growth(node) > _EAGER_BYTES:
+        if _steps(sources) > _MOST_STEPS or not all(
+            not v or is_static(v.shape) for v in node.outputs
+        ):
+            raise NotApplicable("it cannot be folded without reading external weights")
+        return [v and b.constant(FoldedData(node, k, sources)) for k, v in enumerate(node.outputs)]
+    try:
+        if not all(not v or is_static(v.shape) for v in node.outputs):
+            # The node kept its old types if its inputs became constants that it cannot take.
+            infer_types(node.op, node.inputs, len(node.outputs))
+        results = _compute(node.op, sources, len(node.outputs))
+    except Error as error:
+        raise NotApplicable(f"it fails on its constant inputs: {error}") from None
+    return [v and b.constant(ArrayData(r)) for v, r in zip(node.outputs, results, strict=False)]
+
+
+FOLD = Rule("fold_constants", (Op,), fold)
+
+
+def _compute(op: Op, sources: Sequence[TensorData | None], outputs: int) -> list[Array]:
+    try:
+        with np.errstate(all="ignore"):
+            arguments = [None if source is None else source.peek() for source in sources]
+            results = call_kernel(op, arguments, outputs=outputs)[:outputs]
+            return [np.asarray(result, order="C") for result in results]
+    except MemoryError as error:
+        raise Error(f"out of memory: {error}") from None
+
+
+def _data(value: Value | None) -> TensorData | None:
+    if value is None or value.known is None:
+        return None if value is None else value.data
+    return ArrayData(value.known)
+
+
+def _is_known(node: Node) -> bool:
+    return all(value is None or value.known is not None for value in node.outputs)
+
+
+def _steps(sources: Sequence[TensorData | None]) -> int:
+    return 1 + sum(source.steps for source in sources if isinstance(source, FoldedData))
+
+
+def _bytes(values: Sequence[Value | None]) -> int:
+    tensors = [v for v in values if v is not None and isinstance(v.type, TensorType)]
+    return sum(math.prod(v.shape) * v.dtype.itemsize for v in tensors if is_static(v.shape))

@@ -1,0 +1,320 @@
+"""The driver of every pass: it rebuilds a graph, offering each node to the rules."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from attrs import evolve
+from numpy.typing import ArrayLike, DTypeLike
+
+from irfront import ops
+from irfront.errors import Error, ModelError, ModelWarning, NotApplicable, RuleError
+from irfront.ir.builder import Builder
+from irfront.ir.collector import collector_paused
+from irfront.ir.data import TensorData
+from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
+from irfront.ir.inference import infer_types
+from irfront.ir.inlining import Inliner
+from irfront.ir.node import Node, Origin, Slot, Value, amend
+from irfront.passes.rewriter.folding import FOLD, is_dequantization, is_expansion, is_foldable
+from irfront.passes.rewriter.provenance import credit_consumed, derived_origin
+from irfront.passes.rewriter.replacement import (
+    checked_replacement,
+    inherit_type_and_contents,
+    types_alike,
+)
+from irfront.passes.rewriter.rules import Rule, RuleIndex
+from irfront.symbolic.dims import SizeOverflow
+from irfront.symbolic.facts import using
+
+
+def rewrite(graph: Graph, rules: Rule | Iterable[Rule]) -> Graph:
+    """A new graph, with each node replaced by the first of `rules` that applies to it.
+
+    Subgraphs are rewritten too, and so are the nodes that a rule emits. No rule is applied to its
+    own results, so a rewrite always ends. Nodes that no output needs are dropped.
+    """
+    return Rewriter(graph, RuleIndex(rules)).run()
+
+
+class Extension:
+    """Changes how a `Rewriter` works. One is made for each graph and subgraph."""
+
+    def __init__(self, b: "Rewriter") -> None:
+        self.b = b
+
+    def constant(self, value: Value, *, is_named: bool) -> Value:
+        """What to use for a constant that a rule made."""
+        return value
+
+    def operands(self, node: Node, inputs: tuple[Slot, ...]) -> tuple[Slot, ...]:
+        """What the copy of an old node is to read, in place of `inputs`."""
+        return inputs
+
+    def place(self, node: Node) -> tuple[Slot, ...] | None:
+        """What stands for a new node's outputs, or `None` to leave the node to the rules."""
+        return None
+
+    def accepts(self, node: Node) -> bool:
+        """Whether the new graph may hold `node` as it is."""
+        return True
+
+    def duplicate(self, value: Value) -> Node | None:
+        """A node that copies `value` for a second output, or `None` for an Identity."""
+        return None
+
+
+class Rewriter(Builder):
+    """A builder that offers each node to the rules as it is emitted."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        rules: RuleIndex,
+        *extensions: Callable[["Rewriter"], Extension],
+        parent: "Rewriter | None" = None,
+    ) -> None:
+        require_graphs(graph)
+        super().__init__(graph.name, parent=parent)
+        self.resume(graph)
+        self.graph = graph
+        self.rules = rules
+        self._is_body = parent is not None
+        self._at_work: list[tuple[Rule, int]] = list(parent._at_work) if parent else []
+        self._input_symbols = frozenset(graph.symbols)
+        self._old_uses = Counter(value for node in graph.nodes for value in node.inputs)
+        self._old_uses.update(graph.outputs)
+        self._uses = {value: self._old_uses[value] for value in (*graph.inputs, *graph.constants)}
+        self._new_constants: list[Value] = []
+        self._removed = dict(graph.removed)
+        self._moved: dict[Value, Value] = {}
+        self._originals: defaultdict[Slot, list[Value]] = defaultdict(list)
+        self._extension_factories = extensions
+        self._extensions = [make(self) for make in extensions]
+
+    @property
+    def in_rule(self) -> bool:
+        """Whether the nodes that are emitted now come from a rule, and not from the old graph."""
+        return bool(self._at_work)
+
+    @collector_paused()
+    def run(self) -> Graph:
+        """The rewritten graph."""
+        graph, moved = self.graph, self._moved
+        with using(self.facts):
+            for node in nodes_needed_for(graph.outputs, graph.nodes):
+                self._move(node)
+        outputs = [moved.get(value, value) for value in graph.outputs]
+        if not self._is_body:
+            outputs = self._with_old_names(outputs)
+        self._nodes = nodes_needed_for(outputs, self._nodes)
+        return evolve(self.finish(outputs, metadata=graph.metadata), removed=self._removed)
+
+    def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
+        return self._uses.get(value, 0) > beyond
+
+    def users(self, value: Value) -> tuple[Node[Any], ...]:
+        originals = dict.fromkeys([value, *self._originals.get(value, ())])
+        readers = dict.fromkeys(node for old in originals for node in self.graph.users(old))
+        # A node that was dropped as a no-op has passed its users on.
+        left = [node for node in readers if not all(v in originals for v in node.outputs)]
+        return tuple(left) or super().users(value)
+
+    def accepts(self, node: Node) -> bool:
+        """Whether the new graph may hold `node`. A rule can try out candidates with this."""
+        return all(extension.accepts(node) for extension in self._extensions)
+
+    def is_read(self, value: Value) -> bool:
+        """Whether the old graph reads or returns the value that `value` is a copy of."""
+        return any(self._old_uses[old] for old in self._originals.get(value, ()))
+
+    def constant(
+        self, array: ArrayLike | TensorData, dtype: DTypeLike | None = None, *, name: str = ""
+    ) -> Value:
+        value = super().constant(array, dtype, name=name)
+        self._new_constants.append(value)
+        for extension in self._extensions:
+            value = extension.constant(value, is_named=bool(name))
+        return value
+
+    def _move(self, node: Node) -> None:
+        """Bring a node of the old graph, or what replaces it, into the new one."""
+        inputs = tuple(map(self._moved.get, node.inputs, node.inputs))
+        self.origin = node.origin
+        for extension in self._extensions:
+            inputs = extension.operands(node, inputs)
+        copy = self._copy(node, inputs)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            self._originals[new].append(old)
+        for old, new in zip(node.outputs, self._place(copy), strict=False):
+            if old is not None:
+                self.forward(old, new)
+                self._uses[new] -= new in inputs
+
+    def forward(self, old: Value, new: Value) -> None:
+        """Let the nodes that read `old` read `new`."""
+        self._moved[old] = new
+        self._originals[new].append(old)
+        self._uses[new] = self._uses.get(new, 0) + self._old_uses[old]
+
+    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
+        """`node` on its new inputs, typed anew only if they tell more than the old ones did."""
+        if not all(map(types_alike, node.inputs, inputs)):
+            names = [None if value is None else value.name for value in node.outputs]
+            try:
+                op = Inliner(self).op(node.op, inputs) if node.op.bodies else node.op
+                copy = self.make_node(op, inputs, names, node.name)
+                amend(copy, written=node.written or copy.written)
+            except ModelError as error:
+                # The node may never run, as in a branch that is not taken.
+                problem = f"after the rewrite, this node fails whenever it runs: {error}"
+                warnings.warn(problem, ModelWarning, stacklevel=2)
+            else:
+                for old, new in zip(node.outputs, copy.outputs, strict=True):
+                    if old is not None:
+                        inherit_type_and_contents(new, old, self._input_symbols)
+                return copy
+        copy = Node(node.op, inputs, (), node.name, node.origin, node.written)
+        outputs = [
+            v and Value(v.name, v.type, copy, None, v.known, v.contents) for v in node.outputs
+        ]
+        amend(copy, outputs=tuple(outputs))
+        return copy
+
+    def _place(self, node: Node) -> tuple[Slot, ...]:
+        for extension in self._extensions:
+            if (results := extension.place(node)) is not None:
+                return results
+        return self.apply_rules(node)
+
+    def apply_rules(self, node: Node) -> tuple[Slot, ...]:
+        """The replacement by the first rule that applies, or else the node's own outputs."""
+        for rule in self.rules.for_op(node.op):
+            try:
+                if replacement := self.attempt(rule, node):
+                    return replacement
+            except NotApplicable:
+                continue
+        return self.keep(node)
+
+    def fold_for_rule(self, node: Node) -> tuple[Slot, ...] | None:
+        """What a rule calculates from weights can be done at once, unless it blows them up."""
+        if self._at_work and is_foldable(node) and not is_expansion(node):
+            if is_dequantization(node):
+                return None
+            with suppress(NotApplicable):
+                return self.attempt(FOLD, node)
+        return None
+
+    def keep(self, node: Node) -> tuple[Slot, ...]:
+        """Put `node` into the new graph, with its subgraphs rewritten."""
+        if bodies := node.op.bodies:
+            rewritten: dict[str, Any] = {
+                role: Rewriter(body, self.rules, *self._extension_factories, parent=self).run()
+                for role, body in bodies.items()
+            }
+            amend(node, op=evolve(node.op, **rewritten))
+        return super()._place(node)
+
+    def attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
+        """What `rule` replaces `node` with. If it does not apply, it leaves no trace."""
+        # Within the bodies of its own node, a rule meets ever shallower nodes, so that ends too.
+        depth = _nesting(node)
+        for busy, busy_depth in self._at_work:
+            if depth >= busy_depth and rule == busy:
+                return None
+        checkpoint, outer_origin = self.checkpoint(), self.origin
+        first_constant = len(self._new_constants)
+        self.origin = derived_origin(node.origin, rule.name)
+        self.facts.subject = lambda: node.label
+        self._at_work.append((rule, depth))
+        replacement = None
+        try:
+            result = rule.function(self, node)
+            if result is not None:
+                replacement = checked_replacement(node, result)
+                for value in filter(None, replacement):
+                    self.check_operand(value)
+        except SizeOverflow as error:
+            raise NotApplicable(str(error)) from None
+        except (NotApplicable, RuleError):
+            raise
+        except Error as error:
+            if cause := self._own_fault(node):
+                raise NotApplicable(f"it cannot take its inputs: {cause}") from None
+            raise RuleError(f"rule {rule.name} cannot replace {node.label}: {error}") from error
+        except Exception as bug:
+            bug.add_note(f"in rule {rule.name}, on {node.label}")
+            raise
+        finally:
+            self._at_work.pop()
+            self.origin = outer_origin
+            constants = self._new_constants[first_constant:]
+            if replacement is None:
+                self.rollback(checkpoint)
+            if replacement is None or not self._at_work:
+                del self._new_constants[first_constant:]
+        if replacement is not None:
+            made = self.nodes_since(checkpoint)
+            self._inherit(node, replacement, made, constants)
+            if not made and not self._at_work:
+                gone = (value.name for value in node.outputs if value is not None)
+                self._removed.update(dict.fromkeys(gone, derived_origin(node.origin, rule.name)))
+        return replacement
+
+    def _own_fault(self, node: Node) -> Error | None:
+        """Folding may reveal that a node fails in every run. Its rules are not to blame then."""
+        try:
+            infer_types(node.op, node.inputs, len(node.outputs))
+        except Error as error:
+            return error
+        return None
+
+    def _inherit(
+        self, old: Node, values: Sequence[Slot], nodes: Sequence[Node], constants: Sequence[Value]
+    ) -> None:
+        """The values that a rule made take the names and types of those that they replace."""
+        unclaimed = {*constants, *(value for node in nodes for value in node.outputs)}
+        node_name: str | None = old.name
+        for before, after in zip(old.outputs, values, strict=True):
+            if before is None or after not in unclaimed:
+                continue
+            unclaimed.remove(after)
+            amend(after, name=before.name)
+            if after.producer is not None:
+                inherit_type_and_contents(after, before, self._input_symbols)
+                amend(after.producer, name=node_name or after.producer.name)
+                node_name = None
+        credit_consumed(old, nodes, values)
+
+    def _with_old_names(self, outputs: Sequence[Value]) -> list[Value]:
+        """The outputs under their old names, whichever values now stand for them."""
+        pairs = list(zip(self.graph.outputs, outputs, strict=True))
+        named = {old.name: new for old, new in pairs if old.name == new.name}
+        claimed = {*self.graph.inputs, *named.values()}
+        for old, new in pairs:
+            if old.name in named:
+                continue
+            if new.data is None and new in claimed:
+                self.origin = old.producer.origin if old.producer else Origin()
+                new = self._duplicate(new)
+            named[old.name] = self.rename(new, old.name)
+            claimed.add(new)
+        return [named[old.name] for old, _ in pairs]
+
+    def _duplicate(self, value: Value) -> Value:
+        """A second value that holds the same, since a value has only one name."""
+        offered = (extension.duplicate(value) for extension in self._extensions)
+        node = next(filter(None, offered), None) or self.make_node(ops.Identity(), (value,))
+        copy: Value = self.keep(node)[0]
+        return copy
+
+
+def _nesting(node: Node) -> int:
+    """How many levels of subgraphs `node` has."""
+    bodies = node.op.bodies.values()
+    if not bodies:
+        return 0
+    return 1 + max((_nesting(inner) for body in bodies for inner in body.nodes), default=0)
