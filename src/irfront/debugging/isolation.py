@@ -2,6 +2,7 @@
 
 import importlib
 import multiprocessing
+import os
 import pkgutil
 import signal
 import sys
@@ -34,7 +35,8 @@ class IsolatedBackend:
         self._name, self._timeout = name, timeout
         self._process: BaseProcess | None = None
         self._loaded: deque[Graph] = deque(maxlen=_GRAPHS_HELD)
-        self._start()
+        self.source_files: list[str] = self._start()
+        """The files of the modules that loading the backend imported."""
 
     def __call__(self, graph: Graph) -> Executable:
         """Compile `graph`."""
@@ -43,11 +45,12 @@ class IsolatedBackend:
         return partial(self._run, graph)
 
     def close(self) -> None:
-        """End the child process."""
+        """End the child process, and remove its temporary files."""
         if self._process is not None:
             self._process.kill()
             self._process.join()
             self._pipe.close()
+            self._scratch.cleanup()
         self._process = None
         self._loaded.clear()
 
@@ -56,14 +59,17 @@ class IsolatedBackend:
             self(graph)
         return self._ask((self._loaded.index(graph), dict(feeds)))
 
-    def _start(self) -> None:
+    def _start(self) -> Any:
         context = multiprocessing.get_context("spawn")
         self._pipe, other_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self._name, other_end))
+        # A killed child cannot remove its temporary files, which may hold the user's weights.
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        arguments = self._name, other_end, self._scratch.name
+        self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
         other_end.close()
         try:
-            self._answer(_STARTUP_SECONDS)
+            return self._answer(_STARTUP_SECONDS)
         except BackendFailure as failure:
             self.close()
             raise Error(f"cannot load {printable(self._name)}: {failure.description}") from None
@@ -103,14 +109,17 @@ def onnxruntime_backend(graph: Graph) -> Executable:
     return partial(session.run, None)
 
 
-def _serve(name: str, pipe: Connection) -> None:
+def _serve(name: str, pipe: Connection, scratch: str) -> None:
+    tempfile.tempdir = scratch
+    os.environ.update(TMPDIR=scratch, TEMP=scratch, TMP=scratch)
     try:
         backend = _load(name)
     except Exception as error:  # The user's module may raise anything.
         pipe.send(BackendFailure("load", f"{type(error).__name__}: {error}"))
         return
     executables: deque[Executable] = deque(maxlen=_GRAPHS_HELD)
-    answer: Any = None
+    modules = list(sys.modules.values())
+    answer: Any = [file for each in modules if (file := getattr(each, "__file__", None))]
     while True:
         try:
             pipe.send(answer)
