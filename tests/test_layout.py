@@ -9,7 +9,7 @@ import irfront
 
 ROOT = Path(irfront.__file__).parent
 LAYERS = """
-    errors symbolic ir interpreter ops passes shapes onnx verification mlir analysis
+    errors displayable symbolic ir interpreter ops passes shapes onnx verification mlir analysis
     debugging display cli __init__
 """.split()
 
@@ -35,8 +35,7 @@ def test_imports_point_down():
             if package == "onnx" and layer != "onnx":
                 wrong.append((file, module))
             if package == "irfront" and layer not in ("__main__", "cli"):
-                is_notebook_hook = lazy and target == "display"
-                is_exempt = is_notebook_hook or (lazy and file.name == "composite.py")
+                is_exempt = lazy and file.name == "composite.py"
                 if LAYERS.index(target) > LAYERS.index(layer) and not is_exempt:
                     wrong.append((file, module))
     assert wrong == []

@@ -9,6 +9,7 @@ from operator import le
 from attrs import Factory, evolve, field, frozen
 
 from irfront import ops
+from irfront.displayable import Result
 from irfront.errors import Error, NotApplicable, printable
 from irfront.interpreter import schedule
 from irfront.interpreter.bindings import require_sizes
@@ -51,7 +52,7 @@ def _graph_of_nodes(cost: "Cost") -> Graph:
 
 
 @frozen(repr=False, kw_only=True)
-class Cost:
+class Cost(Result):
     """Multiply-accumulates and memory, for inputs that are not empty.
 
     Sizes that depend on data appear in the formulas as their own symbols.
@@ -85,16 +86,6 @@ class Cost:
         }
         macs, peak, pinned = put(self.macs), put(self.peak_bytes), {**sizes, **self._sizes}
         return evolve(self, macs=macs, peak_bytes=peak, nodes=nodes, sizes=pinned)
-
-    def __str__(self) -> str:
-        from irfront.display.costs import cost_text
-
-        return cost_text(self)
-
-    def _repr_html_(self) -> str:
-        from irfront.display.result_html import cost_html
-
-        return cost_html(self)
 
     def __repr__(self) -> str:
         macs = f"{self.macs:,}" if isinstance(self.macs, int) else printable(str(self.macs))

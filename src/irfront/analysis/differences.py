@@ -7,6 +7,7 @@ import numpy as np
 from attrs import field, frozen
 
 from irfront.analysis.alignment import Alignment
+from irfront.displayable import Result
 from irfront.errors import quote
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import COMPLEX, STRING, dtype_name, is_integer
@@ -37,7 +38,7 @@ class Change:
 
 
 @frozen(repr=False, kw_only=True)
-class Diff:
+class Diff(Result):
     """True if the graphs differ in more than names and the order of their nodes."""
 
     removed: tuple[Node, ...]
@@ -61,16 +62,6 @@ class Diff:
             f"{len(self.removed)} removed, {len(self.added)} added, {len(self.changed)} changed"
         )
         return counts + "; inputs or outputs differ" * bool(self.interface)
-
-    def __str__(self) -> str:
-        from irfront.display.changes import diff_text
-
-        return diff_text(self)
-
-    def _repr_html_(self) -> str:
-        from irfront.display.result_html import diff_html
-
-        return diff_html(self)
 
     def __repr__(self) -> str:
         return f"<Diff: {self.summary}>"

@@ -1,7 +1,6 @@
 """Splits a graph between a backend and whatever runs the rest."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, overload
 
@@ -9,14 +8,14 @@ from attrs import frozen
 
 from irfront.analysis.extraction import Cutter
 from irfront.analysis.qdq_groups import Group, qdq_groups
-from irfront.errors import printable
+from irfront.displayable import Result
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node
 from irfront.passes.lowering.keep import Keep, KeptOps
 
 
 @frozen(repr=False)
-class Partition(Sequence[Graph]):
+class Partition(Result, Sequence[Graph]):
     """Graphs to run in order. Each reads, by name, the feeds and the outputs of earlier ones."""
 
     parts: tuple[Graph, ...]
@@ -34,22 +33,8 @@ class Partition(Sequence[Graph]):
     def __len__(self) -> int:
         return len(self.parts)
 
-    def __str__(self) -> str:
-        return "\n".join(self._lines())
-
-    def _repr_html_(self) -> str:
-        from irfront.display.result_html import partition_html
-
-        return partition_html(self)
-
     def __repr__(self) -> str:
         return f"<Partition: {len(self)} part(s), {sum(self.supported)} supported>"
-
-    def _lines(self) -> Iterator[str]:
-        for number, (part, supported) in enumerate(zip(self.parts, self.supported, strict=True)):
-            counts = Counter(node.op.op_type for node in part.nodes).most_common()
-            listed = printable(", ".join(f"{count} {name}" for name, count in counts))
-            yield f"{number:>3}  {'supported  ' if supported else 'unsupported'}  {listed}"
 
 
 def partition(graph: Graph, keep: Keep) -> Partition:

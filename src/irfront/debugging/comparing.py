@@ -11,6 +11,7 @@ from attrs import define, frozen
 from irfront import ops
 from irfront.debugging.dequantization import Decoder, Decoders
 from irfront.debugging.observation import Items, observed_run
+from irfront.displayable import Result
 from irfront.errors import Error, UnknownNameError
 from irfront.interpreter.feeds import converted_feeds
 from irfront.ir.domain import is_a
@@ -46,7 +47,7 @@ class Deviation:
 
 
 @frozen(eq=False, repr=False, kw_only=True)
-class Comparison(Mapping[str, Deviation]):
+class Comparison(Result, Mapping[str, Deviation]):
     """The `Deviation` of each value that two graphs share, by name, in the second graph's order."""
 
     graph: Graph
@@ -88,16 +89,6 @@ class Comparison(Mapping[str, Deviation]):
             }
             for name, each in self.items()
         ]
-
-    def __str__(self) -> str:
-        from irfront.display.debugging import comparison_text
-
-        return comparison_text(self)
-
-    def _repr_html_(self) -> str:
-        from irfront.display.debugging import comparison_html
-
-        return comparison_html(self)
 
     def __repr__(self) -> str:
         return f"<Comparison: {len(self):,} values>"

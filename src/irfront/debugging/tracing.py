@@ -11,6 +11,7 @@ from attrs import field, frozen
 from irfront import ops
 from irfront.analysis.statistics import Statistics, merged, statistics
 from irfront.debugging.observation import Items, observed_run
+from irfront.displayable import Result
 from irfront.errors import UnknownNameError
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import is_float
@@ -21,7 +22,7 @@ from irfront.verification.feeds.trials import sample_feeds
 
 
 @frozen(eq=False, repr=False, kw_only=True)
-class Trace(Mapping[str, Statistics]):
+class Trace(Result, Mapping[str, Statistics]):
     """The `Statistics` of each input, weight and computed value of one run, by name and in order.
 
     A value in a loop has those of all iterations together.
@@ -78,16 +79,6 @@ class Trace(Mapping[str, Statistics]):
             "histogram": list(each.histogram),
             "seconds": self.times[node] if node else None,
         }
-
-    def __str__(self) -> str:
-        from irfront.display.debugging import trace_text
-
-        return trace_text(self)
-
-    def _repr_html_(self) -> str:
-        from irfront.display.debugging import trace_html
-
-        return trace_html(self)
 
     def __repr__(self) -> str:
         cause = (

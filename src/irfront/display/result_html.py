@@ -1,5 +1,6 @@
 """The results of `verify`, `cost`, `partition` and `diff` as HTML."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from irfront.analysis.cost import Cost
@@ -14,8 +15,9 @@ from irfront.display.graph_html import cost_facts, legend_html, node_line, opera
 from irfront.display.markup import AMBER, GREEN, RED, chip, code, faint, text
 from irfront.display.summary import MAX_ROWS
 from irfront.display.wording import format_bytes, format_count, plural
+from irfront.errors import printable
 from irfront.ir.node import Node, Value
-from irfront.verification.report import Report
+from irfront.verification.report import Report, _listed
 
 _MAX_PARTS = 20
 
@@ -123,3 +125,32 @@ def _like_nodes(nodes: Sequence[Node]) -> str:
 
 def _typed(value: Value) -> str:
     return f"{code(value.name)}&ensp;{code(str(value.type))}"
+
+
+def partition_text(partition: Partition) -> str:
+    """A line for each part."""
+    lines = []
+    for number, (part, supported) in enumerate(zip(partition, partition.supported, strict=True)):
+        counts = Counter(node.op.op_type for node in part.nodes).most_common()
+        listed = printable(", ".join(f"{count} {name}" for name, count in counts))
+        lines.append(f"{number:>3}  {'supported  ' if supported else 'unsupported'}  {listed}")
+    return "\n".join(lines)
+
+
+def report_text(report: Report) -> str:
+    """The verdict, and where the results part if they do."""
+    tried: dict[str, set[int]] = {}
+    for sizes in report.trials:
+        for symbol, size in sizes.items():
+            tried.setdefault(symbol, set()).add(size)
+    spans = {s: dict.fromkeys(map(str, (min(sizes), max(sizes)))) for s, sizes in tried.items()}
+    ranges = _listed([f"{symbol}={'..'.join(span)}" for symbol, span in spans.items()])
+    details = list(report.problems) or [f"at {s}" for s in [ranges] if s]
+    if report.unchecked:
+        details.append(f"no trial ran {_listed([node.label for node in report.unchecked])}")
+    lines = [report.summary, *(f"  {detail}" for detail in details)]
+    if report.departure is not None:
+        lines.append(str(report.departure))
+    if report.reproducer is not None:
+        lines.append(str(report.reproducer))
+    return "\n".join([*lines, *(f"Note: {note}" for note in report.notes)])

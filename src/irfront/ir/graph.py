@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import field, fields, frozen
 
+from irfront.displayable import Displayable
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.data import TensorData
 from irfront.ir.domain import is_a, registry
@@ -54,7 +55,7 @@ class Metadata:
 
 
 @frozen(eq=False, repr=False, slots=False, kw_only=True)
-class Graph:
+class Graph(Displayable):
     """A typed, immutable dataflow graph. `graph[name]` is the value of that name.
 
     Get a graph from `load`, a pass or a `Builder`.
@@ -185,11 +186,6 @@ class Graph:
 
     def __str__(self) -> str:
         return format_graph(self)
-
-    def _repr_html_(self) -> str:
-        from irfront.display.graph_html import graph_html
-
-        return graph_html(self)
 
     def __repr__(self) -> str:
         return f"<Graph {quote(self.name[:60])}: {len(self.nodes):,} nodes>"

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeAlias
 from attrs import fields, frozen
 from typing_extensions import TypeVar
 
+from irfront.displayable import Displayable
 from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import INTEGERS, Array, DType
@@ -42,7 +43,7 @@ class Origin:
 
 
 @frozen(eq=False, repr=False)
-class Value:
+class Value(Displayable):
     """A graph input, a constant or the output of a node. Values compare by identity."""
 
     name: str
@@ -94,11 +95,6 @@ class Value:
             return self.type
         raise Error(f"{quote(self.name)} must be a tensor, not {self.type}")
 
-    def _repr_html_(self) -> str:
-        from irfront.display.graph_html import value_html
-
-        return value_html(self)
-
     def __repr__(self) -> str:
         return f"<Value {quote(self.name)}: {self.type}>"
 
@@ -108,7 +104,7 @@ Slot: TypeAlias = Value | Any
 
 
 @frozen(eq=False, repr=False)
-class Node(Generic[OpT]):
+class Node(Displayable, Generic[OpT]):
     """An op applied to values. An omitted input or output is `None`, or absent if it is last."""
 
     op: OpT
@@ -132,11 +128,6 @@ class Node(Generic[OpT]):
     def label(self) -> str:
         """How messages name this node."""
         return f"{printable(self.op.op_type)} {quote(self.name)}"
-
-    def _repr_html_(self) -> str:
-        from irfront.display.graph_html import node_html
-
-        return node_html(self)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return ancestors_first(self), {f.name: getattr(self, f.name) for f in fields(Node)}

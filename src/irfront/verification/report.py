@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from irfront.displayable import Result
 from irfront.errors import printable
 from irfront.ir.node import Node
 from irfront.verification.blame import Departure
@@ -14,7 +15,7 @@ _MOST_LISTED = 6
 
 
 @frozen(repr=False, kw_only=True)
-class Report:
+class Report(Result):
     """True if the results agree. Its text says how closely, or else where they begin to differ."""
 
     trials: tuple[Mapping[str, int], ...]
@@ -56,32 +57,6 @@ class Report:
         last = self.trials[-1] if self.trials else {}
         sizes = _listed([f"{symbol}={size}" for symbol, size in last.items()])
         return f"The results differ{f' at {sizes}' if sizes else ''}"
-
-    @property
-    def _sizes_tried(self) -> str:
-        """The range of each symbol over all trials."""
-        tried: dict[str, set[int]] = {}
-        for sizes in self.trials:
-            for symbol, size in sizes.items():
-                tried.setdefault(symbol, set()).add(size)
-        spans = {s: dict.fromkeys(map(str, (min(sizes), max(sizes)))) for s, sizes in tried.items()}
-        return _listed([f"{symbol}={'..'.join(span)}" for symbol, span in spans.items()])
-
-    def __str__(self) -> str:
-        details = list(self.problems) or [f"at {s}" for s in [self._sizes_tried] if s]
-        if self.unchecked:
-            details.append(f"no trial ran {_listed([node.label for node in self.unchecked])}")
-        lines = [self.summary, *(f"  {detail}" for detail in details)]
-        if self.departure is not None:
-            lines.append(str(self.departure))
-        if self.reproducer is not None:
-            lines.append(str(self.reproducer))
-        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
-
-    def _repr_html_(self) -> str:
-        from irfront.display.result_html import report_html
-
-        return report_html(self)
 
     def __repr__(self) -> str:
         cause = f"; first {self.departure.origin}"[:200] if self.departure else ""
