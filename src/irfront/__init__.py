@@ -25,13 +25,14 @@ from irfront.errors import (
     UnsupportedError,
 )
 from irfront.interpreter import run
+from irfront.ir.attributes import Attributes
 from irfront.ir.builder import Builder
 from irfront.ir.composite import Composite
 from irfront.ir.domain import register
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
 from irfront.mlir.stablehlo.exporter import to_stablehlo
 from irfront.onnx.exporter.exporter import save, to_onnx
@@ -59,6 +60,7 @@ from irfront.verification.verify import verify
 __all__ = [
     "CORE",
     "STANDARD",
+    "Attributes",
     "Builder",
     "Change",
     "Comparison",
@@ -88,6 +90,7 @@ __all__ = [
     "Origin",
     "Partition",
     "Pattern",
+    "Quantization",
     "Report",
     "Reproducer",
     "Requirement",

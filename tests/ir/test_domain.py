@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from attrs import frozen
@@ -76,30 +78,32 @@ def test_a_users_traits_count_and_a_missing_cost_is_listed():
 def test_every_op_shows_its_attributes():
     attributes = ops.MaxPool(kernel_shape=(2, 3)).attributes
     assert attributes["kernel_shape"] == dict(attributes)["kernel_shape"] == (2, 3)
-    assert ("kernel_shape", "INTS") in [(each.name, each.kind) for each in attributes]
+    assert "kernel_shape" in list(attributes) and attributes.kind("kernel_shape") == "INTS"
     assert "strides" not in attributes
     with pytest.raises(irfront.UnknownNameError, match='did you mean "kernel_shape"'):
         attributes["kernel_shap"]
 
 
+@pytest.mark.parametrize("name", ["family", "traits", "macs"])
+def test_a_field_may_not_hide_a_member_of_op(name):
+    with pytest.raises(irfront.Error, match=f"field named {name}"):
+        frozen(type("Mine", (irfront.Op,), {"__annotations__": {name: int}}))
+
+
 @frozen
-class Namesakes(irfront.Op):
+class Noise(irfront.Composite):
     domain = "test.domain"
-    family: str = "resnet"
-    traits: int = 3
-    macs: int = 2
+    is_on: bool
 
-    def infer(self, x):
-        return x.type
-
-    def compute(self, x):
-        return x + self.traits
+    def expand(self, b, x):
+        return b.emit(ops.RandomNormalLike() if self.is_on else ops.Neg(), x)
 
 
-def test_attributes_may_be_named_like_the_members_of_op():
-    b = Builder()
-    graph = b.finish(b.emit(Namesakes(), b.input("x", TensorType("float32", ["n"]))))
-    assert run(graph, {"x": [1.0]})[0].tolist() == [4]
-    assert irfront.verify(graph, irfront.simplify(graph))
-    assert irfront.cost(graph).uncounted == graph.nodes
-    assert "Namesakes" in graph._repr_html_()
+def test_purity_belongs_to_the_node():
+    for is_on in (True, False, True):
+        b = Builder()
+        x = b.constant([1, 2], "float32")
+        graph = b.finish(b.emit(ops.Add(), b.emit(Noise(is_on), x), b.emit(Noise(is_on), x)))
+        graph = pickle.loads(pickle.dumps(irfront.rewrite(graph, [])))
+        assert graph.nodes[0].is_pure is not is_on
+        assert len(irfront.simplify(graph).nodes) == (3 if is_on else 0)

@@ -16,7 +16,6 @@ from irfront.interpreter.bindings import require_sizes
 from irfront.ir.composite import Composite, expansion
 from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import macs_of
 from irfront.ir.types import TensorType, Type, symbols_in
 from irfront.ops.type_rules.operands import only_entry
 from irfront.symbolic.dims import (
@@ -133,7 +132,7 @@ def _work(node: Node) -> tuple[Size, Size, bool]:
     """The MACs of `node`, the bytes that its subgraphs add, and whether both are complete."""
     if not node.op.bodies:
         try:
-            macs = macs_of(node)
+            macs = node.op.macs(node)
             if macs is None and isinstance(node.op, Composite):
                 inner = _cost(expansion(node))
                 return inner.macs, 0, not inner.uncounted

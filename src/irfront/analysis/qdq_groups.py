@@ -49,7 +49,7 @@ def _computes_weight(node: Node, weights: Set[Node]) -> bool:
     computed = [value for value in node.inputs if value and value.data is None]
     if not computed:
         return is_a(node.op, *_QUANTIZE, *_DEQUANTIZE)
-    return node.op.is_pure and all(value.producer in weights for value in computed)
+    return node.is_pure and all(value.producer in weights for value in computed)
 
 
 def _ends_group(graph: Graph, node: Node) -> bool:

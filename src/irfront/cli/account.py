@@ -9,7 +9,7 @@ from irfront.errors import printable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.printer import format_attributes, format_reasons
-from irfront.ir.traits import Family, family_of
+from irfront.ir.traits import Family
 from irfront.onnx.exporter.legalize.functions import FunctionCall
 from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
 from irfront.ops.microsoft import QLinearGlobalAveragePool
@@ -31,7 +31,7 @@ def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
             continue
         windows = [n for n in parts if n.op.attributes.get("kernel_shape")]
         means = [n for n in parts if n.op.op_type == "ReduceMean"]
-        steps = [n for n in parts if family_of(n.op) is Family.REDUCTION or n.name == pool.name]
+        steps = [n for n in parts if n.op.family is Family.REDUCTION or n.name == pool.name]
         if made := windows or means or steps:
             yield f"{pool.label} -> {', '.join(map(_with_kernel, made))}"
             advice += _advice(pool, prepared)

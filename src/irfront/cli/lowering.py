@@ -211,7 +211,7 @@ def _target(
         return kept
 
     def is_within_limits(node: Node) -> bool:
-        window = dict(node.op.attributes.items())
+        window = dict(node.op.attributes)
         if isinstance(node.op, GlobalPool):
             if kept is None:
                 return False

@@ -55,7 +55,7 @@ def is_random(node: Node) -> bool:
     if is_a(node.op, ops.Dropout):
         training = node.input(2)
         return training is not None and (training.known is None or bool(training.known.any()))
-    if node.op.is_pure:
+    if node.is_pure:
         return False
     inner = [expansion(node)] if isinstance(node.op, Composite) else node.op.bodies.values()
     draws = "rng" in signature(type(node.op)).compute_keywords

@@ -25,7 +25,7 @@ from irfront.display.wording import (
 from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
-from irfront.ir.traits import Family, family_of
+from irfront.ir.traits import Family
 from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.verification.feeds.fitting import fitted
 
@@ -163,7 +163,7 @@ class CostTable:
     def _share(self, title: str, name: str, nodes: Sequence[Node]) -> Share:
         families: Counter[Family] = Counter()
         for node in nodes:
-            families[family_of(node.op)] += self.node_macs.get(node, 0)
+            families[node.op.family] += self.node_macs.get(node, 0)
         family = families.most_common(1)[0][0]
         return Share(title, name, families.total(), weight_bytes(nodes), family)
 

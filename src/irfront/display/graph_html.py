@@ -29,7 +29,6 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.printer import format_attributes
-from irfront.ir.traits import family_of
 
 _OVERVIEW_BOXES = 10
 _OVERVIEW_ROWS = 6
@@ -135,12 +134,12 @@ def value_html(value: Value) -> str:
 
 def node_line(node: Node) -> str:
     """A node's operator and name."""
-    return f"{markup.operator_chip(operator_name(node.op), family_of(node.op))} {code(node.name)}"
+    return f"{markup.operator_chip(operator_name(node.op), node.op.family)} {code(node.name)}"
 
 
 def operator_chips(nodes: Sequence[Node], limit: int = MAX_ROWS) -> str:
     """The operators of `nodes` with their counts. All but the `limit` most frequent are folded."""
-    families = {operator_name(node.op): family_of(node.op) for node in nodes}
+    families = {operator_name(node.op): node.op.family for node in nodes}
     counts = tally(operator_name(node.op) for node in nodes)
     chips = [markup.operator_chip(name, families[name], n) for name, n in counts.items()]
     return _with_rest_folded(chips, limit, " ")

@@ -18,7 +18,7 @@ from irfront.ir.fields import per_class
 from irfront.ir.graph import Graph, facts_of, nodes_needed_for
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op, signature
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, sizes_in, symbols_in
 from irfront.symbolic.dims import Dim, is_static
 from irfront.symbolic.facts import using
@@ -195,7 +195,7 @@ def _spares(step: Step, dead: tuple[Value, ...]) -> tuple[Value, ...]:
     if is_static(type_.shape) and math.prod(type_.shape) * type_.dtype.itemsize < SMALLEST_SPARE:
         return ()
     inputs = step.inputs
-    if Trait.ELEMENTWISE not in traits_of(node.op) or not is_standard(type(node.op)):
+    if Trait.ELEMENTWISE not in node.op.traits or not is_standard(type(node.op)):
         inputs = tuple(first for first in inputs[:1] if first not in inputs[1:])
     return tuple([v for v in dead if v in inputs and (v.type is type_ or v.type == type_)])
 

@@ -69,4 +69,4 @@ def _stated(value: Value, met: set[str]) -> Array | SizeTensor | None:
 
 def _is_plain(node: Node) -> bool:
     """Whether giving the result is all that the node does. A body has requirements to check."""
-    return not node.op.bodies and node.op.is_pure
+    return not node.op.bodies and node.is_pure

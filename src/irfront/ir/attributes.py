@@ -1,9 +1,9 @@
 """An operator's attributes, for code that does not know its class."""
 
-from typing import Any, SupportsIndex
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
-from attrs import frozen
 
 from irfront.errors import UnknownNameError, printable, quote
 from irfront.ir.data import TensorData
@@ -20,47 +20,45 @@ _KINDS = {
 }
 
 
-@frozen(repr=False)
-class Attribute:
-    """One attribute. `kind` is ONNX's name for its type, such as `INT` or `FLOATS`.
+class Attributes(Mapping[str, Any]):
+    """The attributes of an operator, by name. A list of values is a tuple.
 
-    A plural kind has a tuple as its `value`. An opaque operator holds `bytes` for a string that is
-    not UTF-8, a `RawGraph` for a graph, and the serialized message for a sparse tensor or a type.
+    An opaque operator holds `bytes` for a string that is not UTF-8, a sparse tensor or a type.
     """
 
-    name: str
-    kind: str
-    value: Any
+    def __init__(self, values: Mapping[str, Any], kinds: Mapping[str, str] | None = None) -> None:
+        """`kinds` has the ONNX type of those attributes whose values do not show it."""
+        self._values = dict(values)
+        self._kinds = dict(kinds or {})
 
-    def __repr__(self) -> str:
-        return f"{printable(self.name)}={format_attribute(self.value)}"
+    def kind(self, name: str) -> str:
+        """ONNX's name for the type of an attribute, such as `INT` or `FLOATS`."""
+        return self._kinds.get(name) or kind_of(self[name])
 
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._values:
+            raise UnknownNameError("attribute", name, self._values)
+        return self._values[name]
 
-class Attributes(tuple[Attribute, ...]):
-    """A tuple of attributes, whose values can also be looked up by name, as in a dict."""
-
-    def __getitem__(self, key: str | SupportsIndex | slice) -> Any:
-        if not isinstance(key, str):
-            return super().__getitem__(key)
-        values = dict(self.items())
-        if key not in values:
-            raise UnknownNameError("attribute", key, values)
-        return values[key]
-
-    def __contains__(self, item: object) -> bool:
-        return item in self.keys() or super().__contains__(item)
+    # These two spare `Mapping` from raising the error above, whose suggestions are slow to find.
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
 
     def get(self, name: str, default: Any = None) -> Any:
-        """The value of the attribute `name`, or `default` if it is not set."""
-        return dict(self.items()).get(name, default)
+        return self._values.get(name, default)
 
-    def keys(self) -> list[str]:
-        """The names."""
-        return [each.name for each in self]
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
 
-    def items(self) -> list[tuple[str, Any]]:
-        """Each name with its value."""
-        return [(each.name, each.value) for each in self]
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._values.items()))
+
+    def __repr__(self) -> str:
+        pairs = (f"{printable(name)}={format_attribute(value)}" for name, value in self.items())
+        return f"({', '.join(pairs)})"
 
 
 def kind_of(value: Any) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from irfront.errors import Error, ModelError, quote
 from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.graph import Graph, Metadata, all_symbols, require_graphs
-from irfront.ir.inference import Propagated, infer_types, propagate_constants, rejection
+from irfront.ir.inference import Inferred, Propagated, infer_types, propagate_constants, rejection
 from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, amend
 from irfront.ir.op import Op
@@ -206,9 +206,9 @@ class Builder:
         while names and names[-1] is None:
             names = names[:-1]
         name = name or self.node_names.fresh(self._hint(op))
-        fitted, types, propagated = self._infer(op, inputs, len(names), name)
+        (fitted, types, is_pure), propagated = self._infer(op, inputs, len(names), name)
         written = None if fitted is op or op.bodies else op
-        node = Node(fitted, inputs, (), name, self.origin or Origin((name,)), written)
+        node = Node(fitted, inputs, (), name, self.origin or Origin((name,)), written, is_pure)
         values = [
             None if given is None else Value(self._claim(given, name), type_, node, None, *known)
             for given, type_, known in zip(names, types, propagated, strict=True)
@@ -218,7 +218,7 @@ class Builder:
 
     def _infer(
         self, op: Op, inputs: tuple[Value | None, ...], outputs: int, name: str
-    ) -> tuple[Op, Sequence[Type], Sequence[Propagated]]:
+    ) -> tuple[Inferred, Sequence[Propagated]]:
         """The canonical op, with the type of each output and what is known of its elements."""
         before, unknown = self.facts.checkpoint(), [(None, None)] * outputs
         self.facts.subject = self.subject or (lambda: f"{op.op_type} {quote(name)}")
@@ -227,14 +227,14 @@ class Builder:
             for value in inputs:
                 if value is not None and not self.is_operand(value):
                     self.check_operand(value)
-            canonical, types = infer_types(op, inputs, outputs)
-            propagated = propagate_constants(canonical, inputs, types) or unknown
+            inferred = infer_types(op, inputs, outputs)
+            propagated = propagate_constants(inferred, inputs) or unknown
         except Error as error:
             self.facts.rollback(before)
             raise rejection(op, name, inputs, error) from None
         finally:
             ambient.current.reset(token)
-        return canonical, types, propagated
+        return inferred, propagated
 
     def _place(self, node: Node) -> tuple[Value | Any, ...]:
         """Put `node` into the graph, and return the values that stand for its outputs."""

@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, SupportsIndex
-from weakref import WeakSet
+from typing import Any
 
 from attrs import frozen
 
@@ -18,9 +17,6 @@ from irfront.ir.op import Op, signature
 from irfront.ir.propagation.contents import contents_of
 from irfront.ir.types import Type, symbols_in
 from irfront.symbolic.facts import current, using
-
-_impure: WeakSet[type] = WeakSet()
-"""The classes whose formula has been seen to draw random numbers. Typing a node shows that."""
 
 
 @frozen
@@ -41,11 +37,11 @@ class Composite(Op):
 
     def infer(self, *inputs: Slot, outputs: int | None = None) -> tuple[Type, ...]:
         """The types of the formula's results. What it requires of sizes binds the graph."""
-        return tuple(value.type for value in self._sketch(inputs, outputs))
+        return tuple(value.type for value in self._sketch(inputs, outputs)[0])
 
     def track(self, *inputs: Slot, outputs: int | None = None) -> tuple[Array | None, ...]:
         """What is known of the formula's small results."""
-        return tuple(map(contents_of, self._sketch(inputs, outputs)))
+        return tuple(map(contents_of, self._sketch(inputs, outputs)[0]))
 
     def compute(self, *inputs: Any, outputs: int | None = None) -> Any:
         """Run the formula on arrays. Define it only where a kernel of its own is much faster."""
@@ -61,13 +57,18 @@ class Composite(Op):
         """Internal: the nodes of its formula compute its outputs."""
         return True
 
-    @property
-    def is_pure(self) -> bool:
-        """Whether equal inputs are sure to give equal outputs."""
-        return super().is_pure and type(self) not in _impure
+    def infer_node(self, inputs: Sequence[Slot], outputs: int) -> tuple[Any, bool]:
+        if type(self).infer is Composite.infer:
+            results, is_pure = self._sketch(inputs, outputs)
+            return tuple(value.type for value in results), is_pure
+        types, _ = super().infer_node(inputs, outputs)
+        try:
+            return types, self._sketch(inputs, outputs)[1]
+        except NotApplicable:  # Its own type rule takes more than its formula does.
+            return types, False
 
-    def _sketch(self, inputs: Sequence[Slot], outputs: int | None) -> list[Value]:
-        """The results of the formula in a scratch graph that shares the current facts."""
+    def _sketch(self, inputs: Sequence[Slot], outputs: int | None) -> tuple[list[Value], bool]:
+        """The formula's results in a scratch graph with the current facts, and if it is pure."""
         b = Builder(self.op_type)
         b.facts = current.get() or b.facts
         b.subject = subject = b.facts.subject
@@ -81,24 +82,11 @@ class Composite(Op):
             raise Error(error.cause) from None
         finally:
             b.facts.subject = subject
-        if not all(node.op.is_pure for node in b.nodes_since(start)):
-            _impure.add(type(self))
-        return results
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        # The process that reads the pickle has typed no node, so it cannot know.
-        if type(self) in _impure:
-            return _new_impure, (type(self),), *super().__reduce_ex__(protocol)[2:]
-        return super().__reduce_ex__(protocol)
+        return results, all(node.is_pure for node in b.nodes_since(start))
 
     @classmethod
     def _parameters(cls) -> list[inspect.Parameter]:
         return list(inspect.signature(cls.expand).parameters.values())[2:]
-
-
-def _new_impure(cls: type[Composite]) -> Composite:
-    _impure.add(cls)
-    return cls.__new__(cls)
 
 
 def expand(op: Composite, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> list[Value]:

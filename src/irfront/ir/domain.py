@@ -101,10 +101,20 @@ def kinds_of(cls: type) -> frozenset[type]:
     """
     kinds = set(cls.__mro__)
     for base in cls.__mro__[1:]:
-        defining = ("domain", "compute", "expand")
+        defining = ("domain", "compute", "expand", "formula", "ufunc")
         if base in _built_in and any(getattr(cls, k, 0) != getattr(base, k, 0) for k in defining):
             kinds -= {each for each in base.__mro__ if not vars(each).get("_is_generic")}
     return frozenset(kinds)
+
+
+def built_in_class(op: Op) -> type[Op]:
+    """The key of `op` in a table of operators: its class, or the built-in one that it is."""
+    return _built_in_class(type(op))
+
+
+@per_class
+def _built_in_class(cls: type[Op]) -> type[Op]:
+    return next((base for base in cls.__mro__ if base in _built_in and base in kinds_of(cls)), cls)
 
 
 def is_a(op: Op, *classes: type[OpT]) -> TypeGuard[OpT]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import evolve
@@ -14,7 +14,7 @@ from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op, Signature, call_kernel, signature
 from irfront.ir.propagation.contents import has_long_text, is_small, settle
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, Type, map_sizes
 from irfront.symbolic.dims import Dim, Size, SizeOverflow
 from irfront.symbolic.facts import fresh, simplified
@@ -24,7 +24,16 @@ Propagated: TypeAlias = tuple[Array | None, Array | None]
 """The `known` and the `contents` of a value."""
 
 
-def infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
+class Inferred(NamedTuple):
+    """What a type rule found out about a node."""
+
+    op: Op
+    """In its canonical form."""
+    types: list[Type]
+    formula_is_pure: bool
+
+
+def infer_types(op: Op, inputs: Inputs, outputs: int) -> Inferred:
     """The canonical form of `op` on these inputs, and the types of its first `outputs` outputs."""
     try:
         return _infer_types(op, inputs, outputs)
@@ -33,36 +42,33 @@ def infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
         return _infer_types(op, with_plain_sizes(inputs), outputs)
 
 
-def _infer_types(op: Op, inputs: Inputs, outputs: int) -> tuple[Op, list[Type]]:
-    takes = signature(type(op))
-    _check_arity(takes, inputs)
+def _infer_types(op: Op, inputs: Inputs, outputs: int) -> Inferred:
+    _check_arity(signature(type(op)), inputs)
     op = op.canonical(*inputs)
-    if "outputs" in takes.infer_keywords:
-        inferred = op.infer(*inputs, outputs=outputs)
-    else:
-        inferred = op.infer(*inputs)
+    inferred, is_pure = op.infer_node(inputs, outputs)
     if outputs == 1 and type(inferred) is TensorType:
-        return op, [map_sizes(inferred, simplified)]
+        return Inferred(op, [map_sizes(inferred, simplified)], is_pure)
     types = inferred if isinstance(inferred, tuple | list) else (inferred,)
     if outputs > len(types):
         raise Error(f"it has at most {len(types)} output(s), not {outputs}")
     if not all(isinstance(type_, Type) for type_ in types):
         raise Error(f"its type rule must return types, not {inferred!r}")
-    return op, [map_sizes(type_, simplified) for type_ in types[:outputs]]
+    return Inferred(op, [map_sizes(type_, simplified) for type_ in types[:outputs]], is_pure)
 
 
-def propagate_constants(op: Op, inputs: Inputs, types: Sequence[Type]) -> list[Propagated] | None:
+def propagate_constants(inferred: Inferred, inputs: Inputs) -> list[Propagated] | None:
     """What is known of each output's elements, or `None` if nothing is."""
+    op, types, formula_is_pure = inferred
     is_all_small = all(map(is_small, types))
     # The outputs of a subgraph or a formula need not be related, so one small one is enough.
     if not is_all_small and not (len(types) > 1 and op.is_compound and any(map(is_small, types))):
         return None
     is_constant = all(v is None or v.known is not None for v in inputs)
-    if is_all_small and is_constant and op.is_pure and not op.bodies:
+    if is_all_small and is_constant and formula_is_pure and op.is_pure and not op.bodies:
         return _evaluate(op, inputs, len(types))
     if not signature(type(op)).tracks:
         return None
-    if Trait.ELEMENTWISE in traits_of(op) and not any(map(_tells_elements, inputs)):
+    if Trait.ELEMENTWISE in op.traits and not any(map(_tells_elements, inputs)):
         return None
     try:
         keywords = {"outputs": len(types)} if signature(type(op)).infer_keywords else {}

@@ -119,6 +119,13 @@ class Node(Displayable, Generic[OpT]):
     """The ONNX nodes and the rules that it comes from."""
     written: Op | None = None
     """Internal: the op as it was emitted, if fitting it to the input shapes changed it."""
+    formula_is_pure: bool = True
+    """Internal: false if the op's formula, on these inputs, has a node that is not pure."""
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether equal inputs are sure to give equal outputs."""
+        return self.formula_is_pure and self.op.is_pure
 
     def input(self, position: int) -> Value | None:
         """The optional input at `position`, or `None` if it is omitted."""

@@ -1,18 +1,18 @@
 """The base class of operators, and how their methods are called."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
-from attrs import frozen
+from attrs import fields_dict, frozen
 
 from irfront.errors import Error, ModelError
-from irfront.ir.attributes import Attribute, Attributes, kind_of
+from irfront.ir.attributes import Attributes
 from irfront.ir.domain import is_standard, kinds_of
 from irfront.ir.fields import alternatives, field_converters, per_class
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, InputRole, Quantization, Trait
 from irfront.symbolic.dims import Size
 
 if TYPE_CHECKING:
@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 
 StatedShape: TypeAlias = Callable[[int], tuple[int, ...] | None]
 """The shape that the type of an output has in this run, with 0 for sizes that are still open."""
+
+_ABOUT_THE_RESULT = (
+    "traits", "track", "input_roles",
+    "quantized_operands", "copied_inputs", "index_bounds", "discontinuities",
+)  # fmt: skip
+"""The members of `Op` that a subclass does not inherit if it computes something else."""
 
 
 @frozen
@@ -40,7 +46,9 @@ class Op:
     traits: ClassVar[Trait] = Trait.NONE
     """What passes and `verify` may rely on."""
     family: ClassVar[Family] = Family.OTHER
-    """Decides its colour in drawings."""
+    """Decides its color in drawings, and nothing else."""
+    input_roles: ClassVar[Mapping[str, InputRole]] = {}
+    """Internal: the role of each input that is not plain data, by the name of its parameter."""
 
     def infer(self, *inputs: Any, **keywords: Any) -> Any:
         """From input `Value`s to the output's type, or a tuple with each possible output's type.
@@ -78,19 +86,45 @@ class Op:
         """
         return 0 if is_standard(type(self)) else None
 
+    def quantized_operands(self, node: "Node[Any]") -> list[Quantization]:
+        """The inputs and outputs of `node` that hold codes, each with its scale and zero point."""
+        return []
+
+    def copied_inputs(self, node: "Node[Any]") -> Sequence[int]:
+        """Internal: if each output element is a copy of an input element, those inputs' positions.
+
+        An optional input that is omitted stands for 0. A second output may hold indices or a mask.
+        """
+        return ()
+
+    def index_bounds(self, node: "Node[Any]") -> tuple[Size, ...]:
+        """Internal: if the second input holds indices, the sizes of the axes that they index."""
+        return ()
+
+    def discontinuities(self) -> tuple[float, ...]:
+        """Internal: the inputs at which the result is discontinuous, if attributes set them."""
+        return ()
+
+    def input_role(self, position: int) -> InputRole:
+        """Internal: what the input at `position` is used for."""
+        return self.input_roles.get(signature(type(self)).input_name(position), InputRole.DATA)
+
+    def infer_node(self, inputs: "Sequence[Slot]", outputs: int) -> tuple[Any, bool]:
+        """Internal: what `infer` gives, and whether the formula, if any, is pure on `inputs`."""
+        if "outputs" in signature(type(self)).infer_keywords:
+            return self.infer(*inputs, outputs=outputs), True
+        return self.infer(*inputs), True
+
     def retyped(self, operands: "Sequence[Slot]", inliner: "Inliner") -> "Op":
         """Internal: this op with the subgraphs or types that it holds fitted to new operands."""
         return self
 
     @property
     def attributes(self) -> Attributes:
-        """The fields that are set, each with `.name` and `.value`, or by name as in a dict."""
+        """A read-only mapping from the name of each field that is set to its value."""
         values = {name: getattr(self, name) for name in field_converters(type(self))}
-        return Attributes(
-            Attribute(name, "GRAPH" if name in self.bodies else kind_of(value), value)
-            for name, value in values.items()
-            if value is not None
-        )
+        given = {name: value for name, value in values.items() if value is not None}
+        return Attributes(given, dict.fromkeys(self.bodies, "GRAPH"))
 
     @property
     def op_type(self) -> str:
@@ -109,11 +143,11 @@ class Op:
 
     @property
     def is_pure(self) -> bool:
-        """Whether equal inputs are sure to give equal outputs."""
+        """Whether its kernel and subgraphs are pure. `Node.is_pure` covers a formula as well."""
         if "rng" in signature(type(self)).compute_keywords:
             return False
         bodies = self.bodies
-        return not bodies or all(node.op.is_pure for body in bodies.values() for node in body.nodes)
+        return not bodies or all(node.is_pure for body in bodies.values() for node in body.nodes)
 
     @classmethod
     def _parameters(cls) -> list[inspect.Parameter]:
@@ -123,10 +157,18 @@ class Op:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # What holds for Add need not hold for an operator that only borrows its type rule.
-        for name in ("traits", "track"):
+        for name in _ABOUT_THE_RESULT:
             owner = next(base for base in cls.__mro__ if name in vars(base))
             if owner not in kinds_of(cls):
                 setattr(cls, name, getattr(Op, name))
+
+    @classmethod
+    def __attrs_init_subclass__(cls) -> None:
+        for name in fields_dict(cls).keys() & {"family", "macs", *_ABOUT_THE_RESULT}:
+            raise Error(
+                f"{cls.__name__} cannot have a field named {name}, which would hide `Op.{name}`; "
+                "to set that member, assign it without an annotation"
+            )
 
     def __attrs_post_init__(self) -> None:
         for name, convert in field_converters(type(self)).items():

@@ -1,15 +1,16 @@
 """Bases that operators of several families share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import evolve, frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import Array
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ops.type_rules.checks import normal_axis, require_possible_axis
 
 
@@ -33,10 +34,14 @@ class AlongAxis(Op):
 class Movement(Op):
     """An op that only copies elements of its first input, so its kernel can move contents too."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def track(self, x: Value, *operands: Value | None, outputs: int = 1) -> Any:
         return moved_contents(self, contents_of(x), *operands)
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0,)
 
 
 def moved_contents(op: Op, *arguments: Array | Value | None) -> Any:

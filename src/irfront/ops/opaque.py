@@ -1,6 +1,6 @@
 """Parts of a model that irfront carries along without understanding them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from attrs import evolve, field, frozen
@@ -35,6 +35,10 @@ class RawGraph:
         return f"<graph reading ({printable(', '.join(self.reads))})>"
 
 
+def _as_attributes(given: Mapping[str, Any]) -> Attributes:
+    return given if isinstance(given, Attributes) else Attributes(given)
+
+
 @frozen(kw_only=True)
 class Opaque(Op):
     """An operator that irfront does not know, kept by `load(..., strict=False)`.
@@ -50,7 +54,7 @@ class Opaque(Op):
     version: int = field(default=1, repr=False)
     """The version of `domain` that the model imported."""
     overload: str = ""
-    attributes: Attributes = field(default=Attributes(), converter=Attributes)
+    attributes: Attributes = field(default=Attributes({}), converter=_as_attributes)
     types: tuple[Type, ...] = field(default=(), repr=False)
     """The type of each output."""
     captured: tuple[str, ...] = field(default=(), repr=False)

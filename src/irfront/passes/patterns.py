@@ -20,7 +20,7 @@ from irfront.ir.fields import field_converters
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ops.opaque import Opaque
 
 _EXACT_UP_TO = 128
@@ -127,7 +127,7 @@ class Pattern:
             else:
                 match = evolve(match, nodes=(*match.nodes, node))
                 yield from _search_all(patterns, node.inputs, match)
-                if Trait.COMMUTATIVE in traits_of(node.op) and len(node.inputs) == 2:
+                if Trait.COMMUTATIVE in node.op.traits and len(node.inputs) == 2:
                     yield from _search_all(patterns, node.inputs[::-1], match)
 
         return Pattern(search)

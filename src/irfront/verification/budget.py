@@ -21,7 +21,6 @@ from irfront.ir.data import ArrayData, LazyData
 from irfront.ir.graph import Graph, facts_of
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import macs_of
 from irfront.ir.types import TensorType, Type, sizes_in, symbols_in
 from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.symbolic.facts import using
@@ -77,7 +76,7 @@ class CostModel:
         for value in filter(None, node.outputs):
             self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
         with suppress(Error):
-            macs = macs_of(node)
+            macs = node.op.macs(node)
             if macs is None and isinstance(node.op, Composite):
                 for inner in expansion(node).walk():
                     self._add(inner)
@@ -96,7 +95,7 @@ def predicted_cost(node: Node, arguments: Sequence[Any]) -> float:
     operands = [None if each is None else b.constant(ArrayData(each)) for each in arguments]
     try:
         with using(b.facts):
-            _, types = infer_types(node.op, operands, len(node.outputs))
+            types = infer_types(node.op, operands, len(node.outputs)).types
     except Error:  # The kernel will say what is wrong.
         return 0
     return PER_ELEMENT * min(sum(map(_static_elements, types)), 2**99)

@@ -12,7 +12,7 @@ from irfront.ir.domain import is_a, is_standard, standard_name
 from irfront.ir.dtypes import FLOATS, Array, epsilon, is_float, is_integer
 from irfront.ir.node import Node, Value
 from irfront.ir.op import call_kernel
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.verification.comparison import is_float_tensor, is_inexact, typical_magnitude
 
@@ -56,7 +56,7 @@ def is_near_miss(node: Node, arguments: Sequence[Any], result: Array, other: Any
     `result` is the first output of `node` on `arguments`.
     """
     x, *others = arguments
-    if node.op.bodies or not node.op.is_pure or not is_inexact(x):
+    if node.op.bodies or not node.is_pure or not is_inexact(x):
         return False
     if not isinstance(other, np.ndarray) or other.dtype != result.dtype:
         return False
@@ -89,6 +89,4 @@ def _jumps(node: Node) -> bool:
     if name in ("Cast", "CastLike"):
         source, target = node.inputs[0].dtype, node.outputs[0].dtype
         return is_float(source) and (not is_float(target) or target.itemsize < source.itemsize)
-    return Trait.DISCONTINUOUS in traits_of(node.op) or (
-        name == "MaxPool" and len(node.outputs) > 1
-    )
+    return Trait.DISCONTINUOUS in node.op.traits or (name == "MaxPool" and len(node.outputs) > 1)

@@ -13,7 +13,7 @@ from irfront.ir.domain import is_standard, standard_name
 from irfront.ir.dtypes import FLOAT64, FLOATS, Array, DType, widen
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Family, Trait, family_of, traits_of
+from irfront.ir.traits import Family, Trait
 from irfront.verification.comparison import coarsest
 from irfront.verification.runs import weights_of
 
@@ -53,8 +53,8 @@ class Jitter:
             _rounds(node)
             or (
                 self._precision != FLOAT64
-                and node.op.is_pure
-                and Trait.DISCONTINUOUS in traits_of(node.op)
+                and node.is_pure
+                and Trait.DISCONTINUOUS in node.op.traits
             )
         ):
             return kernel(arguments)
@@ -144,23 +144,23 @@ class DoublePrecision:
 
 def _rounds(node: Node) -> bool:
     return not (
-        family_of(node.op) in _EXACT_FAMILIES
-        or Trait.DISCONTINUOUS in traits_of(node.op)
+        node.op.family in _EXACT_FAMILIES
+        or Trait.DISCONTINUOUS in node.op.traits
         or standard_name(node.op) in _EXACT
         or type(node.op).compute is Composite.compute  # The nodes of its formula are moved.
     )
 
 
 def _foreign_family(node: Node) -> Family | None:
-    return None if is_standard(type(node.op)) else family_of(node.op)
+    return None if is_standard(type(node.op)) else node.op.family
 
 
 def _can_widen(node: Node, arguments: list[Any]) -> bool:
     """A conversion rounds on purpose, and another domain's kernel may count on its types."""
     return (
         is_standard(type(node.op))
-        and node.op.is_pure
-        and family_of(node.op) not in (Family.CONTROL, Family.CONVERSION)
+        and node.is_pure
+        and node.op.family not in (Family.CONTROL, Family.CONVERSION)
         and not node.op.op_type.startswith(("Sequence", "Optional", "SplitToSequence", "QLinear"))
         and all(each.size <= _MOST_WIDENED for each in arguments if _is_float(each))
     )

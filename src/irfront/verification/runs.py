@@ -137,7 +137,7 @@ def weights_of(graph: Graph) -> set[Value]:
     """The inputs with a default, and the values that follow from those and constants alone."""
     weights = {value for value in graph.inputs if value.name in graph.defaults}
     for node in graph.nodes:
-        if node.op.is_pure and all(v.data is not None or v in weights for v in node.inputs if v):
+        if node.is_pure and all(v.data is not None or v in weights for v in node.inputs if v):
             weights.update(filter(None, node.outputs))
     return weights
 

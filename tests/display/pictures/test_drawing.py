@@ -9,7 +9,7 @@ from PIL import Image
 
 import irfront
 from irfront import ops
-from irfront.ir.traits import Family, family_of
+from irfront.ir.traits import Family
 from tests.display.support import Page, Picture, branching, cnn, layers, with_unknown_operator
 from tests.onnx.model_files import GIB, MIB, linux_only, run_capped, write_huge
 from tests.support import model, normal
@@ -41,8 +41,8 @@ def test_operators_without_a_family_share_one_colour():
     class Mine(irfront.Op):
         pass
 
-    assert family_of(Mine()) is Family.OTHER
-    assert family_of(ops.Opaque(op_type="Magic")) is Family.UNKNOWN
+    assert Mine().family is Family.OTHER
+    assert ops.Opaque(op_type="Magic").family is Family.UNKNOWN
 
 
 def test_subgraphs_are_clusters_that_read_captured_values_directly():

@@ -304,7 +304,8 @@ def test_large_weights_in_constant_nodes_reach_every_reader():
     with pytest.warns(irfront.ModelWarning, match="guesses"):
         graph = irfront.load(proto.SerializeToString(), strict=False)
     assert_same(irfront.run(graph, {"x": X}, ["y"]), [X * W + B])
-    raw = onnx.GraphProto.FromString(graph["z"].producer.op.attributes[0].value.serialized)
+    (body,) = graph["z"].producer.op.attributes.values()
+    raw = onnx.GraphProto.FromString(body.serialized)
     assert_same(numpy_helper.to_array(raw.node[0].attribute[0].t), W)
 
 

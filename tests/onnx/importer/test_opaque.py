@@ -31,9 +31,9 @@ def test_an_opaque_node_keeps_its_attributes_and_takes_its_declared_type():
     assert node.inputs == (graph["x"], None, graph["ids"])
     assert str(graph["y"].type) == "f32[n, k, 4]"
     assert 'Mix(x, _, ids, domain="acme", attributes=(a=2, b=(0.5,), c="é"' in str(graph)
-    assert node.op.attributes[-1].value == (b"\xff",)
+    assert [*node.op.attributes.values()][-1] == (b"\xff",)
     assert {pickle.loads(pickle.dumps(node.op))} == {node.op}
-    assert not node.op.is_pure
+    assert not node.is_pure
     with pytest.raises(RunError, match=r"acme\.Mix is opaque, so it cannot run: register"):
         run(graph, {"x": normal(2, 3), "ids": [1, 2]})
 
@@ -118,7 +118,7 @@ def test_a_graph_attribute_is_kept_with_its_captures_functions_and_external_data
     node = graph["t"].producer
     assert node.op.captured == ("u", "w")
     assert node.inputs == (graph["x"], graph["u"], graph["w"])
-    raw = node.op.attributes[0].value
+    (raw,) = node.op.attributes.values()
     assert raw.functions == (proto.functions[0].SerializeToString(),)
     (own,) = onnx.GraphProto.FromString(raw.serialized).initializer
     assert_same(numpy_helper.to_array(own), normal(5))

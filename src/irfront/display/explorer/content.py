@@ -15,7 +15,6 @@ from irfront.errors import printable
 from irfront.ir.attributes import format_attribute
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
-from irfront.ir.traits import family_of
 
 _WEIGHT_BUDGET = 2**30
 """The bytes that are read for histograms, from the smallest weight up."""
@@ -64,7 +63,7 @@ class Content:
         return {
             "op": printable(operator_name(node.op)),
             "name": printable(node.name),
-            "colour": COLOURS[family_of(node.op)].border,
+            "colour": COLOURS[node.op.family].border,
             "view": home.number,
             "inputs": [[role(k), self._values[v]] for k, v in enumerate(node.inputs) if v],
             "outputs": [self._values[value] for value in node.outputs if value],

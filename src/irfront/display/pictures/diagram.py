@@ -16,7 +16,7 @@ from irfront.display.structure.scopes import NameScope
 from irfront.display.structure.size_nodes import is_size
 from irfront.display.wording import by_pattern, first, operator_name, plural, shorten
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Family, family_of
+from irfront.ir.traits import Family
 from irfront.ir.types import sizes_in
 from irfront.ops.control.flow import WithBodies
 from irfront.ops.opaque import Opaque
@@ -261,7 +261,7 @@ class _Level:
         fields = self._node_fields(node, within) if node else self._group_fields(group, within)
         return self._add(
             cluster,
-            families=Counter(family_of(node.op) for node in group.shown),
+            families=Counter(node.op.family for node in group.shown),
             is_marked=bool(self.diagram.marked) and any(map(self._is_marked, nodes)),
             subject=group.node or group,
             nodes=[node for node in nodes if node in self._drawn] if group.node else nodes,

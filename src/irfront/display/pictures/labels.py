@@ -11,7 +11,7 @@ from irfront.ir.attributes import format_attribute
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.printer import format_attributes
-from irfront.ir.traits import Family, family_of
+from irfront.ir.traits import Family
 from irfront.symbolic.dims import Dim
 
 LINE_LENGTH = 56
@@ -52,7 +52,7 @@ def group_lines(group: Group) -> list[str]:
     if (weights := weight_bytes(group.nodes)) >= 1024:
         size += f", {format_bytes(weights)} of weights"
     ranks = {family: rank for rank, family in enumerate(Family)}
-    counts = Counter((ranks[family_of(node.op)], operator_name(node.op)) for node in group.shown)
+    counts = Counter((ranks[node.op.family], operator_name(node.op)) for node in group.shown)
     telling = sorted(counts, key=lambda key: (key[0], -counts[key]))
     names = [f"{counts[key]:,} {shorten(key[1].rpartition('.')[2], 24)}" for key in telling[:3]]
     while len(names) > 1 and len(", ".join(names)) > 0.75 * LINE_LENGTH:

@@ -12,7 +12,7 @@ from irfront.display.structure.scopes import NameScope, scope_name
 from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Family, family_of
+from irfront.ir.traits import Family
 from irfront.symbolic.dims import evaluate, symbols_of
 
 _PURPOSES = {
@@ -66,7 +66,7 @@ def relative_name(name: str, within: NameScope) -> str:
 
 def _purpose(nodes: Sequence[Node]) -> str:
     """A few words for the most telling work among `nodes`."""
-    products = [node for node in nodes if family_of(node.op) is Family.PRODUCT]
+    products = [node for node in nodes if node.op.family is Family.PRODUCT]
     kinds = Counter(map(_product_kind, products))
     # Attention written out: a softmax, and two products of computed values.
     if kinds["matrix product"] > 1 and any(isinstance(node.op, ops.Softmax) for node in nodes):
@@ -81,9 +81,9 @@ def _purpose(nodes: Sequence[Node]) -> str:
     if not words and {ops.ReduceMean, ops.Sqrt} <= {type(node.op) for node in nodes}:
         return _PURPOSES[Family.NORMALIZATION]
     if not words:
-        counts = Counter(family_of(node.op) for node in nodes)
+        counts = Counter(node.op.family for node in nodes)
         family = next(each for each in Family if counts[each] >= counts.total() / len(Family))
-        example = next(node.op for node in nodes if family_of(node.op) is family)
+        example = next(node.op for node in nodes if node.op.family is family)
         words = [_PURPOSES.get(family, example.op_type)]
     return " and ".join(words)
 
@@ -101,7 +101,7 @@ def _product_kind(node: Node) -> str:
 def _is_matrix(value: Value | None) -> bool:
     """Whether it is a weight with several axes, perhaps behind a conversion or a Transpose."""
     if value and (node := value.producer):
-        is_wrapper = family_of(node.op) is Family.CONVERSION or isinstance(node.op, ops.Transpose)
+        is_wrapper = node.op.family is Family.CONVERSION or isinstance(node.op, ops.Transpose)
         value = node.inputs[0] if is_wrapper else None
     return bool(value and value.data and len(value.data.shape) > 1)
 

@@ -13,7 +13,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, OpT, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
-from irfront.ir.traits import Family, Trait, family_of, traits_of
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, as_shape, symbols_in
 from irfront.mlir.stablehlo import syntax
 from irfront.mlir.stablehlo.function import MainFunction
@@ -234,8 +234,8 @@ def _rounded_values(graph: Graph, is_body: bool) -> set[Value]:
     found = set(graph.outputs if is_body else ())
     for node in reversed(graph.nodes):
         truncates = type(node.op) is ops.Cast and not is_float(node.outputs[0].dtype)
-        passes_on = family_of(node.op) is not Family.PRODUCT and not found.isdisjoint(node.outputs)
-        if truncates or passes_on or node.op.bodies or Trait.DISCONTINUOUS in traits_of(node.op):
+        passes_on = node.op.family is not Family.PRODUCT and not found.isdisjoint(node.outputs)
+        if truncates or passes_on or node.op.bodies or Trait.DISCONTINUOUS in node.op.traits:
             found.update(node.inputs)
     return found
 

@@ -8,7 +8,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from irfront import ops
 from irfront.errors import quote
-from irfront.ir.attributes import Attribute
+from irfront.ir.attributes import Attributes
 from irfront.ir.node import Slot
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.importer.context import NodeContext
@@ -41,7 +41,7 @@ def emit_opaque(node: NodeContext) -> Sequence[Slot]:
         # No version of ONNX's own operators may be assumed, or an export would give it a meaning.
         version=scope.operators.opsets.get(domain, 0 if domain in NEWEST_OPSETS else 1),
         overload=proto.overload,
-        attributes=tuple(_attribute(attribute, node) for attribute in proto.attribute),
+        attributes=_attributes(proto.attribute, node),
         types=tuple(types),
         captured=tuple(captured),
         guessed=tuple(guessed),
@@ -66,14 +66,22 @@ def raw_graph(graph: GraphProto, reads: Iterable[str], operators: Operators) -> 
     )
 
 
-def _attribute(proto: AttributeProto, node: NodeContext) -> Attribute:
-    kind: Any = AttributeProto.AttributeType.Name(kind_of(proto))
-    if kind.removesuffix("S") not in ATTRIBUTE_FIELDS:
-        raise node.error(f"the attribute {quote(proto.name)} has no value")
-    one, several = ATTRIBUTE_FIELDS[kind.removesuffix("S")]
-    if kind.endswith("S"):
-        return Attribute(proto.name, kind, tuple(_item(x, node) for x in getattr(proto, several)))
-    return Attribute(proto.name, kind, _item(getattr(proto, one), node))
+def _attributes(protos: Iterable[AttributeProto], node: NodeContext) -> Attributes:
+    values, kinds = {}, {}
+    for proto in protos:
+        kind: Any = AttributeProto.AttributeType.Name(kind_of(proto))
+        if kind.removesuffix("S") not in ATTRIBUTE_FIELDS:
+            raise node.error(f"the attribute {quote(proto.name)} has no value")
+        if proto.name in values:
+            raise node.error(f"the attribute {quote(proto.name)} is given twice")
+        one, several = ATTRIBUTE_FIELDS[kind.removesuffix("S")]
+        kinds[proto.name] = kind
+        values[proto.name] = (
+            tuple(_item(each, node) for each in getattr(proto, several))
+            if kind.endswith("S")
+            else _item(getattr(proto, one), node)
+        )
+    return Attributes(values, kinds)
 
 
 def _item(item: Any, node: NodeContext) -> Any:

@@ -1,6 +1,7 @@
 """The operators that ONNX defines on NCHW tensors, on NHWC tensors of any rank."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import attrs
@@ -12,8 +13,9 @@ from irfront.errors import Error, quote
 from irfront.ir.builder import Builder
 from irfront.ir.composite import Composite
 from irfront.ir.fields import field_types
-from irfront.ir.node import Slot, Value
+from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op, call_kernel
+from irfront.ir.traits import Quantization
 from irfront.ops.accelerator.integer import ConvTransposeInteger
 from irfront.ops.terms.term import Term
 
@@ -74,6 +76,13 @@ class ChannelsLast(Composite):
             operands[position] = np.ascontiguousarray(np.moveaxis(inputs[position], -1, 1))
         return np.moveaxis(call_kernel(self.channels_first, operands, outputs=1)[0], 1, -1)
 
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return self.channels_first.copied_inputs(node)
+
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        # Only weights have several scales, along axis 0, which does not move.
+        return self.channels_first.quantized_operands(node)
+
     @classmethod
     def _parameters(cls) -> list[inspect.Parameter]:
         return cls.standard._parameters()
@@ -94,6 +103,8 @@ def _form_of(standard: type[Op], weights: int | None = None) -> type[ChannelsLas
         "standard": standard,
         "moved_inputs": (0,) if weights is None else (0, weights),
         "family": standard.family,
+        "traits": standard.traits,
+        "input_roles": standard.input_roles,
     }
     name = f"ChannelsLast{standard.__name__}"
     FORMS[standard] = attrs.make_class(

@@ -32,7 +32,7 @@ class Requantize(Composite):
     """
 
     domain = "ai.irfront"
-    traits = Trait.ELEMENTWISE
+    traits = Trait.ELEMENTWISE | Trait.CONVERSION
     family = Family.CONVERSION
 
     def expand(

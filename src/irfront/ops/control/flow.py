@@ -22,7 +22,7 @@ from irfront.ir.inlining import Inliner
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op, StatedShape
 from irfront.ir.propagation.contents import as_contents, is_small
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, InputRole
 from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
 from irfront.ops.control.sequences import item_type
 from irfront.ops.opaque import is_invalid
@@ -144,6 +144,8 @@ class Loop(WithBodies):
     The condition that the body returns ends the loop even if the node has no condition operand,
     as in ONNX Runtime; the specification would ignore it.
     """
+
+    input_roles = {"trip_count": InputRole.COUNT}
 
     body: Graph
 

@@ -10,7 +10,7 @@ from irfront.ir.dtypes import BOOL, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import OptionalType, TensorType, Type
 from irfront.ops.type_rules.joins import present
 
@@ -21,6 +21,7 @@ __all__ = ["Optional", "OptionalGetElement", "OptionalHasElement"]
 class Optional(Op):
     """An optional that holds its input, or an empty one whose element would be of `type`."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     type: Type | None = None
@@ -41,6 +42,7 @@ class Optional(Op):
 class OptionalHasElement(Op):
     """Whether its input is there, and is not an empty optional."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, x: Value | None = None) -> TensorType:
@@ -59,6 +61,7 @@ class OptionalHasElement(Op):
 class OptionalGetElement(Op):
     """What an optional holds. Any other value passes through."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, x: Value) -> Type:

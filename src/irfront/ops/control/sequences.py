@@ -13,7 +13,7 @@ from irfront.ir.dtypes import FLOAT32, INDICES, INT64, Array, DType
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents, contents_of
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import SequenceType, TensorType, Type
 from irfront.ops.bases import AlongAxis
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single, with_size
@@ -46,6 +46,7 @@ _SIZE_PROBLEM = "the size of the parts must be 1 or more"
 class SequenceEmpty(Op):
     """A sequence without items."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     dtype: DType | None = None
@@ -65,6 +66,7 @@ class SequenceEmpty(Op):
 class SequenceConstruct(Op):
     """A sequence of its inputs."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, first: Value, *others: Value) -> SequenceType:
@@ -79,6 +81,7 @@ class SequenceConstruct(Op):
 class SequenceInsert(Op):
     """A sequence with one more item, by default at its end."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, sequence: Value, item: Value, position: Value | None = None) -> SequenceType:
@@ -97,6 +100,7 @@ class SequenceInsert(Op):
 class SequenceErase(Op):
     """A sequence without one of its items, by default the last."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, sequence: Value, position: Value | None = None) -> SequenceType:
@@ -116,6 +120,7 @@ class SequenceErase(Op):
 class SequenceAt(Op):
     """One item of a sequence."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, sequence: Value, position: Value) -> Type:
@@ -132,6 +137,7 @@ class SequenceAt(Op):
 class SequenceLength(Op):
     """The number of items in a sequence."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, sequence: Value) -> TensorType:
@@ -153,6 +159,7 @@ class SplitToSequence(AlongAxis):
     ignores it there, but ONNX Runtime does not, and PyTorch has written unbind that way.
     """
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     axis: int = 0
@@ -201,6 +208,7 @@ class SplitToSequence(AlongAxis):
 class ConcatFromSequence(Op):
     """Joins the items of a sequence along one of their axes, or stacks them along a new one."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     axis: int

@@ -1,6 +1,7 @@
 """Arithmetic, rounding and bounds, element by element."""
 
 import operator
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import ClassVar
 
@@ -9,10 +10,10 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, NUMBERS, SIGNED, Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.propagation import ratios
 from irfront.ir.propagation.ranges import fitted
-from irfront.ir.traits import Trait
+from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import Type
 from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
 from irfront.ops.type_rules import tracking
@@ -46,7 +47,7 @@ __all__ = [
 class Add(Binary):
     """`a + b`. Integers wrap around."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
     ufunc = np.add
 
     def track(self, a: Value, b: Value) -> Array | None:
@@ -57,6 +58,7 @@ class Add(Binary):
 class Sub(Binary):
     """`a - b`. Integers wrap around."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
     ufunc = np.subtract
 
     def track(self, a: Value, b: Value) -> Array | None:
@@ -67,7 +69,7 @@ class Sub(Binary):
 class Mul(Binary):
     """`a * b`. Integers wrap around."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
     ufunc = np.multiply
 
     def track(self, a: Value, b: Value) -> Array | None:
@@ -99,7 +101,7 @@ class Mod(Binary):
     Dividing an integer by zero is an error.
     """
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMPARISON
 
     fmod: bool = False
 
@@ -125,6 +127,8 @@ class Pow(Binary):
     ONNX Runtime goes through float64, and a negative power of the integer 0 is an error.
     """
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
+    input_roles = {"b": InputRole.COUNT}
     dtypes = FLOATS | INDICES
 
     def infer(self, a: Value, b: Value) -> Type:
@@ -174,7 +178,7 @@ def _small_power(base: Array, exponent: float) -> Array:
 class _Variadic(Elementwise):
     """Combines one or more tensors of one element type, from left to right."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
 
     ufunc: ClassVar[np.ufunc]
 
@@ -190,22 +194,30 @@ class _Variadic(Elementwise):
 class Max(_Variadic):
     """The greatest of the inputs, or NaN if any is NaN."""
 
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.EXACT | Trait.COMPARISON
     dtypes = NUMBERS
     ufunc = np.maximum
 
     def track(self, *inputs: Value) -> Array | None:
         return follow_steps(self, inputs, [maximum] * (len(inputs) - 1))
 
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return range(len(node.inputs))
+
 
 @frozen
 class Min(_Variadic):
     """The least of the inputs, or NaN if any is NaN."""
 
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.EXACT | Trait.COMPARISON
     dtypes = NUMBERS
     ufunc = np.minimum
 
     def track(self, *inputs: Value) -> Array | None:
         return follow_steps(self, inputs, [minimum] * (len(inputs) - 1))
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return range(len(node.inputs))
 
 
 @frozen
@@ -232,6 +244,7 @@ class Clip(Elementwise):
     An omitted bound changes nothing, so infinities pass; ONNX Runtime makes them finite.
     """
 
+    traits = Trait.ELEMENTWISE | Trait.EXACT | Trait.COMPARISON
     dtypes = NUMBERS
 
     def infer(self, x: Value, min: Value | None = None, max: Value | None = None) -> Type:
@@ -266,6 +279,7 @@ class Clip(Elementwise):
 class Neg(Unary):
     """`-x`."""
 
+    traits = Trait.ELEMENTWISE | Trait.EXACT | Trait.MAY_OVERFLOW
     dtypes = FLOATS | SIGNED
     ufunc = np.negative
 
@@ -277,6 +291,7 @@ class Neg(Unary):
 class Abs(Unary):
     """`x` without its sign."""
 
+    traits = Trait.ELEMENTWISE | Trait.EXACT | Trait.MAY_OVERFLOW
     dtypes = NUMBERS
     ufunc = np.absolute
 
@@ -309,7 +324,7 @@ class Reciprocal(Unary):
 class Floor(Unary):
     """`x` rounded down to a whole number."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.ROUNDING
     ufunc = np.floor
 
     def track(self, x: Value) -> Array | None:
@@ -320,7 +335,7 @@ class Floor(Unary):
 class Ceil(Unary):
     """`x` rounded up to a whole number."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.ROUNDING
     ufunc = np.ceil
 
     def track(self, x: Value) -> Array | None:
@@ -331,7 +346,7 @@ class Ceil(Unary):
 class Round(Unary):
     """The whole number nearest to `x`; of two, the even one."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.ROUNDING
     ufunc = np.rint
 
     def track(self, x: Value) -> Array | None:

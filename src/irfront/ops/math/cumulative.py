@@ -8,7 +8,7 @@ from attrs import frozen
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, WIDE_NUMBERS, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.type_rules.checks import (
@@ -28,6 +28,8 @@ class Cumulative(Op):
     With `exclusive`, the element itself is left out.
     """
 
+    traits = Trait.ACCUMULATION | Trait.MAY_OVERFLOW
+    input_roles = {"axis": InputRole.AXES}
     family = Family.REDUCTION
 
     exclusive: bool = False

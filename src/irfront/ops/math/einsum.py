@@ -8,7 +8,7 @@ from attrs import frozen
 from irfront.ir.dtypes import NUMBERS, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.type_rules.checks import require_dtype, same_dtype, unknown_shape
 from irfront.ops.type_rules.equations import read_equation, split_equation
@@ -24,6 +24,7 @@ class Einsum(Op):
     As in NumPy, PyTorch and ONNX Runtime, an axis of size 1 broadcasts even if a letter labels it.
     """
 
+    traits = Trait.CONTRACTION | Trait.MAY_OVERFLOW
     family = Family.PRODUCT
 
     equation: str

@@ -7,7 +7,7 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, WIDE_NUMBERS, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.elements import require_positions
 from irfront.ops.kernels.products import matmul
@@ -48,6 +48,7 @@ def _contract(a: Value, columns: Size, b: Value, rows: Size) -> None:
 class MatMul(Op):
     """The matrix product, with NumPy's rules for vectors and for batches."""
 
+    traits = Trait.CONTRACTION | Trait.MAY_OVERFLOW
     family = Family.PRODUCT
 
     def infer(self, a: Value, b: Value) -> TensorType:
@@ -69,6 +70,7 @@ class Gemm(Op):
     otherwise the terms are scaled and added in float64, and the sum is rounded toward zero.
     """
 
+    traits = Trait.CONTRACTION | Trait.MAY_OVERFLOW
     family = Family.PRODUCT
 
     alpha: float = 1.0
@@ -120,6 +122,7 @@ def _factor(factor: float, y: Array) -> Array:
 class GroupedMatMul(Op):
     """Multiplies each row by the weight matrices that its indices select, as in expert layers."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     transB: bool = False

@@ -1,13 +1,14 @@
 """Comparisons, logic, selection and operations on bits."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array, widen
-from irfront.ir.node import Value
-from irfront.ir.traits import Trait
+from irfront.ir.node import Node, Value
+from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import TensorType, Type
 from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type
 from irfront.ops.kernels.conversion import FLOAT8S
@@ -42,7 +43,7 @@ _TRUTHS = frozenset({BOOL})
 class _Comparison(Binary):
     """A question about two tensors. The answer is false wherever either is NaN."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMPARISON
 
     def infer(self, a: Value, b: Value) -> Type:
         require_dtype(a, self.dtypes)
@@ -54,7 +55,7 @@ class _Comparison(Binary):
 class Equal(_Comparison):
     """Whether `a == b`."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMPARISON
     dtypes = NUMBERS | {BOOL, STRING}
     ufunc = np.equal
 
@@ -117,7 +118,7 @@ class Not(Unary):
 class And(Binary):
     """Whether both are true."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
     dtypes = _TRUTHS
     ufunc = np.logical_and
 
@@ -129,7 +130,7 @@ class And(Binary):
 class Or(Binary):
     """Whether at least one is true."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
     dtypes = _TRUTHS
     ufunc = np.logical_or
 
@@ -141,7 +142,7 @@ class Or(Binary):
 class Xor(Binary):
     """Whether exactly one is true."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
     dtypes = _TRUTHS
     ufunc = np.logical_xor
 
@@ -153,6 +154,7 @@ class Xor(Binary):
 class Where(Elementwise):
     """`x` where `condition` is true, and `y` elsewhere."""
 
+    traits = Trait.ELEMENTWISE | Trait.EXACT
     dtypes = ALL
 
     def infer(self, condition: Value, x: Value, y: Value) -> Type:
@@ -164,6 +166,9 @@ class Where(Elementwise):
 
     def track(self, condition: Value, x: Value, y: Value) -> Array | None:
         return map_entries(tracking.select, (condition, x, y))
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return 1, 2
 
 
 @frozen
@@ -204,6 +209,7 @@ class BitShift(Binary):
     A negative `b`, or one beyond the width of the type, moves every bit out.
     """
 
+    input_roles = {"b": InputRole.COUNT}
     dtypes = INTEGERS
 
     direction: Literal["LEFT", "RIGHT"]
@@ -217,7 +223,7 @@ class BitShift(Binary):
 class BitwiseAnd(Binary):
     """The bits that are set in both."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
     dtypes = INTEGERS
     ufunc = np.bitwise_and
 
@@ -226,7 +232,7 @@ class BitwiseAnd(Binary):
 class BitwiseOr(Binary):
     """The bits that are set in at least one."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
     dtypes = INTEGERS
     ufunc = np.bitwise_or
 
@@ -235,7 +241,7 @@ class BitwiseOr(Binary):
 class BitwiseXor(Binary):
     """The bits that are set in exactly one."""
 
-    traits = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
     dtypes = INTEGERS
     ufunc = np.bitwise_xor
 

@@ -4,6 +4,8 @@ All but the normal ones start from one float64 uniform number for each element o
 so that their decompositions can draw the very same numbers.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from attrs import evolve, frozen
 from numpy.random import Generator
@@ -22,7 +24,7 @@ from irfront.ir.dtypes import (
     dtype_name,
     widen,
 )
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
@@ -217,3 +219,8 @@ class Dropout(Op):
             raise Error(f"the ratio must be at least 0 and below 1, not {share}")
         mask = np.asarray(rng.random(x.shape) >= share)
         return convert(np.asarray(widen(x) * mask * (1 / (1 - share))), x.dtype), mask
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        training = node.input(2)
+        is_off = training is None or (training.known is not None and not training.known.any())
+        return (0,) if is_off else ()

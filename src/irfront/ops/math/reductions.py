@@ -1,7 +1,7 @@
 """Operators that reduce some axes of a tensor to one element each."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -19,9 +19,9 @@ from irfront.ir.dtypes import (
     DType,
     widen,
 )
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, StatedShape
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.conversion import as_floats
 from irfront.ops.kernels.sums import (
@@ -59,6 +59,7 @@ class Reduction(Op):
     A repeated axis counts once, as in ONNX Runtime.
     """
 
+    input_roles = {"axes": InputRole.AXES}
     family = Family.REDUCTION
 
     keepdims: bool = True
@@ -156,6 +157,7 @@ class SizeReduction(Reduction):
 class ReduceSum(SizeReduction):
     """The sum of the elements; 0 if there are none."""
 
+    traits = Trait.ACCUMULATION | Trait.MAY_OVERFLOW
     combine = operator.add
 
     def reduce(self, x: Array, axes: Axes) -> Array:
@@ -166,6 +168,7 @@ class ReduceSum(SizeReduction):
 class ReduceProd(SizeReduction):
     """The product of the elements; 1 if there are none."""
 
+    traits = Trait.ACCUMULATION | Trait.MAY_OVERFLOW
     combine = operator.mul
 
     def reduce(self, x: Array, axes: Axes) -> Array:
@@ -179,11 +182,15 @@ class ReduceMax(SizeReduction):
     Any NaN makes the result NaN. In ONNX Runtime that depends on where the NaN stands.
     """
 
+    traits = Trait.EXACT
     dtypes = WIDE_NUMBERS | {INT8, UINT8, BOOL}
     combine = dims.maximum
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         return max_over(x, axes)
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0,)
 
 
 @frozen
@@ -193,11 +200,15 @@ class ReduceMin(SizeReduction):
     Any NaN makes the result NaN. In ONNX Runtime that depends on where the NaN stands.
     """
 
+    traits = Trait.EXACT
     dtypes = ReduceMax.dtypes
     combine = dims.minimum
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         return min_over(x, axes)
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0,)
 
 
 @frozen
@@ -206,6 +217,8 @@ class ReduceMean(Reduction):
 
     ONNX leaves the mean of no elements open. Here it is NaN, or 0 for integers.
     """
+
+    traits = Trait.ACCUMULATION | Trait.MAY_OVERFLOW
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         if x.dtype not in INTEGERS:
@@ -222,6 +235,8 @@ class ReduceMean(Reduction):
 class ReduceL1(Reduction):
     """The sum of the magnitudes."""
 
+    traits = Trait.ACCUMULATION | Trait.MAY_OVERFLOW
+
     def reduce(self, x: Array, axes: Axes) -> Array:
         return sum_over(np.abs(x), axes)
 
@@ -229,6 +244,8 @@ class ReduceL1(Reduction):
 @frozen
 class ReduceSumSquare(Reduction):
     """The sum of the squares."""
+
+    traits = Trait.ACCUMULATION | Trait.MAY_OVERFLOW
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         return sum_of_squares(x, axes)
@@ -238,6 +255,8 @@ class ReduceSumSquare(Reduction):
 class ReduceL2(Reduction):
     """The square root of the sum of the squares. For integers it is rounded down."""
 
+    traits = Trait.ACCUMULATION | Trait.MAY_OVERFLOW
+
     def reduce(self, x: Array, axes: Axes) -> Array:
         return np.sqrt(sum_of_squares(as_floats(x), axes))
 
@@ -246,6 +265,8 @@ class ReduceL2(Reduction):
 class ReduceLogSum(Reduction):
     """The logarithm of the sum. Integers, which opsets before 28 allow, round toward zero."""
 
+    traits = Trait.ACCUMULATION | Trait.MAY_OVERFLOW
+
     def reduce(self, x: Array, axes: Axes) -> Array:
         return np.log(sum_over(as_floats(x), axes))
 
@@ -253,6 +274,8 @@ class ReduceLogSum(Reduction):
 @frozen
 class ReduceLogSumExp(Reduction):
     """The logarithm of the sum of the exponentials, which never overflow on the way."""
+
+    traits = Trait.ACCUMULATION
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         x = as_floats(x)

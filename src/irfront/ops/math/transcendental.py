@@ -4,6 +4,7 @@ import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import Array, widen
+from irfront.ir.traits import Trait
 from irfront.ops.elementwise import Unary, room_for
 from irfront.ops.kernels.gaussian import erf
 
@@ -47,6 +48,7 @@ class Exp(Unary):
 class Expm1(Unary):
     """`exp(x) - 1`, accurate near 0."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.expm1
 
 
@@ -61,6 +63,7 @@ class Log(Unary):
 class Log1p(Unary):
     """`log(1 + x)`, accurate near 0."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.log1p
 
 
@@ -68,6 +71,7 @@ class Log1p(Unary):
 class Sin(Unary):
     """The sine of an angle in radians."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.sin
 
 
@@ -75,6 +79,7 @@ class Sin(Unary):
 class Cos(Unary):
     """The cosine of an angle in radians."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.cos
 
 
@@ -89,6 +94,7 @@ class Tan(Unary):
 class Asin(Unary):
     """The inverse sine."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.arcsin
 
 
@@ -96,6 +102,7 @@ class Asin(Unary):
 class Acos(Unary):
     """The inverse cosine."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.arccos
 
 
@@ -110,6 +117,7 @@ class Atan(Unary):
 class Sinh(Unary):
     """The hyperbolic sine."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.sinh
 
 
@@ -124,6 +132,7 @@ class Cosh(Unary):
 class Tanh(Unary):
     """The hyperbolic tangent."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.tanh
 
 
@@ -131,6 +140,7 @@ class Tanh(Unary):
 class Asinh(Unary):
     """The inverse hyperbolic sine."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.arcsinh
 
 
@@ -145,12 +155,15 @@ class Acosh(Unary):
 class Atanh(Unary):
     """The inverse hyperbolic tangent."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.arctanh
 
 
 @frozen
 class Erf(Unary):
     """The error function."""
+
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
         wide = widen(x)

@@ -8,7 +8,8 @@ from attrs import frozen
 from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, INT32, DType, epsilon
-from irfront.ir.traits import Family
+from irfront.ir.node import Node
+from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.microsoft.base import Contrib, dims, plus, refuse, require_shape, scalar
 from irfront.ops.microsoft.integer_products import integer_product
 from irfront.ops.terms.heads import by_head, packed
@@ -30,6 +31,7 @@ def column_blocks(x: Term, *widths: Size) -> list[Term]:
 class _MultiHead(Contrib):
     """A mask adds `mask_filter_value` to the scores, so hiding every key hides none."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     mask_filter_value: float = -10000.0
@@ -190,6 +192,13 @@ class QAttention(_MultiHead):
             x, weights, scalar(x_scale), weight_scale, x_zero_point, weight_zero_point, bias
         )
         return self._attend_to_self(projected, None, mask_index, past, None, outputs)
+
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        x, weights, _, x_scale, weight_scale = node.inputs[:5]
+        return [
+            Quantization(x, x_scale, node.input(6)),
+            Quantization(weights, weight_scale, node.input(7), -1),
+        ]
 
 
 @frozen(kw_only=True)

@@ -20,14 +20,13 @@ _PARAMETER_COUNTS = {"Clip": 2, "ParametricSoftplus": 2, "ScaledTanh": 2}
 
 @frozen
 class _Activation(Contrib):
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     family = Family.ACTIVATION
 
 
 @frozen
 class Gelu(_Activation):
     """The standard Gelu, at any opset."""
-
-    traits = Trait.ELEMENTWISE
 
     def formula(self, x: Term) -> Term:
         return x.apply(ops.Gelu())
@@ -37,8 +36,6 @@ class Gelu(_Activation):
 class BiasGelu(_Activation):
     """Gelu of the input plus a bias."""
 
-    traits = Trait.ELEMENTWISE
-
     def formula(self, x: Term, bias: Term) -> Term:
         return plus(x, bias).apply(ops.Gelu())
 
@@ -47,8 +44,6 @@ class BiasGelu(_Activation):
 class FastGelu(_Activation):
     """Gelu in its approximation by tanh, of the input plus an optional bias."""
 
-    traits = Trait.ELEMENTWISE
-
     def formula(self, x: Term, bias: Term | None = None) -> Term:
         return plus(x, bias).apply(ops.Gelu(approximate="tanh"))
 
@@ -56,8 +51,6 @@ class FastGelu(_Activation):
 @frozen(kw_only=True)
 class QuickGelu(_Activation):
     """`x * sigmoid(alpha * x)`."""
-
-    traits = Trait.ELEMENTWISE
 
     alpha: float = 1.702
 
@@ -88,6 +81,7 @@ def _activated(x: Term, name: str | None, parameters: tuple[float | None, ...]) 
 class FusedConv(Contrib):
     """An activation of a convolution plus `z`."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     activation: (
@@ -118,6 +112,7 @@ _GemmActivation = Literal[
 class FusedGemm(Contrib):
     """An activation of Gemm."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     activation: _GemmActivation | None = None
@@ -143,6 +138,7 @@ class FusedMatMul(Contrib):
     last two. The same goes for `b`.
     """
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     alpha: float = 1.0

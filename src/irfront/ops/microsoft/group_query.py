@@ -8,7 +8,7 @@ from attrs import frozen
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import BOOL, INT32, INT64
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ops.microsoft.attention import column_blocks
 from irfront.ops.microsoft.base import Contrib, dims, refuse, require_shape, scalar
 from irfront.ops.microsoft.caches import FullCache, SlidingCache, resized
@@ -33,6 +33,7 @@ class GroupQueryAttention(Contrib):
     rows are 0. Keys and values of length 0 share another layer's cache.
     """
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     causal: bool = True

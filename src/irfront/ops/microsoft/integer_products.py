@@ -7,7 +7,8 @@ from attrs import evolve, frozen
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOATS, INT64
-from irfront.ir.traits import Family, Trait
+from irfront.ir.node import Node
+from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape, scalar
 from irfront.ops.terms.bodies import Captured
@@ -43,6 +44,7 @@ def integer_product(
 class MatMulIntegerToFloat(Contrib):
     """The real product of quantised matrices, plus a bias."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     def formula(
@@ -57,13 +59,20 @@ class MatMulIntegerToFloat(Contrib):
     ) -> Term:
         return integer_product(a, b, a_scale, b_scale, a_zero_point, b_zero_point, bias)
 
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        a, b, a_scale, b_scale = node.inputs[:4]
+        return [
+            Quantization(a, a_scale, node.input(4), -2),
+            Quantization(b, b_scale, node.input(5), -1),
+        ]
+
 
 @frozen
 class DynamicQuantizeMatMul(Contrib):
     """MatMulIntegerToFloat of a float `a`, which DynamicQuantizeLinear quantises first."""
 
     family = Family.PRODUCT
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.CONTRACTION
 
     def formula(
         self,
@@ -76,11 +85,15 @@ class DynamicQuantizeMatMul(Contrib):
         codes, scale, zero_point = a.apply_many(ops.DynamicQuantizeLinear(), outputs=3)
         return integer_product(codes, b, scale, b_scale, zero_point, b_zero_point, bias)
 
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        return [Quantization.of_input(node, 1, axis=-1)]
+
 
 @frozen(kw_only=True)
 class QGemm(Contrib):
     """Gemm of quantised matrices, with an int32 `c`. Without `y_scale`, the result is float32."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     alpha: float = 1.0
@@ -111,6 +124,10 @@ class QGemm(Contrib):
         steps = _scaled(sums, scale / scalar(y_scale))
         return steps.apply(ops.QuantizeLinear(), 1, scalar(y_zero_point))
 
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        a, b = Quantization.of_input(node, 0), Quantization.of_input(node, 3, 1 - self.transB)
+        return [a, b, Quantization.of_output(node, 7)] if node.input(7) else [a, b]
+
 
 @frozen(kw_only=True)
 class DynamicQuantizeLSTM(Contrib):
@@ -120,7 +137,7 @@ class DynamicQuantizeLSTM(Contrib):
     """
 
     family = Family.PRODUCT
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.CONTRACTION
 
     activation_alpha: tuple[float, ...] | None = None
     activation_beta: tuple[float, ...] | None = None

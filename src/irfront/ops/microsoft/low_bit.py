@@ -14,7 +14,7 @@ from irfront import ops
 from irfront.errors import Error
 from irfront.ir.data import LazyData, TensorData
 from irfront.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType, is_float, widen
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ops.kernels.conversion import FLOAT8S
 from irfront.ops.kernels.products import matmul
 from irfront.ops.microsoft.base import Contrib, plus, refuse, require_shape
@@ -72,6 +72,7 @@ class _Transposed(LazyData):
 class _Product(Contrib):
     """Has a weight matrix of `N` rows and `K` columns."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     K: int

@@ -5,7 +5,7 @@ from attrs import frozen
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape
 from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.checks import normal_axis, require_broadcast_to
@@ -21,6 +21,7 @@ __all__ = [
 
 @frozen(kw_only=True)
 class _Normalization(Contrib):
+    traits = Trait.NORMALIZATION
     family = Family.NORMALIZATION
 
     epsilon: float = 1e-12

@@ -7,8 +7,9 @@ from attrs import frozen
 
 from irfront import ops
 from irfront.errors import Error
+from irfront.ir.node import Node
 from irfront.ir.op import Op
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.microsoft.base import Contrib, dims, scalar
 from irfront.ops.terms.term import Term, concat
@@ -46,24 +47,31 @@ class QuantizeLinear(Contrib):
     """The standard operator, with 16-bit and 4-bit codes at any opset."""
 
     family = Family.CONVERSION
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.CONVERSION
 
     axis: int | None = None
 
     def formula(self, x: Term, scale: Term, zero_point: Term | None = None) -> Term:
         return x.apply(self._as(ops.QuantizeLinear), scale, zero_point)
 
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        return self._as(ops.QuantizeLinear).quantized_operands(node)
+
 
 @frozen(kw_only=True)
 class DequantizeLinear(Contrib):
     """The standard operator, with 16-bit and 4-bit codes at any opset."""
 
+    traits = Trait.CONVERSION
     family = Family.CONVERSION
 
     axis: int | None = None
 
     def formula(self, x: Term, scale: Term, zero_point: Term | None = None) -> Term:
         return x.apply(self._as(ops.DequantizeLinear), scale, zero_point)
+
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        return self._as(ops.DequantizeLinear).quantized_operands(node)
 
 
 @frozen
@@ -87,6 +95,13 @@ class QLinearBinary(Contrib):
         same_dtype(a.value, b.value)
         left, right = _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
         return _quantized(left.apply(self._operator(), right), y_scale, y_zero_point, like=a)
+
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        return [
+            Quantization.of_input(node, 0),
+            Quantization.of_input(node, 3),
+            Quantization.of_output(node, 6),
+        ]
 
 
 @frozen
@@ -124,6 +139,12 @@ class QLinearUnary(Contrib):
         y = self._function(_dequantized(x, x_scale, x_zero_point))
         return _quantized(y, self._output_scale(y_scale), y_zero_point, like=x)
 
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        return [
+            Quantization.of_input(node, 0),
+            Quantization.of_output(node, 3),
+        ]
+
 
 @frozen
 class QLinearSigmoid(QLinearUnary):
@@ -154,6 +175,7 @@ class QLinearSoftmax(QLinearUnary):
     As in ONNX Runtime, the probabilities are multiplied by `1 / y_scale` rounded down.
     """
 
+    traits = Trait.NORMALIZATION
     family = Family.NORMALIZATION
 
     axis: int = -1
@@ -233,6 +255,10 @@ class QLinearConcat(Contrib):
         parts = [_dequantized(*operands[k : k + 3]) for k in range(0, len(operands), 3)]
         return _quantized(concat(parts, self.axis), y_scale, y_zero_point, like=operands[0])
 
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        parts = [Quantization.of_input(node, k) for k in range(2, len(node.inputs), 3)]
+        return [*parts, Quantization.of_output(node, 0)]
+
 
 @frozen
 class QLinearWhere(Contrib):
@@ -255,3 +281,10 @@ class QLinearWhere(Contrib):
         same_dtype(a.value, b.value)
         left, right = _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
         return _quantized(condition.where(left, right), y_scale, y_zero_point, like=a)
+
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        return [
+            Quantization.of_input(node, 1),
+            Quantization.of_input(node, 4),
+            Quantization.of_output(node, 7),
+        ]

@@ -67,6 +67,9 @@ class Binarizer(MLOp):
     def compute(self, x: Array) -> Array:
         return (x > self.threshold).astype(x.dtype)
 
+    def discontinuities(self) -> tuple[float, ...]:
+        return (self.threshold,)
+
 
 @frozen
 class FeatureVectorizer(MLOp):

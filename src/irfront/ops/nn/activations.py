@@ -67,6 +67,7 @@ def _positive_part(x: Array, out: Array | None = None) -> Array:
 class Relu(Unary):
     """`max(x, 0)`."""
 
+    traits = Trait.ELEMENTWISE | Trait.EXACT
     family = Family.ACTIVATION
     dtypes = FLOATS | SIGNED
 
@@ -112,6 +113,7 @@ class LeakyRelu(_Activation):
 class PRelu(Elementwise):
     """`x`, times `slope` where it is negative. The slope broadcasts to the shape of `x`."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
     family = Family.ACTIVATION
     dtypes = WIDE_NUMBERS
 
@@ -147,6 +149,9 @@ class ThresholdedRelu(_Activation):
     def formula(self, x: Array) -> Array:
         return np.where(x > self.alpha, x, 0)
 
+    def discontinuities(self) -> tuple[float, ...]:
+        return (self.alpha,)
+
 
 @frozen
 class Shrink(_Activation):
@@ -165,10 +170,15 @@ class Shrink(_Activation):
         x = as_floats(x)
         return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
 
+    def discontinuities(self) -> tuple[float, ...]:
+        return (self.lambd,)
+
 
 @frozen
 class Elu(_Activation):
     """`alpha * (exp(x) - 1)` where `x` is negative, and `x` elsewhere."""
+
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     alpha: float = 1.0
 
@@ -179,6 +189,8 @@ class Elu(_Activation):
 @frozen
 class Selu(_Activation):
     """`Elu` with this `alpha`, times `gamma`."""
+
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     alpha: float = 1.67326319217681884765625
     gamma: float = 1.05070102214813232421875
@@ -192,6 +204,8 @@ class Selu(_Activation):
 @frozen
 class Celu(_Activation):
     """`alpha * (exp(x / alpha) - 1)` where `x` is negative, and `x` elsewhere."""
+
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     alpha: float = 1.0
 
@@ -221,6 +235,8 @@ def _exponential_unit(x: Array, alpha: float, width: float = 1) -> Array:
 class Sigmoid(_Activation):
     """`1 / (1 + exp(-x))`."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+
     def formula(self, x: Array) -> Array:
         return _logistic_of_negated(-x, 1)
 
@@ -228,6 +244,8 @@ class Sigmoid(_Activation):
 @frozen
 class Swish(_Activation):
     """`x * sigmoid(alpha * x)`."""
+
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     alpha: float = 1.0
 
@@ -238,6 +256,8 @@ class Swish(_Activation):
 @frozen
 class Gelu(_Activation):
     """`x` times the standard normal distribution function at `x`, or its tanh approximation."""
+
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     approximate: Literal["none", "tanh"] = "none"
 
@@ -266,6 +286,8 @@ def _logistic_of_negated(scratch: Array, scale: Array | float) -> Array:
 class HardSigmoid(_Activation):
     """`alpha * x + beta`, kept between 0 and 1."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+
     alpha: float = 0.2
     beta: float = 0.5
 
@@ -276,6 +298,8 @@ class HardSigmoid(_Activation):
 @frozen
 class HardSwish(_Activation):
     """`x` times `x / 6 + 1 / 2`, the latter kept between 0 and 1."""
+
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     def formula(self, x: Array) -> Array:
         y = _ramp(x, 1 / 6, 0.5)
@@ -293,6 +317,8 @@ def _ramp(x: Array, slope: float, offset: float) -> Array:
 class Softplus(_Activation):
     """`log(1 + exp(x))`."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+
     def formula(self, x: Array) -> Array:
         return _softplus(x)
 
@@ -300,6 +326,8 @@ class Softplus(_Activation):
 @frozen
 class Mish(_Activation):
     """`x * tanh(softplus(x))`."""
+
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     def formula(self, x: Array) -> Array:
         y = _softplus(x)
@@ -329,6 +357,7 @@ class Softsign(_Activation):
 class _Gated(Elementwise):
     """An activation of `a`, times `b`, which has the same shape."""
 
+    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     family = Family.ACTIVATION
 
     @property

@@ -10,7 +10,7 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array, DType, widen, working_dtype
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
 from irfront.ops.kernels.elements import first_outside, require_positions
@@ -42,6 +42,8 @@ class Attention(Op):
     `softcap`, as ONNX Runtime does; onnx.reference gives them after.
     """
 
+    traits = Trait.CONTRACTION
+    input_roles = {"mask": InputRole.LOGITS}
     family = Family.PRODUCT
 
     is_causal: bool = False

@@ -10,7 +10,7 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOATS, Array, DType, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.allocation import allocate
 from irfront.ops.type_rules.checks import (
@@ -37,6 +37,7 @@ __all__ = ["CausalConvWithState", "Conv", "ConvTranspose"]
 class Convolution(Windowed):
     """An op whose window is the shape of its weights, and whose channels come in groups."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     group: int = 1
@@ -199,6 +200,7 @@ class ConvTranspose(Convolution):
 class CausalConvWithState(Op):
     """A depthwise 1-D convolution over a history and the input; also gives the next history."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     activation: Literal["none", "silu", "swish"] = "none"

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from irfront.ir.dtypes import Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.allocation import allocate
 from irfront.ops.kernels.interpolation import Pixels, bounded, taps_around
@@ -30,6 +30,7 @@ _WINDOW_FIELDS = ("kernel_shape", "strides", "dilations", "pads", "group")
 class DeformConv(Op):
     """A convolution in which each tap of each window moves by an offset and is scaled by a mask."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     kernel_shape: tuple[int, ...] | None = None

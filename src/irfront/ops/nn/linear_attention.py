@@ -9,7 +9,7 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape, same_dtype
@@ -25,6 +25,7 @@ _DTYPES = (FLOAT16, BFLOAT16, FLOAT32)
 class LinearAttention(Op):
     """Writes each key and value into a state matrix, which the query of that step then reads."""
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     chunk_size: int = 64

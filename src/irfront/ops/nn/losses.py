@@ -7,7 +7,7 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INT64, Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
@@ -20,6 +20,7 @@ from irfront.ops.type_rules.checks import (
     require_shape,
     same_dtype,
 )
+from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import fresh, require_equal
 
 __all__ = ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]
@@ -69,6 +70,9 @@ class Loss(Op):
         if self.reduction == "none":
             return losses
         return np.asarray(losses.sum() / (factors.sum() if self.reduction == "mean" else 1))
+
+    def index_bounds(self, node: Node) -> tuple[Size, ...]:
+        return (node.inputs[0].shape or ())[1:2]
 
 
 @frozen

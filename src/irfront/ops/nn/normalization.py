@@ -10,7 +10,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOATS, Array, DType, widen, working_dtype
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.elementwise import room_for
@@ -81,6 +81,7 @@ class BatchNormalization(Op):
     Before opset 14, `saved_var` is the variance; ONNX Runtime gives 1 / the standard deviation.
     """
 
+    traits = Trait.NORMALIZATION
     family = Family.NORMALIZATION
 
     epsilon: float = 1e-5
@@ -130,6 +131,7 @@ class BatchNormalization(Op):
 class InstanceNormalization(Op):
     """Standardises each channel of each sample, then scales and shifts it."""
 
+    traits = Trait.NORMALIZATION | Trait.ACCUMULATION
     family = Family.NORMALIZATION
 
     epsilon: float = 1e-5
@@ -152,6 +154,7 @@ class GroupNormalization(Op):
     `stash_type` can raise the precision of the calculation, but never lowers it.
     """
 
+    traits = Trait.NORMALIZATION
     family = Family.NORMALIZATION
 
     num_groups: int
@@ -182,6 +185,7 @@ class GroupNormalization(Op):
 class TrailingNormalization(AlongAxis):
     """Normalises over all axes from `axis` on."""
 
+    traits = Trait.NORMALIZATION
     family = Family.NORMALIZATION
 
     axis: int = -1
@@ -247,6 +251,7 @@ class RMSNormalization(TrailingNormalization):
 class LpNormalization(AlongAxis):
     """Divides by the L1 or L2 norm along an axis. Where that is 0, so is the result."""
 
+    traits = Trait.NORMALIZATION | Trait.ACCUMULATION
     family = Family.NORMALIZATION
 
     axis: int = -1
@@ -266,6 +271,7 @@ class LpNormalization(AlongAxis):
 class MeanVarianceNormalization(Op):
     """Standardises over `axes`, or over all if none is given. `epsilon` is added after the root."""
 
+    traits = Trait.NORMALIZATION | Trait.ACCUMULATION
     family = Family.NORMALIZATION
 
     axes: tuple[int, ...] = (0, 2, 3)
@@ -290,6 +296,7 @@ class MeanVarianceNormalization(Op):
 class LRN(Op):
     """Divides by a power of the mean square over `size` neighbouring channels."""
 
+    traits = Trait.NORMALIZATION | Trait.ACCUMULATION
     family = Family.NORMALIZATION
 
     size: int

@@ -9,9 +9,9 @@ from attrs import frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOATS, INT64, INTEGERS, NUMBERS, Array, DType, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.sums import mean_over
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank, require_rank
@@ -99,6 +99,8 @@ class MaxPool(Pool):
     first maximum; `storage_order=1` makes only its spatial part column-major.
     """
 
+    traits = Trait.EXACT
+
     storage_order: Literal[0, 1] = 0
 
     def infer(self, x: Value) -> tuple[TensorType, TensorType]:
@@ -117,6 +119,9 @@ class MaxPool(Pool):
         positions = np.arange(area, dtype=np.int64).reshape(x.shape[2:], order=order)
         indices: Array = np.add.outer(planes.reshape(x.shape[:2]), positions)
         return indices
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0,)
 
 
 @frozen(kw_only=True)
@@ -171,8 +176,13 @@ class GlobalMaxPool(GlobalPool):
     NaN propagates.
     """
 
+    traits = Trait.EXACT
+
     def compute(self, x: Array) -> Array:
         return window_maxima(x, _whole(x))
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0,)
 
 
 @frozen

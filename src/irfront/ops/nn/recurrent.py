@@ -15,7 +15,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import FLOATS, INT32, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.elements import first_outside
 from irfront.ops.kernels.gates import Activation, read_activations
@@ -34,6 +34,7 @@ Step: TypeAlias = Callable[..., tuple[Array, ...]]
 class Recurrent(Op):
     """A layer that carries states along sequences. Subclasses define one step."""
 
+    traits = Trait.CONTRACTION | Trait.MAY_CANCEL
     family = Family.PRODUCT
 
     gates: ClassVar[int]

@@ -19,8 +19,9 @@ from irfront.ir.dtypes import (
     Array,
     DType,
 )
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import InputRole
 from irfront.ir.types import MAX_RANK, Shape, TensorType
 from irfront.ops.kernels.allocation import allocate
 from irfront.ops.kernels.interpolation import (
@@ -74,6 +75,8 @@ class Resize(Op):
     always rounded to even and saturated, and an axis that keeps its size is still cropped, or
     resampled if its scale is not 1.
     """
+
+    input_roles = {"scales": InputRole.SCALE, "sizes": InputRole.SIZE}
 
     mode: Mode = "nearest"
     coordinate_transformation_mode: Literal[
@@ -242,6 +245,9 @@ class Resize(Op):
             weights = weights / weights.sum(axis=0)
         return Taps(indices.clip(0, step.length - 1), weights)
 
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0,) if self.mode == "nearest" and not self.crops else ()
+
 
 @frozen
 class Upsample(Op):
@@ -263,6 +269,9 @@ class Upsample(Op):
 
     def compute(self, x: Array, scales: Array) -> Array:
         return self.as_resize().compute(x, None, scales)
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0,) if self.mode == "nearest" else ()
 
 
 def resize_target(scales: Value | None, sizes: Value | None) -> Value:

@@ -5,7 +5,7 @@ from attrs import frozen
 
 from irfront.ir.dtypes import FLOATS, Array, widen
 from irfront.ir.node import Value
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.elementwise import room_for
@@ -19,6 +19,7 @@ __all__ = ["Hardmax", "LogSoftmax", "Softmax"]
 class Distribution(AlongAxis):
     """Turns the scores along an axis into a distribution."""
 
+    traits = Trait.NORMALIZATION
     family = Family.NORMALIZATION
 
     axis: int = -1
@@ -44,6 +45,8 @@ class Distribution(AlongAxis):
 class Softmax(Distribution):
     """The exponentials, divided by their sum along an axis."""
 
+    input_roles = {"x": InputRole.LOGITS}
+
     def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
         y: Array = np.subtract(x, max_over(x, (axis,)), out=out)
         np.exp(y, out=y)
@@ -54,6 +57,9 @@ class Softmax(Distribution):
 @frozen
 class LogSoftmax(Distribution):
     """The logarithm of Softmax, accurate even for probabilities next to 0 and to 1."""
+
+    traits = Trait.NORMALIZATION | Trait.MAY_CANCEL
+    input_roles = {"x": InputRole.LOGITS}
 
     def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
         peak = x.argmax(axis, keepdims=True)
@@ -69,7 +75,7 @@ class LogSoftmax(Distribution):
 class Hardmax(Distribution):
     """1 for the first of the greatest elements along an axis, and 0 for all others."""
 
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.NORMALIZATION
 
     def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
         y = np.zeros(x.shape, x.dtype)

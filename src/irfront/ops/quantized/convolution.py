@@ -9,6 +9,7 @@ from attrs import frozen
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from irfront.ir.node import Node, Value
+from irfront.ir.traits import Quantization
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.conversion import BYTES, to_codes
 from irfront.ops.nn.convolution import Convolution
@@ -131,6 +132,13 @@ class QLinearConv(IntegerConvolution):
 
     def macs(self, node: Node) -> Size:
         return product((*node.outputs[0].dims, *node.inputs[3].dims[1:]))
+
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        return [
+            Quantization.of_input(node, 0),
+            Quantization.of_input(node, 3, axis=0),
+            Quantization.of_output(node, 6),
+        ]
 
 
 def _require_per_filter(parameter: Value | None, w: Value) -> None:

@@ -10,7 +10,7 @@ from irfront.errors import Error, UnknownNameError
 from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, UINT8, Array, DType, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.kernels.gguf import FORMATS, Blocks
@@ -29,6 +29,7 @@ _ELEMENTS_AT_ONCE = 2**16
 class _Packing(AlongAxis):
     """Groups of codes are the digits of numbers, which follow each other bit by bit."""
 
+    traits = Trait.CONVERSION
     family = Family.CONVERSION
 
     axis: int = -1
@@ -130,6 +131,7 @@ def _joined(groups: Array) -> Array:
 class DequantizePacked(Op):
     """The tensor of this `shape` that bytes in one of the GGUF block formats stand for."""
 
+    traits = Trait.CONVERSION
     family = Family.CONVERSION
 
     format: str

@@ -6,7 +6,7 @@ from attrs import frozen
 from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INTEGERS, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.conversion import BYTES, FLOAT8S, convert, to_codes
 from irfront.ops.kernels.products import exact_matmul, matmul
@@ -29,6 +29,7 @@ class MatMulInteger(Op):
     A zero point is one number, or one for each row of `a` or each column of `b`.
     """
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     def infer(
@@ -67,6 +68,7 @@ class QLinearMatMul(Op):
     rounded before the zero point is added.
     """
 
+    traits = Trait.CONTRACTION
     family = Family.PRODUCT
 
     def infer(
@@ -118,6 +120,13 @@ class QLinearMatMul(Op):
 
     def macs(self, node: Node) -> Size:
         return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
+
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        return [
+            Quantization.of_input(node, 0, axis=-2),
+            Quantization.of_input(node, 3, axis=-1),
+            Quantization.of_output(node, 6),
+        ]
 
 
 def _check_parameter(parameter: Value | None, x: Value, summed: int) -> None:

@@ -19,9 +19,9 @@ from irfront.ir.dtypes import (
     is_integer,
     widen,
 )
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, InputRole, Quantization, Trait
 from irfront.ir.types import MAX_RANK, Shape, TensorType
 from irfront.ops.kernels.conversion import E8M0, convert, to_codes
 from irfront.ops.type_rules.checks import (
@@ -47,6 +47,8 @@ _CODES = (
 class _Linear(Op):
     """Has a scale and a zero point for the tensor, for each index of `axis`, or for each block."""
 
+    traits = Trait.CONVERSION
+    input_roles = {"scale": InputRole.SCALE}
     family = Family.CONVERSION
 
     axis: int = 1
@@ -115,7 +117,7 @@ class QuantizeLinear(_Linear):
     ordinary float. ONNX Runtime always divides in float32, and ignores a float's zero point.
     """
 
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.CONVERSION
 
     saturate: bool = True
     precision: DType | None = None
@@ -152,6 +154,10 @@ class QuantizeLinear(_Linear):
         # Subtracting the negative keeps -0.0, which adding a zero point of 0 would not.
         return convert(y if offset is None else y - (0 - offset), dtype, saturate=self.saturate)
 
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        scale, zero_point = node.inputs[1], node.input(2)
+        return [Quantization(node.outputs[0], scale, zero_point, self.axis, self.block_size)]
+
 
 @frozen(kw_only=True)
 class DequantizeLinear(_Linear):
@@ -176,12 +182,16 @@ class DequantizeLinear(_Linear):
         y *= self._spread(widen(scale), x.shape)
         return y.astype(self._dtype(scale.dtype, zero_point), copy=False)
 
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        codes, scale = node.inputs[:2]
+        return [Quantization(codes, scale, node.input(2), self.axis, self.block_size)]
+
 
 @frozen
 class DynamicQuantizeLinear(Op):
     """`x` as uint8, with the scale and the zero point that cover its elements and 0."""
 
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.CONVERSION
     family = Family.CONVERSION
 
     def infer(self, x: Value) -> tuple[TensorType, ...]:
@@ -194,3 +204,7 @@ class DynamicQuantizeLinear(Op):
         zero_point = to_codes(np.asarray(-low / scale), None, UINT8)
         y = to_codes(np.asarray(x / scale), zero_point.astype(FLOAT32), UINT8)
         return y, scale, zero_point
+
+    def quantized_operands(self, node: Node) -> list[Quantization]:
+        is_complete = len(node.outputs) == 3 and all(node.outputs)
+        return [Quantization(*node.outputs)] if is_complete else []

@@ -27,6 +27,7 @@ class Cast(Elementwise):
     infinity saturates at every opset, though before 24 the spec made it NaN for the FNUZ types.
     """
 
+    traits = Trait.ELEMENTWISE | Trait.CONVERSION
     family = Family.CONVERSION
     dtypes = ALL - COMPLEX
 
@@ -53,6 +54,7 @@ class Cast(Elementwise):
 class CastLike(Elementwise):
     """`x` with the element type of `like`, as `Cast` gives it."""
 
+    traits = Trait.ELEMENTWISE | Trait.CONVERSION
     family = Family.CONVERSION
     dtypes = Cast.dtypes
 
@@ -76,7 +78,7 @@ class BitCast(Elementwise):
     Every byte but 0 is read as true.
     """
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.CONVERSION
     family = Family.CONVERSION
     dtypes = ALL - {STRING}
 

@@ -25,7 +25,7 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.type_rules.checks import (
     normal_axis,
@@ -58,6 +58,7 @@ _FINEST_STEP = 1024
 class Constant(Op):
     """The tensor that its one attribute holds. A loaded graph has constant values instead."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     value: TensorData | None = None
@@ -91,6 +92,8 @@ class Constant(Op):
 class ConstantOfShape(Op):
     """A tensor of the given shape that is filled with `value`; by default, float32 zeros."""
 
+    traits = Trait.MOVEMENT
+    input_roles = {"shape": InputRole.SIZE}
     family = Family.MOVEMENT
 
     value: TensorData | None = None
@@ -123,6 +126,8 @@ class Range(Op):
     drifts for floats.
     """
 
+    traits = Trait.MOVEMENT
+    input_roles = {"start": InputRole.SIZE, "limit": InputRole.SIZE, "delta": InputRole.SIZE}
     family = Family.MOVEMENT
 
     stash_type: DType = FLOAT32
@@ -182,6 +187,7 @@ def _range_size(start: Value, limit: Value, delta: Value) -> Size:
 class EyeLike(Op):
     """A matrix of the input's shape, with ones on the diagonal `k` and zeros elsewhere."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     dtype: DType | None = None
@@ -210,6 +216,8 @@ class OneHot(Op):
     As in ONNX Runtime, a negative one counts from the end even at opset 9, which forbids it.
     """
 
+    traits = Trait.MOVEMENT
+    input_roles = {"depth": InputRole.SCALE}
     family = Family.MOVEMENT
 
     axis: int = -1

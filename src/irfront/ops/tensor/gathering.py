@@ -8,7 +8,8 @@ from attrs import frozen
 from irfront.errors import Error, quote
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INDICES, Array
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
+from irfront.ir.traits import InputRole
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.bases import AlongAxis, Movement
 from irfront.ops.kernels.elements import out_of_range, require_indices
@@ -30,6 +31,8 @@ __all__ = ["Gather", "GatherElements", "GatherND"]
 class Gather(AlongAxis, Movement):
     """The slices at `indices` along `axis`, whose place the axes of `indices` take."""
 
+    input_roles = {"x": InputRole.TABLE}
+
     axis: int = 0
 
     def infer(self, x: Value, indices: Value) -> TensorType:
@@ -48,6 +51,10 @@ class Gather(AlongAxis, Movement):
         else:
             picked = np.moveaxis(np.moveaxis(x, axis, 0)[vector], 0, axis)
         return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+    def index_bounds(self, node: Node) -> tuple[Size, ...]:
+        shape = node.inputs[0].shape
+        return () if shape is None else (shape[self.axis],)
 
 
 def _require_in_range(indices: Value, size: Size) -> None:
@@ -68,6 +75,8 @@ def _require_in_range(indices: Value, size: Size) -> None:
 class GatherElements(AlongAxis, Movement):
     """For each element of `indices`, the input's element with that index along `axis`."""
 
+    input_roles = {"x": InputRole.TABLE}
+
     axis: int = 0
 
     def infer(self, x: Value, indices: Value) -> TensorType:
@@ -75,6 +84,10 @@ class GatherElements(AlongAxis, Movement):
 
     def compute(self, x: Array, indices: Array) -> Array:
         return x[element_index(x, indices, self.axis)]
+
+    def index_bounds(self, node: Node) -> tuple[Size, ...]:
+        shape = node.inputs[0].shape
+        return () if shape is None else (shape[self.axis],)
 
 
 def element_indices_shape(x: Value, indices: Value, axis: int) -> Shape | None:
@@ -102,6 +115,8 @@ def element_index(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
 @frozen
 class GatherND(Movement):
     """The slices that the last axis of `indices` addresses, after `batch_dims` shared axes."""
+
+    input_roles = {"x": InputRole.TABLE}
 
     batch_dims: int = 0
 
@@ -132,6 +147,10 @@ class GatherND(Movement):
             raise Error("the batch axes of the input and of the indices differ")
         rows, positions = addressed_rows(x, indices, shared)
         return rows[positions].reshape(outer + rows.shape[1:])
+
+    def index_bounds(self, node: Node) -> tuple[Size, ...]:
+        shape, depth = node.inputs[0].shape or (), (node.inputs[1].shape or (None,))[-1]
+        return shape[self.batch_dims :][:depth] if isinstance(depth, int) else ()
 
 
 def addressed_rows(x: Array, indices: Array, shared: int = 0) -> tuple[Array, Array]:

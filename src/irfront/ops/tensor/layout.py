@@ -9,10 +9,10 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import Array
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis, Movement
 from irfront.ops.type_rules.checks import (
@@ -71,6 +71,7 @@ class Transpose(Movement):
 class Concat(Op):
     """The inputs joined along `axis`."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     axis: int
@@ -102,6 +103,9 @@ class Concat(Op):
 
     def compute(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, normal_axis(self.axis, inputs[0].ndim))
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return range(len(node.inputs))
 
 
 def _first_rank(inputs: Sequence[Value]) -> int | None:
@@ -168,6 +172,8 @@ def _given_parts(whole: Size, entries: Sequence[SizeOrUnknown]) -> list[Size]:
 class Expand(Movement):
     """The input broadcast against `shape`."""
 
+    input_roles = {"shape": InputRole.SIZE}
+
     def infer(self, x: Value, shape: Value) -> TensorType:
         entries = vector_entries(shape)
         if x.shape is None or entries is None:
@@ -194,6 +200,8 @@ def _expanded_size(size: Size, entry: SizeOrUnknown) -> Size:
 @frozen
 class Tile(Movement):
     """The input repeated along each axis as often as `repeats` says."""
+
+    input_roles = {"repeats": InputRole.SIZE}
 
     def infer(self, x: Value, repeats: Value) -> TensorType:
         entries = vector_entries(repeats)

@@ -9,10 +9,10 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import INDICES, NUMBERS, Array
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.bases import moved_contents
 from irfront.ops.kernels.elements import zero_of
@@ -46,6 +46,7 @@ class Pad(Op):
     is left, as in ONNX Runtime. A reflection that is longer than its axis goes on reflecting.
     """
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant"
@@ -94,6 +95,9 @@ class Pad(Op):
             if before or after:
                 x = x.take(_sources(self.mode, x.shape[axis], before, after), axis)
         return x
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0, 2) if self.mode == "constant" else (0,)
 
 
 @lru_cache(maxsize=256)
@@ -162,6 +166,7 @@ def _pad_with(fill: Array, x: Array, widths: Sequence[tuple[int, int]]) -> Array
 class CenterCropPad(Op):
     """The input cut or padded with zeros to the sizes `shape` along `axes`, about its centre."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     axes: tuple[int, ...] | None = None

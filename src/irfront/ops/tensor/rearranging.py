@@ -1,5 +1,6 @@
 """Operators that move or clear elements by a fixed pattern."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -7,9 +8,9 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import INT64, Array
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.elements import zero_of
 from irfront.ops.type_rules.checks import (
@@ -29,6 +30,7 @@ __all__ = ["DepthToSpace", "ReverseSequence", "SpaceToDepth", "Trilu"]
 class _Blocks(Op):
     """In mode "DCR" the channel varies faster than the place in the block; in "CRD", slower."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     blocksize: int
@@ -38,6 +40,9 @@ class _Blocks(Op):
         if not 0 < self.blocksize < 2**16:
             raise Error(f"blocksize must be from 1 to 65535, not {self.blocksize}")
         return require_rank(x, 4)
+
+    def copied_inputs(self, node: Node) -> Sequence[int]:
+        return (0,)
 
 
 @frozen
@@ -86,6 +91,8 @@ class SpaceToDepth(_Blocks):
 class Trilu(Op):
     """The triangle of each matrix from the diagonal `k` up, or down; the rest is zero."""
 
+    traits = Trait.MOVEMENT
+    input_roles = {"k": InputRole.COUNT}
     family = Family.MOVEMENT
 
     upper: bool = True
@@ -107,6 +114,7 @@ class Trilu(Op):
 class ReverseSequence(Op):
     """Reverses the first `sequence_lens[i]` time steps of batch item `i`."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     batch_axis: Literal[0, 1] = 1

@@ -45,7 +45,7 @@ __all__ = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"]
 class Identity(Movement):
     """The input itself, which may be of any type."""
 
-    traits = Trait.RESHAPE
+    traits = Trait.RESHAPE | Trait.MOVEMENT
 
     def infer(self, x: Value) -> Type:
         return x.type
@@ -61,7 +61,7 @@ class Reshape(Movement):
     Unless `allowzero` is set, 0 stands for the input's size on the same axis.
     """
 
-    traits = Trait.RESHAPE
+    traits = Trait.RESHAPE | Trait.MOVEMENT
 
     allowzero: bool = False
 
@@ -163,7 +163,7 @@ def _misfit(shape: Shape, entries: Sequence[SizeOrUnknown]) -> str:
 class Flatten(Movement):
     """A matrix: the axes before `axis` become its rows, and the others its columns."""
 
-    traits = Trait.RESHAPE
+    traits = Trait.RESHAPE | Trait.MOVEMENT
 
     axis: int = 1
 
@@ -192,7 +192,7 @@ class Squeeze(Movement):
     As in ONNX Runtime, an empty `axes` counts as omitted, and a repeated axis once.
     """
 
-    traits = Trait.RESHAPE
+    traits = Trait.RESHAPE | Trait.MOVEMENT
 
     def infer(self, x: Value, axes: Value | None = None) -> TensorType:
         entries = [] if axes is None else axes_entries(axes)
@@ -229,7 +229,7 @@ class Squeeze(Movement):
 class Unsqueeze(Movement):
     """The input with new axes of size 1, at the positions in the output that `axes` gives."""
 
-    traits = Trait.RESHAPE
+    traits = Trait.RESHAPE | Trait.MOVEMENT
 
     def infer(self, x: Value, axes: Value) -> TensorType:
         entries = axes_entries(axes)

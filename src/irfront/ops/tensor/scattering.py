@@ -17,10 +17,10 @@ from irfront.ir.dtypes import (
     Array,
     widen,
 )
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis, moved_contents
 from irfront.ops.tensor.gathering import addressed_rows, element_index, element_indices_shape
@@ -33,7 +33,7 @@ from irfront.ops.type_rules.checks import (
     same_dtype,
     with_size,
 )
-from irfront.symbolic.dims import Dim
+from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import require_at_most, require_equal
 
 __all__ = ["Scatter", "ScatterElements", "ScatterND", "TensorScatter"]
@@ -56,6 +56,7 @@ class ScatterElements(AlongAxis):
     a NaN spreads.
     """
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     axis: int = 0
@@ -75,11 +76,16 @@ class ScatterElements(AlongAxis):
         _check_updates(updates, indices.shape)
         return _scatter(x, element_index(x, indices, self.axis), updates, self.reduction)
 
+    def index_bounds(self, node: Node) -> tuple[Size, ...]:
+        shape = node.inputs[0].shape
+        return () if shape is None else (shape[self.axis],)
+
 
 @frozen
 class Scatter(AlongAxis):
     """The former name of ScatterElements, which a loaded graph has in its place."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     axis: int = 0
@@ -98,6 +104,7 @@ class ScatterND(Op):
     Several updates to one place are treated as in ScatterElements.
     """
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     reduction: Reduction = "none"
@@ -125,6 +132,10 @@ class ScatterND(Op):
         _check_updates(updates, indices.shape[:-1] + rows.shape[1:])
         updates = updates.reshape(positions.shape + rows.shape[1:])
         return _scatter(rows, (positions,), updates, self.reduction).reshape(x.shape)
+
+    def index_bounds(self, node: Node) -> tuple[Size, ...]:
+        shape, depth = node.inputs[0].shape or (), (node.inputs[1].shape or (None,))[-1]
+        return shape[:depth] if isinstance(depth, int) else ()
 
 
 def _check_dtypes(x: Value, updates: Value, reduction: Reduction) -> None:
@@ -178,6 +189,7 @@ def _scatter_mean(x: Array, index: tuple[Array, ...], updates: Array) -> Array:
 class TensorScatter(AlongAxis):
     """A cache, with `update` written along `axis` from each batch item's write index on."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     axis: int = -2

@@ -24,7 +24,7 @@ class NonZero(Op):
     A scalar has no axes, so it gives no rows, as specified. ONNX Runtime gives one.
     """
 
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, x: Value) -> TensorType:
@@ -51,6 +51,7 @@ def _count_nonzero(x: Value) -> Size:
 class _AlongAxisOrFlat(Op):
     """An op that flattens its input unless it is given an `axis`."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     axis: int | None = None
@@ -100,7 +101,7 @@ class Unique(_AlongAxisOrFlat):
     All NaNs count as one value, which sorts last.
     """
 
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.MOVEMENT
 
     sorted: bool = True
 

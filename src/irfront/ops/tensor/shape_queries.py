@@ -7,7 +7,7 @@ from irfront.ir.dtypes import INT64, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
-from irfront.ir.traits import Family
+from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.symbolic.dims import product
 from irfront.symbolic.facts import fresh
@@ -19,6 +19,7 @@ __all__ = ["Shape", "Size"]
 class Shape(Op):
     """The sizes of the axes from `start` up to `end`."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     start: int = 0
@@ -46,6 +47,7 @@ class Shape(Op):
 class Size(Op):
     """The number of elements."""
 
+    traits = Trait.MOVEMENT
     family = Family.MOVEMENT
 
     def infer(self, x: Value) -> TensorType:

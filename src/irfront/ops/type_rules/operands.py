@@ -12,7 +12,7 @@ from irfront.ir.dtypes import INDICES, INT64, INTEGERS, Array, DType
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of, whole_size
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_single
 from irfront.symbolic.dims import Dim, Size, SizeOverflow, is_static
@@ -132,7 +132,7 @@ def _keeps_numbers(op: Op, inputs: Sequence[Value], output: Value) -> bool:
         return source == output.dtype or (source in INDICES and output.dtype == INT64)
     if name == "Expand":
         return output.shape is not None and output.shape == inputs[0].shape
-    return Trait.RESHAPE in traits_of(op) and isinstance(inputs[0].type, TensorType)
+    return Trait.RESHAPE in op.traits and isinstance(inputs[0].type, TensorType)
 
 
 def _entries(operand: Value, length: int) -> list[SizeOrUnknown]:

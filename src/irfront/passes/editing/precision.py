@@ -8,33 +8,23 @@ from irfront.ir.dtypes import DType
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family, Trait, family_of, traits_of
+from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import TensorType
-
-_SUMS = (
-    *(ops.ReduceSum, ops.ReduceSumSquare, ops.ReduceMean, ops.ReduceProd, ops.CumSum, ops.CumProd),
-    *(ops.ReduceL1, ops.ReduceL2, ops.ReduceLogSum, ops.ReduceLogSumExp),
-)
-# Unlike LayerNormalization and its kin, these have no `stash_type` that asks for float32 inside.
-_NORMALIZATIONS = (
-    *(ops.InstanceNormalization, ops.LpNormalization, ops.MeanVarianceNormalization, ops.LRN),
-)
-_SOFTMAXES = (ops.Softmax, ops.LogSoftmax, ops.Attention)
 
 
 def needing_precision(graph: Graph, narrowed: dict[DType, DType]) -> set[Node]:
-    """The sums and normalisations of `graph`, with the arithmetic around them.
+    """The sums and normalizations of `graph`, with the arithmetic around them.
 
-    Exporters write a normalisation as squares, a mean, an epsilon, a root and a division. Each step
+    Exporters write a normalization as squares, a mean, an epsilon, a root and a division. Each step
     may leave the range of float16, so all stay wide until the result meets a narrow tensor again.
     """
     nodes: set[Node] = set()
     wide: set[Value] = set()
     for node in graph.nodes:
         floats = [value for value in node.inputs if _dtype(value) in narrowed]
-        if is_a(node.op, *_NORMALIZATIONS):
+        if (Trait.NORMALIZATION | Trait.ACCUMULATION) in node.op.traits:
             nodes.add(node)
-        elif floats and is_a(node.op, *_SUMS):
+        elif floats and Trait.ACCUMULATION in node.op.traits:
             nodes.update([node, *filter(_grows_fast, filter(None, [floats[0].producer]))])
             wide.update(node.outputs)
         elif _passes_on(node.op):
@@ -50,23 +40,16 @@ def leading_to_softmax(graph: Graph) -> set[Value]:
     """The values that reach a softmax through nothing but elementwise operators and moves."""
     found: set[Value] = set()
     for node in reversed(graph.nodes):
-        if is_a(node.op, ops.Attention):
-            found.update(node.inputs[3:4])
-        elif is_a(node.op, *_SOFTMAXES) or (
-            not found.isdisjoint(node.outputs)
-            and (_is_elementwise(node.op) or family_of(node.op) is Family.MOVEMENT)
-        ):
+        op = node.op
+        passes_on = op.traits & (Trait.ELEMENTWISE | Trait.MOVEMENT)
+        if passes_on and not found.isdisjoint(node.outputs):
             found.update(filter(None, node.inputs))
+        found.update(v for k, v in enumerate(node.inputs) if op.input_role(k) is InputRole.LOGITS)
     return found
 
 
 def _passes_on(op: Op) -> bool:
-    moves = Trait.RESHAPE in traits_of(op) or is_a(op, ops.Expand)
-    return moves or _is_elementwise(op)
-
-
-def _is_elementwise(op: Op) -> bool:
-    return Trait.ELEMENTWISE in traits_of(op)
+    return bool(op.traits & (Trait.RESHAPE | Trait.ELEMENTWISE)) or is_a(op, ops.Expand)
 
 
 def _grows_fast(node: Node) -> bool:

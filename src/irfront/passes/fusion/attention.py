@@ -12,7 +12,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, FLOAT64, FLOATS, DType, epsilon, working_dtype
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Family, family_of
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.ops.terms.term import Term
 from irfront.passes.matching import producer, same_shape
@@ -252,7 +252,7 @@ def _may_hold(mask: Value, number: float) -> bool:
         array = value.known if value.data is None else value.data.peek()
         if array is not None and (array == number).any():
             return True
-        if value.producer and family_of(value.producer.op) is not Family.PRODUCT:
+        if value.producer and Trait.CONTRACTION not in value.producer.op.traits:
             tensors = (v for v in value.producer.inputs if v and isinstance(v.type, TensorType))
             new = {tensor for tensor in tensors if tensor.dtype in FLOATS} - seen
             pending += new

@@ -8,7 +8,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import FLOAT64, FLOATS
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ops.terms.term import Term
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Match, Pattern
@@ -124,7 +124,7 @@ def _is_paired(table: Value, is_interleaved: bool, depth: int = _LONGEST_CHAIN) 
         return False
     if _duplicates(node, is_interleaved):
         return True
-    if Trait.ELEMENTWISE in traits_of(node.op) and node.op.is_pure:
+    if Trait.ELEMENTWISE in node.op.traits and node.is_pure:
         sources = [value for value in node.inputs if value]
     else:
         sources = [node.inputs[0]] if _keeps_last_axis(node) else []
@@ -159,7 +159,7 @@ def _keeps_last_axis(node: Node) -> bool:
         return (transpose.op.perm or ())[-1:] == (last,)
     if producer(table, ops.GatherND):
         return len(table.dims) >= len(node.inputs[1].dims)
-    return Trait.RESHAPE in traits_of(node.op) or producer(table, ops.Expand) is not None
+    return Trait.RESHAPE in node.op.traits or producer(table, ops.Expand) is not None
 
 
 def _rotation(x: Term, tables: list[Term], is_interleaved: bool) -> Value:

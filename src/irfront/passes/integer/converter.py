@@ -17,7 +17,6 @@ from irfront.ir.domain import is_a, is_standard
 from irfront.ir.dtypes import FLOAT32, INT32, INT64, Array
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator.integer import Lookup
-from irfront.ops.bases import Movement
 from irfront.ops.terms.term import Term
 from irfront.passes.integer import sums
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
@@ -29,16 +28,12 @@ from irfront.passes.integer.quantizers import (
     required_constant,
 )
 from irfront.passes.integer.tables import fine_lookup, tabulate, unary_function
-from irfront.passes.matching import is_filled_with, producer, same_shape
+from irfront.passes.matching import producer, same_shape
 from irfront.passes.rewriter.provenance import derived_origin
 from irfront.symbolic.facts import is_at_most
 
 _LONGEST_CHAIN = 64
 _ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div)
-_SELECTING = (
-    Movement, ops.DepthToSpace, ops.SpaceToDepth,
-    ops.MaxPool, ops.GlobalMaxPool, ops.ReduceMax, ops.ReduceMin,
-)  # fmt: skip
 
 
 class Converter:
@@ -207,20 +202,8 @@ class Converter:
 
     def _selected(self, node: Node[Any], value: Value) -> dict[int, Value]:
         """If each element of `value` is an element of some inputs: those, by position."""
-        op, x = node.op, node.input(0) or value
-        if is_a(op, ops.Concat, ops.Max, ops.Min):
-            return dict(enumerate(node.inputs))
-        if is_a(op, ops.Where):
-            return {1: node.inputs[1], 2: node.inputs[2]}
-        if is_a(op, ops.Pad) and op.attributes["mode"] == "constant":
-            return {0: x, 2: node.input(2) or self._b.constant(0, x.dtype)}
-        if is_a(op, ops.Resize, ops.Upsample):
-            picks = op.attributes["mode"] == "nearest" and not getattr(op, "crops", False)
-        elif is_a(op, ops.Dropout):
-            picks = (training := node.input(2)) is None or is_filled_with(training, 0)
-        else:
-            picks = is_a(op, ops.Pad, *_SELECTING)
-        return {0: x} if picks else {}
+        positions = node.op.copied_inputs(node)
+        return {k: node.input(k) or self._b.constant(0, value.dtype) for k in positions}
 
     def _on_codes(self, node: Node, value: Value, codes: dict[int, Term]) -> Term:
         """The output `value` of `node`, with `codes` for the inputs that it picks from."""

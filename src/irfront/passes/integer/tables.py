@@ -10,7 +10,7 @@ from irfront.ir.data import ArrayData
 from irfront.ir.dtypes import FLOAT64, INT32, Array
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import call_kernel
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ops.accelerator.integer import Lookup
 from irfront.passes.integer.fixed_point import FixedPoint, finest_step
 from irfront.passes.matching import same_shape
@@ -75,4 +75,4 @@ def _is_elementwise(value: Value) -> bool:
     node = value.producer
     if node is None or len(node.outputs) > 1:
         return False
-    return Trait.ELEMENTWISE in traits_of(node.op) and node.op.is_pure
+    return Trait.ELEMENTWISE in node.op.traits and node.is_pure

@@ -61,7 +61,7 @@ def is_foldable(node: Node) -> bool:
         all(v is None or v.data is not None or v.known is not None for v in node.inputs)
         and all(v is None or isinstance(v.type, TensorType) for v in node.outputs)
         and not node.op.bodies
-        and node.op.is_pure
+        and node.is_pure
     )
 
 

@@ -176,7 +176,7 @@ class Rewriter(Builder):
                     if old is not None:
                         inherit_type_and_contents(new, old, self._input_symbols)
                 return copy
-        copy = Node(node.op, inputs, (), node.name, node.origin, node.written)
+        copy = Node(node.op, inputs, (), node.name, node.origin, node.written, node.formula_is_pure)
         outputs = [
             v and Value(v.name, v.type, copy, None, v.known, v.contents) for v in node.outputs
         ]

@@ -29,7 +29,7 @@ class CommonSubexpressions(Extension):
     def place(self, node: Node) -> tuple[Slot, ...] | None:
         if folded := self.b.fold_for_rule(node):
             return folded
-        if not node.op.is_pure or not _is_hashable(node.op):
+        if not node.is_pure or not _is_hashable(node.op):
             return None
         key = (node.op, node.inputs, *[value is None for value in node.outputs])
         earlier = self._results.get(key)

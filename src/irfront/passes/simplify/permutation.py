@@ -10,7 +10,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.domain import is_a
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.ops.math.ranking import ArgReduction
 from irfront.ops.math.reductions import Reduction
@@ -43,7 +43,7 @@ def permutable_operands(node: Node[Any]) -> Sequence[int]:
         return [0]
     if is_a(op, ops.Resize):
         return [0] if op.mode == "nearest" else ()  # Runtimes blend only along the last axes.
-    if Trait.ELEMENTWISE in traits_of(op):
+    if Trait.ELEMENTWISE in op.traits:
         return [k for k, v in enumerate(node.inputs) if v and any(size != 1 for size in v.dims)]
     if is_a(op, Reduction):
         return [0] if op.known_axes(*node.inputs) is not None else ()

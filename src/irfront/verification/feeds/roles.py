@@ -11,7 +11,7 @@ from irfront.ir.domain import is_a, standard_name
 from irfront.ir.dtypes import BOOL, is_float
 from irfront.ir.graph import Graph, facts_of
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.symbolic.dims import Size, is_static, product
 from irfront.symbolic.facts import using
@@ -91,7 +91,7 @@ def _uses(graph: Graph, source: Value) -> Iterator[tuple[Graph, Node, int]]:
                 for inner, formal in _formals(graph, node, position):
                     yield from _uses(inner, formal)
             name = standard_name(node.op)
-            copies = name in _COPIES or Trait.RESHAPE in traits_of(node.op)
+            copies = name in _COPIES or Trait.RESHAPE in node.op.traits
             if name == "Concat" or (copies and node.inputs[0] is value):
                 reached += [out for out in node.outputs if out and out not in seen]
                 seen.update(node.outputs)

@@ -10,7 +10,7 @@ from irfront.ir.domain import is_a, standard_name
 from irfront.ir.dtypes import NUMBERS, is_integer
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Trait, traits_of
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 
 COMPARISONS = frozenset("Equal Greater GreaterOrEqual Less LessOrEqual".split())
@@ -50,7 +50,7 @@ def _limits(node: Node) -> Iterator[float]:
     if name in _LIMITS and variables:
         bounds = [number for value in node.inputs for number in _numbers(value)]
         yield from _traced_back(variables[0], bounds)
-    elif name in _ATTRIBUTES and Trait.DISCONTINUOUS in traits_of(node.op) and variables:
+    elif name in _ATTRIBUTES and Trait.DISCONTINUOUS in node.op.traits and variables:
         yield from _traced_back(variables[0], [getattr(node.op, _ATTRIBUTES[name])])
 
 
@@ -80,7 +80,7 @@ def _traced_back(value: Value, points: list[float]) -> list[float]:
             points = [x - constant if name == "Add" else x + constant for x in points]
         elif name in ("Mul", "Div") and constant:
             points = [x / constant if name == "Mul" else x * constant for x in points]
-        elif name != "Cast" and Trait.RESHAPE not in traits_of(node.op):
+        elif name != "Cast" and Trait.RESHAPE not in node.op.traits:
             break
     return points
 

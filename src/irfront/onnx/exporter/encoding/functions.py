@@ -21,7 +21,7 @@ def function_proto(
     function = FunctionProto(name=call.op_type, domain=call.domain, input=inputs)
     function.output.extend(value.name for value in body.output)
     function.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
-    fields = {id(field.value): field.name for field in call.composite.attributes}
+    fields = {id(value): name for name, value in call.composite.attributes.items()}
     for name, data in constants.items():
         if id(data) in fields:  # The call holds this tensor already.
             value = AttributeProto(name="value", type="TENSOR", ref_attr_name=fields[id(data)])

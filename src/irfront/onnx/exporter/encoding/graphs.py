@@ -193,13 +193,13 @@ class GraphEncoder:
             proto.overload = op.overload
         proto.output.extend(self._name(value, scope) for value in node.outputs)
         outer = self._outer_names(node, op.captured, scope)
-        for attribute in op.attributes:
-            value = attribute.value
-            if attribute.kind == "GRAPH":
+        for name, value in op.attributes.items():
+            kind = op.attributes.kind(name)
+            if kind == "GRAPH":
                 value = self._raw(value, outer)
-            elif attribute.kind == "GRAPHS":
+            elif kind == "GRAPHS":
                 value = [self._raw(graph, outer) for graph in value]
-            proto.attribute.append(attribute_proto(attribute.name, attribute.kind, value))
+            proto.attribute.append(attribute_proto(name, kind, value))
 
     def _outer_names(self, node: Node, reads: Sequence[str], scope: FileNames) -> dict[str, str]:
         """The new name of each outer value that a raw subgraph reads: the last operands."""

@@ -19,8 +19,8 @@ def opaque_operators(op: Op) -> Iterator[tuple[str, str, int]]:
     raw_graphs = [op.graph] if isinstance(op, ops.InvalidBranch) else []
     if isinstance(op, ops.Opaque):
         yield normal_domain(op.domain), op.op_type, op.version
-        raw_graphs += [each.value for each in op.attributes if each.kind == "GRAPH"]
-        raw_graphs += [raw for each in op.attributes if each.kind == "GRAPHS" for raw in each.value]
+        for name, value in op.attributes.items():
+            raw_graphs += {"GRAPH": [value], "GRAPHS": value}.get(op.attributes.kind(name), ())
     for raw in raw_graphs:
         yield from _operators(GraphProto.FromString(raw.serialized).node, dict(raw.opsets))
         for function in map(FunctionProto.FromString, raw.functions):
