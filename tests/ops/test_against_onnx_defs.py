@@ -10,9 +10,8 @@ from irfront import ops
 from irfront.ir.domain import is_standard, registry
 from irfront.ir.fields import field_converters, field_types, is_dtype_field
 from irfront.ir.op import signature
-from irfront.onnx.importer.upgrades.table import upgrades_for
+from irfront.onnx.opsets.table import upgrades_for
 from irfront.onnx.versions import NEWEST_OPSETS
-from irfront.ops.domains import STANDARD_DOMAINS
 
 DOMAINS = ("", "ai.onnx.ml")
 NEWEST = [schema for schema in onnx.defs.get_all_schemas() if schema.domain in DOMAINS]
@@ -68,7 +67,7 @@ def test_attributes_defaults_and_inputs(schema):
 def test_every_version_with_other_attributes_has_an_upgrade():
     def is_covered(schema):
         fields = {*field_types(registry[schema.domain, schema.name]), "consumed_inputs"}
-        upgrades = upgrades_for(schema.name, schema.since_version, STANDARD_DOMAINS[schema.domain])
+        upgrades = upgrades_for(schema.name, schema.since_version)
         return schema.attributes.keys() <= fields or upgrades
 
     # The importer reads operators with subgraphs itself.

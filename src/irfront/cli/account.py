@@ -10,8 +10,8 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.printer import format_attributes, format_reasons
 from irfront.ir.traits import Family
-from irfront.onnx.exporter.legalize.functions import FunctionCall
-from irfront.onnx.exporter.legalize.legalize import OPSETS, opsets_needed
+from irfront.onnx.exporter.functions import FunctionCall
+from irfront.onnx.exporter.legalize import OPSETS, opsets_needed
 from irfront.ops.microsoft import QLinearGlobalAveragePool
 from irfront.ops.nn.pooling import GlobalPool
 from irfront.passes.lowering.keep import kept_name

@@ -20,7 +20,7 @@ from irfront.ir.node import Node
 from irfront.ir.types import TensorType
 from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.exporter import Export
-from irfront.onnx.exporter.legalize.legalize import OPSETS
+from irfront.onnx.exporter.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
 from irfront.passes.lowering.keep import OpName
 from irfront.verification.comparison import is_conversion

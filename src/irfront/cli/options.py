@@ -19,7 +19,7 @@ from irfront.errors import Error, UnknownNameError, printable, quote
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names
 from irfront.ir.types import MAX_SIZE, TensorType
-from irfront.onnx.exporter.legalize.legalize import OPSETS
+from irfront.onnx.exporter.legalize import OPSETS
 from irfront.ops.domains import ONNX
 from irfront.passes.lowering.keep import OpName
 from irfront.symbolic.dims import Dim, Size

@@ -15,8 +15,8 @@ from irfront.ir.domain import is_standard, registry
 from irfront.ir.op import Op
 from irfront.onnx.composites import composite_for
 from irfront.onnx.files.reading import ModelFile
-from irfront.onnx.importer.upgrades.experimental import experimental_schema
-from irfront.onnx.importer.upgrades.table import Upgrade, upgrades_for
+from irfront.onnx.opsets.experimental import experimental_schema
+from irfront.onnx.opsets.table import Upgrade, upgrades_for
 from irfront.onnx.protos.strings import as_text, as_texts, repaired
 from irfront.onnx.versions import NEWER_ONNX, NEWEST_OPSETS
 from irfront.ops.domains import STANDARD_DOMAINS
@@ -166,7 +166,7 @@ class Operators:
         _check_opset(domain, opset)
         if opset < 1 or not onnx.defs.has(op_type, opset, domain):
             return None
-        upgrades = upgrades_for(op_type, opset, STANDARD_DOMAINS[domain])
+        upgrades = upgrades_for(op_type, opset)
         schema = onnx.defs.get_schema(op_type, opset, domain)
         if not (cls or upgrades or _has_body(schema)):
             return None

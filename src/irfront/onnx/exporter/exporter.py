@@ -8,21 +8,23 @@ from irfront.errors import ExportError
 from irfront.ir.collector import collector_paused
 from irfront.ir.data import TensorData
 from irfront.ir.graph import Graph, facts_of, require_graphs
-from irfront.onnx.exporter.encoding.model import encode_model
-from irfront.onnx.exporter.legalize.legalize import OPSETS, legalize
+from irfront.onnx.exporter.encoding import encode_model
+from irfront.onnx.exporter.legalize import OPSETS, legalize
 from irfront.onnx.files.writing import embed_weights, write_model
+from irfront.onnx.for_onnxruntime import RULES as ONNXRUNTIME_RULES
 from irfront.onnx.versions import NEWER_ONNX
 from irfront.ops.domains import ONNX
 from irfront.symbolic.facts import using
 
 
-def to_onnx(graph: Graph, opset: int | None = None) -> ModelProto:
+def to_onnx(graph: Graph, opset: int | None = None, *, for_onnxruntime: bool = True) -> ModelProto:
     """`graph` as a model of any opset from 13 on, with what that opset lacks lowered.
 
     The default is the lowest opset, at least 13 and the model's own, that has all of its nodes.
     Raises `ExportError` with all that cannot be expressed. For more than 2 GB, use `save`.
+    `for_onnxruntime` also rewrites the valid nodes that ONNX Runtime refuses or computes wrongly.
     """
-    return embed_weights(*Export(graph, opset).encode())
+    return embed_weights(*Export(graph, opset, for_onnxruntime=for_onnxruntime).encode())
 
 
 def save(
@@ -31,26 +33,29 @@ def save(
     opset: int | None = None,
     *,
     external_data: bool | None = None,
+    for_onnxruntime: bool = True,
 ) -> None:
     """Write the model that `to_onnx` gives to `path`, reading its weights one at a time.
 
     Large weights go to a second file if `external_data` is true, or if it is `None` and they must.
     """
-    Export(graph, opset).save(path, external_data=external_data)
+    Export(graph, opset, for_onnxruntime=for_onnxruntime).save(path, external_data=external_data)
 
 
 class Export:
     """A graph that is legalized for an opset, so that it can be checked before it is written."""
 
     @collector_paused()
-    def __init__(self, graph: Graph, opset: int | None) -> None:
+    def __init__(self, graph: Graph, opset: int | None, *, for_onnxruntime: bool = True) -> None:
         require_graphs(graph)
         if opset in range(OPSETS.stop, ONNX.version + 1):
             raise ExportError(f"writing opset {opset} needs {NEWER_ONNX}")
         if opset is not None and opset not in OPSETS:
             raise ExportError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
         with using(facts_of(graph)):
-            self.graph, self._target = legalize(graph, opset and int(opset))
+            self.graph, self._target = legalize(
+                graph, opset and int(opset), ONNXRUNTIME_RULES if for_onnxruntime else ()
+            )
 
     @collector_paused()
     def encode(self) -> tuple[ModelProto, dict[str, TensorData]]:

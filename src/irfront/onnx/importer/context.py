@@ -1,6 +1,8 @@
-"""What the importer knows while it works: of the whole model, of one scope and of one node."""
+"""The importer's state: for the whole model, for one scope and for one node."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from functools import cached_property
 
 from attrs import Factory, define, field
@@ -8,18 +10,94 @@ from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
 
 from irfront.errors import ModelError, printable, quote
 from irfront.ir.builder import Builder
+from irfront.ir.names import Names
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op
-from irfront.onnx.importer.diagnostics import Diagnostics, WarningKind
-from irfront.onnx.importer.naming import NameAllocator
+from irfront.onnx.importer.declared_types import TypeHints
 from irfront.onnx.importer.preflight import check_depth
 from irfront.onnx.importer.toposort import early_names, free_names
 from irfront.onnx.importer.type_guesses import TypeGuesser
-from irfront.onnx.importer.type_hints import TypeHints
 from irfront.onnx.operators import Operators, ResolvedNode
 from irfront.onnx.protos.strings import as_text
 from irfront.ops.type_rules.widening import Widening
 from irfront.symbolic.dims import Size
+
+_MOST_SHOWN = 3
+
+
+class WarningKind(Enum):
+    """Each message has a place for its cases."""
+
+    NEWER_IR = (
+        "the model has IR version {}, which is newer than irfront knows; whatever that version "
+        "adds to the file format is ignored"
+    )
+    NONSTANDARD = "the model breaks the ONNX specification, and is read as ONNX Runtime does: {}"
+    WRONG_TYPE = "the model declares wrong types, which are ignored: {}"
+    GUESSED_TYPE = (
+        "opaque nodes have outputs without a declared type, so types from there on rest on "
+        "guesses: {}. Declare these in the model's value_info, or register classes for the "
+        "operators."
+    )
+    LEFT_OPAQUE = "some of ONNX Runtime's operators cannot be read, and are left opaque: {}"
+    AMBIGUOUS_NAME = (
+        "a subgraph reads {} before defining it, which is taken to mean the outer value of that "
+        "name"
+    )
+
+
+class Diagnostics:
+    """The distinct cases of each kind of warning, in the order they were found."""
+
+    def __init__(self) -> None:
+        self._cases: defaultdict[WarningKind, dict[str, None]] = defaultdict(dict)
+
+    def add(self, kind: WarningKind, case: str) -> None:
+        """Record one case, as a phrase that fits into the message of its kind."""
+        self._cases[kind][case] = None
+
+    def messages(self) -> list[str]:
+        """One message for each kind, with its first few cases."""
+        return [kind.value.format(_first_few([*cases])) for kind, cases in self._cases.items()]
+
+
+def _first_few(cases: list[str]) -> str:
+    more = f"; and {len(cases) - _MOST_SHOWN} more" if len(cases) > _MOST_SHOWN else ""
+    return "; ".join(cases[:_MOST_SHOWN]) + more
+
+
+class NameAllocator:
+    """Hands out each of the model's own names once, and invents only other names."""
+
+    def __init__(self, pool: Names, own: Iterable[str], *, reserved: Iterable[str] = ()) -> None:
+        """The `reserved` names are not handed out at all."""
+        self._pool = pool
+        self._own = frozenset(own)
+        self._unclaimed = set(self._own).difference(reserved)
+        self._claimed: list[str] = []
+        pool.taken.update(self._unclaimed, reserved)
+
+    def claim(self, wanted: str) -> str:
+        """`wanted`, or else a name like it."""
+        if wanted in self._unclaimed:
+            self._unclaimed.remove(wanted)
+        else:
+            wanted = self._pool.fresh(wanted)
+        self._claimed.append(wanted)
+        return wanted
+
+    def invent(self, hint: str) -> str:
+        """A name like `hint` for something that has none in the model."""
+        return self._pool.fresh(hint) if hint in self._own else self.claim(hint)
+
+    def mark(self) -> int:
+        """A token for `release`."""
+        return len(self._claimed)
+
+    def release(self, mark: int) -> None:
+        """Take back what was claimed since `mark`, for a subgraph that is imported again."""
+        self._unclaimed.update(self._claimed[mark:])
+        del self._claimed[mark:]
 
 
 @define

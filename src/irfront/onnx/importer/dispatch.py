@@ -6,9 +6,8 @@ from itertools import repeat
 from irfront.errors import ModelError
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Origin, Slot
-from irfront.onnx.importer.context import NodeContext, Scope
+from irfront.onnx.importer.context import NodeContext, Scope, WarningKind
 from irfront.onnx.importer.control import emit_control
-from irfront.onnx.importer.diagnostics import WarningKind
 from irfront.onnx.importer.functions import inline, inline_schema
 from irfront.onnx.importer.nodes import check_inputs, check_outputs, emit_plain
 from irfront.onnx.importer.opaque import emit_opaque

@@ -12,13 +12,16 @@ from irfront.ir.collector import collector_paused
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.onnx.files.reading import ModelFile, Source, read_model
-from irfront.onnx.importer.context import ModelContext, Scope
-from irfront.onnx.importer.diagnostics import Diagnostics, WarningKind
+from irfront.onnx.importer.context import (
+    Diagnostics,
+    ModelContext,
+    NameAllocator,
+    Scope,
+    WarningKind,
+)
+from irfront.onnx.importer.declared_types import InputTypes, TypeHints
 from irfront.onnx.importer.dispatch import emit_nodes
-from irfront.onnx.importer.inputs import InputTypes
-from irfront.onnx.importer.naming import NameAllocator
 from irfront.onnx.importer.preflight import Preflight
-from irfront.onnx.importer.type_hints import TypeHints
 from irfront.onnx.operators import Operators
 from irfront.onnx.protos.formulas import read_formulas
 from irfront.onnx.protos.metadata import read_metadata, with_graph_notes

@@ -15,8 +15,8 @@ from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op
 from irfront.onnx.importer.context import NodeContext
 from irfront.onnx.importer.repairs import emit_repaired, repaired_attributes
-from irfront.onnx.importer.upgrades.table import Call
 from irfront.onnx.operators import Operator, normal_domain
+from irfront.onnx.opsets.table import Call
 from irfront.onnx.protos.attributes import make_op, read_attributes
 from irfront.symbolic.facts import using
 

@@ -11,8 +11,7 @@ from irfront.errors import quote
 from irfront.ir.attributes import Attributes
 from irfront.ir.node import Slot
 from irfront.onnx.files.reading import ModelFile
-from irfront.onnx.importer.context import NodeContext
-from irfront.onnx.importer.diagnostics import WarningKind
+from irfront.onnx.importer.context import NodeContext, WarningKind
 from irfront.onnx.importer.toposort import subgraphs
 from irfront.onnx.operators import Function, Operators, normal_domain
 from irfront.onnx.protos.attributes import ATTRIBUTE_FIELDS, kind_of

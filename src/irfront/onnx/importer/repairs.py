@@ -17,8 +17,8 @@ from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape
 from irfront.onnx.importer.context import NodeContext
-from irfront.onnx.importer.upgrades.shapes import require_equal_parts
 from irfront.onnx.operators import Operator
+from irfront.onnx.opsets.tensors import require_equal_parts
 from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import DTYPES
 from irfront.ops.math.reductions import Reduction

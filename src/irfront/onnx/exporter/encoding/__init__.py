@@ -1,1 +1,0 @@
-"""Encodes a legal graph as ONNX messages."""

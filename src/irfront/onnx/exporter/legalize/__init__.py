@@ -1,1 +1,0 @@
-"""Rewrites a graph into nodes that the target opsets have."""
