@@ -12,7 +12,6 @@ from irfront import ops
 from irfront.displayable import Result
 from irfront.errors import Error, NotApplicable, printable
 from irfront.interpreter import schedule
-from irfront.interpreter.bindings import require_sizes
 from irfront.ir.composite import Composite, expansion
 from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.ir.node import Node, Value
@@ -29,6 +28,7 @@ from irfront.symbolic.dims import (
     symbols_of,
 )
 from irfront.symbolic.facts import is_at_most, require_at_most, simplified, using
+from irfront.symbolic.unification import require_sizes
 
 _PROOFS_PER_SIZE = 3
 
@@ -77,7 +77,7 @@ class Cost(Result):
 
     def at(self, sizes: Mapping[str, int]) -> "Cost":
         """This cost with numbers for these symbols."""
-        require_sizes(sizes)
+        require_sizes(sizes, sizes)
         put = cache(lambda size: substitute(size, sizes))
         nodes = {
             node: evolve(each, macs=put(each.macs), live_bytes=put(each.live_bytes))

@@ -27,7 +27,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.traits import Family
 from irfront.symbolic.dims import Size, evaluate, symbols_of
-from irfront.verification.feeds.fitting import fitted
+from irfront.symbolic.search import find_sizes
 
 _MAX_FORMULA = 48
 _MAX_SCOPES = 10
@@ -197,7 +197,7 @@ def _example_sizes(
     for sizes in (*map(usual, (224, 256, 512)), usual(224, 16_000)):
         if all(each.holds(sizes) for each in constraints):
             return sizes
-    attempts = (fitted(usual(224), each, fixed) for each in (constraints, graph.requirements))
+    attempts = (find_sizes(usual(224), each, fixed) for each in (constraints, graph.requirements))
     return next(filter(None, attempts), usual(224))
 
 

@@ -11,8 +11,9 @@ from irfront.ir.dtypes import dtype_name
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type, sizes_in
-from irfront.symbolic.dims import Dim, Size, to_poly
+from irfront.symbolic.dims import Dim, Size, evaluate
 from irfront.symbolic.facts import Requirement
+from irfront.symbolic.unification import unify
 
 
 class SymbolConflict(Error):
@@ -87,14 +88,9 @@ class Bindings:
                 raise SymbolConflict(*problem(f", as {self._explain(size.symbols)}").args)
 
     def _bind(self, size: Size, actual: int, source: str) -> None:
-        """Learn the one symbol of a size such as `n` or `8 * n + 1`. A misfit shows afterwards."""
-        if not isinstance(size, Dim) or len(size.symbols) > 1 or size.symbols <= self.sizes.keys():
-            return
-        (symbol,) = size.symbols
-        if (line := as_line(size)) is not None:
-            slope, offset = line
-            self.sizes[symbol] = max((actual - offset) // slope, 0)
-            self._sources[symbol] = source
+        """Learn the symbol of a size such as `n` or `8 * n + 1`. The caller checks the fit."""
+        for symbol, found in unify([(size, actual)], known=self.sizes).items():
+            self.sizes[symbol], self._sources[symbol] = evaluate(found, {}), source
 
     def _explain(self, symbols: Iterable[str]) -> str:
         return " and ".join(
@@ -131,15 +127,6 @@ class InputMatcher:
         return Bindings(last[1]), last[2]
 
 
-def as_line(size: Dim) -> tuple[int, int] | None:
-    """The slope and the offset of `size`, if it is a multiple of a symbol plus a constant."""
-    poly = to_poly(size)
-    match poly.variable_terms:
-        case (((atom,), slope),) if atom.kind == "symbol":
-            return slope, poly.offset
-    return None
-
-
 def own_symbols(body: Graph) -> frozenset[str]:
     """The symbols that each run of a body binds anew. It takes the others from outside."""
     return _own_symbols(body.inputs, body.nodes)
@@ -163,10 +150,3 @@ def describe(item: object) -> str:
     if isinstance(item, np.ndarray):
         return f"{dtype_name(item.dtype)}[{', '.join(map(str, item.shape))}]"
     return "None" if item is None else f"a {type(item).__name__}"
-
-
-def require_sizes(sizes: Mapping[str, object]) -> None:
-    """Guard a public function that takes a number for each of some symbols."""
-    for symbol, size in sizes.items():
-        if not isinstance(size, int | np.integer) or size < 0:
-            raise Error(f"the size of {quote(symbol)} must be an integer >= 0, not {size!r}")

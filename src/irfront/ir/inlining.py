@@ -12,8 +12,9 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value, amend
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
-from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
-from irfront.symbolic.facts import Requirement, fresh, is_equal, require, require_equal, using
+from irfront.symbolic.dims import Size, substitute, symbols_of
+from irfront.symbolic.facts import Requirement, fresh, require, require_equal, using
+from irfront.symbolic.unification import Pair, fits, unify
 
 
 class Inliner:
@@ -26,10 +27,19 @@ class Inliner:
 
     def __init__(self, b: Builder, sizes: Mapping[str, Size] | None = None) -> None:
         self.b = b
-        self.sizes: dict[str, Size] = dict(sizes or {})
-        self._is_special_case = sizes is not None
         self.values: dict[Value, Value] = {}
         """What stands for each old value."""
+        self._start(sizes)
+
+    def _start(self, sizes: Mapping[str, Size] | None) -> None:
+        self._is_special_case = sizes is not None
+        self.sizes: dict[str, Size] = {}
+        self._new_symbols: set[str] = set()
+        self._bind(sizes or {})
+
+    def _bind(self, sizes: Mapping[str, Size]) -> None:
+        self.sizes.update(sizes)
+        self._new_symbols.update(*map(symbols_of, sizes.values()))
 
     def graph(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         """The results of `graph` on `arguments`, which need not have the old input types."""
@@ -85,8 +95,8 @@ class Inliner:
 
     def type(self, type_: Type) -> Type:
         """A type that an op holds, in the new symbols."""
-        for name in sorted(symbols_in(type_) - self.sizes.keys()):
-            self.sizes[name] = fresh(name)
+        unbound = sorted(name for name in symbols_in(type_) if name not in self.sizes)
+        self._bind({name: fresh(name) for name in unbound})
         return map_sizes(type_, lambda size: substitute(size, self.sizes))
 
     def body(self, body: Graph, arguments: Sequence[Value | Type]) -> Graph:
@@ -94,8 +104,9 @@ class Inliner:
         inner = copy(self)
         inner.b, inner.values = Builder(body.name, parent=self.b), {}
         inputs = [inner._input(*pair) for pair in zip(body.inputs, arguments, strict=True)]
-        sizes = bind_symbols(body.inputs, inputs)
-        inner.sizes, inner._is_special_case = sizes or {}, sizes is not None
+        pairs = size_pairs(_types(body.inputs, inputs))
+        sizes = unify(pairs)
+        inner._start(sizes if all(fits(*pair, sizes) for pair in pairs) else None)
         results = inner.graph(body, inputs)
         return evolve(inner.b.finish(results, metadata=body.metadata), removed=body.removed)
 
@@ -136,26 +147,12 @@ class Inliner:
         if new.shape is not None and len(new.shape) != len(old.shape):
             return
         # A size that depends on data gets a new symbol, which later types may mention.
-        for name, size in lone_symbols([(old.type, new.type)]).items():
-            self.sizes.setdefault(name, size)
-        given = frozenset[str]().union(*map(symbols_of, self.sizes.values()))
-        is_vague = new.shape is None or not symbols_in(new.type) <= given
+        self._bind(unify(size_pairs([(old.type, new.type)]), known=self.sizes))
+        is_vague = new.shape is None or not symbols_in(new.type) <= self._new_symbols
         if is_vague and symbols_in(old.type) <= self.sizes.keys():
             with suppress(Error):
                 shape = [substitute(size, self.sizes) for size in old.shape]
                 amend(new, type=TensorType(new.dtype, shape))
-
-
-def bind_symbols(inputs: Sequence[Value], arguments: Sequence[Value]) -> dict[str, Size] | None:
-    """The size that `arguments` give each symbol of `inputs`; `None` if they may not fit them."""
-    types = _types(inputs, arguments)
-    sizes = lone_symbols(types)
-    for old, new in _paired_sizes(types):
-        if new is None or not symbols_of(old) <= sizes.keys():
-            return None
-        if not is_equal(substitute(old, sizes), new):
-            return None
-    return sizes
 
 
 def inline(b: Builder, graph: Graph, inputs: Sequence[Slot]) -> tuple[Value, ...]:
@@ -164,10 +161,10 @@ def inline(b: Builder, graph: Graph, inputs: Sequence[Slot]) -> tuple[Value, ...
         raise Error(f"{quote(graph.name)} has {len(graph.inputs)} input(s), not {len(inputs)}")
     padded = [*inputs, *[None] * (len(graph.inputs) - len(inputs))]
     arguments = [_argument(b, graph, *pair) for pair in zip(graph.inputs, padded, strict=True)]
-    sizes = lone_symbols(_types(graph.inputs, arguments))
+    sizes = unify(size_pairs(_types(graph.inputs, arguments)))
     for formal, argument in zip(graph.inputs, arguments, strict=True):
         b.facts.subject = f"input {quote(formal.name)} of {quote(graph.name)}"
-        for old, new in _paired_sizes([(formal.type, argument.type)]):
+        for old, new in size_pairs([(formal.type, argument.type)]):
             if new is not None and symbols_of(old) <= sizes.keys():
                 try:
                     with using(b.facts):
@@ -221,13 +218,10 @@ def _types(inputs: Sequence[Value], arguments: Sequence[Value]) -> list[tuple[Ty
     return [(old.type, new.type) for old, new in zip(inputs, arguments, strict=True)]
 
 
-def _paired_sizes(types: Iterable[tuple[Type, Type]]) -> Iterable[tuple[Size, Size | None]]:
+def size_pairs(types: Iterable[tuple[Type, Type]]) -> list[Pair]:
+    """Each size of an old type with the one in its place in the new type, for `unify`."""
+    pairs: list[Pair] = []
     for before, after in types:
         old, new = list(sizes_in(before)), list(sizes_in(after))
-        yield from zip(old, new if len(old) == len(new) else [None] * len(old), strict=True)
-
-
-def lone_symbols(types: Iterable[tuple[Type, Type]]) -> dict[str, Size]:
-    """For each symbol that is a whole size of an old type, the first new size in its place."""
-    found = ((old.name, new) for old, new in _paired_sizes(types) if isinstance(old, Dim))
-    return {name: new for name, new in reversed(list(found)) if name and new is not None}
+        pairs += zip(old, new if len(old) == len(new) else [None] * len(old), strict=True)
+    return pairs

@@ -8,6 +8,7 @@ from attrs import evolve
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.types import SequenceType, TensorType, Type, map_sizes, symbols_in
 from irfront.symbolic.dims import Dim, Size, substitute
+from irfront.symbolic.unification import require_symbols
 
 
 def require_names(option: str, given: object) -> None:
@@ -37,9 +38,7 @@ def with_shapes(
 def pins_of(dims: Mapping[str, Size | str], types: Iterable[Type]) -> dict[str, Size]:
     """The size to which `dims` pins each of its symbols, which must all occur in `types`."""
     require_names("dims", dims)
-    present = set[str]().union(*map(symbols_in, types))
-    for name in dims.keys() - present:
-        raise UnknownNameError("symbol", name, present)
+    require_symbols(dims, set[str]().union(*map(symbols_in, types)))
     return {name: _as_size(name, size) for name, size in dims.items()}
 
 

@@ -7,11 +7,12 @@ from attrs import evolve
 
 from irfront.errors import printable, quote
 from irfront.ir.graph import Graph
-from irfront.ir.inlining import lone_symbols
+from irfront.ir.inlining import size_pairs
 from irfront.ir.types import map_sizes, sizes_in
 from irfront.passes.editing.renaming import rename
 from irfront.symbolic.dims import Dim, substitute
 from irfront.symbolic.facts import Requirement
+from irfront.symbolic.unification import unify
 from irfront.verification.feeds.trials import UserFeeds
 
 
@@ -51,7 +52,7 @@ def _ties(before: Graph, after: Graph) -> list[Requirement]:
     """What `after` demands by having one symbol where `before` has several."""
     types = {value.name: value.type for value in after.inputs}
     pairs = [(types[value.name], value.type) for value in before.inputs if value.name in types]
-    former = lone_symbols(pairs)
+    former = unify(size_pairs(pairs))
     ties = (
         Requirement(substitute(new, former), "==", old, "the second graph")
         for new_type, old_type in pairs

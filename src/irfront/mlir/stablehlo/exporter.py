@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from irfront.errors import ExportError, FileError, printable, quote
-from irfront.interpreter.bindings import as_line
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
@@ -30,8 +29,9 @@ from irfront.onnx.files.writing import replacing
 from irfront.passes.lowering.decompositions.quantization import dequantize_linear
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.lowering.lowering import LoweringError, lower
-from irfront.symbolic.dims import Dim, Size, maximum
+from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
+from irfront.symbolic.unification import unify
 
 # These go before constant folding, which would turn quantised weights into floats.
 _RULES = (dequantize_linear, global_pool_as_reduction)
@@ -111,32 +111,28 @@ class Module:
     def _bind_symbols(self, arguments: Sequence[Tensor | None]) -> dict[str, Size]:
         """Learn each symbol from the first axis that shows it, and assert that the others agree."""
         function = self._function
-        axes = [
-            (value.name, argument, axis, size)
-            for value, argument in zip(self.graph.inputs, arguments, strict=True)
-            if argument is not None
-            for axis, size in enumerate(argument.shape)
-            if isinstance(size, Dim)
-        ]
-        symbols: dict[str, Size] = {}
-        for name, argument, axis, size in sorted(axes, key=lambda entry: _difficulty(entry[-1])):
+        axes: list[tuple[str, Dim, Dim]] = []
+        for value, argument in zip(self.graph.inputs, arguments, strict=True):
+            function.location = syntax.location([value.name])
+            for axis, size in enumerate(argument.shape if argument else ()):
+                if argument and isinstance(size, Dim):
+                    measured = Dim(f"axis {axis} of {quote(value.name)}")
+                    function.measure(measured, argument, axis)
+                    axes.append((value.name, size, measured))
+        found = unify((size, measured) for _, size, measured in axes)
+        for symbol, formula in found.items():
+            function.define(Dim(symbol), formula)
+        symbols: dict[str, Size] = {symbol: Dim(symbol) for symbol in found}
+        for name, size, measured in axes:
             function.location = syntax.location([name])
-            unknown = size.symbols - symbols.keys()
-            symbols |= {symbol: Dim(symbol) for symbol in unknown}
-            measured = size if unknown and size.name else Dim(f"axis {axis} of {quote(name)}")
-            function.measure(measured, argument, axis)
-            if measured == size:
-                continue
-            if unknown and (line := as_line(size)):
-                slope, offset = line
-                function.define(Dim(*unknown), maximum((measured - offset) // slope, 0))
-            elif unknown:
-                missing = " and ".join(sorted(unknown))
-                problem = f"{missing} cannot be worked out from its size {size}"
+            if unknown := sorted(symbol for symbol in size.symbols if symbol not in symbols):
+                problem = f"{' and '.join(unknown)} cannot be worked out from its size {size}"
                 self._problems.append(f"input {quote(name)}: {printable(problem)}")
-                for symbol in unknown:
+                for symbol in unknown:  # Stand-ins let the search for refusals go on.
+                    symbols[symbol] = Dim(symbol)
                     function.define(Dim(symbol), measured)
-            function.require(Requirement(measured, "==", size))
+            if size.name is None or found[size.name] != measured:
+                function.require(Requirement(measured, "==", size))
         return symbols
 
 
@@ -149,11 +145,6 @@ def _writing(path: Path) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise FileError(f"cannot write {show_path(path)}: {describe(error)}") from None
-
-
-def _difficulty(size: Dim) -> int:
-    """A symbol is best read from an axis of its own, and else from one such as `8 * n + 1`."""
-    return 0 if size.name else 1 if as_line(size) else 2
 
 
 def _without_defaults(graph: Graph) -> Graph:

@@ -20,8 +20,9 @@ from irfront.mlir.stablehlo.function import MainFunction
 from irfront.mlir.stablehlo.refusals import NO_FORMULA, kind_problem, type_problem
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.passes.lowering.keep import Condition
-from irfront.symbolic.dims import Dim, Size, is_static, substitute, symbols_of
+from irfront.symbolic.dims import Size, is_static, substitute, symbols_of
 from irfront.symbolic.facts import Facts, Requirement, is_at_most, simplified, using
+from irfront.symbolic.unification import Pair, unify
 
 Translation = TypeVar("Translation", bound=Callable[..., Tensor | Sequence[Tensor | None]])
 
@@ -73,13 +74,12 @@ class Translator:
         """The translator of a body, whose inputs take their sizes from `arguments`."""
         own = own_symbols(body)
         symbols = {name: size for name, size in self.symbols.items() if name not in own}
+        pairs: list[Pair] = []
         for value, argument in zip(body.inputs, arguments, strict=True):
             if problem := type_problem(value):
                 raise NotApplicable(problem)
-            for inner, outer in zip(value.dims, argument.shape, strict=True):
-                if isinstance(inner, Dim) and inner.name:
-                    symbols.setdefault(inner.name, outer)
-        return self._derived(symbols, self.asserted)
+            pairs += zip(value.dims, argument.shape, strict=True)
+        return self._derived(symbols | unify(pairs, known=symbols), self.asserted)
 
     def renamed(self, sizes: Mapping[str, Size]) -> "Translator":
         """This translator with other sizes in place of those of the function's arguments."""

@@ -21,8 +21,7 @@ from irfront.ir.types import SequenceType, Type, map_sizes
 from irfront.ops.type_rules.joins import join, paired_sizes, ranks_differ
 from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
 from irfront.symbolic.facts import Facts, fresh, is_at_most, is_equal, simplified, using
-
-Pair = tuple[Size, Size | None]
+from irfront.symbolic.unification import Pair, unify
 
 
 class Application:
@@ -106,12 +105,9 @@ class Application:
         return Facts(requirements)
 
     def _bind(self, pairs: list[Pair]) -> None:
-        lone = set()
-        for inner, outer in pairs:
-            if isinstance(inner, Dim) and inner.name is not None:
-                lone.add(inner.name)
-                if outer is not None:
-                    self._sizes.setdefault(inner.name, outer)
+        # The body's own symbols stand alone in its inputs. The others belong to the outer graph.
+        lone = {inner.name for inner, _ in pairs if isinstance(inner, Dim) and inner.name}
+        self._sizes = unify(pair for pair in pairs if isinstance(pair[0], Dim) and pair[0].name)
         # A size that is the same on both sides is the outer graph's, however it is written.
         for inner, outer in pairs:
             if isinstance(inner, Dim) and outer is not None and is_equal(inner, outer):

@@ -13,7 +13,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.collector import collector_paused
 from irfront.ir.dtypes import Array
 from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.inlining import Inliner, lone_symbols
+from irfront.ir.inlining import Inliner, size_pairs
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.pinning import pins_of, require_names, with_pins, with_shapes
 from irfront.ir.types import TensorType, Type, map_sizes
@@ -23,6 +23,7 @@ from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.rewriter.rewriting import rewrite
 from irfront.symbolic.dims import Dim, Size, substitute
 from irfront.symbolic.facts import fresh
+from irfront.symbolic.unification import unify
 
 
 @collector_paused()
@@ -54,7 +55,7 @@ def specialize(
     types |= {name: TensorType(array.dtype, array.shape) for name, array in arrays.items()}
 
     sizes = {name: pins.get(name, Dim(name)) for name in graph.symbols}
-    sizes |= lone_symbols((old[name], types[name]) for name in shapes)
+    sizes |= unify(size_pairs((old[name], types[name]) for name in shapes))
     if rule := _fitted_by(graph):
         # Its rules may have relied on inputs that share a symbol being equal in size.
         others = old.keys() - shapes.keys() - arrays.keys()

@@ -16,9 +16,9 @@ from irfront.ir.node import Node
 from irfront.ir.types import TensorType, symbols_in
 from irfront.symbolic.dims import symbols_of
 from irfront.symbolic.facts import Requirement
+from irfront.symbolic.search import find_sizes
 from irfront.verification.budget import Budget, TooCostly, cost_model
 from irfront.verification.comparison import is_inexact, magnitudes
-from irfront.verification.feeds.fitting import fitted
 from irfront.verification.feeds.sampler import Sampler
 from irfront.verification.feeds.scenarios import (
     Requirements,
@@ -89,7 +89,7 @@ class FeedSearch:
         key = (*wished.values(), *requirements)
         if key not in self._fitted:
             stated = (*self.graph.requirements, *self._index_needs, *requirements)
-            self._fitted[key] = fitted(wished, stated, self._dims)
+            self._fitted[key] = find_sizes(wished, stated, self._dims)
         return self._fitted[key]
 
     def draw(self, scenario: Scenario, sizes: Sizes, style: Style) -> dict[str, Any]:

@@ -8,13 +8,14 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from attrs import evolve
 
-from irfront.errors import Error, RunError, UnknownNameError, quote
-from irfront.interpreter.bindings import Bindings, require_sizes
+from irfront.errors import Error, RunError, quote
+from irfront.interpreter.bindings import Bindings
 from irfront.interpreter.feeds import converted_feeds
 from irfront.ir.dtypes import FLOATS
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.types import OptionalType, TensorType, sizes_in
 from irfront.symbolic.dims import Dim
+from irfront.symbolic.unification import require_sizes
 from irfront.verification.budget import cost_model
 from irfront.verification.comparison import is_float_tensor
 from irfront.verification.feeds.search import FeedSearch, Probe
@@ -92,9 +93,7 @@ def pinned_symbols(graphs: Sequence[Graph]) -> dict[str, int]:
 
 def _search(graphs: Sequence[Graph], dims: Sizes | None, given: Feeds, seed: int) -> FeedSearch:
     graph, dims = graphs[0], dims or {}
-    require_sizes(dims)
-    for name in dims.keys() - set(graph.symbols):
-        raise UnknownNameError("symbol", name, graph.symbols)
+    require_sizes(dims, graph.symbols)
     given, bindings = converted_feeds(graph, given), Bindings()
     for name, feed in given.items():
         try:

@@ -12,7 +12,7 @@ from irfront.mlir.stablehlo.translator import Call, Translator, translation
 from irfront.ops.type_rules.operands import only_entry, truth_of
 from irfront.symbolic.dims import Dim, Size, maximum, substitute, symbols_of
 from irfront.symbolic.facts import Facts, Requirement, simplified, using
-from irfront.verification.feeds.fitting import fitted
+from irfront.symbolic.search import find_sizes
 
 
 def _results(translator: Translator, body: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -46,7 +46,7 @@ def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list
     symbols = set[str]().union(
         *map(symbols_of, call.translator.symbols.values()), *(need.symbols for need in wanted)
     )
-    spare = needs and fitted(dict.fromkeys(sorted(symbols), 1), wanted, {})
+    spare = needs and find_sizes(dict.fromkeys(sorted(symbols), 1), wanted, {})
     if not spare:
         return run(call.translator, captures)
     fits = function.indicator(needs)
