@@ -8,7 +8,7 @@ MODEL := examples/cnn.onnxtxt
 ARGS ?= --dim height=32 --dim width=32
 endif
 
-.PHONY: demo test check test-models test-stablehlo test-iree test-wheel test-floors \
+.PHONY: demo test test-all check test-models test-iree test-wheel test-floors \
 	bench fuzz mutations docs
 # Targets share an environment, into which only one pip may install at a time.
 .NOTPARALLEL:
@@ -18,8 +18,12 @@ demo: $(VENV)/.base
 	mkdir -p build
 	$(BIN)/irfront lower "$(MODEL)" -o build/lowered.onnx $(ARGS)
 
+# A quick tier that covers every part.
 test: $(VENV)/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile $(PYTEST)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal $(PYTEST)
+
+test-all: $(VENV)/.test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal --all $(PYTEST)
 
 check: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -29,12 +33,8 @@ check: $(VENV)/.test
 # TORCH=0 leaves out the two models that have to be exported from PyTorch.
 TORCH ?= 1
 test-models: $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.export)
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile \
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --all \
 		-m "models$(if $(filter 1,$(TORCH)),, and not torch)" $(PYTEST)
-
-# Run every conformance case through XLA, where `make test` runs a sample.
-test-stablehlo: $(VENV)/.test
-	IRFRONT_ALL_CASES=1 $(BIN)/pytest -n auto tests/mlir/stablehlo/test_conformance.py $(PYTEST)
 
 test-iree: $(VENV)/.test $(VENV)/.models $(VENV)/.export $(VENV)/.iree
 	$(BIN)/pytest -m iree tests/models/test_stablehlo.py $(PYTEST)
@@ -50,7 +50,7 @@ FLOOR_TESTS := tests/cli tests/display/pictures tests/interpreter tests/ir \
 	tests/ops/nn/test_images.py tests/ops/nn/test_pooling.py tests/ops/text tests/passes/simplify
 test-floors: $(FLOORS)/.installed
 	$(FLOORS)/bin/irfront lower "$(MODEL)" -o $(FLOORS)/lowered.onnx $(ARGS)
-	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/pytest -p tests.install.older_onnx -n auto --dist loadfile \
+	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/pytest -p tests.install.older_onnx -n auto --dist worksteal \
 		-k "not stablehlo" $(FLOOR_TESTS) $(PYTEST)
 
 # Mutate small models at length. FUZZ="--help" lists the options.

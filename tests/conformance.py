@@ -111,3 +111,19 @@ def all_cases():
 
 def passable_cases():
     return [case for case in all_cases() if not UNPASSABLE.match(case.name)]
+
+
+class Failures(dict):
+    def __repr__(self):
+        return "\n".join(f"{name}: {error!r:.300}" for name, error in self.items())
+
+
+def failures(cases, check):
+    """The cases on which `check` raises, by name, with their errors."""
+    failed = Failures()
+    for case in cases:
+        try:
+            check(case)
+        except Exception as error:
+            failed[case.name] = error
+    return failed

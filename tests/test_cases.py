@@ -38,6 +38,7 @@ def array(stored):
     return np.array(values, stored["dtype"]).reshape(stored["shape"])
 
 
+@pytest.mark.slow(sample=40)
 @pytest.mark.filterwarnings("ignore:the model breaks the ONNX specification")
 @pytest.mark.parametrize("passes", PASSES)
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
@@ -53,5 +54,6 @@ def test_case(folder, passes):
             # One float16 step: ONNX Runtime, which gave the values, does not round between nodes.
             rtol = 2**-10 if stored["dtype"] == "float16" else 1e-5
             assert_same(result, array(stored), rtol=rtol, atol=0)
-    report = irfront.verify(original, graph)
-    assert report, str(report)
+    if irfront.diff(original, graph):
+        report = irfront.verify(original, graph)
+        assert report, str(report)

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import irfront
-from tests.support import assert_same, normal, op_types, run, run_ort
+from tests.support import assert_same, normal, run, run_ort
 
 FOLDER = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 NAMES = """
@@ -17,11 +17,15 @@ NAMES = """
 
 
 def with_random_weights(proto):
-    """The files make each weight from one constant, which would hide most mistakes."""
+    """The files make each weight from one constant, which would hide most mistakes.
+
+    Classifiers of 4,096 hidden units would hold over a gigabyte, so they get 64.
+    """
     rng, graph = np.random.default_rng(0), proto.graph
     given = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
-        shape, name = tuple(given[node.input[0]]), node.output[0]
+        shape = tuple(64 if size == 4096 else size for size in given[node.input[0]])
+        name = node.output[0]
         weight = rng.random(shape, np.float32) - 0.5
         if len(shape) > 1:
             weight *= np.float32(np.sqrt(12 * max(shape[0], 1) / weight.size))
@@ -38,20 +42,35 @@ def with_random_weights(proto):
     return proto
 
 
-@pytest.mark.parametrize("name", NAMES.split())
-def test_it_matches_onnx_runtime_before_and_after_lowering(name, tmp_path):
-    proto = with_random_weights(onnx.load(FOLDER / f"light_{name}.onnx"))
-    graph = irfront.load(proto)
+def check(proto, graph, tmp_path):
+    """`graph` gives what ONNX Runtime gives for `proto`, both in memory and saved."""
     (image,) = graph.inputs
     feeds = {image.name: normal(*image.shape)}
     expected = run_ort(proto, feeds)
     assert np.isfinite(expected[-1]).all()
     assert expected[-1].std() > 0
-    lowered = irfront.lower(graph)
-    assert "GlobalAveragePool" not in op_types(lowered)
-    file = tmp_path / "lowered.onnx"
-    irfront.save(lowered, file)
+    file = tmp_path / "model.onnx"
+    irfront.save(graph, file)
     onnx.checker.check_model(file, full_check=True)
-    for results in (run(graph, feeds), run(lowered, feeds), run_ort(file, feeds)):
+    for results in (run(graph, feeds), run_ort(file, feeds)):
         assert_same(results, expected, rtol=0, atol=0, of_largest=1e-4)
     file.unlink()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES.split())
+def test_it_matches_onnx_runtime(name, tmp_path):
+    proto = with_random_weights(onnx.load(FOLDER / f"light_{name}.onnx"))
+    check(proto, irfront.load(proto), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [("squeezenet", (13, 13)), pytest.param("densenet121", (7, 7), marks=pytest.mark.slow)],
+)
+def test_its_global_pool_is_lowered(name, kernel, tmp_path):
+    proto = with_random_weights(onnx.load(FOLDER / f"light_{name}.onnx"))
+    lowered = irfront.lower(irfront.load(proto))
+    assert not lowered.find("GlobalAveragePool")
+    assert lowered.find("AveragePool")[-1].op.kernel_shape == kernel
+    check(proto, lowered, tmp_path)

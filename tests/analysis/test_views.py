@@ -33,6 +33,7 @@ def test_a_value_used_twice_gives_two_edges():
     assert list(edges) == [(*graph.nodes, position, graph["t"]) for position in (0, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda g: pickle.loads(pickle.dumps(g))])
 def test_a_graph_pickles_at_any_depth(duplicate):
     steps = " ".join(f"t{k + 1} = Add(t{k}, one)" for k in range(3000))

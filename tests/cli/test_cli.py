@@ -196,6 +196,7 @@ def test_names_stay_text(cli):
         assert r"[bold]\x1b[2J\n模型" in cli(line).out
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_progress():
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "irfront", "show", CNN]

@@ -118,6 +118,7 @@ def test_the_example_meets_the_requirements():
     assert (sizes["b"], sizes["t"] % 7) == (1, 0)
 
 
+@pytest.mark.slow
 def test_a_detector_with_generated_names_fits_a_screen():
     graph = pyramid()
     for text in (str(Summary(graph)), str(irfront.cost(graph))):

@@ -1,6 +1,7 @@
 """The tour runs, and its committed outputs show without running it."""
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from tests.display.support import EXAMPLES
@@ -15,6 +16,7 @@ def kinds_of_output(notebook):
     ]
 
 
+@pytest.mark.slow
 def test_the_tour_runs_and_shows_what_is_committed():
     notebook = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)
     committed = kinds_of_output(notebook)

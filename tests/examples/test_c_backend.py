@@ -146,6 +146,7 @@ def python(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @needs_cc
 def test_the_command(tmp_path):
     result = python("examples.c_backend", CNN, "--source", tmp_path / "cnn.c")
@@ -165,6 +166,7 @@ def test_it_imports_only_public_names():
     assert {"ops", "shapes"} <= used <= set(irfront.__all__)
 
 
+@pytest.mark.slow
 def test_it_passes_mypy_strict():
     result = python("mypy", "--strict", "--follow-imports=silent", "-p", "examples.c_backend")
     assert result.returncode == 0, result.stdout

@@ -18,6 +18,7 @@ from tests.support import model
 pytestmark = linux_only
 
 
+@pytest.mark.slow
 def test_mutants_give_a_result_or_an_error():
     process = subprocess.run(
         [sys.executable, "-m", "tests.fuzz", "--quick", "--count", "400"],

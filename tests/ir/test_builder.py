@@ -103,6 +103,7 @@ def test_a_refused_node_requires_nothing():
     assert b.finish(x).requirements == ()
 
 
+@pytest.mark.slow
 def test_nothing_recurses_along_a_long_chain():
     b = Builder()
     value = b.input("x", TensorType(np.float32, ()))

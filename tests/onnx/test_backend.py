@@ -40,6 +40,7 @@ def test_only_the_cpu_and_known_operators_are_supported():
         backend.prepare(SUBTRACT, "CUDA")
 
 
+@pytest.mark.slow
 def test_onnx_can_drive_it_through_its_own_runner():
     with warnings.catch_warnings(action="ignore"):
         cases = onnx.backend.test.BackendTest(backend, __name__).test_cases

@@ -76,6 +76,7 @@ def hostile_files():
     }
 
 
+@pytest.mark.slow
 @linux_only
 def test_hostile_files_cost_little(tmp_path):
     expected = {}

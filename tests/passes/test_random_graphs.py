@@ -3,8 +3,6 @@
 Each is built together with a NumPy function for each value, which judges every pass.
 """
 
-import os
-
 import numpy as np
 import pytest
 from scipy import special
@@ -13,7 +11,6 @@ import irfront
 from irfront import ops
 from tests.support import assert_same, ints, run
 
-SEEDS = int(os.environ.get("IRFRONT_RANDOM_GRAPHS", 150))
 UNARY = {ops.Neg: np.negative, ops.Abs: np.abs, ops.Tanh: np.tanh, ops.Sigmoid: special.expit}
 UNARY |= {ops.Relu: lambda x: np.maximum(x, 0), ops.Identity: np.asarray}
 BINARY = {ops.Add: np.add, ops.Sub: np.subtract, ops.Mul: np.multiply, ops.Max: np.maximum}
@@ -123,7 +120,8 @@ class RandomGraph:
         return feeds, [arrays.get(value, value.constant) for value in self.graph.outputs]
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.slow(sample=30)
+@pytest.mark.parametrize("seed", range(300))
 def test_every_pass_keeps_the_results(seed):
     random = RandomGraph(seed)
     simplified = irfront.simplify(random.graph)

@@ -222,6 +222,7 @@ def test_copies_and_threads_make_the_same_size():
         assert set(other) == set(first)
 
 
+@pytest.mark.slow
 def test_another_process_agrees_on_form_and_text():
     size = minimum(n, m, seq) + broadcast(past, batch) * height + seq // 2
     program = (

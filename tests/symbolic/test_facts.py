@@ -109,12 +109,14 @@ def check_answers(left, right, points):
         assert high is None or x <= high
 
 
+@pytest.mark.slow
 @seeded
 @given(trees(6), trees(4) | st.integers(-2, 8))
 def test_what_the_algebra_proves_is_true(left, right):
     check_answers(left, right, POINTS)
 
 
+@pytest.mark.slow
 @seeded
 @given(demands, trees(4), sides)
 def test_requirements_say_what_was_demanded_and_what_follows_is_true(demands, left, right):

@@ -197,6 +197,7 @@ def test_without_graphviz(monkeypatch, tmp_path, source, advice):
         drawing.save(tmp_path / "a.svg")
 
 
+@pytest.mark.slow
 @linux_only
 def test_weights_are_never_read(tmp_path):
     write_huge(tmp_path, [5 * GIB, 3 * GIB])

@@ -207,6 +207,7 @@ def test_the_limit_holds_and_no_node_is_lost(seed):
             assert list(find_box({graph: outline}, handle(group, outline))[1]) == list(group.nodes)
 
 
+@pytest.mark.slow
 def test_output_stays_small_at_any_size():
     graph = dense(10_000, reach=2)
     assert len(titles(graph)) <= 32

@@ -1,52 +1,31 @@
 """XLA gives the expected results of onnx's conformance cases, or the case is refused."""
 
-import os
-import random
-
 import pytest
 
 import irfront
-from tests.conformance import passable_cases
+from tests.conformance import failures, passable_cases
 from tests.mlir.stablehlo.compilers import reusing, xla
 
 pytestmark = pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
 
 
-def is_expressible(graph):
-    try:
-        irfront.to_stablehlo(graph)
-    except irfront.ExportError:
-        return False
-    return True
-
-
-def sample(count):
-    cases = passable_cases()
-    chosen = (
-        cases if os.environ.get("IRFRONT_ALL_CASES") else random.Random(count).sample(cases, count)
-    )
-    return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
-
-
-def check(case, graph):
-    try:
-        compiled = xla(graph)
-    except irfront.ExportError as error:
-        pytest.skip(f"refused: {str(error).splitlines()[1].strip()}")
-    case.check_lowered(compiled(case.feeds))
-    report = irfront.verify_backend(graph, reusing(graph, compiled), case.feeds)
-    assert report or report.inconclusive, str(report)  # An empty result is inconclusive.
-
-
+@pytest.mark.slow
 def test_few_cases_are_refused():
-    assert sum(is_expressible(case.graph) for case in passable_cases()) >= 1800
+    refused = failures(passable_cases(), lambda case: irfront.to_stablehlo(case.graph))
+    assert {k: e for k, e in refused.items() if not isinstance(e, irfront.ExportError)} == {}
+    assert len(passable_cases()) - len(refused) >= 1800
 
 
-@sample(120)
-def test_with_constant_sizes(case):
-    check(case, case.graph)
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_refused_or_right(cases, symbolic):
+    def check(case):
+        graph = case.symbolic_graph if symbolic else case.graph
+        compiled = xla(graph)
+        case.check_lowered(compiled(case.feeds))
+        report = irfront.verify_backend(graph, reusing(graph, compiled), case.feeds)
+        assert report or report.inconclusive, str(report)  # An empty result is inconclusive.
 
-
-@sample(60)
-def test_with_symbolic_sizes(case):
-    check(case, case.symbolic_graph)
+    failed = failures(cases, check)
+    assert {k: e for k, e in failed.items() if not isinstance(e, irfront.ExportError)} == {}
+    assert len(failed) < len(cases) / 2

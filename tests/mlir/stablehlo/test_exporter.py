@@ -20,6 +20,7 @@ def test_one_module_serves_every_size():
     check_model(proto, {"pixels": normal(1, 3, 32, 32)}, {"pixels": normal(2, 3, 17, 22)})
 
 
+@pytest.mark.slow
 def test_generated_feeds_find_no_fault():
     assert irfront.verify_backend(irfront.load(CNN), xla)
 

@@ -223,6 +223,7 @@ def test_a_model_replaced_during_its_load_is_not_paired_with_the_new_data(tmp_pa
         file.tensor(file.proto.graph.initializer[1])
 
 
+@pytest.mark.slow
 @linux_only
 def test_8_gib_of_weights_stay_on_disk(tmp_path):
     write_huge(tmp_path, [5 * GIB, 3 * GIB])

@@ -271,6 +271,7 @@ def test_weights_after_very_many_nodes_are_read_too():
     assert_affine(proto.SerializeToString())
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("count", [1, 200])
 def test_a_load_needs_the_size_of_the_file_once(tmp_path, count):

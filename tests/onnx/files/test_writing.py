@@ -85,6 +85,7 @@ def test_small_weights_stay_inline_and_large_ones_start_on_pages(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_model_past_2_gb_is_streamed_to_external_data(tmp_path):
     write_huge(tmp_path, [2 * GIB + 4, MIB])
@@ -258,6 +259,7 @@ def test_a_failure_at_any_step_leaves_the_old_model_or_the_new(tmp_path, monkeyp
     assert failing > 10
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_killed_process_leaves_only_a_hidden_folder(tmp_path):
     write_external(tmp_path)

@@ -222,6 +222,7 @@ def long_cycle(length=20_000):
     return proto
 
 
+@pytest.mark.slow
 @linux_only
 def test_hostile_graphs_are_settled_within_caps_on_memory_and_time(tmp_path):
     endless = """y = Loop(many, , one) <body = g (int64 i, bool c, v) => (c, w) {

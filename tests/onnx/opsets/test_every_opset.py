@@ -1,20 +1,15 @@
-"""Conformance cases at older opsets: each is refused, or is valid and right in ONNX Runtime.
-
-This takes a sample. With IRFRONT_FULL_SWEEP=1 it takes every case.
-"""
+"""Conformance cases at older opsets: each is refused, or is valid and right in ONNX Runtime."""
 
 import contextlib
-import os
 
 import onnx
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import irfront
-from tests.conformance import GAPS, NOISY_DATA, inverse_dft, passable_cases
+from tests.conformance import GAPS, NOISY_DATA, failures, inverse_dft
 from tests.support import assert_same, ort_session, run
 
-STRIDE = 1 if os.environ.get("IRFRONT_FULL_SWEEP") else 16
 RUNTIME_ERRORS = {
     "no_kernel": [ort_errors.NotImplemented],
     "not_run": [ort_errors.InvalidArgument, ort_errors.RuntimeException],
@@ -45,12 +40,8 @@ def check_export(case, opset):
             case.check(session.run(None, case.feeds))
 
 
+@pytest.mark.slow(sample=5)
 @pytest.mark.filterwarnings("ignore:.*SAME:irfront.ModelWarning")
 @pytest.mark.parametrize("opset", [13, 17, 18, 21, 24])
-def test_refused_or_right(opset):
-    for case in passable_cases()[opset % STRIDE :: STRIDE]:
-        try:
-            check_export(case, opset)
-        except BaseException as error:
-            error.add_note(f"in {case.name}")
-            raise
+def test_refused_or_right(cases, opset):
+    assert failures(cases, lambda case: check_export(case, opset)) == {}

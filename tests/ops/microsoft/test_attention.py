@@ -26,6 +26,7 @@ FORMS = ["none", "ends", "spans", "packed", "keys", "pairs", "placeholder"]
 X = normal(2, 3, 6)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("past", [None, 2])
 def test_attention(form, past):
@@ -78,6 +79,7 @@ def test_an_export_attends_to_the_past_without_a_present(op_type, inputs, option
     assert_same(run_ort(irfront.to_onnx(irfront.load(proto)), feeds), expected)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize(("dtype", "columns"), [(np.uint8, ()), (np.int8, (24,))])
 @pytest.mark.parametrize("is_plain", [False, True])
 def test_quantised_attention(dtype, columns, is_plain):
@@ -89,6 +91,7 @@ def test_quantised_attention(dtype, columns, is_plain):
     check("QAttention", *required, *optional, num_heads=2, **attributes)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("form", ["none", "ends", "packed", "keys", "pairs"])
 @pytest.mark.parametrize("kind", ["cross", "cached", "growing"])
 def test_multi_head(form, kind):

@@ -23,6 +23,7 @@ def test_activations(op_type, has_bias, attributes):
     check(op_type, normal(2, 3, 8) * 3, *[normal(8)] * has_bias, **attributes)
 
 
+@pytest.mark.slow(sample=2)
 @pytest.mark.parametrize(
     ("activation", "parameters"),
     [
@@ -45,6 +46,7 @@ def test_conv(activation, parameters, has_sum):
     check("FusedConv", normal(2, 4, 7, 6), *inputs, **attributes)
 
 
+@pytest.mark.slow(sample=4)
 @pytest.mark.parametrize(
     ("activation", "parameters"),
     [
@@ -60,6 +62,7 @@ def test_gemm(activation, parameters):
     check("FusedGemm", normal(4, 3), normal(4, 4), normal(4), activation=activation, **attributes)
 
 
+@pytest.mark.slow(sample=4)
 @pytest.mark.parametrize("flags", list(itertools.product([0, 1], repeat=4)))
 def test_matmul(flags):
     attributes = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags, strict=True))

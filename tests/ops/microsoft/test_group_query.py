@@ -39,6 +39,7 @@ def check_step(*inputs, fed=7, outputs=3, **options):
     return check("GroupQueryAttention", *inputs, fed=fed, outputs=outputs, **HEADS, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", STEPS)
 def test_steps(step):
     check_step(*operands(step))
@@ -48,6 +49,7 @@ def test_steps(step):
 SOME_STEPS = ["prompt", "token_in_fixed_cache", "chunk"]
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("step", SOME_STEPS[:2])
 @pytest.mark.parametrize(
     "attributes",
@@ -64,6 +66,7 @@ def test_attributes(step, attributes):
     check_step(*operands(step), *tables(8), fed=6, **attributes)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("step", SOME_STEPS)
 @pytest.mark.parametrize("extra", ["positions", "bias", "sink"])
 def test_optional_inputs(step, extra):
@@ -77,6 +80,7 @@ def test_optional_inputs(step, extra):
     check_step(*operands(step), *tables(), *optional, do_rotary=1, softcap=2.0, fed=6)
 
 
+@pytest.mark.slow
 def test_half_precision():
     inputs = [x.astype(np.float16) if x.dtype == np.float32 else x for x in operands("token")]
     check_step(*inputs, of_largest=2e-3)
@@ -101,6 +105,7 @@ def compare_rows(queries, tokens):
     return compare
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize(
     ("length", "capacity", "lengths", "resident"),
     [
@@ -121,6 +126,7 @@ def test_a_sliding_cache(length, capacity, lengths, resident):
     check_step(*inputs, do_rotary=1, local_window_size=3, sliding_window_cache=1, compare=compare)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sliding", [0, 1])
 def test_unused_rows_of_the_past_are_not_read(sliding):
     inputs = operands("token_in_fixed_cache")
@@ -130,6 +136,7 @@ def test_unused_rows_of_the_past_are_not_read(sliding):
     check_step(*inputs, local_window_size=3, sliding_window_cache=sliding, compare=compare)
 
 
+@pytest.mark.slow
 def test_padded_chunks():
     qkv = [normal(2, 3, heads * SIZE, seed=k) for k, heads in enumerate((4, 2, 2))]
     inputs = *qkv, normal(2, 2, 6, SIZE), normal(2, 2, 6, SIZE, seed=1), int32s(3, 2), np.int32(6)

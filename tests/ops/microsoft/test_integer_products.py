@@ -56,6 +56,7 @@ def test_dynamic_product(dtype, columns, is_plain):
     check("DynamicQuantizeMatMul", normal(2, 3, 8), b, scales(*columns), *optional)
 
 
+@pytest.mark.slow(sample=2)
 @pytest.mark.parametrize(
     ("dtype", "per_channel", "lengths", "is_plain", "attributes"),
     [

@@ -39,6 +39,7 @@ def test_patterns(pattern):
     check_node("RegexFullMatch", STRINGS, pattern=pattern, lowers=False)
 
 
+@pytest.mark.slow
 def test_random_patterns_match_alike_or_are_refused_alike():
     rng, matched = random.Random(0), 0
     for _ in range(600):

@@ -145,6 +145,7 @@ def perform(program, apply, constant, sizes, dtype):
     return apply(ops.Cast(np.int64), last)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("dtype", [np.int64, np.float32, np.float64])
 def test_no_stated_size_differs_from_the_kernels(dtype):
     rng, compared = random.Random(0), 0

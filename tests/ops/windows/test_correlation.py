@@ -28,6 +28,7 @@ def check(x, w, **attributes):
     assert_same(run(proto, feeds), run_ort(proto, feeds), atol=1e-5, of_largest=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tile", [2**19, 5000])
 def test_depthwise_by_bands(tile, monkeypatch):
     monkeypatch.setattr(depthwise, "_TILE_ELEMENTS", tile)

@@ -99,6 +99,7 @@ def test_huge_window_over_a_small_input_is_cheap():
     assert [result.ravel().tolist() for result in case] == [[1, 3, 3], [0, 2, 2]]
 
 
+@pytest.mark.slow
 @quiet
 @pytest.mark.parametrize("op_type", FAMILY)
 def test_sweep_matches_a_plain_loop(op_type):
@@ -122,6 +123,7 @@ def runtime_differs(case):
     return case.op_type in POOLS and any(max(case.pads(k)) >= case.kernel[k] for k in axes)
 
 
+@pytest.mark.slow(sample=1)
 @quiet
 @pytest.mark.parametrize("op_type", FAMILY)
 def test_sweep_matches_onnx_runtime_where_no_difference_is_documented(op_type):

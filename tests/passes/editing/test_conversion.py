@@ -37,6 +37,7 @@ def dtypes(graph):
     return {value.dtype.name for value in (*graph.inputs, *graph.constants, *computed)}
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize(("target", "tolerance"), [("float16", 4e-3), ("bfloat16", 3e-2)])
 def test_a_cnn_converts_and_converts_back(target, tolerance):
     graph, feeds = irfront.load(CNN), {"pixels": normal(2, 3, 12, 12)}
@@ -185,6 +186,7 @@ def test_quantisers_keep_their_scales():
     check(proto, {"x": normal(2)})
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("keep", [(), ["Tanh"], ["Loop"], ["If"]])
 def test_it_enters_subgraphs(keep):
     text = """(float[n] x, int64 trips, bool flag) => (y, steps) {

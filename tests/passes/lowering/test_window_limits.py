@@ -85,6 +85,7 @@ def test_the_chain_is_short(sizes, stride, expected):
     assert all(node.origin.nodes == ("globalaveragepool",) for node in lowered.nodes)
 
 
+@pytest.mark.slow(sample=5)
 @pytest.mark.parametrize("op", [ops.GlobalAveragePool(), ops.GlobalMaxPool()], ids=repr)
 @pytest.mark.parametrize(
     "condition", [within(8), within(2), within(5, 1), undilated, square_tiles, few_taps]
@@ -123,6 +124,7 @@ def large_windows(op_type, count):
     return cases
 
 
+@pytest.mark.slow(sample=2)
 @pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool"])
 @pytest.mark.parametrize("condition", [within(8), within(3, 2), undilated, planar_and_unpadded])
 def test_any_window(op_type, condition):
@@ -130,6 +132,7 @@ def test_any_window(op_type, condition):
         check(case, pools(condition))
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool"])
 def test_any_window_on_symbolic_sizes(op_type):
     others = [cls for cls in irfront.CORE if cls not in (ops.AveragePool, ops.MaxPool, ops.Conv)]
@@ -143,6 +146,7 @@ def test_symbolic_sizes_need_no_shape_computations():
     assert op_types(lowered) == ["AveragePool", "AveragePool"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", [["Conv"], [("Conv", within(8))], ["MatMul"]])
 def test_an_average_without_any_pool(backend):
     for sizes in SIZES:

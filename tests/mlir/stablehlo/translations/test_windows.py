@@ -12,6 +12,7 @@ def check_at_sizes(op_type, *weights, **attributes):
     check_model(proto, *({"x0": image} for image in images))
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize(
     "attributes",
     [
@@ -80,6 +81,7 @@ def test_the_nearest_pixel_is_not_lost_to_rounding():
     check_node("Resize", x, None, scales, **modes)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_a_resize_to_the_size_of_another_tensor(mode):
     proto = model(
