@@ -9,8 +9,8 @@ import irfront
 
 ROOT = Path(irfront.__file__).parent
 LAYERS = """
-    errors displayable symbolic ir interpreter ops passes shapes onnx verification mlir analysis
-    debugging display cli __init__
+    errors files displayable symbolic ir interpreter ops passes shapes onnx verification mlir saving
+    analysis debugging display cli __init__
 """.split()
 
 

@@ -35,7 +35,7 @@ from irfront.ir.op import Op
 from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
 from irfront.mlir.stablehlo.exporter import to_stablehlo
-from irfront.onnx.exporter.exporter import save, to_onnx
+from irfront.onnx.exporter.exporter import to_onnx
 from irfront.onnx.importer.importer import load
 from irfront.passes.channels_last import channels_last
 from irfront.passes.editing.conversion import convert_types
@@ -50,6 +50,7 @@ from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rewriting import rewrite
 from irfront.passes.rewriter.rules import Rule, rule
 from irfront.passes.simplify.simplify import simplify
+from irfront.saving import save
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
 from irfront.verification.feeds.trials import sample_feeds

@@ -1,4 +1,4 @@
-"""Feeds and results as NumPy's files."""
+"""Reads feeds from NumPy's files and from numbers in options, and writes results."""
 
 import json
 import zipfile
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from irfront import files
 from irfront.errors import Error, FileError, UnknownNameError, quote
 from irfront.interpreter.feeds import converted_feeds
 from irfront.ir.dtypes import BFLOAT16, NARROW_FLOATS, NARROW_INTEGERS, STRING, Array
@@ -18,7 +19,7 @@ from irfront.ir.types import TensorType, Type
 
 _NOT_IN_NUMPY = NARROW_FLOATS | NARROW_INTEGERS | {BFLOAT16}
 _DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
-"""What NumPy lets through from a damaged header or archive."""
+"""What `np.load` raises for a damaged header or archive."""
 
 
 def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
@@ -27,7 +28,7 @@ def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
     inputs = {value.name: value.type for value in graph.inputs}
     required = [value.name for value in graph.inputs if value.name not in graph.defaults]
     for text in texts:
-        name, _, file = ("", "", text) if _is_file(text) else text.rpartition("=")
+        name, file = split_feed(text)
         if name and name not in inputs:
             raise UnknownNameError("input", name, inputs)
         if name and not _is_file(file) and (numbers := _numbers(file)) is not None:
@@ -44,18 +45,18 @@ def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
 
 
 def write_arrays(path: Path, results: Mapping[str, Any]) -> None:
-    """An `.npz` file with an array for each name."""
+    """Write an `.npz` file with an array for each name."""
     for name, result in results.items():
         if not isinstance(result, np.ndarray):
             raise Error(f"{quote(name)} is not a tensor, so an .npz file cannot hold it")
-    try:
-        # `np.savez` would take an output named "file" for its own argument.
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, result in results.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, _storable(result), allow_pickle=False)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror}") from None
+    with files.replacing(path) as [new]:
+        files.write_npz(new, ((name, _storable(result)) for name, result in results.items()))
+
+
+def split_feed(text: str) -> tuple[str, str]:
+    """The input's name, which may be empty, and the file or number. A path may hold a `=`."""
+    name, _, value = ("", "", text) if _is_file(text) else text.rpartition("=")
+    return name, value
 
 
 def _numbers(text: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import irfront
+from irfront import saving
 from irfront.cli import options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.options import Dims, Feeds, Json, Model, Opset, Seed, Shapes
@@ -71,8 +72,9 @@ def extract(
     opset: Opset = None,
 ) -> None:
     """Save the part of a model between some values. Either end defaults to the model's own."""
-    if output.suffix.lower() == ".mlir":
+    if saving.is_mlir(output):
         raise typer.BadParameter("extract writes ONNX; lower writes .mlir", param_hint="--output")
+    options.check_outputs([output], [model])
     graph = options.load(model, shape, dim, strict=False)
     inputs, outputs = (
         options.value_names(graph, names) if names else None for names in (start, end)

@@ -19,6 +19,7 @@ from irfront.cli.options import (
     Model,
     Seed,
     Shapes,
+    check_outputs,
     kept_operators,
     load,
 )
@@ -86,6 +87,7 @@ def draw(
         raise typer.BadParameter("it must end in .svg, .png or .dot", param_hint="--output")
     if scope is not None and around is not None:
         raise typer.BadParameter("it does not go together with --scope", param_hint="--around")
+    check_outputs([output], [model])
     graph = load(model, shape, dim, strict=False)
     with working("Drawing"):
         drawing = irfront.draw(
@@ -122,6 +124,7 @@ def explore(
         raise typer.BadParameter("it must end in .html", param_hint="--output")
     if feed and not (trace or compare):
         raise typer.BadParameter("it needs --trace or --compare", param_hint="--feed")
+    check_outputs([output], [model, diff, compare], feed)
     graph = load(model, shape, dim, strict=False, freeze=freeze)
     old = diff and load(diff, shape, dim, strict=False, freeze=freeze)
     reference = compare and load(compare, shape, dim, freeze=freeze)

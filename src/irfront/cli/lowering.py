@@ -9,11 +9,12 @@ import numpy as np
 import typer
 
 import irfront
-from irfront.cli import account, options
+from irfront import saving
+from irfront.cli import change_report, options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
-from irfront.cli.verifying import SaveFeeds, show
+from irfront.cli.verifying import show_report
 from irfront.errors import NotApplicable, printable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
@@ -46,7 +47,7 @@ MaxStride = Annotated[
     typer.Option(metavar="N", min=1, help="The largest stride; by default as --max-kernel."),
 ]
 ToInteger = Annotated[
-    bool, typer.Option("--to-integer", help="Take a quantised model to integer arithmetic.")
+    bool, typer.Option("--to-integer", help="Take a quantized model to integer arithmetic.")
 ]
 ChannelsLast = Annotated[
     bool, typer.Option("--channels-last", help="Put window operators on NHWC tensors.")
@@ -87,13 +88,13 @@ def lower(
     rtol: Rtol = None,
     atol: Atol = None,
     seed: Seed = 0,
-    save_feeds: SaveFeeds = None,
+    save_feeds: options.SaveFeeds = None,
 ) -> None:
     """Lower, verify and save a model.
 
     Without --keep, only the global pools are rewritten, or for .mlir what StableHLO lacks.
     """
-    is_mlir = output.suffix.lower() == ".mlir"
+    is_mlir = saving.is_mlir(output)
     if is_mlir and opset is not None:
         raise typer.BadParameter("StableHLO has no opsets", param_hint="--opset")
     if lift_weights and not is_mlir:
@@ -105,12 +106,16 @@ def lower(
     archive = output.with_suffix(".npz") if lift_weights else None
     names = dict(options.assignments(rename or (), "--rename"))
     types = dict(options.assignments(convert or (), "--convert"))
-    with options.blaming("--convert"):
-        irfront.convert_types(irfront.Builder().finish([]), types)  # Checks the pairs alone.
+    with options.as_usage_error("--convert"):
+        irfront.convert_types(irfront.Builder().finish([]), types)  # Fails early on a bad pair.
     kept = None if keep is None else options.kept_operators(keep)
     target = _target(kept, max_kernel, max_stride or max_kernel)
 
+    # Only the model may be saved over itself, and `check_target` says when.
+    options.check_outputs([output, archive, save_feeds], [], [*(feed or ()), *(constant or ())])
+    options.check_outputs([archive, save_feeds], [model])
     original = options.load(model, shape, dim, strict=not opaque, freeze=freeze or is_mlir)
+    saving.check_target(original, output)
     values, feeds = (_arrays(texts, original, names) for texts in (constant, feed))
     steps = _Steps(original)
     with working("Rewriting"):
@@ -136,16 +141,20 @@ def lower(
         written = Module(lowered) if is_mlir else Export(lowered, opset)
         steps.apply("", lambda _: written.graph)
 
-    pools = () if is_mlir else account.pool_changes(prepared, written.graph)
-    print("\n".join([*pools, *account.count_changes(original, written.graph)]))
+    pools = () if is_mlir else change_report.pool_changes(prepared, written.graph)
+    print("\n".join([*pools, *change_report.count_changes(original, written.graph)]))
     if opset is None and not is_mlir:
-        for line in account.opset_change(
+        for line in change_report.opset_change(
             original.metadata.opsets.get("", OPSETS[0]), written.graph
         ):
             print(line)
     if kept is not None and not is_mlir:
         listed = {each if isinstance(each, str) else each.__name__ for each in kept}
-        extra = account.counts(written.graph).keys() - account.counts(lowered).keys() - listed
+        extra = (
+            change_report.counts(written.graph).keys()
+            - change_report.counts(lowered).keys()
+            - listed
+        )
         if extra:
             complain("warning", f"to be valid ONNX, the file also needs {', '.join(sorted(extra))}")
     if verify and not steps.verify(feeds, save_feeds, rtol=rtol, atol=atol, seed=seed):
@@ -156,6 +165,8 @@ def lower(
             written.save(output, archive)
         else:
             written.save(output)
+    if verify and is_mlir:
+        print("Verified the graph that the StableHLO text was made from; the text was not run")
     files = f"{output} and {archive}" if archive else output
     print(printable(f"Wrote {files}{'' if verify else ', unverified'}"))
 
@@ -179,12 +190,12 @@ class _Steps:
         self._taken.append(_Step(option, before, self.graph))
 
     def verify(self, feeds: Mapping[str, Any], save_feeds: Path | None, **settings: Any) -> bool:
-        """Print a report for each run of steps that changed more than names; true if all agree.
+        """Verify the steps that changed more than names, print the reports, and say if all pass.
 
-        A pass that may round differently has a check of its own, so the others get no allowance.
+        A pass that may round differently is checked alone, so the others keep the usual tolerance.
         """
-        runs = [list(run) for _, run in groupby(self._taken, lambda step: step.option)]
-        checks = [_Step(run[0].option, run[0].before, run[-1].after) for run in runs]
+        groups = [list(group) for _, group in groupby(self._taken, lambda step: step.option)]
+        checks = [_Step(group[0].option, group[0].before, group[-1].after) for group in groups]
         checks = [check for check in checks if irfront.diff(check.before, check.after)]
         for number, (option, before, after) in enumerate(checks, start=1):
             if len(checks) > 1:
@@ -197,7 +208,7 @@ class _Steps:
                     quantization_steps=int(option == "--to-integer"),
                     **settings,
                 )
-            show(report, save_feeds)
+            show_report(report, save_feeds)
             if not report:
                 return False
         return True

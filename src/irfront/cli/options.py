@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Annotated
 import typer
 
 import irfront
+from irfront import files
+from irfront.cli.arrays import split_feed
 from irfront.cli.terminal import complain, working
 from irfront.display.aliases import Aliases
 from irfront.display.wording import first
@@ -20,6 +23,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.names import Names
 from irfront.ir.types import MAX_SIZE, TensorType
 from irfront.onnx.exporter.legalize import OPSETS
+from irfront.onnx.files.overwriting import model_files
 from irfront.ops.domains import ONNX
 from irfront.passes.lowering.keep import OpName
 from irfront.symbolic.dims import Dim, Size
@@ -52,6 +56,10 @@ Opset = Annotated[
     int | None,
     typer.Option(metavar="N", min=OPSETS[0], max=ONNX.version, help="The opset to write."),
 ]
+SaveFeeds = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="An .npz file for the feeds that show a mismatch."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -70,7 +78,7 @@ Atol = Annotated[
 
 _MAX_LISTED = 12
 _OPEN = ("-1", "?", "None")
-_LINE = re.compile(r"(?:(\d{1,9})\*)?([^\W\d]\w*)(?:\*(\d{1,9}))?([-+]\d{1,9})?")
+_LINEAR_SIZE = re.compile(r"(?:(\d{1,9})\*)?([^\W\d]\w*)(?:\*(\d{1,9}))?([-+]\d{1,9})?")
 """A size such as `8*n+1`, from which `n` can be worked out."""
 
 
@@ -82,7 +90,7 @@ def load(
     strict: bool = True,
     freeze: bool = False,
 ) -> Graph:
-    """The model at `path`, as the options describe it."""
+    """Load the model at `path`, with the values of `--shape` and `--dim` applied."""
     pins = {name: _size(text, "--dim") for name, text in assignments(dims or (), "--dim")}
     with working(f"Loading {path}"):
         sizes = _shapes(path, shapes or ())
@@ -95,6 +103,22 @@ def load(
             if sizes and pins:
                 lines.append("--dim can pin only the symbols that --shape leaves.")
             raise typer.BadParameter("\n".join(lines), param_hint="--dim or --shape") from None
+
+
+def check_outputs(
+    outputs: Iterable[Path | None],
+    models: Iterable[Path | None],
+    feeds: Iterable[str] | None = None,
+) -> None:
+    """Refuse outputs that would replace each other, a model or its data, a feed or a module."""
+
+    def inputs() -> Iterator[files.StrPath]:
+        yield from (path for model in models for path in model_files(model))
+        yield from (split_feed(text)[1] for text in feeds or ())
+        modules = list(sys.modules.values())
+        yield from filter(None, (getattr(module, "__file__", None) for module in modules))
+
+    files.check_outputs(filter(None, outputs), inputs())
 
 
 def kept_operators(texts: Iterable[str]) -> list[OpName]:
@@ -125,8 +149,8 @@ def assignments(texts: Iterable[str], option: str) -> Iterator[tuple[str, str]]:
 
 
 @contextmanager
-def blaming(option: str) -> Iterator[None]:
-    """An error within is one of the value of `option`."""
+def as_usage_error(option: str) -> Iterator[None]:
+    """Report an `Error` in the block as a wrong value of `option`."""
     try:
         yield
     except Error as error:
@@ -163,7 +187,7 @@ def _shapes(path: Path, texts: Iterable[str]) -> dict[str, Sequence[Size | str]]
 def _split(shape: str) -> list[str]:
     """The sizes in `1,3,8`, `[1, 3, 8]`, `(1, 3, 8)` or `1x3x8`."""
     shape = shape.strip().strip("[]()").removesuffix(",")
-    # A lone name may hold an x too, as `max_len` and `idx0` do.
+    # The x in a single name, such as `max_len` or `idx0`, is no separator.
     has_x = not re.search("[,*+]", shape) and re.search(r"^[-?\d]|x\d+x", shape)
     separator = "x" if has_x else ","
     return [size.strip() for size in shape.split(separator)] if shape else []
@@ -173,11 +197,11 @@ def _size(text: str, option: str) -> Size | str:
     text = text.strip()
     if text.isdecimal() and len(text) < 20 and int(text) <= MAX_SIZE:
         return int(text)
-    is_name = re.fullmatch(r"[\w.-]+", text)  # So `dim-1` is no formula, but `dim - 1` is.
-    if not is_name and (line := _LINE.fullmatch(re.sub(" ([-+*]) ", r"\1", text))):
-        before, symbol, after, offset = line.groups()
+    is_name = re.fullmatch(r"[\w.-]+", text)  # `dim-1` is a name; `dim - 1` is arithmetic.
+    if not is_name and (linear := _LINEAR_SIZE.fullmatch(re.sub(" ([-+*]) ", r"\1", text))):
+        before, symbol, after, offset = linear.groups()
         return int(before or 1) * int(after or 1) * Dim(symbol) + int(offset or 0)
-    # Anything else that starts like a number, such as 2.5 or -3, is a slip and not a name.
+    # Anything else that starts like a number, such as 2.5 or -3, is a typo and not a name.
     if not (text[:1].isalpha() or text[:1] == "_"):
         raise typer.BadParameter(f"{text!r} is neither a size nor a name", param_hint=option)
     if not is_name:

@@ -34,6 +34,7 @@ def run(
     seed: Seed = 0,
 ) -> None:
     """Run a model with the NumPy interpreter."""
+    options.check_outputs([output], [model], feed)
     graph = options.load(model, shape, dim)
     with working("Running"):
         given = read_feeds(feed or (), graph)

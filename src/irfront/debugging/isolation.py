@@ -18,7 +18,7 @@ from typing import Any
 from irfront.debugging.backends import Backend, BackendFailure, Executable, guarded
 from irfront.errors import Error, printable
 from irfront.ir.graph import Graph
-from irfront.onnx.exporter.exporter import save
+from irfront.onnx.exporter.exporter import Export
 
 _STARTUP_SECONDS = 300
 _GRAPHS_HELD = 2
@@ -104,7 +104,7 @@ def onnxruntime_backend(graph: Graph) -> Executable:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        save(graph, path := Path(folder, "model.onnx"))
+        Export(graph, None).save(path := Path(folder, "model.onnx"))
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return partial(session.run, None)
 

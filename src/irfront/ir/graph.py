@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from attrs import field, fields, frozen
@@ -52,6 +53,8 @@ class Metadata:
     """The inputs that `specialize` made constants, which `verify` feeds to the original graph."""
     dropped: frozenset[str] = frozenset()
     """What else the model had. Export warns that it is missing."""
+    source: Path | None = field(default=None, eq=False, repr=False)
+    """The file that the model was loaded from, so that no output replaces it or its data."""
 
 
 @frozen(eq=False, repr=False, slots=False, kw_only=True)

@@ -1,16 +1,18 @@
 """Writes a graph with its inputs and outputs in the folder layout of ONNX's own tests."""
 
-from collections.abc import Sequence
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from onnx import numpy_helper
 
-from irfront.errors import FileError
+from irfront import files
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType
-from irfront.onnx.exporter.exporter import save
+from irfront.onnx.exporter.exporter import Export
 
 _TO_PROTO: dict[type, Any] = {
     TensorType: numpy_helper.from_array,
@@ -18,28 +20,72 @@ _TO_PROTO: dict[type, Any] = {
     OptionalType: numpy_helper.from_optional,
     MapType: numpy_helper.from_dict,
 }
+_MANIFEST = ".reproducer.sha256"
+"""Lists the SHA-256 of each file. Users keep their own models in this layout too."""
 
 
 def save_test_case(
     graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path
 ) -> None:
-    """Write `model.onnx`, and `input_N.pb` and `output_N.pb` in `test_data_set_0`."""
-    data = folder / "test_data_set_0"
+    """Write `model.onnx`, and `input_N.pb` and `output_N.pb` in `test_data_set_0`: all or none."""
+    old = replaceable_files(folder)
+    data, model = folder / "test_data_set_0", folder / "model.onnx"
+    protos = _protos(data, "input", graph.inputs, inputs)
+    protos |= _protos(data, "output", graph.outputs, outputs)
+    export = Export(graph, None)
+    paths = dict.fromkeys([folder / _MANIFEST, *protos, folder / "model.onnx.data", *old])
+    targets = [*(path for path in paths if path != model), model]
+    with files.reporting(folder), _created(data), files.replacing(*targets) as temporary:
+        new = dict(zip(targets, temporary, strict=True))
+        export.save(new[model])
+        for path, proto in protos.items():
+            new[path].write_bytes(proto.SerializeToString())
+        lines = [_entry(folder, path, file) for path, file in new.items() if file.exists()]
+        new[folder / _MANIFEST].write_text("".join(lines), encoding="utf-8")
+
+
+def replaceable_files(folder: Path) -> list[Path]:
+    """The files of the reproducer in `folder`. Raises unless it is that, empty or new."""
+    with files.reporting(folder):
+        if "\0" in str(folder) or (folder.exists() and not folder.is_dir()):
+            raise files.refusal(folder, "it is not a folder")
+        if all(path.name.startswith(files.STAGING_PREFIX) for path in folder.glob("*")):
+            return []
+        manifest = folder / _MANIFEST
+        found = [*folder.glob("model.onnx*"), *folder.glob("test_data_set_0/[!.]*")]
+        if manifest.is_file():
+            listed = manifest.read_text(encoding="utf-8", errors="replace").splitlines(True)
+            if all(path.is_file() and _entry(folder, path, path) in listed for path in found):
+                return found
+    problem = "it holds files that are not those of an earlier reproducer"
+    raise files.refusal(folder, f"{problem}; choose a new or empty folder")
+
+
+def _protos(
+    folder: Path, role: str, values: Sequence[Value], items: Sequence[Any]
+) -> dict[Path, Any]:
+    return {
+        folder / f"{role}_{position}.pb": _TO_PROTO[type(value.type)](item, value.name)
+        for position, (value, item) in enumerate(zip(values, items, strict=True))
+    }
+
+
+def _entry(folder: Path, path: Path, content: Path) -> str:
+    """The manifest's line for `path`, whose bytes are now at `content`."""
+    with content.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return f"{digest}  {path.relative_to(folder).as_posix()}\n"
+
+
+@contextlib.contextmanager
+def _created(folder: Path) -> Iterator[None]:
+    """Create `folder` and its parents, and remove the new ones again if the block fails."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
-        data.mkdir(parents=True, exist_ok=True)
-        save(graph, folder / "model.onnx")
-        _write(data, "input", graph.inputs, inputs)
-        _write(data, "output", graph.outputs, outputs)
-    except OSError as error:
-        raise FileError(f"cannot write to {folder}: {error.strerror}") from None
-
-
-def _write(folder: Path, role: str, values: Sequence[Value], items: Sequence[Any]) -> None:
-    # A runner counts the files, so those of an earlier case with more values must go.
-    stale = len(values)
-    while (path := folder / f"{role}_{stale}.pb").exists():
-        path.unlink()
-        stale += 1
-    for position, (value, item) in enumerate(zip(values, items, strict=True)):
-        proto = _TO_PROTO[type(value.type)](item, value.name)
-        (folder / f"{role}_{position}.pb").write_bytes(proto.SerializeToString())
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        for path in missing:
+            with contextlib.suppress(OSError):
+                path.rmdir()
+        raise

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 from irfront.analysis.differences import Diff
@@ -19,11 +20,12 @@ from irfront.display.explorer.colourings import Colouring
 from irfront.display.explorer.content import Content
 from irfront.display.explorer.views import Views
 from irfront.display.graph_html import legend_html, summary_facts
-from irfront.display.pictures.drawing import as_path, write_file
 from irfront.display.summary import Summary
 from irfront.display.wording import format_bytes, shorten
 from irfront.errors import Error
+from irfront.files import check_outputs, write
 from irfront.ir.graph import Graph, require_graphs
+from irfront.onnx.files.overwriting import model_files
 from irfront.passes.lowering.keep import Keep
 
 _FONT = re.compile(r' font-family="[^"<>]*"(?=[^<>]*>)')
@@ -37,8 +39,9 @@ _THEMES = (
 class Explorer:
     """An interactive page of a graph, which notebooks show inline."""
 
-    def __init__(self, page: str) -> None:
+    def __init__(self, page: str, source: Path | None = None) -> None:
         self._page = page
+        self._source = source
 
     @property
     def html(self) -> str:
@@ -47,7 +50,8 @@ class Explorer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page, to be opened in a browser."""
-        write_file(as_path(path), self._page.encode())
+        check_outputs([path], model_files(self._source))
+        write(path, self._page.encode())
 
     def _repr_html_(self) -> str:
         # The frame keeps the page's script, styles and keys apart from the notebook's.
@@ -84,7 +88,7 @@ def explore(
     asked += [] if diff is None else [colourings.by_diff(graph, diff)]
     asked += [] if trace is None else colourings.by_trace(graph, trace)
     asked += [] if compare is None else colourings.by_comparison(graph, compare)
-    return Explorer(_page(Summary(graph), asked))
+    return Explorer(_page(Summary(graph), asked), graph.metadata.source)
 
 
 def _page(summary: Summary, asked: Sequence[Colouring]) -> str:

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 
+from irfront import files
 from irfront.display.aliases import Aliases
 from irfront.display.pictures.diagram import Diagram
 from irfront.display.pictures.dot import box_id, to_dot
@@ -57,7 +57,7 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture in the format that the suffix names: `.svg`, `.png` or `.dot`."""
-        file = as_path(path)
+        file = files.as_path(path)
         match file.suffix.lower():
             case ".svg":
                 content = self.svg.encode()
@@ -67,7 +67,7 @@ class Drawing:
                 content = self.dot.encode()
             case _:
                 raise FileError(f"{quote(str(file))} must end in .svg, .png or .dot")
-        write_file(file, content)
+        files.write(file, content)
 
     def _repr_mimebundle_(self, **_options: object) -> dict[str, str]:
         try:
@@ -127,22 +127,6 @@ def as_drawing(diagram: Diagram, captions: Sequence[str] = ()) -> Drawing:
     """The picture of a diagram, with `captions` above it."""
     tooltips = {box_id(box): shorten(box.tooltip, 400) for box in diagram.boxes}
     return Drawing(to_dot(diagram, captions), tooltips)
-
-
-def as_path(path: str | os.PathLike[str]) -> Path:
-    """The argument of a `save`."""
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"save takes a path, not {type(path).__name__}")
-    return Path(path)
-
-
-def write_file(file: Path, content: bytes) -> None:
-    """Write a picture or a page."""
-    try:
-        file.write_bytes(content)
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise FileError(f"cannot write {quote(str(file))}: {cause}") from None
 
 
 def _require_count(name: str, number: object, *, at_least: int) -> None:

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
-from irfront.errors import ExportError, FileError, printable, quote
+from irfront import files
+from irfront.errors import ExportError, printable, quote
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
@@ -23,9 +22,7 @@ from irfront.mlir.stablehlo.operations import (
 from irfront.mlir.stablehlo.refusals import at_sources, kind_problem, reason_for, type_problem
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.mlir.stablehlo.translator import KEPT, Translator
-from irfront.mlir.stablehlo.weights import write_archive
-from irfront.onnx.files.data_files import describe, show_path
-from irfront.onnx.files.writing import replacing
+from irfront.onnx.files.overwriting import model_files
 from irfront.passes.lowering.decompositions.quantization import dequantize_linear
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.lowering.lowering import LoweringError, lower
@@ -44,9 +41,12 @@ def to_stablehlo(graph: Graph, *, weights: str | os.PathLike[str] | None = None)
     If `weights` names an .npz file, the large constants are written there, and `@main` takes them
     after the inputs, in the order of the file. `ExportError` lists all that cannot be expressed.
     """
-    if not isinstance(weights, str | os.PathLike | None):
-        raise FileError(f"weights is the path of an .npz file, not {type(weights).__name__}")
-    return "".join(Module(graph).text(None if weights is None else Path(weights)))
+    require_graphs(graph)
+    if weights is None:
+        return "".join(Module(graph).text(None))
+    files.check_outputs([weights], model_files(graph.metadata.source))
+    with files.replacing(weights) as [archive]:
+        return "".join(Module(graph).text(archive))
 
 
 class Module:
@@ -73,10 +73,11 @@ class Module:
         function.location = syntax.location([value.name for value in self.graph.outputs])
         function.emit("func.return", filter(None, results), [])
 
-    def save(self, path: Path, archive: Path | None) -> None:
-        """Write the text to `path` piece by piece."""
-        with _writing(path) as file:
-            file.writelines(piece.encode() for piece in self.text(archive))
+    def save(self, path: Path, archive: Path | None = None) -> None:
+        """Write the text to `path` and the weights to `archive`: both files, or neither."""
+        paths = [archive, path] if archive else [path]
+        with files.replacing(*paths) as new, new[-1].open("wb") as file:
+            file.writelines(piece.encode() for piece in self.text(new[0] if archive else None))
 
     def text(self, archive: Path | None) -> Iterator[str]:
         """The MLIR text, in pieces. The weights are in it, or else are written to `archive`."""
@@ -86,8 +87,7 @@ class Module:
         arguments = dict(self._arguments)
         if archive is not None:
             numbered = enumerate(weights.values(), start=len(arguments))
-            with _writing(archive) as file:
-                write_archive(file, {f"arg{position}": weight for position, weight in numbered})
+            files.write_npz(archive, ((f"arg{k}", weight.stored()) for k, weight in numbered))
             arguments |= {ref: weight.name for ref, weight in weights.items()}
         listed = ",".join(f"\n    {ref} {syntax.location([n])}" for ref, n in arguments.items())
         yield f"module {{\n  func.func public @main({listed}\n"
@@ -134,17 +134,6 @@ class Module:
             if size.name is None or found[size.name] != measured:
                 function.require(Requirement(measured, "==", size))
         return symbols
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[BinaryIO]:
-    try:
-        if "\0" in str(path) or (path.exists() and not path.is_file()):
-            raise FileError(f"cannot write {show_path(path)}: it is not a regular file")
-        with replacing(path, like=path) as file:
-            yield file
-    except OSError as error:
-        raise FileError(f"cannot write {show_path(path)}: {describe(error)}") from None
 
 
 def _without_defaults(graph: Graph) -> Graph:

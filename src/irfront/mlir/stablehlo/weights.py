@@ -1,9 +1,5 @@
 """Large constants, which go into the text as hexadecimal digits or into an .npz archive."""
 
-import zipfile
-from collections.abc import Mapping
-from typing import BinaryIO
-
 import numpy as np
 from attrs import frozen
 
@@ -42,11 +38,3 @@ def restored(stored: Tensor, dtype: DType) -> Tensor:
 
 def _keeps_bits(dtype: DType) -> bool:
     return dtype != BOOL and bit_width(dtype) >= 8
-
-
-def write_archive(file: BinaryIO, weights: Mapping[str, Weight]) -> None:
-    """Write an .npz, with one array in memory at a time."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for key, weight in weights.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, weight.stored())

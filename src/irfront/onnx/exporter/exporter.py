@@ -1,6 +1,6 @@
 """From a typed graph to an ONNX model: legalize it for an opset, then encode it."""
 
-import os
+from pathlib import Path
 
 from onnx import ModelProto
 
@@ -27,21 +27,6 @@ def to_onnx(graph: Graph, opset: int | None = None, *, for_onnxruntime: bool = T
     return embed_weights(*Export(graph, opset, for_onnxruntime=for_onnxruntime).encode())
 
 
-def save(
-    graph: Graph,
-    path: str | os.PathLike[str],
-    opset: int | None = None,
-    *,
-    external_data: bool | None = None,
-    for_onnxruntime: bool = True,
-) -> None:
-    """Write the model that `to_onnx` gives to `path`, reading its weights one at a time.
-
-    Large weights go to a second file if `external_data` is true, or if it is `None` and they must.
-    """
-    Export(graph, opset, for_onnxruntime=for_onnxruntime).save(path, external_data=external_data)
-
-
 class Export:
     """A graph that is legalized for an opset, so that it can be checked before it is written."""
 
@@ -62,6 +47,7 @@ class Export:
         """The model without its weights, and those by name."""
         return encode_model(self.graph, self._target)
 
-    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
-        """Write the model, as the function `save` does."""
-        write_model(*self.encode(), path, external_data=external_data)
+    def save(self, path: Path, *, external_data: bool | None = None) -> None:
+        """Write the model, in binary or in the text form that the suffix names."""
+        source = self.graph.metadata.source
+        write_model(*self.encode(), path, external_data=external_data, source=source)

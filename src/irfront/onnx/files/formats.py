@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from typing import BinaryIO
 
@@ -9,10 +10,45 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from irfront.errors import FileError
-from irfront.onnx.files import wire, wrong_files
+from irfront.onnx.files import wire
 from irfront.onnx.files.text_forms import leading_text, parse_text
 from irfront.onnx.limits import GZIP_ALLOWANCE, MAX_GZIP_RATIO, MAX_PROTOBUF_BYTES
 
+HEAD_BYTES = 1024
+"""How much of a file's start is enough to tell what it is."""
+
+_ONNX = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_EXPORT_TORCH = "load it in PyTorch and export it with torch.onnx.export"
+_UNPACK = "unpack it and load the model inside"
+_FAILED_DOWNLOADS = {
+    rb"version https://git-lfs": (
+        "a Git LFS pointer; fetch the real file with `git lfs pull`, or download it directly"
+    ),
+    rb"(?i)\s*(<\?xml[^>]*>\s*)?<(!doctype\s+html|!--|(html|head|body|meta|script|title)[\s>])": (
+        "an HTML page; download the raw file, not the page that shows it "
+        "(on Hugging Face, the address with /resolve/ in place of /blob/)"
+    ),
+}
+_OTHER_FORMATS = {
+    rb"PK\x03\x04.*(data\.pkl|/data/|/\.data/)": f"a PyTorch checkpoint; {_EXPORT_TORCH}",
+    rb"PK\x03\x04": f"a zip archive; {_UNPACK}, or, for a PyTorch checkpoint, {_EXPORT_TORCH}",
+    rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9cF": f"a PyTorch checkpoint; {_EXPORT_TORCH}",
+    rb"\x80[\x02-\x05]": (
+        "a Python pickle, such as a PyTorch checkpoint or a scikit-learn model; "
+        "export it with torch.onnx.export or skl2onnx"
+    ),
+    rb".{4}\0{4}\{\s*[\"}]": (
+        "a safetensors file, which has weights but no graph; "
+        "export the model that uses them with torch.onnx.export or `optimum-cli export onnx`"
+    ),
+    rb".{4}TFL3": "a TFLite model; convert it with `python -m tf2onnx.convert --tflite`",
+    rb".{4}ORTM": "in ONNX Runtime's own ORT format; load the .onnx file that it was made from",
+    rb"GGUF": "a GGUF file; export the original model with `optimum-cli export onnx`",
+    rb"\x89HDF": "an HDF5 file, such as a Keras model; convert it with tf2onnx",
+    rb"\x93NUMPY": "a NumPy array; check the path",
+    rb".{257}ustar": f"a tar archive; {_UNPACK}",
+    rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": f"compressed, but not by gzip; {_UNPACK}",
+}
 _GZIP_MAGIC = b"\x1f\x8b"
 _FETCH_AGAIN = "download or export it again"
 
@@ -40,24 +76,24 @@ def decompressed(stream: BinaryIO, label: str) -> BinaryIO:
 
 
 def parse(stream: BinaryIO, label: str) -> tuple[ModelProto, dict[bytes, wire.Field]]:
-    """The model in `stream`, and the weights that `wire.lift_weights` has left there."""
+    """The model without its large weights, and where those lie; see `wire.skip_weights`."""
     head = _head(stream)
     if not head:
         raise FileError(f"{label} is empty; {_FETCH_AGAIN}")
     if head.startswith(_GZIP_MAGIC):
         raise FileError(f"{label} was compressed with gzip twice; unpack it with gunzip")
-    if kind := wrong_files.identify(head):
+    if kind := _identify(head):
         raise FileError(f"{label} is not an ONNX model: it is {kind}")
-    if stream.seek(0, io.SEEK_END) > MAX_PROTOBUF_BYTES and not wrong_files.starts_like_onnx(head):
+    if stream.seek(0, io.SEEK_END) > MAX_PROTOBUF_BYTES and not starts_like_onnx(head):
         raise _not_a_model(label)
 
-    lifted: dict[bytes, wire.Field] = {}
+    skipped: dict[bytes, wire.Field] = {}
     if leading_text(head):
         stream.seek(0)
         model = parse_text(stream.read(), label)
     else:
         try:
-            serialized, lifted = wire.lift_weights(stream)
+            serialized, skipped = wire.skip_weights(stream)
             model = ModelProto.FromString(serialized)
         except DecodeError:
             raise _diagnose(stream, label) from None
@@ -65,7 +101,7 @@ def parse(stream: BinaryIO, label: str) -> tuple[ModelProto, dict[bytes, wire.Fi
         raise FileError(
             f"{label} has no {part}, so it is truncated or is not an ONNX model; {_FETCH_AGAIN}"
         )
-    return model, lifted
+    return model, skipped
 
 
 def missing_part(model: ModelProto) -> str | None:
@@ -78,9 +114,30 @@ def missing_part(model: ModelProto) -> str | None:
     return None
 
 
+def starts_like_onnx(head: bytes) -> bool:
+    """Whether `head` starts as binary models do: with an IR version, then another field."""
+    return _ONNX.match(head) is not None
+
+
+def identify_failed_download(head: bytes) -> str | None:
+    """What a file is and how to get the real one, if it is a Git LFS pointer or a web page."""
+    return _first_match(_FAILED_DOWNLOADS, leading_text(head).encode())
+
+
+def _identify(head: bytes) -> str | None:
+    """What a file is and what to do about it, if people often mistake such files for models."""
+    if starts_like_onnx(head):
+        return None
+    return _first_match(_OTHER_FORMATS, head) or identify_failed_download(head)
+
+
+def _first_match(kinds: dict[bytes, str], head: bytes) -> str | None:
+    return next((kind for start, kind in kinds.items() if re.match(start, head, re.DOTALL)), None)
+
+
 def _head(stream: BinaryIO) -> bytes:
     stream.seek(0)
-    head = stream.read(wrong_files.HEAD_BYTES)
+    head = stream.read(HEAD_BYTES)
     stream.seek(0)
     return head
 
@@ -88,7 +145,7 @@ def _head(stream: BinaryIO) -> bytes:
 def _diagnose(stream: BinaryIO, label: str) -> FileError:
     """Why protobuf could not parse `stream`."""
     head = _head(stream)
-    if len(head) > 2 and not wrong_files.starts_like_onnx(head):
+    if len(head) > 2 and not starts_like_onnx(head):
         return _not_a_model(label)
     size = stream.seek(0, io.SEEK_END)
     try:

@@ -15,11 +15,11 @@ import numpy as np
 from onnx import ModelProto, SparseTensorProto, TensorProto
 
 from irfront.errors import FileError, ModelError
+from irfront.files import reason_of, show_path
 from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.dtypes import INT64, Array
 from irfront.onnx.files import formats
-from irfront.onnx.files.data_files import DataFolder, Stamp, describe, read_into, show_path
-from irfront.onnx.files.external import external_tensor
+from irfront.onnx.files.external_data import DataFolder, Stamp, external_tensor, read_into
 from irfront.onnx.files.wire import PLACEHOLDER_BYTES
 from irfront.onnx.protos.sparse import SparseData
 from irfront.onnx.protos.tensors import decode_tensor
@@ -43,23 +43,24 @@ class ModelFile:
         self,
         proto: ModelProto,
         folder: DataFolder | None = None,
-        lifted: Mapping[bytes, Array] | None = None,
+        weights: Mapping[bytes, Array] | None = None,
     ) -> None:
         self.proto = proto
+        self.path = folder.model if folder else None
         self._folder = folder
-        self._lifted = lifted or {}
+        self._weights = weights or {}
 
     def tensor(self, proto: TensorProto) -> TensorData:
         """The data of one of the model's tensors, which does not keep the model alive."""
         if proto.data_location == TensorProto.EXTERNAL:
             return external_tensor(proto, self._folder)
         raw = proto.raw_data
-        is_lifted = len(raw) == PLACEHOLDER_BYTES and raw in self._lifted
-        return ArrayData(decode_tensor(proto, self._lifted[raw] if is_lifted else raw))
+        is_placeholder = len(raw) == PLACEHOLDER_BYTES and raw in self._weights
+        return ArrayData(decode_tensor(proto, self._weights[raw] if is_placeholder else raw))
 
     def is_inline(self, proto: TensorProto) -> bool:
         """Whether `proto` holds its own data."""
-        return proto.data_location != TensorProto.EXTERNAL and proto.raw_data not in self._lifted
+        return proto.data_location != TensorProto.EXTERNAL and proto.raw_data not in self._weights
 
     def sparse_tensor(self, proto: SparseTensorProto) -> TensorData:
         """The data of one of the model's sparse tensors, made dense when it is first read."""
@@ -101,7 +102,7 @@ def _read_path(path: Path) -> ModelFile:
     except FileNotFoundError:
         raise FileError(f"{label} does not exist; {_advice_on_missing(path)}") from None
     except (OSError, ValueError) as error:
-        raise FileError(f"cannot read {label}: {describe(error)}") from None
+        raise FileError(f"cannot read {label}: {reason_of(error)}") from None
     with file:
         if not file.seekable():
             return _read_open_file(file)
@@ -110,7 +111,7 @@ def _read_path(path: Path) -> ModelFile:
 
 def _read_open_file(file: IO[bytes]) -> ModelFile:
     label, folder = "the file", None
-    # The name is only believed if it still leads to this very file.
+    # Use the file's name only if that path still leads to this file.
     with contextlib.suppress(AttributeError, TypeError, OSError, ValueError):
         path, stamp = Path(os.fsdecode(file.name)), Stamp.of(file.fileno())
         if path.is_file() and Stamp.of(path) == stamp:
@@ -122,7 +123,7 @@ def _read_open_file(file: IO[bytes]) -> ModelFile:
     try:
         content = file.read()
     except (OSError, ValueError, EOFError) as error:
-        raise FileError(f"cannot read {label}: {describe(error)}") from None
+        raise FileError(f"cannot read {label}: {reason_of(error)}") from None
     return _read_stream(io.BytesIO(content), label, folder)
 
 
@@ -130,15 +131,15 @@ def _read_stream(stream: BinaryIO, label: str, folder: DataFolder | None) -> Mod
     try:
         stream = formats.decompressed(stream, label)
         proto, places = formats.parse(stream, label)
-        lifted = {key: _allocate(place.end - place.content) for key, place in places.items()}
+        weights = {key: _allocate(place.end - place.content) for key, place in places.items()}
         for placeholder, place in places.items():
-            if not read_into(lifted[placeholder], stream, place.content):
+            if not read_into(weights[placeholder], stream, place.content):
                 raise FileError(f"{label} changed while it was loading; load it again")
     except OSError as error:
-        raise FileError(f"cannot read {label}: {describe(error)}") from None
+        raise FileError(f"cannot read {label}: {reason_of(error)}") from None
     except MemoryError:
         raise FileError(f"there is not enough memory to read {label}") from None
-    return ModelFile(proto, folder, lifted)
+    return ModelFile(proto, folder, weights)
 
 
 def _allocate(size: int) -> Array:

@@ -1,17 +1,23 @@
-"""Models written as text: ONNX's own syntax, textproto and JSON."""
+"""Reads and writes models as text: ONNX's own syntax, textproto and JSON."""
 
 import io
 import json
 import re
+import warnings
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx.parser
+import onnx.serialization
 from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, TensorProto
 
-from irfront.errors import FileError, printable
+from irfront.errors import Error, ExportError, FileError, ModelWarning, printable
 from irfront.onnx.limits import MAX_PROTOBUF_DEPTH
-from irfront.onnx.protos.strings import as_text
+from irfront.onnx.protos.strings import as_text, messages_in
+from irfront.onnx.protos.tensors import decode_tensor
 from irfront.onnx.versions import NEWER_ONNX, ONNX_IS_OLDER
 
 _COMMENT = r"#[^\r\n]*"
@@ -21,6 +27,8 @@ _ONNX_TEXT = re.compile(r'<\s*(?:#|\w+\s*:|>)|(?:\w+|"[^"\n]*")\s*\(')
 _STRING_OR_COMMENT = re.compile(rf'("(?:[^"\\]|\\[\s\S])*+"?)|{_COMMENT}')
 _TEXTPROTO_STRING_OR_COMMENT = re.compile(rf"""(["'])(?:(?!\1)[^\\\r\n]|\\.)*+\1?|{_COMMENT}""")
 _LONGEST_DETAIL = 300
+_NOTES = ("doc_string", "metadata_props", "denotation", "quantization_annotation")
+"""The fields that ONNX's own syntax has no place for within a graph."""
 
 
 def leading_text(head: bytes) -> str:
@@ -57,6 +65,62 @@ def parse_text(content: bytes, label: str) -> ModelProto:
         f"{label} is not an ONNX model but text that starts with "
         f"{text[start : start + 60].splitlines()[0]!r}; check the path, or download the model again"
     )
+
+
+def has_comments(content: bytes) -> bool:
+    """Whether a model in a text form has comments, which parsing discards."""
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    return any(match[0].startswith("#") for match in _STRING_OR_COMMENT.finditer(text))
+
+
+def form_of(path: Path) -> str | None:
+    """onnx's name for the text form that the suffix of `path` asks for, if any."""
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+    return None if form == "protobuf" else form
+
+
+def loses_notes(model: ModelProto, form: str | None) -> bool:
+    """Whether the graph has doc strings, metadata or annotations that `form` cannot hold."""
+    parts = messages_in(model.graph) if form == "onnxtxt" else ()
+    return any(getattr(part, field, None) for part in parts for field in _NOTES)
+
+
+def serialize(model: ModelProto, form: str) -> bytes:
+    """`model` as onnx writes it in a text form. Raises unless that reads back as the same model."""
+    # The printer leaves out some tensors, and older ones round floats.
+    try:
+        content: bytes = onnx.serialization.registry.get(form).serialize_proto(model)
+        is_exact = _comparable(parse_text(content, "it")) == _comparable(model)
+    except (Error, ValueError):
+        is_exact = False
+    if not is_exact:
+        raise ExportError(
+            f"onnx cannot write this model as {form} so that it reads back the same; "
+            "save it as .onnx, or in another text form"
+        )
+    if loses_notes(model, form):
+        warnings.warn(
+            "ONNX's text syntax leaves out the graph's doc strings, metadata and annotations",
+            ModelWarning,
+            stacklevel=7,
+        )
+    return content
+
+
+def _comparable(item: Any) -> Any:
+    """A message as plain data, without notes, and the same however its tensors are stored."""
+    if isinstance(item, TensorProto) and not item.external_data:
+        array = decode_tensor(item)
+        if array.dtype.kind == "f" and array.itemsize > 2:  # Text has only one NaN.
+            array = np.where(np.isnan(array), np.nan, array)
+        content = array.tolist() if array.dtype == object else array.tobytes()
+        return item.name, item.data_type, array.shape, content
+    if isinstance(item, Message):
+        fields = ((field.name, value) for field, value in item.ListFields() if value != "")
+        return {name: _comparable(value) for name, value in fields if name not in _NOTES}
+    if isinstance(item, str | bytes | int | float):
+        return repr(item)
+    return list(map(_comparable, item))
 
 
 def _parse_json(text: str, label: str) -> ModelProto:

@@ -20,7 +20,7 @@ _WEIGHTS: _Paths = {GRAPH: {INITIALIZER: _TENSOR, GraphProto.NODE_FIELD_NUMBER: 
 
 PLACEHOLDER_BYTES = 16
 _LARGE_FIELD = 2**14
-# Python is slow to step over fields, so it gives up on a file that is mostly small ones.
+# Scanning in Python is slow, so it stops after one field for each 256 bytes of the file.
 _BYTES_PER_STEP = 256
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -71,39 +71,39 @@ def fields(stream: BinaryIO, start: int, end: int) -> Iterator[Field]:
         start = stop
 
 
-def lift_weights(stream: BinaryIO) -> tuple[bytes, dict[bytes, Field]]:
+def skip_weights(stream: BinaryIO) -> tuple[bytes, dict[bytes, Field]]:
     """A binary model without the data of its large tensors, and where that data lies.
 
     Each `raw_data` that is left out holds a random placeholder, which is its key in the result.
     """
     size = stream.seek(0, io.SEEK_END)
-    lifted: dict[bytes, Field] = {}
+    skipped: dict[bytes, Field] = {}
     steps = iter(range(size // _BYTES_PER_STEP))
 
     def read(span: range) -> bytes:
         stream.seek(span.start)
         return stream.read(len(span))
 
-    def lift(start: int, end: int, paths: _Paths) -> list[bytes | range]:
+    def parts_of(start: int, end: int, paths: _Paths) -> list[bytes | range]:
         parts: list[bytes | range] = []
         for _, field in zip(steps, fields(stream, start, end), strict=False):
             if field.end - field.content < _LARGE_FIELD or field.number not in paths:
                 continue
             if inner := paths[field.number]:
-                content = lift(field.content, field.end, inner)
+                content = parts_of(field.content, field.end, inner)
             else:
                 placeholder = os.urandom(PLACEHOLDER_BYTES)
-                lifted[placeholder] = field
+                skipped[placeholder] = field
                 content = [placeholder]
             header = field_header(field.number, sum(map(len, content)))
             parts += [range(start, field.start), header, *content]
             start = field.end
         return [*parts, range(start, end)]
 
-    parts = lift(0, size, _WEIGHTS)
-    if not lifted:
-        return read(range(size)), lifted
-    return b"".join([read(part) if isinstance(part, range) else part for part in parts]), lifted
+    parts = parts_of(0, size, _WEIGHTS)
+    if not skipped:
+        return read(range(size)), skipped
+    return b"".join([read(part) if isinstance(part, range) else part for part in parts]), skipped
 
 
 def _decode_varint(data: bytes, start: int) -> tuple[int, int]:

@@ -63,7 +63,7 @@ def _import(
     graph, ir_version = file.proto.graph, file.proto.ir_version
     if min(ir_version, KNOWN_IR_VERSION) > onnx.IR_VERSION:
         raise UnsupportedError(f"the model has IR version {ir_version}, which needs {NEWER_ONNX}")
-    metadata = read_metadata(file.proto)
+    metadata = evolve(read_metadata(file.proto), source=file.path)
     operators = Operators.of_model(file, metadata.opsets)
     preflight = Preflight(graph, operators)
     if strict:

@@ -1,0 +1,71 @@
+"""`save`, which chooses the format by the file's suffix."""
+
+import os
+from pathlib import Path
+
+from irfront import files
+from irfront.errors import ExportError
+from irfront.ir.graph import Graph, require_graphs
+from irfront.mlir.stablehlo.exporter import Module
+from irfront.onnx.exporter.exporter import Export
+from irfront.onnx.files import overwriting
+
+_OTHER_FORMATS = {
+    "TensorFlow Lite": ".tflite .lite .litertlm",
+    "ONNX Runtime's own format": ".ort",
+    "PyTorch": ".pt .pth .pt2 .pte .ptl .ckpt .torchscript",
+    "Keras or HDF5": ".h5 .hdf5 .keras",
+    "Core ML": ".mlmodel .mlpackage .mlmodelc",
+    "TensorRT": ".engine .plan .trt",
+    "another framework": ".caffemodel .dlc .ggml .gguf .mnn .nnef .pdmodel .rknn .safetensors",
+    "a compiler's binary format": ".mlirbc .tosa .vmfb",
+    "Python": ".py .ipynb .pkl .pickle .joblib",
+    "NumPy": ".npy .npz",
+    "an archive": ".gz .bz2 .xz .zst .zip .tar .tgz .7z",
+    "a picture or a document": ".svg .png .jpg .jpeg .dot .pdf .html .htm .xml .yaml .yml .csv",
+}
+
+
+def save(
+    graph: Graph,
+    path: str | os.PathLike[str],
+    opset: int | None = None,
+    *,
+    external_data: bool | None = None,
+    for_onnxruntime: bool = True,
+) -> None:
+    """Write `graph` to `path`, completely or not at all, in the format that the suffix names.
+
+    That is StableHLO for `.mlir`, and otherwise the model that `to_onnx` gives: as text for
+    `.onnxtxt`, `.textproto` and `.json`, or else in binary. Large weights go to a second file if
+    `external_data` is true, or if it is `None` and they must.
+    """
+    require_graphs(graph)
+    target = files.as_path(path)
+    check_target(graph, target)
+    if not is_mlir(target):
+        export = Export(graph, opset, for_onnxruntime=for_onnxruntime)
+        export.save(target, external_data=external_data)
+    elif opset is not None:
+        raise ExportError("StableHLO has no opsets")
+    elif external_data:
+        raise ExportError("StableHLO has no external data; use to_stablehlo(graph, weights=...)")
+    else:
+        Module(graph).save(target)
+
+
+def is_mlir(path: Path) -> bool:
+    """Whether `save` writes MLIR text to this path."""
+    return path.suffix.lower() == ".mlir"
+
+
+def check_target(graph: Graph, path: Path) -> None:
+    """Refuse a path with another format's suffix, or at which saving would lose something."""
+    if is_mlir(path):
+        files.check_outputs([path], overwriting.model_files(graph.metadata.source))
+    else:
+        overwriting.check_target(graph, path)
+    for name, suffixes in _OTHER_FORMATS.items():
+        if path.suffix.lower() in suffixes.split():
+            problem = f"{path.suffix} stands for {name}, which irfront cannot save a model as"
+            raise files.refusal(path, f"{problem}; use .onnx, .onnxtxt, .textproto, .json or .mlir")
