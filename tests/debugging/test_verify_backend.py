@@ -161,8 +161,6 @@ def test_the_reproducer_is_saved_in_onnxs_layout_without_the_rest_of_the_model(t
     proto.metadata_props.add(key="owner", value="confidential")
     fault = miscompiles("", ops.PRelu, lambda op, x, slope: x * slope)
     data = tmp_path / "test_data_set_0"
-    data.mkdir()
-    (data / "input_1.pb").touch()
     irfront.verify_backend(irfront.load(proto), fault.backend).reproducer.save(tmp_path)
     saved = onnx.load(tmp_path / "model.onnx")
     onnx.checker.check_model(saved, full_check=True)
