@@ -11,14 +11,12 @@ import irfront
 from benchmarks.models import Feeds
 from irfront import ops
 from irfront.interpreter import Execution
-from irfront.interpreter.buffers import keep_freed_memory
 from irfront.interpreter.feeds import arguments_for
 from irfront.interpreter.hooks import Hook, Kernel
 
 
 def products_of(graph: irfront.Graph, feeds: Feeds) -> Callable[[], None]:
     """A function that makes only these products, on operands that are laid out beforehand."""
-    keep_freed_memory()  # as a run does
     recorder = _Recorder()
     Execution(graph, arguments_for(graph, feeds), graph.outputs, hook=recorder).finish()
 

@@ -24,6 +24,10 @@ class RunError(Error):
     """The feeds do not suit the graph, or a node cannot compute on the values that it got."""
 
 
+class LimitError(RunError):
+    """A tensor or a loop is too large to run."""
+
+
 class RuleError(Error):
     """A rewrite rule made something that cannot replace its node."""
 

@@ -45,7 +45,7 @@ HAZARDS = {
 
 @pytest.mark.parametrize("nodes", HAZARDS.values(), ids=HAZARDS)
 def test_what_can_still_be_reached_is_not_overwritten(nodes):
-    assert X.nbytes >= buffers.SMALLEST_SPARE
+    assert X.nbytes >= buffers.MIN_REUSED_BYTES
     constants = {"shape": ints(ROWS, ROWS), "zero": ints(0), "first": 0, "three": 3}
     proto = model(f"(float[96, 96] x) => (y) {{ {nodes} }}", w=X + 1, **constants)
     graph, x = irfront.load(proto), X.copy()

@@ -127,7 +127,7 @@ def test_a_result_of_unknown_rank_keeps_to_the_limit():
 
 
 @pytest.mark.parametrize(
-    ("shape", "message"), [([1] * 33, "at most 32"), ([2**24] * 2, "memory|too large")]
+    ("shape", "message"), [([1] * 33, "at most 32"), ([2**24] * 2, "past the limit")]
 )
 def test_a_fed_shape_past_the_limits_is_refused(shape, message):
     graph = irfront.load(graph_of("y = Expand(x, s)", "float x, int64[n] s"))

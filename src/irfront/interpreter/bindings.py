@@ -1,7 +1,6 @@
 """Checks run-time values against their types, and learns the sizes of symbols from them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from irfront.errors import Error, printable, quote
 from irfront.ir.dtypes import dtype_name
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
+from irfront.ir.node import Value
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type, sizes_in
 from irfront.symbolic.dims import Dim, Size, evaluate
 from irfront.symbolic.facts import Requirement
@@ -99,45 +98,13 @@ class Bindings:
         )
 
 
-class InputMatcher:
-    """Binds the symbols of one graph's inputs, and checks what the graph requires of them.
-
-    Streams and loops pass the same shapes again and again, so the last answer is remembered.
-    """
-
-    def __init__(self, graph: Graph) -> None:
-        self._inputs, self._constraints = graph.inputs, graph.constraints
-        self._own_symbols = cache(partial(_own_symbols, graph.inputs, graph.nodes))
-        self._last: tuple[object, Bindings, list[Requirement]] | None = None
-
-    def match(
-        self, arguments: Sequence[Any], outer: Bindings | None
-    ) -> tuple[Bindings, list[Requirement]]:
-        """New bindings, and the requirements that they leave undecided. Raises on a misfit."""
-        types = [(a.dtype, a.shape) for a in arguments if type(a) is np.ndarray]
-        question, last = (types, outer and dict(outer.sizes)), self._last
-        if last is None or last[0] != question or len(types) < len(arguments):
-            bindings = Bindings(outer)
-            if outer:
-                bindings.forget(self._own_symbols())
-            for value, argument in zip(self._inputs, arguments, strict=True):
-                bindings.match(value.name, value.type, argument)
-            last = question, bindings, bindings.check(self._constraints)
-            self._last = last if len(types) == len(arguments) else None
-        return Bindings(last[1]), last[2]
-
-
 def own_symbols(body: Graph) -> frozenset[str]:
     """The symbols that each run of a body binds anew. It takes the others from outside."""
-    return _own_symbols(body.inputs, body.nodes)
-
-
-def _own_symbols(inputs: Sequence[Value], nodes: Sequence[Node]) -> frozenset[str]:
-    taken = [size for value in inputs for size in sizes_in(value.type)]
-    taken += [size for v in inputs if v.contents is not None for size in v.contents.flat]
+    taken = [size for value in body.inputs for size in sizes_in(value.type)]
+    taken += [size for v in body.inputs if v.contents is not None for size in v.contents.flat]
     mentioned = frozenset[str]().union(*(size.symbols for size in taken if isinstance(size, Dim)))
-    computed = (value for node in nodes for value in node.outputs if value is not None)
-    return _lone_symbols(inputs) | (_lone_symbols(computed) - mentioned)
+    computed = (value for node in body.nodes for value in node.outputs if value is not None)
+    return _lone_symbols(body.inputs) | (_lone_symbols(computed) - mentioned)
 
 
 def _lone_symbols(values: Iterable[Value]) -> frozenset[str]:

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from irfront.errors import Error, FileError, RunError, quote
-from irfront.interpreter.bindings import Bindings, InputMatcher, SymbolConflict
-from irfront.interpreter.buffers import detached, is_spare, keep_freed_memory
+from irfront.errors import Error, FileError, LimitError, RunError, quote
+from irfront.interpreter.bindings import Bindings, SymbolConflict
+from irfront.interpreter.buffers import detached, is_reusable
 from irfront.interpreter.feeds import arguments_for
 from irfront.interpreter.hooks import Hook
-from irfront.interpreter.planning import Step, per_graph, plan_for
+from irfront.interpreter.limits import limit_elements
+from irfront.interpreter.planning import Pending, Step, plan_for
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
 from irfront.ir.op import as_results
-from irfront.symbolic.dims import Dim
-from irfront.symbolic.facts import Requirement
+from irfront.ir.types import TensorType
+from irfront.symbolic.dims import Dim, is_static
 
 _NAME_SIZES_APART = (
     ". If the model uses one name for sizes that may differ, give each its own name with "
@@ -29,8 +30,6 @@ _NAME_SIZES_APART = (
 )
 _UFUNC_BUFFER = 1024
 """NumPy copies a broadcast operand if rows are shorter than its buffer, which is slow if long."""
-
-_input_matcher = per_graph(InputMatcher)
 
 
 def run(
@@ -44,12 +43,11 @@ def run(
     """The results of `graph` on `feeds`, in output order, or the values named in `outputs`.
 
     A tensor is an array, a sequence a list, a map a dict and an empty optional `None`. The feeds
-    must fit the input types and `graph.requirements`. Sizes that the types state are taken from
-    them; with `check`, every node runs and each value is compared with its inferred type. Random
-    operators draw the same numbers for the same `seed`.
+    must fit the input types and `graph.requirements`. With `check`, each value is compared with
+    its inferred type. Random operators draw the same numbers for the same `seed`. A tensor of more
+    than 2**35 elements, or a loop that is sure to repeat more than 10**8 times, is a `RunError`.
     """
     require_graphs(graph)
-    keep_freed_memory()
     wanted = graph.outputs if outputs is None else graph.look_up(outputs)
     execution = Execution(graph, arguments_for(graph, feeds), wanted, check=check, seed=seed)
     results = execution.finish()
@@ -60,7 +58,7 @@ def run(
 
 
 class Execution:
-    """One run of a graph, which can be taken node by node. It holds only the live values."""
+    """One run of a graph, which can be advanced node by node. It holds only the live values."""
 
     def __init__(
         self,
@@ -74,22 +72,23 @@ class Execution:
         outer: "Execution | None" = None,
     ) -> None:
         self.values: dict[Value, Any] = dict(zip(graph.inputs, arguments, strict=True))
-        self._graph = graph
         self._wanted = wanted
-        self._plan = plan_for(graph, wanted, every_node=check or hook is not None)
+        self._plan = plan_for(graph, wanted)
         self._check = check
         self._seed = seed
         self._hook = hook
         self._generators: dict[str, np.random.Generator] = outer._generators if outer else {}
         self._bindings: Bindings
-        self._pending: list[Requirement] = []
+        self._pending = Pending()
         if outer and not (check or self._plan.needs_sizes):
             self._bindings = Bindings(outer._bindings)
             return
         try:
-            self._bindings, self._pending = _input_matcher(graph).match(
+            self._bindings, self._pending = self._plan.bind(
                 arguments, outer._bindings if outer else None
             )
+        except LimitError:
+            raise
         except Error as error:
             if outer:
                 raise RunError(str(error)) from None
@@ -103,9 +102,9 @@ class Execution:
 
     def steps(self) -> Iterator[Node]:
         """Run the nodes. Each is yielded while its inputs and outputs are still in `values`."""
-        for step in plan_for(self._graph, self._wanted, every_node=True).steps:
+        for step in self._plan.steps:
             with _numpy_settings():
-                self._take(step, {})
+                self._run_step(step, {})
             yield step.node
             for value in step.dead:
                 del self.values[value]
@@ -113,7 +112,7 @@ class Execution:
     def finish(self) -> list[Any]:
         """Run all nodes and return the wanted values. Kernels may overwrite inputs that die."""
         with _numpy_settings():
-            return self._take_all()
+            return self._run_all()
 
     def read(self, value: Value | None) -> Any:
         """What a constant or a live value holds."""
@@ -123,28 +122,26 @@ class Execution:
             return self.values[value]
         return value.data.read() if self._hook is None else value.data.peek()
 
-    def _take_all(self) -> list[Any]:
+    def _run_all(self) -> list[Any]:
         values = self.values
         for step in self._plan.steps:
-            for value in step.spares if self._hook is None else ():
-                if is_spare(values, value):
-                    self._take(step, {"out": values[value]})
+            for value in step.reusable if self._hook is None else ():
+                if is_reusable(values, value):
+                    self._run_step(step, {"out": values[value]})
                     break
             else:
-                self._take(step, {})
+                self._run_step(step, {})
             for value in step.dead:
                 del values[value]
         return [self.read(value) for value in self._wanted]
 
-    def _take(self, step: Step, keywords: dict[str, Any]) -> None:
+    def _run_step(self, step: Step, keywords: dict[str, Any]) -> None:
         node, values = step.node, self.values
         results: Any
         try:
             if self._hook is not None:
                 kernel = partial(self._compute_all, step)
                 results = tuple(self._hook.compute(node, self._arguments(step), kernel))
-            elif step.sizes is not None:
-                results = step.sizes.evaluate(self._bindings.sizes)
             elif step.known is None or self._check:
                 results = self._compute(step, self._arguments(step), keywords)
             else:
@@ -159,14 +156,15 @@ class Execution:
         except FileError:  # A weight cannot be read, which is no fault of the node or the feeds.
             raise
         except Error as error:
-            raise RunError(f"{node.label} failed: {error}") from None
+            kind = LimitError if isinstance(error, LimitError) else RunError
+            raise kind(f"{node.label} failed: {error}") from None
         except MemoryError as error:
             raise RunError(f"{node.label} ran out of memory: {error}") from None
 
     def _arguments(self, step: Step) -> list[Any]:
-        arguments = [*map(self.values.get, step.inputs, step.constants)]
+        arguments = [*map(self.values.get, step.node.inputs, step.constants)]
         for position in step.weights:
-            arguments[position] = self.read(step.inputs[position])
+            arguments[position] = self.read(step.node.inputs[position])
         return arguments
 
     def _compute_all(self, step: Step, arguments: list[Any]) -> list[Any]:
@@ -179,7 +177,7 @@ class Execution:
             return tuple(self._run_body(step.formula, given))
         if step.asks_for:
             self._offer(step.node, step.asks_for, keywords)
-        if step.is_unchecked:
+        if step.needs_inference:
             _infer_again(step.node, arguments)
         try:
             return step.node.op.compute(*arguments, **keywords)
@@ -215,7 +213,7 @@ class Execution:
         inner = Execution(
             body, arguments, body.outputs, check=self._check, seed=self._seed, hook=hook, outer=self
         )
-        return inner._take_all()
+        return inner._run_all()
 
     def _stated_shape(self, node: Node, position: int) -> tuple[int, ...] | None:
         """The shape of an output by its type, with 0 for sizes that this run has not met."""
@@ -236,7 +234,7 @@ class Execution:
 
     def _inspect(self, value: Value, result: Any) -> None:
         self._bindings.match(value.name, value.type, result)
-        self._pending = self._bindings.check(self._pending)
+        self._pending = self._pending.check(self._bindings)
         if self._check and value.contents is not None:
             for entry, element in zip(value.contents.flat, result.flat, strict=True):
                 stated = self._bindings.value_of(entry) if isinstance(entry, int | Dim) else None
@@ -255,13 +253,16 @@ def _twister(seed: float) -> np.random.MT19937:
 
 
 def _infer_again(node: Node, arguments: list[Any]) -> None:
+    """Raise if the type rule rejects the real operands, or gives a result past the limit."""
     if all(argument is None or isinstance(argument, np.ndarray) for argument in arguments):
         b = Builder()
         operands = [
             None if argument is None else b.constant(ArrayData(argument), name=value.name)
             for value, argument in zip(node.inputs, arguments, strict=True)
         ]
-        infer_types(node.op, operands, len(node.outputs))
+        for type_ in infer_types(node.op, operands, len(node.outputs))[1]:
+            if isinstance(type_, TensorType) and is_static(type_.shape):
+                limit_elements("its result", type_.shape)
 
 
 @contextmanager

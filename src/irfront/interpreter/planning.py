@@ -1,14 +1,16 @@
 """What all runs of one graph share. It is worked out once, and never changes afterwards."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from attrs import define, evolve
 
-from irfront.interpreter.buffers import SMALLEST_SPARE
-from irfront.interpreter.size_arithmetic import SizeTensor, axis_symbols, stated_results
+from irfront.interpreter.bindings import Bindings, own_symbols
+from irfront.interpreter.buffers import MIN_REUSED_BYTES
+from irfront.interpreter.limits import StatedTensor, limit_tensors, stated_tensors
 from irfront.ir.collector import collector_paused
 from irfront.ir.composite import Composite, expansion
 from irfront.ir.data import LazyData
@@ -16,12 +18,12 @@ from irfront.ir.domain import is_standard
 from irfront.ir.dtypes import Array
 from irfront.ir.fields import per_class
 from irfront.ir.graph import Graph, facts_of, nodes_needed_for
-from irfront.ir.node import Node, Slot, Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, signature
 from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType, sizes_in, symbols_in
+from irfront.ir.types import TensorType, symbols_in
 from irfront.symbolic.dims import Dim, is_static
-from irfront.symbolic.facts import using
+from irfront.symbolic.facts import Requirement, using
 
 T = TypeVar("T")
 
@@ -33,8 +35,6 @@ class Step:
     """A node, ready to run."""
 
     node: Node
-    inputs: tuple[Slot, ...]
-    """The values to read: those of the node, or earlier ones that hold the same sizes."""
     constants: tuple[Array | None, ...] = ()
     """For each input, its array if that is in memory and the same in every run."""
     weights: tuple[int, ...] = ()
@@ -44,50 +44,76 @@ class Step:
     only_output: Value | None = None
     dead: tuple[Value, ...] = ()
     """The values that no later step reads."""
-    spares: tuple[Value, ...] = ()
+    reusable: tuple[Value, ...] = ()
     """The dead inputs that the kernel could write its result to."""
-    is_unchecked: bool = False
-    """Whether a rank is unknown, so that the type rule could not check all of the node."""
+    needs_inference: bool = False
+    """Whether data decide a rank or a size, so that the type rule must see the real operands."""
     symbols: frozenset[str] = _NOTHING
     """The symbols to read off the results, unless the run has met them."""
     known: Array | None = None
-    """What the kernel returns, if that need not be computed again."""
-    sizes: SizeTensor | None = None
-    """What is evaluated in place of the kernel."""
+    """What the kernel returns, if it was computed when the node was made."""
     formula: Graph | None = None
     """What runs in place of the kernel, for a composite that has none of its own."""
 
 
+class Pending(NamedTuple):
+    """The checks that wait for sizes which depend on data."""
+
+    requirements: Sequence[Requirement] = ()
+    tensors: Sequence[StatedTensor] = ()
+
+    def check(self, bindings: Bindings) -> "Pending":
+        """Make the checks for which `bindings` has the sizes, and return the others."""
+        requirements = bindings.check(self.requirements)
+        return Pending(requirements, limit_tensors(self.tensors, bindings.sizes))
+
+
 class Plan:
-    """The steps that compute `wanted`.
+    """The steps that compute `wanted`, and what their sizes must satisfy."""
 
-    With `every_node`, nothing that only a type rule knows is used, so that a run is a check on
-    those rules. Otherwise arithmetic on sizes is left out, and its results come from the types.
-    """
-
-    def __init__(self, graph: Graph, wanted: Sequence[Value], *, every_node: bool) -> None:
+    def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
         with collector_paused():
-            nodes = nodes_needed_for(wanted, graph.nodes)
-            if every_node:
-                self.steps = [_step(node, node.inputs, {}) for node in nodes]
-                _note_folded_results(self.steps)
-            else:
-                self.steps = _without_size_arithmetic(graph, nodes, wanted)
-            deaths = _deaths([(*step.inputs, *step.node.outputs) for step in self.steps], wanted)
-            for step, dead in zip(self.steps, deaths, strict=True):
-                step.dead, step.spares = dead, _spares(step, dead)
-        _expand_composites(self.steps, graph)
-        follows_sizes = _follows_sizes(graph) or any(step.sizes for step in self.steps)
-        if follows_sizes:
+            self.steps = [_step(node, dead) for node, dead in schedule(graph, wanted)]
+            _note_folded_results(self.steps)
             _note_new_symbols(self.steps, graph)
-        self.needs_sizes = follows_sizes or bool(graph.requirements)
+        _expand_composites(self.steps, graph)
+        used = (value for step in self.steps for value in (*step.node.inputs, *step.node.outputs))
+        self._checks = Pending(graph.constraints, stated_tensors([*graph.inputs, *used, *wanted]))
+        self.needs_sizes = any(self._checks) or any(step.node.op.bodies for step in self.steps)
+        """Whether a run has to bind symbols. A loop that never runs needs them for its results."""
+        self._inputs, self._own_symbols = graph.inputs, own_symbols(graph)
+        self._last: tuple[object, Bindings, Pending] | None = None
+
+    def bind(self, arguments: Sequence[Any], outer: Bindings | None) -> tuple[Bindings, Pending]:
+        """The sizes that `arguments` give the symbols, checked as far as they can be.
+
+        Streams and loops pass the same shapes again and again, so the last answer is remembered.
+        """
+        types = [(a.dtype, a.shape) for a in arguments if type(a) is np.ndarray]
+        key, last = (types, outer and dict(outer.sizes)), self._last
+        if last is None or last[0] != key or len(types) < len(arguments):
+            bindings = Bindings(outer)
+            if outer:
+                bindings.forget(self._own_symbols)
+            for value, argument in zip(self._inputs, arguments, strict=True):
+                bindings.match(value.name, value.type, argument)
+            last = key, bindings, self._checks.check(bindings)
+            self._last = last if len(types) == len(arguments) else None
+        return Bindings(last[1]), last[2]
 
 
 def schedule(graph: Graph, wanted: Sequence[Value]) -> list[tuple[Node, tuple[Value, ...]]]:
     """The nodes that `wanted` depends on, each with the values that are dead once it has run."""
     nodes = nodes_needed_for(wanted, graph.nodes)
-    deaths = _deaths([node.inputs + node.outputs for node in nodes], wanted)
-    return list(zip(nodes, deaths, strict=True))
+    needed, steps = set(wanted), []
+    for node in reversed(nodes):
+        dead = []
+        for value in node.inputs + node.outputs:
+            if value is not None and value.data is None and value not in needed:
+                needed.add(value)
+                dead.append(value)
+        steps.append((node, tuple(dead)))
+    return steps[::-1]
 
 
 def per_graph(make: Callable[[Graph], T]) -> Callable[[Graph], T]:
@@ -102,38 +128,31 @@ def per_graph(make: Callable[[Graph], T]) -> Callable[[Graph], T]:
     return get
 
 
-_plans_for_outputs = per_graph(lambda _: dict[bool, Plan]())
+_plan_for_outputs = per_graph(lambda graph: Plan(graph, graph.outputs))
 
 
-def plan_for(graph: Graph, wanted: Sequence[Value], *, every_node: bool) -> Plan:
+def plan_for(graph: Graph, wanted: Sequence[Value]) -> Plan:
     """A plan, which is kept for later runs if it is for the graph's own outputs."""
-    if wanted is not graph.outputs:  # The types may rest on a check that only the rest makes.
-        return Plan(graph, wanted, every_node=True)
-    plans = _plans_for_outputs(graph)
-    if every_node not in plans:
-        plans[every_node] = Plan(graph, wanted, every_node=every_node)
-    return plans[every_node]
+    return _plan_for_outputs(graph) if wanted is graph.outputs else Plan(graph, wanted)
 
 
-def _step(node: Node, inputs: Sequence[Value | None], known: Mapping[Slot, Array]) -> Step:
-    """`known` has the results of the nodes that the plan leaves out."""
-    constants: list[Array | None] = [None] * len(inputs)
+def _step(node: Node, dead: tuple[Value, ...]) -> Step:
+    constants: list[Array | None] = [None] * len(node.inputs)
     weights = []
-    for position, value in enumerate(inputs):
-        if value is None or value.data is None:
-            constants[position] = known.get(value)
-        elif isinstance(value.data, LazyData):
+    for position, value in enumerate(node.inputs):
+        if value is not None and isinstance(value.data, LazyData):
             weights.append(position)
-        else:
+        elif value is not None and value.data is not None:
             constants[position] = value.constant
     return Step(
         node,
-        tuple([None if value in known else value for value in inputs] if known else inputs),
         tuple(constants),
         tuple(weights),
         _keywords_to_offer(type(node.op)),
         node.outputs[0] if len(node.outputs) == 1 else None,
-        is_unchecked=any(map(_lacks_rank, node.inputs + node.outputs)) and not node.op.bodies,
+        dead,
+        _reusable(node, dead),
+        needs_inference=any(map(_lacks_rank, node.inputs + node.outputs)) and not node.op.bodies,
     )
 
 
@@ -142,66 +161,26 @@ def _keywords_to_offer(cls: type[Op]) -> frozenset[str]:
     return signature(cls).compute_keywords - {"out"}
 
 
-def _without_size_arithmetic(
-    graph: Graph, nodes: list[Node], wanted: Sequence[Value]
-) -> list[Step]:
-    """A step for each node, except those whose result is stated and needs no step to be read."""
-    stated = stated_results(graph.inputs, nodes)
-    if not stated:
-        return [_step(node, node.inputs, {}) for node in nodes]
-    known = {v: result for v, result in stated.items() if not isinstance(result, SizeTensor)}
-    first: dict[SizeTensor, Value] = {}
-    twins = {v: first.setdefault(r, v) for v, r in stated.items() if isinstance(r, SizeTensor)}
-    steps, read = [], set[Value | None](wanted)
-    for node in reversed(nodes):
-        value = node.outputs[0]
-        if (result := stated.get(value)) is None:
-            steps.append(_step(node, [twins.get(v, v) for v in node.inputs], known))
-            read.update(steps[-1].inputs)
-        elif value in read and isinstance(result, SizeTensor):
-            steps.append(Step(node, (), only_output=value, sizes=result))
-        elif value in read:
-            steps.append(Step(node, (), only_output=value, known=known[value]))
-    return steps[::-1]
-
-
-def _deaths(
-    uses: list[tuple[Value | None, ...]], wanted: Sequence[Value]
-) -> list[tuple[Value, ...]]:
-    """For each group of values, those that are computed, not wanted, and in no later group."""
-    needed = set(wanted)
-    deaths = []
-    for values in reversed(uses):
-        dead = []
-        for value in values:
-            if value is not None and value.data is None and value not in needed:
-                needed.add(value)
-                dead.append(value)
-        deaths.append(tuple(dead))
-    return deaths[::-1]
-
-
 def _lacks_rank(value: Value | None) -> bool:
     return value is not None and isinstance(value.type, TensorType) and value.type.shape is None
 
 
-def _spares(step: Step, dead: tuple[Value, ...]) -> tuple[Value, ...]:
-    node = step.node
+def _reusable(node: Node, dead: tuple[Value, ...]) -> tuple[Value, ...]:
     if "out" not in signature(type(node.op)).compute_keywords:
         return ()
     type_ = node.outputs[0] and node.outputs[0].type
     if not isinstance(type_, TensorType) or type_.shape is None:
         return ()
-    if is_static(type_.shape) and math.prod(type_.shape) * type_.dtype.itemsize < SMALLEST_SPARE:
+    if is_static(type_.shape) and math.prod(type_.shape) * type_.dtype.itemsize < MIN_REUSED_BYTES:
         return ()
-    inputs = step.inputs
+    inputs = node.inputs
     if Trait.ELEMENTWISE not in node.op.traits or not is_standard(type(node.op)):
         inputs = tuple(first for first in inputs[:1] if first not in inputs[1:])
     return tuple([v for v in dead if v in inputs and (v.type is type_ or v.type == type_)])
 
 
 def _note_folded_results(steps: Sequence[Step]) -> None:
-    """Those that a kernel computed from constants when the node was made."""
+    """Reuse the results that kernels computed from constants when the nodes were made."""
     settled: set[Value] = set()
     for step in steps:
         output = step.only_output
@@ -228,20 +207,21 @@ def _without_omitted_outputs(formula: Graph, node: Node) -> Graph:
 
 
 def _note_new_symbols(steps: Sequence[Step], graph: Graph) -> None:
-    met = axis_symbols(graph.inputs)
+    """Mark the steps whose results have sizes that depend on data."""
+    met = _axis_symbols(graph.inputs)
     for step in steps:
-        types = (value.type for value in step.node.outputs if value)
-        step.symbols = _NOTHING.union(*map(symbols_in, types)) - met
-        if step.symbols:
-            met |= axis_symbols(step.node.outputs)
+        node = step.node
+        if symbols := _symbols(node.outputs) - met:
+            step.symbols = symbols
+            step.needs_inference |= not (symbols <= _symbols(node.inputs) or node.op.bodies)
+            met |= _axis_symbols(node.outputs)
 
 
-def _follows_sizes(graph: Graph) -> bool:
-    """Whether a condition waits for sizes, or a loop does: one that never runs needs them."""
-    sizes = (size for value in graph.inputs for size in sizes_in(value.type))
-    given = {size.name for size in sizes if isinstance(size, Dim)}
-    return (
-        bool(graph.assumptions)
-        or any(not requirement.symbols <= given for requirement in graph.requirements)
-        or any(node.op.bodies for node in graph.nodes)
-    )
+def _symbols(values: Iterable[Value | None]) -> frozenset[str]:
+    return _NOTHING.union(*(symbols_in(value.type) for value in values if value))
+
+
+def _axis_symbols(values: Iterable[Value | None]) -> set[str]:
+    """The symbols that are the size of an axis of these tensors, and so can be read off them."""
+    shapes = (v.type.shape for v in values if v and isinstance(v.type, TensorType))
+    return {n.name for shape in shapes for n in shape or () if isinstance(n, Dim) and n.name}

@@ -77,7 +77,7 @@ def test_tile_by_a_size():
         ("Expand", [ints(4)], {"fed": 2}, "cannot expand"),
         ("Expand", [ints(2**62, 1, 1)], {"fed": 2}, "too large"),
         ("Tile", [ints(2)], {}, "must have shape"),
-        ("Tile", [ints(2, -1)], {"fed": 2}, "from 0 up"),
+        ("Tile", [ints(2, -1)], {"fed": 2}, "not be negative"),
     ],
 )
 def test_bad_input(op_type, operands, options, message):

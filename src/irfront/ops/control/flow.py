@@ -5,9 +5,11 @@ operands of the node, which arrive as the last `captures` inputs of each of its 
 are not captured, since a body can use any constant directly.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from typing import Any, TypeAlias, TypeVar
 
 import attrs
@@ -15,9 +17,10 @@ import numpy as np
 from attrs import evolve, field, frozen
 
 from irfront.errors import Error, ModelError, quote
+from irfront.interpreter.limits import limit_elements, limit_iterations
 from irfront.ir.domain import standard_name
 from irfront.ir.dtypes import BOOL, INT64, Array
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op, StatedShape
@@ -32,8 +35,9 @@ from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_si
 from irfront.ops.type_rules.joins import join, paired_sizes, ranks_differ
 from irfront.ops.type_rules.operands import only_entry, single, truth_of
 from irfront.ops.type_rules.widening import Widening
-from irfront.symbolic.dims import Size, maximum
+from irfront.symbolic.dims import Dim, Size, maximum, substitute
 from irfront.symbolic.facts import fresh, is_at_most, is_equal, require_equal
+from irfront.symbolic.unification import unify
 
 __all__ = ["If", "Loop", "Scan", "SequenceMap"]
 
@@ -191,15 +195,19 @@ class Loop(WithBodies):
     ) -> tuple[Any, ...]:
         carried = list(self.own(operands))
         count, captures = len(carried), operands[len(carried) :]
-        limit = np.inf if trip_count is None else single(trip_count, "the trip count")
+        limit = math.inf if trip_count is None else single(trip_count, "the trip count")
         going = condition is None or single(condition, "the condition")
         counter_shape, flag_shape = ((1,) * len(v.shape or ()) for v in self.body.inputs[:2])
+        certain = self._certain_trips(limit, going, captures)
+        limit_iterations(certain and certain * _nested_trips(self.body, captures))
         rows: list[list[Array]] = []
         while going and len(rows) < limit:
             counters = np.full(counter_shape, len(rows), INT64), np.full(flag_shape, True)
             flag, *results = run_body(self.body, [*counters, *carried, *captures])
             going, carried = single(flag, "the body's condition"), results[:count]
             rows.append(results[count:])
+            for row in rows[0] if len(rows) == 1 else ():
+                limit_elements("a scanned value", (int(certain), *row.shape))
         for item, value in zip(carried, self.body.outputs[1:], strict=False):
             if item is None and not isinstance(value.type, OptionalType):
                 raise Error(f"it never ran, so {quote(value.name)} is still an empty optional")
@@ -214,11 +222,20 @@ class Loop(WithBodies):
         limit = None if trip_count is None else only_entry(trip_count)
         if starts is False or limit == 0:
             return 0
-        going = self.body.outputs[0]
-        while going.producer is not None and standard_name(going.producer.op) == "Identity":
-            going = going.producer.inputs[0]
-        never_stops = going is self.body.inputs[1] or truth_of(going)
-        return maximum(limit, 0) if limit is not None and starts and never_stops else fresh("trips")
+        if limit is not None and starts and self._never_stops({}):
+            return maximum(limit, 0)
+        return fresh("trips")
+
+    def _never_stops(self, captured: Mapping[Value, Array]) -> bool:
+        """Whether the condition that the body returns is true in every iteration."""
+        going = _source(self.body.outputs[0])
+        return going is self.body.inputs[1] or bool(_number(going, captured))
+
+    def _certain_trips(self, limit: float, starts: bool, captures: Sequence[Any]) -> float:
+        """How often the body is sure to run. A capture is `None` if it is not known."""
+        if not starts or limit <= 0:
+            return 0
+        return limit if self._never_stops(_captured(self.body, captures)) else 1
 
 
 @frozen
@@ -291,6 +308,8 @@ class Scan(WithBodies):
             for x, axis, backward in zip(inputs, axes, directions, strict=True)
         ]
         _common_length([len(x) for x in inputs], "the scan inputs")
+        if trips := len(inputs[0]):
+            limit_iterations(trips * _nested_trips(self.body, captures))
         rows = []
         for step in range(len(inputs[0])):
             results = run_body(self.body, [*states, *(x[step, ...] for x in inputs), *captures])
@@ -360,6 +379,60 @@ def slice_type(x: Value, axis: int) -> TensorType:
         return TensorType(x.dtype, None)
     axis = normal_axis(axis, len(x.shape))
     return TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def _nested_trips(body: Graph, captures: Sequence[Any]) -> float:
+    """How often the innermost loop in `body` is sure to repeat each time that `body` runs."""
+    captured = _captured(body, captures)
+    most: float = 1
+    trips: float
+    for node in nodes_needed_for(body.outputs, body.nodes):
+        if not isinstance(op := node.op, If | Loop | Scan):
+            continue
+        passed = [captured.get(v) for v in node.inputs[len(node.inputs) - op.captures :]]
+        if isinstance(op, If):
+            truth = _number(node.inputs[0], captured)
+            inner, trips = op.then_branch if truth else op.else_branch, int(truth is not None)
+        elif isinstance(op, Loop):
+            count, condition = node.input(0), node.input(1)
+            limit = math.inf if count is None else _number(count, captured) or 0
+            starts = condition is None or bool(_number(condition, captured))
+            inner, trips = op.body, op._certain_trips(limit, starts, passed)
+        else:
+            shape, axes = op.split(node.inputs)[1][0].shape, op.scan_input_axes or (0,)
+            inner, trips = op.body, (shape and _evaluated(shape[axes[0]], captured)) or 0
+        if trips:
+            most = max(most, trips * _nested_trips(inner, passed))
+    return most
+
+
+def _captured(body: Graph, captures: Sequence[Any]) -> dict[Value, Array]:
+    """The arrays that the inputs of `body` hold in every iteration."""
+    pairs = zip(reversed(body.inputs), reversed(captures), strict=False)
+    return {value: item for value, item in pairs if isinstance(item, np.ndarray)}
+
+
+def _number(value: Value, captured: Mapping[Value, Array]) -> int | None:
+    """The one element of a value in a body, if constants and the captured arrays settle it."""
+    array = captured.get(_source(value), value.known)
+    if array is None:
+        return _evaluated(only_entry(value), captured)
+    return int(array.item()) if array.size == 1 else None
+
+
+def _evaluated(size: Size | None, captured: Mapping[Value, Array]) -> int | None:
+    """A size in a body, if the shapes of the captured arrays settle it."""
+    if isinstance(size, Dim):
+        shapes = (zip(v.shape or (), x.shape, strict=False) for v, x in captured.items())
+        size = substitute(size, unify(chain.from_iterable(shapes)))
+    return size if isinstance(size, int) else None
+
+
+def _source(value: Value) -> Value:
+    """`value` before any Identity nodes."""
+    while value.producer is not None and standard_name(value.producer.op) == "Identity":
+        value = value.producer.inputs[0]
+    return value
 
 
 def _require_condition(condition: Value) -> None:

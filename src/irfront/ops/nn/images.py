@@ -1,7 +1,6 @@
 """Decoding image files."""
 
 import io
-import warnings
 from typing import Literal
 
 import numpy as np
@@ -47,12 +46,13 @@ class ImageDecoder(Op):
             raise Error("decoding images needs pillow: pip install 'irfront[image]'") from None
         stream = io.BytesIO(encoded_stream.tobytes())
         try:
-            with warnings.catch_warnings(action="ignore"):
-                image: Image.Image = Image.open(stream, formats=_FORMATS)
-                if image.mode.startswith("I"):
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(UINT8))
-                image = image.convert("L" if self._channels == 1 else "RGB")
-        except Image.DecompressionBombError as error:
+            image: Image.Image = Image.open(stream, formats=_FORMATS)
+            image.load()
+            image.info.pop("transparency", None)  # The result has none, which Pillow warns of.
+            if image.mode.startswith("I"):
+                image = Image.fromarray((np.asarray(image) >> 8).astype(UINT8))
+            image = image.convert("L" if self._channels == 1 else "RGB")
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise Error(f"the image is too large to decode: {error}") from None
         except (OSError, ValueError, SyntaxError, EOFError):
             return np.zeros((0, 0, self._channels), UINT8)

@@ -1,4 +1,4 @@
-"""A plain run takes sizes from the types. A checked or hooked run computes them."""
+"""A run computes sizes with the model's own arithmetic, whatever the types state."""
 
 import attrs
 import numpy as np
@@ -59,11 +59,11 @@ class Recorder:
 
 
 @pytest.mark.parametrize("size", [3, "n"])
-def test_only_a_plain_run_trusts_the_types(size):
+def test_a_run_does_not_trust_the_types(size):
     b = irfront.Builder()
     x = b.input("x", irfront.TensorType(np.float32, [size]))
     graph = b.finish(b.emit(ops.Neg(), b.emit(ops.Shape(), b.emit(Shorten(), x))))
-    assert_same(irfront.run(graph, {"x": normal(3)}), [ints(-3)])
+    assert_same(irfront.run(graph, {"x": normal(3)}), [ints(-2)])
     with pytest.raises(irfront.RunError, match="Shorten"):
         irfront.run(graph, {"x": normal(3)}, check=True)
     hook = Recorder()

@@ -1,0 +1,127 @@
+"""A tensor or a loop past the limit is refused before time or memory is spent on it."""
+
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import irfront
+from tests.support import assert_same, ints, model, normal
+
+MILLION = 10**6
+ONE = np.float32([1])
+
+
+def loop(name, count, body, *, condition='""', going="Identity($k)"):
+    text = f"""$y = Loop({count}, {condition}, x) <
+        body = $g (int64 $i, bool $k, float[1] $a) => (bool $go, float[1] $b) {{
+            $go = {going} {body}
+        }}>"""
+    return text.replace("$", name)
+
+
+def nested(count, before=""):
+    inner = loop("in_", count, "in_b = Sin(in_a)")
+    return loop("", "million", f"{before} {inner} b = Add(a, in_y)")
+
+
+def load(inputs, nodes):
+    constants = {"million": MILLION, "many": MILLION**2, "endless": 2**63 - 1, "three": 3}
+    constants |= {"huge": ints(MILLION**2), "zero": ints(0), "yes": np.array(True)}
+    return irfront.load(model(f"(float[1] x{inputs}) => (y) {{ {nodes} }}", **constants))
+
+
+WIDE = np.broadcast_to(np.float32(1), (MILLION,))
+PAST = {
+    "a constant shape": ("", "e = Expand(x, huge) y = ReduceSum(e)", {}),
+    "a fed shape": (", int64[2] s", "y = Expand(x, s)", {"s": ints(MILLION, MILLION)}),
+    "fed repeats": (", int64[1] s", "y = Tile(x, s)", {"s": ints(MILLION**2)}),
+    "a fed range": (", int64 n", "y = Range(three, n, three)", {"n": MILLION**2}),
+    "fed sizes": (
+        ", float[n] v",
+        "u = Unsqueeze(v, zero) t = Transpose(u) y = Add(t, v)",
+        {"v": WIDE},
+    ),
+    "sizes from data": (
+        ", float[n] v",
+        "i = NonZero(v) t = Transpose(i) y = Add(t, i)",
+        {"v": WIDE},
+    ),
+    "a taken branch": (
+        ", bool c",
+        """y = If(c) <then_branch = a () => (p) { e = Expand(x, huge) p = ReduceSum(e) },
+            else_branch = b () => (q) { q = Neg(x) }>""",
+        {"c": np.array(True)},
+    ),
+    "constant trips": ("", loop("", "many", "b = Sin(a)"), {}),
+    "fed trips": (", int64 n", loop("", "n", "b = Sin(a)"), {"n": MILLION**2}),
+    "no end": ("", loop("", '""', "b = Sin(a)", condition="yes"), {}),
+    "a captured condition": (
+        ", bool c",
+        loop("", "endless", "b = Sin(a)", going="Identity(c)"),
+        {"c": np.array(True)},
+    ),
+    "nested loops": ("", nested("million"), {}),
+    "nested loops with fed trips": (", int64 n", nested("n"), {"n": MILLION}),
+    "nested loops over a size": (", float[n] v", nested("m", "m = Size(v)"), {"v": WIDE}),
+    "a loop in a scan": (
+        ", float[n] v",
+        f"""y = Scan(v) <num_scan_inputs = 1, body = g (float e) => (s) {{
+            {loop("in_", "million", "in_b = Sin(in_a)")} s = Add(e, in_y) }}>""",
+        {"v": WIDE},
+    ),
+    "a scan in a loop": (
+        ", float[n] v",
+        loop(
+            "",
+            "million",
+            """r = Scan(v) <num_scan_inputs = 1, body = h (float e) => (s) { s = Neg(e) }>
+            b = ReduceSum(r)""",
+        ),
+        {"v": WIDE},
+    ),
+    "scanned values": (
+        ", int64 n, float[m] v",
+        """y = Loop(n, "") <body = g (int64 i, bool k) => (go, s) {
+            go = Identity(k) s = Neg(v) }>""",
+        {"n": MILLION, "v": WIDE},
+    ),
+}
+
+
+@pytest.mark.parametrize(("inputs", "nodes", "feeds"), PAST.values(), ids=PAST)
+def test_a_run_past_the_limit_is_refused(inputs, nodes, feeds):
+    with pytest.raises(irfront.RunError, match="past the limit"):
+        irfront.run(load(inputs, nodes), {"x": ONE, **feeds})
+
+
+def test_a_while_loop_is_ordinary():
+    graph = load("", loop("", "endless", "b = Add(a, a)", going="Less(i, three)"))
+    assert_same(irfront.run(graph, {"x": ONE}), [16 * ONE])
+
+
+def test_what_does_not_run_is_not_refused():
+    graph = load(*PAST["a taken branch"][:2])
+    assert_same(irfront.run(graph, {"x": ONE, "c": np.array(False)}), [-ONE])
+    graph = load(", bool c", loop("", "many", "b = Sin(a)", condition="c"))
+    x = normal(1)
+    assert_same(irfront.run(graph, {"x": x, "c": np.array(False)}), [x])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's malloc")
+def test_a_run_does_not_retune_the_allocator():
+    """glibc maps a large block on its own, unless it has seen a larger one freed."""
+    script = """if True:
+        import numpy as np, irfront
+        b = irfront.Builder()
+        x = b.input("x", irfront.TensorType("float32", [2]))
+        irfront.run(b.finish(b.emit(irfront.ops.Neg(), x)), {"x": [1, 2]})
+        array = np.empty(20 * 2**20, np.uint8)
+        heap = next(line for line in open("/proc/self/maps") if "[heap]" in line)
+        start, end = (int(address, 16) for address in heap.split()[0].split("-"))
+        assert not start <= array.ctypes.data < end
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
