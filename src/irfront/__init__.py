@@ -1,5 +1,9 @@
 """An ONNX front end for compilers: a typed graph IR, checked lowering and a NumPy interpreter."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from irfront import display as display  # Registers how results look.
 from irfront import ops, shapes
 from irfront.analysis.cost import Cost, NodeCost, cost
 from irfront.analysis.differences import Change, Diff, diff
@@ -10,8 +14,6 @@ from irfront.analysis.statistics import Statistics
 from irfront.debugging.comparing import Comparison, Deviation, compare
 from irfront.debugging.tracing import Trace, trace
 from irfront.debugging.verify_backend import verify_backend
-from irfront.display.explorer.page import Explorer, explore
-from irfront.display.pictures.drawing import Drawing, draw
 from irfront.errors import (
     Error,
     ExportError,
@@ -57,6 +59,24 @@ from irfront.verification.feeds.trials import sample_feeds
 from irfront.verification.report import Report
 from irfront.verification.reproducer import Reproducer
 from irfront.verification.verify import verify
+
+if TYPE_CHECKING:
+    from irfront.display.explorer.page import Explorer, explore
+    from irfront.display.pictures.drawing import Drawing, draw
+else:
+    _LAZY = {
+        **dict.fromkeys(["Drawing", "draw"], "irfront.display.pictures.drawing"),
+        **dict.fromkeys(["Explorer", "explore"], "irfront.display.explorer.page"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'irfront' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]
+
 
 __all__ = [
     "CORE",

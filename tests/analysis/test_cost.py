@@ -74,9 +74,19 @@ def test_at_takes_only_sizes():
         irfront.cost(irfront.load(CNN)).at({"batch": -1})
 
 
-def test_a_cost_can_be_made_from_its_public_fields():
-    found = irfront.cost(irfront.load(CNN, dims={"batch": 1, "height": 32, "width": 32}))
-    names = "macs parameters parameter_bytes peak_bytes nodes uncounted".split()
-    copy = irfront.Cost(**{name: getattr(found, name) for name in names})
-    assert copy == found
-    assert "36,876" in str(copy) and "36,876" in copy._repr_html_()
+def test_at_refuses_an_unknown_symbol():
+    with pytest.raises(irfront.UnknownNameError, match='did you mean "batch"'):
+        irfront.cost(irfront.load(CNN)).at({"bacth": 1})
+
+
+def test_at_takes_symbols_that_depend_on_data_or_cost_nothing():
+    graph = irfront.load(model("(float[4] x, float[m] unused) => (y) { y = NonZero(x) }"))
+    count = graph["y"].shape[1].name
+    assert irfront.cost(graph).at({count: 3}).at({"m": 0}).peak_bytes == 4 * 4 + 3 * 8
+
+
+def test_at_cannot_change_a_size_that_it_has_put_in():
+    cost = irfront.cost(irfront.load(CNN)).at({"batch": 2})
+    assert cost.at({"batch": 2}) == cost
+    with pytest.raises(irfront.Error, match='"batch" is already 2'):
+        cost.at({"batch": 3})

@@ -72,14 +72,15 @@ def test_a_report_shows_what_it_could_not_check():
     graph = irfront.load(model(text))
     assert Page(irfront.verify(graph, graph)).text.startswith("inconclusive")
     feeds = {"c": np.array(True), "x": normal(2)}
-    assert "Unchecked Cos inner_cos" in Page(irfront.verify(branching(), branching(), feeds)).text
+    text = Page(irfront.verify(branching(), branching(), feeds)).text
+    assert 'no trial ran Cos "inner_cos"' in text
 
 
 def test_a_report_shows_its_reproducer():
     def backend(graph):
         return lambda feeds: irfront.run(irfront.rewrite(graph, [careless]), feeds)
 
-    assert "Reproducer" in Page(irfront.verify_backend(cnn(), backend)).text
+    assert "The smallest failing case" in Page(irfront.verify_backend(cnn(), backend)).text
 
 
 @pytest.mark.parametrize("rows", ["n", "5"])
@@ -88,7 +89,8 @@ def test_cost_ranks_nodes(rows):
     text = f"(float[{rows}, 2] x) => (float[{rows}, 6] y) {{ {body} }}"
     page = Page(irfront.cost(irfront.load(model(text, a=normal(2, 4), b=normal(4, 6)))))
     large, small = (24, 8) if rows == "n" else (120, 40)
-    assert page.text.endswith(f"large {large} 96 bytes 75.0% MatMul small {small} 32 bytes 25.0%")
+    ranked = f"75.0% {large} MatMul large (96 bytes) 25.0% {small} MatMul small (32 bytes)"
+    assert page.text.endswith(ranked)
 
 
 def test_cost_names_what_it_cannot_count():
@@ -98,14 +100,14 @@ def test_cost_names_what_it_cannot_count():
 def test_partition():
     text = Page(irfront.partition(cnn(), ["Flatten", "Gemm"])).text
     assert "2 parts, 1 supported" in text
-    assert text.endswith("1 supported Flatten 1 Gemm 1 logits f32[batch, 3]")
+    assert text.endswith("1 supported Flatten 1 Gemm 1 1 output logits f32[batch, 3]")
 
 
 def test_diff():
     graph = cnn(dims={"height": 8, "width": 8})
     assert Page(irfront.diff(graph, graph)).text == "Diff no differences"
     text = Page(irfront.diff(graph, irfront.lower(graph))).text
-    assert "Removed GlobalAveragePool /head/pool f32[batch, 4, 1, 1] Added AveragePool" in text
+    assert "- %pooled = GlobalAveragePool(%features) : f32[batch, 4, 1, 1] + %pooled = Ave" in text
 
 
 def test_like_changes_are_grouped_with_the_largest_difference():
@@ -118,7 +120,7 @@ def test_like_changes_are_grouped_with_the_largest_difference():
     changes = irfront.diff(old, new)
     what = "input 1 holds other numbers (weights differ by up to 0.625)"
     assert str(changes).splitlines()[:-1] == [f'~ 5 x Mul, such as "t1": {what}']
-    assert Page(changes).text.endswith(f"Changed Mul 5 t1 t2 t3 t4 t5 {what}")
+    assert f"{what} names t1 t2 t3 t4 t5" in Page(changes).text
 
 
 def test_long_results_are_cut():
@@ -143,6 +145,9 @@ def test_names_stay_text(name, shown):
         assert page.html.isprintable()
         assert shown in page.text
     cost = irfront.cost(graph)
+    for each in (*results, cost, irfront.trace(graph), irfront.compare(graph, wrong)):
+        assert str(each).replace("\n", "").isprintable()
+        assert Page(each).tags <= HARMLESS
     assert shown in Page(cost).text
     picture = Picture(irfront.draw(graph))
     assert picture.tags <= {"svg", "g", "title", "path", "polygon", "text"}

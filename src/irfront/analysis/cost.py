@@ -6,7 +6,7 @@ from functools import cache
 from itertools import islice
 from operator import le
 
-from attrs import Factory, evolve, field, frozen
+from attrs import evolve, field, frozen
 
 from irfront import ops
 from irfront.displayable import Result
@@ -45,11 +45,6 @@ class NodeCost:
     """All the tensors that exist as it finishes, its inputs and outputs among them."""
 
 
-def _graph_of_nodes(cost: "Cost") -> Graph:
-    """Stands in for the graph, which only display needs, in a cost that is made by hand."""
-    return Graph(name="", inputs=(), outputs=(), nodes=tuple(cost.nodes))
-
-
 @frozen(repr=False, kw_only=True)
 class Cost(Result):
     """Multiply-accumulates and memory, for inputs that are not empty.
@@ -71,9 +66,10 @@ class Cost(Result):
     uncounted: tuple[Node, ...]
     """The nodes that the totals cover only in part: operators that state no `macs`, loops of
     unknown length, and those with sequences or tensors of unknown rank."""
-    _graph: Graph = field(eq=False, default=Factory(_graph_of_nodes, takes_self=True))
-    _sizes: Mapping[str, int] = field(factory=dict, eq=False)
-    """What `at` has pinned."""
+    graph: Graph = field(eq=False)
+    """The graph that was measured."""
+    sizes: Mapping[str, int] = field(factory=dict, eq=False)
+    """The sizes that `at` has given to symbols."""
 
     def at(self, sizes: Mapping[str, int]) -> "Cost":
         """This cost with numbers for these symbols."""
@@ -83,7 +79,7 @@ class Cost(Result):
             node: evolve(each, macs=put(each.macs), live_bytes=put(each.live_bytes))
             for node, each in self.nodes.items()
         }
-        macs, peak, pinned = put(self.macs), put(self.peak_bytes), {**sizes, **self._sizes}
+        macs, peak, pinned = put(self.macs), put(self.peak_bytes), {**sizes, **self.sizes}
         return evolve(self, macs=macs, peak_bytes=peak, nodes=nodes, sizes=pinned)
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from irfront.cli import options
 from irfront.cli.arrays import read_feeds, write_arrays
 from irfront.cli.options import Dims, Feeds, Model, Seed, Shapes
 from irfront.cli.terminal import working
-from irfront.display.debugging import describe_source
+from irfront.display.results import describe_source
 from irfront.errors import printable
 from irfront.interpreter.bindings import describe
 from irfront.ir.printer import format_name

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from irfront.display import description as d
 from irfront.display.wording import shorten
 from irfront.errors import quote
 from irfront.ir.graph import Graph, all_symbols
@@ -64,6 +65,10 @@ class Aliases:
         """Each alias that has been used so far, and what it stands for."""
         used = (symbol for symbol in self.aliased if symbol in self._used)
         return [(str(self.aliased[symbol]), self._meaning(symbol)) for symbol in used]
+
+    def legend_table(self) -> d.Table:
+        """The `legend`, for a description."""
+        return d.Table([(d.code(alias), d.faint(meaning)) for alias, meaning in self.legend()])
 
     def _suggestion(self, symbol: str) -> str:
         words = re.findall(r"[A-Za-z]+", symbol)

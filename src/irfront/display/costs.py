@@ -7,12 +7,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from irfront.analysis.cost import Cost
+from irfront.display import description as d
 from irfront.display.aliases import Aliases
+from irfront.display.colours import COLOURS
 from irfront.display.structure import titles
-from irfront.display.structure.folding import Folding, weight_bytes
+from irfront.display.structure.folding import Folding
 from irfront.display.structure.outline import Outline
 from irfront.display.structure.scopes import NameScope, scope_name
-from irfront.display.terminal_text import Sections, aligned, fit, legend_lines, wrapped
+from irfront.display.values import weight_bytes
 from irfront.display.wording import (
     by_pattern,
     format_bytes,
@@ -25,6 +27,7 @@ from irfront.display.wording import (
 from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
+from irfront.ir.op import Op
 from irfront.ir.traits import Family
 from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.symbolic.search import find_sizes
@@ -40,7 +43,7 @@ class Share(NamedTuple):
     name: str
     macs: int
     weight_bytes: int
-    family: Family
+    colour: str
 
 
 class CostTable:
@@ -50,20 +53,15 @@ class CostTable:
         self.cost, self._aliases = cost, aliases
         formulas = (size for each in cost.nodes.values() for size in (each.macs, each.live_bytes))
         symbols = frozenset[str]().union(*map(symbols_of, {*formulas, cost.peak_bytes}))
-        sizes = _example_sizes(cost._graph, symbols, cost._sizes, aliases)
-        self.example = {s: n for s, n in sizes.items() if s in symbols or s in cost._sizes}
+        sizes = _example_sizes(cost.graph, symbols, cost.sizes, aliases)
+        self.example = {s: n for s, n in sizes.items() if s in symbols or s in cost.sizes}
         self._number = cache(lambda size: _evaluate(size, sizes))
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
         self.live_bytes = {node: self._number(each.live_bytes) for node, each in cost.nodes.items()}
         self.macs, self.peak_bytes = self._number(cost.macs), self._number(cost.peak_bytes)
         self.uncounted_nodes = set(cost.uncounted)
-        self.outline = Outline(cost._graph)
+        self.outline = Outline(cost.graph)
         self.peak_node = max(self.live_bytes, key=self.live_bytes.__getitem__, default=None)
-
-    def uncounted(self) -> list[str]:
-        """The operators of the nodes that the figures cover only in part, with their counts."""
-        counts = tally(operator_name(node.op) for node in self.cost.uncounted)
-        return [f"{shorten(name, 60)} {count:,}" for name, count in counts.items()]
 
     def sizes(self) -> list[str]:
         """The example, as `name=size`. Equal data-dependent sizes share an entry."""
@@ -74,23 +72,40 @@ class CostTable:
             texts.append(f"{shorten('='.join(names), 80)}={size}")
         return texts
 
-    def figures(self) -> dict[str, tuple[str, str]]:
-        """Each total by its caption: a number, and a remark such as its formula."""
-        place = f"at {shorten(self.peak_node.label, 70)}" if self.peak_node else ""
+    def facts(self, *, with_weights: bool = False) -> dict[str, d.Content]:
+        """The totals and their shares by caption. `with_weights` adds those of each scope."""
         cost = self.cost
+        operators = [
+            d.Chip(f"{shorten(s.title, 40)} {format_share(s.macs / self.macs)}", s.colour)
+            for s in self._by_operator()
+        ]
+        scopes = [
+            (
+                d.Bar(s.macs / self.macs, s.colour),
+                format_count(s.macs),
+                (shorten(s.title, 44), d.faint(shorten(s.name, 44))),
+                d.faint(f"({format_bytes(s.weight_bytes)})" if with_weights else ""),
+            )
+            for s in self._by_scope()
+        ]
         return {
-            "MACs": (format_count(self.macs), self._formula(cost.macs, "")),
+            "Not counted": operator_counts(cost.uncounted),
+            "Cost at": d.Items(list(map(d.code, self.sizes()))),
+            "MACs": (d.strong(format_count(self.macs)), d.faint(self._formula(cost.macs, ""))),
             "Parameters": (
-                format_count(cost.parameters),
-                f"({format_bytes(cost.parameter_bytes)})",
+                d.strong(format_count(cost.parameters)),
+                d.faint(f"({format_bytes(cost.parameter_bytes)})"),
             ),
             "Peak memory": (
-                format_bytes(self.peak_bytes),
-                " ".join(filter(None, [self._formula(cost.peak_bytes, " bytes"), place])),
+                d.strong(format_bytes(self.peak_bytes)),
+                d.faint(self._formula(cost.peak_bytes, " bytes")),
+                d.faint(f"at {shorten(self.peak_node.label, 70)}" if self.peak_node else ""),
             ),
+            "By operator": d.Items(operators) if len(operators) > 1 else "",
+            "By scope": d.Table(scopes, numeric=2) if len(scopes) > 1 else "",
         }
 
-    def by_operator(self) -> list[Share]:
+    def _by_operator(self) -> list[Share]:
         """The operators that have MACs, the costliest first."""
         nodes: dict[str, list[Node]] = {}
         for node in self.node_macs:
@@ -98,36 +113,13 @@ class CostTable:
         shares = (self._share(name, "", members) for name, members in nodes.items())
         return sorted((share for share in shares if share.macs), key=lambda share: -share.macs)
 
-    def by_scope(self) -> list[Share]:
+    def _by_scope(self) -> list[Share]:
         """The scopes that have MACs, the costliest first. Failing those, a picture's boxes."""
         shares = list(self._named_shares())
         if max((share.macs for share in shares if not share.title), default=0) > self.macs / 2:
             shares = list(self._structural_shares())
         named = (share._replace(title=share.title or "/") for share in shares if share.macs)
         return sorted(named, key=lambda share: -share.macs)
-
-    def sections(self, rows: int) -> Sections:
-        """The figures as text, with at most `rows` lines under a caption."""
-        operators = [
-            f"{shorten(share.title, 40)} {format_share(share.macs / self.macs)}"
-            for share in self.by_operator()
-        ]
-        scopes = [
-            (
-                format_share(s.macs / self.macs),
-                format_count(s.macs),
-                shorten(s.title, 44),
-                shorten(s.name, 44),
-            )
-            for s in self.by_scope()
-        ]
-        return {
-            "Not counted": wrapped(self.uncounted(), rows),
-            "Cost at": wrapped(self.sizes(), rows),
-            **{caption: [" ".join(texts).rstrip()] for caption, texts in self.figures().items()},
-            "By operator": wrapped(operators, rows) if len(operators) > 1 else [],
-            "By scope": aligned(scopes, rows, numeric=2) if len(scopes) > 1 else [],
-        }
 
     def _named_shares(self) -> Iterator[Share]:
         """A scope with most of the MACs is split. Those that differ in a number share a row, if
@@ -165,7 +157,7 @@ class CostTable:
         for node in nodes:
             families[node.op.family] += self.node_macs.get(node, 0)
         family = families.most_common(1)[0][0]
-        return Share(title, name, families.total(), weight_bytes(nodes), family)
+        return Share(title, name, families.total(), weight_bytes(nodes), COLOURS[family].border)
 
     def _formula(self, size: Size, unit: str) -> str:
         """`= formula`, if there is one and it is short."""
@@ -173,11 +165,17 @@ class CostTable:
         return f"= {text}{unit}" if 0 < len(text) <= _MAX_FORMULA else ""
 
 
-def cost_text(cost: Cost) -> str:
-    """What `print` shows of a cost."""
-    aliases = Aliases(cost._graph)
-    table = CostTable(cost, aliases)
-    return fit(lambda rows: table.sections(rows) | {"Symbols": legend_lines(aliases, rows)})
+def operator_chip(op: Op, count: int | None = None) -> d.Chip:
+    """The name of an operator, in the colour that pictures give it."""
+    amount = "" if count is None else f" {count:,}"
+    return d.Chip(shorten(operator_name(op), 60) + amount, COLOURS[op.family].border)
+
+
+def operator_counts(nodes: Sequence[Node]) -> d.Items:
+    """The operators of `nodes` with their counts, the most frequent first."""
+    examples = {operator_name(node.op): node.op for node in nodes}
+    counts = tally(operator_name(node.op) for node in nodes)
+    return d.Items([operator_chip(examples[name], count) for name, count in counts.items()])
 
 
 def _example_sizes(

@@ -1,25 +1,26 @@
-"""What there is to know about a graph at first sight, as data, JSON and plain text."""
+"""What there is to know about a graph at first sight, for a notebook, a terminal or JSON."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from irfront.analysis.cost import cost
+from irfront.display import description as d
 from irfront.display.aliases import Aliases
-from irfront.display.costs import CostTable
-from irfront.display.requirements import in_words
-from irfront.display.terminal_text import Sections, aligned, fit, legend_lines, wrapped
+from irfront.display.costs import CostTable, operator_counts
+from irfront.display.paths import PathCutter
+from irfront.display.requirements import aliased, in_words
 from irfront.display.wording import by_pattern, first, operator_name, plural, shorten, tally
+from irfront.displayable import Result
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Value
 from irfront.ops.opaque import Opaque
 from irfront.symbolic.dims import Size
 
-MAX_ROWS = 12
 _NAME_LENGTH = 60
 _TEXT_LENGTH = 120
 
 
-class Summary:
+class Summary(Result):
     """A graph's interface, operators and cost. Counts include subgraphs."""
 
     def __init__(self, graph: Graph) -> None:
@@ -33,9 +34,13 @@ class Summary:
         )
         self.costs = CostTable(cost(graph), self.aliases)
         self.requirements = in_words(graph, self.aliases)
-        self.producer = f"{graph.metadata.producer_name} {graph.metadata.producer_version}".strip()
+        self.cut_paths = PathCutter(graph.walk())
+        self.name = self.cut_paths(graph.name)
+        self.title = shorten(self.name, _NAME_LENGTH)
+        about = graph.metadata
+        self.producer = self.cut_paths(f"{about.producer_name} {about.producer_version}".strip())
 
-    def heading(self) -> str:
+    def subtitle(self) -> str:
         """The size of the graph and where it comes from."""
         opsets = [
             f"{shorten(domain, _NAME_LENGTH)} {version}" if domain else f"opset {version}"
@@ -47,31 +52,33 @@ class Summary:
             [plural(sum(self.operators.values()), "node"), *first(opsets, 4), *producer]
         )
 
-    def ports(self, values: Iterable[Value]) -> list[tuple[str, str]]:
-        """Names and types. Three or more that differ only in a number share a row."""
-
-        def type_of(value: Value) -> str:
-            text = shorten(self.aliases.type(value.type), _TEXT_LENGTH)
-            return text + " (has a default)" * (value.name in self.graph.defaults)
-
-        rows = []
-        required_first = sorted(values, key=lambda value: value.name in self.graph.defaults)
-        for name, members in by_pattern(required_first, lambda value: value.name):
-            if len(types := set(map(type_of, members))) == 1:
-                rows.append((shorten(name, _NAME_LENGTH), types.pop()))
-            else:
-                rows += [(shorten(value.name, _NAME_LENGTH), type_of(value)) for value in members]
-        return rows
-
-    def metadata(self) -> list[tuple[str, str]]:
-        """What the model says about itself, as short keys and values."""
-        return [
+    def parts(self) -> list[d.Content]:
+        """The body of its description."""
+        graph = self.graph
+        requires = [shorten(line, _TEXT_LENGTH) for line in self.requirements]
+        exact = [
+            (d.code(str(aliased(r, self.aliases))), d.faint(r.reason and f"for {r.reason}"))
+            for r in graph.requirements
+        ]
+        conditions = d.Details(plural(len(exact), "exact condition"), d.Lines(exact))
+        metadata = [
             (
-                shorten(key, 30),
+                d.code(shorten(key, 30)),
                 shorten(text, 70) + f" ({len(text):,} characters)" * (len(text) > 200),
             )
             for key, text in self._metadata()
         ]
+        facts: dict[str, d.Content] = {
+            "Inputs": self._ports(graph.inputs),
+            "Outputs": self._ports(graph.outputs),
+            "Requires": d.Lines([*requires, conditions]),
+            "Operators": operator_counts(list(graph.walk())),
+            "Unknown": d.Items([d.code(shorten(n, _NAME_LENGTH)) for n in self.unknown_operators]),
+            **self.costs.facts(),
+            "Symbols": self.aliases.legend_table(),
+            "Metadata": d.Table(metadata),
+        }
+        return [d.Facts(facts), *map(d.Note, self.hints())]
 
     def hints(self) -> Iterator[str]:
         """What to do about defaults and unknown operators."""
@@ -84,10 +91,10 @@ class Summary:
             yield "Unknown operators cannot run: irfront.register adds a class for one."
 
     def as_json(self) -> dict[str, Any]:
-        """Everything, uncut and without aliases, for `json.dumps`."""
+        """Everything, at full length and without aliases, for `json.dumps`."""
         graph, costs = self.graph, self.costs
         return {
-            "name": graph.name,
+            "name": self.name,
             "opsets": dict(graph.metadata.opsets),
             "producer": self.producer,
             "metadata": dict(self._metadata()),
@@ -109,22 +116,21 @@ class Summary:
             "hints": list(self.hints()),
         }
 
-    def __str__(self) -> str:
-        heading = f"{shorten(self.graph.name, _NAME_LENGTH)}: {self.heading()}"
-        return fit(self._sections, heading, "\n".join(self.hints()))
+    def _ports(self, values: Iterable[Value]) -> d.Table:
+        """Names and types. Three or more that differ only in a number share a row."""
 
-    def _sections(self, rows: int) -> Sections:
-        operators = [f"{shorten(name, _NAME_LENGTH)} {n:,}" for name, n in self.operators.items()]
-        return {
-            "Inputs": aligned(self.ports(self.graph.inputs), rows),
-            "Outputs": aligned(self.ports(self.graph.outputs), rows),
-            "Requires": first([shorten(line, _TEXT_LENGTH) for line in self.requirements], rows),
-            "Operators": wrapped(operators, rows),
-            "Unknown": wrapped([shorten(n, _NAME_LENGTH) for n in self.unknown_operators], rows),
-            **self.costs.sections(rows),
-            "Symbols": legend_lines(self.aliases, rows),
-            "Metadata": aligned(self.metadata(), rows),
-        }
+        def type_of(value: Value) -> str:
+            text = shorten(self.aliases.type(value.type), _TEXT_LENGTH)
+            return text + " (has a default)" * (value.name in self.graph.defaults)
+
+        rows = []
+        required_first = sorted(values, key=lambda value: value.name in self.graph.defaults)
+        for name, members in by_pattern(required_first, lambda value: value.name):
+            if len(types := set(map(type_of, members))) == 1:
+                rows.append((shorten(name, _NAME_LENGTH), types.pop()))
+            else:
+                rows += [(shorten(value.name, _NAME_LENGTH), type_of(value)) for value in members]
+        return d.Table([(d.code(name), d.code(type_)) for name, type_ in rows])
 
     def _metadata(self) -> list[tuple[str, str]]:
         about = self.graph.metadata
@@ -135,7 +141,7 @@ class Summary:
             "version": str(about.model_version or ""),
         }
         entries = [*stated.items(), *about.model.properties]
-        return [(key, value) for key, value in entries if value]
+        return [(self.cut_paths(key), self.cut_paths(text)) for key, text in entries if text]
 
 
 def _json_size(size: Size) -> int | str:

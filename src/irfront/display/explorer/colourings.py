@@ -9,9 +9,9 @@ from irfront.analysis.differences import Diff
 from irfront.analysis.statistics import Statistics
 from irfront.debugging.comparing import Comparison
 from irfront.debugging.tracing import Trace
-from irfront.display.changes import describe_changes
 from irfront.display.costs import CostTable
-from irfront.display.weights import format_range
+from irfront.display.results import change_text
+from irfront.display.values import format_range
 from irfront.display.wording import format_bytes, format_count, plural
 from irfront.errors import Error
 from irfront.ir.dtypes import is_float
@@ -76,7 +76,7 @@ def by_diff(graph: Graph, diff: Diff) -> Colouring:
     notes = dict.fromkeys(diff.added, (2.0, "added"))
     notes |= dict.fromkeys(diff.removed, (3.0, "removed"))
     for change in diff.changed:
-        notes |= dict.fromkeys((change.old, change.new), (1.0, describe_changes([change])))
+        notes |= dict.fromkeys((change.old, change.new), (1.0, change_text([change])))
     nodes = {node: notes[node] for node in graph.nodes if node in notes}
     if not nodes and (diff.changed or (diff.added and diff.removed)):
         raise Error("this diff is of other graphs: explore one of the two that it compares")

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from irfront.display.colours import COLOURS
 from irfront.display.explorer.colourings import Colouring
 from irfront.display.explorer.views import View, Views
-from irfront.display.families import COLOURS
-from irfront.display.pictures.labels import format_entries
-from irfront.display.structure.folding import weight_bytes
 from irfront.display.summary import Summary
-from irfront.display.weights import format_range, weight_statistics
+from irfront.display.values import format_entries, format_range, weight_bytes, weight_statistics
 from irfront.display.wording import format_bytes, format_count, format_share, operator_name
 from irfront.errors import printable
 from irfront.ir.attributes import format_attribute
@@ -57,7 +55,7 @@ class Content:
             "ONNX nodes": ", ".join(origin.nodes) or "none: it was made with a Builder",
             "Functions": " > ".join(origin.functions),
             "Rules": ", then ".join(origin.rules),
-            "Doc": origin.doc,
+            "Doc": self._summary.cut_paths(origin.doc),
         }
         bodies = node.op.bodies
         return {

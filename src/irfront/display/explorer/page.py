@@ -14,12 +14,12 @@ from string import Template
 from irfront.analysis.differences import Diff
 from irfront.debugging.comparing import Comparison
 from irfront.debugging.tracing import Trace
-from irfront.display import markup
+from irfront.display import html_renderer
+from irfront.display.colours import GREY
 from irfront.display.explorer import colourings
 from irfront.display.explorer.colourings import Colouring
 from irfront.display.explorer.content import Content
 from irfront.display.explorer.views import Views
-from irfront.display.graph_html import legend_html, summary_facts
 from irfront.display.summary import Summary
 from irfront.display.wording import format_bytes, shorten
 from irfront.errors import Error
@@ -55,7 +55,7 @@ class Explorer:
 
     def _repr_html_(self) -> str:
         # The frame keeps the page's script, styles and keys apart from the notebook's.
-        style = f"box-sizing:border-box;width:100%;height:720px;border:1px solid {markup.GREY}60"
+        style = f"box-sizing:border-box;width:100%;height:720px;border:1px solid {GREY}60"
         source = self._page.replace("&", "&amp;").replace('"', "&quot;")
         return (
             f'<div><style>{_THEMES}</style><iframe class="irfront-explorer" title="Explorer" '
@@ -92,16 +92,17 @@ def explore(
 
 
 def _page(summary: Summary, asked: Sequence[Colouring]) -> str:
-    views = Views(summary.graph, summary.aliases)
+    title = summary.title or "graph"
+    views = Views(summary.graph, summary.aliases, title)
     content = Content(summary, views).as_json([*asked, *colourings.by_cost(summary.costs)])
     content["askedColourings"] = len(asked)
     script = _resource("explorer.js")
     return Template(_resource("page.html")).substitute(
-        title=html.escape(shorten(summary.graph.name or "graph", 80)),
-        heading=markup.text(summary.heading()),
-        summary=summary_facts(summary),
-        example=markup.text(", ".join(summary.costs.sizes())),
-        legend=legend_html(summary.aliases),
+        title=html.escape(title),
+        heading=html.escape(summary.subtitle()),
+        summary=html_renderer.blocks(summary.parts(), html_renderer.NARROW_ROWS),
+        example=html.escape(shorten(", ".join(summary.costs.sizes()), 400)),
+        legend=html_renderer.blocks([summary.aliases.legend_table()], html_renderer.NARROW_ROWS),
         # The style sheet sets the font once.
         pictures="".join(f"<template>{_FONT.sub('', view.svg)}</template>" for view in views.all),
         # Without a "<", no name can end the element that holds the data.

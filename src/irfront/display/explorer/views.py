@@ -38,13 +38,13 @@ class View:
 class Views:
     """`all` the views of a graph, the whole graph first, and the `home` view of each node."""
 
-    def __init__(self, graph: Graph, aliases: Aliases) -> None:
+    def __init__(self, graph: Graph, aliases: Aliases, title: str = "graph") -> None:
         self.all: list[View] = []
         self.home: dict[Node, View] = {}
         self._aliases, self._outlines = aliases, outlines_of(graph)
         self._by_key: dict[Hashable, View] = {}
         self._drawn: set[Node] = set()
-        self.whole(graph, graph.name or "graph", None)
+        self.whole(graph, title, None)
         for view in self.all:  # Laying one out appends those that it leads to.
             self._lay_out(view)
 

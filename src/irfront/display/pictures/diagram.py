@@ -13,7 +13,7 @@ from irfront.display.structure.folding import Folding, Group
 from irfront.display.structure.outline import Outline, Outlines
 from irfront.display.structure.repeats import counterparts
 from irfront.display.structure.scopes import NameScope
-from irfront.display.structure.size_nodes import is_size
+from irfront.display.values import is_size
 from irfront.display.wording import by_pattern, first, operator_name, plural, shorten
 from irfront.ir.node import Node, Value
 from irfront.ir.traits import Family

@@ -7,7 +7,7 @@ page is of a grey that shows on both white and black.
 import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from irfront.display.families import COLOURS
+from irfront.display.colours import COLOURS
 from irfront.display.pictures.diagram import Box, Cluster, Diagram
 from irfront.display.wording import shorten
 from irfront.ir.traits import Family

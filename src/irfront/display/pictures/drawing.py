@@ -123,6 +123,13 @@ def draw(
     return as_drawing(diagram, [*heading, *notes, *diagram.notes, *legend])
 
 
+def overview(graph: Graph, aliases: Aliases) -> Drawing:
+    """The small picture beside a graph's summary."""
+    outlines = outlines_of(graph)
+    folding = Folding(outlines[graph], outlines[graph].order, limit=10, unfolded=12)
+    return as_drawing(Diagram(folding, outlines, aliases, is_overview=True))
+
+
 def as_drawing(diagram: Diagram, captions: Sequence[str] = ()) -> Drawing:
     """The picture of a diagram, with `captions` above it."""
     tooltips = {box_id(box): shorten(box.tooltip, 400) for box in diagram.boxes}

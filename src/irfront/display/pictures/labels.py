@@ -4,32 +4,17 @@ from collections import Counter
 from collections.abc import Iterable
 
 from irfront.display.aliases import Aliases
-from irfront.display.structure.folding import Group, weight_bytes
-from irfront.display.structure.size_nodes import is_size
+from irfront.display.structure.folding import Group
+from irfront.display.values import format_entries, weight_bytes
 from irfront.display.wording import first, format_bytes, operator_name, plural, shorten
-from irfront.ir.attributes import format_attribute
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.printer import format_attributes
 from irfront.ir.traits import Family
-from irfront.symbolic.dims import Dim
 
 LINE_LENGTH = 56
 _MAX_LINES = 5
-_MAX_ENTRIES = 8
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
-
-
-def format_entries(value: Value, aliases: Aliases | None = None) -> str | None:
-    """The entries of a short vector or a scalar, if they are known without reading weights."""
-    if not is_size(value):
-        return None
-    array = value.known if value.contents is None else value.contents
-    if array is None or array.ndim > 1 or array.size > _MAX_ENTRIES:
-        return None
-    items = (aliases.size(e) if aliases and isinstance(e, Dim) else e for e in array.flat)
-    entries = ", ".join(map(format_attribute, items))
-    return f"[{entries}]" if array.ndim else entries
 
 
 def node_lines(node: Node, inline: Iterable[int], aliases: Aliases) -> list[str]:

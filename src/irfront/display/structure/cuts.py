@@ -6,7 +6,7 @@ from math import log2
 
 from irfront import ops
 from irfront.display.structure.repeats import has_matrix
-from irfront.display.structure.size_nodes import is_size
+from irfront.display.values import is_size
 from irfront.ir.node import Node, Value
 from irfront.ir.types import Shape, TensorType
 

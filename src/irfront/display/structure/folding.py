@@ -14,6 +14,7 @@ from irfront.display.structure.outline import Outline
 from irfront.display.structure.repeats import block_key, find_repeats, has_matrix
 from irfront.display.structure.scopes import NameScope, common_scope
 from irfront.display.structure.size_nodes import size_nodes
+from irfront.display.values import weight_bytes
 from irfront.ir.node import Node
 
 _BLOCK_BOXES = 6
@@ -198,13 +199,6 @@ class Folding:
 def stem(group: Group) -> str:
     """The name of a scope without its numbers: `layer` for `/encoder/layer.3`."""
     return re.sub(r"[._]?\d+", "", group.scope[-1]) if group.is_scope else ""
-
-
-def weight_bytes(nodes: Sequence[Node]) -> int:
-    """The size of the constants that `nodes` and their subgraphs read, each counted once."""
-    operands = {value for node in nodes for value in node.inputs if value is not None}
-    operands.update(v for node in nodes for b in node.op.bodies.values() for v in b.constants)
-    return sum(value.data.nbytes for value in operands if value.data is not None)
 
 
 def _key(item: Group) -> Hashable:

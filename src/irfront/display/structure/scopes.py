@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
+from irfront.display.paths import PathCutter
 from irfront.display.structure.size_nodes import computes_sizes
 from irfront.ir.node import Node
 
@@ -36,9 +37,11 @@ def scopes_of(nodes: Sequence[Node]) -> dict[Node, NameScope]:
 def _stated_scope(node: Node) -> NameScope:
     properties = dict(node.origin.properties)
     if "namespace" in properties:
-        path = _relative(part.partition(": ")[0] for part in properties["namespace"].split("/"))
+        modules = PathCutter([node])(properties["namespace"]).split("/")
+        path = _relative(module.partition(": ")[0] for module in modules)
     elif "pkg.torch.onnx.name_scopes" in properties:
-        path = _relative(re.findall(r"'([^']*)'", properties["pkg.torch.onnx.name_scopes"]))
+        listed = PathCutter([node])(properties["pkg.torch.onnx.name_scopes"])
+        path = _relative(re.findall(r"'([^']*)'", listed))
     else:
         # A rule may extend the name of the node that it replaces, which opens no scope.
         path = (node.origin.nodes or (node.name,))[0].split("/")

@@ -2,15 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+from irfront.display.values import is_size
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-
-
-def is_size(value: Value) -> bool:
-    """Whether a value is small and its entries are all known, as numbers or formulas."""
-    if value.contents is None:
-        return value.known is not None
-    return all(entry is not None for entry in value.contents.flat)
+from irfront.ir.node import Node
 
 
 def computes_sizes(node: Node) -> bool:

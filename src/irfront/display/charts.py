@@ -1,10 +1,11 @@
-"""A plot of one number for each layer, as SVG that suits light and dark pages."""
+"""Small charts, as SVG documents that suit light and dark pages."""
 
+import html
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from irfront.display.markup import AMBER, BLUE, GREY, RED
+from irfront.display.colours import AMBER, BLUE, GREY, RED
 
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 680, 170, 46, 16
 _DECADES = 10
@@ -12,13 +13,13 @@ _DECADES = 10
 
 
 class Point(NamedTuple):
-    """One layer. A number that is out of range is drawn at the edge."""
+    """A point of a line chart. One that is out of range is drawn at the edge."""
 
     number: float
     is_marked: bool
 
 
-def layer_plot(
+def line_chart(
     points: Sequence[Point], *, logarithmic: bool = False, limit: tuple[float, str] | None = None
 ) -> str:
     """The points from left to right, with a labelled line at `limit`. Empty if none is finite."""
@@ -58,8 +59,21 @@ def layer_plot(
         yield f'<path d="{"".join(marks)}" stroke="{RED}" stroke-width="6" stroke-linecap="round"/>'
         yield _label(_WIDTH, _HEIGHT - 2, f"{len(points):,} values, in the order of the run", GREY)
 
-    size = f'width="{_WIDTH}" height="{_HEIGHT}" font-family="sans-serif" font-size="11"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{"".join(parts())}</svg>'
+    return _document(_WIDTH, _HEIGHT, parts())
+
+
+def histogram(counts: Sequence[int]) -> str:
+    """A column for each count. Any count above 0 is visible."""
+    heights = (count and max(1, round(48 * count / max(counts))) for count in counts)
+    columns = "".join(f"M{7 * k + 3},48v-{height}" for k, height in enumerate(heights))
+    axis = f'<path d="M0,48.5H{7 * len(counts)}" stroke="{GREY}"/>'
+    bars = f'<path d="{columns}" stroke="{BLUE}" stroke-width="6"/>'
+    return _document(7 * len(counts), 49, [bars, axis])
+
+
+def _document(width: int, height: int, parts: Iterable[str]) -> str:
+    size = f'width="{width}" height="{height}" font-family="sans-serif" font-size="11"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{"".join(parts)}</svg>'
 
 
 def _rule(y: float, colour: str) -> str:
@@ -67,4 +81,5 @@ def _rule(y: float, colour: str) -> str:
 
 
 def _label(x: float, y: float, text: str, colour: str) -> str:
-    return f'<text x="{x}" y="{y:.1f}" text-anchor="end" fill="{colour}">{text}</text>'
+    place = f'x="{x}" y="{y:.1f}" text-anchor="end"'
+    return f'<text {place} fill="{colour}">{html.escape(text)}</text>'

@@ -1,8 +1,10 @@
-"""The colours of each family of operators."""
+"""The colours of pages and pictures. They suit both light and dark backgrounds."""
 
 from typing import NamedTuple
 
 from irfront.ir.traits import Family
+
+GREEN, RED, AMBER, BLUE, GREY = "#2da44e", "#e5534b", "#c69026", "#5b8fd9", "#8b949e"
 
 
 class Colours(NamedTuple):

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from irfront.display.weights import format_range, weight_statistics
+from irfront.display.values import format_range, weight_statistics
 from irfront.ir.data import ArrayData
 from tests.support import normal
 

@@ -1,0 +1,151 @@
+"""Lays out a description as HTML, with all its text escaped.
+
+Text takes the colour of the page and tints are translucent, so any theme suits. Styles are inline
+and only decorate, since some viewers strip them.
+"""
+
+import base64
+import html
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeVar, assert_never
+
+from irfront.display import description as d
+from irfront.display.colours import GREY
+from irfront.display.wording import format_share, shorten
+
+T = TypeVar("T")
+
+_ROWS, NARROW_ROWS = 12, 5
+"""How much of a list shows without a click: on a page of its own, and beside a picture."""
+_MAX_COLLAPSED = 100
+_MAX_TEXT = 400
+_CELL = "vertical-align:baseline;padding:2px 14px 2px 0;border:none"
+_CODE = "background:none;color:inherit;padding:0;font-size:12px;overflow-wrap:anywhere"
+_SPANS = {
+    "code": f'<code style="{_CODE};white-space:pre-wrap">{{}}</code>',
+    "faint": '<span style="opacity:.7">{}</span>',
+    "strong": "<b>{}</b>",
+}
+
+
+def render(description: d.Description) -> str:
+    """A card for a notebook. Its classes keep MathJax from reading dollar signs in names."""
+    body = blocks(description.parts, NARROW_ROWS if description.picture else _ROWS)
+    if description.picture:
+        body = (
+            '<div style="display:flex;flex-wrap:wrap;gap:8px 20px;align-items:flex-start">'
+            f'<div style="flex:1 1 340px;min-width:0">{body}</div><div style="max-width:'
+            f'max(48%,340px)">{_image(description.picture, "The graph")}</div></div>'
+        )
+    title, subtitle = _html(description.title), _html(d.faint(description.subtitle))
+    style = f"font-size:13px;line-height:1.5;padding:8px 14px;border:1px solid {GREY}60"
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore" style="{style};border-radius:8px"><div style='
+        f'"margin-bottom:4px"><b style="font-size:15px">{title}</b>&ensp;{subtitle}</div>'
+        f"{body}</div>"
+    )
+
+
+def blocks(parts: Iterable[d.Content], limit: int) -> str:
+    """`parts` one below the other. Each list in them shows `limit` rows without a click."""
+    return _stacked(_html(part, limit) for part in parts)
+
+
+def _html(content: d.Content, limit: int = _ROWS) -> str:
+    """The HTML of `content`, which is the empty string if there is nothing to show."""
+    inner = partial(_html, limit=limit)
+    match content:
+        case str():
+            return html.escape(shorten(content, _MAX_TEXT))
+        case d.Span():
+            return content.text and _SPANS[content.style].format(inner(content.text))
+        case d.Chip(text, colour):
+            return (
+                '<span style="display:inline-block;margin:1px 0;padding:0 7px;border-radius:9px;'
+                f'white-space:nowrap;border:1px solid {colour};background:{colour}30">'
+                f"{inner(text)}</span>"
+            )
+        case d.Bar():
+            return _bar(content)
+        case tuple():
+            return " ".join(filter(None, map(inner, content)))
+        case d.Items():
+            return _collapsed(content.items, _ROWS, lambda items: " ".join(map(inner, items)))
+        case d.Lines():
+            return _collapsed(content.items, limit, lambda items: blocks(items, limit))
+        case d.Table():
+            return _collapsed(content.rows, limit, lambda rows: _rows(content, rows))
+        case d.Facts():
+            entries = ((caption, inner(entry)) for caption, entry in content.entries.items())
+            return _table([_caption(caption) + _cell(entry) for caption, entry in entries if entry])
+        case d.Note(statement, lines, colour):
+            style = f"padding:3px 10px;border-left:3px solid {colour};background:{colour}18"
+            body = blocks([statement, d.Lines(lines)], limit)
+            return f'<div style="margin:6px 0;{style}">{body}</div>'
+        case d.Details():
+            return _details(content.caption, inner(content.content))
+        case d.Figure(svg, caption):
+            return svg and _stacked([inner(d.faint(caption)), _image(svg, caption)])
+    assert_never(content)
+
+
+def _collapsed(items: Sequence[T], limit: int, lay_out: Callable[[Sequence[T]], str]) -> str:
+    """The first `limit` items, and some more behind a line that counts the rest."""
+    if len(items) <= limit + 1:
+        return lay_out(items)
+    rest = items[limit:]
+    omitted = f"... {len(rest) - _MAX_COLLAPSED:,} more" if len(rest) > _MAX_COLLAPSED else ""
+    hidden = _stacked([lay_out(rest[:_MAX_COLLAPSED]), omitted])
+    return lay_out(items[:limit]) + _details(f"{len(rest):,} more", hidden)
+
+
+def _stacked(pieces: Iterable[str]) -> str:
+    return "".join(f"<div>{piece}</div>" for piece in pieces if piece)
+
+
+def _details(caption: str, body: str) -> str:
+    summary = f'<summary style="cursor:pointer;display:list-item">{_html(d.faint(caption))}'
+    return body and f"<details>{summary}</summary>{body}</details>"
+
+
+def _bar(bar: d.Bar) -> str:
+    filled = f"display:block;height:8px;width:{bar.share * 60:.0f}px;background:{bar.colour}"
+    return (
+        f'<span style="white-space:nowrap"><span style="display:inline-block;width:60px;'
+        f'background:{GREY}30"><span style="{filled}"></span></span> <span style="display:'
+        f'inline-block;width:3.4em">{_html(format_share(bar.share))}</span></span>'
+    )
+
+
+def _image(svg: str, caption: str) -> str:
+    """An SVG document as an image, which viewers keep where they would strip inline SVG."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    style = "max-width:100%;max-height:780px;margin:0"
+    return f'<img alt="{_html(caption)}" style="{style}" src="{source}">'
+
+
+def _rows(table: d.Table, rows: Sequence[Sequence[d.Content]]) -> str:
+    """Some of the rows of `table`, under its headings."""
+    body = [
+        "".join(_cell(_html(cell), is_numeric=k < table.numeric) for k, cell in enumerate(row))
+        for row in rows
+    ]
+    headings = ["".join(map(_caption, table.headings))] if table.headings and rows else []
+    return _table(headings + body)
+
+
+def _cell(body: str, *, is_numeric: bool = False) -> str:
+    style = "right;white-space:nowrap" if is_numeric else "left;overflow-wrap:anywhere"
+    return f'<td style="{_CELL};text-align:{style}">{body}</td>'
+
+
+def _caption(caption: str) -> str:
+    style = f"{_CELL};text-align:left;font-weight:normal;white-space:nowrap"
+    return f'<th style="{style}">{_html(d.faint(caption))}</th>'
+
+
+def _table(rows: Sequence[str]) -> str:
+    body = "".join(f'<tr style="background:none">{row}</tr>' for row in rows)
+    style = "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:inherit"
+    return body and f'<table style="{style};color:inherit">{body}</table>'
