@@ -10,10 +10,10 @@ from attrs import evolve, field, frozen
 
 from irfront import ops
 from irfront.displayable import Result
-from irfront.errors import Error, NotApplicable, printable
+from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.interpreter import schedule
 from irfront.ir.composite import Composite, expansion
-from irfront.ir.graph import Graph, facts_of, require_graphs
+from irfront.ir.graph import Graph, all_symbols, facts_of, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.types import TensorType, Type, symbols_in
 from irfront.ops.type_rules.operands import only_entry
@@ -72,8 +72,11 @@ class Cost(Result):
     """The sizes that `at` has given to symbols."""
 
     def at(self, sizes: Mapping[str, int]) -> "Cost":
-        """This cost with numbers for these symbols."""
-        require_sizes(sizes, sizes)
+        """This cost with numbers for these symbols. A name that the graph lacks is an error."""
+        require_sizes(sizes, all_symbols(self.graph))
+        for symbol, size in self.sizes.items():
+            if sizes.get(symbol, size) != size:
+                raise Error(f"{quote(symbol)} is already {size} in this cost")
         put = cache(lambda size: substitute(size, sizes))
         nodes = {
             node: evolve(each, macs=put(each.macs), live_bytes=put(each.live_bytes))

@@ -72,8 +72,8 @@ class CostTable:
             texts.append(f"{shorten('='.join(names), 80)}={size}")
         return texts
 
-    def facts(self, *, with_weights: bool = False) -> dict[str, d.Content]:
-        """The totals and their shares by caption. `with_weights` adds those of each scope."""
+    def facts(self, *, in_detail: bool = False) -> dict[str, d.Content]:
+        """The totals and their shares by caption. In detail, each scope shows its weights."""
         cost = self.cost
         operators = [
             d.Chip(f"{shorten(s.title, 40)} {format_share(s.macs / self.macs)}", s.colour)
@@ -84,7 +84,7 @@ class CostTable:
                 d.Bar(s.macs / self.macs, s.colour),
                 format_count(s.macs),
                 (shorten(s.title, 44), d.faint(shorten(s.name, 44))),
-                d.faint(f"({format_bytes(s.weight_bytes)})" if with_weights else ""),
+                d.faint(f"({format_bytes(s.weight_bytes)})" if in_detail else ""),
             )
             for s in self._by_scope()
         ]
@@ -102,7 +102,7 @@ class CostTable:
                 d.faint(f"at {shorten(self.peak_node.label, 70)}" if self.peak_node else ""),
             ),
             "By operator": d.Items(operators) if len(operators) > 1 else "",
-            "By scope": d.Table(scopes, numeric=2) if len(scopes) > 1 else "",
+            "By scope": d.Table(scopes, numeric=2) if in_detail or len(scopes) > 1 else "",
         }
 
     def _by_operator(self) -> list[Share]:

@@ -125,7 +125,7 @@ def _value_cells(value: Value | None) -> tuple[d.Content, ...]:
 @describe.register
 def _cost(cost: Cost) -> d.Description:
     aliases = Aliases(cost.graph)
-    facts = CostTable(cost, aliases).facts(with_weights=True)
+    facts = CostTable(cost, aliases).facts(in_detail=True)
     return d.Description("Cost", "", [d.Facts(facts | {"Symbols": aliases.legend_table()})])
 
 
