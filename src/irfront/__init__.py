@@ -7,9 +7,7 @@ from irfront import display as display  # Registers how results look.
 from irfront import ops, shapes
 from irfront.analysis.cost import Cost, NodeCost, cost
 from irfront.analysis.differences import Change, Diff, diff
-from irfront.analysis.extraction import extract
 from irfront.analysis.networks import to_networkx
-from irfront.analysis.partitioning import Partition, partition
 from irfront.analysis.statistics import Statistics
 from irfront.debugging.comparing import Comparison, Deviation, compare
 from irfront.debugging.tracing import Trace, trace
@@ -30,8 +28,9 @@ from irfront.interpreter import run
 from irfront.ir.attributes import Attributes
 from irfront.ir.builder import Builder
 from irfront.ir.composite import Composite
+from irfront.ir.data import TensorData
 from irfront.ir.domain import register
-from irfront.ir.graph import Graph
+from irfront.ir.graph import Graph, Metadata, Note
 from irfront.ir.node import Node, Origin, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family, Quantization, Trait
@@ -41,6 +40,8 @@ from irfront.onnx.exporter.exporter import to_onnx
 from irfront.onnx.importer.importer import load
 from irfront.passes.channels_last import channels_last
 from irfront.passes.editing.conversion import convert_types
+from irfront.passes.editing.extraction import extract
+from irfront.passes.editing.partitioning import Partition, partition
 from irfront.passes.editing.renaming import rename
 from irfront.passes.editing.specialization import specialize
 from irfront.passes.fusion.fuse import fuse
@@ -49,7 +50,7 @@ from irfront.passes.lowering.core import CORE, STANDARD
 from irfront.passes.lowering.keep import Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
-from irfront.passes.rewriter.rewriting import rewrite
+from irfront.passes.rewriter.rewriting import Rewriter, rewrite
 from irfront.passes.rewriter.rules import Rule, rule
 from irfront.passes.simplify.simplify import simplify
 from irfront.saving import save
@@ -101,11 +102,13 @@ __all__ = [
     "LoweringError",
     "MapType",
     "Match",
+    "Metadata",
     "ModelError",
     "ModelWarning",
     "Node",
     "NodeCost",
     "NotApplicable",
+    "Note",
     "Op",
     "OptionalType",
     "Origin",
@@ -115,6 +118,7 @@ __all__ = [
     "Report",
     "Reproducer",
     "Requirement",
+    "Rewriter",
     "Rule",
     "RuleError",
     "RunError",
@@ -122,6 +126,7 @@ __all__ = [
     "Shape",
     "Size",
     "Statistics",
+    "TensorData",
     "TensorType",
     "Trace",
     "Trait",

@@ -8,13 +8,13 @@ from irfront.display.wording import plural
 from irfront.errors import printable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
+from irfront.ir.op_names import short_name
 from irfront.ir.printer import format_attributes, format_reasons
 from irfront.ir.traits import Family
 from irfront.onnx.exporter.functions import FunctionCall
 from irfront.onnx.exporter.legalize import OPSETS, opsets_needed
 from irfront.ops.microsoft import QLinearGlobalAveragePool
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.passes.lowering.keep import kept_name
 from irfront.symbolic.dims import symbols_of
 
 
@@ -80,7 +80,7 @@ def _advice(pool: Node, graph: Graph) -> Iterator[str]:
 
 def counts(graph: Graph) -> Counter[str]:
     """How often each operator occurs."""
-    return Counter(kept_name(node.op) for node in _nodes(graph))
+    return Counter(short_name(node.op) for node in _nodes(graph))
 
 
 def _nodes(graph: Graph) -> list[Node]:

@@ -26,7 +26,8 @@ from irfront.cli.options import (
 from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.display.summary import Summary
 from irfront.errors import printable
-from irfront.passes.lowering.keep import KeptOps, kept_name
+from irfront.ir.op_names import short_name
+from irfront.passes.lowering.keep import KeptOps
 
 
 def info(
@@ -164,12 +165,12 @@ def diff(
 def _lacking(graph: irfront.Graph, keep: irfront.Keep) -> dict[str, dict[str, Any]]:
     """For each operator that is not kept: how many nodes it has, and why it cannot be lowered."""
     kept = KeptOps(keep, graph)
-    counts = Counter(kept_name(node.op) for node in graph.walk() if node not in kept)
+    counts = Counter(short_name(node.op) for node in graph.walk() if node not in kept)
     try:
         irfront.lower(graph, keep)
         reasons = {}
     except irfront.LoweringError as error:
-        reasons = {kept_name(node.op): reason for node, reason in error.remaining.items()}
+        reasons = {short_name(node.op): reason for node, reason in error.remaining.items()}
     return {name: {"nodes": n, "reason": reasons.get(name)} for name, n in counts.most_common()}
 
 

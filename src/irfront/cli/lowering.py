@@ -18,12 +18,12 @@ from irfront.cli.verifying import show_report
 from irfront.errors import NotApplicable, printable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
+from irfront.ir.op_names import OpSelector
 from irfront.ir.types import TensorType
 from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.exporter import Export
 from irfront.onnx.exporter.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.passes.lowering.keep import OpName
 from irfront.verification.comparison import is_conversion
 
 
@@ -215,7 +215,7 @@ class _Steps:
 
 
 def _target(
-    kept: list[OpName] | None, kernel: int | None, stride: int | None
+    kept: list[OpSelector] | None, kernel: int | None, stride: int | None
 ) -> irfront.Keep | None:
     """What `lower` is to keep: the listed operators or else all, with windows within the limits."""
     if kernel is None and stride is None:

@@ -21,11 +21,11 @@ from irfront.display.wording import first
 from irfront.errors import Error, UnknownNameError, printable, quote
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names
+from irfront.ir.op_names import OpSelector
 from irfront.ir.types import MAX_SIZE, TensorType
 from irfront.onnx.exporter.legalize import OPSETS
 from irfront.onnx.files.overwriting import model_files
 from irfront.ops.domains import ONNX
-from irfront.passes.lowering.keep import OpName
 from irfront.symbolic.dims import Dim, Size
 
 Model = Annotated[Path, typer.Argument(help="An ONNX model.", readable=False)]
@@ -121,7 +121,7 @@ def check_outputs(
     files.check_outputs(filter(None, outputs), inputs())
 
 
-def kept_operators(texts: Iterable[str]) -> list[OpName]:
+def kept_operators(texts: Iterable[str]) -> list[OpSelector]:
     """The operators in the values of `--keep`."""
     names = [name for text in texts for name in text.replace(",", " ").split()]
     sets = {"core": irfront.CORE, "standard": irfront.STANDARD}

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from irfront.analysis.extraction import Cutter
 from irfront.interpreter import Execution
 from irfront.interpreter.feeds import arguments_for
 from irfront.ir.builder import Builder
@@ -14,6 +13,7 @@ from irfront.ir.graph import Graph, Metadata
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.types import TensorType
+from irfront.passes.editing.extraction import Cutter
 from irfront.verification.discontinuities import is_discontinuous
 from irfront.verification.trial import Trial
 

@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from irfront.analysis.cost import Cost
 from irfront.analysis.differences import Change, Diff
-from irfront.analysis.partitioning import Partition
 from irfront.analysis.statistics import Statistics
 from irfront.debugging.comparing import Comparison
 from irfront.debugging.tracing import Trace
@@ -28,6 +27,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.printer import format_attributes, format_node
+from irfront.passes.editing.partitioning import Partition
 from irfront.verification.report import Report
 
 T = TypeVar("T")

@@ -45,6 +45,7 @@ class Attributes(Mapping[str, Any]):
         return name in self._values
 
     def get(self, name: str, default: Any = None) -> Any:
+        """The value of the attribute `name`, or `default` if it is not set."""
         return self._values.get(name, default)
 
     def __iter__(self) -> Iterator[str]:

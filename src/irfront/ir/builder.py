@@ -101,15 +101,14 @@ class Builder:
         return inline(self, graph, inputs)
 
     def users(self, value: Value) -> tuple[Node[Any], ...]:
-        """The nodes that read `value`.
-
-        In a rule these are nodes of the graph that is being rewritten, including those that no
-        rule has seen yet. Compare their inputs with `value` by name.
-        """
+        """The nodes emitted so far that read `value`."""
         return tuple(node for node in self._nodes if value in node.inputs)
 
     def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
-        """Whether `value` may be read more than `beyond` times. Use it inside a rule."""
+        """Whether `value` may be read more than `beyond` times.
+
+        It is true while a graph is being built, as more readers may come. A `Rewriter` knows.
+        """
         return True
 
     def rename(self, value: Value, name: str) -> Value:

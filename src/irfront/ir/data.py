@@ -14,7 +14,9 @@ class TensorData(ABC):
     """An immutable tensor whose type is known without reading it."""
 
     dtype: DType
+    """The element type."""
     shape: tuple[int, ...]
+    """The size of each axis."""
 
     @property
     def size(self) -> int:

@@ -11,9 +11,9 @@ from attrs import field, fields, frozen
 from irfront.displayable import Displayable
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.data import TensorData
-from irfront.ir.domain import is_a, registry
 from irfront.ir.node import Node, Origin, Properties, Value
 from irfront.ir.op import Op
+from irfront.ir.op_names import OpSelector, check_selector, is_selected
 from irfront.ir.printer import format_graph
 from irfront.ir.types import sizes_in, symbols_in
 from irfront.symbolic.facts import Facts, Requirement
@@ -24,10 +24,13 @@ class Note:
     """A doc string and metadata, as ONNX attaches them to models, graphs and values."""
 
     doc: str = ""
+    """The doc string."""
     properties: Properties = ()
+    """The metadata, as pairs of key and value."""
     denotations: tuple[str, ...] = ()
     """What a value's type denotes, such as `IMAGE`, and then the types inside it."""
     axis_denotations: tuple[str, ...] = ()
+    """What each axis of a value denotes, such as `DATA_BATCH`."""
     quantization: Properties = ()
     """A value's `quantization_annotation`: keys with the names of tensors."""
 
@@ -37,24 +40,33 @@ class Metadata:
     """What a model says about itself. Passes keep it, and export writes it back."""
 
     opsets: Mapping[str, int] = field(factory=dict)
+    """The version of each domain that the model imported."""
     ir_version: int = 0
+    """The version of the ONNX file format, or 0 for a graph that was built by hand."""
     producer_name: str = ""
+    """The tool that wrote the model."""
     producer_version: str = ""
+    """The version of that tool."""
     domain: str = ""
+    """The model's own namespace, such as `com.example`."""
     model_version: int = 0
+    """The version that the model's author gave it."""
     model: Note = Note()
+    """The model's doc string and metadata."""
     graph: Note = Note()
+    """The graph's doc string and metadata."""
     values: Mapping[str, Note] = field(factory=dict)
+    """The notes on values, by name."""
     output_ranks: Mapping[str, int] = field(factory=dict)
-    """The declared rank of each output, which export falls back on where none can be inferred."""
+    """Internal: each output's declared rank, which export uses where none can be inferred."""
     quantization_parameters: Mapping[str, TensorData] = field(factory=dict)
-    """The constants that the notes name, which no node need read."""
+    """Internal: the constants that the notes name, which no node need read."""
     fixed_inputs: Mapping[str, TensorData] = field(factory=dict)
-    """The inputs that `specialize` made constants, which `verify` feeds to the original graph."""
+    """Internal: the inputs that `specialize` made constants. `verify` feeds the original them."""
     dropped: frozenset[str] = frozenset()
-    """What else the model had. Export warns that it is missing."""
+    """Internal: what the model had that irfront does not keep. Export warns that it is missing."""
     source: Path | None = field(default=None, eq=False, repr=False)
-    """The file that the model was loaded from, so that no output replaces it or its data."""
+    """Internal: the file that the model was loaded from, which no output may replace."""
 
 
 @frozen(eq=False, repr=False, slots=False, kw_only=True)
@@ -133,15 +145,15 @@ class Graph(Displayable):
             raise UnknownNameError("node", name, (node.name for node in self.walk()))
         return found
 
-    def find(self, op: type[Op] | str | None = None, *, name: str = "*") -> list[Node[Any]]:
-        """The nodes, also in subgraphs, of an operator and with a name that fits a glob pattern."""
-        nodes = [n for n in self.walk() if n.name == name or fnmatchcase(n.name, name)]
-        if not isinstance(op, str):
-            return [node for node in nodes if is_a(node.op, op or Op)]
-        known = {op_type for _, op_type in registry} | {node.op.op_type for node in self.walk()}
-        if op not in known:
-            raise UnknownNameError("operator", op, known)
-        return [node for node in nodes if node.op.op_type == op]
+    def find(self, op: OpSelector | None = None, *, name: str = "*") -> list[Node[Any]]:
+        """The nodes, also in subgraphs, of an operator and with a name that fits a glob pattern.
+
+        `op` is a class or a name, as in `keep`.
+        """
+        selector = Op if op is None else op
+        check_selector(selector, (node.op for node in self.walk()))
+        nodes = (n for n in self.walk() if n.name == name or fnmatchcase(n.name, name))
+        return [node for node in nodes if is_selected(node.op, selector)]
 
     def users(self, value: Value | str) -> tuple[Node, ...]:
         """The nodes that read a value, in execution order."""

@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
+from irfront.ir.domain import built_in_class, is_a
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator import ChannelsLast
@@ -35,12 +35,13 @@ def channels_first(graph: Graph) -> Graph:
 
 @rule(*FORMS)
 def move_channels_last(b: Builder, node: Node[Any]) -> Value | None:
-    form, inputs = FORMS[type(node.op)], list(node.inputs)
+    form, inputs = FORMS[built_in_class(node.op)], list(node.inputs)
     if len(node.outputs[0].dims) < 3 or len(node.outputs) > 1:
         return None
     for position in form.moved_inputs:
         inputs[position] = Term(b, inputs[position]).move_axis(1, -1).value
-    y = b.emit(form(**attrs.asdict(node.op, recurse=False)), *inputs)
+    op = form(**{name: getattr(node.op, name) for name in attrs.fields_dict(form)})
+    y = b.emit(op, *inputs)
     return Term(b, y).move_axis(-1, 1).value
 
 

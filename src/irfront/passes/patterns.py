@@ -12,14 +12,13 @@ from typing import Any, TypeAlias
 from attrs import evolve, field, frozen
 
 from irfront import ops
-from irfront.errors import Error, NotApplicable, UnknownNameError, quote
+from irfront.errors import Error, NotApplicable, quote
 from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a, registry
 from irfront.ir.dtypes import FLOATS, epsilon
 from irfront.ir.fields import field_converters
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
+from irfront.ir.op_names import OpSelector, check_selector, classes_named, is_selected
 from irfront.ir.traits import Trait
 from irfront.ops.opaque import Opaque
 
@@ -100,7 +99,7 @@ class Pattern:
 
     @staticmethod
     def op(
-        cls: type[Op] | str | Collection[type[Op] | str],
+        cls: OpSelector | Collection[OpSelector],
         *operands: Pattern | float | EllipsisType | None,
         **attributes: Any,
     ) -> Pattern:
@@ -109,7 +108,7 @@ class Pattern:
         An operand of `None` must be omitted, and a last one of `...` allows any further ones.
         Those of Add, Mul and the like may be swapped. An attribute is a value or a predicate.
         """
-        choices = cls if isinstance(cls, tuple | list | set | frozenset) and cls else [cls]
+        choices: Any = cls if isinstance(cls, tuple | list | set | frozenset) and cls else [cls]
         tests = [test for choice in choices for test in _operator_tests(choice, attributes)]
         names = " or ".join(sorted({test.name for test in tests}))
         is_open = bool(operands) and operands[-1] is ...
@@ -118,7 +117,9 @@ class Pattern:
 
         def search(value: Value, match: Match) -> Iterator[Match]:
             node = value.producer
-            test = next((test for test in tests if node and test.is_operator(node.op)), None)
+            test = next(
+                (test for test in tests if node and is_selected(node.op, test.selector)), None
+            )
             if node is None or test is None or value is not node.outputs[0]:
                 source = f"comes from {node.label}" if node else "has no producer"
                 yield evolve(match, why_not=f"{quote(value.name)} {source}, not {names}")
@@ -221,14 +222,12 @@ class Pattern:
 class _OperatorTest:
     """One operator that `Pattern.op` accepts, with what it asks of the attributes."""
 
-    cls: type[Op]
-    name: str
+    selector: OpSelector
     attributes: Mapping[str, Any]
 
-    def is_operator(self, op: Op) -> bool:
-        if self.cls is Opaque and self.name != "Opaque":
-            return f"{op.domain or 'ai.onnx'}.{op.op_type}" == self.name
-        return is_a(op, self.cls)
+    @property
+    def name(self) -> str:
+        return self.selector if isinstance(self.selector, str) else self.selector.__name__
 
     def wrong_attribute(self, node: Node) -> str:
         for name, wanted in self.attributes.items():
@@ -241,21 +240,13 @@ class _OperatorTest:
         return ""
 
 
-def _operator_tests(choice: object, attributes: Mapping[str, Any]) -> list[_OperatorTest]:
+def _operator_tests(choice: OpSelector, attributes: Mapping[str, Any]) -> list[_OperatorTest]:
+    # With its domain, a name also finds operators that irfront does not know.
+    if isinstance(choice, str) and "." in choice and not classes_named(choice):
+        return [_OperatorTest(choice, attributes)]
+    check_selector(choice)
     if isinstance(choice, str):
-        if "." in choice:
-            # With its domain, a name also finds operators that irfront does not know.
-            domain, _, name = choice.rpartition(".")
-            if known := registry.get(("" if domain == "ai.onnx" else domain, name)):
-                return _operator_tests(known, attributes)
-            return [_OperatorTest(Opaque, choice, attributes)]
-        namesakes = {domain: cls for (domain, name), cls in registry.items() if name == choice}
-        if not namesakes:
-            raise UnknownNameError("operator", choice, (name for _, name in registry))
-        classes = [namesakes[""]] if "" in namesakes else namesakes.values()
-        return [test for cls in classes for test in _operator_tests(cls, attributes)]
-    if not (isinstance(choice, type) and issubclass(choice, Op)):
-        raise Error(f"Pattern.op takes op classes or their names, such as ops.Relu, not {choice!r}")
+        return [test for cls in classes_named(choice) for test in _operator_tests(cls, attributes)]
     converters, wanted = field_converters(choice), {}
     for name, value in attributes.items():
         if name not in converters:
@@ -264,7 +255,7 @@ def _operator_tests(choice: object, attributes: Mapping[str, Any]) -> list[_Oper
             wanted[name] = value if _is_predicate(value) else converters[name](value)
         except Error as error:
             raise Error(f"{choice.__name__}: {name} {error}") from None
-    return [_OperatorTest(choice, choice.__name__, wanted)]
+    return [_OperatorTest(choice, wanted)]
 
 
 def _is_same_axis(node: Node, name: str, wanted: Any) -> bool:

@@ -13,7 +13,7 @@ from irfront import ops
 from irfront.errors import NotApplicable, quote
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
-from irfront.ir.domain import is_a, is_standard
+from irfront.ir.domain import built_in_class, is_a, is_standard
 from irfront.ir.dtypes import FLOAT32, INT32, INT64, Array
 from irfront.ir.node import Node, Value
 from irfront.ops.accelerator.integer import Lookup
@@ -130,7 +130,7 @@ class Converter:
 
     def _convert(self, node: Node[Any], value: Value) -> FixedPoint:
         op, x = node.op, node.input(0) or value
-        match op if is_standard(type(op)) else None:
+        match op if is_standard(built_in_class(op)) else None:
             case ops.DequantizeLinear():
                 return dequantized(Term(self._b, x), *parameters(node))
             case ops.Cast() if op.to == FLOAT32:

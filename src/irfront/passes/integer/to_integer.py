@@ -18,9 +18,9 @@ from irfront.passes.integer.converter import Converter
 from irfront.passes.integer.fixed_point import FixedPoint
 from irfront.passes.integer.quantizers import parameters
 from irfront.passes.matching import producer
+from irfront.passes.rewriter.folding import Folding, folding_rule
 from irfront.passes.rewriter.rewriting import Rewriter
 from irfront.passes.rewriter.rules import RuleIndex, formula, rule
-from irfront.passes.simplify.constants import fold_constants
 from irfront.passes.simplify.cse import CommonSubexpressions
 
 
@@ -46,7 +46,7 @@ def to_integer(graph: Graph) -> Graph:
 
     as_qdq = (qlinear_conv_as_qdq, qlinear_matmul_as_qdq, expanding(is_static_quantizer))
     for rules in (
-        (fold_constants, *as_qdq),
+        (folding_rule(Folding.SIMPLIFY), *as_qdq),
         (to_integer_codes, measure_codes),
         (dequantize_after_product,),
     ):

@@ -13,13 +13,9 @@ from irfront.ops.opaque import is_invalid
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.lowering.keep import Keep, KeptOps
-from irfront.passes.rewriter.folding import FOLD
+from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
 from irfront.passes.rewriter.rewriting import Extension, Rewriter, rewrite
 from irfront.passes.rewriter.rules import Rule, RuleIndex
-
-_DEQUANTIZING = (
-    ops.microsoft.DequantizeLinear | ops.microsoft.MatMulNBits | ops.microsoft.MatMulBnb4
-)
 
 
 class LoweringError(Error):
@@ -123,10 +119,9 @@ class _RouteSearch(Extension):
         return self.b.keep(node)
 
     def _rules_for(self, node: Node) -> list[Rule]:
-        """Folding comes last for what would turn the weights of ONNX Runtime's files to floats."""
+        """The rules to try, in order. Folding comes last if it would dequantize weights."""
         rules = [*self.b.rules.for_op(node.op), *expansion_rules(node.op)]
-        is_blocked = isinstance(node.op, ops.DequantizeLinear) and node.op.block_size
-        if (is_blocked and self.b.in_rule) or isinstance(node.op, _DEQUANTIZING):
+        if not may_fold(self.b, node, Folding.LOWER):
             rules.sort(key=lambda rule: rule is FOLD)
         return rules
 

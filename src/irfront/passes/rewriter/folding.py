@@ -2,29 +2,35 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from irfront import ops
 from irfront.errors import Error, NotApplicable, RunError
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData, LazyData, TensorData
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import BOOL, Array
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, call_kernel
 from irfront.ir.propagation.contents import has_long_text
 from irfront.ir.types import TensorType
-from irfront.ops import microsoft
 from irfront.ops.bases import Movement
 from irfront.ops.kernels.conversion import bit_width
-from irfront.ops.quantized.quantization import DequantizeLinear
-from irfront.ops.tensor.casts import Cast
-from irfront.ops.text.strings import StringConcat
-from irfront.passes.rewriter.rules import Rule
+from irfront.passes.rewriter.rules import Rule, rule
 from irfront.symbolic.dims import is_static
 
-_SMALL_BYTES = 2**14
+if TYPE_CHECKING:
+    from irfront.passes.rewriter.rewriting import Rewriter
+
+_DECOMPOSED_FIRST = (
+    ops.microsoft.DequantizeLinear, ops.microsoft.MatMulNBits, ops.microsoft.MatMulBnb4
+)  # fmt: skip
+_GROWTH_IN_SIMPLIFY = 2**10
+_GROWTH_IN_RULE = 2**14
 _EAGER_BYTES = 2**24
 """A result that is larger than this, and than its inputs, is computed only when it is read."""
 _MOST_GROWTH = 2**30
@@ -53,11 +59,52 @@ class FoldedData(LazyData):
             raise RunError(f"folding {self._label} failed: {error}") from None
 
 
-def is_foldable(node: Node) -> bool:
-    """Whether the results of `node` are the same in every run, and can be had without one."""
-    if _is_known(node):
+class Folding(Enum):
+    """Why a node would be folded. That decides how much larger the weights may become."""
+
+    SIMPLIFY = auto()
+    """To save a node. The file must not grow, and quantized weights stay quantized."""
+    IN_RULE = auto()
+    """A rule has just emitted it. Weights may be widened to float32, but stay quantized."""
+    LOWER = auto()
+    """The backend lacks it. ONNX Runtime's quantized weights are better decomposed."""
+    LAST_RESORT = auto()
+    """The backend lacks it, and no decomposition applies."""
+
+
+def may_fold(b: "Rewriter", node: Node, purpose: Folding) -> bool:
+    """Whether `node` is to be replaced by its results."""
+    if not _is_constant(node):
+        return False
+    if purpose is Folding.LAST_RESORT:
         return True
-    return (
+    if purpose is Folding.LOWER:
+        is_blocked = is_a(node.op, ops.DequantizeLinear) and node.op.block_size
+        return not ((is_blocked and b.in_rule) or is_a(node.op, *_DECOMPOSED_FIRST))
+    if _dequantizes(node):  # However small they are, backends match such nodes as patterns.
+        return False
+    if purpose is Folding.IN_RULE:
+        return _growth(node) <= _bytes(node.inputs) + _GROWTH_IN_RULE
+    # A weight that another node reads too stays in the file, beside the result.
+    shared = [v for v in set(node.inputs) if v and v.data is not None and b.is_shared(v)]
+    return _is_known(node) or _growth(node) + _bytes(shared) <= _GROWTH_IN_SIMPLIFY
+
+
+def folding_rule(purpose: Folding) -> Rule:
+    """The rule `fold_constants`, which folds what `may_fold` allows for this purpose."""
+
+    def fold_constants(b: "Rewriter", node: Node) -> list[Value | None] | None:
+        return _fold(b, node) if may_fold(b, node, purpose) else None
+
+    return rule(Op)(fold_constants)
+
+
+FOLD = folding_rule(Folding.LAST_RESORT)
+
+
+def _is_constant(node: Node) -> bool:
+    """Whether the results of `node` are the same in every run, and can be had without one."""
+    return _is_known(node) or (
         all(v is None or v.data is not None or v.known is not None for v in node.inputs)
         and all(v is None or isinstance(v.type, TensorType) for v in node.outputs)
         and not node.op.bodies
@@ -65,38 +112,31 @@ def is_foldable(node: Node) -> bool:
     )
 
 
-def growth(node: Node) -> int:
-    """How many more bytes the results of a foldable node take than its inputs."""
+def _growth(node: Node) -> int:
+    """How many more bytes the results of a constant node take than its inputs."""
     return _bytes(node.outputs) - _bytes(list(dict.fromkeys(node.inputs)))
 
 
-def is_expansion(node: Node) -> bool:
-    """Whether folding `node` would take more room than widening half-precision inputs does."""
-    return growth(node) > _bytes(node.inputs) + _SMALL_BYTES
-
-
-def is_dequantization(node: Node) -> bool:
-    """Whether folding `node` would put wider numbers in the place of quantised weights."""
-    while isinstance(node.op, Movement) and node.inputs[0].producer:
+def _dequantizes(node: Node) -> bool:
+    """Whether folding `node` would replace quantized weights by wider numbers."""
+    while is_a(node.op, Movement) and node.inputs[0].producer:
         node = node.inputs[0].producer
-    if isinstance(node.op, Cast) and (codes := node.inputs[0]).known is None:
+    if is_a(node.op, ops.Cast) and (codes := node.inputs[0]).known is None:
         return codes.dtype != BOOL and bit_width(codes.dtype) < min(bit_width(node.op.to), 9)
-    return isinstance(node.op, DequantizeLinear | microsoft.DequantizeLinear)
+    return is_a(node.op, ops.DequantizeLinear, ops.microsoft.DequantizeLinear)
 
 
-def fold(b: Builder, node: Node) -> list[Value | None] | None:
-    """The outputs of `node` as constants, if it is foldable. External weights stay unread."""
-    if not is_foldable(node):
-        return None
+def _fold(b: Builder, node: Node) -> list[Value | None]:
+    """The outputs of a constant node, as constants. External weights stay unread."""
     if _is_known(node):
         return [None if data is None else b.constant(data) for data in map(_data, node.outputs)]
     sources = [_data(value) for value in node.inputs]
-    if growth(node) > max(_MOST_GROWTH, 64 * _bytes(node.inputs)):
+    if _growth(node) > max(_MOST_GROWTH, 64 * _bytes(node.inputs)):
         raise NotApplicable("its constant result is too large to fold")
     arrays = (source.peek() for source in sources if source is not None)
-    if isinstance(node.op, StringConcat) and any(map(has_long_text, arrays)):
+    if is_a(node.op, ops.StringConcat) and any(map(has_long_text, arrays)):
         raise NotApplicable("its strings are too long to fold")
-    if any(isinstance(source, LazyData) for source in sources) or growth(node) > _EAGER_BYTES:
+    if any(isinstance(source, LazyData) for source in sources) or _growth(node) > _EAGER_BYTES:
         if _steps(sources) > _MOST_STEPS or not all(
             not v or is_static(v.shape) for v in node.outputs
         ):
@@ -110,9 +150,6 @@ def fold(b: Builder, node: Node) -> list[Value | None] | None:
     except Error as error:
         raise NotApplicable(f"it fails on its constant inputs: {error}") from None
     return [v and b.constant(ArrayData(r)) for v, r in zip(node.outputs, results, strict=False)]
-
-
-FOLD = Rule("fold_constants", (Op,), fold)
 
 
 def _compute(op: Op, sources: Sequence[TensorData | None], outputs: int) -> list[Array]:

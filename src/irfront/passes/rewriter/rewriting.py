@@ -18,7 +18,7 @@ from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.inference import infer_types
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Origin, Slot, Value, amend
-from irfront.passes.rewriter.folding import FOLD, is_dequantization, is_expansion, is_foldable
+from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
 from irfront.passes.rewriter.provenance import credit_consumed, derived_origin
 from irfront.passes.rewriter.replacement import (
     checked_replacement,
@@ -67,7 +67,10 @@ class Extension:
 
 
 class Rewriter(Builder):
-    """A builder that offers each node to the rules as it is emitted."""
+    """The builder that a rule gets. It has the methods of `Builder`, and knows the old graph.
+
+    It offers each node to the rules as it is emitted. `rewrite` and `lower` make one.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class Rewriter(Builder):
         self.graph = graph
         self.rules = rules
         self._is_body = parent is not None
-        self._at_work: list[tuple[Rule, int]] = list(parent._at_work) if parent else []
+        self._active_rules: list[tuple[Rule, int]] = list(parent._active_rules) if parent else []
         self._input_symbols = frozenset(graph.symbols)
         self._old_uses = Counter(value for node in graph.nodes for value in node.inputs)
         self._old_uses.update(graph.outputs)
@@ -96,12 +99,12 @@ class Rewriter(Builder):
 
     @property
     def in_rule(self) -> bool:
-        """Whether the nodes that are emitted now come from a rule, and not from the old graph."""
-        return bool(self._at_work)
+        """Internal: whether a rule is emitting the current nodes, which are otherwise copies."""
+        return bool(self._active_rules)
 
     @collector_paused()
     def run(self) -> Graph:
-        """The rewritten graph."""
+        """Internal: the rewritten graph."""
         graph, moved = self.graph, self._moved
         with using(self.facts):
             for node in nodes_needed_for(graph.outputs, graph.nodes):
@@ -113,21 +116,26 @@ class Rewriter(Builder):
         return evolve(self.finish(outputs, metadata=graph.metadata), removed=self._removed)
 
     def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
+        """Whether `value` is read more than `beyond` times. Being an output counts as a read."""
         return self._uses.get(value, 0) > beyond
 
     def users(self, value: Value) -> tuple[Node[Any], ...]:
+        """The nodes of the old graph that read `value`, even those that no rule has seen yet.
+
+        Their inputs are old values, so compare them with `value` by name.
+        """
         originals = dict.fromkeys([value, *self._originals.get(value, ())])
         readers = dict.fromkeys(node for old in originals for node in self.graph.users(old))
-        # A node that was dropped as a no-op has passed its users on.
+        # Leave out a node that was dropped as a no-op: its own users are listed instead.
         left = [node for node in readers if not all(v in originals for v in node.outputs)]
         return tuple(left) or super().users(value)
 
     def accepts(self, node: Node) -> bool:
-        """Whether the new graph may hold `node`. A rule can try out candidates with this."""
+        """Internal: whether the new graph may hold `node`, which lets a rule try candidates."""
         return all(extension.accepts(node) for extension in self._extensions)
 
     def is_read(self, value: Value) -> bool:
-        """Whether the old graph reads or returns the value that `value` is a copy of."""
+        """Internal: whether the old graph reads or returns the value that `value` is a copy of."""
         return any(self._old_uses[old] for old in self._originals.get(value, ()))
 
     def constant(
@@ -140,7 +148,7 @@ class Rewriter(Builder):
         return value
 
     def _move(self, node: Node) -> None:
-        """Bring a node of the old graph, or what replaces it, into the new one."""
+        """Add a copy of an old node, or its replacement, to the new graph."""
         inputs = tuple(map(self._moved.get, node.inputs, node.inputs))
         self.origin = node.origin
         for extension in self._extensions:
@@ -154,13 +162,13 @@ class Rewriter(Builder):
                 self._uses[new] -= new in inputs
 
     def forward(self, old: Value, new: Value) -> None:
-        """Let the nodes that read `old` read `new`."""
+        """Internal: let the nodes that read `old` read `new`."""
         self._moved[old] = new
         self._originals[new].append(old)
         self._uses[new] = self._uses.get(new, 0) + self._old_uses[old]
 
     def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
-        """`node` on its new inputs, typed anew only if they tell more than the old ones did."""
+        """`node` on its new inputs, typed anew only if their types or known elements differ."""
         if not all(map(types_alike, node.inputs, inputs)):
             names = [None if value is None else value.name for value in node.outputs]
             try:
@@ -190,7 +198,7 @@ class Rewriter(Builder):
         return self.apply_rules(node)
 
     def apply_rules(self, node: Node) -> tuple[Slot, ...]:
-        """The replacement by the first rule that applies, or else the node's own outputs."""
+        """Internal: the result of the first rule that applies, or else the node's outputs."""
         for rule in self.rules.for_op(node.op):
             try:
                 if replacement := self.attempt(rule, node):
@@ -200,16 +208,14 @@ class Rewriter(Builder):
         return self.keep(node)
 
     def fold_for_rule(self, node: Node) -> tuple[Slot, ...] | None:
-        """What a rule calculates from weights can be done at once, unless it blows them up."""
-        if self._at_work and is_foldable(node) and not is_expansion(node):
-            if is_dequantization(node):
-                return None
+        """Internal: the constants for a node that a rule has emitted, if it may be folded."""
+        if self._active_rules and may_fold(self, node, Folding.IN_RULE):
             with suppress(NotApplicable):
                 return self.attempt(FOLD, node)
         return None
 
     def keep(self, node: Node) -> tuple[Slot, ...]:
-        """Put `node` into the new graph, with its subgraphs rewritten."""
+        """Internal: put `node` into the new graph, with its subgraphs rewritten."""
         if bodies := node.op.bodies:
             rewritten: dict[str, Any] = {
                 role: Rewriter(body, self.rules, *self._extension_factories, parent=self).run()
@@ -219,17 +225,17 @@ class Rewriter(Builder):
         return super()._place(node)
 
     def attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
-        """What `rule` replaces `node` with. If it does not apply, it leaves no trace."""
-        # Within the bodies of its own node, a rule meets ever shallower nodes, so that ends too.
+        """Internal: what `rule` replaces `node` with. If it does not apply, it leaves no trace."""
+        # No rule applies to its own results, except inside their subgraphs, where nesting shrinks.
         depth = _nesting(node)
-        for busy, busy_depth in self._at_work:
-            if depth >= busy_depth and rule == busy:
+        for active, active_depth in self._active_rules:
+            if depth >= active_depth and rule == active:
                 return None
         checkpoint, outer_origin = self.checkpoint(), self.origin
         first_constant = len(self._new_constants)
         self.origin = derived_origin(node.origin, rule.name)
         self.facts.subject = lambda: node.label
-        self._at_work.append((rule, depth))
+        self._active_rules.append((rule, depth))
         replacement = None
         try:
             result = rule.function(self, node)
@@ -242,30 +248,30 @@ class Rewriter(Builder):
         except (NotApplicable, RuleError):
             raise
         except Error as error:
-            if cause := self._own_fault(node):
+            if cause := self._type_error(node):
                 raise NotApplicable(f"it cannot take its inputs: {cause}") from None
             raise RuleError(f"rule {rule.name} cannot replace {node.label}: {error}") from error
         except Exception as bug:
             bug.add_note(f"in rule {rule.name}, on {node.label}")
             raise
         finally:
-            self._at_work.pop()
+            self._active_rules.pop()
             self.origin = outer_origin
             constants = self._new_constants[first_constant:]
             if replacement is None:
                 self.rollback(checkpoint)
-            if replacement is None or not self._at_work:
+            if replacement is None or not self._active_rules:
                 del self._new_constants[first_constant:]
         if replacement is not None:
             made = self.nodes_since(checkpoint)
             self._inherit(node, replacement, made, constants)
-            if not made and not self._at_work:
+            if not made and not self._active_rules:
                 gone = (value.name for value in node.outputs if value is not None)
                 self._removed.update(dict.fromkeys(gone, derived_origin(node.origin, rule.name)))
         return replacement
 
-    def _own_fault(self, node: Node) -> Error | None:
-        """Folding may reveal that a node fails in every run. Its rules are not to blame then."""
+    def _type_error(self, node: Node) -> Error | None:
+        """Why `node` itself is ill-typed, as folding its inputs may reveal. No rule is to blame."""
         try:
             infer_types(node.op, node.inputs, len(node.outputs))
         except Error as error:

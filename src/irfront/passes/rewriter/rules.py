@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from attrs import frozen
 
@@ -14,13 +14,16 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ops.terms.term import Term
 
+if TYPE_CHECKING:
+    from irfront.passes.rewriter.rewriting import Rewriter
+
 Replacement: TypeAlias = Value | Sequence[Value | None] | None
-RuleFunction: TypeAlias = Callable[[Builder, Node[Any]], Replacement]
+RuleFunction: TypeAlias = Callable[["Rewriter", Node[Any]], Replacement]
 
 
 @frozen(repr=False)
 class Rule:
-    """A function from a builder and a node to the node's replacement. `@rule` makes one."""
+    """A function from a `Rewriter` and a node to the node's replacement. `@rule` makes one."""
 
     name: str
     """What `Origin.rules` and messages call it: the name of the function."""
@@ -30,7 +33,7 @@ class Rule:
     """The decorated function."""
 
     def __call__(self, b: Builder, node: Node[Any]) -> Replacement:
-        return self.function(b, node)
+        return self.function(cast("Rewriter", b), node)
 
     def __repr__(self) -> str:
         return f"<Rule {self.name} for {', '.join(root.__name__ for root in self.roots)}>"
@@ -39,7 +42,7 @@ class Rule:
 def rule(*roots: type[Op]) -> Callable[[RuleFunction], Rule]:
     """Make a rule for the nodes of these op classes out of the decorated function.
 
-    The function emits nodes with the builder and returns a value for each output of the node.
+    The function emits nodes with a `Rewriter` and returns a value for each output of the node.
     To leave the node alone it returns `None`, or raises `NotApplicable` with the reason.
     """
     if not roots or not all(isinstance(root, type) and issubclass(root, Op) for root in roots):

@@ -4,6 +4,7 @@ import numpy as np
 
 from irfront import ops
 from irfront.ir.builder import Builder
+from irfront.ir.domain import built_in_class
 from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, DType
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
@@ -43,7 +44,7 @@ def drop_idle_dropout(b: Builder, node: Node) -> list[Value] | None:
 
 @rule(*_NEUTRAL)
 def drop_neutral_operand(b: Builder, node: Node) -> Value | None:
-    neutral, positions = _NEUTRAL[type(node.op)]
+    neutral, positions = _NEUTRAL[built_in_class(node.op)]
     for position in positions:
         other: Value = node.inputs[1 - position]
         if is_filled_with(node.inputs[position], neutral) and same_shape(other, node.outputs[0]):
@@ -53,13 +54,13 @@ def drop_neutral_operand(b: Builder, node: Node) -> Value | None:
 
 @rule(ops.Neg, ops.Not)
 def drop_double_negation(b: Builder, node: Node) -> Value | None:
-    inner = producer(node.inputs[0], type(node.op))
+    inner = producer(node.inputs[0], built_in_class(node.op))
     return inner.inputs[0] if inner else None
 
 
 @rule(ops.Relu, ops.Abs, ops.Floor, ops.Ceil, ops.Round)
 def drop_repetition(b: Builder, node: Node) -> Value | None:
-    return node.inputs[0] if producer(node.inputs[0], type(node.op)) else None
+    return node.inputs[0] if producer(node.inputs[0], built_in_class(node.op)) else None
 
 
 @rule(ops.Where)

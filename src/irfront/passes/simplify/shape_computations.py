@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from irfront import ops
 from irfront.errors import NotApplicable
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Slot, Value
 from irfront.ops.terms.sizes import emit_sizes
@@ -63,7 +64,7 @@ def _chain_length(value: Value) -> int:
     """How many nodes of size arithmetic compute `value` now."""
     chain = [value.producer]
     for node in chain:
-        if node is not None and len(chain) < _LONGEST_CHAIN and not isinstance(node.op, ops.Shape):
+        if node is not None and len(chain) < _LONGEST_CHAIN and not is_a(node.op, ops.Shape):
             producers = (v.producer for v in node.inputs if v and v.contents is not None)
             chain += [p for p in dict.fromkeys(producers) if p and p not in chain]
     return len(chain)

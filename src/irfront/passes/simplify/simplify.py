@@ -3,14 +3,17 @@
 from irfront.ir.collector import collector_paused
 from irfront.ir.graph import Graph
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
+from irfront.passes.rewriter.folding import Folding, folding_rule
 from irfront.passes.rewriter.rewriting import Rewriter
 from irfront.passes.rewriter.rules import RuleIndex, rules_in
-from irfront.passes.simplify import constants, layout, no_ops, weights
+from irfront.passes.simplify import layout, no_ops, weights
 from irfront.passes.simplify.cse import CommonSubexpressions
 from irfront.passes.simplify.shape_computations import ShapeComputations
 from irfront.passes.simplify.transposes import sink_transposes
 
-_RULES = RuleIndex((if_as_taken_branch, *rules_in(constants, no_ops, layout, weights)))
+_RULES = RuleIndex(
+    (if_as_taken_branch, folding_rule(Folding.SIMPLIFY), *rules_in(no_ops, layout, weights))
+)
 
 
 @collector_paused()

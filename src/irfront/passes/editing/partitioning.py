@@ -1,17 +1,23 @@
 """Splits a graph between a backend and whatever runs the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import chain
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 from attrs import frozen
 
-from irfront.analysis.extraction import Cutter
-from irfront.analysis.qdq_groups import Group, qdq_groups
+from irfront import ops
 from irfront.displayable import Result
+from irfront.ir.domain import is_a
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node
+from irfront.passes.editing.extraction import Cutter
 from irfront.passes.lowering.keep import Keep, KeptOps
+
+Group: TypeAlias = tuple[Node, ...]
+
+_QUANTIZE = (ops.QuantizeLinear, ops.microsoft.QuantizeLinear)
+_DEQUANTIZE = (ops.DequantizeLinear, ops.microsoft.DequantizeLinear)
 
 
 @frozen(repr=False)
@@ -42,7 +48,7 @@ def partition(graph: Graph, keep: Keep) -> Partition:
 
     A node with subgraphs is supported only if everything in them is too. An operator stays with
     the DequantizeLinear nodes before it and the QuantizeLinear after it, and is supported only if
-    they all are. Each part dequantises its own operands.
+    they all are. Each part dequantizes its own operands.
     """
     kept = KeptOps(keep, graph)
     needed = nodes_needed_for(graph.outputs, graph.nodes)
@@ -51,7 +57,7 @@ def partition(graph: Graph, keep: Keep) -> Partition:
         and all(n in kept for body in node.op.bodies.values() for n in body.walk())
         for node in needed
     }
-    supported = {group: all(map(is_kept.get, group)) for group in qdq_groups(graph, needed)}
+    supported = {group: all(map(is_kept.get, group)) for group in _qdq_groups(graph, needed)}
     layers = min((_layers(supported, first) for first in (True, False)), key=len) or [[]]
     position = {node: index for index, node in enumerate(needed)}
     members = [sorted(set(chain(*layer)), key=position.__getitem__) for layer in layers]
@@ -71,7 +77,7 @@ def partition(graph: Graph, keep: Keep) -> Partition:
 
 
 def _layers(supported: dict[Group, bool], first: bool) -> list[list[Group]]:
-    """Each group in the earliest part that suits it, which leaves the least for later ones."""
+    """The groups of each part. A group goes into the earliest part that can run it."""
     numbers: dict[Node, int] = {}
     layers: dict[int, list[Group]] = {}
     for group, is_supported in supported.items():
@@ -81,3 +87,50 @@ def _layers(supported: dict[Group, bool], first: bool) -> list[list[Group]]:
         numbers |= dict.fromkeys(group, number)
         layers.setdefault(number, []).append(group)
     return [layers[number] for number in sorted(layers)]
+
+
+def _qdq_groups(graph: Graph, nodes: Sequence[Node]) -> list[Group]:
+    """`nodes` in groups, in an order in which they can run. Most nodes are a group of their own.
+
+    A quantized operator is grouped with the DequantizeLinear nodes before it, which may thus be in
+    several groups, and with the QuantizeLinear that follows it directly or after a Relu or Clip.
+    """
+    operands: dict[Node, Group] = {}
+    weights: set[Node] = set()
+    groups: list[list[Node]] = []
+    unfinished: dict[Node, list[Node]] = {}
+    for node in nodes:
+        sources = [value.producer for value in node.inputs if value and value.producer]
+        members = [*(member for source in sources for member in operands.get(source, ())), node]
+        if _computes_weight(node, weights):
+            weights.add(node)
+        if node in weights or is_a(node.op, *_DEQUANTIZE):
+            operands[node] = tuple(dict.fromkeys(members))
+            if any(value in graph.outputs for value in node.outputs):
+                groups.append(members)
+        elif sources and sources[0] in unfinished and _ends_group(graph, node):
+            unfinished[sources[0]].append(node)
+            if not is_a(node.op, *_QUANTIZE):
+                unfinished[node] = unfinished[sources[0]]
+        else:
+            groups.append(members)
+            if len(members) > 1 and not is_a(node.op, *_QUANTIZE):
+                unfinished[node] = members
+    return [tuple(group) for group in groups]
+
+
+def _computes_weight(node: Node, weights: Set[Node]) -> bool:
+    """Whether `node` quantizes or dequantizes a constant, or works only on such results."""
+    computed = [value for value in node.inputs if value and value.data is None]
+    if not computed:
+        return is_a(node.op, *_QUANTIZE, *_DEQUANTIZE)
+    return node.is_pure and all(value.producer in weights for value in computed)
+
+
+def _ends_group(graph: Graph, node: Node) -> bool:
+    """Whether `node` quantizes a result, or clamps it for that, and waits for nothing else."""
+    if any(value and value.producer for value in node.inputs[1:]):
+        return False
+    if is_a(node.op, ops.Relu, ops.Clip):
+        return any(is_a(user.op, *_QUANTIZE) for user in graph.users(node.outputs[0]))
+    return is_a(node.op, *_QUANTIZE)

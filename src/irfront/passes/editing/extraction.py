@@ -1,14 +1,17 @@
 """Cuts a graph of its own out of a larger one."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from attrs import evolve
 
 from irfront.errors import Error, quote
 from irfront.ir.builder import Builder
-from irfront.ir.graph import Graph, all_symbols, require_graphs
+from irfront.ir.dtypes import Array
+from irfront.ir.graph import Graph, Metadata, all_symbols, require_graphs
 from irfront.ir.inlining import Inliner
 from irfront.ir.names import Names
-from irfront.ir.node import Node, Value
+from irfront.ir.node import Node, Slot, Value
 from irfront.ir.types import Type, map_sizes, symbols_in
 from irfront.ops.control.flow import WithBodies
 from irfront.symbolic.dims import Dim, Size
@@ -40,7 +43,7 @@ def extract(
 
 
 def _require_free_to_vary(inputs: Iterable[Value], nodes: Sequence[Node]) -> None:
-    """A subgraph has built in what was known of the values that it reads from outside."""
+    """Refuse an input whose known elements a subgraph was typed with, since they may now change."""
     source = {value: value for value in inputs if _has_known_elements(value)}
     for node in nodes:
         for value in _read_by_bodies(node):
@@ -65,7 +68,7 @@ def _read_by_bodies(node: Node) -> list[Value]:
 
 
 class Cutter:
-    """Cuts pieces out of one graph. A compound size gets the same symbol in all of them."""
+    """Makes graphs of some nodes of one graph. A compound size gets one symbol in all of them."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -73,18 +76,46 @@ class Cutter:
         self._stand_ins: dict[Size, Dim] = {}
 
     def cut(
-        self, inputs: Sequence[Value], nodes: Sequence[Node], outputs: Sequence[Value], name: str
+        self,
+        inputs: Iterable[Value],
+        nodes: Sequence[Node],
+        outputs: Iterable[Value],
+        name: str,
+        *,
+        constants: Mapping[Value, Array] = {},
+        types: Mapping[Value, Type] = {},
+        probes: Collection[Value] = (),
+        bare: bool = False,
     ) -> Graph:
-        """`nodes` as a graph, typed anew from its inputs."""
+        """`nodes` as a graph with a new input for each of `inputs`, in order, and typed anew.
+
+        `constants` replaces values by arrays, and `types` gives inputs other types. `probes` are
+        inputs that `nodes` compute too: their readers get the input `true_NAME`, and `outputs` the
+        computed value. A `bare` graph has no defaults, requirements, doc strings or metadata.
+        """
         b, graph = Builder(name), self._graph
         b.names.taken.update(value.name for node in nodes for value in node.outputs if value)
-        inliner = Inliner(b)
-        inliner.values = {value: self._input(b, value) for value in inputs}
-        symbols = frozenset[str]().union(*(symbols_in(v.type) for v in inliner.values.values()))
-        inliner.sizes = {name: Dim(name) for name in symbols}
-        b.facts.assume(need for need in graph.constraints if need.symbols <= symbols)
+        inliner = _CutInliner(b, probes, bare)
+        for value, array in constants.items():
+            inliner.values[value] = b.constant(array, name=value.name)
+        symbols: set[str] = set()
+        for value in inputs:
+            type_ = types.get(value) or self.plain_type(value.type)
+            symbols |= symbols_in(type_)
+            inliner.values[value] = b.input(
+                b.names.fresh(f"true_{value.name}") if value in probes else value.name,
+                type_,
+                default=None if bare else graph.defaults.get(value.name),
+            )
+        inliner.sizes = {symbol: Dim(symbol) for symbol in symbols}
+        metadata = graph.metadata
+        if bare:
+            metadata = Metadata(opsets=metadata.opsets, ir_version=metadata.ir_version)
+        else:
+            b.facts.assume(need for need in graph.constraints if need.symbols <= symbols)
         inliner.nodes(nodes)
-        return b.finish(map(inliner.operand, outputs), metadata=graph.metadata)
+        results = (inliner.probed.get(value) or inliner.operand(value) for value in outputs)
+        return b.finish(results, metadata=metadata)
 
     def plain_type(self, type_: Type) -> Type:
         """`type_` with a symbol in place of each compound size."""
@@ -99,6 +130,19 @@ class Cutter:
 
         return map_sizes(type_, plain)
 
-    def _input(self, b: Builder, value: Value) -> Value:
-        default = self._graph.defaults.get(value.name)
-        return b.input(value.name, self.plain_type(value.type), default=default)
+
+class _CutInliner(Inliner):
+    def __init__(self, b: Builder, probes: Collection[Value], bare: bool) -> None:
+        super().__init__(b)
+        self._probes, self._bare = probes, bare
+        self.probed: dict[Value, Value] = {}
+        """The computed value of each probe."""
+
+    def node(self, node: Node, operands: Sequence[Slot]) -> Sequence[Slot]:
+        if self._bare:  # A node's metadata may hold the stack traces of a private model.
+            self.b.origin = evolve(node.origin, doc="", properties=())
+        results = super().node(node, operands)
+        for old, new in zip(node.outputs, results, strict=True):
+            if old in self._probes:
+                self.probed[old] = self.b.rename(new, old.name)
+        return results
