@@ -6,7 +6,7 @@ from attrs import evolve
 import irfront
 from irfront import Dim, Requirement
 from irfront.display.aliases import Aliases
-from irfront.display.requirements import in_words
+from irfront.display.summary import in_words
 from tests.display.support import pyramid
 from tests.support import model
 

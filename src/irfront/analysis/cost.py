@@ -1,4 +1,4 @@
-"""What a graph takes to run, as formulas in its symbols."""
+"""What a graph takes to run, as expressions in its symbols."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -42,18 +42,18 @@ class NodeCost:
     parameter_bytes: int
     """The size of the constants that it reads, even if other nodes read them too."""
     live_bytes: Size
-    """All the tensors that exist as it finishes, its inputs and outputs among them."""
+    """The size of all tensors that exist as it finishes, its inputs and outputs included."""
 
 
 @frozen(repr=False, kw_only=True)
 class Cost(Result):
     """Multiply-accumulates and memory, for inputs that are not empty.
 
-    Sizes that depend on data appear in the formulas as their own symbols.
+    Sizes that depend on data appear in the expressions as their own symbols.
     """
 
     macs: Size
-    """Of convolutions, matrix products, attention and recurrent layers."""
+    """The multiply-accumulates of convolutions, matrix products, attention and recurrent layers."""
     parameters: int
     """The elements of all constants and defaults."""
     parameter_bytes: int
@@ -62,7 +62,7 @@ class Cost(Result):
     """The most that inputs and activations take at once, if the nodes run in order and each
     output has a buffer of its own until its last use."""
     nodes: Mapping[Node, NodeCost]
-    """For each node that an output depends on."""
+    """The `NodeCost` of each node that an output depends on."""
     uncounted: tuple[Node, ...]
     """The nodes that the totals cover only in part: operators that state no `macs`, loops of
     unknown length, and those with sequences or tensors of unknown rank."""
@@ -87,7 +87,7 @@ class Cost(Result):
 
     def __repr__(self) -> str:
         macs = f"{self.macs:,}" if isinstance(self.macs, int) else printable(str(self.macs))
-        macs = macs if len(macs) <= 120 else "a long formula of"
+        macs = macs if len(macs) <= 120 else "a long expression of"
         return f"<Cost: {macs} MACs, {self.parameters:,} parameters>"
 
 
@@ -146,14 +146,14 @@ def _work(node: Node) -> tuple[Size, Size, bool]:
         each.peak_bytes - _total(_bytes(value.type) for value in body.inputs)
         for body, each in zip(bodies, costs, strict=True)
     )
-    # Sizes that change from one run of a body to the next have no formula outside it.
+    # Sizes that change from one run of a body to the next have no expression outside it.
     if not symbols_of(most) | symbols_of(peak) <= outer or (runs is None and most != 0):
         return 0, 0, False
     return most * (1 if runs is None else runs), peak, not any(each.uncounted for each in costs)
 
 
 def _runs(node: Node) -> Size | None:
-    """How often a body of `node` runs at most."""
+    """The most times that a subgraph of `node` can run, if that is known."""
     if isinstance(node.op, ops.Scan):
         first = node.op.own(node.inputs)[-node.op.num_scan_inputs]
         return first.shape[(node.op.scan_input_axes or (0,))[0]] if first.shape else None
@@ -179,18 +179,18 @@ def _stored(values: Iterable[Value | None]) -> tuple[int, int]:
 
 
 def _largest(sizes: Iterable[Size]) -> Size:
-    """The maximum, without the sizes that provably never are it."""
+    """The maximum of `sizes`, leaving out each that provably never exceeds another."""
     distinct = list(dict.fromkeys(sizes))
     symbols = sorted(frozenset[str]().union(*map(symbols_of, distinct)))
     points = [dict.fromkeys(symbols, low) | {s: 400} for low in (1, 20) for s in symbols or [""]]
     samples = {size: [_sample(size, point) for point in points] for size in distinct}
-    rivals: list[Size] = []
+    candidates: list[Size] = []
     for size in sorted(distinct, key=lambda size: -sum(samples[size])):
         # Proofs are slow to fail, so try only those that the samples do not refute.
-        above = (rival for rival in rivals if all(map(le, samples[size], samples[rival])))
-        if not any(is_at_most(size, rival) for rival in islice(above, _PROOFS_PER_SIZE)):
-            rivals.append(size)
-    return maximum(*rivals)
+        above = (other for other in candidates if all(map(le, samples[size], samples[other])))
+        if not any(is_at_most(size, other) for other in islice(above, _PROOFS_PER_SIZE)):
+            candidates.append(size)
+    return maximum(*candidates)
 
 
 def _sample(size: Size, point: Mapping[str, int]) -> int:

@@ -1,12 +1,15 @@
-"""What changed between two graphs."""
+"""`diff`: pairs the nodes of two graphs by structure, and reports what changed."""
 
+import hashlib
 import math
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 from attrs import field, frozen
 
-from irfront.analysis.alignment import Alignment
 from irfront.displayable import Result
 from irfront.errors import quote
 from irfront.ir.data import TensorData
@@ -18,6 +21,12 @@ from irfront.ir.types import Type, map_sizes
 from irfront.symbolic.dims import Dim, substitute
 
 _CHUNK = 2**18
+Key: TypeAlias = Callable[[Node], Hashable]
+
+_NAMING_FIELDS = ("types", "captured")
+"""The fields of opaque ops that only repeat the names of symbols and values."""
+_NAN: Hashable = object()
+"""Stands for NaN, which does not equal itself."""
 
 
 @frozen
@@ -70,7 +79,7 @@ class Diff(Result):
 def diff(a: Graph, b: Graph) -> Diff:
     """The nodes that were removed, added or changed from `a` to `b`. Renaming is no change."""
     require_graphs(a, b)
-    aligned = Alignment(a, b)
+    aligned = _Alignment(a, b)
     pairs = ((old, aligned.nodes[old]) for old in a.nodes if old in aligned.nodes)
     changes = (
         Change(old, new, details, weight_error=_weight_error(aligned, old, new))
@@ -85,7 +94,138 @@ def diff(a: Graph, b: Graph) -> Diff:
     )
 
 
-def _details(aligned: Alignment, old: Node, new: Node) -> Iterator[str]:
+class _Fingerprints:
+    """Value numbering across graphs: nodes and constants of equal structure get equal numbers."""
+
+    def __init__(self) -> None:
+        self.own: dict[Node, int] = {}
+        """For each node, the number of its op and constants."""
+        self.deep: dict[Node, int] = {}
+        """For each node, the number of it together with all that it is computed from."""
+        self._numbers: dict[Hashable, int] = {}
+        self._digests: dict[int, int] = {}
+
+    def add(self, graph: Graph, inputs: Iterable[Value]) -> int:
+        """Number the nodes of `graph`, and return the number of the whole graph."""
+        values: dict[Value | None, Hashable] = {v: k for k, v in enumerate(inputs)}
+        for node in graph.nodes:
+            constants = tuple(self._of_constant(value) for value in node.inputs)
+            self.own[node] = self._number((self.of_op(node), constants, len(node.outputs)))
+            self.deep[node] = self._number((self.own[node], *map(values.get, node.inputs)))
+            values |= {v: (self.deep[node], k) for k, v in enumerate(node.outputs) if v}
+        return self._number(tuple((values.get(v), self._of_constant(v)) for v in graph.outputs))
+
+    def of_op(self, node: Node) -> Hashable:
+        """The operator and its attributes."""
+        return node.op.op_type, *self.of_fields(node).items()
+
+    def of_fields(self, node: Node) -> dict[str, Hashable]:
+        """Each attribute in a hashable form, in which a subgraph or a tensor is its number."""
+        names = (f.name for f in attrs.fields(type(node.op)) if f.name not in _NAMING_FIELDS)
+        return {name: self._of_field(getattr(node.op, name)) for name in names}
+
+    def same_constant(self, one: Value | None, other: Value | None) -> bool:
+        """Whether both are equal constants, or neither is a constant."""
+        return self._of_constant(one) == self._of_constant(other)
+
+    def _of_constant(self, value: Value | None) -> int | None:
+        return None if value is None or value.data is None else self._of_data(value.data)
+
+    def _of_field(self, item: Any) -> Hashable:
+        if isinstance(item, Graph):
+            return self._once(item, lambda: self.add(item, item.inputs))
+        if isinstance(item, TensorData):
+            return self._of_data(item)
+        if isinstance(item, np.ndarray):
+            return item.dtype, item.shape, self._of_field(item.tolist())
+        if isinstance(item, tuple | list):
+            return tuple(map(self._of_field, item))
+        if isinstance(item, Mapping):
+            return frozenset((key, self._of_field(entry)) for key, entry in item.items())
+        return _NAN if item != item else item
+
+    def _of_data(self, data: TensorData) -> int:
+        return self._once(data, lambda: self._number((data.dtype, data.shape, _digest(data))))
+
+    def _once(self, item: object, number: Callable[[], int]) -> int:
+        if id(item) not in self._digests:
+            self._digests[id(item)] = number()
+        return self._digests[id(item)]
+
+    def _number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+
+class _Alignment:
+    """Pairs the nodes with equal fingerprints first, then their neighbours by looser keys."""
+
+    def __init__(self, a: Graph, b: Graph) -> None:
+        self.fingerprints = _Fingerprints()
+        self.nodes: dict[Node, Node] = {}
+        """For each node of the first graph that has a partner in the second, that partner."""
+        self.paired: set[Node] = set()
+        """All those partners."""
+        self.inputs = _pair_inputs(a, b)
+        self._a, self._b = a, b
+        self.fingerprints.add(a, self.inputs.keys())
+        self.fingerprints.add(b, self.inputs.values())
+        deep, own = self.fingerprints.deep.__getitem__, self.fingerprints.own.__getitem__
+        self._grow(deep, forwards=False)
+        self._pair(a.nodes, b.nodes, deep)
+        self._grow(own)
+        self._pair(a.nodes, b.nodes, own, if_unique=True)
+        self._pair(a.nodes, b.nodes, lambda node: (own(node), node.name))
+        self._grow(own)
+        self._pair(a.nodes, b.nodes, lambda node: (node.op.op_type, node.name))
+        self._grow(lambda node: node.op.op_type)
+
+    def counterpart(self, value: Value) -> Value | None:
+        """The value of the second graph that stands where `value` does in the first."""
+        if value.producer is None or value.producer not in self.nodes:
+            return self.inputs.get(value)
+        outputs = self.nodes[value.producer].outputs
+        return next(iter(outputs[value.producer.outputs.index(value) :]), None)
+
+    def _grow(self, key: Key, *, forwards: bool = True) -> None:
+        """Pair the neighbours of paired nodes that have equal keys, until no more are found."""
+        pending = deque(
+            [*zip(self._a.outputs, self._b.outputs, strict=False), *self.inputs.items()]
+        )
+        for old, new in self.nodes.items():
+            pending += _neighbours(old, new)
+        seen = set()
+        while pending:
+            pair = one, other = pending.popleft()
+            if pair in seen or one is None or other is None:
+                continue
+            seen.add(pair)
+            found = self._pair(filter(None, [one.producer]), filter(None, [other.producer]), key)
+            if forwards and self.counterpart(one) is other:
+                found += self._pair(self._a.users(one), self._b.users(other), key)
+            for old in found:
+                pending += _neighbours(old, self.nodes[old])
+
+    def _pair(
+        self, olds: Iterable[Node], news: Iterable[Node], key: Key, *, if_unique: bool = False
+    ) -> list[Node]:
+        """Pair the free nodes that have equal keys, in order. Returns those of the first graph."""
+        groups: defaultdict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+        for side, (nodes, taken) in enumerate([(olds, self.nodes), (news, self.paired)]):
+            for node in nodes:
+                if node not in taken:
+                    groups[key(node)][side].append(node)
+        pairs = {
+            old: new
+            for left, right in groups.values()
+            if not if_unique or len(left) == len(right) == 1
+            for old, new in zip(left, right, strict=False)
+        }
+        self.nodes |= pairs
+        self.paired.update(pairs.values())
+        return list(pairs)
+
+
+def _details(aligned: _Alignment, old: Node, new: Node) -> Iterator[str]:
     before, after = aligned.fingerprints.of_fields(old), aligned.fingerprints.of_fields(new)
     for name in (name for name in before if before[name] != after.get(name)):
         was, now = (format_attributes(node.op).get(name, "the default") for node in (old, new))
@@ -97,7 +237,7 @@ def _details(aligned: Alignment, old: Node, new: Node) -> Iterator[str]:
         yield "it has other outputs"
 
 
-def _operand(aligned: Alignment, old: Value | None, new: Value | None) -> str:
+def _operand(aligned: _Alignment, old: Value | None, new: Value | None) -> str:
     if old is None or new is None:
         return "" if old is new else "was added" if old is None else "was dropped"
     if old.data is not None and new.data is not None:
@@ -108,7 +248,7 @@ def _operand(aligned: Alignment, old: Value | None, new: Value | None) -> str:
         if old.shape == new.shape:
             return f"was {dtype_name(old.dtype)}, is {dtype_name(new.dtype)}"
         return f"was {old.type}, is {new.type}"
-    # An edge that moved because its node came or went says nothing new.
+    # If the producer was added or removed, that is reported already.
     came = new.producer is not None and new.producer not in aligned.paired
     went = old.producer is not None and old.producer not in aligned.nodes
     if came or went or aligned.counterpart(old) is new:
@@ -116,7 +256,7 @@ def _operand(aligned: Alignment, old: Value | None, new: Value | None) -> str:
     return f"was {quote(old.name)}, is {quote(new.name)}"
 
 
-def _weight_error(aligned: Alignment, old: Node, new: Node) -> float | None:
+def _weight_error(aligned: _Alignment, old: Node, new: Node) -> float | None:
     errors = [
         _largest_difference(one.data, other.data)
         for one, other in zip(old.inputs, new.inputs, strict=False)
@@ -128,7 +268,7 @@ def _weight_error(aligned: Alignment, old: Node, new: Node) -> float | None:
 
 
 def _largest_difference(one: TensorData, other: TensorData) -> float:
-    """NaN is no distance from NaN, and infinitely far from any number."""
+    """The largest absolute difference. It is 0 for two NaNs, and infinite for just one."""
     integers = is_integer(one.dtype) and is_integer(other.dtype)
     wide = np.complex128 if COMPLEX & {one.dtype, other.dtype} else np.float64
     left, right, largest = one.peek().ravel(), other.peek().ravel(), 0.0
@@ -143,7 +283,7 @@ def _largest_difference(one: TensorData, other: TensorData) -> float:
     return largest
 
 
-def _inputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
+def _inputs(aligned: _Alignment, a: Graph, b: Graph) -> Iterator[str]:
     for old in a.inputs:
         new = aligned.inputs.get(old)
         if new is None:
@@ -160,7 +300,7 @@ def _inputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
         yield "the inputs are in another order"
 
 
-def _outputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
+def _outputs(aligned: _Alignment, a: Graph, b: Graph) -> Iterator[str]:
     if len(a.outputs) != len(b.outputs):
         yield f"the number of outputs changed from {len(a.outputs)} to {len(b.outputs)}"
     for position, (old, new) in enumerate(zip(a.outputs, b.outputs, strict=False)):
@@ -169,5 +309,27 @@ def _outputs(aligned: Alignment, a: Graph, b: Graph) -> Iterator[str]:
 
 
 def _anonymous(type_: Type, graph: Graph) -> Type:
+    """`type_` with its symbols numbered, so that renaming one is no change."""
     numbered = {symbol: Dim(f"#{number}") for number, symbol in enumerate(graph.symbols)}
     return map_sizes(type_, lambda size: substitute(size, numbered))
+
+
+def _pair_inputs(a: Graph, b: Graph) -> dict[Value, Value]:
+    """Pair the inputs that have the same name, and the rest in order."""
+    named = {value.name: value for value in b.inputs}
+    pairs = {value: named.pop(value.name) for value in a.inputs if value.name in named}
+    return pairs | dict(zip((v for v in a.inputs if v not in pairs), named.values(), strict=False))
+
+
+def _neighbours(old: Node, new: Node) -> list[tuple[Any, Any]]:
+    return [
+        *zip(old.inputs, new.inputs, strict=False),
+        *zip(old.outputs, new.outputs, strict=False),
+    ]
+
+
+def _digest(data: TensorData) -> bytes:
+    array = data.peek()
+    if array.dtype == STRING:
+        return hashlib.sha256(repr(array.tolist()).encode()).digest()
+    return hashlib.sha256(np.ravel(array).view(np.uint8).data).digest()

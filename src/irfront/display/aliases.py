@@ -15,7 +15,7 @@ from irfront.ops.tensor.selection import NonZero
 from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
 
 _MAX_NAME = 16
-_MAX_FORMULA = 28
+_MAX_EXPRESSION = 28
 _GENERATED = re.compile(r"\W|\d$|^unk_|dynamic", re.IGNORECASE)
 _LAYOUTS = {2: "NL", 3: "NCL", 4: "NCHW", 5: "NCDHW"}
 
@@ -51,11 +51,11 @@ class Aliases:
         return str(self.size(Dim(name)))
 
     def type(self, type_: Type, *, exact: bool = False) -> str:
-        """The text of a type. Unless it is to be `exact`, a long formula is left out whole."""
+        """The text of a type. Unless it is to be `exact`, a long size is shown as `…`."""
 
         def written(size: Size) -> Size:
             short = self.size(size)
-            return short if exact or len(str(short)) <= _MAX_FORMULA else Dim("…")
+            return short if exact or len(str(short)) <= _MAX_EXPRESSION else Dim("…")
 
         if (type_, exact) not in self._texts:
             self._texts[type_, exact] = str(map_sizes(type_, written))
@@ -106,7 +106,7 @@ class Aliases:
 
 
 def _input_axes(graph: Graph) -> Iterator[tuple[str, str]]:
-    """Symbols with the letters of their axes, from the last input to the first."""
+    """Symbols with the letters of their axes. The first input comes last, so it wins in a dict."""
     has_windows = any(hasattr(node.op, "strides") for node in graph.nodes)
     for value in reversed(graph.inputs):
         shape = value.shape or () if isinstance(value.type, TensorType) else ()

@@ -1,4 +1,4 @@
-"""A cost in numbers: at an example size, by operator and by scope."""
+"""A cost at an example size, in total, by operator and by scope."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,9 +11,8 @@ from irfront.display import description as d
 from irfront.display.aliases import Aliases
 from irfront.display.colours import COLOURS
 from irfront.display.structure import titles
-from irfront.display.structure.folding import Folding
-from irfront.display.structure.outline import Outline
-from irfront.display.structure.scopes import NameScope, scope_name
+from irfront.display.structure.grouping import Grouping
+from irfront.display.structure.outline import NameScope, Outline, scope_name
 from irfront.display.values import weight_bytes
 from irfront.display.wording import (
     by_pattern,
@@ -32,12 +31,12 @@ from irfront.ir.traits import Family
 from irfront.symbolic.dims import Size, evaluate, symbols_of
 from irfront.symbolic.search import find_sizes
 
-_MAX_FORMULA = 48
+_MAX_EXPRESSION = 48
 _MAX_SCOPES = 10
 
 
 class Share(NamedTuple):
-    """What some nodes take of the whole. `name` is a node's, or what opens a group in `draw`."""
+    """The cost of some nodes. `name` is that of their only node, or of their box in `draw`."""
 
     title: str
     name: str
@@ -47,12 +46,14 @@ class Share(NamedTuple):
 
 
 class CostTable:
-    """The figures of a cost at the `example` sizes. One that has no value there counts as 0."""
+    """The figures of a cost at the `example` sizes. One that is undefined there is 0."""
 
     def __init__(self, cost: Cost, aliases: Aliases) -> None:
         self.cost, self._aliases = cost, aliases
-        formulas = (size for each in cost.nodes.values() for size in (each.macs, each.live_bytes))
-        symbols = frozenset[str]().union(*map(symbols_of, {*formulas, cost.peak_bytes}))
+        expressions = (
+            size for each in cost.nodes.values() for size in (each.macs, each.live_bytes)
+        )
+        symbols = frozenset[str]().union(*map(symbols_of, {*expressions, cost.peak_bytes}))
         sizes = _example_sizes(cost.graph, symbols, cost.sizes, aliases)
         self.example = {s: n for s, n in sizes.items() if s in symbols or s in cost.sizes}
         self._number = cache(lambda size: _evaluate(size, sizes))
@@ -91,14 +92,14 @@ class CostTable:
         return {
             "Not counted": operator_counts(cost.uncounted),
             "Cost at": d.Items(list(map(d.code, self.sizes()))),
-            "MACs": (d.strong(format_count(self.macs)), d.faint(self._formula(cost.macs, ""))),
+            "MACs": (d.strong(format_count(self.macs)), d.faint(self._expression(cost.macs, ""))),
             "Parameters": (
                 d.strong(format_count(cost.parameters)),
                 d.faint(f"({format_bytes(cost.parameter_bytes)})"),
             ),
             "Peak memory": (
                 d.strong(format_bytes(self.peak_bytes)),
-                d.faint(self._formula(cost.peak_bytes, " bytes")),
+                d.faint(self._expression(cost.peak_bytes, " bytes")),
                 d.faint(f"at {shorten(self.peak_node.label, 70)}" if self.peak_node else ""),
             ),
             "By operator": d.Items(operators) if len(operators) > 1 else "",
@@ -114,7 +115,7 @@ class CostTable:
         return sorted((share for share in shares if share.macs), key=lambda share: -share.macs)
 
     def _by_scope(self) -> list[Share]:
-        """The scopes that have MACs, the costliest first. Failing those, a picture's boxes."""
+        """The scopes that have MACs, the costliest first. Without scopes, the boxes of `draw`."""
         shares = list(self._named_shares())
         if max((share.macs for share in shares if not share.title), default=0) > self.macs / 2:
             shares = list(self._structural_shares())
@@ -122,8 +123,10 @@ class CostTable:
         return sorted(named, key=lambda share: -share.macs)
 
     def _named_shares(self) -> Iterator[Share]:
-        """A scope with most of the MACs is split. Those that differ in a number share a row, if
-        they cost the same or are many."""
+        """A share for each outermost scope, but a scope with most of the MACs is split up.
+
+        Scopes whose names differ only in a number are added up, if they cost the same or are many.
+        """
         scope: NameScope = ()
         nodes, count = [node for node in self.outline.order if self.node_macs.get(node)], 0
         while nodes:
@@ -145,11 +148,14 @@ class CostTable:
 
     def _structural_shares(self) -> Iterator[Share]:
         outline = self.outline
-        for group in Folding(outline, outline.order, 2 * _MAX_SCOPES, opens_repeats=False).groups:
+        for group in Grouping(outline, outline.order, 2 * _MAX_SCOPES, opens_repeats=False).groups:
             if group.node:
                 title, name = operator_name(group.node.op), group.node.name
             else:
-                title, name = titles.describe(group, outline, ())[0], titles.handle(group, outline)
+                title, name = (
+                    titles.describe(group, outline, ())[0],
+                    titles.box_name(group, outline),
+                )
             yield self._share(title, "" if name == title else name, group.nodes)
 
     def _share(self, title: str, name: str, nodes: Sequence[Node]) -> Share:
@@ -159,10 +165,10 @@ class CostTable:
         family = families.most_common(1)[0][0]
         return Share(title, name, families.total(), weight_bytes(nodes), COLOURS[family].border)
 
-    def _formula(self, size: Size, unit: str) -> str:
-        """`= formula`, if there is one and it is short."""
+    def _expression(self, size: Size, unit: str) -> str:
+        """`= expression`, if there is one and it is short."""
         text = "" if isinstance(size, int) else str(self._aliases.size(size))
-        return f"= {text}{unit}" if 0 < len(text) <= _MAX_FORMULA else ""
+        return f"= {text}{unit}" if 0 < len(text) <= _MAX_EXPRESSION else ""
 
 
 def operator_chip(op: Op, count: int | None = None) -> d.Chip:
@@ -191,7 +197,7 @@ def _example_sizes(
         by_letter: dict[str | None, int] = {"N": 1, "H": image, "W": image, "L": length}
         return {s: fixed.get(s, by_letter.get(letter, 128)) for s, letter in letters.items()}
 
-    # A length that must be well over 128 is that of a waveform, which gets a second.
+    # A length that must be well over 128 is probably audio, so try one second at 16 kHz.
     for sizes in (*map(usual, (224, 256, 512)), usual(224, 16_000)):
         if all(each.holds(sizes) for each in constraints):
             return sizes

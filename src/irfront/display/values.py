@@ -16,7 +16,7 @@ _MAX_ENTRIES = 8
 
 
 def is_size(value: Value) -> bool:
-    """Whether a value is small and its entries are all known, as numbers or formulas."""
+    """Whether a value is small and its entries are all known, as numbers or expressions."""
     if value.contents is None:
         return value.known is not None
     return all(entry is not None for entry in value.contents.flat)

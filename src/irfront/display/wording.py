@@ -45,7 +45,7 @@ def operator_name(op: Op) -> str:
 
 
 def format_share(share: float) -> str:
-    """A percentage that is 0 only for nothing, and 100 only for all."""
+    """A percentage that is never rounded to 0% or 100%."""
     return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 

@@ -15,7 +15,7 @@ def test_every_node_has_a_box_in_its_home_and_draw_opens_the_same_views(make):
     for node in graph.walk():
         assert node in [target for target, _ in views.home[node].targets.values()]
     for view in views.all[1:6]:
-        if view.handle:
+        if view.box_name:
             assert (
-                Picture(irfront.draw(graph, scope=view.handle)).titles == Picture(view.svg).titles
+                Picture(irfront.draw(graph, scope=view.box_name)).titles == Picture(view.svg).titles
             )

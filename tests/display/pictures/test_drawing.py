@@ -54,7 +54,7 @@ def test_subgraphs_are_clusters_that_read_captured_values_directly():
 
 def test_unknown_operators_and_ranks():
     picture = Picture(irfront.draw(with_unknown_operator()))
-    assert picture.boxes["acme.Magic"] == ["magic", "attributes=(level=3,)"]
+    assert picture.boxes["acme.Magic"] == ["magic", "attributes=(level=3)"]
     assert ["f32[...]"] in picture.edges
 
 
@@ -112,7 +112,7 @@ def test_highlight_takes_nodes_values_and_names():
     ]
 
 
-def test_a_folded_box_shows_the_highlight_of_its_nodes():
+def test_a_group_shows_the_highlight_of_its_nodes():
     picture = Picture(irfront.draw(layers(), highlight="/net/layer.5/mlp/relu2"))
     assert picture.marked == ["/net/layer.0/mlp/relu2"]
     picture = Picture(irfront.draw(layers(), scope="/net", highlight="/net/layer.5/mlp/relu2"))

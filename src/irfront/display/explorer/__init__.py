@@ -1,1 +1,1 @@
-"""`explore`: every view of a graph laid out ahead, in one interactive page."""
+"""`explore`: one interactive page, with every view of a graph laid out in advance."""

@@ -118,7 +118,7 @@ def by_trace(graph: Graph, trace: Trace) -> list[Colouring]:
 
 
 def by_comparison(graph: Graph, comparison: Comparison) -> list[Colouring]:
-    """By the relative error that a node adds, and by all that its results have."""
+    """By the relative error that a node adds, and by the total error of its results."""
     if comparison.graph is not graph:
         raise Error("explore the second of the two compared graphs, which is comparison.graph")
     deviations = [(each.node, each) for each in comparison.values() if each.node]
@@ -129,7 +129,7 @@ def by_comparison(graph: Graph, comparison: Comparison) -> list[Colouring]:
     ]
     steps, remark = _percentages(1e-4, 1e-3, 0.01, 0.1), "Relative to the first graph's values."
     return [
-        # Of a node's several results, the worst comes last and stays.
+        # Sorted, so that a node with several results gets the score of the worst.
         Colouring(
             name,
             steps,

@@ -1,4 +1,4 @@
-"""Every picture that clicks can reach."""
+"""The views of the page: one picture for the graph, and one for each box that opens."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -8,24 +8,24 @@ from attrs import define, field
 from irfront.display.aliases import Aliases
 from irfront.display.pictures.diagram import Cluster, Diagram
 from irfront.display.pictures.dot import box_id, cluster_id
-from irfront.display.pictures.drawing import MAX_BOXES, MAX_UNFOLDED, as_drawing
-from irfront.display.structure.folding import Folding, Group
+from irfront.display.pictures.drawing import MAX_BOXES, MAX_UNGROUPED, as_drawing
+from irfront.display.structure.grouping import Group, Grouping
 from irfront.display.structure.outline import Outline, outlines_of
 from irfront.display.wording import shorten
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 
 _OVERVIEW_BOXES = 16
-"""The first view is to be taken in at a glance."""
+"""Fewer than in other views, so that the first one can be read at a glance."""
 
 
 @define(eq=False)
 class View:
-    """One picture. `parent` is the view where it is first reached, and `handle` its `scope`."""
+    """One picture. It is first reached from `parent`, and `draw` opens it by `box_name`."""
 
     number: int
     title: str
-    handle: str
+    box_name: str
     parent: "View | None"
     outline: Outline
     nodes: Sequence[Node]
@@ -36,16 +36,18 @@ class View:
 
 
 class Views:
-    """`all` the views of a graph, the whole graph first, and the `home` view of each node."""
+    """The views of a graph."""
 
     def __init__(self, graph: Graph, aliases: Aliases, title: str = "graph") -> None:
         self.all: list[View] = []
+        """Every view. The first shows the whole graph."""
         self.home: dict[Node, View] = {}
+        """For each node, the view in which to show it."""
         self._aliases, self._outlines = aliases, outlines_of(graph)
         self._by_key: dict[Hashable, View] = {}
         self._drawn: set[Node] = set()
         self.whole(graph, title, None)
-        for view in self.all:  # Laying one out appends those that it leads to.
+        for view in self.all:  # The list grows: a layout adds the views that its boxes open.
             self._lay_out(view)
 
     def whole(self, graph: Graph, title: str, parent: View | None) -> View:
@@ -54,10 +56,10 @@ class Views:
         return self._view(graph, title, "", parent, outline, outline.order)
 
     def _opened(
-        self, group: Group, outline: Outline, title: str, handle: str, parent: View
+        self, group: Group, outline: Outline, title: str, box_name: str, parent: View
     ) -> View:
         key = group.nodes[0], group.nodes[-1]
-        return self._view(key, title, handle, parent, outline, group.nodes)
+        return self._view(key, title, box_name, parent, outline, group.nodes)
 
     def _view(self, key: Hashable, title: str, *fields: Any) -> View:
         if key not in self._by_key:
@@ -67,16 +69,16 @@ class Views:
 
     def _lay_out(self, view: View) -> None:
         limit = MAX_BOXES if view.parent else _OVERVIEW_BOXES
-        folding = Folding(
-            view.outline, view.nodes, limit, unfolded=MAX_UNFOLDED, is_opened=bool(view.handle)
+        grouping = Grouping(
+            view.outline, view.nodes, limit, ungrouped=MAX_UNGROUPED, is_opened=bool(view.box_name)
         )
-        diagram = Diagram(folding, self._outlines, self._aliases)
+        diagram = Diagram(grouping, self._outlines, self._aliases)
         view.svg, view.notes = as_drawing(diagram).svg, diagram.notes
         self.home |= {node: view for node in view.nodes if node not in self._drawn}
-        self._drawn.update(group.node for group in folding.groups if group.node)
+        self._drawn.update(group.node for group in grouping.groups if group.node)
         # A node that only computes sizes has no box, but its subgraphs have views all the same.
         for node in view.nodes:
-            if node in self._drawn or node in folding.hidden:
+            if node in self._drawn or node in grouping.hidden:
                 for name, body in node.op.bodies.items():
                     self.whole(body, f"{shorten(node.name, 40)}: {name}", view)
         for cluster in _clusters(diagram.root):

@@ -1,1 +1,1 @@
-"""`draw`: from folded nodes to boxes, DOT and SVG."""
+"""`draw`: from groups of nodes to boxes, DOT and SVG."""

@@ -1,4 +1,4 @@
-"""Turns nodes into the boxes, edges and clusters of a drawing."""
+"""The boxes, edges and clusters of a drawing, and the text on them."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,15 +7,15 @@ from typing import Any, Literal
 from attrs import define, field, frozen
 
 from irfront.display.aliases import Aliases
-from irfront.display.pictures.labels import LINE_LENGTH, group_lines, node_lines
 from irfront.display.structure import titles
-from irfront.display.structure.folding import Folding, Group
-from irfront.display.structure.outline import Outline, Outlines
+from irfront.display.structure.grouping import Group, Grouping
+from irfront.display.structure.outline import NameScope, Outline, Outlines
 from irfront.display.structure.repeats import counterparts
-from irfront.display.structure.scopes import NameScope
-from irfront.display.values import is_size
-from irfront.display.wording import by_pattern, first, operator_name, plural, shorten
+from irfront.display.values import format_entries, is_size, weight_bytes
+from irfront.display.wording import by_pattern, first, format_bytes, operator_name, plural, shorten
 from irfront.ir.node import Node, Value
+from irfront.ir.op import signature
+from irfront.ir.printer import format_attributes
 from irfront.ir.traits import Family
 from irfront.ir.types import sizes_in
 from irfront.ops.control.flow import WithBodies
@@ -25,11 +25,15 @@ _NAME_LENGTH = 44
 _MAX_PORTS = 8
 _MIN_BODY_BOXES = 4
 _EDGES_PER_BOX = 4
+LINE_LENGTH = 56
+_MAX_LINES = 5
+_NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
+"""Attributes that are not shown if all their entries have this value."""
 
 
 @frozen(eq=False, kw_only=True)
 class Box:
-    """A node, a folded group, an input or output (`port`), or a value that is cut off (`stub`)."""
+    """A node, a group, an input or output (`port`), or a value from or to elsewhere (`stub`)."""
 
     number: int
     kind: Literal["node", "group", "port", "stub"]
@@ -42,7 +46,7 @@ class Box:
     is_marked: bool = False
     subject: Node | Group | Value | None = None
     nodes: Sequence[Node] = ()
-    """All that it stands for. In an open repeat, these are nodes of every block."""
+    """The nodes that it stands for. In an open repeat, they come from every block."""
 
 
 @define
@@ -67,14 +71,14 @@ class Edge:
 
 
 class Diagram:
-    """What is drawn of some folded nodes: `root`, `edges`, and `notes` on what is not.
+    """The boxes in `root`, the `edges` between them, and `notes` on what is left out.
 
     An overview stays narrow: only the edges from one box to the next have types.
     """
 
     def __init__(
         self,
-        folding: Folding,
+        grouping: Grouping,
         outlines: Outlines,
         aliases: Aliases,
         marked: Collection[Node] = (),
@@ -84,13 +88,13 @@ class Diagram:
         self.outlines, self.aliases, self.marked = outlines, aliases, marked
         self.boxes: list[Box] = []
         self.flows: dict[tuple[Box, Box], dict[Value, None]] = {}
-        level = _Level(self, folding, {}, "")
+        level = _Level(self, grouping, {}, "")
         level.add_results()
         self.root = level.cluster
         self.edges = self._edges(_EDGES_PER_BOX * len(self.boxes), is_overview)
         self.notes = []
-        folded = (node for group in folding.groups if not group.node for node in group.nodes)
-        if hidden := len(folding.hidden.difference(folded)):
+        grouped = (node for group in grouping.groups if not group.node for node in group.nodes)
+        if hidden := len(grouping.hidden.difference(grouped)):
             self.notes.append(f"Not drawn: {plural(hidden, 'node')} computing sizes or constants")
         if omitted := len(self.flows) - len(self.edges):
             self.notes.append(f"Not drawn: {plural(omitted, 'long edge')}")
@@ -117,13 +121,13 @@ class Diagram:
         return edges
 
 
-def _body_limit(folding: Folding) -> int:
+def _body_limit(grouping: Grouping) -> int:
     """How many boxes each subgraph may have, or 0 if none is drawn. Nested ones get ever fewer."""
-    parts = (part for group in folding.groups for part in group.parts or [group])
+    parts = (part for group in grouping.groups for part in group.parts or [group])
     bodies = [body for part in parts if part.node for body in part.node.op.bodies.values()]
-    if len(bodies) + sum(1 for body in bodies for _ in body.walk()) <= folding.limit:
-        return folding.limit
-    share = 2 * folding.limit // (3 * len(bodies))
+    if len(bodies) + sum(1 for body in bodies for _ in body.walk()) <= grouping.limit:
+        return grouping.limit
+    share = 2 * grouping.limit // (3 * len(bodies))
     return share if share >= _MIN_BODY_BOXES else 0
 
 
@@ -131,19 +135,19 @@ class _Level:
     """Adds the boxes of one graph to a diagram. `sources` has the boxes of captured values."""
 
     def __init__(
-        self, diagram: Diagram, folding: Folding, sources: Mapping[Value, Box], title: str
+        self, diagram: Diagram, grouping: Grouping, sources: Mapping[Value, Box], title: str
     ) -> None:
-        self.diagram, self.folding, self.graph = diagram, folding, folding.outline.graph
-        self.cluster = Cluster(title, folding.outline)
+        self.diagram, self.grouping, self.graph = diagram, grouping, grouping.outline.graph
+        self.cluster = Cluster(title, grouping.outline)
         self.sources = dict(sources)
-        self._drawn = {node: None for node in folding.nodes if node not in folding.hidden}
-        self._is_whole = len(folding.nodes) == len(self.graph.nodes)
+        self._drawn = {node: None for node in grouping.nodes if node not in grouping.hidden}
+        self._is_whole = len(grouping.nodes) == len(self.graph.nodes)
         self._add_operands()
-        placed = [entry for group in folding.groups for entry in self._place(group)]
+        placed = [entry for group in grouping.groups for entry in self._place(group)]
         for box, _, _ in placed:
             shown = (node for node in box.nodes if node in self._drawn)
             self.sources.update((value, box) for node in shown for value in node.outputs if value)
-        limit = _body_limit(folding)
+        limit = _body_limit(grouping)
         for box, cluster, operands in placed:
             if isinstance(box.subject, Node) and box.subject.op.bodies and limit:
                 self._add_bodies(box.subject, box, cluster, limit)
@@ -152,7 +156,7 @@ class _Level:
 
     def add_results(self) -> None:
         """Add the outputs of the graph, and the values that nodes outside the drawing read."""
-        inside = set(self.folding.nodes)
+        inside = set(self.grouping.nodes)
         outputs = dict.fromkeys(self.graph.outputs)
         results = [v for v in outputs if self._is_whole or v.producer in self._drawn]
         cut = [
@@ -171,15 +175,15 @@ class _Level:
             operands = [value for node in group.shown for value in node.inputs]
             yield self._box(group, group.nodes, self.cluster), self.cluster, operands
             return
-        outline, within = self.folding.outline, self.folding.scope
+        outline, within = self.grouping.outline, self.grouping.scope
         title, _ = titles.describe(group, outline, within)
-        cluster = Cluster(title, outline, group, titles.handle(group, outline))
+        cluster = Cluster(title, outline, group, titles.box_name(group, outline))
         self.cluster.clusters.append(cluster)
         copies = counterparts([block.shown for block in group.blocks])
         inside = set(group.nodes)
         for part in group.parts:
             later = [copy for node in part.shown for copy in copies[node]]
-            # What a block hands to the next would be an edge backwards.
+            # Values from the previous block are left out, as their edges would point backwards.
             operands = [value for node in part.shown for value in node.inputs]
             operands += [v for node in later for v in node.inputs if v and v.producer not in inside]
             yield self._box(part, [*part.nodes, *later], cluster), cluster, operands
@@ -206,8 +210,8 @@ class _Level:
             pairs = zip(reversed(body.inputs), reversed(captures), strict=False)
             sources = {inner: self.sources[v] for inner, v in pairs if v in self.sources}
             outline = self.diagram.outlines[body]
-            folding = Folding(outline, outline.order, limit, marked=self.diagram.marked)
-            level = _Level(self.diagram, folding, sources, name)
+            grouping = Grouping(outline, outline.order, limit, marked=self.diagram.marked)
+            level = _Level(self.diagram, grouping, sources, name)
             constants = [value for value in body.outputs if value not in level.sources]
             level.sources |= level._ends(constants, "port", "constant")
             level._connect(body.outputs, box)
@@ -235,13 +239,13 @@ class _Level:
         return box
 
     def _short(self, name: str) -> str:
-        return shorten(titles.relative_name(name, self.folding.scope), _NAME_LENGTH)
+        return shorten(titles.relative_name(name, self.grouping.scope), _NAME_LENGTH)
 
     def _ends(
         self, values: Sequence[Value], kind: Literal["port", "stub"], noun: str
     ) -> dict[Value, Box]:
-        """A box for each value. Of many, those that differ only in a number share a box, and so
-        do all the last ones."""
+        """A box for each value. If there are many, names that differ only in a number share a
+        box. If there are still too many, all but the first three share one."""
         rows = [(value.name, [value]) for value in values]
         if len(rows) > _MAX_PORTS // 2:
             rows = by_pattern(values, lambda value: value.name)
@@ -256,7 +260,7 @@ class _Level:
         return boxes
 
     def _box(self, group: Group, nodes: Sequence[Node], cluster: Cluster) -> Box:
-        within = cluster.repeat.blocks[0].scope if cluster.repeat else self.folding.scope
+        within = cluster.repeat.blocks[0].scope if cluster.repeat else self.grouping.scope
         node = group.node
         fields = self._node_fields(node, within) if node else self._group_fields(group, within)
         return self._add(
@@ -278,18 +282,71 @@ class _Level:
                 operator_name(op) if isinstance(op, Opaque) else op.op_type, LINE_LENGTH
             ),
             "name": shorten(titles.relative_name(node.name, within), _NAME_LENGTH),
-            "lines": [*node_lines(node, inline, self.diagram.aliases), *bodies],
+            "lines": [*_node_lines(node, inline, self.diagram.aliases), *bodies],
             "tooltip": node.name,
         }
 
     def _group_fields(self, group: Group, within: NameScope) -> dict[str, Any]:
-        outline = self.folding.outline
+        outline = self.grouping.outline
         title, detail = titles.describe(group, outline, within)
-        handle = titles.handle(group, outline)
+        box_name = titles.box_name(group, outline)
         return {
             "kind": "group",
             "title": shorten(title, _NAME_LENGTH if group.is_scope else LINE_LENGTH),
-            "name": "" if handle.endswith(title) else self._short(handle),
-            "lines": [*([shorten(detail, LINE_LENGTH)] if detail else []), *group_lines(group)],
-            "tooltip": handle,
+            "name": "" if box_name.endswith(title) else self._short(box_name),
+            "lines": [*([shorten(detail, LINE_LENGTH)] if detail else []), *_group_lines(group)],
+            "tooltip": box_name,
         }
+
+
+def _node_lines(node: Node, inline: Iterable[int], aliases: Aliases) -> list[str]:
+    """The text in a node's box: the operands at the positions in `inline`, and attributes."""
+    operands = [
+        _operand(signature(type(node.op)).input_name(position), node.inputs[position], aliases)
+        for position in inline
+    ]
+    attributes = [
+        f"{name}={text}"
+        for name, text in format_attributes(node.op).items()
+        if not _is_neutral(name, getattr(node.op, name))
+    ]
+    return first([*_packed(operands), *_packed(attributes)], _MAX_LINES)
+
+
+def _group_lines(group: Group) -> list[str]:
+    """The size of a group, and its main operators."""
+    size = plural(len(group.nodes), "node")
+    if (weights := weight_bytes(group.nodes)) >= 1024:
+        size += f", {format_bytes(weights)} of weights"
+    ranks = {family: rank for rank, family in enumerate(Family)}
+    counts = Counter((ranks[node.op.family], operator_name(node.op)) for node in group.shown)
+    ranked = sorted(counts, key=lambda key: (key[0], -counts[key]))
+    names = [f"{counts[key]:,} {shorten(key[1].rpartition('.')[2], 24)}" for key in ranked[:3]]
+    while len(names) > 1 and len(", ".join(names)) > 0.75 * LINE_LENGTH:
+        names.pop()
+    return [size, ", ".join(names) + (", ..." if len(ranked) > len(names) else "")]
+
+
+def _is_neutral(name: str, value: object) -> bool:
+    if name in _NEUTRAL and isinstance(value, tuple):
+        return all(entry == _NEUTRAL[name] for entry in value)
+    return name in ("captures", "domain")
+
+
+def _operand(role: str, value: Value, aliases: Aliases) -> str:
+    entries = format_entries(value, aliases)
+    room = LINE_LENGTH - len(role) - 1 if value.data is None else LINE_LENGTH // 3
+    if entries is None or len(entries) > room:
+        return f"{role}: {aliases.type(value.type)}"
+    return f"{role}={entries}"
+
+
+def _packed(items: Iterable[str]) -> list[str]:
+    """`items` on as few short lines as keep their order."""
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) < 0.7 * LINE_LENGTH:
+            lines[-1] += f",  {shorten(item, LINE_LENGTH)}"
+        else:
+            lines.append(shorten(item, LINE_LENGTH))
+    return lines

@@ -40,12 +40,12 @@ def to_dot(diagram: Diagram, captions: Sequence[str]) -> str:
 
 
 def box_id(box: Box) -> str:
-    """What the DOT text calls a box."""
+    """The identifier of a box in the DOT text."""
     return f"n{box.number}"
 
 
 def cluster_id(cluster: Cluster) -> str:
-    """What the DOT text calls a cluster. Every cluster has a box of its own."""
+    """The identifier of a cluster in the DOT text, which is made from its first box."""
     return f"cluster_{cluster.boxes[0].number}"
 
 

@@ -1,30 +1,32 @@
-"""`draw`, and the picture that it gives."""
+"""`draw`: selects the nodes that its options ask for, and lays them out with Graphviz."""
 
 import html
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Reversible, Sequence
 from functools import cached_property
+from itertools import islice
+from typing import TypeAlias
 
 from irfront import files
 from irfront.display.aliases import Aliases
 from irfront.display.pictures.diagram import Diagram
 from irfront.display.pictures.dot import box_id, to_dot
-from irfront.display.pictures.selection import Target, locate, neighbourhood
-from irfront.display.structure.folding import Folding
-from irfront.display.structure.outline import Outlines, find_box, outlines_of
-from irfront.display.structure.scopes import scope_name
+from irfront.display.structure.grouping import Grouping
+from irfront.display.structure.outline import Outlines, find_box, outlines_of, scope_name
 from irfront.display.wording import first, plural, shorten
-from irfront.errors import Error, FileError, quote
+from irfront.errors import Error, FileError, UnknownNameError, quote
 from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node
+from irfront.ir.node import Node, Value
 
 MAX_BOXES = 30
-MAX_UNFOLDED = 60
-"""An opened box shows up to this many nodes as they are."""
+MAX_UNGROUPED = 60
+"""An opened box shows up to this many nodes without grouping them."""
 
 _PNG_OPTIONS = "-Gbgcolor=white -Gdpi=144 -Gsize=200,200"
 """The size, in inches, keeps a picture within the 32,767 pixels that Cairo can render."""
+Target: TypeAlias = Node | Value | str
+"""A node, a value, or the name of either."""
 
 
 class NoGraphviz(Error):
@@ -88,11 +90,11 @@ def draw(
     highlight: Target | Iterable[Target] = (),
     max_boxes: int | None = None,
 ) -> Drawing:
-    """A picture of `graph`, folded by scope and structure into at most `max_boxes` boxes.
+    """A picture of `graph`, grouped by scope and structure into at most `max_boxes` boxes.
 
-    `scope` opens one folded box, by its name. `around` shows only what is within `radius` steps
+    `scope` opens the box of a group, by its name. `around` shows only what is within `radius` steps
     before or after a node. It and `highlight` take nodes, values, or the names of either.
-    By default there are up to 30 boxes, but an opened box shows up to 60 nodes unfolded.
+    By default there are up to 30 boxes, but an opened box shows up to 60 nodes ungrouped.
     """
     require_graphs(graph)
     if scope is not None and around is not None:
@@ -103,22 +105,24 @@ def draw(
     outlines, aliases = outlines_of(graph), Aliases(graph)
     marked, notes = _marked(outlines, highlight), []
     if scope is not None:
-        unfolded = max_boxes or MAX_UNFOLDED
+        ungrouped = max_boxes or MAX_UNGROUPED
         outline, nodes = find_box(outlines, scope)
-        folding = Folding(outline, nodes, limit, unfolded=unfolded, marked=marked, is_opened=True)
+        grouping = Grouping(
+            outline, nodes, limit, ungrouped=ungrouped, marked=marked, is_opened=True
+        )
     elif around is not None:
-        ((owner, centre),) = locate(outlines, [around])
+        ((owner, centre),) = _locate(outlines, [around])
         if not centre:
             raise Error(f"no node computes or reads {around!r}")
         marked.update(centre)
-        nodes = neighbourhood(owner, centre, radius, limit)
-        if len(neighbourhood(owner, centre, radius, limit + 1)) > len(nodes):
+        nodes = _neighbourhood(owner, centre, radius, limit)
+        if len(_neighbourhood(owner, centre, radius, limit + 1)) > len(nodes):
             notes.append(f"Only the nearest {plural(len(nodes), 'node')}")
-        folding = Folding(outlines[owner], nodes, limit)
+        grouping = Grouping(outlines[owner], nodes, limit)
     else:
-        folding = Folding(outlines[graph], outlines[graph].order, limit, marked=marked)
-    diagram = Diagram(folding, outlines, aliases, marked)
-    heading = [f"In {shorten(scope_name(folding.scope), 100)}"] if folding.scope else []
+        grouping = Grouping(outlines[graph], outlines[graph].order, limit, marked=marked)
+    diagram = Diagram(grouping, outlines, aliases, marked)
+    heading = [f"In {shorten(scope_name(grouping.scope), 100)}"] if grouping.scope else []
     legend = first([f"{alias}: {meaning}" for alias, meaning in aliases.legend()], 8)
     return as_drawing(diagram, [*heading, *notes, *diagram.notes, *legend])
 
@@ -126,8 +130,8 @@ def draw(
 def overview(graph: Graph, aliases: Aliases) -> Drawing:
     """The small picture beside a graph's summary."""
     outlines = outlines_of(graph)
-    folding = Folding(outlines[graph], outlines[graph].order, limit=10, unfolded=12)
-    return as_drawing(Diagram(folding, outlines, aliases, is_overview=True))
+    grouping = Grouping(outlines[graph], outlines[graph].order, limit=10, ungrouped=12)
+    return as_drawing(Diagram(grouping, outlines, aliases, is_overview=True))
 
 
 def as_drawing(diagram: Diagram, captions: Sequence[str] = ()) -> Drawing:
@@ -145,7 +149,7 @@ def _marked(outlines: Outlines, highlight: Target | Iterable[Target]) -> set[Nod
     if isinstance(highlight, str) or not isinstance(highlight, Iterable):
         highlight = [highlight]
     targets = list(highlight)
-    return {node for _, nodes in locate(outlines, targets) for node in nodes} if targets else set()
+    return {node for _, nodes in _locate(outlines, targets) for node in nodes} if targets else set()
 
 
 def _render(dot: str, format_: str, options: str = "") -> bytes:
@@ -160,3 +164,52 @@ def _render(dot: str, format_: str, options: str = "") -> bytes:
         ) from None
     picture: bytes = pygraphviz.AGraph(string=dot).draw(format=format_, prog="dot", args=options)
     return picture
+
+
+def _locate(
+    graphs: Reversible[Graph], targets: Iterable[Target]
+) -> list[tuple[Graph, tuple[Node, ...]]]:
+    """For each target, the graph that holds it and its nodes there.
+
+    `graphs` are a graph and its subgraphs, outermost first. A value stands for its producer,
+    or for its users if it has none.
+    """
+    places: dict[Target, tuple[Graph, tuple[Node, ...]]] = {}
+    # Later ones win: outer graphs over inner ones, and nodes over values.
+    for owner in reversed(graphs):
+        for name in owner:
+            value = owner[name]
+            if nodes := ((value.producer,) if value.producer else owner.users(value)):
+                places[name] = places[value] = owner, nodes
+            else:
+                places[value] = places.setdefault(name, (owner, ()))
+        for node in owner.nodes:
+            places[node] = places[node.name] = owner, (node,)
+
+    def place_of(target: Target) -> tuple[Graph, tuple[Node, ...]]:
+        if not isinstance(target, Node | Value | str):
+            raise Error(f"expected a node, a value or a name, not {type(target).__name__}")
+        if target in places:
+            return places[target]
+        if isinstance(target, str):
+            names = (name for name in places if isinstance(name, str))
+            raise UnknownNameError("node or value", target, names)
+        raise Error(f"{target!r} belongs to another graph: its name may find it in this one")
+
+    return [place_of(target) for target in targets]
+
+
+def _neighbourhood(graph: Graph, centre: Iterable[Node], radius: int, limit: int) -> list[Node]:
+    """The nearest `limit` nodes that are at most `radius` steps before or after `centre`."""
+    found = dict.fromkeys(centre)
+    before, after = list(found), list(found)
+    for _ in range(radius):
+        producers = (v.producer for node in before for v in node.inputs if v and v.producer)
+        users = (user for node in after for v in node.outputs if v for user in graph.users(v))
+        before = [node for node in dict.fromkeys(producers) if node not in found]
+        after = [node for node in dict.fromkeys(users) if node not in found]
+        found.update(dict.fromkeys(before + after))
+        if len(found) >= limit or not (before or after):
+            break
+    nearest = set(islice(found, limit))
+    return [node for node in graph.nodes if node in nearest]

@@ -1,1 +1,1 @@
-"""Finds the blocks of a graph, by name scope and by structure."""
+"""Decides which nodes share a box, by name scope and by structure, and what to call it."""

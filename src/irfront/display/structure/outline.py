@@ -1,17 +1,28 @@
-"""The scopes and the display order of a graph, and the names by which `draw` opens its boxes."""
+"""The name scopes of a graph, an order in which to show its nodes, and the names of its boxes.
+
+The order of a file will not do: optimizers interleave branches, and move the first nodes of every
+layer to the front. In display order, the nodes of each scope are consecutive.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
+from typing import TypeAlias
 
-from irfront.display.structure.order import depth_first, gathered
-from irfront.display.structure.scopes import NameScope, scope_name, scopes_of
+from irfront.display.paths import PathCutter
+from irfront.display.values import is_size
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names
 from irfront.ir.node import Node
 
 _RANGE = re.compile(r"(?:(.+) )?(\d{1,18}):(\d{1,18})", re.DOTALL)
+NameScope: TypeAlias = tuple[str, ...]
+
+_MAX_DEPTH = 32
+_NO_MODULE = "_empty_nn_module_stack"
+"""The prefix of PyTorch's placeholder for the module of a node that has none."""
 
 
 class Outline:
@@ -20,19 +31,19 @@ class Outline:
     def __init__(self, graph: Graph, name: str = "") -> None:
         self.graph, self.name = graph, name
         self.nodes_prefix = name or "nodes"
-        """What the name of a slice of `graph.nodes` begins with."""
+        """The prefix of a box name for a slice of `graph.nodes`, as in `nodes 10:20`."""
         self.order_prefix = f"{name} part".lstrip()
-        """What the name of a slice of `order` begins with."""
+        """The prefix of a box name for a slice of `order`, as in `part 10:20`."""
 
     @cached_property
     def scopes(self) -> dict[Node, NameScope]:
         """The scope of each node, in depth-first order."""
-        return scopes_of(depth_first(self.graph))
+        return _scopes_of(_depth_first(self.graph))
 
     @cached_property
     def order(self) -> list[Node]:
         """The nodes in display order."""
-        return gathered(list(self.scopes), self.scopes)
+        return _gathered(list(self.scopes), self.scopes)
 
     @cached_property
     def members(self) -> dict[NameScope, list[Node]]:
@@ -108,3 +119,105 @@ def _span(positions: Sequence[int]) -> range | None:
     """The range that distinct `positions` fill, if they leave no gap."""
     span = range(min(positions, default=0), max(positions, default=-1) + 1)
     return span if len(span) == len(positions) else None
+
+
+def _scopes_of(nodes: Sequence[Node]) -> dict[Node, NameScope]:
+    """The scope of each node, outermost part first. `nodes` are in depth-first order.
+
+    Exporters and optimizers leave some nodes inside a module without a scope. Those get the scope
+    that the nodes before and after them share.
+    """
+    scopes = {node: _stated_scope(node) for node in nodes}
+    before: NameScope = ()
+    stretch: list[Node] = []
+    for node in nodes:
+        if not scopes[node]:
+            stretch.append(node)
+        elif not computes_sizes(node):
+            scopes |= dict.fromkeys(stretch, common_scope([before, scopes[node]]))
+            before, stretch = scopes[node], []
+    return scopes
+
+
+def _stated_scope(node: Node) -> NameScope:
+    properties = dict(node.origin.properties)
+    if "namespace" in properties:
+        modules = PathCutter([node])(properties["namespace"]).split("/")
+        path = _relative(module.partition(": ")[0] for module in modules)
+    elif "pkg.torch.onnx.name_scopes" in properties:
+        listed = PathCutter([node])(properties["pkg.torch.onnx.name_scopes"])
+        path = _relative(re.findall(r"'([^']*)'", listed))
+    else:
+        # Use the ONNX node's name: what a rule appends after a slash is no scope.
+        path = (node.origin.nodes or (node.name,))[0].split("/")
+    parts = (part for part in path[:-1] if part and not part.startswith(_NO_MODULE))
+    return tuple(parts)[:_MAX_DEPTH]
+
+
+def _relative(modules: Iterable[str]) -> list[str]:
+    """Each module without the name of its parent: `model`, `model.h.0` gives `model`, `h.0`."""
+    return [inner.removeprefix(f"{outer}.") for outer, inner in pairwise(["", *modules])]
+
+
+def common_scope(scopes: Iterable[NameScope]) -> NameScope:
+    """The innermost scope that holds all of `scopes`."""
+    distinct = set(scopes)
+    low, high = min(distinct, default=()), max(distinct, default=())
+    differing = (k for k, (a, b) in enumerate(zip(low, high, strict=False)) if a != b)
+    return low[: next(differing, len(low))]
+
+
+def scope_name(scope: NameScope) -> str:
+    """A scope as users write it."""
+    return "".join(f"/{part}" for part in scope)
+
+
+def _gathered(order: Sequence[Node], scopes: Mapping[Node, NameScope]) -> list[Node]:
+    """`order` with the nodes of each scope moved together, to their median position."""
+    positions: dict[NameScope, list[int]] = {}
+    for position, node in enumerate(order):
+        for depth in range(1, len(scopes[node]) + 1):
+            positions.setdefault(scopes[node][:depth], []).append(position)
+    medians = {scope: members[len(members) // 2] for scope, members in positions.items()}
+    keys = {
+        scope: [medians[scope[:depth]] for depth in range(1, len(scope) + 1)]
+        for scope in set(scopes.values())
+    }
+    return [order[k] for k in sorted(range(len(order)), key=lambda k: [*keys[scopes[order[k]]], k])]
+
+
+def _depth_first(graph: Graph) -> list[Node]:
+    """Each node just before its first user: a postorder that takes the longest path first."""
+    producers = {
+        node: list(dict.fromkeys(v.producer for v in node.inputs if v and v.producer))
+        for node in graph.nodes
+    }
+    depths: dict[Node, int] = {}
+    user_depths: dict[Node, list[int]] = {}
+    for node in graph.nodes:
+        depths[node] = 1 + max((depths[producer] for producer in producers[node]), default=0)
+        for producer in producers[node]:
+            user_depths.setdefault(producer, []).append(depths[node])
+
+    def deepest_first(nodes: Sequence[Node]) -> Iterator[Node]:
+        return iter(sorted(nodes, key=lambda node: -depths[node]))
+
+    # A node that many layers read, such as a mask, goes first. Else it would join the first layer.
+    reach = max(depths.values(), default=0) / 8
+    shared = [node for node, users in user_depths.items() if max(users) - min(users) > reach]
+    ends = [node for node in graph.nodes if node not in user_depths]
+    order: dict[Node, None] = {}
+    for root in (*sorted(shared, key=depths.__getitem__), *deepest_first(ends)):
+        stack = [(root, deepest_first(producers[root]))]
+        while stack:
+            following = next((node for node in stack[-1][1] if node not in order), None)
+            if following is None:
+                order[stack.pop()[0]] = None
+            else:
+                stack.append((following, deepest_first(producers[following])))
+    return list(order)
+
+
+def computes_sizes(node: Node) -> bool:
+    """Whether the entries of all its results are known, as with Shape and what follows it."""
+    return all(is_size(value) for value in node.outputs if value)

@@ -27,7 +27,7 @@ class Repeat(NamedTuple):
 
 
 def node_key(node: Node) -> Hashable:
-    """What the same node of two layers has in common: operator, strides and shapes of weights."""
+    """Equal for matching nodes of two layers: the operator, strides and shapes of weights."""
     weights = tuple(value.data.shape for value in node.inputs if value and value.data is not None)
     strides = getattr(node.op, "strides", None)
     return node.op.domain, node.op.op_type, strides, tuple(filter(None, weights))
@@ -72,7 +72,7 @@ def find_repeats(
     key_of: Callable[[int, int], Hashable],
     at_least: float,
 ) -> list[Repeat]:
-    """The repeats of `at_least` nodes among items, in order. The one that saves the most wins.
+    """The repeats of `at_least` nodes, in order. Where they overlap, the one that hides most wins.
 
     For each position, `offsets` has the nodes before it and `widths` the values that cross it.
     The items' `keys` propose a repeat, and `key_of(start, stop)` of each block confirms it.
@@ -88,7 +88,7 @@ def find_repeats(
         return size(repeat) * (1 - 1 / repeat.times)
 
     def periodic(start: int, stop: int) -> Iterator[tuple[float, int, int, int]]:
-        """For each period, its longest periodic stretch, after the nodes that folding it saves."""
+        """The longest stretch for each period, as (nodes hidden, start, stop, period)."""
         for period in range(1, min((stop - start) // 2, _MAX_PERIOD) + 1):
             differing = np.flatnonzero(
                 tokens[start + period : stop] != tokens[start : stop - period]
@@ -102,7 +102,7 @@ def find_repeats(
                     yield saving(whole), first, last, period
 
     def confirmed(first: int, last: int, period: int) -> Repeat:
-        """Blocks begin where the graph is narrowest, and else so that there are most of them."""
+        """The repeat in a stretch. Blocks begin where fewest values cross, then fit most often."""
         starts = range(first, min(first + period, last - 2 * period + 1))
         start = min(starts, key=lambda s: (widths[s + period], -((last - s) // period), -s))
         blocks = range(start, last - period + 1, period)

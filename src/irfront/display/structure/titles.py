@@ -1,14 +1,12 @@
-"""What a group of nodes is called."""
+"""The title and the name of a group of nodes."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 
 from irfront import ops
-from irfront.display.structure.cuts import resamplers, resolution
-from irfront.display.structure.folding import Group, stem
-from irfront.display.structure.outline import Outline
-from irfront.display.structure.scopes import NameScope, scope_name
+from irfront.display.structure.grouping import Group, resamplers, resolution, stem
+from irfront.display.structure.outline import NameScope, Outline, scope_name
 from irfront.errors import Error
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
@@ -17,7 +15,7 @@ from irfront.symbolic.dims import evaluate, symbols_of
 
 _PURPOSES = {
     Family.REDUCTION: "reduction",
-    Family.NORMALIZATION: "normalisation",
+    Family.NORMALIZATION: "normalization",
     Family.ACTIVATION: "activation",
     Family.ELEMENTWISE: "arithmetic",
     Family.CONVERSION: "conversion",
@@ -40,13 +38,13 @@ def describe(group: Group, outline: Outline, within: NameScope) -> tuple[str, st
     return (extent, purpose) if ends else (purpose, outer and f"in {outer}")
 
 
-def handle(group: Group, outline: Outline) -> str:
+def box_name(group: Group, outline: Outline) -> str:
     """What `draw` takes as `scope` to open a group."""
     return scope_name(group.scope) if group.is_scope else outline.range_name(group.nodes)
 
 
 def _extent(group: Group, outline: Outline, within: NameScope) -> tuple[str, str]:
-    """The scope that holds most of a run or a repeat, and those in it where it begins and ends."""
+    """The scope that holds most of a group, and its inner scopes as `first to last`."""
     scope, scopes = group.scope, [outline.scopes[node] for node in group.shown]
     while inner := [each[len(scope)] for each in scopes if each[: len(scope)] == scope != each]:
         name, count = Counter(inner).most_common(1)[0]
@@ -65,7 +63,7 @@ def relative_name(name: str, within: NameScope) -> str:
 
 
 def _purpose(nodes: Sequence[Node]) -> str:
-    """A few words for the most telling work among `nodes`."""
+    """A few words for the main work that `nodes` do, such as `attention`."""
     products = [node for node in nodes if node.op.family is Family.PRODUCT]
     kinds = Counter(map(_product_kind, products))
     # Attention written out: a softmax, and two products of computed values.

@@ -1,26 +1,32 @@
-"""Folds many nodes into a few groups: scopes, repeated blocks, and the runs between good cuts."""
+"""Divides many nodes into a few groups, each of which is drawn as one box.
+
+A group is a name scope, a repeat (consecutive blocks that are alike), or a run of other nodes.
+Runs end where few values cross, or where the resolution of an image changes.
+"""
 
 import math
 import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import accumulate, groupby, pairwise
+from math import log2
 from typing import TypeAlias
 
 from attrs import evolve, frozen
 
-from irfront.display.structure.cuts import cut_costs, widths
-from irfront.display.structure.outline import Outline
+from irfront import ops
+from irfront.display.structure.outline import NameScope, Outline, common_scope, computes_sizes
 from irfront.display.structure.repeats import block_key, find_repeats, has_matrix
-from irfront.display.structure.scopes import NameScope, common_scope
-from irfront.display.structure.size_nodes import size_nodes
-from irfront.display.values import weight_bytes
-from irfront.ir.node import Node
+from irfront.display.values import is_size, weight_bytes
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+from irfront.ir.types import Shape, TensorType
 
 _BLOCK_BOXES = 6
-"""The block of an open repeat is drawn coarsely, to keep the picture an overview."""
+"""The most boxes for the block of an open repeat, so that the picture stays an overview."""
 _MIN_RUN = 4
-"""A shorter run says less than its nodes would."""
+"""The nodes of a shorter run get a box each, if there is room."""
+_LOOKAHEAD = 40
 
 
 @frozen(eq=False)
@@ -40,19 +46,21 @@ class Group:
 
     @property
     def node(self) -> Node | None:
-        """The only node that is shown, if the group is to be drawn as that."""
+        """Its node, if it shows only one."""
         return self.shown[0] if len(self.shown) == 1 else None
 
 
 Groups: TypeAlias = Sequence[Group]
 
 
-class Folding:
-    """At most `limit` `groups` that stand for `nodes`, unless `unfolded` or fewer are shown.
+class Grouping:
+    """Divides `nodes` into at most `limit` `groups`.
 
-    If there are too many nodes, those that only compute sizes are `hidden`, except the `marked`.
-    A repeat of all the nodes falls into its blocks if it `is_opened`. Any other repeat with most of
-    the nodes gets `parts`, unless `opens_repeats` is false.
+    Up to `ungrouped` nodes get a box each, even if that is more than `limit`. Past the limit, nodes
+    that only compute sizes are `hidden`, unless they are `marked`.
+
+    If the nodes are one repeat and the user opened it (`is_opened`), its blocks are the groups.
+    Otherwise, with `opens_repeats`, a repeat that holds most nodes shows its first block's `parts`.
     """
 
     def __init__(
@@ -61,20 +69,20 @@ class Folding:
         nodes: Sequence[Node],
         limit: int,
         *,
-        unfolded: int = 0,
+        ungrouped: int = 0,
         marked: Collection[Node] = (),
         is_opened: bool = False,
         opens_repeats: bool = True,
     ) -> None:
         self.outline, self.nodes, self.limit = outline, nodes, limit
         self._opens_repeats = opens_repeats
-        self.hidden = size_nodes(outline.graph, nodes, marked) if len(nodes) > limit else set()
+        self.hidden = _size_nodes(outline.graph, nodes, marked) if len(nodes) > limit else set()
         whole = self._group(nodes)
         self.scope = whole.scope
-        self.groups = self._fold(whole, limit, max(limit, unfolded), is_opened)
+        self.groups = self._divide(whole, limit, max(limit, ungrouped), is_opened)
 
-    def _fold(self, whole: Group, limit: int, unfolded: int, is_opened: bool) -> Groups:
-        if len(whole.shown) <= unfolded:
+    def _divide(self, whole: Group, limit: int, ungrouped: int, is_opened: bool) -> Groups:
+        if len(whole.shown) <= ungrouped:
             return [self._group([node]) for node in whole.shown]
         items = self._items(whole, limit, opens_scopes=True)
         largest = max(items, key=lambda item: len(item.nodes))
@@ -103,7 +111,7 @@ class Folding:
         return list(self._with_repeats(items, max(_MIN_RUN, len(group.nodes) / limit)))
 
     def _opened(self, group: Group, whole: Group) -> Iterator[Group]:
-        """The children of `group`. One that dominates `whole` is opened, unless it has a twin."""
+        """The children of `group`. One that dominates `whole` and is unique is split up too."""
         children = self._children(group)
         for child in children:
             others = (other for other in children if other is not child)
@@ -113,7 +121,7 @@ class Folding:
                 yield from self._opened(child, whole)
 
     def _children(self, group: Group) -> list[Group]:
-        """The scopes and nodes directly within `group`. Hidden ones join what follows them."""
+        """The scopes and nodes directly within `group`. A hidden node joins the next."""
         depth, scopes = len(group.scope), self.outline.scopes
         stretches: list[list[Node]] = [[]]
         for _, stretch in groupby(
@@ -128,17 +136,17 @@ class Folding:
         return [self._group(nodes) for nodes in stretches]
 
     def _with_repeats(self, items: Groups, at_least: float) -> Iterator[Group]:
-        essences = list(map(_essence, items))
+        signatures = list(map(_signature_nodes, items))
 
         def key_of(start: int, stop: int) -> Hashable:
-            return block_key([node for nodes in essences[start:stop] for node in nodes])
+            return block_key([node for nodes in signatures[start:stop] for node in nodes])
 
         keys = list(map(_key, items))
-        crossing, done = widths([item.shown for item in items]), 0
+        crossing, done = _widths([item.shown for item in items]), 0
         for repeat in find_repeats(keys, _offsets(items), crossing, key_of, at_least):
             starts = range(repeat.start, repeat.stop, repeat.period)
             blocks = [self._joined(items[k : k + repeat.period]) for k in starts]
-            # Two like stretches of bare arithmetic are more often chance than design.
+            # Two equal runs without weights or a scope are probably a coincidence.
             if len(blocks) > 2 or blocks[0].is_scope or any(map(has_matrix, blocks[0].shown)):
                 yield from items[done : repeat.start]
                 yield self._repeat(blocks)
@@ -159,7 +167,7 @@ class Folding:
             not item.node and (len(item.nodes) >= least_nodes or size >= least_bytes)
             for item, size in zip(items, weights, strict=True)
         ]
-        costs = cut_costs([item.shown for item in items])
+        costs = _cut_costs([item.shown for item in items])
         for k in range(1, len(items)):
             shared = common_scope([items[k - 1].scope, items[k].scope])
             costs[k] += 4 * len(shared) - 3 * (is_major[k - 1] or is_major[k])
@@ -172,12 +180,12 @@ class Folding:
                 heappush(pending, (offsets[start] - offsets[cut], start, cut))
                 heappush(pending, (offsets[cut] - offsets[stop], cut, stop))
         groups: list[Group] = []
-        spare = limit - len(cuts) + 1
+        boxes_left = limit - len(cuts) + 1
         for start, stop in pairwise(sorted(cuts)):
             run = items[start:stop]
-            if sum(len(item.shown) for item in run) < _MIN_RUN and len(run) - 1 <= spare:
+            if sum(len(item.shown) for item in run) < _MIN_RUN and len(run) - 1 <= boxes_left:
                 groups += run
-                spare -= len(run) - 1
+                boxes_left -= len(run) - 1
             else:
                 groups.append(self._joined(run))
         return groups
@@ -201,20 +209,31 @@ def stem(group: Group) -> str:
     return re.sub(r"[._]?\d+", "", group.scope[-1]) if group.is_scope else ""
 
 
+def _size_nodes(graph: Graph, nodes: Sequence[Node], marked: Collection[Node]) -> set[Node]:
+    """The nodes that only compute sizes, and so need no box. Empty if no other would be left."""
+    results = set(graph.outputs)
+    found = {
+        node
+        for node in nodes
+        if node not in marked and computes_sizes(node) and results.isdisjoint(node.outputs)
+    }
+    return found if len(found) < len(nodes) else set()
+
+
 def _key(item: Group) -> Hashable:
-    return stem(item), block_key(_essence(item))
+    return stem(item), block_key(_signature_nodes(item))
 
 
-def _essence(item: Group) -> Sequence[Node]:
+def _signature_nodes(item: Group) -> Sequence[Node]:
     """The nodes by which an item is compared with others.
 
-    A scope is compared by its weights, since the first layer often also computes what all share.
+    For a scope, only those with weights: the first layer often has more nodes, such as for a mask.
     """
     return (item.is_scope and list(filter(has_matrix, item.shown))) or item.shown
 
 
 def _dominates(group: Group, whole: Group) -> bool:
-    """Whether a closed box would hide too much. Nodes without weights are of less interest."""
+    """Whether `group` is too much of `whole` for one box. Weights make it count for more."""
     share = len(group.nodes) / len(whole.nodes)
     return share > 0.55 or (
         share > 0.4 and weight_bytes(group.nodes) >= 0.1 * weight_bytes(whole.nodes)
@@ -231,3 +250,52 @@ def _best_cut(costs: Sequence[float], offsets: Sequence[int], start: int, stop: 
         return costs[cut] + 0.3 / math.pow(share * (1 - share), 0.75)
 
     return min(range(start + 1, stop), key=cost)
+
+
+def _widths(blocks: Sequence[Sequence[Node]]) -> list[int]:
+    """For each position, how many computed values cross it.
+
+    A value from outside `blocks`, such as a layer's residual, counts from its first use on.
+    """
+    last_use = {v: k for k, block in enumerate(blocks) for node in block for v in node.inputs}
+    changes = [0] * (len(blocks) + 1)
+    for position, block in enumerate(blocks):
+        for value in (value for node in block for value in (*node.inputs, *node.outputs)):
+            if value in last_use and value and value.producer and not is_size(value):
+                changes[position + 1] += 1
+                changes[last_use.pop(value) + 1] -= 1
+    return list(accumulate(changes))
+
+
+def _cut_costs(blocks: Sequence[Sequence[Node]]) -> list[float]:
+    """For each position, the cost of ending a group there. The cheapest position is chosen."""
+    crossing = _widths(blocks)
+    resolutions: list[Shape | None] = [None]
+    for block in blocks:
+        changes = [resolution(node.outputs[0]) for node in resamplers(block)]
+        resolutions.append(changes[-1] if changes else resolutions[-1])
+
+    def starts_stage(position: int) -> bool:
+        # The strided node may sit in the midst of a residual block, so look to the block's end.
+        ahead = range(position + 1, min(position + _LOOKAHEAD, len(crossing)))
+        end = next((k for k in ahead if crossing[k] <= crossing[position]), position + 1)
+        return resolutions[position] not in (None, resolutions[end])
+
+    # A node without weights of its own, such as an activation, belongs with the one before it.
+    continues = [not any(map(has_matrix, block)) for block in blocks]
+    return [
+        1.5 * log2(1 + crossing[k]) - starts_stage(k) + 0.5 * continues[k]
+        for k in range(len(blocks))
+    ]
+
+
+def resamplers(nodes: Sequence[Node]) -> list[Node]:
+    """The convolutions, pools and resizes among `nodes`, except those that give one pixel."""
+    spatial = (n for n in nodes if hasattr(n.op, "strides") or isinstance(n.op, ops.Resize))
+    return [node for node in spatial if any(size != 1 for size in resolution(node.outputs[0]))]
+
+
+def resolution(value: Value | None) -> Shape:
+    """The sizes after the batch and the channels."""
+    is_tensor = value is not None and isinstance(value.type, TensorType)
+    return (value.shape or ())[2:] if value and is_tensor else ()

@@ -1,4 +1,4 @@
-"""Large graphs fold into pictures of a bounded size."""
+"""Large graphs are grouped into pictures of a bounded size."""
 
 import re
 from random import Random
@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 import irfront
-from irfront.display.structure.folding import Folding
+from irfront.display.structure.grouping import Grouping
 from irfront.display.structure.outline import Outline, find_box
-from irfront.display.structure.titles import handle
+from irfront.display.structure.titles import box_name
 from tests.display.support import Page, Picture, chain, dense, layers, pyramid
 from tests.models import zoo
 from tests.support import ints, model, normal
@@ -20,7 +20,7 @@ def titles(graph, **options):
 
 
 def sizes_by_box(graph, **options):
-    """For each folded box, by the name that opens it, how many nodes it says that it has."""
+    """For each group's box, by the name that opens it, how many nodes it says that it has."""
     picture = Picture(irfront.draw(graph, **options))
     return {
         name: int(count[1].replace(",", ""))
@@ -200,11 +200,13 @@ def test_the_limit_holds_and_no_node_is_lost(seed):
     )
     outline = Outline(graph)
     for limit in (1, 2, 3, 5, 9, 30):
-        groups = Folding(outline, outline.order, limit).groups
+        groups = Grouping(outline, outline.order, limit).groups
         assert [node for group in groups for node in group.nodes] == outline.order
         assert sum(len(group.parts) or 1 for group in groups) <= limit
         for group in (group for group in groups if not group.node):
-            assert list(find_box({graph: outline}, handle(group, outline))[1]) == list(group.nodes)
+            assert list(find_box({graph: outline}, box_name(group, outline))[1]) == list(
+                group.nodes
+            )
 
 
 @pytest.mark.slow
@@ -241,7 +243,7 @@ def test_inputs_and_outputs_are_bounded():
         pytest.param("gpt2", "6 x h", " x attention block", marks=pytest.mark.torch),
     ],
 )
-def test_real_models_fold_into_their_blocks(name, with_names, without):
+def test_real_models_are_grouped_into_their_blocks(name, with_names, without):
     proto = onnx.load(zoo.path(name))
     for expected in (with_names, without):
         picture = Picture(irfront.draw(irfront.load(proto)))
