@@ -33,6 +33,7 @@ from irfront.ir.domain import register
 from irfront.ir.graph import Graph, Metadata, Note
 from irfront.ir.node import Node, Origin, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
 from irfront.mlir.stablehlo.exporter import to_stablehlo
@@ -51,7 +52,7 @@ from irfront.passes.lowering.keep import Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rewriting import Rewriter, rewrite
-from irfront.passes.rewriter.rules import Rule, rule
+from irfront.passes.rewriter.rules import Rule, formula, rule
 from irfront.passes.simplify.simplify import simplify
 from irfront.saving import save
 from irfront.symbolic.dims import Dim, Size
@@ -128,6 +129,7 @@ __all__ = [
     "Statistics",
     "TensorData",
     "TensorType",
+    "Term",
     "Trace",
     "Trait",
     "Type",
@@ -142,6 +144,7 @@ __all__ = [
     "draw",
     "explore",
     "extract",
+    "formula",
     "fuse",
     "load",
     "lower",

@@ -15,7 +15,7 @@ from typing import Any
 from irfront.interpreter import Execution
 from irfront.interpreter.feeds import arguments_for
 from irfront.ir.graph import Graph, facts_of, require_graphs
-from irfront.ops.terms.sizes import emit_sizes
+from irfront.ir.sizes import emit_sizes
 from irfront.ops.type_rules.checks import broadcast_shapes, require_rank
 from irfront.symbolic import facts
 from irfront.symbolic.dims import Size, ceil_div, evaluate, is_static, maximum, minimum, product

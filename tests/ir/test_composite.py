@@ -9,7 +9,7 @@ from attrs import frozen
 
 import irfront
 from irfront import Builder, Dim, TensorType, ops, shapes
-from irfront.ops.terms.term import Term
+from irfront.ir.term import Term
 from tests.support import assert_same, normal, op_types, run, run_ort
 
 

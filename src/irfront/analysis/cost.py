@@ -12,7 +12,7 @@ from irfront import ops
 from irfront.displayable import Result
 from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.interpreter import schedule
-from irfront.ir.composite import Composite, expansion
+from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph, all_symbols, facts_of, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.types import TensorType, Type, symbols_in
@@ -132,7 +132,7 @@ def _work(node: Node) -> tuple[Size, Size, bool]:
     if not node.op.bodies:
         try:
             macs = node.op.macs(node)
-            if macs is None and isinstance(node.op, Composite):
+            if macs is None and node.op.is_composite:
                 inner = _cost(expansion(node))
                 return inner.macs, 0, not inner.uncounted
             return (0, 0, False) if macs is None else (simplified(macs), 0, True)

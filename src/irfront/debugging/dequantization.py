@@ -8,9 +8,9 @@ from attrs import evolve
 
 from irfront import ops
 from irfront.debugging.observation import Items
-from irfront.ir.composite import Composite, expansion
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import FLOAT32, Array
+from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
@@ -61,7 +61,7 @@ class Decoders:
         """Learn the scales that are constant, from the nodes that read the codes."""
         for node in graph.nodes:
             op = node.op
-            for body in [expansion(node)] if isinstance(op, Composite) else op.bodies.values():
+            for body in [expansion(node)] if op.is_composite else op.bodies.values():
                 self._read_ahead(body)
             if is_a(op, ops.QLinearConv, ops.QLinearMatMul):
                 op = ops.DequantizeLinear(axis=0 if is_a(op, ops.QLinearConv) else -1)
@@ -91,7 +91,7 @@ def _output_parameters(node: Node) -> tuple[Slot, ...]:
         return node.inputs[1:]
     if is_a(node.op, ops.QLinearConv, ops.QLinearMatMul):
         return node.inputs[6:8]
-    if isinstance(node.op, Composite) and getattr(node.outputs[0].type, "dtype", None) in BYTES:
+    if node.op.is_composite and getattr(node.outputs[0].type, "dtype", None) in BYTES:
         last = expansion(node).outputs[0].producer
         parameters = _output_parameters(last) if last else ()
         if all(

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 from irfront.interpreter import Execution
 from irfront.interpreter.feeds import arguments_for
 from irfront.interpreter.hooks import Kernel
-from irfront.ir.composite import Composite
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot
 
@@ -41,7 +40,7 @@ class _Reporter:
         if self._in_composite:
             return kernel(arguments)
         start = perf_counter() - self._overhead
-        self._in_composite = isinstance(node.op, Composite)
+        self._in_composite = node.op.is_composite
         results = kernel(arguments)
         self._in_composite = False
         seconds = perf_counter() - self._overhead - start

@@ -13,8 +13,8 @@ from irfront import ops
 from irfront.debugging.observation import Items, observed_run
 from irfront.debugging.pieces import Piece, jump_results, resized
 from irfront.errors import Error
-from irfront.ir.composite import Composite, expansion
 from irfront.ir.domain import is_a
+from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.node import Node
 from irfront.ir.op import signature
@@ -57,7 +57,7 @@ def is_random(node: Node) -> bool:
         return training is not None and (training.known is None or bool(training.known.any()))
     if node.is_pure:
         return False
-    inner = [expansion(node)] if isinstance(node.op, Composite) else node.op.bodies.values()
+    inner = [expansion(node)] if node.op.is_composite else node.op.bodies.values()
     draws = "rng" in signature(type(node.op)).compute_keywords
     return draws or any(is_random(each) for graph in inner for each in graph.nodes)
 

@@ -12,11 +12,11 @@ from irfront.interpreter.bindings import Bindings, own_symbols
 from irfront.interpreter.buffers import MIN_REUSED_BYTES
 from irfront.interpreter.limits import StatedTensor, limit_tensors, stated_tensors
 from irfront.ir.collector import collector_paused
-from irfront.ir.composite import Composite, expansion
 from irfront.ir.data import LazyData
 from irfront.ir.domain import is_standard
 from irfront.ir.dtypes import Array
 from irfront.ir.fields import per_class
+from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph, facts_of, nodes_needed_for
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, signature
@@ -192,7 +192,7 @@ def _note_folded_results(steps: Sequence[Step]) -> None:
 
 
 def _expand_composites(steps: Sequence[Step], graph: Graph) -> None:
-    composites = [step for step in steps if type(step.node.op).compute is Composite.compute]
+    composites = [step for step in steps if step.node.op.runs_as_formula]
     if composites:
         with using(facts_of(graph)):
             for step in composites:

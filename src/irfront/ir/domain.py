@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from inspect import getattr_static
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
-from attrs import field, frozen
+from attrs import field, fields_dict, frozen
 
 from irfront.errors import Error
 from irfront.ir.fields import per_class
@@ -27,7 +28,7 @@ _built_in: dict[type, Domain] = {}
 class Domain:
     """A set of built-in operators. Making one registers them.
 
-    The layers that define its decompositions and upgrades add them, since imports point down.
+    The importer adds its upgrades, since imports point down.
     """
 
     name: str
@@ -36,8 +37,6 @@ class Domain:
     operators: tuple[type[Op], ...]
     is_standard: bool = field(default=False, kw_only=True)
     """Whether ONNX specifies it. A user's class cannot replace an operator of such a domain."""
-    rules: list[Any] = field(factory=list, init=False)
-    """The decompositions, in the order in which `lower` tries them."""
     upgrades: defaultdict[str, list[Any]] = field(factory=lambda: defaultdict(list), init=False)
     """For each operator's name, the steps from its older versions."""
 
@@ -87,6 +86,11 @@ def is_standard(cls: type) -> bool:
     return cls in _built_in and _built_in[cls].is_standard
 
 
+def standard_op(op_type: str, **fields: Any) -> Op:
+    """An operator of ONNX's default domain by its name, for the layers below `ops/`."""
+    return registry["", op_type](**fields)
+
+
 def standard_name(op: Op) -> str:
     """The name of an operator of ONNX's default domain. It is empty for any other."""
     return op.op_type if is_standard(type(op)) and not op.domain else ""
@@ -96,15 +100,24 @@ def standard_name(op: Op) -> str:
 def kinds_of(cls: type) -> frozenset[type]:
     """The classes whose rules and traits hold for `cls`.
 
-    These are its bases, less any built-in operator that it redefines, by another domain or
-    another formula, and less the family of that operator.
+    These are its bases, less any built-in operator that it redefines and that operator's family.
     """
     kinds = set(cls.__mro__)
     for base in cls.__mro__[1:]:
-        defining = ("domain", "compute", "expand", "formula", "ufunc")
-        if base in _built_in and any(getattr(cls, k, 0) != getattr(base, k, 0) for k in defining):
+        if base in _built_in and _redefines(cls, base):
             kinds -= {each for each in base.__mro__ if not vars(each).get("_is_generic")}
     return frozenset(kinds)
+
+
+def _redefines(cls: type, base: type) -> bool:
+    """Whether `cls` has another domain, formula or kernel, or overrides what the kernel calls."""
+    generic = (each for each in base.__mro__ if vars(each).get("_is_generic"))
+    harmless = {"dtypes", *fields_dict(base), *(name for each in generic for name in vars(each))}
+    helpers = (name for name in dir(base) if name not in harmless and not name.startswith("__"))
+    return any(
+        getattr_static(cls, name, None) != getattr_static(base, name, None)
+        for name in ("domain", "compute", "expand", "formula", *helpers)
+    )
 
 
 def built_in_class(op: Op) -> type[Op]:

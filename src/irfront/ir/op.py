@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 from attrs import fields_dict, frozen
 
-from irfront.errors import Error, ModelError
+from irfront.errors import Error, ModelError, NotApplicable
 from irfront.ir.attributes import Attributes
-from irfront.ir.domain import is_standard, kinds_of
+from irfront.ir.domain import domain_of, is_standard, kinds_of
 from irfront.ir.fields import alternatives, field_converters, per_class
 from irfront.ir.traits import Family, InputRole, Quantization, Trait
 from irfront.symbolic.dims import Size
@@ -34,9 +34,9 @@ _ABOUT_THE_RESULT = (
 class Op:
     """An operator with its attributes. A subclass is a frozen attrs class with ONNX's name.
 
-    It defines `infer` and `compute`. Their positional parameters are the operator's inputs:
-    an optional one defaults to `None`, and a variadic one is `*inputs`. Either may also ask for
-    the keyword `outputs`, the number of outputs that the node has.
+    It defines `formula`, or `infer` and `compute`, or all three. Their positional parameters are
+    the operator's inputs: an optional one defaults to `None`, and a variadic one is `*inputs`.
+    Each may also ask for the keyword `outputs`, the number of outputs that the node has.
     """
 
     _is_generic = True  # A rule for this class suits every subclass, whatever it computes.
@@ -50,12 +50,21 @@ class Op:
     input_roles: ClassVar[Mapping[str, InputRole]] = {}
     """Internal: the role of each input that is not plain data, by the name of its parameter."""
 
+    def formula(self, *inputs: Any, **keywords: Any) -> Any:
+        """From a `Term` for each input to the output's term, or a tuple of terms.
+
+        It is the default type rule and kernel, and what `lower` replaces the operator with.
+        """
+        raise Error(f"{self.op_type} has no formula")
+
     def infer(self, *inputs: Any, **keywords: Any) -> Any:
         """From input `Value`s to the output's type, or a tuple with each possible output's type.
 
         Raises `Error` with the cause if the inputs do not suit the operator.
         """
-        raise Error(f"{self.op_type} has no type rule")
+        if formula_source(type(self))[0] is Op:
+            raise Error(f"{self.op_type} has no type rule")
+        return tuple(value.type for value in self._sketch(inputs, keywords.get("outputs"))[0])
 
     def compute(self, *inputs: Any, **keywords: Any) -> Any:
         """From input arrays, which it must not modify, to the output or a tuple of outputs.
@@ -68,7 +77,11 @@ class Op:
         A kernel that asks for `out` may be handed its first input under that name too, if the
         first output has the same type and nothing else needs the array. It may then write to it.
         """
-        raise Error(f"{self.op_type} has no kernel")
+        from irfront.ir.formulas import run_formula
+
+        if formula_source(type(self))[0] is Op:
+            raise Error(f"{self.op_type} has no kernel")
+        return run_formula(self, inputs, keywords.get("outputs"))
 
     def canonical(self, *inputs: Any, **keywords: Any) -> "Op":
         """From input `Value`s to the canonical form of this op, such as with axes from 0."""
@@ -76,7 +89,11 @@ class Op:
 
     def track(self, *inputs: Any, **keywords: Any) -> Any:
         """From input `Value`s to the symbolic contents of small outputs, or `None`."""
-        return None
+        from irfront.ir.propagation.contents import contents_of
+
+        if not self.is_composite:
+            return None
+        return tuple(map(contents_of, self._sketch(inputs, keywords.get("outputs"))[0]))
 
     def macs(self, node: "Node[Any]") -> Size | None:
         """The multiply-accumulates of a node of this op, or `None` if they are not known.
@@ -110,10 +127,24 @@ class Op:
         return self.input_roles.get(signature(type(self)).input_name(position), InputRole.DATA)
 
     def infer_node(self, inputs: "Sequence[Slot]", outputs: int) -> tuple[Any, bool]:
-        """Internal: what `infer` gives, and whether the formula, if any, is pure on `inputs`."""
-        if "outputs" in signature(type(self)).infer_keywords:
-            return self.infer(*inputs, outputs=outputs), True
-        return self.infer(*inputs), True
+        """Internal: what `infer` gives, and whether a composite's formula is pure on `inputs`."""
+        takes = signature(type(self))
+        if takes.is_composite and type(self).infer is Op.infer:
+            results, is_pure = self._sketch(inputs, outputs)
+            return tuple(value.type for value in results), is_pure
+        if "outputs" in takes.infer_keywords:
+            types = self.infer(*inputs, outputs=outputs)
+        else:
+            types = self.infer(*inputs)
+        try:
+            return types, not takes.is_composite or self._sketch(inputs, outputs)[1]
+        except NotApplicable:  # Its own type rule takes more than its formula does.
+            return types, False
+
+    def _sketch(self, inputs: "Sequence[Slot]", outputs: int | None) -> "tuple[list[Slot], bool]":
+        from irfront.ir.formulas import sketch  # It needs `Builder`, which needs this module.
+
+        return sketch(self, inputs, outputs)
 
     def retyped(self, operands: "Sequence[Slot]", inliner: "Inliner") -> "Op":
         """Internal: this op with the subgraphs or types that it holds fitted to new operands."""
@@ -137,9 +168,19 @@ class Op:
         return {}
 
     @property
+    def is_composite(self) -> bool:
+        """Internal: whether its formula defines it. ONNX defines the standard operators."""
+        return signature(type(self)).is_composite
+
+    @property
+    def runs_as_formula(self) -> bool:
+        """Internal: whether the interpreter runs the nodes of its formula in place of a kernel."""
+        return type(self).compute is Op.compute and self.is_composite
+
+    @property
     def is_compound(self) -> bool:
         """Internal: whether other nodes compute its outputs, those of a subgraph or a formula."""
-        return bool(self.bodies)
+        return bool(self.bodies) or self.is_composite
 
     @property
     def is_pure(self) -> bool:
@@ -152,10 +193,22 @@ class Op:
     @classmethod
     def _parameters(cls) -> list[inspect.Parameter]:
         """The inputs and keywords of the type rule."""
+        if cls.infer is Op.infer:
+            return cls._formula_parameters()
         return list(inspect.signature(cls.infer).parameters.values())[1:]
+
+    @classmethod
+    def _formula_parameters(cls) -> list[inspect.Parameter]:
+        name = formula_source(cls)[1]
+        parameters = list(inspect.signature(getattr(cls, name)).parameters.values())
+        return parameters[2 if name == "expand" else 1 :]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        # A new formula for a finished operator replaces the type rule and the kernel as well.
+        if vars(cls).keys() & {"formula", "expand"} and any(map(_is_finished, cls.__mro__[1:])):
+            for name in {"infer", "compute"} - vars(cls).keys():
+                setattr(cls, name, getattr(Op, name))
         # What holds for Add need not hold for an operator that only borrows its type rule.
         for name in _ABOUT_THE_RESULT:
             owner = next(base for base in cls.__mro__ if name in vars(base))
@@ -190,6 +243,7 @@ class Signature:
     infer_keywords: frozenset[str]
     compute_keywords: frozenset[str]
     tracks: bool
+    is_composite: bool
 
     def may_omit(self, position: int) -> bool:
         """Whether the input at `position` may be `None`."""
@@ -209,6 +263,8 @@ def signature(cls: type[Op]) -> Signature:
     parameters = cls._parameters()
     named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     variadic = next((p for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+    is_composite = has_formula(cls) and not any(map(is_standard, kinds_of(cls)))
+    own_keywords = inspect.getfullargspec(cls.compute).kwonlyargs
     return Signature(
         inputs=tuple(p.name for p in named),
         required=sum(p.default is p.empty for p in named),
@@ -217,9 +273,36 @@ def signature(cls: type[Op]) -> Signature:
             k for k, p in enumerate(parameters) if NoneType in alternatives(p.annotation)
         ),
         infer_keywords=frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
-        compute_keywords=frozenset(inspect.getfullargspec(cls.compute).kwonlyargs),
-        tracks=cls.track is not Op.track,
+        compute_keywords=frozenset(["outputs"] if cls.compute is Op.compute else own_keywords),
+        tracks=is_composite or cls.track is not Op.track,
+        is_composite=is_composite,
     )
+
+
+@per_class
+def formula_source(cls: type[Op]) -> tuple[type[Op], str]:
+    """The class that `cls` gets its formula from, or else `Op`; and the name of that method."""
+    for base in cls.__mro__:
+        for name in ("expand", "formula"):
+            if name in vars(base) and "_is_generic" not in vars(base):
+                return base, name
+    return Op, "formula"
+
+
+def has_formula(cls: type[Op]) -> bool:
+    """Whether `cls` has a formula that may stand for it. A subclass with another kernel has not."""
+    owner, name = formula_source(cls)
+    if owner is Op:
+        return False
+    if any(map(is_standard, cls.__mro__)):
+        return owner in kinds_of(cls)
+    # Beside `expand`, a kernel is defined to be a faster way to the same results.
+    return cls.compute is owner.compute or (name == "expand" and not domain_of(owner))
+
+
+def _is_finished(cls: type) -> bool:
+    """Whether `cls` says what it computes, unlike a base that only shares a type rule."""
+    return domain_of(cls) is not None or formula_source(cls)[0] is not Op
 
 
 def call_kernel(op: Op, arguments: Sequence[Any], **offered: Any) -> list[Any]:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
-from irfront.ir.composite import Composite
 from irfront.ir.domain import registry
+from irfront.ir.op import Op, signature
 from irfront.ops.domains import STANDARD_DOMAINS
 
 _LOCAL = "irfront.local"
@@ -26,7 +26,7 @@ def function_names(op_type: str) -> Iterator[str]:
     yield from (f"{op_type}__{number}" for number in count(2))
 
 
-def composite_for(domain: str, function: str) -> type[Composite] | None:
+def composite_for(domain: str, function: str) -> type[Op] | None:
     """The registered composite that a function of this name was written for."""
     cls = registry.get(("" if domain == _LOCAL else domain, re.sub(r"__\d+$", "", function)))
-    return cls if cls and issubclass(cls, Composite) else None
+    return cls if cls and signature(cls).is_composite else None

@@ -8,9 +8,9 @@ from irfront.ir.builder import Builder
 from irfront.ir.domain import built_in_class, is_a
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.accelerator.channels_last import FORMS
-from irfront.ops.terms.term import Term
 from irfront.passes.composites import expanding, is_static_quantizer
 from irfront.passes.rewriter.rewriting import Rewriter, rewrite
 from irfront.passes.rewriter.rules import RuleIndex, rule

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from irfront import ops
 from irfront.ir.builder import Builder
-from irfront.ir.composite import Composite, expand, expansion
 from irfront.ir.domain import is_a
+from irfront.ir.formulas import expand, expansion
 from irfront.ir.node import Node, Value
+from irfront.ir.op import Op
 from irfront.ops.accelerator import ChannelsLast
 from irfront.passes.rewriter.rules import Rule, rule
 
@@ -19,9 +20,9 @@ def expanding(is_wanted: Callable[[Node], bool]) -> Rule:
     ONNX Runtime's QuantizeLinear and DequantizeLinear always become the standard ones.
     """
 
-    @rule(Composite)
-    def expand_composite(b: Builder, node: Node[Composite]) -> list[Value] | None:
-        if isinstance(node.op, ChannelsLast):
+    @rule(Op)
+    def expand_composite(b: Builder, node: Node) -> list[Value] | None:
+        if not node.op.is_composite or isinstance(node.op, ChannelsLast):
             return None
         if is_a(node.op, *_ALIASES) or any(map(is_wanted, expansion(node).nodes)):
             return expand(node.op, b, node.inputs, len(node.outputs))

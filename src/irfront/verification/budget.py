@@ -16,8 +16,8 @@ from attrs import define
 from irfront.errors import Error
 from irfront.interpreter.planning import per_graph
 from irfront.ir.builder import Builder
-from irfront.ir.composite import Composite, expansion
 from irfront.ir.data import ArrayData, LazyData
+from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph, facts_of
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
@@ -77,7 +77,7 @@ class CostModel:
             self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
         with suppress(Error):
             macs = node.op.macs(node)
-            if macs is None and isinstance(node.op, Composite):
+            if macs is None and node.op.is_composite:
                 for inner in expansion(node).walk():
                     self._add(inner)
             if macs is not None:

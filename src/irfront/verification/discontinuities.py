@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 
 from irfront import ops
-from irfront.ir.composite import Composite, expansion
 from irfront.ir.domain import is_a, is_standard, standard_name
 from irfront.ir.dtypes import FLOATS, Array, epsilon, is_float, is_integer
+from irfront.ir.formulas import expansion
 from irfront.ir.node import Node, Value
 from irfront.ir.op import call_kernel
 from irfront.ir.traits import Trait
@@ -24,7 +24,7 @@ def is_discontinuous(node: Node) -> bool:
     """Whether `node`, its formula or one of its subgraphs jumps at some float inputs."""
     if _jumps(node):
         return True
-    inner = [expansion(node)] if isinstance(node.op, Composite) else node.op.bodies.values()
+    inner = [expansion(node)] if node.op.is_composite else node.op.bodies.values()
     return any(is_discontinuous(each) for graph in inner for each in graph.nodes)
 
 

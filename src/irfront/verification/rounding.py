@@ -8,7 +8,6 @@ import numpy as np
 
 from irfront.errors import Error
 from irfront.interpreter.hooks import Kernel
-from irfront.ir.composite import Composite
 from irfront.ir.domain import is_standard, standard_name
 from irfront.ir.dtypes import FLOAT64, FLOATS, Array, DType, widen
 from irfront.ir.graph import Graph
@@ -147,7 +146,7 @@ def _rounds(node: Node) -> bool:
         node.op.family in _EXACT_FAMILIES
         or Trait.DISCONTINUOUS in node.op.traits
         or standard_name(node.op) in _EXACT
-        or type(node.op).compute is Composite.compute  # The nodes of its formula are moved.
+        or node.op.runs_as_formula  # The nodes of its formula are moved.
     )
 
 

@@ -11,9 +11,9 @@ import irfront
 from irfront import Builder, Composite, Graph, TensorType, ops
 from irfront.ir.data import TensorData
 from irfront.ir.domain import registry
+from irfront.ir.term import Term
 from irfront.onnx.exporter.exporter import Export
 from irfront.ops.terms.bodies import branch
-from irfront.ops.terms.term import Term
 from tests.onnx.exporter.checks import checked, written_ops
 from tests.support import assert_same, ints, model, normal, op_types, run, run_ort
 

@@ -1,8 +1,8 @@
 import numpy as np
 
 from irfront import Builder, Dim, TensorType
+from irfront.ir.term import Term, concat
 from irfront.ops.terms.bodies import branch, loop
-from irfront.ops.terms.term import Term, concat
 from tests.support import assert_same, normal, run
 
 N = Dim("n")

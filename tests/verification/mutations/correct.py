@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from irfront.ops.terms.term import concat
+from irfront.ir.term import concat
 from tests.verification.mutations.rewrites import Small, either, o, repeat, site, up, w
 from tests.verification.mutations.wrong import (
     HALF,

@@ -8,8 +8,8 @@ from attrs import frozen
 
 import irfront
 from irfront import ops
+from irfront.ir.term import Term
 from irfront.ops.terms.bodies import branch, loop
-from irfront.ops.terms.term import Term
 from tests.support import normal, run_ort
 
 DTYPES = {"f16": "float16", "f32": "float32", "f64": "float64", "i8": "int8", "u8": "uint8"}

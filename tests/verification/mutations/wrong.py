@@ -3,7 +3,7 @@
 import numpy as np
 
 from irfront import ops
-from irfront.ops.terms.term import concat
+from irfront.ir.term import concat
 from tests.verification.mutations.rewrites import Small, either, o, repeat, site, up, w
 
 ROWS, VECTOR, HALF = "x: f32[n, 64]", "x: f32[n]", "x: f16[n, 256]"

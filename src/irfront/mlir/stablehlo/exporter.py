@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from irfront import files
+from irfront import files, ops
 from irfront.errors import ExportError, printable, quote
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph, require_graphs
@@ -23,15 +23,15 @@ from irfront.mlir.stablehlo.refusals import at_sources, kind_problem, reason_for
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.mlir.stablehlo.translator import KEPT, Translator
 from irfront.onnx.files.overwriting import model_files
-from irfront.passes.lowering.decompositions.quantization import dequantize_linear
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.lowering.lowering import LoweringError, lower
+from irfront.passes.rewriter.rules import formula_rule
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
 from irfront.symbolic.unification import unify
 
 # These go before constant folding, which would turn quantised weights into floats.
-_RULES = (dequantize_linear, global_pool_as_reduction)
+_RULES = (formula_rule(ops.DequantizeLinear), global_pool_as_reduction)
 
 
 def to_stablehlo(graph: Graph, *, weights: str | os.PathLike[str] | None = None) -> str:

@@ -10,18 +10,17 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, INT32, INT64
 from irfront.ir.node import Node, Slot
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.types import TensorType, Type
 from irfront.ops.nn.pooling import Pool
-from irfront.ops.nn.resize import resize_target
-from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.equations import read_equation
+from irfront.ops.type_rules.resize_sizes import resize_target
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
-from irfront.passes.lowering.decompositions.normalization import mean_variance_normalization
 from irfront.passes.lowering.windows.padding import axes_of, with_pads
 from irfront.passes.lowering.windows.pools import (
     pool_rounding_down,
 )
-from irfront.passes.rewriter.rules import Replacement, formula, rule
+from irfront.passes.rewriter.rules import Replacement, formula, formula_rule, rule
 from irfront.symbolic.dims import ceil_div, is_static
 from irfront.symbolic.facts import is_at_most, is_equal
 
@@ -100,7 +99,11 @@ def real_signal_at_rank_3(op: ops.STFT, signal: Term, *others: Term | None) -> T
 @rule(ops.MeanVarianceNormalization)
 def normalization_decomposed(b: Builder, node: Node) -> Replacement:
     """The body that ONNX gives for this operator has float32 constants."""
-    return None if node.inputs[0].dtype == FLOAT32 else mean_variance_normalization(b, node)
+    return (
+        None
+        if node.inputs[0].dtype == FLOAT32
+        else formula_rule(ops.MeanVarianceNormalization)(b, node)
+    )
 
 
 @formula(ops.Pad)

@@ -5,17 +5,17 @@ from typing import Any
 from attrs import frozen
 
 from irfront import ops
-from irfront.ir.composite import Composite, expansion
 from irfront.ir.domain import domain_of
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INTEGERS
+from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, amend
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.types import Type
 from irfront.onnx.composites import function_domain
 from irfront.ops.control.flow import RunBody
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.ops.terms.term import Term
 from irfront.ops.windows.bases import Windowed
 from irfront.passes.lowering.global_pools import reduced
 from irfront.passes.lowering.windows.padding import axes_of
@@ -30,7 +30,7 @@ from irfront.passes.rewriter.rules import RuleIndex, formula
 class FunctionCall(Op):
     """A composite with its formula for the operands of one node."""
 
-    composite: Composite
+    composite: Op
     body: Graph
     positions: tuple[int, ...]
     """The operands that are inputs of the body. It reads constant ones directly."""
@@ -63,7 +63,7 @@ def is_runtime_operator(op: Op) -> bool:
 
 def needs_function(op: Op) -> bool:
     """Whether a file has to say what `op` computes."""
-    return isinstance(op, Composite) and not is_runtime_operator(op)
+    return op.is_composite and not is_runtime_operator(op)
 
 
 def with_function_calls(graph: Graph) -> Graph:

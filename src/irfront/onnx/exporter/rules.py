@@ -22,9 +22,9 @@ from irfront.ir.fields import field_types, is_dtype_field
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.types import TensorType
 from irfront.onnx import opsets
-from irfront.ops.terms.term import Term
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.rewriter.rewriting import Extension, Rewriter
 from irfront.passes.rewriter.rules import Replacement, Rule, RuleIndex, rule

@@ -7,11 +7,11 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, FLOATS
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, signature
+from irfront.ir.sizes import emit_sizes
+from irfront.ir.term import Term
 from irfront.ir.types import Shape, symbols_in
 from irfront.ops import microsoft
 from irfront.ops.microsoft.qlinear import QLinearBinary, QLinearUnary
-from irfront.ops.terms.sizes import emit_sizes
-from irfront.ops.terms.term import Term
 from irfront.passes.rewriter.rules import Replacement, formula, rule
 from irfront.symbolic.dims import Size, is_static, symbols_of
 from irfront.symbolic.facts import is_at_most, is_equal

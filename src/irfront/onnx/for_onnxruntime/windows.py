@@ -2,12 +2,12 @@
 
 from irfront import ops
 from irfront.ir.dtypes import INT32, INTEGERS
+from irfront.ir.term import Term
 from irfront.onnx.exporter.checker import conv_transpose_by_slices
 from irfront.onnx.exporter.functions import max_pool_in_floats, with_known_rank
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.terms.convolutions import per_channel
-from irfront.ops.terms.term import Term
 from irfront.ops.windows.bases import Windowed
 from irfront.ops.windows.geometry import same_total
 from irfront.passes.lowering.windows.padding import axes_of, padded, with_pads

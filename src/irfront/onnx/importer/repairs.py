@@ -15,6 +15,7 @@ from irfront.ir.fields import field_types
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.types import Shape
 from irfront.onnx.importer.context import NodeContext
 from irfront.onnx.operators import Operator
@@ -23,7 +24,6 @@ from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import DTYPES
 from irfront.ops.math.reductions import Reduction
 from irfront.ops.microsoft.base import Contrib
-from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.checks import normal_axis, same_dtype
 from irfront.symbolic.facts import is_equal, using
 

@@ -17,6 +17,7 @@ from irfront.ir.dtypes import (
     UINT8,
 )
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.onnx.opsets.table import (
     Call,
     downgrade,
@@ -24,7 +25,6 @@ from irfront.onnx.opsets.table import (
     new_operand,
     upgrade,
 )
-from irfront.ops.terms.term import Term
 from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import is_static
 from irfront.symbolic.facts import is_equal

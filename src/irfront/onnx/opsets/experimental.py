@@ -11,8 +11,8 @@ from irfront.errors import Error
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOATS
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.onnx.opsets.table import Call, upgrade
-from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.checks import require_dtype, require_rank
 from irfront.symbolic.facts import require_at_most, require_equal
 

@@ -15,9 +15,9 @@ from irfront.ir.dtypes import (
     INT64,
 )
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.onnx.opsets.table import Call, downgrade, moved_to_input, upgrade
 from irfront.onnx.protos.attributes import make_op
-from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_shape
 from irfront.passes.lowering.windows.pools import norm, pool_by_slices, pool_rounding_down
 from irfront.passes.rewriter.rules import formula

@@ -12,6 +12,7 @@ from irfront.ir.dtypes import (
     FLOAT32,
 )
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.onnx.opsets.table import (
     Call,
     downgrade,
@@ -21,8 +22,7 @@ from irfront.onnx.opsets.table import (
     upgrade,
 )
 from irfront.onnx.opsets.tensors import spread
-from irfront.ops.terms.term import Term
-from irfront.passes.lowering.decompositions.resize import resized
+from irfront.ops.terms.resize import resized
 from irfront.passes.rewriter.rules import formula
 
 _OLD_MODE_NAMES = {"bilinear": "linear", "bicubic": "cubic"}

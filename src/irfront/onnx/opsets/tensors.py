@@ -13,6 +13,7 @@ from irfront.ir.dtypes import (
     INT64,
 )
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term, concat
 from irfront.onnx.opsets.table import (
     Call,
     downgrade,
@@ -24,7 +25,6 @@ from irfront.onnx.opsets.table import (
 )
 from irfront.onnx.protos.types import read_type
 from irfront.ops.tensor.creation import LITERAL_DTYPES
-from irfront.ops.terms.term import Term, concat
 from irfront.ops.type_rules.checks import normal_axis
 from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.dims import ceil_div, maximum, minimum

@@ -15,9 +15,9 @@ from irfront.ir.composite import Composite
 from irfront.ir.fields import field_types
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op, call_kernel
+from irfront.ir.term import Term
 from irfront.ir.traits import Quantization
 from irfront.ops.accelerator.integer import ConvTransposeInteger
-from irfront.ops.terms.term import Term
 
 __all__ = [
     "ChannelsLastAveragePool",

@@ -10,10 +10,10 @@ from irfront.ir.composite import Composite
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import INT32, INT64, INTEGERS, Array, dtype_name
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.terms.convolutions import transposed_by_conv
-from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.checks import require_dtype
 
 __all__ = ["ConvTransposeInteger", "Lookup", "Requantize"]
@@ -63,7 +63,7 @@ class Requantize(Composite):
         # ONNX Runtime's Clip, Min and Max misjudge some int64 beyond the range of int32.
         return (y < low).where(low, (y > high).where(high, y)).cast(y_zero_point.dtype).value
 
-    def compute(  # type: ignore[override]
+    def compute(
         self, x: Array, x_zero_point: Array, multiplier: Array, shift: Array, y_zero_point: Array
     ) -> Array:
         _check_shift(shift)
@@ -95,7 +95,7 @@ class Lookup(Composite):
 
 
 @frozen(kw_only=True)
-class ConvTransposeInteger(Composite, ops.ConvTranspose):  # type: ignore[misc]
+class ConvTransposeInteger(Composite, ops.ConvTranspose):
     """ConvTranspose on 8-bit integers less their scalar zero points, with int32 sums."""
 
     domain = "ai.irfront"

@@ -16,7 +16,7 @@ import attrs
 import numpy as np
 from attrs import evolve, field, frozen
 
-from irfront.errors import Error, ModelError, quote
+from irfront.errors import Error, ModelError, NotApplicable, quote
 from irfront.interpreter.limits import limit_elements, limit_iterations
 from irfront.ir.domain import standard_name
 from irfront.ir.dtypes import BOOL, INT64, Array
@@ -25,10 +25,13 @@ from irfront.ir.inlining import Inliner
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op, StatedShape
 from irfront.ir.propagation.contents import as_contents, is_small
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole
 from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
 from irfront.ops.control.sequences import item_type
 from irfront.ops.opaque import is_invalid
+from irfront.ops.terms.bodies import Captured, loop
+from irfront.ops.terms.idioms import flipped
 from irfront.ops.type_rules.applications import Application, ItemOf
 from irfront.ops.type_rules.carrying import carried_types
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single
@@ -323,6 +326,28 @@ class Scan(WithBodies):
             stacked.append(_stack(items, value, axis, count + k, stated_shape))
         return (*states, *stacked)
 
+    def formula(self, *operands: Term, outputs: int) -> list[Term]:
+        states, inputs = self.split(operands)
+        axes = self.scan_input_axes or ()
+        length = inputs[0].shape_term().gather(axes[0])
+
+        def step(
+            index: Term, carried: list[Term], captured: Captured
+        ) -> tuple[list[Term], list[Term]]:
+            sources = zip(captured, axes, self.scan_input_directions or (), strict=False)
+            slices = [x.gather(-1 - index if back else index, axis) for x, axis, back in sources]
+            arguments = [term.value for term in (*carried, *slices, *captured[len(inputs) :])]
+            results = [Term(index.b, value) for value in index.b.inline(self.body, *arguments)]
+            return results[: len(states)], results[len(states) :]
+
+        if len(inputs) > 1 and any(x.value.shape is None for x in inputs):
+            raise NotApplicable("the ranks of its inputs are unknown, so their lengths may differ")
+        finals, stacks = loop(length, states, step, captures=operands[len(states) :])
+        layouts = zip(
+            stacks, self.scan_output_axes or (), self.scan_output_directions or (), strict=True
+        )
+        return [*finals, *(_arranged(*layout) for layout in layouts)][:outputs]
+
     def split(self, operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
         """The states and the scan inputs among `operands`."""
         own = self.own(operands)
@@ -518,3 +543,8 @@ def _stack(
         return np.empty(0, value.dtype)
     shape = stated_shape(position) or (0,) * (len(value.shape) + 1)
     return np.empty((*shape[:axis], 0, *shape[axis + 1 :]), value.dtype)
+
+
+def _arranged(stack: Term, axis: int, backward: int) -> Term:
+    ordered = flipped(stack, 0) if backward else stack
+    return ordered.move_axis(0, axis) if axis else ordered

@@ -8,11 +8,22 @@ from typing import ClassVar
 import numpy as np
 from attrs import frozen
 
-from irfront.errors import Error
-from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, NUMBERS, SIGNED, Array, widen
+from irfront.errors import Error, NotApplicable
+from irfront.ir.dtypes import (
+    FLOAT64,
+    FLOATS,
+    INDICES,
+    INTEGERS,
+    NUMBERS,
+    SIGNED,
+    UNSIGNED,
+    Array,
+    widen,
+)
 from irfront.ir.node import Node, Value
 from irfront.ir.propagation import ratios
 from irfront.ir.propagation.ranges import fitted
+from irfront.ir.term import Term
 from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import Type
 from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
@@ -64,6 +75,9 @@ class Sub(Binary):
     def track(self, a: Value, b: Value) -> Array | None:
         return follow_steps(self, (a, b), [operator.sub])
 
+    def formula(self, a: Term, b: Term) -> Term:
+        return a + (b * np.iinfo(b.dtype).max if b.dtype in UNSIGNED else -b)
+
 
 @frozen
 class Mul(Binary):
@@ -109,6 +123,14 @@ class Mod(Binary):
         if a.dtype in INTEGERS:
             _refuse_zero_divisor(a, b)
         return np.fmod(a, b, out=out) if self.fmod else np.remainder(a, b, out=out)
+
+    def formula(self, a: Term, b: Term) -> Term:
+        if a.dtype in FLOATS:
+            raise NotApplicable("a remainder of floats has no exact formula")
+        rest = a - a / b * b
+        if self.fmod or a.dtype in UNSIGNED:
+            return rest
+        return (b < 0).where(rest > 0, rest < 0).where(rest + b, rest)
 
     def track(self, a: Value, b: Value) -> Array | None:
         return follow(self, (a, b), partial(tracking.remainder, truncated=self.fmod))
@@ -227,6 +249,11 @@ class Sum(_Variadic):
     def compute(self, *inputs: Array) -> Array:
         return reduce(np.add, map(widen, inputs)).astype(inputs[0].dtype, copy=False)
 
+    def formula(self, *inputs: Term) -> Term:
+        terms = [x.widen() for x in inputs] if len(inputs) > 2 else inputs
+        total: Term = reduce(operator.add, terms)
+        return total.cast(inputs[0].dtype)
+
 
 @frozen
 class Mean(_Variadic):
@@ -235,6 +262,12 @@ class Mean(_Variadic):
     def compute(self, *inputs: Array) -> Array:
         mean = reduce(np.add, map(widen, inputs)) / len(inputs)
         return mean.astype(inputs[0].dtype, copy=False)
+
+    def formula(self, *inputs: Term) -> Term:
+        if len(inputs) == 1:
+            return inputs[0]
+        total: Term = reduce(operator.add, [x.widen() for x in inputs])
+        return (total / len(inputs)).cast(inputs[0].dtype)
 
 
 @frozen
@@ -268,6 +301,11 @@ class Clip(Elementwise):
         wide = widen(x)
         return np.clip(wide, low, high, out=room_for(wide, out)).astype(x.dtype, copy=False)
 
+    def formula(self, x: Term, low: Term | None = None, high: Term | None = None) -> Term:
+        if low is not None:
+            x = x.maximum(low.reshape(()))
+        return x if high is None else x.minimum(high.reshape(()))
+
     def track(self, x: Value, min: Value | None = None, max: Value | None = None) -> Array | None:
         given = {step: bound for step, bound in ((maximum, min), (minimum, max)) if bound}
         op = Min() if min is None else self
@@ -286,6 +324,9 @@ class Neg(Unary):
     def track(self, x: Value) -> Array | None:
         return follow(self, [x], lambda size: fitted(-size, x.dtype), ratios.negate)
 
+    def formula(self, x: Term) -> Term:
+        return x * -1
+
 
 @frozen
 class Abs(Unary):
@@ -300,6 +341,9 @@ class Abs(Unary):
             self, [x], lambda size: fitted(maximum(size, -size), x.dtype), ratios.absolute
         )
 
+    def formula(self, x: Term) -> Term:
+        return x if x.dtype in UNSIGNED else x.maximum(-x)
+
 
 @frozen
 class Sign(Unary):
@@ -312,12 +356,20 @@ class Sign(Unary):
     def track(self, x: Value) -> Array | None:
         return follow(self, [x], lambda size: maximum(-1, minimum(1, size)))
 
+    def formula(self, x: Term) -> Term:
+        if x.dtype in FLOATS:
+            return (x > 0).where(1, (x < 0).where(-1, x))
+        return x.minimum(1) if x.dtype in UNSIGNED else x.minimum(1).maximum(-1)
+
 
 @frozen
 class Reciprocal(Unary):
     """`1 / x`."""
 
     ufunc = np.reciprocal
+
+    def formula(self, x: Term) -> Term:
+        return 1 / x
 
 
 @frozen
@@ -330,6 +382,9 @@ class Floor(Unary):
     def track(self, x: Value) -> Array | None:
         return follow(self, [x], on_floats=ratios.floor)
 
+    def formula(self, x: Term) -> Term:
+        return -(-x).ceil()
+
 
 @frozen
 class Ceil(Unary):
@@ -341,6 +396,9 @@ class Ceil(Unary):
     def track(self, x: Value) -> Array | None:
         return follow(self, [x], on_floats=ratios.ceil)
 
+    def formula(self, x: Term) -> Term:
+        return -(-x).floor()
+
 
 @frozen
 class Round(Unary):
@@ -351,3 +409,9 @@ class Round(Unary):
 
     def track(self, x: Value) -> Array | None:
         return follow(self, [x], on_floats=ratios.nearest)
+
+    def formula(self, x: Term) -> Term:
+        below = x.floor()
+        excess, half = x - below, below * 0.5
+        is_odd = half.floor() < half
+        return ((excess > 0.5) | (excess.equals(0.5) & is_odd)).where(below + 1, below)

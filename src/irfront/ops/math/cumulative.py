@@ -1,24 +1,41 @@
 """Running totals along an axis."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from itertools import pairwise
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, WIDE_NUMBERS, Array, widen
+from irfront import ops
+from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INT64, WIDE_NUMBERS, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
+from irfront.ops.terms.idioms import flipped, volume
 from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
     require_min_rank,
     require_single,
 )
+from irfront.symbolic.dims import product
 
 __all__ = ["CumProd", "CumSum", "LogCumSumExp"]
+
+
+class RunningTotal(NamedTuple):
+    """A reduction of each prefix along an axis."""
+
+    reduction: Callable[..., Op]
+    neutral: float
+    """What the reduction gives for no elements."""
+    axis: Term
+    exclusive: bool
+    reverse: bool
 
 
 @frozen
@@ -57,6 +74,14 @@ class Cumulative(Op):
         self.combine.accumulate(terms, dtype=wide.dtype, out=totals)
         return result.astype(x.dtype, copy=False)
 
+    def formula(self, x: Term, axis: Term) -> Term:
+        return _by_prefixes(x, self.running_total(x, axis))
+
+    def running_total(self, x: Term, axis: Term) -> RunningTotal:
+        """What the node computes, in the terms that all running totals share."""
+        reduction = ops.ReduceSum if self.combine is np.add else ops.ReduceProd
+        return RunningTotal(reduction, self.combine.identity, axis, self.exclusive, self.reverse)
+
 
 @frozen
 class CumSum(Cumulative):
@@ -87,3 +112,40 @@ class LogCumSumExp(AlongAxis):
         # In float32 a long run of small terms would stop adding to the total.
         totals = np.logaddexp.accumulate(x.astype(FLOAT64), normal_axis(self.axis, x.ndim))
         return totals.astype(x.dtype, copy=False)
+
+    def formula(self, x: Term) -> Term:
+        return _by_prefixes(x, self.running_total(x))
+
+    def running_total(self, x: Term) -> RunningTotal:
+        """What the node computes, in the terms that all running totals share."""
+        return RunningTotal(ops.ReduceLogSumExp, -np.inf, x.size(self.axis), False, False)
+
+
+def along_middle(x: Term, axis: Term, total: Callable[[Term], Term]) -> Term:
+    """Apply `total` to `x` as a tensor of rank 3 whose middle axis is the one to run along."""
+    if axis.known is not None and x.value.shape is not None:
+        k = axis.known.item() % x.rank
+        cube = x.reshape([product(x.shape[:k]), x.shape[k], product(x.shape[k + 1 :])])
+        return total(cube.widen()).cast(x.dtype).reshape(x.shape)
+    shape = x.shape_term()
+    rank = shape.shape_term()
+    middle = axis.cast(INT64).reshape([1]) % rank
+    edges = (x.sizes([0]), middle, middle + 1, rank)
+    parts = [shape.apply(ops.Slice(), start, stop) for start, stop in pairwise(edges)]
+    cube = x.reshape(concat([volume(part) for part in parts]))
+    return total(cube.widen()).cast(x.dtype).reshape(shape)
+
+
+def _by_prefixes(x: Term, total: RunningTotal) -> Term:
+    """Reduces each prefix anew, in memory that grows with the square of the axis' length."""
+
+    def prefixes(cube: Term) -> Term:
+        if total.reverse:
+            cube = flipped(cube, 1)
+        positions = cube.arange(cube.shape[1]).unsqueeze(1)
+        ends = positions if total.exclusive else positions + 1
+        inside = positions < ends.unsqueeze(1)
+        totals = inside.where(cube.unsqueeze(1), total.neutral).reduce(total.reduction, [2])
+        return flipped(totals, 1) if total.reverse else totals
+
+    return along_middle(x, total.axis, prefixes)

@@ -4,9 +4,10 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INTEGERS, WIDE_NUMBERS, Array, widen
+from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INT64, INTEGERS, WIDE_NUMBERS, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.elements import require_positions
@@ -104,6 +105,22 @@ class Gemm(Op):
             y += c if self.beta == 1 else c * _factor(self.beta, y)
         return y.astype(a.dtype, copy=False)
 
+    def formula(self, a: Term, b: Term, c: Term | None = None) -> Term:
+        """MatMul, with only those of Transpose, Mul and Add that change something."""
+        dtype = a.dtype
+        if (
+            self.alpha != 1
+        ):  # The factor may be what keeps a half-precision product from overflowing.
+            a, b = a.widen(), b.widen()
+        left = a.move_axis(-1, -2) if self.transA and a.rank > 1 else a
+        y = left @ (b.transpose(1, 0) if self.transB else b)
+        if dtype in INTEGERS and not self.has_whole_factors:
+            y = y.cast(FLOAT64)
+        y = _times(y, self.alpha)
+        if c is not None and self.beta != 0:
+            y += _times(c.cast(y.dtype), self.beta)
+        return y.cast(dtype)
+
     @property
     def has_whole_factors(self) -> bool:
         """Whether `alpha` and `beta` are integers that int64 holds."""
@@ -155,6 +172,14 @@ class GroupedMatMul(Op):
             y[rows, selections] = product
         return y
 
+    def formula(self, x: Term, weights: Term, indices: Term, bias: Term | None = None) -> Term:
+        """Multiplies by every group and then selects, in less memory than gathering takes."""
+        products = x @ (weights.transpose(0, 2, 1) if self.transB else weights)
+        groups, rows, columns = products.shape
+        positions = indices.cast(INT64) * rows + x.arange(rows).unsqueeze(1)
+        y = products.reshape([groups * rows, columns]).gather(positions)
+        return y if bias is None else y + bias.gather(indices)
+
     def macs(self, node: Node) -> Size:
         return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
 
@@ -175,3 +200,10 @@ class Det(Op):
 
     def compute(self, x: Array) -> Array:
         return np.asarray(np.linalg.det(widen(x))).astype(x.dtype, copy=False)
+
+
+def _times(x: Term, factor: float) -> Term:
+    if factor == 1:
+        return x
+    # A negative factor wraps in an unsigned type, as the product does.
+    return x * (np.array(int(factor)).astype(x.dtype) if x.dtype in INTEGERS else factor)

@@ -8,6 +8,7 @@ from attrs import frozen
 
 from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array, widen
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import TensorType, Type
 from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type
@@ -72,6 +73,9 @@ class Less(_Comparison):
     def track(self, a: Value, b: Value) -> Array | None:
         return follow(self, (a, b), less)
 
+    def formula(self, a: Term, b: Term) -> Term:
+        return b > a
+
 
 @frozen
 class LessOrEqual(_Comparison):
@@ -81,6 +85,10 @@ class LessOrEqual(_Comparison):
 
     def track(self, a: Value, b: Value) -> Array | None:
         return follow(self, (a, b), lambda m, n: 1 - less(n, m))
+
+    def formula(self, a: Term, b: Term) -> Term:
+        """With NaN, "not greater" does not mean "less or equal"."""
+        return (a < b) | a.equals(b) if a.dtype in FLOATS else ~(b < a)
 
 
 @frozen
@@ -92,6 +100,9 @@ class Greater(_Comparison):
     def track(self, a: Value, b: Value) -> Array | None:
         return follow(self, (a, b), lambda m, n: less(n, m))
 
+    def formula(self, a: Term, b: Term) -> Term:
+        return b < a
+
 
 @frozen
 class GreaterOrEqual(_Comparison):
@@ -101,6 +112,9 @@ class GreaterOrEqual(_Comparison):
 
     def track(self, a: Value, b: Value) -> Array | None:
         return follow(self, (a, b), lambda m, n: 1 - less(m, n))
+
+    def formula(self, a: Term, b: Term) -> Term:
+        return b <= a
 
 
 @frozen
@@ -125,6 +139,9 @@ class And(Binary):
     def track(self, a: Value, b: Value) -> Array | None:
         return map_entries(tracking.both, (a, b))
 
+    def formula(self, a: Term, b: Term) -> Term:
+        return ~(~a | ~b)
+
 
 @frozen
 class Or(Binary):
@@ -137,6 +154,9 @@ class Or(Binary):
     def track(self, a: Value, b: Value) -> Array | None:
         return map_entries(tracking.either, (a, b))
 
+    def formula(self, a: Term, b: Term) -> Term:
+        return ~(~a & ~b)
+
 
 @frozen
 class Xor(Binary):
@@ -148,6 +168,9 @@ class Xor(Binary):
 
     def track(self, a: Value, b: Value) -> Array | None:
         return follow(self, (a, b), lambda m, n: (m + n) % 2)
+
+    def formula(self, a: Term, b: Term) -> Term:
+        return ~a.equals(b)
 
 
 @frozen
@@ -189,6 +212,10 @@ class IsNaN(_FloatTest):
     def compute(self, x: Array) -> Array:
         return np.isnan(x)
 
+    def formula(self, x: Term) -> Term:
+        wide = x.widen()
+        return ~wide.equals(wide)
+
 
 @frozen
 class IsInf(_FloatTest):
@@ -200,6 +227,14 @@ class IsInf(_FloatTest):
     def compute(self, x: Array) -> Array:
         wanted = np.where(widen(x) < 0, self.detect_negative, self.detect_positive)
         return np.logical_and(np.isinf(x), wanted)
+
+    def formula(self, x: Term) -> Term:
+        wide = x.widen()
+        if self.detect_negative and self.detect_positive:
+            return abs(wide).equals(np.inf)
+        if self.detect_negative or self.detect_positive:
+            return wide.equals(np.inf if self.detect_positive else -np.inf)
+        return wide < wide
 
 
 @frozen
@@ -236,6 +271,9 @@ class BitwiseOr(Binary):
     dtypes = INTEGERS
     ufunc = np.bitwise_or
 
+    def formula(self, a: Term, b: Term) -> Term:
+        return a.apply(BitwiseXor(), b).apply(BitwiseXor(), a.apply(BitwiseAnd(), b))
+
 
 @frozen
 class BitwiseXor(Binary):
@@ -252,3 +290,6 @@ class BitwiseNot(Unary):
 
     dtypes = INTEGERS
     ufunc = np.invert
+
+    def formula(self, x: Term) -> Term:
+        return x.apply(BitwiseXor(), ~np.zeros((), x.dtype))

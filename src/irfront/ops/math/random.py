@@ -1,16 +1,18 @@
 """Operators that draw random numbers.
 
 All but the normal ones start from one float64 uniform number for each element of the result,
-so that their decompositions can draw the very same numbers.
+so that their formulas can draw the very same numbers.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 from numpy.random import Generator
 
+from irfront import ops
 from irfront.errors import Error
+from irfront.ir.builder import Builder
 from irfront.ir.dtypes import (
     BOOL,
     FLOAT32,
@@ -18,6 +20,7 @@ from irfront.ir.dtypes import (
     FLOATS,
     INDICES,
     INT32,
+    INT64,
     NUMBERS,
     Array,
     DType,
@@ -26,6 +29,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.allocation import require_room
@@ -105,6 +109,9 @@ class RandomUniform(Uniform):
     def compute(self, *, rng: Generator) -> Array:
         return self._draw(rng, self.shape, self.dtype)
 
+    def formula(self, *, b: Builder) -> Term:
+        return _drawn_like_zeros(self, RandomUniformLike, b)
+
 
 @frozen(kw_only=True)
 class RandomNormal(Normal):
@@ -118,6 +125,9 @@ class RandomNormal(Normal):
 
     def compute(self, *, rng: Generator) -> Array:
         return self._draw(rng, self.shape, self.dtype)
+
+    def formula(self, *, b: Builder) -> Term:
+        return _drawn_like_zeros(self, RandomNormalLike, b)
 
 
 @frozen(kw_only=True)
@@ -155,6 +165,10 @@ class Bernoulli(Random):
     def compute(self, x: Array, *, rng: Generator) -> Array:
         return np.asarray(rng.random(x.shape) < widen(x)).astype(self._dtype(x))
 
+    def formula(self, x: Term) -> Term:
+        """Whether a uniform number is below the probability."""
+        return (_uniform(x, self.seed) < x.cast(FLOAT64)).cast(self._dtype(x.value))
+
 
 @frozen(kw_only=True)
 class Multinomial(Random):
@@ -183,6 +197,15 @@ class Multinomial(Random):
         for row, bounds in enumerate(np.exp(scores - peaks).cumsum(axis=1)):
             y[row] = np.searchsorted(bounds, draws[row] * bounds[-1], side="right")
         return y
+
+    def formula(self, x: Term) -> Term:
+        """Counts the classes whose cumulative weight a uniform number reaches."""
+        scores = x.cast(FLOAT64)
+        weights = (scores - scores.reduce(ops.ReduceMax, [1], keepdims=True)).exp()
+        limits = weights.apply(ops.CumSum(), x.size(1))
+        draws = _uniform(scores.constant(0).expand([x.shape[0], self.sample_size]), self.seed)
+        marks = draws * limits.reduce(ops.ReduceMax, [1], keepdims=True)
+        return (limits.unsqueeze(1) <= marks.unsqueeze(2)).cast(INT64).sum([2]).cast(self.dtype)
 
 
 @frozen
@@ -220,7 +243,38 @@ class Dropout(Op):
         mask = np.asarray(rng.random(x.shape) >= share)
         return convert(np.asarray(widen(x) * mask * (1 / (1 - share))), x.dtype), mask
 
+    def formula(
+        self,
+        x: Term,
+        ratio: Term | None = None,
+        training_mode: Term | None = None,
+        *,
+        outputs: int,
+    ) -> list[Term]:
+        """If the mode is set at run time, turning it off makes the ratio 0."""
+        if training_mode is None or (
+            training_mode.known is not None and not training_mode.known.any()
+        ):
+            return [x, x.full(True, BOOL)] if outputs > 1 else [x]
+        share = x.constant(0.5, FLOAT64) if ratio is None else ratio.cast(FLOAT64).reshape(())
+        if training_mode.known is None:
+            share = training_mode.reshape(()).where(share, 0)
+        wide = x.widen()
+        mask = _uniform(wide, self.seed) >= share
+        y = wide * mask.cast(wide.dtype) * (1 / (1 - share)).cast(wide.dtype)
+        return [y.cast(x.dtype), mask][:outputs]
+
     def copied_inputs(self, node: Node) -> Sequence[int]:
         training = node.input(2)
         is_off = training is None or (training.known is not None and not training.known.any())
         return (0,) if is_off else ()
+
+
+def _uniform(like: Term, seed: float | None) -> Term:
+    return like.apply(RandomUniformLike(dtype=FLOAT64, seed=seed))
+
+
+def _drawn_like_zeros(op: RandomUniform | RandomNormal, like: type[Op], b: Builder) -> Term:
+    """The `Like` form of the operator, on zeros of the wanted shape."""
+    fields = asdict(op, filter=lambda field, _: field.name != "shape")
+    return Term(b, b.constant(0, op.dtype)).expand(op.shape).apply(like(**fields))

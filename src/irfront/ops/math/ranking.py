@@ -8,9 +8,11 @@ from attrs import frozen
 from irfront.errors import Error
 from irfront.ir.dtypes import INT64, INTEGERS, NUMBERS, Array, widen
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
+from irfront.ops.terms.idioms import in_reverse_order
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single, with_size
 from irfront.ops.type_rules.operands import only_entry
 from irfront.symbolic.facts import fresh, require_at_most
@@ -55,6 +57,11 @@ class ArgReduction(AlongAxis):
         else:
             index = find(widen(x), axis, keepdims=self.keepdims)
         return np.asarray(index, INT64)
+
+    def formula(self, x: Term) -> Term:
+        """ArgMin through ArgMax or the reverse, on values whose order is reversed."""
+        opposite = ArgMin if self.largest else ArgMax
+        return in_reverse_order(x).apply(opposite(self.axis, self.keepdims, self.select_last_index))
 
 
 @frozen

@@ -7,13 +7,16 @@ from typing import ClassVar
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import (
     BOOL,
+    FLOATS,
     INT8,
     INT64,
     INTEGERS,
     UINT8,
+    UNSIGNED,
     WIDE_NUMBERS,
     Array,
     DType,
@@ -21,6 +24,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, StatedShape
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.conversion import as_floats
@@ -33,9 +37,10 @@ from irfront.ops.kernels.sums import (
     sum_of_squares,
     sum_over,
 )
+from irfront.ops.terms.idioms import floating, in_reverse_order
 from irfront.ops.type_rules.checks import check_repeated_axes, distinct_axes, require_dtype
 from irfront.symbolic import dims
-from irfront.symbolic.dims import Size
+from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import fresh, is_equal
 
 __all__ = [
@@ -210,6 +215,9 @@ class ReduceMin(SizeReduction):
     def copied_inputs(self, node: Node) -> Sequence[int]:
         return (0,)
 
+    def formula(self, x: Term, axes: Term | None = None) -> Term:
+        return in_reverse_order(reduce_like(ReduceMax, self, in_reverse_order(x), axes))
+
 
 @frozen
 class ReduceMean(Reduction):
@@ -230,6 +238,26 @@ class ReduceMean(Reduction):
         floor = sum_over(quotients, axes) + carry
         return np.asarray(floor + ((floor < 0) & (rest != 0)))
 
+    def formula(self, x: Term, axes: Term | None = None) -> Term:
+        """The sum, divided by the count."""
+        if x.dtype in FLOATS:
+            total = reduce_like(ReduceSum, self, x.widen(), axes)
+            return (total / reduced_count(self, x, axes, total)).cast(x.dtype)
+        wide = x if x.dtype.itemsize == 8 else x.cast(INT64)
+        total = reduce_like(ReduceSum, self, wide, axes)
+        count = reduced_count(self, x, axes, total).maximum(1)
+        if wide is not x:
+            return (total / count).cast(x.dtype)
+        # The total may have overflowed, but its remainder after the quotients is small and exact.
+        quotient = reduce_like(ReduceSum, self, x / count, axes)
+        rest = total - quotient * count
+        carry = rest / count
+        quotient, rest = quotient + carry, rest - carry * count
+        if x.dtype in UNSIGNED:
+            return quotient
+        too_high, too_low = (quotient > 0) & (rest < 0), (quotient < 0) & (rest > 0)
+        return quotient - too_high.cast(x.dtype) + too_low.cast(x.dtype)
+
 
 @frozen
 class ReduceL1(Reduction):
@@ -239,6 +267,10 @@ class ReduceL1(Reduction):
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         return sum_over(np.abs(x), axes)
+
+    def formula(self, x: Term, axes: Term | None = None) -> Term:
+        """The sum of `abs(x)`."""
+        return reduce_like(ReduceSum, self, abs(x), axes)
 
 
 @frozen
@@ -250,6 +282,11 @@ class ReduceSumSquare(Reduction):
     def reduce(self, x: Array, axes: Axes) -> Array:
         return sum_of_squares(x, axes)
 
+    def formula(self, x: Term, axes: Term | None = None) -> Term:
+        """The sum of `x * x`."""
+        wide = x.widen()
+        return reduce_like(ReduceSum, self, wide * wide, axes).cast(x.dtype)
+
 
 @frozen
 class ReduceL2(Reduction):
@@ -260,6 +297,10 @@ class ReduceL2(Reduction):
     def reduce(self, x: Array, axes: Axes) -> Array:
         return np.sqrt(sum_of_squares(as_floats(x), axes))
 
+    def formula(self, x: Term, axes: Term | None = None) -> Term:
+        """The root of ReduceSumSquare."""
+        return reduce_like(ReduceSumSquare, self, floating(x), axes).sqrt().cast(x.dtype)
+
 
 @frozen
 class ReduceLogSum(Reduction):
@@ -269,6 +310,10 @@ class ReduceLogSum(Reduction):
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         return np.log(sum_over(as_floats(x), axes))
+
+    def formula(self, x: Term, axes: Term | None = None) -> Term:
+        """The logarithm of ReduceSum."""
+        return reduce_like(ReduceSum, self, floating(x), axes).log().cast(x.dtype)
 
 
 @frozen
@@ -282,3 +327,30 @@ class ReduceLogSumExp(Reduction):
         peak = max_over(x, axes)
         peak[~np.isfinite(peak)] = 0
         return np.asarray(np.log(sum_over(np.exp(x - peak), axes)) + peak)
+
+    def formula(self, x: Term, axes: Term | None = None) -> Term:
+        """The maximum, if it is finite, is subtracted first so that nothing overflows."""
+        wide = floating(x)
+        peak = reduce_like(ReduceMax, self, wide, axes, keepdims=True)
+        shift = (abs(peak) < np.inf).where(peak, 0)
+        total = reduce_like(ReduceSum, self, (wide - shift).exp(), axes)
+        shift = shift if self.keepdims else reduce_like(ReduceSum, self, shift, axes)
+        return (total.log() + shift).cast(x.dtype)
+
+
+def reduce_like(
+    cls: type[Reduction], op: Reduction, x: Term, axes: Term | None, *, keepdims: bool = False
+) -> Term:
+    """The reduction `cls` over the axes that `op` reduces, which may be known only at run time."""
+    return x.apply(cls(keepdims or op.keepdims, op.noop_with_empty_axes), axes)
+
+
+def reduced_axes(op: Reduction, x: Term, axes: Term | None) -> Axes | None:
+    return op.known_axes(x.value, None if axes is None else axes.value)
+
+
+def reduced_count(op: Reduction, x: Term, axes: Term | None, reduced: Term) -> Term:
+    """How many elements of `x` go into each of `reduced`, in the type of the latter."""
+    if (known := reduced_axes(op, x, axes)) is not None:
+        return reduced.like(product(x.shape[axis] for axis in known))
+    return (x.apply(ops.Size()) / reduced.apply(ops.Size()).maximum(1)).cast(reduced.dtype)

@@ -1,12 +1,16 @@
 """Roots, exponentials, logarithms, and the trigonometric and hyperbolic functions."""
 
+import math
+
 import numpy as np
 from attrs import frozen
 
 from irfront.ir.dtypes import Array, widen
+from irfront.ir.term import Term
 from irfront.ir.traits import Trait
 from irfront.ops.elementwise import Unary, room_for
 from irfront.ops.kernels.gaussian import erf
+from irfront.ops.terms.idioms import widened
 
 __all__ = [
     "Acos",
@@ -28,6 +32,9 @@ __all__ = [
     "Tan",
     "Tanh",
 ]
+
+_HUGE = 2.0**28
+"""From here on, `sqrt(x * x + 1)` is `x` even in float64."""
 
 
 @frozen
@@ -51,6 +58,14 @@ class Expm1(Unary):
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.expm1
 
+    @widened
+    def formula(self, x: Term) -> Term:
+        """Near 0, the rounding error of `u` cancels between `u - 1` and `log(u)`."""
+        u = x.exp()
+        less_one = u - 1
+        near_zero = u.equals(1).where(x, less_one * (x / u.log()))
+        return (abs(x) < 1).where(near_zero, less_one)
+
 
 @frozen
 class Log(Unary):
@@ -65,6 +80,14 @@ class Log1p(Unary):
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.log1p
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        """The rounding error of `u` cancels between `log(u)` and `u - 1`."""
+        u = x + 1
+        logarithm = u.log()
+        near_zero = u.equals(1).where(x, logarithm * (x / (u - 1)))
+        return (x < 1).where(near_zero, logarithm)
 
 
 @frozen
@@ -89,6 +112,10 @@ class Tan(Unary):
 
     ufunc = np.tan
 
+    @widened
+    def formula(self, x: Term) -> Term:
+        return x.apply(Sin()) / x.apply(Cos())
+
 
 @frozen
 class Asin(Unary):
@@ -97,6 +124,10 @@ class Asin(Unary):
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.arcsin
 
+    @widened
+    def formula(self, x: Term) -> Term:
+        return (x / ((1 - x) * (1 + x)).sqrt()).apply(Atan())
+
 
 @frozen
 class Acos(Unary):
@@ -104,6 +135,10 @@ class Acos(Unary):
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.arccos
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return 2 * ((1 - x) / (1 + x)).sqrt().apply(Atan())
 
 
 @frozen
@@ -120,12 +155,21 @@ class Sinh(Unary):
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.sinh
 
+    @widened
+    def formula(self, x: Term) -> Term:
+        e = x.apply(Expm1())
+        return (abs(x) < 1).where((e + e / (e + 1)) * 0.5, _half_exp(x) - _half_exp(-x))
+
 
 @frozen
 class Cosh(Unary):
     """The hyperbolic cosine."""
 
     ufunc = np.cosh
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return _half_exp(x) + _half_exp(-x)
 
 
 @frozen
@@ -135,6 +179,11 @@ class Tanh(Unary):
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.tanh
 
+    @widened
+    def formula(self, x: Term) -> Term:
+        e = (abs(x) * -2).apply(Expm1())
+        return _with_sign_of(x, e / (-2 - e))
+
 
 @frozen
 class Asinh(Unary):
@@ -143,12 +192,24 @@ class Asinh(Unary):
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.arcsinh
 
+    @widened
+    def formula(self, x: Term) -> Term:
+        size, square = abs(x), x * x
+        moderate = (size + square / (1 + (1 + square).sqrt())).apply(Log1p())
+        return _with_sign_of(x, (size > _HUGE).where(size.log() + math.log(2), moderate))
+
 
 @frozen
 class Acosh(Unary):
     """The inverse hyperbolic cosine."""
 
     ufunc = np.arccosh
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        excess = x - 1
+        moderate = (excess + excess.sqrt() * (x + 1).sqrt()).apply(Log1p())
+        return (x > _HUGE).where(x.log() + math.log(2), moderate)
 
 
 @frozen
@@ -157,6 +218,11 @@ class Atanh(Unary):
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
     ufunc = np.arctanh
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        size = abs(x)
+        return _with_sign_of(x, 0.5 * (2 * size / (1 - size)).apply(Log1p()))
 
 
 @frozen
@@ -168,3 +234,13 @@ class Erf(Unary):
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
         wide = widen(x)
         return erf(wide, room_for(wide, out)).astype(x.dtype, copy=False)
+
+
+def _half_exp(x: Term) -> Term:
+    """`exp(x) / 2`, computed so that it stays finite where `exp(x)` just overflows."""
+    root = (x * 0.5).exp()
+    return root * 0.5 * root
+
+
+def _with_sign_of(x: Term, magnitude: Term) -> Term:
+    return (x < 0).where(-magnitude, magnitude)

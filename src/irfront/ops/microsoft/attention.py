@@ -9,11 +9,11 @@ from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, INT32, DType, epsilon
 from irfront.ir.node import Node
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.microsoft.base import Contrib, dims, plus, refuse, require_shape, scalar
 from irfront.ops.microsoft.integer_products import integer_product
 from irfront.ops.terms.heads import by_head, packed
-from irfront.ops.terms.term import Term, concat
 from irfront.ops.type_rules.checks import require_broadcast_to, require_dtype
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import is_equal, require_at_most, require_divisible, require_equal

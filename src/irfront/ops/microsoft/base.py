@@ -1,17 +1,14 @@
 """What ONNX Runtime's operators have in common."""
 
-import inspect
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from attrs import frozen
 
 from irfront.errors import UnsupportedError
-from irfront.ir.builder import Builder
 from irfront.ir.composite import Composite
 from irfront.ir.fields import field_types
-from irfront.ir.node import Value
 from irfront.ir.op import Op
-from irfront.ops.terms.term import Term
+from irfront.ir.term import Term
 from irfront.ops.type_rules import checks
 from irfront.symbolic.dims import Size
 
@@ -20,21 +17,9 @@ OpT = TypeVar("OpT", bound=Op)
 
 @frozen
 class Contrib(Composite):
-    """One of ONNX Runtime's "contrib" operators. It defines `formula` in place of `expand`."""
+    """One of ONNX Runtime's "contrib" operators."""
 
     domain = "com.microsoft"
-
-    def formula(self, *args: Any, **kwargs: Any) -> Any:
-        """From a term for each input to the output's term, or a sequence of terms."""
-        raise NotImplementedError
-
-    def expand(self, b: Builder, *inputs: Value | None, **keywords: Any) -> Any:
-        result = self.formula(*(value and Term(b, value) for value in inputs), **keywords)
-        return result.value if isinstance(result, Term) else [term.value for term in result]
-
-    @classmethod
-    def _parameters(cls) -> list[inspect.Parameter]:
-        return list(inspect.signature(cls.formula).parameters.values())[1:]
 
     def _as(self, cls: type[OpT]) -> OpT:
         """An op of another class, with those attributes of this one that it has too."""

@@ -1,7 +1,7 @@
 """How GroupQueryAttention adds new keys or values to a cache, for sequences of unequal length."""
 
 from irfront import ops
-from irfront.ops.terms.term import Term, concat
+from irfront.ir.term import Term, concat
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import is_equal
 

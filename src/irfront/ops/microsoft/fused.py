@@ -7,9 +7,9 @@ from attrs import frozen
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.fields import field_types
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ops.microsoft.base import Contrib, plus, require_shape
-from irfront.ops.terms.term import Term
 from irfront.ops.windows.geometry import AutoPad
 
 __all__ = ["BiasGelu", "FastGelu", "FusedConv", "FusedGemm", "FusedMatMul", "Gelu", "QuickGelu"]

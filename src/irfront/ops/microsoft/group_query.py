@@ -8,12 +8,12 @@ from attrs import frozen
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import BOOL, INT32, INT64
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Trait
 from irfront.ops.microsoft.attention import column_blocks
 from irfront.ops.microsoft.base import Contrib, dims, refuse, require_shape, scalar
 from irfront.ops.microsoft.caches import FullCache, SlidingCache, resized
 from irfront.ops.terms.heads import by_head, packed
-from irfront.ops.terms.term import Term, concat
 from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.dims import Size, maximum
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal

@@ -8,13 +8,13 @@ from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOATS, INT64
 from irfront.ir.node import Node
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape, scalar
 from irfront.ops.terms.bodies import Captured
 from irfront.ops.terms.idioms import flipped
 from irfront.ops.terms.recurrences import Outcome, recur
-from irfront.ops.terms.term import Term, concat
 from irfront.ops.type_rules.checks import require_broadcast_to, require_dtype
 
 __all__ = ["DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QGemm"]

@@ -14,11 +14,11 @@ from irfront import ops
 from irfront.errors import Error
 from irfront.ir.data import LazyData, TensorData
 from irfront.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType, is_float, widen
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ops.kernels.conversion import FLOAT8S
 from irfront.ops.kernels.products import matmul
 from irfront.ops.microsoft.base import Contrib, plus, refuse, require_shape
-from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, same_dtype, with_size
 from irfront.symbolic.dims import Size, ceil_div
 
@@ -164,7 +164,7 @@ class MatMulNBits(_Product):
             weights *= scales.gather(groups, axis)
         return weights.transpose(axis, 1 - axis)
 
-    def compute(  # type: ignore[override]
+    def compute(
         self,
         a: Array,
         b: Array,

@@ -5,9 +5,9 @@ from attrs import frozen
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape
-from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.checks import normal_axis, require_broadcast_to
 
 __all__ = [

@@ -9,10 +9,10 @@ from irfront import ops
 from irfront.errors import Error
 from irfront.ir.node import Node
 from irfront.ir.op import Op
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.microsoft.base import Contrib, dims, scalar
-from irfront.ops.terms.term import Term, concat
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, same_dtype
 from irfront.ops.windows.geometry import AutoPad
 

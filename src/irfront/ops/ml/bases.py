@@ -10,6 +10,7 @@ from irfront.ir.data import TensorData
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import fresh, require_equal
@@ -79,3 +80,7 @@ def as_table(x: Array) -> Array:
     if x.ndim not in (1, 2):
         raise Error(f"its input must have rank 1 or 2, not {x.ndim}")
     return np.atleast_2d(x)
+
+
+def as_rows(x: Term) -> Term:
+    return x.unsqueeze(0) if x.rank == 1 else x

@@ -6,10 +6,11 @@ from itertools import repeat
 import numpy as np
 from attrs import frozen
 
-from irfront.errors import Error
+from irfront.errors import Error, NotApplicable
 from irfront.ir.data import TensorData
-from irfront.ir.dtypes import FLOAT32, INT64, STRING, Array, dtype_name, is_float
+from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, dtype_name, is_float
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.allocation import require_room
 from irfront.ops.ml.bases import FEATURES, MLOp, as_vector, one_of, require_length
@@ -117,6 +118,21 @@ class OneHotEncoder(MLOp):
         if not self.zeros and (positions < 0).any():
             raise Error(f"{x.item(positions.argmin())!r} is not one of its categories")
         return np.equal.outer(positions, range(count)).astype(FLOAT32).reshape(*x.shape, count)
+
+    def formula(self, x: Term) -> Term:
+        categories = self.cats_strings or self.cats_int64s
+        if not self.zeros:
+            raise NotApplicable(
+                "zeros=False must fail on an unknown category, which no formula can"
+            )
+        if len(set(categories)) < len(categories):
+            raise NotApplicable("it lists a category twice")
+        if is_float(x.dtype):
+            x = x.cast(FLOAT64)
+            x = (x < 0).where(-(-x).floor(), x.floor())
+        elif x.dtype != STRING:
+            x = x.cast(INT64)
+        return x.unsqueeze(-1).equals(x.constant(categories)).cast(FLOAT32)
 
 
 def _positions(keys: Array, x: Array) -> Array:

@@ -6,14 +6,16 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, is_float
 from irfront.ir.node import Value
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.allocation import require_room
 from irfront.ops.kernels.elements import first_outside, require_positions
-from irfront.ops.ml.bases import FEATURES, MLOp, as_table, require_length, table_shape
+from irfront.ops.ml.bases import FEATURES, MLOp, as_rows, as_table, require_length, table_shape
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank
 from irfront.symbolic.facts import fresh, require_equal
 
@@ -49,6 +51,9 @@ class ArrayFeatureExtractor(MLOp):
             raise Error(f"index {invalid} is out of range for {x.shape[-1]} feature(s)")
         return np.atleast_2d(x)[..., indices.ravel()]
 
+    def formula(self, x: Term, indices: Term) -> Term:
+        return as_rows(x).gather(indices.reshape([math.prod(indices.shape)]), axis=-1)
+
 
 @frozen
 class Binarizer(MLOp):
@@ -66,6 +71,9 @@ class Binarizer(MLOp):
 
     def compute(self, x: Array) -> Array:
         return (x > self.threshold).astype(x.dtype)
+
+    def formula(self, x: Term) -> Term:
+        return (x.cast(x.dtype if is_float(x.dtype) else FLOAT64) > self.threshold).cast(x.dtype)
 
     def discontinuities(self) -> tuple[float, ...]:
         return (self.threshold,)
@@ -99,6 +107,15 @@ class FeatureVectorizer(MLOp):
             blocks.append(np.pad(kept, [(0, 0), (0, width - kept.shape[1])]))
         return np.concatenate(blocks, axis=1)
 
+    def formula(self, *inputs: Term) -> Term:
+        blocks = []
+        for x, width in zip(map(as_rows, inputs), self.inputdimensions, strict=True):
+            block = x.cast(FLOAT32).reshape([x.shape[0], math.prod(x.shape[1:])])
+            if block.shape[1] != width:
+                block = block.pad([0, 0], [0, width]).slice(1, 0, width)
+            blocks.append(block)
+        return concat(blocks, axis=1)
+
 
 @frozen(kw_only=True)
 class Imputer(MLOp):
@@ -131,6 +148,12 @@ class Imputer(MLOp):
         marker, fill = self.marker_and_fill(x.dtype)
         return np.where(np.isnan(x) if math.isnan(marker) else x == marker, fill, x)
 
+    def formula(self, x: Term) -> Term:
+        marker, fill = self.marker_and_fill(x.dtype)
+        if math.isnan(marker):
+            return x.equals(x).where(x, fill)
+        return x.cast(x.dtype if is_float(x.dtype) else INT64).equals(marker).where(fill, x)
+
 
 @frozen
 class Normalizer(MLOp):
@@ -156,6 +179,19 @@ class Normalizer(MLOp):
         rows /= np.where(norms == 0, 1, norms)
         return rows.astype(FLOAT32).reshape(x.shape)
 
+    def formula(self, x: Term) -> Term:
+        """The squares of float32 numbers are summed in float64, where they cannot overflow."""
+        wide = x.cast(FLOAT32 if x.dtype == FLOAT32 and self.norm == "MAX" else FLOAT64)
+        if self.norm == "MAX":
+            norms = (
+                wide.equals(wide).where(wide, -math.inf).reduce(ops.ReduceMax, [-1], keepdims=True)
+            )
+        elif self.norm == "L1":
+            norms = abs(wide).sum([-1], keepdims=True)
+        else:
+            norms = (wide * wide).sum([-1], keepdims=True).sqrt()
+        return (wide / norms.equals(0).where(1, norms)).cast(FLOAT32)
+
 
 @frozen(kw_only=True)
 class Scaler(MLOp):
@@ -174,6 +210,12 @@ class Scaler(MLOp):
         dtype = x.dtype if is_float(x.dtype) else FLOAT32
         centred = x.astype(dtype, copy=False) - per_feature(self.offset or (0,), dtype)
         return np.asarray(centred * per_feature(self.scale or (1,), dtype), FLOAT32)
+
+    def formula(self, x: Term) -> Term:
+        x = x if is_float(x.dtype) else x.cast(FLOAT32)
+        x = x - per_feature(self.offset, x.dtype) if self.offset else x
+        x = x * per_feature(self.scale, x.dtype) if self.scale else x
+        return x.cast(FLOAT32)
 
 
 def per_feature(values: tuple[float, ...], dtype: DType) -> Array:

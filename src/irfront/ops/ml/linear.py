@@ -1,22 +1,27 @@
 """Linear models."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import FLOAT32, Array
+from irfront import ops
+from irfront.errors import NotApplicable
+from irfront.ir.dtypes import FLOAT32, INT64, STRING, Array
 from irfront.ir.node import Value
+from irfront.ir.term import Term, concat
 from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import (
     MLOp,
+    as_rows,
     as_table,
     one_of,
     require_features,
     require_length,
     row_length,
 )
-from irfront.ops.ml.scores import PostTransform, for_both_classes, transformed
+from irfront.ops.ml.scores import NEGLIGIBLE, PostTransform, for_both_classes, transformed
 
 __all__ = ["LinearClassifier", "LinearRegressor"]
 
@@ -59,6 +64,20 @@ class LinearClassifier(MLOp):
         both = for_both_classes(score, self.post_transform, is_margin=False)
         return self._labels.take(score > 0), both
 
+    def formula(self, x: Term, *, outputs: int) -> list[Term]:
+        names = self.classlabels_strings or self.classlabels_ints
+        labels = x.constant(names, STRING if self.classlabels_strings else INT64)
+        rows = len(self.intercepts) or len(names)
+        scores = _affine(x, self.coefficients, self.intercepts, rows)
+        transform = self.post_transform
+        if rows == len(names):
+            winners = scores.apply(ops.ArgMax(axis=1, keepdims=False))
+        else:
+            winners = (scores > 0).squeeze(1).cast(INT64)
+            scores = concat([-scores if transform == "LOGISTIC" else 1 - scores, scores], axis=1)
+            transform = "NONE" if transform.startswith("SOFTMAX") else transform
+        return [labels.gather(winners), _transformed(scores, transform)][:outputs]
+
 
 @frozen(kw_only=True)
 class LinearRegressor(MLOp):
@@ -84,6 +103,10 @@ class LinearRegressor(MLOp):
     def compute(self, x: Array) -> Array:
         return transformed(_scores(x, self._weights, self.intercepts), self.post_transform)
 
+    def formula(self, x: Term) -> Term:
+        scores = _affine(x, self.coefficients, self.intercepts, self.targets)
+        return _transformed(scores, self.post_transform)
+
 
 def _weights(coefficients: tuple[float, ...], outputs: int) -> Array:
     """A matrix with a row for each feature."""
@@ -95,3 +118,22 @@ def _scores(x: Array, weights: Array, intercepts: tuple[float, ...]) -> Array:
     scores: Array = as_table(x).astype(FLOAT32, copy=False) @ weights
     scores += np.array(intercepts or 0, FLOAT32)
     return scores
+
+
+def _affine(
+    x: Term, coefficients: tuple[float, ...], intercepts: tuple[float, ...], outputs: int
+) -> Term:
+    scores = as_rows(x).cast(FLOAT32) @ np.reshape(coefficients, (outputs, -1)).T
+    return scores + np.array(intercepts) if intercepts else scores
+
+
+def _transformed(scores: Term, transform: PostTransform) -> Term:
+    if transform == "PROBIT":
+        raise NotApplicable("no operator inverts the error function, as PROBIT does")
+    if transform == "NONE" or scores.shape[1] == 1:
+        return scores
+    if transform == "LOGISTIC":
+        return scores.apply(ops.Sigmoid())
+    if transform == "SOFTMAX_ZERO":
+        scores = (abs(scores) <= NEGLIGIBLE).where(-math.inf, scores)
+    return scores.apply(ops.Softmax(axis=1))

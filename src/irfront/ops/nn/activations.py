@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import (
     FLOAT32,
@@ -19,11 +20,13 @@ from irfront.ir.dtypes import (
     widen,
 )
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Type
 from irfront.ops.elementwise import Elementwise, Unary
 from irfront.ops.kernels.conversion import as_floats
 from irfront.ops.kernels.gaussian import normal_cdf
+from irfront.ops.terms.idioms import floating, widened
 from irfront.ops.type_rules.checks import (
     broadcast_shapes,
     require_dtype,
@@ -74,6 +77,9 @@ class Relu(Unary):
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
         return _positive_part(x, out) if x.dtype in _NATIVE else np.maximum(x, x.dtype.type(0))
 
+    def formula(self, x: Term) -> Term:
+        return x.maximum(0)
+
     def track(self, x: Value) -> Array | None:
         return follow(self, [x], partial(maximum, 0))
 
@@ -86,12 +92,12 @@ class _Activation(Unary):
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
         if x.ndim and x.dtype in _NATIVE:
-            return self.formula(x)
+            return self._evaluate(x)
         # NumPy turns results of rank 0 into scalars, which cannot be updated in place.
-        result = self.formula(np.atleast_1d(widen(x)))
+        result = self._evaluate(np.atleast_1d(widen(x)))
         return result.astype(x.dtype, copy=False).reshape(x.shape)
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         """A new array with the function's values, for a widened `x` of rank 1 or more."""
         raise NotImplementedError
 
@@ -102,11 +108,15 @@ class LeakyRelu(_Activation):
 
     alpha: float = 0.01
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         scaled = x * self.alpha
         if 0 < self.alpha <= 1:  # A maximum is several times faster than a selection.
             return np.maximum(x, scaled, out=scaled)
         return np.where(x < 0, scaled, x)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return (x < 0).where(x * self.alpha, x)
 
 
 @frozen
@@ -137,6 +147,9 @@ class PRelu(Elementwise):
             return y
         return np.where(x < 0, x * slope, x)
 
+    def formula(self, x: Term, slope: Term) -> Term:
+        return (x < 0).where(x * slope, x)
+
 
 @frozen
 class ThresholdedRelu(_Activation):
@@ -146,11 +159,15 @@ class ThresholdedRelu(_Activation):
 
     alpha: float = 1.0
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         return np.where(x > self.alpha, x, 0)
 
     def discontinuities(self) -> tuple[float, ...]:
         return (self.alpha,)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return (x > self.alpha).where(x, 0)
 
 
 @frozen
@@ -166,12 +183,17 @@ class Shrink(_Activation):
     bias: float = 0.0
     lambd: float = 0.5
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         x = as_floats(x)
         return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
 
     def discontinuities(self) -> tuple[float, ...]:
         return (self.lambd,)
+
+    def formula(self, x: Term) -> Term:
+        wide = floating(x)
+        above = (wide > self.lambd).where(wide - self.bias, 0)
+        return (wide < -self.lambd).where(wide + self.bias, above).cast(x.dtype)
 
 
 @frozen
@@ -182,8 +204,12 @@ class Elu(_Activation):
 
     alpha: float = 1.0
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         return _exponential_unit(x, self.alpha)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return (x < 0).where(self.alpha * x.apply(ops.Expm1()), x)
 
 
 @frozen
@@ -195,10 +221,14 @@ class Selu(_Activation):
     alpha: float = 1.67326319217681884765625
     gamma: float = 1.05070102214813232421875
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         y = _exponential_unit(x, self.alpha)
         y *= self.gamma
         return y
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return self.gamma * x.apply(Elu(self.alpha))
 
 
 @frozen
@@ -214,8 +244,12 @@ class Celu(_Activation):
             raise Error("alpha must not be 0")
         return super().infer(x)
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         return _exponential_unit(x, self.alpha, width=self.alpha)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return (x < 0).where(self.alpha * (x / self.alpha).apply(ops.Expm1()), x)
 
 
 def _exponential_unit(x: Array, alpha: float, width: float = 1) -> Array:
@@ -237,8 +271,12 @@ class Sigmoid(_Activation):
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         return _logistic_of_negated(-x, 1)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return 1 / (1 + (-x).exp())
 
 
 @frozen
@@ -249,8 +287,12 @@ class Swish(_Activation):
 
     alpha: float = 1.0
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         return _logistic_of_negated(x * -self.alpha, x)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return x * (x if self.alpha == 1 else self.alpha * x).apply(Sigmoid())
 
 
 @frozen
@@ -261,7 +303,7 @@ class Gelu(_Activation):
 
     approximate: Literal["none", "tanh"] = "none"
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         if self.approximate == "tanh":
             # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel for negative x.
             factor = -2 * math.sqrt(2 / math.pi)
@@ -273,6 +315,14 @@ class Gelu(_Activation):
         y = normal_cdf(x)
         y *= x
         return y
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        """With Erf, the relative error is large for very negative inputs."""
+        if self.approximate == "none":
+            return x * (0.5 * (x * math.sqrt(0.5)).apply(ops.Erf()) + 0.5)
+        factor = 2 * math.sqrt(2 / math.pi)
+        return x * (x * (x * x * (factor * 0.044715) + factor)).apply(Sigmoid())
 
 
 def _logistic_of_negated(scratch: Array, scale: Array | float) -> Array:
@@ -291,8 +341,12 @@ class HardSigmoid(_Activation):
     alpha: float = 0.2
     beta: float = 0.5
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         return _ramp(x, self.alpha, self.beta)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return (x * self.alpha + self.beta).apply(ops.Clip(), 0, 1)
 
 
 @frozen
@@ -301,10 +355,16 @@ class HardSwish(_Activation):
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         y = _ramp(x, 1 / 6, 0.5)
         y *= x
         return y
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        if x.dtype == FLOAT64:  # An attribute would hold 1/6 only as a float32.
+            return x * (x * (1 / 6) + 0.5).apply(ops.Clip(), 0, 1)
+        return x * x.apply(HardSigmoid(alpha=1 / 6))
 
 
 def _ramp(x: Array, slope: float, offset: float) -> Array:
@@ -319,8 +379,12 @@ class Softplus(_Activation):
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         return _softplus(x)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return x.maximum(0) + (-abs(x)).exp().apply(ops.Log1p())
 
 
 @frozen
@@ -329,11 +393,15 @@ class Mish(_Activation):
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         y = _softplus(x)
         np.tanh(y, out=y)
         y *= x
         return y
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return x * x.apply(Softplus()).apply(ops.Tanh())
 
 
 def _softplus(x: Array) -> Array:
@@ -347,10 +415,14 @@ def _softplus(x: Array) -> Array:
 class Softsign(_Activation):
     """`x / (1 + abs(x))`."""
 
-    def formula(self, x: Array) -> Array:
+    def _evaluate(self, x: Array) -> Array:
         y = np.abs(x)
         y += 1
         return np.divide(x, y, out=y)
+
+    @widened
+    def formula(self, x: Term) -> Term:
+        return x / (1 + abs(x))
 
 
 @frozen
@@ -380,6 +452,10 @@ class _Gated(Elementwise):
         y = self.gate.compute(widen(a))
         y *= widen(b)
         return y.astype(a.dtype, copy=False)
+
+    @widened
+    def formula(self, a: Term, b: Term) -> Term:
+        return a.apply(self.gate) * b
 
 
 @frozen

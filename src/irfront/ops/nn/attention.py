@@ -1,21 +1,26 @@
 """Scaled dot-product attention, and the rotation that tells it about positions."""
 
 import math
+import operator
+from functools import reduce
 from typing import Literal
 
 import numpy as np
 from attrs import evolve, frozen
 
+from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array, DType, widen, working_dtype
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
 from irfront.ops.kernels.elements import first_outside, require_positions
 from irfront.ops.kernels.products import matmul
 from irfront.ops.nn.softmax import Softmax
+from irfront.ops.terms.heads import by_head, packed, repeat_heads, scaled_queries, unpacked
 from irfront.ops.type_rules.checks import (
     require_broadcast_to,
     require_dtype,
@@ -24,7 +29,7 @@ from irfront.ops.type_rules.checks import (
     same_dtype,
 )
 from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import require_at_most, require_divisible
+from irfront.symbolic.facts import is_equal, require_at_most, require_divisible
 
 __all__ = ["Attention", "RotaryEmbedding"]
 
@@ -166,6 +171,46 @@ class Attention(Op):
             return results
         return *results, stages[self.qk_matmul_output_mode].astype(q.dtype, copy=False)
 
+    def formula(
+        self,
+        q: Term,
+        k: Term,
+        v: Term,
+        mask: Term | None = None,
+        past_key: Term | None = None,
+        past_value: Term | None = None,
+        lengths: Term | None = None,
+        *,
+        node: Node,
+    ) -> list[Term | None]:
+        """Two products around a Softmax."""
+        dtype = self.precision(q.dtype, v.dtype)
+        queries = by_head(q, self.q_num_heads or 1).cast(dtype)
+        k, v = (by_head(x, self.kv_num_heads or 1) for x in (k, v))
+        if past_key and past_value:
+            k, v = concat([past_key, k], 2), concat([past_value, v], 2)
+        heads = queries.shape[1]
+        keys, values = (repeat_heads(x.cast(dtype), 1, heads) for x in (k, v))
+        scores = scaled_queries(queries, self.scale) @ keys.transpose(0, 1, 3, 2)
+        capped = (
+            (scores / self.softcap).apply(ops.Tanh()) * self.softcap if self.softcap else scores
+        )
+        bias = mask and _additive_term(mask, scores)
+        visible = _visible(self, scores, past_key.shape[2] if past_key else 0, lengths)
+        if visible is not None:
+            bias = visible.where(bias or scores.constant(0), -np.inf)
+        biased = capped + bias if bias else capped
+        weights = biased.apply(ops.Softmax(axis=3))
+        # Without these, each query sees at least the first key.
+        if bias and (mask or lengths or self.reach[0] is not None):
+            peak = bias.reduce(ops.ReduceMax, [-1], keepdims=True) if bias.rank else bias
+            weights = peak.equals(-np.inf).where(0, weights)
+        y = weights @ values
+        y = packed(y) if q.rank == 3 else y
+        results = y, k, v, (scores, capped, biased, weights)[self.qk_matmul_output_mode]
+        pairs = zip(node.outputs, results, strict=False)
+        return [result.cast(value.dtype) if value else None for value, result in pairs]
+
     def _bias(
         self, scores: Array, positions: Array, mask: Array | None, lengths: Array | None
     ) -> Array | None:
@@ -275,3 +320,53 @@ class RotaryEmbedding(Op):
             real, imaginary = heads[..., :pairs], heads[..., pairs : 2 * pairs]
         real[...], imaginary[...] = real * cos - imaginary * sin, real * sin + imaginary * cos
         return y.astype(x.dtype, copy=False)
+
+    def formula(self, x: Term, cos: Term, sin: Term, position_ids: Term | None = None) -> Term:
+        """Slices out the two features of each pair, and joins their rotations."""
+        heads = (unpacked(x, self.num_heads) if self.num_heads and x.rank == 3 else x).widen()
+        cos, sin = (
+            (table.gather(position_ids) if position_ids else table).widen().unsqueeze(5 - x.rank)
+            for table in (cos, sin)
+        )
+        pairs = cos.shape[3]
+        rotated = 2 * pairs
+        if self.interleaved:
+            real, imaginary = heads.slice(3, 0, rotated, 2), heads.slice(3, 1, rotated, 2)
+        else:
+            real, imaginary = heads.slice(3, 0, pairs), heads.slice(3, pairs, rotated)
+        parts = [real * cos - imaginary * sin, real * sin + imaginary * cos]
+        if self.interleaved:
+            parts = [
+                concat([part.unsqueeze(4) for part in parts], 4).reshape(
+                    [*heads.shape[:3], rotated]
+                )
+            ]
+        if not is_equal(rotated, heads.shape[3]):
+            parts.append(heads.slice(3, rotated, None))
+        return concat(parts, 3).reshape(x.shape).cast(x.dtype)
+
+
+def _additive_term(mask: Term, scores: Term) -> Term:
+    """The mask as numbers to add to `scores`. It hides the keys that it is too short for."""
+    bias = (
+        mask.where(scores.constant(0), -np.inf) if mask.dtype == BOOL else mask.cast(scores.dtype)
+    )
+    if not bias.rank or is_equal(bias.shape[-1], scores.shape[3]):
+        return bias
+    none = [0] * bias.rank
+    return bias.pad(none, [*none[1:], scores.shape[3] - bias.shape[-1]], -np.inf)
+
+
+def _visible(op: Attention, scores: Term, past: Size, lengths: Term | None) -> Term | None:
+    """Which keys the positions allow each query to see, or `None` if they allow all."""
+    before, after = op.reach
+    if before is None and after is None and lengths is None:
+        return None
+    _, _, count, total = scores.shape
+    keys, ends = scores.arange(total), lengths and lengths.unsqueeze(1, 2, 3)
+    conditions = [keys < ends] if ends else []
+    if before is not None or after is not None:
+        positions = scores.arange(count).unsqueeze(1) + (ends - count if ends else past)
+        conditions += [] if before is None else [keys >= positions - before]
+        conditions += [] if after is None else [keys <= positions + after]
+    return reduce(operator.and_, conditions)

@@ -6,13 +6,16 @@ from typing import Any, Literal
 import numpy as np
 from attrs import frozen
 
-from irfront.errors import Error, quote
+from irfront import ops
+from irfront.errors import Error, NotApplicable, quote
 from irfront.ir.dtypes import FLOATS, Array, DType, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.allocation import allocate
+from irfront.ops.terms.convolutions import transposed_by_conv
 from irfront.ops.type_rules.checks import (
     require_dtype,
     require_min_rank,
@@ -28,7 +31,13 @@ from irfront.ops.windows.correlation import (
 )
 from irfront.ops.windows.geometry import Axis, Length, extent_of, split
 from irfront.symbolic.dims import Size, is_static, product
-from irfront.symbolic.facts import require_at_most, require_divisible, require_equal, simplified
+from irfront.symbolic.facts import (
+    is_at_most,
+    require_at_most,
+    require_divisible,
+    require_equal,
+    simplified,
+)
 
 __all__ = ["CausalConvWithState", "Conv", "ConvTranspose"]
 
@@ -139,6 +148,9 @@ class ConvTranspose(Convolution):
         y = correlate_transposed(widen(x), widen(w), self._axes_of(x, w), self.group)
         return _biased(y, bias).astype(x.dtype, copy=False)
 
+    def formula(self, x: Term, w: Term, bias: Term | None = None) -> Term:
+        return transposed_by_conv(self, x, w, bias)
+
     def axes(self, sizes: Sequence[Length], kernel: Sequence[Length]) -> list[Axis]:
         """The windows over the output: one for each input position."""
         rank = len(sizes)
@@ -235,6 +247,23 @@ class CausalConvWithState(Op):
             y /= 1 + np.exp(-y)
         return y.astype(x.dtype, copy=False), samples[:, :, length:].copy()
 
+    def formula(
+        self,
+        x: Term,
+        w: Term,
+        bias: Term | None = None,
+        past_state: Term | None = None,
+    ) -> list[Term]:
+        channels, length = x.shape[1:]
+        if not isinstance(channels, int) or not (channels and is_at_most(1, length)):
+            raise NotApplicable(
+                "Conv needs a fixed number of channels and an input that is not empty"
+            )
+        samples = with_history(self, x, w, past_state)
+        conv = Conv(dilations=(self.dilation,), group=channels)
+        y = samples.widen().apply(conv, w.widen(), bias and bias.widen())
+        return [activated(self, y).cast(x.dtype), samples.slice(2, length, None)]
+
     def macs(self, node: Node) -> Size:
         return product((*node.inputs[0].dims, *node.inputs[1].dims[1:]))
 
@@ -244,3 +273,13 @@ def _biased(y: Array, bias: Array | None) -> Array:
     if bias is not None:
         y += widen(bias).reshape(y.shape[1], *[1] * (y.ndim - 2))
     return y
+
+
+def with_history(op: CausalConvWithState, x: Term, w: Term, past_state: Term | None) -> Term:
+    if past_state is None:
+        return x.pad((0, 0, (w.shape[2] - 1) * op.dilation), (0, 0, 0))
+    return concat([past_state, x], axis=2)
+
+
+def activated(op: CausalConvWithState, y: Term) -> Term:
+    return y if op.activation == "none" else y * y.apply(ops.Sigmoid())

@@ -10,11 +10,13 @@ from attrs import evolve, frozen
 from irfront.ir.dtypes import Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.allocation import allocate
 from irfront.ops.kernels.interpolation import Pixels, bounded, taps_around
 from irfront.ops.nn.convolution import Conv
+from irfront.ops.terms import interpolation
 from irfront.ops.type_rules.checks import require_rank, require_shape, same_dtype
 from irfront.ops.windows.bases import checked
 from irfront.ops.windows.geometry import Axis
@@ -96,6 +98,48 @@ class DeformConv(Op):
         if bias is not None:
             y += widen(bias)[:, None]
         return np.asarray(y.reshape(batch, len(w), *counts), x.dtype)
+
+    def formula(
+        self,
+        x: Term,
+        w: Term,
+        offset: Term,
+        bias: Term | None = None,
+        mask: Term | None = None,
+    ) -> Term:
+        (batch, channels, *sizes), (filters, depth, *kernel) = x.shape, w.shape
+        axes = self.undeformed().axes(sizes, kernel)
+        counts, rank = offset.shape[2:], len(axes) + 2
+        images, taps = batch * self.offset_group, product(kernel)
+        offsets = offset.widen().reshape((images, taps, len(axes), *counts))
+        around = []
+        for k, axis in enumerate(axes):
+            tap = (
+                interpolation.counting_along(x, taps, 1, rank)
+                / product(kernel[k + 1 :])
+                % kernel[k]
+            )
+            start = (
+                interpolation.counting_along(x, counts[k], k + 2, rank) * axis.stride - axis.begin
+            )
+            resting = (start + tap * axis.dilation).cast(offsets.dtype)
+            around.append(
+                interpolation.taps_around(
+                    interpolation.bounded(offsets.gather(k, 2) + resting), "linear"
+                )
+            )
+        grouped = x.widen().reshape((images, channels // self.offset_group, *sizes))
+        samples = interpolation.blend_pixels(
+            grouped, interpolation.counting_along(x, images, 0, rank), around
+        ).move_axis(-1, 1)
+        if mask is not None:
+            samples = samples * mask.widen().reshape((images, 1, taps, *counts))
+        columns = samples.reshape((batch, self.group, depth * taps, product(counts)))
+        y = w.widen().reshape((self.group, filters // self.group, depth * taps)) @ columns
+        y = y.reshape((batch, filters, *counts))
+        if bias is not None:
+            y = y + bias.widen().unsqueeze(*range(1, rank - 1))
+        return y.cast(x.dtype)
 
     def macs(self, node: Node) -> Size:
         return product((*node.outputs[0].dims, *node.inputs[1].dims[1:]))

@@ -6,15 +6,19 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT32, FLOATS, INDICES, INT64, Array, widen
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.allocation import allocate
 from irfront.ops.kernels.elements import first_outside, require_positions
 from irfront.ops.kernels.interpolation import Taps, taps_around
+from irfront.ops.terms import interpolation
+from irfront.ops.terms.idioms import clamp
 from irfront.ops.type_rules.checks import (
     require_dtype,
     require_rank,
@@ -82,6 +86,23 @@ class RoiAlign(Op):
             out[...] = pool(cells, axis=1).transpose(2, 0, 1)
         return y
 
+    def formula(self, x: Term, rois: Term, batch_indices: Term) -> Term:
+        boxes = rois.widen() * self.spatial_scale
+        if self.coordinate_transformation_mode == "half_pixel":
+            boxes = boxes - 0.5
+        x1, y1, x2, y2 = (boxes.gather(k, 1).unsqueeze(1, 2) for k in range(4))
+        rows = _bin_taps(self, y1, y2, self.output_height, x.size(x.shape[2]))
+        columns = _bin_taps(self, x1, x2, self.output_width, x.size(x.shape[3]))
+        taps = [
+            interpolation.Taps(*(term.unsqueeze(2) for term in rows)),
+            interpolation.Taps(*(term.unsqueeze(1) for term in columns)),
+        ]
+        images = batch_indices.cast(INT64).unsqueeze(1, 2)
+        pool = Term.sum if self.mode == "avg" else Term.max
+        return (
+            interpolation.blend_pixels(x.widen(), images, taps, pool).move_axis(-1, 1).cast(x.dtype)
+        )
+
     def _taps(self, start: Array, end: Array, bins: int, length: int) -> Taps:
         """The taps [taps, bins] of all the samples of each bin along one axis."""
         extent = end - start
@@ -133,6 +154,19 @@ class MaxRoiPool(Op):
                     cell = images[image, rows, within]
                     out[:, i, j] = cell.max(axis=(0, 1)) if cell.size else 0
         return y
+
+    def formula(self, x: Term, rois: Term) -> Term:
+        rois = rois.widen()
+        scaled = rois * self.spatial_scale
+        whole = abs(scaled).floor()
+        away = (abs(scaled) - whole < 0.5).where(whole, whole + 1)
+        corners = (scaled < 0).where(-away, away)
+        x1, y1, x2, y2 = (corners.gather(k, 1).unsqueeze(1, 2) for k in range(1, 5))
+        rows = _bin_pixels(y1, y2, self.pooled_shape[0], x.size(x.shape[2])).unsqueeze(2)
+        columns = _bin_pixels(x1, x2, self.pooled_shape[1], x.size(x.shape[3])).unsqueeze(1)
+        images = rois.gather(0, 1).cast(INT64).unsqueeze(1, 2, 3, 4)
+        pixels = interpolation.read_pixels(x, images, interpolation.crossed([rows, columns]))
+        return pixels.reduce(ops.ReduceMax, [3, 4]).move_axis(-1, 1)
 
 
 @frozen
@@ -251,3 +285,42 @@ def _overlaps(first: Array, second: Array) -> Array:
     shared = np.maximum(high - low, 0).prod(axis=0)
     areas = [(boxes[2:] - boxes[:2]).prod(axis=0) for boxes in (first, second)]
     return np.asarray(shared / (areas[0] + areas[1] - shared))
+
+
+def _bin_taps(op: RoiAlign, start: Term, end: Term, bins: int, length: Term) -> interpolation.Taps:
+    """The taps [regions, bins, taps]. Every region gets as many as the largest one needs."""
+    extent = end - start
+    if op.coordinate_transformation_mode == "output_half_pixel":
+        extent = extent.maximum(1)
+    step = extent / bins
+    count = step.constant(op.sampling_ratio) if op.sampling_ratio else step.ceil()
+    samples = _counting_to_largest(count).cast(step.dtype)
+    # Spare samples repeat the last one, which is harmless to a maximum, and weigh 0 in a mean.
+    within = (samples.minimum(count - 1) + 0.5) * step / count
+    at = start + step.arange(bins).cast(step.dtype).unsqueeze(1) * step + within
+    size = interpolation.untracked_cast(length, step.dtype)
+    counted = (samples < count) if op.mode == "avg" else (count > 0)
+    inside = (at >= -1) & (at <= size) & counted
+    indices, weights = interpolation.taps_around(inside.where(clamp(at, 0, size - 1), 0), "linear")
+    indices = inside.unsqueeze(-1).where(indices.minimum(length - 1), -1)
+    if op.mode == "avg":
+        weights = weights / count.maximum(1).unsqueeze(-1)
+    shape = (start.shape[0], bins, 2 * samples.shape[0])
+    return interpolation.Taps(indices.reshape(shape), weights.reshape(shape))
+
+
+def _bin_pixels(first: Term, last: Term, bins: int, length: Term) -> Term:
+    """The indices [regions, bins, pixels]. Short bins repeat their last; empty ones lie outside."""
+    step = (last - first + 1).maximum(1) / bins
+    index = step.arange(bins).cast(step.dtype).unsqueeze(1)
+    size = interpolation.untracked_cast(length, step.dtype)
+    start = clamp((index * step).floor() + first, 0, size)
+    stop = clamp(((index + 1) * step).ceil() + first, 0, size)
+    pixels = (start + _counting_to_largest(stop - start).cast(step.dtype)).minimum(stop - 1)
+    return (start < stop).where(pixels, -1).cast(INT64)
+
+
+def _counting_to_largest(counts: Term) -> Term:
+    """The range up to the largest of `counts`, with at least one element."""
+    largest = counts.reduce(ops.ReduceMax, range(counts.rank)).maximum(1)
+    return counts.arange(largest.cast(INT64))

@@ -9,9 +9,13 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
+from irfront.ops.terms.bodies import Captured
+from irfront.ops.terms.heads import repeat_heads, scaled_queries, unpacked
+from irfront.ops.terms.recurrences import Outcome, recur
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape, same_dtype
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal
@@ -126,6 +130,10 @@ class LinearAttention(Op):
         y = pack_heads(y.reshape(batch, self.output_heads, *y.shape[3:]))
         return (y, state.astype(state_dtype, copy=False), history)[:outputs]
 
+    def formula(self, *operands: Term, outputs: int) -> list[Term]:
+        """A Loop that carries the state."""
+        return linear_attention(self, *operands, outputs=outputs, unroll=False)
+
     def macs(self, node: Node) -> Size:
         """Each step writes an outer product to the state and reads it with the queries."""
         queries, keys, values = (value.dims for value in node.inputs[:3])
@@ -148,3 +156,49 @@ def _check_rates(rates: Value | None, steps: Shape, narrow: Size, wide: Size) ->
 def _repeated(x: Array, own_heads: int, heads: int) -> Array:
     """The heads of `x` in float32, each repeated so that there are `heads` of them."""
     return split_heads(widen(x), own_heads).repeat(heads // own_heads, axis=1)
+
+
+def linear_attention(
+    op: LinearAttention,
+    q: Term,
+    k: Term,
+    v: Term,
+    past: Term | None = None,
+    decay: Term | None = None,
+    beta: Term | None = None,
+    *,
+    outputs: int,
+    unroll: bool,
+) -> list[Term]:
+    heads = op.state_heads
+    keys = repeat_heads(unpacked(k.widen(), op.kv_num_heads), 2, heads)
+    values = unpacked(v.widen(), heads)
+    (batch, length, _, size), value_size = keys.shape, values.shape[3]
+    queries = scaled_queries(unpacked(q.widen(), op.q_num_heads), op.scale or None)
+    # The queries that read one state are the rows of a matrix.
+    readers = (batch, length, heads, op.output_heads // heads)
+    series = [
+        repeat_heads(queries, 2, op.output_heads).reshape([*readers, size]),
+        keys.unsqueeze(3),
+        values.unsqueeze(3),
+        decay and unpacked(decay.widen().exp(), heads).unsqueeze(4),
+        beta and beta.widen().unsqueeze(3, 4),
+    ]
+
+    def step(now: Captured, states: list[Term], _: Captured) -> Outcome:
+        query, key, value, retained, rate = now
+        state = states[0] * retained if retained else states[0]
+        update = rate * (value - key @ state) if rate else value
+        state += key.transpose(0, 1, 3, 2) * update
+        return [state], [query @ state, state][: 1 + (outputs > 2)]
+
+    def batch_first(stack: Term, *sizes: Size) -> Term:
+        return stack.reshape([length, batch, *sizes]).move_axis(0, 1)
+
+    matrices = (heads, size, value_size)
+    initial = past.widen() if past else q.constant(0, FLOAT32).expand([batch, *matrices])
+    series = [term and term.move_axis(1, 0) for term in series]
+    (state,), (y, *history) = recur(step, series, [initial], unroll=unroll)
+    states = [state, *(batch_first(stack, *matrices) for stack in history)]
+    y = batch_first(y, op.output_heads * value_size).cast(q.dtype)
+    return [y, *(one.cast((past or q).dtype) for one in states)][:outputs]

@@ -5,10 +5,12 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INT64, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.elements import first_outside
@@ -88,6 +90,25 @@ class NegativeLogLikelihoodLoss(Loss):
     def compute(self, x: Array, target: Array, weights: Array | None = None) -> Array:
         return self._loss(x, target, weights).astype(x.dtype)
 
+    def formula(self, x: Term, target: Term, weights: Term | None = None) -> Term:
+        """Ignored targets read class 0. That is then replaced, since it may be NaN."""
+        labels = target.cast(INT64)
+        ignored = None if self.ignore_index is None else labels.equals(self.ignore_index)
+
+        def counted(term: Term) -> Term:
+            return term if ignored is None else ignored.where(0, term)
+
+        labels = counted(labels)
+        losses = -x.apply(ops.GatherElements(axis=1), labels.unsqueeze(1)).squeeze(1).widen()
+        factors = losses.full(1) if weights is None else weights.widen().gather(labels)
+        losses = counted(losses if weights is None else losses * factors)
+        total = ops.ReduceSum(keepdims=False)
+        if self.reduction != "none":
+            losses = losses.apply(total)
+        if self.reduction == "mean":
+            losses /= counted(factors).apply(total)
+        return losses.cast(x.dtype)
+
 
 @frozen
 class SoftmaxCrossEntropyLoss(Loss):
@@ -104,3 +125,17 @@ class SoftmaxCrossEntropyLoss(Loss):
         log_probabilities = LogSoftmax(axis=1).compute(widen(scores))
         loss = self._loss(log_probabilities, target, weights)
         return loss.astype(scores.dtype), log_probabilities.astype(scores.dtype, copy=False)
+
+    def formula(
+        self,
+        scores: Term,
+        target: Term,
+        weights: Term | None = None,
+        *,
+        outputs: int,
+    ) -> list[Term]:
+        """LogSoftmax, then NegativeLogLikelihoodLoss."""
+        log_probabilities = scores.widen().apply(ops.LogSoftmax(axis=1))
+        likelihood = NegativeLogLikelihoodLoss(self.ignore_index, self.reduction)
+        loss = log_probabilities.apply(likelihood, target, weights and weights.widen())
+        return [result.cast(scores.dtype) for result in (loss, log_probabilities)[:outputs]]

@@ -1,15 +1,20 @@
 """Operators that rescale a tensor by statistics of its own, or by stored ones."""
 
 import math
+import operator
+from collections.abc import Iterable
+from functools import reduce
 from typing import Literal
 
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront.errors import Error
+from irfront import ops
+from irfront.errors import Error, NotApplicable
 from irfront.ir.dtypes import FLOAT32, FLOATS, Array, DType, widen, working_dtype
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
@@ -24,8 +29,8 @@ from irfront.ops.type_rules.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import fresh, require_divisible
+from irfront.symbolic.dims import Size, product
+from irfront.symbolic.facts import bounds, fresh, require_divisible
 
 __all__ = [
     "LRN",
@@ -37,6 +42,8 @@ __all__ = [
     "MeanVarianceNormalization",
     "RMSNormalization",
 ]
+
+_WIDEST_WINDOW = 1024
 
 
 def statistics_dtype(dtype: DType, stash_type: DType) -> DType:
@@ -122,6 +129,23 @@ class BatchNormalization(Op):
         running = self._blend(mean, own_mean), self._blend(variance, own_variance)
         return y.astype(x.dtype, copy=False), *running
 
+    def formula(self, x: Term, *parameters: Term, outputs: int) -> list[Term]:
+        """With constant parameters and outside training, folding leaves one Mul and one Add."""
+        if not self.training_mode:
+            return [with_stored_statistics(x.widen(), parameters, self.epsilon).cast(x.dtype)]
+        scale, bias, *running = parameters
+        deviations, mean, variance = _moments_terms(x.widen(), (0, *range(2, x.rank)))
+        results = [
+            _affine(deviations / (variance + self.epsilon).sqrt(), scale, bias).cast(x.dtype)
+        ]
+        for old, new in zip(running[: outputs - 1], (mean, variance), strict=False):
+            past = old.widen()
+            blend = past * self.momentum + new.reshape(old.shape).cast(past.dtype) * (
+                1 - self.momentum
+            )
+            results.append(blend.cast(old.dtype))
+        return results
+
     def _blend(self, running: Array, own: Array) -> Array:
         blend = widen(running) * self.momentum + own.ravel() * (1 - self.momentum)
         return blend.astype(running.dtype, copy=False)
@@ -145,6 +169,11 @@ class InstanceNormalization(Op):
         y *= _per_channel(scale, y) / np.sqrt(variance + self.epsilon)
         y += _per_channel(bias, y)
         return y.astype(x.dtype, copy=False)
+
+    def formula(self, x: Term, scale: Term, bias: Term) -> Term:
+        """Statistics over the spatial axes."""
+        standard = _standardized(x.widen(), range(2, x.rank), self.epsilon)
+        return _affine(standard, scale, bias).cast(x.dtype)
 
 
 @frozen
@@ -179,6 +208,16 @@ class GroupNormalization(Op):
         y *= widen(scale).reshape(self.num_groups, -1, 1) / np.sqrt(variance + self.epsilon)
         y += widen(bias).reshape(self.num_groups, -1, 1)
         return y.reshape(x.shape).astype(x.dtype, copy=False)
+
+    def formula(self, x: Term, scale: Term, bias: Term) -> Term:
+        """Statistics over a reshaped tensor with a row for each group."""
+        batch, channels, *spatial = x.shape
+        wide = x.cast(statistics_dtype(x.dtype, self.stash_type))
+        rows = wide.reshape(
+            [batch, self.num_groups, channels // self.num_groups * product(spatial)]
+        )
+        standard = _standardized(rows, [2], self.epsilon).reshape(x.shape)
+        return _affine(standard, scale, bias).cast(x.dtype)
 
 
 @frozen
@@ -226,6 +265,20 @@ class LayerNormalization(TrailingNormalization):
         statistics = (one.astype(self.stash_type, copy=False) for one in (mean, inverse))
         return y.astype(x.dtype, copy=False), *statistics
 
+    def formula(
+        self, x: Term, scale: Term, bias: Term | None = None, *, outputs: int
+    ) -> list[Term]:
+        """Statistics over the trailing axes."""
+        deviations, mean, variance = _moments_terms(*_prepared(self, x))
+        spread = (variance + self.epsilon).sqrt()
+        y = deviations / spread * scale.cast(spread.dtype)
+        results = [(y if bias is None else y + bias.cast(y.dtype)).cast(x.dtype)]
+        if outputs > 1:
+            results.append(mean.cast(self.stash_type))
+        if outputs > 2:
+            results.append((1 / spread).cast(self.stash_type))
+        return results
+
 
 @frozen
 class RMSNormalization(TrailingNormalization):
@@ -246,6 +299,13 @@ class RMSNormalization(TrailingNormalization):
         y *= widen(scale)
         return y.astype(scale.dtype, copy=False)
 
+    def formula(self, x: Term, scale: Term) -> Term:
+        """The mean square over the trailing axes."""
+        wide, axes = _prepared(self, x)
+        factor = scale.widen()
+        normal = wide / (_mean(wide * wide, axes) + self.epsilon).sqrt()
+        return (normal.cast(factor.dtype) * factor).cast(scale.dtype)
+
 
 @frozen
 class LpNormalization(AlongAxis):
@@ -265,6 +325,14 @@ class LpNormalization(AlongAxis):
         norm = sum_over(np.abs(wide), axes) if self.p == 1 else np.sqrt(sum_of_squares(wide, axes))
         norm[norm == 0] = np.inf
         return np.asarray(wide / norm).astype(x.dtype, copy=False)
+
+    def formula(self, x: Term) -> Term:
+        """Divides by ReduceL1 or ReduceL2."""
+        wide = x.widen()
+        norm = wide.reduce(
+            ops.ReduceL1 if self.p == 1 else ops.ReduceL2, [self.axis], keepdims=True
+        )
+        return norm.equals(0).where(0, wide / norm).cast(x.dtype)
 
 
 @frozen
@@ -287,6 +355,11 @@ class MeanVarianceNormalization(Op):
         y, _, variance = _moments(widen(x), self._axes(x.ndim))
         y /= np.sqrt(variance) + self.epsilon
         return y.astype(x.dtype, copy=False)
+
+    def formula(self, x: Term) -> Term:
+        """Statistics over the given axes."""
+        deviations, _, variance = _moments_terms(x.widen(), self.axes or range(x.rank))
+        return (deviations / (variance.sqrt() + self.epsilon)).cast(x.dtype)
 
     def _axes(self, rank: int) -> Axes:
         return tuple(sorted(normal_axes(self.axes or range(rank), rank)))
@@ -321,3 +394,53 @@ class LRN(Op):
         total += self.bias
         total **= self.beta
         return np.asarray(wide / total).astype(x.dtype, copy=False)
+
+    def formula(self, x: Term) -> Term:
+        """Adds shifted slices of the padded squares."""
+        down, up = (self.size - 1) // 2, self.size // 2
+        down, up = (int(min(side, bounds(x.shape[1]).high)) for side in (down, up))
+        reach = down + up
+        if reach > _WIDEST_WINDOW:
+            raise NotApplicable(f"its window is wider than {_WIDEST_WINDOW} channels")
+        wide, spatial = x.widen(), [0] * (x.rank - 2)
+        squares = (wide * wide).pad([0, down, *spatial], [0, up, *spatial])
+        shifted = (squares.slice(1, start, start - reach or None) for start in range(reach + 1))
+        total: Term = reduce(operator.add, shifted)
+        return (wide / (total * (self.alpha / self.size) + self.bias) ** self.beta).cast(x.dtype)
+
+
+def _mean(x: Term, axes: Iterable[int]) -> Term:
+    return x.reduce(ops.ReduceMean, axes, keepdims=True)
+
+
+def _moments_terms(x: Term, axes: Iterable[int]) -> tuple[Term, Term, Term]:
+    """The deviations from the mean, the mean, and the variance."""
+    mean = _mean(x, axes)
+    deviations = x - mean
+    return deviations, mean, _mean(deviations * deviations, axes)
+
+
+def _standardized(x: Term, axes: Iterable[int], epsilon: float) -> Term:
+    deviations, _, variance = _moments_terms(x, axes)
+    return deviations / (variance + epsilon).sqrt()
+
+
+def _per_channel_term(parameter: Term, x: Term) -> Term:
+    """A vector in the type of `x`, shaped to broadcast along its second axis."""
+    return parameter.cast(x.dtype).reshape([*parameter.shape, *[1] * (x.rank - 2)])
+
+
+def _affine(x: Term, scale: Term, bias: Term) -> Term:
+    return x * _per_channel_term(scale, x) + _per_channel_term(bias, x)
+
+
+def with_stored_statistics(x: Term, parameters: Iterable[Term], epsilon: float) -> Term:
+    scale, bias, mean, variance = (one.cast(working_dtype(x.dtype)) for one in parameters)
+    factor = scale / (variance + epsilon).sqrt()
+    return _affine(x, factor, bias - mean * factor)
+
+
+def _prepared(op: TrailingNormalization, x: Term) -> tuple[Term, range]:
+    # The axis is negative only if the rank is unknown.
+    axes = range(op.axis, 0 if op.axis < 0 else x.rank)
+    return x.cast(statistics_dtype(x.dtype, op.stash_type)), axes

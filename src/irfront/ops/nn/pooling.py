@@ -7,15 +7,16 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from attrs import frozen
 
-from irfront.errors import Error, quote
+from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.ir.dtypes import FLOATS, INT64, INTEGERS, NUMBERS, Array, DType, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.sums import mean_over
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank, require_rank
-from irfront.ops.windows.bases import Windowed, checked, kernel_axes
+from irfront.ops.windows.bases import LARGEST_ATTRIBUTE, Windowed, checked, kernel_axes
 from irfront.ops.windows.folding import (
     window_argmax,
     window_maxima,
@@ -23,6 +24,7 @@ from irfront.ops.windows.folding import (
     window_norms,
 )
 from irfront.ops.windows.geometry import Axis, Length, require_real_taps
+from irfront.symbolic.dims import is_static, symbols_of
 from irfront.symbolic.facts import require_at_most
 
 __all__ = [
@@ -168,6 +170,9 @@ class GlobalAveragePool(GlobalPool):
             return window_means(x, axes)
         return mean_over(widen(x), tuple(range(2, x.ndim))).astype(x.dtype, copy=False)
 
+    def formula(self, x: Term) -> Term:
+        return x.apply(AveragePool(kernel_shape=_whole_window(x)))
+
 
 @frozen
 class GlobalMaxPool(GlobalPool):
@@ -180,6 +185,9 @@ class GlobalMaxPool(GlobalPool):
 
     def compute(self, x: Array) -> Array:
         return window_maxima(x, _whole(x))
+
+    def formula(self, x: Term) -> Term:
+        return x.apply(MaxPool(kernel_shape=_whole_window(x)))
 
     def copied_inputs(self, node: Node) -> Sequence[int]:
         return (0,)
@@ -200,6 +208,9 @@ class GlobalLpPool(GlobalPool):
     def compute(self, x: Array) -> Array:
         return window_norms(x, _whole(x), self.p)
 
+    def formula(self, x: Term) -> Term:
+        return x.apply(LpPool(kernel_shape=_whole_window(x), p=self.p))
+
 
 def _whole(x: Array) -> list[Axis]:
     if x.ndim < 3 or 0 in x.shape[2:]:
@@ -210,3 +221,18 @@ def _whole(x: Array) -> list[Axis]:
 def _require_norm(p: int) -> None:
     if p < 1:
         raise Error(f"p must be 1 or more, not {p}")
+
+
+def _whole_window(x: Term) -> tuple[int, ...]:
+    """The kernel shape that covers the spatial axes."""
+    spatial = x.shape[2:]
+    if not is_static(spatial):
+        raise NotApplicable(f"pin {_listed_symbols(spatial)} to get a window pool")
+    if max(spatial) > LARGEST_ATTRIBUTE:
+        raise NotApplicable(f"no kernel spans {max(spatial)} positions")
+    return spatial
+
+
+def _listed_symbols(sizes: Shape) -> str:
+    *others, last = dict.fromkeys(name for size in sizes for name in sorted(symbols_of(size)))
+    return printable(f"{', '.join(others)} and {last}" if others else last)

@@ -15,11 +15,13 @@ from irfront.errors import Error
 from irfront.ir.dtypes import FLOATS, INT32, Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.elements import first_outside
 from irfront.ops.kernels.gates import Activation, read_activations
 from irfront.ops.kernels.products import matmul
+from irfront.ops.terms.recurrent import layer
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape, same_dtype
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import require_equal
@@ -121,6 +123,10 @@ class Recurrent(Op):
         initial_h: Array | None = None,
     ) -> tuple[Array, ...]:
         return self._run(x, w, r, bias, sequence_lens, [initial_h])
+
+    def formula(self, *operands: Term, node: Node) -> list[Term | None] | None:
+        """A Loop for each direction. `lower` first transposes around a batch-first layer."""
+        return None if self.layout else layer(self, node, *operands, unroll=False)
 
     def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
         """The step of one direction. `extra` is what only this kind of layer has."""

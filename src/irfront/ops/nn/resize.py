@@ -21,6 +21,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import InputRole
 from irfront.ir.types import MAX_RANK, Shape, TensorType
 from irfront.ops.kernels.allocation import allocate
@@ -34,6 +35,7 @@ from irfront.ops.kernels.interpolation import (
     taps_around,
 )
 from irfront.ops.kernels.separable import blend, pick
+from irfront.ops.terms.resize import resized
 from irfront.ops.type_rules.checks import (
     normal_axes,
     require_dtype,
@@ -42,16 +44,20 @@ from irfront.ops.type_rules.checks import (
     with_size,
 )
 from irfront.ops.type_rules.operands import as_numbers, as_size, unknown_entries, vector_entries
-from irfront.ops.type_rules.resize_sizes import Policy, fit, scaled_length, scaled_size
-from irfront.symbolic.dims import Size, is_static, product
-from irfront.symbolic.facts import fresh, is_equal, require_equal
+from irfront.ops.type_rules.resize_sizes import (
+    NOT_BOTH,
+    TIE,
+    Policy,
+    fit,
+    known_scales,
+    resize_target,
+    scaled_length,
+    scaled_size,
+)
+from irfront.symbolic.dims import Size, is_static
+from irfront.symbolic.facts import fresh
 
 __all__ = ["Resize", "Upsample"]
-
-_NOT_BOTH = "it takes either scales or sizes, not both"
-
-TIE = 1e-6
-"""A position that is this close to halfway between two elements counts as halfway."""
 
 
 class _Axis(NamedTuple):
@@ -181,6 +187,9 @@ class Resize(Op):
                 np.moveaxis(y, step.axis, 0)[(at < 0) | (at > step.length - 1)] = fill
         return y
 
+    def formula(self, x: Term, *operands: Term | None) -> Term:
+        return resized(self, x, *operands)
+
     def _plan(
         self, shape: tuple[int, ...], roi: Array | None, scales: Array | None, sizes: Array | None
     ) -> list[_Axis]:
@@ -188,7 +197,7 @@ class Resize(Op):
         axes = self.resized_axes(len(shape))
         lengths = [shape[axis] for axis in axes]
         if sizes is not None and sizes.size and scales is not None and scales.size:
-            raise Error(_NOT_BOTH)
+            raise Error(NOT_BOTH)
         if sizes is not None and (sizes.size or scales is None):
             after, scales = fit(lengths, sizes.tolist(), self.keep_aspect_ratio_policy)
         elif scales is not None:
@@ -270,29 +279,8 @@ class Upsample(Op):
     def compute(self, x: Array, scales: Array) -> Array:
         return self.as_resize().compute(x, None, scales)
 
+    def formula(self, x: Term, scales: Term) -> Term:
+        return x.apply(self.as_resize(), None, scales)
+
     def copied_inputs(self, node: Node) -> Sequence[int]:
         return (0,) if self.mode == "nearest" else ()
-
-
-def resize_target(scales: Value | None, sizes: Value | None) -> Value:
-    """The one of `scales` and `sizes` that counts. The other must be omitted or empty."""
-    if scales is None or sizes is None:
-        if target := scales or sizes:
-            return target
-        raise Error("it needs either scales or sizes")
-    by_scales = is_equal(_count(sizes), 0) or is_equal(_count(scales), 0) is False
-    target, other = (scales, sizes) if by_scales else (sizes, scales)
-    require_equal(_count(other), 0, _NOT_BOTH)
-    return target
-
-
-def known_scales(scales: Value, count: int) -> list[float | None]:
-    """Each of the `count` scales, or `None` where it is known only at run time."""
-    if scales.known is not None:
-        return list(map(float, scales.known.flat))
-    entries = [None] * count if scales.contents is None else scales.contents.flat
-    return [float(entry) if isinstance(entry, int | float) else None for entry in entries]
-
-
-def _count(vector: Value) -> Size:
-    return fresh("count") if vector.shape is None else product(vector.shape)

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error
 from irfront.ir.dtypes import (
     BOOL,
@@ -20,6 +21,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term, concat
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.allocation import allocate
 from irfront.ops.kernels.conversion import as_floats
@@ -33,6 +35,8 @@ from irfront.ops.kernels.interpolation import (
     restored,
     taps_around,
 )
+from irfront.ops.terms import interpolation
+from irfront.ops.terms.idioms import clamp
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank, require_rank
 from irfront.ops.type_rules.operands import Unknown, as_size, unknown_entries, vector_entries
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal
@@ -81,6 +85,30 @@ class GridSample(Op):
             ]
             y = restored(Pixels(as_floats(x)).blend(padded), x.dtype, np.trunc)
         return y.transpose(0, 2, 1).reshape(batch, channels, *points)
+
+    def formula(self, x: Term, grid: Term) -> Term:
+        grid = grid.cast(FLOAT64) if blends_in_float64(x.dtype, self.mode) else grid.widen()
+        images = interpolation.counting_along(x, x.shape[0], 0, x.rank - 1)
+        lengths = [x.size(size) for size in x.shape[2:]]
+        positions = []
+        for k, length in enumerate(lengths):
+            unit = grid.gather(len(lengths) - 1 - k, x.rank - 1) + 1
+            size = interpolation.untracked_cast(length, grid.dtype)
+            positions.append(
+                interpolation.bounded(
+                    unit / 2 * (size - 1) if self.align_corners else (unit * size - 1) / 2
+                )
+            )
+        if self.mode == "nearest":
+            nearest = [at.apply(ops.Round()).cast(INT64) for at in positions]
+            indices = [_padded(self, *pair) for pair in zip(nearest, lengths, strict=True)]
+            return interpolation.read_pixels(x, images, indices).move_axis(-1, 1)
+        taps = []
+        for at, length in zip(positions, lengths, strict=True):
+            wanted, weights = interpolation.taps_around(at, self.mode)
+            taps.append(interpolation.Taps(_padded(self, wanted, length), weights))
+        blended = interpolation.blend_pixels(interpolation.blendable(x), images, taps)
+        return interpolation.restored(blended, x.dtype, rounds=False).move_axis(-1, 1)
 
     def _positions(self, coordinates: Array, size: int) -> Array:
         if self.align_corners:
@@ -138,6 +166,30 @@ class AffineGrid(Op):
         grid[...] = total
         return grid
 
+    def formula(self, theta: Term, size: Term) -> Term:
+        """Works on a flat list of points, so that even their rank may be known only at run time."""
+        batch, rank, _ = theta.shape
+        axes = theta.arange(rank)
+        lengths = size.gather(-1 - axes)  # innermost first, like the coordinates
+        strides = (axes < axes.unsqueeze(1)).where(lengths, 1).reduce(ops.ReduceProd, [1])
+        points = theta.arange(lengths.reduce(ops.ReduceProd, [0])).unsqueeze(1)
+        matrices = theta.widen().transpose(0, 2, 1)
+        steps = (points / strides.maximum(1) % lengths.maximum(1)).cast(matrices.dtype)
+        spans = lengths.cast(matrices.dtype)
+        units = (2 * steps + 1 - spans) / ((spans - 1).maximum(1) if self.align_corners else spans)
+        grid = units @ matrices.gather(axes, 1) + matrices.gather([-1], 1)
+        shape = concat([theta.sizes([batch]), size.slice(0, 2, None), theta.sizes([rank])])
+        return grid.reshape(shape).cast(theta.dtype)
+
     def _steps(self, length: int) -> Array:
         span = max(length - 1, 1) if self.align_corners else length
         return np.arange(1 - length, length, 2) / span
+
+
+def _padded(op: GridSample, indices: Term, length: Term) -> Term:
+    if op.padding_mode == "zeros":
+        return indices
+    if op.padding_mode == "border":
+        return clamp(indices, 0, length - 1)
+    period = (2 * (length - 1) if op.align_corners else 2 * length).maximum(1)
+    return (indices % period).minimum(((0 if op.align_corners else -1) - indices) % period)

@@ -3,14 +3,18 @@
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.ir.dtypes import FLOATS, Array, widen
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.elementwise import room_for
 from irfront.ops.kernels.sums import max_over, sum_over
+from irfront.ops.terms.idioms import positions_along
 from irfront.ops.type_rules.checks import normal_axis, require_dtype
+from irfront.symbolic.facts import is_at_most
 
 __all__ = ["Hardmax", "LogSoftmax", "Softmax"]
 
@@ -53,6 +57,11 @@ class Softmax(Distribution):
         y /= sum_over(y, (axis,))
         return y
 
+    def formula(self, x: Term) -> Term:
+        """The maximum is subtracted first, so that nothing overflows."""
+        terms = below_peak(x, self.axis).exp()
+        return (terms / terms.sum([self.axis], keepdims=True)).cast(x.dtype)
+
 
 @frozen
 class LogSoftmax(Distribution):
@@ -70,6 +79,16 @@ class LogSoftmax(Distribution):
         y -= np.log1p(sum_over(terms, (axis,)))
         return y
 
+    def formula(self, x: Term) -> Term:
+        """Terms equal to 1 are summed separately, so that rounding does not lose the small ones."""
+        shifted = below_peak(x, self.axis)
+        terms = shifted.exp()
+        ones = terms.floor()
+        excess = (terms - ones).sum([self.axis], keepdims=True) + (
+            ones.sum([self.axis], keepdims=True) - 1
+        )
+        return (shifted - excess.apply(ops.Log1p())).cast(x.dtype)
+
 
 @frozen
 class Hardmax(Distribution):
@@ -81,3 +100,17 @@ class Hardmax(Distribution):
         y = np.zeros(x.shape, x.dtype)
         np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
         return y
+
+    def formula(self, x: Term) -> Term:
+        """Compares each position with ArgMax."""
+        scores = x
+        if not is_at_most(1, x.shape[self.axis]):  # ArgMax fails on an empty axis.
+            after = [int(axis == self.axis) for axis in range(x.rank)]
+            scores = x.pad([0] * x.rank, after, -np.inf)
+        positions = positions_along(x, self.axis)
+        return scores.apply(ops.ArgMax(axis=self.axis)).equals(positions).cast(x.dtype)
+
+
+def below_peak(x: Term, axis: int) -> Term:
+    wide = x.widen()
+    return wide - wide.reduce(ops.ReduceMax, [axis], keepdims=True)

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 from attrs import evolve, frozen
 
+from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import ALL, FLOATS, INT64, STRING, Array, widen
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.allocation import allocate
+from irfront.ops.terms.idioms import volume
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape
 from irfront.ops.windows.bases import Windowed, checked
 from irfront.ops.windows.correlation import MOST_SPATIAL_AXES, add_windows
@@ -58,6 +61,16 @@ class MaxUnpool(Op):
             raise Error(f"an index is outside the output's {y.size} elements")
         y.reshape(y.size)[indices] = x
         return y
+
+    def formula(
+        self, x: Term, indices: Term, output_shape: Term | None = None, *, node: Node
+    ) -> Term:
+        shape = output_shape or x.sizes(node.outputs[0].dims)
+        zeros = x.constant(0).expand(volume(shape))
+        flat = (product(x.shape),)
+        return zeros.apply(ops.ScatterElements(), indices.reshape(flat), x.reshape(flat)).reshape(
+            shape
+        )
 
     def _unpooled(self, shape: Sequence[Length]) -> tuple[Length, ...]:
         rank = len(self.kernel_shape)
@@ -119,6 +132,31 @@ class Col2Im(Op):
             add_windows(image, terms.reshape(*planes, *kernel, *[a.count for a in axes]), axes)
         return image.astype(x.dtype, copy=False)
 
+    def formula(self, x: Term, image_shape: Term, block_shape: Term) -> Term:
+        """Adds each element at its position in the padded image, and then cuts the padding off."""
+        # An attribute is absent only where the number of axes is unknown. Its default broadcasts.
+        strides, dilations = x.sizes(self.strides or [1]), x.sizes(self.dilations or [1])
+        pads = self.pads or (0, 0)
+        begins, ends = x.sizes(pads[: len(pads) // 2]), x.sizes(pads[len(pads) // 2 :])
+        padded_shape = image_shape + begins + ends
+        counts = (padded_shape - (block_shape - 1) * dilations - 1) / strides + 1
+        steps = _row_major_steps(padded_shape)
+        positions = _grid(block_shape, dilations * steps).unsqueeze(1) + _grid(
+            counts, strides * steps
+        )
+
+        taps = volume(block_shape)
+        planes = concat([x.sizes(x.shape[:1]), x.sizes(x.shape[1:2]) / taps])
+        terms = x.widen().reshape(concat([planes, taps * x.sizes(x.shape[2:])]))
+        zeros = terms.constant(0).expand(concat([planes, volume(padded_shape)]))
+        indices = positions.reshape(x.sizes([-1])).expand(terms.shape_term())
+        image = zeros.apply(ops.ScatterElements(axis=2, reduction="add"), indices, terms)
+        image = image.reshape(concat([planes, padded_shape])).cast(x.dtype)
+        if not any(pads):
+            return image
+        spatial = x.sizes(range(2, 2 + len(pads) // 2))
+        return image.apply(ops.Slice(), begins, begins + image_shape, spatial)
+
     def _spatial_rank(self, image_shape: Value, block_shape: Value) -> int | None:
         lengths = [require_rank(vector, 1)[0] for vector in (image_shape, block_shape)]
         lengths += [len(steps) for steps in (self.strides, self.dilations) if steps]
@@ -165,3 +203,15 @@ def _sizes(vector: Array) -> tuple[int, ...]:
     if vector.ndim != 1 or not vector.size or vector.min() < 0:
         raise Error(f"{vector.tolist()} is not a shape")
     return tuple(vector.tolist())
+
+
+def _row_major_steps(shape: Term) -> Term:
+    """For each axis, the product of the later sizes."""
+    axes = shape.arange(shape.shape_term().reshape(()))
+    return (axes.unsqueeze(1) < axes).where(shape, 1).reduce(ops.ReduceProd, [1])
+
+
+def _grid(shape: Term, steps: Term) -> Term:
+    """The offset of each point of a grid in row-major order, given the step along each axis."""
+    points = shape.arange(volume(shape).reshape(())).unsqueeze(1)
+    return (points / _row_major_steps(shape) % shape * steps).sum([1])

@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.ir.traits import Quantization
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.conversion import BYTES, to_codes
 from irfront.ops.nn.convolution import Convolution
+from irfront.ops.terms.convolutions import as_conv, per_channel
+from irfront.ops.terms.idioms import clamp
 from irfront.ops.type_rules.checks import (
     require_broadcast_to,
     require_dtype,
@@ -129,6 +133,16 @@ class QLinearConv(IntegerConvolution):
         y = sums.astype(FLOAT32)
         y *= _column(x_scale * w_scale / y_scale, x.ndim - 1)
         return to_codes(y, y_zero_point.astype(FLOAT32).reshape(()), y_zero_point.dtype)
+
+    def formula(self, *inputs: Term) -> Term:
+        x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, *bias = inputs
+        sums = x.apply(as_conv(self, ConvInteger), w, x_zero_point, w_zero_point)
+        if bias:
+            sums = sums + per_channel(bias[0], x.rank - 1)
+        scale = per_channel(x_scale * w_scale / y_scale, x.rank - 1)
+        y = (sums.cast(FLOAT32) * scale).apply(ops.Round()) + y_zero_point.reshape(()).cast(FLOAT32)
+        limits = np.iinfo(y_zero_point.dtype)
+        return clamp(y, limits.min, limits.max).cast(y_zero_point.dtype)
 
     def macs(self, node: Node) -> Size:
         return product((*node.outputs[0].dims, *node.inputs[3].dims[1:]))

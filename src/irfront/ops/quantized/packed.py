@@ -6,10 +6,22 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import ArrayLike
 
+from irfront import ops
 from irfront.errors import Error, UnknownNameError
-from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, UINT8, Array, DType, dtype_name
+from irfront.ir.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT32,
+    INT64,
+    UINT8,
+    Array,
+    DType,
+    dtype_name,
+)
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
@@ -86,6 +98,12 @@ class Pack(_Packing):
         packed = np.ascontiguousarray(words).view(self.output_type.newbyteorder("<"))[..., 0]
         return np.moveaxis(packed.astype(self.output_type), -1, self.axis)
 
+    def formula(self, x: Term) -> Term:
+        radix, count, width = self.grouping
+        numbers = _from_digits(x.move_axis(self.axis, -1).cast(INT64), radix, count)
+        words = _from_digits(_to_digits(numbers, 2, width), 2, 8 * self.output_type.itemsize)
+        return words.cast(self.output_type).move_axis(-1, self.axis)
+
 
 @frozen(kw_only=True)
 class Unpack(_Packing):
@@ -111,6 +129,13 @@ class Unpack(_Packing):
         numbers = _in_groups(used, width) @ (1 << np.arange(width))
         digits = numbers[..., None] // radix ** np.arange(group_size) % radix
         return np.moveaxis(_joined(digits.astype(UINT8))[..., :codes], -1, self.axis)
+
+    def formula(self, x: Term, count: Term) -> Term:
+        radix, group_size, width = self.grouping
+        bits = _to_digits(x.move_axis(self.axis, -1).cast(INT64), 2, 8 * x.dtype.itemsize)
+        codes = _to_digits(_from_digits(bits, 2, width), radix, group_size).cast(UINT8)
+        wanted = codes.apply(ops.Slice(), x.sizes([0]), count.reshape([1]), x.sizes([-1]))
+        return wanted.move_axis(-1, self.axis)
 
 
 def _along(op: AlongAxis, x: Value) -> Size:
@@ -160,6 +185,12 @@ class DequantizePacked(Op):
             y[start : start + step] = block.decode(_ArrayBlocks(rows[start : start + step]))
         return y.reshape(self.shape)
 
+    def formula(self, x: Term) -> Term:
+        block = FORMATS[self.format]
+        rows = x.reshape([math.prod(self.shape) // block.elements, block.nbytes])
+        y: Term = block.decode(_TermBlocks(rows))
+        return y.reshape(self.shape).cast(self.output_dtype)
+
 
 class _ArrayBlocks(Blocks):
     def __init__(self, rows: Array) -> None:
@@ -179,3 +210,42 @@ class _ArrayBlocks(Blocks):
             return low.astype(np.uint16).view(FLOAT16).astype(FLOAT32)
         word: Array = high.astype(np.uint32) << 16 | low.astype(np.uint32)
         return word.view(FLOAT32)
+
+
+def _from_digits(digits: Term, radix: int, count: int) -> Term:
+    """Each `count` digits along the last axis as one number, the lowest digit first."""
+    if count == 1:
+        return digits
+    *outer, size = digits.shape
+    numbers = ceil_div(size, count)
+    padded = digits.pad([0] * digits.rank, [*[0] * len(outer), numbers * count - size])
+    return padded.reshape([*outer, numbers, count]) @ radix ** np.arange(count)
+
+
+def _to_digits(numbers: Term, radix: int, count: int) -> Term:
+    """The inverse of `_from_digits`."""
+    if count == 1:
+        return numbers
+    *outer, size = numbers.shape
+    digits = numbers.unsqueeze(-1) / radix ** np.arange(count) % radix
+    return digits.reshape([*outer, size * count])
+
+
+class _TermBlocks(Blocks):
+    def __init__(self, rows: Term) -> None:
+        octets = rows.cast(INT32)
+        following = concat([octets.slice(1, 1, None), octets.slice(1, 0, 1)], axis=1)
+        self._pairs = octets + 256 * following
+
+    def bits(self, start: Array, width: int) -> Term:
+        shifted: Term = self._pairs.gather(start // 8, 1) / (1 << start % 8)
+        return (shifted % (1 << width)).cast(FLOAT32)
+
+    def lookup(self, table: ArrayLike, index: Term) -> Term:
+        return index.constant(table, FLOAT32).gather(index.cast(INT32))
+
+    def as_float(self, low: Term, high: Term | None = None) -> Term:
+        if high is None:
+            return low.cast(np.uint16).apply(ops.BitCast(FLOAT16)).widen()
+        word = high.cast(INT64) * 2**16 + low.cast(INT64)
+        return word.cast(np.uint32).apply(ops.BitCast(FLOAT32))

@@ -3,9 +3,11 @@
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INTEGERS, Array, widen
+from irfront import ops
+from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INTEGERS, Array, DType, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.conversion import BYTES, FLOAT8S, convert, to_codes
@@ -55,6 +57,16 @@ class MatMulInteger(Op):
         left = a if a_zero_point is None else _centred(a, _per_row(a_zero_point))
         right = b if b_zero_point is None else _centred(b, _per_column(b_zero_point))
         return exact_matmul(left, right, dtype=INT32)
+
+    def formula(
+        self,
+        a: Term,
+        b: Term,
+        a_zero_point: Term | None = None,
+        b_zero_point: Term | None = None,
+    ) -> Term:
+        """MatMul of the operands less their zero points."""
+        return _centred_product(a, b, a_zero_point, b_zero_point, INT32)
 
     def macs(self, node: Node) -> Size:
         return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
@@ -118,6 +130,23 @@ class QLinearMatMul(Op):
         y = y.squeeze(tuple(axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1))
         return _saturated(y, y_zero_point.reshape(()))
 
+    def formula(self, *operands: Term) -> Term:
+        """The product less the zero points, rescaled and quantised."""
+        a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point = operands
+        left = a.unsqueeze(0) if a.value.shape and a.rank == 1 else a
+        right = b.unsqueeze(1) if b.value.shape and b.rank == 1 else b
+        a_scale, a_zero_point = (_per_column_term(one, a) for one in (a_scale, a_zero_point))
+        b_scale, b_zero_point = (_per_column_term(one, b) for one in (b_scale, b_zero_point))
+        if a.dtype in INTEGERS and b.dtype in INTEGERS:
+            sums = left.apply(MatMulInteger(), right, a_zero_point, b_zero_point).cast(FLOAT32)
+        else:
+            sums = _centred_product(left, right, a_zero_point, b_zero_point, FLOAT32)
+        y = sums * (
+            _per_row_term(a_scale, left).widen() * b_scale.widen() / y_scale.widen().reshape(())
+        )
+        y = y.squeeze(*[-2] * (left is not a), *[-1] * (right is not b))
+        return y.apply(ops.QuantizeLinear(), 1, y_zero_point.reshape(()))
+
     def macs(self, node: Node) -> Size:
         return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
 
@@ -161,3 +190,24 @@ def _saturated(y: Array, zero_point: Array) -> Array:
     if zero_point.dtype not in INTEGERS:
         return convert(np.asarray(y + widen(zero_point)), zero_point.dtype)
     return to_codes(y, zero_point.astype(FLOAT32), zero_point.dtype)
+
+
+def _per_column_term(parameter: Term, x: Term) -> Term:
+    """A scale or zero point of `x`, shaped to broadcast against it."""
+    return parameter if parameter.rank == 0 or x.rank > 1 else parameter.reshape(())
+
+
+def _per_row_term(parameter: Term, x: Term) -> Term:
+    parameter = _per_column_term(parameter, x)
+    return parameter.unsqueeze(1) if parameter.rank == 1 else parameter
+
+
+def _centred_product(
+    a: Term, b: Term, a_zero_point: Term | None, b_zero_point: Term | None, dtype: DType
+) -> Term:
+    left, right = a.cast(dtype), b.cast(dtype)
+    if a_zero_point is not None:
+        left -= _per_row_term(a_zero_point, a).cast(dtype)
+    if b_zero_point is not None:
+        right -= _per_column_term(b_zero_point, b).cast(dtype)
+    return left @ right

@@ -1,8 +1,11 @@
 """Linear quantisation: for a whole tensor, along an axis, or in blocks."""
 
+from typing import TypeAlias
+
 import numpy as np
 from attrs import evolve, frozen
 
+from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import (
     FLOAT32,
@@ -17,10 +20,12 @@ from irfront.ir.dtypes import (
     DType,
     dtype_name,
     is_integer,
+    value_range,
     widen,
 )
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Quantization, Trait
 from irfront.ir.types import MAX_RANK, Shape, TensorType
 from irfront.ops.kernels.conversion import E8M0, convert, to_codes
@@ -36,6 +41,8 @@ from irfront.symbolic.dims import ceil_div
 from irfront.symbolic.facts import is_equal, require_broadcast, require_equal
 
 __all__ = ["DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"]
+
+_Operand: TypeAlias = Value | Term | Array
 
 _REALS = FLOATS - {FLOAT64}
 _CODES = (
@@ -64,11 +71,11 @@ class _Linear(Op):
         is_implied = self.output_dtype == self._implied_dtype(scale.dtype, zero_point)
         return evolve(self, axis=axis, output_dtype=None if is_implied else self.output_dtype)
 
-    def _implied_dtype(self, scale: DType, zero_point: Value | Array | None) -> DType:
+    def _implied_dtype(self, scale: DType, zero_point: _Operand | None) -> DType:
         """The output's element type if `output_dtype` is not given."""
         raise NotImplementedError
 
-    def _dtype(self, scale: DType, zero_point: Value | Array | None) -> DType:
+    def _dtype(self, scale: DType, zero_point: _Operand | None) -> DType:
         given = self.output_dtype
         return self._implied_dtype(scale, zero_point) if given is None else given
 
@@ -122,7 +129,7 @@ class QuantizeLinear(_Linear):
     saturate: bool = True
     precision: DType | None = None
 
-    def _implied_dtype(self, scale: DType, zero_point: Value | Array | None) -> DType:
+    def _implied_dtype(self, scale: DType, zero_point: _Operand | None) -> DType:
         return UINT8 if zero_point is None else zero_point.dtype
 
     def quotient_dtype(self, scale: DType) -> DType:
@@ -154,6 +161,18 @@ class QuantizeLinear(_Linear):
         # Subtracting the negative keeps -0.0, which adding a zero point of 0 would not.
         return convert(y if offset is None else y - (0 - offset), dtype, saturate=self.saturate)
 
+    def formula(self, x: Term, scale: Term, zero_point: Term | None = None) -> Term:
+        dtype, precision = self._dtype(scale.dtype, zero_point), self.quotient_dtype(scale.dtype)
+        y = (x.cast(precision) / _spread(self, scale.cast(precision), x)).widen()
+        offset = None if zero_point is None else _spread(self, zero_point.cast(y.dtype), x)
+        if not is_integer(dtype):
+            # Subtracting the negative keeps -0.0, which adding a zero point of 0 would not.
+            y = y if offset is None else y - (0 - offset)
+            return y.apply(ops.Cast(dtype, saturate=self.saturate))
+        y = y.apply(ops.Round())
+        codes = y if offset is None else y + offset
+        return codes.apply(ops.Clip(), *value_range(dtype)).cast(dtype)
+
     def quantized_operands(self, node: Node) -> list[Quantization]:
         scale, zero_point = node.inputs[1], node.input(2)
         return [Quantization(node.outputs[0], scale, zero_point, self.axis, self.block_size)]
@@ -163,7 +182,7 @@ class QuantizeLinear(_Linear):
 class DequantizeLinear(_Linear):
     """`(x - zero_point) * scale`, computed in float32 and rounded once."""
 
-    def _implied_dtype(self, scale: DType, zero_point: Value | Array | None) -> DType:
+    def _implied_dtype(self, scale: DType, zero_point: _Operand | None) -> DType:
         return scale
 
     def infer(self, x: Value, scale: Value, zero_point: Value | None = None) -> TensorType:
@@ -181,6 +200,12 @@ class DequantizeLinear(_Linear):
             y -= self._spread(zero_point.astype(FLOAT32), x.shape)
         y *= self._spread(widen(scale), x.shape)
         return y.astype(self._dtype(scale.dtype, zero_point), copy=False)
+
+    def formula(self, x: Term, scale: Term, zero_point: Term | None = None) -> Term:
+        y = x.cast(FLOAT32)
+        if zero_point is not None:
+            y = y - _spread(self, zero_point.cast(FLOAT32), x)
+        return (y * _spread(self, scale.widen(), x)).cast(self._dtype(scale.dtype, zero_point))
 
     def quantized_operands(self, node: Node) -> list[Quantization]:
         codes, scale = node.inputs[:2]
@@ -205,6 +230,24 @@ class DynamicQuantizeLinear(Op):
         y = to_codes(np.asarray(x / scale), zero_point.astype(FLOAT32), UINT8)
         return y, scale, zero_point
 
+    def formula(self, x: Term, *, outputs: int) -> list[Term]:
+        low = x.apply(ops.ReduceMin(keepdims=False)).minimum(0)
+        high = x.apply(ops.ReduceMax(keepdims=False)).maximum(0)
+        scale = low.equals(high).where(1, (high - low) / 255)
+        zero_point = (-low / scale).apply(ops.Round()).apply(ops.Clip(), 0, 255).cast(UINT8)
+        return [x.apply(QuantizeLinear(), scale, zero_point), scale, zero_point][:outputs]
+
     def quantized_operands(self, node: Node) -> list[Quantization]:
-        is_complete = len(node.outputs) == 3 and all(node.outputs)
-        return [Quantization(*node.outputs)] if is_complete else []
+        if len(node.outputs) < 3 or not all(node.outputs):
+            return []
+        codes, scale, zero_point = node.outputs
+        return [Quantization(codes, scale, zero_point)]
+
+
+def _spread(op: QuantizeLinear | DequantizeLinear, parameter: Term, x: Term) -> Term:
+    """A scale or zero point in a form that broadcasts to `x`."""
+    if op.block_size:
+        return parameter.gather(x.arange(x.shape[op.axis]) / op.block_size, op.axis)
+    if parameter.shape in ((), (1,)) or not 0 <= op.axis < x.rank:
+        return parameter.reshape(())
+    return parameter.unsqueeze(*range(1, x.rank - op.axis))

@@ -7,6 +7,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import ALL, BOOL, COMPLEX, STRING, Array, DType, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType, Type
 from irfront.ops.elementwise import Elementwise
@@ -66,6 +67,9 @@ class CastLike(Elementwise):
 
     def compute(self, x: Array, like: Array) -> Array:
         return convert(x, like.dtype, saturate=self.saturate, round_mode=self.round_mode)
+
+    def formula(self, x: Term, like: Term) -> Term:
+        return x.apply(Cast(like.dtype, self.saturate, self.round_mode))
 
     def track(self, x: Value, like: Value) -> Array | None:
         return follow_cast(x, like.dtype, Cast(like.dtype))

@@ -7,17 +7,23 @@ import attrs
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error
+from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.dtypes import (
     BOOL,
     FLOAT32,
     FLOATS,
     INT8,
+    INT32,
     INT64,
+    NARROW_FLOATS,
+    NARROW_INTEGERS,
     NUMBERS,
     SIGNED,
     STRING,
+    UNSIGNED,
     Array,
     DType,
     dtype_name,
@@ -25,8 +31,10 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
+from irfront.ops.terms.idioms import diagonals
 from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
@@ -87,6 +95,9 @@ class Constant(Op):
     def compute(self) -> Array:
         return self.data.read()
 
+    def formula(self, *, b: Builder) -> Term:
+        return Term(b, b.constant(self.data))
+
 
 @frozen
 class ConstantOfShape(Op):
@@ -109,6 +120,13 @@ class ConstantOfShape(Op):
 
     def compute(self, shape: Array) -> Array:
         return np.full(shape.tolist(), self._fill())
+
+    def formula(self, shape: Term) -> Term:
+        fill = self._fill()
+        if fill.dtype in NARROW_FLOATS | NARROW_INTEGERS:  # ONNX's Expand does not take these.
+            filled = shape.constant(fill, FLOAT32).expand(shape)
+            return filled.apply(ops.Cast(to=fill.dtype, saturate=False))
+        return shape.constant(fill, fill.dtype).expand(shape)
 
     def _fill(self) -> Array:
         if self.value is None:
@@ -207,6 +225,9 @@ class EyeLike(Op):
         dtype = x.dtype if self.dtype is None else self.dtype
         return np.eye(rows, columns, max(self.k, -rows), dtype)
 
+    def formula(self, x: Term) -> Term:
+        return diagonals(x).equals(self.k).cast(x.dtype if self.dtype is None else self.dtype)
+
 
 @frozen
 class OneHot(Op):
@@ -247,6 +268,15 @@ class OneHot(Op):
         positions = np.arange(size).reshape([size] + [1] * (indices.ndim - axis))
         is_marked: Array = wanted == positions
         return values.take(is_marked.view(np.uint8))
+
+    def formula(self, indices: Term, depth: Term, values: Term) -> Term:
+        size = depth.cast(INT64).reshape(())
+        wanted = indices.cast(INT64).unsqueeze(self.axis)
+        if indices.dtype not in UNSIGNED:
+            wanted = (wanted < 0).where(wanted + size, wanted)
+        axes_after = -1 - self.axis if self.axis < 0 else indices.rank - self.axis
+        positions = size.arange(size).unsqueeze(*range(1, axes_after + 1))
+        return values.gather(wanted.equals(positions).cast(INT32))
 
 
 def _whole_depth(depth: Array) -> int:

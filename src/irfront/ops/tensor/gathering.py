@@ -5,10 +5,12 @@ import math
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error, quote
 from irfront.ir.domain import is_a
-from irfront.ir.dtypes import INDICES, Array
+from irfront.ir.dtypes import INDICES, INT64, Array
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import InputRole
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.bases import AlongAxis, Movement
@@ -21,8 +23,8 @@ from irfront.ops.type_rules.checks import (
     require_rank,
 )
 from irfront.ops.type_rules.operands import Unknown, before_reshaping, scalar_entry
-from irfront.symbolic.dims import Dim, Size
-from irfront.symbolic.facts import is_at_most, require_at_most, require_equal
+from irfront.symbolic.dims import Dim, Size, product
+from irfront.symbolic.facts import is_at_most, require_at_most, require_equal, simplified
 
 __all__ = ["Gather", "GatherElements", "GatherND"]
 
@@ -148,6 +150,14 @@ class GatherND(Movement):
         rows, positions = addressed_rows(x, indices, shared)
         return rows[positions].reshape(outer + rows.shape[1:])
 
+    def formula(self, x: Term, indices: Term) -> Term:
+        depth = simplified(indices.shape[-1])
+        if isinstance(depth, Dim):
+            return _gather_at_any_depth(x, indices, self.batch_dims)
+        end = self.batch_dims + depth
+        rows = x.reshape([product(x.shape[:end]), *x.shape[end:]])
+        return rows.gather(row_numbers(x, indices, self.batch_dims, end))
+
     def index_bounds(self, node: Node) -> tuple[Size, ...]:
         shape, depth = node.inputs[0].shape or (), (node.inputs[1].shape or (None,))[-1]
         return shape[self.batch_dims :][:depth] if isinstance(depth, int) else ()
@@ -165,3 +175,30 @@ def addressed_rows(x: Array, indices: Array, shared: int = 0) -> tuple[Array, Ar
         require_indices(column, size)
         positions = positions * size + np.where(column < 0, column + size, column)
     return x.reshape(math.prod(x.shape[:end]), *x.shape[end:]), positions
+
+
+def _gather_at_any_depth(x: Term, indices: Term, shared: int) -> Term:
+    """Where the rank of the result is unknown, each slice is read from the flat input."""
+    *outer, depth = indices.shape
+    tuples = indices.pad([0] * indices.rank, [*[0] * len(outer), x.rank - shared - depth])
+    starts = row_numbers(x, tuples, shared, x.rank).unsqueeze(-1)
+    inner = x.shape_term().slice(0, shared + depth, None)
+    offsets = x.arange(inner.reduce(ops.ReduceProd, [0]))
+    elements = x.reshape([product(x.shape)]).gather(starts + offsets)
+    return elements.reshape(concat([x.sizes(outer), inner]))
+
+
+def row_numbers(x: Term, indices: Term, shared: int, end: int) -> Term:
+    """Each tuple of `indices` as one index into the axes of `x` before `end`, once merged."""
+    outer, depth = indices.shape[:-1], end - shared
+    if depth == 0:
+        positions = x.size(0).expand(outer)
+    else:
+        tuples, sizes = indices.cast(INT64), x.shape[shared:end]
+        tuples = (tuples < 0).where(tuples + x.sizes(sizes), tuples)
+        strides = x.sizes(product(sizes[axis + 1 :]) for axis in range(depth))
+        positions = (tuples * strides).sum([len(outer)])
+    if shared:
+        items = x.arange(product(outer[:shared])) * product(x.shape[shared:end])
+        positions += items.reshape([*outer[:shared], *[1] * (len(outer) - shared)])
+    return positions

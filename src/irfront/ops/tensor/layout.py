@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error
-from irfront.ir.dtypes import Array
+from irfront.ir.dtypes import INT64, Array
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis, Movement
@@ -151,6 +153,10 @@ class Split(AlongAxis, Movement):
         edges = pairwise(accumulate(sizes, initial=0))
         return tuple([x[along(axis, slice(*pair))] for pair in edges])
 
+    def formula(self, x: Term, split: Term | None = None, *, outputs: int) -> list[Term]:
+        axis, edges = x.sizes([self.axis]), _split_edges(x, self.axis, split, outputs)
+        return [x.apply(ops.Slice(), start, end, axis) for start, end in pairwise(edges)]
+
 
 def _equal_parts(whole: Size, count: int) -> list[Size]:
     part = ceil_div(whole, count)
@@ -216,8 +222,41 @@ class Tile(Movement):
             raise Error(f"repeats must be {x.ndim} counts from 0 up, not {repeats.tolist()}")
         return np.tile(x, repeats.tolist())
 
+    def formula(self, x: Term, repeats: Term, *, node: Node) -> Term:
+        """Each repeated axis gets a new axis before it, which is expanded and merged into it."""
+        if repeats.known is None or x.value.shape is None:
+            rank = len(node.outputs[0].dims)
+            spaced = x.unsqueeze(*range(0, 2 * rank, 2))
+            counts = repeats.unsqueeze(1).pad([0, 0], [0, 1], 1).reshape([2 * rank])
+            return spaced.expand(counts).reshape(x.shape_term() * repeats)
+        new_axes: list[int] = []
+        target: list[Size] = []
+        for size, count in zip(x.shape, repeats.known.tolist(), strict=True):
+            if size == 1 or count == 1:
+                target.append(count)
+            else:
+                new_axes.append(len(target))
+                target += [count, 1]
+        return x.unsqueeze(*new_axes).expand(target).reshape(node.outputs[0].dims)
+
 
 def _tiled_size(size: Size, count: SizeOrUnknown) -> Size:
     if isinstance(count, Unknown) and size not in (0, 1):
         return symbol_for((Tile, size, count), "size")
     return size * as_size(count, "a count of repeats")
+
+
+def _split_edges(x: Term, axis: int, split: Term | None, parts: int) -> list[Term]:
+    """Where each part starts, and where the last one ends."""
+    start = x.sizes([0])
+    if split is not None and split.known is not None:
+        return [start, *(x.sizes([edge]) for edge in accumulate(split.known.tolist()))]
+    if split is not None:
+        return [start, *accumulate(split.gather([part]) for part in range(parts))]
+    if x.value.shape is not None:
+        size = ceil_div(x.shape[axis], parts)
+        inner = [x.sizes([size * part]) for part in range(1, parts)]
+    else:
+        length = (x.shape_term().gather([axis]) + (parts - 1)) / parts
+        inner = [length * part for part in range(1, parts)]
+    return [start, *inner, x.sizes([np.iinfo(INT64).max])]

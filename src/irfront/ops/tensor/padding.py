@@ -8,10 +8,11 @@ import numpy as np
 from attrs import frozen
 
 from irfront.errors import Error
-from irfront.ir.dtypes import INDICES, NUMBERS, Array
+from irfront.ir.dtypes import INDICES, INT64, NUMBERS, Array
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.bases import moved_contents
@@ -192,6 +193,16 @@ class CenterCropPad(Op):
             before = (wanted - size) // 2 if wanted > size else -((size - wanted) // 2)
             widths.append((before, wanted - size - before))
         return _pad_with(zero_of(x.dtype), x, widths)
+
+    def formula(self, x: Term, shape: Term) -> Term:
+        axes: Sequence[int] = range(x.rank) if self.axes is None else self.axes
+        if x.value.shape is None:
+            current = x.shape_term().gather(axes)
+        else:
+            current = x.sizes(x.shape[axis] for axis in axes)
+        growth = shape.cast(INT64) - current
+        before = growth / 2
+        return x.apply(Pad(), concat([before, growth - before]), None, x.sizes(axes))
 
     def _resized(self, shape: Sequence[Size], entries: Sequence[SizeOrUnknown]) -> list[Any]:
         sizes, axes = list(shape), _chosen_axes(self.axes, len(shape))

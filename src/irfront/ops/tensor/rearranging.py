@@ -6,13 +6,16 @@ from typing import Any, Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.errors import Error
-from irfront.ir.dtypes import INT64, Array
+from irfront.ir.dtypes import BOOL, INT64, STRING, Array
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.elements import zero_of
+from irfront.ops.terms.idioms import diagonals, positions_along
 from irfront.ops.type_rules.checks import (
     require_dtype,
     require_min_rank,
@@ -65,6 +68,19 @@ class DepthToSpace(_Blocks):
         pixels = blocks.transpose(0, 1, 4, 2, 5, 3)
         return pixels.reshape(batch, depth, height * side, width * side)
 
+    def formula(self, x: Term) -> Term:
+        batch, channels, height, width = x.shape
+        side, depth = self.blocksize, channels // self.blocksize**2
+        if self.mode == "DCR":
+            pixels = x.reshape([batch, side, side, depth, height, width]).transpose(
+                0, 3, 4, 1, 5, 2
+            )
+        else:
+            pixels = x.reshape([batch, depth, side, side, height, width]).transpose(
+                0, 1, 4, 2, 5, 3
+            )
+        return pixels.reshape([batch, depth, height * side, width * side])
+
 
 @frozen
 class SpaceToDepth(_Blocks):
@@ -85,6 +101,14 @@ class SpaceToDepth(_Blocks):
         if self.mode == "DCR":
             blocks = np.moveaxis(blocks, 1, 3)
         return blocks.reshape(batch, channels * side**2, rows, columns)
+
+    def formula(self, x: Term) -> Term:
+        batch, channels, height, width = x.shape
+        side = self.blocksize
+        rows, columns = height // side, width // side
+        order = (0, 3, 5, 1, 2, 4) if self.mode == "DCR" else (0, 1, 3, 5, 2, 4)
+        blocks = x.reshape([batch, channels, rows, side, columns, side]).transpose(*order)
+        return blocks.reshape([batch, channels * side**2, rows, columns])
 
 
 @frozen
@@ -108,6 +132,13 @@ class Trilu(Op):
         diagonals = np.arange(columns) - np.arange(rows)[:, None]
         edge = 0 if k is None else k.item()
         return np.where(diagonals >= edge if self.upper else diagonals <= edge, x, zero_of(x.dtype))
+
+    def formula(self, x: Term, k: Term | None = None) -> Term:
+        edge = x.size(0) if k is None else k.reshape(())
+        cleared = diagonals(x) < edge if self.upper else edge < diagonals(x)
+        if x.dtype == BOOL:
+            return x & ~cleared
+        return cleared.where(x.constant("" if x.dtype == STRING else 0), x)
 
 
 @frozen
@@ -137,3 +168,9 @@ class ReverseSequence(Op):
         sources = np.where(times < lengths, lengths - 1 - times, times)
         result: Array = items[np.arange(batch)[:, None], sources]
         return result.swapaxes(0, self.batch_axis)
+
+    def formula(self, x: Term, sequence_lens: Term) -> Term:
+        times = positions_along(x, self.time_axis)
+        lengths = sequence_lens.unsqueeze(self.time_axis, *range(2, x.rank))
+        sources = (times < lengths).where(lengths - 1 - times, times)
+        return x.apply(ops.GatherElements(self.time_axis), sources.expand(x.shape))

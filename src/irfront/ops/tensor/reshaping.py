@@ -6,13 +6,16 @@ from typing import Any
 
 from attrs import frozen
 
-from irfront.errors import Error
+from irfront import ops
+from irfront.errors import Error, NotApplicable
 from irfront.ir.dtypes import Array
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, StatedShape
+from irfront.ir.term import Term, concat
 from irfront.ir.traits import Trait
 from irfront.ir.types import Shape, TensorType, Type
 from irfront.ops.bases import Movement
+from irfront.ops.terms.idioms import volume
 from irfront.ops.type_rules.checks import (
     check_repeated_axes,
     distinct_axes,
@@ -51,6 +54,9 @@ class Identity(Movement):
         return x.type
 
     def compute(self, x: Any) -> Any:
+        return x
+
+    def formula(self, x: Term) -> Term:
         return x
 
 
@@ -179,6 +185,12 @@ class Flatten(Movement):
         axis = self._boundary(x.ndim)
         return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
+    def formula(self, x: Term) -> Term:
+        if x.value.shape is not None:
+            return x.reshape([product(x.shape[: self.axis]), product(x.shape[self.axis :])])
+        halves = x.apply(ops.Shape(end=self.axis)), x.apply(ops.Shape(start=self.axis))
+        return x.reshape(concat([volume(half) for half in halves]))
+
     def _boundary(self, rank: int) -> int:
         if abs(self.axis) > rank:
             raise Error(f"axis {self.axis} is out of range for rank {rank}")
@@ -224,6 +236,9 @@ class Squeeze(Movement):
             check_repeated_axes(axes, result, stated_shape)
         return result
 
+    def formula(self, x: Term, axes: Term | None = None, *, node: Node) -> Term:
+        return _as_reshape(x, axes, node)
+
 
 @frozen
 class Unsqueeze(Movement):
@@ -244,9 +259,18 @@ class Unsqueeze(Movement):
     def compute(self, x: Array, axes: Array) -> Array:
         return x.reshape(_with_ones(x.shape, axes.ravel().tolist()))
 
+    def formula(self, x: Term, axes: Term, *, node: Node) -> Term:
+        return _as_reshape(x, axes, node)
+
 
 def _with_ones(shape: Shape, axes: Sequence[int]) -> list[Any]:
     sizes = list(shape)
     for axis in sorted(normal_axes(axes, len(shape) + len(axes))):
         sizes.insert(axis, 1)
     return sizes
+
+
+def _as_reshape(x: Term, axes: Term | None, node: Node) -> Term:
+    if axes is not None and axes.known is None:
+        raise NotApplicable("its axes are known only at run time")
+    return x.reshape(node.outputs[0].dims)

@@ -20,10 +20,17 @@ from irfront.ir.dtypes import (
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis, moved_contents
-from irfront.ops.tensor.gathering import addressed_rows, element_index, element_indices_shape
+from irfront.ops.tensor.gathering import (
+    addressed_rows,
+    element_index,
+    element_indices_shape,
+    row_numbers,
+)
+from irfront.ops.terms.idioms import positions_along
 from irfront.ops.type_rules.checks import (
     normal_axis,
     require_dtype,
@@ -33,7 +40,7 @@ from irfront.ops.type_rules.checks import (
     same_dtype,
     with_size,
 )
-from irfront.symbolic.dims import Dim, Size
+from irfront.symbolic.dims import Dim, Size, product
 from irfront.symbolic.facts import require_at_most, require_equal
 
 __all__ = ["Scatter", "ScatterElements", "ScatterND", "TensorScatter"]
@@ -96,6 +103,9 @@ class Scatter(AlongAxis):
     def compute(self, x: Array, indices: Array, updates: Array) -> Array:
         return ScatterElements(self.axis).compute(x, indices, updates)
 
+    def formula(self, x: Term, indices: Term, updates: Term) -> Term:
+        return x.apply(ScatterElements(self.axis), indices, updates)
+
 
 @frozen
 class ScatterND(Op):
@@ -132,6 +142,17 @@ class ScatterND(Op):
         _check_updates(updates, indices.shape[:-1] + rows.shape[1:])
         updates = updates.reshape(positions.shape + rows.shape[1:])
         return _scatter(rows, (positions,), updates, self.reduction).reshape(x.shape)
+
+    def formula(self, x: Term, indices: Term, updates: Term) -> Term:
+        end = indices.rank - 1 + x.rank - updates.rank
+        positions = row_numbers(x, indices, 0, end)
+        count, width = product(positions.shape), product(x.shape[end:])
+        rows = x.reshape([product(x.shape[:end]), width])
+        targets = positions.reshape([count, 1])
+        if width != 1:
+            targets = targets.expand([1, width])
+        scatter = ScatterElements(reduction=self.reduction)
+        return rows.apply(scatter, targets, updates.reshape([count, width])).reshape(x.shape)
 
     def index_bounds(self, node: Node) -> tuple[Size, ...]:
         shape, depth = node.inputs[0].shape or (), (node.inputs[1].shape or (None,))[-1]
@@ -221,3 +242,15 @@ class TensorScatter(AlongAxis):
         items = np.arange(batch)[:, None]
         np.moveaxis(result, axis, 1)[items, positions] = np.moveaxis(update, axis, 1)
         return result
+
+    def formula(self, cache: Term, update: Term, write_indices: Term | None = None) -> Term:
+        capacity = cache.shape[self.axis]
+        positions = positions_along(update, self.axis)
+        if write_indices is not None:
+            starts = write_indices.unsqueeze(*range(1, cache.rank))
+            if self.mode == "linear":
+                positions += starts
+            else:
+                period = cache.size(capacity).maximum(1)
+                positions = (positions + starts % period) % period
+        return cache.apply(ScatterElements(self.axis), positions.expand(update.shape), update)

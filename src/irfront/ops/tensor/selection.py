@@ -3,9 +3,11 @@
 import numpy as np
 from attrs import evolve, frozen
 
+from irfront import ops
 from irfront.ir.dtypes import BOOL, INT64, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.elements import require_indices, zero_of
@@ -92,6 +94,12 @@ class Compress(_AlongAxisOrFlat):
         positions = np.flatnonzero(condition)
         require_indices(positions, x.shape[axis])
         return x.take(positions, axis)
+
+    def formula(self, x: Term, condition: Term) -> Term:
+        positions = condition.apply(NonZero()).squeeze(0)
+        if self.axis is None:
+            return x.apply(ops.Reshape(), x.sizes([-1])).gather(positions)
+        return x.gather(positions, self.axis)
 
 
 @frozen

@@ -3,13 +3,15 @@
 import numpy as np
 from attrs import frozen
 
+from irfront import ops
 from irfront.ir.dtypes import INT64, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
+from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
-from irfront.symbolic.dims import product
+from irfront.symbolic.dims import is_static, product
 from irfront.symbolic.facts import fresh
 
 __all__ = ["Shape", "Size"]
@@ -59,3 +61,8 @@ class Size(Op):
 
     def compute(self, x: Array) -> Array:
         return np.array(x.size, INT64)
+
+    def formula(self, x: Term) -> Term:
+        if is_static(x.value.shape):
+            return x.size(product(x.shape))
+        return x.shape_term().reduce(ops.ReduceProd, [0])

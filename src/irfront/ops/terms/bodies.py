@@ -19,8 +19,8 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, INT64
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.ir.types import TensorType, Type
-from irfront.ops.terms.term import Term
 from irfront.ops.type_rules.widening import Widening, capture, captures_among
 
 Captured: TypeAlias = list[Any]
@@ -82,4 +82,4 @@ def _values(captures: Sequence[Term | None]) -> list[Value]:
 
 def _captured(body: Builder, captures: Sequence[Term | None]) -> Captured:
     inner = capture(body, _values(captures))
-    return [term and Term(body, inner.get(term.value, term.value)) for term in captures]
+    return [None if t is None else Term(body, inner.get(t.value, t.value)) for t in captures]

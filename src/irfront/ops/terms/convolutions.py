@@ -1,23 +1,29 @@
 """Convolutions in terms of plainer ones."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INTEGERS
-from irfront.ops.nn.convolution import Convolution
+from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ops.terms.idioms import flipped
-from irfront.ops.terms.term import Term
 from irfront.ops.windows.geometry import Axis
 from irfront.symbolic.dims import Size, is_static, product
 from irfront.symbolic.facts import simplified
 
+if TYPE_CHECKING:
+    from irfront.ops.nn.convolution import Convolution
 
-def as_conv(op: Convolution, cls: type[Convolution] = ops.Conv) -> Convolution:
+
+def as_conv(op: Convolution, cls: Callable[..., Op] | None = None) -> Op:
     """Another kind of convolution with the same windows and groups."""
-    return cls(
+    return (cls or ops.Conv)(
         kernel_shape=op.kernel_shape,
         strides=op.strides,
         dilations=op.dilations,

@@ -1,11 +1,17 @@
 """Short formulas that the rules of several families share."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
 from irfront import ops
-from irfront.ir.dtypes import FLOAT64, INTEGERS
-from irfront.ops.terms.term import Term
+from irfront.ir.dtypes import BOOL, FLOAT64, INTEGERS, UNSIGNED
+from irfront.ir.term import Term
 
 
-def as_floats(x: Term) -> Term:
+def floating(x: Term) -> Term:
     """`x` in a float type to calculate in: float64 for integers, and else its working type."""
     return x.cast(FLOAT64) if x.dtype in INTEGERS else x.widen()
 
@@ -28,3 +34,31 @@ def positions_along(x: Term, axis: int) -> Term:
 def volume(shape: Term) -> Term:
     """The product of a vector of sizes, as a vector of one element."""
     return shape.reduce(ops.ReduceProd, [0], keepdims=True)
+
+
+def diagonals(x: Term) -> Term:
+    """For each element of a matrix of `x`, the index of its diagonal."""
+    if x.value.shape is None:
+        rows, columns = (x.arange(x.shape_term().gather(axis)) for axis in (-2, -1))
+    else:
+        rows, columns = (x.arange(size) for size in x.shape[-2:])
+    return columns - rows.unsqueeze(1)
+
+
+def in_reverse_order(x: Term) -> Term:
+    """A map that reverses the order of all values, never overflows, and is its own inverse."""
+    if x.dtype == BOOL:
+        return ~x
+    if x.dtype in INTEGERS:
+        return (np.iinfo(x.dtype).max if x.dtype in UNSIGNED else -1) - x
+    return -x
+
+
+def widened(formula: Callable[..., Term]) -> Callable[..., Term]:
+    """Make a formula calculate in float32 if its inputs are narrower, and round once at the end."""
+
+    @wraps(formula)
+    def wrapper(op: Any, *inputs: Term) -> Term:
+        return formula(op, *(x.widen() for x in inputs)).cast(inputs[0].dtype)
+
+    return wrapper

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from irfront.errors import NotApplicable
+from irfront.ir.term import Term, concat
 from irfront.ops.terms.bodies import Captured, loop
-from irfront.ops.terms.term import Term, concat
 
 Outcome: TypeAlias = tuple[list[Term], list[Term]]
 """States, and outputs."""
@@ -28,7 +28,7 @@ def recur(
     length = first.shape[0]
 
     def advance(time: Term, carried: list[Term], captured: Captured) -> Outcome:
-        slices = [term and term.gather(time) for term in captured[: len(series)]]
+        slices = [None if term is None else term.gather(time) for term in captured[: len(series)]]
         return step(slices, carried, captured[len(series) :])
 
     captures = [*series, *parameters]

@@ -9,10 +9,15 @@ import numpy as np
 
 from irfront.errors import Error
 from irfront.ir.dtypes import Array
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import is_at_most, require_at_most
+from irfront.ir.node import Value
+from irfront.symbolic.dims import Size, product
+from irfront.symbolic.facts import fresh, is_at_most, is_equal, require_at_most, require_equal
 
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
+
+NOT_BOTH = "it takes either scales or sizes, not both"
+TIE = 1e-6
+"""A position that is this close to halfway between two elements counts as halfway."""
 
 _EXACT_INTEGERS = 2**24
 """float32 holds every integer up to this."""
@@ -77,3 +82,27 @@ def _as_ratio(scale: float) -> tuple[Fraction, int]:
     if ratio and -Fraction(1, 2**25) < exact / ratio - 1 <= Fraction(1, 2**24):
         return ratio, _EXACT_INTEGERS // 4 // ratio.numerator
     return exact, 0
+
+
+def resize_target(scales: Value | None, sizes: Value | None) -> Value:
+    """The one of `scales` and `sizes` that counts. The other must be omitted or empty."""
+    if scales is None or sizes is None:
+        if target := scales or sizes:
+            return target
+        raise Error("it needs either scales or sizes")
+    by_scales = is_equal(_count(sizes), 0) or is_equal(_count(scales), 0) is False
+    target, other = (scales, sizes) if by_scales else (sizes, scales)
+    require_equal(_count(other), 0, NOT_BOTH)
+    return target
+
+
+def known_scales(scales: Value, count: int) -> list[float | None]:
+    """Each of the `count` scales, or `None` where it is known only at run time."""
+    if scales.known is not None:
+        return list(map(float, scales.known.flat))
+    entries = [None] * count if scales.contents is None else scales.contents.flat
+    return [float(entry) if isinstance(entry, int | float) else None for entry in entries]
+
+
+def _count(vector: Value) -> Size:
+    return fresh("count") if vector.shape is None else product(vector.shape)

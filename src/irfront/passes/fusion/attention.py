@@ -12,9 +12,9 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, FLOAT64, FLOATS, DType, epsilon, working_dtype
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
-from irfront.ops.terms.term import Term
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Pattern
 from irfront.passes.rewriter.rules import rule

@@ -10,7 +10,7 @@ from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, FLOATS, working_dtype
 from irfront.ir.node import Node, Value
-from irfront.ops.terms.term import Term
+from irfront.ir.term import Term
 from irfront.passes.matching import is_filled_with, producer, same_shape
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rules import Rule, rule

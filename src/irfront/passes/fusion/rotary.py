@@ -8,8 +8,8 @@ from irfront.ir.builder import Builder
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import FLOAT64, FLOATS
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.ir.traits import Trait
-from irfront.ops.terms.term import Term
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rules import rule

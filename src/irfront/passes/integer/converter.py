@@ -16,8 +16,8 @@ from irfront.ir.data import ArrayData
 from irfront.ir.domain import built_in_class, is_a, is_standard
 from irfront.ir.dtypes import FLOAT32, INT32, INT64, Array
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.ops.accelerator.integer import Lookup
-from irfront.ops.terms.term import Term
 from irfront.passes.integer import sums
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
 from irfront.passes.integer.quantizers import (

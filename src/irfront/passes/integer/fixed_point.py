@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT64, INT32, INT64, Array
+from irfront.ir.term import Term
 from irfront.ops.accelerator.integer import LARGEST_SHIFT, Requantize
-from irfront.ops.terms.term import Term
 
 INT32_MAX = 2**31 - 1
 ROOM = 2**30 - 8

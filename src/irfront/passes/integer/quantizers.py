@@ -9,7 +9,7 @@ from irfront import ops
 from irfront.errors import NotApplicable, quote
 from irfront.ir.dtypes import FLOAT64, INT8, INT32, INT64, NARROW_INTEGERS, Array, is_integer
 from irfront.ir.node import Node, Value
-from irfront.ops.terms.term import Term
+from irfront.ir.term import Term
 from irfront.passes.integer.fixed_point import FixedPoint, compact
 from irfront.passes.matching import producer
 

@@ -9,10 +9,10 @@ from attrs import asdict, evolve
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INT32, INT64, Array
+from irfront.ir.term import Term
 from irfront.ops.accelerator.integer import ConvTransposeInteger
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.terms.convolutions import as_conv
-from irfront.ops.terms.term import Term
 from irfront.passes.integer.fixed_point import INT32_MAX, ROOM, FixedPoint
 from irfront.passes.lowering.windows.padding import axes_of, counts_every_tap, is_padded, trimmed
 from irfront.symbolic.dims import is_static, maximum, product

@@ -9,9 +9,9 @@ from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, FLOATS, INTEGERS
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
+from irfront.ir.term import Term
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.terms.convolutions import as_conv
-from irfront.ops.terms.term import Term
 from irfront.passes.channels_last import channels_first, channels_last
 from irfront.passes.composites import expanding, is_static_quantizer
 from irfront.passes.integer.converter import Converter

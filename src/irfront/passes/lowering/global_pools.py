@@ -3,33 +3,19 @@
 import numpy as np
 
 from irfront import ops
-from irfront.errors import NotApplicable, printable
 from irfront.ir.dtypes import INT64, INTEGERS
-from irfront.ir.types import Shape
+from irfront.ir.term import Term
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.ops.terms.term import Term
 from irfront.ops.windows.bases import LARGEST_ATTRIBUTE
 from irfront.passes.lowering.windows.integer_means import exact_mean
 from irfront.passes.lowering.windows.pools import norm, rescaled
-from irfront.passes.rewriter.rules import formula
-from irfront.symbolic.dims import is_static, product, symbols_of
+from irfront.passes.rewriter.rules import formula, formula_rule
+from irfront.symbolic.dims import is_static, product
+
+_GLOBAL_POOLS = (ops.GlobalAveragePool, ops.GlobalMaxPool, ops.GlobalLpPool)
 
 
-@formula(ops.GlobalAveragePool, ops.GlobalMaxPool, ops.GlobalLpPool)
-def global_pool_as_window(op: GlobalPool, x: Term) -> Term:
-    """One window that covers the spatial axes, with stride 1 and no padding."""
-    spatial = x.shape[2:]
-    if not is_static(spatial):
-        raise NotApplicable(f"pin {_listed_symbols(spatial)} to get a window pool")
-    if max(spatial) > LARGEST_ATTRIBUTE:
-        raise NotApplicable(f"no kernel spans {max(spatial)} positions")
-    if isinstance(op, ops.GlobalLpPool):
-        return x.apply(ops.LpPool(kernel_shape=spatial, p=op.p))
-    pool = ops.MaxPool if isinstance(op, ops.GlobalMaxPool) else ops.AveragePool
-    return x.apply(pool(kernel_shape=spatial))
-
-
-@formula(ops.GlobalAveragePool, ops.GlobalMaxPool, ops.GlobalLpPool)
+@formula(*_GLOBAL_POOLS)
 def global_pool_as_reduction(op: GlobalPool, x: Term) -> Term:
     """A reduction over the spatial axes, whatever their sizes and their number."""
     return reduced(op, x)
@@ -47,8 +33,7 @@ def quantized_global_pool(op: ops.microsoft.QLinearGlobalAveragePool, *operands:
     return x.apply(pool, *parameters)
 
 
-GLOBAL_POOL_RULES = (global_pool_as_window, global_pool_as_reduction)
-PLAIN_RULES = (*GLOBAL_POOL_RULES, quantized_global_pool)
+PLAIN_RULES = (*map(formula_rule, _GLOBAL_POOLS), global_pool_as_reduction, quantized_global_pool)
 """What `lower` applies when it is given no operators to keep."""
 
 
@@ -78,11 +63,6 @@ def _maximum(x: Term, axes: Term) -> Term:
         return _maximum((x + 2**63).cast(INT64), axes).cast(x.dtype) + 2**63
     wide = x.cast(INT64) if x.dtype in (np.int16, np.uint16, np.uint32) else x
     return wide.reduce(ops.ReduceMax, axes, keepdims=True).cast(x.dtype)
-
-
-def _listed_symbols(sizes: Shape) -> str:
-    *others, last = dict.fromkeys(name for size in sizes for name in sorted(symbols_of(size)))
-    return printable(f"{', '.join(others)} and {last}" if others else last)
 
 
 def _spatial_axes(x: Term) -> Term:

@@ -1,18 +1,18 @@
 """Rules: small functions that say what a node can be replaced with."""
 
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from irfront.errors import Error
 from irfront.ir.builder import Builder
 from irfront.ir.domain import is_a
+from irfront.ir.fields import per_class
+from irfront.ir.formulas import call_with_terms
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
-from irfront.ops.terms.term import Term
 
 if TYPE_CHECKING:
     from irfront.passes.rewriter.rewriting import Rewriter
@@ -51,28 +51,39 @@ def rule(*roots: type[Op]) -> Callable[[RuleFunction], Rule]:
 
 
 def formula(*roots: type[Op]) -> Callable[[Callable[..., Any]], Rule]:
-    """Like `@rule`, for a function of the op and one term (or `None`) for each input.
+    """Make a rule for these op classes out of a function of the op and a `Term` for each input.
 
-    It returns a term, a sequence of terms or `None`. It may ask for the keywords `outputs` (the
-    number that the node has), `node` and `b` (the builder).
+    The function returns a term for each output, or `None` to leave the node alone. An omitted
+    input is `None`, or absent if it is last. It may ask for the keywords `outputs` (the number
+    that the node has), `node` and `b` (the builder).
     """
+    as_rule = rule(*roots)
 
     def decorate(function: Callable[..., Any]) -> Rule:
-        keywords = inspect.getfullargspec(function).kwonlyargs
-
         def replace(b: Builder, node: Node) -> Replacement:
-            offered = {"outputs": len(node.outputs), "node": node, "b": b}
-            terms = [None if value is None else Term(b, value) for value in node.inputs]
-            result = function(node.op, *terms, **{name: offered[name] for name in keywords})
-            if result is None:
-                return None
-            results = [result] if isinstance(result, Term) else result
-            return [None if term is None else term.value for term in results]
+            outputs = len(node.outputs)
+            return call_with_terms(function, node.op, b, node.inputs, outputs=outputs, node=node)
 
         replace.__name__ = function.__name__
-        return rule(*roots)(replace)
+        return as_rule(replace)
 
     return decorate
+
+
+def if_operator_is_kept(rule: Rule) -> Rule:
+    """Apply `rule`, which emits a variant of the same operator, only if that variant is kept.
+
+    It serves a backend that keeps the operator under a condition. Where the operator is lowered
+    away after all, the variant would only leave needless nodes behind.
+    """
+
+    def replace(b: Builder, node: Node[Any]) -> Replacement:
+        start = b.checkpoint()
+        replacement = rule(b, node)
+        survives = any(type(new.op) is type(node.op) for new in b.nodes_since(start))
+        return replacement if survives else None
+
+    return evolve(rule, function=replace)
 
 
 def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
@@ -97,3 +108,9 @@ class RuleIndex:
         if cls not in self._by_class:
             self._by_class[cls] = [each for each in self.rules if is_a(op, *each.roots)]
         return self._by_class[cls]
+
+
+@per_class
+def formula_rule(cls: type[Op]) -> Rule:
+    """The rule that replaces a standard operator by its formula."""
+    return evolve(formula(cls)(cls.formula), name=f"expand_{cls.__name__}")

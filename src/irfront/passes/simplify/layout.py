@@ -11,8 +11,8 @@ from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Value
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.sizes import reshape_literal
 from irfront.ir.types import Shape
-from irfront.ops.terms.sizes import reshape_literal
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.rewriter.rules import rule
 from irfront.symbolic.dims import Dim, Size

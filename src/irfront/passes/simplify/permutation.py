@@ -10,12 +10,12 @@ from irfront.ir.builder import Builder
 from irfront.ir.domain import is_a
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 from irfront.ops.math.ranking import ArgReduction
 from irfront.ops.math.reductions import Reduction
 from irfront.ops.nn.softmax import Distribution
-from irfront.ops.terms.term import Term
 from irfront.passes.matching import producer
 from irfront.symbolic.dims import is_static
 

@@ -7,7 +7,7 @@ from irfront.errors import NotApplicable
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Slot, Value
-from irfront.ops.terms.sizes import emit_sizes
+from irfront.ir.sizes import emit_sizes
 from irfront.passes.rewriter.provenance import derived_origin
 from irfront.passes.rewriter.rewriting import Extension, Rewriter
 from irfront.symbolic.dims import SizeOverflow

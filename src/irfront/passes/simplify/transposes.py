@@ -14,7 +14,7 @@ from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value
-from irfront.ops.terms.sizes import emit_sizes, reshape_literal
+from irfront.ir.sizes import emit_sizes, reshape_literal
 from irfront.passes.matching import producer
 from irfront.passes.rewriter.rewriting import Extension, Rewriter, rewrite
 from irfront.passes.rewriter.rules import RuleIndex, rule

@@ -9,7 +9,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
 from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
 from irfront.ir.node import Node, Value
-from irfront.ops.terms.term import Term
+from irfront.ir.term import Term
 from irfront.passes.matching import is_filled_with, producer
 from irfront.passes.rewriter.rules import formula, rule
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from irfront import ops
-from irfront.ir.composite import Composite, expansion
 from irfront.ir.domain import is_a, standard_name
 from irfront.ir.dtypes import BOOL, is_float
+from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph, facts_of
 from irfront.ir.node import Node, Value
 from irfront.ir.traits import Trait
@@ -99,7 +99,7 @@ def _uses(graph: Graph, source: Value) -> Iterator[tuple[Graph, Node, int]]:
 
 def _formals(graph: Graph, node: Node, position: int) -> Iterator[tuple[Graph, Value]]:
     """The inputs of subgraphs, or of a composite's formula, that stand for an operand."""
-    if isinstance(node.op, Composite) and not is_float_tensor(node.inputs[position]):
+    if node.op.is_composite and not is_float_tensor(node.inputs[position]):
         with using(facts_of(graph)):
             formula = expansion(node)
         earlier = [v for v in node.inputs[:position] if v is not None and v.data is None]

@@ -2,7 +2,7 @@ import pytest
 
 import irfront
 from irfront import ops
-from irfront.passes.lowering.decompositions.shapes import constant_as_value
+from irfront.passes.rewriter.rules import formula_rule
 from tests.ops.plumbing import counting, load, proto_of
 from tests.support import assert_same, ints, node_model, op_types, run, run_ort
 
@@ -80,5 +80,7 @@ def test_a_constant_pad_is_no_gather():
 
 def test_a_constant_node_becomes_a_value():
     b = irfront.Builder()
-    graph = irfront.rewrite(b.finish(b.emit(ops.Constant(value_ints=(3, 4)))), [constant_as_value])
+    graph = irfront.rewrite(
+        b.finish(b.emit(ops.Constant(value_ints=(3, 4)))), [formula_rule(ops.Constant)]
+    )
     assert (graph.nodes, graph.outputs[0].constant.tolist()) == ((), [3, 4])

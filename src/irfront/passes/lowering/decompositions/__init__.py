@@ -1,4 +1,1 @@
-"""Rules that express operators through simpler ones, a module for each family.
-
-`table.py` lists them.
-"""
+"""The ways to lower an operator other than by its own formula. `table.py` gives their order."""

@@ -1,15 +1,10 @@
 """Convolutions in terms of plainer ones and of matrix products."""
 
-import numpy as np
-
 from irfront import ops
-from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
-from irfront.ops.nn.convolution import Convolution
-from irfront.ops.terms.convolutions import as_conv, per_channel, transposed_by_conv
-from irfront.ops.terms.idioms import clamp
-from irfront.ops.terms.term import Term, concat
-from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
+from irfront.ir.term import Term
+from irfront.ops.nn.convolution import Convolution, activated, with_history
+from irfront.ops.terms.convolutions import as_conv, per_channel
 from irfront.passes.lowering.windows.padding import (
     axes_of,
     in_two_dimensions,
@@ -18,7 +13,7 @@ from irfront.passes.lowering.windows.padding import (
     with_pads,
 )
 from irfront.passes.lowering.windows.slices import convolve_by_slices
-from irfront.passes.rewriter.rules import formula
+from irfront.passes.rewriter.rules import formula, if_operator_is_kept
 from irfront.symbolic.dims import product
 from irfront.symbolic.facts import is_at_most
 
@@ -49,13 +44,6 @@ def conv_without_bias(op: Convolution, x: Term, w: Term, bias: Term | None = Non
     return None if bias is None else x.apply(op, w) + per_channel(bias, x.rank - 1)
 
 
-@formula(ops.ConvTranspose)
-def conv_transpose_as_conv(
-    op: ops.ConvTranspose, x: Term, w: Term, bias: Term | None = None
-) -> Term:
-    return transposed_by_conv(op, x, w, bias)
-
-
 @formula(ops.Conv)
 def conv_as_matmul(op: ops.Conv, x: Term, w: Term, bias: Term | None = None) -> Term:
     y = convolve_by_slices(op, x, w)
@@ -83,35 +71,6 @@ def conv_integer_in_float64(op: ops.ConvInteger, *inputs: Term) -> Term:
     return x.apply(as_conv(op), w).cast(INT64).cast(INT32)
 
 
-@formula(ops.QLinearConv)
-def qlinear_conv(op: ops.QLinearConv, *inputs: Term) -> Term:
-    x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, *bias = inputs
-    sums = x.apply(as_conv(op, ops.ConvInteger), w, x_zero_point, w_zero_point)
-    if bias:
-        sums = sums + per_channel(bias[0], x.rank - 1)
-    scale = per_channel(x_scale * w_scale / y_scale, x.rank - 1)
-    y = (sums.cast(FLOAT32) * scale).apply(ops.Round()) + y_zero_point.reshape(()).cast(FLOAT32)
-    limits = np.iinfo(y_zero_point.dtype)
-    return clamp(y, limits.min, limits.max).cast(y_zero_point.dtype)
-
-
-@formula(ops.CausalConvWithState)
-def causal_conv_as_conv(
-    op: ops.CausalConvWithState,
-    x: Term,
-    w: Term,
-    bias: Term | None = None,
-    past_state: Term | None = None,
-) -> list[Term]:
-    channels, length = x.shape[1:]
-    if not isinstance(channels, int) or not (channels and is_at_most(1, length)):
-        raise NotApplicable("Conv needs a fixed number of channels and an input that is not empty")
-    samples = _with_history(op, x, w, past_state)
-    conv = ops.Conv(dilations=(op.dilation,), group=channels)
-    y = samples.widen().apply(conv, w.widen(), bias and bias.widen())
-    return [_activated(op, y).cast(x.dtype), samples.slice(2, length, None)]
-
-
 @formula(ops.CausalConvWithState)
 def causal_conv_as_matmul(
     op: ops.CausalConvWithState,
@@ -120,12 +79,12 @@ def causal_conv_as_matmul(
     bias: Term | None = None,
     past_state: Term | None = None,
 ) -> list[Term]:
-    samples, length = _with_history(op, x, w, past_state), x.shape[2]
+    samples, length = with_history(op, x, w, past_state), x.shape[2]
     positions = x.arange(w.shape[2]).unsqueeze(1) * op.dilation + x.arange(length)
     y = (w.widen() @ samples.widen().gather(positions, axis=2)).squeeze(2)
     if bias is not None:
         y = y + per_channel(bias.widen(), 2)
-    return [_activated(op, y).cast(x.dtype), samples.slice(2, length, None)]
+    return [activated(op, y).cast(x.dtype), samples.slice(2, length, None)]
 
 
 def _centred(
@@ -141,13 +100,3 @@ def _centred(
     if w_zero_point is not None:
         w = w - per_channel(w_zero_point.cast(dtype), w.rank)
     return x, w
-
-
-def _with_history(op: ops.CausalConvWithState, x: Term, w: Term, past_state: Term | None) -> Term:
-    if past_state is None:
-        return x.pad((0, 0, (w.shape[2] - 1) * op.dilation), (0, 0, 0))
-    return concat([past_state, x], axis=2)
-
-
-def _activated(op: ops.CausalConvWithState, y: Term) -> Term:
-    return y if op.activation == "none" else y * y.apply(ops.Sigmoid())

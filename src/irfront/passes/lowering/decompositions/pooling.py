@@ -5,11 +5,9 @@ import math
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT64, INTEGERS
+from irfront.ir.term import Term
 from irfront.ops.nn.pooling import Pool
-from irfront.ops.terms.term import Term
 from irfront.ops.windows.bases import LARGEST_ATTRIBUTE
-from irfront.passes.lowering.decompositions.decorators import if_operator_is_kept
-from irfront.passes.lowering.global_pools import GLOBAL_POOL_RULES
 from irfront.passes.lowering.windows.averages import (
     depthwise_conv,
     keeps_conv,
@@ -35,10 +33,8 @@ from irfront.passes.lowering.windows.pools import (
     sum_by_mean,
 )
 from irfront.passes.matching import is_filled_with, producer, same_shape
-from irfront.passes.rewriter.rules import formula
+from irfront.passes.rewriter.rules import formula, if_operator_is_kept
 from irfront.symbolic.dims import is_static
-
-global_pool_as_window, global_pool_as_reduction = GLOBAL_POOL_RULES
 
 _POOLS = (ops.AveragePool, ops.MaxPool, ops.LpPool)
 

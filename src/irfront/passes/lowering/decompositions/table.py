@@ -1,63 +1,62 @@
-"""The decompositions of each domain, in order of precedence.
+"""The order in which `lower` tries the decompositions of an operator.
 
-`lower` tries an operator's rules in this order, and within a module from the top, until one leads
-wholly to kept operators. So rules may lead in circles, such as Sub to Add and Neg, and Neg to Sub.
+It takes the first that leads wholly to kept operators. So decompositions may lead in circles, such
+as Sub to Add and Neg, and Neg to Sub.
 """
 
 from irfront.ir.builder import Builder
-from irfront.ir.composite import Composite, expand
-from irfront.ir.domain import domains
+from irfront.ir.formulas import expand
 from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ops.domains import ML, ONNX
+from irfront.ir.op import Op, has_formula
+from irfront.ops.domains import STANDARD_DOMAINS
 from irfront.passes.lowering.decompositions import (
-    activations,
-    arithmetic,
-    attention,
     control,
     convolution,
-    cumulative,
-    einsum,
-    indexing,
-    interpolation,
-    linear_algebra,
-    logic,
-    ml,
-    normalization,
+    elementwise,
+    layers,
     pooling,
-    quantization,
-    random,
-    recurrent,
     reductions,
-    resize,
-    sampling,
-    shapes,
-    signal,
-    softmax,
-    transcendental,
-    unpooling,
+    tensors,
 )
-from irfront.passes.rewriter.rules import Rule, rules_in
+from irfront.passes.lowering.global_pools import global_pool_as_reduction
+from irfront.passes.rewriter.rules import Rule, formula_rule, rules_in
 
-_FAMILIES = (
-    activations, arithmetic, attention, control, convolution, cumulative, einsum, indexing,
-    interpolation, linear_algebra, logic, normalization, pooling, quantization, random, recurrent,
-    reductions, resize, sampling, shapes, signal, softmax, transcendental, unpooling,
-)  # fmt: skip
+_PREFERRED = (
+    convolution.conv_in_two_dimensions,
+    convolution.conv_without_padding,
+    convolution.conv_without_bias,
+    layers.time_first,
+    pooling.integer_sum_as_pools,
+    reductions.reduction_keeping_axes,
+    reductions.running_total_as_scan,
+)
+"""Where these apply, they are better than the operator's formula."""
 
-ONNX.rules.extend(rules_in(*_FAMILIES))
-ML.rules.extend(rules_in(ml))
+_FORMULAS = [
+    formula_rule(cls)
+    for domain in STANDARD_DOMAINS.values()
+    for cls in domain.operators
+    if has_formula(cls)
+]
+
+_OTHERS = (
+    global_pool_as_reduction,
+    *rules_in(control, convolution, elementwise, layers, pooling, reductions, tensors),
+)
+"""Within a module, they are tried from the top."""
+
+_RULES = tuple(dict.fromkeys([*_PREFERRED, *_FORMULAS, *_OTHERS]))
 
 
 def built_in_rules() -> tuple[Rule, ...]:
-    """The rules of every domain."""
-    return tuple(rule for domain in domains() for rule in domain.rules)
+    """The decompositions of the standard operators."""
+    return _RULES
 
 
 def expansion_rules(op: Op) -> list[Rule]:
     """For a composite, a rule that emits its formula. Each is new, so that composites can nest."""
 
-    def emit(b: Builder, node: Node[Composite]) -> list[Value]:
+    def emit(b: Builder, node: Node) -> list[Value]:
         return expand(node.op, b, node.inputs, len(node.outputs))
 
-    return [Rule(f"expand_{op.op_type}", (type(op),), emit)] if isinstance(op, Composite) else []
+    return [Rule(f"expand_{op.op_type}", (type(op),), emit)] if op.is_composite else []

@@ -10,8 +10,8 @@ from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
 from irfront.ir.dtypes import INT64, INTEGERS, DType
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.ir.types import TensorType
-from irfront.ops.terms.term import Term
 from irfront.passes.lowering.windows.chains import (
     Chain,
     Chainable,

@@ -14,8 +14,8 @@ from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import INTEGERS
 from irfront.ir.node import Value
+from irfront.ir.term import Term
 from irfront.ir.types import TensorType
-from irfront.ops.terms.term import Term
 from irfront.passes.lowering.windows.padding import (
     axes_of,
     lowest,

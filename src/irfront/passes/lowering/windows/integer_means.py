@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from irfront.ir.dtypes import INT64
-from irfront.ops.terms.term import Term
+from irfront.ir.term import Term
 
 
 def exact_mean(x: Term, total: Callable[[Term], Term], count: Term, *, digit_bits: int) -> Term:

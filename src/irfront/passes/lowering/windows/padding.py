@@ -11,8 +11,8 @@ from attrs import evolve
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INTEGERS, DType, value_range, working_dtype
+from irfront.ir.term import Term
 from irfront.ops.nn.pooling import Pool
-from irfront.ops.terms.term import Term
 from irfront.ops.windows.bases import Windowed
 from irfront.ops.windows.geometry import Axis, Length, end_for_ceil
 from irfront.symbolic.dims import Size, is_static

@@ -10,8 +10,8 @@ from attrs import evolve
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT32
+from irfront.ir.term import Term
 from irfront.ops.nn.pooling import Pool
-from irfront.ops.terms.term import Term
 from irfront.passes.lowering.windows.padding import (
     axes_of,
     floor_pads,

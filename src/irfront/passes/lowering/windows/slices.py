@@ -11,10 +11,10 @@ from attrs import evolve
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import INTEGERS
+from irfront.ir.term import Term, concat
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.terms.idioms import positions_along
-from irfront.ops.terms.term import Term, concat
 from irfront.ops.windows.geometry import Axis
 from irfront.passes.lowering.windows.integer_means import exact_mean
 from irfront.passes.lowering.windows.padding import axes_of, divisors, lowest, padded

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from irfront.errors import NotApplicable
-from irfront.ops.terms.term import Term
+from irfront.ir.term import Term
 from irfront.passes.lowering.windows.stages import Window
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import is_at_most, simplified

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import groupby
 
-from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
+from irfront.ir.domain import standard_op
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Value, amend
 from irfront.ir.propagation.contents import as_contents
@@ -29,7 +29,7 @@ def emit_sizes(b: Builder, sizes: Iterable[Size], *, near: Sequence[Value] = ())
         parts += [b.constant(items, INT64)] if constant else _emit_run(b, items, near)  # type: ignore[arg-type]
     if len(parts) == 1:
         return parts[0]
-    return b.emit(ops.Concat(axis=0), *parts) if parts else b.constant([], INT64)
+    return b.emit(standard_op("Concat", axis=0), *parts) if parts else b.constant([], INT64)
 
 
 def reshape_literal(source: Shape | None, target: Shape) -> list[int] | None:
@@ -57,7 +57,7 @@ def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]
     while dims:
         carrier = _carrier(b, dims[0], near)
         if carrier is None:
-            parts.append(_emit_formula(b, dims[0], near))
+            parts.append(_emit_expression(b, dims[0], near))
             dims = dims[1:]
             continue
         # Adjacent sizes of one tensor take a single Shape node.
@@ -66,7 +66,7 @@ def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]
         while length < len(dims) and value.dims[start + length :][:1] == (dims[length],):
             length += 1
         end = None if start + length == len(value.dims) else start + length
-        parts.append(b.emit(ops.Shape(start=start, end=end), value))
+        parts.append(b.emit(standard_op("Shape", start=start, end=end), value))
         dims = dims[length:]
     return parts
 
@@ -78,7 +78,7 @@ def _carrier(b: Builder, dim: Dim, near: Sequence[Value]) -> tuple[Value, int] |
     return b.carrier_of(dim)
 
 
-def _emit_formula(b: Builder, dim: Dim, near: Sequence[Value]) -> Value:
+def _emit_expression(b: Builder, dim: Dim, near: Sequence[Value]) -> Value:
     if dim.operator == "symbol":
         raise NotApplicable(f"no tensor has the size {dim} at this point")
     first, *rest = [emit_sizes(b, [operand], near=near) for operand in dim.operands]
@@ -86,17 +86,17 @@ def _emit_formula(b: Builder, dim: Dim, near: Sequence[Value]) -> Value:
         case "floordiv":
             if not all(is_at_most(0, operand) for operand in dim.operands):
                 # Div truncates, so make the division exact first.
-                first = b.emit(ops.Sub(), first, b.emit(ops.Mod(), first, *rest))
-            value = b.emit(ops.Div(), first, *rest)
+                first = b.emit(standard_op("Sub"), first, b.emit(standard_op("Mod"), first, *rest))
+            value = b.emit(standard_op("Div"), first, *rest)
         case "broadcast":
             value = reduce(lambda m, n: _emit_broadcast(b, m, n), rest, first)
         case name:
-            op = {"add": ops.Add, "mul": ops.Mul, "mod": ops.Mod, "min": ops.Min, "max": ops.Max}
-            value = reduce(lambda m, n: b.emit(op[name](), m, n), rest, first)
+            op = standard_op(name.capitalize())  # Add, Mul, Mod, Min or Max
+            value = reduce(lambda m, n: b.emit(op, m, n), rest, first)
     if value.producer is not None and value.known is None:
         amend(value, contents=as_contents([dim]))
     return value
 
 
 def _emit_broadcast(b: Builder, m: Value, n: Value) -> Value:
-    return b.emit(ops.Where(), b.emit(ops.Equal(), m, b.constant(1, INT64)), n, m)
+    return b.emit(standard_op("Where"), b.emit(standard_op("Equal"), m, b.constant(1, INT64)), n, m)

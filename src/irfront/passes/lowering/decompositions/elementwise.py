@@ -1,6 +1,5 @@
-"""Rules for arithmetic, rounding and bounds."""
+"""Other decompositions of elementwise operators, for special operands and small targets."""
 
-import operator
 from functools import reduce
 
 import ml_dtypes
@@ -10,30 +9,29 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import FLOAT64, FLOATS, UNSIGNED
 from irfront.ir.node import Node
-from irfront.ops.terms.term import Term
+from irfront.ir.term import Term
+from irfront.ops.terms.idioms import widened
 from irfront.passes.rewriter.rules import formula
 
 _MOST_FACTORS = 16
 
 
-@formula(ops.Sub)
-def sub_as_add(op: ops.Sub, a: Term, b: Term) -> Term:
-    return a + (b * np.iinfo(b.dtype).max if b.dtype in UNSIGNED else -b)
+@formula(ops.LeakyRelu)
+@widened
+def leaky_relu_as_relu(op: ops.LeakyRelu, x: Term) -> Term:
+    return x.apply(ops.Relu()) + (-x).apply(ops.Relu()) * -op.alpha
 
 
-@formula(ops.Neg)
-def neg_as_mul(op: ops.Neg, x: Term) -> Term:
-    return x * -1
+@formula(ops.Sigmoid)
+@widened
+def sigmoid_as_tanh(op: ops.Sigmoid, x: Term) -> Term:
+    """For very negative inputs, the absolute error is small but the relative one is not."""
+    return 0.5 * (0.5 * x).apply(ops.Tanh()) + 0.5
 
 
 @formula(ops.Neg)
 def neg_as_sub(op: ops.Neg, x: Term) -> Term:
     return -0.0 - x
-
-
-@formula(ops.Reciprocal)
-def reciprocal_as_div(op: ops.Reciprocal, x: Term) -> Term:
-    return 1 / x
 
 
 @formula(ops.Div)
@@ -56,16 +54,6 @@ def div_by_constant_as_mul(op: ops.Div, a: Term, b: Term, *, node: Node) -> Term
 @formula(ops.Div)
 def div_of_one_as_reciprocal(op: ops.Div, a: Term, b: Term) -> Term | None:
     return b.apply(ops.Reciprocal()) if b.dtype in FLOATS and _number(a, b) == 1 else None
-
-
-@formula(ops.Mod)
-def integer_mod_as_div(op: ops.Mod, a: Term, b: Term) -> Term:
-    if a.dtype in FLOATS:
-        raise NotApplicable("a remainder of floats has no exact formula")
-    rest = a - a / b * b
-    if op.fmod or a.dtype in UNSIGNED:
-        return rest
-    return (b < 0).where(rest > 0, rest < 0).where(rest + b, rest)
 
 
 @formula(ops.Pow)
@@ -100,14 +88,6 @@ def half_power_as_plain_sqrt(op: ops.Pow, x: Term, y: Term) -> Term | None:
     if exponent not in (0.5, -0.5) or x.dtype not in FLOATS:
         return None
     return x.sqrt() if exponent == 0.5 else 1 / x.sqrt()
-
-
-@formula(ops.Sum, ops.Mean)
-def sum_as_add(op: ops.Sum | ops.Mean, *inputs: Term) -> Term:
-    if len(inputs) == 1 or (len(inputs) == 2 and isinstance(op, ops.Sum)):
-        return reduce(operator.add, inputs)
-    total = reduce(operator.add, [x.widen() for x in inputs])
-    return (total / len(inputs) if isinstance(op, ops.Mean) else total).cast(inputs[0].dtype)
 
 
 @formula(ops.Max, ops.Min)
@@ -147,45 +127,6 @@ def extreme_as_where(op: ops.Max | ops.Min, *inputs: Term) -> Term | None:
     return b.equals(b).where(chosen, b) if a.dtype in FLOATS else chosen
 
 
-@formula(ops.Clip)
-def clip_as_max_and_min(
-    op: ops.Clip, x: Term, low: Term | None = None, high: Term | None = None
-) -> Term:
-    if low is not None:
-        x = x.maximum(low.reshape(()))
-    return x if high is None else x.minimum(high.reshape(()))
-
-
-@formula(ops.Abs)
-def abs_as_max(op: ops.Abs, x: Term) -> Term:
-    return x if x.dtype in UNSIGNED else x.maximum(-x)
-
-
-@formula(ops.Sign)
-def sign(op: ops.Sign, x: Term) -> Term:
-    if x.dtype in FLOATS:
-        return (x > 0).where(1, (x < 0).where(-1, x))
-    return x.minimum(1) if x.dtype in UNSIGNED else x.minimum(1).maximum(-1)
-
-
-@formula(ops.Ceil)
-def ceil_as_floor(op: ops.Ceil, x: Term) -> Term:
-    return -(-x).floor()
-
-
-@formula(ops.Floor)
-def floor_as_ceil(op: ops.Floor, x: Term) -> Term:
-    return -(-x).apply(ops.Ceil())
-
-
-@formula(ops.Round)
-def round_as_floor(op: ops.Round, x: Term) -> Term:
-    below = x.floor()
-    excess, half = x - below, below * 0.5
-    is_odd = half.floor() < half
-    return ((excess > 0.5) | (excess.equals(0.5) & is_odd)).where(below + 1, below)
-
-
 def _number(term: Term, other: Term) -> float | None:
     """The number in `term`, if it holds a single known one and adds no axes to `other`."""
     known = term.known
@@ -202,3 +143,15 @@ def _with_number(inputs: tuple[Term, ...]) -> tuple[Term, float | None]:
             if (number := _number(other, x)) is not None:
                 return x, number
     return inputs[0], None
+
+
+@formula(ops.Xor)
+def xor_as_and_or(op: ops.Xor, a: Term, b: Term) -> Term:
+    return (a | b) & ~(a & b)
+
+
+@formula(ops.Tanh)
+@widened
+def tanh_as_sigmoid(op: ops.Tanh, x: Term) -> Term:
+    """For targets without Where. Near 0, its relative error is large."""
+    return 2 * (2 * x).apply(ops.Sigmoid()) - 1

@@ -9,10 +9,9 @@ from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import COMPLEX, INT64, INTEGERS, DType
 from irfront.ir.node import amend
-from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.ops.kernels.interpolation import FAR, RADIUS, SNAP, Mode, convertible_floats
-from irfront.ops.terms.idioms import as_floats, clamp
-from irfront.ops.terms.term import Term
+from irfront.ops.terms.idioms import clamp, floating
 from irfront.symbolic.dims import Size, product
 
 
@@ -27,7 +26,7 @@ def blendable(x: Term) -> Term:
     """`x` in a type in which weighted sums are accurate."""
     if x.dtype in COMPLEX:
         raise NotApplicable("ONNX has no arithmetic on complex numbers")
-    return as_floats(x)
+    return floating(x)
 
 
 def restored(x: Term, dtype: DType, *, rounds: bool) -> Term:
@@ -44,11 +43,6 @@ def untracked_cast(x: Term, dtype: DType) -> Term:
     if cast is not x and cast.value.contents is not None:
         amend(cast.value, contents=None)
     return cast
-
-
-def ceil(x: Term) -> Term:
-    """`x` rounded up."""
-    return x.apply(ops.Ceil())
 
 
 def bounded(positions: Term) -> Term:
@@ -106,13 +100,13 @@ def crossed(taps: Sequence[Term]) -> list[Term]:
 
 
 def blend_pixels(
-    x: Term, images: Term, taps: Sequence[Taps], pool: Callable[..., Op] = ops.ReduceSum
+    x: Term, images: Term, taps: Sequence[Taps], pool: Callable[..., Term] = Term.sum
 ) -> Term:
     """Like `read_pixels`, but pools the weighted pixels at every combination of the axes' taps."""
     corners = range(images.rank, images.rank + len(taps))
     pixels = read_pixels(x, images.unsqueeze(*corners), crossed([tap.indices for tap in taps]))
     weights = reduce(mul, crossed([tap.weights for tap in taps]))
-    return (pixels * weights.cast(x.dtype).unsqueeze(-1)).reduce(pool, corners)
+    return pool(pixels * weights.cast(x.dtype).unsqueeze(-1), corners)
 
 
 def counting_along(like: Term, size: Size, axis: int, rank: int) -> Term:

@@ -1,4 +1,6 @@
-"""Resize as one Gather along each axis, with weights if it blends."""
+"""The formula of Resize: one Gather along each axis, with weights if it blends."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -12,20 +14,17 @@ from irfront.interpreter import run
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from irfront.ir.propagation.contents import contents_of
+from irfront.ir.term import Term
 from irfront.ops.kernels.interpolation import RADIUS, blends_in_float64
-from irfront.ops.nn.resize import TIE, known_scales, resize_target
 from irfront.ops.terms.idioms import clamp
-from irfront.ops.terms.term import Term
-from irfront.ops.type_rules.resize_sizes import scaled_size
-from irfront.passes.lowering.decompositions.interpolation import (
+from irfront.ops.terms.interpolation import (
     blendable,
     bounded,
-    ceil,
     restored,
     taps_around,
     untracked_cast,
 )
-from irfront.passes.rewriter.rules import formula
+from irfront.ops.type_rules.resize_sizes import TIE, known_scales, resize_target, scaled_size
 from irfront.symbolic.facts import is_equal
 
 _LONGEST_TABLE = 2**18
@@ -39,16 +38,6 @@ class _Axis(NamedTuple):
     scale: Term
     start: Term
     end: Term
-
-
-@formula(ops.Upsample)
-def upsample_as_resize(op: ops.Upsample, x: Term, scales: Term) -> Term:
-    return x.apply(op.as_resize(), None, scales)
-
-
-@formula(ops.Resize)
-def resize_as_gathers(op: ops.Resize, x: Term, *operands: Term | None) -> Term:
-    return resized(op, x, *operands)
 
 
 def resized(
@@ -166,7 +155,7 @@ class _Sampler:
     def nearest(self, axis: _Axis) -> tuple[Term]:
         """The indices [size]."""
         at = self._positions(axis)
-        below, above = at.floor(), ceil(at)
+        below, above = at.floor(), at.ceil()
         match self.op.nearest_mode:
             case "floor":
                 whole = below
@@ -185,7 +174,7 @@ class _Sampler:
         reach, shrink = at.size(RADIUS[op.mode]), None
         if op.antialias:
             shrink = axis.size.equals(0).where(1, axis.scale.minimum(1)).cast(at.dtype)
-            reach = ceil(reach.cast(at.dtype) / shrink).cast(INT64)
+            reach = (reach.cast(at.dtype) / shrink).ceil().cast(INT64)
         steps = at.arange(2 * reach) + (1 - reach)
         wanted, weights = taps_around(
             at, op.mode, cubic_a=op.cubic_coeff_a, steps=steps, shrink=shrink

@@ -1,55 +1,33 @@
-"""Recurrent layers as one product for all inputs, and then a step for each time."""
+"""The formula of the recurrent layers: one product for all inputs, then a step for each time."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
-
-from attrs import evolve
+from typing import TYPE_CHECKING, TypeAlias
 
 from irfront import ops
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node
+from irfront.ir.term import Term, concat
 from irfront.ops.kernels.gates import Activation
-from irfront.ops.nn.recurrent import Recurrent
 from irfront.ops.terms.bodies import Captured
 from irfront.ops.terms.idioms import flipped
 from irfront.ops.terms.recurrences import Outcome, Step, recur
-from irfront.ops.terms.term import Term, concat
-from irfront.passes.rewriter.rules import formula
 from irfront.symbolic.facts import is_at_most
 
+if TYPE_CHECKING:
+    from irfront.ops.nn.recurrent import Recurrent
+
+
 Functions: TypeAlias = Sequence[Activation]
+
+
 Cell: TypeAlias = Callable[..., list[Term]]
 """From the op, its functions, one projected input, the states and the parameters to new states."""
 
-_LAYERS = (ops.RNN, ops.GRU, ops.LSTM)
 
-
-@formula(*_LAYERS)
-def time_first(op: Recurrent, x: Term, *operands: Term | None, outputs: int) -> list[Term] | None:
-    """Transposes around a layer whose batch comes first."""
-    if not op.layout:
-        return None
-    states = [state and state.transpose(1, 0, 2) for state in operands[4:6]]
-    y, *finals = x.transpose(1, 0, 2).apply_many(
-        evolve(op, layout=0), *operands[:4], *states, *operands[6:], outputs=outputs
-    )
-    return [y.transpose(2, 0, 1, 3), *(final.transpose(1, 0, 2) for final in finals)]
-
-
-@formula(*_LAYERS)
-def layer_as_loop(op: Recurrent, *operands: Term, node: Node) -> list[Term | None] | None:
-    """A Loop for each direction."""
-    return None if op.layout else _layer(op, node, *operands, unroll=False)
-
-
-@formula(*_LAYERS)
-def unrolled_layer(op: Recurrent, *operands: Term, node: Node) -> list[Term | None] | None:
-    """For targets without Loop."""
-    return None if op.layout else _layer(op, node, *operands, unroll=True)
-
-
-def _layer(
+def layer(
     op: Recurrent,
     node: Node,
     x: Term,
@@ -79,7 +57,7 @@ def _layer(
             for state in initial
         ]
         series = [projected + offset if offset else projected, running]
-        series = [term and _in_order(term, backward) for term in series]
+        series = [None if term is None else _in_order(term, backward) for term in series]
         step = _step(op, functions, emits=node.outputs[0] is not None)
         finals, stacks = recur(step, series, states, parameters, unroll=unroll)
         # Runtimes disagree on the output shape of a Loop that runs zero times.
@@ -88,7 +66,11 @@ def _layer(
 
     def output(position: int) -> Term:
         if position == 0:
-            return running.unsqueeze(1).where(concat(ys, 1), 0) if running else concat(ys, 1)
+            return (
+                running.unsqueeze(1).where(concat(ys, 1), 0)
+                if running is not None
+                else concat(ys, 1)
+            )
         joined = concat([states[position - 1] for states in last_states])
         if initial[position - 1] is None or (ends is None and is_at_most(1, length)):
             return joined
@@ -125,11 +107,12 @@ def _parameters(
 
 def _step(op: Recurrent, functions: Functions, *, emits: bool) -> Step:
     """A step that leaves alone the states of sequences that are not running."""
+    cell: Cell = _lstm if isinstance(op, ops.LSTM) else _gru if isinstance(op, ops.GRU) else _rnn
 
     def step(now: Captured, states: list[Term], parameters: Captured) -> Outcome:
         projected, running = now
-        following = _CELLS[type(op)](op, functions, projected, states, *parameters)
-        if running:
+        following = cell(op, functions, projected, states, *parameters)
+        if running is not None:
             following = [running.where(*pair) for pair in zip(following, states, strict=True)]
         return following, following[:1] if emits else []
 
@@ -181,6 +164,3 @@ def _lstm(
     forget = 1 - admit if op.input_forget else gate(2, c)
     c = forget * c + admit * _activate(functions[1], candidate, op.clip)
     return [gate(1, c) * _activate(functions[2], c), c]
-
-
-_CELLS: dict[type[Recurrent], Cell] = {ops.RNN: _rnn, ops.GRU: _gru, ops.LSTM: _lstm}
