@@ -121,6 +121,11 @@ def map_sizes(type_: Type, change: Callable[[Size], Size]) -> Type:
     return type_ if shape == type_.shape else TensorType(type_.dtype, shape)
 
 
+def element_type(type_: Type) -> DType:
+    """The element type of a tensor, or of the tensors that a container holds."""
+    return type_.dtype if isinstance(type_, TensorType) else element_type(type_.element)
+
+
 def sizes_in(type_: Type) -> Iterator[Size]:
     """Every size that `type_` states."""
     while not isinstance(type_, TensorType):

@@ -5,14 +5,16 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
+from irfront import ops
 from irfront.errors import Error, printable
 from irfront.ir.attributes import Attributes
+from irfront.ir.domain import is_a
 from irfront.ir.graph import Graph
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Slot, Value
 from irfront.ir.op import Op
 from irfront.ir.traits import Family
-from irfront.ir.types import Type
+from irfront.ir.types import Type, element_type
 
 
 @frozen(repr=False)
@@ -60,7 +62,7 @@ class Opaque(Op):
     captured: tuple[str, ...] = field(default=(), repr=False)
     """The names that the graphs among the attributes read from outside, each once."""
     guessed: tuple[int, ...] = field(default=(), repr=False)
-    """The outputs that the model declares no type for. A rule may give them any type."""
+    """The outputs whose type is only a guess. A rule may give them any type."""
 
     @property
     def is_pure(self) -> bool:
@@ -105,3 +107,30 @@ class InvalidBranch(Op):
 def is_invalid(branch: Graph) -> bool:
     """Whether a branch of an If could not be typed."""
     return any(isinstance(node.op, InvalidBranch) for node in branch.nodes)
+
+
+def guessed_values(graph: Graph) -> set[Value]:
+    """The values, also in subgraphs, whose element type follows from a guess for an opaque node."""
+    guessed: set[Value] = set()
+    _collect_guesses(graph, guessed)
+    return guessed
+
+
+def _collect_guesses(graph: Graph, guessed: set[Value]) -> None:
+    for node in graph.nodes:
+        if isinstance(node.op, Opaque):
+            guessed.update(v for k, v in enumerate(node.outputs) if v and k in node.op.guessed)
+            continue
+        sources = guessed.intersection(node.inputs) if guessed else set()
+        for body in node.op.bodies.values():
+            guessed.update(_of_same_element_type(body.inputs, sources))
+            _collect_guesses(body, guessed)
+            sources |= guessed.intersection(body.outputs)
+        # The results of these operators have the same type whatever they read.
+        if sources and not is_a(node.op, ops.Cast, ops.Shape, ops.Size, ops.ArgMax, ops.ArgMin):
+            guessed.update(_of_same_element_type(node.outputs, sources))
+
+
+def _of_same_element_type(values: Sequence[Slot], sources: set[Value]) -> list[Value]:
+    dtypes = {element_type(value.type) for value in sources}
+    return [value for value in values if value and element_type(value.type) in dtypes]

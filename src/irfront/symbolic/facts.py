@@ -7,7 +7,7 @@ Like simplification, both speak only of the values for which the sizes in them a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Set
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
@@ -18,7 +18,7 @@ from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.algebra.polynomials import Poly
 from irfront.symbolic.algebra.prover import AXIOMS
 from irfront.symbolic.dims import Dim, Size, SizeOverflow, broadcast, to_poly, to_size
-from irfront.symbolic.requirements import Requirement, as_condition
+from irfront.symbolic.requirements import Requirement, Status, as_condition
 from irfront.symbolic.solver.conditions import Broadcasts, Condition, NonNegative, Zero
 from irfront.symbolic.solver.constraints import Constraints
 from irfront.symbolic.solver.normalize import decide, divisibility
@@ -28,6 +28,7 @@ from irfront.symbolic.solver.symbols import SymbolTable
 __all__ = [
     "Facts",
     "Requirement",
+    "assume_at_most",
     "bounds",
     "current",
     "fresh",
@@ -36,6 +37,7 @@ __all__ = [
     "is_equal",
     "is_equal_if",
     "is_less",
+    "recording_as",
     "require",
     "require_at_most",
     "require_broadcast",
@@ -114,6 +116,10 @@ class Facts:
         """Forget what was required since the checkpoint. SymbolTable stay taken."""
         self._required = token
 
+    def rely_on_assumptions(self, needed: Container[Requirement] = ()) -> None:
+        """Mark what was assumed as relied on, or as `needed` if the model fails without it."""
+        self._required = self._required.relying(needed)
+
     def child(self) -> Facts:
         """The facts for a body: it knows what is known here now, and binds only itself."""
         child = copy(self)
@@ -121,7 +127,7 @@ class Facts:
         return child
 
     def _demand(self, condition: Condition, problem: Problem) -> None:
-        required = self._required.demanding(condition, self.reason)
+        required = self._required.demanding(condition, self.reason, _status.get())
         if required is None:
             raise Error(_text(problem))
         self._required = required
@@ -129,6 +135,8 @@ class Facts:
 
 current: ContextVar[Facts | None] = ContextVar("facts", default=None)
 """The facts of the graph whose node is being typed."""
+
+_status: ContextVar[Status] = ContextVar("status", default=Status.NEEDED)
 
 _NO_FACTS = Facts()
 # It lasts as long as the process, so its prover has no budget that could run out.
@@ -144,6 +152,16 @@ def using(facts: Facts | None) -> Iterator[None]:
         yield
     finally:
         current.reset(token)
+
+
+@contextmanager
+def recording_as(status: Status) -> Iterator[None]:
+    """Give the requirements that are recorded within a `with` block this status."""
+    token = _status.set(status)
+    try:
+        yield
+    finally:
+        _status.reset(token)
 
 
 def _facts() -> Facts:
@@ -275,6 +293,12 @@ def require_at_most(a: Size, b: Size, problem: Problem) -> None:
         _facts()._demand(_order(to_poly(a), to_poly(b)), problem)
 
 
+def assume_at_most(a: Size, b: Size, problem: Problem) -> None:
+    """Demand `a <= b` only to keep a type exact: the operator also works on other sizes."""
+    with recording_as(Status.ASSUMED):
+        require_at_most(a, b, problem)
+
+
 def require_divisible(a: Size, b: Size, problem: Problem) -> None:
     """Demand `a % b == 0`. Only 0 is divisible by the constant 0."""
     if b == 0:
@@ -297,4 +321,8 @@ def require_broadcast(a: Size, b: Size, problem: Problem) -> Size:
 
 def require(requirement: Requirement, problem: Problem) -> None:
     """Demand what another graph required."""
-    _facts()._demand(as_condition(requirement), problem)
+    facts = _facts()
+    with recording_as(requirement.status):
+        facts._demand(as_condition(requirement), problem)
+    if requirement.status is Status.RELIED_ON:  # It may follow from an assumption made here.
+        facts.rely_on_assumptions()

@@ -1,6 +1,7 @@
 """What a graph needs of its sizes, in the form that users see."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import Literal
 
 from attrs import field, frozen
@@ -12,6 +13,17 @@ from irfront.symbolic.algebra.polynomials import Poly
 from irfront.symbolic.algebra.views import with_remainders
 from irfront.symbolic.dims import Dim, Size, evaluate, symbols_of, to_poly, to_size
 from irfront.symbolic.solver.conditions import Broadcasts, Condition, NonNegative, Zero, solve
+
+
+class Status(IntEnum):
+    """What happens at the sizes that break a requirement."""
+
+    NEEDED = 0
+    """The model fails."""
+    ASSUMED = 1
+    """The model may give a result, but not one of the inferred types."""
+    RELIED_ON = 2
+    """The model may give a result, and its rewritten graph another. Export has to guard it."""
 
 
 @frozen
@@ -26,6 +38,8 @@ class Requirement:
     """The size on the right of the relation."""
     reason: str = field(default="", eq=False)
     """Names the node that needs it."""
+    status: Status = field(default=Status.NEEDED, eq=False, repr=False, kw_only=True)
+    """Internal: what happens if it does not hold."""
 
     @property
     def symbols(self) -> frozenset[str]:

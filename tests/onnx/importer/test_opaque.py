@@ -1,6 +1,7 @@
 """Operators that irfront does not know: kept opaque, or registered by the user."""
 
 import pickle
+import warnings
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ from onnx import helper, numpy_helper
 import irfront
 from irfront import Dim, ModelWarning, Op, RunError, TensorType, UnsupportedError, ops
 from irfront.ir.domain import registry
-from tests.support import assert_same, graph_of, model, normal, op_types, run
+from tests.support import assert_same, graph_of, model, normal, op_types, run, run_ort
 
 OPSETS = {"": 21, "acme": 3, "lib": 1}
 
@@ -71,8 +72,10 @@ def test_an_undeclared_type_is_guessed_with_a_warning():
     ],
 )
 def test_the_guess_suits_the_standard_nodes_that_use_the_output(users, guess):
-    with pytest.warns(ModelWarning, match="rest on guesses"):
+    with warnings.catch_warnings(record=True, action="always") as caught:
         graph = irfront.load(acme(f"t = acme.Pick(x)  {users}", declared=""), strict=False)
+    is_open = "Gather" in users or "Sequence" in users  # The others allow only one type.
+    assert len(caught) == len(graph["t"].producer.op.guessed) == is_open
     assert str(graph["t"].type) == guess
     assert [node.op.op_type for node in graph.walk() if isinstance(node.op, ops.Opaque)] == ["Pick"]
 
@@ -83,6 +86,39 @@ def test_a_node_that_no_guess_suits_is_kept_opaque_too():
         graph = irfront.load(proto, strict=False)
     assert op_types(graph) == ["Pick", "Sqrt", "Gather"]
     assert [type(node.op) for node in graph.nodes] == [ops.Opaque, ops.Sqrt, ops.Opaque]
+
+
+def hashed(users):
+    """MurmurHash3 gives uint32 here, but the guess is int32, the type of its input."""
+    text = f"(int32[4] x) => (y) {{ h = com.microsoft.MurmurHash3<positive = 1>(x)  {users} }}"
+    proto = model(text, opset={"": 21, "com.microsoft": 1})
+    with pytest.warns(ModelWarning, match="rest on guesses"):
+        return proto, irfront.load(proto, strict=False)
+
+
+@pytest.mark.parametrize("change", [lambda graph: graph, irfront.simplify])
+@pytest.mark.parametrize(
+    "users",
+    [
+        "y = Identity(h)",
+        "k = Cast<to = 6>(h)  y = Cast<to = 1>(k)",
+        "t = Transpose(h)  k = Cast<to = 7>(t)  u = Transpose(k)  y = Cast<to = 6>(u)",
+        """c = Constant<value = bool {1}>()  t = If(c) <
+            then_branch = a () => (p) { p = Identity(h) },
+            else_branch = b () => (q) { q = Transpose(h) }>  y = Cast<to = 6>(t)""",
+    ],
+)
+def test_a_guess_is_neither_written_nor_used(users, change):
+    (proto, graph), feeds = hashed(users), {"x": np.int32([0, 1, 2, 3])}
+    assert_same(run_ort(irfront.to_onnx(change(graph)), feeds), run_ort(proto, feeds))
+
+
+def test_passes_that_would_need_the_guess_refuse():
+    _, graph = hashed("k = Abs(h)  y = Cast<to = 1>(k)")
+    with pytest.raises(irfront.LoweringError, match="type of its input is only a guess"):
+        irfront.lower(graph, ["MurmurHash3", "Cast", "Max", "Neg"])
+    with pytest.raises(irfront.Error, match='"h" is only a guess'):
+        irfront.convert_types(graph, {"int32": "int64"})
 
 
 @irfront.rule(ops.Opaque)

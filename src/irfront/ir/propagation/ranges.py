@@ -14,7 +14,7 @@ from irfront.errors import Error
 from irfront.ir.dtypes import DType, value_range
 from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.dims import Dim, Size, symbols_of
-from irfront.symbolic.facts import is_at_most, require_at_most
+from irfront.symbolic.facts import assume_at_most, is_at_most
 
 _LARGE = 2**14
 """A requirement is mild if it lets the product of its symbols grow this large."""
@@ -56,8 +56,8 @@ def require_mild(checks: Collection[InRange]) -> bool:
         return False
     try:
         for check in unproven:
-            require_at_most(int(check.interval.low), check.size, "too small")
-            require_at_most(check.size, int(check.interval.high), "too large")
+            assume_at_most(int(check.interval.low), check.size, "too small")
+            assume_at_most(check.size, int(check.interval.high), "too large")
     except Error:
         return False
     return True

@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias, cast
 
+from attrs import evolve
 from onnx import (
     AttributeProto,
     FunctionProto,
@@ -35,7 +36,7 @@ from irfront.onnx.protos.formulas import write_formulas
 from irfront.onnx.protos.metadata import write_note, write_value_note
 from irfront.onnx.protos.tensors import dtype_to_onnx
 from irfront.onnx.protos.types import type_proto
-from irfront.ops.opaque import RawGraph
+from irfront.ops.opaque import RawGraph, guessed_values
 
 # ONNX numbers element types as it adds them. These are the first that each IR version brought.
 _FIRST_TYPE_CODES = {
@@ -98,6 +99,7 @@ class GraphEncoder:
         self.functions: dict[bytes, FunctionProto] = caller.functions if caller else {}
         self.types: dict[Type, TypeProto] = caller.types if caller else {}
         self.dropped: set[str] = set()
+        self._guessed: set[Value] = set()
         self._is_function = caller is not None
         self._target = target
         self._names = Names()
@@ -106,9 +108,10 @@ class GraphEncoder:
     def write(self, proto: GraphProto, graph: Graph) -> None:
         """Fill in the main graph."""
         scope = self._claim_main_names(graph)
+        self._guessed = guessed_values(graph)
         proto.name = graph.name or "main"
         for value in graph.inputs:
-            self._declare(proto.input.add(), value.name, value.type)
+            self._declare(proto.input.add(), value.name, value)
         for value in graph.outputs:
             rank = graph.metadata.output_ranks.get(value.name)
             self._declare_output(proto.output.add(), value, rank)
@@ -157,17 +160,20 @@ class GraphEncoder:
             self.weights[name] = value.data
         return self._weight_names[id(value.data)]
 
-    def _declare(self, info: ValueInfoProto, name: str, type_: Type) -> None:
+    def _declare(self, info: ValueInfoProto, name: str, value: Value) -> None:
+        """Give `info` a name, and the type of `value` unless that is a guess."""
+        info.name, type_ = name, value.type
+        if value in self._guessed:
+            return
         proto = self.types.get(type_)
         if proto is None:
             proto = self.types[type_] = type_proto(type_)
-        info.name = name
         info.type.CopyFrom(proto)
 
     def _declare_output(self, info: ValueInfoProto, value: Value, rank: int | None) -> None:
         """The checker demands a rank. Where none is inferred, the declared `rank` is used."""
-        self._declare(info, value.name, value.type)
-        if isinstance(value.type, TensorType) and value.shape is None and rank is not None:
+        self._declare(info, value.name, value)
+        if info.type.HasField("tensor_type") and value.shape is None and rank is not None:
             open_axes = TensorType(value.dtype, [0] * rank)
             info.type.CopyFrom(type_proto(open_axes, frozenset(range(rank))))
 
@@ -180,8 +186,13 @@ class GraphEncoder:
                     continue
                 if value not in scope:
                     scope[value] = self._fresh(value.name)
-                if value not in outputs:
-                    self._declare(proto.value_info.add(), scope[value], _declared_type(node, value))
+                if value not in outputs and value not in self._guessed:
+                    shown = (
+                        evolve(value, type=TensorType(value.dtype, None))
+                        if _has_risky_shape(node)
+                        else value
+                    )
+                    self._declare(proto.value_info.add(), scope[value], shown)
             written = proto.node.add(input=[self._name(v, scope) for v in self._operands(node)])
             if node.op.domain:
                 written.domain = node.op.domain
@@ -224,7 +235,7 @@ class GraphEncoder:
         proto.name = body.name or "body"
         for value in body.inputs[:own]:
             scope[value] = self._fresh(value.name)
-            self._declare(proto.input.add(), scope[value], value.type)
+            self._declare(proto.input.add(), scope[value], value)
         self._write_nodes(proto, body, scope)
         copied = copied_outputs(body)
         for position, value in enumerate(body.outputs):
@@ -232,7 +243,7 @@ class GraphEncoder:
             if position in copied:
                 source, name = name, self._fresh(f"{name}/copy")
                 proto.node.add(op_type="Identity", input=[source], output=[name])
-            self._declare(proto.output.add(), name, value.type)
+            self._declare(proto.output.add(), name, value)
         return self._write_notes(proto, body, scope)
 
     def _function(self, call: FunctionCall, operands: Sequence[Slot]) -> FunctionProto:
@@ -291,7 +302,7 @@ class GraphEncoder:
             name = names[value.name] = names.get(value.name) or self._name(value, scope)
             if value.name in metadata.values and name not in declared:
                 declared.add(name)
-                self._declare(proto.value_info.add(), name, value.type)
+                self._declare(proto.value_info.add(), name, value)
         notes = {names[name]: note for name, note in metadata.values.items() if name in names}
         for info in (*proto.input, *proto.output, *proto.value_info):
             if info.name in notes:
@@ -319,11 +330,9 @@ def _rename(graph: GraphProto, outer: ChainMap[str, str], names: Names) -> None:
             _rename(body, scope, names)
 
 
-def _declared_type(node: Node, value: Value) -> Type:
+def _has_risky_shape(node: Node) -> bool:
     """Given its shape, ONNX Runtime runs an L2 Normalizer in place and loses the signs."""
-    if isinstance(node.op, ops.Normalizer) and node.op.norm == "L2":
-        return TensorType(value.dtype, None)
-    return value.type
+    return isinstance(node.op, ops.Normalizer) and node.op.norm == "L2"
 
 
 def function_proto(

@@ -14,6 +14,7 @@ from irfront.onnx.exporter import checker
 from irfront.onnx.exporter.functions import INTEGER_POOL_RULES, with_function_calls
 from irfront.onnx.exporter.rules import apply_rules, legalization_rules
 from irfront.onnx.exporter.target import Target, opaque_operators
+from irfront.onnx.guards import with_guards
 from irfront.onnx.operators import normal_domain
 from irfront.onnx.opsets import CHEAP_RULES
 from irfront.onnx.versions import NEWER_ONNX, NEWEST_OPSETS, ONNX_IS_OLDER
@@ -31,9 +32,16 @@ def legalize(graph: Graph, opset: int | None, extra: Sequence[Rule]) -> tuple[Gr
     The `extra` rules are applied to all nodes, including those that legalization makes.
     """
     fixes = RuleIndex((*INTEGER_POOL_RULES, *extra, *checker.RULES))
+    graph, target = _legalized(with_function_calls(graph), opset, fixes)
+    # Guards come last, since legalization may rely on requirements too.
+    guarded = with_guards(graph)
+    return (graph, target) if guarded is graph else _legalized(guarded, opset, RuleIndex(()))
+
+
+def _legalized(graph: Graph, opset: int | None, fixes: RuleIndex) -> tuple[Graph, Target]:
     own = graph.metadata.opsets.get("", OPSETS[0])
     target = Target({"": opset or min(max(own, OPSETS[0]), OPSETS[-1])})
-    graph = apply_rules(with_function_calls(graph), fixes)
+    graph = apply_rules(graph, fixes)
     if target.illegal_nodes(graph):
         if opset is None:
             graph, target = _with_lowest_opset(graph, target, fixes)

@@ -37,7 +37,7 @@ class WarningKind(Enum):
     GUESSED_TYPE = (
         "opaque nodes have outputs without a declared type, so types from there on rest on "
         "guesses: {}. Declare these in the model's value_info, or register classes for the "
-        "operators."
+        "operators. Until then, passes leave the nodes that read them alone."
     )
     LEFT_OPAQUE = "some of ONNX Runtime's operators cannot be read, and are left opaque: {}"
     AMBIGUOUS_NAME = (

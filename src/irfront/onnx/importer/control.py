@@ -16,6 +16,7 @@ from irfront.ir.graph import Graph, Metadata
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Slot, Value
 from irfront.ir.types import SequenceType, TensorType, Type
+from irfront.onnx.guards import without_guards
 from irfront.onnx.importer.context import NodeContext
 from irfront.onnx.importer.nodes import attributes_of, check_inputs
 from irfront.onnx.importer.opaque import raw_graph
@@ -83,7 +84,7 @@ class _Subgraphs:
             scope.define(name, constant)
         scope.emit_nodes(graph.node)
         metadata = with_graph_notes(Metadata(), graph, scope.values)
-        return b.finish(scope.outputs_of(graph), metadata=metadata)
+        return without_guards(b.finish(scope.outputs_of(graph), metadata=metadata))
 
     def inputs_of(self, graph: GraphProto, count: int) -> Sequence[ValueInfoProto]:
         """The `count` inputs of a subgraph. Old files list its initializers among them."""

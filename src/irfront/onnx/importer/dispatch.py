@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from itertools import repeat
 
+from irfront import ops
 from irfront.errors import ModelError
 from irfront.ir.inference import Rejection
 from irfront.ir.node import Origin, Slot
+from irfront.onnx.guards import GUARD, read_guard
 from irfront.onnx.importer.context import NodeContext, Scope, WarningKind
 from irfront.onnx.importer.control import emit_control
 from irfront.onnx.importer.functions import inline, inline_schema
@@ -64,6 +66,12 @@ def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequen
         return emit_opaque(node)
     if isinstance(operator, Function):
         return inline(node, operator)
+    if node.name.startswith(GUARD) and _has_form_of_guard(node, operator):
+        reason = as_text(node.proto.doc_string) or "the model's guard"
+        if value := read_guard(
+            scope.b, node.inputs[0], node.inputs[1], node.outputs[0] or "", reason
+        ):
+            return [value]
     is_guess = guessed and any(scope.values[name] in guessed for name in names_read(node.proto))
     origin = scope.b.origin
     try:
@@ -86,3 +94,10 @@ def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequen
     if is_guess:
         guessed.update(filter(None, results))
     return results
+
+
+def _has_form_of_guard(node: NodeContext, operator: Operator) -> bool:
+    if len(node.inputs) != 2 or not all(node.inputs) or len(node.outputs) != 1:
+        return False
+    x, shape = node.inputs
+    return operator.cls is ops.Reshape or (operator.cls is ops.Expand and x is not shape)

@@ -12,6 +12,7 @@ from irfront.ir.collector import collector_paused
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.onnx.files.reading import ModelFile, Source, read_model
+from irfront.onnx.guards import without_guards
 from irfront.onnx.importer.context import (
     Diagnostics,
     ModelContext,
@@ -97,4 +98,4 @@ def _import(
     trusted = {name: value for name, value in values.items() if value not in model.guessed}
     for case in (*inputs.contradictions, *model.hints.contradictions(graph, trusted)):
         model.diagnostics.add(WarningKind.WRONG_TYPE, case)
-    return result, model.diagnostics
+    return without_guards(result), model.diagnostics

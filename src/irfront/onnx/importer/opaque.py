@@ -23,15 +23,18 @@ from irfront.symbolic.facts import using
 
 
 def emit_opaque(node: NodeContext) -> Sequence[Slot]:
-    """Emit a node as `ops.Opaque`, with its declared types or else with guesses."""
+    """Emit a node as `ops.Opaque`, with types that are declared, implied by users or guessed."""
     scope, proto, model = node.scope, repaired(node.proto), node.scope.model
     captured = {name: v for graph in subgraphs(proto) for name, v in scope.read_by(graph).items()}
     types, guessed = [], []
     for position, name in enumerate(proto.output):
         with using(scope.b.facts):
             declared = model.hints.type_of(scope.declared.get(name), scope.symbols)
-        types.append(declared or scope.guesser.guess(name, node.inputs))
-        if name and declared is None:
+        type_, is_certain = (
+            (declared, True) if declared else scope.guesser.guess(name, node.inputs, model.guessed)
+        )
+        types.append(type_)
+        if name and not is_certain:
             guessed.append(position)
     domain = normal_domain(proto.domain)
     op = ops.Opaque(

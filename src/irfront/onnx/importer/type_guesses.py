@@ -1,13 +1,13 @@
 """Guesses the type of an opaque output from the standard nodes that use it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import chain, cycle
 
 from onnx import NodeProto, TensorProto, TypeProto
 
 from irfront.ir.dtypes import FLOAT32, DType, is_float
-from irfront.ir.node import Slot
+from irfront.ir.node import Slot, Value
 from irfront.ir.types import SequenceType, TensorType, Type
 from irfront.onnx.importer.toposort import subgraphs
 from irfront.onnx.operators import Operator, Operators
@@ -38,19 +38,25 @@ class TypeGuesser:
             self._fix(name, proto.tensor_type.elem_type)
         self._add_nodes(nodes, operators)
 
-    def guess(self, name: str, inputs: Sequence[Slot]) -> Type:
-        """A type that suits the users of `name`, the output of a node with these inputs."""
+    def guess(self, name: str, inputs: Sequence[Slot], guessed: Set[Value]) -> tuple[Type, bool]:
+        """A type that suits the users of `name`, and whether it is the only one that does.
+
+        `inputs` are those of its node, and `guessed` has the values whose own type is uncertain.
+        """
         allowed, group, seen = set(_TYPES), [name], {name}
+        is_consistent = True
         for member in group:
             value = self._values.get(member)
             if value is not None and isinstance(value.type, TensorType):
-                return TensorType(value.dtype, None)
+                return TensorType(value.dtype, None), value not in guessed
+            is_consistent &= bool(allowed & self._allowed[member])
             allowed = allowed & self._allowed[member] or allowed
             group += [other for other in self._same_type[member] if other not in seen]
             seen.update(self._same_type[member])
         usual = _CODES[dtype_to_onnx(_usual_dtype(inputs))]
         preferred = (usual, f"seq({usual})", "tensor(float)", "tensor(int64)", *_TYPES)
-        return next(_TYPES[type_] for type_ in preferred if type_ in allowed)
+        first = next(_TYPES[type_] for type_ in preferred if type_ in allowed)
+        return first, is_consistent and len(allowed) == 1
 
     def _add_nodes(self, nodes: Iterable[NodeProto], operators: Operators) -> None:
         for node, operator, _, outputs in operators.resolve(nodes):

@@ -16,7 +16,7 @@ from irfront.ops.microsoft.caches import FullCache, SlidingCache, resized
 from irfront.ops.terms.heads import by_head, packed
 from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.dims import Size, maximum
-from irfront.symbolic.facts import is_equal, require_at_most, require_equal
+from irfront.symbolic.facts import assume_at_most, is_equal, require_at_most, require_equal
 
 __all__ = ["GroupQueryAttention"]
 
@@ -159,7 +159,8 @@ class GroupQueryAttention(Contrib):
             raise Error("do_rotary needs cos and sin")
         rotated, size = 2 * dims(cos, 2)[1], x.shape[3]
         if not isinstance(rotated, int):
-            require_equal(rotated, size, "tables of a symbolic width must cover the whole head")
+            require_at_most(rotated, size, "the tables are wider than the head")
+            assume_at_most(size, rotated, "tables of a symbolic width must cover the whole head")
             rotated = 0
         op = ops.RotaryEmbedding(interleaved=self.rotary_interleaved, rotary_embedding_dim=rotated)
         return x.apply(op, cos, sin, positions)

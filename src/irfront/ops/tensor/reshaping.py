@@ -32,6 +32,7 @@ from irfront.ops.type_rules.operands import (
 )
 from irfront.symbolic.dims import Dim, Size, product
 from irfront.symbolic.facts import (
+    assume_at_most,
     is_at_most,
     is_equal,
     is_equal_if,
@@ -122,7 +123,7 @@ class Reshape(Movement):
             return entry
         if x.shape is None:
             return None
-        require_at_most(1, entry, f"the size {entry} is 0")
+        assume_at_most(1, entry, f"the size {entry} is 0")
         return entry
 
 

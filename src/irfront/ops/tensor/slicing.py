@@ -14,10 +14,10 @@ from irfront.ops.type_rules.checks import normal_axes, unknown_shape
 from irfront.ops.type_rules.operands import SizeOrUnknown, Unknown, as_numbers, vector_entries
 from irfront.symbolic.dims import Dim, Size, ceil_div, maximum, minimum
 from irfront.symbolic.facts import (
+    assume_at_most,
     is_at_most,
     is_equal_if,
     is_less,
-    require_at_most,
     simplified,
     symbol_for,
 )
@@ -148,5 +148,5 @@ def _is_open_end(index: int, size: Dim) -> bool:
         return False
     if reach < _BEYOND_ANY_SIZE:
         problem = f"the bound {index} is read as the end of the axis, but the axis is longer"
-        require_at_most(size, reach if index > 0 else reach - 1, problem)
+        assume_at_most(size, reach if index > 0 else reach - 1, problem)
     return True

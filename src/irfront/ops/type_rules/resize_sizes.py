@@ -11,7 +11,13 @@ from irfront.errors import Error
 from irfront.ir.dtypes import Array
 from irfront.ir.node import Value
 from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import fresh, is_at_most, is_equal, require_at_most, require_equal
+from irfront.symbolic.facts import (
+    assume_at_most,
+    fresh,
+    is_at_most,
+    is_equal,
+    require_equal,
+)
 
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 
@@ -48,7 +54,7 @@ def scaled_size(size: Size, scale: float | None) -> Size | None:
     ratio, bound = _as_ratio(scale)
     if bound < _MILD_BOUND or is_at_most(size, bound) is False:
         return None
-    require_at_most(size, bound, "the size is too large to scale exactly")
+    assume_at_most(size, bound, "the size is too large to scale exactly")
     return size * ratio.numerator // ratio.denominator
 
 

@@ -17,13 +17,13 @@ from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Origin, Slot, Value
 from irfront.ir.op import Op
-from irfront.ir.types import TensorType, Type
+from irfront.ir.types import TensorType, Type, element_type
 from irfront.ops.control.flow import WithBodies
+from irfront.ops.opaque import guessed_values
 from irfront.passes.editing.constants import DoesNotFit, converted
 from irfront.passes.editing.operands import (
     computes_sizes,
     converted_op,
-    element_type,
     fixed_operands,
     is_fixed,
     operand_types,
@@ -49,6 +49,9 @@ def convert_types(graph: Graph, types: Mapping[Any, DTypeLike], *, keep: Keep = 
     `Error`, unless it is a mask such as -3.4e38, which saturates.
     """
     require_graphs(graph)
+    if guessed := guessed_values(graph):
+        name = quote(min(value.name for value in guessed))
+        raise Error(f"the type of {name} is only a guess: declare the types of the opaque outputs")
     b = Builder(graph.name)
     bodies = (body for node in graph.walk() for body in node.op.bodies.values())
     b.names.taken.update(graph, *bodies)

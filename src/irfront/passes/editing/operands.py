@@ -14,7 +14,7 @@ from irfront.ir.fields import field_types, is_dtype_field
 from irfront.ir.inference import infer_types
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op, signature
-from irfront.ir.types import MapType, TensorType, Type
+from irfront.ir.types import MapType, TensorType, Type, element_type
 from irfront.ops.opaque import is_invalid
 from irfront.symbolic.facts import Facts, using
 
@@ -23,11 +23,6 @@ _WORKING_TYPES = ("stash_type", "softmax_precision", "precision")
 _CODES = NARROW_FLOATS | NARROW_INTEGERS | INTEGERS
 _ALWAYS_INT64 = ("axes", "pads", "batch_indices")
 _MOST_EXCEPTIONS = 3
-
-
-def element_type(type_: Type) -> DType:
-    """The element type of a tensor, or of the tensors that a container holds."""
-    return type_.dtype if isinstance(type_, TensorType) else element_type(type_.element)
 
 
 def operand_types(node: Node) -> list[DType | None]:

@@ -34,7 +34,7 @@ def rename(graph: Graph, names: Mapping[str, str]) -> Graph:
             raise UnknownNameError("value or symbol", old, values | symbols)
         if not isinstance(new, str) or not new:
             raise Error(f"the new name of {quote(old)} must be a string with text, not {new!r}")
-    copier = _Copier(_checked(names, values, "values"), _checked(names, symbols, "symbols"))
+    copier = Copier(_checked(names, values, "values"), _checked(names, symbols, "symbols"))
     return copier.graph(graph)
 
 
@@ -49,7 +49,7 @@ def _checked(names: Mapping[str, str], present: Set[str], kind: str) -> dict[str
     return chosen
 
 
-class _Copier:
+class Copier:
     """Copies a graph as it is. Inferring its types again would name data-dependent sizes anew."""
 
     def __init__(self, values: Mapping[str, str], symbols: Mapping[str, str]) -> None:

@@ -9,7 +9,7 @@ from irfront.ir.node import Node, Slot, Value, amend
 from irfront.ir.op import Op, signature
 from irfront.ir.printer import format_reasons
 from irfront.ir.types import TensorType
-from irfront.ops.opaque import is_invalid
+from irfront.ops.opaque import guessed_values, is_invalid
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.lowering.keep import Keep, KeptOps
@@ -50,6 +50,10 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
     reasons: dict[str, str] = {}
     index = RuleIndex((*own, FOLD, *built_in_rules()))
     lowered = Rewriter(graph, index, lambda b: _RouteSearch(b, kept, reasons)).run()
+    guessed = guessed_values(lowered)
+    for node in lowered.walk() if guessed else ():
+        if not guessed.isdisjoint(node.inputs):
+            reasons.setdefault(node.name, "the type of its input is only a guess: declare it")
     remaining = {
         node: reasons.get(node.name, "it copies a value to an output of another name")
         for node in lowered.walk()

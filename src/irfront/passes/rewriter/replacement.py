@@ -25,7 +25,8 @@ def checked_replacement(node: Node, result: Replacement) -> tuple[Value | None, 
         if new.producer is node:
             raise Error("it returned the value that it replaces; return None to leave a node alone")
         differs = type(old.type) is not type(new.type) or contradicts(old.type, new.type)
-        if differs and not _has_guessed_type(old):
+        is_guess = isinstance(node.op, Opaque) and node.outputs.index(old) in node.op.guessed
+        if differs and not is_guess:
             raise Error(f"it changed {quote(old.name)} from {old.type} to {new.type}")
     return tuple(new if old else None for old, new in zip(node.outputs, values, strict=False))
 
@@ -48,24 +49,6 @@ def types_alike(old: Value | None, new: Value | None) -> bool:
         and (old.known is None) == (new.known is None)
         and (old.contents is None) == (new.contents is None)
     )
-
-
-def _has_guessed_type(value: Value) -> bool:
-    """Whether its element type is what the importer guessed for an opaque output before it."""
-    pending, seen = [value], {value}
-    while pending:
-        current = pending.pop()
-        if (node := current.producer) is None:
-            continue
-        if isinstance(node.op, Opaque):
-            if node.outputs.index(current) in node.op.guessed:
-                return True
-        elif isinstance(current.type, TensorType):
-            tensors = (v for v in node.inputs if v and isinstance(v.type, TensorType))
-            alike = {v for v in tensors if v.dtype == current.dtype} - seen
-            pending += alike
-            seen |= alike
-    return False
 
 
 def _sharper(old: Type, new: Type, input_symbols: Set[str]) -> Type:

@@ -18,6 +18,9 @@ from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.inference import infer_types
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Origin, Slot, Value, amend
+from irfront.ir.op import Op
+from irfront.ops.opaque import guessed_values
+from irfront.passes.rewriter.assumptions import settle_assumptions
 from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
 from irfront.passes.rewriter.provenance import credit_consumed, derived_origin
 from irfront.passes.rewriter.replacement import (
@@ -27,7 +30,8 @@ from irfront.passes.rewriter.replacement import (
 )
 from irfront.passes.rewriter.rules import Rule, RuleIndex
 from irfront.symbolic.dims import SizeOverflow
-from irfront.symbolic.facts import using
+from irfront.symbolic.facts import recording_as, using
+from irfront.symbolic.requirements import Status
 
 
 def rewrite(graph: Graph, rules: Rule | Iterable[Rule]) -> Graph:
@@ -94,6 +98,9 @@ class Rewriter(Builder):
         self._removed = dict(graph.removed)
         self._moved: dict[Value, Value] = {}
         self._originals: defaultdict[Slot, list[Value]] = defaultdict(list)
+        self._old_guesses: set[Value] = parent._old_guesses if parent else guessed_values(graph)
+        self._guesses: set[Value] = set()
+        self._hidden: dict[Node, Op] = {}
         self._extension_factories = extensions
         self._extensions = [make(self) for make in extensions]
 
@@ -109,10 +116,13 @@ class Rewriter(Builder):
         with using(self.facts):
             for node in nodes_needed_for(graph.outputs, graph.nodes):
                 self._move(node)
+        for node, op in self._hidden.items():
+            amend(node, op=op)
         outputs = [moved.get(value, value) for value in graph.outputs]
         if not self._is_body:
             outputs = self._with_old_names(outputs)
         self._nodes = nodes_needed_for(outputs, self._nodes)
+        settle_assumptions(self.facts, graph, self._nodes)
         return evolve(self.finish(outputs, metadata=graph.metadata), removed=self._removed)
 
     def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
@@ -156,10 +166,25 @@ class Rewriter(Builder):
         copy = self._copy(node, inputs)
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             self._originals[new].append(old)
-        for old, new in zip(node.outputs, self._place(copy), strict=False):
+        reads_guess = not (self._guesses.isdisjoint(inputs) or isinstance(node.op, ops.Opaque))
+        results = self._hide(copy) if reads_guess else self._place(copy)
+        may_guess = reads_guess or node.op.bodies or isinstance(node.op, ops.Opaque)
+        for old, new in zip(node.outputs, results, strict=False):
             if old is not None:
+                if old in self._old_guesses and new.producer is copy and may_guess:
+                    self._guesses.add(new)
                 self.forward(old, new)
                 self._uses[new] -= new in inputs
+
+    def _hide(self, node: Node) -> tuple[Slot, ...]:
+        """Keep a node that reads a guessed type. To later rules it looks opaque."""
+        self._hidden[node] = node.op
+        amend(node, op=ops.Opaque(op_type=node.op.op_type))
+        return super()._place(node)
+
+    def _infer(self, *args: Any, **kwargs: Any) -> Any:
+        with recording_as(Status.NEEDED):  # A node enforces what its type rule requires.
+            return super()._infer(*args, **kwargs)
 
     def forward(self, old: Value, new: Value) -> None:
         """Internal: let the nodes that read `old` read `new`."""
@@ -238,7 +263,8 @@ class Rewriter(Builder):
         self._active_rules.append((rule, depth))
         replacement = None
         try:
-            result = rule.function(self, node)
+            with recording_as(Status.RELIED_ON):
+                result = rule.function(self, node)
             if result is not None:
                 replacement = checked_replacement(node, result)
                 for value in filter(None, replacement):

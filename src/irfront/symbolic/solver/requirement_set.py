@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from math import lcm
 from typing import NamedTuple
 
+from attrs import evolve
+
 from irfront.symbolic.algebra.prover import direction
-from irfront.symbolic.requirements import Requirement, as_condition, as_requirement
+from irfront.symbolic.requirements import Requirement, Status, as_condition, as_requirement
 from irfront.symbolic.solver.conditions import Condition, Multiple, NonNegative, Zero, as_multiple
 from irfront.symbolic.solver.constraints import Constraints
 from irfront.symbolic.solver.normalize import decide, normalize
@@ -31,7 +33,7 @@ class RequirementSet(NamedTuple):
             recorded[requirement if topic in recorded else topic] = requirement
         return RequirementSet(known, recorded)
 
-    def demanding(self, condition: Condition, reason: str) -> RequirementSet | None:
+    def demanding(self, condition: Condition, reason: str, status: Status) -> RequirementSet | None:
         """This set with whatever `condition` adds to it, or `None` if it cannot hold."""
         required, pending = self, [condition]
         steps = 0
@@ -45,24 +47,34 @@ class RequirementSet(NamedTuple):
             steps += 1
             parts = normalize(required.known, part) if steps < _STEPS_PER_DEMAND else None
             if parts is None:
-                required = required._recording(part, reason)
+                required = required._recording(part, reason, status)
             else:
                 pending += reversed(parts)
         return required
 
-    def _recording(self, condition: Condition, reason: str) -> RequirementSet:
+    def relying(self, needed: Container[Requirement]) -> RequirementSet:
+        """This set with each assumption marked as relied on, or else as `needed`."""
+        recorded = dict(self.recorded)
+        for topic, need in self.recorded.items():
+            if need.status is Status.ASSUMED:
+                status = Status.NEEDED if need in needed else Status.RELIED_ON
+                recorded[topic] = evolve(need, status=status)
+        return RequirementSet(self.known, recorded)
+
+    def _recording(self, condition: Condition, reason: str, status: Status) -> RequirementSet:
         known, recorded = self.known, dict(self.recorded)
         if isinstance(condition, NonNegative) and known.is_nonnegative(-condition.poly):
             condition = Zero(condition.poly)
         if isinstance(condition, Zero):
             poly = condition.poly if condition.poly.leading < 0 else -condition.poly
             for bound in (poly, -poly):
-                recorded.pop(_topic(NonNegative(bound)), None)
+                if replaced := recorded.pop(_topic(NonNegative(bound)), None):
+                    status = max(status, replaced.status)
             condition = Zero(poly, known.unknown_of(poly))
             if multiple := as_multiple(poly):
                 known = known.assuming(condition)
                 condition = Zero(_merge_multiples(multiple, recorded).remainder)
-        recorded[_topic(condition)] = as_requirement(condition, reason)
+        recorded[_topic(condition)] = evolve(as_requirement(condition, reason), status=status)
         return RequirementSet(known.assuming(condition), recorded)
 
 
