@@ -10,7 +10,7 @@ import irfront
 ROOT = Path(irfront.__file__).parent
 LAYERS = """
     errors files displayable symbolic ir interpreter ops passes shapes onnx verification mlir saving
-    analysis debugging display cli __init__
+    analysis display cli __init__
 """.split()
 
 

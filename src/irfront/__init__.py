@@ -8,10 +8,6 @@ from irfront import ops, shapes
 from irfront.analysis.cost import Cost, NodeCost, cost
 from irfront.analysis.differences import Change, Diff, diff
 from irfront.analysis.networks import to_networkx
-from irfront.analysis.statistics import Statistics
-from irfront.debugging.comparing import Comparison, Deviation, compare
-from irfront.debugging.tracing import Trace, trace
-from irfront.debugging.verify_backend import verify_backend
 from irfront.errors import (
     Error,
     ExportError,
@@ -57,9 +53,13 @@ from irfront.passes.simplify.simplify import simplify
 from irfront.saving import save
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
-from irfront.verification.feeds.trials import sample_feeds
+from irfront.verification.backend.reproducer import Reproducer
+from irfront.verification.backend.verify_backend import verify_backend
+from irfront.verification.compare import Comparison, Deviation, compare
 from irfront.verification.report import Report
-from irfront.verification.reproducer import Reproducer
+from irfront.verification.statistics import Statistics
+from irfront.verification.trace import Trace, trace
+from irfront.verification.trials import sample_feeds
 from irfront.verification.verify import verify
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from irfront.analysis.statistics import merged, statistics
+from irfront.verification.statistics import merged, statistics
 from tests.support import normal
 
 

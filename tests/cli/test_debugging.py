@@ -36,7 +36,7 @@ def test_extract(cli):
 
 def test_verify_against_a_backend(cli):
     assert cli("verify CNN --against onnxruntime").code == 0
-    code, out, _ = cli("verify CNN --against tests.debugging.faults:leaks --reproducer bug")
+    code, out, _ = cli("verify CNN --against tests.verification.faults:leaks --reproducer bug")
     assert code == 1 and "The smallest failing case has 1 node" in out
     assert op_types(irfront.load("bug/model.onnx")) == ["Relu"]
 

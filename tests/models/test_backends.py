@@ -6,10 +6,10 @@ import math
 import pytest
 
 import irfront
-from irfront.debugging.isolation import onnxruntime_backend
-from tests.debugging.faults import FAULTS
-from tests.debugging.test_verify_backend import Counted
+from irfront.verification.backend.isolation import onnxruntime_backend
 from tests.models import zoo
+from tests.verification.faults import FAULTS
+from tests.verification.test_verify_backend import Counted
 
 pytestmark = pytest.mark.models
 

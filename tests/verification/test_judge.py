@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import irfront
-from irfront.verification.comparison import typical_magnitude
 from irfront.verification.judge import Judge, Outcome
-from irfront.verification.trial import Trial
+from irfront.verification.run import Trial
+from irfront.verification.tolerance import typical_magnitude
 from tests.support import graph_of, model, normal, run, run_ort
 
 PAIRS = sorted((Path(__file__).parent / "pairs").glob("*/*"))

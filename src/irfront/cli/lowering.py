@@ -24,7 +24,7 @@ from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.exporter import Export
 from irfront.onnx.exporter.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.verification.comparison import is_conversion
+from irfront.verification.tolerance import is_conversion
 
 
 def _repeated(metavar: str, text: str) -> Any:

@@ -15,8 +15,8 @@ from irfront.display.results import describe_source
 from irfront.errors import printable
 from irfront.interpreter.bindings import describe
 from irfront.ir.printer import format_name
-from irfront.verification.comparison import is_inexact
-from irfront.verification.feeds.trials import completed_feeds
+from irfront.verification.tolerance import is_inexact
+from irfront.verification.trials import completed_feeds
 
 
 def run(

@@ -13,9 +13,9 @@ from irfront.cli import options
 from irfront.cli.arrays import read_feeds, write_arrays
 from irfront.cli.options import Atol, Dims, Feeds, Model, Rtol, SaveFeeds, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, working
-from irfront.debugging.isolation import IsolatedBackend
 from irfront.errors import printable
 from irfront.onnx.test_case import replaceable_files
+from irfront.verification.backend.isolation import IsolatedBackend
 from irfront.verification.report import Report
 
 

@@ -10,9 +10,6 @@ from typing import TypeVar
 
 from irfront.analysis.cost import Cost
 from irfront.analysis.differences import Change, Diff
-from irfront.analysis.statistics import Statistics
-from irfront.debugging.comparing import Comparison
-from irfront.debugging.tracing import Trace
 from irfront.display import charts, values
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
@@ -28,7 +25,10 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.ir.printer import format_attributes, format_node
 from irfront.passes.editing.partitioning import Partition
+from irfront.verification.compare import Comparison
 from irfront.verification.report import Report
+from irfront.verification.statistics import Statistics
+from irfront.verification.trace import Trace
 
 T = TypeVar("T")
 

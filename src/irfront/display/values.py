@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from irfront.analysis.statistics import Statistics, statistics
 from irfront.display.aliases import Aliases
 from irfront.ir.attributes import format_attribute
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import COMPLEX, STRING
 from irfront.ir.node import Node, Value
 from irfront.symbolic.dims import Dim
+from irfront.verification.statistics import Statistics, statistics
 
 MAX_BYTES = 2**28
 """A larger weight is not read just to be shown."""

@@ -13,6 +13,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType
 from irfront.onnx.exporter.exporter import Export
+from irfront.onnx.files.writing import write_model
 
 _TO_PROTO: dict[type, Any] = {
     TensorType: numpy_helper.from_array,
@@ -32,14 +33,15 @@ def save_test_case(
     data, model = folder / "test_data_set_0", folder / "model.onnx"
     protos = _protos(data, "input", graph.inputs, inputs)
     protos |= _protos(data, "output", graph.outputs, outputs)
-    export = Export(graph, None)
+    proto, weights = Export(graph, None).encode()
+    _remove_metadata(proto)
     paths = dict.fromkeys([folder / _MANIFEST, *protos, folder / "model.onnx.data", *old])
     targets = [*(path for path in paths if path != model), model]
     with files.reporting(folder), _created(data), files.replacing(*targets) as temporary:
         new = dict(zip(targets, temporary, strict=True))
-        export.save(new[model])
-        for path, proto in protos.items():
-            new[path].write_bytes(proto.SerializeToString())
+        write_model(proto, weights, new[model])
+        for path, tensor in protos.items():
+            new[path].write_bytes(tensor.SerializeToString())
         lines = [_entry(folder, path, file) for path, file in new.items() if file.exists()]
         new[folder / _MANIFEST].write_text("".join(lines), encoding="utf-8")
 
@@ -59,6 +61,16 @@ def replaceable_files(folder: Path) -> list[Path]:
                 return found
     problem = "it holds files that are not those of an earlier reproducer"
     raise files.refusal(folder, f"{problem}; choose a new or empty folder")
+
+
+def _remove_metadata(message: Any) -> None:
+    """Clear every doc string and all metadata, also in functions and opaque subgraphs."""
+    for field, content in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for inner in [content] if hasattr(content, "ListFields") else content:
+                _remove_metadata(inner)
 
 
 def _protos(

@@ -1,4 +1,4 @@
-"""Traces a wrong output back to the first node that departs, and to the rules behind it."""
+"""Traces a wrong output back to the first wrong value, and to the rules that made it."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -8,13 +8,13 @@ from attrs import evolve, frozen
 from irfront.errors import quote
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin, Value
-from irfront.verification.comparison import Difference
-from irfront.verification.twins import Twins
+from irfront.verification.pairing import GraphPair
+from irfront.verification.tolerance import Difference
 
 
 @frozen
 class Departure:
-    """The first value that is wrong although those before it were right."""
+    """The first value that is wrong, while the values it is computed from are right."""
 
     value: Value
     """The value, in the second graph."""
@@ -23,6 +23,7 @@ class Departure:
     error: float
     """The largest absolute error in the value."""
     problem: str
+    """How the value differs, in words."""
 
     @property
     def node(self) -> Node | None:
@@ -36,54 +37,54 @@ class Departure:
 
 
 def first_departure(
-    twins: Twins, differences: Mapping[Value, Difference], wrong: Mapping[int, Difference]
+    pair: GraphPair, differences: Mapping[Value, Difference], wrong: Mapping[int, Difference]
 ) -> Departure:
-    """Why the outputs at the positions in `wrong` differ.
+    """The first wrong value that leads to the `wrong` outputs, which are keyed by position.
 
-    Only an unbroken trail of wrong values leads to an output. A lone one is a name that another
-    tool reused for a different tensor, or an error that had no effect.
+    It must be connected to one of them through wrong values only. Any other difference had no
+    effect, or comes from a tool that reused a name for a different tensor.
     """
-    before, after = twins.before, twins.after
+    before, after = pair.before, pair.after
     right = {value for value, difference in differences.items() if not difference.problem}
     value = _first_wrong([after.outputs[position] for position in wrong], differences, right)
     if value is not None:
-        old, difference = twins.old[twins.keys[value]], differences[value]
+        old, difference = pair.originals[pair.keys[value]], differences[value]
     else:
         position, difference = next(iter(wrong.items()))
         value, old = after.outputs[position], before.outputs[position]
-    return _departure(twins, differences, right, value, old, difference)
+    return _departure(pair, differences, right, value, old, difference)
 
 
 def departure_before(
-    twins: Twins, differences: Mapping[Value, Difference], failed: Node, cause: str
+    pair: GraphPair, differences: Mapping[Value, Difference], failed: Node, cause: str
 ) -> Departure:
-    """Why a node of the second graph failed: a wrong operand, or else the node itself."""
+    """Blame the failure of a node on a wrong operand, or else on the node itself."""
     right = {value for value, difference in differences.items() if not difference.problem}
     if value := _first_wrong(filter(None, failed.inputs), differences, right):
-        old = twins.old[twins.keys[value]]
-        return _departure(twins, differences, right, value, old, differences[value])
+        old = pair.originals[pair.keys[value]]
+        return _departure(pair, differences, right, value, old, differences[value])
     value = next(filter(None, failed.outputs))
-    # Without a run, nothing is confirmed, and all that comes before would be suspect.
+    # If nothing was compared, blame only this node, and not all of its ancestors.
     made_with_it = (v for v in _ancestry([value], right.__contains__) if differences or v is value)
-    return Departure(value, _suspects(twins.after, made_with_it, ()), math.inf, cause)
+    return Departure(value, _suspects(pair.after, made_with_it, ()), math.inf, cause)
 
 
 def _departure(
-    twins: Twins,
+    pair: GraphPair,
     differences: Mapping[Value, Difference],
     right: Set[Value],
     value: Value,
     old: Value,
     difference: Difference,
 ) -> Departure:
-    """The departure at `value`, or inside the subgraph that computes it. `old` is its twin."""
+    """The departure at `value`, or inside the subgraph that computes it. `old` matches `value`."""
     confirmed = {each.name for each in right}
-    graph, enclosing = twins.after, list[str]()
+    graph, enclosing = pair.after, list[str]()
     while (node := value.producer) and (found := _inside(node, differences, right)):
         enclosing += node.origin.nodes
         graph, value = found
-        old, difference = twins.old[twins.keys[value]], differences[value]
-    # A value that is right in itself may still be the wrong one to return.
+        old, difference = pair.originals[pair.keys[value]], differences[value]
+    # Include `value` even if it is right: the graph may return the wrong one of its values.
     new_values = [value, *_ancestry([value], right.__contains__)]
     old_values = _ancestry([old], lambda each: each.name in confirmed)
     origin = _suspects(graph, new_values, old_values)
@@ -112,7 +113,7 @@ def _inside(
 
 
 def _ancestry(values: Iterable[Value], is_right: Callable[[Value], bool]) -> dict[Value, None]:
-    """`values` and those that they are computed from, up to the right ones; nearest first."""
+    """`values` and their ancestors, nearest first, stopping at values that are right."""
     pending = list(dict.fromkeys(values))
     found = dict.fromkeys(pending)
     for value in pending:
@@ -124,6 +125,7 @@ def _ancestry(values: Iterable[Value], is_right: Callable[[Value], bool]) -> dic
 
 
 def _suspects(after: Graph, new_values: Iterable[Value], old_values: Iterable[Value]) -> Origin:
+    """The merged origins of the nodes behind `new_values` and of the removed `old_values`."""
     nodes = list(dict.fromkeys(value.producer for value in new_values if value.producer))
     inner = [n for node in nodes for body in node.op.bodies.values() for n in body.walk()]
     graphs = [after, *(body for node in nodes + inner for body in node.op.bodies.values())]

@@ -7,40 +7,45 @@ import ml_dtypes
 import numpy as np
 
 from irfront import ops
-from irfront.ir.domain import is_a, is_standard, standard_name
+from irfront.ir.domain import is_a, is_standard
 from irfront.ir.dtypes import FLOATS, Array, epsilon, is_float, is_integer
 from irfront.ir.formulas import expansion
 from irfront.ir.node import Node, Value
 from irfront.ir.op import call_kernel
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
-from irfront.verification.comparison import is_float_tensor, is_inexact, typical_magnitude
+from irfront.verification.tolerance import is_float_tensor, is_inexact, typical_magnitude
 
 _EDGE_ULPS = 16
-_MOST_FLIPS = 0.01
+"""An input within this many rounding errors of a step may fall on either side of it."""
+MAX_FLIPS = 0.01
+"""The fraction of a tensor's elements that may fall on the other side of a step."""
 
 
 def is_discontinuous(node: Node) -> bool:
-    """Whether `node`, its formula or one of its subgraphs jumps at some float inputs."""
-    if _jumps(node):
+    """Whether `node`, its formula or one of its subgraphs is discontinuous in a float input."""
+    if _has_steps(node):
         return True
     inner = [expansion(node)] if node.op.is_composite else node.op.bodies.values()
     return any(is_discontinuous(each) for graph in inner for each in graph.nodes)
 
 
 def is_exact_step(node: Node) -> bool:
-    """Whether `node` jumps, and rounds nothing first. Equal inputs then demand equal results."""
-    quantizes = is_a(node.op, ops.QuantizeLinear, ops.DynamicQuantizeLinear)
-    return _jumps(node) and is_standard(type(node.op)) and not quantizes
+    """Whether `node` is discontinuous but does no arithmetic, so that it cannot round."""
+    quantizes = Trait.CONVERSION in node.op.traits and not is_a(node.op, ops.Cast, ops.CastLike)
+    return _has_steps(node) and is_standard(type(node.op)) and not quantizes
 
 
 def is_rounding_cast(node: Node) -> bool:
-    """Whether `node` casts to an ordinary float type."""
-    return standard_name(node.op) in ("Cast", "CastLike") and node.outputs[0].dtype in FLOATS
+    """Whether `node` casts to a float type of 16 bits or more."""
+    return is_a(node.op, ops.Cast, ops.CastLike) and node.outputs[0].dtype in FLOATS
 
 
 def quantized_values(nodes: Sequence[Node]) -> set[Value]:
-    """The narrow integers that stand for reals: made with a scale, or from others of their kind."""
+    """The integers of at most 16 bits that stand for real numbers.
+
+    They are computed from floats, such as a scale, or from other quantized values.
+    """
     found: set[Value] = set()
     for node in nodes:
         scales = any(map(is_float_tensor, node.inputs)) and not is_exact_step(node)
@@ -51,7 +56,7 @@ def quantized_values(nodes: Sequence[Node]) -> set[Value]:
 
 
 def is_near_miss(node: Node, arguments: Sequence[Any], result: Array, other: Any) -> bool:
-    """Whether `other` differs only in a few elements whose input lies on the very edge of a step.
+    """Whether `other` differs from `result` only in a few elements whose input is next to a step.
 
     `result` is the first output of `node` on `arguments`.
     """
@@ -63,9 +68,9 @@ def is_near_miss(node: Node, arguments: Sequence[Any], result: Array, other: Any
     if not x.shape == result.shape == other.shape:
         return False
     flipped = np.asarray(result != other)
-    if np.count_nonzero(flipped) > max(_MOST_FLIPS * flipped.size, flipped.size > 4):
+    if np.count_nonzero(flipped) > max(MAX_FLIPS * flipped.size, flipped.size > 4):
         return False
-    if _is_short(x[flipped]).all():  # These are true ties, as 2.5 is, and no rounding errors.
+    if _has_few_digits(x[flipped]).all():  # Exact ties such as 2.5 must round alike.
         return False
     with np.errstate(all="ignore"):
         nudge = (np.abs(x) + typical_magnitude(x)) * (_EDGE_ULPS * epsilon(x.dtype)) * flipped
@@ -76,17 +81,17 @@ def is_near_miss(node: Node, arguments: Sequence[Any], result: Array, other: Any
     return bool(np.all(~flipped | (other == lower) | (other == upper)))
 
 
-def _is_short(x: Array) -> Array:
+def _has_few_digits(x: Array) -> Array:
     """Which elements need only half the digits of their type."""
     scaled = np.ldexp(np.frexp(x.astype(float))[0], ml_dtypes.finfo(x.dtype).nmant // 2)
     return np.asarray(scaled == np.rint(scaled))
 
 
-def _jumps(node: Node) -> bool:
+def _has_steps(node: Node) -> bool:
     if not any(map(is_float_tensor, node.inputs)):
         return False
-    name = standard_name(node.op)
-    if name in ("Cast", "CastLike"):
+    if is_a(node.op, ops.Cast, ops.CastLike):
         source, target = node.inputs[0].dtype, node.outputs[0].dtype
         return is_float(source) and (not is_float(target) or target.itemsize < source.itemsize)
-    return Trait.DISCONTINUOUS in node.op.traits or (name == "MaxPool" and len(node.outputs) > 1)
+    gives_indices = is_a(node.op, ops.MaxPool) and len(node.outputs) > 1
+    return Trait.DISCONTINUOUS in node.op.traits or gives_indices

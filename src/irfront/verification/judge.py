@@ -1,4 +1,8 @@
-"""Decides whether some results are right for a graph, however they were computed."""
+"""Decides whether results are right for a graph, telling rounding noise from faults.
+
+If an output misses the tolerance, the graph is run again with other rounding errors. How far that
+moves the output is its *noise*. See `rounding.py`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
@@ -9,17 +13,25 @@ import ml_dtypes
 import numpy as np
 from attrs import evolve, frozen
 
+from irfront import ops
 from irfront.errors import RunError, quote
-from irfront.ir.dtypes import Array, is_integer
+from irfront.interpreter.hooks import Kernel
+from irfront.ir.domain import is_a
+from irfront.ir.dtypes import INDICES, Array, is_float, is_integer
 from irfront.ir.graph import Graph
-from irfront.ir.node import Value
+from irfront.ir.node import Node, Value
+from irfront.ir.op import call_kernel
+from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import sizes_in
-from irfront.verification.budget import TooCostly
-from irfront.verification.comparison import (
+from irfront.verification.cost import TooCostly
+from irfront.verification.rounding import DoublePrecision, Jitter
+from irfront.verification.run import Evaluator, Run, Trial, needed_nodes
+from irfront.verification.tolerance import (
     Difference,
     Tolerance,
     coarsest,
     errors_between,
+    fits,
     is_inexact,
     local_magnitudes,
     magnitudes,
@@ -28,17 +40,15 @@ from irfront.verification.comparison import (
     summarize,
     worst,
 )
-from irfront.verification.rounding import DoublePrecision, Jitter
-from irfront.verification.runs import Evaluator, Run
-from irfront.verification.trial import Trial
-from irfront.verification.undefined import relies_on_undefined_behavior
 
 NOISE_MARGIN = 4
-"""An error counts as rounding noise up to this multiple of what jitter does."""
-_MOST_NOISE = 0.05
-"""The share of the signal beyond which noise excuses nothing."""
-_MOST_UNDECIDED = 0.25
-_FLUSHED = 1.2e-38
+"""An error of up to this many times the measured noise counts as rounding."""
+_MAX_NOISE = 0.05
+"""An error above this fraction of the signal never counts as right, whatever the noise."""
+_MAX_UNDECIDED = 0.25
+"""An output is undecided if more than this fraction of its elements are."""
+_FLUSH_TO_ZERO = 1.2e-38
+"""Hardware may replace numbers below this, the smallest normal float32, by zero."""
 _DRAWS = 6
 _FLIPS_PER_OUTLIER = 16
 
@@ -47,13 +57,15 @@ class Outcome(Enum):
     """What a trial shows about one output, from the best to the worst."""
 
     NOTHING = auto()
-    """The graph gives no number to compare with."""
+    """There was nothing to compare: the expected output is empty or not finite."""
     CLOSE = auto()
+    """Within the tolerance."""
     NOISY = auto()
-    """It is beyond the tolerance, but small and no more than rounding explains."""
+    """Beyond the tolerance, but small and explained by rounding."""
     UNDECIDED = auto()
-    """It differs by a good part of the signal, but rounding or an undefined result explains it."""
+    """Far off, but rounding or undefined behavior could explain that."""
     WRONG = auto()
+    """Beyond the tolerance, with no explanation."""
 
 
 @frozen
@@ -71,7 +83,7 @@ class Verdict:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        """What is wrong with each wrong output."""
+        """A message for each wrong output."""
         names = [quote(value.name) for value in self.graph.outputs]
         return tuple(f"output {names[k]}: {each.problem}" for k, each in self.wrong.items())
 
@@ -88,10 +100,10 @@ class Verdict:
 
 
 class Judge:
-    """Judges any number of results against one graph on one trial.
+    """Judges results against those of one graph on one trial.
 
-    It runs the graph unless `run` has done so, and raises `RunError` or `TooCostly` if that fails.
-    To tell rounding noise from faults it runs the graph again, through `rerun` if that is given.
+    It finishes `run`, or starts a run of its own, and raises `RunError` or `TooCostly` if that
+    fails. `rerun` replaces the default way to run the graph again for measuring noise.
     """
 
     def __init__(
@@ -103,10 +115,10 @@ class Judge:
         run: Run | None = None,
         rerun: Callable[[Evaluator], list[Any]] | None = None,
     ) -> None:
-        self.run = run or trial.start(graph)
+        self.run = run or Run(graph, trial)
         self.expected = self.run.finish()
         self._graph, self._trial, self._tolerance = graph, trial, tolerance
-        self._rerun = rerun or (lambda evaluate: trial.start(graph, evaluate=evaluate).finish())
+        self._rerun = rerun or (lambda evaluate: Run(graph, trial, evaluate=evaluate).finish())
         self._variant = cache(self._run_variant)
 
     def __call__(self, results: Sequence[Any]) -> Verdict:
@@ -114,19 +126,19 @@ class Judge:
         with np.errstate(all="ignore"):
             found = [self._judge_output(k, got) for k, got in enumerate(results)]
         verdict = Verdict(self._graph, tuple(o for o, _ in found), tuple(d for _, d in found))
-        if verdict.wrong and self.leaves_results_open():
+        if verdict.wrong and self.is_undefined():
             outcomes = tuple(Outcome.UNDECIDED if o is Outcome.WRONG else o for o, _ in found)
             return evolve(Verdict.of_nothing(self._graph), outcomes=outcomes)
         return verdict
 
-    def leaves_results_open(self) -> bool:
-        """Whether any result is right on these feeds, and so is a failure."""
+    def is_undefined(self) -> bool:
+        """Whether ONNX leaves the result undefined for these feeds."""
         if self.expected and all(_is_all_nan(item) for item in self.expected):
             return True
-        return self._trial.is_generated and relies_on_undefined_behavior(self._graph, self._trial)
+        return self._trial.is_generated and _overflows_an_integer(self._graph, self._trial)
 
     def _run_variant(self, draw: int | None) -> list[Any] | None:
-        """The outputs under a draw of jitter, or for `None` in float64."""
+        """The outputs with jitter number `draw`, or in float64 if `draw` is `None`."""
         precision, seed = self._tolerance.precision, self._trial.seed
         try:
             return self._rerun(
@@ -160,7 +172,7 @@ class Judge:
 
     @property
     def _allows_noise(self) -> bool:
-        """A tolerance that the user chose is meant for numbers of ordinary size."""
+        """A tolerance that the user gave is strict, except on extreme feeds."""
         return self._tolerance.is_default or self._trial.is_extreme
 
     def _judge_tensor(
@@ -177,21 +189,21 @@ class Judge:
             for right, possible in _explanations(expected, got, default, variant):
                 undecided = (undecided | (wrong & possible)) & ~right
                 wrong = np.asarray(wrong & ~(right | possible))
-                if not wrong.any() and undecided.mean() <= _MOST_UNDECIDED:
+                if not wrong.any() and undecided.mean() <= _MAX_UNDECIDED:
                     break
         if wrong.any():
             return Outcome.WRONG, summarize(expected, got, errors, wrong)
-        outcome = Outcome.UNDECIDED if undecided.mean() > _MOST_UNDECIDED else Outcome.NOISY
+        outcome = Outcome.UNDECIDED if undecided.mean() > _MAX_UNDECIDED else Outcome.NOISY
         return outcome, Difference(float(np.where(undecided | np.isinf(errors), 0, errors).max()))
 
     def _is_evidence(self, output: Value, pairs: list[tuple[Array, Array]]) -> bool:
-        """Whether agreeing on an output says anything about how it is computed."""
+        """Whether the output holds anything that a wrong computation could have changed."""
         tensors = [expected for expected, _ in pairs]
         if any(t.size and (not is_inexact(t) or np.isfinite(t).any()) for t in tensors):
             return True
         if 0 in self.run.sizes.values():
             return False
-        # A graph may be meant to give nothing, or the infinity that a maximum of nothing is.
+        # An empty or infinite output counts only if the graph is meant to give one.
         values = (output, *self._graph.inputs)
         is_by_design = any(0 in sizes_in(value.type) for value in values) or not tensors
         return is_by_design or not (self._trial.is_generated or any(t.size for t in tensors))
@@ -204,20 +216,21 @@ def _is_all_nan(item: Any) -> bool:
 def _explanations(
     expected: Array, got: Array, tolerance: Tolerance, variant: Callable[[int | None], Array | None]
 ) -> Iterator[tuple[Array, Array]]:
-    """After each further run: the elements that are right, and those that may be.
+    """Yield two masks after each rerun: the elements shown to be right, and the undecided ones.
 
-    An element is right if rounding explains its error and that error is small beside the signal.
-    If rounding explains a larger error, the element proves nothing either way.
+    An element is right if rounding explains its error and that error is small compared with the
+    signal. It is undecided if rounding explains a larger error. The caller stops as soon as all
+    elements are explained, which saves the remaining reruns.
     """
     errors = errors_between(expected, got)
     allowed, cap = tolerance.allowance(expected, got, errors), np.zeros(())
     if is_inexact(expected):
-        cap = _MOST_NOISE * (magnitudes(expected) + local_magnitudes(expected))
+        cap = _MAX_NOISE * (magnitudes(expected) + local_magnitudes(expected))
         # Subnormal numbers have few digits, and hardware may flush those of wide types to zero.
         info = ml_dtypes.finfo(coarsest(expected.dtype, got.dtype, tolerance.precision))
-        underflow = max(4 * float(info.smallest_subnormal), min(float(info.tiny), _FLUSHED))
+        underflow = max(4 * float(info.smallest_subnormal), min(float(info.tiny), _FLUSH_TO_ZERO))
         yield errors <= allowed + np.minimum(underflow, cap), errors <= underflow
-    # Any change in an index is as large as any other.
+    # If jitter changes an index at all, it could change it to any other.
     is_index = is_integer(expected.dtype) and expected.dtype.itemsize > 2
     noise = slack = np.zeros(expected.shape)
     for draw in (0, None, *range(1, _DRAWS)):
@@ -231,16 +244,53 @@ def _explanations(
             )
             is_free = other != other
             if is_inexact(expected):
-                # An overflow may end in either infinity or in NaN, by the order of the operations.
-                # What is infinite in float64 too is no overflow, but a mask or a pole.
+                # An overflow gives either infinity or NaN, depending on the order of operations. A
+                # value that is also infinite in float64 is no overflow, and has to match.
                 is_free |= np.isinf(expected) & ~np.isfinite(got) & np.isfinite(other)
             yield (misses <= as_near) & (other == other), is_free
         else:
             noise = np.maximum(noise, np.where(moved > 0, 2.0**64, 0) if is_index else moved)
-            # Chance can leave an element unmoved, so the median of all is added.
+            # Jitter may miss an element by chance, so add the median noise to each.
             slack = NOISE_MARGIN * (noise + np.quantile(noise, 0.5, method="lower"))
             yield errors <= allowed + np.minimum(slack, cap), errors <= allowed + slack
-    # Where rounding flips many results, it flips others in each run, and some only rarely.
+    # Allow one unexplained element for every 16 that jitter also flips.
     outliers = errors[errors > allowed + slack]
     flips = np.isfinite(noise) & (NOISE_MARGIN * noise >= outliers.max(initial=0))
     yield np.zeros((), bool), np.asarray(flips.sum() >= _FLIPS_PER_OUTLIER * outliers.size)
+
+
+def _overflows_an_integer(graph: Graph, trial: Trial) -> bool:
+    """Whether an int32 or int64 overflows, or a float is cast to an integer that cannot hold it."""
+    suspects = set(filter(_can_overflow, needed_nodes(graph)))
+
+    def evaluate(node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+        if node in suspects and not fits(_unbounded_result(node, arguments), node.outputs[0].dtype):
+            raise RunError("the result is undefined")
+        return kernel(arguments)
+
+    try:
+        if suspects:
+            Run(graph, trial, evaluate=evaluate).finish()
+    except RunError:
+        return True
+    return False
+
+
+def _can_overflow(node: Node) -> bool:
+    if is_a(node.op, ops.Cast, ops.CastLike):
+        return is_float(node.inputs[0].dtype) and is_integer(node.outputs[0].dtype)
+    output, may_overflow = node.outputs[0], Trait.MAY_OVERFLOW in node.op.traits
+    return may_overflow and output.dtype in INDICES and output.as_sizes() is None
+
+
+def _unbounded_result(node: Node, arguments: list[Any]) -> Array:
+    """The result of `node` if its integer type had no limits."""
+    first: Array = arguments[0]
+    if is_float(first.dtype):
+        return first
+    wide = [
+        a if a is None or node.op.input_role(k) is InputRole.AXES else a.astype(float)
+        for k, a in enumerate(arguments)
+    ]
+    result: Array = call_kernel(node.op, wide)[0]
+    return result

@@ -1,12 +1,13 @@
-"""Runs two graphs side by side, and compares the values that both compute as they appear.
+"""Runs two graphs side by side, and compares their matching values as they appear.
 
-Before a discontinuous operator, the second graph goes on from the numbers of the first if the two
-agree. Otherwise a rounding error could flip a result, and all that follows would differ.
+At a discontinuous operator such as Round, a tiny rounding error in the operand can flip the result,
+and everything after it then differs. So if the operands agree within the tolerance, the second
+graph is *resynchronized*: it continues with a copy of the first graph's operand.
 """
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,223 +16,253 @@ from attrs import evolve
 from irfront import ops
 from irfront.errors import RunError
 from irfront.ir.domain import is_a
-from irfront.ir.dtypes import Array
-from irfront.ir.node import Value
-from irfront.verification.budget import cost_model
-from irfront.verification.comparison import (
+from irfront.ir.dtypes import FLOAT64, Array
+from irfront.ir.graph import Graph, facts_of
+from irfront.ir.node import Node, Value
+from irfront.symbolic.facts import using
+from irfront.verification.cost import cost_model
+from irfront.verification.discontinuities import (
+    is_discontinuous,
+    is_exact_step,
+    is_near_miss,
+    is_rounding_cast,
+    quantized_values,
+)
+from irfront.verification.pairing import GraphPair, Key, ReferenceRun
+from irfront.verification.run import Evaluator, Event, Run, Trial, needed_nodes
+from irfront.verification.tolerance import (
     Difference,
     Tolerance,
     compare,
     fits,
+    is_float_tensor,
     is_inexact,
     magnitudes,
     worst,
 )
-from irfront.verification.discontinuities import is_exact_step, is_near_miss
-from irfront.verification.runs import Evaluator, Run
-from irfront.verification.trial import Trial
-from irfront.verification.twins import Key, Twins
 
 _EXTRA_WORK = 4
+"""The second graph's cost limit is this many times that of the first."""
 _OPTIONAL_BYTES = 2**28
-"""The room for values that wait for no top-level twin: those of subgraphs, and unpaired ones."""
+"""The memory for records that may never be taken: unnamed values and those in subgraphs."""
 
 
 class _Record(NamedTuple):
+    """A value and what it holds in one run."""
+
     value: Value
     item: Any
     arguments: Sequence[Any]
-    """Those of its node, if that is discontinuous."""
+    """The arguments of its node, if that is discontinuous."""
 
 
-class _Refusal(Exception):
-    """Carries a failure of the first graph out through the run of the second."""
+class SyncPoints:
+    """The values of a pair of graphs at which the second may be resynchronized with the first."""
+
+    def __init__(self, pair: GraphPair) -> None:
+        self.pair = pair
+        self.discontinuous = {*self._discontinuous(pair.before), *self._discontinuous(pair.after)}
+        """The discontinuous nodes of both graphs."""
+        inputs = (value for node in self.discontinuous for value in node.inputs)
+        self.operands = {pair.keys[v] for v in inputs if v in pair.keys and is_float_tensor(v)}
+        """The float operands of those nodes."""
+        self.unnamed = (self.operands & pair.originals.keys()) - pair.shared
+        """The operands whose name the second graph lacks. They are matched by their contents."""
+        self.quantized = {pair.keys[v] for v in quantized_values(list(needed_nodes(pair.before)))}
+        """The quantized values of the first graph."""
+
+    def _discontinuous(self, graph: Graph) -> list[Node]:
+        with using(facts_of(graph)):
+            nodes = list(filter(is_discontinuous, needed_nodes(graph)))
+        # After a conversion to a coarser type, the tolerance already covers the casts' rounding.
+        is_converted = self.pair.precision != FLOAT64
+        return [node for node in nodes if not (is_converted and is_rounding_cast(node))]
 
 
-class _Pairing:
-    """Runs the first graph just far enough to give each value of the second its twin."""
+class _Reference(ReferenceRun[_Record]):
+    """The first graph's run. It offers `wanted` values by key and `unnamed` ones by content."""
 
-    def __init__(self, twins: Twins, trial: Trial, wanted: Set[Key], unpaired: Set[Key]) -> None:
-        self._twins, self._wanted, self._unpaired = twins, wanted, unpaired
-        self._queues: dict[Key, deque[_Record]] = defaultdict(deque)
+    def __init__(
+        self, points: SyncPoints, trial: Trial, wanted: Set[Key], unnamed: Set[Key]
+    ) -> None:
+        self._points, self._wanted, self._unnamed = points, wanted, unnamed
         self._by_content: dict[tuple[Any, int], list[_Record]] = defaultdict(list)
-        self._room, self._steps = _OPTIONAL_BYTES, 0
-        self._last_unpaired = max(map(twins.last_step.__getitem__, unpaired), default=0)
-        self.run = trial.start(twins.before, observe=self._record)
+        self._room = _OPTIONAL_BYTES
+        self._last_unnamed = max(map(points.pair.last_step.__getitem__, unnamed), default=0)
+        super().__init__(points.pair, trial, self._records)
 
-    def by_name(self, key: Key) -> _Record | None:
-        """The next value with this key: in a loop, that of the next iteration."""
-        queue = self._queues[key]
-        while not queue and self._steps < self._twins.last_step[key]:
-            self._advance()
-        return queue.popleft() if queue else None
-
-    def by_content(self, item: Array) -> list[_Record]:
-        """The unpaired values that may be `item` under another name."""
-        while self._steps < self._last_unpaired and self._room > 0:
-            self._advance()
+    def similar_to(self, item: Array) -> list[_Record]:
+        """The unnamed values that have the shape of `item` and about its magnitude."""
+        while self.steps < self._last_unnamed and self._room > 0:
+            self.advance()
         buckets = ((item.shape, _bucket(item) + offset) for offset in (0, -1, 1))
         return [record for each in buckets for record in self._by_content.get(each, ())[:8]]
 
-    def close(self) -> None:
-        """Record nothing more."""
-        self._wanted = self._unpaired = frozenset()
-        self._queues.clear()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._by_content.clear()
+        super().__exit__(kind, error, traceback)
 
-    def _advance(self) -> None:
-        self._steps += 1
-        try:
-            self.run.step()
-        except RunError as error:
-            raise _Refusal(error) from None
-
-    def _record(self, value: Value, item: Any, arguments: Sequence[Any]) -> Any:
-        key = self._twins.keys.get(value)
-        if key is None:
-            return item
-        jumps = value.producer in self._twins.jumps
-        record = _Record(value, item, arguments if jumps else ())
-        if key in self._wanted:
-            is_needed = not key.is_in_subgraph or jumps or key in self._twins.sensitive
-            if is_needed or self._room > 0:
-                self._queues[key].append(record)
-                self._room -= 0 if is_needed else getattr(item, "nbytes", 0) + 256
-        elif self._unpaired and self._room > 0:
-            self._room -= getattr(item, "nbytes", 0) * (key in self._unpaired)
-            if key in self._unpaired:
+    def _records(self, event: Event) -> Iterator[tuple[Key, _Record]]:
+        is_discontinuous = event.node in self._points.discontinuous
+        for value, item in event.results.items():
+            key = self._points.pair.keys.get(value)
+            record = _Record(value, item, event.arguments if is_discontinuous else ())
+            if key is not None and key in self._wanted:
+                if not key.is_in_subgraph or is_discontinuous or key in self._points.operands:
+                    yield key, record
+                elif self._room > 0:
+                    self._room -= getattr(item, "nbytes", 0) + 256
+                    yield key, record
+            elif key in self._unnamed and self._room > 0:
+                self._room -= item.nbytes
                 self._by_content[item.shape, _bucket(item)].append(record)
-        return item
 
 
 def _bucket(item: Array) -> int:
-    """A number that differs by at most 1 between tensors that nearly agree."""
+    """A hash of the magnitude, which differs by at most 1 between tensors that nearly agree."""
     total = magnitudes(item.flat[:: max(1, item.size // 256) | 1]).sum()
     return round(math.log(total) * 100) if 0 < total < np.inf else 10**6
 
 
 class Lockstep:
-    """One trial of two graphs. Only a failure of the first is raised."""
+    """Both graphs run on one trial. A failure of the first is raised; one of the second is kept."""
 
-    def __init__(self, twins: Twins, trial: Trial, tolerance: Tolerance, steps: int = 0) -> None:
+    def __init__(
+        self, points: SyncPoints, trial: Trial, tolerance: Tolerance, steps: int = 0
+    ) -> None:
+        """A quantized value may differ by up to `steps`."""
         self.differences: dict[Value, Difference] = {}
-        """For each value of the second graph that has a twin, in the order of the run."""
+        """For each value of the second graph that has a match, in the order of the run."""
         self.failure: RunError | None = None
         """Why the second graph could not run to the end."""
         self.results: list[Any] = []
-        self.adopted = 0.0
-        """The largest error that the second graph did not go on with."""
-        self.was_assisted = False
-        """Whether it went on with any numbers other than its own."""
+        """The outputs of the second graph."""
+        self.max_resync_error = 0.0
+        """The largest error that was discarded by copying the first graph's value."""
+        self.was_resynced = False
+        """Whether such a copy changed any number."""
         self.overflowed = False
-        """Whether extreme feeds made a value too large for the type of its twin."""
+        """Whether extreme feeds made a value too large for its type in the second graph."""
         self.second: Run | None = None
-        self._twins, self._trial, self._tolerance, self._steps = twins, trial, tolerance, steps
+        """The second graph's run, unless it refused the feeds."""
+        self._pair, self._points = points.pair, points
+        self._trial, self._tolerance, self._steps = trial, tolerance, steps
         self._before_cast: _Record | None = None
         self._synchronized: dict[Key, bool] = {}
-        self._pairing = _Pairing(twins, trial, twins.shared, twins.unpaired)
-        self.first = self._pairing.run
-        try:
-            self.second = self._second_trial().start(twins.after, observe=self._reconcile)
-            self.results = self.second.finish()
-        except RunError as error:
-            self.failure = error
-        except _Refusal as refusal:
-            raise refusal.args[0] from None
-        self._pairing.close()
+        with _Reference(points, trial, points.pair.shared, points.unnamed) as self._reference:
+            self.first = self._reference.run
+            try:
+                self.second = Run(self._pair.after, self._second_trial(), observe=self._observe)
+                self.results = self.second.finish()
+            except RunError as error:
+                self.failure = error
 
-    def unassisted_results(self) -> list[Any]:
-        """What the second graph gives when it runs alone."""
-        return self._second_trial().start(self._twins.after).finish()
+    def results_without_resync(self) -> list[Any]:
+        """The outputs of the second graph when it runs alone."""
+        return Run(self._pair.after, self._second_trial()).finish()
 
-    def rerun_first(self, evaluate: Evaluator, errors: dict[Key, float] | None = None) -> list[Any]:
-        """Run the first graph through `evaluate`, synchronised wherever the second one was.
+    def rerun_first(
+        self, evaluate: Evaluator, severities: dict[Key, float] | None = None
+    ) -> list[Any]:
+        """Run the first graph through `evaluate`, resynchronized wherever the second one was.
 
-        `errors` is given the severity of the change in each shared value.
+        If `severities` is given, it is filled with how much each shared value changed.
         """
-        twins = self._twins
-        fixed = {key for key, held in self._synchronized.items() if held}
-        wanted = fixed if errors is None else fixed | twins.shared
-        pairing = _Pairing(twins, self._trial, wanted, frozenset())
+        pair = self._pair
+        synced = {key for key, held in self._synchronized.items() if held}
+        wanted = synced if severities is None else synced | pair.shared
 
-        def observe(value: Value, item: Any, _: Sequence[Any]) -> Any:
-            key = twins.keys.get(value)
-            record = pairing.by_name(key) if key in wanted else None
-            if record is None or key is None:
-                return item
-            if errors is not None:
-                severity = compare(record.item, item, self._tolerance).severity
-                errors[key] = max(errors.get(key, 0), severity)
-            return record.item if key in fixed else item
+        def observe(event: Event) -> None:
+            for value, item in event.results.items():
+                key = pair.keys.get(value)
+                if key is None or key not in wanted or not (record := reference.take(key)):
+                    continue
+                if severities is not None:
+                    severity = compare(record.item, item, self._tolerance).severity
+                    severities[key] = max(severities.get(key, 0), severity)
+                if key in synced:
+                    event.results[value] = record.item
 
-        try:
-            return self._trial.start(twins.before, evaluate=evaluate, observe=observe).finish()
-        finally:
-            pairing.close()
+        with _Reference(self._points, self._trial, wanted, frozenset()) as reference:
+            return Run(pair.before, self._trial, evaluate=evaluate, observe=observe).finish()
 
     def _second_trial(self) -> Trial:
-        """A rewritten graph may do more work, but is given up too if data make it explode."""
+        """The trial with a higher cost limit, since a rewritten graph may do more work."""
         before, after = (
-            cost_model(g).at(self.first.sizes) for g in (self._twins.before, self._twins.after)
+            cost_model(g).at(self.first.sizes) for g in (self._pair.before, self._pair.after)
         )
         limit = self._trial.limit * _EXTRA_WORK * max(after / before if before else 1, 1)
-        return evolve(self._trial.adapted_to(self._twins.after), limit=limit)
+        return evolve(self._pair.trial_for_after(self._trial), limit=limit)
+
+    def _observe(self, event: Event) -> None:
+        for value, got in event.results.items():
+            event.results[value] = self._reconcile(value, got, event.arguments)
 
     def _reconcile(self, value: Value, got: Any, arguments: Sequence[Any]) -> Any:
-        """Compare `got` with its twin, and return what the second graph goes on with."""
-        twins = self._twins
-        key = twins.keys.get(value)
+        """Compare `got` with the matching value, and return the one to continue with."""
+        pair, points = self._pair, self._points
+        key = pair.keys.get(value)
         if key is None:
             return got
-        record = self._pairing.by_name(key) if key in twins.shared else None
+        record = self._reference.take(key) if key in pair.shared else None
         if record is None:
-            if twins.conversions and value.producer in twins.jumps:
+            if pair.conversions and value.producer in points.discontinuous:
                 self._before_cast = _Record(value, got, arguments)
-            return self._match_unpaired(got) if twins.unpaired and is_inexact(got) else got
+            return self._match_by_content(got) if points.unnamed and is_inexact(got) else got
         difference = compare(record.item, got, self._tolerance)
-        jumps = record.value.producer in twins.jumps or value.producer in twins.jumps
-        is_quantized = self._steps > 0 and key in twins.quantized
+        at_discontinuity = not points.discontinuous.isdisjoint(
+            (record.value.producer, value.producer)
+        )
+        is_quantized = self._steps > 0 and key in points.quantized
         if difference.problem and is_quantized and difference.error <= self._steps:
             difference = Difference(difference.error)
-        elif difference.problem and jumps and self._is_flip(record, _Record(value, got, arguments)):
-            self.was_assisted = True
+        elif (
+            difference.problem
+            and at_discontinuity
+            and self._is_flip(record, _Record(value, got, arguments))
+        ):
+            self.was_resynced = True
             self._synchronized.setdefault(key, True)
             self.differences.setdefault(value, Difference())
             return _in_type_of(got, record.item)
-        if self._trial.is_extreme and twins.conversions:
+        if self._trial.is_extreme and pair.conversions:
             self._note_overflow(record.item, got)
         if difference.problem:
-            # A layer that is too far off must reach an output, and not be set right later.
+            # Allow no steps from here on, or a later resync could hide this error.
             self._steps *= not is_quantized
         self.differences[value] = worst([self.differences.get(value, difference), difference])
-        if key in twins.sensitive or is_quantized or (jumps and not difference.error):
+        if key in points.operands or is_quantized or (at_discontinuity and not difference.error):
             self._synchronized[key] = self._synchronized.get(key, True) and not difference.problem
             if not difference.problem:
-                return self._adopt(record.item, got, difference)
+                return self._resync(record.item, got, difference)
         return got
 
-    def _match_unpaired(self, got: Array) -> Any:
-        for record in self._pairing.by_content(got):
+    def _match_by_content(self, got: Array) -> Any:
+        for record in self._reference.similar_to(got):
             difference = compare(record.item, got, self._tolerance)
             if not difference.problem and np.isfinite(record.item).all():
-                self._synchronized[self._twins.keys[record.value]] = True
-                return self._adopt(record.item, got, difference)
+                self._synchronized[self._pair.keys[record.value]] = True
+                return self._resync(record.item, got, difference)
         return got
 
-    def _adopt(self, expected: Any, got: Any, difference: Difference) -> Any:
-        self.adopted = max(self.adopted, difference.error)
-        self.was_assisted |= difference.error > 0
+    def _resync(self, expected: Any, got: Any, difference: Difference) -> Any:
+        self.max_resync_error = max(self.max_resync_error, difference.error)
+        self.was_resynced |= difference.error > 0
         return _in_type_of(got, expected)
 
     def _is_flip(self, old: _Record, new: _Record) -> bool:
-        """Whether rounding explains why two results of a discontinuous operator differ."""
-        if self._twins.conversions and self._is_converted_copy(old, new):
+        """Whether two results of a discontinuous operator differ only because of rounding."""
+        if self._pair.conversions and self._is_converted_copy(old, new):
             return True
         for one, other in ((old, new), (new, old)):
             node = one.value.producer
-            if node is None or node not in self._twins.jumps or one.value is not node.outputs[0]:
+            if (
+                node is None
+                or node not in self._points.discontinuous
+                or one.value is not node.outputs[0]
+            ):
                 continue
-            source = self._twins.keys.get(node.inputs[0])
+            source = self._pair.keys.get(node.inputs[0])
             has_equal_inputs = source is None or self._synchronized.get(source, False)
             may_flip = not (is_exact_step(node) and has_equal_inputs)
             if may_flip and is_near_miss(node, one.arguments, one.item, other.item):
@@ -239,9 +270,14 @@ class Lockstep:
         return False
 
     def _is_converted_copy(self, old: _Record, new: _Record) -> bool:
-        """Whether both apply the same operator to arguments that agree, but for their types."""
-        maker, earlier = new.value.producer, self._before_cast
-        if earlier and maker and is_a(maker.op, ops.Cast) and maker.inputs[0] is earlier.value:
+        """Whether both come from one operator, on arguments that differ only in precision."""
+        producer, earlier = new.value.producer, self._before_cast
+        if (
+            earlier
+            and producer
+            and is_a(producer.op, ops.Cast)
+            and producer.inputs[0] is earlier.value
+        ):
             new = earlier
         nodes = old.value.producer, new.value.producer
         if nodes[0] is None or nodes[1] is None or nodes[0].op != nodes[1].op:
@@ -252,12 +288,12 @@ class Lockstep:
 
     def _note_overflow(self, expected: Any, got: Any) -> None:
         if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray):
-            converted = (expected.dtype, got.dtype) in self._twins.conversions
+            converted = (expected.dtype, got.dtype) in self._pair.conversions
             self.overflowed |= converted and not fits(expected, got.dtype)
 
 
 def _in_type_of(got: Any, expected: Any) -> Any:
-    """`expected` as the second graph would hold it."""
+    """`expected`, cast to the element type of `got`."""
     if not isinstance(got, np.ndarray) or expected.dtype == got.dtype:
         return expected
     return expected.astype(got.dtype)

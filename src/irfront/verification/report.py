@@ -1,15 +1,21 @@
-"""What `verify` found."""
+"""The `Report` of `verify` and `verify_backend`, and how it is built from the trials."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from attrs import field, frozen
 
 from irfront.displayable import Result
-from irfront.errors import printable
+from irfront.errors import printable, quote
+from irfront.ir.graph import Graph
 from irfront.ir.node import Node
+from irfront.verification.backend.reproducer import Reproducer
 from irfront.verification.blame import Departure
-from irfront.verification.reproducer import Reproducer
+from irfront.verification.judge import Judge, Outcome, Verdict
+from irfront.verification.run import Trial, needed_nodes
+from irfront.verification.tolerance import is_inexact
 
 _MOST_LISTED = 6
 
@@ -66,3 +72,116 @@ class Report(Result):
 def _listed(items: list[str]) -> str:
     more = f" and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else ""
     return printable(", ".join(items[:_MOST_LISTED])) + more
+
+
+class Findings:
+    """Collects the verdicts on the outputs of the first of `graphs`, trial by trial."""
+
+    def __init__(self, *graphs: Graph) -> None:
+        self.notes: list[str] = []
+        self._graphs = graphs
+        self._names = [quote(value.name) for value in graphs[0].outputs]
+        self._sizes: list[Mapping[str, int]] = []
+        self._errors = {False: 0.0, True: 0.0}
+        """The largest error so far, keyed by whether the feeds were extreme."""
+        self._outcomes = [Counter[Outcome]() for _ in self._names]
+        """For each output. All extreme trials together count as at most one `CLOSE`."""
+        self._weaknesses: list[list[str]] = [[] for _ in self._names]
+        self._visited: set[Node] = set()
+
+    def add(
+        self,
+        trial: Trial,
+        judge: Judge,
+        verdict: Verdict,
+        *,
+        visited: Iterable[Node] = (),
+        error: float = 0,
+    ) -> None:
+        """Count a trial without a mismatch. `visited` and `error` come from the second graph."""
+        self._sizes.append(judge.run.sizes)
+        self._errors[trial.is_extreme] = max(self._errors[trial.is_extreme], verdict.error, error)
+        if set(verdict.outcomes) - {Outcome.NOTHING, Outcome.UNDECIDED}:
+            self._visited.update(judge.run.visited, visited)
+        for k, outcome in enumerate(verdict.outcomes):
+            if trial.is_finite:
+                self._weaknesses[k].append(_weakness(judge.expected[k]))
+            if not trial.is_extreme:
+                self._outcomes[k][outcome] += 1
+            elif outcome in (Outcome.CLOSE, Outcome.NOISY) and not self._is_mostly_undecided(k):
+                self._outcomes[k][Outcome.CLOSE] += not self._outcomes[k][Outcome.CLOSE]
+
+    def mismatch(
+        self,
+        trial: Trial,
+        judge: Judge,
+        problems: tuple[str, ...],
+        error: float,
+        departure: Departure | None = None,
+    ) -> Report:
+        """The report for a trial in which the results differ."""
+        return Report(
+            trials=(*self._sizes, judge.run.sizes),
+            error=error,
+            problems=problems,
+            departure=departure,
+            notes=tuple(dict.fromkeys(self.notes)),
+            feeds=dict(trial.feeds),
+        )
+
+    def report(self) -> Report:
+        """The report once all trials have run without a mismatch."""
+        problems = tuple(self._why_inconclusive())
+        missed = (
+            n for graph in self._graphs for n in needed_nodes(graph) if n not in self._visited
+        )
+        return Report(
+            trials=tuple(self._sizes),
+            error=self._errors[False] or self._errors[True],
+            problems=problems,
+            notes=tuple(dict.fromkeys([*self.notes, *self._caveats()])),
+            unchecked=() if problems else tuple({node.label: node for node in missed}.values()),
+            inconclusive=bool(problems),
+        )
+
+    def _is_mostly_undecided(self, position: int) -> bool:
+        """One agreeing trial is not enough, since at size 1 an output may agree trivially."""
+        counts = self._outcomes[position]
+        return 0 < counts[Outcome.UNDECIDED] >= counts[Outcome.CLOSE] + counts[Outcome.NOISY]
+
+    def _why_inconclusive(self) -> Iterator[str]:
+        if self._names and not any(set(+each) - {Outcome.NOTHING} for each in self._outcomes):
+            yield "nothing was compared: every result is NaN, infinite, empty or undefined"
+        for k, name in enumerate(self._names):
+            if self._is_mostly_undecided(k):
+                yield f"output {name} differs greatly, but rounding or an overflow may explain that"
+
+    def _caveats(self) -> Iterator[str]:
+        for name, counts, weaknesses in zip(
+            self._names, self._outcomes, self._weaknesses, strict=True
+        ):
+            if counts[Outcome.NOISY]:
+                yield (
+                    f"rounding alone moves output {name} about as much as the results differ, "
+                    "so a smaller error in it would go unnoticed"
+                )
+            # An output with one element counts as constant only if several runs give the same.
+            single = weaknesses and weaknesses[0].startswith("constant (")
+            varies = single and (len(weaknesses) == 1 or len(set(weaknesses)) > 1)
+            if weaknesses and all(weaknesses) and not varies:
+                yield f"output {name} is {weaknesses[0]}, so the check proves little about it"
+
+
+def _weakness(output: Any) -> str:
+    """Why agreeing on this output proves little, or an empty string."""
+    if not isinstance(output, np.ndarray):
+        return ""
+    if output.size == 0:
+        return "empty"
+    if is_inexact(output):
+        finite = np.count_nonzero(np.isfinite(output))
+        if finite < output.size * 0.75:
+            return f"{'largely' if finite else 'all'} NaN or infinite"
+    if output.size == 1:
+        return f"constant ({output.item()!r})"
+    return "constant" if np.all(output == output.flat[0]) else ""

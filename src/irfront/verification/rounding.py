@@ -1,4 +1,4 @@
-"""Two ways to run a graph with other rounding errors, which show how much those matter."""
+"""Two evaluators that run a graph with different rounding errors, to measure their effect."""
 
 import weakref
 from typing import Any
@@ -8,33 +8,24 @@ import numpy as np
 
 from irfront.errors import Error
 from irfront.interpreter.hooks import Kernel
-from irfront.ir.domain import is_standard, standard_name
+from irfront.ir.domain import is_standard
 from irfront.ir.dtypes import FLOAT64, FLOATS, Array, DType, widen
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Family, Trait
-from irfront.verification.comparison import coarsest
-from irfront.verification.runs import weights_of
+from irfront.ir.traits import Trait
+from irfront.ir.types import TensorType
+from irfront.verification.run import weights_of
+from irfront.verification.tolerance import coarsest
 
-_EXACT_FAMILIES = (Family.MOVEMENT, Family.CONTROL, Family.CONVERSION)
-_EXACT = frozenset(
-    "Abs Clip GlobalMaxPool Max MaxPool Min Neg ReduceMax ReduceMin Relu Where".split()
-)
-_OFFSET_FORMULAS = frozenset(
-    """
-    Acos Asin Asinh Atanh Celu Cos Elu Erf Expm1 GeGLU Gelu GRU HardSigmoid HardSwish Log1p
-    LogSoftmax LSTM Mish RNN Selu Sigmoid Sin Sinh Softplus SwiGLU Swish Tanh
-    """.split()
-)
-"""Their usual formulas add or subtract 1, so their error does not shrink with their result."""
-_MOST_WIDENED = 2**24
+_NOT_JITTERED = Trait.MOVEMENT | Trait.EXACT | Trait.CONVERSION | Trait.DISCONTINUOUS
+_MAX_WIDENED = 2**24
 
 
 class Jitter:
-    """Moves the operands of each calculation by about a rounding error of `precision`.
+    """Perturbs the operands of each calculation by a few rounding errors of `precision`.
 
-    Draws 0 and 1, 2 and 3 and so on move in opposite directions, so that a value near the edge of
-    a step crosses it in one of the two.
+    Draws come in pairs (0 and 1, 2 and 3, ...) that perturb in opposite directions, so that a value
+    next to a discontinuity crosses it in one of the two.
     """
 
     def __init__(self, graph: Graph, draw: int, seed: int, precision: DType) -> None:
@@ -47,7 +38,7 @@ class Jitter:
         self._salt = self._rng.uniform(1e3, 1e4)
 
     def __call__(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
-        # A coarser type rounds the operands of a discontinuous operator too.
+        # After a conversion to a coarser type, discontinuous operators get rounded operands too.
         if not (
             _rounds(node)
             or (
@@ -59,16 +50,19 @@ class Jitter:
             return kernel(arguments)
         rounded = list(map(self._is_rounded, node.inputs, arguments))
         results = kernel(
-            [self._move(a) if r else a for r, a in zip(rounded, arguments, strict=True)]
+            [self._perturb(a) if r else a for r, a in zip(rounded, arguments, strict=True)]
         )
         if any(rounded):
             self._rounded.update(node.outputs)
-        if node.op.op_type in _OFFSET_FORMULAS or Family.ACTIVATION is _foreign_family(node):
-            return [self._shift(item) if _is_float(item) else item for item in results]
+        if Trait.MAY_CANCEL in node.op.traits:
+            return [self._add_absolute_error(item) if _is_float(item) else item for item in results]
         return results
 
     def _is_rounded(self, value: Value | None, item: Any) -> bool:
-        """Masks, counts and positions are exact, and `(1 - mask) * -3.4e38` relies on it."""
+        """Whether an operand may carry a rounding error.
+
+        Weights, masks, counts and positions are exact, and `(1 - mask) * -3.4e38` relies on that.
+        """
         if value is None or not _is_float(item) or not item.size:
             return False
         if value.data is not None or value in self._weights:
@@ -82,35 +76,38 @@ class Jitter:
             return True
         return not np.all((x == np.rint(x)) & (np.abs(x) * float(self._info(item).eps) < 1))
 
-    def _move(self, item: Array) -> Array:
+    def _perturb(self, item: Array) -> Array:
         x, info = widen(item), self._info(item)
         draws = np.asarray(self._rng.random(x.shape, np.float32) * 2 - 1)
-        # Numbers that a mask has swamped are equal, and stay so under any rounding.
-        if (swamped := np.abs(x) * float(info.eps) >= 1).any():
-            draws[swamped] = np.sin(np.frexp(x[swamped].astype(float))[0] * self._salt**2)
+        # Masked scores are equal under any rounding, so perturb equal huge numbers equally.
+        if (huge := np.abs(x) * float(info.eps) >= 1).any():
+            draws[huge] = np.sin(np.frexp(x[huge].astype(float))[0] * self._salt**2)
         unit = np.abs(x) * float(info.eps) + float(info.smallest_subnormal) * (x != 0).astype(
             x.dtype
         )
-        moved = np.asarray(x + unit * draws * self._direction * self._amount(info), item.dtype)
+        moved = np.asarray(x + unit * draws * self._direction * self._ulps_for(info), item.dtype)
         return np.where(np.isfinite(moved), moved, item)
 
-    def _shift(self, item: Array) -> Array:
-        """Away from 0 and from 1, so that a logarithm of the result stays defined."""
+    def _add_absolute_error(self, item: Array) -> Array:
+        """Move each element away from 0 and from 1, so that its logarithm stays defined."""
         x, info = widen(item), self._info(item)
-        size = 2 * self._amount(info) * float(info.eps)
+        size = 2 * self._ulps_for(info) * float(info.eps)
         step = size * self._rng.uniform(0.5, 1, x.shape) * np.where(np.abs(x) < 0.5, 1, -1)
         return np.asarray(x + step * np.copysign(1, x), item.dtype)
 
     def _info(self, item: Array) -> Any:
         return ml_dtypes.finfo(coarsest(item.dtype, self._precision))
 
-    def _amount(self, info: Any) -> int:
-        """Half precision has too few digits to spare more than one."""
+    def _ulps_for(self, info: Any) -> int:
+        """16-bit floats are perturbed by only one rounding error, as they have so few digits."""
         return self._ulps if info.bits > 16 else 1
 
 
 class DoublePrecision:
-    """Calculates in float64. Each result keeps its type, and carries its exact form beside it."""
+    """Computes in float64.
+
+    Each result is cast back to its own type, and its float64 form is kept for the next node.
+    """
 
     def __init__(self) -> None:
         self._exact: dict[int, Array] = {}
@@ -124,7 +121,7 @@ class DoublePrecision:
                 results = kernel([self._widened(a) if _is_float(a) else a for a in arguments])
         except Error:  # The operator does not take float64.
             return kernel(arguments)
-        if overflows:  # Unlike the infinity of `1 / 0`, this one stands for an unknown number.
+        if overflows:  # The true value is unknown, so use NaN, which matches anything.
             results = [np.where(np.isinf(x), np.nan, x) if _is_float(x) else x for x in results]
         pairs = zip(node.outputs, results, strict=False)
         return [
@@ -142,26 +139,19 @@ class DoublePrecision:
 
 
 def _rounds(node: Node) -> bool:
-    return not (
-        node.op.family in _EXACT_FAMILIES
-        or Trait.DISCONTINUOUS in node.op.traits
-        or standard_name(node.op) in _EXACT
-        or node.op.runs_as_formula  # The nodes of its formula are moved.
-    )
-
-
-def _foreign_family(node: Node) -> Family | None:
-    return None if is_standard(type(node.op)) else node.op.family
+    """Whether `node` itself calculates. Nodes in its subgraphs or formula are jittered singly."""
+    return not (node.op.traits & _NOT_JITTERED or node.op.bodies or node.op.runs_as_formula)
 
 
 def _can_widen(node: Node, arguments: list[Any]) -> bool:
-    """A conversion rounds on purpose, and another domain's kernel may count on its types."""
+    """Conversions round on purpose, and kernels of other domains may rely on their types."""
     return (
         is_standard(type(node.op))
         and node.is_pure
-        and node.op.family not in (Family.CONTROL, Family.CONVERSION)
-        and not node.op.op_type.startswith(("Sequence", "Optional", "SplitToSequence", "QLinear"))
-        and all(each.size <= _MOST_WIDENED for each in arguments if _is_float(each))
+        and not (node.op.bodies or Trait.CONVERSION in node.op.traits)
+        and not node.op.quantized_operands(node)
+        and all(isinstance(v.type, TensorType) for v in (*node.inputs, *node.outputs) if v)
+        and all(each.size <= _MAX_WIDENED for each in arguments if _is_float(each))
     )
 
 

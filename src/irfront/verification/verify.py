@@ -1,6 +1,6 @@
-"""`verify`: runs two graphs on each trial, until one shows a mismatch."""
+"""`verify`: checks that two graphs compute the same outputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import Any
@@ -9,24 +9,21 @@ import numpy as np
 from attrs import evolve
 
 from irfront.errors import Error, RunError, quote
-from irfront.ir.dtypes import dtype_name
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node
 from irfront.verification.blame import Departure, departure_before, first_departure
-from irfront.verification.budget import TooCostly
-from irfront.verification.comparison import Difference, Tolerance, compare
-from irfront.verification.feeds.trials import pinned_symbols, trials_for
-from irfront.verification.findings import Findings
-from irfront.verification.interfaces import aligned
+from irfront.verification.cost import TooCostly
 from irfront.verification.judge import NOISE_MARGIN, Judge, Outcome, Verdict
-from irfront.verification.lockstep import Lockstep
-from irfront.verification.report import Report
+from irfront.verification.lockstep import Lockstep, SyncPoints
+from irfront.verification.pairing import GraphPair, Key
+from irfront.verification.report import Findings, Report
 from irfront.verification.rounding import Jitter
-from irfront.verification.trial import Trial
-from irfront.verification.twins import Key, Twins
+from irfront.verification.run import Run, Trial
+from irfront.verification.tolerance import Difference, Tolerance, compare
+from irfront.verification.trials import run_trials
 
-_BEYOND_ROUNDING = 30
-"""The severity from which a difference that reaches no output is worth a note."""
+_NOTEWORTHY_SEVERITY = 30
+"""An inner value whose error is this many times the tolerance gets a note."""
 
 
 def verify(
@@ -46,30 +43,25 @@ def verify(
     extreme and at many sizes; `dims` fixes some of those sizes.
     Floats agree if `|got - expected| <= atol + rtol * |expected|`. By default `rtol` follows the
     coarser element type and `atol` the magnitude of each tensor; all other elements must be equal.
-    With `quantization_steps=1`, each quantised value that both graphs name may be one step off,
+    With `quantization_steps=1`, each quantized value that both graphs name may be one step off,
     and both go on from equal values.
     """
     require_graphs(before, after)
     tolerance = Tolerance(rtol, atol)
     if not isinstance(quantization_steps, Integral) or quantization_steps < 0:
         raise Error(f"quantization_steps must be an integer >= 0, not {quantization_steps!r}")
-    if isinstance(feeds, Sequence) and not feeds:
-        raise RunError("the list of feeds is empty")
-    before, after, feeds, notes = aligned(before, after, feeds)
-    if problems := _interface_problems(before, after):
+    pair = GraphPair(before, after)
+    if problems := tuple(pair.interface_problems()):
         return Report(trials=(), error=np.inf, problems=problems)
-    twins, findings = Twins(before, after), Findings(before, after)
-    tolerance = evolve(tolerance, precision=twins.precision)
-    findings.notes += [*notes, *_interface_notes(twins, is_generated=feeds is None)]
-    for number, trial in enumerate(trials_for([before, after], feeds, dims=dims, seed=seed)):
-        try:
-            attempt = _Attempt(twins, trial, tolerance, quantization_steps)
-        except TooCostly:
-            continue
-        except RunError:
-            if number == 0 or not trial.is_generated:
-                raise
-            continue
+    points, findings = SyncPoints(pair), Findings(pair.before, pair.after)
+    tolerance = evolve(tolerance, precision=pair.precision)
+    findings.notes += pair.notes(generates_feeds=feeds is None)
+
+    def check(trial: Trial) -> _Attempt:
+        return _Attempt(points, trial, tolerance, quantization_steps)
+
+    attempts = run_trials(check, pair.graphs, pair.feeds_for(feeds), dims=dims, seed=seed)
+    for number, (trial, attempt) in enumerate(attempts):
         if attempt.problems and (excuse := attempt.excuse()):
             findings.notes.append(excuse)
             attempt = attempt.on_finite_feeds or attempt.dismissed()
@@ -77,37 +69,40 @@ def verify(
             error = attempt.verdict.error if attempt.verdict.wrong else np.inf
             return findings.mismatch(trial, attempt.judge, attempt.problems, error, attempt.blame())
         if number == 0:
-            findings.notes += attempt.stray_differences()
+            findings.notes += attempt.hidden_differences()
         run = attempt.lockstep
         visited = run.second.visited if run.second else ()
-        findings.add(trial, attempt.judge, attempt.verdict, visited=visited, error=run.adopted)
+        findings.add(
+            trial, attempt.judge, attempt.verdict, visited=visited, error=run.max_resync_error
+        )
     return findings.report()
 
 
 class _Attempt:
-    """Both graphs run on one trial, and the verdict."""
+    """The result of running both graphs on one trial."""
 
-    def __init__(self, twins: Twins, trial: Trial, tolerance: Tolerance, steps: int) -> None:
-        self._twins, self._trial, self._tolerance = twins, trial, tolerance
-        self.lockstep = run = Lockstep(twins, trial, tolerance, steps)
-        self.judge = Judge(twins.before, trial, tolerance, run=run.first, rerun=run.rerun_first)
-        self.verdict = Verdict.of_nothing(twins.before)
+    def __init__(self, points: SyncPoints, trial: Trial, tolerance: Tolerance, steps: int) -> None:
+        pair = points.pair
+        self._pair, self._trial, self._tolerance = pair, trial, tolerance
+        self.lockstep = run = Lockstep(points, trial, tolerance, steps)
+        self.judge = Judge(pair.before, trial, tolerance, run=run.first, rerun=run.rerun_first)
+        self.verdict = Verdict.of_nothing(pair.before)
         self.problems: tuple[str, ...] = ()
         if run.failure is None:
             self.verdict = self.judge(run.results)
-            if self.verdict.wrong and run.was_assisted and self._agree_unassisted():
-                self.verdict = Verdict.of_nothing(twins.before)
+            if self.verdict.wrong and run.was_resynced and self._agree_without_resync():
+                self.verdict = Verdict.of_nothing(pair.before)
             self.problems = self.verdict.problems
-        elif not self.judge.leaves_results_open():
+        elif not self.judge.is_undefined():
             self.problems = (f"the second graph fails: {run.failure}",)
         self.on_finite_feeds: _Attempt | None = None
-        """After a mismatch on a user's NaN or infinity, the same with numbers instead."""
+        """If the user's feeds hold NaN or infinity and fail: a retry with finite numbers."""
         if self.problems and not trial.is_finite and not trial.is_generated:
             with suppress(RunError, TooCostly):
-                self.on_finite_feeds = _Attempt(twins, trial.made_finite(), tolerance, steps)
+                self.on_finite_feeds = _Attempt(points, trial.made_finite(), tolerance, steps)
 
     def excuse(self) -> str:
-        """Why a mismatch is only worth a note, if it is."""
+        """The reason to report a mismatch only as a note, or an empty string."""
         finite = self.on_finite_feeds
         if not self._trial.is_finite and not (finite and finite.problems):
             return "the graphs differ where an input is NaN or infinite"
@@ -116,73 +111,56 @@ class _Attempt:
         return ""
 
     def dismissed(self) -> "_Attempt":
-        """This attempt as one that proves nothing."""
-        self.verdict, self.problems = Verdict.of_nothing(self._twins.before), ()
+        """Drop the problems, so that this attempt counts neither for nor against the graphs."""
+        self.verdict, self.problems = Verdict.of_nothing(self._pair.before), ()
         return self
 
     def blame(self) -> Departure | None:
-        """Where the results part. A value that jitter moves as far is not yet wrong."""
+        """The first wrong value, ignoring differences that rounding noise explains."""
         noise: dict[Key, float] = {}
         for draw in (0, 1):
             with suppress(RunError, TooCostly):
                 jitter = Jitter(
-                    self._twins.before, draw, self._trial.seed, self._tolerance.precision
+                    self._pair.before, draw, self._trial.seed, self._tolerance.precision
                 )
                 self.lockstep.rerun_first(jitter, noise)
         differences = {
             value: Difference(each.error)
-            if each.severity < NOISE_MARGIN * noise.get(self._twins.keys[value], 0)
+            if each.severity < NOISE_MARGIN * noise.get(self._pair.keys[value], 0)
             else each
             for value, each in self.lockstep.differences.items()
         }
         if self.verdict.wrong:
-            return first_departure(self._twins, differences, self.verdict.wrong)
+            return first_departure(self._pair, differences, self.verdict.wrong)
         node, error = self._failed_node(), self.lockstep.failure
-        return departure_before(self._twins, differences, node, str(error)) if node else None
+        return departure_before(self._pair, differences, node, str(error)) if node else None
 
     def _failed_node(self) -> Node | None:
-        """The node of the second graph that failed, or whose requirement the feeds break."""
+        """The node of the second graph that failed, or whose requirement the feeds violate."""
         if self.lockstep.second is not None:
             return self.lockstep.second.node
         run = None
         try:
-            lenient = evolve(self._twins.after, requirements=())
-            run = self._trial.adapted_to(lenient).start(lenient)
+            lenient = evolve(self._pair.after, requirements=())
+            run = Run(lenient, self._pair.trial_for_after(self._trial))
             run.finish()
         except (RunError, TooCostly):
             return run.node if run else None
         return None
 
-    def stray_differences(self) -> list[str]:
-        """A note on a value that differs although every output agrees."""
+    def hidden_differences(self) -> list[str]:
+        """A note on the first inner value that differs although every output agrees."""
         differences = self.lockstep.differences.items()
-        strays = [value for value, each in differences if each.severity > _BEYOND_ROUNDING]
-        if not strays or set(self.verdict.outcomes) != {Outcome.CLOSE} or not self._trial.is_finite:
+        hidden = [value for value, each in differences if each.severity > _NOTEWORTHY_SEVERITY]
+        if not hidden or set(self.verdict.outcomes) != {Outcome.CLOSE} or not self._trial.is_finite:
             return []
-        return [f"the graphs differ in {quote(strays[0].name)}, but no output shows it"]
+        return [f"the graphs differ in {quote(hidden[0].name)}, but no output shows it"]
 
-    def _agree_unassisted(self) -> bool:
-        """A mismatch has to show when each graph runs alone, or no user could reproduce it."""
+    def _agree_without_resync(self) -> bool:
+        """Whether the outputs agree when each graph runs alone, as a user would run it."""
         try:
-            results = self.lockstep.unassisted_results()
+            results = self.lockstep.results_without_resync()
         except (RunError, TooCostly):
             return False
         pairs = zip(self.judge.expected, results, strict=True)
-        return not any(compare(*pair, self._tolerance).problem for pair in pairs)
-
-
-def _interface_problems(before: Graph, after: Graph) -> tuple[str, ...]:
-    problems = []
-    if len(before.outputs) != len(after.outputs):
-        problems.append(f"the graphs have {len(before.outputs)} and {len(after.outputs)} outputs")
-    fed = {value.name for value in before.inputs} | after.defaults.keys()
-    extra = (value.name for value in after.inputs if value.name not in fed)
-    return (*problems, *(f"only the second graph has the input {quote(name)}" for name in extra))
-
-
-def _interface_notes(twins: Twins, *, is_generated: bool) -> Iterator[str]:
-    if is_generated and (pinned := pinned_symbols([twins.before, twins.after])):
-        yield f"the second graph fixes {', '.join(map(quote, pinned))}"
-    if twins.conversions:
-        pairs = (f"{dtype_name(new)} for {dtype_name(old)}" for old, new in twins.conversions)
-        yield f"the second graph has {', '.join(pairs)}, so the coarser type set the tolerance"
+        return not any(compare(*each, self._tolerance).problem for each in pairs)

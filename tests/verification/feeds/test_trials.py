@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import irfront
-from irfront.verification.feeds.trials import trials_for
+from irfront.verification.trials import trials_for
 from tests.support import ints, model, normal, run_ort
 
 BRANCHES = """y = If(c) <

@@ -6,9 +6,6 @@ from typing import NamedTuple
 from attrs import field, frozen
 
 from irfront.analysis.differences import Diff
-from irfront.analysis.statistics import Statistics
-from irfront.debugging.comparing import Comparison
-from irfront.debugging.tracing import Trace
 from irfront.display.costs import CostTable
 from irfront.display.results import change_text
 from irfront.display.values import format_range
@@ -19,6 +16,9 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.types import TensorType
 from irfront.passes.lowering.keep import Keep, KeptOps
+from irfront.verification.compare import Comparison
+from irfront.verification.statistics import Statistics
+from irfront.verification.trace import Trace
 
 _HEAT = ("#fff1c2", "#ffd580", "#ffab66", "#ff8070")
 _RED, _AMBER, _GREEN, _VIOLET = "#ff9c91", "#ffd580", "#a6e3b0", "#dda0ff"

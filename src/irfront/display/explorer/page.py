@@ -13,8 +13,6 @@ from string import Template
 from typing import Any
 
 from irfront.analysis.differences import Diff
-from irfront.debugging.comparing import Comparison
-from irfront.debugging.tracing import Trace
 from irfront.display import html_renderer
 from irfront.display.colours import COLOURS, GREY
 from irfront.display.explorer import colourings
@@ -31,6 +29,8 @@ from irfront.ir.node import Node, Value
 from irfront.ir.op import signature
 from irfront.onnx.files.overwriting import model_files
 from irfront.passes.lowering.keep import Keep
+from irfront.verification.compare import Comparison
+from irfront.verification.trace import Trace
 
 _FONT = re.compile(r' font-family="[^"<>]*"(?=[^<>]*>)')
 _THEMES = (

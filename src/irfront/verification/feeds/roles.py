@@ -1,4 +1,4 @@
-"""Works out from its name and its uses what an input stands for."""
+"""Infers what an input means (index, mask, length, scale) from its name and its uses."""
 
 import re
 from collections.abc import Iterator
@@ -6,33 +6,26 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from irfront import ops
-from irfront.ir.domain import is_a, standard_name
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import BOOL, is_float
 from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph, facts_of
 from irfront.ir.node import Node, Value
-from irfront.ir.traits import Trait
+from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.symbolic.dims import Size, is_static, product
 from irfront.symbolic.facts import using
-from irfront.verification.budget import cost_model
-from irfront.verification.comparison import is_float_tensor
-from irfront.verification.feeds.thresholds import scalar_of
+from irfront.verification.cost import cost_model
+from irfront.verification.masks import is_named_as_mask, is_used_as_mask
+from irfront.verification.tolerance import is_float_tensor
 
-_MASK = re.compile("mask", re.IGNORECASE)
 _LENGTH = re.compile(r"length|(^|_)lens?($|_)", re.IGNORECASE)
-_COPIES = frozenset("Cast Expand Gather Slice Split Tile Transpose".split())
-_LOOKUPS = (ops.Gather, ops.GatherElements, ops.GatherND)
-_SCALES = {"QuantizeLinear": 1, "DequantizeLinear": 1, "Resize": 2, "OneHot": 1}
-"""The position of a float operand that has to be positive and moderate."""
-_COUNTS = {"BitShift": 1, "Pow": 1, "Loop": 0, "CumSum": 1, "CumProd": 1, "Trilu": 1}
-"""The position of an operand that has to be small, although it sets no size."""
 _FEW = 4
 
 
 @frozen
 class Role:
-    """What the elements of an input have to be like."""
+    """What an input means, which restricts the numbers that make sense for it."""
 
     index_limits: tuple[Size, ...] = ()
     """The sizes of the axes that it indexes."""
@@ -43,7 +36,7 @@ class Role:
     is_scale: bool = False
     """Whether it is a factor or a divisor, for which 1 is the ordinary value."""
     is_table: bool = False
-    """Whether computed indices look its elements up."""
+    """Whether it is indexed by computed indices."""
     is_small: bool = False
     """Whether it has only a few elements, as a flag or a sample rate does."""
 
@@ -57,24 +50,27 @@ def role_of(graph: Graph, value: Value) -> Role:
     makers = cost_model(graph).data_dependent
     if is_float(value.dtype):
         is_parameter = (is_small and any(map(_sets_size_from_floats, makers))) or any(
-            _SCALES.get(standard_name(node.op)) == k for _, node, k in uses
+            node.op.input_role(k) is InputRole.SCALE for _, node, k in uses
         )
     else:
         is_parameter = any(
-            (node in makers and (k > 0 or is_small)) or _COUNTS.get(standard_name(node.op)) == k
+            (node in makers and (k > 0 or is_small))
+            or node.op.input_role(k) in (InputRole.COUNT, InputRole.AXES)
             for _, node, k in uses
         )
     divides = is_small and any(is_a(node.op, ops.Div) and k == 1 for _, node, k in uses)
     is_variance = any(is_a(node.op, ops.BatchNormalization) and k == 4 for _, node, k in uses)
     return Role(
-        index_limits=tuple(size for _, node, k in uses if k == 1 for size in _indexed_sizes(node)),
+        index_limits=tuple(
+            size for _, node, k in uses if k == 1 for size in node.op.index_bounds(node)
+        ),
         is_mask=value.shape != ()
-        and bool(_MASK.search(value.name) or any(_makes_bias(*use) for use in uses)),
+        and (is_named_as_mask(value) or any(is_used_as_mask(*use) for use in uses)),
         is_length=bool(_LENGTH.search(value.name)),
         is_parameter=value.dtype != BOOL and is_parameter,
         is_scale=is_float(value.dtype) and (is_parameter or divides or is_variance),
         is_table=any(
-            k == 0 and is_a(node.op, *_LOOKUPS) and node.inputs[1].known is None
+            node.op.input_role(k) is InputRole.TABLE and node.inputs[1].known is None
             for _, node, k in uses
         ),
         is_small=is_small,
@@ -90,15 +86,21 @@ def _uses(graph: Graph, source: Value) -> Iterator[tuple[Graph, Node, int]]:
                 yield graph, node, position
                 for inner, formal in _formals(graph, node, position):
                     yield from _uses(inner, formal)
-            name = standard_name(node.op)
-            copies = name in _COPIES or Trait.RESHAPE in node.op.traits
-            if name == "Concat" or (copies and node.inputs[0] is value):
+            if _copies(node, value):
                 reached += [out for out in node.outputs if out and out not in seen]
                 seen.update(node.outputs)
 
 
+def _copies(node: Node, value: Value) -> bool:
+    """Whether `node` passes on the elements of `value`, moved around or in another type."""
+    if is_a(node.op, ops.Cast) or Trait.RESHAPE in node.op.traits:
+        return node.inputs[0] is value
+    copied = node.op.copied_inputs(node) if Trait.MOVEMENT in node.op.traits else ()
+    return value in map(node.input, copied)
+
+
 def _formals(graph: Graph, node: Node, position: int) -> Iterator[tuple[Graph, Value]]:
-    """The inputs of subgraphs, or of a composite's formula, that stand for an operand."""
+    """The inputs of the node's subgraphs or formula that receive the operand at `position`."""
     if node.op.is_composite and not is_float_tensor(node.inputs[position]):
         with using(facts_of(graph)):
             formula = expansion(node)
@@ -111,28 +113,5 @@ def _formals(graph: Graph, node: Node, position: int) -> Iterator[tuple[Graph, V
 
 
 def _sets_size_from_floats(node: Node) -> bool:
-    """A duration does; a count of non-zero elements is bounded, and a reshape adds none."""
-    return is_a(node.op, ops.Range, ops.Resize, ops.ConstantOfShape, ops.Expand, ops.Tile)
-
-
-def _makes_bias(graph: Graph, node: Node, position: int) -> bool:
-    """Whether an operand is the mask in `(1 - mask) * -10000` or `(mask - 1) * 10000`."""
-    if not is_a(node.op, ops.Sub) or scalar_of(node.inputs[1 - position]) != 1:
-        return False
-    products = (user for user in graph.users(node.outputs[0]) if is_a(user.op, ops.Mul))
-    return any(abs(scalar_of(value) or 0) >= 1e3 for user in products for value in user.inputs)
-
-
-def _indexed_sizes(node: Node) -> tuple[Size, ...]:
-    """The sizes that the second input of `node` must stay below, if it holds indices."""
-    data, op = node.inputs[0], node.op
-    if data is None or not isinstance(data.type, TensorType) or data.shape is None:
-        return ()
-    if is_a(op, ops.Gather, ops.GatherElements, ops.ScatterElements):
-        return (data.shape[op.axis],)
-    if is_a(op, ops.GatherND, ops.ScatterND):
-        first, depth = getattr(op, "batch_dims", 0), (node.inputs[1].shape or (None,))[-1]
-        return tuple(data.shape[first : first + depth]) if isinstance(depth, int) else ()
-    if is_a(op, ops.NegativeLogLikelihoodLoss, ops.SoftmaxCrossEntropyLoss):
-        return (data.shape[1],)
-    return ()
+    """Whether a float, such as a duration, could make the result of `node` arbitrarily large."""
+    return InputRole.SIZE in node.op.input_roles.values()

@@ -1,11 +1,13 @@
-"""Draws feeds of given sizes in a given style: indices in range, plausible masks and lengths."""
+"""Draws the numbers of generated feeds: valid indices, plausible masks, and hard floats."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
+from attrs import evolve, field, frozen
 
 from irfront.errors import Error, quote
 from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, DType, is_integer
@@ -14,16 +16,134 @@ from irfront.ir.node import Value
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from irfront.ops.kernels.allocation import require_room
 from irfront.symbolic.dims import evaluate, symbols_of
-from irfront.verification.comparison import is_conversion
 from irfront.verification.feeds.roles import Role, role_of
-from irfront.verification.feeds.styles import Padding, Style
 from irfront.verification.feeds.thresholds import thresholds
+from irfront.verification.tolerance import is_conversion
+
+Floats: TypeAlias = Callable[[np.random.Generator, tuple[int, ...], Any], Array]
+"""Draws an array of the given shape, for the float type with the given `finfo`."""
+Integers: TypeAlias = Literal[
+    "small", "positive", "zero", "edges", "medium", "large", "wide", "repeated"
+]
+Padding: TypeAlias = Literal["right", "none", "left", "holes", "empty row"]
+
+
+def normal(scale: float = 1) -> Floats:
+    """A normal distribution, with `scale` limited to what the element type can hold."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> Array:
+        bounded = min(max(scale, 16 * float(info.smallest_normal)), float(info.max) / 32)
+        return rng.standard_normal(shape) * bounded
+
+    return draw
+
+
+def uniform(low: float, high: float) -> Floats:
+    """A uniform distribution."""
+    return lambda rng, shape, _: rng.uniform(low, high, shape)
+
+
+def chosen_from(points: Sequence[float]) -> Floats:
+    """Those of `points` that the type can hold, each about equally often."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> Array:
+        held = [x for x in points if not np.inf > abs(x) > float(info.max)] or [0]
+        return rng.permutation(np.resize(rng.permutation(held), math.prod(shape))).reshape(shape)
+
+    return draw
+
+
+def _offset(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> Array:
+    """Numbers far from 0 with a small spread, which expose catastrophic cancellation."""
+    return rng.normal(float(info.eps) ** -0.5, 1, shape)
+
+
+def _sparse(rng: np.random.Generator, shape: tuple[int, ...], _: Any) -> Array:
+    """Half of the elements are zero, and so is the first row."""
+    x = np.asarray(rng.standard_normal(shape) * (rng.random(shape) < 0.5))
+    if x.ndim > 1 and x.size > x.shape[-1]:
+        x.flat[: x.shape[-1]] = 0
+    return x
+
+
+def _any_magnitude(rng: np.random.Generator, shape: tuple[int, ...], _: Any) -> Array:
+    return np.asarray(rng.choice([-1, 1], shape) * 10 ** rng.uniform(-3, 3, shape))
+
+
+@frozen
+class Style:
+    """The distribution for each kind of input in one trial."""
+
+    floats: Floats = field(factory=normal)
+    integers: Integers = "small"
+    padding: Padding = "right"
+    is_extreme: bool = False
+    is_positive: bool = False
+    """Whether to take the absolute value of floats."""
+    share: float = 1
+    """The probability that an input uses this style rather than the ordinary one."""
+
+
+ORDINARY = (
+    Style(),
+    Style(normal(0.1)),
+    Style(uniform(0.1, 1), "positive", "none"),
+    Style(uniform(0.1, 1), "zero", "none"),
+    Style(uniform(1, 3), "positive", "none"),
+)
+"""The styles to try for the first trial. Later ones test less, but more graphs accept them."""
+
+
+def hard_styles(base: Style, limits: Sequence[float], ties: Sequence[float]) -> Iterator[Style]:
+    """Extreme variations of an ordinary style, starting with those that expose the most faults."""
+    hard = evolve(base, is_extreme=True)
+    yield evolve(hard, floats=normal(10), integers="edges", padding="holes")
+    yield evolve(hard, floats=normal(1e-3), integers="wide", padding="left")
+    yield evolve(hard, padding="empty row", integers="repeated")
+    yield evolve(hard, floats=normal(300), integers="medium")
+    yield evolve(base, padding="holes")
+    yield evolve(base, padding="left")
+    if ties:
+        yield evolve(hard, floats=chosen_from(ties))
+    yield evolve(hard, floats=chosen_from([0]), integers="zero")
+    yield evolve(hard, floats=_offset, padding="none")
+    yield evolve(hard, floats=chosen_from([k / 2 for k in range(-6, 7)]), integers="edges")
+    for group in _by_magnitude(limits):
+        factors = (1, 1, 1, -1, 0.5, 0.999, 1.001, 2, -2)
+        yield evolve(hard, floats=chosen_from([x * f for x in group for f in factors]))
+    yield evolve(hard, floats=normal(1e-6), integers="medium")
+    yield evolve(hard, floats=uniform(-400, -100))
+    yield evolve(hard, floats=uniform(1000, 4000))
+    yield evolve(hard, floats=_sparse, integers="repeated")
+    yield evolve(hard, floats=_any_magnitude, integers="large")
+    yield evolve(hard, floats=normal(1e-9))
+    yield evolve(hard, floats=normal(1e6))
+    yield evolve(hard, integers="wide")
+    for floats in (chosen_from([0]), normal(1e-4), normal(100)):
+        yield evolve(hard, floats=floats, integers="wide", share=0.5)
+
+
+def nonfinite(base: Style) -> Style:
+    """NaN and both infinities among ordinary numbers."""
+    points = [np.nan, np.inf, -np.inf, *np.linspace(-2, 2, 9)]
+    return evolve(base, floats=chosen_from(points), is_extreme=True)
+
+
+def _by_magnitude(limits: Sequence[float]) -> list[list[float]]:
+    """Group numbers by order of magnitude, since in one trial large ones would hide small ones."""
+
+    def magnitude(x: float) -> int:
+        return round(math.log10(abs(x)) / 2) if x else 0
+
+    groups = [list(group) for _, group in groupby(sorted(limits, key=magnitude), magnitude)]
+    return [group for group in groups if any(group)]
+
 
 _WORDS = ("a", "b", "the cat", "1", "Monday")
 
 
 class Sampler:
-    """Draws feeds for the first of `graphs`, with numbers that the types of the others can hold."""
+    """Draws feeds for the first of `graphs`, with numbers that fit the last one's types too."""
 
     def __init__(self, graphs: Sequence[Graph], seed: int) -> None:
         self.rng = np.random.default_rng(abs(seed))
@@ -32,7 +152,7 @@ class Sampler:
         self._other_types = {value.name: value.type for value in graphs[-1].inputs}
 
     def draw(self, value: Value, sizes: Mapping[str, int], style: Style, base: Style) -> Any:
-        """A feed for `value`. It follows `base` if it must be ordinary, and else `style`."""
+        """A feed for `value` in `style`, or in the ordinary `base` if its role demands that."""
         role = self.roles[value]
         if role.is_parameter or self.rng.random() >= style.share:
             style = base
@@ -92,7 +212,7 @@ class Sampler:
                 if style.padding == "empty row":
                     lengths.flat[-1:] = 0
                 return lengths
-            if style.padding == "empty row" and len(shape) > 1:  # It may be a mask after all.
+            if style.padding == "empty row" and len(shape) > 1:  # It may be a mask.
                 return _mask(rng, shape, style.padding)
             return self._integers(shape, dtype, style)
         if role.is_scale and not style.is_extreme:
@@ -103,7 +223,7 @@ class Sampler:
         return real + 1j * style.floats(rng, shape, info) if dtype in COMPLEX else real
 
     def _integers(self, shape: tuple[int, ...], dtype: DType, style: Style) -> Array:
-        """Integers that nothing restricts. Most styles leave out 0, which a divisor cannot be."""
+        """Integers with no known role. Most styles avoid 0, in case they are divisors."""
         rng, info = self.rng, ml_dtypes.iinfo(dtype)
         low, high = int(info.min), int(info.max)
         signs = rng.choice([-1, 1], shape) if low else np.ones(shape, int)
@@ -117,7 +237,7 @@ class Sampler:
                 points = [x for x in sorted(near | {*range(-2, 4)}) if low <= x <= high]
                 return rng.choice(points, shape)
             case "wide" | "large" | "medium" if info.bits > 8:
-                # Two wide ones can be added, many large ones, and two medium ones multiplied.
+                # Leave room to add two wide numbers, add many large ones or multiply two medium.
                 spare = {
                     "wide": 2 * bool(low),
                     "large": 7,
@@ -153,7 +273,7 @@ def _indices(
 
 
 def _mask(rng: np.random.Generator, shape: tuple[int, ...], padding: Padding) -> Array:
-    """True for what counts. Of several rows, the first is whole."""
+    """A padding mask, true for the real tokens. If there are several rows, the first is full."""
     *rows, width = shape or (1,)
     if padding == "none" or not math.prod(shape):
         return np.ones(shape, bool)

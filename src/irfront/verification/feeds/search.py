@@ -1,52 +1,133 @@
-"""Searches for ordinary feeds that a graph runs on, and for those that reach its other branches."""
+"""Searches for ordinary feeds that a graph runs on, and for feeds that reach each branch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from itertools import chain, product
-from typing import Any
+from itertools import chain, combinations, islice, product
+from typing import Any, TypeAlias
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from irfront import ops
 from irfront.errors import Error, RunError, printable, quote
-from irfront.ir.dtypes import Array, is_integer
+from irfront.ir.domain import is_a
+from irfront.ir.dtypes import BOOL, INTEGERS, NUMBERS, Array, is_integer
 from irfront.ir.graph import Graph, nodes_needed_for
-from irfront.ir.node import Node
+from irfront.ir.node import Node, Value
+from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, symbols_in
-from irfront.symbolic.dims import symbols_of
+from irfront.symbolic.dims import Dim, Size, symbols_of
 from irfront.symbolic.facts import Requirement
 from irfront.symbolic.search import find_sizes
-from irfront.verification.budget import Budget, TooCostly, cost_model
-from irfront.verification.comparison import is_inexact, magnitudes
-from irfront.verification.feeds.sampler import Sampler
-from irfront.verification.feeds.scenarios import (
-    Requirements,
-    Scenario,
-    branch_requirements,
-    control_choices,
-    has_branches,
-    hidden_relations,
-    size_choices,
-)
+from irfront.verification.cost import Budget, TooCostly, cost_model
+from irfront.verification.feeds.roles import Role
+from irfront.verification.feeds.sampler import ORDINARY, Sampler, Style
 from irfront.verification.feeds.sizes import SizeProposals, Sizes
-from irfront.verification.feeds.styles import ORDINARY, Style
-from irfront.verification.runs import Feeds, needed_nodes
-from irfront.verification.trial import Trial
+from irfront.verification.run import Feeds, Run, Trial, needed_nodes
+from irfront.verification.tolerance import fits, is_inexact, magnitudes
 
+Requirements: TypeAlias = tuple[Requirement, ...]
+
+_MAX_RELATIONS = 4
+_MAX_VALUES = 8
 _CHEAP, _AFFORDABLE = 0.003, 0.6
-"""The costs of a run beyond which smaller sizes are preferred, for small and for large graphs."""
-_EXPLOSION = 12
-"""How many times its estimate a run may cost before it is given up."""
-_LAST_RESORT = 60.0
+"""Prefer smaller sizes if a run costs more than this, for a small and for a large graph."""
+_MAX_OVERRUN = 12
+"""A run is stopped once it costs this many times its estimate."""
+_LAST_RESORT_LIMIT = 60.0
 _SEARCH_BUDGET = 10.0
 _RANDOM_SCENARIOS = 64
 _ORDINARY_MAGNITUDE = 1e4
 
 
 @frozen
+class Scenario:
+    """The conditions that lead a run down one path. Trials vary sizes and numbers within them."""
+
+    requirements: Requirements = ()
+    """Requirements on the sizes, in addition to the graph's own."""
+    controls: Mapping[str, Any] = field(factory=dict)
+    """Fixed feeds for the small inputs that select branches."""
+    style: Style = ORDINARY[0]
+    """Ordinary numbers that the graph accepts."""
+
+    def joined(self, other: "Scenario") -> "Scenario":
+        """The requirements and controls of both."""
+        controls = {**self.controls, **other.controls}
+        return Scenario((*self.requirements, *other.requirements), controls, self.style)
+
+
+def _guessed_relations(
+    graph: Graph, roles: Mapping[Value, Role], batches: Set[str]
+) -> list[Requirements]:
+    """Guesses at the length of a mask or table that no type rule constrains, likeliest first.
+
+    For example, a decoder's mask must cover the past and the new tokens. The graph does not state
+    that; it just fails with an index out of range.
+    """
+    values = (value for node in graph.find(ops.Range) for value in node.outputs)
+    counted = [
+        size for value in values for size in value.shape or () if _is_input_size(size, graph)
+    ]
+    lengths = [Dim(symbol) for symbol in graph.symbols if symbol not in batches]
+    likely, possible = list[Requirements](), list[Requirements]()
+    for value, role in roles.items():
+        length = value.shape[-1] if (role.is_mask or role.is_table) and value.shape else None
+        if not isinstance(length, Dim) or not length.name:
+            continue
+        sums = (a + b for a, b in islice(combinations(lengths, 2), 32))
+        for size in dict.fromkeys((*counted, *sums, *lengths[:2])):
+            if length.name not in symbols_of(size):
+                is_likely = size in counted and len(symbols_of(size)) > 1
+                (likely if is_likely else possible).append((Requirement(length, "==", size),))
+    return [*likely[:_MAX_RELATIONS], (), *possible[:_MAX_RELATIONS]]
+
+
+def _branch_requirements(graph: Graph) -> Requirements:
+    """What subgraphs require of the sizes of the graph's inputs."""
+    bodies = (body for node in graph.walk() for body in node.op.bodies.values())
+    needs = (need for body in bodies for need in body.constraints)
+    return tuple(dict.fromkeys(n for n in needs if n.symbols and n.symbols <= set(graph.symbols)))
+
+
+def _size_choices(graphs: Sequence[Graph]) -> Iterator[list[Scenario]]:
+    """For each comparison of two sizes, the scenarios where they are equal, less and greater."""
+    nodes = (node for graph in graphs for node in graph.walk())
+    comparing = (node for node in nodes if Trait.COMPARISON in node.op.traits)
+    compared = (n.inputs for n in comparing if len(n.inputs) == 2 and n.outputs[0].dtype == BOOL)
+    sides = (zip(a.as_sizes() or (), b.as_sizes() or (), strict=False) for a, b in compared)
+    for a, b in dict.fromkeys(pair for pairs in sides for pair in pairs):
+        if _is_input_size(a - b, graphs[0]) and all(isinstance(x, Dim) or x >= 0 for x in (a, b)):
+            ways = Requirement(a, "==", b), Requirement(a + 1, "<=", b), Requirement(b + 1, "<=", a)
+            yield [Scenario((way,)) for way in ways]
+
+
+def _control_choices(value: Value, thresholds: Sequence[float]) -> list[Scenario]:
+    """A scenario for each value of a small input that may select another branch."""
+    numbers: Sequence[float] = ()
+    if value.dtype == BOOL:
+        numbers = (0, 1)
+    elif value.dtype in NUMBERS and (thresholds or value.dtype in INTEGERS):
+        nearest = thresholds[:_MAX_VALUES]
+        numbers = [*nearest, *(x + step for step in (1, -1) for x in nearest), 0, 1]
+        numbers = [x for x in dict.fromkeys(numbers) if fits(np.array(x), value.dtype)]
+    shape: Any = value.shape
+    return [Scenario(controls={value.name: np.full(shape, x).astype(value.dtype)}) for x in numbers]
+
+
+def _has_branches(graph: Graph) -> bool:
+    """Whether some feeds may leave nodes of `graph` unused."""
+    return any(is_a(node.op, ops.If, ops.Loop) for node in graph.walk())
+
+
+def _is_input_size(size: Size, graph: Graph) -> bool:
+    """Whether `size` varies, and only with the sizes of the inputs."""
+    return isinstance(size, Dim) and size.symbols <= set(graph.symbols)
+
+
+@frozen
 class Probe:
-    """Ordinary feeds that the graph has run on."""
+    """Ordinary feeds that the graph has run on successfully, and what that run showed."""
 
     scenario: Scenario
     sizes: Sizes
@@ -58,7 +139,7 @@ class Probe:
 
 
 class FeedSearch:
-    """Finds feeds for the first of `graphs`, with the sizes in `dims` and the feeds in `given`."""
+    """Finds feeds for the first of `graphs`, keeping the sizes `dims` and the feeds `given`."""
 
     def __init__(self, graphs: Sequence[Graph], dims: Sizes, given: Feeds, seed: int) -> None:
         self.graphs, self.graph = graphs, graphs[0]
@@ -67,22 +148,22 @@ class FeedSearch:
         self._dims, self._given, self._seed = dims, given, seed
         self._failure: tuple[Node | None, Exception] | None = None
         self._too_costly: list[tuple[Scenario, Sizes]] = []
-        self._branch_needs = branch_requirements(self.graph)
+        self._branch_needs = _branch_requirements(self.graph)
         limits = (size for role in self.sampler.roles.values() for size in role.index_limits)
         free = set(self.graph.symbols) - dims.keys()
         self._index_needs = [
             Requirement(1, "<=", size) for size in limits if frozenset() < symbols_of(size) <= free
         ]
-        """No index is valid for an empty axis."""
+        """An axis that an input indexes must not be empty."""
         self._fitted: dict[Any, Sizes | None] = {}
         self._choices: list[list[Scenario]] = []
-        if any(map(has_branches, graphs)):
+        if any(map(_has_branches, graphs)):
             shared = {value.name for value in graphs[-1].inputs} - given.keys()
             small = (v for v, role in self.sampler.roles.items() if role.is_small)
             controls = (
-                control_choices(v, self.sampler.thresholds) for v in small if v.name in shared
+                _control_choices(v, self.sampler.thresholds) for v in small if v.name in shared
             )
-            self._choices = [each for each in chain(controls, size_choices(graphs)) if each]
+            self._choices = [each for each in chain(controls, _size_choices(graphs)) if each]
 
     def fit(self, wished: Sizes, requirements: Requirements) -> Sizes | None:
         """Sizes near the `wished` ones that the graph allows, and that meet `requirements`."""
@@ -103,9 +184,9 @@ class FeedSearch:
         return drawn | fixed
 
     def first(self) -> Probe:
-        """The most ordinary feeds, with plausible results if some give those."""
+        """The first ordinary feeds that give plausible results, or else the best ones found."""
         found: list[Probe] = []
-        relations = hidden_relations(self.graph, self.sampler.roles, self.proposals.batches)
+        relations = _guessed_relations(self.graph, self.sampler.roles, self.proposals.batches)
         for style in ORDINARY:
             starts = (Scenario(relation, style=style) for relation in relations)
             variants = [Scenario(), *chain(*self._choices)]
@@ -115,18 +196,18 @@ class FeedSearch:
                 break
         if not found and self._too_costly:
             cheapest = min(self._too_costly, key=lambda each: cost_model(self.graph).at(each[1]))
-            found += filter(None, [self._run(*cheapest, _LAST_RESORT)])
+            found += filter(None, [self._run(*cheapest, _LAST_RESORT_LIMIT)])
         if not found:
-            raise self._refusal()
+            raise self._no_feeds_error()
         return max(found, key=lambda probe: probe.plausibility)
 
     def others(self, first: Probe) -> Iterator[Probe]:
-        """Feeds that each run some node that the earlier ones did not."""
+        """More feeds, each of which reaches a node that no earlier feeds did."""
         if not self._choices and not self._branch_needs:
             return
         missing = {node for graph in self.graphs for node in needed_nodes(graph)} - first.visited
         rng = self.sampler.rng
-        relation = tuple(r for r in first.scenario.requirements if not self._steers(r))
+        relation = tuple(r for r in first.scenario.requirements if not self._selects_branch(r))
         start = evolve(first.scenario, requirements=relation)
         picks = [[each] for each in chain([Scenario()], *self._choices)]
         for _ in range(_RANDOM_SCENARIOS * (len(self._choices) > 1)):
@@ -142,19 +223,19 @@ class FeedSearch:
                 start = evolve(start, controls=probe.scenario.controls)
                 yield probe
 
-    def _steers(self, requirement: Requirement) -> bool:
+    def _selects_branch(self, requirement: Requirement) -> bool:
         chosen = (r for choice in self._choices for each in choice for r in each.requirements)
         return requirement in chain(chosen, self._branch_needs)
 
     def _probe(self, scenario: Scenario) -> Probe | None:
-        """Run a scenario at the first sizes that work, if need be with what branches require."""
+        """Run a scenario at the first sizes that work, adding what branches require if needed."""
         tried = []
         for requirements in self._with_branch_needs(scenario.requirements):
             for sizes in self._ordinary_sizes(requirements):
                 if sizes in tried or self.budget.spent > _SEARCH_BUDGET:
                     continue
                 tried.append(sizes)
-                limit = _EXPLOSION * cost_model(self.graph).at(sizes) + 0.05
+                limit = _MAX_OVERRUN * cost_model(self.graph).at(sizes) + 0.05
                 if probe := self._run(evolve(scenario, requirements=requirements), sizes, limit):
                     return probe
         return None
@@ -171,11 +252,11 @@ class FeedSearch:
     def _ordinary_sizes(self, requirements: Requirements) -> Iterator[Sizes]:
         proposals, cost = self.proposals, cost_model(self.graph).at
         single = {**proposals.small, **dict.fromkeys(proposals.batches, 1)}
-        ladder = proposals.moderate, proposals.modest, proposals.small, single, proposals.ones
+        candidates = proposals.moderate, proposals.modest, proposals.small, single, proposals.ones
         least = cost(self.fit(proposals.ones, requirements) or proposals.ones)
         affordable = min(_CHEAP + 6 * least, _AFFORDABLE + 1.5 * least)
         costly = []
-        for wish in (*ladder, proposals.large):
+        for wish in (*candidates, proposals.large):
             if (sizes := self.fit(wish, requirements)) is not None:
                 if cost(sizes) <= affordable:
                     yield sizes
@@ -187,7 +268,7 @@ class FeedSearch:
         feeds = self.draw(scenario, sizes, scenario.style)
         trial, run = Trial(feeds, self._seed, limit=limit, budget=self.budget), None
         try:
-            run = trial.start(self.graph)
+            run = Run(self.graph, trial)
             outputs = run.finish()
         except TooCostly as error:
             self._too_costly.append((scenario, sizes))
@@ -197,11 +278,11 @@ class FeedSearch:
             if run is None or run.node is None or not isinstance(run.node.op, ops.Opaque):
                 self._failure = self._failure or (run.node if run else None, error)
                 return None
-            outputs = []  # No feeds can make it run, and these are as good as any.
+            outputs = []  # An opaque node fails on any feeds, so accept these.
         visited = set(run.visited)
-        for other in filter(has_branches, self.graphs[1:]):
+        for other in filter(_has_branches, self.graphs[1:]):
             with suppress(RunError, TooCostly):
-                run_of_other = trial.adapted_to(other).start(other)
+                run_of_other = Run(other, trial.adapted_to(other))
                 try:
                     run_of_other.finish()
                 finally:
@@ -212,7 +293,7 @@ class FeedSearch:
         shares = (_plausibility(x) for x in outputs if is_inexact(x))
         return Probe(scenario, sizes, feeds, run.cost, frozenset(visited), min(shares, default=1))
 
-    def _refusal(self) -> Error:
+    def _no_feeds_error(self) -> Error:
         advice = "Give sizes with --shape or --dim (`dims`), or values with --feed (`feeds`)"
         inputs = [value for value in self.graph.inputs if value.name not in self.graph.defaults]
         if self._failure is None:
@@ -228,7 +309,7 @@ class FeedSearch:
             )
             read = {value for each in ancestors for value in each.inputs}
             suspects = [value for value in inputs if value in read] or inputs
-            # Floats are seldom refused.
+            # List integer inputs first: they are the likelier cause.
             suspects.sort(
                 key=lambda v: not (isinstance(v.type, TensorType) and is_integer(v.dtype))
             )

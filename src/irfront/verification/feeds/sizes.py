@@ -11,19 +11,19 @@ from irfront.symbolic.dims import Dim, Size, symbols_of
 
 Sizes: TypeAlias = Mapping[str, int]
 
-_MOST_GROUPS = 4
-_MOST_CONSTANTS = 6
+_MAX_GROUPS = 4
+_MAX_CONSTANTS = 6
 _LARGEST_CONSTANT = 2**17
 
 
 class SizeProposals:
-    """Sizes for the first of `graphs`. They may still break its requirements."""
+    """Candidate sizes for the first of `graphs`. The caller fits them to its requirements."""
 
     def __init__(self, graphs: Sequence[Graph]) -> None:
         graph = graphs[0]
         shapes = (tuple(sizes_in(value.type)) for value in graph.inputs)
         self.batches = {s for shape in shapes if len(shape) > 1 for s in symbols_of(shape[0])}
-        """The symbols on the first of several axes."""
+        """The likely batch sizes: symbols on the first axis of an input of rank 2 or more."""
         self._groups = _equal_symbols(graph)
         self._graphs = graphs
         self.moderate = self._spread((2, 3, 4), range(37, 51, 2))
@@ -33,10 +33,10 @@ class SizeProposals:
         self.large = self._spread((1,), (256,))
 
     def variations(self) -> Iterator[list[Sizes]]:
-        """Lists of alternatives, with the most telling lists first.
+        """Lists of alternative sizes, starting with the lists most likely to expose a fault.
 
-        Each list starts with sizes for all symbols at once. The rest are for when that is too
-        costly or cannot run, and change only one symbol each.
+        The first entry of a list changes all symbols at once. The others change one symbol each,
+        and are fallbacks in case the first is too costly or invalid.
         """
         yield [self.ones]
         yield [self._spread((4, 6), (16, 24, 32, 40)), self._spread((2,), (8,))]
@@ -47,7 +47,7 @@ class SizeProposals:
         first, last = _integers(self._graphs[0]), _integers(self._graphs[-1])
         needs = (need for graph in self._graphs for need in graph.requirements)
         bounds = {side for r in needs for side in (r.left, r.right) if isinstance(side, int)}
-        # What only one graph has is likely to be a limit or a tile size of the rewrite.
+        # A constant that only one graph has is probably a limit or tile size of the rewrite.
         yield from map(self._all_or_each, (*_around(first ^ last), *_around(bounds)))
         yield from map(self._all_or_each, (8, 2, 64, 256, 19, *_around(first & last), 1030, 4100))
         yield [self._spread((9, 12), (12, 20, 9, 15))]
@@ -55,7 +55,7 @@ class SizeProposals:
             yield from ([sizes] for sizes in self._each(size, self.small) if len(self._groups) > 1)
 
     def _spread(self, for_batches: Iterable[int], for_others: Iterable[int]) -> Sizes:
-        """Unequal sizes where they may be unequal, so that axes that are mixed up show."""
+        """Give different symbols different sizes where possible, to expose swapped axes."""
         batch, other = cycle(for_batches), cycle(for_others)
         sizes: dict[str, int] = {}
         for group in self._groups:
@@ -66,8 +66,9 @@ class SizeProposals:
         return [dict.fromkeys(self.ones, size), *self._each(size, self._spread((1,), (3, 4, 5)))]
 
     def _each(self, size: int, others: Sizes) -> Iterator[Sizes]:
+        """For each group of symbols, `others` with that group set to `size`."""
         groups = self._groups
-        if len(groups) > _MOST_GROUPS:
+        if len(groups) > _MAX_GROUPS:
             batches = [group for group in groups if not self.batches.isdisjoint(group)]
             rest = [group for group in groups if self.batches.isdisjoint(group)]
             groups = [list(chain(*part)) for part in (batches, rest[:1], rest[1:-1], rest[-1:])]
@@ -75,7 +76,7 @@ class SizeProposals:
 
 
 def _equal_symbols(graph: Graph) -> list[list[str]]:
-    """The symbols in groups that have to be equal, or to broadcast with each other."""
+    """Group the symbols that must be equal or broadcast with each other."""
     group_of = {symbol: [symbol] for symbol in graph.symbols}
     for each in graph.requirements:
         if each.relation != "<=" and _is_plain(each.left) and _is_plain(each.right):
@@ -92,9 +93,9 @@ def _is_plain(size: Size) -> bool:
 
 
 def _around(numbers: Iterable[int]) -> list[int]:
-    """The largest few that can be sizes, each with its neighbours."""
+    """The largest few `numbers` that could be sizes, each with the numbers next to it."""
     largest = sorted((n for n in numbers if 2 < n <= _LARGEST_CONSTANT), reverse=True)
-    return [n + step for n in largest[:_MOST_CONSTANTS] for step in (0, 1, -1)]
+    return [n + step for n in largest[:_MAX_CONSTANTS] for step in (0, 1, -1)]
 
 
 def _integers(graph: Graph) -> set[int]:

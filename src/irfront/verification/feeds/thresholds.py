@@ -1,4 +1,4 @@
-"""Finds the numbers at which a graph changes its behaviour: clips, comparisons and quantisers."""
+"""Finds the input numbers at which a graph changes behavior, so that feeds can aim at them."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,33 +6,29 @@ import ml_dtypes
 import numpy as np
 
 from irfront import ops
-from irfront.ir.domain import is_a, standard_name
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import NUMBERS, is_integer
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
 
-COMPARISONS = frozenset("Equal Greater GreaterOrEqual Less LessOrEqual".split())
-_LIMITS = COMPARISONS | {"Clip", "Max", "Min", "Mod"}
-_ROUNDINGS = frozenset({"Ceil", "Floor", "Round"})
-_ATTRIBUTES = {"ThresholdedRelu": "alpha", "Shrink": "lambd", "Binarizer": "threshold"}
-_MOST_PER_CONSTANT = 8
+_MAX_PER_CONSTANT = 8
 _LARGEST = 1e15
-"""Beyond this, a bound stands for "no bound", and squares of it would overflow."""
+"""A larger bound just means "unbounded", and its square would overflow."""
 _HALVES = (0.5, -0.5, 1.5, -1.5, 2.5, -2.5, 4.5, -4.5)
 
 
 def thresholds(graphs: Iterable[Graph]) -> list[float]:
-    """The inputs at which some node is at a limit, if only scaling and shifting come between."""
+    """The input numbers that put a node such as Clip or Less exactly at its threshold."""
     found = (x for graph in graphs for node in graph.walk() for x in _limits(node))
     return [x for x in dict.fromkeys(found) if x == 0 or 1 / _LARGEST <= abs(x) <= _LARGEST]
 
 
 def ties(graphs: Iterable[Graph]) -> list[float]:
-    """The inputs at which a quantiser or a rounding is at a tie, or saturates.
+    """The input numbers at which a quantizer or a rounding operator hits a tie or saturates.
 
-    Only the first few nodes count, since feeds cannot aim at those deep inside a network.
+    Only the first few are returned, since feeds cannot aim at nodes deep inside a network.
     """
     found = (x for graph in graphs for node in graph.walk() for x in _ties(node))
     return [x for x in dict.fromkeys(found) if abs(x) <= _LARGEST][:128]
@@ -45,17 +41,16 @@ def scalar_of(value: Value | None) -> float | None:
 
 
 def _limits(node: Node) -> Iterator[float]:
-    name = standard_name(node.op) or node.op.op_type
     variables = [v for v in node.inputs if v and v.known is None and v.contents is None]
-    if name in _LIMITS and variables:
-        bounds = [number for value in node.inputs for number in _numbers(value)]
+    bounds = list(node.op.discontinuities())
+    if Trait.COMPARISON in node.op.traits:
+        bounds += [number for value in node.inputs for number in _numbers(value)]
+    if variables and bounds:
         yield from _traced_back(variables[0], bounds)
-    elif name in _ATTRIBUTES and Trait.DISCONTINUOUS in node.op.traits and variables:
-        yield from _traced_back(variables[0], [getattr(node.op, _ATTRIBUTES[name])])
 
 
 def _ties(node: Node) -> Iterator[float]:
-    if standard_name(node.op) in _ROUNDINGS:
+    if Trait.ROUNDING in node.op.traits:
         yield from _traced_back(node.inputs[0], [*_HALVES, 1, -1, 2, -3, 2**23 + 1, 3e9, -3e9])
     elif is_a(node.op, ops.QuantizeLinear) and is_integer(dtype := node.outputs[0].dtype):
         span = 2.0 ** ml_dtypes.iinfo(dtype).bits
@@ -63,24 +58,24 @@ def _ties(node: Node) -> Iterator[float]:
         for scale in map(np.float32, filter(None, _numbers(node.inputs[1]))):
             with np.errstate(all="ignore"):
                 points = [(k, np.float32(k) * scale) for k in (*_HALVES, *ends)]
-                # Where multiplying by the reciprocal misses the tie, either result is fair.
+                # Keep only ties that are exact both by division and by the reciprocal.
                 exact = [float(x) for k, x in points if x / scale == k == x * (1 / scale)]
             yield from _traced_back(node.inputs[0], [*exact, *(float(x) for _, x in points[-2:])])
 
 
 def _traced_back(value: Value, points: list[float]) -> list[float]:
-    """What has to go into a chain of arithmetic with constants, for `points` to come out."""
+    """Undo the scaling and shifting before `value`: the inputs that make it equal `points`."""
     while (node := value.producer) is not None and node.inputs and node.inputs[0] is not None:
-        name, constant = standard_name(node.op), scalar_of(node.input(1))
-        if name in ("Add", "Mul") and constant is None:
+        op, constant = node.op, scalar_of(node.input(1))
+        if is_a(op, ops.Add, ops.Mul) and constant is None:
             value, constant = node.inputs[1], scalar_of(node.inputs[0])
         else:
             value = node.inputs[0]
-        if name in ("Add", "Sub") and constant is not None:
-            points = [x - constant if name == "Add" else x + constant for x in points]
-        elif name in ("Mul", "Div") and constant:
-            points = [x / constant if name == "Mul" else x * constant for x in points]
-        elif name != "Cast" and Trait.RESHAPE not in node.op.traits:
+        if is_a(op, ops.Add, ops.Sub) and constant is not None:
+            points = [x - constant if is_a(op, ops.Add) else x + constant for x in points]
+        elif is_a(op, ops.Mul, ops.Div) and constant:
+            points = [x / constant if is_a(op, ops.Mul) else x * constant for x in points]
+        elif not is_a(op, ops.Cast) and Trait.RESHAPE not in node.op.traits:
             break
     return points
 
@@ -94,4 +89,4 @@ def _numbers(value: Value | None) -> list[float]:
         elements = value.data.peek() if value.data is not None and is_vector else np.zeros(0)
     else:
         elements = value.known
-    return list(dict.fromkeys(elements.astype(float).flat[:64].tolist()))[:_MOST_PER_CONSTANT]
+    return list(dict.fromkeys(elements.astype(float).flat[:64].tolist()))[:_MAX_PER_CONSTANT]

@@ -1,31 +1,31 @@
-"""`trace`: one run, of which statistics are kept."""
+"""`trace`: runs a graph and collects statistics of its values."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from attrs import field, frozen
 
-from irfront import ops
-from irfront.analysis.statistics import Statistics, merged, statistics
-from irfront.debugging.observation import Items, observed_run
 from irfront.displayable import Result
 from irfront.errors import UnknownNameError
-from irfront.ir.domain import is_a
 from irfront.ir.dtypes import is_float
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.types import SequenceType, TensorType
-from irfront.verification.feeds.trials import sample_feeds
+from irfront.verification.masks import is_constant_mask
+from irfront.verification.run import Event, Run, Trial
+from irfront.verification.statistics import Statistics, merged, statistics
+from irfront.verification.trials import run_trials
 
 
 @frozen(eq=False, repr=False, kw_only=True)
 class Trace(Result, Mapping[str, Statistics]):
-    """The `Statistics` of each input, weight and computed value of one run, by name and in order.
+    """The `Statistics` of each input, weight and computed value, by name and in the order of the
+    run.
 
-    A value in a loop has those of all iterations together.
+    The statistics of a value cover all sets of feeds and all iterations of a loop.
     """
 
     graph: Graph
@@ -87,18 +87,26 @@ class Trace(Result, Mapping[str, Statistics]):
         return f"<Trace: {len(self):,} values{cause[:200]}>"
 
 
-def trace(graph: Graph, feeds: Mapping[str, Any] | None = None, *, seed: int = 0) -> Trace:
-    """Run `graph` once, subgraphs included, and keep statistics in place of the tensors.
+def trace(
+    graph: Graph,
+    feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    *,
+    seed: int = 0,
+    dims: Mapping[str, int] | None = None,
+) -> Trace:
+    """Run `graph` and keep statistics of every value, including those in subgraphs.
 
-    Without `feeds`, it runs on `sample_feeds(graph, seed=seed)`.
+    It runs once on each set of `feeds`. Inputs without a feed get ordinary seeded ones, as from
+    `sample_feeds`; `dims` fixes some of their sizes.
     """
     require_graphs(graph)
     tracer = _Tracer()
-    feeds = sample_feeds(graph, seed=seed) if feeds is None else feeds
-    for _ in observed_run(graph, feeds, tracer.observe, seed):
-        pass
-    for weight in graph.constants:
-        tracer.weight(weight)
+
+    def check(trial: Trial) -> None:
+        Run(graph, trial, observe=tracer.observe).finish()
+
+    list(run_trials(check, [graph], feeds, dims=dims, seed=seed, vary=False))
+    tracer.record_unread_weights(graph)
     node, inputs = tracer.from_finite or tracer.from_infinite or (None, {})
     return Trace(
         graph=graph,
@@ -112,6 +120,8 @@ def trace(graph: Graph, feeds: Mapping[str, Any] | None = None, *, seed: int = 0
 
 
 class _Tracer:
+    """The observer that collects statistics, and follows NaN and infinity to their source."""
+
     def __init__(self) -> None:
         self.values: dict[str, Value] = {}
         self.totals: dict[str, Statistics] = {}
@@ -121,58 +131,52 @@ class _Tracer:
         self.from_infinite: tuple[Node, dict[str, Any]] | None = None
         self._latest: dict[Value, Statistics] = {}
 
-    def observe(self, node: Node | None, items: Items, seconds: float) -> None:
-        if node is None:
-            for value, item in items.items():
-                self._record(value, item)
-            return
-        self.times[node] += seconds
-        for value in filter(None, node.inputs):
-            if value.data is not None and value not in self._latest:
-                self._record(value, items[value])
-        for value in filter(None, node.outputs):
-            if self._record(value, items[value]).nonfinite:
-                self._find_source(value, node, items)
+    def observe(self, event: Event) -> None:
+        node = event.node
+        if node is not None:
+            self.times[node] += event.seconds
+            for value, item in zip(node.inputs, event.arguments, strict=True):
+                if value and value.data is not None and value not in self._latest:
+                    self._record(value, item)
+        for value, item in event.results.items():
+            if self._record(value, item).nonfinite and node is not None:
+                self._find_source(value, node, event.arguments)
 
-    def weight(self, value: Value) -> None:
-        """Record a weight that no node of this run has read."""
-        if value.data is not None and value not in self._latest:
-            self._record(value, value.data.peek())
+    def record_unread_weights(self, graph: Graph) -> None:
+        """Record the constants and defaults that no node read, such as those of another branch."""
+        defaults = {v: graph.defaults[v.name] for v in graph.inputs if v.name in graph.defaults}
+        for value in (*graph.constants, *defaults):
+            if value not in self._latest and (data := defaults.get(value, value).data):
+                self._record(value, data.peek())
 
     def _record(self, value: Value, item: Any) -> Statistics:
         parts = item if isinstance(item, list) else [item]
         arrays = (each for each in parts if isinstance(each, np.ndarray))
         found = self._latest[value] = reduce(merged, map(statistics, arrays), Statistics())
-        # A subgraph's input has the name of the outer value that it reads, which is counted.
+        # Skip a subgraph input that only captures the outer value of the same name.
         if self.values.setdefault(value.name, value) is value:
             self.totals[value.name] = merged(self.totals.get(value.name, Statistics()), found)
             if found.nonfinite and value.producer is None:
                 self.sources.setdefault(value.name, value)
         return found
 
-    def _find_source(self, value: Value, node: Node, items: Items) -> None:
+    def _find_source(self, value: Value, node: Node, arguments: Sequence[Any]) -> None:
         results = (result for body in node.op.bodies.values() for result in body.outputs)
         operands = [v for v in (*results, *node.inputs) if v in self._latest]
         with_nan = [v for v in operands if self._latest[v].nans]
         infinite = [v for v in operands if self._latest[v].infinities]
         makes_nan = bool(self._latest[value].nans and not with_nan)
-        # An infinite constant is a mask, so a NaN after it begins where it is made.
-        overflowed = [v for v in infinite if not _is_mask(self.sources.get(v.name, v))]
+        # A mask is not at fault for a later NaN; the node that makes the NaN is.
+        overflowed = [v for v in infinite if not is_constant_mask(self.sources.get(v.name, v))]
         causes = with_nan or overflowed or ([] if makes_nan else infinite)
         source = self.sources.get(causes[0].name, causes[0]) if causes else value
         self.sources.setdefault(value.name, source)
-        if not (self.from_finite or with_nan or _is_mask(value)):
-            case = node, {v.name: items[v] for v in node.inputs if v is not None}
+        if not (self.from_finite or with_nan or is_constant_mask(value)):
+            case = node, {v.name: item for v, item in zip(node.inputs, arguments, strict=True) if v}
             if not infinite:
                 self.from_finite = case
             elif makes_nan and not self.from_infinite:
                 self.from_infinite = case
-
-
-def _is_mask(value: Value) -> bool:
-    """Whether an infinity in `value` was written on purpose."""
-    node = value.producer
-    return value.data is not None or (node is not None and is_a(node.op, ops.ConstantOfShape))
 
 
 def _holds_floats(value: Value) -> bool:

@@ -10,9 +10,9 @@ import irfront
 import irfront.onnx.backend
 from examples.c_backend import Executable
 from irfront import Builder, TensorType, ops
-from irfront.debugging.isolation import IsolatedBackend
-from tests.debugging.faults import FAULTS, miscompiles, onnxruntime
+from irfront.verification.backend.isolation import IsolatedBackend
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
+from tests.verification.faults import FAULTS, miscompiles, onnxruntime
 
 LEAKY = FAULTS["relu leaks"].backend
 
@@ -190,7 +190,7 @@ def test_what_is_no_backend_is_an_error():
 )
 def test_in_a_child_process_a_crash_or_a_hang_is_a_finding(name, seconds, nodes, problem):
     graph = irfront.load(model(f"(float[1] x) => (float[1] y) {{ {nodes} }}"))
-    with closing(IsolatedBackend(f"tests.debugging.faults:{name}", seconds)) as backend:
+    with closing(IsolatedBackend(f"tests.verification.faults:{name}", seconds)) as backend:
         report = irfront.verify_backend(graph, backend)
     assert problem in report.problems[0]
     assert op_types(report.reproducer.graph) == ["Relu"]

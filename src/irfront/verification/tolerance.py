@@ -1,4 +1,4 @@
-"""Compares two run-time values element by element, within a tolerance."""
+"""Measures the error between two results, and decides whether it is within the tolerance."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -26,6 +26,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Value
 from irfront.ir.types import TensorType
+from irfront.verification.masks import MIN_MASK, masked_in_both
 
 _RTOL: dict[DType, float] = {
     FLOAT64: 1e-9,
@@ -37,24 +38,23 @@ _RTOL: dict[DType, float] = {
 }
 _SAMPLE_SIZE = 4096
 _OUTLIER_RATIO = 1e3
-_LEAST_MASK = 1e9
-_SHORTEST_SLICE = 8
-_LEAST_SHARE = 0.02
-"""No part of a tensor counts as smaller than this share of the whole."""
+_MIN_SLICE = 8
+_MIN_SHARE = 0.02
+"""A row or channel's magnitude counts as at least this fraction of the whole tensor's."""
 
 
 @frozen
 class Tolerance:
     """Elements agree if `|got - expected| <= atol + rtol * |expected|`. Only floats may differ.
 
-    By default `rtol` follows the element type, and `atol` is `rtol` times the typical magnitude
-    in the tensor, since a sum that comes out near zero is no more exact than its terms.
+    By default `rtol` depends on the element type. `atol` is `rtol` times the tensor's typical
+    magnitude, because a sum that comes out near zero still carries the errors of its terms.
     """
 
     rtol: float | None = None
     atol: float | None = None
     precision: DType = FLOAT64
-    """A float type that the results went through, if it may be coarser than their own."""
+    """The coarsest float type used on the way to the results."""
 
     def __attrs_post_init__(self) -> None:
         if not all(x is None or (isinstance(x, Real) and x >= 0) for x in (self.rtol, self.atol)):
@@ -62,11 +62,11 @@ class Tolerance:
 
     @property
     def is_default(self) -> bool:
-        """Whether the user left both numbers open."""
+        """Whether the user gave neither `rtol` nor `atol`."""
         return self.rtol is None and self.atol is None
 
     def allowance(self, expected: Array, got: Array, errors: Array) -> Array | float:
-        """The largest error that each element may have, or less where that already suffices."""
+        """The error allowed for each element, or a cheaper lower bound if all `errors` meet it."""
         if not is_inexact(expected):
             return 0.0
         rtol = self.rtol
@@ -74,7 +74,7 @@ class Tolerance:
             rtol = _RTOL[coarsest(expected.dtype, got.dtype, self.precision)]
         atol: Array | float | None = self.atol
         if atol is None:
-            least = rtol * _LEAST_SHARE * typical_magnitude(expected)
+            least = rtol * _MIN_SHARE * typical_magnitude(expected)
             if errors.max(initial=0) <= least:
                 return least
             atol = rtol * local_magnitudes(expected)
@@ -95,7 +95,7 @@ class Difference:
 
 
 def is_inexact(item: object) -> bool:
-    """Whether `item` is a tensor in which rounding errors are to be expected."""
+    """Whether `item` is an array of floats of 16 bits or more, or of complex numbers."""
     return isinstance(item, np.ndarray) and item.dtype in _RTOL
 
 
@@ -110,12 +110,12 @@ def coarsest(*dtypes: DType) -> DType:
 
 
 def is_conversion(one: DType, other: DType) -> bool:
-    """Whether these are two types for the same numbers: both floats, or int64 and int32."""
+    """Whether the types differ only in width: two float types, or int64 and int32."""
     return one != other and ({one, other} <= FLOATS or {one, other} <= INDICES)
 
 
 def fits(numbers: Array, dtype: DType) -> bool:
-    """Whether `dtype` reaches all of `numbers`. A float type holds NaN and infinity too."""
+    """Whether all `numbers` are within the range of `dtype`. NaN and infinity fit a float type."""
     wide = numbers.astype(float)
     if is_float(dtype):
         return not np.any(np.isfinite(wide) & (np.abs(wide) > float(ml_dtypes.finfo(dtype).max)))
@@ -124,7 +124,7 @@ def fits(numbers: Array, dtype: DType) -> bool:
 
 
 def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference:
-    """The difference of two run-time values. Where `expected` is NaN, `got` is free."""
+    """The difference between two results, each a tensor, sequence, map or `None`."""
     pairs = paired_tensors(expected, got)
     if pairs is None:
         return mismatch_in_form(expected, got)
@@ -133,7 +133,7 @@ def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference:
 
 
 def worst(differences: list[Difference]) -> Difference:
-    """The largest of several differences; one with a problem goes before any without."""
+    """The difference with the largest error, preferring those that have a problem."""
     return max(differences, key=lambda d: (bool(d.problem), d.error), default=Difference())
 
 
@@ -153,32 +153,43 @@ def paired_tensors(expected: Any, got: Any) -> list[tuple[Array, Array]] | None:
 
 
 def mismatch_in_form(expected: Any, got: Any) -> Difference:
-    """The difference of two values whose elements cannot be paired."""
+    """The difference between two results of different type, shape or structure."""
     return Difference(np.inf, f"expected {_describe(expected)}, but got {_describe(got)}", np.inf)
 
 
-def errors_between(expected: Array, got: Array) -> Array:
-    """The absolute error of each element: 0 where `expected` is NaN, infinite where `got` is."""
+def absolute_errors(expected: Array, got: Array) -> Array:
+    """`|got - expected|`. Equal infinities and two NaNs give 0; a single NaN gives infinity."""
     if expected.dtype == STRING:
         return np.where(expected != got, np.inf, 0)
     if not is_inexact(expected):
-        # Large integers that differ can be the same float.
+        # Two large integers may differ and still round to the same float.
         distances = np.abs(expected.astype(float) - got.astype(float))
         errors: Array = np.where(distances == 0, expected != got, distances)
     else:
         errors = np.asarray(np.abs(widen(expected) - widen(got)))
-        if got.itemsize < expected.itemsize:
-            errors[_is_saturated_mask(expected, got)] = 0
     if np.isfinite(errors.max(initial=0)):
         return errors
-    is_free = (expected != expected) | (expected == got)
-    return np.where(is_free, 0, np.where(np.isnan(errors), np.inf, errors))
+    is_same = (expected == got) | ((expected != expected) & (got != got))
+    return np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def errors_between(expected: Array, got: Array) -> Array:
+    """The absolute errors that count towards a verdict.
+
+    Any result is allowed where `expected` is NaN, and a narrower type may clamp a mask.
+    """
+    errors = absolute_errors(expected, got)
+    if is_inexact(expected) and got.itemsize < expected.itemsize:
+        errors[masked_in_both(expected, widen(got), float(ml_dtypes.finfo(got.dtype).max))] = 0
+    if not np.isfinite(errors.max(initial=0)):
+        errors[expected != expected] = 0
+    return errors
 
 
 def summarize(
     expected: Array, got: Array, errors: Array, wrong: Array, severity: float = np.inf
 ) -> Difference:
-    """The difference of two tensors whose `wrong` elements are known."""
+    """Describe the difference between two tensors, given which elements are `wrong`."""
     if not wrong.any():
         return Difference(float(errors.max(initial=0)))
     index = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), errors.shape)
@@ -198,10 +209,10 @@ def magnitudes(tensor: Array) -> Array:
 
 
 def typical_magnitude(tensor: Array) -> float:
-    """The root mean square, leaving out zeros and such outliers as the -1e9 of attention masks."""
+    """The root mean square, ignoring zeros and huge outliers such as masks."""
     sample = magnitudes(tensor.flat[:: max(1, tensor.size // _SAMPLE_SIZE) | 1])
-    if (largest := sample.max(initial=0)) >= _OUTLIER_RATIO:
-        # A mask may fill nearly all of a tensor. If the rest is far smaller, that is the signal.
+    if (largest := sample.max(initial=0)) >= MIN_MASK:
+        # A mask may fill most of the tensor. If the rest is far smaller, measure only the rest.
         rest = magnitudes(tensor)
         rest = rest[rest < largest / 10]
         if rest.size and rest.max() <= largest / 100:
@@ -209,7 +220,7 @@ def typical_magnitude(tensor: Array) -> float:
     sample = sample[sample > 0]
     if sample.size == 0:
         return 0.0
-    # Only large numbers can be outliers, so that many tiny ones do not pull the result down.
+    # Never treat numbers below the ratio as outliers, however many tiny ones there are.
     low = np.partition(sample, sample.size // 10)[sample.size // 10]
     sample = sample[sample <= _OUTLIER_RATIO * max(low, 1)]
     unit = sample.max()
@@ -217,15 +228,15 @@ def typical_magnitude(tensor: Array) -> float:
 
 
 def local_magnitudes(tensor: Array) -> Array:
-    """The typical magnitude around each element: less in a row or channel of small numbers."""
+    """The typical magnitude for each element, reduced in rows or channels of small numbers."""
     whole = typical_magnitude(tensor)
     squares = np.square(magnitudes(tensor) / (whole or 1))
     shares = np.ones(())
     for axis, size in enumerate(tensor.shape):
-        if size > 1 and tensor.size >= size * _SHORTEST_SLICE:
+        if size > 1 and tensor.size >= size * _MIN_SLICE:
             others = tuple(other for other in range(tensor.ndim) if other != axis)
             shares = np.minimum(shares, np.sqrt(squares.mean(others, keepdims=True)))
-    return np.asarray(whole * np.maximum(shares, _LEAST_SHARE))
+    return np.asarray(whole * np.maximum(shares, _MIN_SHARE))
 
 
 def _compare_tensors(expected: Array, got: Array, tolerance: Tolerance) -> Difference:
@@ -240,15 +251,8 @@ def _compare_tensors(expected: Array, got: Array, tolerance: Tolerance) -> Diffe
     return summarize(expected, got, errors, wrong, float(severity))
 
 
-def _is_saturated_mask(expected: Array, got: Array) -> Array:
-    """A mask such as -3.4e38 means "as low as can be", which a narrower type says in its way."""
-    limit = float(ml_dtypes.finfo(got.dtype).max)
-    is_mask = np.abs(expected) >= max(limit, _LEAST_MASK)
-    return np.asarray(is_mask & (widen(got) * np.sign(expected) >= 0.99 * limit))
-
-
 def _as_tensor(item: Any) -> Any:
-    """The values of a map are Python objects, and its floats are float32 in ONNX's operators."""
+    """A map's value as an array. ONNX's operators put float32 in maps."""
     if isinstance(item, str | int | float):
         return np.asarray(item, {str: STRING, float: FLOAT32}.get(type(item)))
     return np.asarray(item) if isinstance(item, np.generic) else item

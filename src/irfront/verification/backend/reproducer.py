@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
-from irfront.errors import printable
+from irfront.errors import printable, quote
 from irfront.interpreter import run
 from irfront.ir.graph import Graph
 from irfront.ir.printer import format_node
@@ -21,11 +21,14 @@ class Reproducer:
     """The fewest nodes and the smallest inputs found on which a backend still fails."""
 
     graph: Graph
-    """Its nodes keep their names and origins. It has no other weights, and no metadata."""
+    """Its nodes and values keep their names. It has no doc strings or metadata."""
     feeds: Mapping[str, Any]
-    """What those nodes read in the whole model's run, cut down to smaller sizes."""
+    """The feeds on which the backend fails."""
     problem: str
     """What the backend does wrong on this case."""
+    private: tuple[str, ...] = ()
+    """The names of the weights, feeds and attributes that still hold the original numbers, because
+    seeded ones did not show the fault. If it is empty, the case holds only seeded numbers."""
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.onnx` and `test_data_set_0/`, with the interpreter's outputs."""
@@ -37,7 +40,13 @@ class Reproducer:
         lines = [f"The smallest failing case has {len(nodes):,} node{'s' * (len(nodes) != 1)}"]
         for node in nodes[:_LISTED]:
             lines += [f"{node.label}, {node.origin}", f"  {format_node(node)}"]
-        return "\n  ".join([*lines, *map(printable, self.problem.splitlines())])
+        lines += map(printable, self.problem.splitlines())
+        if not self.private:
+            return "\n  ".join([*lines, "It holds seeded numbers, not your weights or feeds"])
+        names = ", ".join(map(quote, self.private[:_LISTED]))
+        more = f" and {len(self.private) - _LISTED:,} more" if self.private[_LISTED:] else ""
+        held = f"It holds your own numbers in {names}{more}: seeded ones did not show the fault"
+        return "\n  ".join([*lines, held])
 
     def __repr__(self) -> str:
         return f"<Reproducer: {', '.join(node.label for node in self.graph.nodes)[:200]}>"

@@ -8,25 +8,27 @@ from typing import Any
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront.debugging.backends import Backend, BackendFailure, Executable, guarded
-from irfront.debugging.pieces import Piece, jump_results
-from irfront.debugging.shrinking import Failure, is_random, shrink, testable_nodes
 from irfront.errors import RunError
 from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.node import Node, Value
-from irfront.verification.budget import TooCostly
-from irfront.verification.comparison import Difference, Tolerance
-from irfront.verification.discontinuities import quantized_values
-from irfront.verification.feeds.trials import trials_for
-from irfront.verification.findings import Findings
+from irfront.verification.backend.adapter import Backend, BackendFailure, Executable, guarded
+from irfront.verification.backend.anonymize import anonymize
+from irfront.verification.backend.shrink import (
+    Failure,
+    Piece,
+    discontinuous_results,
+    is_random,
+    shrink,
+    testable_nodes,
+)
+from irfront.verification.discontinuities import MAX_FLIPS, quantized_values
 from irfront.verification.judge import Judge, Outcome, Verdict
-from irfront.verification.report import Report
-from irfront.verification.reproducer import Reproducer
-from irfront.verification.trial import Trial
+from irfront.verification.report import Findings, Report
+from irfront.verification.run import Trial
+from irfront.verification.tolerance import Difference, Tolerance
+from irfront.verification.trials import run_trials
 
 _WRONG_RESULT = "wrong result"
-_MOST_FLIPS = 0.01
-"""The share of quantised elements that another order of rounding may put one step off."""
 
 
 def verify_backend(
@@ -43,31 +45,34 @@ def verify_backend(
 
     `backend(graph)` returns a function from a dict of feeds to the list of results; an
     `onnx.backend` module will do too. After a wrong result or an exception, `report.reproducer`
-    is the smallest case found that still fails.
+    is the smallest case found that still fails, with seeded numbers where those fail too.
     """
     require_graphs(graph)
     tolerance, compile_graph = Tolerance(rtol, atol), guarded(backend)
-    findings, check = Findings(graph), _ModelCheck(graph, compile_graph, tolerance)
-    for number, trial in enumerate(trials_for([graph], feeds, dims=dims, seed=seed)):
+    findings, model = Findings(graph), _ModelCheck(graph, compile_graph, tolerance)
+
+    def check(trial: Trial) -> tuple[Judge, _Result] | None:
         if trial.is_generated and not trial.is_finite:
-            continue  # Backends are free to treat NaN and infinite inputs as they like.
-        try:
-            judge = Judge(graph, trial, tolerance)
-            result = check(judge, trial)
-        except (RunError, TooCostly):
-            if number == 0 or not trial.is_generated:
-                raise
+            return None  # Backends may treat NaN and infinite inputs as they like.
+        judge = Judge(graph, trial, tolerance)
+        return judge, model(judge, trial)
+
+    for trial, checked in run_trials(check, [graph], feeds, dims=dims, seed=seed):
+        if checked is None:
             continue
+        judge, result = checked
         if result.problems:
             report = findings.mismatch(trial, judge, result.problems, result.error)
             return _with_reproducer(report, graph, trial, result.kind, compile_graph, tolerance)
         findings.add(trial, judge, result.verdict)
     report = findings.report()
-    return evolve(report, unchecked=(*check.random_nodes, *report.unchecked))
+    return evolve(report, unchecked=(*model.random_nodes, *report.unchecked))
 
 
 @frozen
 class _Result:
+    """The outcome of one backend call: a verdict on its results, or else its failure."""
+
     verdict: Verdict
     failure: BackendFailure | None = None
 
@@ -99,24 +104,26 @@ class _Compiled:
         try:
             results = self._executable(feeds)
         except BackendFailure as failure:
-            is_excused = failure.kind != "hang" and judge.leaves_results_open()
+            is_excused = failure.kind != "hang" and judge.is_undefined()
             return _Result(Verdict.of_nothing(self._graph), None if is_excused else failure)
         items = zip(self._graph.outputs, judge.expected, results, strict=True)
         return _Result(judge([self._without_flips(*each) for each in items]))
 
     def _without_flips(self, value: Value, expected: Any, got: Any) -> Any:
+        """`got`, corrected if only a few quantized elements are one step off."""
         if value not in self._codes or not isinstance(got, np.ndarray):
             return got
         if (got.dtype, got.shape) != (expected.dtype, expected.shape):
             return got
         flips = np.abs(got.astype(np.int32) - expected.astype(np.int32)) == 1
-        return np.where(flips, expected, got) if flips.sum() <= _MOST_FLIPS * flips.size else got
+        return np.where(flips, expected, got) if flips.sum() <= MAX_FLIPS * flips.size else got
 
 
 class _ModelCheck:
-    """Runs the whole graph, and where that cannot decide, its layers on their true inputs.
+    """Checks the whole graph and, if the outputs are not close, each layer on its own.
 
-    The layers lie between the discontinuous nodes, and are all compiled as one graph.
+    A layer is the part between discontinuous nodes. It is fed the interpreter's values, so that one
+    flipped rounding cannot spread. All layers are compiled together as one graph.
     """
 
     def __init__(self, graph: Graph, backend: Backend, tolerance: Tolerance) -> None:
@@ -124,7 +131,7 @@ class _ModelCheck:
         self._nodes = testable_nodes(graph)
         needed = nodes_needed_for(graph.outputs, graph.nodes)
         self.random_nodes: list[Node] = list(filter(is_random, needed))
-        self._cuts = jump_results(self._nodes)
+        self._cuts = discontinuous_results(self._nodes)
         self._whole = _Compiled(graph, backend)
         self._layers: tuple[Piece, _Compiled] | None = None
 
@@ -163,7 +170,7 @@ def _with_reproducer(
         except RunError:
             return None
         result = _Compiled(piece, backend)(judge, feeds)
-        # Another exception is another fault. A wrong shape, though, may have caused this one.
+        # A different exception is a different fault, but a wrong result may be this one's cause.
         if not result.problems or result.kind not in (kind, _WRONG_RESULT):
             return None
         problem = "\n".join(result.problems)
@@ -173,5 +180,7 @@ def _with_reproducer(
         return evolve(report, reproducer=reproducer)
     note = "no part of the graph fails when it runs alone, so the fault needs the whole graph"
     whole = Piece(graph, testable_nodes(graph), (), trial, is_static=False)
-    whole_case = Reproducer(whole.graph, whole.feeds, "\n".join(report.problems))
+    # This copy does not show the fault even with the user's numbers, so replace them all.
+    problem = "the backend failed on the original graph, but not on this copy"
+    whole_case = anonymize(whole.graph, whole.feeds, problem, lambda *_: problem)
     return evolve(report, reproducer=whole_case, notes=(*report.notes, note))

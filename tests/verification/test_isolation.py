@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 
 import irfront
-from irfront.debugging.backends import BackendFailure
-from irfront.debugging.isolation import IsolatedBackend
+from irfront.verification.backend.adapter import BackendFailure
+from irfront.verification.backend.isolation import IsolatedBackend
 from tests.support import CNN
 
 DIES_WITH_A_COPY = """

@@ -33,7 +33,7 @@ _PER_MAC = 0.04e-9
 
 
 class TooCostly(Exception):
-    """A run on generated feeds was given up, since its data made it far too large."""
+    """A run on generated feeds was stopped because it exceeded its cost limit."""
 
 
 @define
@@ -44,11 +44,11 @@ class Budget:
 
 
 class CostModel:
-    """The cost of one run of a graph, as a function of its symbols. Each body counts once."""
+    """The estimated cost of one run, as a function of the sizes. Each subgraph counts once."""
 
     def __init__(self, graph: Graph) -> None:
         self._terms: dict[tuple[Size, ...], float] = defaultdict(float)
-        """What each product of sizes is multiplied by."""
+        """The cost as a polynomial: the coefficient of each product of sizes."""
         for value in graph.inputs:
             self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
         with using(facts_of(graph)):
@@ -56,7 +56,7 @@ class CostModel:
                 self._add(node)
         self._symbols = {s for sizes in self._terms for size in sizes for s in symbols_of(size)}
         self.data_dependent = frozenset(filter(_makes_sizes, graph.walk()))
-        """The nodes whose operands' elements decide the size of a result."""
+        """The nodes whose result has a size that depends on data, as with NonZero."""
 
     def at(self, sizes: Mapping[str, int]) -> float:
         """The cost at these sizes. A symbol that is not given counts as 1."""
@@ -88,7 +88,7 @@ cost_model = per_graph(CostModel)
 
 
 def predicted_cost(node: Node, arguments: Sequence[Any]) -> float:
-    """What the results of a data-dependent node will cost, if its type rule can tell."""
+    """The cost of a data-dependent node on these arguments, or 0 if its type rule cannot tell."""
     if not all(argument is None or isinstance(argument, np.ndarray) for argument in arguments):
         return 0
     b = Builder()

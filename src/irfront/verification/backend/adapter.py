@@ -1,4 +1,4 @@
-"""The forms that a backend may take, and what it is to fail."""
+"""Gives every kind of backend one interface, and turns its exceptions into findings."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -24,9 +24,9 @@ class BackendFailure(Exception):
 
 
 def guarded(backend: Any) -> Backend:
-    """A callable or an `onnx.backend` module, whose every exception is a `BackendFailure`.
+    """Wrap a function or an `onnx.backend` module so that it raises only `BackendFailure`.
 
-    If irfront cannot export a graph for such a module, that is no fault of the backend's.
+    An error in exporting a graph for such a module is irfront's own, and is raised as it is.
     """
     if not hasattr(backend, "prepare") and not callable(backend):
         raise Error(
@@ -60,7 +60,7 @@ def _attempt(function: Callable[[Any], Any], argument: Any) -> Any:
 
 
 def _copied(feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """A backend may write to its inputs, or need them in row-major order."""
+    """Copy the arrays, since a backend may write to them or need row-major order."""
     return {k: x.copy() if isinstance(x, np.ndarray) else x for k, x in feeds.items()}
 
 
@@ -72,7 +72,7 @@ def _results(graph: Graph, results: Any) -> list[Any]:
         )
     items = list(map(_as_item, results))
     for value, item in zip(graph.outputs, items, strict=True):
-        # `verify` would take another float type for a conversion, and widen its tolerance.
+        # Check the type here, since the judge would accept another float type as a conversion.
         if isinstance(value.type, TensorType) and getattr(item, "dtype", None) != value.dtype:
             problem = f"output {quote(value.name)} must be {value.type}, not {describe(item)}"
             raise BackendFailure("results", problem)
@@ -80,7 +80,7 @@ def _results(graph: Graph, results: Any) -> list[Any]:
 
 
 def _as_item(result: Any) -> Any:
-    """Copied, since a backend may use its buffer again in the next run."""
+    """A result in the interpreter's form. It is copied, since a backend may reuse its buffer."""
     if isinstance(result, list):
         return list(map(_as_item, result))
     if result is None or isinstance(result, Mapping):

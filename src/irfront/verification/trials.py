@@ -1,7 +1,7 @@
-"""Decides which feeds to try, and in which order."""
+"""Completes the user's feeds, plans further trials, and loops over them."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,27 +16,27 @@ from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.types import OptionalType, TensorType, sizes_in
 from irfront.symbolic.dims import Dim
 from irfront.symbolic.unification import require_sizes
-from irfront.verification.budget import cost_model
-from irfront.verification.comparison import is_float_tensor
+from irfront.verification.cost import TooCostly, cost_model
+from irfront.verification.feeds.sampler import ORDINARY, Style, hard_styles, nonfinite
 from irfront.verification.feeds.search import FeedSearch, Probe
 from irfront.verification.feeds.sizes import Sizes
-from irfront.verification.feeds.styles import ORDINARY, Style, hard_styles, nonfinite
 from irfront.verification.feeds.thresholds import ties
-from irfront.verification.runs import Feeds
-from irfront.verification.trial import Trial
+from irfront.verification.run import Feeds, Trial
+from irfront.verification.tolerance import is_float_tensor
 
 T = TypeVar("T")
 UserFeeds: TypeAlias = Feeds | Sequence[Feeds] | None
 
-_LEAST_BUDGET, _MOST_BUDGET = 0.6, 12.0
+_MIN_BUDGET, _MAX_BUDGET = 0.6, 12.0
+"""Bounds on the cost of all trials together, in the nominal seconds of `cost.py`."""
 _BUDGET_IN_RUNS = 150
-"""Within those bounds, all runs together may cost as much as so many ordinary trials."""
+"""Within those bounds, the budget is the cost of this many ordinary trials."""
 _ALWAYS_AFFORDABLE = 0.01
 _NEVER_AFFORDABLE = 2.5
 _GROWTH = 12
-"""How many times the cost of the ordinary trial another one may have."""
+"""A trial at other sizes may cost this many times the ordinary one, within the bounds above."""
 _FEW_ELEMENTS = 24
-_MOST_CHANGED_DEFAULTS = 2**24
+_MAX_CHANGED_ELEMENTS = 2**24
 
 
 def sample_feeds(
@@ -50,37 +50,69 @@ def sample_feeds(
 def completed_feeds(
     graph: Graph, given: Feeds, *, dims: Sizes | None = None, seed: int = 0
 ) -> dict[str, Any]:
-    """`given`, with ordinary feeds for the inputs that it leaves out."""
-    if given and not missing_inputs(graph, given):
-        return dict(given)
-    return dict(_search([graph], dims, given, seed).first().feeds)
+    """`given`, plus ordinary generated feeds for the inputs that it leaves out."""
+    return dict(next(trials_for([graph], given or None, dims=dims, seed=seed, vary=False)).feeds)
 
 
-def missing_inputs(graph: Graph, feeds: Feeds) -> list[str]:
+def run_trials(
+    check: Callable[[Trial], T],
+    graphs: Sequence[Graph],
+    feeds: UserFeeds,
+    *,
+    dims: Sizes | None,
+    seed: int,
+    vary: bool = True,
+) -> Iterator[tuple[Trial, T]]:
+    """Each trial with the result of `check` on it. The other arguments are those of `trials_for`.
+
+    `check` raises `RunError` if the first graph cannot run. That skips a generated trial, but is
+    an error for the user's own feeds and for the first trial.
+    """
+    for number, trial in enumerate(trials_for(graphs, feeds, dims=dims, seed=seed, vary=vary)):
+        try:
+            result = check(trial)
+        except (RunError, TooCostly):
+            if number == 0 or not trial.is_generated:
+                raise
+        else:
+            yield trial, result
+
+
+def _missing_inputs(graph: Graph, feeds: Feeds) -> list[str]:
     """The names of the inputs that need a feed and have none."""
     required = (v.name for v in graph.inputs if not isinstance(v.type, OptionalType))
     return [name for name in required if name not in feeds and name not in graph.defaults]
 
 
 def trials_for(
-    graphs: Sequence[Graph], feeds: UserFeeds = None, *, dims: Sizes | None = None, seed: int = 0
+    graphs: Sequence[Graph],
+    feeds: UserFeeds = None,
+    *,
+    dims: Sizes | None = None,
+    seed: int = 0,
+    vary: bool = True,
 ) -> Iterator[Trial]:
-    """The trials for the first of `graphs`: the user's feeds, with any that they lack generated.
+    """The trials for the first of `graphs`. A complete set of feeds gives one trial.
 
-    Generated trials also aim at the constants and branches of the other graphs. They come in the
-    order of their worth, and end once the runs that were started from them have spent a budget.
+    Missing feeds are generated, first with ordinary numbers and sizes. With `vary`, harder trials
+    follow until the budget is spent; they also aim at the constants and branches of all `graphs`.
     """
-    for given in feeds if isinstance(feeds, Sequence) else [feeds]:
-        if given is None:
-            yield from _Planner(_search(graphs, dims, {}, seed), seed)
-        elif isinstance(given, Mapping) and missing_inputs(graphs[0], given):
-            yield from _Planner(_search(graphs, dims, given, seed), seed)
+    graph, dims = graphs[0], dims or {}
+    require_sizes(dims, graph.symbols)
+    if isinstance(feeds, Sequence) and not feeds:
+        raise RunError("the list of feeds is empty")
+    for each in feeds if isinstance(feeds, Sequence) else [feeds]:
+        given = converted_feeds(graph, {} if each is None else each)
+        if each is not None and not _missing_inputs(graph, given):
+            yield Trial(given, seed)
         else:
-            yield Trial(converted_feeds(graphs[0], given), seed)
+            sizes = {**pinned_symbols(graphs), **dims, **_sizes_of(graph, given)}
+            planner = _Planner(FeedSearch(graphs, sizes, given, seed), seed)
+            yield from islice(planner, None if vary else 1)
 
 
 def pinned_symbols(graphs: Sequence[Graph]) -> dict[str, int]:
-    """The symbols of the first graph that are constants in the last."""
+    """The size of each symbol of the first graph that the last graph has fixed."""
     types = {value.name: value.type for value in graphs[-1].inputs}
     return {
         old.name: new
@@ -91,25 +123,24 @@ def pinned_symbols(graphs: Sequence[Graph]) -> dict[str, int]:
     }
 
 
-def _search(graphs: Sequence[Graph], dims: Sizes | None, given: Feeds, seed: int) -> FeedSearch:
-    graph, dims = graphs[0], dims or {}
-    require_sizes(dims, graph.symbols)
-    given, bindings = converted_feeds(graph, given), Bindings()
+def _sizes_of(graph: Graph, given: Feeds) -> Sizes:
+    """The sizes that the given feeds fix."""
+    bindings = Bindings()
     for name, feed in given.items():
         try:
             bindings.match(name, graph[name].type, feed)
         except Error as error:
             raise RunError(f"the feed for {quote(name)} does not suit the graph: {error}") from None
-    return FeedSearch(graphs, {**pinned_symbols(graphs), **dims, **bindings.sizes}, given, seed)
+    return bindings.sizes
 
 
 class _Planner:
-    """Varies the numbers and the sizes of the feeds that the search finds."""
+    """Yields the ordinary trials that the search finds, then varies their numbers and sizes."""
 
     def __init__(self, search: FeedSearch, seed: int) -> None:
         self._search, self._seed = search, seed
         self._ties = ties(search.graphs)
-        self._budget = _MOST_BUDGET
+        self._budget = _MAX_BUDGET
 
     def __iter__(self) -> Iterator[Trial]:
         search = self._search
@@ -120,18 +151,18 @@ class _Planner:
         for probe in search.others(first):
             probes.append(probe)
             yield self._trial(probe.feeds, np.inf)
-        if first.scenario.controls:  # They may do more than choose branches.
+        if first.scenario.controls:  # These inputs may affect more than branches, so vary them too.
             probes.append(evolve(first, scenario=evolve(first.scenario, controls={})))
-        plans = (plan(each) for each in probes for plan in (self._numbers, self._sizes))
+        plans = (plan(each) for each in probes for plan in (self._vary_numbers, self._vary_sizes))
         ordinary = first.cost * self._cost(first.sizes) / cost_model(search.graph).at(first.sizes)
-        for_each = max(_BUDGET_IN_RUNS * ordinary, _LEAST_BUDGET)
-        self._budget = min(for_each * len(probes), _MOST_BUDGET)
-        for trial in chain(_interleaved(plans), self._last(first)):
+        for_each = max(_BUDGET_IN_RUNS * ordinary, _MIN_BUDGET)
+        self._budget = min(for_each * len(probes), _MAX_BUDGET)
+        for trial in chain(_interleaved(plans), self._nonfinite(first)):
             if search.budget.spent > self._budget:
                 return
             yield trial
 
-    def _numbers(self, probe: Probe) -> Iterator[Trial]:
+    def _vary_numbers(self, probe: Probe) -> Iterator[Trial]:
         base, sampler = probe.scenario.style, self._search.sampler
         styles = list(hard_styles(base, sampler.thresholds, self._ties))
         if all(isinstance(v.type, TensorType) and not is_float_tensor(v) for v in sampler.roles):
@@ -139,18 +170,18 @@ class _Planner:
         if base is not ORDINARY[0]:
             unsigned = (evolve(style, is_positive=True, integers=base.integers) for style in styles)
             styles = [ORDINARY[0], *_interleaved([unsigned, styles])]
-        # A few elements can miss a fault by chance.
+        # A tiny feed can miss a fault by chance, so draw it several times.
         sizes = (getattr(feed, "size", _FEW_ELEMENTS) for feed in probe.feeds.values())
         is_tiny = max(sizes, default=_FEW_ELEMENTS) < _FEW_ELEMENTS
         repeats = [base, *styles] * 2 if is_tiny else []
         for style in (*styles, *repeats) if probe.feeds else ():
             yield self._drawn(probe, probe.sizes, style)
 
-    def _sizes(self, probe: Probe) -> Iterator[Trial]:
+    def _vary_sizes(self, probe: Probe) -> Iterator[Trial]:
         search, tried = self._search, [probe.sizes]
         if changed := self._changed_defaults():
             yield self._trial({**changed, **probe.feeds}, self._limit(probe, probe.sizes))
-        # What data add to the estimate at these sizes, they will add at others.
+        # Assume that data-dependent work exceeds the estimate by the same factor at all sizes.
         factor = max(probe.cost / cost_model(search.graph).at(probe.sizes), 1)
         most = _GROWTH * factor * self._cost(probe.sizes)
         most = max(_ALWAYS_AFFORDABLE, min(most, max(_NEVER_AFFORDABLE, most / _GROWTH)))
@@ -166,7 +197,7 @@ class _Planner:
                 if wish is alternatives[0] and sizes == wish:
                     break
 
-    def _last(self, probe: Probe) -> Iterator[Trial]:
+    def _nonfinite(self, probe: Probe) -> Iterator[Trial]:
         if any(getattr(feed, "dtype", None) in FLOATS for feed in probe.feeds.values()):
             yield self._drawn(probe, probe.sizes, nonfinite(probe.scenario.style))
 
@@ -179,6 +210,7 @@ class _Planner:
         return Trial(feeds, self._seed, True, is_extreme, limit, budget)
 
     def _limit(self, probe: Probe, sizes: Sizes) -> float:
+        """The cost limit for a run at `sizes`: a few times the expected cost."""
         cost = cost_model(self._search.graph).at
         growth = max(cost(sizes) / cost(probe.sizes), 1)
         return max(3 * probe.cost * growth, 3 * _ALWAYS_AFFORDABLE)
@@ -187,13 +219,9 @@ class _Planner:
         return sum(cost_model(graph).at(sizes) for graph in self._search.graphs)
 
     def _changed_defaults(self) -> dict[str, Any]:
-        """Feeds for the float inputs that every graph lets a feed override."""
-        graphs, rng, room, changed = (
-            self._search.graphs,
-            self._search.sampler.rng,
-            _MOST_CHANGED_DEFAULTS,
-            {},
-        )
+        """Randomly scaled copies of the float defaults that both graphs let a feed override."""
+        graphs, rng = self._search.graphs, self._search.sampler.rng
+        room, changed = _MAX_CHANGED_ELEMENTS, {}
         for name, value in graphs[0].defaults.items():
             data = value.data
             if data and name in graphs[-1].defaults and data.dtype in FLOATS and data.size <= room:
@@ -204,7 +232,7 @@ class _Planner:
 
 
 def _interleaved(lists: Iterable[Iterable[T]]) -> Iterator[T]:
-    """An item of each list in turn. None is made before it is asked for."""
+    """One item from each iterable in turn, taken lazily."""
     turns = deque(map(iter, lists))
     while turns:
         for item in islice(first := turns.popleft(), 1):

@@ -15,14 +15,14 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from irfront.debugging.backends import Backend, BackendFailure, Executable, guarded
 from irfront.errors import Error, printable
 from irfront.ir.graph import Graph
 from irfront.onnx.exporter.exporter import Export
+from irfront.verification.backend.adapter import Backend, BackendFailure, Executable, guarded
 
 _STARTUP_SECONDS = 300
 _GRAPHS_HELD = 2
-"""A model and its layers take turns."""
+"""The child keeps two compiled graphs, since a model and its layers are run alternately."""
 
 
 class IsolatedBackend:
@@ -99,7 +99,7 @@ class IsolatedBackend:
 
 
 def onnxruntime_backend(graph: Graph) -> Executable:
-    """ONNX Runtime on the CPU, with its default optimisations."""
+    """ONNX Runtime on the CPU, with its default optimizations."""
     onnxruntime = importlib.import_module("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

@@ -1,35 +1,34 @@
-"""`compare`: how the error grows from value to value between two versions of a model."""
+"""`compare`: measures how the error grows from value to value between two versions of a model."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import define, frozen
 
 from irfront import ops
-from irfront.debugging.dequantization import Decoder, Decoders
-from irfront.debugging.observation import Items, observed_run
 from irfront.displayable import Result
 from irfront.errors import Error, UnknownNameError
-from irfront.interpreter.feeds import converted_feeds
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import COMPLEX, FLOAT64, STRING, Array, is_float, is_integer
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
-from irfront.verification.feeds.trials import sample_feeds
-from irfront.verification.trial import Trial
+from irfront.verification.dequantization import Decoder, Decoders
+from irfront.verification.masks import masked_in_both
+from irfront.verification.pairing import GraphPair, Key, ReferenceRun
+from irfront.verification.run import Event, Run, Trial
+from irfront.verification.tolerance import absolute_errors
+from irfront.verification.trials import run_trials
 
-_MASK, _HALF_MASK = -1e9, -6e4
-"""Scores this low are masked out. float16 cannot hold the first, but the second does as well."""
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
 _QUANTIZED = "_quantized"
-"""What ONNX Runtime's quantiser adds to the name of a tensor that it replaces."""
+"""What ONNX Runtime's quantizer adds to the name of a tensor that it replaces."""
 
 
 @frozen(kw_only=True)
 class Deviation:
-    """How far one value of the second graph is from its namesake in the first."""
+    """How far one value of the second graph is from its match in the first."""
 
     node: Node | None
     """What computes it in the second graph; `None` for an input or a weight."""
@@ -95,31 +94,38 @@ class Comparison(Result, Mapping[str, Deviation]):
 
 
 def compare(
-    a: Graph, b: Graph, feeds: Mapping[str, Any] | None = None, *, seed: int = 0
+    a: Graph,
+    b: Graph,
+    feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    *,
+    seed: int = 0,
+    dims: Mapping[str, int] | None = None,
 ) -> Comparison:
     """Run both graphs, and measure the error of `b` at every value whose name `a` has too.
 
-    Element types may differ, and quantised values are compared dequantised. `feeds` are for `a`,
-    by default `sample_feeds(a, seed=seed)`; `b` gets them in its own element types.
+    It takes the same graphs, `feeds` and `dims` as `verify`, but generates only one ordinary set
+    of feeds. Element types may differ, and quantized values are dequantized first.
     """
     require_graphs(a, b)
-    feeds = sample_feeds(a, seed=seed) if feeds is None else feeds
-    comparer = _Comparer(a, b, feeds, seed)
-    converted = Trial(converted_feeds(a, feeds)).adapted_to(b).feeds
-    for _ in observed_run(b, converted, comparer.observe_second, seed):
-        pass
+    pair = GraphPair(a, b)
+    comparer, feeds = _Comparer(pair), pair.feeds_for(feeds)
+    list(run_trials(comparer.run, pair.graphs, feeds, dims=dims, seed=seed, vary=False))
     if not any(each.value.producer for each in comparer.sums.values()):
         raise Error("the graphs compute no tensor of numbers that has one name and shape in both")
     return Comparison(graph=b, skipped=tuple(comparer.skipped), deviations=comparer.deviations())
 
 
-class _Held(NamedTuple):
+class _Tensor(NamedTuple):
+    """An array of numbers, and the function that dequantizes it if it is quantized."""
+
     array: Array
     decoder: Decoder | None
 
 
 @define
 class _Sums:
+    """The running totals for one value: the norms of the expected numbers and of the errors."""
+
     value: Value
     signal: float = 0
     noise: float = 0
@@ -129,11 +135,9 @@ class _Sums:
         wide = np.complex128 if {expected.dtype, got.dtype} & COMPLEX else FLOAT64
         expected, got = (np.ravel(each).astype(wide) for each in (expected, got))
         with np.errstate(all="ignore"):
-            is_masked = (expected.real <= _MASK) & (got.real <= _HALF_MASK)
-            is_same = is_masked | (expected == got) | (np.isnan(expected) & np.isnan(got))
-            errors = np.nan_to_num(
-                np.where(is_same, 0, np.abs(expected - got)), False, np.inf, np.inf
-            )
+            # Masks are neither signal nor error, even if they went through float16 on the way.
+            is_masked = masked_in_both(expected.real, got.real, _FLOAT16_MAX) & (expected.real < 0)
+            errors = np.where(is_masked, 0, absolute_errors(expected, got))
             signal = np.abs(expected[np.isfinite(expected) & ~is_masked])
             self.signal = math.hypot(self.signal, np.linalg.norm(signal))
             self.noise = math.hypot(self.noise, np.linalg.norm(errors))
@@ -145,33 +149,52 @@ class _Sums:
 
 
 class _Comparer:
-    """Runs the first graph only as far as the second needs it, and holds each value till then."""
+    """Observes both graphs, and adds up the errors of their matching values."""
 
-    def __init__(self, a: Graph, b: Graph, feeds: Mapping[str, Any], seed: int) -> None:
+    def __init__(self, pair: GraphPair) -> None:
         self.sums: dict[str, _Sums] = {}
         self.skipped: dict[str, None] = {}
-        self._second = b
-        first, second = ({value.name: value for value in _values(graph)} for graph in (a, b))
-        self._names = _counterparts(a, first, second.keys())
-        self._awaited = set(self._names.values())
-        self._weights = {name: value for name, value in first.items() if value.data is not None}
-        self._own = {*first.values(), *second.values()}
-        self._held: defaultdict[str, deque[_Held]] = defaultdict(deque)
-        self._decoders = Decoders(a), Decoders(b)
-        self._first_run = observed_run(a, feeds, self._observe_first, seed)
+        self._pair = pair
+        values = {value.name: value for value in _values(pair.after)}.values()
+        self._matches = {v: pair.match(v) or _before_quantization(pair, v) for v in values}
+        self._wanted = {pair.keys[v] for v in self._matches.values() if v in pair.keys}
 
-    def observe_second(self, node: Node | None, items: Items, _: float) -> None:
-        weights = [v for v in node.inputs if v and v.data is not None] if node else []
-        fresh = [v for v in weights if self._names.get(v.name) not in self.sums]
-        for value, got in self._arrays(node, items, self._decoders[1], fresh):
-            if value.name in self._names:
-                self._measure(value, got)
+    def run(self, trial: Trial) -> None:
+        """Run both graphs on one trial."""
+        pair = self._pair
+        first, second = Decoders(pair.before), Decoders(pair.after)
+
+        def record(event: Event) -> Iterator[tuple[Key, _Tensor | None]]:
+            first.observe(event)
+            for value, item in event.results.items():
+                if pair.keys.get(value) in self._wanted:
+                    yield pair.keys[value], _tensor(value, item, first)
+
+        def expected(value: Value) -> _Tensor | None:
+            if value in pair.keys:
+                return reference.take(pair.keys[value])
+            if value.data is None and value.name in trial.feeds:
+                return _tensor(value, trial.feeds[value.name], first)
+            data = value.data or pair.before.defaults.get(value.name, value).data
+            return _tensor(value, data.peek(), first) if data else None
+
+        def observe(event: Event) -> None:
+            second.observe(event)
+            operands = zip(event.node.inputs if event.node else (), event.arguments, strict=True)
+            weights = {v: item for v, item in operands if v and v.data is not None}
+            for value, item in (weights | event.results).items():
+                match = self._matches.get(value)
+                if match and not (value in weights and match.name in self.sums):
+                    self._add(match.name, value, expected(match), _tensor(value, item, second))
+
+        with ReferenceRun(pair, trial, record) as reference:
+            Run(pair.after, pair.trial_for_after(trial), observe=observe).finish()
 
     def deviations(self) -> dict[str, Deviation]:
-        """Where values between two shared ones have no namesake, their error passes through."""
+        """The final figures. A value without a match passes on its operands' largest error."""
         errors = {each.value.name: each.relative_error for each in self.sums.values()}
         inherited: dict[str, float] = {}
-        for node in _inner_first(self._second):
+        for node in _inner_first(self._pair.after):
             results = (value for body in node.op.bodies.values() for value in body.outputs)
             operands = filter(None, (*node.inputs, *results))
             # A weight's error is charged to the node that reads it.
@@ -192,25 +215,8 @@ class _Comparer:
             for name, each in self.sums.items()
         }
 
-    def _observe_first(self, node: Node | None, items: Items, _: float) -> None:
-        for value, held in self._arrays(node, items, self._decoders[0], []):
-            if value.name in self._awaited:
-                self._held[value.name].append(held)
-
-    def _arrays(
-        self, node: Node | None, items: Items, decoders: Decoders, weights: list[Value]
-    ) -> Iterator[tuple[Value, _Held]]:
-        if node is not None:
-            decoders.observe(node, items)
-        for value in (*weights, *(node.outputs if node else items)):
-            item = items[value] if value in self._own else None
-            if isinstance(item, np.ndarray) and item.dtype != STRING:
-                yield value, _Held(decoders.as_used(value, item), decoders.get(value))
-
-    def _measure(self, value: Value, got: _Held) -> None:
-        name = self._names[value.name]
-        expected = self._from_first(name)
-        if expected is None:
+    def _add(self, name: str, value: Value, expected: _Tensor | None, got: _Tensor | None) -> None:
+        if expected is None or got is None:
             return
         arrays = _as_reals(expected, got) if expected.array.shape == got.array.shape else None
         if arrays is None:
@@ -218,32 +224,33 @@ class _Comparer:
         else:
             self.sums.setdefault(name, _Sums(value)).add(*arrays)
 
-    def _from_first(self, name: str) -> _Held | None:
-        """The next tensor of that name, or `None` if the first graph's run has no more."""
-        if (weight := self._weights.get(name)) and weight.data:
-            return _Held(weight.data.peek(), self._decoders[0].get(weight))
-        for _ in () if self._held[name] else self._first_run:
-            if self._held[name]:
-                break
-        return self._held[name].popleft() if self._held[name] else None
+
+def _tensor(value: Value, item: Any, decoders: Decoders) -> _Tensor | None:
+    if not isinstance(item, np.ndarray) or item.dtype == STRING:
+        return None
+    return _Tensor(decoders.as_used(value, item), decoders.get(value))
 
 
-def _counterparts(a: Graph, first: Mapping[str, Value], second: Set[str]) -> dict[str, str]:
-    """For each name in the second graph that has one, the name of the same tensor in `a`."""
-    names = {name: name for name in second if name in first}
-    for name, value in first.items():
-        if name not in second and name + _QUANTIZED in second and name + _QUANTIZED not in first:
-            # The quantiser drops a Relu or a Clip after narrowing the range of the codes before it.
-            users = a.users(value)
-            after = users[0].outputs[0].name if len(users) == 1 else name
-            is_dropped = after not in second and after + _QUANTIZED not in second
-            is_clamp = len(users) == 1 and is_a(users[0].op, ops.Relu, ops.Clip)
-            names[name + _QUANTIZED] = after if is_dropped and is_clamp else name
-    return names
+def _before_quantization(pair: GraphPair, value: Value) -> Value | None:
+    """The float value that ONNX Runtime's quantizer replaced by `value`, if it did."""
+    a, b, name = pair.before, pair.after, value.name.removesuffix(_QUANTIZED)
+    if name not in a or name in b:
+        return None
+    # The quantizer drops a Relu or Clip if the range of the codes already clips the same.
+    users = a.users(name)
+    if len(users) == 1 and is_a(users[0].op, ops.Relu, ops.Clip):
+        clipped: Value = users[0].outputs[0]
+        if clipped.name not in b and clipped.name + _QUANTIZED not in b:
+            return clipped
+    return a[name]
 
 
-def _as_reals(expected: _Held, got: _Held) -> tuple[Array, Array] | None:
-    """Codes of one type share a scale if only one graph states it, as after `to_integer`."""
+def _as_reals(expected: _Tensor, got: _Tensor) -> tuple[Array, Array] | None:
+    """Both arrays as real numbers, or `None` if a scale is unknown.
+
+    If they have the same integer type and only one has a scale, it applies to both. That happens
+    after `to_integer`.
+    """
     shared = (expected.decoder or got.decoder) if expected.array.dtype == got.array.dtype else None
     first, second = (
         decoder(array) if (decoder := own or shared) else array for array, own in (expected, got)
@@ -258,7 +265,7 @@ def _excess(error: float, before: float) -> float:
 
 
 def _values(graph: Graph) -> Iterator[Value]:
-    """Every value; a later one is the proper owner of a name, as an outer one is of a capture's."""
+    """Every value, with those of subgraphs first, so that an outer value wins a shared name."""
     for node in graph.nodes:
         for body in node.op.bodies.values():
             yield from _values(body)

@@ -1,0 +1,1 @@
+"""Checks a backend against the interpreter, and reduces a failure to a small reproducer."""

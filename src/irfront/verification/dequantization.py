@@ -1,0 +1,80 @@
+"""Finds the real numbers that the integers ("codes") of a quantized graph stand for."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from irfront import ops
+from irfront.ir.domain import is_a
+from irfront.ir.dtypes import FLOAT32, Array
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Value
+from irfront.ir.traits import Quantization
+from irfront.verification.run import Event
+
+Decoder: TypeAlias = Callable[[Array], Array]
+
+
+class Decoders:
+    """For each quantized value of one graph, the function from its codes to real numbers.
+
+    Constant scales are read from the graph. Computed ones are learned by observing a run.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._decoders: dict[Value, Decoder] = {}
+        self._per_tensor: set[Value] = set()
+        self._quantizers: dict[Value, Node] = {}
+        """For each float value that is only ever quantized, the node that does it."""
+        self._read_constant_scales(graph)
+
+    def observe(self, event: Event) -> None:
+        """Learn the scales of a node's outputs."""
+        if (node := event.node) is None:
+            return
+        items = dict(zip(node.inputs, event.arguments, strict=True)) | event.results
+        for each in node.op.quantized_operands(node):
+            if each.codes in event.results:
+                self._learn(each, items)
+        copied = [node.input(position) for position in node.op.copied_inputs(node)]
+        if copied and (source := copied[0]) in self._per_tensor and set(copied) <= {source, None}:
+            self._decoders.setdefault(node.outputs[0], self._decoders[source])
+            self._per_tensor.add(node.outputs[0])
+
+    def get(self, value: Value) -> Decoder | None:
+        """The decoder of `value`, if it is known to be quantized."""
+        return self._decoders.get(value)
+
+    def as_used(self, value: Value, array: Array) -> Array:
+        """`array`, quantized and dequantized again if `value` is read only by a quantizer."""
+        if (node := self._quantizers.get(value)) is None:
+            return array
+        parameters = [each and each.constant for each in node.inputs[1:]]
+        return self._decoders[node.outputs[0]](node.op.compute(array, *parameters))
+
+    def _read_constant_scales(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            for body in node.op.bodies.values():
+                self._read_constant_scales(body)
+            for each in node.op.quantized_operands(node):
+                parameters = [value for value in (each.scale, each.zero_point) if value]
+                if all(value.data is not None for value in parameters):
+                    self._learn(each, {value: value.constant for value in parameters})
+                    if is_a(node.op, ops.QuantizeLinear) and _is_only_use(graph, node):
+                        self._quantizers[node.inputs[0]] = node
+
+    def _learn(self, of: Quantization, items: Mapping[Value, Any]) -> None:
+        scale, zero_point = items[of.scale], of.zero_point and items[of.zero_point]
+        if scale.ndim > 1 and scale.size > 1 and not of.block_size:
+            return  # Batched products may have such scales, but DequantizeLinear cannot apply them.
+        op = ops.DequantizeLinear(axis=of.axis, block_size=of.block_size, output_dtype=FLOAT32)
+        self._decoders[of.codes] = lambda codes: np.asarray(op.compute(codes, scale, zero_point))
+        if scale.size == 1:
+            self._per_tensor.add(of.codes)
+
+
+def _is_only_use(graph: Graph, node: Node) -> bool:
+    """Whether only operators like that of `node` read its first input."""
+    x = node.inputs[0]
+    return x not in graph.outputs and all(user.op == node.op for user in graph.users(x))
