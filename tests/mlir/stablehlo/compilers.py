@@ -73,7 +73,11 @@ def iree(graph):
         irfront.to_stablehlo(graph),
         input_type="stablehlo",
         target_backends=["llvm-cpu"],
-        extra_args=["--iree-input-demote-i64-to-i32=false", "--iree-llvmcpu-target-cpu=host"],
+        extra_args=[
+            "--iree-input-demote-i64-to-i32=false",
+            "--iree-input-demote-f64-to-f32=false",
+            "--iree-llvmcpu-target-cpu=host",
+        ],
     )
     module = runtime.load_vm_flatbuffer(binary, driver="local-task")
 

@@ -136,3 +136,11 @@ def test_what_folds_away_is_no_obstacle():
 def test_it_needs_a_graph():
     with pytest.raises(irfront.Error, match="needs a Graph"):
         irfront.to_stablehlo("model.onnx")
+
+
+def test_products_ask_for_full_precision():
+    text = """(float[2, 2] a, float[1, 1, 4] c) => (y, z, t) {
+        y = Gemm(a, a) z = Conv(c, c) t = ConvTranspose(c, c) }"""
+    lines = irfront.to_stablehlo(irfront.load(model(text))).splitlines()
+    products = [line for line in lines if ".dot_general" in line or ".convolution" in line]
+    assert [line.count("precision HIGHEST") for line in products] == [2, 2, 2]

@@ -100,3 +100,16 @@ def test_heads_that_are_merged_with_the_batch():
 )
 def test_other_formulas_stay(body, outputs):
     assert "Attention" not in op_types(fused(body, outputs))
+
+
+@pytest.mark.parametrize("mask", ["bool[1, 1, w]", "bool[1, 4, 1]"])
+def test_attention_over_no_keys_gives_zeros(mask):
+    text = f"""(float[1, 4, 4] q, float[1, w, 4] k, {mask} c) => (y) {{
+        t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) m = Where(c, s, hidden)
+        p = Softmax(m) y = MatMul(p, k) }}"""
+    fused = irfront.fuse(irfront.load(model(text, hidden=WEIGHTS["hidden"])))
+    assert fused.find("Attention")
+    for keys, number in ((0, 0), (2, np.nan)):
+        hides_all = np.zeros((1, 1, keys) if "w" in mask else (1, 4, 1), bool)
+        feeds = {"q": normal(1, 4, 4), "k": normal(1, keys, 4), "c": hides_all}
+        assert_same(irfront.run(fused, feeds), [np.full((1, 4, 4), number, np.float32)])

@@ -10,18 +10,19 @@ from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
 from irfront.ir.printer import format_reasons
-from irfront.mlir.stablehlo import syntax, translations  # noqa: F401
+from irfront.mlir import syntax
+from irfront.mlir.stablehlo import translations  # noqa: F401
 from irfront.mlir.stablehlo.function import MainFunction
-from irfront.mlir.stablehlo.operations import (
+from irfront.mlir.stablehlo.refusals import at_sources, kind_problem, reason_for, type_problem
+from irfront.mlir.stablehlo.tensor import Tensor
+from irfront.mlir.stablehlo.translator import KEPT, Translator
+from irfront.mlir.syntax import (
     Operation,
     Ref,
     format_block,
     format_types,
     used_values,
 )
-from irfront.mlir.stablehlo.refusals import at_sources, kind_problem, reason_for, type_problem
-from irfront.mlir.stablehlo.tensor import Tensor
-from irfront.mlir.stablehlo.translator import KEPT, Translator
 from irfront.onnx.files.overwriting import model_files
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.lowering.lowering import LoweringError, lower
@@ -71,7 +72,9 @@ class Module:
             heading = "the graph cannot be written as StableHLO"
             raise ExportError("\n  ".join([heading, *self._problems]))
         function.location = syntax.location([value.name for value in self.graph.outputs])
-        function.emit("func.return", filter(None, results), [])
+        valid = function.valid
+        returned = [y.poison_unless(valid) if valid else y for y in results if y]
+        function.emit("func.return", returned, [])
 
     def save(self, path: Path, archive: Path | None = None) -> None:
         """Write the text to `path` and the weights to `archive`: both files, or neither."""

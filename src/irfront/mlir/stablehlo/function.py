@@ -8,15 +8,17 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from attrs import evolve, frozen
 
 from irfront.errors import NotApplicable
 from irfront.ir.data import TensorData
-from irfront.ir.dtypes import INT32, INT64, DType
+from irfront.ir.dtypes import BOOL, FLOAT16, INT8, INT32, INT64, Array, DType, is_float
 from irfront.ir.types import Shape
-from irfront.mlir.stablehlo import syntax
-from irfront.mlir.stablehlo.operations import Operation, Ref, Region
+from irfront.mlir import syntax
+from irfront.mlir.stablehlo.barriers import Form, Kind, form_of
 from irfront.mlir.stablehlo.tensor import Tensor, concatenate
-from irfront.mlir.stablehlo.weights import Weight, restored, storage_dtype
+from irfront.mlir.syntax import Operation, Ref, Region
+from irfront.ops.kernels.conversion import bit_width
 from irfront.symbolic.dims import Dim, Size, is_static, maximum
 from irfront.symbolic.facts import Requirement, is_at_most, using
 
@@ -29,7 +31,9 @@ class MainFunction:
         self.prologue: list[Operation] = []
         self.block: list[Operation] = []
         self.location = syntax.location(())
-        """That of the operations that are emitted next."""
+        """The location of the operations that are emitted next."""
+        self.valid: Tensor | None = None
+        """Whether all checks of the data have passed so far, or `None` if there were none."""
         self._numbers = count()
         self._literals: dict[str, Tensor] = {}
         self._sizes: dict[Size, Tensor] = {}
@@ -43,13 +47,14 @@ class MainFunction:
     def emit(
         self,
         name: str,
-        operands: Iterable[Tensor],
+        operands: Sequence[Tensor],
         types: Iterable[tuple[DType, Iterable[Size]]],
         *regions: Region,
         **attributes: object,
     ) -> list[Tensor]:
         """Add an operation, by default of StableHLO, whose results have these `types`."""
-        results = [self.new_value(*type_) for type_ in types]
+        form = Form() if regions else form_of(name, [x.form for x in operands])
+        results = [evolve(self.new_value(*type_), form=form) for type_ in types]
         name = name if "." in name else f"stablehlo.{name}"
         refs = [x.ref for x in operands], [y.ref for y in results]
         self.block.append(Operation(name, *refs, attributes, regions, self.location))
@@ -60,10 +65,24 @@ class MainFunction:
     ) -> Region:
         """A region that returns what `body` makes of arguments of these `types`."""
         arguments = [self.new_value(*type_) for type_ in types]
+        outer = self.valid
         with self._appending_to([]):
             results = body(*arguments)
             self.emit("return", [results] if isinstance(results, Tensor) else results, [])
+            self.valid = outer
             return Region([argument.ref for argument in arguments], self.block)
+
+    def check(self, condition: Tensor) -> None:
+        """Poison the results of the function unless every element of `condition` is true.
+
+        StableHLO cannot fail at run time. A region that checks must return `validity()`.
+        """
+        holds = condition.reduce("minimum", range(condition.rank)) if condition.rank else condition
+        self.valid = holds if self.valid is None else self.valid & holds
+
+    def validity(self) -> Tensor:
+        """A scalar that says whether all checks have passed so far."""
+        return self.literal(True, BOOL) if self.valid is None else self.valid
 
     @contextmanager
     def _appending_to(self, block: list[Operation]) -> Iterator[None]:
@@ -81,17 +100,16 @@ class MainFunction:
         text = syntax.literal(array)
         if text not in self._literals:
             with self._appending_to(self.prologue):
-                (self._literals[text],) = self.emit(
-                    "constant", [], [(dtype, array.shape)], value=text
-                )
+                (constant,) = self.emit("constant", [], [(dtype, array.shape)], value=text)
+            self._literals[text] = evolve(constant, form=Form(Kind.CONSTANT, array))
         return self._literals[text]
 
     def weight(self, name: str, data: TensorData) -> Tensor:
         """A large constant, which is not read yet."""
-        stored = self.new_value(storage_dtype(data.dtype), data.shape)
+        stored = self.new_value(_storage_dtype(data.dtype), data.shape)
         self.weights[stored.ref] = Weight(name, data)
         with self._appending_to(self.prologue):
-            return restored(stored, data.dtype)
+            return evolve(_restored(stored, data.dtype), form=Form(Kind.CONSTANT))
 
     def iota(self, shape: Shape, axis: int = 0) -> Tensor:
         """The position of each element along `axis`."""
@@ -101,7 +119,7 @@ class MainFunction:
     # Sizes
 
     def size(self, size: Size) -> Tensor:
-        """An int64 scalar, from only such operations as shape refinement evaluates."""
+        """An int64 scalar, computed only with operations that shape refinement can evaluate."""
         if isinstance(size, int):
             return self.literal(size, INT64)
         if size not in self._sizes:
@@ -188,3 +206,34 @@ _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "max": lambda a, b: a.combine("maximum", b),
     "broadcast": lambda a, b: a.equals(1).where(b, a),
 }
+
+
+@frozen
+class Weight:
+    """A constant and its name in the model."""
+
+    name: str
+    data: TensorData
+
+    def stored(self) -> Array:
+        """Its array in the storage type. Nothing else keeps that in memory."""
+        array, storage = self.data.peek(), _storage_dtype(self.data.dtype)
+        return array.view(storage) if _keeps_bits(array.dtype) else array.astype(storage)
+
+
+def _storage_dtype(dtype: DType) -> DType:
+    """A type that both .npy and MLIR's hexadecimal form hold as NumPy does."""
+    if not _keeps_bits(dtype):
+        return FLOAT16 if is_float(dtype) else INT8
+    return dtype if dtype.isbuiltin == 1 else np.dtype(f"u{dtype.itemsize}")
+
+
+def _restored(stored: Tensor, dtype: DType) -> Tensor:
+    """A weight in its own element type again."""
+    if stored.dtype != dtype and _keeps_bits(dtype):
+        return stored.apply("bitcast_convert", dtype=dtype)
+    return stored.cast(dtype)
+
+
+def _keeps_bits(dtype: DType) -> bool:
+    return dtype != BOOL and bit_width(dtype) >= 8

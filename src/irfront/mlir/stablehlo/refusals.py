@@ -9,7 +9,7 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.mlir.stablehlo import syntax
+from irfront.mlir import syntax
 from irfront.ops.opaque import InvalidBranch, Opaque
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.rewriter.rules import RuleIndex

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from irfront.ir.dtypes import BOOL, DType, is_integer, value_range, working_dtype
 from irfront.ir.types import Shape
-from irfront.mlir.stablehlo import syntax
-from irfront.mlir.stablehlo.operations import Ref, Region
-from irfront.mlir.stablehlo.syntax import integers
+from irfront.mlir import syntax
+from irfront.mlir.stablehlo.barriers import Form, Kind, needs_barriers
+from irfront.mlir.syntax import Ref, Region, integers
 from irfront.symbolic.dims import Size, is_static, maximum
 from irfront.symbolic.facts import is_equal, simplified
 
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Tensor | float"
 """Beside a tensor, a number takes its element type, and a smaller tensor is broadcast."""
 
+_UNKNOWN = Form()
 _ON_BOOLEANS = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
 
 
@@ -34,6 +34,7 @@ class Tensor:
     name: str
     dtype: DType
     shape: Shape
+    form: Form = _UNKNOWN
 
     @property
     def rank(self) -> int:
@@ -82,7 +83,13 @@ class Tensor:
     def combine(self, name: str, other: Operand) -> Tensor:
         """A binary operation. Compilers disagree on the arithmetic of i1, so that becomes logic."""
         name = _ON_BOOLEANS.get(name, name) if self.dtype == BOOL else name
-        return self.apply(name, self.like(other))
+        b = self.like(other)
+        hides_a, hides_b = needs_barriers(name, self.form, b.form, self.dtype)
+        return (self.hidden() if hides_a else self).apply(name, b.hidden() if hides_b else b)
+
+    def hidden(self) -> Tensor:
+        """This tensor behind a barrier, so that the compiler cannot use how it was computed."""
+        return self.apply("optimization_barrier")
 
     def compare(self, direction: str, other: Operand) -> Tensor:
         attribute = f"#stablehlo<comparison_direction {direction}>"
@@ -126,16 +133,13 @@ class Tensor:
         other = chosen.like(otherwise)
         return self.apply("select", chosen, other, dtype=chosen.dtype, shape=chosen.shape)
 
-    def spoiled_unless(self, checks: Sequence[Tensor]) -> Tensor:
-        """This tensor if all the `checks` hold throughout. Otherwise NaN, or an extreme integer."""
-        if not checks:
-            return self
+    def poison_unless(self, condition: Tensor) -> Tensor:
+        """This tensor if a scalar `condition` holds. Otherwise NaN, an extreme integer or true."""
         fill: Any = self.dtype == BOOL or math.nan
         if is_integer(self.dtype):
             lowest, highest = value_range(self.dtype)
             fill = lowest or highest
-        scalars = (x.reduce("minimum", range(x.rank)) if x.rank else x for x in checks)
-        return functools.reduce(Tensor.__and__, scalars).where(self, fill)
+        return condition.where(self, fill)
 
     # Axes
 
@@ -152,12 +156,13 @@ class Tensor:
         if same_shape(self.shape, shape):
             return self
         places = integers(range(len(shape) - self.rank, len(shape)) if axes is None else axes)
-        if is_static(shape + self.shape):
-            return self.apply("broadcast_in_dim", shape=shape, broadcast_dimensions=places)
-        sizes = self.function.sizes(shape)
-        return self.apply(
-            "dynamic_broadcast_in_dim", sizes, shape=shape, broadcast_dimensions=places
-        )
+        name, sizes = "broadcast_in_dim", []
+        if not is_static(shape + self.shape):
+            name, sizes = "dynamic_broadcast_in_dim", [self.function.sizes(shape)]
+        y = self.apply(name, *sizes, shape=shape, broadcast_dimensions=places)
+        # XLA regroups a broadcast scalar as it does a constant.
+        is_factor = self.form.kind is not Kind.CONSTANT and all(n == 1 for n in self.shape)
+        return evolve(y, form=Form(Kind.CONSTANT)) if is_factor else y
 
     def transpose(self, perm: Sequence[int]) -> Tensor:
         shape = [self.shape[axis] for axis in perm]
@@ -200,7 +205,7 @@ class Tensor:
         shape: Sequence[Size],
         vectors: dict[str, Sequence[Size]],
     ) -> Tensor:
-        """An operation that takes `vectors` as attributes, or its twin that takes operands."""
+        """An operation that takes `vectors` as attributes, or its dynamic form with operands."""
         if all(map(is_static, vectors.values())):
             attributes: dict[str, Any] = {key: integers(sizes) for key, sizes in vectors.items()}
             return self.apply(static, *operands, shape=shape, **attributes)
@@ -237,3 +242,9 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
 def same_shape(a: Shape, b: Shape) -> bool:
     """Whether two shapes are sure to be equal."""
     return a == b or (len(a) == len(b) and all(map(is_equal, a, b)))
+
+
+def struct(name: str, **fields: int | Iterable[int]) -> str:
+    """An attribute that says which axes play which part in a product, gather or scatter."""
+    items = (f"{key} = {v if isinstance(v, int) else list(v)}" for key, v in fields.items())
+    return f"#stablehlo.{name}<{', '.join(items)}>"

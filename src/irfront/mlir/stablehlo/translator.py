@@ -5,17 +5,16 @@ from typing import Any, Generic, TypeVar
 
 from attrs import evolve, frozen
 
-from irfront import ops
 from irfront.errors import Error, NotApplicable, quote
 from irfront.interpreter.bindings import own_symbols
-from irfront.ir.dtypes import DType, is_float
+from irfront.ir.dtypes import DType
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, OpT, Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
-from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, as_shape, symbols_in
-from irfront.mlir.stablehlo import syntax
+from irfront.mlir import syntax
+from irfront.mlir.stablehlo.barriers import rounded_values
 from irfront.mlir.stablehlo.function import MainFunction
 from irfront.mlir.stablehlo.refusals import NO_FORMULA, kind_problem, type_problem
 from irfront.mlir.stablehlo.tensor import Tensor
@@ -102,7 +101,7 @@ class Translator:
         for need in self.constraints(graph):
             self.function.require(need)
             self.asserted += [need] if need.symbols else []
-        facts, self.rounded = Facts(self.asserted), _rounded_values(graph, self.is_body)
+        facts, self.rounded = Facts(self.asserted), rounded_values(graph, self.is_body)
         self._tensors.update((v, x) for v, x in zip(graph.inputs, arguments, strict=True) if x)
         outer = self.function.location
         for node in graph.nodes:
@@ -142,7 +141,10 @@ class Translator:
             self._tensors[value] = self.function.new_value(value.dtype, self.resolve(value.dims))
 
     def _problem(self, node: Node) -> str | None:
-        """What is wrong with the types at `node`. A size is held against the node that makes it."""
+        """Why the types at `node` cannot be written.
+
+        A data-dependent size is reported at the node that introduces it.
+        """
         inputs, outputs = ([v for v in side if v] for side in (node.inputs, node.outputs))
         if problem := next(filter(None, map(kind_problem, inputs + outputs)), None):
             return problem
@@ -186,7 +188,7 @@ class Call(Generic[OpT]):
 
     @property
     def types(self) -> list[tuple[DType, Shape]]:
-        """Those of the results that are not omitted."""
+        """The types of the results that are not omitted."""
         outputs = filter(None, self.node.outputs)
         return [(value.dtype, as_shape(self.translator.resolve(value.dims))) for value in outputs]
 
@@ -215,29 +217,14 @@ class Call(Generic[OpT]):
             raise NotApplicable("its axes are known only at run time")
         return [axis % rank for axis in entries]
 
-    def checked(self, y: Tensor, low: Size, high: Size) -> Tensor:
-        """`y`, which needs `low <= high`. A body may never run, so there that is no assertion."""
+    def require_at_most(self, low: Size, high: Size) -> None:
+        """Assert `low <= high`. A body may never run, so there it is checked when it does."""
         if is_at_most(low, high):
-            return y
+            return
         if self.translator.is_body:
-            return y.spoiled_unless([self.function.size(low) <= self.function.size(high)])
-        self.function.require(Requirement(low, "<=", high, self.node.label))
-        return y
-
-
-def _rounded_values(graph: Graph, is_body: bool) -> set[Value]:
-    """The values whose last bit matters, since a Floor, a comparison or the like follows.
-
-    The operands and results of subgraphs are assumed to be such values. The search stops at
-    matrix products, whose last bits differ between compilers anyway.
-    """
-    found = set(graph.outputs if is_body else ())
-    for node in reversed(graph.nodes):
-        truncates = type(node.op) is ops.Cast and not is_float(node.outputs[0].dtype)
-        passes_on = node.op.family is not Family.PRODUCT and not found.isdisjoint(node.outputs)
-        if truncates or passes_on or node.op.bodies or Trait.DISCONTINUOUS in node.op.traits:
-            found.update(node.inputs)
-    return found
+            self.function.check(self.function.size(low) <= self.function.size(high))
+        else:
+            self.function.require(Requirement(low, "<=", high, self.node.label))
 
 
 def _substituted(needs: Iterable[Requirement], sizes: Mapping[str, Size]) -> list[Requirement]:

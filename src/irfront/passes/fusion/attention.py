@@ -19,7 +19,7 @@ from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Pattern
 from irfront.passes.rewriter.rules import rule
 from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import is_equal
+from irfront.symbolic.facts import is_at_most, is_equal
 
 _ABSORBING = -1e30
 """Adding any score to this number leaves it as it is."""
@@ -239,6 +239,8 @@ def _attention(read: _Reader, q: Term, k: Term, v: Term) -> Term:
         # Softmax gives NaN for a query that sees no key, where Attention gives 0.
         peak = mask.reduce(ops.ReduceMax, [-1], keepdims=True) if mask.rank else mask
         is_blind = peak.equals(-math.inf)
+        if not is_at_most(1, k.shape[-2]):  # With no keys at all, both give 0.
+            is_blind &= k.apply(ops.Shape(start=-2, end=-1)) > 0
         if is_blind.known is None or is_blind.known.any():
             return is_blind.where(math.nan, y)
     return y

@@ -49,3 +49,31 @@ def test_an_empty_axis_takes_no_indices():
     compiled = xla(irfront.load(proto))
     assert_same(compiled(empty), [normal(0, 1, 2), normal(0, 2)])
     check_model(proto, {"x": normal(3, 2), "i": np.array([[2], [-3]])})
+
+
+LOOP = """y = Loop(limit, "", start) <body = g (int64 k, bool c, int64[] a) => (go, b) {
+    row = Gather(x, i) b = ArgMax<keepdims = 0>(row) go = Less(k, three) }>"""
+BRANCH = """y = If(c) <
+    then_branch = t () => (p) { row = Gather(x, i) p = ArgMax<keepdims = 0>(row) },
+    else_branch = e () => (q) { q = Neg(i) }>"""
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "row = Gather(x, i) y = ArgMax<keepdims = 0>(row)",
+        LOOP,
+        BRANCH,
+        f"""y = Loop(three, "", start) <body = h (int64 j, bool d, int64[] s) => (e, r) {{
+            e = Identity(d) {BRANCH.replace("y =", "r =")} }}>""",
+    ],
+    ids=["plain", "loop", "branch", "branch in a loop"],
+)
+def test_an_index_out_of_range_spoils_every_output(nodes):
+    text = f"(float[n, 4] x, int64 i, bool c) => (y, z) {{ {nodes} z = Neg(x) }}"
+    proto = model(text.replace("int64[]", "int64"), limit=2**63 - 1, start=0, three=3)
+    feeds = {"x": normal(3, 4), "i": np.array(7), "c": np.array(True)}
+    spoiled = [np.array(-(2**63)), np.full((3, 4), np.nan, np.float32)]
+    assert_same(xla(irfront.load(proto))(feeds), spoiled)
+    untaken = [feeds | {"c": np.array(False)}] if "If" in nodes else []
+    check_model(proto, feeds | {"i": np.array(-1)}, *untaken)

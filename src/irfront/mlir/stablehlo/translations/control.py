@@ -1,4 +1,7 @@
-"""If and Loop. A region may read any value around it, so captures need no arguments."""
+"""If and Loop. A region may read any value around it, so captures need no arguments.
+
+Each region also returns whether its checks of the data have passed: see `MainFunction.check`.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -24,11 +27,18 @@ def _results(translator: Translator, body: Graph, arguments: Sequence[Tensor]) -
 
 @translation(ops.If, when=lambda node: truth_of(node.inputs[0]) is None)
 def if_(call: Call[ops.If], condition: Tensor, *captures: Tensor) -> list[Tensor | None]:
-    regions = [
-        call.function.region([], partial(_branch, call, captures, truth)) for truth in (True, False)
-    ]
-    results = iter(call.function.emit("if", [condition.reshape(())], call.types, *regions))
-    return [next(results) if value else None for value in call.node.outputs]
+    function = call.function
+
+    def branch(truth: bool) -> list[Tensor]:
+        return [*_branch(call, captures, truth), function.validity()]
+
+    regions = [function.region([], partial(branch, truth)) for truth in (True, False)]
+    results = iter(
+        function.emit("if", [condition.reshape(())], [*call.types, (BOOL, ())], *regions)
+    )
+    outputs = [next(results) if value else None for value in call.node.outputs]
+    function.valid = next(results)
+    return outputs
 
 
 def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list[Tensor]:
@@ -46,24 +56,21 @@ def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list
     symbols = set[str]().union(
         *map(symbols_of, call.translator.symbols.values()), *(need.symbols for need in wanted)
     )
-    spare = needs and find_sizes(dict.fromkeys(sorted(symbols), 1), wanted, {})
-    if not spare:
+    fallback = needs and find_sizes(dict.fromkeys(sorted(symbols), 1), wanted, {})
+    if not fallback:
         return run(call.translator, captures)
     fits = function.indicator(needs)
     entry = only_entry(call.node.inputs[0])
     if entry is not None and call.translator.is_resolved([entry]):
         (is_taken,) = call.translator.resolve([entry if truth else 1 - entry])
         function.require(Requirement(is_taken, "<=", fits, f"a branch of {call.node.label}"))
-    sizes = {name: Dim(f"{name} if {fits} else {size}") for name, size in spare.items()}
+    sizes = {name: Dim(f"{name} if {fits} else {size}") for name, size in fallback.items()}
     for name, size in sizes.items():
-        function.define(size, fits * Dim(name) + (1 - fits) * spare[name])
+        function.define(size, fits * Dim(name) + (1 - fits) * fallback[name])
     arguments = [_resized(x, [substitute(size, sizes) for size in x.shape]) for x in captures]
-    return [
-        _resized(y, shape).spoiled_unless([function.size(fits).equals(1)])
-        for y, (_, shape) in zip(
-            run(call.translator.renamed(sizes), arguments), call.types, strict=True
-        )
-    ]
+    function.check(function.size(fits).equals(1))
+    results = run(call.translator.renamed(sizes), arguments)
+    return [_resized(y, shape) for y, (_, shape) in zip(results, call.types, strict=True)]
 
 
 def _resized(x: Tensor, shape: Sequence[Size]) -> Tensor:
@@ -78,7 +85,10 @@ def loop(
     condition: Tensor | None = None,
     *operands: Tensor,
 ) -> list[Tensor | None]:
-    """The state is the counter, the condition, the carried values and the stacks so far."""
+    """The state is the counter, the condition, the validity, the carried values and the stacks.
+
+    A failed check ends the loop, since the values that it leaves might never do so.
+    """
     function, body = call.function, call.op.body
     initial = call.op.own(operands)
     count, captures = len(initial), operands[len(initial) :]
@@ -96,13 +106,15 @@ def loop(
     ]
     zero = function.literal(0, INT64)
     starts = function.literal(True, BOOL) if condition is None else condition.reshape(())
-    state = [zero, starts, *initial, *stacks]
+    state = [zero, starts, function.validity(), *initial, *stacks]
     types = [x.type for x in state]
 
-    def goes_on(index: Tensor, going: Tensor, *_: Tensor) -> Tensor:
+    def goes_on(index: Tensor, going: Tensor, valid: Tensor, *_: Tensor) -> Tensor:
+        going &= valid
         return going if trip_count is None else going & (index < trip_count.reshape(()))
 
-    def step(index: Tensor, going: Tensor, *rest: Tensor) -> list[Tensor]:
+    def step(index: Tensor, going: Tensor, valid: Tensor, *rest: Tensor) -> list[Tensor]:
+        function.valid = valid
         counters = [
             x.reshape([1] * len(value.shape or ()))
             for x, value in zip((index, going), body.inputs, strict=False)
@@ -119,10 +131,10 @@ def loop(
             item = results[position]
             row = item.reshape((1, *item.shape))
             grown.append(stack.apply("dynamic_update_slice", row, index, *[zero] * item.rank))
-        return [index + 1, going.reshape(()), *results[:count], *grown]
+        return [index + 1, going.reshape(()), function.validity(), *results[:count], *grown]
 
     regions = function.region(types, goes_on), function.region(types, step)
-    _, _, *final = function.emit("while", state, types, *regions)
+    _, _, function.valid, *final = function.emit("while", state, types, *regions)
     finished = dict(enumerate(final[:count]))
     for (position, shape), stack in zip(stacked.items(), final[count:], strict=True):
         finished[position] = stack.slice(shape)

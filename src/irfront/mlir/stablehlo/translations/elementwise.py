@@ -83,42 +83,31 @@ def transcendental(call: Call, x: Tensor) -> Tensor:
 
 
 @translation(*_FOLDS)
-def fold(call: Call, *operands: Tensor) -> Tensor:
-    """XLA adds up successive constants first, which undoes the rounding in `x + 2**23 - 2**23`."""
-    name, node = _FOLDS[type(call.op)], call.node
-    first, *others = (
-        x.apply("optimization_barrier") if _is_offset(node) and _is_offset(value.producer) else x
-        for x, value in zip(operands, node.inputs, strict=True)
-    )
+def fold(call: Call, first: Tensor, *others: Tensor) -> Tensor:
+    name = _FOLDS[type(call.op)]
     return reduce(lambda a, b: a.combine(name, b), others, first.expand(call.shape))
-
-
-def _is_offset(node: Node | None) -> bool:
-    """Whether a node adds or subtracts a float constant."""
-    if node is None or not isinstance(node.op, ops.Add | ops.Sub):
-        return False
-    return any(value.data is not None and is_float(value.dtype) for value in node.inputs)
 
 
 @translation(ops.Div)
 def divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
     """XLA multiplies by the reciprocal of a divisor that it can see, making floor(41 / 41) zero."""
-    b, checks = _divisor(call, b)
+    b = _divisor(call, b)
     if is_float(a.dtype) and call.node.outputs[0] in call.translator.rounded:
-        b = b.apply("optimization_barrier")
-    return (a.expand(call.shape) / b).spoiled_unless(checks)
+        b = b.hidden()
+    return a.expand(call.shape) / b
 
 
-def _divisor(call: Call, b: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """`b` without integer zeros, and a check that it had none.
+def _divisor(call: Call, b: Tensor) -> Tensor:
+    """`b` with 1 for each integer zero, which also poisons the results.
 
-    Shape refinement evaluates arithmetic even in a branch that is not taken, and crashes on them.
+    Shape refinement evaluates arithmetic even in a branch that is not taken, and crashes on zeros.
     """
     b = b.expand(call.shape)
     if is_float(b.dtype) or ((known := call.node.inputs[1].known) is not None and known.all()):
-        return b, []
-    is_valid = b.cast(BOOL)
-    return is_valid.where(b, 1), [is_valid]
+        return b
+    is_nonzero = b.cast(BOOL)
+    call.function.check(is_nonzero)
+    return is_nonzero.where(b, 1)
 
 
 @translation(*_COMPARISONS)
@@ -144,14 +133,14 @@ def sign(call: Call, x: Tensor) -> Tensor:
 @translation(ops.Mod)
 def modulo(call: Call[ops.Mod], a: Tensor, b: Tensor) -> Tensor:
     """StableHLO's remainder has the sign of `a`."""
-    a, (b, checks) = a.expand(call.shape), _divisor(call, b)
+    a, b = a.expand(call.shape), _divisor(call, b)
     rest = a.combine("remainder", b)
     if call.op.fmod or a.dtype in UNSIGNED:
-        return rest.spoiled_unless(checks)
+        return rest
     is_negative = b < 0
     floored = (rest < 0).combine("xor", is_negative).where(rest + b, rest)
     zero = is_negative.where(a.like(-0.0), 0) if is_float(a.dtype) else rest
-    return rest.equals(0).where(zero, floored).spoiled_unless(checks)
+    return rest.equals(0).where(zero, floored)
 
 
 @translation(ops.Pow)

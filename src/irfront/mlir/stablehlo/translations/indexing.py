@@ -1,7 +1,7 @@
 """Gathers and scatters.
 
 An index out of range is an error in ONNX. StableHLO cannot fail at run time, and would clamp the
-index or drop the update, so here such an index spoils the whole result.
+index or drop the update, so here such an index poisons every result of the function.
 """
 
 from typing import Any
@@ -10,9 +10,9 @@ from irfront import ops
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Value
 from irfront.ir.types import Shape
-from irfront.mlir.stablehlo.syntax import integers, struct
-from irfront.mlir.stablehlo.tensor import Tensor, concatenate
+from irfront.mlir.stablehlo.tensor import Tensor, concatenate, struct
 from irfront.mlir.stablehlo.translator import Call, translation
+from irfront.mlir.syntax import integers
 from irfront.symbolic.dims import Size, is_static, maximum
 from irfront.symbolic.facts import is_less, simplified
 
@@ -25,7 +25,6 @@ class _Places:
     def __init__(self, x: Tensor, shape: Shape, first: int = 0) -> None:
         self._x, self._shape, self._first = x, shape, first
         self._coordinates: list[Tensor] = []
-        self._checks: list[Tensor] = []
 
     @property
     def _axes(self) -> range:
@@ -42,7 +41,7 @@ class _Places:
         if source is None or not _is_within(source, length):
             size = indices.function.size(length)
             indices = (indices < 0).where(indices + size, indices)
-            self._checks.append((indices >= 0) & (indices < size))
+            indices.function.check((indices >= 0) & (indices < size))
         self._coordinates.append(indices)
 
     def gather(self) -> Tensor:
@@ -68,7 +67,7 @@ class _Places:
         else:
             operands = self._vectors(), x.function.sizes(sizes)
             y = x.apply("dynamic_gather", *operands, shape=shape, dimension_numbers=numbers)
-        return y.spoiled_unless(self._checks)
+        return y
 
     def scatter(self, updates: Tensor, reduction: str) -> Tensor:
         """`x` with `updates` written to these places, or combined with what is there."""
@@ -88,7 +87,7 @@ class _Places:
         y = x.apply(
             "scatter", self._vectors(), updates, regions=[region], scatter_dimension_numbers=numbers
         )
-        return y.slice(self._x.shape).cast(self._x.dtype).spoiled_unless(self._checks)
+        return y.slice(self._x.shape).cast(self._x.dtype)
 
     def _padded(self) -> Tensor:
         """StableHLO needs an element along each indexed axis, even if there are no places."""

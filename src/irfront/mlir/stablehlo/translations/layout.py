@@ -91,8 +91,8 @@ def slice_(call: Call, x: Tensor, *_: Tensor) -> Tensor:
             backward.append(axis)
         else:
             raise NotApplicable("the sign of its step is known only at run time")
-    y = x.reverse(backward).slice(call.shape, starts, [simplified(maximum(n, 1)) for n in steps])
-    return call.checked(y, 1, minimum(1, *steps))
+    call.require_at_most(1, minimum(1, *steps))
+    return x.reverse(backward).slice(call.shape, starts, [simplified(maximum(n, 1)) for n in steps])
 
 
 def _cut(size: Size) -> Size:

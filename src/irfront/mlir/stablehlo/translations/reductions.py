@@ -46,8 +46,8 @@ def arg_reduction(call: Call[ops.ArgMax | ops.ArgMin], x: Tensor) -> Tensor:
     choice = "maximum" if call.op.select_last_index else "minimum"
     positions = call.function.iota(x.shape, axis)
     hits = is_hit.where(positions, positions.neutral(choice))
-    y = hits.reduce(choice, [axis]).reshape(call.shape)
-    return call.checked(y, minimum(product(call.shape), 1), x.shape[axis])
+    call.require_at_most(minimum(product(call.shape), 1), x.shape[axis])
+    return hits.reduce(choice, [axis]).reshape(call.shape)
 
 
 @translation(ops.TopK)
@@ -82,7 +82,8 @@ def running_total(call: Call[Cumulative], x: Tensor, axis: Tensor) -> Tensor:
     for other in range(1, x.rank):
         is_chosen = axis.equals(other) | axis.equals(other - x.rank)
         y = is_chosen.where(_total_along(call.op, x, other), y)
-    return y.spoiled_unless([axis >= -x.rank, axis < x.rank])
+    call.function.check((axis >= -x.rank) & (axis < x.rank))
+    return y
 
 
 def _total_along(op: Cumulative, x: Tensor, axis: int) -> Tensor:

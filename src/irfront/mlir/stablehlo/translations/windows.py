@@ -8,10 +8,11 @@ import numpy as np
 from irfront import ops
 from irfront.ir.dtypes import FLOATS, INT32, INT64, working_dtype
 from irfront.ir.types import Shape
-from irfront.mlir.stablehlo.syntax import integers, literal
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.mlir.stablehlo.translations.elementwise import divide
+from irfront.mlir.stablehlo.translations.products import FULL_PRECISION
 from irfront.mlir.stablehlo.translator import Call, translation
+from irfront.mlir.syntax import integers, literal
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.windows.geometry import Axis
@@ -113,6 +114,7 @@ def _convolve(
         rhs_dilation=integers(window.dilation for window in windows),
         feature_group_count=call.op.group,
         batch_group_count=1,
+        precision_config=FULL_PRECISION,
     )
     return (y if bias is None else y + bias.widen().expand(y.shape, [1])).cast(x.dtype)
 
