@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 
 import irfront
 from tests.support import assert_same, model, normal, op_types, run_ort
@@ -44,3 +45,10 @@ def test_verify_against_a_backend(cli):
 def test_verify_needs_a_second_model_or_a_backend(cli):
     for line in ("", "CNN --against onnxruntime", "--against no.such:thing", "CNN --reproducer x"):
         assert cli(f"verify CNN {line}").code == 2
+
+
+@pytest.mark.slow
+def test_no_output_replaces_the_module_of_the_backend(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("compile = print")
+    code, _, err = cli("verify CNN --against mine:compile --save-feeds mine.py")
+    assert code == 3 and "replace the input" in err

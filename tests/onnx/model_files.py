@@ -1,5 +1,6 @@
 """Small models on disk, and a process with capped memory and time to load them in."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -122,3 +123,16 @@ def run_capped(code, folder):
     )
     assert process.returncode == 0, process.stderr
     return json.loads(process.stdout)
+
+
+@contextlib.contextmanager
+def full_disk(room):
+    """Within the block, no file can grow past `room` bytes."""
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

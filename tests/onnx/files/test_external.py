@@ -1,6 +1,7 @@
 """External data is found, kept inside the model's folder, and never silently different."""
 
 import gzip
+import hashlib
 import os
 import pickle
 import shutil
@@ -15,6 +16,7 @@ from onnx import numpy_helper
 
 import irfront
 from irfront.errors import FileError, ModelError
+from irfront.onnx.files.external_data import DataFile
 from irfront.onnx.files.reading import read_model
 from tests.onnx.model_files import (
     GIB,
@@ -168,6 +170,40 @@ def test_a_location_cannot_lead_outside(tmp_path, location):
     (folder / "link").symlink_to("../model-2")
     with pytest.raises(FileError, match="leads outside the model's folder"):
         irfront.load(path)
+
+
+def write_with_checksums(folder, of_whole_file, size=300):
+    """A model that adds up 20 weights from one file, and that file."""
+    weights = {f"w{k}": np.full(size, k, np.float32) for k in range(20)}
+    proto = model(f"() => (float[{size}] y) {{ y = Sum({', '.join(weights)}) }}", **weights)
+    content = b"".join(w.tobytes() for w in weights.values())
+    for k, tensor in enumerate(proto.graph.initializer):
+        checksum = hashlib.sha1(content if of_whole_file else tensor.raw_data).hexdigest()
+        point_to(tensor, "data", offset=4 * size * k, checksum=checksum.upper())
+    onnx.save(proto, folder / "model.onnx")
+    (folder / "data").write_bytes(content)
+    return folder / "model.onnx", folder / "data"
+
+
+@pytest.mark.parametrize("of_whole_file", [True, False])
+def test_checksums_are_checked_late_and_once(tmp_path, monkeypatch, of_whole_file):
+    path, data = write_with_checksums(tmp_path, of_whole_file)
+    sizes, read = [], DataFile.read
+    monkeypatch.setattr(DataFile, "read", lambda f, at, n: sizes.append(n) or read(f, at, n))
+    graph = irfront.load(path)
+    assert sizes == []
+    assert_same(irfront.run(graph, {}), [np.full(300, 190, np.float32)])
+    assert sum(sizes) < 2.1 * data.stat().st_size
+
+
+@pytest.mark.parametrize("size", [2, 300])
+@pytest.mark.parametrize("of_whole_file", [True, False])
+def test_data_that_contradicts_its_checksum_is_neither_run_nor_saved(tmp_path, of_whole_file, size):
+    path, data = write_with_checksums(tmp_path, of_whole_file, size)
+    data.write_bytes(data.read_bytes()[:-1] + b"?")
+    for use in (lambda g: irfront.run(g, {}), lambda g: irfront.save(g, tmp_path / "copy.onnx")):
+        with pytest.raises(irfront.Error, match="does not have the SHA-1 checksum"):
+            use(irfront.load(path))
 
 
 def _overwrite(data):

@@ -28,6 +28,7 @@ from tests.onnx.model_files import (
     affine,
     assert_affine,
     contents,
+    full_disk,
     linux_only,
     run_capped,
     write_external,
@@ -194,21 +195,14 @@ def test_saving_into_a_hugging_face_cache_leaves_the_blobs_alone(tmp_path, exter
 @linux_only
 @both_layouts
 def test_a_full_disk_changes_nothing(tmp_path, external):
-    import resource
-
     path = write_external(tmp_path)
     graph, before = irfront.load(path), contents(tmp_path)
     wordy = affine()
     wordy.doc_string = "long " * 20_000
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     # The second has room for its data, but not for the model.
     for source, room in [(graph, 30_000), (irfront.load(wordy), 50_000)]:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
-        try:
-            with pytest.raises(FileError, match=r"cannot write .*model\.onnx.*too large"):
-                irfront.save(source, path, external_data=external)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        with full_disk(room), pytest.raises(FileError, match=r'write "\S*model\.onnx.*too large'):
+            irfront.save(source, path, external_data=external)
         assert contents(tmp_path) == before
     assert_affine(graph)
 
