@@ -134,6 +134,8 @@ def _check_writable(path: Path) -> None:
         raise refusal(path, "a path cannot hold a NUL character")
     if not path.parent.is_dir():
         raise refusal(path, f"there is no folder {show_path(path.parent)}; create it first")
+    if not os.access(path.parent, os.W_OK):
+        raise refusal(path, f"the folder {show_path(path.parent)} is read-only")
     if path.is_dir():
         raise refusal(path, "it is a directory; add a file name")
     if path.exists() and not path.is_file():

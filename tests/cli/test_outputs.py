@@ -136,7 +136,7 @@ def test_a_full_disk_leaves_the_earlier_result(cli, line):
     for output in outputs:
         Path(output).write_text("earlier")
     before = contents(Path())
-    with full_disk(100):
+    with full_disk(5000 if "explore" in line else 100):  # Graphviz needs a little room first.
         code, _, err = cli(line)
     assert code == 3 and re.search("cannot write .*too large", err)
     assert contents(Path()) == before

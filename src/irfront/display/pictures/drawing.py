@@ -162,7 +162,12 @@ def _render(dot: str, format_: str, options: str = "") -> bytes:
             f"Graphviz cannot be loaded ({error}). On Linux it needs libX11, libXext, libXrender "
             "and glib: apt install libx11-6 libxext6 libxrender1 libglib2.0-0"
         ) from None
-    picture: bytes = pygraphviz.AGraph(string=dot).draw(format=format_, prog="dot", args=options)
+    try:
+        parsed = pygraphviz.AGraph(string=dot)
+    except OSError as error:
+        reason = files.reason_of(error)
+        raise FileError(f"cannot write a temporary file for Graphviz: {reason}") from None
+    picture: bytes = parsed.draw(format=format_, prog="dot", args=options)
     return picture
 
 

@@ -99,7 +99,7 @@ class DataFile:
         return self._held is not None
 
     def hold_open(self) -> None:
-        """Keep the file readable after its name is gone, for as long as this object lives."""
+        """Keep the file readable after it is removed, for as long as this object lives."""
         with self._lock:
             if not self._held and Stamp.of(self.path) == self.stamp:
                 self._held = self._open()
@@ -277,6 +277,7 @@ class ExternalData(LazyData):
         return span
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # A pickle cannot refer to a file that was removed, so it holds the numbers.
         if self.file.is_held_open:
             return ArrayData, (self.peek(),)
         return super().__reduce_ex__(protocol)

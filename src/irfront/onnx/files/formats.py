@@ -105,7 +105,7 @@ def parse(stream: BinaryIO, label: str) -> tuple[ModelProto, dict[bytes, wire.Fi
 
 
 def missing_part(model: ModelProto) -> str | None:
-    """What a model lacks. Protobuf itself cannot tell when a file ends between two fields."""
+    """A required field that `model` lacks. Protobuf accepts a file cut off between two fields."""
     if not model.HasField("graph"):
         return "graph"
     # Opsets came with IR version 3.
@@ -149,7 +149,7 @@ def _diagnose(stream: BinaryIO, label: str) -> FileError:
         return _not_a_model(label)
     size = stream.seek(0, io.SEEK_END)
     try:
-        # A model has few fields of its own, so there is no need to follow an endless run of them.
+        # A real model has few top-level fields, so the scan may stop early.
         for _ in zip(range(100_000), wire.fields(stream, 0, size), strict=False):
             pass
     except wire.TruncatedError as cut:

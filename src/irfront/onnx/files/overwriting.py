@@ -17,7 +17,7 @@ from irfront.onnx.files.external_data import candidate_paths
 from irfront.onnx.protos.metadata import read_metadata
 from irfront.onnx.protos.strings import as_text, messages_in
 
-# Reading every file in a folder to see whether it is a model in text or gzip would take too long.
+# Models in text or gzip are recognized by name, since parsing a whole folder would be slow.
 _MODEL_NAME = re.compile(r"\.(onnx\w*|json|txtpb|textproto|prototxt|pbtxt)(\.gz)?$", re.IGNORECASE)
 
 
@@ -47,7 +47,7 @@ def usual_data_path(model: Path) -> Path:
 
 
 def spare_data_path(model: Path) -> Path:
-    """A place for a model's external data that nothing else has."""
+    """A random name for a model's external data, for when the usual one is taken."""
     return model.with_name(f"{_base_name(model)}.{secrets.token_hex(4)}.data")
 
 
@@ -79,7 +79,7 @@ def uses(model: Path, data: Path) -> bool:
 
 
 def _base_name(model: Path) -> str:
-    """The model's name, as far as a location may hold it: UTF-8, and no hint of another folder."""
+    """The model's name, with `_` for what is not UTF-8 or could be read as another folder."""
     return re.sub(r"\.{2,}|[\\:\ud800-\udfff]|\.$", "_", model.name)
 
 

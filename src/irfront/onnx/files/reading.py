@@ -1,4 +1,4 @@
-"""Opens a model from a path, bytes, a file or a proto, and hands out its tensors."""
+"""Opens a model from a path, bytes, a file or a proto, and gives the data of its tensors."""
 
 import contextlib
 import difflib
@@ -29,7 +29,7 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO
 
 _MODEL_NAMES = ("*.onnx", "*.onnx.gz", "*.onnxtxt", "*.onnxtext", "*.onnxjson")
 _MOST_MODELS_LISTED = 10
-_MAPPED_BYTES = 2**17
+_MIN_MAPPED_BYTES = 2**17
 
 
 class ModelFile:
@@ -148,7 +148,7 @@ def _allocate(size: int) -> Array:
     Page faults cost more than the reading, so Linux maps all pages in one call. That also avoids
     the huge pages that NumPy asks for, whose first use is several times slower in a VM.
     """
-    if sys.platform == "linux" and size >= _MAPPED_BYTES:
+    if sys.platform == "linux" and size >= _MIN_MAPPED_BYTES:
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
         return np.frombuffer(pages, np.uint8)
     return np.empty(size, np.uint8)

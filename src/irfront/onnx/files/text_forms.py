@@ -160,7 +160,7 @@ def _parse_onnx_text(text: str, label: str) -> ModelProto:
 
 
 def _check_nesting(code: str, opening: str, closing: str, label: str) -> None:
-    """The parsers are recursive, and one in C++ that runs out of stack ends the process."""
+    """Refuse deep nesting before parsing: a stack overflow in the C++ parser ends the process."""
     depth = 0
     for bracket in re.findall(f"[{opening}{closing}]", code):
         depth = max(0, depth + (1 if bracket in opening else -1))
