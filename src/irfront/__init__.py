@@ -43,8 +43,7 @@ from irfront.passes.editing.renaming import rename
 from irfront.passes.editing.specialization import specialize
 from irfront.passes.fusion.fuse import fuse
 from irfront.passes.integer.to_integer import to_integer
-from irfront.passes.lowering.core import CORE, STANDARD
-from irfront.passes.lowering.keep import Keep
+from irfront.passes.lowering.keep import CORE, STANDARD, Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rewriting import Rewriter, rewrite

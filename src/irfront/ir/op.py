@@ -10,7 +10,7 @@ from attrs import fields_dict, frozen
 
 from irfront.errors import Error, ModelError, NotApplicable
 from irfront.ir.attributes import Attributes
-from irfront.ir.domain import domain_of, is_standard, kinds_of
+from irfront.ir.domain import built_in_class, domain_of, is_standard, kinds_of
 from irfront.ir.fields import alternatives, field_converters, per_class
 from irfront.ir.traits import Family, InputRole, Quantization, Trait
 from irfront.symbolic.dims import Size
@@ -101,7 +101,7 @@ class Op:
         Padding and masked positions count. Those of ONNX's operators that are not made of dot
         products count 0, and `cost` takes the formula of a composite that does not say.
         """
-        return 0 if is_standard(type(self)) else None
+        return 0 if is_standard(built_in_class(self)) else None
 
     def quantized_operands(self, node: "Node[Any]") -> list[Quantization]:
         """The inputs and outputs of `node` that hold codes, each with its scale and zero point."""

@@ -7,6 +7,8 @@ domain means that operator alone. Any other bare name means that name in every d
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from attrs import fields_dict
+
 from irfront.errors import Error, UnknownNameError
 from irfront.ir.domain import built_in_class, is_a, is_standard, registry
 from irfront.ir.op import Op
@@ -43,6 +45,12 @@ def check_selector(selector: object, ops_in_use: Iterable[Op] = ()) -> None:
             raise UnknownNameError("operator", selector, (_names(*key)[0] for key in registry))
     elif not (isinstance(selector, type) and issubclass(selector, Op)):
         raise Error(f"expected op classes or their names, such as ops.Relu, not {selector!r}")
+
+
+def as_built_in(op: Op) -> Op:
+    """`op` as an instance of its built-in class, if it is of a plain subclass of that."""
+    cls = built_in_class(op)
+    return op if cls is type(op) else cls(**{name: getattr(op, name) for name in fields_dict(cls)})
 
 
 def _names(domain: str, op_type: str) -> tuple[str, ...]:

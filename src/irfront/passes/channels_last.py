@@ -8,6 +8,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.domain import built_in_class, is_a
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Value
+from irfront.ir.op_names import as_built_in
 from irfront.ir.term import Term
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.accelerator.channels_last import FORMS
@@ -40,8 +41,7 @@ def move_channels_last(b: Builder, node: Node[Any]) -> Value | None:
         return None
     for position in form.moved_inputs:
         inputs[position] = Term(b, inputs[position]).move_axis(1, -1).value
-    op = form(**{name: getattr(node.op, name) for name in attrs.fields_dict(form)})
-    y = b.emit(op, *inputs)
+    y = b.emit(form(**attrs.asdict(as_built_in(node.op), recurse=False)), *inputs)
     return Term(b, y).move_axis(-1, 1).value
 
 

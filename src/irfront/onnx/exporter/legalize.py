@@ -19,7 +19,7 @@ from irfront.onnx.operators import normal_domain
 from irfront.onnx.opsets import CHEAP_RULES
 from irfront.onnx.versions import NEWER_ONNX, NEWEST_OPSETS, ONNX_IS_OLDER
 from irfront.passes.lowering.lowering import LoweringError, lower
-from irfront.passes.rewriter.rewriting import rewrite
+from irfront.passes.rewriter.rewriting import rewrite, with_built_in_classes
 from irfront.passes.rewriter.rules import Rule, RuleIndex
 
 OPSETS = range(13, NEWEST_OPSETS[""] + 1)
@@ -32,7 +32,7 @@ def legalize(graph: Graph, opset: int | None, extra: Sequence[Rule]) -> tuple[Gr
     The `extra` rules are applied to all nodes, including those that legalization makes.
     """
     fixes = RuleIndex((*INTEGER_POOL_RULES, *extra, *checker.RULES))
-    graph, target = _legalized(with_function_calls(graph), opset, fixes)
+    graph, target = _legalized(with_function_calls(with_built_in_classes(graph)), opset, fixes)
     # Guards come last, since legalization may rely on requirements too.
     guarded = with_guards(graph)
     return (graph, target) if guarded is graph else _legalized(guarded, opset, RuleIndex(()))

@@ -1,14 +1,19 @@
-"""The set of operators that a backend supports."""
+"""Which operators a backend supports: the `keep` argument, and two sets to pass for it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from attrs import evolve
+
+from irfront import ops
 from irfront.errors import Error, NotApplicable
+from irfront.ir.domain import built_in_class
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node
 from irfront.ir.op import Op
-from irfront.ir.op_names import OpSelector, check_selector, is_selected
+from irfront.ir.op_names import OpSelector, as_built_in, check_selector, is_selected
+from irfront.ops.domains import STANDARD_DOMAINS
 from irfront.symbolic.facts import Facts, using
 
 Condition: TypeAlias = Callable[[Node[Any]], bool]
@@ -20,6 +25,27 @@ Keep: TypeAlias = (
 A name may have its domain in front, and must for a namesake such as `"com.microsoft.Gelu"`.
 A condition may refuse by raising `NotApplicable` with its reason. `Op` stands for every operator.
 """
+
+_CORE_NAMES = """
+    Add Sub Mul Div Mod Pow Max Min
+    Abs Sqrt Exp Log Sin Cos Atan Tanh Erf Floor Round
+    Equal Less Not And Or Where
+    BitwiseAnd BitwiseXor BitShift BitCast Cast
+    ReduceSum ReduceProd ReduceMax ReduceMin ArgMax CumSum TopK
+    MatMul Conv ConvTranspose AveragePool MaxPool
+    Identity Shape Reshape Squeeze Unsqueeze Transpose Concat Slice Expand Pad Range
+    Gather GatherElements ScatterElements NonZero
+    If Loop
+    RandomUniformLike RandomNormalLike
+"""
+
+CORE: frozenset[type[Op]] = frozenset(getattr(ops, name) for name in _CORE_NAMES.split())
+"""A backend that runs these runs every operator that has a tensor formula. The set never grows."""
+
+STANDARD: frozenset[type[Op]] = frozenset(
+    cls for domain in STANDARD_DOMAINS.values() for cls in domain.operators
+)
+"""ONNX's own operators. Lowering to them gives plain ONNX, and weights stay quantized."""
 
 
 class KeptOps:
@@ -47,8 +73,17 @@ class KeptOps:
         """Whether `op` is named among the kept ones, at least under a condition."""
         return bool(self._tests(op))
 
+    def prefers_built_in(self, node: Node) -> bool:
+        """Whether `node` is of a plain subclass that is kept only because its base class is."""
+        if built_in_class(node.op) is type(node.op):
+            return False
+        base = as_built_in(node.op)
+        naming = [s for s in self._conditions if s is not Op and is_selected(node.op, s)]
+        is_inherited = bool(naming) and all(is_selected(base, s) for s in naming)
+        return is_inherited and evolve(node, op=base) in self
+
     def objections(self, node: Node) -> list[str]:
-        """What the conditions on its operator have against `node`."""
+        """Why the conditions on its operator refuse `node`."""
         found = (self._objection(test, node) for test in self._tests(node.op))
         return list(dict.fromkeys(filter(None, found)))
 
@@ -64,7 +99,7 @@ class KeptOps:
         if not callable(test):
             return None if test else "keep rules it out"
         try:
-            # A question about sizes gets one answer, whether or not a rule is at work.
+            # Use the graph's own requirements, so the answer is the same inside and outside a rule.
             with using(self._facts.child()):
                 if test(node):
                     return None

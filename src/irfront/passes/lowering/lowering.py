@@ -7,6 +7,7 @@ from irfront.errors import Error, NotApplicable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value, amend
 from irfront.ir.op import Op, signature
+from irfront.ir.op_names import as_built_in
 from irfront.ir.printer import format_reasons
 from irfront.ir.types import TensorType
 from irfront.ops.opaque import guessed_values, is_invalid
@@ -103,6 +104,8 @@ class _RouteSearch(Extension):
         if len(node.outputs) > 1:
             self._drop_unread_outputs(node)
         if node in self._kept:
+            if self._kept.prefers_built_in(node):
+                amend(node, op=as_built_in(node.op))
             return self.b.fold_for_rule(node) or self._taken_branch(node) or self.b.keep(node)
         causes: list[str] = []
         missing: list[_DeadEnd] = []

@@ -8,6 +8,7 @@ from irfront.ir.dtypes import INT64
 from irfront.ir.graph import Graph, nodes_needed_for
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Value
+from irfront.ir.op_names import as_built_in
 from irfront.ir.types import map_sizes
 from irfront.symbolic.dims import Dim, substitute
 from irfront.symbolic.facts import Facts
@@ -34,7 +35,7 @@ def _size_nodes(nodes: Iterable[Node], assumed: Sequence[Requirement]) -> list[o
     for node in nodes:
         values = [value for value in (*node.inputs, *node.outputs) if value is not None]
         if node.label in causes or any(map(_holds_sizes, values)):
-            summary.append((node.op.op_type, [value.name for value in values]))
+            summary.append((as_built_in(node.op).op_type, [value.name for value in values]))
         for body in node.op.bodies.values():
             summary += _size_nodes(body.nodes, assumed)
     return summary

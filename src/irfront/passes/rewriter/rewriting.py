@@ -19,6 +19,7 @@ from irfront.ir.inference import infer_types
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Origin, Slot, Value, amend
 from irfront.ir.op import Op
+from irfront.ir.op_names import as_built_in
 from irfront.ops.opaque import guessed_values
 from irfront.passes.rewriter.assumptions import settle_assumptions
 from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
@@ -342,6 +343,18 @@ class Rewriter(Builder):
         node = next(filter(None, offered), None) or self.make_node(ops.Identity(), (value,))
         copy: Value = self.keep(node)[0]
         return copy
+
+
+def with_built_in_classes(graph: Graph) -> Graph:
+    """`graph` with the built-in operators in place of their plain subclasses, for a file format."""
+
+    class BuiltInClasses(Extension):
+        def place(self, node: Node) -> None:
+            amend(node, op=as_built_in(node.op))
+
+    if all(as_built_in(node.op) is node.op for node in graph.walk()):
+        return graph
+    return Rewriter(graph, RuleIndex(()), BuiltInClasses).run()
 
 
 def _nesting(node: Node) -> int:

@@ -10,6 +10,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Value
+from irfront.ir.op_names import as_built_in
 from irfront.ir.propagation.contents import contents_of
 from irfront.ir.sizes import reshape_literal
 from irfront.ir.types import Shape
@@ -74,7 +75,7 @@ def gemm_without_flattening(b: Builder, node: Node) -> Value | None:
     """MatMul takes the leading axes that were merged for a Gemm as they are."""
     gemm = producer(node.inputs[0], ops.Gemm)
     merge = producer(gemm.inputs[0], *_RESHAPES) if gemm else None
-    if not (gemm and merge) or gemm.op != ops.Gemm() or b.is_shared(node.inputs[0]):
+    if not (gemm and merge) or as_built_in(gemm.op) != ops.Gemm() or b.is_shared(node.inputs[0]):
         return None
     x, weights, bias = merge.inputs[0], gemm.inputs[1], gemm.input(2)
     rows, columns = weights.dims
