@@ -17,6 +17,7 @@ from tests.support import model
         ("/any/where/weights", "weights"),
         ("/home/Ann O'Neil/my project (v1.2)/best model.pt", "best model.pt"),
         ("/home/ann.lee smith/12:30, run/best.pt", "best.pt"),
+        ("/runs/net.onnx (copy)/7/best.pt", "best.pt"),
         ("/home/jürgen/模型/best.pt", "best.pt"),
         ("来自/srv2/run/best.pt", "来自best.pt"),
         ("~/runs/7/best.pt and ~ann/x/last.pt", "best.pt and last.pt"),

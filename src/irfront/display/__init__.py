@@ -19,4 +19,4 @@ def _html(subject: object) -> str:
     return html_renderer.render(results.describe(subject))
 
 
-RENDERERS.update(text=_text, html=_html)
+RENDERERS.update({"text": _text, "html": _html})

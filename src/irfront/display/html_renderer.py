@@ -71,7 +71,7 @@ def _html(content: d.Content, limit: int = _ROWS) -> str:
         case tuple():
             return " ".join(filter(None, map(inner, content)))
         case d.Items():
-            return _collapsed(content.items, _ROWS, lambda items: " ".join(map(inner, items)))
+            return _collapsed(content.items, _ROWS, lambda items: "&ensp;".join(map(inner, items)))
         case d.Lines():
             return _collapsed(content.items, limit, lambda items: blocks(items, limit))
         case d.Table():

@@ -25,13 +25,17 @@ _WEB_ADDRESS = rf"""
     \b(?!(?i:file):) [A-Za-z][\w+.-]{{1,30}} : (?:\\?/){{2}} (?![\\/])
     (?: (?![,;=|](?:{_USUAL_ROOT}|[A-Za-z]:[\\/])) (?:\\/|[^\s"'<>\\]) )++
 """
+_END_OF_FILE_NAME = rf"""
+    {_USUAL_SUFFIX} (?:[^\w\\/.-]|\.\s|\\n)
+    (?!(?<=\ )[^\s\\/]{{1,40}}(?:/|\\(?!n)))  # `net.onnx copy/` is a directory.
+"""
 _DIRECTORY = rf"""
     (?:
-        (?!{_USUAL_SUFFIX} (?:[^\w\\/.-]|\.\s|\\n))  # Spaces are allowed, but not after a file,
-        (?!'[,:)\]}}]|\s')                           # nor across the end or start of a quotation.
+        (?!{_END_OF_FILE_NAME})        # Spaces are allowed, but not after a file's name,
+        (?!'[,:)\]}}]|\s')             # nor across the end or start of a quotation.
         [^\\/"<>|\t\r\n]
     )++
-    (?<![\s,;:=(\[']) (?<!\s-[IL])                   # After one of these, another path begins.
+    (?<![\s,;:=(\[']) (?<!\s-[IL])     # After one of these, another path begins.
     [\\/]++
 """
 _START = r"""

@@ -231,7 +231,7 @@ def _trace(trace: Trace) -> d.Description:
     )
     finite = (row for row in floats if not math.isnan(row["max"]))
     numbers = ("min", "max", "mean", "std")
-    rows = [
+    rows: list[Sequence[d.Content]] = [
         (
             d.code(_short(row["name"])),
             _short(row["op"]),
