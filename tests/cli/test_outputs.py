@@ -11,7 +11,7 @@ import pytest
 import typer
 
 import irfront
-from irfront.cli import app, verifying
+from irfront.cli import app, running
 from tests.onnx.model_files import (
     W,
     X,
@@ -69,7 +69,7 @@ def _inputs(cli, tmp_path, monkeypatch):
     write_external(tmp_path, "b.bin", name="b.onnx", w=-W)
     np.save("x.npy", X)
     Path("be.py").write_text("# A backend")
-    monkeypatch.setattr(verifying, "IsolatedBackend", WrongBackend)
+    monkeypatch.setattr(running, "IsolatedBackend", WrongBackend)
     monkeypatch.setattr(irfront, "fuse", lambda _: irfront.load(affine(w=-W)))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from irfront.cli import debugging, inspecting, lowering, running, verifying
+from irfront.cli import inspecting, lowering, running
 from irfront.cli.terminal import BAD_INPUT, WRONG_USAGE, Command, complain
 from irfront.errors import Error, UnknownNameError
 
@@ -26,10 +26,10 @@ app.command(cls=Command)(inspecting.explore)
 app.command(cls=Command)(inspecting.diff)
 app.command(cls=Command)(running.run)
 app.command(cls=Command)(lowering.lower)
-app.command(cls=Command)(verifying.verify)
-app.command(cls=Command)(debugging.trace)
-app.command(cls=Command)(debugging.compare)
-app.command(cls=Command)(debugging.extract)
+app.command(cls=Command)(running.verify)
+app.command(cls=Command)(running.trace)
+app.command(cls=Command)(running.compare)
+app.command(cls=Command)(inspecting.extract)
 
 
 def _print_version(asked: bool) -> None:
@@ -57,8 +57,8 @@ def main() -> None:
         app(prog_name="irfront")
     except Error as error:
         complain("error", error)
-        # A name that a model gets wrong is a ModelError, so an unknown one came from an option.
+        # A bad name within a model raises ModelError, so this one came from an option.
         sys.exit(WRONG_USAGE if isinstance(error, UnknownNameError) else BAD_INPUT)
     except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python must not try to flush at exit.
+        # The reader, such as `head`, closed the pipe. Keep Python from flushing into it at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

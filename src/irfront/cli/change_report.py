@@ -84,9 +84,9 @@ def counts(graph: Graph) -> Counter[str]:
 
 
 def _nodes(graph: Graph) -> list[Node]:
-    """The nodes of `graph` and its subgraphs. The formula of a composite counts as the one node."""
-    formulas = {node for call in graph.find(FunctionCall) for node in call.op.body.walk()}
-    return [node for node in graph.walk() if node not in formulas]
+    """The nodes of `graph` and its subgraphs. A call of a function counts as one node."""
+    inner = {node for call in graph.find(FunctionCall) for node in call.op.body.walk()}
+    return [node for node in graph.walk() if node not in inner]
 
 
 def _with_kernel(node: Node) -> str:

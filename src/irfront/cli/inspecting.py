@@ -1,4 +1,4 @@
-"""The commands that only look at models, and so accept unknown operators."""
+"""The commands that need not run a model, and so accept unknown operators."""
 
 import json
 import math
@@ -9,22 +9,13 @@ from typing import Annotated, Any
 import typer
 
 import irfront
+from irfront import saving
+from irfront.cli import options
 from irfront.cli.arrays import read_feeds
-from irfront.cli.options import (
-    Dims,
-    Feeds,
-    Freeze,
-    Json,
-    Keep,
-    Model,
-    Seed,
-    Shapes,
-    check_outputs,
-    kept_operators,
-    load,
-)
+from irfront.cli.options import Dims, Feeds, Freeze, Json, Keep, Model, Opset, Seed, Shapes
 from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.display.summary import Summary
+from irfront.display.wording import plural
 from irfront.errors import printable
 from irfront.ir.op_names import short_name
 from irfront.passes.lowering.keep import KeptOps
@@ -38,11 +29,11 @@ def info(
     keep: Keep = None,
     as_json: Json = False,
 ) -> None:
-    """Summarise a model. With --keep, list the operators that a backend lacks."""
-    graph = load(model, shape, dim, strict=False, freeze=freeze)
+    """Summarize a model. With --keep, list the operators that a backend lacks."""
+    graph = options.load(model, shape, dim, strict=False, freeze=freeze)
     with working("Counting"):
         summary = Summary(graph)
-        lacking = None if keep is None else _lacking(graph, kept_operators(keep))
+        lacking = None if keep is None else _lacking(graph, options.kept_operators(keep))
     if as_json:
         extra = {} if lacking is None else {"lacking": lacking}
         print(json.dumps(summary.as_json() | extra, indent=2))
@@ -59,7 +50,7 @@ def info(
 
 def show(model: Model, shape: Shapes = None, dim: Dims = None, freeze: Freeze = False) -> None:
     """List every node with its types."""
-    print(load(model, shape, dim, strict=False, freeze=freeze))
+    print(options.load(model, shape, dim, strict=False, freeze=freeze))
 
 
 def draw(
@@ -88,8 +79,8 @@ def draw(
         raise typer.BadParameter("it must end in .svg, .png or .dot", param_hint="--output")
     if scope is not None and around is not None:
         raise typer.BadParameter("it does not go together with --scope", param_hint="--around")
-    check_outputs([output], [model])
-    graph = load(model, shape, dim, strict=False)
+    options.check_outputs([output], [model])
+    graph = options.load(model, shape, dim, strict=False)
     with working("Drawing"):
         drawing = irfront.draw(
             graph,
@@ -125,15 +116,15 @@ def explore(
         raise typer.BadParameter("it must end in .html", param_hint="--output")
     if feed and not (trace or compare):
         raise typer.BadParameter("it needs --trace or --compare", param_hint="--feed")
-    check_outputs([output], [model, diff, compare], feed)
-    graph = load(model, shape, dim, strict=False, freeze=freeze)
-    old = diff and load(diff, shape, dim, strict=False, freeze=freeze)
-    reference = compare and load(compare, shape, dim, freeze=freeze)
+    options.check_outputs([output], [model, diff, compare], feed)
+    graph = options.load(model, shape, dim, strict=False, freeze=freeze)
+    old = diff and options.load(diff, shape, dim, strict=False, freeze=freeze)
+    reference = compare and options.load(compare, shape, dim, freeze=freeze)
     feeds = read_feeds(feed, graph) if feed else None
     with working("Building the page"):
         page = irfront.explore(
             graph,
-            keep=None if keep is None else kept_operators(keep),
+            keep=None if keep is None else options.kept_operators(keep),
             diff=irfront.diff(old, graph) if old else None,
             trace=irfront.trace(graph, feeds, seed=seed) if trace else None,
             compare=irfront.compare(reference, graph, feeds, seed=seed) if reference else None,
@@ -146,7 +137,7 @@ def diff(
     first: Model, second: Model, shape: Shapes = None, dim: Dims = None, as_json: Json = False
 ) -> None:
     """Show what changed between two models, names aside. Exits with 1 if anything did."""
-    graphs = [load(path, shape, dim, strict=False) for path in (first, second)]
+    graphs = [options.load(path, shape, dim, strict=False) for path in (first, second)]
     with working("Comparing"):
         changes = irfront.diff(*graphs)
     if as_json:
@@ -160,6 +151,34 @@ def diff(
     else:
         print(changes)
     raise typer.Exit(ANSWER_IS_NO if changes else 0)
+
+
+def extract(
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The new model.")],
+    start: Annotated[
+        list[str] | None,
+        typer.Option("--from", metavar="NAME", help="A value that becomes an input, or a glob."),
+    ] = None,
+    end: Annotated[
+        list[str] | None,
+        typer.Option("--to", metavar="NAME", help="A value that becomes an output, or a glob."),
+    ] = None,
+    shape: Shapes = None,
+    dim: Dims = None,
+    opset: Opset = None,
+) -> None:
+    """Save the part of a model between some values. Either end defaults to the model's own."""
+    if saving.is_mlir(output):
+        raise typer.BadParameter("extract writes ONNX; lower writes .mlir", param_hint="--output")
+    options.check_outputs([output], [model])
+    graph = options.load(model, shape, dim, strict=False)
+    inputs, outputs = (
+        options.value_names(graph, names) if names else None for names in (start, end)
+    )
+    part = irfront.extract(graph, inputs, outputs)
+    irfront.save(part, output, opset=opset)
+    print(printable(f"Wrote {output}: {plural(len(part.nodes), 'node')}"))
 
 
 def _lacking(graph: irfront.Graph, keep: irfront.Keep) -> dict[str, dict[str, Any]]:

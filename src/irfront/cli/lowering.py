@@ -13,8 +13,8 @@ from irfront import saving
 from irfront.cli import change_report, options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
+from irfront.cli.running import show_report
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
-from irfront.cli.verifying import show_report
 from irfront.errors import NotApplicable, printable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node

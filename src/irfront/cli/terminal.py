@@ -1,4 +1,4 @@
-"""How the commands talk: results to stdout, and progress and trouble to stderr."""
+"""Exit codes, help, and what goes to stderr: errors, warnings and progress."""
 
 import sys
 from collections.abc import Iterator
