@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from irfront.errors import UnknownNameError, printable, quote
-from irfront.ir.data import TensorData
+from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.dtypes import dtype_name
 from irfront.ir.types import Type
 
@@ -83,6 +83,8 @@ def format_attribute(value: Any) -> str:
         if len(value) > len(items):
             items.append(f"... {len(value):,} in all")
         return f"({', '.join(items)}{',' if len(value) == 1 else ''})"
+    if isinstance(value, np.ndarray):
+        value = ArrayData(value)
     if isinstance(value, np.dtype):
         return dtype_name(value)
     if isinstance(value, str):

@@ -10,6 +10,7 @@ import numpy as np
 from irfront.errors import Error, NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
+from irfront.ir.domain import built_in_class, is_standard
 from irfront.ir.dtypes import INT64, Array
 from irfront.ir.graph import Graph
 from irfront.ir.inference import Rejection, infer_types, with_plain_sizes
@@ -18,6 +19,8 @@ from irfront.ir.op import Op, call_kernel, formula_source, signature
 from irfront.ir.term import Term
 from irfront.ir.types import TensorType, Type, symbols_in
 from irfront.symbolic.facts import current, using
+
+_LONGEST_SHAPE = 8
 
 
 def call_with_terms(
@@ -122,12 +125,12 @@ def sketch(op: Op, inputs: Sequence[Slot], outputs: int | None) -> tuple[list[Va
 
 def run_formula(op: Op, arrays: Sequence[Any], outputs: int | None) -> Any:
     """The kernel of an operator that has only a formula."""
-    if op.is_composite:  # Its formula may read any input that is constant.
-        operands = [None if array is None else ArrayData(array) for array in arrays]
-        graph = _graph_for(op, tuple(operands), outputs)
-    else:
-        operands = list(map(_operand_for, arrays))
-        graph = _cached_graph_for(op, tuple(operands), outputs)
+    if is_standard(type(op)):
+        operands = tuple(map(_operand_for, arrays))
+        graph = _cached_graph_for(op, operands, outputs)
+    else:  # Its formula may read any input that is constant, and the op may not be hashable.
+        operands = tuple(None if array is None else ArrayData(array) for array in arrays)
+        graph = _graph_for(op, operands, outputs)
     fed = [a for a, operand in zip(arrays, operands, strict=True) if isinstance(operand, Type)]
     with np.errstate(all="ignore"):
         results = _run(graph, fed)
@@ -135,10 +138,12 @@ def run_formula(op: Op, arrays: Sequence[Any], outputs: int | None) -> Any:
 
 
 def _operand_for(array: Array | None) -> Any:
-    """Scalars and shapes become constants, so that the type rule checks their values."""
+    """The type of `array`; or a constant for a scalar or a shape, so that its value is checked."""
     if array is None:
         return None
-    if array.size == 1 or (array.dtype == INT64 and array.ndim == 1 and array.size <= 8):
+    if array.size == 1 or (
+        array.dtype == INT64 and array.ndim == 1 and array.size <= _LONGEST_SHAPE
+    ):
         return ArrayData(array.copy())
     return TensorType(array.dtype, array.shape)
 
@@ -151,7 +156,7 @@ def _graph_for(op: Op, operands: tuple[Any, ...], outputs: int | None) -> Graph:
         b.input(name, each) if isinstance(each, Type) else each and b.constant(each, name=name)
         for name, each in zip(names, operands, strict=True)
     ]
-    if not op.is_composite:
+    if is_standard(built_in_class(op)):  # It has a type rule, which checks the actual shapes.
         with using(b.facts):
             op = infer_types(op, inputs, outputs or 1).op
     return b.finish(expand(op, b, inputs, outputs))

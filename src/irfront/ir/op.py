@@ -54,6 +54,7 @@ class Op:
         """From a `Term` for each input to the output's term, or a tuple of terms.
 
         It is the default type rule and kernel, and what `lower` replaces the operator with.
+        It may ask for the keyword `b`, the builder, as an operator without inputs has to.
         """
         raise Error(f"{self.op_type} has no formula")
 

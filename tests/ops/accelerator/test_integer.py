@@ -56,3 +56,14 @@ def test_lookup_starts_at_the_lowest_code():
 def test_bad_operands(op, operands, problem):
     with pytest.raises(irfront.ModelError, match=problem):
         graph_of(op, *operands)
+
+
+def test_a_lookup_table_is_an_array_that_a_file_holds_once():
+    table = np.arange(256, dtype=np.uint8)[::-1]
+    graph = graph_of(Lookup(table), np.int8([1, 2]))
+    model = irfront.to_onnx(graph)
+    assert model.SerializeToString().count(table.tobytes()) == 1
+    op = irfront.load(model).nodes[0].op
+    assert type(op.table) is np.ndarray and not op.table.flags.writeable
+    assert op.table.tolist() == table.tolist()
+    assert {op} == {Lookup(table)} != {Lookup(table[::-1])}

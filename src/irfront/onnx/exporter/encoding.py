@@ -19,7 +19,7 @@ from onnx import (
 
 from irfront import ops
 from irfront.errors import ExportError, ModelWarning, quote
-from irfront.ir.data import TensorData
+from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.dtypes import DType
 from irfront.ir.graph import Graph
 from irfront.ir.names import Names
@@ -348,8 +348,9 @@ def function_proto(
     function.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
     fields = {id(value): name for name, value in call.composite.attributes.items()}
     for name, data in constants.items():
-        if id(data) in fields:  # The call holds this tensor already.
-            value = AttributeProto(name="value", type="TENSOR", ref_attr_name=fields[id(data)])
+        array = data.read() if isinstance(data, ArrayData) else data
+        if field := fields.get(id(data)) or fields.get(id(array)):  # The call holds it already.
+            value = AttributeProto(name="value", type="TENSOR", ref_attr_name=field)
         else:
             value = attribute_proto("value", "TENSOR", data)
         function.node.add(op_type="Constant", output=[name], attribute=[value])

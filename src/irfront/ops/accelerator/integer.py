@@ -1,13 +1,14 @@
 """The steps of integer inference for which ONNX has no operator."""
 
 import numpy as np
-from attrs import frozen
+from attrs import field, frozen
+from numpy.typing import ArrayLike
 
 from irfront import ops
 from irfront.errors import Error
 from irfront.ir.builder import Builder
 from irfront.ir.composite import Composite
-from irfront.ir.data import TensorData
+from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.dtypes import INT32, INT64, INTEGERS, Array, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.term import Term
@@ -76,6 +77,10 @@ class Requantize(Composite):
         return np.asarray(np.clip(y, limits.min, limits.max)).astype(y_zero_point.dtype)
 
 
+def _as_table(table: ArrayLike | TensorData) -> Array:
+    return (table if isinstance(table, TensorData) else ArrayData.copy_of(table)).read()
+
+
 @frozen
 class Lookup(Composite):
     """The entry of `table` for each 8- or 16-bit integer. The first entry is for the lowest."""
@@ -84,14 +89,15 @@ class Lookup(Composite):
     traits = Trait.ELEMENTWISE
     family = Family.ACTIVATION
 
-    table: TensorData
+    table: Array = field(converter=_as_table, eq=ArrayData)
+    """A read-only vector with 256 or 65,536 entries."""
 
-    def expand(self, b: Builder, x: Value) -> Value:
-        limits = np.iinfo(require_dtype(x, _CODES))
+    def formula(self, x: Term) -> Term:
+        limits = np.iinfo(require_dtype(x.value, _CODES))
         if self.table.shape != (2**limits.bits,):
             raise Error(f"a table for {dtype_name(x.dtype)} must have {2**limits.bits} entries")
-        positions = Term(b, x).cast(INT32) - int(limits.min)
-        return Term(b, b.constant(self.table)).gather(positions).value
+        positions = x.cast(INT32) - int(limits.min)
+        return Term(x.b, x.b.constant(ArrayData(self.table))).gather(positions)
 
 
 @frozen(kw_only=True)

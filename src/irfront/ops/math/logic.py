@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array, widen
+from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array
 from irfront.ir.node import Node, Value
 from irfront.ir.term import Term
 from irfront.ir.traits import InputRole, Trait
@@ -223,10 +223,6 @@ class IsInf(_FloatTest):
 
     detect_negative: bool = True
     detect_positive: bool = True
-
-    def compute(self, x: Array) -> Array:
-        wanted = np.where(widen(x) < 0, self.detect_negative, self.detect_positive)
-        return np.logical_and(np.isinf(x), wanted)
 
     def formula(self, x: Term) -> Term:
         wide = x.widen()

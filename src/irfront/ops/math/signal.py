@@ -1,9 +1,11 @@
 """Fourier transforms, and the windows and filter banks that go with them.
 
-A signal's last axis holds the real part, or the real and the imaginary part.
+A signal's last axis holds the real part, or the real and the imaginary part. The formula of a
+transform of length n multiplies by an n by n matrix, in float64 since its sums are long.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from attrs import frozen
@@ -229,15 +231,6 @@ class CosineWindow(Op):
         length = _or_fresh(_count(size, "size", least=0), "window")
         return TensorType(_output_dtype(self.output_datatype), (length,))
 
-    def compute(self, size: Array) -> Array:
-        length = _checked(size, "size", least=0)
-        window = allocate((length,), self.output_datatype)
-        angles = np.arange(length) * (2 * math.pi) / (length if self.periodic else length - 1)
-        sums = sum(weight * np.cos(k * angles) for k, weight in enumerate(self.coefficients))
-        # A peak that rounding leaves just short of 1 must not be truncated to 0.
-        window[...] = np.asarray(sums, FLOAT32) if window.dtype.kind in "iu" else sums
-        return window
-
     def formula(self, size: Term) -> Term:
         length = _integer(size)
         period = (length if self.periodic else length - 1).cast(FLOAT64)
@@ -247,6 +240,7 @@ class CosineWindow(Op):
         for k, weight in enumerate(others, start=1):
             window = window + weight * (k * angles).apply(ops.Cos())
         if self.output_datatype.kind in "iu":
+            # A peak that rounding leaves just short of 1 must not be truncated to 0.
             window = window.cast(FLOAT32)
         return window.cast(self.output_datatype)
 
@@ -306,31 +300,11 @@ class MelWeightMatrix(Op):
             require_single(edge)
         return TensorType(_output_dtype(self.output_datatype), (bins, mels))
 
-    def compute(
-        self,
-        num_mel_bins: Array,
-        dft_length: Array,
-        sample_rate: Array,
-        lower_edge_hertz: Array,
-        upper_edge_hertz: Array,
-    ) -> Array:
-        mels = _checked(num_mel_bins, "num_mel_bins", least=0)
-        length = _checked(dft_length, "dft_length", least=0)
-        rate = _checked(sample_rate, "sample_rate", least=1)
-        matrix = allocate((length // 2 + 1, mels), self.output_datatype)
-        low, high = float(lower_edge_hertz.item()), float(upper_edge_hertz.item())
+    def compute(self, *inputs: Array) -> Any:
+        low, high = (float(edge.item()) for edge in inputs[3:])
         if not 0 <= low <= high < math.inf:
             raise Error(f"the edges must rise from 0 Hz or more, not go from {low:g} to {high:g}")
-        # Even steps in mels are equal ratios of 700 + hertz.
-        hertz = (700 + low) * ((700 + high) / (700 + low)) ** (np.arange(mels + 2) / (mels + 2))
-        edges = np.floor((length + 1) * (hertz - 700) / rate)
-        left, peak, right = edges[:-2], edges[1:-1], edges[2:]
-        bins = np.arange(len(matrix))[:, None]
-        slopes = np.where(
-            bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak)
-        )
-        matrix[...] = np.where(bins == peak, 1, np.maximum(slopes, 0))
-        return matrix
+        return super().compute(*inputs)
 
     def formula(self, mels: Term, dft_length: Term, rate: Term, low: Term, high: Term) -> Term:
         count, length = _integer(mels), _integer(dft_length)
@@ -339,6 +313,7 @@ class MelWeightMatrix(Op):
 
         def edge(step: int) -> Term:
             share = (filters + step) / (count.cast(FLOAT64) + 2)
+            # Even steps in mels are equal ratios of 700 + hertz.
             hertz = (700 + low) * ((700 + high) / (700 + low)) ** share - 700
             return ((length.cast(FLOAT64) + 1) * hertz / rate).floor()
 

@@ -13,9 +13,8 @@ from irfront.ir.node import Value
 from irfront.ir.term import Term, concat
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.allocation import require_room
 from irfront.ops.kernels.elements import first_outside, require_positions
-from irfront.ops.ml.bases import FEATURES, MLOp, as_rows, as_table, require_length, table_shape
+from irfront.ops.ml.bases import FEATURES, MLOp, as_rows, require_length, table_shape
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank
 from irfront.symbolic.facts import fresh, require_equal
 
@@ -69,9 +68,6 @@ class Binarizer(MLOp):
     def infer(self, x: Value) -> TensorType:
         return TensorType(require_dtype(x, FEATURES), x.shape)
 
-    def compute(self, x: Array) -> Array:
-        return (x > self.threshold).astype(x.dtype)
-
     def formula(self, x: Term) -> Term:
         return (x.cast(x.dtype if is_float(x.dtype) else FLOAT64) > self.threshold).cast(x.dtype)
 
@@ -98,14 +94,6 @@ class FeatureVectorizer(MLOp):
                 rows = own if rows is None else require_equal(rows, own, problem)
         rows = fresh("rows") if rows is None else rows
         return TensorType(FLOAT32, (rows, sum(self.inputdimensions)))
-
-    def compute(self, *inputs: Array) -> Array:
-        blocks = []
-        for x, width in zip(map(np.atleast_2d, inputs), self.inputdimensions, strict=True):
-            require_room((len(x), width))
-            kept = x.reshape(len(x), math.prod(x.shape[1:]))[:, :width].astype(FLOAT32)
-            blocks.append(np.pad(kept, [(0, 0), (0, width - kept.shape[1])]))
-        return np.concatenate(blocks, axis=1)
 
     def formula(self, *inputs: Term) -> Term:
         blocks = []
@@ -144,10 +132,6 @@ class Imputer(MLOp):
         _require_one_per_feature(x, fill.size, "imputed values")
         return TensorType(x.dtype, x.shape)
 
-    def compute(self, x: Array) -> Array:
-        marker, fill = self.marker_and_fill(x.dtype)
-        return np.where(np.isnan(x) if math.isnan(marker) else x == marker, fill, x)
-
     def formula(self, x: Term) -> Term:
         marker, fill = self.marker_and_fill(x.dtype)
         if math.isnan(marker):
@@ -169,15 +153,6 @@ class Normalizer(MLOp):
         if x.shape is not None:
             table_shape(x)
         return TensorType(FLOAT32, x.shape)
-
-    def compute(self, x: Array) -> Array:
-        rows = as_table(x).astype(FLOAT64)
-        if self.norm == "MAX":
-            norms = np.fmax.reduce(rows, axis=1, keepdims=True, initial=-np.inf)
-        else:
-            norms = np.linalg.vector_norm(rows, axis=1, keepdims=True, ord=int(self.norm[1]))
-        rows /= np.where(norms == 0, 1, norms)
-        return rows.astype(FLOAT32).reshape(x.shape)
 
     def formula(self, x: Term) -> Term:
         """The squares of float32 numbers are summed in float64, where they cannot overflow."""
@@ -205,11 +180,6 @@ class Scaler(MLOp):
         _require_one_per_feature(x, len(self.offset), "offsets")
         _require_one_per_feature(x, len(self.scale), "scales")
         return TensorType(FLOAT32, x.shape)
-
-    def compute(self, x: Array) -> Array:
-        dtype = x.dtype if is_float(x.dtype) else FLOAT32
-        centred = x.astype(dtype, copy=False) - per_feature(self.offset or (0,), dtype)
-        return np.asarray(centred * per_feature(self.scale or (1,), dtype), FLOAT32)
 
     def formula(self, x: Term) -> Term:
         x = x if is_float(x.dtype) else x.cast(FLOAT32)

@@ -20,11 +20,11 @@ from irfront.ir.dtypes import (
     widen,
 )
 from irfront.ir.node import Value
+from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Type
 from irfront.ops.elementwise import Elementwise, Unary
-from irfront.ops.kernels.conversion import as_floats
 from irfront.ops.kernels.gaussian import normal_cdf
 from irfront.ops.terms.idioms import floating, widened
 from irfront.ops.type_rules.checks import (
@@ -86,9 +86,13 @@ class Relu(Unary):
 
 @frozen
 class _Activation(Unary):
-    """A function that takes several steps to compute."""
-
     family = Family.ACTIVATION
+    compute = Op.compute  # It has no ufunc, so it runs its formula.
+
+
+@frozen
+class _Stepwise(_Activation):
+    """An activation with a kernel, which takes its steps in one array."""
 
     def compute(self, x: Array, *, out: Array | None = None) -> Array:
         if x.ndim and x.dtype in _NATIVE:
@@ -103,7 +107,7 @@ class _Activation(Unary):
 
 
 @frozen
-class LeakyRelu(_Activation):
+class LeakyRelu(_Stepwise):
     """`x`, times `alpha` where it is negative."""
 
     alpha: float = 0.01
@@ -159,9 +163,6 @@ class ThresholdedRelu(_Activation):
 
     alpha: float = 1.0
 
-    def _evaluate(self, x: Array) -> Array:
-        return np.where(x > self.alpha, x, 0)
-
     def discontinuities(self) -> tuple[float, ...]:
         return (self.alpha,)
 
@@ -183,10 +184,6 @@ class Shrink(_Activation):
     bias: float = 0.0
     lambd: float = 0.5
 
-    def _evaluate(self, x: Array) -> Array:
-        x = as_floats(x)
-        return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
-
     def discontinuities(self) -> tuple[float, ...]:
         return (self.lambd,)
 
@@ -197,7 +194,7 @@ class Shrink(_Activation):
 
 
 @frozen
-class Elu(_Activation):
+class Elu(_Stepwise):
     """`alpha * (exp(x) - 1)` where `x` is negative, and `x` elsewhere."""
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
@@ -221,18 +218,13 @@ class Selu(_Activation):
     alpha: float = 1.67326319217681884765625
     gamma: float = 1.05070102214813232421875
 
-    def _evaluate(self, x: Array) -> Array:
-        y = _exponential_unit(x, self.alpha)
-        y *= self.gamma
-        return y
-
     @widened
     def formula(self, x: Term) -> Term:
         return self.gamma * x.apply(Elu(self.alpha))
 
 
 @frozen
-class Celu(_Activation):
+class Celu(_Stepwise):
     """`alpha * (exp(x / alpha) - 1)` where `x` is negative, and `x` elsewhere."""
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
@@ -266,7 +258,7 @@ def _exponential_unit(x: Array, alpha: float, width: float = 1) -> Array:
 
 
 @frozen
-class Sigmoid(_Activation):
+class Sigmoid(_Stepwise):
     """`1 / (1 + exp(-x))`."""
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
@@ -280,7 +272,7 @@ class Sigmoid(_Activation):
 
 
 @frozen
-class Swish(_Activation):
+class Swish(_Stepwise):
     """`x * sigmoid(alpha * x)`."""
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
@@ -296,7 +288,7 @@ class Swish(_Activation):
 
 
 @frozen
-class Gelu(_Activation):
+class Gelu(_Stepwise):
     """`x` times the standard normal distribution function at `x`, or its tanh approximation."""
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
@@ -333,7 +325,7 @@ def _logistic_of_negated(scratch: Array, scale: Array | float) -> Array:
 
 
 @frozen
-class HardSigmoid(_Activation):
+class HardSigmoid(_Stepwise):
     """`alpha * x + beta`, kept between 0 and 1."""
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
@@ -350,7 +342,7 @@ class HardSigmoid(_Activation):
 
 
 @frozen
-class HardSwish(_Activation):
+class HardSwish(_Stepwise):
     """`x` times `x / 6 + 1 / 2`, the latter kept between 0 and 1."""
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
@@ -374,13 +366,16 @@ def _ramp(x: Array, slope: float, offset: float) -> Array:
 
 
 @frozen
-class Softplus(_Activation):
+class Softplus(_Stepwise):
     """`log(1 + exp(x))`."""
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
     def _evaluate(self, x: Array) -> Array:
-        return _softplus(x)
+        y: Array = np.copysign(x, -1)
+        np.log1p(np.exp(y, out=y), out=y)
+        y += _positive_part(x)
+        return y
 
     @widened
     def formula(self, x: Term) -> Term:
@@ -393,32 +388,14 @@ class Mish(_Activation):
 
     traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
 
-    def _evaluate(self, x: Array) -> Array:
-        y = _softplus(x)
-        np.tanh(y, out=y)
-        y *= x
-        return y
-
     @widened
     def formula(self, x: Term) -> Term:
         return x * x.apply(Softplus()).apply(ops.Tanh())
 
 
-def _softplus(x: Array) -> Array:
-    y: Array = np.copysign(x, -1)
-    np.log1p(np.exp(y, out=y), out=y)
-    y += _positive_part(x)
-    return y
-
-
 @frozen
 class Softsign(_Activation):
     """`x / (1 + abs(x))`."""
-
-    def _evaluate(self, x: Array) -> Array:
-        y = np.abs(x)
-        y += 1
-        return np.divide(x, y, out=y)
 
     @widened
     def formula(self, x: Term) -> Term:

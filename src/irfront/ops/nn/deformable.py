@@ -1,25 +1,18 @@
 """The deformable convolution."""
 
-import math
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from attrs import evolve, frozen
 
-from irfront.ir.dtypes import Array, widen
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.allocation import allocate
-from irfront.ops.kernels.interpolation import Pixels, bounded, taps_around
 from irfront.ops.nn.convolution import Conv
 from irfront.ops.terms import interpolation
 from irfront.ops.type_rules.checks import require_rank, require_shape, same_dtype
 from irfront.ops.windows.bases import checked
-from irfront.ops.windows.geometry import Axis
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import require_divisible
 
@@ -70,35 +63,6 @@ class DeformConv(Op):
             require_shape(mask, (batch, taps, *counts))
         return output
 
-    def compute(
-        self,
-        x: Array,
-        w: Array,
-        offset: Array,
-        bias: Array | None = None,
-        mask: Array | None = None,
-    ) -> Array:
-        batch, channels, *sizes = x.shape
-        axes = self.undeformed().axes(sizes, w.shape[2:])
-        counts = [axis.count for axis in axes]
-        images, taps, points = batch * self.offset_group, math.prod(w.shape[2:]), math.prod(counts)
-        pixels = Pixels(widen(x).reshape(images, channels // self.offset_group, *sizes))
-        offsets = widen(offset).reshape(images, taps, len(axes), points)
-        columns = allocate((images, channels // self.offset_group, taps, points), offsets.dtype)
-        for tap, resting in enumerate(_resting_positions(axes)):
-            positions = bounded(offsets[:, tap] + resting.astype(offsets.dtype)).swapaxes(0, 1)
-            samples = pixels.blend([taps_around(at, "linear") for at in positions])
-            columns[:, :, tap] = samples.swapaxes(1, 2)
-        if mask is not None:
-            columns *= widen(mask).reshape(images, 1, taps, points)
-        depth = w.shape[1] * taps
-        filters = widen(w).reshape(self.group, len(w) // self.group, depth)
-        y = filters @ columns.reshape(batch, self.group, depth, points)
-        y = y.reshape(batch, len(w), points)
-        if bias is not None:
-            y += widen(bias)[:, None]
-        return np.asarray(y.reshape(batch, len(w), *counts), x.dtype)
-
     def formula(
         self,
         x: Term,
@@ -147,15 +111,3 @@ class DeformConv(Op):
 
 def _window_of(op: Op) -> dict[str, Any]:
     return {name: getattr(op, name) for name in _WINDOW_FIELDS}
-
-
-def _resting_positions(axes: Sequence[Axis]) -> Iterator[Array]:
-    """For each tap, the positions [axes, windows] that it reads if it does not move."""
-    windows = np.indices([axis.count for axis in axes]).reshape(len(axes), -1)
-    for tap in np.ndindex(*(axis.kernel for axis in axes)):
-        yield np.stack(
-            [
-                window * axis.stride - axis.begin + step * axis.dilation
-                for axis, window, step in zip(axes, windows, tap, strict=True)
-            ]
-        )

@@ -1,20 +1,18 @@
 """Classification losses."""
 
-from typing import Literal
+from typing import Any, Literal
 
-import numpy as np
 from attrs import frozen
 
 from irfront import ops
 from irfront.errors import Error
-from irfront.ir.dtypes import FLOAT64, FLOATS, INDICES, INT64, Array, widen
+from irfront.ir.dtypes import FLOATS, INDICES, INT64, Array
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
 from irfront.ops.kernels.elements import first_outside
-from irfront.ops.nn.softmax import LogSoftmax
 from irfront.ops.type_rules.checks import (
     require_dtype,
     require_min_rank,
@@ -50,28 +48,15 @@ class Loss(Op):
             shape = tuple(require_equal(m, n, problem) for m, n in pairs)
         for classes in (*(scores or ())[1:2], *((weights and weights.shape) or ())):
             if target.known is not None and isinstance(classes, int):
-                self._counted(target.known, classes)
+                self._require_classes(target.known, classes)
         return TensorType(same_dtype(x, weights), shape if self.reduction == "none" else ())
 
-    def _counted(self, target: Array, classes: int) -> Array:
-        """Which targets are not ignored. These must be classes."""
-        counted = np.ones(target.shape, bool)
+    def _require_classes(self, target: Array, classes: int) -> None:
+        """Each target must be a class, unless it is ignored."""
         if self.ignore_index is not None:
-            counted = target.astype(INT64) != self.ignore_index
-        if (invalid := first_outside(target[counted], classes)) is not None:
+            target = target[target.astype(INT64) != self.ignore_index]
+        if (invalid := first_outside(target, classes)) is not None:
             raise Error(f"the target {invalid} is out of range for {classes} classes")
-        return counted
-
-    def _loss(self, log_probabilities: Array, target: Array, weights: Array | None) -> Array:
-        counted = self._counted(target, log_probabilities.shape[1])
-        labels = target[counted]
-        picked = np.moveaxis(log_probabilities, 1, -1)[(*np.nonzero(counted), labels)]
-        factors = np.ones(len(labels)) if weights is None else weights[labels].astype(FLOAT64)
-        losses = np.zeros(target.shape)
-        losses[counted] = -picked.astype(FLOAT64) * factors
-        if self.reduction == "none":
-            return losses
-        return np.asarray(losses.sum() / (factors.sum() if self.reduction == "mean" else 1))
 
     def index_bounds(self, node: Node) -> tuple[Size, ...]:
         return (node.inputs[0].shape or ())[1:2]
@@ -87,8 +72,10 @@ class NegativeLogLikelihoodLoss(Loss):
     def infer(self, x: Value, target: Value, weights: Value | None = None) -> TensorType:
         return self._loss_type(x, target, weights)
 
-    def compute(self, x: Array, target: Array, weights: Array | None = None) -> Array:
-        return self._loss(x, target, weights).astype(x.dtype)
+    def compute(self, x: Array, target: Array, weights: Array | None = None) -> Any:
+        if x.ndim > 1:  # The formula would count a negative target from the end.
+            self._require_classes(target, x.shape[1])
+        return super().compute(x, target, weights)
 
     def formula(self, x: Term, target: Term, weights: Term | None = None) -> Term:
         """Ignored targets read class 0. That is then replaced, since it may be NaN."""
@@ -119,20 +106,8 @@ class SoftmaxCrossEntropyLoss(Loss):
     ) -> tuple[TensorType, TensorType]:
         return self._loss_type(scores, target, weights), TensorType(scores.dtype, scores.shape)
 
-    def compute(
-        self, scores: Array, target: Array, weights: Array | None = None
-    ) -> tuple[Array, Array]:
-        log_probabilities = LogSoftmax(axis=1).compute(widen(scores))
-        loss = self._loss(log_probabilities, target, weights)
-        return loss.astype(scores.dtype), log_probabilities.astype(scores.dtype, copy=False)
-
     def formula(
-        self,
-        scores: Term,
-        target: Term,
-        weights: Term | None = None,
-        *,
-        outputs: int,
+        self, scores: Term, target: Term, weights: Term | None = None, *, outputs: int = 2
     ) -> list[Term]:
         """LogSoftmax, then NegativeLogLikelihoodLoss."""
         log_probabilities = scores.widen().apply(ops.LogSoftmax(axis=1))

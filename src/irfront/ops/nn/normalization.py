@@ -351,11 +351,6 @@ class MeanVarianceNormalization(Op):
     def infer(self, x: Value) -> TensorType:
         return TensorType(require_dtype(x, FLOATS), x.shape)
 
-    def compute(self, x: Array) -> Array:
-        y, _, variance = _moments(widen(x), self._axes(x.ndim))
-        y /= np.sqrt(variance) + self.epsilon
-        return y.astype(x.dtype, copy=False)
-
     def formula(self, x: Term) -> Term:
         """Statistics over the given axes."""
         deviations, _, variance = _moments_terms(x.widen(), self.axes or range(x.rank))
@@ -367,7 +362,10 @@ class MeanVarianceNormalization(Op):
 
 @frozen
 class LRN(Op):
-    """Divides by a power of the mean square over `size` neighbouring channels."""
+    """Divides by a power of the mean square over `size` neighboring channels.
+
+    A window that reaches over more than 1,024 other channels is refused.
+    """
 
     traits = Trait.NORMALIZATION | Trait.ACCUMULATION
     family = Family.NORMALIZATION
@@ -381,19 +379,6 @@ class LRN(Op):
         if self.size < 1:
             raise Error(f"size must be positive, not {self.size}")
         return TensorType(require_dtype(x, FLOATS), require_min_rank(x, 2))
-
-    def compute(self, x: Array) -> Array:
-        wide = widen(x)
-        squares = wide * wide
-        total = squares.copy()
-        for distance in range(1, min(self.size // 2 + 1, x.shape[1])):
-            total[:, :-distance] += squares[:, distance:]
-            if 2 * distance < self.size:  # An even window reaches further up than down.
-                total[:, distance:] += squares[:, :-distance]
-        total *= self.alpha / self.size
-        total += self.bias
-        total **= self.beta
-        return np.asarray(wide / total).astype(x.dtype, copy=False)
 
     def formula(self, x: Term) -> Term:
         """Adds shifted slices of the padded squares."""

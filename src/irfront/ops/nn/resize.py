@@ -276,9 +276,6 @@ class Upsample(Op):
     def infer(self, x: Value, scales: Value) -> TensorType:
         return self.as_resize().infer(x, None, scales)
 
-    def compute(self, x: Array, scales: Array) -> Array:
-        return self.as_resize().compute(x, None, scales)
-
     def formula(self, x: Term, scales: Term) -> Term:
         return x.apply(self.as_resize(), None, scales)
 

@@ -6,6 +6,7 @@ from attrs import frozen
 from irfront import ops
 from irfront.ir.dtypes import FLOATS, Array, widen
 from irfront.ir.node import Value
+from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
@@ -96,10 +97,7 @@ class Hardmax(Distribution):
 
     traits = Trait.DISCONTINUOUS | Trait.NORMALIZATION
 
-    def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
-        y = np.zeros(x.shape, x.dtype)
-        np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
-        return y
+    compute = Op.compute  # It runs its formula.
 
     def formula(self, x: Term) -> Term:
         """Compares each position with ArgMax."""

@@ -187,13 +187,6 @@ class CenterCropPad(Op):
             entries = unknown_entries(shape, len(self.axes))
         return new_tensor(x.dtype, self._resized(x.shape, entries))
 
-    def compute(self, x: Array, shape: Array) -> Array:
-        widths = []
-        for size, wanted in zip(x.shape, self._resized(x.shape, shape.tolist()), strict=True):
-            before = (wanted - size) // 2 if wanted > size else -((size - wanted) // 2)
-            widths.append((before, wanted - size - before))
-        return _pad_with(zero_of(x.dtype), x, widths)
-
     def formula(self, x: Term, shape: Term) -> Term:
         axes: Sequence[int] = range(x.rank) if self.axes is None else self.axes
         if x.value.shape is None:

@@ -14,7 +14,6 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.elements import zero_of
 from irfront.ops.terms.idioms import diagonals, positions_along
 from irfront.ops.type_rules.checks import (
     require_dtype,
@@ -58,16 +57,6 @@ class DepthToSpace(_Blocks):
         require_divisible(channels, area, f"{channels} channels do not fill blocks of {area}")
         return new_tensor(x.dtype, (batch, channels // area, height * side, width * side))
 
-    def compute(self, x: Array) -> Array:
-        batch, channels, height, width = x.shape
-        side, depth = self.blocksize, channels // self.blocksize**2
-        if self.mode == "DCR":
-            blocks = np.moveaxis(x.reshape(batch, side, side, depth, height, width), 3, 1)
-        else:
-            blocks = x.reshape(batch, depth, side, side, height, width)
-        pixels = blocks.transpose(0, 1, 4, 2, 5, 3)
-        return pixels.reshape(batch, depth, height * side, width * side)
-
     def formula(self, x: Term) -> Term:
         batch, channels, height, width = x.shape
         side, depth = self.blocksize, channels // self.blocksize**2
@@ -93,15 +82,6 @@ class SpaceToDepth(_Blocks):
             require_divisible(size, side, f"a size of {size} does not split into blocks of {side}")
         return new_tensor(x.dtype, (batch, channels * side**2, height // side, width // side))
 
-    def compute(self, x: Array) -> Array:
-        batch, channels, height, width = x.shape
-        side = self.blocksize
-        rows, columns = height // side, width // side
-        blocks = x.reshape(batch, channels, rows, side, columns, side).transpose(0, 1, 3, 5, 2, 4)
-        if self.mode == "DCR":
-            blocks = np.moveaxis(blocks, 1, 3)
-        return blocks.reshape(batch, channels * side**2, rows, columns)
-
     def formula(self, x: Term) -> Term:
         batch, channels, height, width = x.shape
         side = self.blocksize
@@ -126,12 +106,6 @@ class Trilu(Op):
             require_dtype(k, {INT64})
             require_single(k)
         return TensorType(x.dtype, require_min_rank(x, 2))
-
-    def compute(self, x: Array, k: Array | None = None) -> Array:
-        rows, columns = x.shape[-2:]
-        diagonals = np.arange(columns) - np.arange(rows)[:, None]
-        edge = 0 if k is None else k.item()
-        return np.where(diagonals >= edge if self.upper else diagonals <= edge, x, zero_of(x.dtype))
 
     def formula(self, x: Term, k: Term | None = None) -> Term:
         edge = x.size(0) if k is None else k.reshape(())

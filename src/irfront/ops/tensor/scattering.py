@@ -100,9 +100,6 @@ class Scatter(AlongAxis):
     def infer(self, x: Value, indices: Value, updates: Value) -> TensorType:
         return ScatterElements(self.axis).infer(x, indices, updates)
 
-    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
-        return ScatterElements(self.axis).compute(x, indices, updates)
-
     def formula(self, x: Term, indices: Term, updates: Term) -> Term:
         return x.apply(ScatterElements(self.axis), indices, updates)
 

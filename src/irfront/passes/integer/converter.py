@@ -12,7 +12,6 @@ from attrs import evolve
 from irfront import ops
 from irfront.errors import NotApplicable, quote
 from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData
 from irfront.ir.domain import built_in_class, is_a, is_standard
 from irfront.ir.dtypes import FLOAT32, INT32, INT64, Array
 from irfront.ir.node import Node, Value
@@ -126,7 +125,7 @@ class Converter:
             return None
         x = self.fixed_point(source)
         table = quantize(tabulate(x, source, nodes), scale, zero_point)
-        return x.codes.apply(Lookup(ArrayData(table)))
+        return x.codes.apply(Lookup(table))
 
     def _convert(self, node: Node[Any], value: Value) -> FixedPoint:
         op, x = node.op, node.input(0) or value

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from irfront.errors import NotApplicable
-from irfront.ir.data import ArrayData
 from irfront.ir.dtypes import FLOAT64, INT32, Array
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import call_kernel
@@ -68,7 +67,7 @@ def fine_lookup(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> FixedPoi
         raise NotApplicable("its function is not finite for every code")
     step = finest_step(np.abs(reals).max())
     table = np.rint(reals / step).astype(INT32)
-    return FixedPoint(x.codes.apply(Lookup(ArrayData(table))), step, 0, np.abs(table).max(), step)
+    return FixedPoint(x.codes.apply(Lookup(table)), step, 0, np.abs(table).max(), step)
 
 
 def _is_elementwise(value: Value) -> bool:
