@@ -21,12 +21,9 @@ _ROWS, NARROW_ROWS = 12, 5
 _MAX_COLLAPSED = 100
 _MAX_TEXT = 400
 _CELL = "vertical-align:baseline;padding:2px 14px 2px 0;border:none"
-_CODE = "background:none;color:inherit;padding:0;font-size:12px;overflow-wrap:anywhere"
-_SPANS = {
-    "code": f'<code style="{_CODE};white-space:pre-wrap">{{}}</code>',
-    "faint": '<span style="opacity:.7">{}</span>',
-    "strong": "<b>{}</b>",
-}
+_CODE = "background:none;color:inherit;padding:0;margin-right:4px;font-size:12px"
+_MAX_UNBROKEN = 20
+"""A name of up to this many characters stays on one line, even in a narrow column."""
 
 
 def render(description: d.Description) -> str:
@@ -59,7 +56,7 @@ def _html(content: d.Content, limit: int = _ROWS) -> str:
         case str():
             return html.escape(shorten(content, _MAX_TEXT))
         case d.Span():
-            return content.text and _SPANS[content.style].format(inner(content.text))
+            return content.text and _span(content)
         case d.Chip(text, colour):
             return (
                 '<span style="display:inline-block;margin:1px 0;padding:0 7px;border-radius:9px;'
@@ -71,7 +68,7 @@ def _html(content: d.Content, limit: int = _ROWS) -> str:
         case tuple():
             return " ".join(filter(None, map(inner, content)))
         case d.Items():
-            return _collapsed(content.items, _ROWS, lambda items: "&ensp;".join(map(inner, items)))
+            return _collapsed(content.items, _ROWS, lambda items: " ".join(map(inner, items)))
         case d.Lines():
             return _collapsed(content.items, limit, lambda items: blocks(items, limit))
         case d.Table():
@@ -107,6 +104,14 @@ def _stacked(pieces: Iterable[str]) -> str:
 def _details(caption: str, body: str) -> str:
     summary = f'<summary style="cursor:pointer;display:list-item">{_html(d.faint(caption))}'
     return body and f"<details>{summary}</summary>{body}</details>"
+
+
+def _span(span: d.Span) -> str:
+    text = _html(span.text)
+    if span.style == "code":
+        wrap = "pre" if len(span.text) <= _MAX_UNBROKEN else "pre-wrap;overflow-wrap:anywhere"
+        return f'<code style="{_CODE};white-space:{wrap}">{text}</code>'
+    return f"<b>{text}</b>" if span.style == "strong" else f'<span style="opacity:.7">{text}</span>'
 
 
 def _bar(bar: d.Bar) -> str:
