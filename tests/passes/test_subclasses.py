@@ -93,3 +93,10 @@ def graphs():
 def test_on_small_models(name):
     for graph in graphs():
         check(name, graph)
+
+
+@pytest.mark.slow
+def test_on_every_operator(cases):
+    for case in {frozenset(operators(case.graph)): case for case in cases}.values():
+        for name in PASSES:
+            check(name, case.graph)

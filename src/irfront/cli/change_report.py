@@ -4,15 +4,17 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from irfront import ops
 from irfront.display.wording import plural
 from irfront.errors import printable
+from irfront.ir.domain import is_a
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.op_names import short_name
 from irfront.ir.printer import format_attributes, format_reasons
-from irfront.ir.traits import Family
 from irfront.onnx.exporter.functions import FunctionCall
 from irfront.onnx.exporter.legalize import OPSETS, opsets_needed
+from irfront.ops.math.reductions import Reduction
 from irfront.ops.microsoft import QLinearGlobalAveragePool
 from irfront.ops.nn.pooling import GlobalPool
 from irfront.symbolic.dims import symbols_of
@@ -30,8 +32,8 @@ def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
         if any(node.op == pool.op for node in parts):
             continue
         windows = [n for n in parts if n.op.attributes.get("kernel_shape")]
-        means = [n for n in parts if n.op.op_type == "ReduceMean"]
-        steps = [n for n in parts if n.op.family is Family.REDUCTION or n.name == pool.name]
+        means = [n for n in parts if is_a(n.op, ops.ReduceMean)]
+        steps = [n for n in parts if is_a(n.op, Reduction, GlobalPool) or n.name == pool.name]
         if made := windows or means or steps:
             yield f"{pool.label} -> {', '.join(map(_with_kernel, made))}"
             advice += _advice(pool, prepared)

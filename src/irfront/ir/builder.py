@@ -1,4 +1,4 @@
-"""The one door through which nodes are made: it checks each and infers its types."""
+"""Makes every node: checks its operands and infers its types."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.graph import Graph, Metadata, all_symbols, require_graphs
 from irfront.ir.inference import Inferred, Propagated, infer_types, propagate_constants, rejection
 from irfront.ir.names import Names
-from irfront.ir.node import Node, Origin, Value, amend
+from irfront.ir.node import Node, Origin, Value, set_fields
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
 from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
@@ -34,14 +34,14 @@ class Builder:
         self.origin: Origin | None = None
         """Where the nodes that are emitted next come from."""
         self.subject: Problem | None = None if parent is None else parent.subject
-        """Internal: what new requirements name as their reason, if not the node that has them."""
+        """Internal: the reason that new requirements state, in place of the node being typed."""
         self._inputs: list[Value] = []
         self._defaults: dict[str, Value] = {}
         self._nodes: list[Node] = []
         self._defined: set[Value] = set()
         self._published: set[Value] = set()
-        self._carriers: dict[Dim, tuple[Value, int]] = {}
-        self._surveyed = 0
+        self._size_sources: dict[Dim, tuple[Value, int]] = {}
+        self._scanned = 0
 
     def input(self, name: str, type: Type, *, default: Value | None = None) -> Value:
         """Add a graph input. `default` is a constant that is used if no feed is given."""
@@ -54,7 +54,7 @@ class Builder:
         return self.adopt_input(Value(name, type))
 
     def adopt_input(self, value: Value) -> Value:
-        """Internal: add a graph input that is made already, with what is known of it."""
+        """Internal: add an existing value as a graph input."""
         self.names.taken.add(value.name)
         self.facts.reserve(symbols_in(value.type))
         self._inputs.append(value)
@@ -117,7 +117,7 @@ class Builder:
             return self.constant(value.data, name=name)
         if value.producer is None or value not in self._defined or value in self._published:
             raise Error(f"{quote(value.name)} is an input or part of a graph, so it keeps its name")
-        amend(value, name=self._claim(name, ""))
+        set_fields(value, name=self._claim(name, ""))
         return value
 
     def finish(
@@ -132,7 +132,7 @@ class Builder:
         for value in results:
             self.check_operand(value)
         self._check_names()
-        self._shorten_types()
+        self._simplify_types()
         self._published = set(self._defined)
         symbols = frozenset[str]().union(*(symbols_in(value.type) for value in self._inputs))
         needs = self.facts.requirements
@@ -173,22 +173,22 @@ class Builder:
 
     def nodes_since(self, checkpoint: tuple[int, RequirementSet]) -> list[Node]:
         """Internal: the nodes that were emitted since `checkpoint`, to be dropped or retyped."""
-        self._surveyed = min(self._surveyed, checkpoint[0])
+        self._scanned = min(self._scanned, checkpoint[0])
         return self._nodes[checkpoint[0] :]
 
-    def carrier_of(self, size: Dim) -> tuple[Value, int] | None:
+    def tensor_with_size(self, size: Dim) -> tuple[Value, int] | None:
         """Internal: the earliest tensor that has `size` along an axis, and that axis."""
-        unseen = [value for node in self._nodes[self._surveyed :] for value in node.outputs]
-        for value in unseen if self._surveyed else (*self._inputs, *unseen):
+        unseen = [value for node in self._nodes[self._scanned :] for value in node.outputs]
+        for value in unseen if self._scanned else (*self._inputs, *unseen):
             if value is not None and isinstance(value.type, TensorType):
                 for axis, dim in enumerate(value.type.shape or ()):
-                    if isinstance(dim, Dim) and not self._is_carried(dim):
-                        self._carriers[dim] = (value, axis)
-        self._surveyed = len(self._nodes)
-        return self._carriers[size] if self._is_carried(size) else None
+                    if isinstance(dim, Dim) and not self._has_source(dim):
+                        self._size_sources[dim] = (value, axis)
+        self._scanned = len(self._nodes)
+        return self._size_sources[size] if self._has_source(size) else None
 
-    def _is_carried(self, size: Dim) -> bool:
-        return size in self._carriers and self._carriers[size][0] in self._defined
+    def _has_source(self, size: Dim) -> bool:
+        return size in self._size_sources and self._size_sources[size][0] in self._defined
 
     def make_node(
         self,
@@ -205,14 +205,14 @@ class Builder:
         while names and names[-1] is None:
             names = names[:-1]
         name = name or self.node_names.fresh(self._hint(op))
-        (fitted, types, is_pure), propagated = self._infer(op, inputs, len(names), name)
-        written = None if fitted is op or op.bodies else op
-        node = Node(fitted, inputs, (), name, self.origin or Origin((name,)), written, is_pure)
+        (canonical, types, is_pure), propagated = self._infer(op, inputs, len(names), name)
+        written = None if canonical is op or op.bodies else op
+        node = Node(canonical, inputs, (), name, self.origin or Origin((name,)), written, is_pure)
         values = [
             None if given is None else Value(self._claim(given, name), type_, node, None, *known)
             for given, type_, known in zip(names, types, propagated, strict=True)
         ]
-        amend(node, outputs=tuple(values))
+        set_fields(node, outputs=tuple(values))
         return node
 
     def _infer(
@@ -262,14 +262,14 @@ class Builder:
         if value.data is None and value not in self._defined:
             raise ModelError(f"{quote(value.name)} is not a value of this graph")
 
-    def _shorten_types(self) -> None:
-        """Let the earlier values profit from what later nodes required."""
+    def _simplify_types(self) -> None:
+        """Simplify the types of earlier values with the requirements that later nodes added."""
         if self.facts.requirements:
-            shortened = cache(lambda type_: map_sizes(type_, self.facts.simplify))
+            simplified = cache(lambda type_: map_sizes(type_, self.facts.simplify))
             for node in self._nodes:
                 for value in node.outputs:
                     if value is not None and value not in self._published:
-                        amend(value, type=shortened(value.type))
+                        set_fields(value, type=simplified(value.type))
 
     def _check_names(self) -> None:
         computed = (value for node in self._nodes for value in node.outputs if value is not None)

@@ -92,8 +92,12 @@ def standard_op(op_type: str, **fields: Any) -> Op:
 
 
 def standard_name(op: Op) -> str:
-    """The name of an operator of ONNX's default domain. It is empty for any other."""
-    return op.op_type if is_standard(type(op)) and not op.domain else ""
+    """The name of the default domain's operator that `op` is, or else an empty string.
+
+    It is `is_a` for the shared type rules, where importing an operator would make a cycle.
+    """
+    cls = built_in_class(op)
+    return cls.__name__ if is_standard(cls) and not cls.domain else ""
 
 
 @per_class

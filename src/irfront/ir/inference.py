@@ -38,7 +38,7 @@ def infer_types(op: Op, inputs: Inputs, outputs: int) -> Inferred:
     try:
         return _infer_types(op, inputs, outputs)
     except SizeOverflow:
-        # A long chain of nodes can make a size too long to write. It goes on from new symbols.
+        # A long chain of nodes can make a size expression too long, so replace it by a symbol.
         return _infer_types(op, with_plain_sizes(inputs), outputs)
 
 
@@ -60,7 +60,7 @@ def propagate_constants(inferred: Inferred, inputs: Inputs) -> list[Propagated] 
     """What is known of each output's elements, or `None` if nothing is."""
     op, types, formula_is_pure = inferred
     is_all_small = all(map(is_small, types))
-    # The outputs of a subgraph or a formula need not be related, so one small one is enough.
+    # A subgraph or a formula may compute a small output, such as a shape, beside large ones.
     if not is_all_small and not (len(types) > 1 and op.is_compound and any(map(is_small, types))):
         return None
     is_constant = all(v is None or v.known is not None for v in inputs)
@@ -68,7 +68,7 @@ def propagate_constants(inferred: Inferred, inputs: Inputs) -> list[Propagated] 
         return _evaluate(op, inputs, len(types))
     if not signature(type(op)).tracks:
         return None
-    if Trait.ELEMENTWISE in op.traits and not any(map(_tells_elements, inputs)):
+    if Trait.ELEMENTWISE in op.traits and not any(map(_has_known_elements, inputs)):
         return None
     try:
         keywords = {"outputs": len(types)} if signature(type(op)).infer_keywords else {}
@@ -86,7 +86,7 @@ def propagate_constants(inferred: Inferred, inputs: Inputs) -> list[Propagated] 
 
 
 class Rejection(ModelError):
-    """A node cannot take its inputs, for a `cause` that other sizes might not give."""
+    """A node cannot take its inputs. `cause` is the reason alone, without the node."""
 
     cause = ""
 
@@ -94,7 +94,7 @@ class Rejection(ModelError):
     def of(
         cls, op_type: str, name: str, cause: str, inputs: Iterable[tuple[str, object]]
     ) -> "Rejection":
-        """The error for the node `name`, given each input beside what the operator calls it."""
+        """The error for the node `name`. `inputs` pairs each parameter name with its value."""
         lines = [
             f"{printable(op_type)} {quote(name)} cannot take these inputs",
             *cause.splitlines(),
@@ -110,7 +110,7 @@ class Rejection(ModelError):
 
 
 class _Oversized(Rejection, SizeOverflow):
-    """A node's result is past a limit. A rule that meets one is not wrong: it does not apply."""
+    """A node's result exceeds a size limit. A rule that emits such a node does not apply."""
 
 
 def rejection(op: Op, name: str, inputs: Inputs, cause: Error) -> Rejection:
@@ -135,7 +135,7 @@ def with_plain_sizes(inputs: Inputs) -> Inputs:
     ]
 
 
-def _tells_elements(value: Value | None) -> bool:
+def _has_known_elements(value: Value | None) -> bool:
     return value is not None and (value.known is not None or value.contents is not None)
 
 

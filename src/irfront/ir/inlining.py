@@ -9,7 +9,7 @@ from attrs import evolve
 from irfront.errors import Error, ModelError, quote
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot, Value, amend
+from irfront.ir.node import Node, Slot, Value, set_fields
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
 from irfront.symbolic.dims import Size, substitute, symbols_of
@@ -73,7 +73,7 @@ class Inliner:
         results = self.b.emit_many(op, *operands, outputs=names, name=self.node_name(node))
         new = next((value.producer for value in results if value), None)
         if node.written and new and new.op == node.op and new.origin is node.origin:
-            amend(new, written=node.written)
+            set_fields(new, written=node.written)
         return results
 
     def op(self, op: Op, operands: Sequence[Slot]) -> Op:
@@ -152,7 +152,7 @@ class Inliner:
         if is_vague and symbols_in(old.type) <= self.sizes.keys():
             with suppress(Error):
                 shape = [substitute(size, self.sizes) for size in old.shape]
-                amend(new, type=TensorType(new.dtype, shape))
+                set_fields(new, type=TensorType(new.dtype, shape))
 
 
 def inline(b: Builder, graph: Graph, inputs: Sequence[Slot]) -> tuple[Value, ...]:

@@ -1,5 +1,7 @@
 """Nodes, the values that join them, and where they came from."""
 
+import threading
+import weakref
 from typing import Any, Generic, TypeAlias
 
 from attrs import fields, frozen
@@ -10,9 +12,10 @@ from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import INTEGERS, Array, DType
 from irfront.ir.op import Op
-from irfront.ir.pickling import ancestors_first
 from irfront.ir.types import Shape, TensorType, Type
 from irfront.symbolic.dims import Dim, Size
+
+_thread = threading.local()
 
 Properties: TypeAlias = tuple[tuple[str, str], ...]
 OpT = TypeVar("OpT", bound=Op, default=Op, covariant=True)
@@ -71,7 +74,7 @@ class Value(Displayable):
 
     @property
     def dims(self) -> Shape:
-        """`shape`, for code that needs the rank. A rule that asks in vain does not apply."""
+        """`shape`, for code that needs the rank. Raises `NotApplicable` if the rank is unknown."""
         shape = self._tensor_type().shape
         if shape is None:
             raise NotApplicable(f"the rank of {quote(self.name)} is unknown")
@@ -118,7 +121,7 @@ class Node(Displayable, Generic[OpT]):
     origin: Origin
     """The ONNX nodes and the rules that it comes from."""
     written: Op | None = None
-    """Internal: the op as it was emitted, if fitting it to the input shapes changed it."""
+    """Internal: the op as it was emitted, if its canonical form differs."""
     formula_is_pure: bool = True
     """Internal: false if the op's formula, on these inputs, has a node that is not pure."""
 
@@ -137,16 +140,48 @@ class Node(Displayable, Generic[OpT]):
         return f"{printable(self.op.op_type)} {quote(self.name)}"
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return ancestors_first(self), {f.name: getattr(self, f.name) for f in fields(Node)}
+        return _ancestors_first(self), {f.name: getattr(self, f.name) for f in fields(Node)}
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        amend(self, **state[1])
+        set_fields(self, **state[1])
 
     def __repr__(self) -> str:
         return f"<Node {self.label}>"
 
 
-def amend(unpublished: Value | Node, **changes: object) -> None:
+def set_fields(unpublished: Value | Node, **changes: object) -> None:
     """Change fields of a node or value that belongs to no finished graph yet."""
     for name, value in changes.items():
         object.__setattr__(unpublished, name, value)
+
+
+class _Pickling:
+    """The nodes that one pickler has met. Its memo keeps this object alive."""
+
+    def __init__(self) -> None:
+        self.met: set[Any] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
+def _ancestors_first(node: Any) -> tuple[_Pickling, list[Any]]:
+    """The ancestors of `node` that the pickler has not met, in execution order.
+
+    Storing them ahead of the node keeps pickle and deepcopy from recursing along edges.
+    """
+    pickling = _thread.pickling() if hasattr(_thread, "pickling") else None
+    if pickling is None:
+        pickling = _Pickling()
+        _thread.pickling = weakref.ref(pickling)
+    pickling.met.add(node)
+    ordered, path = [], [(node, iter(node.inputs))]
+    while path:
+        producers = (value.producer for value in path[-1][1] if value and value.producer)
+        new = next((producer for producer in producers if producer not in pickling.met), None)
+        if new is None:
+            ordered.append(path.pop()[0])
+        else:
+            pickling.met.add(new)
+            path.append((new, iter(new.inputs)))
+    return pickling, ordered[:-1]

@@ -1,4 +1,4 @@
-"""How `find`, `keep`, patterns and the commands read an operator's class or name.
+"""How `find`, `keep`, patterns and the commands select operators, by class or by name.
 
 A name is `"Relu"` or, with its domain, `"com.microsoft.Gelu"`. A bare name of ONNX's default
 domain means that operator alone. Any other bare name means that name in every domain.

@@ -8,7 +8,7 @@ from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.domain import standard_op
 from irfront.ir.dtypes import INT64
-from irfront.ir.node import Value, amend
+from irfront.ir.node import Value, set_fields
 from irfront.ir.propagation.contents import as_contents
 from irfront.ir.types import MAX_SIZE, Shape, TensorType
 from irfront.symbolic.dims import Dim, Size, SizeOverflow
@@ -55,13 +55,13 @@ def reshape_literal(source: Shape | None, target: Shape) -> list[int] | None:
 def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]:
     parts = []
     while dims:
-        carrier = _carrier(b, dims[0], near)
-        if carrier is None:
+        source = _tensor_with_size(b, dims[0], near)
+        if source is None:
             parts.append(_emit_expression(b, dims[0], near))
             dims = dims[1:]
             continue
         # Adjacent sizes of one tensor take a single Shape node.
-        value, start = carrier
+        value, start = source
         length = 1
         while length < len(dims) and value.dims[start + length :][:1] == (dims[length],):
             length += 1
@@ -71,11 +71,11 @@ def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]
     return parts
 
 
-def _carrier(b: Builder, dim: Dim, near: Sequence[Value]) -> tuple[Value, int] | None:
+def _tensor_with_size(b: Builder, dim: Dim, near: Sequence[Value]) -> tuple[Value, int] | None:
     for value in near:
         if isinstance(value.type, TensorType) and dim in (value.shape or ()):
             return value, value.dims.index(dim)
-    return b.carrier_of(dim)
+    return b.tensor_with_size(dim)
 
 
 def _emit_expression(b: Builder, dim: Dim, near: Sequence[Value]) -> Value:
@@ -94,7 +94,7 @@ def _emit_expression(b: Builder, dim: Dim, near: Sequence[Value]) -> Value:
             op = standard_op(name.capitalize())  # Add, Mul, Mod, Min or Max
             value = reduce(lambda m, n: b.emit(op, m, n), rest, first)
     if value.producer is not None and value.known is None:
-        amend(value, contents=as_contents([dim]))
+        set_fields(value, contents=as_contents([dim]))
     return value
 
 

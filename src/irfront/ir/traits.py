@@ -21,7 +21,7 @@ class Trait(Flag):
     ELEMENTWISE = auto()
     """An output element depends only on the input elements at its position, after broadcasting."""
     DISCONTINUOUS = auto()
-    """It jumps at some float inputs, so a rounding error there can change the result greatly."""
+    """It has steps, as Floor does. Near one, a rounding error can change the result greatly."""
     RESHAPE = auto()
     """Its output holds the elements of its first input in the same order."""
     MOVEMENT = auto()
@@ -43,11 +43,11 @@ class Trait(Flag):
     MAY_OVERFLOW = auto()
     """On integers, its true result may not fit the type. ONNX leaves the result undefined then."""
     MAY_CANCEL = auto()
-    """Its usual formula adds or subtracts 1, so its error does not shrink with its result."""
+    """It is usually computed by adding or subtracting 1, so small results are imprecise."""
 
 
 class InputRole(Enum):
-    """What an operator uses an input for. `verify` chooses suitable feeds by it."""
+    """What an operator uses an input for. `verify` and the passes go by it."""
 
     DATA = auto()
     """The default."""
@@ -61,6 +61,8 @@ class InputRole(Enum):
     """It sets the size of the output, without an upper bound."""
     TABLE = auto()
     """The second input holds indices into it."""
+    SHAPE = auto()
+    """Its elements are not read: only its shape, its length or whether it is present."""
     LOGITS = auto()
     """It goes into a softmax, so a very negative number acts as a mask."""
 

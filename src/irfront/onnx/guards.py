@@ -21,7 +21,7 @@ from irfront.ir.builder import Builder
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import FLOAT16, FLOAT32, INT64
 from irfront.ir.graph import Graph, nodes_needed_for
-from irfront.ir.node import Node, Origin, Value, amend
+from irfront.ir.node import Node, Origin, Value, set_fields
 from irfront.ir.op import Op
 from irfront.ir.sizes import emit_sizes
 from irfront.ir.types import TensorType
@@ -70,7 +70,7 @@ def _guarded(graph: Graph, names: Builder) -> tuple[Graph, list[Requirement]]:
     for node in copy.nodes:
         for role, body in node.op.bodies.items():
             guarded, passed_on = _guarded(body, names)
-            amend(node, op=evolve(node.op, **{role: guarded}))
+            set_fields(node, op=evolve(node.op, **{role: guarded}))
             needs += passed_on
     values = [*copy.inputs, *(value for node in copy.nodes for value in node.outputs if value)]
     checks: list[Node] = []
@@ -127,7 +127,7 @@ def _check(b: Builder, need: Requirement, left: Size, right: Size) -> list[Node]
     name = b.node_names.fresh(f"{GUARD}: {need}")
     b.origin = Origin((GUARD,), doc=need.reason)
     (one,) = b.emit_many(ops.Reshape(), count, count, outputs=[b.names.fresh(GUARD)], name=name)
-    amend(one, type=TensorType(INT64, [1]), known=None, contents=None)
+    set_fields(one, type=TensorType(INT64, [1]), known=None, contents=None)
     return b.nodes_since(start)
 
 
@@ -136,7 +136,7 @@ def _emit_output(b: Builder, y: Value, one: Value, name: str) -> Value:
     # ONNX Runtime would put a quantizer after the Reshape of a dequantized value, and then fail.
     op = ops.Expand() if y.dtype in (FLOAT16, FLOAT32) else ops.Reshape()
     output = b.emit(op, y, shape, name=name)
-    amend(output, type=y.type, known=None, contents=None)
+    set_fields(output, type=y.type, known=None, contents=None)
     return output
 
 

@@ -20,7 +20,7 @@ from irfront.passes.simplify.transposes import sink_transposes
 
 
 def channels_last(graph: Graph) -> Graph:
-    """A graph whose convolutions, pools, Resizes and normalisations work on NHWC tensors.
+    """A graph whose convolutions, pools, Resizes and normalizations work on NHWC tensors.
 
     They become `ops.accelerator.ChannelsLastConv` and so on, for any number of spatial axes, with
     constant weights transposed ahead. The inputs and outputs keep their layout.

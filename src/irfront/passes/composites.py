@@ -32,7 +32,7 @@ def expanding(is_wanted: Callable[[Node], bool]) -> Rule:
 
 
 def is_static_quantizer(node: Node) -> bool:
-    """Whether `node` quantises or dequantises an activation with a constant scale."""
+    """Whether `node` quantizes or dequantizes an activation with a constant scale."""
     if not is_a(node.op, ops.QuantizeLinear, ops.DequantizeLinear):
         return False
     x, scale = node.inputs[:2]

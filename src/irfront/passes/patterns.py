@@ -23,7 +23,7 @@ from irfront.ir.traits import Trait
 from irfront.ops.opaque import Opaque
 
 _EXACT_UP_TO = 128
-"""Even bfloat16 holds every multiple of a half up to this."""
+"""Up to here, even bfloat16 holds each multiple of 0.5 exactly."""
 
 
 @frozen
@@ -35,7 +35,7 @@ class Match:
     nodes: tuple[Node, ...] = ()
     """The nodes that matched, the last one of the computation first."""
     why_not: str = ""
-    """Where the attempt that got furthest failed."""
+    """Why the longest partial match failed."""
 
     def __bool__(self) -> bool:
         return not self.why_not

@@ -34,7 +34,7 @@ def is_small(type_: Type) -> bool:
 
 
 def has_long_text(array: Array | None) -> bool:
-    """Whether `array` holds a string so long that a chain of nodes may be doubling it."""
+    """Whether `array` holds a string too long to fold: a chain of nodes can keep doubling one."""
     if array is None or array.dtype != STRING:
         return False
     return max(map(len, array.flat), default=0) > _LONGEST_TEXT
@@ -74,7 +74,7 @@ def as_contents(entries: Iterable[Entry]) -> Array:
 
 
 def settle(contents: Array, dtype: DType) -> tuple[Array | None, Array | None]:
-    """The `known` and the `contents` of a value for which an op tracked these entries."""
+    """Tracked entries as the pair of `Value.known` and `Value.contents`."""
     entries = [simplified(entry) if isinstance(entry, Dim) else entry for entry in contents.flat]
     limit = 2**64 if dtype == np.uint64 else 2**63
     if any(type(entry) is int and not -limit <= entry < limit for entry in entries):

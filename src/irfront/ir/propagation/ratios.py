@@ -1,7 +1,7 @@
 """Floats that are computed from sizes, such as the steps of `int(floor(float(n) / 7 + 1))`.
 
 Each function follows one floating-point operation, and gives `None` where rounding could change
-the whole number that the result ends up as. The bounds that this takes travel with the ratio, and
+the whole number that the result ends up as. The bounds that this needs are kept with the ratio, and
 become requirements only when it is turned into a size. A count that divides a sum binds nothing.
 """
 

@@ -9,7 +9,7 @@ from irfront.ir.domain import domain_of
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INTEGERS
 from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot, amend
+from irfront.ir.node import Node, Slot, set_fields
 from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.types import Type
@@ -81,7 +81,7 @@ class _Outliner(Extension):
             types = [
                 (own or made).type for own, made in zip(node.outputs, body.outputs, strict=True)
             ]
-            amend(node, op=FunctionCall(node.op, body, positions, tuple(types)))
+            set_fields(node, op=FunctionCall(node.op, body, positions, tuple(types)))
 
 
 @formula(ops.GlobalAveragePool, ops.GlobalMaxPool)

@@ -63,7 +63,7 @@ class _DryRun(Builder):
     def emit_many(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _Emitted
 
-    carrier_of = inline = emit_many
+    tensor_with_size = inline = emit_many
 
 
 _HALVES = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32}

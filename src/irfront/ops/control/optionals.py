@@ -10,7 +10,7 @@ from irfront.ir.dtypes import BOOL, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import OptionalType, TensorType, Type
 from irfront.ops.type_rules.joins import present
 
@@ -43,6 +43,7 @@ class OptionalHasElement(Op):
     """Whether its input is there, and is not an empty optional."""
 
     traits = Trait.MOVEMENT
+    input_roles = {"x": InputRole.SHAPE}
     family = Family.MOVEMENT
 
     def infer(self, x: Value | None = None) -> TensorType:

@@ -13,7 +13,7 @@ from irfront.ir.dtypes import FLOAT32, INDICES, INT64, Array, DType
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents, contents_of
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import SequenceType, TensorType, Type
 from irfront.ops.bases import AlongAxis
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single, with_size
@@ -138,6 +138,7 @@ class SequenceLength(Op):
     """The number of items in a sequence."""
 
     traits = Trait.MOVEMENT
+    input_roles = {"sequence": InputRole.SHAPE}
     family = Family.MOVEMENT
 
     def infer(self, sequence: Value) -> TensorType:

@@ -9,7 +9,7 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import as_contents
 from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
+from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.symbolic.dims import is_static, product
 from irfront.symbolic.facts import fresh
@@ -22,6 +22,7 @@ class Shape(Op):
     """The sizes of the axes from `start` up to `end`."""
 
     traits = Trait.MOVEMENT
+    input_roles = {"x": InputRole.SHAPE}
     family = Family.MOVEMENT
 
     start: int = 0
@@ -50,6 +51,7 @@ class Size(Op):
     """The number of elements."""
 
     traits = Trait.MOVEMENT
+    input_roles = {"x": InputRole.SHAPE}
     family = Family.MOVEMENT
 
     def infer(self, x: Value) -> TensorType:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from irfront import ops
 from irfront.errors import NotApplicable
 from irfront.ir.dtypes import COMPLEX, INT64, INTEGERS, DType
-from irfront.ir.node import amend
+from irfront.ir.node import set_fields
 from irfront.ir.term import Term
 from irfront.ops.kernels.interpolation import FAR, RADIUS, SNAP, Mode, convertible_floats
 from irfront.ops.terms.idioms import clamp, floating
@@ -41,7 +41,7 @@ def untracked_cast(x: Term, dtype: DType) -> Term:
     """A cast that drops symbolic contents. Tracking them would add requirements on the sizes."""
     cast = x.cast(dtype)
     if cast is not x and cast.value.contents is not None:
-        amend(cast.value, contents=None)
+        set_fields(cast.value, contents=None)
     return cast
 
 

@@ -17,10 +17,10 @@ from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.inlining import Inliner
 from irfront.ir.node import Node, Origin, Slot, Value
 from irfront.ir.op import Op
+from irfront.ir.traits import InputRole
 from irfront.ir.types import TensorType, Type, element_type
 from irfront.ops.control.flow import WithBodies
 from irfront.ops.opaque import guessed_values
-from irfront.passes.editing.constants import DoesNotFit, converted
 from irfront.passes.editing.operands import (
     computes_sizes,
     converted_op,
@@ -31,9 +31,14 @@ from irfront.passes.editing.operands import (
     typings,
     with_element_type,
 )
-from irfront.passes.editing.precision import leading_to_softmax, needing_precision
+from irfront.passes.editing.precision import (
+    DoesNotFit,
+    converted,
+    leading_to_softmax,
+    needing_precision,
+)
 from irfront.passes.lowering.keep import Keep, KeptOps
-from irfront.passes.rewriter.provenance import derived_origin
+from irfront.passes.rewriter.replacement import derived_origin
 from irfront.symbolic.dims import Dim
 
 _RULE = "convert_types"
@@ -45,7 +50,7 @@ def convert_types(graph: Graph, types: Mapping[Any, DTypeLike], *, keep: Keep = 
 
     Floats convert to floats, and int64 to int32 or back. Some nodes stay as they are, between
     Casts: those that `keep` describes (as for `lower`), those that ONNX allows no other type, and
-    sums and normalisations that half precision would spoil. A constant that does not fit raises
+    sums and normalizations that overflow in half precision. A constant that does not fit raises
     `Error`, unless it is a mask such as -3.4e38, which saturates.
     """
     require_graphs(graph)
@@ -81,7 +86,7 @@ def _checked(types: Mapping[Any, DTypeLike]) -> dict[DType, DType]:
 
 
 class _Converter(Inliner):
-    """Each value has one type, the old or the new, and is cast for readers that need the other."""
+    """Gives each value its old or its new type, with a Cast for readers that need the other."""
 
     def __init__(self, b: Builder, graph: Graph, types: dict[DType, DType], kept: KeptOps) -> None:
         super().__init__(b, {name: Dim(name) for name in graph.symbols})
@@ -138,7 +143,7 @@ class _Converter(Inliner):
         old = operand_types(node)
         if self._is_left_alone(node):
             return node.op, old
-        if is_a(node.op, ops.Shape, ops.Size, ops.SequenceLength, ops.OptionalHasElement):
+        if node.op.input_role(0) is InputRole.SHAPE:
             return node.op, [None] * len(old)
         if computes_sizes(node):
             return node.op, old
@@ -161,7 +166,7 @@ class _Converter(Inliner):
         return next((plan for plan in options if takes(plan[0], node, plan[1])), (node.op, old))
 
     def _has_wide_parameters(self, node: Node) -> bool:
-        """The variance of a BatchNormalization may well be too large for float16."""
+        """Whether a BatchNormalization has a parameter, such as a variance, that does not fit."""
         if not is_a(node.op, ops.BatchNormalization):
             return False
         try:
@@ -209,7 +214,7 @@ class _Converter(Inliner):
         return self._casts[new, dtype]
 
     def _constant(self, old: Value, dtype: DType, is_bound: bool) -> Value:
-        """A constant, or a known value, in one more type. The first keeps the name."""
+        """A constant or a known value in the type `dtype`. Its first variant keeps the name."""
         variants = self._constants.setdefault(old, {})
         data = variants[dtype].data if dtype in variants and old.known is None else None
         data = data or self._data(old, dtype, is_bound)

@@ -45,7 +45,7 @@ def is_fixed(node: Node) -> bool:
         return True
     if any(map(is_invalid, node.op.bodies.values())):
         return True
-    # The length of a Range of floats depends on rounding, and quantisation scales are often tiny.
+    # The length of a Range of floats depends on rounding, and quantization scales are often tiny.
     if is_a(node.op, ops.Range):
         return node.outputs[0].dtype in FLOATS
     named = zip(signature(type(node.op)).inputs, node.inputs, strict=False)

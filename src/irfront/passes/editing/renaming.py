@@ -9,7 +9,7 @@ from attrs import evolve
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.collector import collector_paused
 from irfront.ir.graph import Graph, Metadata, Note, all_symbols, require_graphs
-from irfront.ir.node import Node, Value, amend
+from irfront.ir.node import Node, Value, set_fields
 from irfront.ir.op import Op
 from irfront.ir.pinning import require_names
 from irfront.ir.propagation.contents import as_contents
@@ -68,7 +68,9 @@ class Copier:
             node = evolve(
                 old, op=self._op(old.op), inputs=tuple(v and operand(v) for v in old.inputs)
             )
-            amend(node, outputs=tuple(value and self._value(value, node) for value in old.outputs))
+            set_fields(
+                node, outputs=tuple(value and self._value(value, node) for value in old.outputs)
+            )
             copies.update(zip(old.outputs, node.outputs, strict=True))
             nodes.append(node)
         named = (graph[name] for name in graph)

@@ -88,7 +88,7 @@ class _Resizer(Inliner):
         return super().node(evolve(node, op=node.written or node.op, written=None), operands)
 
     def type(self, type_: Type) -> Type:
-        """What the model declared for an unknown operator held for the old sizes only."""
+        """Forget an unknown operator's declared sizes, which held for the old inputs only."""
         if isinstance(type_, TensorType) and type_.shape:
             return TensorType(type_.dtype, [fresh("size") for _ in type_.shape])
         return map_sizes(type_, lambda _: fresh("size"))
@@ -105,7 +105,7 @@ def _sizes_given_by(arrays: Mapping[str, Array], types: Mapping[str, Type]) -> d
 
 
 def _fitted_by(graph: Graph) -> str:
-    """What may have built the present sizes into `graph`, if anything."""
+    """What may have hard-coded the present sizes in `graph`, such as a rule, if anything."""
     bodies = (body for node in graph.walk() for body in node.op.bodies.values())
     removed = (origin for each in (graph, *bodies) for origin in each.removed.values())
     for origin in chain((node.origin for node in graph.walk()), removed):

@@ -1,1 +1,1 @@
-"""Recognises high-level operators that an exporter decomposed."""
+"""Recognizes high-level operators that an exporter decomposed."""

@@ -1,4 +1,4 @@
-"""Recognises attention: a product of queries and keys, Softmax, and a product with values."""
+"""Recognizes attention: a product of queries and keys, Softmax, and a product with values."""
 
 import math
 

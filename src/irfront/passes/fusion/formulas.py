@@ -1,4 +1,4 @@
-"""Recognises activations and normalisations, each a formula of one tensor."""
+"""Recognizes activations and normalizations, each a formula of one tensor."""
 
 import math
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def _root_mean_square(of: Pattern) -> tuple[Pattern, Pattern]:
     return root, op(ops.Reciprocal, root) | 1 / root | mean_square**-0.5
 
 
-def _normalised(of: Pattern) -> Pattern:
+def _normalized(of: Pattern) -> Pattern:
     root, reciprocal = _root_mean_square(of)
     return of / root | of * reciprocal
 
@@ -98,7 +98,7 @@ def fuse_hard_swish(x: Term, match: Match) -> Term:
     return x.apply(ops.HardSwish())
 
 
-@_fusion(_normalised(x - _MEAN))
+@_fusion(_normalized(x - _MEAN))
 def fuse_layer_normalization(x: Term, match: Match) -> Term:
     return _normalization(ops.LayerNormalization, x, match)
 
@@ -109,16 +109,16 @@ def fuse_tensorflow_layer_normalization(x: Term, match: Match) -> Term:
     return _normalization(ops.LayerNormalization, x, match) * scale + shift
 
 
-@_fusion(_normalised(x))
+@_fusion(_normalized(x))
 def fuse_rms_normalization(x: Term, match: Match) -> Term:
     return _normalization(ops.RMSNormalization, x, match)
 
 
 @rule(ops.Mul, ops.Add)
 def fuse_scale_and_shift(b: Builder, node: Node) -> Value | None:
-    for normalised, operand in (node.inputs, node.inputs[::-1]):
-        norm = producer(normalised, ops.LayerNormalization, ops.RMSNormalization)
-        if not norm or len(norm.inputs) > 2 or len(norm.outputs) > 1 or b.is_shared(normalised):
+    for normalized, operand in (node.inputs, node.inputs[::-1]):
+        norm = producer(normalized, ops.LayerNormalization, ops.RMSNormalization)
+        if not norm or len(norm.inputs) > 2 or len(norm.outputs) > 1 or b.is_shared(normalized):
             continue
         x, scale = norm.inputs
         if not same_shape(operand, scale) or operand.dtype != scale.dtype:
@@ -139,7 +139,7 @@ def _normalization(
         raise NotApplicable("the mean and the variance are over different axes")
     sizes = x.shape[first:]
     if not is_static(sizes):
-        raise NotApplicable("the normalised axes must have constant sizes")
+        raise NotApplicable("the normalized axes must have constant sizes")
     if math.prod(sizes) > _LARGEST_SCALE:
         raise NotApplicable("its scale of ones would be too large")
     ones = x.constant(np.broadcast_to(x.dtype.type(1), sizes))

@@ -1,4 +1,4 @@
-"""Recognises rotary position embeddings, which rotate pairs of features of each head."""
+"""Recognizes rotary position embeddings, which rotate pairs of features of each head."""
 
 import numpy as np
 

@@ -1,1 +1,1 @@
-"""`to_integer`: quantised graphs in integer arithmetic."""
+"""`to_integer`: quantized graphs in integer arithmetic."""

@@ -28,7 +28,7 @@ from irfront.passes.integer.quantizers import (
 )
 from irfront.passes.integer.tables import fine_lookup, tabulate, unary_function
 from irfront.passes.matching import producer, same_shape
-from irfront.passes.rewriter.provenance import derived_origin
+from irfront.passes.rewriter.replacement import derived_origin
 from irfront.symbolic.facts import is_at_most
 
 _LONGEST_CHAIN = 64
@@ -38,11 +38,12 @@ _ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div)
 class Converter:
     """Emits integer nodes beside the float ones, which are dropped once nothing reads them.
 
-    One serves one QuantizeLinear. Its methods raise `NotApplicable` if a node has no integer form.
+    Make one instance for each QuantizeLinear. Methods raise `NotApplicable` for a node that has
+    no integer form.
     """
 
     def __init__(self, b: Builder, converted: dict[Value, FixedPoint]) -> None:
-        """`converted` has what earlier ones made, since a float value may have several users."""
+        """All instances share `converted`, since a float value may have several users."""
         self._b, self._converted, self._depth = b, converted, 0
         self._quantized: dict[Value, Term] = {}
 
@@ -94,10 +95,10 @@ class Converter:
 
     @contextmanager
     def _at(self, value: Value) -> Iterator[Node]:
-        """The node that computes `value`. What is emitted meanwhile comes from that node."""
+        """Yields the node that computes `value`, and gives its origin to the nodes emitted."""
         node, outer = value.producer, self._b.origin
         if node is None or self._depth > _LONGEST_CHAIN:
-            raise NotApplicable(f"{quote(value.name)} is not computed from quantised values")
+            raise NotApplicable(f"{quote(value.name)} is not computed from quantized values")
         self._b.origin = derived_origin(node.origin, "to_integer")
         self._depth += 1
         try:
@@ -109,7 +110,7 @@ class Converter:
     def _quantized_first(
         self, node: Node, value: Value, scale: Array, zero_point: Array
     ) -> Term | None:
-        """Quantising keeps the order of numbers, so it can precede a node that only picks some."""
+        """Quantizing keeps the order of numbers, so it can precede a node that only picks some."""
         if producer(value, ops.Relu, ops.Clip):
             x, whole = self.quantized(node.inputs[0], scale, zero_point), np.iinfo(zero_point.dtype)
             low, high = quantize(np.array(_limits(node)), scale, zero_point)

@@ -36,13 +36,13 @@ class FixedPoint:
     scale: Array = field(converter=compact)
     zero_point: Array = field(converter=compact)
     bound: Array = field(converter=_compact_floats)
-    """No `codes - zero_point` is larger in magnitude."""
+    """An upper bound on `abs(codes - zero_point)`."""
     error: float = 0.0
     """How far the tensor may be from the real one, by the rounding so far."""
 
     @property
     def magnitude(self) -> float:
-        """No element is larger."""
+        """An upper bound on the elements' absolute values."""
         return float(np.max(self.bound * np.abs(self.scale), initial=0))
 
     @property
@@ -68,7 +68,7 @@ class FixedPoint:
         return self.codes.apply(Requantize(), *constants, zero)
 
     def rescaled(self, step: float) -> "FixedPoint":
-        """In int32 codes of which one is `step`."""
+        """As int32 codes with the scale `step`."""
         codes = self.requantized(np.asarray(step), np.zeros((), INT32))
         return FixedPoint(codes, step, 0, np.ceil(self.magnitude / step) + 1, self.error + step)
 
@@ -91,7 +91,7 @@ class FixedPoint:
         return FixedPoint(self.codes.transpose(*perm), scale, zero_point, bound, self.error)
 
     def times(self, factor: Array | float) -> "FixedPoint":
-        """Times a constant that broadcasts to it. That takes no node."""
+        """Times a constant that broadcasts to it. Only the scale changes."""
         error = self.error * float(np.max(np.abs(factor), initial=0))
         return evolve(self, scale=self.scale * factor, error=error)
 
@@ -105,7 +105,7 @@ class FixedPoint:
         return FixedPoint(x.centred() + steps, x.scale, 0, x.bound + np.abs(steps), x.error)
 
     def clamped(self, low: float, high: float) -> "FixedPoint":
-        """Raised to `low`, then lowered to `high`."""
+        """`min(max(self, low), high)`."""
         limits = {"min": low} if low > -self.magnitude else {}
         limits |= {"max": high} if high < max(low, self.magnitude) else {}
         x, codes = aligned([self, *map(np.asarray, limits.values())])

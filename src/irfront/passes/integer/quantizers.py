@@ -1,4 +1,4 @@
-"""Reads the constant scales, zero points and operands of a quantised graph."""
+"""Reads the constant scales, zero points and operands of a quantized graph."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from irfront.passes.matching import producer
 
 
 def constant_of(value: Value) -> Array | None:
-    """The numbers of a constant, dequantised if it is quantised."""
+    """The numbers of a constant, dequantized if it is quantized."""
     while copy := producer(value, ops.Identity):  # PyTorch exports equal weights this way.
         value = copy.inputs[0]
     node = producer(value, ops.DequantizeLinear)

@@ -61,7 +61,7 @@ def tabulate(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> Array:
 
 
 def fine_lookup(x: FixedPoint, source: Value, nodes: Sequence[Node]) -> FixedPoint:
-    """The function from an int32 table, for a result that is not quantised right away."""
+    """The function from an int32 table, for a result that is not quantized right away."""
     reals = tabulate(x, source, nodes).astype(FLOAT64)
     if not np.isfinite(reals).all():
         raise NotApplicable("its function is not finite for every code")

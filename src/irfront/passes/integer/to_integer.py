@@ -25,9 +25,9 @@ from irfront.passes.simplify.cse import CommonSubexpressions
 
 
 def to_integer(graph: Graph) -> Graph:
-    """A quantised graph, in QDQ or QOperator form, in integer arithmetic.
+    """A quantized graph, in QDQ or QOperator form, in integer arithmetic.
 
-    Constant scales become the multipliers and shifts of `ops.accelerator.Requantize`. Quantised
+    Constant scales become the multipliers and shifts of `ops.accelerator.Requantize`. Quantized
     values keep their names, and each is within one step of the original, given the same operands.
     What has no integer form stays in float, between DequantizeLinear and QuantizeLinear.
     """
@@ -78,7 +78,7 @@ def qlinear_matmul_as_qdq(op: ops.QLinearMatMul, *inputs: Term) -> Term | None:
 
 @rule(ops.Shape, ops.Size)
 def measure_codes(b: Builder, node: Node) -> Value | None:
-    """A float tensor is not computed just for its shape."""
+    """Read the shape from the codes, so that no float tensor is computed just for that."""
     if (x := node.inputs[0]).dtype not in FLOATS:
         return None
     # Equal types mean equal shapes only if the rank is known.
@@ -91,7 +91,7 @@ def measure_codes(b: Builder, node: Node) -> Value | None:
 
 @rule(ops.Conv, ops.ConvTranspose, ops.MatMul, ops.Gemm)
 def dequantize_after_product(b: Builder, node: Node[Any]) -> Value | None:
-    """A product whose result is not quantised can still sum integers."""
+    """A product whose result is not quantized can still sum integers."""
     if node.outputs[0].dtype != FLOAT32:
         return None
     sums, bias = Converter(b, {}).sums_and_bias(node)

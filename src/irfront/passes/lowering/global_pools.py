@@ -23,7 +23,7 @@ def global_pool_as_reduction(op: GlobalPool, x: Term) -> Term:
 
 @formula(ops.microsoft.QLinearGlobalAveragePool)
 def quantized_global_pool(op: ops.microsoft.QLinearGlobalAveragePool, *operands: Term) -> Term:
-    """The quantised window pool, or else its formula, whose float pool becomes a reduction."""
+    """The quantized window pool, or else its formula, whose float pool becomes a reduction."""
     x, *parameters = operands
     spatial = (x.value.shape or ())[slice(1, -1) if op.channels_last else slice(2, None)]
     # ONNX Runtime's window pool has at most three spatial axes.

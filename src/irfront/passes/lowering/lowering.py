@@ -1,11 +1,11 @@
-"""Finds a route through the rules from each node to the operators that a backend keeps."""
+"""`lower`: searches for rules that turn each node into the operators that a backend keeps."""
 
 from collections.abc import Iterable, Mapping
 
 from irfront import ops
 from irfront.errors import Error, NotApplicable
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot, Value, amend
+from irfront.ir.node import Node, Slot, Value, set_fields
 from irfront.ir.op import Op, signature
 from irfront.ir.op_names import as_built_in
 from irfront.ir.printer import format_reasons
@@ -20,7 +20,7 @@ from irfront.passes.rewriter.rules import Rule, RuleIndex
 
 
 class LoweringError(Error):
-    """Some nodes have no route to the kept operators."""
+    """Some nodes cannot be lowered to the kept operators."""
 
     def __init__(self, graph: Graph, remaining: Mapping[Node, str]) -> None:
         super().__init__(graph, remaining)
@@ -66,7 +66,7 @@ def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] =
 
 
 class _DeadEnd(NotApplicable):
-    """A rule emitted a node that has no route either."""
+    """A rule emitted a node that cannot be lowered either."""
 
     def __init__(
         self, op_type: str, objections: list[str], causes: list[str], missing: list["_DeadEnd"]
@@ -77,7 +77,7 @@ class _DeadEnd(NotApplicable):
         self.causes = [] if missing else causes
         last = {end.need: end for step in missing for end in step.last or [step]}
         self.last: list[_DeadEnd] = list(last.values())
-        """Where the routes from this node came to their end."""
+        """The innermost failures among the rules that were tried for this node."""
 
 
 class _RouteSearch(Extension):
@@ -89,13 +89,13 @@ class _RouteSearch(Extension):
         self._reasons = reasons
 
     def _drop_unread_outputs(self, node: Node) -> None:
-        """Dropout's mask must not block a route if nothing reads it."""
+        """Drop trailing outputs that nothing reads, such as Dropout's mask, which may not lower."""
         read = [k for k, value in enumerate(node.outputs) if value and self.b.is_read(value)]
         if not read or read[-1] == len(node.outputs) - 1:
             return
         count_matters = node.op.bodies or "outputs" in signature(type(node.op)).infer_keywords
         if not count_matters and node not in self._kept:
-            amend(node, outputs=node.outputs[: read[-1] + 1])
+            set_fields(node, outputs=node.outputs[: read[-1] + 1])
 
     def accepts(self, node: Node) -> bool:
         return node in self._kept
@@ -105,7 +105,7 @@ class _RouteSearch(Extension):
             self._drop_unread_outputs(node)
         if node in self._kept:
             if self._kept.prefers_built_in(node):
-                amend(node, op=as_built_in(node.op))
+                set_fields(node, op=as_built_in(node.op))
             return self.b.fold_for_rule(node) or self._taken_branch(node) or self.b.keep(node)
         causes: list[str] = []
         missing: list[_DeadEnd] = []
@@ -133,7 +133,7 @@ class _RouteSearch(Extension):
         return rules
 
     def _taken_branch(self, node: Node) -> tuple[Slot, ...] | None:
-        """An invalid branch has no route, but needs none if its If never takes it."""
+        """Replace an If by its taken branch if the other is invalid, and so cannot be lowered."""
         invalid = [body.nodes[0] for body in node.op.bodies.values() if is_invalid(body)]
         if all(inner in self._kept for inner in invalid):
             return None

@@ -103,7 +103,7 @@ FOLD = folding_rule(Folding.LAST_RESORT)
 
 
 def _is_constant(node: Node) -> bool:
-    """Whether the results of `node` are the same in every run, and can be had without one."""
+    """Whether the results of `node` are the same in every run, and can be computed now."""
     return _is_known(node) or (
         all(v is None or v.data is not None or v.known is not None for v in node.inputs)
         and all(v is None or isinstance(v.type, TensorType) for v in node.outputs)

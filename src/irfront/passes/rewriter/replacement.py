@@ -1,16 +1,19 @@
-"""Checks that a value can replace another, and keeps what was known of the old one."""
+"""Checks that a value can replace another, and passes on its type, contents and origin."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 from attrs import evolve
 
 from irfront.errors import Error, quote
-from irfront.ir.node import Node, Value, amend
+from irfront.ir.node import Node, Origin, Slot, Value, set_fields
 from irfront.ir.types import SequenceType, TensorType, Type
 from irfront.ops.opaque import Opaque
 from irfront.ops.type_rules.joins import contradicts
 from irfront.passes.rewriter.rules import Replacement
 from irfront.symbolic.dims import Size
+
+_LONGEST_ORIGIN = 32
+"""Origins are cut to this many entries, or collapsing a long chain would take quadratic time."""
 
 
 def checked_replacement(node: Node, result: Replacement) -> tuple[Value | None, ...]:
@@ -32,12 +35,12 @@ def checked_replacement(node: Node, result: Replacement) -> tuple[Value | None, 
 
 
 def inherit_type_and_contents(new: Value, old: Value, input_symbols: Set[str]) -> None:
-    """Both values hold the same tensor, so `new` takes whatever `old` states more exactly."""
-    amend(new, type=_sharper(old.type, new.type, input_symbols))
+    """Give `new` the sizes and elements that are known more exactly of `old`, which it replaces."""
+    set_fields(new, type=_more_exact(old.type, new.type, input_symbols))
     if new.known is None and old.known is not None:
-        amend(new, known=old.known, contents=None)
+        set_fields(new, known=old.known, contents=None)
     elif new.known is None and old.contents is not None:
-        amend(new, contents=old.contents)
+        set_fields(new, contents=old.contents)
 
 
 def types_alike(old: Value | None, new: Value | None) -> bool:
@@ -51,7 +54,7 @@ def types_alike(old: Value | None, new: Value | None) -> bool:
     )
 
 
-def _sharper(old: Type, new: Type, input_symbols: Set[str]) -> Type:
+def _more_exact(old: Type, new: Type, input_symbols: Set[str]) -> Type:
     if not isinstance(old, TensorType) or not isinstance(new, TensorType):
         is_alike = isinstance(old, SequenceType) and not contradicts(old, new)
         return old if is_alike or old == new else new
@@ -63,3 +66,45 @@ def _sharper(old: Type, new: Type, input_symbols: Set[str]) -> Type:
 
     pairs = zip(old.shape, new.shape, strict=True)
     return evolve(new, shape=[min(pair, key=vagueness) for pair in pairs])
+
+
+def derived_origin(origin: Origin, rule: str) -> Origin:
+    """The origin of the nodes that `rule` makes out of a node with `origin`."""
+    rules = (*origin.rules, rule)[-_LONGEST_ORIGIN:]
+    return Origin(origin.nodes, rules, origin.functions, origin.doc, origin.properties)
+
+
+def merge_origins(root: Node, made: Sequence[Node], results: Sequence[Slot]) -> None:
+    """If the nodes in `made` also replace nodes before `root`, add those to their origins."""
+    if not made:
+        return
+    read = {*results, *(value for node in made for value in node.inputs)}
+    consumed = _between(root, read - {value for node in made for value in node.outputs})
+    if not consumed:
+        return
+    sources = [name for node in consumed for name in node.origin.nodes]
+    rules = [name for node in consumed for name in node.origin.rules]
+    for node in made:
+        own = node.origin
+        merged_nodes = tuple(dict.fromkeys((*own.nodes, *sources)))[:_LONGEST_ORIGIN]
+        merged_rules = tuple(dict.fromkeys((*rules, *own.rules)))[-_LONGEST_ORIGIN:]
+        set_fields(
+            node, origin=Origin(merged_nodes, merged_rules, own.functions, own.doc, own.properties)
+        )
+
+
+def _between(root: Node, boundary: set[Slot]) -> list[Node]:
+    """The nodes on the paths from the computed values in `boundary` to `root`."""
+    boundary = {value for value in boundary if value is not None and value.data is None}
+    if all(value in boundary for value in root.inputs if value and value.producer):
+        return []
+    nearby = [root]
+    for node in nearby:
+        producers = (v.producer for v in node.inputs if v is not None and v not in boundary)
+        if len(nearby) < _LONGEST_ORIGIN:
+            nearby += [p for p in dict.fromkeys(producers) if p is not None and p not in nearby]
+    reached, found = set(boundary), set[Node]()
+    while more := [n for n in nearby[1:] if n not in found and not reached.isdisjoint(n.inputs)]:
+        found.update(more)
+        reached.update(value for node in more for value in node.outputs if value is not None)
+    return [node for node in nearby if node in found]

@@ -17,16 +17,17 @@ from irfront.ir.data import TensorData
 from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
 from irfront.ir.inference import infer_types
 from irfront.ir.inlining import Inliner
-from irfront.ir.node import Node, Origin, Slot, Value, amend
+from irfront.ir.node import Node, Origin, Slot, Value, set_fields
 from irfront.ir.op import Op
 from irfront.ir.op_names import as_built_in
 from irfront.ops.opaque import guessed_values
 from irfront.passes.rewriter.assumptions import settle_assumptions
 from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
-from irfront.passes.rewriter.provenance import credit_consumed, derived_origin
 from irfront.passes.rewriter.replacement import (
     checked_replacement,
+    derived_origin,
     inherit_type_and_contents,
+    merge_origins,
     types_alike,
 )
 from irfront.passes.rewriter.rules import Rule, RuleIndex
@@ -118,7 +119,7 @@ class Rewriter(Builder):
             for node in nodes_needed_for(graph.outputs, graph.nodes):
                 self._move(node)
         for node, op in self._hidden.items():
-            amend(node, op=op)
+            set_fields(node, op=op)
         outputs = [moved.get(value, value) for value in graph.outputs]
         if not self._is_body:
             outputs = self._with_old_names(outputs)
@@ -180,7 +181,7 @@ class Rewriter(Builder):
     def _hide(self, node: Node) -> tuple[Slot, ...]:
         """Keep a node that reads a guessed type. To later rules it looks opaque."""
         self._hidden[node] = node.op
-        amend(node, op=ops.Opaque(op_type=node.op.op_type))
+        set_fields(node, op=ops.Opaque(op_type=node.op.op_type))
         return super()._place(node)
 
     def _infer(self, *args: Any, **kwargs: Any) -> Any:
@@ -200,7 +201,7 @@ class Rewriter(Builder):
             try:
                 op = Inliner(self).op(node.op, inputs) if node.op.bodies else node.op
                 copy = self.make_node(op, inputs, names, node.name)
-                amend(copy, written=node.written or copy.written)
+                set_fields(copy, written=node.written or copy.written)
             except ModelError as error:
                 # The node may never run, as in a branch that is not taken.
                 problem = f"after the rewrite, this node fails whenever it runs: {error}"
@@ -214,7 +215,7 @@ class Rewriter(Builder):
         outputs = [
             v and Value(v.name, v.type, copy, None, v.known, v.contents) for v in node.outputs
         ]
-        amend(copy, outputs=tuple(outputs))
+        set_fields(copy, outputs=tuple(outputs))
         return copy
 
     def _place(self, node: Node) -> tuple[Slot, ...]:
@@ -247,7 +248,7 @@ class Rewriter(Builder):
                 role: Rewriter(body, self.rules, *self._extension_factories, parent=self).run()
                 for role, body in bodies.items()
             }
-            amend(node, op=evolve(node.op, **rewritten))
+            set_fields(node, op=evolve(node.op, **rewritten))
         return super()._place(node)
 
     def attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
@@ -315,12 +316,12 @@ class Rewriter(Builder):
             if before is None or after not in unclaimed:
                 continue
             unclaimed.remove(after)
-            amend(after, name=before.name)
+            set_fields(after, name=before.name)
             if after.producer is not None:
                 inherit_type_and_contents(after, before, self._input_symbols)
-                amend(after.producer, name=node_name or after.producer.name)
+                set_fields(after.producer, name=node_name or after.producer.name)
                 node_name = None
-        credit_consumed(old, nodes, values)
+        merge_origins(old, nodes, values)
 
     def _with_old_names(self, outputs: Sequence[Value]) -> list[Value]:
         """The outputs under their old names, whichever values now stand for them."""
@@ -350,7 +351,7 @@ def with_built_in_classes(graph: Graph) -> Graph:
 
     class BuiltInClasses(Extension):
         def place(self, node: Node) -> None:
-            amend(node, op=as_built_in(node.op))
+            set_fields(node, op=as_built_in(node.op))
 
     if all(as_built_in(node.op) is node.op for node in graph.walk()):
         return graph

@@ -9,7 +9,7 @@ from irfront.passes.rewriter.rewriting import Extension, Rewriter
 
 
 class CommonSubexpressions(Extension):
-    """External weights count as equal only if they are one and the same, so they stay unread."""
+    """Merges duplicates. External weights are compared by identity, so they stay unread."""
 
     def __init__(self, b: Rewriter) -> None:
         super().__init__(b)
@@ -42,7 +42,7 @@ class CommonSubexpressions(Extension):
 
 
 def _is_hashable(op: Op) -> bool:
-    """A user's op may hold a list or an array."""
+    """False for a user's op that holds a list or an array."""
     try:
         hash(op)
     except TypeError:

@@ -55,7 +55,7 @@ def merge_reshapes(b: Builder, node: Node) -> Value | None:
 
 @rule(ops.Reshape)
 def transpose_without_merging(b: Builder, node: Node) -> Value | None:
-    """Axes that are merged, transposed and split again can be transposed as they are."""
+    """Reshape(Transpose(Reshape(x))) -> Transpose(x), if it splits the axes that were merged."""
     transpose = producer(node.inputs[0], ops.Transpose)
     merge = producer(transpose.inputs[0], ops.Reshape) if transpose else None
     if not (transpose and merge) or b.is_shared(node.inputs[0]):
@@ -72,7 +72,7 @@ def transpose_without_merging(b: Builder, node: Node) -> Value | None:
 
 @rule(ops.Reshape)
 def gemm_without_flattening(b: Builder, node: Node) -> Value | None:
-    """MatMul takes the leading axes that were merged for a Gemm as they are."""
+    """Reshape(Gemm(Reshape(x), w, bias)) -> x @ w + bias, if only leading axes were merged."""
     gemm = producer(node.inputs[0], ops.Gemm)
     merge = producer(gemm.inputs[0], *_RESHAPES) if gemm else None
     if not (gemm and merge) or as_built_in(gemm.op) != ops.Gemm() or b.is_shared(node.inputs[0]):
@@ -89,7 +89,7 @@ def gemm_without_flattening(b: Builder, node: Node) -> Value | None:
 
 @rule(ops.Reshape)
 def reshape_by_constant(b: Builder, node: Node) -> Value | None:
-    """0 and -1 can often say what plumbing computes."""
+    """Replace a computed shape by a constant that uses 0 and -1."""
     x, shape = node.inputs
     literal = None if shape.data else reshape_literal(x.shape, node.outputs[0].dims)
     return None if literal is None else b.emit(ops.Reshape(), x, b.constant(literal, INT64))
@@ -106,7 +106,7 @@ def merge_concats(b: Builder, node: Node[ops.Concat]) -> Value | None:
 
 @rule(ops.Slice)
 def merge_slices(b: Builder, node: Node) -> Value | None:
-    """Slices along different axes are one Slice."""
+    """Slice(Slice(x)) -> Slice(x), if they slice different axes."""
     inner = producer(node.inputs[0], ops.Slice)
     if inner is None or b.is_shared(node.inputs[0]):
         return None
@@ -137,7 +137,7 @@ def keeps_order(node: Node[Any]) -> bool:
 
 
 def _inserted_axes(source: Shape, target: Shape) -> list[int]:
-    """Where `target` has extra axes of size 1, if that is all that sets it apart."""
+    """Where `target` has extra axes of size 1, if that is its only difference from `source`."""
     axes: list[int] = []
     for axis, size in enumerate(target):
         if source[axis - len(axes) :][:1] != (size,):

@@ -9,6 +9,7 @@ from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, DType
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape
+from irfront.ops.elementwise import Binary
 from irfront.passes.matching import is_filled_with, producer, same_shape
 from irfront.passes.rewriter.rules import rule
 from irfront.symbolic.facts import is_equal
@@ -22,9 +23,7 @@ _NEUTRAL: dict[type[Op], tuple[int, tuple[int, ...]]] = {
     ops.And: (1, (0, 1)),
     ops.Or: (0, (0, 1)),
 }
-"""The operand that changes nothing, and the positions in which it does so."""
-
-_BROADCASTING = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Where, ops.Equal, ops.And, ops.Or)
+"""Each operator's neutral element, and the positions in which it is neutral."""
 
 
 @rule(ops.Identity, ops.Concat, ops.Sum, ops.Mean, ops.Max, ops.Min)
@@ -96,9 +95,9 @@ def drop_empty_parts(b: Builder, node: Node[ops.Concat]) -> Value | None:
     return b.emit(node.op, *parts) if len(parts) < len(node.inputs) else None
 
 
-@rule(*_BROADCASTING)
+@rule(Binary, ops.Where)
 def drop_needless_expand(b: Builder, node: Node) -> Value | None:
-    """The other operands may broadcast it just as far."""
+    """Expand(x) + y -> x + y, if broadcasting gives the same shape."""
     for position, operand in enumerate(node.inputs):
         if expand := producer(operand, ops.Expand):
             inputs = [*node.inputs[:position], expand.inputs[0], *node.inputs[position + 1 :]]

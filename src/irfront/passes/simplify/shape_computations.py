@@ -8,7 +8,7 @@ from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node, Slot, Value
 from irfront.ir.sizes import emit_sizes
-from irfront.passes.rewriter.provenance import derived_origin
+from irfront.passes.rewriter.replacement import derived_origin
 from irfront.passes.rewriter.rewriting import Extension, Rewriter
 from irfront.symbolic.dims import SizeOverflow
 from irfront.symbolic.facts import simplified
@@ -17,7 +17,7 @@ _LONGEST_CHAIN = 64
 
 
 class ShapeComputations(Extension):
-    """Where a node that does real work reads sizes, it gets them by the shortest way known."""
+    """Rebuilds each operand that holds sizes, such as the shape of a Reshape, with fewer nodes."""
 
     def __init__(self, b: Rewriter) -> None:
         super().__init__(b)

@@ -22,7 +22,7 @@ def simplify(graph: Graph) -> Graph:
 
     It folds constants where the file does not grow by it, replaces shape computations by what the
     types say, merges duplicates and chains, drops no-ops and dead nodes, cancels Transposes, and
-    moves per-channel arithmetic into convolutions. Quantised weights stay quantised. Results may
+    moves per-channel arithmetic into convolutions. Quantized weights stay quantized. Results may
     change by rounding, and in the sign of a zero.
     """
     simpler = Rewriter(graph, _RULES, CommonSubexpressions).run()

@@ -32,11 +32,11 @@ from irfront.passes.simplify.permutation import (
 
 _MOST_ROUNDS = 8
 _TRANSPOSE_COST, _RESHAPE_COST = 2**40, 2**20
-"""The width of an element breaks ties, which keeps Transposes on the integer side of quantisers."""
+"""The width of an element breaks ties, which keeps Transposes on the integer side of quantizers."""
 
 
 def sink_transposes(graph: Graph, *, is_merged: bool = True) -> Graph:
-    """`graph` with as few Transposes as this finds. Unless `is_merged`, some may be adjacent."""
+    """`graph` with as few Transposes as this finds. `is_merged` says that none are adjacent."""
     sunk = graph if is_merged else _merge(graph)
     for _ in range(_MOST_ROUNDS):
         perms = {node: perm for scope in _scopes(sunk) for node, perm in _Plan(scope).perms.items()}
@@ -79,6 +79,7 @@ def _merge(graph: Graph) -> Graph:
 
 @rule(ops.Shape, ops.Size)
 def measure_before_transpose(b: Builder, node: Node) -> Value | None:
+    """Read the sizes from the input of a Transpose, which may then become unused."""
     x = node.inputs[0]
     if not (transpose := producer(x, ops.Transpose)) or x.shape is None:
         return None
@@ -89,7 +90,7 @@ def measure_before_transpose(b: Builder, node: Node) -> Value | None:
 
 @rule(ops.Transpose)
 def dequantize_last(b: Builder, node: Node[ops.Transpose]) -> Value | None:
-    """Nothing may come between a DequantizeLinear and the operator that reads it."""
+    """Transpose(DQ(x)) -> DQ(Transpose(x)): backends expect DQ right before its reader."""
     source = producer(node.inputs[0], ops.DequantizeLinear)
     if not (source and node.op.perm and permutable_operands(source)) or source.inputs[0].data:
         return None
@@ -100,7 +101,7 @@ def dequantize_last(b: Builder, node: Node[ops.Transpose]) -> Value | None:
 
 @rule(ops.QuantizeLinear)
 def quantize_first(b: Builder, node: Node) -> list[Slot] | None:
-    """Nor between an operator and its QuantizeLinear."""
+    """Q(Transpose(x)) -> Transpose(Q(x)): backends expect Q right after its operator."""
     source = producer(node.inputs[0], ops.Transpose)
     if not (source and source.op.perm and permutable_operands(node)) or b.is_shared(node.inputs[0]):
         return None
@@ -111,7 +112,7 @@ def quantize_first(b: Builder, node: Node) -> list[Slot] | None:
 
 @rule(ops.Transpose)
 def transpose_as_reshape(b: Builder, node: Node) -> Value | None:
-    """One that only moves axes of size 1."""
+    """Transpose -> Reshape, if it only moves axes of size 1."""
     (x,), (y,) = node.inputs, node.outputs
     literal = reshape_literal(x.shape, y.dims) if keeps_order(node) else None
     return None if literal is None else b.emit(ops.Reshape(), x, b.constant(literal, INT64))
@@ -121,8 +122,8 @@ class _Read(NamedTuple):
     """A use of a tensor, after any Transposes."""
 
     perm: Perm
-    follower: Node | None
-    """The reader, if it would read in its own new order."""
+    reader: Node | None
+    """The node that reads it, if that node is permutable and this operand is permuted with it."""
 
 
 class _Plan:
@@ -134,7 +135,7 @@ class _Plan:
         self._reads: dict[Value, list[_Read]] = defaultdict(list)
         self._operands: dict[Node, list[Value]] = {}
         for node in graph.nodes:
-            self._survey(node)
+            self._add_node(node)
         for value in graph.outputs:
             self._add_read(value, None)
         self._sources = {
@@ -147,7 +148,7 @@ class _Plan:
             if gain > 0:
                 self.perms |= perms
 
-    def _survey(self, node: Node[Any]) -> None:
+    def _add_node(self, node: Node[Any]) -> None:
         if is_a(node.op, ops.Transpose) and node.inputs[0].shape is not None:
             source, perm = self._view(node.inputs[0])
             self._views[node.outputs[0]] = source, tuple(perm[axis] for axis in node.op.perm or ())
@@ -163,10 +164,10 @@ class _Plan:
             self._views[value] = value, tuple(range(len(getattr(value.type, "shape", None) or ())))
         return self._views[value]
 
-    def _add_read(self, value: Value | None, follower: Node | None) -> None:
+    def _add_read(self, value: Value | None, reader: Node | None) -> None:
         if value is not None and value.data is None:
             source, perm = self._view(value)
-            self._reads[source].append(_Read(perm, follower))
+            self._reads[source].append(_Read(perm, reader))
 
     def _regions(self) -> Iterable[list[Node]]:
         """The permutable nodes that share tensors of their own rank, each set in order."""
@@ -199,7 +200,7 @@ class _Plan:
         return [p for p in dict.fromkeys(perms) if len(p) == rank and list(p) != sorted(p)]
 
     def _gain(self, region: list[Node], perm: Perm) -> tuple[int, dict[Node, Perm]]:
-        """What `perm` saves at best, and the nodes of `region` that have to take it."""
+        """The most cost that `perm` saves, and the nodes of `region` to permute for that."""
         before = self._cost(region)
         self.perms |= dict.fromkeys(region, perm)
         # The edges of the region go back to their old order where that costs nothing.
@@ -234,18 +235,17 @@ class _Plan:
         )
 
     def _width(self, source: Value) -> int:
-        """Between DequantizeLinear and QuantizeLinear, a Transpose is a quantised operator."""
+        """Between DequantizeLinear and QuantizeLinear, a Transpose is a quantized operator."""
         dequantize = producer(source, ops.DequantizeLinear)
         is_quantized = dequantize and all(
-            read.follower and is_a(read.follower.op, ops.QuantizeLinear)
-            for read in self._reads[source]
+            read.reader and is_a(read.reader.op, ops.QuantizeLinear) for read in self._reads[source]
         )
         return (dequantize.inputs[0] if dequantize and is_quantized else source).dtype.itemsize
 
     def _layout(self, read: _Read) -> tuple[int | None, ...]:
         """The axes as the reader needs them. `None` is one that broadcasting adds."""
-        if read.follower not in self.perms:
+        if read.reader not in self.perms:
             return read.perm
-        perm = self.perms[read.follower]
+        perm = self.perms[read.reader]
         padded = (None,) * (len(perm) - len(read.perm)) + read.perm
         return tuple(padded[axis] for axis in perm)

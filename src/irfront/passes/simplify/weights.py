@@ -20,7 +20,7 @@ _SMALL_COPY = 2**16
 def batch_norm_into_conv(
     op: ops.BatchNormalization, x: Term, *parameters: Term, b: Builder
 ) -> Term | None:
-    conv = _open_convolution(b, x.value)
+    conv = _foldable_convolution(b, x.value)
     if op.training_mode or not conv or not all(term.value.data for term in parameters):
         return None
     wide = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
@@ -32,7 +32,7 @@ def batch_norm_into_conv(
 @rule(ops.Add, ops.Mul)
 def channel_arithmetic_into_conv(b: Builder, node: Node) -> Value | None:
     for x, operand in (node.inputs, node.inputs[::-1]):
-        conv = _open_convolution(b, x)
+        conv = _foldable_convolution(b, x)
         if conv and operand.data is not None and _is_per_channel(operand, x):
             vector = Term(b, operand).reshape([operand.data.size]).widen().expand(x.dims[1:2])
             factor, shift = (vector, None) if isinstance(node.op, ops.Mul) else (None, vector)
@@ -55,7 +55,7 @@ def zero_padding_into_conv(b: Builder, node: Node[ops.Conv]) -> Value | None:
     return b.emit(op, pad.inputs[0], *node.inputs[1:])
 
 
-def _open_convolution(b: Builder, x: Value) -> Node | None:
+def _foldable_convolution(b: Builder, x: Value) -> Node | None:
     """The convolution that computes `x`, if its constant parameters may be changed."""
     conv = producer(x, ops.Conv, ops.ConvTranspose)
     if conv is None or b.is_shared(x) or not all(value.data for value in conv.inputs[1:]):
@@ -85,7 +85,7 @@ def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> 
 
 
 def _has_overflowed(term: Term | None) -> bool:
-    """External data is read for this only in float16, whose range real models do exceed."""
+    """Whether a constant is not finite. External weights are read only if they are float16."""
     data = None if term is None else term.value.data
     if data is None or not (isinstance(data, ArrayData) or data.dtype == FLOAT16):
         return False
@@ -93,7 +93,7 @@ def _has_overflowed(term: Term | None) -> bool:
 
 
 def _has_underflowed(maxima: Array) -> bool:
-    """A channel whose largest weight is subnormal has lost digits in all of its weights."""
+    """Whether some channel's largest weight is subnormal, so that all its weights lost digits."""
     return bool(np.any((maxima > 0) & (maxima < np.finfo(FLOAT16).smallest_normal)))
 
 

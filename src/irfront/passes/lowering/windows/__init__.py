@@ -1,1 +1,1 @@
-"""The formulas from which rules for pools and convolutions are put together."""
+"""The steps that the rules for pools and convolutions share."""

@@ -20,8 +20,7 @@ from irfront.passes.lowering.windows.chains import (
     pool_windows,
 )
 from irfront.passes.lowering.windows.padding import axes_of
-from irfront.passes.lowering.windows.stages import Window
-from irfront.passes.lowering.windows.unfolding import reduce_unfolded
+from irfront.passes.lowering.windows.stages import Window, reduce_unfolded
 from irfront.passes.matching import producer
 
 _MOST_WEIGHTS = 2**31

@@ -23,8 +23,13 @@ from irfront.passes.lowering.windows.padding import (
     trimmed,
     with_true_divisors,
 )
-from irfront.passes.lowering.windows.stages import Split, Window, candidate_splits
-from irfront.passes.lowering.windows.unfolding import is_disjoint, reduce_unfolded
+from irfront.passes.lowering.windows.stages import (
+    Split,
+    Window,
+    candidate_splits,
+    is_disjoint,
+    reduce_unfolded,
+)
 from irfront.passes.rewriter.rewriting import Rewriter
 
 Chainable: TypeAlias = ops.AveragePool | ops.MaxPool
@@ -33,7 +38,7 @@ Accepts: TypeAlias = Callable[[Builder, Chainable, TensorType], bool]
 
 
 class _NoChain(Exception):
-    """The backend accepts no pool that would bring the chain closer to its end."""
+    """The backend accepts no pool that could be the next stage."""
 
 
 @frozen
@@ -49,7 +54,7 @@ class Chain:
     """Whether to give sums in place of means. Each mean is then whole, so integers stay exact."""
 
     def accepts_unpadded(self, x: Term) -> bool:
-        """Whether the size of the windows is not what the backend objects to."""
+        """Whether the backend keeps a pool with these windows, once it has no padding."""
         axes = axes_of(self.op, x)
         shape = (*x.shape[:2], *[axis.span for axis in axes])
         windows = [Window(axis.kernel, axis.stride, axis.dilation) for axis in axes]

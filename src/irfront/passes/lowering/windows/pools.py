@@ -74,7 +74,7 @@ def sum_by_mean(op: Pool, x: Term) -> Term:
 
 
 def rescaled(x: Term, p: float, norms: Callable[[Term], Term]) -> Term:
-    """`norms(x)`, with each channel first brought to where its p-th powers fit in float32."""
+    """`norms(x)`, with each channel first scaled so that its p-th powers fit in float32."""
     wide, limits = x.widen(), np.finfo(FLOAT32)
     magnitudes = abs(wide)
     finite = (magnitudes < np.inf).where(magnitudes, 0)
