@@ -71,6 +71,9 @@ def _html(content: d.Content, limit: int = _ROWS) -> str:
             return _collapsed(content.items, _ROWS, lambda items: " ".join(map(inner, items)))
         case d.Lines():
             return _collapsed(content.items, limit, lambda items: blocks(items, limit))
+        case d.Table(headings=(), numeric=0) if limit == NARROW_ROWS:
+            # Columns would squeeze the text, so each row is a line that wraps.
+            return inner(d.Lines([tuple(row) for row in content.rows]))
         case d.Table():
             return _collapsed(content.rows, limit, lambda rows: _rows(content, rows))
         case d.Facts():
