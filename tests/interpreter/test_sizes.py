@@ -84,3 +84,37 @@ def test_feeds_are_checked_again_after_good_ones():
         irfront.run(graph, {"a": normal(2), "b": normal(2)})
         with pytest.raises(irfront.RunError, match="do not suit"):
             irfront.run(graph, {"a": normal(2), "b": wrong})
+
+
+OVERFLOWS = {
+    "a remainder": "y = Mod(p, thousand)",
+    "a quotient": "y = Div(p, m)",
+    "a sign": "y = GreaterOrEqual(p, zero)",
+    "a maximum": "y = Max(p, zero)",
+    "a multiple": "t = Mul(p, thousand) y = Mod(t, thousand)",
+}
+
+
+@pytest.mark.parametrize("nodes", OVERFLOWS.values(), ids=OVERFLOWS)
+@pytest.mark.parametrize("rewrite", [lambda graph: graph, irfront.simplify, irfront.lower])
+def test_sizes_that_overflow_are_refused_where_it_would_show(nodes, rewrite):
+    text = f"""(float[0, rows] a, float[0, columns] b) => (y) {{
+        m = Shape<start = 1>(a) n = Shape<start = 1>(b) s = Mul(n, n) p = Mul(s, m) {nodes} }}"""
+    proto = model(text, thousand=1000, zero=0)
+    graph = rewrite(irfront.load(proto))
+    small = {"a": normal(0, 5), "b": normal(0, 7)}
+    assert_same(irfront.run(graph, small), run_ort(proto, small))
+    with pytest.raises(irfront.RunError, match="requires .* <= 9223372036854775"):
+        irfront.run(graph, {"a": normal(0, 2_200_001), "b": normal(0, 2_200_003)})
+
+
+def test_a_product_wraps_around_as_in_the_model():
+    proto = model("(float[0, n] a) => (y) { n = Shape(a) y = Mul(n, n) }")
+    feeds = {"a": np.zeros((0, 2**32 + 1), np.float32)}
+    assert_same(irfront.run(irfront.simplify(irfront.load(proto)), feeds), run_ort(proto, feeds))
+
+
+def test_the_axes_of_one_input_need_no_requirement():
+    graph = irfront.load(model("(float[b, h, w] x) => (y) { n = Size(x) y = Div(n, k) }", k=7))
+    assert not graph.requirements
+    assert not irfront.simplify(graph).requirements

@@ -15,7 +15,7 @@ from irfront.ir.names import Names
 from irfront.ir.node import Node, Origin, Value, set_fields
 from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
-from irfront.ir.types import TensorType, Type, map_sizes, symbols_in
+from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
 from irfront.symbolic import facts as ambient
 from irfront.symbolic.dims import Dim
 from irfront.symbolic.facts import Facts, Problem
@@ -57,6 +57,7 @@ class Builder:
         """Internal: add an existing value as a graph input."""
         self.names.taken.add(value.name)
         self.facts.reserve(symbols_in(value.type))
+        self.facts.note_input(sizes_in(value.type))
         self._inputs.append(value)
         self._defined.add(value)
         return value

@@ -37,6 +37,7 @@ __all__ = [
     "is_equal",
     "is_equal_if",
     "is_less",
+    "is_volume",
     "recording_as",
     "require",
     "require_at_most",
@@ -90,6 +91,10 @@ class Facts:
         """Keep `fresh` from using these names. `data_dependent` describes those that are new."""
         self._names.reserve(names, data_dependent=data_dependent)
 
+    def note_input(self, shape: Iterable[Size]) -> None:
+        """Remember the shape of an input, for `is_volume`."""
+        self._names.note_input(to_poly(size) for size in shape if isinstance(size, Dim))
+
     def fresh(self, hint: str) -> Dim:
         """A new symbol, `hint` or `hint_1` and so on, for a size that depends on data."""
         return Dim(self._names.fresh(hint))
@@ -113,7 +118,7 @@ class Facts:
         return self._required
 
     def rollback(self, token: RequirementSet) -> None:
-        """Forget what was required since the checkpoint. SymbolTable stay taken."""
+        """Forget what was required since the checkpoint. Symbols stay taken."""
         self._required = token
 
     def rely_on_assumptions(self, needed: Container[Requirement] = ()) -> None:
@@ -238,6 +243,11 @@ def bounds(size: Size) -> Interval:
     if low < 0 and is_at_most(0, size):  # Intervals cannot see that n - n // 2 >= 0.
         low = 1 if is_at_most(1, size) else 0
     return Interval(low, high)
+
+
+def is_volume(size: Size) -> bool:
+    """Whether each product in `size` is one of axes of a single input, which memory keeps small."""
+    return (current.get() or _NO_FACTS)._names.is_volume(to_poly(size))
 
 
 def simplified(size: Size) -> Size:

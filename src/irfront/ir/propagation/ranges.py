@@ -2,6 +2,7 @@
 
 One thing is taken for granted: that everyday products of sizes, such as `12 * batch * seq`, fit
 in int64, and that a single size fits in float64. Stating it would bury the other requirements.
+It is stated where a wrap-around would matter and memory does not rule one out.
 """
 
 import math
@@ -11,10 +12,10 @@ from functools import lru_cache
 from attrs import frozen
 
 from irfront.errors import Error
-from irfront.ir.dtypes import DType, value_range
+from irfront.ir.dtypes import INT64, DType, value_range
 from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.dims import Dim, Size, symbols_of
-from irfront.symbolic.facts import assume_at_most, is_at_most
+from irfront.symbolic.facts import assume_at_most, is_at_most, is_volume
 
 _LARGE = 2**14
 """A requirement is mild if it lets the product of its symbols grow this large."""
@@ -28,11 +29,13 @@ class InRange:
 
     size: Size
     interval: Interval
+    is_strict: bool = False
+    """Whether nothing is taken for granted."""
 
     def holds(self) -> bool | None:
         """Whether the condition holds for all inputs, for none, or `None` if that is unknown."""
         low, high = map(int, self.interval)
-        is_vast = self._is_granted()
+        is_vast = not self.is_strict and self._is_granted()
         if is_vast and low <= -high:
             return True
         above, below = is_at_most(low, self.size), is_vast or is_at_most(self.size, high)
@@ -69,6 +72,15 @@ def fitted(size: Size, dtype: DType) -> Size | None:
     if interval.low == 0 and not is_at_most(0, size):
         return None
     return size if require_mild([InRange(size, interval)]) else None
+
+
+def require_unwrapped(size: Size) -> bool:
+    """Whether int64 arithmetic gives `size` itself from now on, with no wrap-around.
+
+    Sums and products agree with their formulas modulo 2**64, but a quotient or comparison does not.
+    """
+    interval = Interval(*value_range(INT64))
+    return is_volume(size) or require_mild([InRange(size, interval, is_strict=True)])
 
 
 def _reach(size: Size, volume: int) -> int:

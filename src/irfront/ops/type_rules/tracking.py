@@ -12,8 +12,9 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.propagation import ratios
 from irfront.ir.propagation.contents import Entry, as_contents, as_entry, contents_of
-from irfront.ir.propagation.ranges import fitted
+from irfront.ir.propagation.ranges import fitted, require_unwrapped
 from irfront.ir.propagation.ratios import Ratio
+from irfront.ir.traits import Trait
 from irfront.symbolic.dims import Dim, Size, maximum, minimum, trunc_div
 from irfront.symbolic.facts import is_at_most, is_equal, is_less
 
@@ -50,7 +51,10 @@ def follow(
             return _computed(op, inputs, entries)
         if inputs[0].dtype not in FLOATS:
             are_sizes = all(isinstance(one, int | Dim) for one in entries)
-            return on_sizes(*entries) if on_sizes and are_sizes else None
+            if not (on_sizes and are_sizes):
+                return None
+            wraps_too = Trait.MAY_OVERFLOW in op.traits
+            return on_sizes(*entries) if wraps_too or all(map(require_unwrapped, entries)) else None
         operands = [ratios.as_ratio(one) for one in entries]
         return plain(on_floats(*operands)) if on_floats and None not in operands else None
 
