@@ -10,9 +10,8 @@ import numpy as np
 import irfront
 from benchmarks.models import Feeds
 from irfront import ops
-from irfront.interpreter import Execution
+from irfront.interpreter import Execution, Hook, Kernel
 from irfront.interpreter.feeds import arguments_for
-from irfront.interpreter.hooks import Hook, Kernel
 
 
 def products_of(graph: irfront.Graph, feeds: Feeds) -> Callable[[], None]:

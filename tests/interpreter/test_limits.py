@@ -97,6 +97,30 @@ def test_a_run_past_the_limit_is_refused(inputs, nodes, feeds):
         irfront.run(load(inputs, nodes), {"x": ONE, **feeds})
 
 
+RUNNERS = {
+    "sample_feeds": irfront.sample_feeds,
+    "verify": lambda graph: irfront.verify(graph, graph),
+    "trace": irfront.trace,
+    "compare": lambda graph: irfront.compare(graph, graph),
+    "verify_backend": lambda graph: irfront.verify_backend(graph, lambda _: lambda feeds: [ONE]),
+}
+
+
+@pytest.mark.parametrize("runner", RUNNERS.values(), ids=RUNNERS)
+def test_whatever_would_run_it_refuses(runner):
+    huge_input = load(f", float[{MILLION}, {MILLION}] v", "y = Neg(v)")
+    for graph in (huge_input, *(load(*PAST[k][:2]) for k in ("a constant shape", "nested loops"))):
+        with pytest.raises(irfront.RunError, match="past the limit"):
+            runner(graph)
+
+
+def test_a_pass_does_not_fold_it():
+    graph = load("", "c = ConstantOfShape(huge) r = ReduceSum(c) y = Add(x, r)")
+    for rewritten in (irfront.simplify(graph), irfront.lower(graph)):
+        with pytest.raises(irfront.RunError, match="past the limit"):
+            irfront.run(rewritten, {"x": ONE})
+
+
 def test_a_while_loop_is_ordinary():
     graph = load("", loop("", "endless", "b = Add(a, a)", going="Less(i, three)"))
     assert_same(irfront.run(graph, {"x": ONE}), [16 * ONE])

@@ -90,6 +90,7 @@ OVERFLOWS = {
     "a remainder": "y = Mod(p, thousand)",
     "a quotient": "y = Div(p, m)",
     "a sign": "y = GreaterOrEqual(p, zero)",
+    "a magnitude": "y = Abs(p)",
     "a maximum": "y = Max(p, zero)",
     "a multiple": "t = Mul(p, thousand) y = Mod(t, thousand)",
 }
@@ -104,8 +105,16 @@ def test_sizes_that_overflow_are_refused_where_it_would_show(nodes, rewrite):
     graph = rewrite(irfront.load(proto))
     small = {"a": normal(0, 5), "b": normal(0, 7)}
     assert_same(irfront.run(graph, small), run_ort(proto, small))
-    with pytest.raises(irfront.RunError, match="requires .* <= 9223372036854775"):
+    with pytest.raises(irfront.RunError, match=r"requires \w+ <= "):
         irfront.run(graph, {"a": normal(0, 2_200_001), "b": normal(0, 2_200_003)})
+
+
+def test_an_export_refuses_them_too():
+    text = """(float[0, n] a) => (y) { n = Shape<start = 1>(a) p = Mul(n, n) y = Less(p, zero) }"""
+    exported = irfront.to_onnx(irfront.simplify(irfront.load(model(text, zero=0))))
+    assert_same(run_ort(exported, {"a": normal(0, 5)}), [np.array([False])])
+    with pytest.raises(Exception, match="n <= 3037000499"):
+        run_ort(exported, {"a": np.zeros((0, 3_037_000_500), np.float32)})
 
 
 def test_a_product_wraps_around_as_in_the_model():

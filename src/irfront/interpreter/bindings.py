@@ -20,7 +20,7 @@ class SymbolConflict(Error):
 
 
 class Bindings:
-    """The size of each symbol that a run has met so far."""
+    """The size of each symbol that a run has bound so far."""
 
     def __init__(self, outer: "Bindings | None" = None) -> None:
         self.sizes: dict[str, int] = dict(outer.sizes) if outer else {}

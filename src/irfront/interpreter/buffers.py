@@ -1,4 +1,4 @@
-"""The memory of a run: how it is reused, and who may write to an array."""
+"""Decides when a run may overwrite an array, and when a result has to be copied."""
 
 import sys
 from collections.abc import Mapping

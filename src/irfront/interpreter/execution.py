@@ -1,10 +1,10 @@
 """One run of a graph."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from irfront.errors import Error, FileError, LimitError, RunError, quote
 from irfront.interpreter.bindings import Bindings, SymbolConflict
 from irfront.interpreter.buffers import detached, is_reusable
 from irfront.interpreter.feeds import arguments_for
-from irfront.interpreter.hooks import Hook
 from irfront.interpreter.limits import limit_elements
 from irfront.interpreter.planning import Pending, Step, plan_for
 from irfront.ir.builder import Builder
@@ -30,6 +29,23 @@ _NAME_SIZES_APART = (
 )
 _UFUNC_BUFFER = 1024
 """NumPy copies a broadcast operand if rows are shorter than its buffer, which is slow if long."""
+
+
+Kernel: TypeAlias = Callable[[list[Any]], list[Any]]
+"""From the arguments of a node to its results."""
+
+
+class Hook(Protocol):
+    """Takes part in every node of a run, also in subgraphs and the formulas of composites.
+
+    Such a run overwrites no array, and keeps no weight that it had to read from a file.
+    """
+
+    def compute(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+        """The results of `node`, usually `kernel(arguments)`."""
+
+    def enter(self, body: Graph, arguments: Sequence[Any]) -> Sequence[Any]:
+        """The arguments that a subgraph runs on, usually `arguments`."""
 
 
 def run(

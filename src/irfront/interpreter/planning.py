@@ -1,4 +1,4 @@
-"""What all runs of one graph share. It is worked out once, and never changes afterwards."""
+"""Prepares a graph for running. The plan is made once, and all runs share it."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -49,7 +49,7 @@ class Step:
     needs_inference: bool = False
     """Whether data decide a rank or a size, so that the type rule must see the real operands."""
     symbols: frozenset[str] = _NOTHING
-    """The symbols to read off the results, unless the run has met them."""
+    """The symbols to bind from the shapes of the results, unless they are bound already."""
     known: Array | None = None
     """What the kernel returns, if it was computed when the node was made."""
     formula: Graph | None = None
@@ -200,7 +200,7 @@ def _expand_composites(steps: Sequence[Step], graph: Graph) -> None:
 
 
 def _without_omitted_outputs(formula: Graph, node: Node) -> Graph:
-    """An output that the node omits repeats one that it has, so that it costs nothing."""
+    """Put a needed output in the place of each omitted one, which is then not computed."""
     pairs = list(zip(formula.outputs, node.outputs, strict=False))
     used = next(result for result, output in pairs if output)
     return evolve(formula, outputs=tuple(result if output else used for result, output in pairs))

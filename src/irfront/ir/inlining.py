@@ -111,7 +111,7 @@ class Inliner:
         return evolve(inner.b.finish(results, metadata=body.metadata), removed=body.removed)
 
     def _require(self, needs: Iterable[Requirement]) -> list[Requirement]:
-        """Demand what the old graph did: a pass may have relied on that, and removed the cause.
+        """Carry over old requirements, since a pass may have removed the nodes that caused them.
 
         Returns the requirements on sizes that have not appeared yet.
         """
@@ -139,7 +139,7 @@ class Inliner:
         return new if argument.data is None else argument
 
     def _keep_stated_type(self, old: Value, new: Value) -> None:
-        """A declared type, or a rule, may have told what no type rule can."""
+        """Keep the old shape if it is more exact, as a declared type or a rewrite can make it."""
         if not self._is_special_case or new.producer is None:
             return
         if not isinstance(old.type, TensorType) or old.shape is None:

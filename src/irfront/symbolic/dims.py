@@ -1,7 +1,7 @@
 """Sizes: plain integers, and exact integer expressions over named symbols.
 
 Simplification keeps the value wherever the original is defined: `(n * m) // n` is `m`, although
-`n` may be 0. A result past the limits in `sizes.polynomials` (1,000 terms, degree 32, nesting
+`n` may be 0. A result past the limits in `algebra.polynomials` (1,000 terms, degree 32, nesting
 depth 24, 256 bits per number, 20,000 parts when written out) raises `SizeOverflow`.
 """
 
@@ -142,7 +142,7 @@ Size: TypeAlias = int | Dim
 
 
 def to_poly(size: _Operand) -> Poly:
-    """A size in the form that the `sizes` package works on."""
+    """A size as a polynomial, the form that the algebra works on."""
     return size._poly if isinstance(size, Dim) else constant(operator.index(size))
 
 

@@ -20,10 +20,9 @@ from irfront.symbolic.algebra.prover import AXIOMS
 from irfront.symbolic.dims import Dim, Size, SizeOverflow, broadcast, to_poly, to_size
 from irfront.symbolic.requirements import Requirement, Status, as_condition
 from irfront.symbolic.solver.conditions import Broadcasts, Condition, NonNegative, Zero
-from irfront.symbolic.solver.constraints import Constraints
+from irfront.symbolic.solver.constraints import Constraints, SymbolTable
 from irfront.symbolic.solver.normalize import decide, divisibility
 from irfront.symbolic.solver.requirement_set import RequirementSet
-from irfront.symbolic.solver.symbols import SymbolTable
 
 __all__ = [
     "Facts",
@@ -53,7 +52,7 @@ Problem = str | Callable[[], str]
 
 
 class Facts:
-    """The growing knowledge of one graph's sizes. `taken` lists its symbols, oldest first."""
+    """What is known so far of one graph's sizes. `taken` lists its symbols, oldest first."""
 
     def __init__(
         self, requirements: Iterable[Requirement] = (), *, taken: Iterable[str] = ()
@@ -79,7 +78,7 @@ class Facts:
 
     @property
     def reason(self) -> str:
-        """The subject, in words."""
+        """The text of `subject`."""
         return _text(self.subject)
 
     @property
@@ -126,7 +125,7 @@ class Facts:
         self._required = self._required.relying(needed)
 
     def child(self) -> Facts:
-        """The facts for a body: it knows what is known here now, and binds only itself."""
+        """The facts for a body: it inherits these, but what it requires stays within it."""
         child = copy(self)
         child._required = RequirementSet(self._required.known, {})
         return child
@@ -330,7 +329,7 @@ def require_broadcast(a: Size, b: Size, problem: Problem) -> Size:
 
 
 def require(requirement: Requirement, problem: Problem) -> None:
-    """Demand what another graph required."""
+    """Demand a requirement that another graph recorded."""
     facts = _facts()
     with recording_as(requirement.status):
         facts._demand(as_condition(requirement), problem)

@@ -15,7 +15,7 @@ from attrs import evolve, frozen
 
 from irfront import ops
 from irfront.errors import RunError, quote
-from irfront.interpreter.hooks import Kernel
+from irfront.interpreter import Kernel
 from irfront.ir.domain import is_a
 from irfront.ir.dtypes import INDICES, Array, is_float, is_integer
 from irfront.ir.graph import Graph

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from irfront.errors import Error
-from irfront.interpreter.hooks import Kernel
+from irfront.interpreter import Kernel
 from irfront.ir.domain import is_standard
 from irfront.ir.dtypes import FLOAT64, FLOATS, Array, DType, widen
 from irfront.ir.graph import Graph

@@ -8,9 +8,8 @@ import numpy as np
 from attrs import evolve, field, frozen
 
 from irfront.errors import RunError, quote
-from irfront.interpreter import Execution
+from irfront.interpreter import Execution, Hook, Kernel
 from irfront.interpreter.feeds import arguments_for
-from irfront.interpreter.hooks import Hook, Kernel
 from irfront.interpreter.planning import per_graph
 from irfront.ir.data import LazyData
 from irfront.ir.dtypes import dtype_name, is_integer, widen

@@ -22,11 +22,11 @@ def test_counterexamples_outlive_a_bound_on_a_broadcast():
     assert known.has_counterexample(to_poly(99 - broadcast(a, b)))
 
 
-def test_an_empty_account_stops_long_proofs_only(monkeypatch):
+def test_an_empty_budget_stops_long_proofs_only(monkeypatch):
     padding = sum(Dim(f"p{k}") for k in range(120))
     short = a - minimum(a, b)
     assert AXIOMS.with_budget().nonnegative(to_poly(short + padding))
-    monkeypatch.setattr(prover, "PER_GRAPH", 0)
+    monkeypatch.setattr(prover, "_PER_GRAPH", 0)
     tired = AXIOMS.with_budget()
     assert tired.nonnegative(to_poly(short))
     assert not tired.nonnegative(to_poly(short + padding))

@@ -6,13 +6,15 @@ It is stated where a wrap-around would matter and memory does not rule one out.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Collection
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from attrs import frozen
 
 from irfront.errors import Error
-from irfront.ir.dtypes import INT64, DType, value_range
+from irfront.ir.dtypes import DType, value_range
+from irfront.ir.types import MAX_SIZE
 from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.dims import Dim, Size, symbols_of
 from irfront.symbolic.facts import assume_at_most, is_at_most, is_volume
@@ -29,13 +31,11 @@ class InRange:
 
     size: Size
     interval: Interval
-    is_strict: bool = False
-    """Whether nothing is taken for granted."""
 
     def holds(self) -> bool | None:
         """Whether the condition holds for all inputs, for none, or `None` if that is unknown."""
         low, high = map(int, self.interval)
-        is_vast = not self.is_strict and self._is_granted()
+        is_vast = self._is_granted()
         if is_vast and low <= -high:
             return True
         above, below = is_at_most(low, self.size), is_vast or is_at_most(self.size, high)
@@ -78,9 +78,19 @@ def require_unwrapped(size: Size) -> bool:
     """Whether int64 arithmetic gives `size` itself from now on, with no wrap-around.
 
     Sums and products agree with their formulas modulo 2**64, but a quotient or comparison does not.
+    Each symbol gets a bound of its own, since a check of the product would itself overflow.
     """
-    interval = Interval(*value_range(INT64))
-    return is_volume(size) or require_mild([InRange(size, interval, is_strict=True)])
+    if is_volume(size):
+        return True
+    bound = bisect_right(range(2**32), MAX_SIZE, key=partial(_magnitude, size)) - 1
+    if bound < _LARGE:
+        return False
+    try:
+        for name in sorted(symbols_of(size)):
+            assume_at_most(Dim(name), bound, "too large")
+    except Error:
+        return False
+    return True
 
 
 def _reach(size: Size, volume: int) -> int:

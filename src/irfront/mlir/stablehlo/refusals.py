@@ -18,14 +18,14 @@ NO_FORMULA = "the size of its result depends on data"
 
 
 def type_problem(value: Value) -> str | None:
-    """Why StableHLO has no type for `value`, its sizes aside."""
+    """Why StableHLO has no type for `value`, ignoring its sizes."""
     if problem := kind_problem(value):
         return problem
     return f"the rank of {quote(value.name)} is unknown" if value.shape is None else None
 
 
 def kind_problem(value: Value) -> str | None:
-    """Why StableHLO has no type for `value`, its shape aside."""
+    """Why StableHLO has no type for `value`, ignoring its shape."""
     if not isinstance(value.type, TensorType):
         return f"StableHLO has no {type(value.type).__name__.removesuffix('Type').lower()}s"
     if value.dtype == STRING:
@@ -36,7 +36,7 @@ def kind_problem(value: Value) -> str | None:
 
 
 def reason_for(op: Op, given: str) -> str:
-    """Why `op` is left. What `lower` has `given` as the reason speaks of its rules, if any."""
+    """Why `op` was not lowered. The reason that `lower` has `given` helps only if it has rules."""
     if RuleIndex(built_in_rules()).for_op(op) or expansion_rules(op):
         return given
     if isinstance(op, InvalidBranch):

@@ -47,7 +47,7 @@ def translation(
 
 
 class Translator:
-    """One graph, whose `symbols` are formulas in the dimensions of the function's arguments."""
+    """Translates one graph. `symbols` gives its symbols in terms of the function's arguments."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ from irfront.ir.dtypes import (
 )
 from irfront.ir.node import Node, Value
 from irfront.ir.propagation import ratios
-from irfront.ir.propagation.ranges import fitted
+from irfront.ir.propagation.ranges import fitted, require_unwrapped
 from irfront.ir.term import Term
 from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import Type
@@ -30,7 +30,7 @@ from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type, 
 from irfront.ops.type_rules import tracking
 from irfront.ops.type_rules.checks import require_dtype, require_single, same_dtype
 from irfront.ops.type_rules.tracking import follow, follow_arithmetic, follow_steps
-from irfront.symbolic.dims import is_static, maximum, minimum
+from irfront.symbolic.dims import Size, is_static, maximum, minimum
 
 __all__ = [
     "Abs",
@@ -337,9 +337,10 @@ class Abs(Unary):
     ufunc = np.absolute
 
     def track(self, x: Value) -> Array | None:
-        return follow(
-            self, [x], lambda size: fitted(maximum(size, -size), x.dtype), ratios.absolute
-        )
+        def magnitude(size: Size) -> Size | None:
+            return fitted(maximum(size, -size), x.dtype) if require_unwrapped(size) else None
+
+        return follow(self, [x], magnitude, ratios.absolute)
 
     def formula(self, x: Term) -> Term:
         return x if x.dtype in UNSIGNED else x.maximum(-x)

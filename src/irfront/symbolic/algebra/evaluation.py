@@ -1,13 +1,20 @@
-"""The number that a polynomial is, for given values of its symbols."""
+"""Evaluates polynomials, at given values of their symbols or at samples that the prover tries."""
+
+from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from zlib import crc32
 
 from irfront.errors import Error, quote
+from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.algebra.memo import Memo
 from irfront.symbolic.algebra.polynomials import Atom, Poly
 
 DIVISION_BY_ZERO = "a size is divided by zero"
+_SYMBOLS_TRIED = 4
+_MOST_MOVES = 4
 
 
 class Evaluator:
@@ -66,3 +73,85 @@ def broadcast_numbers(numbers: Iterable[int]) -> int:
 def no_value(name: str) -> Error:
     """The error for a symbol that was given no value."""
     return Error(f"there is no value for the size {quote(name)}")
+
+
+class Sample(Evaluator):
+    """A value for every symbol: the one stored, or one of the `defaults`, picked by its name.
+
+    One sample that is a counterexample spares the prover a hopeless search.
+    """
+
+    def __init__(self, defaults: range, stored: Mapping[str, int]) -> None:
+        super().__init__(stored)
+        self._defaults = defaults
+
+    def refutes(self, poly: Poly) -> bool:
+        """Whether `poly < 0` here."""
+        try:
+            return self.evaluate(poly) < 0
+        except Error:
+            return False
+
+    def adjusted(self, base: Poly, ranges: Mapping[Poly, Interval]) -> Sample | None:
+        """This sample, or one near it, that lies within `ranges`. Only that of `base` is new."""
+        if self._is_within(base, ranges[base]):
+            return self
+        # To mend one range may break others, as where several symbols are equal.
+        sample, broken, moved = self, [base], set[str]()
+        while broken and len(moved) < _MOST_MOVES:
+            best: tuple[Sample, list[Poly], str] | None = None
+            for name, candidate in sample._moves(broken[0], ranges[broken[0]], moved):
+                suspects = (poly for poly in ranges if name in poly.symbols or poly in broken)
+                left = [poly for poly in suspects if not candidate._is_within(poly, ranges[poly])]
+                if not left:
+                    return candidate
+                if best is None or len(left) < len(best[1]):
+                    best = candidate, left, name
+            if best is None:
+                break
+            sample, broken, name = best
+            moved.add(name)
+        return None
+
+    def _moves(self, poly: Poly, bounds: Interval, fixed: set[str]) -> Iterator[tuple[str, Sample]]:
+        """Samples in which another value of one symbol brings `poly` within `bounds`."""
+        try:
+            value = self.evaluate(poly)
+        except Error:
+            return
+        gap = int(max(bounds.low - value, value - bounds.high))
+        for name in sorted(poly.symbols - fixed)[:_SYMBOLS_TRIED]:
+            old = self.symbol(name)
+            slope = next((abs(c) for m, c in poly.terms if [a.name for a in m] == [name]), 1)
+            step = -(-gap // slope)
+            for new in dict.fromkeys((old + step, max(old - step, 0), 1)):
+                moved = Sample(self._defaults, {**self.values, name: new})
+                if moved._is_within(poly, bounds):
+                    yield name, moved
+                    break
+
+    def _is_within(self, poly: Poly, bounds: Interval) -> bool:
+        try:
+            return bounds.low <= self.evaluate(poly) <= bounds.high
+        except Error:
+            return False
+
+    def broadcast(self, numbers: list[int]) -> int:
+        # The prover does not assume that operands broadcast, so any sample may refute a claim.
+        return min(numbers) if min(numbers) < 1 else max(numbers)
+
+    def symbol(self, name: str) -> int:
+        if name in self.values:
+            return self.values[name]
+        return self._defaults[_checksum(name) % len(self._defaults)]
+
+
+@lru_cache(maxsize=4096)
+def _checksum(name: str) -> int:
+    return crc32(name.encode(errors="replace"))
+
+
+SAMPLES = tuple(
+    Sample(range(start, stop), {})
+    for start, stop in [(0, 1), (1000, 9000), (1, 2), (0, 3), (2, 9), (5, 100), (96, 97)]
+)

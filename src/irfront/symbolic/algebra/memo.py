@@ -1,4 +1,4 @@
-"""A bounded cache that lives and dies with the object whose answers it holds."""
+"""A bounded cache that belongs to one object, and is freed with it."""
 
 from typing import TypeVar
 

@@ -1,4 +1,4 @@
-"""The operations that make atoms, each simplifying as far as a prover allows."""
+"""Division, remainder, min, max and broadcast, each simplified as far as a prover allows."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -59,7 +59,7 @@ def _cancel(dividend: Poly, divisor: Poly) -> tuple[Poly, Poly]:
 
 
 def _floordiv_by_number(dividend: Poly, divisor: int, known: Prover) -> Poly:
-    """In a floor that remains, the dividend starts positive and its constant is in [0, divisor)."""
+    """Any floor that is left has a positive first term, and a constant in [0, divisor)."""
     carry, offset = divmod(dividend.offset, divisor)
     whole, rest = Poly(dividend.variable_terms).split((), divisor)
     whole += carry
@@ -152,7 +152,7 @@ def _apply(kind: Kind, args: Sequence[Poly], known: Prover = AXIOMS) -> Poly:
 
 
 def canonical(poly: Poly) -> Poly:
-    """`poly` made anew from the axioms alone, which turns a view back into the stored form."""
+    """`poly` rebuilt without assumptions, which turns a view back into the canonical form."""
     return replace_atoms(poly, {atom: _canonical_atom(atom) for atom in poly.atoms if atom.args})
 
 
@@ -165,9 +165,9 @@ def rebuild(
     poly: Poly,
     values: Mapping[str, Poly],
     known: Prover = AXIOMS,
-    polish: Callable[[Poly], Poly] = lambda poly: poly,
+    simplify: Callable[[Poly], Poly] = lambda poly: poly,
 ) -> Poly:
-    """`poly` made anew from the inside out, with `values` for symbols, each level polished."""
+    """`poly` with `values` for symbols, rebuilt inside out, with `simplify` at each level."""
     rebuilt: dict[Atom, Poly] = {}
 
     def visit(part: Poly) -> Poly:
@@ -177,7 +177,7 @@ def rebuild(
                 rebuilt[atom] = visit_atom(atom)
             if rebuilt[atom].atom is not atom:
                 changes[atom] = rebuilt[atom]
-        return polish(replace_atoms(part, changes) if changes else part)
+        return simplify(replace_atoms(part, changes) if changes else part)
 
     def visit_atom(atom: Atom) -> Poly:
         if atom.kind == "symbol":

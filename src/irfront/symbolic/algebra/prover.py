@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from math import inf
 
-from irfront.symbolic.algebra.budget import PER_GRAPH, ProofBudget
+from irfront.symbolic.algebra.evaluation import SAMPLES, Sample
 from irfront.symbolic.algebra.intervals import EVERYTHING, NATURALS, Interval, exactly
 from irfront.symbolic.algebra.memo import Memo
 from irfront.symbolic.algebra.polynomials import (
@@ -20,13 +20,39 @@ from irfront.symbolic.algebra.polynomials import (
     from_atom,
     replace_atoms,
 )
-from irfront.symbolic.algebra.samples import SAMPLES, Sample
 from irfront.symbolic.algebra.views import as_extrema, with_remainders
 
 _STEPS_PER_PROOF = 60
+_PER_PROOF = 4000
+_FREE_PER_PROOF = 100
+_ALWAYS_REWRITTEN = 24
+_PER_GRAPH = 150_000
 _LONGEST_SEARCHED = 400
 _RELATIONS_PER_ATOM = 8
 _MOST_CASES = 6
+
+
+class ProofBudget:
+    """Limits the prover's work, so that a graph with many complex sizes still loads quickly.
+
+    Work is counted as the summed lengths of the goals.
+    """
+
+    def __init__(self, balance: float = inf) -> None:
+        self._balance = balance
+
+    def affords(self, length: int) -> bool:
+        """Whether to look for other forms of a size of this length."""
+        return self._balance > 0 or length <= _ALWAYS_REWRITTEN
+
+    @property
+    def allowance(self) -> int:
+        """What the next proof may take. Short proofs go on after the budget is spent."""
+        return _PER_PROOF if self._balance > 0 else _FREE_PER_PROOF
+
+    def charge(self, length: int) -> None:
+        """Count the work of a proof or a rewrite."""
+        self._balance -= max(length - _FREE_PER_PROOF, 0)
 
 
 def tightened(poly: Poly) -> Poly:
@@ -56,14 +82,14 @@ class Prover:
         self._ranges = ranges
         self._relations = relations  # The assumptions that tie an atom to other atoms.
         self._samples = samples  # Each meets every assumption.
-        self.budget = budget  # Shared with every prover that knows more.
+        self.budget = budget  # Shared with the provers that `assuming` derives.
         self._intervals: Memo[Poly, Interval] = Memo()
         self._proofs: Memo[Poly, bool] = Memo()
         self._nonzero: Memo[Poly, bool] = Memo()
 
     def with_budget(self) -> Prover:
-        """This prover with an account of its own, which has enough for one graph."""
-        return Prover(self._ranges, self._relations, self._samples, ProofBudget(PER_GRAPH))
+        """This prover with a new budget, for one graph."""
+        return Prover(self._ranges, self._relations, self._samples, ProofBudget(_PER_GRAPH))
 
     def assuming(self, poly: Poly) -> Prover:
         """A prover that also knows `poly >= 0`."""
@@ -273,7 +299,7 @@ def _subcases(known: Prover, assumed: Sequence[Poly]) -> list[Prover]:
 
 
 def _margin(known: Prover, atom: Atom, chosen: Poly, other: Poly) -> Poly:
-    """Something that is not negative when `atom` is `chosen`."""
+    """A polynomial that is `>= 0` whenever `atom` equals its argument `chosen`."""
     if atom.kind == "min":
         return other - chosen
     if atom.kind == "max" or known.interval(chosen).low >= 1:

@@ -77,7 +77,10 @@ def _without_floor(poly: Poly, floor: Atom) -> Iterator[Poly]:
 
 
 def _fractions(floor: Atom, context: Poly) -> Iterator[tuple[Poly, Poly]]:
-    """What `floor` is the floor of. Next to `n // 4`, `n // 8` is also `(n // 4) // 2`."""
+    """The fractions whose floor is `floor`.
+
+    Next to `n // 4`, `n // 8` is also `(n // 4) // 2`.
+    """
     dividend, divisor = floor.args
     yield dividend, divisor
     if not divisor.is_constant:

@@ -18,7 +18,7 @@ class NonNegative:
 
     @property
     def symbols(self) -> frozenset[str]:
-        """The symbols that this is about."""
+        """The symbols in the condition."""
         return self.poly.symbols
 
     def substitute(self, values: Mapping[str, Poly]) -> NonNegative:
@@ -35,7 +35,7 @@ class Zero:
 
     @property
     def symbols(self) -> frozenset[str]:
-        """The symbols that this is about."""
+        """The symbols in the condition."""
         return self.poly.symbols
 
     def substitute(self, values: Mapping[str, Poly]) -> Zero:
@@ -52,7 +52,7 @@ class Broadcasts:
 
     @property
     def symbols(self) -> frozenset[str]:
-        """The symbols that this is about."""
+        """The symbols in the condition."""
         return self.left.symbols | self.right.symbols
 
     def substitute(self, values: Mapping[str, Poly]) -> Broadcasts:
@@ -73,12 +73,12 @@ class Multiple:
 
     @property
     def remainder(self) -> Poly:
-        """What is zero."""
+        """The polynomial that must be zero."""
         return mod(floordiv(symbol(self.name), constant(self.step)), constant(self.divisor))
 
 
 def as_multiple(poly: Poly) -> Multiple | None:
-    """What `poly == 0` says, if it is of that kind."""
+    """`poly == 0` as a `Multiple`, if it has that form."""
     if len(poly.symbols) != 1 or len(poly.terms) != 2:
         return None
     (name,) = poly.symbols

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, KeysView, Mapping, Set
 from contextlib import suppress
+from itertools import islice, product
 
 from attrs import evolve, field, frozen
 
 from irfront.errors import Error
 from irfront.symbolic.algebra import operations
 from irfront.symbolic.algebra.memo import Memo
-from irfront.symbolic.algebra.polynomials import Poly, constant, symbol
+from irfront.symbolic.algebra.polynomials import Atom, Poly, constant, replace_atoms, symbol
 from irfront.symbolic.algebra.prover import AXIOMS, Prover
+from irfront.symbolic.algebra.views import as_extrema, as_floors
 from irfront.symbolic.solver.conditions import (
     Broadcasts,
     Condition,
@@ -20,11 +23,69 @@ from irfront.symbolic.solver.conditions import (
     as_multiple,
     solve,
 )
-from irfront.symbolic.solver.simplify import equivalents
-from irfront.symbolic.solver.symbols import SymbolTable
 
 _EQUATIONS_KEPT = 64
+_MOST_TERMS = 12
+_MOST_BRANCHES = 6
+_CHOICES_CHECKED = 64
 _LONGEST_SIMPLIFIED = 400
+
+
+class SymbolTable:
+    """The symbols of one graph: their order, and which depend on data or share an input."""
+
+    def __init__(self) -> None:
+        self._positions: dict[str, int] = {}
+        self._next_suffix: dict[str, int] = {}
+        self.data_dependent: set[str] = set()
+        self._input_axes: dict[str, dict[tuple[str, ...], Counter[str]]] = {}
+
+    @property
+    def taken(self) -> KeysView[str]:
+        """A live view of all names, oldest first."""
+        return self._positions.keys()
+
+    def reserve(self, names: Iterable[str], *, data_dependent: bool = False) -> None:
+        """Mark names as in use. A set is sorted first, as its order differs between processes."""
+        is_unordered = isinstance(names, Set) and not isinstance(names, KeysView)
+        for name in sorted(names) if is_unordered else names:
+            if name not in self._positions:
+                self._positions[name] = len(self._positions)
+                if data_dependent:
+                    self.data_dependent.add(name)
+
+    def note_input(self, axes: Iterable[Poly]) -> None:
+        """Remember which symbols are the axes of one input."""
+        names = tuple(name for axis in axes if len(axis.symbols) == 1 for name in axis.symbols)
+        for name in names:
+            self._input_axes.setdefault(name, {})[names] = Counter(names)
+
+    def is_volume(self, poly: Poly) -> bool:
+        """Whether each product in `poly` multiplies only different axes of one input."""
+        for monomial, _ in poly.terms:
+            choices = product(*(sorted(atom.symbols) for atom in monomial))
+            for names in islice(choices, _CHOICES_CHECKED) if len(monomial) > 1 else ():
+                inputs = min((self._input_axes.get(name, {}) for name in names), key=len)
+                if not any(Counter(names) <= axes for axes in inputs.values()):
+                    return False
+        return True
+
+    def fresh(self, hint: str) -> str:
+        """An unused name for a size that depends on data."""
+        name, suffix = hint, self._next_suffix.get(hint, 1)
+        while name in self._positions:
+            name, suffix = f"{hint}_{suffix}", suffix + 1
+        self._next_suffix[hint] = suffix
+        self.reserve([name], data_dependent=True)
+        return name
+
+    def cost(self, poly: Poly) -> tuple[int, int, int]:
+        """Lower for the better way to write a size: without data-dependent symbols, then short."""
+        return len(poly.symbols & self.data_dependent), poly.length, len(poly.variable_terms)
+
+    def age(self, name: str) -> tuple[int, str]:
+        """A sort key that puts earlier symbols first."""
+        return self._positions.get(name, len(self._positions)), name
 
 
 @frozen(eq=False)
@@ -87,7 +148,7 @@ class Constraints:
         return known
 
     def unknown_of(self, poly: Poly) -> str | None:
-        """The symbol that `poly == 0` had best eliminate, if it can eliminate any."""
+        """The best symbol to eliminate by `poly == 0`, if it can be solved for any."""
         data_dependent = poly.symbols & self.names.data_dependent
         ranked = [
             (all(c > 0 for _, c in value.variable_terms), self.names.age(name), name)
@@ -182,3 +243,63 @@ class Constraints:
             difference = pair.left - pair.right
             known = known.assuming(Zero(difference, known.unknown_of(difference)))
         return known
+
+
+def equivalents(poly: Poly, known: Prover, equations: Iterable[Poly]) -> Iterator[Poly]:
+    """Polynomials equal to `poly`, given what is `known` and that each equation is zero."""
+    low, high = known.interval(poly)
+    if low == high:
+        yield constant(int(low))
+    elif len(poly.terms) <= _MOST_TERMS:
+        yield from _by_equations(poly, equations)
+        yield from _inside_extremum(poly, known)
+        yield from _inside_floor(poly, known)
+        yield from _without_extrema(poly, known)
+
+
+def _by_equations(poly: Poly, equations: Iterable[Poly]) -> Iterator[Poly]:
+    """With `n % 4 == 0`, `4 * (n // 4)` is `n`."""
+    for equation in equations:
+        if not equation.symbols.isdisjoint(poly.symbols):
+            for term in equation.variable_terms:
+                factor, _ = poly.split(*term)
+                if factor.terms:
+                    yield poly - factor * equation
+
+
+def _inside_extremum(poly: Poly, known: Prover) -> Iterator[Poly]:
+    """`n - min(n, 1)` -> `max(n - 1, 0)`, so that `n` occurs once however often it is sliced."""
+    for kind, branches, rest in as_extrema(poly):
+        if len(branches) <= _MOST_BRANCHES and not rest.is_constant:
+            yield operations.extremum(kind, branches, known)
+
+
+def _inside_floor(poly: Poly, known: Prover) -> Iterator[Poly]:
+    """`n - n // 2` -> `(n + 1) // 2`, which merges with further divisions."""
+    if len(poly.variable_terms) > 1:
+        for dividend, divisor in as_floors(poly):
+            yield operations.floordiv(dividend, constant(divisor), known)
+
+
+def _without_extrema(poly: Poly, known: Prover) -> Iterator[Poly]:
+    """Two extrema that switch together may cancel: `min(n, 5) + max(n - 5, 0)` is `n`."""
+    for guess in islice(_guesses(poly), _MOST_BRANCHES):
+        if known.nonnegative(poly - guess) and known.nonnegative(guess - poly):
+            yield guess
+            return
+
+
+def _guesses(poly: Poly) -> Iterator[Poly]:
+    """`poly` with a branch in place of each of two extrema, side by side or nested."""
+    match _extrema(poly):
+        case [first, second] if first.symbols == second.symbols:
+            for one, other in product(first.args, second.args):
+                yield replace_atoms(poly, {first: one, second: other})
+        case [outer] if poly.atom:
+            for arg in outer.args:
+                for inner in _extrema(arg):
+                    yield from (replace_atoms(arg, {inner: branch}) for branch in inner.args)
+
+
+def _extrema(poly: Poly) -> list[Atom]:
+    return [atom for atom in poly.atoms if atom.kind in ("min", "max")]

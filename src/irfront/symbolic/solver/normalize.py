@@ -1,4 +1,4 @@
-"""Breaking a condition down into the plainest ones that together say the same."""
+"""Decides a condition, or breaks it down into simpler ones that are together equivalent."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -48,7 +48,7 @@ def normalize(known: Constraints, condition: Condition) -> list[Condition] | Non
 
 
 def divisibility(poly: Poly, divisor: Poly) -> Zero:
-    """That `poly % divisor == 0`, with the smallest numbers that say so."""
+    """The condition `poly % divisor == 0`, in lowest terms."""
     if not divisor.is_constant:
         return Zero(operations.mod(poly, divisor))
     modulus = abs(divisor.offset)

@@ -18,7 +18,7 @@ _STEPS_PER_DEMAND = 200
 
 
 class RequirementSet(NamedTuple):
-    """What is known, and the part of it that was required here, by topic. It never changes."""
+    """All that is known, and the requirements of this graph, keyed by `_topic`. It is immutable."""
 
     known: Constraints
     recorded: Mapping[Hashable, Requirement]
@@ -79,7 +79,7 @@ class RequirementSet(NamedTuple):
 
 
 def _merge_multiples(new: Multiple, recorded: dict[Hashable, Requirement]) -> Multiple:
-    """Take out what can be said along with `new`, and return the statement that says it all.
+    """Remove from `recorded` the multiples that combine with `new`, and return the combination.
 
     A U-Net needs `(n // 2) % 2 == 0` and `n % 2 == 0`, which is to say `n % 4 == 0`.
     """
@@ -97,7 +97,7 @@ def _merge_multiples(new: Multiple, recorded: dict[Hashable, Requirement]) -> Mu
 
 
 def _topic(condition: Condition) -> Hashable:
-    """The same for bounds that differ only in how tight they are, so one replaces the other."""
+    """A key that is equal for bounds on the same size, so that the tighter replaces the other."""
     match condition:
         case NonNegative(poly) if not poly.is_constant:
             base, scale = direction(poly)

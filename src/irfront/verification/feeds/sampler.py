@@ -10,6 +10,7 @@ import numpy as np
 from attrs import evolve, field, frozen
 
 from irfront.errors import Error, quote
+from irfront.interpreter.limits import limit_elements
 from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, DType, is_integer
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
@@ -172,6 +173,7 @@ class Sampler:
                 return {key: self._draw(value, element, role, sizes, style) for key in keys}
         shape = (2, 3) if type_.shape is None else tuple(evaluate(s, sizes) for s in type_.shape)
         dtype = self._narrowest(value, type_.dtype)
+        limit_elements(f"a feed for {quote(value.name)}", shape)
         try:
             require_room(shape)
             with np.errstate(all="ignore"):

@@ -42,7 +42,7 @@ def if_(call: Call[ops.If], condition: Tensor, *captures: Tensor) -> list[Tensor
 
 
 def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list[Tensor]:
-    """A branch is compiled even at sizes that it cannot take. It then gets sizes that it can."""
+    """A branch is compiled even at sizes that it cannot take, so there it gets resized inputs."""
     function, body = call.function, call.op.then_branch if truth else call.op.else_branch
 
     def run(outer: Translator, arguments: Sequence[Tensor]) -> list[Tensor]:
