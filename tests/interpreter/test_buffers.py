@@ -12,7 +12,7 @@ from irfront.interpreter import Execution, buffers
 from irfront.ir.domain import is_standard, registry
 from irfront.ir.dtypes import FLOATS
 from irfront.ir.op import call_kernel, signature
-from irfront.ops.elementwise import Elementwise, Unary
+from irfront.ops.bases import Elementwise, Unary
 from tests.support import assert_same, ints, model, normal, run_ort
 
 ROWS = 96

@@ -44,7 +44,7 @@ def test_operators(function):
         ),
         (lambda x: x.maximum(0.4).minimum(0.7), X.clip(0.4, 0.7)),
         (lambda x: x.floor().equals(0).where(x, -1), np.where(X < 1, X, -1)),
-        (lambda x: x.sum([0]) + x.mean([0]), X.sum(0) + X.mean(0)),
+        (lambda x: x.sum([0]) + x.mean(0), X.sum(0) + X.mean(0)),
         (lambda x: x.max([1], keepdims=True) - x.min([1], keepdims=True), np.ptp(X, 1)[:, None]),
         (lambda x: x.reduce(ops.ReduceProd, []), X),
         (lambda x: x.reshape([3 * x.shape[0]]), X.ravel()),
@@ -67,6 +67,7 @@ def test_methods(function, expected):
         ("float32", lambda x: max(x, 0), "where"),
         ("float32", lambda x: 0 < x < 1, "where"),
         ("float32", lambda x: x * (x != 0), "equals"),
+        ("float32", lambda x: x.unsqueeze(0).transpose(0, 1), "rank 2"),
         ("int32", lambda x: x * 0.5, "cast"),
     ],
 )

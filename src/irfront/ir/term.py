@@ -258,26 +258,26 @@ class Term:
 
     # Axes
 
-    def reduce(self, cls: Callable[..., Op], axes: Sizes, *, keepdims: bool = False) -> Term:
+    def reduce(self, cls: Callable[..., Op], axes: Sizes | int, *, keepdims: bool = False) -> Term:
         """A reduction such as `ops.ReduceMax` over `axes`. Empty `axes` reduce no axis."""
-        vector = self.sizes(axes)
+        vector = self.sizes([axes] if isinstance(axes, int) else axes)
         if vector.value.shape == (0,):
             return self.apply(cls(keepdims=keepdims, noop_with_empty_axes=True), vector)
         return self.apply(cls(keepdims=keepdims), vector)
 
-    def sum(self, axes: Sizes, *, keepdims: bool = False) -> Term:
+    def sum(self, axes: Sizes | int, *, keepdims: bool = False) -> Term:
         """The sum over `axes`."""
         return self.reduce(partial(standard_op, "ReduceSum"), axes, keepdims=keepdims)
 
-    def mean(self, axes: Sizes, *, keepdims: bool = False) -> Term:
+    def mean(self, axes: Sizes | int, *, keepdims: bool = False) -> Term:
         """The mean over `axes`."""
         return self.reduce(partial(standard_op, "ReduceMean"), axes, keepdims=keepdims)
 
-    def max(self, axes: Sizes, *, keepdims: bool = False) -> Term:
+    def max(self, axes: Sizes | int, *, keepdims: bool = False) -> Term:
         """The greatest element over `axes`."""
         return self.reduce(partial(standard_op, "ReduceMax"), axes, keepdims=keepdims)
 
-    def min(self, axes: Sizes, *, keepdims: bool = False) -> Term:
+    def min(self, axes: Sizes | int, *, keepdims: bool = False) -> Term:
         """The least element over `axes`."""
         return self.reduce(partial(standard_op, "ReduceMin"), axes, keepdims=keepdims)
 
@@ -297,16 +297,14 @@ class Term:
         return self.apply(standard_op("Unsqueeze"), self.sizes(axes)) if axes else self
 
     def squeeze(self, *axes: int) -> Term:
-        """Without these axes, which must have size 1."""
+        """Without these axes, which must have size 1. It removes no others."""
         return self.apply(standard_op("Squeeze"), self.sizes(axes)) if axes else self
 
     def transpose(self, *perm: int) -> Term:
-        """With its axes in this order."""
-        return (
-            self
-            if perm == tuple(range(len(perm)))
-            else self.apply(standard_op("Transpose", perm=perm))
-        )
+        """With its axes in this order, which lists all of them."""
+        if perm == tuple(range(len(perm))) and len(self.value.shape or perm) == len(perm):
+            return self
+        return self.apply(standard_op("Transpose", perm=perm))
 
     def move_axis(self, source: int, destination: int) -> Term:
         """With one axis moved to another position."""

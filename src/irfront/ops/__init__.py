@@ -55,6 +55,6 @@ from irfront.ops.tensor.slicing import *
 from irfront.ops.text.strings import *
 
 # isort: split
-# Composites are written in the operators above.
+# These are defined by formulas of the operators above.
 from irfront.ops import accelerator as accelerator
 from irfront.ops import microsoft as microsoft

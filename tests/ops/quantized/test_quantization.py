@@ -82,7 +82,7 @@ def test_dynamic_quantization(x):
         ((normal(2, 3),), {"block_size": 2}, r"must have shape \[2, 2\]"),
         ((normal(2, 2),), {"block_size": -2}, "must not be negative"),
         ((f32(1), np.int8(0)), {"output_dtype": 2}, "must be one of u8"),
-        ((f32(1),), {"output_dtype": 1}, "cannot quantise to f32"),
+        ((f32(1),), {"output_dtype": 1}, "cannot quantize to f32"),
         ((f32(1),), {"precision": 7}, "precision must be"),
     ],
 )

@@ -12,8 +12,8 @@ from irfront.ir.node import Node, Slot
 from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.types import TensorType, Type
+from irfront.ops.math.einsum import read_equation
 from irfront.ops.nn.pooling import Pool
-from irfront.ops.type_rules.equations import read_equation
 from irfront.ops.type_rules.resize_sizes import resize_target
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.lowering.windows.padding import axes_of, with_pads

@@ -1,4 +1,4 @@
-"""How kernels change the type of elements: casts, quantised codes, and floats to calculate in."""
+"""How kernels change the type of elements: casts, quantized codes, and floats to calculate in."""
 
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, TypeAlias
@@ -76,7 +76,7 @@ def bit_width(dtype: DType) -> int:
 
 
 def _native(x: Array) -> Array:
-    """`x` in a type of NumPy's own, from which every other can be reached."""
+    """`x` in a built-in NumPy type, which can be cast to every other type."""
     if x.dtype in NARROW_INTEGERS:
         return x.astype(INT8)
     return x if x.dtype.isbuiltin == 1 else widen(x)

@@ -11,7 +11,7 @@ import numpy as np
 from irfront.ir.dtypes import FLOAT32, Array
 
 _TILE_ELEMENTS = 2**15
-"""The temporaries of so many elements stay in the cache from one step to the next."""
+"""The number of elements to process at once, so that temporaries stay in the cache."""
 
 _ERF_IS_ONE = 4
 _ATANH_OF_ERF = np.array(
@@ -27,7 +27,7 @@ _TAIL = np.array(
 
 
 def erf(x: Array, out: Array | None = None) -> Array:
-    """The error function, in a new array or in `out`. In float32 it is within 3e-7 of its size."""
+    """The error function, in a new array or in `out`. Its relative error in float32 is 3e-7."""
     if x.dtype == FLOAT32:
         return _by_tiles(_erf, x, out)
     from scipy import special

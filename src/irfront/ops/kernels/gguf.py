@@ -1,7 +1,7 @@
 """Where each GGUF block format keeps its scales and codes, and what they mean.
 
-A layout is a formula over a `Blocks`, for the positions `j` of a block's elements. So it describes
-the format to the kernel, which reads arrays, and to the lowering, which emits nodes.
+A layout is a function of a `Blocks`, for the positions `j` of a block's elements. So it describes
+the format to the kernel, which reads arrays, and to the formula, which emits nodes.
 """
 
 import tomllib

@@ -34,7 +34,7 @@ def exact_matmul(a: Array, b: Array, *, dtype: DType = INT64) -> Array:
 
 
 def _magnitude(x: Array) -> int:
-    """A bound on `abs(x)`. That of the type will do for bytes, and saves reading the weights."""
+    """A bound on `abs(x)`. For 8-bit types it is the type's limit, which avoids reading `x`."""
     if x.itemsize == 1:
         return 255 if x.dtype.kind == "u" else 128
     return max(int(x.max(initial=0)), -int(x.min(initial=0)))

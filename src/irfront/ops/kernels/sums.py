@@ -13,11 +13,11 @@ from irfront.ir.dtypes import FLOAT64, INTEGERS, Array, value_range
 Axes: TypeAlias = tuple[int, ...]
 
 _SHORT_SUM = 2048
-"""Up to so many terms, a running total in float32 is accurate enough."""
+"""The most terms for which a running total in float32 is accurate enough."""
 _FEW_ELEMENTS = 1024
-"""So many are summed in less time than it takes to choose how."""
+"""Arrays up to this size are summed directly, since choosing a method would take longer."""
 _SHORT_ROW = 16
-"""Up to this length, NumPy takes longer to start on a row than to go through it."""
+"""For rows up to this length, NumPy's overhead for each row exceeds the work."""
 
 
 def count_over(x: Array, axes: Axes) -> int:
@@ -31,7 +31,7 @@ def sum_over(x: Array, axes: Axes) -> Array:
         return np.asarray(np.add.reduce(x, axes, x.dtype, keepdims=True))
     is_short = count_over(x, axes) <= _SHORT_SUM
     if (rows := _as_rows(x, axes)) is not None:
-        # einsum is the faster; `sum` adds in pairs, which keeps long rows accurate.
+        # einsum is faster, but `sum` adds in pairs, which keeps long rows accurate.
         total = np.einsum("ij->i", rows) if is_short else rows.sum(axis=1, dtype=x.dtype)
         return _kept(total, x, axes)
     accumulator = x.dtype if is_short or x.dtype in INTEGERS else FLOAT64

@@ -26,7 +26,7 @@ from irfront.ir.propagation.ranges import fitted, require_unwrapped
 from irfront.ir.term import Term
 from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import Type
-from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type, room_for
+from irfront.ops.bases import Binary, Elementwise, Unary, broadcast_type, room_for
 from irfront.ops.type_rules import tracking
 from irfront.ops.type_rules.checks import require_dtype, require_single, same_dtype
 from irfront.ops.type_rules.tracking import follow, follow_arithmetic, follow_steps

@@ -10,7 +10,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.kernels.elements import require_positions
+from irfront.ops.kernels.arrays import require_positions
 from irfront.ops.kernels.products import matmul
 from irfront.ops.type_rules.checks import (
     broadcast_shapes,

@@ -11,7 +11,7 @@ from irfront.ir.node import Node, Value
 from irfront.ir.term import Term
 from irfront.ir.traits import InputRole, Trait
 from irfront.ir.types import TensorType, Type
-from irfront.ops.elementwise import Binary, Elementwise, Unary, broadcast_type
+from irfront.ops.bases import Binary, Elementwise, Unary, broadcast_type
 from irfront.ops.kernels.conversion import FLOAT8S
 from irfront.ops.type_rules import tracking
 from irfront.ops.type_rules.checks import require_dtype, same_dtype
@@ -42,7 +42,7 @@ _TRUTHS = frozenset({BOOL})
 
 @frozen
 class _Comparison(Binary):
-    """A question about two tensors. The answer is false wherever either is NaN."""
+    """Compares two tensors. The result is false wherever either is NaN."""
 
     traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMPARISON
 
@@ -196,7 +196,7 @@ class Where(Elementwise):
 
 @frozen
 class _FloatTest(Elementwise):
-    """A question about each element of a floating-point tensor."""
+    """Tests each element of a floating-point tensor."""
 
     dtypes = FLOATS | FLOAT8S
 

@@ -32,7 +32,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.allocation import require_room
+from irfront.ops.kernels.arrays import require_room
 from irfront.ops.kernels.conversion import FLOAT8S, convert
 from irfront.ops.kernels.sums import max_over
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_single
@@ -166,13 +166,12 @@ class Bernoulli(Random):
         return np.asarray(rng.random(x.shape) < widen(x)).astype(self._dtype(x))
 
     def formula(self, x: Term) -> Term:
-        """Whether a uniform number is below the probability."""
         return (_uniform(x, self.seed) < x.cast(FLOAT64)).cast(self._dtype(x.value))
 
 
 @frozen(kw_only=True)
 class Multinomial(Random):
-    """`sample_size` class indices for each row of unnormalised log-probabilities."""
+    """`sample_size` class indices for each row of unnormalized log-probabilities."""
 
     traits = Trait.DISCONTINUOUS
 

@@ -239,7 +239,6 @@ class ReduceMean(Reduction):
         return np.asarray(floor + ((floor < 0) & (rest != 0)))
 
     def formula(self, x: Term, axes: Term | None = None) -> Term:
-        """The sum, divided by the count."""
         if x.dtype in FLOATS:
             total = reduce_like(ReduceSum, self, x.widen(), axes)
             return (total / reduced_count(self, x, axes, total)).cast(x.dtype)
@@ -269,7 +268,6 @@ class ReduceL1(Reduction):
         return sum_over(np.abs(x), axes)
 
     def formula(self, x: Term, axes: Term | None = None) -> Term:
-        """The sum of `abs(x)`."""
         return reduce_like(ReduceSum, self, abs(x), axes)
 
 
@@ -283,7 +281,6 @@ class ReduceSumSquare(Reduction):
         return sum_of_squares(x, axes)
 
     def formula(self, x: Term, axes: Term | None = None) -> Term:
-        """The sum of `x * x`."""
         wide = x.widen()
         return reduce_like(ReduceSum, self, wide * wide, axes).cast(x.dtype)
 
@@ -298,7 +295,6 @@ class ReduceL2(Reduction):
         return np.sqrt(sum_of_squares(as_floats(x), axes))
 
     def formula(self, x: Term, axes: Term | None = None) -> Term:
-        """The root of ReduceSumSquare."""
         return reduce_like(ReduceSumSquare, self, floating(x), axes).sqrt().cast(x.dtype)
 
 
@@ -312,7 +308,6 @@ class ReduceLogSum(Reduction):
         return np.log(sum_over(as_floats(x), axes))
 
     def formula(self, x: Term, axes: Term | None = None) -> Term:
-        """The logarithm of ReduceSum."""
         return reduce_like(ReduceSum, self, floating(x), axes).log().cast(x.dtype)
 
 

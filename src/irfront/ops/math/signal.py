@@ -30,7 +30,7 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.term import Term, concat
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.arrays import allocate
 from irfront.ops.terms.idioms import volume
 from irfront.ops.type_rules.checks import (
     normal_axis,

@@ -8,7 +8,7 @@ from attrs import frozen
 from irfront.ir.dtypes import Array, widen
 from irfront.ir.term import Term
 from irfront.ir.traits import Trait
-from irfront.ops.elementwise import Unary, room_for
+from irfront.ops.bases import Unary, room_for
 from irfront.ops.kernels.gaussian import erf
 from irfront.ops.terms.idioms import widened
 

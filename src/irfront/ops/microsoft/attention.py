@@ -11,9 +11,9 @@ from irfront.ir.dtypes import FLOAT32, INT32, DType, epsilon
 from irfront.ir.node import Node
 from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Quantization, Trait
+from irfront.ops.heads import by_head, packed
 from irfront.ops.microsoft.base import Contrib, dims, plus, refuse, require_shape, scalar
 from irfront.ops.microsoft.integer_products import integer_product
-from irfront.ops.terms.heads import by_head, packed
 from irfront.ops.type_rules.checks import require_broadcast_to, require_dtype
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import is_equal, require_at_most, require_divisible, require_equal
@@ -29,7 +29,7 @@ def column_blocks(x: Term, *widths: Size) -> list[Term]:
 
 @frozen(kw_only=True)
 class _MultiHead(Contrib):
-    """A mask adds `mask_filter_value` to the scores, so hiding every key hides none."""
+    """Masks add `mask_filter_value`, so masking every key has the effect of masking none."""
 
     traits = Trait.CONTRACTION
     family = Family.PRODUCT
@@ -62,7 +62,7 @@ class _MultiHead(Contrib):
         if mask:
             visible = _visible(mask, batch, queries, keys)
             if is_causal and self.mask_filter_value <= _lowest(FLOAT32):
-                # ONNX Runtime hides later keys with this very number, so they count as masked.
+                # ONNX Runtime's causal mask uses this number too, so later keys count as masked.
                 visible &= q.arange(keys) <= (q.arange(queries) + q.size(past)).unsqueeze(1)
                 is_causal = False
             # Its standard Attention would take the lowest number for minus infinity.
@@ -167,7 +167,7 @@ class Attention(_MultiHead):
 
 @frozen(kw_only=True)
 class QAttention(_MultiHead):
-    """Attention whose input and weights are quantised."""
+    """Attention whose input and weights are quantized."""
 
     do_rotary: bool = False
     past_present_share_buffer: bool = False
@@ -258,7 +258,7 @@ class RotaryEmbedding(Contrib):
         rotated = self.rotary_embedding_dim
         heads = x
         if x.rank != 4:
-            # Without a part to rotate, the tables give the size of a head.
+            # If the rotated size is not given, the tables give the head size.
             width, size = dims(x, 3)[2], 2 * dims(cos, 2)[1]
             if not rotated:
                 require_at_most(1, size, "the tables are empty")

@@ -15,7 +15,7 @@ from irfront.ops.windows.geometry import AutoPad
 __all__ = ["BiasGelu", "FastGelu", "FusedConv", "FusedGemm", "FusedMatMul", "Gelu", "QuickGelu"]
 
 _PARAMETER_COUNTS = {"Clip": 2, "ParametricSoftplus": 2, "ScaledTanh": 2}
-"""Of the activations that are no standard operator with a field for each parameter."""
+"""The number of parameters of each activation whose operator has no field for them."""
 
 
 @frozen

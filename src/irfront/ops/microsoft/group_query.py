@@ -10,10 +10,9 @@ from irfront.errors import Error
 from irfront.ir.dtypes import BOOL, INT32, INT64
 from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Trait
+from irfront.ops.heads import by_head, packed
 from irfront.ops.microsoft.attention import column_blocks
 from irfront.ops.microsoft.base import Contrib, dims, refuse, require_shape, scalar
-from irfront.ops.microsoft.caches import FullCache, SlidingCache, resized
-from irfront.ops.terms.heads import by_head, packed
 from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.dims import Size, maximum
 from irfront.symbolic.facts import assume_at_most, is_equal, require_at_most, require_equal
@@ -21,6 +20,58 @@ from irfront.symbolic.facts import assume_at_most, is_equal, require_at_most, re
 __all__ = ["GroupQueryAttention"]
 
 _Quantization = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
+
+
+class FullCache:
+    """Row `i` of `capacity` holds position `i`. Each sequence has `held` tokens before the step."""
+
+    def __init__(self, capacity: Size, held: Term) -> None:
+        self._held = held
+        self.positions = held.arange(capacity)
+        """The position of the token in each row that the queries read."""
+        self._is_past = self.positions.unsqueeze(1) < held.unsqueeze(1, 2, 3)
+
+    def update(self, past: Term, new: Term) -> tuple[Term, Term]:
+        """The rows that the queries read, and the present cache."""
+        present = self._is_past.where(_resized(past, 2, self.positions.shape[0]), 0)
+        if not is_equal(new.shape[2], 0):
+            present = present.apply(ops.TensorScatter(axis=2), new, self._held)
+        return present, present
+
+    def columns(self, x: Term) -> Term:
+        """From a column for each position to one for each row that the queries read."""
+        return _resized(x, 3, self.positions.shape[0])
+
+
+class SlidingCache:
+    """Holds the latest tokens from row 0 on. When it is full, it drops all but the last window."""
+
+    def __init__(self, capacity: Size, window: int, held: Term, news: Size, ends: Term) -> None:
+        stride = capacity - window + 1
+
+        def dropped(count: Term) -> Term:
+            return ((count - capacity).maximum(0) + (stride - 1)) / stride * stride
+
+        held, ends, rows = held.unsqueeze(1), ends.unsqueeze(1), held.arange(capacity)
+        before, after = dropped(held) + rows, dropped(ends) + rows
+        # Unused rows get a position that no query sees.
+        positions = concat([(before < held).where(before, ends), held + held.arange(news)], 1)
+        self.positions = positions.unsqueeze(1, 2)
+        self._was_used = (before < held).unsqueeze(1, 3)
+        self._is_used = (after < ends).unsqueeze(1, 3)
+        sources = (after < held).where(after - dropped(held), after - held + capacity)
+        self._sources = self._is_used.where(sources.unsqueeze(1, 3), 0)
+
+    def update(self, past: Term, new: Term) -> tuple[Term, Term]:
+        """The rows that the queries read, and the present cache."""
+        rows = concat([self._was_used.where(past, 0), new], 2)  # Unused rows may hold NaN.
+        sources = self._sources.expand([new.shape[1], 1, new.shape[3]])
+        return rows, self._is_used.where(rows.apply(ops.GatherElements(axis=2), sources), 0)
+
+    def columns(self, x: Term) -> Term:
+        """From a column for each position to one for each row that the queries read."""
+        indices = self.positions.minimum(x.size(x.shape[3] - 1)).expand([*x.shape[1:3], 1])
+        return x.expand([indices.shape[0], 1, 1, 1]).apply(ops.GatherElements(axis=3), indices)
 
 
 @frozen(kw_only=True)
@@ -91,8 +142,8 @@ class GroupQueryAttention(Contrib):
             if (one is None) != (other is None):
                 raise Error(f"{names} must be given together")
         q, k, v = self._heads(query, key, value)
-        q = self._normalised(q, q_norm_weight, self.q_norm_epsilon)
-        k = self._normalised(k, k_norm_weight, self.k_norm_epsilon)
+        q = self._normalized(q, q_norm_weight, self.q_norm_epsilon)
+        k = self._normalized(k, k_norm_weight, self.k_norm_epsilon)
         batch, _, length, _ = q.shape
         is_shared = is_equal(k.shape[2], 0)
         if not is_shared:
@@ -103,14 +154,16 @@ class GroupQueryAttention(Contrib):
         news = _per_sequence(query_seqlens, batch) if query_seqlens else length
         starts = (ends - news).maximum(0)
         positions = starts.unsqueeze(1) + q.arange(length)
-        if position_ids and not query_seqlens:  # A prompt counts on from the first position.
+        if (
+            position_ids and not query_seqlens
+        ):  # The positions of a prompt count up from its first one.
             counted = position_ids.gather(0).gather(0) + q.arange(length)
             position_ids = q.size(total).equals(length).where(counted, position_ids)
         if self.do_rotary:
             q = self._rotated(q, cos, sin, position_ids or positions)
             k = k if is_shared else self._rotated(k, cos, sin, position_ids or positions)
 
-        past_key, past_value = past_key or resized(k, 2, 0), past_value or resized(v, 2, 0)
+        past_key, past_value = past_key or _resized(k, 2, 0), past_value or _resized(v, 2, 0)
         past, held = dims(past_key, 4)[2], ends if is_shared else starts
         for old in (past_key, past_value):
             require_shape(old, batch, self.kv_num_heads, past, q.shape[3])
@@ -125,7 +178,7 @@ class GroupQueryAttention(Contrib):
             require_shape(attention_bias, *dims(attention_bias, 4)[:2], length, total)
             bias = bias.where(cache.columns(attention_bias), -np.inf)
         y, *scores = self._attend(q, k, v, bias, head_sink, with_scores=outputs > 3)
-        return [packed(y), present_key, present_value, *(resized(s, 3, total) for s in scores)]
+        return [packed(y), present_key, present_value, *(_resized(s, 3, total) for s in scores)]
 
     def _cache(
         self, past: Size, news: Size, total: Size, held: Term, ends: Term
@@ -149,7 +202,7 @@ class GroupQueryAttention(Contrib):
             dims(part, 3)
         return list(map(by_head, parts, counts))
 
-    def _normalised(self, x: Term, weight: Term | None, epsilon: float | None) -> Term:
+    def _normalized(self, x: Term, weight: Term | None, epsilon: float | None) -> Term:
         if weight is None:
             return x
         return x.apply(ops.RMSNormalization(epsilon=epsilon or self.qk_norm_epsilon), weight)
@@ -188,7 +241,7 @@ class GroupQueryAttention(Contrib):
         if sink or self.smooth_softmax == 1:
             # The sink is one more key, whose score is its bias and whose value is 0.
             require_shape(sink, self.num_heads)
-            k, v = (resized(x, 2, x.shape[2] + 1) for x in (k, v))
+            k, v = (_resized(x, 2, x.shape[2] + 1) for x in (k, v))
             sinks = sink.unsqueeze(1, 2) if sink else q.like(0)
             bias = bias.where(q.like(0), -np.inf) if bias.dtype == BOOL else bias
             outer = q.shape[:3]
@@ -206,3 +259,11 @@ def _as_size(count: Term) -> Size:
     """The number in `count`, as a new symbol if it depends on data."""
     require_dtype(count.value, [INT32])
     return count.arange(scalar(count).cast(INT64)).shape[0]
+
+
+def _resized(x: Term, axis: int, size: Size) -> Term:
+    """`x` cut or padded with zeros at the end of `axis`."""
+    if is_equal(x.shape[axis], size):
+        return x
+    growth = x.sizes([size]) - x.sizes([x.shape[axis]])
+    return x.apply(ops.Pad(), concat([x.sizes([0]), growth]), None, x.sizes([axis]))

@@ -12,9 +12,8 @@ from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape, scalar
-from irfront.ops.terms.bodies import Captured
+from irfront.ops.terms.bodies import Captured, Outcome, recur
 from irfront.ops.terms.idioms import flipped
-from irfront.ops.terms.recurrences import Outcome, recur
 from irfront.ops.type_rules.checks import require_broadcast_to, require_dtype
 
 __all__ = ["DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QGemm"]
@@ -34,7 +33,7 @@ def integer_product(
     b_zero_point: Term | None,
     bias: Term | None,
 ) -> Term:
-    """The real product of quantised matrices plus a bias, in the element type of `a_scale`."""
+    """The real product of quantized matrices plus a bias, in the element type of `a_scale`."""
     dtype = require_dtype(a_scale.value, FLOATS)
     sums = a.apply(ops.MatMulInteger(), b, a_zero_point and scalar(a_zero_point), b_zero_point)
     return plus(_scaled(sums, a_scale.widen() * b_scale.widen()), bias and bias.widen()).cast(dtype)
@@ -42,7 +41,7 @@ def integer_product(
 
 @frozen
 class MatMulIntegerToFloat(Contrib):
-    """The real product of quantised matrices, plus a bias."""
+    """The real product of quantized matrices, plus a bias."""
 
     traits = Trait.CONTRACTION
     family = Family.PRODUCT
@@ -69,7 +68,7 @@ class MatMulIntegerToFloat(Contrib):
 
 @frozen
 class DynamicQuantizeMatMul(Contrib):
-    """MatMulIntegerToFloat of a float `a`, which DynamicQuantizeLinear quantises first."""
+    """MatMulIntegerToFloat of a float `a`, which DynamicQuantizeLinear quantizes first."""
 
     family = Family.PRODUCT
     traits = Trait.DISCONTINUOUS | Trait.CONTRACTION
@@ -91,7 +90,7 @@ class DynamicQuantizeMatMul(Contrib):
 
 @frozen(kw_only=True)
 class QGemm(Contrib):
-    """Gemm of quantised matrices, with an int32 `c`. Without `y_scale`, the result is float32."""
+    """Gemm of quantized matrices, with an int32 `c`. Without `y_scale`, the result is float32."""
 
     traits = Trait.CONTRACTION
     family = Family.PRODUCT
@@ -131,7 +130,7 @@ class QGemm(Contrib):
 
 @frozen(kw_only=True)
 class DynamicQuantizeLSTM(Contrib):
-    """An LSTM with quantised, transposed weights.
+    """An LSTM with quantized, transposed weights.
 
     DynamicQuantizeLinear rounds the whole input once, and the batch's hidden state at each step.
     """
@@ -170,7 +169,7 @@ class DynamicQuantizeLSTM(Contrib):
         lengths = sequence_lens and sequence_lens.cast(INT64)
         times = x.arange(length).unsqueeze(1, 2, 3)
         running = lengths and times < lengths.unsqueeze(1)
-        if lengths:  # What follows the longest sequence has no say in the scale.
+        if lengths:  # Steps after the longest sequence must not affect the scale.
             x = (times.squeeze(3) < lengths.reduce(ops.ReduceMax, [0])).where(x, 0)
         x = _rounded(x)
 

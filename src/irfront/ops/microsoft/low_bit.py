@@ -1,4 +1,4 @@
-"""Operators whose weights are quantised in blocks, with several codes to a byte.
+"""Operators whose weights are quantized in blocks, with several codes to a byte.
 
 No formula widens a weight before the model runs, so a lowered file stays as small.
 """
@@ -25,7 +25,7 @@ from irfront.symbolic.dims import Size, ceil_div
 __all__ = ["GatherBlockQuantized", "MatMulBnb4", "MatMulNBits"]
 
 _CHUNK = 2**20
-"""How many weights the kernel of MatMulNBits dequantises at a time."""
+"""How many weights the kernel of MatMulNBits dequantizes at a time."""
 
 # The numbers that the codes of bitsandbytes stand for: FP4, and QLoRA's NormalFloat4.
 _FP4 = np.outer([1, -1], [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]).ravel()
@@ -35,10 +35,10 @@ _NF4 = np.array([
 ])  # fmt: skip
 
 
-def _byte_codes(bits: int, *, centred: bool = False) -> Array:
-    """For each byte a row of its codes, lowest first. `centred` subtracts the middle code."""
+def _byte_codes(bits: int, *, centered: bool = False) -> Array:
+    """For each byte a row of its codes, lowest first. `centered` subtracts the middle code."""
     codes: Array = np.arange(256)[:, None] >> np.arange(0, 8, bits) & 2**bits - 1
-    return (codes - 2 ** (bits - 1)).astype(INT8) if centred else codes.astype(UINT8)
+    return (codes - 2 ** (bits - 1)).astype(INT8) if centered else codes.astype(UINT8)
 
 
 def _decoded(packed: Term, table: Array) -> Term:
@@ -138,10 +138,10 @@ class MatMulNBits(_Product):
         axis = int(b.value.data is None or b.b.is_shared(b.value))
         blocks = -(-self.K // self.block_size)
 
-        def matrix(x: Term, columns: int, *, centred: bool = False) -> Term:
+        def matrix(x: Term, columns: int, *, centered: bool = False) -> Term:
             """The numbers in `x`, with `columns` of them along `axis`."""
             if x.dtype == UINT8:
-                table = _byte_codes(self.bits, centred=centred)
+                table = _byte_codes(self.bits, centered=centered)
                 if not axis and x.value.data is not None:
                     codes = _Transposed(x.value.data, table, self.bits, self.N, columns)
                     return Term(x.b, x.b.constant(codes))
@@ -150,7 +150,7 @@ class MatMulNBits(_Product):
             rows = rows if rows.shape[1] == columns else rows.slice(1, 0, columns)
             return rows.transpose(1 - axis, axis)
 
-        codes, scales = matrix(b, self.K, centred=zero_points is None), matrix(scales, blocks)
+        codes, scales = matrix(b, self.K, centered=zero_points is None), matrix(scales, blocks)
         offsets = zero_points and matrix(zero_points, blocks)
         if g_idx is None and (offsets is None or offsets.dtype == codes.dtype):
             blocked = ops.DequantizeLinear(axis=axis, block_size=self.block_size)
@@ -173,11 +173,11 @@ class MatMulNBits(_Product):
         g_idx: Array | None = None,
         bias: Array | None = None,
     ) -> Array:
-        """Dequantises a few rows at a time, since a whole vocabulary in floats may not fit."""
+        """Dequantizes a few rows at a time, since a whole vocabulary in floats may not fit."""
         if g_idx is not None or not b.size:
             y: Array = super().compute(a, b, scales, zero_points, g_idx, bias)
             return y
-        table = _byte_codes(self.bits, centred=zero_points is None).astype(FLOAT32)
+        table = _byte_codes(self.bits, centered=zero_points is None).astype(FLOAT32)
         factors = widen(scales).reshape(self.N, -1, 1)
         b = b.reshape(self.N, factors.shape[1], -1)
         if zero_points is not None and zero_points.dtype == UINT8:
@@ -223,7 +223,7 @@ class MatMulBnb4(_Product):
 
 @frozen(kw_only=True)
 class GatherBlockQuantized(Contrib):
-    """Gather from a tensor that is quantised in blocks. An index that is out of range gives 0.
+    """Gather from a tensor that is quantized in blocks. An index that is out of range gives 0.
 
     uint8 data packs codes of `bits` bits along its last axis, and its default zero point is the
     middle code. Other types hold one code in each element, and their default is 0.
@@ -254,7 +254,7 @@ class GatherBlockQuantized(Contrib):
 
         is_valid = (indices < shape[axis]) & (indices >= -shape[axis])
         positions = is_valid.where(indices, 0)
-        codes = self._gathered(data, positions, axis, centred=zero_points is None)
+        codes = self._gathered(data, positions, axis, centered=zero_points is None)
         if axis == blocked:
             positions = positions % shape[axis] / block
             dequantize = ops.DequantizeLinear(axis=0, block_size=min(codes.rank, 1))
@@ -274,10 +274,12 @@ class GatherBlockQuantized(Contrib):
         _check_block_size(self.block_size)
         return self.block_size
 
-    def _gathered(self, codes: Term, positions: Term, axis: int, *, centred: bool = False) -> Term:
+    def _gathered(self, codes: Term, positions: Term, axis: int, *, centered: bool = False) -> Term:
         """The codes at `positions`, one in each element."""
         if codes.dtype == UINT8:
-            return _decoded(codes.gather(positions, axis), _byte_codes(self.bits, centred=centred))
+            return _decoded(
+                codes.gather(positions, axis), _byte_codes(self.bits, centered=centered)
+            )
         # ONNX's Gather takes no narrow types.
         if is_float(codes.dtype):
             byte = codes.dtype if codes.dtype in FLOAT8S else ml_dtypes.float8_e4m3fn

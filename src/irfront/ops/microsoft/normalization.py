@@ -1,4 +1,4 @@
-"""Layer normalisations, fused with the sums before them."""
+"""Layer normalizations, fused with the sums before them."""
 
 from attrs import frozen
 
@@ -26,9 +26,9 @@ class _Normalization(Contrib):
 
     epsilon: float = 1e-12
 
-    def _inverse_deviation(self, centred: Term, axis: int = -1) -> Term:
-        axes = range(normal_axis(axis, centred.rank), centred.rank)
-        variance = (centred * centred).reduce(ops.ReduceMean, axes, keepdims=True)
+    def _inverse_deviation(self, centered: Term, axis: int = -1) -> Term:
+        axes = range(normal_axis(axis, centered.rank), centered.rank)
+        variance = (centered * centered).reduce(ops.ReduceMean, axes, keepdims=True)
         return 1 / (variance + self.epsilon).sqrt()
 
 
@@ -69,7 +69,7 @@ class SkipLayerNormalization(_Normalization):
         y = total.apply(self._as(ops.LayerNormalization), gamma, beta)
         if outputs == 1:
             return [y]
-        # Apart from the normalisation, so that lowering drops them where they are omitted.
+        # Apart from the normalization, so that lowering drops them where they are omitted.
         wide = total.cast(FLOAT32)
         mean = wide.reduce(ops.ReduceMean, [-1], keepdims=True)
         return [y, mean, self._inverse_deviation(wide - mean), total]

@@ -1,4 +1,4 @@
-"""Operators on quantised tensors: each dequantises, applies a standard operator and quantises."""
+"""Operators on quantized tensors: each dequantizes, applies a standard operator and quantizes."""
 
 import math
 from typing import ClassVar
@@ -76,7 +76,7 @@ class DequantizeLinear(Contrib):
 
 @frozen
 class QLinearBinary(Contrib):
-    """An elementwise function of two quantised tensors."""
+    """An elementwise function of two quantized tensors."""
 
     family = Family.ELEMENTWISE
     _operator: ClassVar[type[Op]]
@@ -106,21 +106,21 @@ class QLinearBinary(Contrib):
 
 @frozen
 class QLinearAdd(QLinearBinary):
-    """The sum of quantised tensors."""
+    """The sum of quantized tensors."""
 
     _operator = ops.Add
 
 
 @frozen
 class QLinearMul(QLinearBinary):
-    """The elementwise product of quantised tensors."""
+    """The elementwise product of quantized tensors."""
 
     _operator = ops.Mul
 
 
 @frozen
 class QLinearUnary(Contrib):
-    """A function of one quantised tensor. Subclasses give the function of its real values."""
+    """A function of one quantized tensor. Subclasses give the function of its real values."""
 
     def _function(self, x: Term) -> Term:
         raise NotImplementedError
@@ -148,7 +148,7 @@ class QLinearUnary(Contrib):
 
 @frozen
 class QLinearSigmoid(QLinearUnary):
-    """Sigmoid of a quantised tensor."""
+    """Sigmoid of a quantized tensor."""
 
     family = Family.ACTIVATION
 
@@ -158,7 +158,7 @@ class QLinearSigmoid(QLinearUnary):
 
 @frozen(kw_only=True)
 class QLinearLeakyRelu(QLinearUnary):
-    """LeakyRelu of a quantised tensor."""
+    """LeakyRelu of a quantized tensor."""
 
     family = Family.ACTIVATION
 
@@ -170,7 +170,7 @@ class QLinearLeakyRelu(QLinearUnary):
 
 @frozen(kw_only=True)
 class QLinearSoftmax(QLinearUnary):
-    """Softmax of a quantised tensor. With an `opset` below 13, it spans all axes from `axis` on.
+    """Softmax of a quantized tensor. With an `opset` below 13, it spans all axes from `axis` on.
 
     As in ONNX Runtime, the probabilities are multiplied by `1 / y_scale` rounded down.
     """
@@ -210,7 +210,7 @@ class _Pool(QLinearUnary):
 
 @frozen(kw_only=True)
 class QLinearAveragePool(_Pool):
-    """AveragePool of a quantised tensor.
+    """AveragePool of a quantized tensor.
 
     As in ONNX Runtime, `count_include_pad` also counts what `ceil_mode` adds beyond the pads.
     """
@@ -234,7 +234,7 @@ class QLinearAveragePool(_Pool):
 
 @frozen(kw_only=True)
 class QLinearGlobalAveragePool(_Pool):
-    """GlobalAveragePool of a quantised tensor."""
+    """GlobalAveragePool of a quantized tensor."""
 
     def _pool(self, x: Term) -> Term:
         return x.apply(ops.GlobalAveragePool())
@@ -242,7 +242,7 @@ class QLinearGlobalAveragePool(_Pool):
 
 @frozen(kw_only=True)
 class QLinearConcat(Contrib):
-    """Quantised tensors joined along `axis`. Each is followed by its scale and its zero point."""
+    """Quantized tensors joined along `axis`. Each is followed by its scale and its zero point."""
 
     family = Family.MOVEMENT
 
@@ -262,7 +262,7 @@ class QLinearConcat(Contrib):
 
 @frozen
 class QLinearWhere(Contrib):
-    """The elements of quantised `a` where the condition holds, and those of `b` elsewhere."""
+    """The elements of quantized `a` where the condition holds, and those of `b` elsewhere."""
 
     family = Family.ELEMENTWISE
 

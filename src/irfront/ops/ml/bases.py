@@ -1,6 +1,6 @@
-"""What the operators of `ai.onnx.ml` share: their domain, rows of features, and attribute lists."""
+"""What the operators of `ai.onnx.ml` share: rows of features, attribute lists and scores."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from attrs import frozen
@@ -18,6 +18,11 @@ from irfront.symbolic.facts import fresh, require_equal
 FEATURES = frozenset({FLOAT32, FLOAT64, INT32, INT64})
 
 _DTYPES = {int: INT64, float: FLOAT32, str: STRING}
+
+PostTransform: TypeAlias = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
+
+NEGLIGIBLE = 1e-7
+"""SOFTMAX_ZERO takes scores up to this size for zeros."""
 
 
 @frozen
@@ -84,3 +89,36 @@ def as_table(x: Array) -> Array:
 
 def as_rows(x: Term) -> Term:
     return x.unsqueeze(0) if x.rank == 1 else x
+
+
+def logistic(x: Array) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    result: Array = 1 / (1 + np.exp(-x))
+    return result
+
+
+def transformed(scores: Array, transform: PostTransform) -> Array:
+    """The matrix `scores` after `transform`. Only PROBIT applies to a single column."""
+    if transform == "PROBIT":
+        from scipy.special import ndtri
+
+        return np.asarray(ndtri(scores), scores.dtype)
+    if transform == "NONE" or scores.shape[1] == 1:
+        return scores
+    if transform == "LOGISTIC":
+        return logistic(scores)
+    if transform == "SOFTMAX_ZERO":
+        scores = np.where(np.abs(scores) <= NEGLIGIBLE, -np.inf, scores)
+    terms = np.exp(scores - scores.max(axis=1, keepdims=True))
+    shares: Array = terms / terms.sum(axis=1, keepdims=True)
+    return shares
+
+
+def for_both_classes(score: Array, transform: PostTransform, *, is_margin: bool) -> Array:
+    """Two columns from the vector of the second class's scores.
+
+    The first class gets the negative of a margin, and the complement of anything else.
+    """
+    is_negated = transform == "LOGISTIC" or (is_margin and transform != "PROBIT")
+    pair = np.stack([-score if is_negated else 1 - score, score], axis=1)
+    return transformed(pair, transform) if transform in ("LOGISTIC", "PROBIT") else pair

@@ -12,7 +12,7 @@ from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.term import Term
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.allocation import require_room
+from irfront.ops.kernels.arrays import require_room
 from irfront.ops.ml.bases import FEATURES, MLOp, as_vector, one_of, require_length
 from irfront.ops.type_rules.checks import require_dtype
 

@@ -13,7 +13,7 @@ from irfront.ir.node import Value
 from irfront.ir.term import Term, concat
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.elements import first_outside, require_positions
+from irfront.ops.kernels.arrays import first_outside, require_positions
 from irfront.ops.ml.bases import FEATURES, MLOp, as_rows, require_length, table_shape
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank
 from irfront.symbolic.facts import fresh, require_equal

@@ -8,8 +8,7 @@ from attrs import frozen
 
 from irfront.errors import Error
 from irfront.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
-from irfront.ops.kernels.allocation import require_room
-from irfront.ops.kernels.elements import first_outside
+from irfront.ops.kernels.arrays import first_outside, require_room
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 
@@ -148,7 +147,7 @@ def _pairs(branches: Array, values: Array) -> Array:
 
 
 def _has_cycle(links: Array) -> bool:
-    """Takes away the branches that nothing links to, until none is left or only cycles are."""
+    """Removes the branches that nothing links to, repeatedly. Any that remain form a cycle."""
     incoming = np.bincount(links[links >= 0], minlength=len(links))
     free = np.flatnonzero(incoming == 0)
     while free.size:

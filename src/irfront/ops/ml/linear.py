@@ -13,15 +13,18 @@ from irfront.ir.node import Value
 from irfront.ir.term import Term, concat
 from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import (
+    NEGLIGIBLE,
     MLOp,
+    PostTransform,
     as_rows,
     as_table,
+    for_both_classes,
     one_of,
     require_features,
     require_length,
     row_length,
+    transformed,
 )
-from irfront.ops.ml.scores import NEGLIGIBLE, PostTransform, for_both_classes, transformed
 
 __all__ = ["LinearClassifier", "LinearRegressor"]
 

@@ -10,7 +10,7 @@ from irfront.errors import Error, quote
 from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, dtype_name
 from irfront.ir.node import Value
 from irfront.ir.types import MapType, SequenceType, TensorType
-from irfront.ops.kernels.allocation import require_room
+from irfront.ops.kernels.arrays import require_room
 from irfront.ops.ml.bases import MLOp, as_table, one_of, require_features
 from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.facts import fresh

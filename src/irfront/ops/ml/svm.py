@@ -12,13 +12,16 @@ from irfront.ir.node import Value
 from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import (
     MLOp,
+    PostTransform,
     as_table,
+    for_both_classes,
+    logistic,
     one_of,
     require_features,
     require_length,
     row_length,
+    transformed,
 )
-from irfront.ops.ml.scores import PostTransform, for_both_classes, logistic, transformed
 
 __all__ = ["SVMClassifier", "SVMRegressor"]
 
@@ -55,7 +58,7 @@ class _Machine(MLOp):
         return scores
 
     def _kernel(self, x: Array, count: int) -> Array:
-        """How alike each sample is to each of the `count` support vectors."""
+        """The kernel function of each sample and each of the `count` support vectors."""
         samples, vectors = _samples(x), self._vectors.reshape(count, -1)
         gamma, offset, degree = self.kernel_params or (0.0, 0.0, 0.0)
         if self.kernel_type == "RBF":
@@ -71,9 +74,9 @@ class _Machine(MLOp):
 
 @frozen(kw_only=True)
 class SVMClassifier(_Machine):
-    """The class that wins most duels, and the margin of each duel or each class's probability.
+    """The class with most one-vs-one votes, and each pair's margin or each class's probability.
 
-    As in ONNX Runtime, the label comes from the duels even where the probabilities favour another
+    As in ONNX Runtime, the label comes from the votes even where the probabilities favor another
     class, and the one margin `s` of two classes is given as `-s` and `s` (`1 - s` and `s` in place
     of a softmax). Without support vectors, two classes and no probabilities, the second class
     wins once either score is positive (0.5 or more, if no coefficient is negative).
@@ -136,7 +139,7 @@ class SVMClassifier(_Machine):
         return winners, transformed(margins, transform)
 
     def _shares(self, x: Array, classes: int) -> Array:
-        """By sample, class and opponent: what the class's own vectors add to their duel."""
+        """By sample, class and other class: what the class's vectors add to that pair's margin."""
         likeness = self._kernel(x, sum(self.vectors_per_class))
         weights = np.reshape(self.coefficients, (classes - 1, -1))
         ends = np.cumsum(self.vectors_per_class)
@@ -170,14 +173,14 @@ class SVMRegressor(_Machine):
 
 
 def _samples(x: Array) -> Array:
-    """The features count to float32's precision, but sums of kernels cancel too much for it."""
+    """The features are rounded to float32, but summed in float64 since the terms cancel."""
     return as_table(x).astype(FLOAT32, copy=False).astype(FLOAT64)
 
 
 def _coupled(beats: Array) -> Array:
     """The probability of each class, from the chance `beats[sample, i, j]` that i beats j.
 
-    This is the second method of Wu, Lin and Weng (2004), which minimises `p @ q @ p`. It stops as
+    This is the second method of Wu, Lin and Weng (2004), which minimizes `p @ q @ p`. It stops as
     early as LIBSVM does, since the exact minimum differs from that in the third decimal.
     """
     samples, classes, _ = beats.shape

@@ -16,14 +16,16 @@ from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import (
     FEATURES,
     MLOp,
+    PostTransform,
     as_table,
     as_vector,
+    for_both_classes,
     one_of,
     require_length,
     table_shape,
+    transformed,
 )
 from irfront.ops.ml.forest import MEMBER, Aggregate, Branches, Forest, require_in_range
-from irfront.ops.ml.scores import PostTransform, for_both_classes, transformed
 from irfront.ops.type_rules.checks import require_dtype
 from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import require_at_most

@@ -24,7 +24,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Type
-from irfront.ops.elementwise import Elementwise, Unary
+from irfront.ops.bases import Elementwise, Unary
 from irfront.ops.kernels.gaussian import normal_cdf
 from irfront.ops.terms.idioms import floating, widened
 from irfront.ops.type_rules.checks import (

@@ -16,11 +16,20 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
-from irfront.ops.kernels.elements import first_outside, require_positions
+from irfront.ops.heads import (
+    by_head,
+    head_shape,
+    pack_heads,
+    packed,
+    repeat_heads,
+    require_heads,
+    scaled_queries,
+    split_heads,
+    unpacked,
+)
+from irfront.ops.kernels.arrays import first_outside, require_positions
 from irfront.ops.kernels.products import matmul
 from irfront.ops.nn.softmax import Softmax
-from irfront.ops.terms.heads import by_head, packed, repeat_heads, scaled_queries, unpacked
 from irfront.ops.type_rules.checks import (
     require_broadcast_to,
     require_dtype,
@@ -34,7 +43,7 @@ from irfront.symbolic.facts import is_equal, require_at_most, require_divisible
 __all__ = ["Attention", "RotaryEmbedding"]
 
 _FAR = 2**62
-"""No sequence is this long, and a position plus this does not overflow."""
+"""A window size that counts as unlimited. Adding it to a position does not overflow."""
 
 
 @frozen(kw_only=True)
@@ -183,7 +192,6 @@ class Attention(Op):
         *,
         node: Node,
     ) -> list[Term | None]:
-        """Two products around a Softmax."""
         dtype = self.precision(q.dtype, v.dtype)
         queries = by_head(q, self.q_num_heads or 1).cast(dtype)
         k, v = (by_head(x, self.kv_num_heads or 1) for x in (k, v))
@@ -256,7 +264,7 @@ def _additive(mask: Array, scores: Array) -> Array:
 
 
 def _grouped_product(a: Array, b: Array) -> Array:
-    """`a @ b`, where each head of `b` serves a run of neighbouring heads of `a`."""
+    """`a @ b`, where each head of `b` serves a run of neighboring heads of `a`."""
     batch, heads, rows, depth = a.shape
     groups = b.shape[1]
     stacked = a.reshape(batch, groups, heads // groups * rows, depth)

@@ -14,7 +14,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.arrays import allocate
 from irfront.ops.terms.convolutions import transposed_by_conv
 from irfront.ops.type_rules.checks import (
     require_dtype,

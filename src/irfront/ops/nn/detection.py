@@ -14,8 +14,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.allocation import allocate
-from irfront.ops.kernels.elements import first_outside, require_positions
+from irfront.ops.kernels.arrays import allocate, first_outside, require_positions
 from irfront.ops.kernels.interpolation import Taps, taps_around
 from irfront.ops.terms import interpolation
 from irfront.ops.terms.idioms import clamp
@@ -117,7 +116,7 @@ class RoiAlign(Op):
         within = (np.arange(count, dtype=step.dtype)[:, None] + 0.5) * step / count
         at = start + np.arange(bins, dtype=step.dtype) * step + within
         inside = (at >= -1) & (at <= length)
-        # Of the samples that are outside in every bin, one zero stands for all.
+        # Keep only one of the samples that are outside in every bin, since all are 0.
         needed = inside.any(axis=1)
         needed[needed.argmin()] = True
         at, inside = at[needed], inside[needed]
@@ -295,7 +294,7 @@ def _bin_taps(op: RoiAlign, start: Term, end: Term, bins: int, length: Term) -> 
     step = extent / bins
     count = step.constant(op.sampling_ratio) if op.sampling_ratio else step.ceil()
     samples = _counting_to_largest(count).cast(step.dtype)
-    # Spare samples repeat the last one, which is harmless to a maximum, and weigh 0 in a mean.
+    # Extra samples repeat the last one, which does not change a maximum. In a mean they weigh 0.
     within = (samples.minimum(count - 1) + 0.5) * step / count
     at = start + step.arange(bins).cast(step.dtype).unsqueeze(1) * step + within
     size = interpolation.untracked_cast(length, step.dtype)

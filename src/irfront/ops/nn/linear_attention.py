@@ -1,4 +1,4 @@
-"""Attention that sums up the past in a matrix of fixed size."""
+"""Linear attention, which keeps the past in a state matrix of fixed size."""
 
 from typing import Literal
 
@@ -12,10 +12,16 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.heads import head_shape, pack_heads, require_heads, split_heads
-from irfront.ops.terms.bodies import Captured
-from irfront.ops.terms.heads import repeat_heads, scaled_queries, unpacked
-from irfront.ops.terms.recurrences import Outcome, recur
+from irfront.ops.heads import (
+    head_shape,
+    pack_heads,
+    repeat_heads,
+    require_heads,
+    scaled_queries,
+    split_heads,
+    unpacked,
+)
+from irfront.ops.terms.bodies import Captured, Outcome, recur
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape, same_dtype
 from irfront.symbolic.dims import Size, product
 from irfront.symbolic.facts import is_equal, require_at_most, require_equal

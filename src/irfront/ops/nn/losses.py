@@ -12,7 +12,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.elements import first_outside
+from irfront.ops.kernels.arrays import first_outside
 from irfront.ops.type_rules.checks import (
     require_dtype,
     require_min_rank,
@@ -109,7 +109,6 @@ class SoftmaxCrossEntropyLoss(Loss):
     def formula(
         self, scores: Term, target: Term, weights: Term | None = None, *, outputs: int = 2
     ) -> list[Term]:
-        """LogSoftmax, then NegativeLogLikelihoodLoss."""
         log_probabilities = scores.widen().apply(ops.LogSoftmax(axis=1))
         likelihood = NegativeLogLikelihoodLoss(self.ignore_index, self.reduction)
         loss = log_probabilities.apply(likelihood, target, weights and weights.widen())

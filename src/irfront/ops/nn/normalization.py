@@ -17,8 +17,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
-from irfront.ops.elementwise import room_for
+from irfront.ops.bases import AlongAxis, room_for
 from irfront.ops.kernels.sums import Axes, count_over, mean_over, sum_of_squares, sum_over
 from irfront.ops.type_rules.checks import (
     normal_axes,
@@ -82,7 +81,7 @@ def _channels(x: Value, *parameters: Value, min_rank: int = 2) -> Size:
 
 @frozen
 class BatchNormalization(Op):
-    """Standardises each channel, then scales and shifts it.
+    """Standardizes each channel, then scales and shifts it.
 
     In training mode it uses the batch's own statistics, and blends them into the running ones.
     Before opset 14, `saved_var` is the variance; ONNX Runtime gives 1 / the standard deviation.
@@ -153,7 +152,7 @@ class BatchNormalization(Op):
 
 @frozen
 class InstanceNormalization(Op):
-    """Standardises each channel of each sample, then scales and shifts it."""
+    """Standardizes each channel of each sample, then scales and shifts it."""
 
     traits = Trait.NORMALIZATION | Trait.ACCUMULATION
     family = Family.NORMALIZATION
@@ -171,14 +170,13 @@ class InstanceNormalization(Op):
         return y.astype(x.dtype, copy=False)
 
     def formula(self, x: Term, scale: Term, bias: Term) -> Term:
-        """Statistics over the spatial axes."""
         standard = _standardized(x.widen(), range(2, x.rank), self.epsilon)
         return _affine(standard, scale, bias).cast(x.dtype)
 
 
 @frozen
 class GroupNormalization(Op):
-    """Standardises each group of channels of each sample, then scales and shifts each channel.
+    """Standardizes each group of channels of each sample, then scales and shifts each channel.
 
     `stash_type` can raise the precision of the calculation, but never lowers it.
     """
@@ -222,7 +220,7 @@ class GroupNormalization(Op):
 
 @frozen
 class TrailingNormalization(AlongAxis):
-    """Normalises over all axes from `axis` on."""
+    """Normalizes over all axes from `axis` on."""
 
     traits = Trait.NORMALIZATION
     family = Family.NORMALIZATION
@@ -238,7 +236,7 @@ class TrailingNormalization(AlongAxis):
 
 @frozen
 class LayerNormalization(TrailingNormalization):
-    """Standardises over the axes from `axis` on, then scales and shifts.
+    """Standardizes over the axes from `axis` on, then scales and shifts.
 
     The other outputs, the mean and 1 / the standard deviation, have `stash_type`. As in ONNX
     Runtime, that type never lowers the precision of the calculation.
@@ -268,7 +266,6 @@ class LayerNormalization(TrailingNormalization):
     def formula(
         self, x: Term, scale: Term, bias: Term | None = None, *, outputs: int
     ) -> list[Term]:
-        """Statistics over the trailing axes."""
         deviations, mean, variance = _moments_terms(*_prepared(self, x))
         spread = (variance + self.epsilon).sqrt()
         y = deviations / spread * scale.cast(spread.dtype)
@@ -300,7 +297,6 @@ class RMSNormalization(TrailingNormalization):
         return y.astype(scale.dtype, copy=False)
 
     def formula(self, x: Term, scale: Term) -> Term:
-        """The mean square over the trailing axes."""
         wide, axes = _prepared(self, x)
         factor = scale.widen()
         normal = wide / (_mean(wide * wide, axes) + self.epsilon).sqrt()
@@ -327,7 +323,6 @@ class LpNormalization(AlongAxis):
         return np.asarray(wide / norm).astype(x.dtype, copy=False)
 
     def formula(self, x: Term) -> Term:
-        """Divides by ReduceL1 or ReduceL2."""
         wide = x.widen()
         norm = wide.reduce(
             ops.ReduceL1 if self.p == 1 else ops.ReduceL2, [self.axis], keepdims=True
@@ -337,7 +332,7 @@ class LpNormalization(AlongAxis):
 
 @frozen
 class MeanVarianceNormalization(Op):
-    """Standardises over `axes`, or over all if none is given. `epsilon` is added after the root."""
+    """Standardizes over `axes`, or over all if none is given. `epsilon` is added after the root."""
 
     traits = Trait.NORMALIZATION | Trait.ACCUMULATION
     family = Family.NORMALIZATION
@@ -352,7 +347,6 @@ class MeanVarianceNormalization(Op):
         return TensorType(require_dtype(x, FLOATS), x.shape)
 
     def formula(self, x: Term) -> Term:
-        """Statistics over the given axes."""
         deviations, _, variance = _moments_terms(x.widen(), self.axes or range(x.rank))
         return (deviations / (variance.sqrt() + self.epsilon)).cast(x.dtype)
 

@@ -18,7 +18,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.elements import first_outside
+from irfront.ops.kernels.arrays import first_outside
 from irfront.ops.kernels.gates import Activation, read_activations
 from irfront.ops.kernels.products import matmul
 from irfront.ops.terms.recurrent import layer

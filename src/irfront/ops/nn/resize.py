@@ -24,17 +24,18 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import InputRole
 from irfront.ir.types import MAX_RANK, Shape, TensorType
-from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.arrays import allocate
 from irfront.ops.kernels.interpolation import (
     Mode,
     Taps,
+    blend,
     blends_in_float64,
     bounded,
+    pick,
     require_blendable,
     restored,
     taps_around,
 )
-from irfront.ops.kernels.separable import blend, pick
 from irfront.ops.terms.resize import resized
 from irfront.ops.type_rules.checks import (
     normal_axes,
@@ -109,7 +110,7 @@ class Resize(Op):
         return self.coordinate_transformation_mode == "tf_crop_and_resize"
 
     def resized_axes(self, rank: int) -> tuple[int, ...]:
-        """The axes that `roi`, `scales` and `sizes` speak of."""
+        """The axes that `roi`, `scales` and `sizes` refer to."""
         return normal_axes(self.axes or range(rank), rank)
 
     def canonical(self, x: Value, *operands: Any) -> Op:

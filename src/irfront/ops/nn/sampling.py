@@ -23,7 +23,7 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.term import Term, concat
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.arrays import allocate
 from irfront.ops.kernels.conversion import as_floats
 from irfront.ops.kernels.interpolation import (
     Mode,

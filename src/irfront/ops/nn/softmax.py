@@ -10,8 +10,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
-from irfront.ops.bases import AlongAxis
-from irfront.ops.elementwise import room_for
+from irfront.ops.bases import AlongAxis, room_for
 from irfront.ops.kernels.sums import max_over, sum_over
 from irfront.ops.terms.idioms import positions_along
 from irfront.ops.type_rules.checks import normal_axis, require_dtype
@@ -75,7 +74,7 @@ class LogSoftmax(Distribution):
         peak = x.argmax(axis, keepdims=True)
         y: Array = np.subtract(x, np.take_along_axis(x, peak, axis), out=out)
         terms = np.exp(y)
-        # The peak's term is 1, which would swamp small ones: `log1p` adds it back.
+        # The maximum's term is 1, which would round small terms away, so `log1p` adds it.
         np.put_along_axis(terms, peak, np.take_along_axis(terms, peak, axis) - 1, axis)
         y -= np.log1p(sum_over(terms, (axis,)))
         return y
@@ -100,7 +99,6 @@ class Hardmax(Distribution):
     compute = Op.compute  # It runs its formula.
 
     def formula(self, x: Term) -> Term:
-        """Compares each position with ArgMax."""
         scores = x
         if not is_at_most(1, x.shape[self.axis]):  # ArgMax fails on an empty axis.
             after = [int(axis == self.axis) for axis in range(x.rank)]

@@ -14,7 +14,7 @@ from irfront.ir.propagation.contents import contents_of
 from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.kernels.allocation import allocate
+from irfront.ops.kernels.arrays import allocate
 from irfront.ops.terms.idioms import volume
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape
 from irfront.ops.windows.bases import Windowed, checked
@@ -188,7 +188,7 @@ def _is_stated(vector: Value) -> bool:
 
 
 def _sizes_in(vector: Value, length: int) -> Shape:
-    """The sizes that `vector` holds, with new symbols for those that only a run can tell."""
+    """The sizes that `vector` holds, with new symbols for those known only at run time."""
     require_dtype(vector, (INT64,))
     require_shape(vector, (length,))
     entries = contents_of(vector)

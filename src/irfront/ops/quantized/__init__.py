@@ -1,1 +1,1 @@
-"""Quantisation, and arithmetic on quantised tensors."""
+"""Quantization, and arithmetic on quantized tensors."""

@@ -47,7 +47,7 @@ class IntegerConvolution(Convolution):
     ) -> Array:
         """The int32 sums. They go through BLAS, in a float type that holds every partial sum."""
         axes = self._axes_of(x, w)
-        image, weights = _centred(x, x_zero_point), _centred(w, w_zero_point)
+        image, weights = _centered(x, x_zero_point), _centered(w, w_zero_point)
         heaviest = np.abs(weights).sum(tuple(range(1, w.ndim)), FLOAT64).max(initial=0)
         if heaviest * 255 <= 2**24:
             return correlate(image, weights, axes, self.group).astype(INT32)
@@ -84,7 +84,7 @@ class ConvInteger(IntegerConvolution):
 
 @frozen(kw_only=True)
 class QLinearConv(IntegerConvolution):
-    """Conv from quantised operands to a quantised result.
+    """Conv from quantized operands to a quantized result.
 
     The exact sums are scaled in float32 and rounded with ties to even. The zero point is added
     after rounding.
@@ -166,8 +166,8 @@ def _column(x: Array, rank: int) -> Array:
     return x.reshape(x.size, *[1] * (rank - 1))
 
 
-def _centred(x: Array, zero_point: Array | None) -> Array:
-    centred = x.astype(FLOAT32)
+def _centered(x: Array, zero_point: Array | None) -> Array:
+    centered = x.astype(FLOAT32)
     if zero_point is not None:
-        centred -= _column(zero_point, x.ndim).astype(FLOAT32)
-    return centred
+        centered -= _column(zero_point, x.ndim).astype(FLOAT32)
+    return centered

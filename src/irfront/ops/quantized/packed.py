@@ -171,7 +171,7 @@ class DequantizePacked(Op):
         if not self.shape or min(self.shape) < 0 or self.shape[-1] % block.elements:
             raise Error(f"shape must be sizes that end in a multiple of {block.elements}")
         if self.output_dtype not in FLOATS:
-            raise Error(f"it cannot dequantise to {dtype_name(self.output_dtype)}")
+            raise Error(f"it cannot dequantize to {dtype_name(self.output_dtype)}")
         nbytes = math.prod(self.shape) // block.elements * block.nbytes
         require_equal(require_rank(x, 1)[0], nbytes, f"this shape and format take {nbytes} bytes")
         return new_tensor(self.output_dtype, self.shape)

@@ -1,4 +1,4 @@
-"""Matrix products of quantised operands."""
+"""Matrix products of quantized operands."""
 
 import numpy as np
 from attrs import frozen
@@ -54,8 +54,8 @@ class MatMulInteger(Op):
         a_zero_point: Array | None = None,
         b_zero_point: Array | None = None,
     ) -> Array:
-        left = a if a_zero_point is None else _centred(a, _per_row(a_zero_point))
-        right = b if b_zero_point is None else _centred(b, _per_column(b_zero_point))
+        left = a if a_zero_point is None else _centered(a, _per_row(a_zero_point))
+        right = b if b_zero_point is None else _centered(b, _per_column(b_zero_point))
         return exact_matmul(left, right, dtype=INT32)
 
     def formula(
@@ -65,8 +65,7 @@ class MatMulInteger(Op):
         a_zero_point: Term | None = None,
         b_zero_point: Term | None = None,
     ) -> Term:
-        """MatMul of the operands less their zero points."""
-        return _centred_product(a, b, a_zero_point, b_zero_point, INT32)
+        return _centered_product(a, b, a_zero_point, b_zero_point, INT32)
 
     def macs(self, node: Node) -> Size:
         return product((*node.outputs[0].dims, node.inputs[0].dims[-1]))
@@ -74,7 +73,7 @@ class MatMulInteger(Op):
 
 @frozen
 class QLinearMatMul(Op):
-    """The product of quantised matrices, quantised again.
+    """The product of quantized matrices, quantized again.
 
     As in ONNX Runtime, the exact sums are multiplied in float32 by one combined scale, and
     rounded before the zero point is added.
@@ -120,8 +119,8 @@ class QLinearMatMul(Op):
         y_zero_point: Array,
     ) -> Array:
         # Vectors act as matrices until the scales have been applied.
-        left = _centred(a[None] if a.ndim == 1 else a, _per_row(a_zero_point))
-        right = _centred(b[:, None] if b.ndim == 1 else b, _per_column(b_zero_point))
+        left = _centered(a[None] if a.ndim == 1 else a, _per_row(a_zero_point))
+        right = _centered(b[:, None] if b.ndim == 1 else b, _per_column(b_zero_point))
         if left.dtype in INTEGERS and right.dtype in INTEGERS:
             y = exact_matmul(left, right, dtype=INT32).astype(FLOAT32)
         else:
@@ -131,7 +130,7 @@ class QLinearMatMul(Op):
         return _saturated(y, y_zero_point.reshape(()))
 
     def formula(self, *operands: Term) -> Term:
-        """The product less the zero points, rescaled and quantised."""
+        """The product less the zero points, rescaled and quantized."""
         a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point = operands
         left = a.unsqueeze(0) if a.value.shape and a.rank == 1 else a
         right = b.unsqueeze(1) if b.value.shape and b.rank == 1 else b
@@ -140,7 +139,7 @@ class QLinearMatMul(Op):
         if a.dtype in INTEGERS and b.dtype in INTEGERS:
             sums = left.apply(MatMulInteger(), right, a_zero_point, b_zero_point).cast(FLOAT32)
         else:
-            sums = _centred_product(left, right, a_zero_point, b_zero_point, FLOAT32)
+            sums = _centered_product(left, right, a_zero_point, b_zero_point, FLOAT32)
         y = sums * (
             _per_row_term(a_scale, left).widen() * b_scale.widen() / y_scale.widen().reshape(())
         )
@@ -180,7 +179,7 @@ def _per_row(parameter: Array) -> Array:
     return _per_column(parameter[:, None] if parameter.ndim == 1 else parameter)
 
 
-def _centred(x: Array, zero_point: Array) -> Array:
+def _centered(x: Array, zero_point: Array) -> Array:
     if x.dtype not in INTEGERS:
         return np.asarray(widen(x) - widen(zero_point))
     return np.subtract(x, zero_point, dtype=np.int16) if zero_point.any() else x
@@ -202,7 +201,7 @@ def _per_row_term(parameter: Term, x: Term) -> Term:
     return parameter.unsqueeze(1) if parameter.rank == 1 else parameter
 
 
-def _centred_product(
+def _centered_product(
     a: Term, b: Term, a_zero_point: Term | None, b_zero_point: Term | None, dtype: DType
 ) -> Term:
     left, right = a.cast(dtype), b.cast(dtype)

@@ -1,4 +1,4 @@
-"""Linear quantisation: for a whole tensor, along an axis, or in blocks."""
+"""Linear quantization: for a whole tensor, along an axis, or in blocks."""
 
 from typing import TypeAlias
 
@@ -65,7 +65,7 @@ class _Linear(Op):
     def canonical(self, x: Value, scale: Value, zero_point: Value | None = None) -> "_Linear":
         axis = self.axis
         if not self.block_size and scale.shape in ((), (1,)):
-            axis = 1  # It plays no part.
+            axis = 1  # The axis is not used.
         elif x.shape is not None and -len(x.shape) <= axis < 0:
             axis += len(x.shape)
         is_implied = self.output_dtype == self._implied_dtype(scale.dtype, zero_point)
@@ -143,7 +143,7 @@ class QuantizeLinear(_Linear):
         require_dtype(scale, _REALS | {INT32, E8M0})
         dtype = self._dtype(scale.dtype, zero_point)
         if dtype not in _CODES:
-            raise Error(f"it cannot quantise to {dtype_name(dtype)}")
+            raise Error(f"it cannot quantize to {dtype_name(dtype)}")
         if zero_point is not None:
             require_dtype(zero_point, [dtype])
         if self.quotient_dtype(scale.dtype) not in FLOATS:

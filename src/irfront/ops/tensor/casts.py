@@ -10,7 +10,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import TensorType, Type
-from irfront.ops.elementwise import Elementwise
+from irfront.ops.bases import Elementwise
 from irfront.ops.kernels.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
 from irfront.ops.type_rules.tracking import follow_cast
 

@@ -14,7 +14,7 @@ from irfront.ir.term import Term, concat
 from irfront.ir.traits import InputRole
 from irfront.ir.types import Shape, TensorType
 from irfront.ops.bases import AlongAxis, Movement
-from irfront.ops.kernels.elements import out_of_range, require_indices
+from irfront.ops.kernels.arrays import out_of_range, require_indices
 from irfront.ops.tensor.creation import Range
 from irfront.ops.type_rules.checks import (
     normal_axis,
@@ -60,7 +60,7 @@ class Gather(AlongAxis, Movement):
 
 
 def _require_in_range(indices: Value, size: Size) -> None:
-    """Demand what is known of `indices`: they may be constants, or count up to a size."""
+    """Check `indices` if they are constant, or a Range up to a symbolic size."""
     if indices.known is not None:
         require_indices(indices.known, size)
     source = before_reshaping(indices).producer

@@ -17,6 +17,7 @@ from irfront.ir.term import Term
 from irfront.ir.traits import Family, InputRole, Trait
 from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis, Movement
+from irfront.ops.kernels.arrays import along
 from irfront.ops.type_rules.checks import (
     normal_axes,
     normal_axis,
@@ -34,7 +35,6 @@ from irfront.ops.type_rules.operands import (
     unknown_entries,
     vector_entries,
 )
-from irfront.ops.windows.arrays import along
 from irfront.symbolic.dims import Size, ceil_div
 from irfront.symbolic.facts import (
     fresh,

@@ -16,7 +16,7 @@ from irfront.ir.term import Term, concat
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.bases import moved_contents
-from irfront.ops.kernels.elements import zero_of
+from irfront.ops.kernels.arrays import zero_of
 from irfront.ops.type_rules.checks import (
     normal_axes,
     require_shape,
@@ -165,7 +165,7 @@ def _pad_with(fill: Array, x: Array, widths: Sequence[tuple[int, int]]) -> Array
 
 @frozen
 class CenterCropPad(Op):
-    """The input cut or padded with zeros to the sizes `shape` along `axes`, about its centre."""
+    """The input cut or padded with zeros to the sizes `shape` along `axes`, about its center."""
 
     traits = Trait.MOVEMENT
     family = Family.MOVEMENT

@@ -138,7 +138,7 @@ def _may_be_minus_one(x: Value, entries: Sequence[SizeOrUnknown]) -> bool:
 
 
 def _is_own_size(entry: Dim, shape: Shape | None, axis: int) -> bool:
-    """Whether `entry` is the size even when it is 0, and so stands for the input's size."""
+    """Whether `entry` is the resulting size, although a 0 in it copies the input's size."""
     if is_at_most(1, entry):
         return True
     if shape is None:

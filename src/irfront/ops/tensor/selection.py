@@ -10,7 +10,7 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Trait
 from irfront.ir.types import Shape, TensorType
-from irfront.ops.kernels.elements import require_indices, zero_of
+from irfront.ops.kernels.arrays import require_indices, zero_of
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_rank, with_size
 from irfront.ops.type_rules.operands import before_reshaping
 from irfront.symbolic.dims import Size, product

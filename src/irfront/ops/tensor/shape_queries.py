@@ -55,7 +55,7 @@ class Size(Op):
     family = Family.MOVEMENT
 
     def infer(self, x: Value) -> TensorType:
-        _ = x.dtype  # Only a tensor has one.
+        _ = x.dtype  # Raises unless `x` is a tensor.
         return TensorType(INT64, ())
 
     def track(self, x: Value) -> Array | None:

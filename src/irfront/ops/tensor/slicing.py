@@ -25,7 +25,7 @@ from irfront.symbolic.facts import (
 __all__ = ["Slice"]
 
 _OPEN_END = 10**9
-"""From here on, a bound is an exporter's way to say "to the end"."""
+"""Exporters write a bound of at least this to mean "to the end"."""
 _BEYOND_ANY_SIZE = 2**48
 
 
@@ -142,7 +142,7 @@ def _position(index: Size, size: Size, low: Size, high: Size) -> Size:
 
 
 def _is_open_end(index: int, size: Dim) -> bool:
-    """Whether `index` lies outside the axis, which is required of it where that is in doubt."""
+    """Whether `index` means the end of the axis. If so, the axis is required to be shorter."""
     reach = abs(index)
     if reach < _OPEN_END or is_less(size, reach) is False:
         return False

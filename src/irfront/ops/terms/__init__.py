@@ -1,1 +1,1 @@
-"""Writes nodes as formulas, for rules and composite operators."""
+"""What formulas share: functions of terms."""

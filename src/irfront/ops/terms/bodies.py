@@ -1,4 +1,4 @@
-"""Lets a rule write a Loop or an If as a Python function over terms.
+"""Writes a Loop, an If or a recurrence as a Python function of terms.
 
 A body is a graph of its own, so its function may use only the terms that it is handed. List in
 `captures` what it needs from outside, including a tensor for each symbolic size that it uses.
@@ -15,22 +15,30 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from irfront import ops
+from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, INT64
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
-from irfront.ir.term import Term
+from irfront.ir.term import Term, concat
 from irfront.ir.types import TensorType, Type
 from irfront.ops.type_rules.widening import Widening, capture, captures_among
 
 Captured: TypeAlias = list[Any]
 """The captures as terms of the body, in order. One that was `None` stays so."""
-Step: TypeAlias = Callable[[Term, list[Term], Captured], tuple[Sequence[Term], Sequence[Term]]]
+LoopBody: TypeAlias = Callable[[Term, list[Term], Captured], tuple[Sequence[Term], Sequence[Term]]]
 Branch: TypeAlias = Callable[[Captured], Sequence[Term]]
+
+Outcome: TypeAlias = tuple[list[Term], list[Term]]
+"""States, and outputs."""
+Step: TypeAlias = Callable[[Captured, list[Term], Captured], Outcome]
+"""From one time's slices of the series, the states and the parameters to new states and outputs."""
+
+_LONGEST_UNROLLED = 256
 
 
 def loop(
-    trips: Term, initial: Sequence[Term], step: Step, *, captures: Sequence[Term | None] = ()
+    trips: Term, initial: Sequence[Term], step: LoopBody, *, captures: Sequence[Term | None] = ()
 ) -> tuple[list[Term], list[Term]]:
     """The last carried values and the stacked scan outputs after `trips` (an int64 scalar) steps.
 
@@ -83,3 +91,33 @@ def _values(captures: Sequence[Term | None]) -> list[Value]:
 def _captured(body: Builder, captures: Sequence[Term | None]) -> Captured:
     inner = capture(body, _values(captures))
     return [None if t is None else Term(body, inner.get(t.value, t.value)) for t in captures]
+
+
+def recur(
+    step: Step,
+    series: Sequence[Term | None],
+    states: list[Term],
+    parameters: Sequence[Term | None] = (),
+    *,
+    unroll: bool,
+) -> Outcome:
+    """The last states, and each output stacked over time, which is the first axis of `series`."""
+    first = next(filter(None, series))
+    length = first.shape[0]
+
+    def advance(time: Term, carried: list[Term], captured: Captured) -> Outcome:
+        slices = [None if term is None else term.gather(time) for term in captured[: len(series)]]
+        return step(slices, carried, captured[len(series) :])
+
+    captures = [*series, *parameters]
+    if not unroll:
+        return loop(first.size(length), states, advance, captures=captures)
+    if not isinstance(length, int) or not 1 <= length <= _LONGEST_UNROLLED:
+        raise NotApplicable(
+            f"without Loop, the length {length} must be pinned to between 1 and {_LONGEST_UNROLLED}"
+        )
+    rows = []
+    for time in range(length):
+        states, outputs = advance(first.size(time), states, captures)
+        rows.append([output.unsqueeze(0) for output in outputs])
+    return states, [concat(column) for column in zip(*rows, strict=True)]

@@ -1,4 +1,4 @@
-"""Short formulas that the rules of several families share."""
+"""Short expressions that the formulas of several families share."""
 
 from collections.abc import Callable
 from functools import wraps

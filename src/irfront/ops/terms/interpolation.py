@@ -1,4 +1,4 @@
-"""Formulas that read a tensor between its elements, for the rules of the resampling operators."""
+"""Reads a term between its elements, for the formulas of the resampling operators."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce

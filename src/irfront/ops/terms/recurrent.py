@@ -11,9 +11,8 @@ from irfront.ir.dtypes import INT64
 from irfront.ir.node import Node
 from irfront.ir.term import Term, concat
 from irfront.ops.kernels.gates import Activation
-from irfront.ops.terms.bodies import Captured
+from irfront.ops.terms.bodies import Captured, Outcome, Step, recur
 from irfront.ops.terms.idioms import flipped
-from irfront.ops.terms.recurrences import Outcome, Step, recur
 from irfront.symbolic.facts import is_at_most
 
 if TYPE_CHECKING:

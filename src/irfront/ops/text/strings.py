@@ -15,7 +15,7 @@ from irfront.ir.dtypes import BOOL, FLOAT32, INDICES, INT64, STRING, Array
 from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType
-from irfront.ops.kernels.allocation import require_room
+from irfront.ops.kernels.arrays import require_room
 from irfront.ops.ml.bases import as_table, one_of, require_length, table_shape
 from irfront.ops.type_rules.checks import broadcast_shapes, require_dtype
 from irfront.symbolic.dims import Size

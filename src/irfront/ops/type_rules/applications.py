@@ -1,4 +1,4 @@
-"""What the types inside a body say about the graph around it.
+"""Translates the types inside a subgraph into the symbols of the graph around it.
 
 A body is a function whose input types bind its symbols. Any other symbol in it stands for a size
 that holds for one run of the body only, so none of those may appear outside.
@@ -46,7 +46,7 @@ class Application:
                     raise Error(f"{_takes(formal)}, but is given {outer} in place of {inner}")
 
     def size(self, inner: Size) -> Size | None:
-        """A size of the body in outer terms, or `None` if the arguments do not settle it."""
+        """A size of the body in outer terms, or `None` if the arguments leave it open."""
         if not symbols_of(inner) <= self._sizes.keys():
             return None
         try:
@@ -55,7 +55,7 @@ class Application:
             return None
 
     def type(self, inner: Type) -> Type:
-        """A type of the body in outer terms, with a new symbol for each size that is unsettled."""
+        """A type of the body in outer terms, with a new symbol for each size that is left open."""
         return map_sizes(inner, self.size_or_symbol)
 
     def contents(self, inner: Value) -> Array | None:
@@ -63,7 +63,7 @@ class Application:
         entries = contents_of(inner)
         if entries is None:
             return None
-        # A ratio speaks of the body's symbols, so it must stay inside.
+        # A ratio contains the body's symbols, so it must not leave the body.
         plain = (None if isinstance(entry, Ratio) else entry for entry in entries.flat)
         outer = (self.size(entry) if isinstance(entry, Dim) else entry for entry in plain)
         return as_contents(outer).reshape(entries.shape)
@@ -87,7 +87,7 @@ class Application:
         return all(map(self.is_defined, outer.operands))
 
     def forget(self, symbols: Iterable[str]) -> bool:
-        """Let these symbols of the body take any size. Returns whether one of them was settled."""
+        """Let these symbols of the body take any size. Returns whether one of them had a size."""
         settled = self._sizes.keys() & set(symbols)
         for symbol in settled:
             del self._sizes[symbol]

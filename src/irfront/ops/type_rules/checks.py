@@ -89,7 +89,7 @@ def distinct_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 def check_repeated_axes(axes: Array, result: Array, stated_shape: StatedShape | None) -> None:
-    """For a kernel that met a repeated axis. Its type rule may have counted on distinct ones."""
+    """Raise if a repeated axis gave a shape other than the type rule inferred."""
     stated = stated_shape(0) if stated_shape else None
     if stated is not None and (
         len(stated) != result.ndim

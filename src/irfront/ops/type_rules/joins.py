@@ -11,7 +11,7 @@ from irfront.symbolic.dims import Size
 from irfront.symbolic.facts import is_equal
 
 Merge: TypeAlias = Callable[[Size, Size], Size]
-"""Gives the size that stands for either of two."""
+"""Merges two sizes into one that covers both."""
 
 
 def present(type_: Type) -> Type:

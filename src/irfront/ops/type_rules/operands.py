@@ -1,4 +1,4 @@
-"""Reads the small operands that steer an op, such as a shape, a list of axes or a condition."""
+"""Reads the small operands that configure an op, such as a shape, a list of axes or a condition."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -23,7 +23,7 @@ _LONGEST_TRACE = 32
 
 @frozen
 class Unknown:
-    """An element that only a run can tell. Two are equal if they are copies of one element."""
+    """An element that is known only at run time. Two are equal if they copy the same element."""
 
     source: Value
     position: int
@@ -61,7 +61,7 @@ def scalar_entry(operand: Value) -> SizeOrUnknown:
 
 
 def only_entry(value: Value) -> Size | None:
-    """What the one element of `value` is in every run, if known. It demands nothing of `value`."""
+    """What the one element of `value` is in every run, if known. It adds no requirement."""
     entries = contents_of(value)
     entry = entries.flat[0] if entries is not None and entries.size == 1 else None
     return entry if isinstance(entry, int | Dim) else None
@@ -108,7 +108,7 @@ def positive_part(entry: Unknown) -> Dim:
 
 
 def new_tensor(dtype: DType, shape: Iterable[Size]) -> TensorType:
-    """The type of a tensor whose sizes come from operands, and so might be absurd."""
+    """The type of a tensor whose sizes come from operands. Raises if they are too large."""
     sizes = tuple(shape)
     if math.prod(size or 1 for size in sizes if isinstance(size, int)) * dtype.itemsize >= 2**63:
         raise SizeOverflow(f"the shape {list(sizes)} is too large for any tensor")

@@ -43,7 +43,7 @@ def scaled_length(length: int, scale: float) -> int:
 
 
 def scaled_size(size: Size, scale: float | None) -> Size | None:
-    """`scaled_length` for any size, or `None` if the scale is unknown or no formula is exact."""
+    """`scaled_length` for any size, or `None` if no exact expression is known."""
     if scale is None:
         return None
     if isinstance(size, int):

@@ -119,7 +119,7 @@ def follow_cast(x: Value, to: DType, op: Op) -> Array | None:
 def plain(entry: Entry) -> Entry:
     """A ratio that is sure to be whole as a size; any other entry as it is."""
     if isinstance(entry, Ratio) and entry.denominator == 1 and not entry.provided:
-        # The ratio does not know whether its zero is -0.0.
+        # A ratio cannot tell 0.0 from -0.0.
         return None if entry.numerator == 0 else entry.numerator
     return entry
 

@@ -98,7 +98,7 @@ class Widening:
         return map_sizes(joined, lambda size: self._new() if size == _CHANGING else size)
 
     def _give_up(self, type_: Type, rounds: int) -> Type:
-        """A long chain of carried values could otherwise take one round for each."""
+        """Leave sizes or ranks open, since a chain of carried values could take a round each."""
         if rounds >= 2 * _EXACT_ROUNDS and isinstance(type_, TensorType):
             return TensorType(type_.dtype, None)
         if rounds >= _EXACT_ROUNDS:

@@ -108,13 +108,13 @@ class Windowed(Op):
 
 @lru_cache(maxsize=1024)
 def kernel_axes(op: Windowed, sizes: Ints, kernel: Ints) -> tuple[Axis, ...]:
-    """`op.axes` for a kernel. Working them out takes longer than a small node's arithmetic."""
+    """`op.axes`, cached, since it takes longer than the arithmetic of a small node."""
     return tuple(op.axes(sizes, kernel))
 
 
 @frozen
 class _Misfit:
-    """The problem with an axis that is too short, worded only when it is needed."""
+    """The error message for an axis that is too short, built only when it is needed."""
 
     index: int
     size: Length

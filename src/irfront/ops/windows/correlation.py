@@ -11,10 +11,8 @@ from attrs import evolve
 from numpy.lib.stride_tricks import as_strided
 
 from irfront.ir.data import read_only
-from irfront.ir.dtypes import Array
-from irfront.ops.kernels.allocation import allocate
-from irfront.ops.windows.arrays import box_at, tiles
-from irfront.ops.windows.depthwise import correlate_by_bands, suits_bands
+from irfront.ir.dtypes import Array, DType
+from irfront.ops.kernels.arrays import allocate, box_at, tiles
 from irfront.ops.windows.geometry import Axis
 
 MOST_SPATIAL_AXES = 30
@@ -26,11 +24,17 @@ TILE_WINDOWS = 512
 _FEW_FILTERS = 8
 """With so few filters in a group, copying the windows takes longer than multiplying them."""
 _SHORT_ROW = 16
-"""Up to this length, NumPy takes longer to start on a row than to copy it."""
+"""For rows up to this length, NumPy's overhead for each row exceeds the copy."""
 _FEW_ELEMENTS = 2**14
-"""So many elements are picked one by one in the time that it takes to lay out the tiles."""
+"""Up to this many elements, gathering them by index is faster than setting up tiles."""
 _LANES = 8
-"""BLAS takes so many windows at once. A few left over cost it more than a full set does."""
+"""The number of windows that BLAS processes at once. A partial set is slower than a full one."""
+
+_BAND_ROWS = 12
+"""About how many rows a band reads. More rows multiply more zeros; fewer need more BLAS calls."""
+_MOST_EXTENT = 32
+_MOST_PIXELS = 2**20
+_TILE_ELEMENTS = 2**19
 
 
 def correlate(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
@@ -137,7 +141,7 @@ def _window_indices(axes: tuple[Axis, ...]) -> tuple[Array, Array]:
 
 
 def _depthwise(x: Array, w: Array, axes: Sequence[Axis]) -> Array | None:
-    """The result with one filter for each channel, where that has a faster way than the usual."""
+    """The result of a depthwise convolution, or `None` if no special method is faster."""
     row = axes[-1].count
     if len(axes) == 2 and row > _SHORT_ROW // 2 and suits_bands(*axes):
         return correlate_by_bands(x, w, *axes)
@@ -220,3 +224,95 @@ def _slide(padded: Array, axes: Sequence[Axis], counts: Sequence[int]) -> Array:
     strides = [step * min(axis.dilation, axis.extent) for axis, step in steps]
     strides += [step * min(axis.stride, axis.span) for axis, step in steps]
     return as_strided(padded, shape, (*padded.strides[:outer], *strides))
+
+
+def suits_bands(down: Axis, across: Axis) -> bool:
+    """Whether the filters are small, and each window is centered on a column of the image."""
+    return bool(
+        max(down.extent, across.extent) <= _MOST_EXTENT
+        and max(down.stride, across.stride) <= 2
+        and max(down.size, down.count) * across.size <= _MOST_PIXELS
+        and (across.count - 1) * across.stride < across.size
+        and 0 <= across.begin < across.extent <= across.size
+        and 0 <= down.begin < down.extent
+        and down.overhang < down.extent
+    )
+
+
+def correlate_by_bands(x: Array, w: Array, down: Axis, across: Axis) -> Array | None:
+    """A depthwise convolution of images, as products with banded matrices.
+
+    Along the height, each column of a filter is a banded matrix that multiplies the image. The
+    products are then added, each shifted by its column. BLAS multiplies the many zeros in less time
+    than NumPy takes to copy the windows. Gives `None` if a zero may have met an infinity or NaN.
+    """
+    batch, channels, _, width = x.shape
+    y = np.empty((batch, channels, down.count, across.count), x.dtype)
+    blocks = _blocks(down)
+    columns = w[:, 0].transpose(2, 0, 1).reshape(-1, down.kernel)
+    bands = {
+        part: (columns @ _band_of_each_tap(part, w.dtype)).reshape(
+            across.kernel, channels, part.count, part.size
+        )
+        for part in {part for _, _, part in blocks}
+    }
+    step = min(max(_TILE_ELEMENTS // (across.kernel * down.count * width), 1), channels)
+    products, shifted = _shifted_views((step, down.count, width), across, x.dtype)
+    ones = np.ones(across.kernel, x.dtype)
+    for image, result in zip(np.ascontiguousarray(x), y, strict=True):
+        for start in range(0, channels, step):
+            tile = slice(start, start + step)
+            source, target = image[tile], result[tile]
+            for rows, reads, part in blocks:
+                np.matmul(bands[part][:, tile], source[:, reads], products[:, : len(source), rows])
+            _clear_edges(products, across)
+            terms = shifted[:, : len(source) * down.count * width]
+            if across.count == width:
+                sums = np.matmul(ones, terms, target.reshape(-1))
+            else:
+                sums = ones @ terms
+                wide = sums.reshape(-1, down.count, width)
+                target[...] = wide[..., :: across.stride][..., : across.count]
+            if np.isnan(sums.dot(sums)):
+                return None
+    return y
+
+
+@lru_cache(maxsize=256)
+def _blocks(down: Axis) -> list[tuple[slice, slice, Axis]]:
+    """For each band: the rows that it gives, the rows that it reads, and its windows over those."""
+    blocks = []
+    height = math.ceil(down.count / math.ceil(down.count * down.stride / _BAND_ROWS))
+    for start in range(0, down.count, height):
+        rows = slice(start, min(start + height, down.count))
+        part = down.part(rows)
+        first, stop = max(-part.begin, 0), min(part.span - part.begin, down.size)
+        within = evolve(part, size=stop - first, begin=part.begin + first, end=0)
+        blocks.append((rows, slice(first, stop), within))
+    return blocks
+
+
+@lru_cache(maxsize=256)
+def _band_of_each_tap(axis: Axis, dtype: DType) -> Array:
+    """For each tap a flattened matrix of windows by positions, which is 1 where the tap reads."""
+    bands = axis.reads()[..., None] == np.arange(axis.size)
+    return read_only(bands.reshape(axis.kernel, -1).astype(dtype))
+
+
+def _shifted_views(shape: tuple[int, ...], across: Axis, dtype: DType) -> tuple[Array, Array]:
+    """Room for a product for each tap, and a matrix whose rows are these, shifted by their tap."""
+    taps, length = across.kernel, math.prod(shape)
+    pitch = length + across.extent
+    memory = np.empty(taps * (pitch + across.dilation) + across.begin, dtype)
+    rows = memory[across.begin : across.begin + taps * pitch].reshape(taps, pitch)
+    memory[: across.begin] = memory[across.begin + taps * pitch :] = rows[:, length:] = 0
+    shifted = memory[: taps * (pitch + across.dilation)].reshape(taps, -1)
+    return rows[:, :length].reshape(taps, *shape), shifted[:, :length]
+
+
+def _clear_edges(products: Array, across: Axis) -> None:
+    """A shift moves one edge of each row into the next row, where it stands for the padding."""
+    for tap, product in enumerate(products):
+        shift = tap * across.dilation - across.begin
+        for column in range(min(shift, 0), max(shift, 0)):
+            product[..., column] = 0

@@ -1,4 +1,4 @@
-"""Where the windows lie along one axis. The same formulas serve numbers and symbolic sizes."""
+"""Where the windows lie along one axis. It works on numbers and on symbolic sizes."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
@@ -72,7 +72,7 @@ class Axis:
             start, stop = offset + first * self.stride, offset + last * self.stride
             if first <= last:
                 yield tap, slice(first, last + 1), slice(start, stop + 1, self.stride)
-            # Leap over the taps that lie in the padding for every window.
+            # Skip the taps that lie in the padding for every window.
             tap += max(-(stop // self.dilation), 1)
 
     def positions(self, window: int) -> slice:
@@ -117,7 +117,7 @@ def end_for_ceil(end: Length, extent: Length, stride: int) -> Length:
 
 
 def empty_window(index: int) -> str:
-    """The problem with a window that has no real tap."""
+    """The error message for a window that lies wholly in the padding."""
     return f"a window along axis {index} holds nothing but padding"
 
 

@@ -9,7 +9,7 @@ from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, DType
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
 from irfront.ir.types import Shape
-from irfront.ops.elementwise import Binary
+from irfront.ops.bases import Binary
 from irfront.passes.matching import is_filled_with, producer, same_shape
 from irfront.passes.rewriter.rules import rule
 from irfront.symbolic.facts import is_equal

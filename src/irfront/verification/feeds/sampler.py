@@ -15,7 +15,7 @@ from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, DType, is_integer
 from irfront.ir.graph import Graph
 from irfront.ir.node import Value
 from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
-from irfront.ops.kernels.allocation import require_room
+from irfront.ops.kernels.arrays import require_room
 from irfront.symbolic.dims import evaluate, symbols_of
 from irfront.verification.feeds.roles import Role, role_of
 from irfront.verification.feeds.thresholds import thresholds
