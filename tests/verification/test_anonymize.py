@@ -135,3 +135,16 @@ def test_a_fault_that_no_piece_shows_leaks_nothing(tmp_path):
     backend = wrong_at("Mul", lambda graph, _: graph.name != "reproducer")
     report, content = saved(unary("y = Mul(x, w)", w=SECRET), backend, tmp_path)
     assert "needs the whole graph" in str(report) and not holds(content, [*SECRET, *FEED])
+
+
+def test_a_tree_loses_its_thresholds_and_leaves_and_names_what_it_keeps(tmp_path):
+    proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3]>
+        g (float[1, 3] x) => (float[1, 1] y) { y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1,
+            nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [2, 0, 0],
+            nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_values = [1.2345, 0.0, 0.0],
+            nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0], target_ids = [0, 0],
+            target_treeids = [0, 0], target_nodeids = [1, 2], target_weights = [-2.3456, 3.4567]
+        >(x) }""")
+    report, content = saved(proto, wrong_at("TreeEnsembleRegressor"), tmp_path, {"x": FEED[None]})
+    assert not holds(content, [*SECRET, *FEED])
+    assert report.reproducer.private and all(n.endswith("ids") for n in report.reproducer.private)

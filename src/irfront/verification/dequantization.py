@@ -65,7 +65,8 @@ class Decoders:
                         self._quantizers[node.inputs[0]] = node
 
     def _learn(self, of: Quantization, items: Mapping[Value, Any]) -> None:
-        scale, zero_point = items[of.scale], of.zero_point and items[of.zero_point]
+        scale = items[of.scale]
+        zero_point = items[of.zero_point] if of.zero_point else None
         if scale.ndim > 1 and scale.size > 1 and not of.block_size:
             return  # Batched products may have such scales, but DequantizeLinear cannot apply them.
         op = ops.DequantizeLinear(axis=of.axis, block_size=of.block_size, output_dtype=FLOAT32)

@@ -148,7 +148,9 @@ class Lockstep:
         self._pair, self._points = points.pair, points
         self._trial, self._tolerance, self._steps = trial, tolerance, steps
         self._before_cast: _Record | None = None
+        """The latest result of a discontinuous operator that has no match."""
         self._synchronized: dict[Key, bool] = {}
+        """For each value that may be resynchronized, whether it was every time."""
         with _Reference(points, trial, points.pair.shared, points.unnamed) as self._reference:
             self.first = self._reference.run
             try:
@@ -210,17 +212,12 @@ class Lockstep:
                 self._before_cast = _Record(value, got, arguments)
             return self._match_by_content(got) if points.unnamed and is_inexact(got) else got
         difference = compare(record.item, got, self._tolerance)
-        at_discontinuity = not points.discontinuous.isdisjoint(
-            (record.value.producer, value.producer)
-        )
+        new = _Record(value, got, arguments)
+        at_discontinuity = bool({record.value.producer, value.producer} & points.discontinuous)
         is_quantized = self._steps > 0 and key in points.quantized
         if difference.problem and is_quantized and difference.error <= self._steps:
             difference = Difference(difference.error)
-        elif (
-            difference.problem
-            and at_discontinuity
-            and self._is_flip(record, _Record(value, got, arguments))
-        ):
+        elif difference.problem and at_discontinuity and self._is_flip(record, new):
             self.was_resynced = True
             self._synchronized.setdefault(key, True)
             self.differences.setdefault(value, Difference())
@@ -256,11 +253,7 @@ class Lockstep:
             return True
         for one, other in ((old, new), (new, old)):
             node = one.value.producer
-            if (
-                node is None
-                or node not in self._points.discontinuous
-                or one.value is not node.outputs[0]
-            ):
+            if node not in self._points.discontinuous or one.value is not node.outputs[0]:
                 continue
             source = self._pair.keys.get(node.inputs[0])
             has_equal_inputs = source is None or self._synchronized.get(source, False)
@@ -271,14 +264,9 @@ class Lockstep:
 
     def _is_converted_copy(self, old: _Record, new: _Record) -> bool:
         """Whether both come from one operator, on arguments that differ only in precision."""
-        producer, earlier = new.value.producer, self._before_cast
-        if (
-            earlier
-            and producer
-            and is_a(producer.op, ops.Cast)
-            and producer.inputs[0] is earlier.value
-        ):
-            new = earlier
+        node, source = new.value.producer, self._before_cast
+        if source and node and is_a(node.op, ops.Cast) and node.inputs[0] is source.value:
+            new = source  # The conversion cast the result, so look at the operator before the cast.
         nodes = old.value.producer, new.value.producer
         if nodes[0] is None or nodes[1] is None or nodes[0].op != nodes[1].op:
             return False

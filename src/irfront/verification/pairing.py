@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from attrs import evolve
 
@@ -160,7 +160,7 @@ class ReferenceRun(Generic[T]):
         except RunError as error:
             raise _ReferenceFailure(error) from None
 
-    def __enter__(self) -> "ReferenceRun[T]":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:

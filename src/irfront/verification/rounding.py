@@ -39,14 +39,8 @@ class Jitter:
 
     def __call__(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         # After a conversion to a coarser type, discontinuous operators get rounded operands too.
-        if not (
-            _rounds(node)
-            or (
-                self._precision != FLOAT64
-                and node.is_pure
-                and Trait.DISCONTINUOUS in node.op.traits
-            )
-        ):
+        is_step = node.is_pure and Trait.DISCONTINUOUS in node.op.traits
+        if not (_rounds(node) or (is_step and self._precision != FLOAT64)):
             return kernel(arguments)
         rounded = list(map(self._is_rounded, node.inputs, arguments))
         results = kernel(

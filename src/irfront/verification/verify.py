@@ -44,7 +44,7 @@ def verify(
     Floats agree if `|got - expected| <= atol + rtol * |expected|`. By default `rtol` follows the
     coarser element type and `atol` the magnitude of each tensor; all other elements must be equal.
     With `quantization_steps=1`, each quantized value that both graphs name may be one step off,
-    and both go on from equal values.
+    and both graphs then continue with the first one's value.
     """
     require_graphs(before, after)
     tolerance = Tolerance(rtol, atol)
@@ -70,11 +70,9 @@ def verify(
             return findings.mismatch(trial, attempt.judge, attempt.problems, error, attempt.blame())
         if number == 0:
             findings.notes += attempt.hidden_differences()
-        run = attempt.lockstep
-        visited = run.second.visited if run.second else ()
-        findings.add(
-            trial, attempt.judge, attempt.verdict, visited=visited, error=run.max_resync_error
-        )
+        second, error = attempt.lockstep.second, attempt.lockstep.max_resync_error
+        visited = second.visited if second else ()
+        findings.add(trial, attempt.judge, attempt.verdict, visited=visited, error=error)
     return findings.report()
 
 

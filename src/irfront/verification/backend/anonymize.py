@@ -34,8 +34,11 @@ from irfront.verification.run import Feeds, Run, Trial
 _DRAWS = 4
 """How many kinds of seeded numbers are tried. See `_seeded_array`."""
 _MAX_ATTEMPTS = 256
-_DATA_LIST = re.compile("int64|_ints|string|stopwords")
-"""How ONNX names the attributes that list labels or a vocabulary, as opposed to axes or modes."""
+"""The most calls of the backend. What is not replaced by then stays, and is reported."""
+_MAX_AXES = 16
+"""A longer list of integers is data, whatever its name."""
+_DATA_LIST = re.compile("int64|_ints|ids$|string|stopwords")
+"""How ONNX names attributes that list labels, words or tree nodes, as opposed to axes or modes."""
 
 
 class _Attribute(NamedTuple):
@@ -103,13 +106,20 @@ def _data_in(graph: Graph, feeds: Feeds) -> Iterator[tuple[_Place, Any]]:
     found += [(value, value.data) for value in graph.constants if value not in shapes]
     for node in graph.walk():
         for name in (field.name for field in fields(type(node.op))):
-            item = getattr(node.op, name)
-            is_list = isinstance(item, tuple) and item
-            if isinstance(item, TensorData | np.ndarray) or (
-                is_list and (isinstance(item[0], float) or _DATA_LIST.search(name))
-            ):
+            if _holds_data(name, item := getattr(node.op, name)):
                 found.append((_Attribute(node, name), item))
     return (each for each in found if not _is_empty(each[1]))
+
+
+def _holds_data(name: str, item: object) -> bool:
+    """Whether an attribute may hold what a model has learned. Single numbers are settings."""
+    match item:
+        case TensorData() | np.ndarray() | (float(), *_):
+            return True
+        case (int() | str() as first, *rest):
+            is_long = isinstance(first, int) and len(rest) >= _MAX_AXES
+            return is_long or bool(_DATA_LIST.search(name))
+    return False
 
 
 def _is_empty(item: Any) -> bool:
@@ -233,7 +243,7 @@ class _Anonymizer(Inliner):
         places = (_Attribute(node, field.name) for field in fields(type(node.op)))
         changes = {each.name: self._replaced[each] for each in places if each in self._replaced}
         op = self.op(evolve(node.op, **changes) if changes else node.op, operands)
-        names = [value and value.name for value in node.outputs]
+        names = [value.name if value else None for value in node.outputs]
         op = self._without_unopened_branch(node, op)
         return self.b.emit_many(op, *operands, outputs=names, name=node.name)
 
