@@ -54,6 +54,6 @@ if __name__ == "__main__":
         pinned = {name: int(size) for name, size in (text.split("=") for text in options.sizes)}
         compiled = compile_model(irfront.load(options.model), pinned)
         if options.output:
-            irfront.save(compiled, options.output)
+            irfront.save(compiled, options.output, for_onnxruntime=False)
     except (irfront.Error, ValueError) as error:
         sys.exit(f"error: {error}")

@@ -1,4 +1,4 @@
-"""ONNX Runtime as a judge of 8-bit products, on any processor.
+"""ONNX Runtime as a judge of the 8-bit products in models that irfront did not write.
 
 On x86 without VNNI, it adds pairs of uint8 by int8 products in 16 bits, which saturate. Operands of
 one type are exact, so there the weights are shifted to the type of the activations.
@@ -31,18 +31,16 @@ Shift (codes, like) => (shifted) {{
 
 
 def run_ort_exactly(source, feeds):
-    """`run_ort`, with no saturation in the integer products outside subgraphs."""
+    """`run_ort`, with no saturation in the integer products of the main graph."""
     return run_ort(with_operands_of_one_type(source) if _saturates() else source, feeds)
 
 
 def with_operands_of_one_type(source):
     proto = copy.deepcopy(source) if isinstance(source, onnx.ModelProto) else onnx.load(source)
-    for scope in (proto.graph, *proto.functions):
-        nodes = [new for node in scope.node for new in _with_shifted_weights(node)]
-        scope.ClearField("node")
-        scope.node.extend(nodes)
-    for importer in (proto, *proto.functions):
-        importer.opset_import.add(domain="test", version=1)
+    nodes = [new for node in proto.graph.node for new in _with_shifted_weights(node)]
+    proto.graph.ClearField("node")
+    proto.graph.node.extend(nodes)
+    proto.opset_import.add(domain="test", version=1)
     opset = next(entry.version for entry in proto.opset_import if not entry.domain)
     proto.functions.append(onnx.parser.parse_function(_SHIFT.format(opset=opset)))
     return proto

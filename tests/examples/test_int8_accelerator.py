@@ -12,7 +12,7 @@ from examples import int8_accelerator
 from tests import networks
 from tests.exact_products import run_ort_exactly
 from tests.models import zoo
-from tests.support import CNN, assert_same, normal, op_types, run
+from tests.support import CNN, assert_same, normal, op_types, run, run_ort
 
 MOBILENET_BLOCKS = [(16, 1), (24, 2), (24, 1), (40, 2), (40, 1), (80, 2), (80, 1), (112, 1)]
 
@@ -34,7 +34,7 @@ def check(source, feeds, tmp_path, *, error):
             assert node.op.op_type.startswith("ChannelsLast") and max(kernel) <= 8
     assert {n.inputs[1].dtype for n in graph.find("ChannelsLastConvInteger")} == {np.dtype("int8")}
     results = run(graph, feeds)
-    assert_same(run_ort_exactly(file, feeds), results, rtol=0, atol=0)
+    assert_same(run_ort(irfront.to_onnx(graph), feeds), results, rtol=0, atol=0)
     assert_same(results, run_ort_exactly(source, feeds), of_largest=error)
 
 

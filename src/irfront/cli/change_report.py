@@ -24,7 +24,7 @@ def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
     """What became of each global pool."""
     advice: list[str] = []
     by_source: defaultdict[str, list[Node]] = defaultdict(list)
-    for node in _nodes(result):
+    for node in nodes_of(result):
         for name in node.origin.nodes:
             by_source[name].append(node)
     for pool in (*prepared.find(GlobalPool), *prepared.find(QLinearGlobalAveragePool)):
@@ -82,10 +82,10 @@ def _advice(pool: Node, graph: Graph) -> Iterator[str]:
 
 def counts(graph: Graph) -> Counter[str]:
     """How often each operator occurs."""
-    return Counter(short_name(node.op) for node in _nodes(graph))
+    return Counter(short_name(node.op) for node in nodes_of(graph))
 
 
-def _nodes(graph: Graph) -> list[Node]:
+def nodes_of(graph: Graph) -> list[Node]:
     """The nodes of `graph` and its subgraphs. A call of a function counts as one node."""
     inner = {node for call in graph.find(FunctionCall) for node in call.op.body.walk()}
     return [node for node in graph.walk() if node not in inner]

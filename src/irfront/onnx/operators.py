@@ -13,7 +13,7 @@ from irfront.errors import ModelError, UnsupportedError, printable, quote
 from irfront.ir.data import TensorData
 from irfront.ir.domain import is_standard, registry
 from irfront.ir.op import Op
-from irfront.onnx.composites import composite_for
+from irfront.onnx.composites import class_for
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.opsets.experimental import experimental_schema
 from irfront.onnx.opsets.table import Upgrade, upgrades_for
@@ -63,6 +63,8 @@ class Function:
     def __init__(self, proto: FunctionProto, outer: "Operators") -> None:
         self._proto = proto
         self._outer = outer
+        self.namesake: Operator | None = None
+        """The registered class of its name, which replaces calls that compute the same."""
 
     @cached_property
     def proto(self) -> FunctionProto:
@@ -131,6 +133,8 @@ class Operators:
             domain, op_type, overload = normal_domain(key[0]), *map(as_text, key[1:])
             function = self._functions.get((domain, op_type, overload))
             operator = None if overload and function else self._look_up(domain, op_type)
+            if function and operator and operator.schema is None:
+                function.namesake, operator = operator, None
             self._found[key] = operator or function or self._experimental(domain, op_type)
         return self._found[key]
 
@@ -157,8 +161,8 @@ class Operators:
         return domain not in self.opsets or not is_vendors
 
     def _look_up(self, domain: str, op_type: str) -> Operator | None:
-        cls = registry.get((domain, op_type)) or composite_for(domain, op_type)
-        if cls is not None and not is_standard(cls):
+        cls = registry.get((domain, op_type)) or class_for(domain, op_type)
+        if cls is not None and not (is_standard(cls) and domain in NEWEST_OPSETS):
             return Operator(cls, None)
         if domain not in NEWEST_OPSETS or domain not in self.opsets:
             return None

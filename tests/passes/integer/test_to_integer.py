@@ -77,7 +77,7 @@ def convert(proto, steps=1, sizes=(2, 4, 6, 5)):
         errors = np.abs(got.astype(int) - expected)
         assert errors.max() <= steps and np.count_nonzero(errors) <= 1 + errors.size // 50
     for graph in (after, irfront.channels_last(after)):
-        assert_same(run_ort_exactly(irfront.to_onnx(graph), feeds), [got])
+        assert_same(run_ort(irfront.to_onnx(graph), feeds), [got])
     return after
 
 

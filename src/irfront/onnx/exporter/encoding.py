@@ -248,7 +248,7 @@ class GraphEncoder:
 
     def _function(self, call: FunctionCall, operands: Sequence[Slot]) -> FunctionProto:
         inner, graph = GraphEncoder(self._target, self), GraphProto()
-        input_name = signature(type(call.composite)).input_name
+        input_name = signature(type(call.callee)).input_name
         formals = [inner._names.fresh(input_name(k)) for k in range(len(operands))]
         inner._weight_names = {
             id(v.data): name
@@ -346,7 +346,7 @@ def function_proto(
     function = FunctionProto(name=call.op_type, domain=call.domain, input=inputs)
     function.output.extend(value.name for value in body.output)
     function.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
-    fields = {id(value): name for name, value in call.composite.attributes.items()}
+    fields = {id(value): name for name, value in call.callee.attributes.items()}
     for name, data in constants.items():
         array = data.read() if isinstance(data, ArrayData) else data
         if field := fields.get(id(data)) or fields.get(id(array)):  # The call holds it already.

@@ -12,6 +12,7 @@ from irfront.onnx.exporter.encoding import encode_model
 from irfront.onnx.exporter.legalize import OPSETS, legalize
 from irfront.onnx.files.writing import embed_weights, write_model
 from irfront.onnx.for_onnxruntime import RULES as ONNXRUNTIME_RULES
+from irfront.onnx.for_onnxruntime import with_exact_products
 from irfront.onnx.versions import NEWER_ONNX
 from irfront.ops.domains import ONNX
 from irfront.symbolic.facts import using
@@ -38,6 +39,7 @@ class Export:
         if opset is not None and opset not in OPSETS:
             raise ExportError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
         with using(facts_of(graph)):
+            graph = with_exact_products(graph) if for_onnxruntime else graph
             self.graph, self._target = legalize(
                 graph, opset and int(opset), ONNXRUNTIME_RULES if for_onnxruntime else ()
             )

@@ -10,8 +10,9 @@ from irfront.ir.graph import Graph
 from irfront.ir.node import Node
 from irfront.ir.op import Op
 from irfront.ir.printer import format_reasons
+from irfront.onnx.composites import INTEGER_POOL_RULES
 from irfront.onnx.exporter import checker
-from irfront.onnx.exporter.functions import INTEGER_POOL_RULES, with_function_calls
+from irfront.onnx.exporter.functions import with_function_calls
 from irfront.onnx.exporter.rules import apply_rules, legalization_rules
 from irfront.onnx.exporter.target import Target, opaque_operators
 from irfront.onnx.guards import with_guards

@@ -15,7 +15,8 @@ from irfront.ir.attributes import kind_of
 from irfront.ir.fields import per_class
 from irfront.ir.node import Node, Slot
 from irfront.ir.op import Op
-from irfront.onnx.exporter.functions import FunctionCall, is_runtime_operator
+from irfront.onnx.composites import is_runtime_operator
+from irfront.onnx.exporter.functions import FunctionCall
 from irfront.onnx.opsets.schemas import Schema, paired, schema_at
 from irfront.onnx.opsets.table import Call, downgrades_for
 from irfront.onnx.protos.attributes import attribute_proto
@@ -70,7 +71,7 @@ def own_inputs(node: Node) -> Sequence[Slot]:
 def convert_custom(node: Node) -> OnnxNode:
     """A node of an operator without a schema, whose fields are its attributes."""
     is_call = isinstance(node.op, FunctionCall)
-    op = node.op.composite if isinstance(node.op, FunctionCall) else node.op
+    op = node.op.callee if isinstance(node.op, FunctionCall) else node.op
     defaults = {field.name: field.default for field in attrs.fields(type(op))}
     values = _fields(op)
     try:

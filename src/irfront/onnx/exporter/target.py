@@ -10,7 +10,7 @@ from irfront.ir.domain import is_standard
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Origin
 from irfront.ir.op import Op
-from irfront.onnx.exporter.functions import needs_function
+from irfront.onnx.composites import needs_function
 from irfront.onnx.exporter.nodes import (
     NodeConverter,
     OnnxNode,
@@ -51,9 +51,7 @@ class Target:
             if opset and isinstance(converted := self._converter.convert(node, opset), str):
                 return converted
         elif needs_function(op):
-            return (
-                "this composite first appeared during export, too late to be written as a function"
-            )
+            return "no function can be written for it: lower it first"
         elif conflict := version_conflict(op, self.opsets):
             return conflict
         for body in op.bodies.values():

@@ -3,9 +3,26 @@
 It rewrites, exactly, the valid nodes that ONNX Runtime refuses or computes wrongly.
 """
 
+from irfront.ir.graph import Graph
+from irfront.ir.node import Node, Slot
+from irfront.onnx.exporter.rules import apply_rules
 from irfront.onnx.for_onnxruntime import element_types, operands, windows
 from irfront.passes.lowering.decompositions.layers import time_first
-from irfront.passes.rewriter.rules import rules_in
+from irfront.passes.rewriter.rewriting import Extension
+from irfront.passes.rewriter.rules import RuleIndex, rules_in
 
 # `time_first` is here because ONNX Runtime refuses recurrent layers whose batch comes first.
 RULES = (*rules_in(element_types, operands, windows), time_first)
+
+
+def with_exact_products(graph: Graph) -> Graph:
+    """`graph` with the weights of its integer products converted ahead of time.
+
+    This has to come before composites become functions, which cannot hold weights.
+    """
+    return apply_rules(graph, RuleIndex(element_types.unsigned_weights), _Folding)
+
+
+class _Folding(Extension):
+    def place(self, node: Node) -> tuple[Slot, ...] | None:
+        return self.b.fold_for_rule(node)

@@ -10,9 +10,11 @@ import numpy as np
 from irfront import ops
 from irfront.ir.builder import Builder
 from irfront.ir.dtypes import BOOL, FLOAT64, INT8, INT32, INT64, UINT8, DType
-from irfront.ir.node import Node
+from irfront.ir.node import Node, Slot
 from irfront.ir.op import Op
+from irfront.ir.term import Term
 from irfront.onnx.exporter.rules import emit_retyped
+from irfront.ops import accelerator, microsoft
 from irfront.passes.rewriter.rules import Replacement, rule
 
 _INT16, _UINT16, _UINT32, _UINT64 = map(np.dtype, ("int16", "uint16", "uint32", "uint64"))
@@ -44,3 +46,38 @@ def in_type_with_kernel(b: Builder, node: Node) -> Replacement:
     """The node between casts."""
     conditions = int(isinstance(node.op, ops.Where))
     return emit_retyped(b, node, _SUBSTITUTES.get(type(node.op), {}), skip=conditions)
+
+
+_WEIGHTS: Mapping[type[Op], Mapping[int, int]] = {
+    ops.ConvInteger: {1: 3},
+    ops.MatMulInteger: {1: 3},
+    ops.QLinearConv: {3: 5},
+    ops.QLinearMatMul: {3: 5},
+    accelerator.ChannelsLastConvInteger: {1: 3},
+    accelerator.ChannelsLastConvTransposeInteger: {1: 3},
+    accelerator.ChannelsLastQLinearConv: {3: 5},
+    accelerator.ConvTransposeInteger: {1: 3},
+    microsoft.DynamicQuantizeLSTM: {1: 9, 2: 11},
+    microsoft.DynamicQuantizeMatMul: {1: 3},
+    microsoft.MatMulIntegerToFloat: {1: 5},
+    microsoft.QAttention: {1: 7},
+    microsoft.QGemm: {3: 5},
+}
+"""For each product of bytes, the positions of its weights and of their zero points."""
+
+
+@rule(*_WEIGHTS)
+def unsigned_weights(b: Builder, node: Node) -> Replacement:
+    """On x86 without VNNI, ONNX Runtime saturates sums of uint8 by int8 products in 16 bits.
+
+    Weights and zero point both grow by 128, which leaves their difference as it is.
+    """
+    positions = _WEIGHTS.get(type(node.op), {})
+    signed = {k: zero for k, zero in positions.items() if node.inputs[k].dtype == INT8}
+    if not signed or node.inputs[0].dtype == INT8:  # A float input is quantized to uint8.
+        return None
+    inputs: list[Slot] = [node.input(k) for k in range(max(len(node.inputs), *signed.values()) + 1)]
+    for position in (*signed, *signed.values()):
+        old = inputs[position]
+        inputs[position] = (Term(b, old).cast(UINT8) + 128).value if old else b.constant(128, UINT8)
+    return b.emit_many(node.op, *inputs, outputs=len(node.outputs))

@@ -3,8 +3,8 @@
 from irfront import ops
 from irfront.ir.dtypes import INT32, INTEGERS
 from irfront.ir.term import Term
+from irfront.onnx.composites import max_pool_in_floats, with_known_rank
 from irfront.onnx.exporter.checker import conv_transpose_by_slices
-from irfront.onnx.exporter.functions import max_pool_in_floats, with_known_rank
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.terms.convolutions import per_channel

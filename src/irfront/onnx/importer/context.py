@@ -1,7 +1,7 @@
 """The importer's state: for the whole model, for one scope and for one node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 
@@ -40,6 +40,10 @@ class WarningKind(Enum):
         "operators. Until then, passes leave the nodes that read them alone."
     )
     LEFT_OPAQUE = "some of ONNX Runtime's operators cannot be read, and are left opaque: {}"
+    OWN_FUNCTION = (
+        "the model's own functions are inlined where the registered class of the same name is not "
+        "shown to compute the same: {}"
+    )
     AMBIGUOUS_NAME = (
         "a subgraph reads {} before defining it, which is taken to mean the outer value of that "
         "name"
@@ -115,6 +119,8 @@ class ModelContext:
     """The carried types of each loop, by the loop's path."""
     guessed: set[Value] = Factory(set)
     """The values whose types depend on a guess about an opaque node."""
+    verdicts: dict[Hashable, bool] = Factory(dict)
+    """For each kind of call of a function, whether its registered class computes the same."""
     once_empty: set[tuple[tuple[str, ...], int]] = Factory(set)
     """The path and position of each Concat operand that was typed as empty and left out."""
 

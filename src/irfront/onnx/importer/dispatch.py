@@ -11,6 +11,7 @@ from irfront.onnx.guards import GUARD, read_guard
 from irfront.onnx.importer.context import NodeContext, Scope, WarningKind
 from irfront.onnx.importer.control import emit_control
 from irfront.onnx.importer.functions import inline, inline_schema
+from irfront.onnx.importer.namesakes import computes_the_same
 from irfront.onnx.importer.nodes import check_inputs, check_outputs, emit_plain
 from irfront.onnx.importer.opaque import emit_opaque
 from irfront.onnx.importer.preflight import unsupported_error
@@ -65,6 +66,8 @@ def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequen
             raise unsupported_error({scope.operators.describe_missing(node.proto): [node.name]})
         return emit_opaque(node)
     if isinstance(operator, Function):
+        if operator.namesake and computes_the_same(node, operator, operator.namesake):
+            return emit_plain(node, operator.namesake)
         return inline(node, operator)
     if node.name.startswith(GUARD) and _has_form_of_guard(node, operator):
         reason = as_text(node.proto.doc_string) or "the model's guard"
