@@ -54,6 +54,7 @@ from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.facts import Requirement
 from irfront.verification.backend.reproducer import Reproducer
 from irfront.verification.backend.verify_backend import verify_backend
+from irfront.verification.blame import Departure
 from irfront.verification.compare import Comparison, Deviation, compare
 from irfront.verification.report import Report
 from irfront.verification.statistics import Statistics
@@ -88,6 +89,7 @@ __all__ = [
     "Comparison",
     "Composite",
     "Cost",
+    "Departure",
     "Deviation",
     "Diff",
     "Dim",

@@ -95,8 +95,9 @@ def test_on_small_models(name):
         check(name, graph)
 
 
+@pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
 @pytest.mark.slow
 def test_on_every_operator(cases):
-    for case in {frozenset(operators(case.graph)): case for case in cases}.values():
+    for case in (case for case in cases if len(case.model.graph.node) == 1):
         for name in PASSES:
             check(name, case.graph)

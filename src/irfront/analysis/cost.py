@@ -12,6 +12,7 @@ from irfront import ops
 from irfront.displayable import Result
 from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.interpreter import schedule
+from irfront.ir.domain import is_a
 from irfront.ir.formulas import expansion
 from irfront.ir.graph import Graph, all_symbols, facts_of, require_graphs
 from irfront.ir.node import Node, Value
@@ -154,13 +155,13 @@ def _work(node: Node) -> tuple[Size, Size, bool]:
 
 def _runs(node: Node) -> Size | None:
     """The most times that a subgraph of `node` can run, if that is known."""
-    if isinstance(node.op, ops.Scan):
+    if is_a(node.op, ops.Scan):
         first = node.op.own(node.inputs)[-node.op.num_scan_inputs]
         return first.shape[(node.op.scan_input_axes or (0,))[0]] if first.shape else None
-    if isinstance(node.op, ops.Loop) and (count := node.input(0)):
+    if is_a(node.op, ops.Loop) and (count := node.input(0)):
         limit = only_entry(count)
         return None if limit is None or limit == 2**63 - 1 else maximum(limit, 0)
-    return 1 if isinstance(node.op, ops.If) else None
+    return 1 if is_a(node.op, ops.If) else None
 
 
 def _bytes(type_: Type) -> Size | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from irfront import ops
 from irfront.ir.builder import Builder
+from irfront.ir.domain import is_a
 from irfront.ir.dtypes import FLOAT32, FLOATS, INTEGERS
 from irfront.ir.graph import Graph, require_graphs
 from irfront.ir.node import Node, Value
@@ -32,7 +33,7 @@ def to_integer(graph: Graph) -> Graph:
     What has no integer form stays in float, between DequantizeLinear and QuantizeLinear.
     """
     require_graphs(graph)
-    if any(isinstance(node.op, ChannelsLast) for node in graph.walk()):
+    if any(is_a(node.op, ChannelsLast) for node in graph.walk()):
         return channels_last(to_integer(channels_first(graph)))
     converted: dict[Value, FixedPoint] = {}
 
