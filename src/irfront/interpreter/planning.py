@@ -79,8 +79,13 @@ class Plan:
         _expand_composites(self.steps, graph)
         used = (value for step in self.steps for value in (*step.node.inputs, *step.node.outputs))
         self._checks = Pending(graph.constraints, stated_tensors([*graph.inputs, *used, *wanted]))
-        self.needs_sizes = any(self._checks) or any(step.node.op.bodies for step in self.steps)
-        """Whether a run has to bind symbols. A loop that never runs needs them for its results."""
+        given = {v.type.shape for v in graph.inputs if isinstance(v.type, TensorType)}
+        self.needs_sizes = (
+            bool(graph.constraints)
+            or any(tensor.shape not in given for tensor in self._checks.tensors)
+            or any(step.node.op.bodies for step in self.steps)
+        )
+        """Whether it has to bind symbols as a body: for a check, or for the bodies within it."""
         self._inputs, self._own_symbols = graph.inputs, own_symbols(graph)
         self._last: tuple[object, Bindings, Pending] | None = None
 
