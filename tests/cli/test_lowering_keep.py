@@ -54,3 +54,13 @@ def test_an_integer_pool_stays_a_pool_within_its_limit(cli):
     assert lower(cli, text, options, s=np.float32(0.1), z=np.int8(0)).code == 0
     pools = irfront.load("out.onnx").find("AveragePool")
     assert pools and all(max(pool.op.kernel_shape) <= 8 for pool in pools)
+
+
+def test_a_subgraph_returns_its_input_through_a_kept_operator(cli):
+    text = """(int64 n, float[2] x) => (float[2] y) { y = Loop(n, , x) <
+        body = b (int64 i, bool c, float[2] v) => (c, u) { u = Neg(v) }> }"""
+    code, _, err = lower(cli, text, "--keep Loop,Neg")
+    assert code and "more than --keep has" in err
+    assert lower(cli, text, "--keep Loop,Neg,Cast").code == 0
+    (loop,) = onnx.load("out.onnx").graph.node
+    assert {node.op_type for node in loop.attribute[0].g.node} == {"Neg", "Cast"}

@@ -1,6 +1,5 @@
 """The `lower` command."""
 
-import shlex
 from collections.abc import Callable, Mapping
 from itertools import groupby
 from pathlib import Path
@@ -8,29 +7,23 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
-from attrs import evolve
 
 import irfront
 from irfront import saving
 from irfront.cli import change_report, options
 from irfront.cli.arrays import read_feeds
+from irfront.cli.kept_export import export_within
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
 from irfront.cli.running import show_report
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
-from irfront.errors import ExportError, NotApplicable, printable
+from irfront.errors import NotApplicable, printable
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node
-from irfront.ir.op_names import OpSelector, short_name
-from irfront.ir.printer import format_reasons
+from irfront.ir.op_names import OpSelector
 from irfront.ir.types import TensorType
 from irfront.mlir.stablehlo.exporter import Module
-from irfront.onnx.exporter.exporter import Export
-from irfront.onnx.exporter.functions import FunctionCall
-from irfront.onnx.exporter.legalize import OPSETS, opsets_needed
-from irfront.onnx.guards import GUARD, guarded_requirements
-from irfront.ops import accelerator
+from irfront.onnx.exporter.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.passes.lowering.keep import KeptOps
 from irfront.verification.tolerance import is_conversion
 
 
@@ -148,7 +141,7 @@ def lower(
         written = (
             Module(lowered)
             if is_mlir
-            else _export(lowered, opset, None if kept is None else target)
+            else export_within(lowered, opset, None if kept is None else target)
         )
         steps.apply("", lambda _: written.graph)
 
@@ -214,46 +207,6 @@ class _Steps:
             if not report:
                 return False
         return True
-
-
-def _export(graph: Graph, opset: int | None, keep: irfront.Keep | None) -> Export:
-    """The export of `graph`. With `keep`, it has no other operators, or this raises."""
-    if keep is None:
-        return Export(graph, opset)
-    export = Export(graph, opset, for_onnxruntime=False)
-    if opset is None and _not_kept(export, graph, keep):
-        # The default opset is reached by adding cheap nodes, which a later one may not need.
-        needed = opsets_needed(graph, export.graph.metadata.opsets[""]).values()
-        export = Export(graph, max(filter(None, needed), default=None), for_onnxruntime=False)
-    if not (extra := _not_kept(export, graph, keep)):
-        return export
-    names = ", ".join(sorted({short_name(node.op) for node in extra}))
-    if not all(node.name.startswith(GUARD) for node in extra):
-        lines = format_reasons((node, f"made {node.origin}") for node in extra)
-        raise ExportError(
-            "\n  ".join([f"the file would need more than --keep has: {names}", *lines])
-        )
-    needs = guarded_requirements(export.graph)
-    symbols = [s for s in graph.symbols if not needs or any(s in need.symbols for need in needs)]
-    pins = " ".join(f"--dim {shlex.quote(symbol)}=N" for symbol in symbols)
-    raise ExportError(
-        printable(
-            f"the result is right only if {' and '.join(map(str, needs)) or 'its sizes fit'}, and "
-            f"checking that in the file takes more than --keep has: {names}. "
-            + (f"Pin the size with {pins}, or keep these too" if pins else "Keep these too")
-        )
-    )
-
-
-def _not_kept(export: Export, graph: Graph, keep: irfront.Keep) -> list[Node]:
-    """The nodes of `export` outside `keep`. A function counts as the operator that it defines."""
-    kept, found = KeptOps(keep, graph), []
-    for node in change_report.nodes_of(export.graph):
-        op = node.op.callee if isinstance(node.op, FunctionCall) else node.op
-        # `lower` has accepted the operator of a channels-last node in its first layout.
-        if not isinstance(op, accelerator.ChannelsLast) and evolve(node, op=op) not in kept:
-            found.append(node)
-    return found
 
 
 def _target(

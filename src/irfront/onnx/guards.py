@@ -48,17 +48,21 @@ def with_guards(graph: Graph) -> Graph:
     bodies = (body for node in graph.walk() for body in node.op.bodies.values())
     if not any(map(guarded_requirements, (graph, *bodies))):
         return graph
-    names = Builder()  # It only hands out names.
-    for scope in (graph, *(body for node in graph.walk() for body in node.op.bodies.values())):
-        names.names.taken.update(scope)
-        names.node_names.taken.update(node.name for node in scope.nodes)
-    guarded, unguarded = _guarded(graph, names)
+    guarded, unguarded = _guarded(graph, names_in(graph))
     for need in unguarded:
         raise ExportError(
             f"the graph is right only if {need} (for {need.reason}), and the file cannot check "
             "that: pin these sizes first"
         )
     return guarded
+
+
+def names_in(graph: Graph) -> Builder:
+    """A parent for builders that add nodes to `graph` or its subgraphs: it knows their names."""
+    b = Builder()
+    b.names.taken.update(graph, *(body for n in graph.walk() for body in n.op.bodies.values()))
+    b.node_names.taken.update(node.name for node in graph.walk())
+    return b
 
 
 def _guarded(graph: Graph, names: Builder) -> tuple[Graph, list[Requirement]]:

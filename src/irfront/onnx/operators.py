@@ -43,18 +43,18 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 @frozen(eq=False)
 class Operator:
-    """An operator at one version. With neither a class nor upgrades, its schema has a body."""
+    """An operator at one version. Without a class or upgrades, its schema's body is inlined."""
 
     cls: type[Op] | None
     schema: OpSchema | None
     upgrades: Sequence[Upgrade] = ()
     takes_graphs: bool = False
     is_plain: bool = True
-    """Whether its nodes need nothing but their inputs and attributes."""
+    """Whether its nodes have no subgraphs and no body to inline."""
     nonstandard: str = ""
-    """What to warn of, if the opset lacks the operator."""
+    """The warning to give if the opset lacks the operator."""
     parsed: dict[tuple[bytes, ...], object] = field(factory=dict)
-    """What each list of attributes was read as, since models repeat few distinct ones often."""
+    """A cache of the op, or the attributes, that each serialized attribute list was read as."""
 
 
 class Function:
@@ -85,7 +85,7 @@ class Function:
 
 
 class ResolvedNode(NamedTuple):
-    """A node with its operator, and with the fields that are read twice, since that is slow."""
+    """A node with its operator. Its name and outputs are copied, since protobuf reads are slow."""
 
     proto: NodeProto
     operator: Operator | Function | None
@@ -155,7 +155,7 @@ class Operators:
         return f"{name} (version {self.opsets.get(domain, 'not declared')}{remark})"
 
     def may_be_cut_off(self, node: NodeProto) -> bool:
-        """Whether the end of a file, its opsets and functions, could explain an unknown node."""
+        """Whether truncation, which loses opsets and functions, could explain an unknown node."""
         domain = normal_domain(node.domain)
         is_vendors = not domain or domain.startswith(("ai.onnx.", "com.microsoft"))
         return domain not in self.opsets or not is_vendors

@@ -1,4 +1,4 @@
-"""Rules for nodes that irfront accepts, but that ONNX's checker or its shape inference refuses."""
+"""Rules for nodes that irfront accepts, but that ONNX's checker or shape inference refuses."""
 
 import string
 from collections.abc import Mapping, Sequence
@@ -46,7 +46,7 @@ _VECTORS: Mapping[type[Op], tuple[int, ...]] = {
 
 @rule(*_SCALARS, *_VECTORS)
 def operands_at_stated_rank(b: Builder, node: Node) -> Replacement:
-    """The node on reshaped operands."""
+    """The checker wants a scalar, or a vector of one element, where irfront takes either."""
     shapes: dict[int, tuple[int, ...]] = dict.fromkeys(_SCALARS.get(type(node.op), ()), ())
     shapes |= dict.fromkeys(_VECTORS.get(type(node.op), ()), (1,))
     if isinstance(node.op, ops.Loop):  # The condition must have the rank that the body takes.
@@ -118,7 +118,7 @@ def pad_on_int64_axes(
 
 @formula(ops.STFT)
 def half_of_a_complex_spectrum(op: ops.STFT, signal: Term, *others: Term | None) -> Term | None:
-    """The inference takes `onesided` for real signals only."""
+    """The inference accepts `onesided` only for real signals."""
     if not op.onesided or signal.shape[2:] != (2,):
         return None
     spectra = signal.apply(evolve(op, onesided=False), *others)
@@ -127,7 +127,7 @@ def half_of_a_complex_spectrum(op: ops.STFT, signal: Term, *others: Term | None)
 
 @formula(ops.GatherND)
 def empty_addresses_as_expand(op: ops.GatherND, x: Term, indices: Term) -> Term | None:
-    """The inference refuses addresses without entries, each of which selects everything."""
+    """The inference refuses index tuples of length 0, each of which selects all of `x`."""
     *outer, depth = indices.shape
     if depth != 0:
         return None
@@ -143,7 +143,7 @@ def sizes_of_stated_length(
     scales: Term | None = None,
     sizes: Term | None = None,
 ) -> Term | None:
-    """The inference takes `sizes` of a symbolic length for empty."""
+    """The inference treats `sizes` of a symbolic length as empty."""
     if sizes is None or scales is not None or is_static(sizes.value.shape):
         return None
     return x.apply(op, roi, None, sizes.reshape([len(op.resized_axes(x.rank))]))
@@ -160,7 +160,7 @@ def top_0_as_slice(op: ops.TopK, x: Term, k: Term) -> list[Term] | None:
 
 @rule(ops.Resize)
 def scales_without_policy(b: Builder, node: Node[ops.Resize]) -> Replacement:
-    """The policy has a say only on `sizes`, and the inference refuses it beside `scales`."""
+    """The policy applies only to `sizes`, and the inference refuses it beside `scales`."""
     scales, sizes = node.input(2), node.input(3)
     if node.op.keep_aspect_ratio_policy == "stretch" or resize_target(scales, sizes) is sizes:
         return None
@@ -175,7 +175,7 @@ def one_row_of_strings(op: ops.StringNormalizer, x: Term) -> Term | None:
 
 @formula(ops.Squeeze)
 def squeeze_without_empty_axes(op: ops.Squeeze, x: Term, axes: Term | None = None) -> Term | None:
-    """ONNX Runtime takes empty axes for omitted, while the inference squeezes nothing."""
+    """ONNX Runtime treats empty axes as omitted, while the inference squeezes nothing."""
     return x.apply(op) if axes is not None and axes.value.shape == (0,) else None
 
 
@@ -189,8 +189,8 @@ def both_presents(b: Builder, node: Node) -> Replacement:
 
 
 @rule(ops.If)
-def drop_unlike_branch(b: Builder, node: Node[ops.If]) -> Replacement:
-    """The checker wants both branches to agree, even if only one can ever be taken."""
+def drop_branch_of_other_type(b: Builder, node: Node[ops.If]) -> Replacement:
+    """The checker wants equal types from both branches, even if one is never taken."""
     one, other = ([_kind(v.type) for v in branch.outputs] for branch in node.op.bodies.values())
     return None if one == other else if_as_taken_branch(b, node)
 
@@ -201,7 +201,7 @@ def _kind(type_: Type) -> object:
 
 @formula(ops.Einsum)
 def explicit_einsum(op: ops.Einsum, *inputs: Term) -> Term | None:
-    """An equation of letters only. Axes that broadcast are squeezed, as inference ignores that."""
+    """The inference knows neither broadcasting nor unusual ellipses, so spell the equation out."""
     equation = read_equation(op.equation, [x.rank for x in inputs])
     operands = list(zip(inputs, equation.inputs, strict=True))
     wide = {name for x, names in operands for k, name in enumerate(names) if x.shape[k] != 1}
@@ -280,7 +280,7 @@ RULES = (
     one_row_of_strings,
     squeeze_without_empty_axes,
     both_presents,
-    drop_unlike_branch,
+    drop_branch_of_other_type,
     explicit_einsum,
     pool_with_dropped_window,
     conv_transpose_with_small_output,

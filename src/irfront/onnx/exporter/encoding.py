@@ -38,7 +38,7 @@ from irfront.onnx.protos.tensors import dtype_to_onnx
 from irfront.onnx.protos.types import type_proto
 from irfront.ops.opaque import RawGraph, guessed_values
 
-# ONNX numbers element types as it adds them. These are the first that each IR version brought.
+# ONNX numbers element types as it adds them. This is the first code of each IR version.
 _FIRST_TYPE_CODES = {
     9: 17,  # FLOAT8E4M3FN
     10: 21,  # UINT4
@@ -91,7 +91,7 @@ def _ir_versions(model: ModelProto, types: Iterable[Type]) -> Iterator[int]:
 
 
 class GraphEncoder:
-    """Writes all but the constants. Those it collects in `weights`, also from subgraphs."""
+    """Encodes a graph and its subgraphs. Their constants are only collected, in `weights`."""
 
     def __init__(self, target: Target, caller: "GraphEncoder | None" = None) -> None:
         """With `caller`, this encodes the body of a function."""
@@ -119,7 +119,7 @@ class GraphEncoder:
         self._write_notes(proto, graph, scope)
 
     def _claim_main_names(self, graph: Graph) -> FileNames:
-        """Let the main graph have its names before any subgraph can take them."""
+        """Reserve the names of the main graph, so that a clash renames the subgraph's value."""
         computed = (value for node in graph.nodes for value in node.outputs if value is not None)
         scope = {value: value.name for value in (*graph.inputs, *computed)}
         self._names.taken.update(scope.values())
@@ -285,7 +285,7 @@ class GraphEncoder:
         return graph
 
     def _write_notes(self, proto: GraphProto, graph: Graph, scope: FileNames) -> None:
-        """Note what the metadata says of `graph`, and of those values that it still has."""
+        """Write the doc strings and metadata of `graph`, and of the values that it still has."""
         metadata = graph.metadata
         write_note(proto, metadata.graph)
         self.dropped |= metadata.dropped
@@ -316,7 +316,7 @@ class GraphEncoder:
 
 
 def _rename(graph: GraphProto, outer: ChainMap[str, str], names: Names) -> None:
-    """Let a raw subgraph read the names that `outer` gives, and define only names that are free."""
+    """Rename what a raw subgraph reads as `outer` says, and give what it defines unused names."""
     defined = [*given_names(graph), *(name for node in graph.node for name in node.output if name)]
     scope = outer.new_child({name: names.fresh(name) for name in dict.fromkeys(defined)})
     tensors = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
@@ -331,7 +331,7 @@ def _rename(graph: GraphProto, outer: ChainMap[str, str], names: Names) -> None:
 
 
 def _has_risky_shape(node: Node) -> bool:
-    """Given its shape, ONNX Runtime runs an L2 Normalizer in place and loses the signs."""
+    """If its shape is declared, ONNX Runtime runs an L2 Normalizer in place and loses the signs."""
     return isinstance(node.op, ops.Normalizer) and node.op.norm == "L2"
 
 

@@ -105,7 +105,7 @@ def _with_cheap_rules(graph: Graph, target: Target) -> Graph:
 
 
 def _lowered(graph: Graph, is_legal: Callable[[Node], bool], fixes: RuleIndex) -> Graph:
-    """`graph` with as many legal nodes as the rules can manage."""
+    """`graph` with its illegal nodes lowered, except for those that no rule can lower."""
 
     def lower_once(graph: Graph) -> Graph:
         try:

@@ -32,7 +32,7 @@ class OnnxNode:
     op_type: str
     attributes: Sequence[AttributeProto]
     inputs: Sequence[Slot] | None
-    """The operands, unless they are the node's own."""
+    """The operands to write, or `None` if the conversion left them as they were."""
     required: Sequence[bool]
     """For each output to write, whether it needs a name even if nothing reads it."""
 
@@ -55,7 +55,7 @@ class NodeConverter:
         if downgrades_for(node.op.op_type, opset):
             return _convert(node, opset)
         types = [value and type_string(value.type) for value in (*node.inputs, *node.outputs)]
-        # Ops with floats go by identity, as 0.0 == -0.0. The entry keeps the id from being reused.
+        # Key an op with floats by its id, since 0.0 == -0.0. The entry keeps that op alive.
         identity = node.op if _has_no_floats(type(node.op)) else id(node.op)
         key = (identity, opset, len(node.inputs), *types)
         if key not in self._by_types:
@@ -150,7 +150,7 @@ def _output_count(node: Node) -> int:
 
 
 def _attributes(call: Call, cls: type[Op], schema: Schema) -> list[AttributeProto]:
-    """Those that differ from their defaults."""
+    """The attributes to write: those that differ from their defaults."""
     protos = []
     for name, value in call.attributes.items():
         if name in schema.kinds:

@@ -45,7 +45,7 @@ class _Emitted(Exception):
 
 
 class _DryRun(Builder):
-    """Stops a rule at its first node, which costs far less than rebuilding the graph."""
+    """Finds out whether a rule applies by stopping it at its first node, with no rebuild."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ def legalization_rules(is_legal: Callable[[Node], bool]) -> tuple[Rule, ...]:
 
 
 def _wider_types(op: Op) -> dict[DType, DType]:
-    """The element types in which `op` can calculate for narrower ones, with the same result."""
+    """For each narrow element type, a wider one in which `op` gives the same result."""
     if isinstance(op, ops.Range) and op.stash_type == FLOAT32:
         return dict(_HALVES)
     if op.bodies or not op.is_pure or any(map(is_dtype_field, field_types(type(op)).values())):

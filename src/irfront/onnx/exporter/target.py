@@ -24,7 +24,7 @@ from irfront.onnx.versions import NEWEST_OPSETS
 
 
 class Target:
-    """An opset for each domain. A domain without one takes any node."""
+    """The opset of each domain. Every node is legal in a domain that has none yet."""
 
     def __init__(self, opsets: Mapping[str, int], converter: NodeConverter | None = None) -> None:
         self.opsets = opsets
@@ -65,7 +65,7 @@ class Target:
 
     def first_opset(self, nodes: Sequence[Node], domain: str, opsets: Iterable[int]) -> int | None:
         """The first of these opsets of `domain` in which all `nodes` are legal."""
-        suspects: list[Node] = []  # Illegal in one opset, so likely in the next too.
+        suspects: list[Node] = []  # Tested first, since they may well fail again.
         for opset in opsets:
             target = Target({domain: opset}, self._converter)
             illegal = next(filter(target.why_illegal, (*suspects, *nodes)), None)
@@ -105,7 +105,7 @@ def opaque_operators(op: Op) -> Iterator[tuple[str, str, int]]:
 
 
 def version_conflict(op: Op, opsets: Mapping[str, int]) -> str | None:
-    """Why what is written unchanged for `op` may mean something else at `opsets`."""
+    """Why an opaque node or an invalid branch cannot be copied into a file of these opsets."""
     for domain, op_type, source in opaque_operators(op):
         if not _means_the_same(domain, op_type, source, opsets.get(domain, source)):
             return (

@@ -43,7 +43,7 @@ _SUBSTITUTES: Mapping[type[Op], Mapping[DType, DType]] = {
 
 @rule(*_SUBSTITUTES)
 def in_type_with_kernel(b: Builder, node: Node) -> Replacement:
-    """The node between casts."""
+    """Compute in a type that has a kernel and holds every value, and cast back."""
     conditions = int(isinstance(node.op, ops.Where))
     return emit_retyped(b, node, _SUBSTITUTES.get(type(node.op), {}), skip=conditions)
 

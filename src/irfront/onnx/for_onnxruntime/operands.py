@@ -53,7 +53,7 @@ _SEPARATE_CACHES = microsoft.MultiHeadAttention, microsoft.GroupQueryAttention
 
 @formula(QLinearUnary, QLinearBinary)
 def explicit_zero_points(op: Op, x: Term, *others: Term | None) -> Term | None:
-    """Without them, ONNX Runtime refuses the node or crashes."""
+    """ONNX Runtime refuses the node, or crashes, if an optional zero point is missing."""
     missing = len(signature(type(op)).inputs) - 1 - len(others)
     if not missing and all(others):
         return None
@@ -62,7 +62,7 @@ def explicit_zero_points(op: Op, x: Term, *others: Term | None) -> Term | None:
 
 @rule(microsoft.Attention, microsoft.QAttention, *_SEPARATE_CACHES)
 def whole_present_cache(b: Builder, node: Node) -> Replacement:
-    """Without all of it, ONNX Runtime refuses the node or ignores the past."""
+    """ONNX Runtime refuses the node, or ignores the past, unless it outputs the whole cache."""
     count, past = (3, "past_key") if isinstance(node.op, _SEPARATE_CACHES) else (2, "past")
     presents = (*node.outputs, None, None)[1:count]
     is_needed = any(presents) or node.input(signature(type(node.op)).inputs.index(past))
@@ -73,7 +73,7 @@ def whole_present_cache(b: Builder, node: Node) -> Replacement:
 
 @rule(ops.Loop)
 def shapes_after_no_trips(b: Builder, node: Node[ops.Loop]) -> Replacement:
-    """If a loop never runs, ONNX Runtime takes each symbolic size of a scan output for 0."""
+    """If a loop never runs, ONNX Runtime sets each symbolic size of a scan output to 0."""
     if not node.origin.rules or shapes_after_no_trips.name in node.origin.rules:
         return None
     carried = len(node.op.own(node.inputs[2:]))
@@ -93,7 +93,7 @@ def shapes_after_no_trips(b: Builder, node: Node[ops.Loop]) -> Replacement:
 
 
 def _restored(shape: Shape, settled: frozenset[str]) -> list[Size]:
-    """A 0 copies the number of trips, and each size that only a run of the body can tell."""
+    """A target for Reshape that copies the trip count and the sizes that the body decides."""
     return [0, *(size if symbols_of(size) <= settled else 0 for size in shape[1:])]
 
 

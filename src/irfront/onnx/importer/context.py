@@ -26,7 +26,7 @@ _MOST_SHOWN = 3
 
 
 class WarningKind(Enum):
-    """Each message has a place for its cases."""
+    """The message of each kind of warning, with `{}` for the cases."""
 
     NEWER_IR = (
         "the model has IR version {}, which is newer than irfront knows; whatever that version "
@@ -71,7 +71,7 @@ def _first_few(cases: list[str]) -> str:
 
 
 class NameAllocator:
-    """Hands out each of the model's own names once, and invents only other names."""
+    """Keeps names unique. Each name of the model is given out once, and never invented."""
 
     def __init__(self, pool: Names, own: Iterable[str], *, reserved: Iterable[str] = ()) -> None:
         """The `reserved` names are not handed out at all."""
@@ -99,7 +99,7 @@ class NameAllocator:
         return len(self._claimed)
 
     def release(self, mark: int) -> None:
-        """Take back what was claimed since `mark`, for a subgraph that is imported again."""
+        """Free the names claimed since `mark`, so that a subgraph can be imported again."""
         self._unclaimed.update(self._claimed[mark:])
         del self._claimed[mark:]
 
@@ -142,7 +142,7 @@ class Scope:
     functions: tuple[str, ...] = ()
     """The functions that it is inlined from, outermost first."""
     result_names: dict[str, str] = field(init=False, factory=dict)
-    """What the caller of a function calls its results."""
+    """The caller's name for each result of an inlined function."""
     symbols: dict[str, Size] = field(init=False, factory=dict)
     """What the dim names in the declared types of opaque outputs stand for."""
 
@@ -177,7 +177,7 @@ class Scope:
         return constants
 
     def name_for(self, name: str) -> str:
-        """What the value that this scope calls `name` is called in the graph."""
+        """The unique name in the graph for this scope's value `name`."""
         if not self.path:
             return name
         return self.result_names.pop(name, "") or self.model.value_names.claim(self.prefix + name)
@@ -226,7 +226,7 @@ class NodeContext:
 
     @property
     def path(self) -> tuple[str, ...]:
-        """What tells this node from all others in the model."""
+        """A key for this node that is unique in the model."""
         return (*self.scope.path, as_text(next(filter(None, self.proto.output), self.name)))
 
     @property

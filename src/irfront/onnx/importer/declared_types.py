@@ -94,7 +94,7 @@ class TypeHints:
     """Whether the user replaced shapes of inputs, so that no declared size need hold."""
 
     def type_of(self, proto: TypeProto | None, named: dict[str, Size]) -> Type | None:
-        """A declared type for what inference cannot type. `named` collects its new symbols."""
+        """The declared type of an opaque output, if it is usable. `named` collects new symbols."""
 
         def size_for(name: str | None, axis: int) -> Size:
             if name is None or self.are_stale:

@@ -93,7 +93,7 @@ def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequen
         check_inputs(node, operator)
         check_outputs(node, operator)
         scope.b.origin = origin
-        return emit_opaque(node)  # It may be valid: the guess may be wrong, or the mode new.
+        return emit_opaque(node)  # A guess may be wrong, or the attribute value new.
     if is_guess:
         guessed.update(filter(None, results))
     return results

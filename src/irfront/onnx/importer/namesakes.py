@@ -121,10 +121,10 @@ def _have_same_nodes(
     """Whether equal nodes compute both, given what each input of the first stands for."""
     pending, seen = [*zip(first, second, strict=False)], set[tuple[Slot, Slot]]()
     while pending:
-        pair = a, b = tuple(map(_without_identities, pending.pop()))
-        if pair in seen or operands.get(a, a) is b:
+        a, b = map(_without_identities, pending.pop())
+        if (a, b) in seen or operands.get(a, a) is b:
             continue
-        seen.add(pair)
+        seen.add((a, b))
         if a is None or b is None:
             return False
         if a.data is not None and b.data is not None:

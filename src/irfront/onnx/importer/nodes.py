@@ -89,7 +89,7 @@ def check_outputs(node: NodeContext, operator: Operator) -> None:
 
 
 def alias(b: Builder, value: Value, name: str) -> Value:
-    """A second value that holds the same, under another name."""
+    """A copy of `value` under another name."""
     if value.data is not None:
         return b.constant(value.data, name=name)
     return b.emit(ops.Identity(), value, name=name)

@@ -57,7 +57,7 @@ def emit_opaque(node: NodeContext) -> Sequence[Slot]:
 
 
 def raw_graph(graph: GraphProto, reads: Iterable[str], operators: Operators) -> RawGraph:
-    """`graph` with all that it needs from its model."""
+    """`graph` serialized with the opsets, functions and tensor data that it needs."""
     called: dict[Function, None] = {}
     _collect_calls(graph.node, operators, called)
     return RawGraph(

@@ -1,4 +1,4 @@
-"""Looks a model over before any node is built: its names, its size and what it needs."""
+"""Scans a model before any node is built, for its names, its size and unsupported operators."""
 
 from collections import Counter
 from collections.abc import Sequence

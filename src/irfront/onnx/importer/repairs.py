@@ -52,7 +52,7 @@ _VECTOR_INPUTS: dict[type[Op], tuple[int, ...]] = {
 
 
 def repaired_attributes(node: NodeContext, operator: Operator) -> Iterator[AttributeProto]:
-    """The attributes of `node` that count, each with the value that ONNX Runtime acts on."""
+    """The attributes of `node` as ONNX Runtime reads them, without those that it ignores."""
     cls = operator.cls
     is_known = operator.schema or issubclass(cls or object, Contrib)
     fields = field_types(cls) if cls else {}
@@ -75,7 +75,7 @@ def repaired_attributes(node: NodeContext, operator: Operator) -> Iterator[Attri
 
 
 def emit_repaired(node: NodeContext, op: Op, inputs: Sequence[Slot]) -> Sequence[Slot]:
-    """Emit `op` as `node`, with its operands made valid if it is one that may need it."""
+    """Emit `op` as `node`, after the repairs that are listed for its class."""
     repairs = _REPAIRS.get(type(op))
     if repairs is None or not inputs or inputs[0] is None:
         return node.emit(op, *inputs)

@@ -30,7 +30,7 @@ def classes_as_keys_and_values(b: Builder, call: Call) -> Call:
 
 @upgrade("LabelEncoder", before=4)
 def first_of_equal_keys(b: Builder, call: Call) -> Call:
-    """The last one holds from version 4 on, so the others go."""
+    """The first of equal keys used to win. Now the last does, so drop the later ones."""
     keys, values = (
         next((name for kind in _KINDS if call.attributes.get(name := f"{role}_{kind}")), None)
         for role in ("keys", "values")

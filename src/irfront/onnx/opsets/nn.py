@@ -27,12 +27,12 @@ from irfront.symbolic.facts import is_equal, require_equal
 
 @upgrade("Softmax", "LogSoftmax", "Hardmax", before=13)
 def over_all_later_axes(b: Builder, call: Call) -> Call | Value:
-    """They took all axes from `axis` on as one."""
+    """Before opset 13, all axes from `axis` on were flattened into one."""
     x, axis = call.inputs[0], call.attributes["axis"]
     if x.shape is not None:
         axis = normal_axis(axis, len(x.shape))
         if b.origin and axis < len(x.shape) - 1:
-            # What follows suits these sizes only, which `specialize` can tell from the rule.
+            # The result suits only these sizes. Naming a rule tells `specialize` so.
             b.origin = evolve(b.origin, rules=(*b.origin.rules, "over_all_later_axes"))
         long_axes = [k for k in range(axis, len(x.shape)) if not is_equal(x.shape[k], 1)]
         if len(long_axes) < 2:
@@ -179,20 +179,20 @@ def _mask_for_all_keys(call: Call, node: Node[Any]) -> Call:
 
 @upgrade("GRU", before=3)
 def typo_in_direction(b: Builder, call: Call) -> Call:
-    """The schema's default lacks a letter."""
+    """The old schema misspells its default direction."""
     is_default = call.attributes["direction"] == "foward"
     return call.with_attributes(direction="forward") if is_default else call
 
 
 @upgrade("RNN", "GRU", "LSTM", before=7)
 def without_output_sequence(b: Builder, call: Call) -> Call:
-    """It only said whether the first output may be omitted."""
+    """`output_sequence` only said whether the first output may be omitted."""
     return call.without("output_sequence")
 
 
 @upgrade("Dropout", before=7)
 def is_test_as_input(b: Builder, call: Call) -> Call:
-    """It trained unless `is_test` was set."""
+    """Dropout was in training mode unless `is_test` was set."""
     training = None if call.attributes["is_test"] else b.constant(True)
     return call.without("is_test").with_input(2, training)
 

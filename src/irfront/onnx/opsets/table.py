@@ -99,7 +99,7 @@ def downgrade(*op_types: str, before: float = float("inf")) -> Callable[[Downgra
 def moved_to_input(
     *op_types: str, before: int, attribute: str, position: int, dtype: DTypeLike | None = "int64"
 ) -> None:
-    """Note that an attribute became an input. Without `dtype`, it takes the first input's."""
+    """Declare that an attribute became an input. Without `dtype`, it takes the first input's."""
 
     @upgrade(*op_types, before=before)
     def move(b: Builder, call: Call) -> Call:
@@ -110,7 +110,7 @@ def moved_to_input(
 
 
 def new_values(*op_types: str, since: int, attribute: str, values: set[str]) -> None:
-    """Note that an attribute gained some values."""
+    """Declare that an attribute has these values only from opset `since` on."""
 
     @downgrade(*op_types, before=since)
     def refuse(call: Call, node: Node[Any]) -> Call:
@@ -120,12 +120,12 @@ def new_values(*op_types: str, since: int, attribute: str, values: set[str]) -> 
 
 
 def new_for_new_types(*op_types: str, since: int, attribute: str) -> None:
-    """Note an attribute that matters only for element types that came with it."""
+    """Declare an attribute that older opsets can drop, as it only affects newer element types."""
     downgrade(*op_types, before=since)(lambda call, node: call.without(attribute))
 
 
 def old_behaviour(op_type: str, *, before: int, **fixed: Any) -> None:
-    """Note what an operator did before it had these attributes, whose defaults do otherwise."""
+    """Declare the values of new attributes at which an operator behaves as it did before them."""
 
     @downgrade(op_type, before=before)
     def drop(call: Call, node: Node[Any]) -> Call:

@@ -1,4 +1,4 @@
-"""The formulas among the sizes of a model's inputs, for which ONNX has only names.
+"""Stores input sizes that are expressions, such as `past + seq`, which ONNX sees only as names.
 
 An entry in the model's metadata says what each such name stands for, in JSON and prefix form:
 `{"past + seq": ["add", "past", "seq"]}`.

@@ -1,4 +1,4 @@
-"""Reads and writes what a model says about itself."""
+"""Reads and writes doc strings, metadata, denotations and quantization annotations."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache

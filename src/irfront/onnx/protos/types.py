@@ -46,7 +46,7 @@ def read_type(proto: TypeProto, size_for: SizeFor) -> Type:
 
 
 def dim_name(dim: TensorShapeProto.Dimension) -> str | None:
-    """The name of a size, unless it has none or one that only says that it is unknown."""
+    """The name of a size, or `None` if it has none or a placeholder such as `?`."""
     name = as_text(dim.dim_param)
     return None if _ANONYMOUS.fullmatch(name) else name
 
