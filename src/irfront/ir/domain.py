@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from inspect import getattr_static
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
@@ -26,10 +25,7 @@ _built_in: dict[type, Domain] = {}
 
 @frozen(eq=False, repr=False)
 class Domain:
-    """A set of built-in operators. Making one registers them.
-
-    The importer adds its upgrades, since imports point down.
-    """
+    """A set of built-in operators. Making one registers them."""
 
     name: str
     version: int
@@ -37,8 +33,6 @@ class Domain:
     operators: tuple[type[Op], ...]
     is_standard: bool = field(default=False, kw_only=True)
     """Whether ONNX specifies it. A user's class cannot replace an operator of such a domain."""
-    upgrades: defaultdict[str, list[Any]] = field(factory=lambda: defaultdict(list), init=False)
-    """For each operator's name, the steps from its older versions."""
 
     def __attrs_post_init__(self) -> None:
         for cls in self.operators:
