@@ -35,6 +35,7 @@ from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorT
 from irfront.mlir.stablehlo.exporter import to_stablehlo
 from irfront.onnx.exporter.exporter import to_onnx
 from irfront.onnx.importer.importer import load
+from irfront.ops.opaque import RawGraph
 from irfront.passes.channels_last import channels_last
 from irfront.passes.editing.conversion import convert_types
 from irfront.passes.editing.extraction import extract
@@ -117,6 +118,7 @@ __all__ = [
     "Partition",
     "Pattern",
     "Quantization",
+    "RawGraph",
     "Report",
     "Reproducer",
     "Requirement",

@@ -136,10 +136,13 @@ def test_a_subclass_with_another_kernel_is_not_lowered_by_the_inherited_formula(
 
 
 def test_a_subclass_with_another_formula_inherits_neither_kernel_nor_type_rule():
-    @frozen
-    class RowSums(ops.Relu):
+    class Summing:
         def formula(self, x):
             return super().formula(x).sum([1])
+
+    @frozen
+    class RowSums(Summing, ops.Relu):
+        pass
 
     graph = graph_of(RowSums())
     assert str(graph.outputs[0].type) == "f32[n]"
@@ -163,3 +166,23 @@ def test_an_operator_without_a_kernel_runs_and_checks_an_input_of_unknown_rank()
     assert_same(run(graph, {"x": X}), [(X.max(1, keepdims=True) == X).astype("float32")])
     with pytest.raises(irfront.RunError, match="axis"):
         run(graph, {"x": np.zeros((), "float32")})
+
+
+def test_a_field_named_formula_or_a_method_named_expand_is_no_formula():
+    @frozen
+    class Evaluate(Op):
+        domain = "test.formula"
+        formula: str = "x"
+
+        def expand(self):
+            return self.formula
+
+        def infer(self, x):
+            return x.type
+
+        def compute(self, x):
+            return x
+
+    graph = graph_of(Evaluate())
+    assert_same(run(graph, {"x": X}), [X])
+    assert not irfront.to_onnx(graph).functions

@@ -19,6 +19,7 @@ class Composite(Op):
     """
 
     _is_generic = True
+    _formula_names = ("expand", "formula")
 
     def expand(self, b: Builder, *inputs: Any, **keywords: Any) -> Any:
         """Emit the formula with `b`, and return the output or a tuple of outputs.

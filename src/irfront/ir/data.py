@@ -15,7 +15,9 @@ class TensorData(ABC):
 
     dtype: DType
     """The element type."""
+    """The element type."""
     shape: tuple[int, ...]
+    """The sizes."""
     """The size of each axis."""
 
     @property

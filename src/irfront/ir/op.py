@@ -40,6 +40,7 @@ class Op:
     """
 
     _is_generic = True  # A rule for this class suits every subclass, whatever it computes.
+    _formula_names: ClassVar[tuple[str, ...]] = ("formula",)
 
     domain: ClassVar[str] = ""
     """The ONNX domain; the default one is empty."""
@@ -207,8 +208,9 @@ class Op:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # A new formula for a finished operator replaces the type rule and the kernel as well.
-        if vars(cls).keys() & {"formula", "expand"} and any(map(_is_finished, cls.__mro__[1:])):
-            for name in {"infer", "compute"} - vars(cls).keys():
+        split = cls.__mro__.index(formula_source(cls)[0]) + 1
+        if any(map(_is_finished, cls.__mro__[split:])):
+            for name in {"infer", "compute"}.difference(*map(vars, cls.__mro__[:split])):
                 setattr(cls, name, getattr(Op, name))
         # What holds for Add need not hold for an operator that only borrows its type rule.
         for name in _ABOUT_THE_RESULT:
@@ -284,8 +286,8 @@ def signature(cls: type[Op]) -> Signature:
 def formula_source(cls: type[Op]) -> tuple[type[Op], str]:
     """The class that `cls` gets its formula from, or else `Op`; and the name of that method."""
     for base in cls.__mro__:
-        for name in ("expand", "formula"):
-            if name in vars(base) and "_is_generic" not in vars(base):
+        for name in cls._formula_names:
+            if inspect.isfunction(vars(base).get(name)) and "_is_generic" not in vars(base):
                 return base, name
     return Op, "formula"
 
@@ -303,7 +305,7 @@ def has_formula(cls: type[Op]) -> bool:
 
 def _is_finished(cls: type) -> bool:
     """Whether `cls` says what it computes, unlike a base that only shares a type rule."""
-    return domain_of(cls) is not None or formula_source(cls)[0] is not Op
+    return issubclass(cls, Op) and (bool(domain_of(cls)) or formula_source(cls)[0] is not Op)
 
 
 def call_kernel(op: Op, arguments: Sequence[Any], **offered: Any) -> list[Any]:
