@@ -52,7 +52,7 @@ from irfront.passes.rewriter.rules import Rule, formula, rule
 from irfront.passes.simplify.simplify import simplify
 from irfront.saving import save
 from irfront.symbolic.dims import Dim, Size
-from irfront.symbolic.facts import Requirement
+from irfront.symbolic.requirements import Requirement
 from irfront.verification.backend.reproducer import Reproducer
 from irfront.verification.backend.verify_backend import verify_backend
 from irfront.verification.blame import Departure

@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from irfront import files
+from irfront import files, ir
 from irfront.errors import ExportError
-from irfront.ir.graph import Graph, require_graphs
 from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.exporter import Export
 from irfront.onnx.files import overwriting
@@ -27,7 +26,7 @@ _OTHER_FORMATS = {
 
 
 def save(
-    graph: Graph,
+    graph: ir.Graph,
     path: str | os.PathLike[str],
     opset: int | None = None,
     *,
@@ -40,7 +39,7 @@ def save(
     `.onnxtxt`, `.textproto` and `.json`, or else in binary. Large weights go to a second file if
     `external_data` is true, or if it is `None` and they must.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     target = files.as_path(path)
     check_target(graph, target)
     if not is_mlir(target):
@@ -59,7 +58,7 @@ def is_mlir(path: Path) -> bool:
     return path.suffix.lower() == ".mlir"
 
 
-def check_target(graph: Graph, path: Path) -> None:
+def check_target(graph: ir.Graph, path: Path) -> None:
     """Refuse a path with another format's suffix, or at which saving would lose something."""
     if is_mlir(path):
         files.check_outputs([path], overwriting.model_files(graph.metadata.source))

@@ -8,28 +8,11 @@ from operator import le
 
 from attrs import evolve, field, frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.displayable import Result
 from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.interpreter import schedule
-from irfront.ir.domain import is_a
-from irfront.ir.formulas import expansion
-from irfront.ir.graph import Graph, all_symbols, facts_of, require_graphs
-from irfront.ir.node import Node, Value
-from irfront.ir.types import TensorType, Type, symbols_in
 from irfront.ops.type_rules.operands import only_entry
-from irfront.symbolic.dims import (
-    Dim,
-    Size,
-    SizeOverflow,
-    evaluate,
-    maximum,
-    product,
-    substitute,
-    symbols_of,
-)
-from irfront.symbolic.facts import is_at_most, require_at_most, simplified, using
-from irfront.symbolic.unification import require_sizes
 
 _PROOFS_PER_SIZE = 3
 
@@ -38,11 +21,11 @@ _PROOFS_PER_SIZE = 3
 class NodeCost:
     """What one node takes, its subgraphs included."""
 
-    macs: Size
+    macs: symbolic.Size
     """Its multiply-accumulates."""
     parameter_bytes: int
     """The size of the constants that it reads, even if other nodes read them too."""
-    live_bytes: Size
+    live_bytes: symbolic.Size
     """The size of all tensors that exist as it finishes, its inputs and outputs included."""
 
 
@@ -53,32 +36,32 @@ class Cost(Result):
     Sizes that depend on data appear in the expressions as their own symbols.
     """
 
-    macs: Size
+    macs: symbolic.Size
     """The multiply-accumulates of convolutions, matrix products, attention and recurrent layers."""
     parameters: int
     """The elements of all constants and defaults."""
     parameter_bytes: int
     """The size of those elements."""
-    peak_bytes: Size
+    peak_bytes: symbolic.Size
     """The most that inputs and activations take at once, if the nodes run in order and each
     output has a buffer of its own until its last use."""
-    nodes: Mapping[Node, NodeCost]
+    nodes: Mapping[ir.Node, NodeCost]
     """The `NodeCost` of each node that an output depends on."""
-    uncounted: tuple[Node, ...]
+    uncounted: tuple[ir.Node, ...]
     """The nodes that the totals cover only in part: operators that state no `macs`, loops of
     unknown length, and those with sequences or tensors of unknown rank."""
-    graph: Graph = field(eq=False)
+    graph: ir.Graph = field(eq=False)
     """The graph that was measured."""
     sizes: Mapping[str, int] = field(factory=dict, eq=False)
     """The sizes that `at` has given to symbols."""
 
     def at(self, sizes: Mapping[str, int]) -> "Cost":
         """This cost with numbers for these symbols. A name that the graph lacks is an error."""
-        require_sizes(sizes, all_symbols(self.graph))
+        symbolic.require_sizes(sizes, ir.all_symbols(self.graph))
         for symbol, size in self.sizes.items():
             if sizes.get(symbol, size) != size:
                 raise Error(f"{quote(symbol)} is already {size} in this cost")
-        put = cache(lambda size: substitute(size, sizes))
+        put = cache(lambda size: symbolic.substitute(size, sizes))
         nodes = {
             node: evolve(each, macs=put(each.macs), live_bytes=put(each.live_bytes))
             for node, each in self.nodes.items()
@@ -92,20 +75,20 @@ class Cost(Result):
         return f"<Cost: {macs} MACs, {self.parameters:,} parameters>"
 
 
-def cost(graph: Graph) -> Cost:
+def cost(graph: ir.Graph) -> Cost:
     """The multiply-accumulates, parameters and peak activation memory of `graph`."""
-    require_graphs(graph)
-    with using(facts_of(graph)):
+    ir.require_graphs(graph)
+    with symbolic.using(ir.facts_of(graph)):
         for symbol in graph.symbols:
             with suppress(Error):
-                require_at_most(1, Dim(symbol), "the symbol must be 0")
+                symbolic.require_at_most(1, symbolic.Dim(symbol), "the symbol must be 0")
         return _cost(graph)
 
 
-def _cost(graph: Graph) -> Cost:
+def _cost(graph: ir.Graph) -> Cost:
     size_of = cache(_bytes)
     live = _total(size_of(value.type) for value in graph.inputs)
-    nodes: dict[Node, NodeCost] = {}
+    nodes: dict[ir.Node, NodeCost] = {}
     uncounted = []
     for node, last_read in schedule(graph, graph.outputs):
         live += _total(size_of(value.type) for value in node.outputs if value is not None)
@@ -128,78 +111,80 @@ def _cost(graph: Graph) -> Cost:
     )
 
 
-def _work(node: Node) -> tuple[Size, Size, bool]:
+def _work(node: ir.Node) -> tuple[symbolic.Size, symbolic.Size, bool]:
     """The MACs of `node`, the bytes that its subgraphs add, and whether both are complete."""
     if not node.op.bodies:
         try:
             macs = node.op.macs(node)
             if macs is None and node.op.is_composite:
-                inner = _cost(expansion(node))
+                inner = _cost(ir.expansion(node))
                 return inner.macs, 0, not inner.uncounted
-            return (0, 0, False) if macs is None else (simplified(macs), 0, True)
-        except (NotApplicable, SizeOverflow):
+            return (0, 0, False) if macs is None else (symbolic.simplified(macs), 0, True)
+        except (NotApplicable, symbolic.SizeOverflow):
             return 0, 0, False
     bodies = list(node.op.bodies.values())
     costs, runs = list(map(_cost, bodies)), _runs(node)
-    outer = frozenset[str]().union(*(symbols_in(value.type) for value in node.inputs if value))
+    outer = frozenset[str]().union(*(ir.symbols_in(value.type) for value in node.inputs if value))
     most = _largest(each.macs for each in costs)
     peak = _largest(
         each.peak_bytes - _total(_bytes(value.type) for value in body.inputs)
         for body, each in zip(bodies, costs, strict=True)
     )
     # Sizes that change from one run of a body to the next have no expression outside it.
-    if not symbols_of(most) | symbols_of(peak) <= outer or (runs is None and most != 0):
+    if not symbolic.symbols_of(most) | symbolic.symbols_of(peak) <= outer or (
+        runs is None and most != 0
+    ):
         return 0, 0, False
     return most * (1 if runs is None else runs), peak, not any(each.uncounted for each in costs)
 
 
-def _runs(node: Node) -> Size | None:
+def _runs(node: ir.Node) -> symbolic.Size | None:
     """The most times that a subgraph of `node` can run, if that is known."""
-    if is_a(node.op, ops.Scan):
+    if ir.is_a(node.op, ops.Scan):
         first = node.op.own(node.inputs)[-node.op.num_scan_inputs]
         return first.shape[(node.op.scan_input_axes or (0,))[0]] if first.shape else None
-    if is_a(node.op, ops.Loop) and (count := node.input(0)):
+    if ir.is_a(node.op, ops.Loop) and (count := node.input(0)):
         limit = only_entry(count)
-        return None if limit is None or limit == 2**63 - 1 else maximum(limit, 0)
-    return 1 if is_a(node.op, ops.If) else None
+        return None if limit is None or limit == 2**63 - 1 else symbolic.maximum(limit, 0)
+    return 1 if ir.is_a(node.op, ops.If) else None
 
 
-def _bytes(type_: Type) -> Size | None:
-    if not isinstance(type_, TensorType) or type_.shape is None:
+def _bytes(type_: ir.Type) -> symbolic.Size | None:
+    if not isinstance(type_, ir.TensorType) or type_.shape is None:
         return None
     try:
-        return simplified(product(type_.shape) * type_.dtype.itemsize)
-    except SizeOverflow:
+        return symbolic.simplified(symbolic.product(type_.shape) * type_.dtype.itemsize)
+    except symbolic.SizeOverflow:
         return None
 
 
-def _stored(values: Iterable[Value | None]) -> tuple[int, int]:
+def _stored(values: Iterable[ir.Value | None]) -> tuple[int, int]:
     """The elements and the bytes of the constants among `values`."""
     data = {id(v.data): v.data for v in values if v is not None and v.data is not None}.values()
     return sum(each.size for each in data), sum(each.nbytes for each in data)
 
 
-def _largest(sizes: Iterable[Size]) -> Size:
+def _largest(sizes: Iterable[symbolic.Size]) -> symbolic.Size:
     """The maximum of `sizes`, leaving out each that provably never exceeds another."""
     distinct = list(dict.fromkeys(sizes))
-    symbols = sorted(frozenset[str]().union(*map(symbols_of, distinct)))
+    symbols = sorted(frozenset[str]().union(*map(symbolic.symbols_of, distinct)))
     points = [dict.fromkeys(symbols, low) | {s: 400} for low in (1, 20) for s in symbols or [""]]
     samples = {size: [_sample(size, point) for point in points] for size in distinct}
-    candidates: list[Size] = []
+    candidates: list[symbolic.Size] = []
     for size in sorted(distinct, key=lambda size: -sum(samples[size])):
         # Proofs are slow to fail, so try only those that the samples do not refute.
         above = (other for other in candidates if all(map(le, samples[size], samples[other])))
-        if not any(is_at_most(size, other) for other in islice(above, _PROOFS_PER_SIZE)):
+        if not any(symbolic.is_at_most(size, other) for other in islice(above, _PROOFS_PER_SIZE)):
             candidates.append(size)
-    return maximum(*candidates)
+    return symbolic.maximum(*candidates)
 
 
-def _sample(size: Size, point: Mapping[str, int]) -> int:
+def _sample(size: symbolic.Size, point: Mapping[str, int]) -> int:
     try:
-        return evaluate(size, point)
+        return symbolic.evaluate(size, point)
     except Error:
         return 0
 
 
-def _total(sizes: Iterable[Size | None]) -> Size:
+def _total(sizes: Iterable[symbolic.Size | None]) -> symbolic.Size:
     return sum(size for size in sizes if size is not None)

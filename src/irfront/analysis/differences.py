@@ -10,18 +10,12 @@ import attrs
 import numpy as np
 from attrs import field, frozen
 
+from irfront import ir, symbolic
 from irfront.displayable import Result
 from irfront.errors import quote
-from irfront.ir.data import TensorData
-from irfront.ir.dtypes import COMPLEX, STRING, dtype_name, is_integer
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node, Value
-from irfront.ir.printer import format_attributes
-from irfront.ir.types import Type, map_sizes
-from irfront.symbolic.dims import Dim, substitute
 
 _CHUNK = 2**18
-Key: TypeAlias = Callable[[Node], Hashable]
+Key: TypeAlias = Callable[[ir.Node], Hashable]
 
 _NAMING_FIELDS = ("types", "captured")
 """The fields of opaque ops that only repeat the names of symbols and values."""
@@ -33,9 +27,9 @@ _NAN: Hashable = object()
 class Change:
     """A node that is in both graphs, but not quite the same."""
 
-    old: Node
+    old: ir.Node
     """The node in the first graph."""
-    new: Node
+    new: ir.Node
     """The node in the second graph."""
     details: tuple[str, ...]
     """What differs, as one phrase for each difference."""
@@ -50,9 +44,9 @@ class Change:
 class Diff(Result):
     """True if the graphs differ in more than names and the order of their nodes."""
 
-    removed: tuple[Node, ...]
+    removed: tuple[ir.Node, ...]
     """The nodes that only the first graph has."""
-    added: tuple[Node, ...]
+    added: tuple[ir.Node, ...]
     """The nodes that only the second graph has."""
     changed: tuple[Change, ...]
     """A `Change` for each node that is in both graphs, but differs."""
@@ -76,9 +70,9 @@ class Diff(Result):
         return f"<Diff: {self.summary}>"
 
 
-def diff(a: Graph, b: Graph) -> Diff:
+def diff(a: ir.Graph, b: ir.Graph) -> Diff:
     """The nodes that were removed, added or changed from `a` to `b`. Renaming is no change."""
-    require_graphs(a, b)
+    ir.require_graphs(a, b)
     aligned = _Alignment(a, b)
     pairs = ((old, aligned.nodes[old]) for old in a.nodes if old in aligned.nodes)
     changes = (
@@ -98,16 +92,16 @@ class _Fingerprints:
     """Value numbering across graphs: nodes and constants of equal structure get equal numbers."""
 
     def __init__(self) -> None:
-        self.own: dict[Node, int] = {}
+        self.own: dict[ir.Node, int] = {}
         """For each node, the number of its op and constants."""
-        self.deep: dict[Node, int] = {}
+        self.deep: dict[ir.Node, int] = {}
         """For each node, the number of it together with all that it is computed from."""
         self._numbers: dict[Hashable, int] = {}
         self._digests: dict[int, int] = {}
 
-    def add(self, graph: Graph, inputs: Iterable[Value]) -> int:
+    def add(self, graph: ir.Graph, inputs: Iterable[ir.Value]) -> int:
         """Number the nodes of `graph`, and return the number of the whole graph."""
-        values: dict[Value | None, Hashable] = {v: k for k, v in enumerate(inputs)}
+        values: dict[ir.Value | None, Hashable] = {v: k for k, v in enumerate(inputs)}
         for node in graph.nodes:
             constants = tuple(self._of_constant(value) for value in node.inputs)
             self.own[node] = self._number((self.of_op(node), constants, len(node.outputs)))
@@ -115,26 +109,26 @@ class _Fingerprints:
             values |= {v: (self.deep[node], k) for k, v in enumerate(node.outputs) if v}
         return self._number(tuple((values.get(v), self._of_constant(v)) for v in graph.outputs))
 
-    def of_op(self, node: Node) -> Hashable:
+    def of_op(self, node: ir.Node) -> Hashable:
         """The operator and its attributes."""
         return node.op.op_type, *self.of_fields(node).items()
 
-    def of_fields(self, node: Node) -> dict[str, Hashable]:
+    def of_fields(self, node: ir.Node) -> dict[str, Hashable]:
         """Each attribute in a hashable form, in which a subgraph or a tensor is its number."""
         names = (f.name for f in attrs.fields(type(node.op)) if f.name not in _NAMING_FIELDS)
         return {name: self._of_field(getattr(node.op, name)) for name in names}
 
-    def same_constant(self, one: Value | None, other: Value | None) -> bool:
+    def same_constant(self, one: ir.Value | None, other: ir.Value | None) -> bool:
         """Whether both are equal constants, or neither is a constant."""
         return self._of_constant(one) == self._of_constant(other)
 
-    def _of_constant(self, value: Value | None) -> int | None:
+    def _of_constant(self, value: ir.Value | None) -> int | None:
         return None if value is None or value.data is None else self._of_data(value.data)
 
     def _of_field(self, item: Any) -> Hashable:
-        if isinstance(item, Graph):
+        if isinstance(item, ir.Graph):
             return self._once(item, lambda: self.add(item, item.inputs))
-        if isinstance(item, TensorData):
+        if isinstance(item, ir.TensorData):
             return self._of_data(item)
         if isinstance(item, np.ndarray):
             return item.dtype, item.shape, self._of_field(item.tolist())
@@ -144,7 +138,7 @@ class _Fingerprints:
             return frozenset((key, self._of_field(entry)) for key, entry in item.items())
         return _NAN if item != item else item
 
-    def _of_data(self, data: TensorData) -> int:
+    def _of_data(self, data: ir.TensorData) -> int:
         return self._once(data, lambda: self._number((data.dtype, data.shape, _digest(data))))
 
     def _once(self, item: object, number: Callable[[], int]) -> int:
@@ -159,11 +153,11 @@ class _Fingerprints:
 class _Alignment:
     """Pairs the nodes with equal fingerprints first, then their neighbours by looser keys."""
 
-    def __init__(self, a: Graph, b: Graph) -> None:
+    def __init__(self, a: ir.Graph, b: ir.Graph) -> None:
         self.fingerprints = _Fingerprints()
-        self.nodes: dict[Node, Node] = {}
+        self.nodes: dict[ir.Node, ir.Node] = {}
         """For each node of the first graph that has a partner in the second, that partner."""
-        self.paired: set[Node] = set()
+        self.paired: set[ir.Node] = set()
         """All those partners."""
         self.inputs = _pair_inputs(a, b)
         self._a, self._b = a, b
@@ -179,7 +173,7 @@ class _Alignment:
         self._pair(a.nodes, b.nodes, lambda node: (node.op.op_type, node.name))
         self._grow(lambda node: node.op.op_type)
 
-    def counterpart(self, value: Value) -> Value | None:
+    def counterpart(self, value: ir.Value) -> ir.Value | None:
         """The value of the second graph that stands where `value` does in the first."""
         if value.producer is None or value.producer not in self.nodes:
             return self.inputs.get(value)
@@ -206,10 +200,12 @@ class _Alignment:
                 pending += _neighbours(old, self.nodes[old])
 
     def _pair(
-        self, olds: Iterable[Node], news: Iterable[Node], key: Key, *, if_unique: bool = False
-    ) -> list[Node]:
+        self, olds: Iterable[ir.Node], news: Iterable[ir.Node], key: Key, *, if_unique: bool = False
+    ) -> list[ir.Node]:
         """Pair the free nodes that have equal keys, in order. Returns those of the first graph."""
-        groups: defaultdict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+        groups: defaultdict[Hashable, tuple[list[ir.Node], list[ir.Node]]] = defaultdict(
+            lambda: ([], [])
+        )
         for side, (nodes, taken) in enumerate([(olds, self.nodes), (news, self.paired)]):
             for node in nodes:
                 if node not in taken:
@@ -225,10 +221,10 @@ class _Alignment:
         return list(pairs)
 
 
-def _details(aligned: _Alignment, old: Node, new: Node) -> Iterator[str]:
+def _details(aligned: _Alignment, old: ir.Node, new: ir.Node) -> Iterator[str]:
     before, after = aligned.fingerprints.of_fields(old), aligned.fingerprints.of_fields(new)
     for name in (name for name in before if before[name] != after.get(name)):
-        was, now = (format_attributes(node.op).get(name, "the default") for node in (old, new))
+        was, now = (ir.format_attributes(node.op).get(name, "the default") for node in (old, new))
         yield f"{name} differs" if was == now else f"{name} was {was}, is {now}"
     for position in range(max(len(old.inputs), len(new.inputs))):
         if problem := _operand(aligned, old.input(position), new.input(position)):
@@ -237,7 +233,7 @@ def _details(aligned: _Alignment, old: Node, new: Node) -> Iterator[str]:
         yield "it has other outputs"
 
 
-def _operand(aligned: _Alignment, old: Value | None, new: Value | None) -> str:
+def _operand(aligned: _Alignment, old: ir.Value | None, new: ir.Value | None) -> str:
     if old is None or new is None:
         return "" if old is new else "was added" if old is None else "was dropped"
     if old.data is not None and new.data is not None:
@@ -246,7 +242,7 @@ def _operand(aligned: _Alignment, old: Value | None, new: Value | None) -> str:
         if old.type == new.type:
             return "holds other numbers"
         if old.shape == new.shape:
-            return f"was {dtype_name(old.dtype)}, is {dtype_name(new.dtype)}"
+            return f"was {ir.dtype_name(old.dtype)}, is {ir.dtype_name(new.dtype)}"
         return f"was {old.type}, is {new.type}"
     # If the producer was added or removed, that is reported already.
     came = new.producer is not None and new.producer not in aligned.paired
@@ -256,21 +252,21 @@ def _operand(aligned: _Alignment, old: Value | None, new: Value | None) -> str:
     return f"was {quote(old.name)}, is {quote(new.name)}"
 
 
-def _weight_error(aligned: _Alignment, old: Node, new: Node) -> float | None:
+def _weight_error(aligned: _Alignment, old: ir.Node, new: ir.Node) -> float | None:
     errors = [
         _largest_difference(one.data, other.data)
         for one, other in zip(old.inputs, new.inputs, strict=False)
         if one and other and one.data and other.data and one.data.shape == other.data.shape
-        if STRING not in (one.dtype, other.dtype)
+        if ir.STRING not in (one.dtype, other.dtype)
         and not aligned.fingerprints.same_constant(one, other)
     ]
     return max(errors, default=None)
 
 
-def _largest_difference(one: TensorData, other: TensorData) -> float:
+def _largest_difference(one: ir.TensorData, other: ir.TensorData) -> float:
     """The largest absolute difference. It is 0 for two NaNs, and infinite for just one."""
-    integers = is_integer(one.dtype) and is_integer(other.dtype)
-    wide = np.complex128 if COMPLEX & {one.dtype, other.dtype} else np.float64
+    integers = ir.is_integer(one.dtype) and ir.is_integer(other.dtype)
+    wide = np.complex128 if ir.COMPLEX & {one.dtype, other.dtype} else np.float64
     left, right, largest = one.peek().ravel(), other.peek().ravel(), 0.0
     for start in range(0, left.size, _CHUNK):
         # Python's integers keep the differences of large int64s exact.
@@ -283,7 +279,7 @@ def _largest_difference(one: TensorData, other: TensorData) -> float:
     return largest
 
 
-def _inputs(aligned: _Alignment, a: Graph, b: Graph) -> Iterator[str]:
+def _inputs(aligned: _Alignment, a: ir.Graph, b: ir.Graph) -> Iterator[str]:
     for old in a.inputs:
         new = aligned.inputs.get(old)
         if new is None:
@@ -300,7 +296,7 @@ def _inputs(aligned: _Alignment, a: Graph, b: Graph) -> Iterator[str]:
         yield "the inputs are in another order"
 
 
-def _outputs(aligned: _Alignment, a: Graph, b: Graph) -> Iterator[str]:
+def _outputs(aligned: _Alignment, a: ir.Graph, b: ir.Graph) -> Iterator[str]:
     if len(a.outputs) != len(b.outputs):
         yield f"the number of outputs changed from {len(a.outputs)} to {len(b.outputs)}"
     for position, (old, new) in enumerate(zip(a.outputs, b.outputs, strict=False)):
@@ -308,28 +304,28 @@ def _outputs(aligned: _Alignment, a: Graph, b: Graph) -> Iterator[str]:
             yield f"output {position} {problem}"
 
 
-def _anonymous(type_: Type, graph: Graph) -> Type:
+def _anonymous(type_: ir.Type, graph: ir.Graph) -> ir.Type:
     """`type_` with its symbols numbered, so that renaming one is no change."""
-    numbered = {symbol: Dim(f"#{number}") for number, symbol in enumerate(graph.symbols)}
-    return map_sizes(type_, lambda size: substitute(size, numbered))
+    numbered = {symbol: symbolic.Dim(f"#{number}") for number, symbol in enumerate(graph.symbols)}
+    return ir.map_sizes(type_, lambda size: symbolic.substitute(size, numbered))
 
 
-def _pair_inputs(a: Graph, b: Graph) -> dict[Value, Value]:
+def _pair_inputs(a: ir.Graph, b: ir.Graph) -> dict[ir.Value, ir.Value]:
     """Pair the inputs that have the same name, and the rest in order."""
     named = {value.name: value for value in b.inputs}
     pairs = {value: named.pop(value.name) for value in a.inputs if value.name in named}
     return pairs | dict(zip((v for v in a.inputs if v not in pairs), named.values(), strict=False))
 
 
-def _neighbours(old: Node, new: Node) -> list[tuple[Any, Any]]:
+def _neighbours(old: ir.Node, new: ir.Node) -> list[tuple[Any, Any]]:
     return [
         *zip(old.inputs, new.inputs, strict=False),
         *zip(old.outputs, new.outputs, strict=False),
     ]
 
 
-def _digest(data: TensorData) -> bytes:
+def _digest(data: ir.TensorData) -> bytes:
     array = data.peek()
-    if array.dtype == STRING:
+    if array.dtype == ir.STRING:
         return hashlib.sha256(repr(array.tolist()).encode()).digest()
     return hashlib.sha256(np.ravel(array).view(np.uint8).data).digest()

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node
+from irfront import ir
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-def to_networkx(graph: Graph) -> nx.MultiDiGraph[Node[Any]]:
+def to_networkx(graph: ir.Graph) -> nx.MultiDiGraph[ir.Node[Any]]:
     """A vertex for each `Node`, with `name` and `op_type`, and an edge for each use of an output.
 
     An edge's key is the position among its target's inputs, and its `value` is the `Value`.
@@ -19,8 +18,8 @@ def to_networkx(graph: Graph) -> nx.MultiDiGraph[Node[Any]]:
     """
     import networkx as nx
 
-    require_graphs(graph)
-    view: nx.MultiDiGraph[Node[Any]] = nx.MultiDiGraph(name=graph.name)
+    ir.require_graphs(graph)
+    view: nx.MultiDiGraph[ir.Node[Any]] = nx.MultiDiGraph(name=graph.name)
     for node in graph.nodes:
         view.add_node(node, name=node.name, op_type=node.op.op_type)
         for position, value in enumerate(node.inputs):

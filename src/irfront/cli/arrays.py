@@ -10,21 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from irfront import files
+from irfront import files, ir
 from irfront.errors import Error, FileError, UnknownNameError, quote
 from irfront.interpreter.feeds import converted_feeds
-from irfront.ir.dtypes import BFLOAT16, NARROW_FLOATS, NARROW_INTEGERS, STRING, Array
-from irfront.ir.graph import Graph
-from irfront.ir.types import TensorType, Type
 
-_NOT_IN_NUMPY = NARROW_FLOATS | NARROW_INTEGERS | {BFLOAT16}
+_NOT_IN_NUMPY = ir.NARROW_FLOATS | ir.NARROW_INTEGERS | {ir.BFLOAT16}
 _DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
 """What `np.load` raises for a damaged header or archive."""
 
 
-def read_feeds(texts: Iterable[str], graph: Graph) -> dict[str, Array]:
+def read_feeds(texts: Iterable[str], graph: ir.Graph) -> dict[str, ir.Array]:
     """The feeds in `FILE.npz`, `INPUT=FILE.npy` and `INPUT=NUMBER`. A lone input needs no name."""
-    feeds: dict[str, Array] = {}
+    feeds: dict[str, ir.Array] = {}
     inputs = {value.name: value.type for value in graph.inputs}
     required = [value.name for value in graph.inputs if value.name not in graph.defaults]
     for text in texts:
@@ -68,16 +65,20 @@ def _numbers(text: str) -> Any:
     return numbers if isinstance(numbers, int | float | list) else None
 
 
-def _shaped(feed: Any, type_: Type) -> Any:
+def _shaped(feed: Any, type_: ir.Type) -> Any:
     """A lone number fills the whole of its input, with 1 for each size that is open."""
-    if not isinstance(type_, TensorType) or type_.shape is None or feed.ndim:
+    if not isinstance(type_, ir.TensorType) or type_.shape is None or feed.ndim:
         return feed
     return np.broadcast_to(feed, [size if isinstance(size, int) else 1 for size in type_.shape])
 
 
-def _restored(feed: Any, type_: Type | None) -> Any:
+def _restored(feed: Any, type_: ir.Type | None) -> Any:
     """The inverse of `_storable`."""
-    if isinstance(type_, TensorType) and type_.dtype in _NOT_IN_NUMPY and feed.dtype == np.float32:
+    if (
+        isinstance(type_, ir.TensorType)
+        and type_.dtype in _NOT_IN_NUMPY
+        and feed.dtype == np.float32
+    ):
         return feed.astype(type_.dtype)
     return feed
 
@@ -89,7 +90,7 @@ def _is_file(text: str) -> bool:
         return False
 
 
-def _read(file: str) -> Array | dict[str, Array]:
+def _read(file: str) -> ir.Array | dict[str, ir.Array]:
     try:
         with Path(file).open("rb") as stream:
             stored = np.load(stream, allow_pickle=False)
@@ -102,8 +103,8 @@ def _read(file: str) -> Array | dict[str, Array]:
         raise FileError(f"{file} is not a whole .npy or .npz file of plain arrays") from None
 
 
-def _storable(array: Array) -> Array:
+def _storable(array: ir.Array) -> ir.Array:
     """NumPy's format has no narrow types. Float32 holds all of their values."""
-    if array.dtype == STRING:
+    if array.dtype == ir.STRING:
         return array.astype(str)
     return array.astype(np.float32) if array.dtype in _NOT_IN_NUMPY else array

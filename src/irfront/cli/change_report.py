@@ -4,26 +4,20 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.display.wording import plural
 from irfront.errors import printable
-from irfront.ir.domain import is_a
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node
-from irfront.ir.op_names import short_name
-from irfront.ir.printer import format_attributes, format_reasons
 from irfront.onnx.exporter.functions import FunctionCall
 from irfront.onnx.exporter.legalize import OPSETS, opsets_needed
 from irfront.ops.math.reductions import Reduction
 from irfront.ops.microsoft import QLinearGlobalAveragePool
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.symbolic.dims import symbols_of
 
 
-def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
+def pool_changes(prepared: ir.Graph, result: ir.Graph) -> Iterator[str]:
     """What became of each global pool."""
     advice: list[str] = []
-    by_source: defaultdict[str, list[Node]] = defaultdict(list)
+    by_source: defaultdict[str, list[ir.Node]] = defaultdict(list)
     for node in nodes_of(result):
         for name in node.origin.nodes:
             by_source[name].append(node)
@@ -32,15 +26,15 @@ def pool_changes(prepared: Graph, result: Graph) -> Iterator[str]:
         if any(node.op == pool.op for node in parts):
             continue
         windows = [n for n in parts if n.op.attributes.get("kernel_shape")]
-        means = [n for n in parts if is_a(n.op, ops.ReduceMean)]
-        steps = [n for n in parts if is_a(n.op, Reduction, GlobalPool) or n.name == pool.name]
+        means = [n for n in parts if ir.is_a(n.op, ops.ReduceMean)]
+        steps = [n for n in parts if ir.is_a(n.op, Reduction, GlobalPool) or n.name == pool.name]
         if made := windows or means or steps:
             yield f"{pool.label} -> {', '.join(map(_with_kernel, made))}"
             advice += _advice(pool, prepared)
     yield from (f"  {plural(n, 'pool')}: {hint}" for hint, n in Counter(advice).items())
 
 
-def count_changes(original: Graph, result: Graph) -> Iterator[str]:
+def count_changes(original: ir.Graph, result: ir.Graph) -> Iterator[str]:
     """How the count of each operator changed."""
     before, after = counts(original), counts(result)
     changed = [name for name in sorted(before | after) if before[name] != after[name]]
@@ -51,7 +45,7 @@ def count_changes(original: Graph, result: Graph) -> Iterator[str]:
     )
 
 
-def opset_change(own: int, written: Graph) -> Iterator[str]:
+def opset_change(own: int, written: ir.Graph) -> Iterator[str]:
     """Why the file has a later opset than the model's `own`, and how to avoid that."""
     new, lowest = written.metadata.opsets[""], max(own, OPSETS[0])
     if new <= own:
@@ -60,17 +54,19 @@ def opset_change(own: int, written: Graph) -> Iterator[str]:
     if own < lowest:
         yield f"  {lowest} is the oldest opset that irfront writes"
     if needs := opsets_needed(written, lowest):
-        reasons = format_reasons((node, f"needs opset {needed}") for node, needed in needs.items())
+        reasons = ir.format_reasons(
+            (node, f"needs opset {needed}") for node, needed in needs.items()
+        )
         yield from (f"  {reason}" for reason in reasons)
         yield f"  to stay at {lowest}, pass --opset {lowest}, which decomposes these nodes"
 
 
-def _advice(pool: Node, graph: Graph) -> Iterator[str]:
+def _advice(pool: ir.Node, graph: ir.Graph) -> Iterator[str]:
     image = pool.inputs[0]
     spatial = slice(1, -1) if getattr(pool.op, "channels_last", False) else slice(2, None)
     if image.shape is None:
         yield "the rank is unknown; to get a window pool, give the input's shape with --shape"
-    elif symbols := frozenset[str]().union(*map(symbols_of, image.shape[spatial])):
+    elif symbols := frozenset[str]().union(*map(symbolic.symbols_of, image.shape[spatial])):
         if symbols <= set(graph.symbols):
             pins = " ".join(f"--dim {shlex.quote(s)}=N" for s in graph.symbols if s in symbols)
             yield printable(
@@ -80,17 +76,17 @@ def _advice(pool: Node, graph: Graph) -> Iterator[str]:
             yield "the spatial sizes depend on data, so no window fits them"
 
 
-def counts(graph: Graph) -> Counter[str]:
+def counts(graph: ir.Graph) -> Counter[str]:
     """How often each operator occurs."""
-    return Counter(short_name(node.op) for node in nodes_of(graph))
+    return Counter(ir.short_name(node.op) for node in nodes_of(graph))
 
 
-def nodes_of(graph: Graph) -> list[Node]:
+def nodes_of(graph: ir.Graph) -> list[ir.Node]:
     """The nodes of `graph` and its subgraphs. A call of a function counts as one node."""
     inner = {node for call in graph.find(FunctionCall) for node in call.op.body.walk()}
     return [node for node in graph.walk() if node not in inner]
 
 
-def _with_kernel(node: Node) -> str:
-    kernel = format_attributes(node.op).get("kernel_shape")
+def _with_kernel(node: ir.Node) -> str:
+    kernel = ir.format_attributes(node.op).get("kernel_shape")
     return f"{node.op.op_type}(kernel_shape={kernel})" if kernel else node.op.op_type

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import irfront
-from irfront import saving
+from irfront import ir, saving
 from irfront.cli import options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.options import Dims, Feeds, Freeze, Json, Keep, Model, Opset, Seed, Shapes
@@ -17,7 +17,6 @@ from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.display.summary import Summary
 from irfront.display.wording import plural
 from irfront.errors import printable
-from irfront.ir.op_names import short_name
 from irfront.passes.lowering.keep import KeptOps
 
 
@@ -184,12 +183,12 @@ def extract(
 def _lacking(graph: irfront.Graph, keep: irfront.Keep) -> dict[str, dict[str, Any]]:
     """For each operator that is not kept: how many nodes it has, and why it cannot be lowered."""
     kept = KeptOps(keep, graph)
-    counts = Counter(short_name(node.op) for node in graph.walk() if node not in kept)
+    counts = Counter(ir.short_name(node.op) for node in graph.walk() if node not in kept)
     try:
         irfront.lower(graph, keep)
         reasons = {}
     except irfront.LoweringError as error:
-        reasons = {short_name(node.op): reason for node, reason in error.remaining.items()}
+        reasons = {ir.short_name(node.op): reason for node, reason in error.remaining.items()}
     return {name: {"nodes": n, "reason": reasons.get(name)} for name, n in counts.most_common()}
 
 

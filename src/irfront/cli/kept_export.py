@@ -5,15 +5,9 @@ import shlex
 from attrs import evolve
 
 import irfront
-from irfront import ops
+from irfront import ir, ops
 from irfront.cli import change_report
 from irfront.errors import ExportError, printable
-from irfront.ir.builder import Builder
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, set_fields
-from irfront.ir.op_names import short_name
-from irfront.ir.printer import format_reasons
-from irfront.ir.types import TensorType
 from irfront.onnx.exporter.exporter import Export
 from irfront.onnx.exporter.functions import FunctionCall
 from irfront.onnx.exporter.legalize import opsets_needed
@@ -24,7 +18,7 @@ from irfront.passes.editing.renaming import Copier
 from irfront.passes.lowering.keep import KeptOps
 
 
-def export_within(graph: Graph, opset: int | None, keep: irfront.Keep | None) -> Export:
+def export_within(graph: ir.Graph, opset: int | None, keep: irfront.Keep | None) -> Export:
     """The export of `graph`. With `keep`, it has no other operators, or this raises."""
     if keep is None:
         return Export(graph, opset)
@@ -39,9 +33,9 @@ def export_within(graph: Graph, opset: int | None, keep: irfront.Keep | None) ->
         export = Export(graph, max(filter(None, needed), default=None), for_onnxruntime=False)
     if not (extra := _not_kept(export, graph, keep)):
         return export
-    names = ", ".join(sorted({short_name(node.op) for node in extra}))
+    names = ", ".join(sorted({ir.short_name(node.op) for node in extra}))
     if not all(node.name.startswith(GUARD) for node in extra):
-        lines = format_reasons((node, f"made {node.origin}") for node in extra)
+        lines = ir.format_reasons((node, f"made {node.origin}") for node in extra)
         raise ExportError(
             "\n  ".join([f"the file would need more than --keep has: {names}", *lines])
         )
@@ -57,7 +51,7 @@ def export_within(graph: Graph, opset: int | None, keep: irfront.Keep | None) ->
     )
 
 
-def _not_kept(export: Export, graph: Graph, keep: irfront.Keep) -> list[Node]:
+def _not_kept(export: Export, graph: ir.Graph, keep: irfront.Keep) -> list[ir.Node]:
     """The nodes of `export` outside `keep`. A function counts as the operator that it defines."""
     kept, found = KeptOps(keep, graph), []
     for node in change_report.nodes_of(export.graph):
@@ -67,23 +61,23 @@ def _not_kept(export: Export, graph: Graph, keep: irfront.Keep) -> list[Node]:
             found.append(node)
         for body in op.bodies.values():
             values = [(body.outputs[position],) for position in copied_outputs(body)]
-            copies = (Node(ops.Identity(), v, v, node.name, node.origin) for v in values)
+            copies = (ir.Node(ops.Identity(), v, v, node.name, node.origin) for v in values)
             found += (copy for copy in copies if copy not in kept)
     return found
 
 
-def _with_casts_for_copies(graph: Graph, names: Builder) -> Graph:
+def _with_casts_for_copies(graph: ir.Graph, names: ir.Builder) -> ir.Graph:
     """`graph`, whose subgraphs return a Cast where the file would get an Identity."""
     graph = Copier({}, {}).graph(graph)
     for node in graph.nodes:
         for role, old in node.op.bodies.items():
-            body, b = _with_casts_for_copies(old, names), Builder(parent=names)
+            body, b = _with_casts_for_copies(old, names), ir.Builder(parent=names)
             start, outputs = b.checkpoint(), list(body.outputs)
             for position in copied_outputs(body):
-                if isinstance((value := outputs[position]).type, TensorType):
+                if isinstance((value := outputs[position]).type, ir.TensorType):
                     b.adopt_input(value)
                     outputs[position] = b.emit(ops.Cast(value.dtype), value)
             nodes = (*body.nodes, *b.nodes_since(start))
             body = evolve(body, nodes=nodes, outputs=tuple(outputs))
-            set_fields(node, op=evolve(node.op, **{role: body}))
+            ir.set_fields(node, op=evolve(node.op, **{role: body}))
     return graph

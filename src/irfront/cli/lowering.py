@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 import irfront
-from irfront import saving
+from irfront import ir, saving
 from irfront.cli import change_report, options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.kept_export import export_within
@@ -17,10 +17,6 @@ from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, R
 from irfront.cli.running import show_report
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
 from irfront.errors import NotApplicable, printable
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node
-from irfront.ir.op_names import OpSelector
-from irfront.ir.types import TensorType
 from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
@@ -169,18 +165,20 @@ def lower(
 class _Step(NamedTuple):
     option: str
     """The option whose pass has to be verified on its own; empty for one that may share a check."""
-    before: Graph
-    after: Graph
+    before: ir.Graph
+    after: ir.Graph
 
 
 class _Steps:
     """The graph as it goes through the passes."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
         self._taken: list[_Step] = []
 
-    def apply(self, option: str, function: Callable[..., Graph], *args: Any, **kwargs: Any) -> None:
+    def apply(
+        self, option: str, function: Callable[..., ir.Graph], *args: Any, **kwargs: Any
+    ) -> None:
         before, self.graph = self.graph, function(self.graph, *args, **kwargs)
         self._taken.append(_Step(option, before, self.graph))
 
@@ -210,13 +208,13 @@ class _Steps:
 
 
 def _target(
-    kept: list[OpSelector] | None, kernel: int | None, stride: int | None
+    kept: list[ir.OpSelector] | None, kernel: int | None, stride: int | None
 ) -> irfront.Keep | None:
     """What `lower` is to keep: the listed operators or else all, with windows within the limits."""
     if kernel is None and stride is None:
         return kept
 
-    def is_within_limits(node: Node) -> bool:
+    def is_within_limits(node: ir.Node) -> bool:
         window = dict(node.op.attributes)
         if isinstance(node.op, GlobalPool):
             if kept is None:
@@ -230,18 +228,18 @@ def _target(
     return [(name, is_within_limits) for name in ([irfront.Op] if kept is None else kept)]
 
 
-def _arrays(texts: list[str] | None, graph: Graph, names: Mapping[str, str]) -> dict[str, Any]:
+def _arrays(texts: list[str] | None, graph: ir.Graph, names: Mapping[str, str]) -> dict[str, Any]:
     """The arrays that an option gives for inputs of `graph`, under their new names."""
     return {names.get(name, name): x for name, x in read_feeds(texts or (), graph).items()}
 
 
-def _feeds_for(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+def _feeds_for(graph: ir.Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
     """The user's feeds for a graph in which earlier steps may have fixed or converted inputs."""
     types = {value.name: value.type for value in graph.inputs}
     adapted = {}
     for name, feed in feeds.items():
         type_ = types.get(name)
-        if isinstance(type_, TensorType) and is_conversion(feed.dtype, type_.dtype):
+        if isinstance(type_, ir.TensorType) and is_conversion(feed.dtype, type_.dtype):
             with np.errstate(over="ignore"):
                 adapted[name] = feed.astype(type_.dtype)
         elif name not in graph.metadata.fixed_inputs:

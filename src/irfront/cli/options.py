@@ -13,20 +13,15 @@ from typing import Annotated
 import typer
 
 import irfront
-from irfront import files
+from irfront import files, ir, symbolic
 from irfront.cli.arrays import split_feed
 from irfront.cli.terminal import complain, working
 from irfront.display.aliases import Aliases
 from irfront.display.wording import first
 from irfront.errors import Error, UnknownNameError, printable, quote
-from irfront.ir.graph import Graph
-from irfront.ir.names import Names
-from irfront.ir.op_names import OpSelector
-from irfront.ir.types import MAX_SIZE, TensorType
 from irfront.onnx.exporter.legalize import OPSETS
 from irfront.onnx.files.overwriting import model_files
 from irfront.ops.domains import ONNX
-from irfront.symbolic.dims import Dim, Size
 
 Model = Annotated[Path, typer.Argument(help="An ONNX model.", readable=False)]
 Shapes = Annotated[
@@ -89,7 +84,7 @@ def load(
     *,
     strict: bool = True,
     freeze: bool = False,
-) -> Graph:
+) -> ir.Graph:
     """Load the model at `path`, with the values of `--shape` and `--dim` applied."""
     pins = {name: _size(text, "--dim") for name, text in assignments(dims or (), "--dim")}
     with working(f"Loading {path}"):
@@ -121,14 +116,14 @@ def check_outputs(
     files.check_outputs(filter(None, outputs), inputs())
 
 
-def kept_operators(texts: Iterable[str]) -> list[OpSelector]:
+def kept_operators(texts: Iterable[str]) -> list[ir.OpSelector]:
     """The operators in the values of `--keep`."""
     names = [name for text in texts for name in text.replace(",", " ").split()]
     sets = {"core": irfront.CORE, "standard": irfront.STANDARD}
     return [each for name in names for each in sets.get(name.lower(), [name])]
 
 
-def value_names(graph: Graph, patterns: Iterable[str]) -> list[str]:
+def value_names(graph: ir.Graph, patterns: Iterable[str]) -> list[str]:
     """The names of the values that these names or glob patterns select, in execution order."""
     computed = [value.name for node in graph.nodes for value in node.outputs if value]
     ordered = dict.fromkeys([*(value.name for value in graph.inputs), *computed, *graph])
@@ -157,7 +152,7 @@ def as_usage_error(option: str) -> Iterator[None]:
         raise typer.BadParameter(str(error), param_hint=option) from None
 
 
-def _shapes(path: Path, texts: Iterable[str]) -> dict[str, Sequence[Size | str]]:
+def _shapes(path: Path, texts: Iterable[str]) -> dict[str, Sequence[symbolic.Size | str]]:
     """The shape that each `--shape` gives. An omitted name or a -1 is filled in from the model."""
     given = {}
     for text in texts:
@@ -168,13 +163,13 @@ def _shapes(path: Path, texts: Iterable[str]) -> dict[str, Sequence[Size | str]]
     graph = _as_declared(path)
     if "" in given:
         given[_only_input(graph)] = given.pop("")
-    declared, symbols = {value.name: value.type for value in graph.inputs}, Names(graph.symbols)
+    declared, symbols = {value.name: value.type for value in graph.inputs}, ir.Names(graph.symbols)
 
-    def open_size(name: str, axis: int) -> Size | str:
+    def open_size(name: str, axis: int) -> symbolic.Size | str:
         type_ = declared.get(name)
-        shape = type_.shape if isinstance(type_, TensorType) else None
+        shape = type_.shape if isinstance(type_, ir.TensorType) else None
         # The model's own symbol keeps the size tied to those of the other inputs.
-        if shape and len(shape) == len(given[name]) and isinstance(shape[axis], Dim):
+        if shape and len(shape) == len(given[name]) and isinstance(shape[axis], symbolic.Dim):
             return shape[axis]
         return symbols.fresh(re.sub(r"\W+", "_", f"{name}_{axis}"))
 
@@ -193,14 +188,14 @@ def _split(shape: str) -> list[str]:
     return [size.strip() for size in shape.split(separator)] if shape else []
 
 
-def _size(text: str, option: str) -> Size | str:
+def _size(text: str, option: str) -> symbolic.Size | str:
     text = text.strip()
-    if text.isdecimal() and len(text) < 20 and int(text) <= MAX_SIZE:
+    if text.isdecimal() and len(text) < 20 and int(text) <= ir.MAX_SIZE:
         return int(text)
     is_name = re.fullmatch(r"[\w.-]+", text)  # `dim-1` is a name; `dim - 1` is arithmetic.
     if not is_name and (linear := _LINEAR_SIZE.fullmatch(re.sub(" ([-+*]) ", r"\1", text))):
         before, symbol, after, offset = linear.groups()
-        return int(before or 1) * int(after or 1) * Dim(symbol) + int(offset or 0)
+        return int(before or 1) * int(after or 1) * symbolic.Dim(symbol) + int(offset or 0)
     # Anything else that starts like a number, such as 2.5 or -3, is a typo and not a name.
     if not (text[:1].isalpha() or text[:1] == "_"):
         raise typer.BadParameter(f"{text!r} is neither a size nor a name", param_hint=option)
@@ -209,12 +204,12 @@ def _size(text: str, option: str) -> Size | str:
     return text
 
 
-def _as_declared(path: Path) -> Graph:
+def _as_declared(path: Path) -> ir.Graph:
     with warnings.catch_warnings(action="ignore", category=irfront.ModelWarning):
         return irfront.load(path, strict=False)
 
 
-def _only_input(graph: Graph) -> str:
+def _only_input(graph: ir.Graph) -> str:
     names = [value.name for value in graph.inputs if value.name not in graph.defaults]
     if len(names) != 1:
         listed = ", ".join(first(list(map(quote, names)), _MAX_LISTED))
@@ -223,7 +218,7 @@ def _only_input(graph: Graph) -> str:
     return names[0]
 
 
-def _describe_inputs(graph: Graph) -> Iterator[str]:
+def _describe_inputs(graph: ir.Graph) -> Iterator[str]:
     """Lines that list the symbols, and the `--shape` that each input has now."""
     aliases = Aliases(graph).aliased
     names = [
@@ -234,7 +229,7 @@ def _describe_inputs(graph: Graph) -> Iterator[str]:
     yield "--shape replaces the whole shape of an input. The model declares:"
     options = []
     for value in graph.inputs:
-        if isinstance(value.type, TensorType) and value.name not in graph.defaults:
+        if isinstance(value.type, ir.TensorType) and value.name not in graph.defaults:
             sizes = "..." if value.shape is None else ",".join(map(str, value.shape))
             options.append(printable(f"--shape {shlex.quote(f'{value.name}={sizes}')}"))
     yield from (f"  {option}" for option in first(options, _MAX_LISTED))

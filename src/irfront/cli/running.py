@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 import irfront
-from irfront import files
+from irfront import files, ir
 from irfront.cli import options
 from irfront.cli.arrays import read_feeds, write_arrays
 from irfront.cli.options import Atol, Dims, Feeds, Json, Model, Rtol, SaveFeeds, Seed, Shapes
@@ -19,7 +19,6 @@ from irfront.cli.terminal import ANSWER_IS_NO, working
 from irfront.display.results import describe_source
 from irfront.errors import printable
 from irfront.interpreter.bindings import describe
-from irfront.ir.printer import format_name
 from irfront.onnx.test_case import replaceable_files
 from irfront.verification.backend.isolation import IsolatedBackend
 from irfront.verification.report import Report
@@ -50,15 +49,15 @@ def run(
         names = options.value_names(graph, value) if value else [v.name for v in graph.outputs]
         results = dict(zip(names, irfront.run(graph, feeds, names, seed=seed), strict=True))
     for name in (name for name in feeds if name not in given):
-        print(f"generated {format_name(name)}: {describe(feeds[name])}")
+        print(f"generated {ir.format_name(name)}: {describe(feeds[name])}")
     for name, result in results.items():
-        print(f"{format_name(name)}: {describe(result)} = {_preview(result)}")
+        print(f"{ir.format_name(name)}: {describe(result)} = {_preview(result)}")
     if nonfinite := [name for name, result in results.items() if _is_nonfinite(result)]:
         with working("Tracing"):
             sources = irfront.trace(graph, feeds, seed=seed).nonfinite_sources
         for name in filter(sources.__contains__, nonfinite):
             source = describe_source(sources[name])
-            print(f"{format_name(name)} has NaN or infinity, which began {source}")
+            print(f"{ir.format_name(name)} has NaN or infinity, which began {source}")
     if output:
         write_arrays(output, results)
         print(printable(f"Wrote {output}"))

@@ -4,15 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from irfront import ir, symbolic
 from irfront.display import description as d
 from irfront.display.wording import shorten
 from irfront.errors import quote
-from irfront.ir.graph import Graph, all_symbols
-from irfront.ir.names import Names
-from irfront.ir.node import Node, Value
-from irfront.ir.types import TensorType, Type, map_sizes, sizes_in
 from irfront.ops.tensor.selection import NonZero
-from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
 
 _MAX_NAME = 16
 _MAX_EXPRESSION = 28
@@ -23,42 +19,42 @@ _LAYOUTS = {2: "NL", 3: "NCL", 4: "NCHW", 5: "NCDHW"}
 class Aliases:
     """Writes sizes and types with aliases. It records those it has used, for the `legend`."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
         self._used: set[str] = set()
-        self._texts: dict[tuple[Type, bool], str] = {}
-        symbols = all_symbols(graph)
-        names = Names(symbols)
+        self._texts: dict[tuple[ir.Type, bool], str] = {}
+        symbols = ir.all_symbols(graph)
+        names = ir.Names(symbols)
         self.axes = dict(_input_axes(graph))
         """For an input symbol, the conventional letter of the axis where it first appears."""
         self.aliased = {
-            symbol: Dim(names.fresh(self._suggestion(symbol)))
+            symbol: symbolic.Dim(names.fresh(self._suggestion(symbol)))
             for symbol in graph.symbols
             if len(symbol) > _MAX_NAME or (len(symbol) > 2 and _GENERATED.search(symbol))
         }
         """The symbols that have an alias, each with that alias."""
         if not symbols <= set(graph.symbols):
             for number, symbol in enumerate(self._sources, 1):
-                self.aliased[symbol] = Dim(names.fresh(f"n{number}"))
+                self.aliased[symbol] = symbolic.Dim(names.fresh(f"n{number}"))
 
-    def size(self, size: Size) -> Size:
+    def size(self, size: symbolic.Size) -> symbolic.Size:
         """`size` in terms of the aliases."""
-        self._used |= symbols_of(size)
-        return substitute(size, self.aliased)
+        self._used |= symbolic.symbols_of(size)
+        return symbolic.substitute(size, self.aliased)
 
     def symbol(self, name: str) -> str:
         """The alias of a symbol, or its own name if it needs none."""
-        return str(self.size(Dim(name)))
+        return str(self.size(symbolic.Dim(name)))
 
-    def type(self, type_: Type, *, exact: bool = False) -> str:
+    def type(self, type_: ir.Type, *, exact: bool = False) -> str:
         """The text of a type. Unless it is to be `exact`, a long size is shown as `…`."""
 
-        def written(size: Size) -> Size:
+        def written(size: symbolic.Size) -> symbolic.Size:
             short = self.size(size)
-            return short if exact or len(str(short)) <= _MAX_EXPRESSION else Dim("…")
+            return short if exact or len(str(short)) <= _MAX_EXPRESSION else symbolic.Dim("…")
 
         if (type_, exact) not in self._texts:
-            self._texts[type_, exact] = str(map_sizes(type_, written))
+            self._texts[type_, exact] = str(ir.map_sizes(type_, written))
         return self._texts[type_, exact]
 
     def legend(self) -> list[tuple[str, str]]:
@@ -82,34 +78,36 @@ class Aliases:
             return name
         node, value = self._sources[symbol]
         label = f"{node.op.op_type} {quote(shorten(node.name, 40))}"
-        shape = value.shape or () if isinstance(value.type, TensorType) else ()
-        if Dim(symbol) not in shape:
+        shape = value.shape or () if isinstance(value.type, ir.TensorType) else ()
+        if symbolic.Dim(symbol) not in shape:
             return f"a size that {shorten(label, 100)} gives ({name})"
-        role = "the length" if len(shape) == 1 else f"axis {shape.index(Dim(symbol))}"
+        role = "the length" if len(shape) == 1 else f"axis {shape.index(symbolic.Dim(symbol))}"
         role = "the count" if isinstance(node.op, NonZero) else role
         return f"{role} of {shorten(label, 100)} ({name})"
 
     @cached_property
-    def _sources(self) -> dict[str, tuple[Node, Value]]:
+    def _sources(self) -> dict[str, tuple[ir.Node, ir.Value]]:
         """For each data-dependent symbol, the first value that has it, and that value's node."""
-        found: dict[str, tuple[Node, Value]] = {}
-        seen: set[Type] = set()
+        found: dict[str, tuple[ir.Node, ir.Value]] = {}
+        seen: set[ir.Type] = set()
         for node in self._graph.walk():
             inner = (value for body in node.op.bodies.values() for value in body.inputs)
             for value in filter(None, (*node.outputs, *inner)):
                 if value.type not in seen:
                     seen.add(value.type)
-                    for size in sizes_in(value.type):
-                        for symbol in sorted(symbols_of(size).difference(self._graph.symbols)):
+                    for size in ir.sizes_in(value.type):
+                        for symbol in sorted(
+                            symbolic.symbols_of(size).difference(self._graph.symbols)
+                        ):
                             found.setdefault(symbol, (node, value))
         return found
 
 
-def _input_axes(graph: Graph) -> Iterator[tuple[str, str]]:
+def _input_axes(graph: ir.Graph) -> Iterator[tuple[str, str]]:
     """Symbols with the letters of their axes. The first input comes last, so it wins in a dict."""
     has_windows = any(hasattr(node.op, "strides") for node in graph.nodes)
     for value in reversed(graph.inputs):
-        shape = value.shape or () if isinstance(value.type, TensorType) else ()
+        shape = value.shape or () if isinstance(value.type, ir.TensorType) else ()
         if not has_windows:
             layout = "NL" if len(shape) > 1 else "L"
         elif len(shape) == 4 and isinstance(shape[3], int) and shape[3] <= 4:
@@ -117,5 +115,5 @@ def _input_axes(graph: Graph) -> Iterator[tuple[str, str]]:
         else:
             layout = _LAYOUTS.get(len(shape), "")
         for size, letter in zip(shape, layout, strict=False):
-            if isinstance(size, Dim) and size.name:
+            if isinstance(size, symbolic.Dim) and size.name:
                 yield size.name, letter

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
+from irfront import ir, symbolic
 from irfront.analysis.cost import Cost
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
@@ -24,12 +25,6 @@ from irfront.display.wording import (
     tally,
 )
 from irfront.errors import Error
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node
-from irfront.ir.op import Op
-from irfront.ir.traits import Family
-from irfront.symbolic.dims import Size, evaluate, symbols_of
-from irfront.symbolic.search import find_sizes
 
 _MAX_EXPRESSION = 48
 _MAX_SCOPES = 10
@@ -53,7 +48,7 @@ class CostTable:
         expressions = (
             size for each in cost.nodes.values() for size in (each.macs, each.live_bytes)
         )
-        symbols = frozenset[str]().union(*map(symbols_of, {*expressions, cost.peak_bytes}))
+        symbols = frozenset[str]().union(*map(symbolic.symbols_of, {*expressions, cost.peak_bytes}))
         sizes = _example_sizes(cost.graph, symbols, cost.sizes, aliases)
         self.example = {s: n for s, n in sizes.items() if s in symbols or s in cost.sizes}
         self._number = cache(lambda size: _evaluate(size, sizes))
@@ -108,7 +103,7 @@ class CostTable:
 
     def _by_operator(self) -> list[Share]:
         """The operators that have MACs, the costliest first."""
-        nodes: dict[str, list[Node]] = {}
+        nodes: dict[str, list[ir.Node]] = {}
         for node in self.node_macs:
             nodes.setdefault(operator_name(node.op), []).append(node)
         shares = (self._share(name, "", members) for name, members in nodes.items())
@@ -130,7 +125,7 @@ class CostTable:
         scope: NameScope = ()
         nodes, count = [node for node in self.outline.order if self.node_macs.get(node)], 0
         while nodes:
-            inner: dict[NameScope, list[Node]] = {}
+            inner: dict[NameScope, list[ir.Node]] = {}
             for node in nodes:
                 inner.setdefault(self.outline.scopes[node][: len(scope) + 1], []).append(node)
             macs = {each: sum(map(self.node_macs.__getitem__, inner[each])) for each in inner}
@@ -158,26 +153,26 @@ class CostTable:
                 )
             yield self._share(title, "" if name == title else name, group.nodes)
 
-    def _share(self, title: str, name: str, nodes: Sequence[Node]) -> Share:
-        families: Counter[Family] = Counter()
+    def _share(self, title: str, name: str, nodes: Sequence[ir.Node]) -> Share:
+        families: Counter[ir.Family] = Counter()
         for node in nodes:
             families[node.op.family] += self.node_macs.get(node, 0)
         family = families.most_common(1)[0][0]
         return Share(title, name, families.total(), weight_bytes(nodes), COLOURS[family].border)
 
-    def _expression(self, size: Size, unit: str) -> str:
+    def _expression(self, size: symbolic.Size, unit: str) -> str:
         """`= expression`, if there is one and it is short."""
         text = "" if isinstance(size, int) else str(self._aliases.size(size))
         return f"= {text}{unit}" if 0 < len(text) <= _MAX_EXPRESSION else ""
 
 
-def operator_chip(op: Op, count: int | None = None) -> d.Chip:
+def operator_chip(op: ir.Op, count: int | None = None) -> d.Chip:
     """The name of an operator, in the colour that pictures give it."""
     amount = "" if count is None else f" {count:,}"
     return d.Chip(shorten(operator_name(op), 60) + amount, COLOURS[op.family].border)
 
 
-def operator_counts(nodes: Sequence[Node]) -> d.Items:
+def operator_counts(nodes: Sequence[ir.Node]) -> d.Items:
     """The operators of `nodes` with their counts, the most frequent first."""
     examples = {operator_name(node.op): node.op for node in nodes}
     counts = tally(operator_name(node.op) for node in nodes)
@@ -185,7 +180,7 @@ def operator_counts(nodes: Sequence[Node]) -> d.Items:
 
 
 def _example_sizes(
-    graph: Graph, symbols: Iterable[str], fixed: Mapping[str, int], aliases: Aliases
+    graph: ir.Graph, symbols: Iterable[str], fixed: Mapping[str, int], aliases: Aliases
 ) -> dict[str, int]:
     """Usual sizes that meet the requirements: a batch of 1, images of 224, and else 128."""
     constraints = graph.constraints
@@ -201,12 +196,14 @@ def _example_sizes(
     for sizes in (*map(usual, (224, 256, 512)), usual(224, 16_000)):
         if all(each.holds(sizes) for each in constraints):
             return sizes
-    attempts = (find_sizes(usual(224), each, fixed) for each in (constraints, graph.requirements))
+    attempts = (
+        symbolic.find_sizes(usual(224), each, fixed) for each in (constraints, graph.requirements)
+    )
     return next(filter(None, attempts), usual(224))
 
 
-def _evaluate(size: Size, sizes: Mapping[str, int]) -> int:
+def _evaluate(size: symbolic.Size, sizes: Mapping[str, int]) -> int:
     try:
-        return evaluate(size, sizes)
+        return symbolic.evaluate(size, sizes)
     except Error:  # Such as a division by a size that is 0 here.
         return 0

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate
 
-from irfront.ir.domain import registry
-from irfront.ir.node import Node
+from irfront import ir
 
 _MAX_NAME = 500
 _USUAL_ROOT = (
@@ -66,7 +65,7 @@ _HOMES = re.compile(r"(?:file:)?[\\/]*(?:\w:)?[\\/]+(?:home|Users)[\\/]+")
 class PathCutter:
     """Cuts the paths in a text, but not web addresses, nor the names and scopes of `nodes`."""
 
-    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+    def __init__(self, nodes: Iterable[ir.Node] = ()) -> None:
         self._nodes = nodes
 
     def __call__(self, text: str) -> str:
@@ -90,7 +89,9 @@ class PathCutter:
     def _is_name(self, word: str) -> bool:
         """Whether the nodes have this name, or it ends in an operator, as PyTorch's names do."""
         exported = _EXPORTED_NAME.fullmatch(word)
-        return bool(exported and ("", exported[1]) in registry) or word.rstrip("/") in self._names
+        return (
+            bool(exported and ("", exported[1]) in ir.registry) or word.rstrip("/") in self._names
+        )
 
     @cached_property
     def _names(self) -> set[str]:

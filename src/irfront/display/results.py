@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import singledispatch
 from typing import TypeVar
 
+from irfront import ir
 from irfront.analysis.cost import Cost
 from irfront.analysis.differences import Change, Diff
 from irfront.display import charts, values
@@ -20,10 +21,6 @@ from irfront.display.pictures.drawing import NoGraphviz, overview
 from irfront.display.summary import Summary
 from irfront.display.wording import first, format_bytes, operator_name, plural, shorten
 from irfront.errors import Error, quote
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.op import signature
-from irfront.ir.printer import format_attributes, format_node
 from irfront.passes.editing.partitioning import Partition
 from irfront.verification.compare import Comparison
 from irfront.verification.report import Report
@@ -54,7 +51,7 @@ def _summary(summary: Summary) -> d.Description:
 
 
 @describe.register
-def _graph(graph: Graph) -> d.Description:
+def _graph(graph: ir.Graph) -> d.Description:
     summary = Summary(graph)
     # Drawn first, so that the summary's legend covers the aliases in the picture.
     try:
@@ -64,11 +61,11 @@ def _graph(graph: Graph) -> d.Description:
     return d.Description(summary.title, summary.subtitle(), [*summary.parts(), *notes], picture)
 
 
-@describe.register(Node)
-def _node(node: Node) -> d.Description:
-    name_of = signature(type(node.op)).input_name
+@describe.register(ir.Node)
+def _node(node: ir.Node) -> d.Description:
+    name_of = ir.signature(type(node.op)).input_name
     inputs = [(d.faint(name_of(k)), *_value_cells(value)) for k, value in enumerate(node.inputs)]
-    attributes = [d.code(f"{name}={text}") for name, text in format_attributes(node.op).items()]
+    attributes = [d.code(f"{name}={text}") for name, text in ir.format_attributes(node.op).items()]
     bodies = [(d.code(name), plural(len(b.nodes), "node")) for name, b in node.op.bodies.items()]
     facts = d.Facts(
         {
@@ -84,7 +81,7 @@ def _node(node: Node) -> d.Description:
 
 
 @describe.register
-def _value(value: Value) -> d.Description:
+def _value(value: ir.Value) -> d.Description:
     node = value.producer
     facts: dict[str, d.Content] = {
         "Type": d.code(str(value.type)),
@@ -96,7 +93,7 @@ def _value(value: Value) -> d.Description:
     return d.Description(value.name, role, [d.Facts(facts | _weight_facts(value))])
 
 
-def _weight_facts(value: Value) -> dict[str, d.Content]:
+def _weight_facts(value: ir.Value) -> dict[str, d.Content]:
     if value.data is None:
         return {}
     if value.data.nbytes > values.MAX_BYTES:
@@ -111,7 +108,7 @@ def _weight_facts(value: Value) -> dict[str, d.Content]:
     return {"Range": d.code(values.format_range(found)), "Histogram": histogram}
 
 
-def _value_cells(value: Value | None) -> tuple[d.Content, ...]:
+def _value_cells(value: ir.Value | None) -> tuple[d.Content, ...]:
     if value is None:
         return d.faint("omitted"), "", ""
     entries = values.format_entries(value)
@@ -144,9 +141,9 @@ def _partition(partition: Partition) -> d.Description:
 
 @describe.register
 def _diff(diff: Diff) -> d.Description:
-    def lines(sign: d.Chip, nodes: Sequence[Node]) -> d.Lines:
+    def lines(sign: d.Chip, nodes: Sequence[ir.Node]) -> d.Lines:
         groups = _grouped(nodes, lambda node: operator_name(node.op))
-        texts = ((_label(g), _names(g)) if g[1:] else d.code(format_node(g[0])) for g in groups)
+        texts = ((_label(g), _names(g)) if g[1:] else d.code(ir.format_node(g[0])) for g in groups)
         return d.Lines([(sign, text) for text in texts])
 
     changed: list[d.Content] = []
@@ -166,13 +163,13 @@ def change_text(changes: Sequence[Change]) -> str:
     return "; ".join(changes[0].details) + amount
 
 
-def _label(nodes: Sequence[Node]) -> str:
+def _label(nodes: Sequence[ir.Node]) -> str:
     if len(nodes) == 1:
         return nodes[0].label
     return f"{len(nodes):,} x {nodes[0].op.op_type}, such as {quote(nodes[0].name)}"
 
 
-def _names(nodes: Sequence[Node]) -> d.Content:
+def _names(nodes: Sequence[ir.Node]) -> d.Content:
     return d.Details("names", d.Lines([d.code(node.name) for node in nodes])) if nodes[1:] else ""
 
 
@@ -261,7 +258,7 @@ def _trace_findings(trace: Trace) -> Iterator[d.Note]:
         yield d.Note(f"{plural(len(names), 'value')} would overflow float16: {listed}")
 
 
-def describe_source(source: Value) -> str:
+def describe_source(source: ir.Value) -> str:
     """Where NaN or infinity began."""
     if source.producer is not None:
         return f"at {source.producer.label}, {source.producer.origin}"

@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
+from irfront import ir, symbolic
 from irfront.analysis.cost import cost
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
@@ -22,11 +23,7 @@ from irfront.display.wording import (
 )
 from irfront.displayable import Result
 from irfront.errors import Error
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Value
 from irfront.ops.opaque import Opaque
-from irfront.symbolic.dims import Dim, Size, substitute
-from irfront.symbolic.facts import Facts, Requirement, is_at_most, is_equal, using
 
 _NAME_LENGTH = 60
 _TEXT_LENGTH = 120
@@ -39,8 +36,8 @@ _MAX_LENGTH = 70
 class Summary(Result):
     """A graph's interface, operators and cost. Counts include subgraphs."""
 
-    def __init__(self, graph: Graph) -> None:
-        require_graphs(graph)
+    def __init__(self, graph: ir.Graph) -> None:
+        ir.require_graphs(graph)
         self.graph, self.aliases = graph, Aliases(graph)
         ops = [node.op for node in graph.walk()]
         self._domains = {op.domain for op in ops}
@@ -132,10 +129,10 @@ class Summary(Result):
             "hints": list(self.hints()),
         }
 
-    def _ports(self, values: Iterable[Value]) -> d.Table:
+    def _ports(self, values: Iterable[ir.Value]) -> d.Table:
         """Names and types. Three or more that differ only in a number share a row."""
 
-        def type_of(value: Value) -> str:
+        def type_of(value: ir.Value) -> str:
             text = shorten(self.aliases.type(value.type), _TEXT_LENGTH)
             return text + " (has a default)" * (value.name in self.graph.defaults)
 
@@ -160,11 +157,11 @@ class Summary(Result):
         return [(self.cut_paths(key), self.cut_paths(text)) for key, text in entries if text]
 
 
-def _json_size(size: Size) -> int | str:
+def _json_size(size: symbolic.Size) -> int | str:
     return size if isinstance(size, int) else str(size)
 
 
-def in_words(graph: Graph, aliases: Aliases) -> list[str]:
+def in_words(graph: ir.Graph, aliases: Aliases) -> list[str]:
     """The requirements in lines like `H and W: multiples of 32 work`, without trivial bounds."""
     bounds = [r for r in graph.requirements if _is_bound(r)]
     relations = [r for r in graph.requirements if not _is_bound(r)]
@@ -189,7 +186,7 @@ def in_words(graph: Graph, aliases: Aliases) -> list[str]:
     return lines + short
 
 
-def _aliased(requirement: Requirement, aliases: Aliases) -> Requirement:
+def _aliased(requirement: symbolic.Requirement, aliases: Aliases) -> symbolic.Requirement:
     """`requirement` in terms of the aliases."""
     left, right = aliases.size(requirement.left), aliases.size(requirement.right)
     return evolve(requirement, left=left, right=right)
@@ -206,21 +203,25 @@ def _phrase(factor: int | None, low: int, high: int) -> str:
     return f"{multiples}, if {limits}" if limits else multiples
 
 
-def _is_bound(requirement: Requirement) -> bool:
+def _is_bound(requirement: symbolic.Requirement) -> bool:
     """Whether it compares a lone symbol with a number."""
-    sides = [side for side in (requirement.left, requirement.right) if isinstance(side, Dim)]
+    sides = [
+        side for side in (requirement.left, requirement.right) if isinstance(side, symbolic.Dim)
+    ]
     return requirement.relation == "<=" and len(sides) == 1 and sides[0].name is not None
 
 
-def _range(symbol: str, bounds: Iterable[Requirement]) -> tuple[int, int]:
+def _range(symbol: str, bounds: Iterable[symbolic.Requirement]) -> tuple[int, int]:
     own = [bound for bound in bounds if symbol in bound.symbols]
     low = max((bound.left for bound in own if isinstance(bound.left, int)), default=1)
     return low, min((bound.right for bound in own if isinstance(bound.right, int)), default=2**63)
 
 
-def _connected(requirements: Iterable[Requirement]) -> list[tuple[set[str], list[Requirement]]]:
+def _connected(
+    requirements: Iterable[symbolic.Requirement],
+) -> list[tuple[set[str], list[symbolic.Requirement]]]:
     """The requirements in groups that share no symbol, each with its symbols."""
-    groups: list[tuple[set[str], list[Requirement]]] = []
+    groups: list[tuple[set[str], list[symbolic.Requirement]]] = []
     for requirement in requirements:
         joined = [group for group in groups if group[0] & requirement.symbols]
         groups = [group for group in groups if not group[0] & requirement.symbols]
@@ -230,7 +231,9 @@ def _connected(requirements: Iterable[Requirement]) -> list[tuple[set[str], list
 
 
 def _working_factor(
-    symbols: set[str], requirements: Sequence[Requirement], bounds: Sequence[Requirement]
+    symbols: set[str],
+    requirements: Sequence[symbolic.Requirement],
+    bounds: Sequence[symbolic.Requirement],
 ) -> int | None:
     """The least number whose multiples within `bounds` provably meet `requirements`."""
     ranges = {symbol: _range(symbol, bounds) for symbol in sorted(symbols)}
@@ -239,21 +242,24 @@ def _working_factor(
         if any(factor * least[symbol] > high for symbol, (_, high) in ranges.items()):
             continue
         # A symbol is any integer from 0 up, so these are all the multiples from the least on.
-        multiples = {symbol: factor * (Dim(symbol) + least[symbol]) for symbol in ranges}
+        multiples = {symbol: factor * (symbolic.Dim(symbol) + least[symbol]) for symbol in ranges}
         samples = (
             {symbol: factor * (least[symbol] + step * k) for k, symbol in enumerate(ranges, 1)}
             for step in range(8)
         )
         if all(r.holds(sample) for sample in samples for r in requirements):
-            with suppress(Error), using(Facts()):
+            with suppress(Error), symbolic.using(symbolic.Facts()):
                 if all(_is_proved(requirement, multiples) for requirement in requirements):
                     return factor
     return None
 
 
-def _is_proved(requirement: Requirement, sizes: Mapping[str, Size]) -> bool:
-    left, right = substitute(requirement.left, sizes), substitute(requirement.right, sizes)
+def _is_proved(requirement: symbolic.Requirement, sizes: Mapping[str, symbolic.Size]) -> bool:
+    left, right = (
+        symbolic.substitute(requirement.left, sizes),
+        symbolic.substitute(requirement.right, sizes),
+    )
     if requirement.relation == "<=":
-        return is_at_most(left, right) is True
+        return symbolic.is_at_most(left, right) is True
     may_be_one = requirement.relation == "broadcasts with" and 1 in (left, right)
-    return may_be_one or is_equal(left, right) is True
+    return may_be_one or symbolic.is_equal(left, right) is True

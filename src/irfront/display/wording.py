@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from irfront import ir
 from irfront.errors import printable
-from irfront.ir.op import Op
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def operator_name(op: Op) -> str:
+def operator_name(op: ir.Op) -> str:
     """The name of an operator, after its domain if it has one."""
     return f"{op.domain}.{op.op_type}" if op.domain else op.op_type
 

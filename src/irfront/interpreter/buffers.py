@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from irfront.ir.node import Value
+from irfront import ir
 
 MIN_REUSED_BYTES = 2**14
 """Below this many bytes, a new array costs less than proving that an old one is unused."""
 
 
-def is_reusable(values: Mapping[Value, Any], value: Value) -> bool:
+def is_reusable(values: Mapping[ir.Value, Any], value: ir.Value) -> bool:
     """Whether `values[value]` is worth overwriting, and its memory can be reached in no other way.
 
     Whatever else could reach it holds a reference: another value, a view, a sequence, a feed, or

@@ -8,20 +8,13 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from irfront import ir, symbolic
 from irfront.errors import Error, FileError, LimitError, RunError, quote
 from irfront.interpreter.bindings import Bindings, SymbolConflict
 from irfront.interpreter.buffers import detached, is_reusable
 from irfront.interpreter.feeds import arguments_for
 from irfront.interpreter.limits import limit_elements
 from irfront.interpreter.planning import Pending, Step, plan_for
-from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.inference import infer_types
-from irfront.ir.node import Node, Value
-from irfront.ir.op import as_results
-from irfront.ir.types import TensorType
-from irfront.symbolic.dims import Dim, is_static
 
 _NAME_SIZES_APART = (
     ". If the model uses one name for sizes that may differ, give each its own name with "
@@ -41,17 +34,17 @@ class Hook(Protocol):
     Such a run overwrites no array, and keeps no weight that it had to read from a file.
     """
 
-    def compute(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+    def compute(self, node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         """The results of `node`, usually `kernel(arguments)`."""
 
-    def enter(self, body: Graph, arguments: Sequence[Any]) -> Sequence[Any]:
+    def enter(self, body: ir.Graph, arguments: Sequence[Any]) -> Sequence[Any]:
         """The arguments that a subgraph runs on, usually `arguments`."""
 
 
 def run(
-    graph: Graph,
+    graph: ir.Graph,
     feeds: Mapping[str, Any],
-    outputs: Sequence[str | Value] | None = None,
+    outputs: Sequence[str | ir.Value] | None = None,
     *,
     check: bool = False,
     seed: int = 0,
@@ -63,7 +56,7 @@ def run(
     its inferred type. Random operators draw the same numbers for the same `seed`. A tensor of more
     than 2**35 elements, or a loop that is sure to repeat more than 10**8 times, is a `RunError`.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     wanted = graph.outputs if outputs is None else graph.look_up(outputs)
     execution = Execution(graph, arguments_for(graph, feeds), wanted, check=check, seed=seed)
     results = execution.finish()
@@ -78,16 +71,16 @@ class Execution:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: ir.Graph,
         arguments: Sequence[Any],
-        wanted: Sequence[Value],
+        wanted: Sequence[ir.Value],
         *,
         check: bool = False,
         seed: int = 0,
         hook: Hook | None = None,
         outer: "Execution | None" = None,
     ) -> None:
-        self.values: dict[Value, Any] = dict(zip(graph.inputs, arguments, strict=True))
+        self.values: dict[ir.Value, Any] = dict(zip(graph.inputs, arguments, strict=True))
         self._wanted = wanted
         self._plan = plan_for(graph, wanted)
         self._check = check
@@ -116,7 +109,7 @@ class Execution:
         """The size of each symbol in the inputs."""
         return self._bindings.sizes
 
-    def steps(self) -> Iterator[Node]:
+    def steps(self) -> Iterator[ir.Node]:
         """Run the nodes. Each is yielded while its inputs and outputs are still in `values`."""
         for step in self._plan.steps:
             with _numpy_settings():
@@ -130,7 +123,7 @@ class Execution:
         with _numpy_settings():
             return self._run_all()
 
-    def read(self, value: Value | None) -> Any:
+    def read(self, value: ir.Value | None) -> Any:
         """What a constant or a live value holds."""
         if value is None:
             return None
@@ -165,7 +158,7 @@ class Execution:
             if type(results) is np.ndarray and step.only_output is not None:
                 values[step.only_output] = results
             else:
-                self._store(node, as_results(results))
+                self._store(node, ir.as_results(results))
             if self._check or (step.symbols and not step.symbols <= self._bindings.sizes.keys()):
                 for value in filter(None, node.outputs):
                     self._inspect(value, values[value])
@@ -184,7 +177,9 @@ class Execution:
         return arguments
 
     def _compute_all(self, step: Step, arguments: list[Any]) -> list[Any]:
-        return as_results(self._compute(step, arguments, {}) if step.known is None else step.known)
+        return ir.as_results(
+            self._compute(step, arguments, {}) if step.known is None else step.known
+        )
 
     def _compute(self, step: Step, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if step.formula is not None:
@@ -202,7 +197,7 @@ class Execution:
             _infer_again(step.node, arguments)
             raise
 
-    def _offer(self, node: Node, names: frozenset[str], keywords: dict[str, Any]) -> None:
+    def _offer(self, node: ir.Node, names: frozenset[str], keywords: dict[str, Any]) -> None:
         """Add the keywords that a kernel asks for."""
         if "outputs" in names:
             keywords["outputs"] = len(node.outputs)
@@ -215,14 +210,14 @@ class Execution:
         if "rng" in names:
             keywords["rng"] = self._generator(node)
 
-    def _store(self, node: Node, results: list[Any]) -> None:
+    def _store(self, node: ir.Node, results: list[Any]) -> None:
         if len(results) < len(node.outputs):
             raise Error(f"its kernel gave {len(results)} of {len(node.outputs)} outputs")
         for value, result in zip(node.outputs, results, strict=False):
             if value is not None:
                 self.values[value] = result
 
-    def _run_body(self, body: Graph, arguments: Sequence[Any]) -> list[Any]:
+    def _run_body(self, body: ir.Graph, arguments: Sequence[Any]) -> list[Any]:
         hook = self._hook
         if hook is not None:
             arguments = hook.enter(body, arguments)
@@ -231,14 +226,14 @@ class Execution:
         )
         return inner._run_all()
 
-    def _stated_shape(self, node: Node, position: int) -> tuple[int, ...] | None:
+    def _stated_shape(self, node: ir.Node, position: int) -> tuple[int, ...] | None:
         """The shape of an output by its type, with 0 for sizes that this run has not met."""
         value = node.outputs[position] if position < len(node.outputs) else None
         if value is None or value.shape is None:
             return None
         return tuple(max(self._bindings.value_of(size) or 0, 0) for size in value.shape)
 
-    def _generator(self, node: Node) -> np.random.Generator:
+    def _generator(self, node: ir.Node) -> np.random.Generator:
         """A stream for each ONNX node, which is the same before and after any rewrite."""
         key = node.origin.nodes[0] if node.origin.nodes else node.name
         if key not in self._generators:
@@ -248,12 +243,16 @@ class Execution:
             self._generators[key] = np.random.default_rng(source)
         return self._generators[key]
 
-    def _inspect(self, value: Value, result: Any) -> None:
+    def _inspect(self, value: ir.Value, result: Any) -> None:
         self._bindings.match(value.name, value.type, result)
         self._pending = self._pending.check(self._bindings)
         if self._check and value.contents is not None:
             for entry, element in zip(value.contents.flat, result.flat, strict=True):
-                stated = self._bindings.value_of(entry) if isinstance(entry, int | Dim) else None
+                stated = (
+                    self._bindings.value_of(entry)
+                    if isinstance(entry, int | symbolic.Dim)
+                    else None
+                )
                 if stated is not None and stated != element:
                     raise Error(f"{quote(value.name)} should hold {entry}, but holds {element}")
 
@@ -268,16 +267,16 @@ def _twister(seed: float) -> np.random.MT19937:
     return twister
 
 
-def _infer_again(node: Node, arguments: list[Any]) -> None:
+def _infer_again(node: ir.Node, arguments: list[Any]) -> None:
     """Raise if the type rule rejects the real operands, or gives a result past the limit."""
     if all(argument is None or isinstance(argument, np.ndarray) for argument in arguments):
-        b = Builder()
+        b = ir.Builder()
         operands = [
-            None if argument is None else b.constant(ArrayData(argument), name=value.name)
+            None if argument is None else b.constant(ir.ArrayData(argument), name=value.name)
             for value, argument in zip(node.inputs, arguments, strict=True)
         ]
-        for type_ in infer_types(node.op, operands, len(node.outputs))[1]:
-            if isinstance(type_, TensorType) and is_static(type_.shape):
+        for type_ in ir.infer_types(node.op, operands, len(node.outputs))[1]:
+            if isinstance(type_, ir.TensorType) and symbolic.is_static(type_.shape):
                 limit_elements("its result", type_.shape)
 
 

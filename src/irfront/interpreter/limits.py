@@ -5,10 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from irfront import ir, symbolic
 from irfront.errors import Error, LimitError, quote
-from irfront.ir.node import Value
-from irfront.ir.types import Shape, TensorType, symbols_in
-from irfront.symbolic.dims import evaluate, is_static
 
 MAX_ELEMENTS = 2**35
 MAX_ITERATIONS = 10**8
@@ -37,20 +35,20 @@ class StatedTensor(NamedTuple):
     """A tensor that may be past the limit, depending on the sizes of its `symbols`."""
 
     name: str
-    shape: Shape
+    shape: ir.Shape
     symbols: frozenset[str]
 
 
-def stated_tensors(values: Iterable[Value | None]) -> list[StatedTensor]:
+def stated_tensors(values: Iterable[ir.Value | None]) -> list[StatedTensor]:
     """The first of `values` with each shape, less the static shapes that are within the limit."""
-    first: dict[Shape, Value] = {}
+    first: dict[ir.Shape, ir.Value] = {}
     for value in values:
-        if value and isinstance(value.type, TensorType) and value.type.shape:
+        if value and isinstance(value.type, ir.TensorType) and value.type.shape:
             first.setdefault(value.type.shape, value)
     return [
-        StatedTensor(_name(value), shape, symbols_in(value.type))
+        StatedTensor(_name(value), shape, ir.symbols_in(value.type))
         for shape, value in first.items()
-        if not is_static(shape) or math.prod(shape) > MAX_ELEMENTS
+        if not symbolic.is_static(shape) or math.prod(shape) > MAX_ELEMENTS
     ]
 
 
@@ -63,10 +61,10 @@ def limit_tensors(tensors: Iterable[StatedTensor], sizes: Mapping[str, int]) -> 
             continue
         shape = []
         with suppress(Error):  # The node that makes an undefined size reports it.
-            shape = [max(evaluate(size, sizes), 0) for size in tensor.shape]
+            shape = [max(symbolic.evaluate(size, sizes), 0) for size in tensor.shape]
         limit_elements(tensor.name, shape)
     return pending
 
 
-def _name(value: Value) -> str:
+def _name(value: ir.Value) -> str:
     return quote(value.name) + (f" of {value.producer.label}" if value.producer else "")

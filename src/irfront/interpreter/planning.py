@@ -8,22 +8,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from attrs import define, evolve
 
+from irfront import ir, symbolic
 from irfront.interpreter.bindings import Bindings, own_symbols
 from irfront.interpreter.buffers import MIN_REUSED_BYTES
 from irfront.interpreter.limits import StatedTensor, limit_tensors, stated_tensors
-from irfront.ir.collector import collector_paused
-from irfront.ir.data import LazyData
-from irfront.ir.domain import is_standard
-from irfront.ir.dtypes import Array
-from irfront.ir.fields import per_class
-from irfront.ir.formulas import expansion
-from irfront.ir.graph import Graph, facts_of, nodes_needed_for
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op, signature
-from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType, symbols_in
-from irfront.symbolic.dims import Dim, is_static
-from irfront.symbolic.facts import Requirement, using
 
 T = TypeVar("T")
 
@@ -34,32 +22,32 @@ _NOTHING: frozenset[str] = frozenset()
 class Step:
     """A node, ready to run."""
 
-    node: Node
-    constants: tuple[Array | None, ...] = ()
+    node: ir.Node
+    constants: tuple[ir.Array | None, ...] = ()
     """For each input, its array if that is in memory and the same in every run."""
     weights: tuple[int, ...] = ()
     """The positions of the constants that have to be read or computed first."""
     asks_for: frozenset[str] = _NOTHING
     """The keywords that the kernel has to be given."""
-    only_output: Value | None = None
-    dead: tuple[Value, ...] = ()
+    only_output: ir.Value | None = None
+    dead: tuple[ir.Value, ...] = ()
     """The values that no later step reads."""
-    reusable: tuple[Value, ...] = ()
+    reusable: tuple[ir.Value, ...] = ()
     """The dead inputs that the kernel could write its result to."""
     needs_inference: bool = False
     """Whether data decide a rank or a size, so that the type rule must see the real operands."""
     symbols: frozenset[str] = _NOTHING
     """The symbols to bind from the shapes of the results, unless they are bound already."""
-    known: Array | None = None
+    known: ir.Array | None = None
     """What the kernel returns, if it was computed when the node was made."""
-    formula: Graph | None = None
+    formula: ir.Graph | None = None
     """What runs in place of the kernel, for a composite that has none of its own."""
 
 
 class Pending(NamedTuple):
     """The checks that wait for sizes which depend on data."""
 
-    requirements: Sequence[Requirement] = ()
+    requirements: Sequence[symbolic.Requirement] = ()
     tensors: Sequence[StatedTensor] = ()
 
     def check(self, bindings: Bindings) -> "Pending":
@@ -71,15 +59,15 @@ class Pending(NamedTuple):
 class Plan:
     """The steps that compute `wanted`, and what their sizes must satisfy."""
 
-    def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
-        with collector_paused():
+    def __init__(self, graph: ir.Graph, wanted: Sequence[ir.Value]) -> None:
+        with ir.collector_paused():
             self.steps = [_step(node, dead) for node, dead in schedule(graph, wanted)]
             _note_folded_results(self.steps)
             _note_new_symbols(self.steps, graph)
         _expand_composites(self.steps, graph)
         used = (value for step in self.steps for value in (*step.node.inputs, *step.node.outputs))
         self._checks = Pending(graph.constraints, stated_tensors([*graph.inputs, *used, *wanted]))
-        given = {v.type.shape for v in graph.inputs if isinstance(v.type, TensorType)}
+        given = {v.type.shape for v in graph.inputs if isinstance(v.type, ir.TensorType)}
         self.needs_sizes = (
             bool(graph.constraints)
             or any(tensor.shape not in given for tensor in self._checks.tensors)
@@ -107,9 +95,11 @@ class Plan:
         return Bindings(last[1]), last[2]
 
 
-def schedule(graph: Graph, wanted: Sequence[Value]) -> list[tuple[Node, tuple[Value, ...]]]:
+def schedule(
+    graph: ir.Graph, wanted: Sequence[ir.Value]
+) -> list[tuple[ir.Node, tuple[ir.Value, ...]]]:
     """The nodes that `wanted` depends on, each with the values that are dead once it has run."""
-    nodes = nodes_needed_for(wanted, graph.nodes)
+    nodes = ir.nodes_needed_for(wanted, graph.nodes)
     needed, steps = set(wanted), []
     for node in reversed(nodes):
         dead = []
@@ -121,11 +111,11 @@ def schedule(graph: Graph, wanted: Sequence[Value]) -> list[tuple[Node, tuple[Va
     return steps[::-1]
 
 
-def per_graph(make: Callable[[Graph], T]) -> Callable[[Graph], T]:
+def per_graph(make: Callable[[ir.Graph], T]) -> Callable[[ir.Graph], T]:
     """`make`, with each result kept as long as its graph lives. Racing threads may each call it."""
-    made: WeakKeyDictionary[Graph, T] = WeakKeyDictionary()
+    made: WeakKeyDictionary[ir.Graph, T] = WeakKeyDictionary()
 
-    def get(graph: Graph) -> T:
+    def get(graph: ir.Graph) -> T:
         if (result := made.get(graph)) is None:
             result = made[graph] = make(graph)
         return result
@@ -136,16 +126,16 @@ def per_graph(make: Callable[[Graph], T]) -> Callable[[Graph], T]:
 _plan_for_outputs = per_graph(lambda graph: Plan(graph, graph.outputs))
 
 
-def plan_for(graph: Graph, wanted: Sequence[Value]) -> Plan:
+def plan_for(graph: ir.Graph, wanted: Sequence[ir.Value]) -> Plan:
     """A plan, which is kept for later runs if it is for the graph's own outputs."""
     return _plan_for_outputs(graph) if wanted is graph.outputs else Plan(graph, wanted)
 
 
-def _step(node: Node, dead: tuple[Value, ...]) -> Step:
-    constants: list[Array | None] = [None] * len(node.inputs)
+def _step(node: ir.Node, dead: tuple[ir.Value, ...]) -> Step:
+    constants: list[ir.Array | None] = [None] * len(node.inputs)
     weights = []
     for position, value in enumerate(node.inputs):
-        if value is not None and isinstance(value.data, LazyData):
+        if value is not None and isinstance(value.data, ir.LazyData):
             weights.append(position)
         elif value is not None and value.data is not None:
             constants[position] = value.constant
@@ -161,32 +151,35 @@ def _step(node: Node, dead: tuple[Value, ...]) -> Step:
     )
 
 
-@per_class
-def _keywords_to_offer(cls: type[Op]) -> frozenset[str]:
-    return signature(cls).compute_keywords - {"out"}
+@ir.per_class
+def _keywords_to_offer(cls: type[ir.Op]) -> frozenset[str]:
+    return ir.signature(cls).compute_keywords - {"out"}
 
 
-def _lacks_rank(value: Value | None) -> bool:
-    return value is not None and isinstance(value.type, TensorType) and value.type.shape is None
+def _lacks_rank(value: ir.Value | None) -> bool:
+    return value is not None and isinstance(value.type, ir.TensorType) and value.type.shape is None
 
 
-def _reusable(node: Node, dead: tuple[Value, ...]) -> tuple[Value, ...]:
-    if "out" not in signature(type(node.op)).compute_keywords:
+def _reusable(node: ir.Node, dead: tuple[ir.Value, ...]) -> tuple[ir.Value, ...]:
+    if "out" not in ir.signature(type(node.op)).compute_keywords:
         return ()
     type_ = node.outputs[0] and node.outputs[0].type
-    if not isinstance(type_, TensorType) or type_.shape is None:
+    if not isinstance(type_, ir.TensorType) or type_.shape is None:
         return ()
-    if is_static(type_.shape) and math.prod(type_.shape) * type_.dtype.itemsize < MIN_REUSED_BYTES:
+    if (
+        symbolic.is_static(type_.shape)
+        and math.prod(type_.shape) * type_.dtype.itemsize < MIN_REUSED_BYTES
+    ):
         return ()
     inputs = node.inputs
-    if Trait.ELEMENTWISE not in node.op.traits or not is_standard(type(node.op)):
+    if ir.Trait.ELEMENTWISE not in node.op.traits or not ir.is_standard(type(node.op)):
         inputs = tuple(first for first in inputs[:1] if first not in inputs[1:])
     return tuple([v for v in dead if v in inputs and (v.type is type_ or v.type == type_)])
 
 
 def _note_folded_results(steps: Sequence[Step]) -> None:
     """Reuse the results that kernels computed from constants when the nodes were made."""
-    settled: set[Value] = set()
+    settled: set[ir.Value] = set()
     for step in steps:
         output = step.only_output
         if output is None or output.known is None:
@@ -196,22 +189,22 @@ def _note_folded_results(steps: Sequence[Step]) -> None:
             step.known = output.known
 
 
-def _expand_composites(steps: Sequence[Step], graph: Graph) -> None:
+def _expand_composites(steps: Sequence[Step], graph: ir.Graph) -> None:
     composites = [step for step in steps if step.node.op.runs_as_formula]
     if composites:
-        with using(facts_of(graph)):
+        with symbolic.using(ir.facts_of(graph)):
             for step in composites:
-                step.formula = _without_omitted_outputs(expansion(step.node), step.node)
+                step.formula = _without_omitted_outputs(ir.expansion(step.node), step.node)
 
 
-def _without_omitted_outputs(formula: Graph, node: Node) -> Graph:
+def _without_omitted_outputs(formula: ir.Graph, node: ir.Node) -> ir.Graph:
     """Put a needed output in the place of each omitted one, which is then not computed."""
     pairs = list(zip(formula.outputs, node.outputs, strict=False))
     used = next(result for result, output in pairs if output)
     return evolve(formula, outputs=tuple(result if output else used for result, output in pairs))
 
 
-def _note_new_symbols(steps: Sequence[Step], graph: Graph) -> None:
+def _note_new_symbols(steps: Sequence[Step], graph: ir.Graph) -> None:
     """Mark the steps whose results have sizes that depend on data."""
     met = _axis_symbols(graph.inputs)
     for step in steps:
@@ -222,11 +215,13 @@ def _note_new_symbols(steps: Sequence[Step], graph: Graph) -> None:
             met |= _axis_symbols(node.outputs)
 
 
-def _symbols(values: Iterable[Value | None]) -> frozenset[str]:
-    return _NOTHING.union(*(symbols_in(value.type) for value in values if value))
+def _symbols(values: Iterable[ir.Value | None]) -> frozenset[str]:
+    return _NOTHING.union(*(ir.symbols_in(value.type) for value in values if value))
 
 
-def _axis_symbols(values: Iterable[Value | None]) -> set[str]:
+def _axis_symbols(values: Iterable[ir.Value | None]) -> set[str]:
     """The symbols that are the size of an axis of these tensors, and so can be read off them."""
-    shapes = (v.type.shape for v in values if v and isinstance(v.type, TensorType))
-    return {n.name for shape in shapes for n in shape or () if isinstance(n, Dim) and n.name}
+    shapes = (v.type.shape for v in values if v and isinstance(v.type, ir.TensorType))
+    return {
+        n.name for shape in shapes for n in shape or () if isinstance(n, symbolic.Dim) and n.name
+    }

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from irfront import symbolic
 from irfront.errors import Error, ModelError, quote
 from irfront.ir.data import ArrayData, TensorData
 from irfront.ir.graph import Graph, Metadata, all_symbols, require_graphs
@@ -17,9 +18,6 @@ from irfront.ir.op import Op
 from irfront.ir.propagation.contents import is_small
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
 from irfront.symbolic import facts as ambient
-from irfront.symbolic.dims import Dim
-from irfront.symbolic.facts import Facts, Problem
-from irfront.symbolic.solver.requirement_set import RequirementSet
 
 
 class Builder:
@@ -28,19 +26,19 @@ class Builder:
     def __init__(self, name: str = "main", *, parent: "Builder | None" = None) -> None:
         """With `parent`, this builds a subgraph, which knows what its parent knows of sizes."""
         self.name = name
-        self.facts: Facts = Facts() if parent is None else parent.facts.child()
+        self.facts: symbolic.Facts = symbolic.Facts() if parent is None else parent.facts.child()
         self.names: Names = Names() if parent is None else parent.names
         self.node_names: Names = Names() if parent is None else parent.node_names
         self.origin: Origin | None = None
         """Where the nodes that are emitted next come from."""
-        self.subject: Problem | None = None if parent is None else parent.subject
+        self.subject: symbolic.Problem | None = None if parent is None else parent.subject
         """Internal: the reason that new requirements state, in place of the node being typed."""
         self._inputs: list[Value] = []
         self._defaults: dict[str, Value] = {}
         self._nodes: list[Node] = []
         self._defined: set[Value] = set()
         self._published: set[Value] = set()
-        self._size_sources: dict[Dim, tuple[Value, int]] = {}
+        self._size_sources: dict[symbolic.Dim, tuple[Value, int]] = {}
         self._scanned = 0
 
     def input(self, name: str, type: Type, *, default: Value | None = None) -> Value:
@@ -159,11 +157,11 @@ class Builder:
         self.facts.reserve(sorted(all_symbols(graph)), data_dependent=True)
         self.facts.assume(graph.constraints)
 
-    def checkpoint(self) -> tuple[int, RequirementSet]:
+    def checkpoint(self) -> tuple[int, symbolic.RequirementSet]:
         """Internal: a token for `rollback` and `nodes_since`."""
         return len(self._nodes), self.facts.checkpoint()
 
-    def rollback(self, checkpoint: tuple[int, RequirementSet]) -> None:
+    def rollback(self, checkpoint: tuple[int, symbolic.RequirementSet]) -> None:
         """Internal: drop the nodes that were emitted since `checkpoint`, and what they required."""
         count, facts = checkpoint
         if count < len(self._nodes):
@@ -172,23 +170,23 @@ class Builder:
             del self._nodes[count:]
         self.facts.rollback(facts)
 
-    def nodes_since(self, checkpoint: tuple[int, RequirementSet]) -> list[Node]:
+    def nodes_since(self, checkpoint: tuple[int, symbolic.RequirementSet]) -> list[Node]:
         """Internal: the nodes that were emitted since `checkpoint`, to be dropped or retyped."""
         self._scanned = min(self._scanned, checkpoint[0])
         return self._nodes[checkpoint[0] :]
 
-    def tensor_with_size(self, size: Dim) -> tuple[Value, int] | None:
+    def tensor_with_size(self, size: symbolic.Dim) -> tuple[Value, int] | None:
         """Internal: the earliest tensor that has `size` along an axis, and that axis."""
         unseen = [value for node in self._nodes[self._scanned :] for value in node.outputs]
         for value in unseen if self._scanned else (*self._inputs, *unseen):
             if value is not None and isinstance(value.type, TensorType):
                 for axis, dim in enumerate(value.type.shape or ()):
-                    if isinstance(dim, Dim) and not self._has_source(dim):
+                    if isinstance(dim, symbolic.Dim) and not self._has_source(dim):
                         self._size_sources[dim] = (value, axis)
         self._scanned = len(self._nodes)
         return self._size_sources[size] if self._has_source(size) else None
 
-    def _has_source(self, size: Dim) -> bool:
+    def _has_source(self, size: symbolic.Dim) -> bool:
         return size in self._size_sources and self._size_sources[size][0] in self._defined
 
     def make_node(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from irfront import symbolic
 from irfront.errors import Error, NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.data import ArrayData
@@ -18,7 +19,6 @@ from irfront.ir.node import Node, Slot, Value
 from irfront.ir.op import Op, call_kernel, formula_source, signature
 from irfront.ir.term import Term
 from irfront.ir.types import TensorType, Type, symbols_in
-from irfront.symbolic.facts import current, using
 
 _LONGEST_SHAPE = 8
 
@@ -62,7 +62,7 @@ def expand(op: Op, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> l
     plain = Builder(op.op_type)
     plain.subject = plain.facts.subject = subject
     plain.facts.reserve(name for value in inputs if value for name in symbols_in(value.type))
-    with using(plain.facts):
+    with symbolic.using(plain.facts):
         stand_ins = _formal_inputs(op, plain, with_plain_sizes(inputs))
     formula = plain.finish(_emit_formula(op, plain, stand_ins, outputs))
     return list(b.inline(formula, *(value for value in inputs if value and value.data is None)))
@@ -71,7 +71,7 @@ def expand(op: Op, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> l
 def _emit_formula(op: Op, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> list[Value]:
     name = formula_source(type(op))[1]
     method = getattr(type(op), name)
-    with using(b.facts):
+    with symbolic.using(b.facts):
         if name == "expand":
             result = method(op, b, *inputs, **_asked_for(method, outputs=outputs))
         else:
@@ -89,7 +89,7 @@ def expansion(node: Node[Any]) -> Graph:
     node's constants directly, as any subgraph does.
     """
     b = Builder(node.op.op_type)
-    b.facts = facts.child() if (facts := current.get()) else b.facts
+    b.facts = facts.child() if (facts := symbolic.current.get()) else b.facts
     b.origin = node.origin
     inputs = _formal_inputs(node.op, b, node.inputs)
     return b.finish(expand(node.op, b, inputs, len(node.outputs)))
@@ -108,7 +108,7 @@ def _formal_inputs(op: Op, b: Builder, operands: Sequence[Slot]) -> list[Slot]:
 def sketch(op: Op, inputs: Sequence[Slot], outputs: int | None) -> tuple[list[Value], bool]:
     """The formula's results in a scratch graph with the current facts, and whether it is pure."""
     b = Builder(op.op_type)
-    b.facts = current.get() or b.facts
+    b.facts = symbolic.current.get() or b.facts
     b.subject = subject = b.facts.subject
     for value in dict.fromkeys(inputs):
         if value is not None and value.data is None:
@@ -157,7 +157,7 @@ def _graph_for(op: Op, operands: tuple[Any, ...], outputs: int | None) -> Graph:
         for name, each in zip(names, operands, strict=True)
     ]
     if is_standard(built_in_class(op)):  # It has a type rule, which checks the actual shapes.
-        with using(b.facts):
+        with symbolic.using(b.facts):
             op = infer_types(op, inputs, outputs or 1).op
     return b.finish(expand(op, b, inputs, outputs))
 

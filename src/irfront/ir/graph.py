@@ -8,6 +8,7 @@ from typing import Any
 
 from attrs import field, fields, frozen
 
+from irfront import symbolic
 from irfront.displayable import Displayable
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.data import TensorData
@@ -16,7 +17,6 @@ from irfront.ir.op import Op
 from irfront.ir.op_names import OpSelector, check_selector, is_selected
 from irfront.ir.printer import format_graph
 from irfront.ir.types import sizes_in, symbols_in
-from irfront.symbolic.facts import Facts, Requirement
 
 
 @frozen
@@ -84,9 +84,9 @@ class Graph(Displayable):
     """The values that a run returns."""
     nodes: tuple[Node, ...]
     """In an order in which they can run."""
-    requirements: tuple[Requirement, ...] = ()
+    requirements: tuple[symbolic.Requirement, ...] = ()
     """What the sizes of the inputs must satisfy."""
-    assumptions: tuple[Requirement, ...] = ()
+    assumptions: tuple[symbolic.Requirement, ...] = ()
     """What sizes that depend on data must satisfy; `run` checks each as its sizes appear."""
     defaults: Mapping[str, Value] = field(factory=dict)
     """For each input that a feed may leave out, the constant that stands in."""
@@ -129,7 +129,7 @@ class Graph(Displayable):
         return tuple(dict.fromkeys(names))
 
     @property
-    def constraints(self) -> tuple[Requirement, ...]:
+    def constraints(self) -> tuple[symbolic.Requirement, ...]:
         """The requirements and the assumptions together."""
         return (*self.requirements, *self.assumptions)
 
@@ -206,9 +206,9 @@ class Graph(Displayable):
         return f"<Graph {quote(self.name[:60])}: {len(self.nodes):,} nodes>"
 
 
-def facts_of(graph: Graph) -> Facts:
+def facts_of(graph: Graph) -> symbolic.Facts:
     """What is known of the sizes of a finished graph."""
-    return Facts(graph.constraints, taken=graph.symbols)
+    return symbolic.Facts(graph.constraints, taken=graph.symbols)
 
 
 def all_symbols(graph: Graph) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from attrs import evolve
 
+from irfront import symbolic
 from irfront.errors import Error, ModelError, printable, quote
 from irfront.ir.data import read_only
 from irfront.ir.dtypes import Array
@@ -16,8 +17,6 @@ from irfront.ir.op import Op, Signature, call_kernel, signature
 from irfront.ir.propagation.contents import has_long_text, is_small, settle
 from irfront.ir.traits import Trait
 from irfront.ir.types import TensorType, Type, map_sizes
-from irfront.symbolic.dims import Dim, Size, SizeOverflow
-from irfront.symbolic.facts import fresh, simplified
 
 Inputs: TypeAlias = Sequence[Value | None]
 Propagated: TypeAlias = tuple[Array | None, Array | None]
@@ -37,7 +36,7 @@ def infer_types(op: Op, inputs: Inputs, outputs: int) -> Inferred:
     """The canonical form of `op` on these inputs, and the types of its first `outputs` outputs."""
     try:
         return _infer_types(op, inputs, outputs)
-    except SizeOverflow:
+    except symbolic.SizeOverflow:
         # A long chain of nodes can make a size expression too long, so replace it by a symbol.
         return _infer_types(op, with_plain_sizes(inputs), outputs)
 
@@ -47,13 +46,15 @@ def _infer_types(op: Op, inputs: Inputs, outputs: int) -> Inferred:
     op = op.canonical(*inputs)
     inferred, is_pure = op.infer_node(inputs, outputs)
     if outputs == 1 and type(inferred) is TensorType:
-        return Inferred(op, [map_sizes(inferred, simplified)], is_pure)
+        return Inferred(op, [map_sizes(inferred, symbolic.simplified)], is_pure)
     types = inferred if isinstance(inferred, tuple | list) else (inferred,)
     if outputs > len(types):
         raise Error(f"it has at most {len(types)} output(s), not {outputs}")
     if not all(isinstance(type_, Type) for type_ in types):
         raise Error(f"its type rule must return types, not {inferred!r}")
-    return Inferred(op, [map_sizes(type_, simplified) for type_ in types[:outputs]], is_pure)
+    return Inferred(
+        op, [map_sizes(type_, symbolic.simplified) for type_ in types[:outputs]], is_pure
+    )
 
 
 def propagate_constants(inferred: Inferred, inputs: Inputs) -> list[Propagated] | None:
@@ -73,7 +74,7 @@ def propagate_constants(inferred: Inferred, inputs: Inputs) -> list[Propagated] 
     try:
         keywords = {"outputs": len(types)} if signature(type(op)).infer_keywords else {}
         tracked = op.track(*inputs, **keywords)
-    except SizeOverflow:
+    except symbolic.SizeOverflow:
         return None
     if tracked is None:
         return None
@@ -109,14 +110,14 @@ class Rejection(ModelError):
         return error
 
 
-class _Oversized(Rejection, SizeOverflow):
+class _Oversized(Rejection, symbolic.SizeOverflow):
     """A node's result exceeds a size limit. A rule that emits such a node does not apply."""
 
 
 def rejection(op: Op, name: str, inputs: Inputs, cause: Error) -> Rejection:
     """The error for a node whose type rule raised `cause`."""
     roles = map(signature(type(op)).input_name, range(len(inputs)))
-    kind = _Oversized if isinstance(cause, SizeOverflow) else Rejection
+    kind = _Oversized if isinstance(cause, symbolic.SizeOverflow) else Rejection
     return kind.of(op.op_type, name, str(cause), zip(roles, inputs, strict=True))
 
 
@@ -124,8 +125,10 @@ def with_plain_sizes(inputs: Inputs) -> Inputs:
     """Stand-ins for `inputs` that have a new symbol for each size that is an expression."""
 
     @cache
-    def plain(size: Size) -> Size:
-        return fresh("size") if isinstance(size, Dim) and size.name is None else size
+    def plain(size: symbolic.Size) -> symbolic.Size:
+        return (
+            symbolic.fresh("size") if isinstance(size, symbolic.Dim) and size.name is None else size
+        )
 
     return [
         evolve(value, type=map_sizes(value.type, plain), contents=None)

@@ -6,15 +6,13 @@ from copy import copy
 
 from attrs import evolve
 
+from irfront import symbolic
 from irfront.errors import Error, ModelError, quote
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph
 from irfront.ir.node import Node, Slot, Value, set_fields
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
-from irfront.symbolic.dims import Size, substitute, symbols_of
-from irfront.symbolic.facts import Requirement, fresh, require, require_equal, using
-from irfront.symbolic.unification import Pair, fits, unify
 
 
 class Inliner:
@@ -25,21 +23,21 @@ class Inliner:
     special case of the old ones.
     """
 
-    def __init__(self, b: Builder, sizes: Mapping[str, Size] | None = None) -> None:
+    def __init__(self, b: Builder, sizes: Mapping[str, symbolic.Size] | None = None) -> None:
         self.b = b
         self.values: dict[Value, Value] = {}
         """What stands for each old value."""
         self._start(sizes)
 
-    def _start(self, sizes: Mapping[str, Size] | None) -> None:
+    def _start(self, sizes: Mapping[str, symbolic.Size] | None) -> None:
         self._is_special_case = sizes is not None
-        self.sizes: dict[str, Size] = {}
+        self.sizes: dict[str, symbolic.Size] = {}
         self._new_symbols: set[str] = set()
         self._bind(sizes or {})
 
-    def _bind(self, sizes: Mapping[str, Size]) -> None:
+    def _bind(self, sizes: Mapping[str, symbolic.Size]) -> None:
         self.sizes.update(sizes)
-        self._new_symbols.update(*map(symbols_of, sizes.values()))
+        self._new_symbols.update(*map(symbolic.symbols_of, sizes.values()))
 
     def graph(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         """The results of `graph` on `arguments`, which need not have the old input types."""
@@ -78,7 +76,7 @@ class Inliner:
 
     def op(self, op: Op, operands: Sequence[Slot]) -> Op:
         """`op` with its subgraphs typed for `operands`."""
-        with using(self.b.facts):
+        with symbolic.using(self.b.facts):
             return op.retyped(operands, self)
 
     def operand(self, value: Value) -> Value:
@@ -96,8 +94,8 @@ class Inliner:
     def type(self, type_: Type) -> Type:
         """A type that an op holds, in the new symbols."""
         unbound = sorted(name for name in symbols_in(type_) if name not in self.sizes)
-        self._bind({name: fresh(name) for name in unbound})
-        return map_sizes(type_, lambda size: substitute(size, self.sizes))
+        self._bind({name: symbolic.fresh(name) for name in unbound})
+        return map_sizes(type_, lambda size: symbolic.substitute(size, self.sizes))
 
     def body(self, body: Graph, arguments: Sequence[Value | Type]) -> Graph:
         """A subgraph with inputs of these types, or like these values."""
@@ -105,12 +103,12 @@ class Inliner:
         inner.b, inner.values = Builder(body.name, parent=self.b), {}
         inputs = [inner._input(*pair) for pair in zip(body.inputs, arguments, strict=True)]
         pairs = size_pairs(_types(body.inputs, inputs))
-        sizes = unify(pairs)
-        inner._start(sizes if all(fits(*pair, sizes) for pair in pairs) else None)
+        sizes = symbolic.unify(pairs)
+        inner._start(sizes if all(symbolic.fits(*pair, sizes) for pair in pairs) else None)
         results = inner.graph(body, inputs)
         return evolve(inner.b.finish(results, metadata=body.metadata), removed=body.removed)
 
-    def _require(self, needs: Iterable[Requirement]) -> list[Requirement]:
+    def _require(self, needs: Iterable[symbolic.Requirement]) -> list[symbolic.Requirement]:
         """Carry over old requirements, since a pass may have removed the nodes that caused them.
 
         Returns the requirements on sizes that have not appeared yet.
@@ -124,9 +122,11 @@ class Inliner:
                 problem = f"the sizes break the requirement {need}{cause}"
                 self.b.facts.subject = need.reason
                 try:
-                    left, right = (substitute(side, self.sizes) for side in (need.left, need.right))
-                    with using(self.b.facts):
-                        require(evolve(need, left=left, right=right), problem)
+                    left, right = (
+                        symbolic.substitute(side, self.sizes) for side in (need.left, need.right)
+                    )
+                    with symbolic.using(self.b.facts):
+                        symbolic.require(evolve(need, left=left, right=right), problem)
                 except Error:
                     raise ModelError(problem) from None
         return pending
@@ -147,11 +147,11 @@ class Inliner:
         if new.shape is not None and len(new.shape) != len(old.shape):
             return
         # A size that depends on data gets a new symbol, which later types may mention.
-        self._bind(unify(size_pairs([(old.type, new.type)]), known=self.sizes))
+        self._bind(symbolic.unify(size_pairs([(old.type, new.type)]), known=self.sizes))
         is_vague = new.shape is None or not symbols_in(new.type) <= self._new_symbols
         if is_vague and symbols_in(old.type) <= self.sizes.keys():
             with suppress(Error):
-                shape = [substitute(size, self.sizes) for size in old.shape]
+                shape = [symbolic.substitute(size, self.sizes) for size in old.shape]
                 set_fields(new, type=TensorType(new.dtype, shape))
 
 
@@ -161,14 +161,14 @@ def inline(b: Builder, graph: Graph, inputs: Sequence[Slot]) -> tuple[Value, ...
         raise Error(f"{quote(graph.name)} has {len(graph.inputs)} input(s), not {len(inputs)}")
     padded = [*inputs, *[None] * (len(graph.inputs) - len(inputs))]
     arguments = [_argument(b, graph, *pair) for pair in zip(graph.inputs, padded, strict=True)]
-    sizes = unify(size_pairs(_types(graph.inputs, arguments)))
+    sizes = symbolic.unify(size_pairs(_types(graph.inputs, arguments)))
     for formal, argument in zip(graph.inputs, arguments, strict=True):
         b.facts.subject = f"input {quote(formal.name)} of {quote(graph.name)}"
         for old, new in size_pairs([(formal.type, argument.type)]):
-            if new is not None and symbols_of(old) <= sizes.keys():
+            if new is not None and symbolic.symbols_of(old) <= sizes.keys():
                 try:
-                    with using(b.facts):
-                        require_equal(substitute(old, sizes), new, "")
+                    with symbolic.using(b.facts):
+                        symbolic.require_equal(symbolic.substitute(old, sizes), new, "")
                 except Error:
                     raise _misfit(graph, formal, argument) from None
     return tuple(_Renamer(b, sizes).graph(graph, arguments))
@@ -177,7 +177,7 @@ def inline(b: Builder, graph: Graph, inputs: Sequence[Slot]) -> tuple[Value, ...
 class _Renamer(Inliner):
     """Keeps each name that is free. A loop's body may be emitted several times."""
 
-    def __init__(self, b: Builder, sizes: Mapping[str, Size]) -> None:
+    def __init__(self, b: Builder, sizes: Mapping[str, symbolic.Size]) -> None:
         super().__init__(b, sizes)
         self._names: dict[Value | Node, str] = {}
 
@@ -218,9 +218,9 @@ def _types(inputs: Sequence[Value], arguments: Sequence[Value]) -> list[tuple[Ty
     return [(old.type, new.type) for old, new in zip(inputs, arguments, strict=True)]
 
 
-def size_pairs(types: Iterable[tuple[Type, Type]]) -> list[Pair]:
+def size_pairs(types: Iterable[tuple[Type, Type]]) -> list[symbolic.Pair]:
     """Each size of an old type with the one in its place in the new type, for `unify`."""
-    pairs: list[Pair] = []
+    pairs: list[symbolic.Pair] = []
     for before, after in types:
         old, new = list(sizes_in(before)), list(sizes_in(after))
         pairs += zip(old, new if len(old) == len(new) else [None] * len(old), strict=True)

@@ -7,13 +7,13 @@ from typing import Any, Generic, TypeAlias
 from attrs import fields, frozen
 from typing_extensions import TypeVar
 
+from irfront import symbolic
 from irfront.displayable import Displayable
 from irfront.errors import Error, NotApplicable, printable, quote
 from irfront.ir.data import TensorData
 from irfront.ir.dtypes import INTEGERS, Array, DType
 from irfront.ir.op import Op
 from irfront.ir.types import Shape, TensorType, Type
-from irfront.symbolic.dims import Dim, Size
 
 _thread = threading.local()
 
@@ -85,13 +85,13 @@ class Value(Displayable):
         """The read-only array of a constant or weight, else `None`."""
         return None if self.data is None else self.data.read()
 
-    def as_sizes(self) -> tuple[Size, ...] | None:
+    def as_sizes(self) -> tuple[symbolic.Size, ...] | None:
         """The elements of a small integer tensor in row-major order, if none depends on data."""
         elements = self.contents if self.known is None else self.known
         if elements is None or self.dtype not in INTEGERS:
             return None
         sizes = tuple(elements.ravel().tolist())
-        return sizes if all(isinstance(size, int | Dim) for size in sizes) else None
+        return sizes if all(isinstance(size, int | symbolic.Dim) for size in sizes) else None
 
     def _tensor_type(self) -> TensorType:
         if isinstance(self.type, TensorType):

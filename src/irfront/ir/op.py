@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 from attrs import fields_dict, frozen
 
+from irfront import symbolic
 from irfront.errors import Error, ModelError, NotApplicable
 from irfront.ir.attributes import Attributes
 from irfront.ir.domain import built_in_class, domain_of, is_standard, kinds_of
 from irfront.ir.fields import alternatives, field_converters, per_class
 from irfront.ir.traits import Family, InputRole, Quantization, Trait
-from irfront.symbolic.dims import Size
 
 if TYPE_CHECKING:
     from irfront.ir.graph import Graph
@@ -97,7 +97,7 @@ class Op:
             return None
         return tuple(map(contents_of, self._sketch(inputs, keywords.get("outputs"))[0]))
 
-    def macs(self, node: "Node[Any]") -> Size | None:
+    def macs(self, node: "Node[Any]") -> symbolic.Size | None:
         """The multiply-accumulates of a node of this op, or `None` if they are not known.
 
         Padding and masked positions count. Those of ONNX's operators that are not made of dot
@@ -116,7 +116,7 @@ class Op:
         """
         return ()
 
-    def index_bounds(self, node: "Node[Any]") -> tuple[Size, ...]:
+    def index_bounds(self, node: "Node[Any]") -> tuple[symbolic.Size, ...]:
         """Internal: if the second input holds indices, the sizes of the axes that they index."""
         return ()
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from attrs import evolve
 
+from irfront import symbolic
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.types import SequenceType, TensorType, Type, map_sizes, symbols_in
-from irfront.symbolic.dims import Dim, Size, substitute
-from irfront.symbolic.unification import require_symbols
 
 
 def require_names(option: str, given: object) -> None:
@@ -18,7 +17,7 @@ def require_names(option: str, given: object) -> None:
 
 
 def with_shapes(
-    types: Mapping[str, Type], shapes: Mapping[str, Iterable[Size | str]]
+    types: Mapping[str, Type], shapes: Mapping[str, Iterable[symbolic.Size | str]]
 ) -> dict[str, Type]:
     """The type of each input, with the shape that `shapes` gives it, if any."""
     require_names("shapes", shapes)
@@ -35,28 +34,30 @@ def with_shapes(
     return replaced
 
 
-def pins_of(dims: Mapping[str, Size | str], types: Iterable[Type]) -> dict[str, Size]:
+def pins_of(
+    dims: Mapping[str, symbolic.Size | str], types: Iterable[Type]
+) -> dict[str, symbolic.Size]:
     """The size to which `dims` pins each of its symbols, which must all occur in `types`."""
     require_names("dims", dims)
-    require_symbols(dims, set[str]().union(*map(symbols_in, types)))
+    symbolic.require_symbols(dims, set[str]().union(*map(symbols_in, types)))
     return {name: _as_size(name, size) for name, size in dims.items()}
 
 
-def with_pins(type_: Type, pins: Mapping[str, Size]) -> Type:
+def with_pins(type_: Type, pins: Mapping[str, symbolic.Size]) -> Type:
     """`type_` with some symbols replaced. Items of a sequence cannot differ in a pinned size."""
-    pinned = map_sizes(type_, lambda size: substitute(size, pins))
+    pinned = map_sizes(type_, lambda size: symbolic.substitute(size, pins))
     if isinstance(type_, TensorType) or isinstance(pinned, TensorType):
         return pinned
     element = with_pins(type_.element, pins)
     if isinstance(pinned, SequenceType) and isinstance(element, TensorType) and element.shape:
-        ragged = (axis for axis in pinned.ragged if isinstance(element.shape[axis], Dim))
+        ragged = (axis for axis in pinned.ragged if isinstance(element.shape[axis], symbolic.Dim))
         pinned = evolve(pinned, ragged=frozenset(ragged))
     return evolve(pinned, element=element)
 
 
-def _as_size(name: str, size: Size | str) -> Size:
-    if isinstance(size, str | Dim):
-        return Dim(size) if isinstance(size, str) else size
+def _as_size(name: str, size: symbolic.Size | str) -> symbolic.Size:
+    if isinstance(size, str | symbolic.Dim):
+        return symbolic.Dim(size) if isinstance(size, str) else size
     if isinstance(size, int | np.integer) and size >= 0:
         return int(size)
     raise Error(f"{quote(name)} must be pinned to an integer >= 0 or a name, not {size!r}")

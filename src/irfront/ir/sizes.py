@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import groupby
 
+from irfront import symbolic
 from irfront.errors import NotApplicable
 from irfront.ir.builder import Builder
 from irfront.ir.domain import standard_op
@@ -11,18 +12,18 @@ from irfront.ir.dtypes import INT64
 from irfront.ir.node import Value, set_fields
 from irfront.ir.propagation.contents import as_contents
 from irfront.ir.types import MAX_SIZE, Shape, TensorType
-from irfront.symbolic.dims import Dim, Size, SizeOverflow
-from irfront.symbolic.facts import is_at_most, simplified
 
 
-def emit_sizes(b: Builder, sizes: Iterable[Size], *, near: Sequence[Value] = ()) -> Value:
+def emit_sizes(b: Builder, sizes: Iterable[symbolic.Size], *, near: Sequence[Value] = ()) -> Value:
     """An int64 vector of `sizes`: a constant, or the result of nodes that compute them.
 
     It reads symbolic sizes from the shapes of earlier values, preferring those in `near`.
     """
-    entries = [simplified(size) if isinstance(size, Dim) else int(size) for size in sizes]
+    entries = [
+        symbolic.simplified(size) if isinstance(size, symbolic.Dim) else int(size) for size in sizes
+    ]
     if any(isinstance(size, int) and not -MAX_SIZE - 1 <= size <= MAX_SIZE for size in entries):
-        raise SizeOverflow(f"the sizes {entries} do not fit in int64")
+        raise symbolic.SizeOverflow(f"the sizes {entries} do not fit in int64")
     parts: list[Value] = []
     for constant, run in groupby(entries, key=lambda size: isinstance(size, int)):
         items = list(run)
@@ -40,7 +41,8 @@ def reshape_literal(source: Shape | None, target: Shape) -> list[int] | None:
     if 0 in target:
         return None
     copied = [
-        isinstance(s, Dim) and (source or ())[k : k + 1] == (s,) for k, s in enumerate(target)
+        isinstance(s, symbolic.Dim) and (source or ())[k : k + 1] == (s,)
+        for k, s in enumerate(target)
     ]
     literal = [
         s if isinstance(s, int) else 0 if c else -1 for s, c in zip(target, copied, strict=True)
@@ -48,11 +50,13 @@ def reshape_literal(source: Shape | None, target: Shape) -> list[int] | None:
     if -1 not in literal:
         return literal
     # With -1, no other size may be 0.
-    sure = all(is_at_most(1, size) for size, copy in zip(target, copied, strict=True) if copy)
+    sure = all(
+        symbolic.is_at_most(1, size) for size, copy in zip(target, copied, strict=True) if copy
+    )
     return literal if sure and literal.count(-1) == 1 else None
 
 
-def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]:
+def _emit_run(b: Builder, dims: list[symbolic.Dim], near: Sequence[Value]) -> list[Value]:
     parts = []
     while dims:
         source = _tensor_with_size(b, dims[0], near)
@@ -71,20 +75,22 @@ def _emit_run(b: Builder, dims: list[Dim], near: Sequence[Value]) -> list[Value]
     return parts
 
 
-def _tensor_with_size(b: Builder, dim: Dim, near: Sequence[Value]) -> tuple[Value, int] | None:
+def _tensor_with_size(
+    b: Builder, dim: symbolic.Dim, near: Sequence[Value]
+) -> tuple[Value, int] | None:
     for value in near:
         if isinstance(value.type, TensorType) and dim in (value.shape or ()):
             return value, value.dims.index(dim)
     return b.tensor_with_size(dim)
 
 
-def _emit_expression(b: Builder, dim: Dim, near: Sequence[Value]) -> Value:
+def _emit_expression(b: Builder, dim: symbolic.Dim, near: Sequence[Value]) -> Value:
     if dim.operator == "symbol":
         raise NotApplicable(f"no tensor has the size {dim} at this point")
     first, *rest = [emit_sizes(b, [operand], near=near) for operand in dim.operands]
     match dim.operator:
         case "floordiv":
-            if not all(is_at_most(0, operand) for operand in dim.operands):
+            if not all(symbolic.is_at_most(0, operand) for operand in dim.operands):
                 # Div truncates, so make the division exact first.
                 first = b.emit(standard_op("Sub"), first, b.emit(standard_op("Mod"), first, *rest))
             value = b.emit(standard_op("Div"), first, *rest)

@@ -10,6 +10,7 @@ import numpy as np
 from attrs import define
 from numpy.typing import ArrayLike, DTypeLike
 
+from irfront import symbolic
 from irfront.errors import Error, quote
 from irfront.ir.builder import Builder
 from irfront.ir.domain import standard_op
@@ -18,11 +19,10 @@ from irfront.ir.node import Value
 from irfront.ir.op import Op
 from irfront.ir.sizes import emit_sizes, reshape_literal
 from irfront.ir.types import Shape
-from irfront.symbolic.dims import Dim, Size
 
-Operand: TypeAlias = "Term | Dim | float | np.generic | Array"
+Operand: TypeAlias = "Term | symbolic.Dim | float | np.generic | Array"
 """Beside a term, a number, array or size takes that term's element type."""
-Sizes: TypeAlias = "Term | Iterable[Size]"
+Sizes: TypeAlias = "Term | Iterable[symbolic.Size]"
 
 _END = np.iinfo(np.int64).max
 
@@ -85,7 +85,7 @@ class Term:
         """Internal: `operand` as a term. A number, array or size takes this element type."""
         if isinstance(operand, Term):
             return operand
-        if isinstance(operand, Dim):
+        if isinstance(operand, symbolic.Dim):
             return self.size(operand).cast(self.dtype)
         if isinstance(operand, float) and self.dtype in INTEGERS and not operand.is_integer():
             raise Error(f"{quote(self.value.name)} holds integers, so cast it to use {operand}")
@@ -97,13 +97,13 @@ class Term:
             return sizes
         return Term(self.b, emit_sizes(self.b, sizes, near=[self.value]))
 
-    def size(self, size: Size) -> Term:
+    def size(self, size: symbolic.Size) -> Term:
         """Internal: an int64 scalar that holds a size."""
-        if isinstance(size, Dim) or size > _END:
+        if isinstance(size, symbolic.Dim) or size > _END:
             return self.sizes([size]).reshape(())
         return self.constant(size, INT64)
 
-    def arange(self, stop: Size | Term) -> Term:
+    def arange(self, stop: symbolic.Size | Term) -> Term:
         """The int64 vector 0, 1, ... below `stop`."""
         limit = stop if isinstance(stop, Term) else self.size(stop)
         return self.size(0).apply(standard_op("Range"), limit, 1)
@@ -316,7 +316,9 @@ class Term:
         """Broadcast against `shape`."""
         return self.apply(standard_op("Expand"), self.sizes(shape))
 
-    def slice(self, axis: int, start: Size | None, stop: Size | None, step: int = 1) -> Term:
+    def slice(
+        self, axis: int, start: symbolic.Size | None, stop: symbolic.Size | None, step: int = 1
+    ) -> Term:
         """What `[start:stop:step]` gives along `axis`."""
         first, last = (0, _END) if step > 0 else (-1, -_END)
         operands = (first if start is None else start, last if stop is None else stop, axis, step)
@@ -328,7 +330,10 @@ class Term:
         return self.apply(standard_op("Gather", axis=axis), positions)
 
     def pad(
-        self, before: Iterable[Size], after: Iterable[Size], fill: Operand | None = None
+        self,
+        before: Iterable[symbolic.Size],
+        after: Iterable[symbolic.Size],
+        fill: Operand | None = None,
     ) -> Term:
         """With `fill`, or zeros, added: for each axis, a count `before` it and one `after`."""
         return self.apply(standard_op("Pad"), self.sizes([*before, *after]), fill)

@@ -7,11 +7,11 @@ import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import DTypeLike
 
+from irfront import symbolic
 from irfront.errors import Error, printable
 from irfront.ir.dtypes import ALL, DType, as_dtype, dtype_name
-from irfront.symbolic.dims import Dim, Size, SizeOverflow, symbols_of
 
-Shape: TypeAlias = tuple[Size, ...]
+Shape: TypeAlias = tuple[symbolic.Size, ...]
 
 MAX_RANK = 32
 """NumPy can hold an array with more axes, but cannot iterate over it or broadcast it."""
@@ -28,7 +28,7 @@ class TensorType:
     shape: Shape | None
     """An `int` or a `Dim` for each axis, or `None` if the rank cannot be known."""
 
-    def __init__(self, dtype: DTypeLike, shape: Iterable[Size | str] | None) -> None:
+    def __init__(self, dtype: DTypeLike, shape: Iterable[symbolic.Size | str] | None) -> None:
         """A string in `shape` names a symbol."""
         if not (isinstance(dtype, np.dtype) and dtype in ALL):
             dtype = as_dtype(dtype)
@@ -48,7 +48,7 @@ class SequenceType:
     """The type of each item."""
     ragged: frozenset[int] = frozenset()
     """The axes along which items may differ in size. There, `element` has a placeholder symbol."""
-    length: Size | None = None
+    length: symbolic.Size | None = None
     """The number of items, or `None` if it is unknown."""
 
     def __repr__(self) -> str:
@@ -87,32 +87,32 @@ class MapType:
 Type: TypeAlias = TensorType | SequenceType | OptionalType | MapType
 
 
-def as_shape(sizes: Iterable[Size | str]) -> Shape:
+def as_shape(sizes: Iterable[symbolic.Size | str]) -> Shape:
     """`sizes` as plain integers and `Dim`s."""
     if isinstance(sizes, str) or not isinstance(sizes, Iterable):
         raise Error(f"a shape is a sequence of sizes, not {sizes!r}")
     shape = tuple([n if type(n) is int and 0 <= n <= MAX_SIZE else _as_size(n) for n in sizes])
     if len(shape) > MAX_RANK:
-        raise SizeOverflow(f"a tensor may have at most {MAX_RANK} axes, not {len(shape)}")
+        raise symbolic.SizeOverflow(f"a tensor may have at most {MAX_RANK} axes, not {len(shape)}")
     return shape
 
 
-def _as_size(size: object) -> Size:
-    if isinstance(size, Dim):
+def _as_size(size: object) -> symbolic.Size:
+    if isinstance(size, symbolic.Dim):
         return size
     if isinstance(size, str) and size:
-        return Dim(size)
+        return symbolic.Dim(size)
     if isinstance(size, int | np.integer) and size > MAX_SIZE:
-        raise SizeOverflow(f"a size may be at most {MAX_SIZE}, the limit of int64")
+        raise symbolic.SizeOverflow(f"a size may be at most {MAX_SIZE}, the limit of int64")
     if isinstance(size, np.integer) and size >= 0:
         return int(size)
     raise Error(f"a size is an integer >= 0, a name or a Dim, not {size!r}")
 
 
-def map_sizes(type_: Type, change: Callable[[Size], Size]) -> Type:
+def map_sizes(type_: Type, change: Callable[[symbolic.Size], symbolic.Size]) -> Type:
     """`type_` with `change` applied to each of its symbolic sizes."""
     if not isinstance(type_, TensorType):
-        if isinstance(type_, SequenceType) and isinstance(type_.length, Dim):
+        if isinstance(type_, SequenceType) and isinstance(type_.length, symbolic.Dim):
             type_ = evolve(type_, length=change(type_.length))
         return evolve(type_, element=map_sizes(type_.element, change))
     if type_.shape is None:
@@ -126,7 +126,7 @@ def element_type(type_: Type) -> DType:
     return type_.dtype if isinstance(type_, TensorType) else element_type(type_.element)
 
 
-def sizes_in(type_: Type) -> Iterator[Size]:
+def sizes_in(type_: Type) -> Iterator[symbolic.Size]:
     """Every size that `type_` states."""
     while not isinstance(type_, TensorType):
         if isinstance(type_, SequenceType) and type_.length is not None:
@@ -137,4 +137,4 @@ def sizes_in(type_: Type) -> Iterator[Size]:
 
 def symbols_in(type_: Type) -> frozenset[str]:
     """The names of the symbols that `type_` mentions."""
-    return frozenset().union(*map(symbols_of, sizes_in(type_)))
+    return frozenset().union(*map(symbolic.symbols_of, sizes_in(type_)))

@@ -8,15 +8,14 @@ import ml_dtypes
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import BFLOAT16, BOOL, COMPLEX, Array, DType, is_float
-from irfront.symbolic.dims import Size
+from irfront import ir, symbolic
 
-ELEMENT_TYPES: dict[DType, str] = {
-    BOOL: "i1",
+ELEMENT_TYPES: dict[ir.DType, str] = {
+    ir.BOOL: "i1",
     **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (2, 4, 8, 16, 32, 64)},
     **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (2, 4, 8, 16, 32, 64)},
     **{np.dtype(f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
-    BFLOAT16: "bf16",
+    ir.BFLOAT16: "bf16",
     np.dtype(ml_dtypes.float8_e4m3fn): "f8E4M3FN",
     np.dtype(ml_dtypes.float8_e4m3fnuz): "f8E4M3FNUZ",
     np.dtype(ml_dtypes.float8_e5m2): "f8E5M2",
@@ -31,7 +30,7 @@ ELEMENT_TYPES: dict[DType, str] = {
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 
 
-def tensor_type(dtype: DType, shape: Iterable[Size]) -> str:
+def tensor_type(dtype: ir.DType, shape: Iterable[symbolic.Size]) -> str:
     """A tensor type, in which each symbolic size is dynamic."""
     sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
     return f"tensor<{sizes}{ELEMENT_TYPES[dtype]}>"
@@ -50,34 +49,34 @@ def location(names: Sequence[str]) -> str:
     return f"loc(fused[{quoted}])" if len(names) > 1 else f"loc({quoted or 'unknown'})"
 
 
-def integers(values: Iterable[Size]) -> str:
+def integers(values: Iterable[symbolic.Size]) -> str:
     """An attribute that lists integers."""
     listed = ", ".join(map(str, values))
     return f"array<i64: {listed}>" if listed else "array<i64>"
 
 
-def literal(array: Array) -> str:
+def literal(array: ir.Array) -> str:
     """An attribute that lists the elements of `array`."""
-    if array.dtype in COMPLEX:
+    if array.dtype in ir.COMPLEX:
         return hexadecimal(array)
     return f"dense<{_nested(array) if array.size else ''}> : {_type_of(array)}"
 
 
-def hexadecimal(array: Array) -> str:
+def hexadecimal(array: ir.Array) -> str:
     """An attribute that holds the bytes of `array`, whose elements must fill whole bytes."""
     digits = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes().hex()
     return f'dense<"0x{digits}"> : {_type_of(array)}'
 
 
-def _type_of(array: Array) -> str:
+def _type_of(array: ir.Array) -> str:
     return tensor_type(array.dtype, array.shape)
 
 
-def _nested(array: Array) -> str:
+def _nested(array: ir.Array) -> str:
     if array.ndim:
         return f"[{', '.join(_nested(array[k, ...]) for k in range(len(array)))}]"
-    if not is_float(array.dtype):
-        return str(bool(array)).lower() if array.dtype == BOOL else str(int(array))
+    if not ir.is_float(array.dtype):
+        return str(bool(array)).lower() if array.dtype == ir.BOOL else str(int(array))
     number = float(array)
     if np.isfinite(number):
         return np.format_float_scientific(number, trim="0")

@@ -7,11 +7,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend import base
 
+from irfront import ir
 from irfront.errors import Error, RunError
 from irfront.interpreter import run
-from irfront.ir.dtypes import as_dtype
-from irfront.ir.graph import Graph
-from irfront.ir.types import SequenceType, TensorType
 from irfront.onnx.importer.importer import load
 from irfront.onnx.operators import normal_domain
 from irfront.onnx.protos.types import type_proto
@@ -31,7 +29,7 @@ __all__ = [
 class BackendRep(base.BackendRep):
     """A loaded model, ready to run."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -119,11 +117,11 @@ class Backend(base.Backend):
         )
 
 
-def _type_of(feed: Any) -> TensorType | SequenceType:
+def _type_of(feed: Any) -> ir.TensorType | ir.SequenceType:
     if isinstance(feed, list) and all(isinstance(item, np.ndarray) for item in feed):
-        return SequenceType(TensorType(feed[0].dtype if feed else np.float32, None))
+        return ir.SequenceType(ir.TensorType(feed[0].dtype if feed else np.float32, None))
     array = np.asarray(feed)
-    return TensorType(as_dtype(array.dtype), array.shape)
+    return ir.TensorType(ir.as_dtype(array.dtype), array.shape)
 
 
 is_compatible = Backend.is_compatible

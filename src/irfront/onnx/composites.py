@@ -10,16 +10,8 @@ from itertools import count
 
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.domain import domain_of, is_standard, registry
-from irfront.ir.dtypes import FLOAT32, FLOAT64, INTEGERS
-from irfront.ir.formulas import expansion
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node
-from irfront.ir.op import Op, signature
-from irfront.ir.term import Term
 from irfront.ops.domains import STANDARD_DOMAINS
 from irfront.ops.nn.pooling import GlobalPool
 from irfront.ops.windows.bases import Windowed
@@ -29,7 +21,6 @@ from irfront.passes.lowering.windows.pools import (
     pool_by_slices,
 )
 from irfront.passes.rewriter.rules import RuleIndex, formula
-from irfront.symbolic.facts import current, using
 
 _OWN = "ai.irfront"
 _LOCAL = "irfront.local"
@@ -41,27 +32,27 @@ _POOLS = {
 }
 
 
-def is_runtime_operator(op: Op) -> bool:
+def is_runtime_operator(op: ir.Op) -> bool:
     """Whether `op` is one of ONNX Runtime's own, which needs no function."""
-    domain = domain_of(type(op))
+    domain = ir.domain_of(type(op))
     return domain is not None and domain.name == "com.microsoft"
 
 
-def needs_function(op: Op) -> bool:
+def needs_function(op: ir.Op) -> bool:
     """Whether a file has to say what `op` computes, whatever its operands are."""
     return op.is_composite and not is_runtime_operator(op)
 
 
-def is_integer_pool(node: Node) -> bool:
+def is_integer_pool(node: ir.Node) -> bool:
     """Whether `node` pools integers that ONNX's operator does not take."""
-    if type(node.op) not in _POOLS.values() or node.inputs[0].dtype not in INTEGERS:
+    if type(node.op) not in _POOLS.values() or node.inputs[0].dtype not in ir.INTEGERS:
         return False
     return type(node.op) is not ops.MaxPool or node.inputs[0].dtype.itemsize > 1
 
 
-def function_domain(op: Op) -> str:
+def function_domain(op: ir.Op) -> str:
     """The domain of the function that is written for `op`."""
-    if is_standard(type(op)):
+    if ir.is_standard(type(op)):
         return _OWN
     if op.domain in STANDARD_DOMAINS:
         return _LOCAL
@@ -74,27 +65,27 @@ def function_names(op_type: str) -> Iterator[str]:
     yield from (f"{op_type}__{number}" for number in count(2))
 
 
-def class_for(domain: str, function: str) -> type[Op] | None:
+def class_for(domain: str, function: str) -> type[ir.Op] | None:
     """The class that a function of this name may have been written for."""
     op_type = re.sub(r"__\d+$", "", function)
     if domain == _OWN and op_type in _POOLS:
         return _POOLS[op_type]
-    cls = registry.get(("" if domain == _LOCAL else domain.removeprefix(f"{_LOCAL}."), op_type))
-    return cls if cls and signature(cls).is_composite else None
+    cls = ir.registry.get(("" if domain == _LOCAL else domain.removeprefix(f"{_LOCAL}."), op_type))
+    return cls if cls and ir.signature(cls).is_composite else None
 
 
-def function_body(node: Node) -> Graph:
+def function_body(node: ir.Node) -> ir.Graph:
     """The formula of a composite or an integer pool, on its operands that are not constant.
 
     Raises `NotApplicable` if a pool has none.
     """
     if node.op.is_composite:
-        return expansion(node)
-    b, (x,) = Builder(node.op.op_type), node.inputs
-    b.facts = facts.child() if (facts := current.get()) else b.facts
+        return ir.expansion(node)
+    b, (x,) = ir.Builder(node.op.op_type), node.inputs
+    b.facts = facts.child() if (facts := symbolic.current.get()) else b.facts
     b.origin = node.origin
     pool = evolve(node, inputs=(b.input_like(x, "x") if x.data is None else x,))
-    with using(b.facts):
+    with symbolic.using(b.facts):
         for rule in RuleIndex(INTEGER_POOL_RULES).for_op(node.op):
             if (results := rule(b, pool)) is not None:
                 return b.finish(results)  # type: ignore[arg-type]
@@ -102,15 +93,15 @@ def function_body(node: Node) -> Graph:
 
 
 @formula(ops.GlobalAveragePool, ops.GlobalMaxPool)
-def integer_global_pool(op: GlobalPool, x: Term) -> Term | None:
+def integer_global_pool(op: GlobalPool, x: ir.Term) -> ir.Term | None:
     """ONNX's global pools take no integers."""
-    return reduced(op, x) if x.dtype in INTEGERS else None
+    return reduced(op, x) if x.dtype in ir.INTEGERS else None
 
 
 @formula(ops.AveragePool)
-def integer_average_pool(op: ops.AveragePool, x: Term) -> list[Term] | None:
+def integer_average_pool(op: ops.AveragePool, x: ir.Term) -> list[ir.Term] | None:
     """ONNX's AveragePool takes no integers, and a mean in floats is not exact."""
-    if x.dtype not in INTEGERS:
+    if x.dtype not in ir.INTEGERS:
         return None
     x = with_known_rank(op, x)
     if all(a.kernel == a.extent == a.size and a.begin == a.end == 0 for a in axes_of(op, x)):
@@ -119,22 +110,22 @@ def integer_average_pool(op: ops.AveragePool, x: Term) -> list[Term] | None:
 
 
 @formula(ops.MaxPool)
-def integer_max_pool(op: ops.MaxPool, x: Term, *, outputs: int) -> list[Term] | None:
+def integer_max_pool(op: ops.MaxPool, x: ir.Term, *, outputs: int) -> list[ir.Term] | None:
     """The only integers that ONNX's MaxPool takes are bytes."""
-    if x.dtype not in INTEGERS or x.dtype.itemsize == 1:
+    if x.dtype not in ir.INTEGERS or x.dtype.itemsize == 1:
         return None
     x = with_known_rank(op, x)
     return (pool_by_slices if x.dtype.itemsize == 8 else max_pool_in_floats)(op, x, outputs)
 
 
-def max_pool_in_floats(op: ops.MaxPool, x: Term, outputs: int) -> list[Term]:
+def max_pool_in_floats(op: ops.MaxPool, x: ir.Term, outputs: int) -> list[ir.Term]:
     """A pool of integers of up to 32 bits, in a float type that holds them exactly."""
-    floats = x.cast(FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
+    floats = x.cast(ir.FLOAT32 if x.dtype.itemsize < 4 else ir.FLOAT64)
     maxima, *indices = floats.apply_many(op, outputs=outputs)
     return [maxima.cast(x.dtype), *indices]
 
 
-def with_known_rank(op: Windowed, x: Term) -> Term:
+def with_known_rank(op: Windowed, x: ir.Term) -> ir.Term:
     """`x`, reshaped to the rank that the strides of `op` imply if its own is unknown."""
     if x.value.shape is not None or not op.strides:
         return x

@@ -15,20 +15,9 @@ from functools import reduce
 
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, ExportError, ModelError, NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import FLOAT16, FLOAT32, INT64
-from irfront.ir.graph import Graph, nodes_needed_for
-from irfront.ir.node import Node, Origin, Value, set_fields
-from irfront.ir.op import Op
-from irfront.ir.sizes import emit_sizes
-from irfront.ir.types import TensorType
 from irfront.passes.editing.renaming import Copier
-from irfront.symbolic.dims import Dim, Size, maximum, minimum, product, symbols_of
-from irfront.symbolic.facts import Facts, is_at_most, require, using
-from irfront.symbolic.requirements import Requirement, Status
 
 GUARD = "irfront.guard"
 """The names of a guard's nodes start with this."""
@@ -37,13 +26,13 @@ _IMPOSSIBLE_BYTES = 2**38
 """No guard is written against sizes that would take a tensor this large."""
 
 
-def guarded_requirements(graph: Graph) -> list[Requirement]:
+def guarded_requirements(graph: ir.Graph) -> list[symbolic.Requirement]:
     """The requirements without which `graph` could silently differ from the original model."""
-    relied_on = (need for need in graph.constraints if need.status is Status.RELIED_ON)
+    relied_on = (need for need in graph.constraints if need.status is symbolic.Status.RELIED_ON)
     return [n for n in relied_on if not _is_too_large(graph, n)]
 
 
-def with_guards(graph: Graph) -> Graph:
+def with_guards(graph: ir.Graph) -> ir.Graph:
     """`graph` with the guards that it and its subgraphs need, or `graph` itself if none."""
     bodies = (body for node in graph.walk() for body in node.op.bodies.values())
     if not any(map(guarded_requirements, (graph, *bodies))):
@@ -57,28 +46,30 @@ def with_guards(graph: Graph) -> Graph:
     return guarded
 
 
-def names_in(graph: Graph) -> Builder:
+def names_in(graph: ir.Graph) -> ir.Builder:
     """A parent for builders that add nodes to `graph` or its subgraphs: it knows their names."""
-    b = Builder()
+    b = ir.Builder()
     b.names.taken.update(graph, *(body for n in graph.walk() for body in n.op.bodies.values()))
     b.node_names.taken.update(node.name for node in graph.walk())
     return b
 
 
-def _guarded(graph: Graph, names: Builder) -> tuple[Graph, list[Requirement]]:
+def _guarded(graph: ir.Graph, names: ir.Builder) -> tuple[ir.Graph, list[symbolic.Requirement]]:
     """`graph` with guards, and the requirements that it has to leave to the graph around it."""
     needs = guarded_requirements(graph)
-    tensors = [v for v in graph.outputs if isinstance(v.type, TensorType) and v not in graph.inputs]
+    tensors = [
+        v for v in graph.outputs if isinstance(v.type, ir.TensorType) and v not in graph.inputs
+    ]
     inner_names = {v.name: names.names.fresh(f"{v.name}/unguarded") for v in tensors}
     copy = Copier(inner_names, {}).graph(graph)
     for node in copy.nodes:
         for role, body in node.op.bodies.items():
             guarded, passed_on = _guarded(body, names)
-            set_fields(node, op=evolve(node.op, **{role: guarded}))
+            ir.set_fields(node, op=evolve(node.op, **{role: guarded}))
             needs += passed_on
     values = [*copy.inputs, *(value for node in copy.nodes for value in node.outputs if value)]
-    checks: list[Node] = []
-    ones: list[Value] = []
+    checks: list[ir.Node] = []
+    ones: list[ir.Value] = []
     unguarded = []
     for need in dict.fromkeys(needs):
         # The types of computed values hold only if the requirement does, so prefer the inputs.
@@ -102,65 +93,72 @@ def _guarded(graph: Graph, names: Builder) -> tuple[Graph, list[Requirement]]:
     return evolve(copy, nodes=nodes, outputs=outputs, metadata=graph.metadata), unguarded
 
 
-def _inequalities(need: Requirement) -> list[tuple[Size, Size]]:
+def _inequalities(need: symbolic.Requirement) -> list[tuple[symbolic.Size, symbolic.Size]]:
     """Pairs `(a, b)` such that `need` means `a <= b` for each."""
     left, right = need.left, need.right
     if need.relation == "broadcasts with":
-        gaps = (maximum(gap, -gap) for gap in (left - right, left - 1, right - 1))
-        return [(minimum(*gaps), 0)]
+        gaps = (symbolic.maximum(gap, -gap) for gap in (left - right, left - 1, right - 1))
+        return [(symbolic.minimum(*gaps), 0)]
     return [(left, right)] if need.relation == "<=" else [(left, right), (right, left)]
 
 
-def _builder(names: Builder, values: Sequence[Value]) -> Builder:
+def _builder(names: ir.Builder, values: Sequence[ir.Value]) -> ir.Builder:
     """A builder that reads `values`. It knows no requirement, or it would simplify a check away."""
-    b = Builder(parent=names)
-    b.origin = Origin((GUARD,))
+    b = ir.Builder(parent=names)
+    b.origin = ir.Origin((GUARD,))
     for value in values:
         b.adopt_input(value)
     return b
 
 
-def _check(b: Builder, need: Requirement, left: Size, right: Size) -> list[Node]:
+def _check(
+    b: ir.Builder, need: symbolic.Requirement, left: symbolic.Size, right: symbolic.Size
+) -> list[ir.Node]:
     """Nodes whose last gives `[1]`, and fails unless `left <= right`."""
     start = b.checkpoint()
-    with using(b.facts):
-        sides = [emit_sizes(b, [size]) for size in (right, left)]
-    is_broken = b.emit(ops.Cast(INT64), b.emit(ops.Less(), *sides))
-    count = b.emit(ops.Add(), is_broken, b.constant([1], INT64))
+    with symbolic.using(b.facts):
+        sides = [ir.emit_sizes(b, [size]) for size in (right, left)]
+    is_broken = b.emit(ops.Cast(ir.INT64), b.emit(ops.Less(), *sides))
+    count = b.emit(ops.Add(), is_broken, b.constant([1], ir.INT64))
     # The name states the requirement, since a runtime's error names the node that failed.
     name = b.node_names.fresh(f"{GUARD}: {need}")
-    b.origin = Origin((GUARD,), doc=need.reason)
+    b.origin = ir.Origin((GUARD,), doc=need.reason)
     (one,) = b.emit_many(ops.Reshape(), count, count, outputs=[b.names.fresh(GUARD)], name=name)
-    set_fields(one, type=TensorType(INT64, [1]), known=None, contents=None)
+    ir.set_fields(one, type=ir.TensorType(ir.INT64, [1]), known=None, contents=None)
     return b.nodes_since(start)
 
 
-def _emit_output(b: Builder, y: Value, one: Value, name: str) -> Value:
+def _emit_output(b: ir.Builder, y: ir.Value, one: ir.Value, name: str) -> ir.Value:
     shape = b.emit(ops.Mul(), b.emit(ops.Shape(), y), one)
     # ONNX Runtime would put a quantizer after the Reshape of a dequantized value, and then fail.
-    op = ops.Expand() if y.dtype in (FLOAT16, FLOAT32) else ops.Reshape()
+    op = ops.Expand() if y.dtype in (ir.FLOAT16, ir.FLOAT32) else ops.Reshape()
     output = b.emit(op, y, shape, name=name)
-    set_fields(output, type=y.type, known=None, contents=None)
+    ir.set_fields(output, type=y.type, known=None, contents=None)
     return output
 
 
-def _is_too_large(graph: Graph, need: Requirement) -> bool:
+def _is_too_large(graph: ir.Graph, need: symbolic.Requirement) -> bool:
     """Whether sizes that break `need`, and of which none is 0, take an impossibly large tensor."""
     if need.relation != "<=" or not isinstance(need.right, int):
         return False
     values = (*graph.inputs, *(value for node in graph.nodes for value in node.outputs if value))
-    types = {value.type for value in values if isinstance(value.type, TensorType)}
-    sizes = {product(t.shape) * t.dtype.itemsize for t in types if t.shape is not None}
-    symbols = sorted(frozenset[str]().union(*map(symbols_of, sizes)))
-    with using(Facts(other for other in graph.constraints if other != need)), suppress(Error):
-        require(Requirement(need.right + 1, "<=", need.left), "")
+    types = {value.type for value in values if isinstance(value.type, ir.TensorType)}
+    sizes = {symbolic.product(t.shape) * t.dtype.itemsize for t in types if t.shape is not None}
+    symbols = sorted(frozenset[str]().union(*map(symbolic.symbols_of, sizes)))
+    with (
+        symbolic.using(symbolic.Facts(other for other in graph.constraints if other != need)),
+        suppress(Error),
+    ):
+        symbolic.require(symbolic.Requirement(need.right + 1, "<=", need.left), "")
         for symbol in symbols:
-            require(Requirement(1, "<=", Dim(symbol)), "")
-        return any(is_at_most(_IMPOSSIBLE_BYTES, size) for size in sizes)
+            symbolic.require(symbolic.Requirement(1, "<=", symbolic.Dim(symbol)), "")
+        return any(symbolic.is_at_most(_IMPOSSIBLE_BYTES, size) for size in sizes)
     return False
 
 
-def read_guard(b: Builder, x: Value, shape: Value, name: str, reason: str) -> Value | None:
+def read_guard(
+    b: ir.Builder, x: ir.Value, shape: ir.Value, name: str, reason: str
+) -> ir.Value | None:
     """What a guard's Reshape or Expand gives, or `None` if the structure is not a guard's."""
     if x is not shape:
         query = _source(shape, ops.Mul, ops.Shape)
@@ -170,33 +168,33 @@ def read_guard(b: Builder, x: Value, shape: Value, name: str, reason: str) -> Va
     right, left = (side.as_sizes() or () for side in less.inputs) if less else ((), ())
     if not len(left) == len(right) == 1:
         return None
-    need = Requirement(left[0], "<=", right[0], status=Status.RELIED_ON)
+    need = symbolic.Requirement(left[0], "<=", right[0], status=symbolic.Status.RELIED_ON)
     b.facts.subject = reason
     try:
-        with using(b.facts):
-            require(need, "")
+        with symbolic.using(b.facts):
+            symbolic.require(need, "")
     except Error:
         raise ModelError(f"the sizes break the requirement {need} for {reason}") from None
-    return b.constant([1], INT64, name=name)
+    return b.constant([1], ir.INT64, name=name)
 
 
-def without_guards(graph: Graph) -> Graph:
+def without_guards(graph: ir.Graph) -> ir.Graph:
     """`graph` without the nodes that `read_guard` has left unused."""
     if not any(node.name.startswith(GUARD) for node in graph.nodes):
         return graph
     others = (node for node in graph.nodes if not node.name.startswith(GUARD))
     wanted = (*graph.outputs, *(value for node in others for value in node.outputs if value))
-    return evolve(graph, nodes=tuple(nodes_needed_for(wanted, graph.nodes)))
+    return evolve(graph, nodes=tuple(ir.nodes_needed_for(wanted, graph.nodes)))
 
 
-def _source(value: Value, *classes: type[Op]) -> Node | None:
+def _source(value: ir.Value, *classes: type[ir.Op]) -> ir.Node | None:
     """The start of the chain of nodes that computes `value` through their first inputs.
 
     `classes` lists them from the last, whose second input must be `[1]`.
     """
     chain = []
     for cls in classes:
-        if value.producer is None or not is_a(value.producer.op, cls):
+        if value.producer is None or not ir.is_a(value.producer.op, cls):
             return None
         chain.append(value.producer)
         value = value.producer.inputs[0]

@@ -9,10 +9,8 @@ from attrs import field, frozen
 from onnx import FunctionProto, NodeProto, OperatorSetIdProto, TensorProto
 from onnx.defs import OpSchema
 
+from irfront import ir
 from irfront.errors import ModelError, UnsupportedError, printable, quote
-from irfront.ir.data import TensorData
-from irfront.ir.domain import is_standard, registry
-from irfront.ir.op import Op
 from irfront.onnx.composites import class_for
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.opsets.experimental import experimental_schema
@@ -45,7 +43,7 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 class Operator:
     """An operator at one version. Without a class or upgrades, its schema's body is inlined."""
 
-    cls: type[Op] | None
+    cls: type[ir.Op] | None
     schema: OpSchema | None
     upgrades: Sequence[Upgrade] = ()
     takes_graphs: bool = False
@@ -161,8 +159,8 @@ class Operators:
         return domain not in self.opsets or not is_vendors
 
     def _look_up(self, domain: str, op_type: str) -> Operator | None:
-        cls = registry.get((domain, op_type)) or class_for(domain, op_type)
-        if cls is not None and not (is_standard(cls) and domain in NEWEST_OPSETS):
+        cls = ir.registry.get((domain, op_type)) or class_for(domain, op_type)
+        if cls is not None and not (ir.is_standard(cls) and domain in NEWEST_OPSETS):
             return Operator(cls, None)
         if domain not in NEWEST_OPSETS or domain not in self.opsets:
             return None
@@ -183,7 +181,7 @@ class Operators:
         schema = experimental_schema(op_type, opset) if opset and not domain else None
         if schema is None:
             return None
-        cls, upgrades = registry.get(("", op_type)), upgrades_for(op_type, opset)
+        cls, upgrades = ir.registry.get(("", op_type)), upgrades_for(op_type, opset)
         return Operator(cls, schema, upgrades, nonstandard=f"is not part of opset {opset}")
 
 
@@ -208,9 +206,9 @@ class _SharingFile(ModelFile):
     def __init__(self, file: ModelFile) -> None:
         super().__init__(file.proto)
         self._file = file
-        self._tensors: dict[bytes, TensorData] = {}
+        self._tensors: dict[bytes, ir.TensorData] = {}
 
-    def tensor(self, proto: TensorProto) -> TensorData:
+    def tensor(self, proto: TensorProto) -> ir.TensorData:
         key = proto.SerializeToString()
         if key not in self._tensors:
             self._tensors[key] = self._file.tensor(proto)

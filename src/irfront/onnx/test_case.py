@@ -8,25 +8,22 @@ from typing import Any
 
 from onnx import numpy_helper
 
-from irfront import files
-from irfront.ir.graph import Graph
-from irfront.ir.node import Value
-from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType
+from irfront import files, ir
 from irfront.onnx.exporter.exporter import Export
 from irfront.onnx.files.writing import write_model
 
 _TO_PROTO: dict[type, Any] = {
-    TensorType: numpy_helper.from_array,
-    SequenceType: numpy_helper.from_list,
-    OptionalType: numpy_helper.from_optional,
-    MapType: numpy_helper.from_dict,
+    ir.TensorType: numpy_helper.from_array,
+    ir.SequenceType: numpy_helper.from_list,
+    ir.OptionalType: numpy_helper.from_optional,
+    ir.MapType: numpy_helper.from_dict,
 }
 _MANIFEST = ".reproducer.sha256"
 """Lists the SHA-256 of each file. Users keep their own models in this layout too."""
 
 
 def save_test_case(
-    graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path
+    graph: ir.Graph, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path
 ) -> None:
     """Write `model.onnx`, and `input_N.pb` and `output_N.pb` in `test_data_set_0`: all or none."""
     old = replaceable_files(folder)
@@ -74,7 +71,7 @@ def _remove_metadata(message: Any) -> None:
 
 
 def _protos(
-    folder: Path, role: str, values: Sequence[Value], items: Sequence[Any]
+    folder: Path, role: str, values: Sequence[ir.Value], items: Sequence[Any]
 ) -> dict[Path, Any]:
     return {
         folder / f"{role}_{position}.pb": _TO_PROTO[type(value.type)](item, value.name)

@@ -1,6 +1,6 @@
 """The domains that ONNX specifies."""
 
-from irfront.ir.domain import Domain, operators_in
+from irfront import ir
 from irfront.ops.control import flow, optionals, sequences
 from irfront.ops.math import (
     arithmetic,
@@ -62,11 +62,11 @@ _FAMILIES = (
     strings,
 )  # fmt: skip
 
-ONNX = Domain("", 29, operators_in(*_FAMILIES), is_standard=True)
-ML = Domain(
-    "ai.onnx.ml", 5, operators_in(encoders, features, linear, maps, svm, trees), is_standard=True
+ONNX = ir.Domain("", 29, ir.operators_in(*_FAMILIES), is_standard=True)
+ML = ir.Domain(
+    "ai.onnx.ml", 5, ir.operators_in(encoders, features, linear, maps, svm, trees), is_standard=True
 )
-PREVIEW = Domain("ai.onnx.preview", 1, (), is_standard=True)
+PREVIEW = ir.Domain("ai.onnx.preview", 1, (), is_standard=True)
 """Its operators are inlined from the bodies that their schemas give."""
 
 STANDARD_DOMAINS = {domain.name: domain for domain in (ONNX, ML, PREVIEW)}

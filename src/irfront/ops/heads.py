@@ -1,16 +1,11 @@
 """Attention heads, which lie in the last axis or in one of their own: shapes, arrays and terms."""
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import Array
-from irfront.ir.node import Value
-from irfront.ir.term import Term
-from irfront.ir.types import Shape
 from irfront.ops.type_rules.checks import require_rank
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import is_equal, require_at_most, require_divisible, require_equal
 
 
-def head_shape(x: Value, rank: int, heads: int | None, attribute: str) -> Shape:
+def head_shape(x: ir.Value, rank: int, heads: int | None, attribute: str) -> ir.Shape:
     """The batch size, heads, length and head size of `x`. At rank 3 it packs `heads` heads."""
     if rank not in (3, 4):
         raise Error(f"{quote(x.name)} must have rank 3 or 4, not {rank}")
@@ -18,29 +13,29 @@ def head_shape(x: Value, rank: int, heads: int | None, attribute: str) -> Shape:
     if rank == 4:
         if heads:
             problem = f"{attribute} is {heads}, but {quote(x.name)} has {shape[1]} heads"
-            require_equal(shape[1], heads, problem)
+            symbolic.require_equal(shape[1], heads, problem)
         return shape
     if heads is None or heads < 1:
         raise Error(f"inputs of rank 3 need a positive {attribute}, not {heads}")
     batch, length, width = shape
-    require_divisible(width, heads, f"{quote(x.name)} does not divide into {heads} heads")
+    symbolic.require_divisible(width, heads, f"{quote(x.name)} does not divide into {heads} heads")
     return batch, heads, length, width // heads
 
 
-def require_heads(x: Value, actual: Shape, expected: Shape) -> None:
+def require_heads(x: ir.Value, actual: ir.Shape, expected: ir.Shape) -> None:
     """The `head_shape` of `x` must be as expected."""
     for own, size in zip(actual, expected, strict=True):
-        require_equal(own, size, lambda: _mismatch(x, actual, expected))
+        symbolic.require_equal(own, size, lambda: _mismatch(x, actual, expected))
 
 
-def _mismatch(x: Value, actual: Shape, expected: Shape) -> str:
+def _mismatch(x: ir.Value, actual: ir.Shape, expected: ir.Shape) -> str:
     return (
         f"{quote(x.name)} must have the batch size, heads, length and head size "
         f"{list(expected)}, not {list(actual)}"
     )
 
 
-def split_heads(x: Array, heads: int | None) -> Array:
+def split_heads(x: ir.Array, heads: int | None) -> ir.Array:
     """A view of `x` with the axes batch, head, position and feature."""
     if x.ndim == 4 or not heads:
         return x
@@ -48,41 +43,43 @@ def split_heads(x: Array, heads: int | None) -> Array:
     return x.reshape(batch, length, heads, width // heads).swapaxes(1, 2)
 
 
-def pack_heads(x: Array) -> Array:
+def pack_heads(x: ir.Array) -> ir.Array:
     """The reverse of `split_heads`, to rank 3."""
     batch, heads, length, size = x.shape
     return x.swapaxes(1, 2).reshape(batch, length, heads * size)
 
 
-def unpacked(x: Term, heads: Size) -> Term:
+def unpacked(x: ir.Term, heads: symbolic.Size) -> ir.Term:
     """`x`, of rank 3, with the axes batch, position, head and feature."""
     batch, length, width = x.shape
-    require_at_most(1, heads, f"the number of heads must be positive, not {heads}")
-    require_divisible(width, heads, f"{quote(x.value.name)} does not divide into {heads} heads")
+    symbolic.require_at_most(1, heads, f"the number of heads must be positive, not {heads}")
+    symbolic.require_divisible(
+        width, heads, f"{quote(x.value.name)} does not divide into {heads} heads"
+    )
     return x.reshape([batch, length, heads, width // heads])
 
 
-def by_head(x: Term, heads: Size) -> Term:
+def by_head(x: ir.Term, heads: symbolic.Size) -> ir.Term:
     """`x` with the axes batch, head, position and feature, unless it has them already."""
     return unpacked(x, heads).transpose(0, 2, 1, 3) if x.rank == 3 else x
 
 
-def packed(x: Term) -> Term:
+def packed(x: ir.Term) -> ir.Term:
     """The reverse of `by_head`, to rank 3."""
     batch, heads, length, size = x.shape
     return x.transpose(0, 2, 1, 3).reshape([batch, length, heads * size])
 
 
-def repeat_heads(x: Term, axis: int, heads: Size) -> Term:
+def repeat_heads(x: ir.Term, axis: int, heads: symbolic.Size) -> ir.Term:
     """`x` with each head repeated in place, so that `axis` has `heads` of them."""
     before, own, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if is_equal(own, heads):
+    if symbolic.is_equal(own, heads):
         return x
     copies = x.unsqueeze(axis + 1).expand([heads // own, *[1] * len(after)])
     return copies.reshape([*before, heads, *after])
 
 
-def scaled_queries(q: Term, scale: float | None) -> Term:
+def scaled_queries(q: ir.Term, scale: float | None) -> ir.Term:
     if scale is not None:
         return q * scale
     size = q.shape[-1]

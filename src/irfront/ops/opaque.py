@@ -5,16 +5,8 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error, printable
-from irfront.ir.attributes import Attributes
-from irfront.ir.domain import is_a
-from irfront.ir.graph import Graph
-from irfront.ir.inlining import Inliner
-from irfront.ir.node import Slot, Value
-from irfront.ir.op import Op
-from irfront.ir.traits import Family
-from irfront.ir.types import Type, element_type
 
 
 @frozen(repr=False)
@@ -37,27 +29,27 @@ class RawGraph:
         return f"<graph reading ({printable(', '.join(self.reads))})>"
 
 
-def _as_attributes(given: Mapping[str, Any]) -> Attributes:
-    return given if isinstance(given, Attributes) else Attributes(given)
+def _as_attributes(given: Mapping[str, Any]) -> ir.Attributes:
+    return given if isinstance(given, ir.Attributes) else ir.Attributes(given)
 
 
 @frozen(kw_only=True)
-class Opaque(Op):
+class Opaque(ir.Op):
     """An operator that irfront does not know, kept by `load(..., strict=False)`.
 
     Operands: the node's own inputs (`None` where omitted), then one for each name in `captured`,
     constants included. It cannot be run, and no pass folds or merges it.
     """
 
-    family = Family.UNKNOWN
+    family = ir.Family.UNKNOWN
 
     op_type: str = field(repr=False)
     domain: str = ""  # type: ignore[misc]
     version: int = field(default=1, repr=False)
     """The version of `domain` that the model imported."""
     overload: str = ""
-    attributes: Attributes = field(default=Attributes({}), converter=_as_attributes)
-    types: tuple[Type, ...] = field(default=(), repr=False)
+    attributes: ir.Attributes = field(default=ir.Attributes({}), converter=_as_attributes)
+    types: tuple[ir.Type, ...] = field(default=(), repr=False)
     """The type of each output."""
     captured: tuple[str, ...] = field(default=(), repr=False)
     """The names that the graphs among the attributes read from outside, each once."""
@@ -68,10 +60,10 @@ class Opaque(Op):
     def is_pure(self) -> bool:
         return False
 
-    def infer(self, *inputs: Value | None) -> tuple[Type, ...]:
+    def infer(self, *inputs: ir.Value | None) -> tuple[ir.Type, ...]:
         return self.types
 
-    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+    def retyped(self, operands: Sequence[ir.Slot], inliner: ir.Inliner) -> ir.Op:
         return evolve(self, types=tuple(map(inliner.type, self.types)))
 
     def compute(self, *inputs: Any) -> Any:
@@ -80,43 +72,43 @@ class Opaque(Op):
 
 
 @frozen(kw_only=True)
-class InvalidBranch(Op):
+class InvalidBranch(ir.Op):
     """The only node of an If branch that cannot be typed for the given sizes.
 
     Operands: one for each name in `graph.reads`, constants included. Its outputs are the branch's,
     with the types of the other branch. Export writes `graph` in place of the whole branch.
     """
 
-    family = Family.UNKNOWN
+    family = ir.Family.UNKNOWN
 
     graph: RawGraph = field(repr=False)
     error: str
-    types: tuple[Type, ...] = field(repr=False)
+    types: tuple[ir.Type, ...] = field(repr=False)
 
     @property
     def is_pure(self) -> bool:
         return False
 
-    def infer(self, *inputs: Value) -> tuple[Type, ...]:
+    def infer(self, *inputs: ir.Value) -> tuple[ir.Type, ...]:
         return self.types
 
     def compute(self, *inputs: Any) -> Any:
         raise Error(f"the branch that was taken is invalid for these sizes: {self.error}")
 
 
-def is_invalid(branch: Graph) -> bool:
+def is_invalid(branch: ir.Graph) -> bool:
     """Whether a branch of an If could not be typed."""
     return any(isinstance(node.op, InvalidBranch) for node in branch.nodes)
 
 
-def guessed_values(graph: Graph) -> set[Value]:
+def guessed_values(graph: ir.Graph) -> set[ir.Value]:
     """The values, also in subgraphs, whose element type follows from a guess for an opaque node."""
-    guessed: set[Value] = set()
+    guessed: set[ir.Value] = set()
     _collect_guesses(graph, guessed)
     return guessed
 
 
-def _collect_guesses(graph: Graph, guessed: set[Value]) -> None:
+def _collect_guesses(graph: ir.Graph, guessed: set[ir.Value]) -> None:
     for node in graph.nodes:
         if isinstance(node.op, Opaque):
             guessed.update(v for k, v in enumerate(node.outputs) if v and k in node.op.guessed)
@@ -127,10 +119,10 @@ def _collect_guesses(graph: Graph, guessed: set[Value]) -> None:
             _collect_guesses(body, guessed)
             sources |= guessed.intersection(body.outputs)
         # The results of these operators have the same type whatever they read.
-        if sources and not is_a(node.op, ops.Cast, ops.Shape, ops.Size, ops.ArgMax, ops.ArgMin):
+        if sources and not ir.is_a(node.op, ops.Cast, ops.Shape, ops.Size, ops.ArgMax, ops.ArgMin):
             guessed.update(_of_same_element_type(node.outputs, sources))
 
 
-def _of_same_element_type(values: Sequence[Slot], sources: set[Value]) -> list[Value]:
-    dtypes = {element_type(value.type) for value in sources}
-    return [value for value in values if value and element_type(value.type) in dtypes]
+def _of_same_element_type(values: Sequence[ir.Slot], sources: set[ir.Value]) -> list[ir.Value]:
+    dtypes = {ir.element_type(value.type) for value in sources}
+    return [value for value in values if value and ir.element_type(value.type) in dtypes]

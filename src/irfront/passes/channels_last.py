@@ -4,12 +4,7 @@ from typing import Any
 
 import attrs
 
-from irfront.ir.builder import Builder
-from irfront.ir.domain import built_in_class, is_a
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.op_names import as_built_in
-from irfront.ir.term import Term
+from irfront import ir
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.accelerator.channels_last import FORMS
 from irfront.passes.composites import expanding, is_static_quantizer
@@ -19,7 +14,7 @@ from irfront.passes.simplify.cse import CommonSubexpressions
 from irfront.passes.simplify.transposes import sink_transposes
 
 
-def channels_last(graph: Graph) -> Graph:
+def channels_last(graph: ir.Graph) -> ir.Graph:
     """A graph whose convolutions, pools, Resizes and normalizations work on NHWC tensors.
 
     They become `ops.accelerator.ChannelsLastConv` and so on, for any number of spatial axes, with
@@ -29,29 +24,29 @@ def channels_last(graph: Graph) -> Graph:
     return sink_transposes(moved, is_merged=False)
 
 
-def channels_first(graph: Graph) -> Graph:
+def channels_first(graph: ir.Graph) -> ir.Graph:
     """`graph` with ONNX's own operators in place of their channels-last forms."""
     return sink_transposes(rewrite(graph, move_channels_first), is_merged=False)
 
 
 @rule(*FORMS)
-def move_channels_last(b: Builder, node: Node[Any]) -> Value | None:
-    form, inputs = FORMS[built_in_class(node.op)], list(node.inputs)
+def move_channels_last(b: ir.Builder, node: ir.Node[Any]) -> ir.Value | None:
+    form, inputs = FORMS[ir.built_in_class(node.op)], list(node.inputs)
     if len(node.outputs[0].dims) < 3 or len(node.outputs) > 1:
         return None
     for position in form.moved_inputs:
-        inputs[position] = Term(b, inputs[position]).move_axis(1, -1).value
-    y = b.emit(form(**attrs.asdict(as_built_in(node.op), recurse=False)), *inputs)
-    return Term(b, y).move_axis(-1, 1).value
+        inputs[position] = ir.Term(b, inputs[position]).move_axis(1, -1).value
+    y = b.emit(form(**attrs.asdict(ir.as_built_in(node.op), recurse=False)), *inputs)
+    return ir.Term(b, y).move_axis(-1, 1).value
 
 
 @rule(ChannelsLast)
-def move_channels_first(b: Builder, node: Node[ChannelsLast]) -> Value:
+def move_channels_first(b: ir.Builder, node: ir.Node[ChannelsLast]) -> ir.Value:
     return node.op.expand(b, *node.inputs)
 
 
-def _depends_on_layout(node: Node) -> bool:
-    return is_a(node.op, *FORMS) or (is_static_quantizer(node) and len(node.inputs[0].dims) > 2)
+def _depends_on_layout(node: ir.Node) -> bool:
+    return ir.is_a(node.op, *FORMS) or (is_static_quantizer(node) and len(node.inputs[0].dims) > 2)
 
 
 _RULES = RuleIndex((move_channels_last, expanding(_depends_on_layout)))

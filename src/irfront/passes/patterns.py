@@ -11,15 +11,8 @@ from typing import Any, TypeAlias
 
 from attrs import evolve, field, frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error, NotApplicable, quote
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import FLOATS, epsilon
-from irfront.ir.fields import field_converters
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.op_names import OpSelector, check_selector, classes_named, is_selected
-from irfront.ir.traits import Trait
 from irfront.ops.opaque import Opaque
 
 _EXACT_UP_TO = 128
@@ -30,9 +23,9 @@ _EXACT_UP_TO = 128
 class Match:
     """True if the pattern matched. Then `match["x"]` is the value that the name `x` stands for."""
 
-    values: Mapping[str, Value] = field(factory=dict)
+    values: Mapping[str, ir.Value] = field(factory=dict)
     """The value for each name in the pattern."""
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[ir.Node, ...] = ()
     """The nodes that matched, the last one of the computation first."""
     why_not: str = ""
     """Why the longest partial match failed."""
@@ -40,17 +33,17 @@ class Match:
     def __bool__(self) -> bool:
         return not self.why_not
 
-    def __getitem__(self, name: str) -> Value:
+    def __getitem__(self, name: str) -> ir.Value:
         if name not in self.values:
             raise Error(self.why_not or f"the pattern has no name {quote(name)}")
         return self.values[name]
 
-    def get(self, name: str) -> Value | None:
+    def get(self, name: str) -> ir.Value | None:
         """The value that `name` stands for, or `None` for an optional operand that is omitted."""
         return self.values.get(name)
 
 
-Search: TypeAlias = Callable[[Value, Match], Iterator[Match]]
+Search: TypeAlias = Callable[[ir.Value, Match], Iterator[Match]]
 """Yields each way to extend a match over a value, and each failure on the way."""
 
 
@@ -76,7 +69,7 @@ class Pattern:
         if not isinstance(number, Real | None):
             raise Error(f"Pattern.constant takes a number, not {number!r}")
 
-        def search(value: Value, match: Match) -> Iterator[Match]:
+        def search(value: ir.Value, match: Match) -> Iterator[Match]:
             if value.known is None or value.known.size != 1:
                 yield evolve(match, why_not=f"{quote(value.name)} is not a single known number")
             elif number is not None and not _is_close(value, value.known.item(), number):
@@ -92,14 +85,14 @@ class Pattern:
     def weight(name: str) -> Pattern:
         """A constant of any size, kept in the match as `name`. Matching does not read it."""
 
-        def is_constant(value: Value) -> bool:
+        def is_constant(value: ir.Value) -> bool:
             return value.data is not None or value.known is not None
 
         return Pattern.value(name).where(is_constant)
 
     @staticmethod
     def op(
-        cls: OpSelector | Collection[OpSelector],
+        cls: ir.OpSelector | Collection[ir.OpSelector],
         *operands: Pattern | float | EllipsisType | None,
         **attributes: Any,
     ) -> Pattern:
@@ -115,10 +108,10 @@ class Pattern:
         listed = operands[:-1] if is_open else operands
         patterns = [None if operand is None else _as_pattern(operand) for operand in listed]
 
-        def search(value: Value, match: Match) -> Iterator[Match]:
+        def search(value: ir.Value, match: Match) -> Iterator[Match]:
             node = value.producer
             test = next(
-                (test for test in tests if node and is_selected(node.op, test.selector)), None
+                (test for test in tests if node and ir.is_selected(node.op, test.selector)), None
             )
             if node is None or test is None or value is not node.outputs[0]:
                 source = f"comes from {node.label}" if node else "has no producer"
@@ -128,7 +121,7 @@ class Pattern:
             else:
                 match = evolve(match, nodes=(*match.nodes, node))
                 yield from _search_all(patterns, node.inputs, match)
-                if Trait.COMMUTATIVE in node.op.traits and len(node.inputs) == 2:
+                if ir.Trait.COMMUTATIVE in node.op.traits and len(node.inputs) == 2:
                     yield from _search_all(patterns, node.inputs[::-1], match)
 
         return Pattern(search)
@@ -138,7 +131,7 @@ class Pattern:
         if not isinstance(name, str):
             raise Error(f"the name of a pattern must be a string, not {name!r}")
 
-        def search(value: Value, match: Match) -> Iterator[Match]:
+        def search(value: ir.Value, match: Match) -> Iterator[Match]:
             bound = match.values.get(name, value)
             if bound is value:
                 yield from self._search(value, evolve(match, values={**match.values, name: value}))
@@ -148,12 +141,12 @@ class Pattern:
 
         return Pattern(search, _optional=self._optional)
 
-    def where(self, predicate: Callable[[Value], object]) -> Pattern:
+    def where(self, predicate: Callable[[ir.Value], object]) -> Pattern:
         """This pattern, for the values of which `predicate` is true."""
         if not callable(predicate):
             raise Error(f"where takes a function of a value, not {predicate!r}")
 
-        def search(value: Value, match: Match) -> Iterator[Match]:
+        def search(value: ir.Value, match: Match) -> Iterator[Match]:
             for found in self._search(value, match):
                 problem = found and _refusal(predicate, value)
                 yield evolve(found, why_not=f"{quote(value.name)} {problem}") if problem else found
@@ -164,15 +157,15 @@ class Pattern:
         """This pattern as an operand that may be omitted. `Match.get` then gives `None`."""
         return Pattern(self._search, _optional=True)
 
-    def match(self, value: Value, *, alone_in: Builder | Graph | None = None) -> Match:
+    def match(self, value: ir.Value, *, alone_in: ir.Builder | ir.Graph | None = None) -> Match:
         """Match the computation of `value`.
 
         With `alone_in` (a rule's builder, or the graph), the values inside the match must have no
         other users. Replacing a match is right without that, but their nodes would stay.
         """
-        if not isinstance(value, Value):
+        if not isinstance(value, ir.Value):
             raise Error(f"a pattern matches a Value, such as node.outputs[0], not {value!r}")
-        if not isinstance(alone_in, Builder | Graph | None):
+        if not isinstance(alone_in, ir.Builder | ir.Graph | None):
             raise Error(f"alone_in takes a rule's builder or a graph, not {alone_in!r}")
         failure = Match(why_not="no match")
         for match in self._search(value, Match()):
@@ -187,7 +180,7 @@ class Pattern:
     def __or__(self, other: Pattern | float) -> Pattern:
         second = _as_pattern(other)
 
-        def search(value: Value, match: Match) -> Iterator[Match]:
+        def search(value: ir.Value, match: Match) -> Iterator[Match]:
             yield from self._search(value, match)
             yield from second._search(value, match)
 
@@ -222,14 +215,14 @@ class Pattern:
 class _OperatorTest:
     """One operator that `Pattern.op` accepts, with what it asks of the attributes."""
 
-    selector: OpSelector
+    selector: ir.OpSelector
     attributes: Mapping[str, Any]
 
     @property
     def name(self) -> str:
         return self.selector if isinstance(self.selector, str) else self.selector.__name__
 
-    def wrong_attribute(self, node: Node) -> str:
+    def wrong_attribute(self, node: ir.Node) -> str:
         for name, wanted in self.attributes.items():
             actual = node.op.attributes.get(name, getattr(node.op, name, None))
             if _is_predicate(wanted):
@@ -240,14 +233,16 @@ class _OperatorTest:
         return ""
 
 
-def _operator_tests(choice: OpSelector, attributes: Mapping[str, Any]) -> list[_OperatorTest]:
+def _operator_tests(choice: ir.OpSelector, attributes: Mapping[str, Any]) -> list[_OperatorTest]:
     # With its domain, a name also finds operators that irfront does not know.
-    if isinstance(choice, str) and "." in choice and not classes_named(choice):
+    if isinstance(choice, str) and "." in choice and not ir.classes_named(choice):
         return [_OperatorTest(choice, attributes)]
-    check_selector(choice)
+    ir.check_selector(choice)
     if isinstance(choice, str):
-        return [test for cls in classes_named(choice) for test in _operator_tests(cls, attributes)]
-    converters, wanted = field_converters(choice), {}
+        return [
+            test for cls in ir.classes_named(choice) for test in _operator_tests(cls, attributes)
+        ]
+    converters, wanted = ir.field_converters(choice), {}
     for name, value in attributes.items():
         if name not in converters:
             raise Error(f"{choice.__name__} has no attribute {quote(name)}")
@@ -258,7 +253,7 @@ def _operator_tests(choice: OpSelector, attributes: Mapping[str, Any]) -> list[_
     return [_OperatorTest(choice, wanted)]
 
 
-def _is_same_axis(node: Node, name: str, wanted: Any) -> bool:
+def _is_same_axis(node: ir.Node, name: str, wanted: Any) -> bool:
     """A node counts its axes from 0, but a pattern may say `axis=-1`."""
     if name not in ("axis", "axes") or isinstance(node.op, Opaque):
         return False
@@ -290,7 +285,7 @@ def _as_pattern(operand: object) -> Pattern:
     raise Error(f"an operand must be a Pattern, a number, None or a last `...`, not {operand!r}")
 
 
-def _wrong_operands(node: Node, patterns: Sequence[Pattern | None], is_open: bool) -> str:
+def _wrong_operands(node: ir.Node, patterns: Sequence[Pattern | None], is_open: bool) -> str:
     inputs = node.inputs[: len(patterns)] if is_open else node.inputs
     for position, (pattern, value) in enumerate(zip_longest(patterns, inputs)):
         if pattern is None and value is not None:
@@ -301,7 +296,7 @@ def _wrong_operands(node: Node, patterns: Sequence[Pattern | None], is_open: boo
 
 
 def _search_all(
-    patterns: Sequence[Pattern | None], values: Sequence[Value | None], match: Match
+    patterns: Sequence[Pattern | None], values: Sequence[ir.Value | None], match: Match
 ) -> Iterator[Match]:
     if not patterns or not values or not match:
         yield match
@@ -311,22 +306,22 @@ def _search_all(
         yield from _search_all(patterns[1:], values[1:], extended)
 
 
-def _is_close(value: Value, actual: Any, number: float) -> bool:
+def _is_close(value: ir.Value, actual: Any, number: float) -> bool:
     # Whole numbers and halves need no rounding, and `x ** 2.001` is NaN where `x ** 2` is not.
-    if value.dtype not in FLOATS or (number % 0.5 == 0 and abs(number) <= _EXACT_UP_TO):
+    if value.dtype not in ir.FLOATS or (number % 0.5 == 0 and abs(number) <= _EXACT_UP_TO):
         return bool(actual == number)
     # Exporters write constants such as sqrt(2 / pi) to six or seven digits.
     ulps = 8 if value.dtype.itemsize > 2 else 1
-    return bool(abs(actual - number) <= ulps * epsilon(value.dtype) * abs(number))
+    return bool(abs(actual - number) <= ulps * ir.epsilon(value.dtype) * abs(number))
 
 
-def _other_user(match: Match, result: Value, within: Builder | Graph) -> str:
+def _other_user(match: Match, result: ir.Value, within: ir.Builder | ir.Graph) -> str:
     nodes = dict.fromkeys(match.nodes)
     inside = Counter(value for node in nodes for value in node.inputs)
     for value in (
         value for node in nodes for value in node.outputs if value and value is not result
     ):
-        if isinstance(within, Graph):
+        if isinstance(within, ir.Graph):
             reads = [v for user in within.users(value) for v in user.inputs] + [*within.outputs]
             shared = reads.count(value) > inside[value]
         else:

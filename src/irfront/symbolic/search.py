@@ -16,7 +16,7 @@ from math import gcd, lcm
 from irfront.errors import Error
 from irfront.symbolic.algebra.polynomials import Poly
 from irfront.symbolic.dims import Dim, Size, evaluate, substitute, to_poly
-from irfront.symbolic.facts import Requirement
+from irfront.symbolic.requirements import Requirement
 from irfront.symbolic.unification import as_line
 
 _LARGEST = 2**31

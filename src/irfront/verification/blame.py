@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Set
 
 from attrs import evolve, frozen
 
+from irfront import ir
 from irfront.errors import quote
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Origin, Value
 from irfront.verification.pairing import GraphPair
 from irfront.verification.tolerance import Difference
 
@@ -16,9 +15,9 @@ from irfront.verification.tolerance import Difference
 class Departure:
     """The first value that is wrong, while the values it is computed from are right."""
 
-    value: Value
+    value: ir.Value
     """The value, in the second graph."""
-    origin: Origin
+    origin: ir.Origin
     """The ONNX nodes and the rules that can be at fault."""
     error: float
     """The largest absolute error in the value."""
@@ -26,7 +25,7 @@ class Departure:
     """How the value differs, in words."""
 
     @property
-    def node(self) -> Node | None:
+    def node(self) -> ir.Node | None:
         """The node that computes the value, unless it is a constant or an input."""
         return self.value.producer
 
@@ -37,7 +36,7 @@ class Departure:
 
 
 def first_departure(
-    pair: GraphPair, differences: Mapping[Value, Difference], wrong: Mapping[int, Difference]
+    pair: GraphPair, differences: Mapping[ir.Value, Difference], wrong: Mapping[int, Difference]
 ) -> Departure:
     """The first wrong value that leads to the `wrong` outputs, which are keyed by position.
 
@@ -56,7 +55,7 @@ def first_departure(
 
 
 def departure_before(
-    pair: GraphPair, differences: Mapping[Value, Difference], failed: Node, cause: str
+    pair: GraphPair, differences: Mapping[ir.Value, Difference], failed: ir.Node, cause: str
 ) -> Departure:
     """Blame the failure of a node on a wrong operand, or else on the node itself."""
     right = {value for value, difference in differences.items() if not difference.problem}
@@ -71,10 +70,10 @@ def departure_before(
 
 def _departure(
     pair: GraphPair,
-    differences: Mapping[Value, Difference],
-    right: Set[Value],
-    value: Value,
-    old: Value,
+    differences: Mapping[ir.Value, Difference],
+    right: Set[ir.Value],
+    value: ir.Value,
+    old: ir.Value,
     difference: Difference,
 ) -> Departure:
     """The departure at `value`, or inside the subgraph that computes it. `old` matches `value`."""
@@ -93,15 +92,15 @@ def _departure(
 
 
 def _first_wrong(
-    outputs: Iterable[Value], differences: Mapping[Value, Difference], right: Set[Value]
-) -> Value | None:
+    outputs: Iterable[ir.Value], differences: Mapping[ir.Value, Difference], right: Set[ir.Value]
+) -> ir.Value | None:
     trail = _ancestry(outputs, right.__contains__)
     return next((value for value in differences if value in trail and value.producer), None)
 
 
 def _inside(
-    node: Node, differences: Mapping[Value, Difference], right: Set[Value]
-) -> tuple[Graph, Value] | None:
+    node: ir.Node, differences: Mapping[ir.Value, Difference], right: Set[ir.Value]
+) -> tuple[ir.Graph, ir.Value] | None:
     """The first wrong value in a subgraph of `node`, unless an operand may already be wrong."""
     unconfirmed = (value.producer for value in node.inputs if value and value not in right)
     if any(producer and producer.origin.rules for producer in unconfirmed):
@@ -112,7 +111,9 @@ def _inside(
     return None
 
 
-def _ancestry(values: Iterable[Value], is_right: Callable[[Value], bool]) -> dict[Value, None]:
+def _ancestry(
+    values: Iterable[ir.Value], is_right: Callable[[ir.Value], bool]
+) -> dict[ir.Value, None]:
     """`values` and their ancestors, nearest first, stopping at values that are right."""
     pending = list(dict.fromkeys(values))
     found = dict.fromkeys(pending)
@@ -124,7 +125,9 @@ def _ancestry(values: Iterable[Value], is_right: Callable[[Value], bool]) -> dic
     return {value: None for value in found if not is_right(value)}
 
 
-def _suspects(after: Graph, new_values: Iterable[Value], old_values: Iterable[Value]) -> Origin:
+def _suspects(
+    after: ir.Graph, new_values: Iterable[ir.Value], old_values: Iterable[ir.Value]
+) -> ir.Origin:
     """The merged origins of the nodes behind `new_values` and of the removed `old_values`."""
     nodes = list(dict.fromkeys(value.producer for value in new_values if value.producer))
     inner = [n for node in nodes for body in node.op.bodies.values() for n in body.walk()]
@@ -134,7 +137,7 @@ def _suspects(after: Graph, new_values: Iterable[Value], old_values: Iterable[Va
     origins += [node.origin for node in inner if node.origin.rules]
     origins += [origin for body in graphs[1:] for origin in body.removed.values()]
     origins.sort(key=lambda origin: not origin.rules)
-    return Origin(
+    return ir.Origin(
         nodes=tuple(dict.fromkeys(name for origin in origins for name in origin.nodes))[:8],
         rules=tuple(dict.fromkeys(name for origin in origins for name in origin.rules)),
         functions=origins[0].functions if origins else (),

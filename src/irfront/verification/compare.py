@@ -7,13 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from attrs import define, frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.displayable import Result
 from irfront.errors import Error, UnknownNameError
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import COMPLEX, FLOAT64, STRING, Array, is_float, is_integer
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node, Value
 from irfront.verification.dequantization import Decoder, Decoders
 from irfront.verification.masks import masked_in_both
 from irfront.verification.pairing import GraphPair, Key, ReferenceRun
@@ -30,7 +26,7 @@ _QUANTIZED = "_quantized"
 class Deviation:
     """How far one value of the second graph is from its match in the first."""
 
-    node: Node | None
+    node: ir.Node | None
     """What computes it in the second graph; `None` for an input or a weight."""
     max_error: float
     """The largest absolute error. It is infinite if NaN or infinity appears in only one graph."""
@@ -49,7 +45,7 @@ class Deviation:
 class Comparison(Result, Mapping[str, Deviation]):
     """The `Deviation` of each value that two graphs share, by name, in the second graph's order."""
 
-    graph: Graph
+    graph: ir.Graph
     """The second graph."""
     skipped: tuple[str, ...]
     """The shared names that hold tensors of different shapes, or codes of unknown scale."""
@@ -94,8 +90,8 @@ class Comparison(Result, Mapping[str, Deviation]):
 
 
 def compare(
-    a: Graph,
-    b: Graph,
+    a: ir.Graph,
+    b: ir.Graph,
     feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     *,
     seed: int = 0,
@@ -106,7 +102,7 @@ def compare(
     It takes the same graphs, `feeds` and `dims` as `verify`, but generates only one ordinary set
     of feeds. Element types may differ, and quantized values are dequantized first.
     """
-    require_graphs(a, b)
+    ir.require_graphs(a, b)
     pair = GraphPair(a, b)
     comparer, feeds = _Comparer(pair), pair.feeds_for(feeds)
     list(run_trials(comparer.run, pair.graphs, feeds, dims=dims, seed=seed, vary=False))
@@ -118,7 +114,7 @@ def compare(
 class _Tensor(NamedTuple):
     """An array of numbers, and the function that dequantizes it if it is quantized."""
 
-    array: Array
+    array: ir.Array
     decoder: Decoder | None
 
 
@@ -126,13 +122,13 @@ class _Tensor(NamedTuple):
 class _Sums:
     """The running totals for one value: the norms of the expected numbers and of the errors."""
 
-    value: Value
+    value: ir.Value
     signal: float = 0
     noise: float = 0
     max_error: float = 0
 
-    def add(self, expected: Array, got: Array) -> None:
-        wide = np.complex128 if {expected.dtype, got.dtype} & COMPLEX else FLOAT64
+    def add(self, expected: ir.Array, got: ir.Array) -> None:
+        wide = np.complex128 if {expected.dtype, got.dtype} & ir.COMPLEX else ir.FLOAT64
         expected, got = (np.ravel(each).astype(wide) for each in (expected, got))
         with np.errstate(all="ignore"):
             # Masks are neither signal nor error, even if they went through float16 on the way.
@@ -170,7 +166,7 @@ class _Comparer:
                 if pair.keys.get(value) in self._wanted:
                     yield pair.keys[value], _tensor(value, item, first)
 
-        def expected(value: Value) -> _Tensor | None:
+        def expected(value: ir.Value) -> _Tensor | None:
             if value in pair.keys:
                 return reference.take(pair.keys[value])
             if value.data is None and value.name in trial.feeds:
@@ -215,7 +211,9 @@ class _Comparer:
             for name, each in self.sums.items()
         }
 
-    def _add(self, name: str, value: Value, expected: _Tensor | None, got: _Tensor | None) -> None:
+    def _add(
+        self, name: str, value: ir.Value, expected: _Tensor | None, got: _Tensor | None
+    ) -> None:
         if expected is None or got is None:
             return
         arrays = _as_reals(expected, got) if expected.array.shape == got.array.shape else None
@@ -225,27 +223,27 @@ class _Comparer:
             self.sums.setdefault(name, _Sums(value)).add(*arrays)
 
 
-def _tensor(value: Value, item: Any, decoders: Decoders) -> _Tensor | None:
-    if not isinstance(item, np.ndarray) or item.dtype == STRING:
+def _tensor(value: ir.Value, item: Any, decoders: Decoders) -> _Tensor | None:
+    if not isinstance(item, np.ndarray) or item.dtype == ir.STRING:
         return None
     return _Tensor(decoders.as_used(value, item), decoders.get(value))
 
 
-def _before_quantization(pair: GraphPair, value: Value) -> Value | None:
+def _before_quantization(pair: GraphPair, value: ir.Value) -> ir.Value | None:
     """The float value that ONNX Runtime's quantizer replaced by `value`, if it did."""
     a, b, name = pair.before, pair.after, value.name.removesuffix(_QUANTIZED)
     if name not in a or name in b:
         return None
     # The quantizer drops a Relu or Clip if the range of the codes already clips the same.
     users = a.users(name)
-    if len(users) == 1 and is_a(users[0].op, ops.Relu, ops.Clip):
-        clipped: Value = users[0].outputs[0]
+    if len(users) == 1 and ir.is_a(users[0].op, ops.Relu, ops.Clip):
+        clipped: ir.Value = users[0].outputs[0]
         if clipped.name not in b and clipped.name + _QUANTIZED not in b:
             return clipped
     return a[name]
 
 
-def _as_reals(expected: _Tensor, got: _Tensor) -> tuple[Array, Array] | None:
+def _as_reals(expected: _Tensor, got: _Tensor) -> tuple[ir.Array, ir.Array] | None:
     """Both arrays as real numbers, or `None` if a scale is unknown.
 
     If they have the same integer type and only one has a scale, it applies to both. That happens
@@ -255,8 +253,8 @@ def _as_reals(expected: _Tensor, got: _Tensor) -> tuple[Array, Array] | None:
     first, second = (
         decoder(array) if (decoder := own or shared) else array for array, own in (expected, got)
     )
-    is_code = [is_integer(each.dtype) and each.dtype.itemsize <= 4 for each in (first, second)]
-    is_real = [is_float(each.dtype) for each in (first, second)]
+    is_code = [ir.is_integer(each.dtype) and each.dtype.itemsize <= 4 for each in (first, second)]
+    is_real = [ir.is_float(each.dtype) for each in (first, second)]
     return None if any(is_code) and any(is_real) else (first, second)
 
 
@@ -264,7 +262,7 @@ def _excess(error: float, before: float) -> float:
     return error - before if error > before else 0.0
 
 
-def _values(graph: Graph) -> Iterator[Value]:
+def _values(graph: ir.Graph) -> Iterator[ir.Value]:
     """Every value, with those of subgraphs first, so that an outer value wins a shared name."""
     for node in graph.nodes:
         for body in node.op.bodies.values():
@@ -274,7 +272,7 @@ def _values(graph: Graph) -> Iterator[Value]:
     yield from (value for node in graph.nodes for value in node.outputs if value is not None)
 
 
-def _inner_first(graph: Graph) -> Iterator[Node]:
+def _inner_first(graph: ir.Graph) -> Iterator[ir.Node]:
     for node in graph.nodes:
         for body in node.op.bodies.values():
             yield from _inner_first(body)

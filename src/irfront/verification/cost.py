@@ -13,17 +13,9 @@ from typing import Any
 import numpy as np
 from attrs import define
 
+from irfront import ir, symbolic
 from irfront.errors import Error
 from irfront.interpreter.planning import per_graph
-from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData, LazyData
-from irfront.ir.formulas import expansion
-from irfront.ir.graph import Graph, facts_of
-from irfront.ir.inference import infer_types
-from irfront.ir.node import Node, Value
-from irfront.ir.types import TensorType, Type, sizes_in, symbols_in
-from irfront.symbolic.dims import Size, evaluate, symbols_of
-from irfront.symbolic.facts import using
 
 PER_NODE = 30e-6
 PER_ELEMENT = 3e-9
@@ -46,15 +38,17 @@ class Budget:
 class CostModel:
     """The estimated cost of one run, as a function of the sizes. Each subgraph counts once."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._terms: dict[tuple[Size, ...], float] = defaultdict(float)
+    def __init__(self, graph: ir.Graph) -> None:
+        self._terms: dict[tuple[symbolic.Size, ...], float] = defaultdict(float)
         """The cost as a polynomial: the coefficient of each product of sizes."""
         for value in graph.inputs:
-            self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
-        with using(facts_of(graph)):
+            self._terms[tuple(ir.sizes_in(value.type))] += PER_ELEMENT
+        with symbolic.using(ir.facts_of(graph)):
             for node in graph.walk():
                 self._add(node)
-        self._symbols = {s for sizes in self._terms for size in sizes for s in symbols_of(size)}
+        self._symbols = {
+            s for sizes in self._terms for size in sizes for s in symbolic.symbols_of(size)
+        }
         self.data_dependent = frozenset(filter(_makes_sizes, graph.walk()))
         """The nodes whose result has a size that depends on data, as with NonZero."""
 
@@ -64,21 +58,23 @@ class CostModel:
         total = 0.0
         for factors, weight in self._terms.items():
             with suppress(Error):  # A size may be undefined in a branch that does not run.
-                total += weight * min(abs(math.prod(evaluate(f, sizes) for f in factors)), 2**99)
+                total += weight * min(
+                    abs(math.prod(symbolic.evaluate(f, sizes) for f in factors)), 2**99
+                )
         return total
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: ir.Node) -> None:
         self._terms[()] += PER_NODE
         for data in (value.data for value in node.inputs if value and value.data is not None):
             self._terms[()] += data.size * (
-                _PER_READ if isinstance(data, LazyData) else _PER_WEIGHT
+                _PER_READ if isinstance(data, ir.LazyData) else _PER_WEIGHT
             )
         for value in filter(None, node.outputs):
-            self._terms[tuple(sizes_in(value.type))] += PER_ELEMENT
+            self._terms[tuple(ir.sizes_in(value.type))] += PER_ELEMENT
         with suppress(Error):
             macs = node.op.macs(node)
             if macs is None and node.op.is_composite:
-                for inner in expansion(node).walk():
+                for inner in ir.expansion(node).walk():
                     self._add(inner)
             if macs is not None:
                 self._terms[(macs,)] += _PER_MAC
@@ -87,29 +83,29 @@ class CostModel:
 cost_model = per_graph(CostModel)
 
 
-def predicted_cost(node: Node, arguments: Sequence[Any]) -> float:
+def predicted_cost(node: ir.Node, arguments: Sequence[Any]) -> float:
     """The cost of a data-dependent node on these arguments, or 0 if its type rule cannot tell."""
     if not all(argument is None or isinstance(argument, np.ndarray) for argument in arguments):
         return 0
-    b = Builder()
-    operands = [None if each is None else b.constant(ArrayData(each)) for each in arguments]
+    b = ir.Builder()
+    operands = [None if each is None else b.constant(ir.ArrayData(each)) for each in arguments]
     try:
-        with using(b.facts):
-            types = infer_types(node.op, operands, len(node.outputs)).types
+        with symbolic.using(b.facts):
+            types = ir.infer_types(node.op, operands, len(node.outputs)).types
     except Error:  # The kernel will say what is wrong.
         return 0
     return PER_ELEMENT * min(sum(map(_static_elements, types)), 2**99)
 
 
-def _static_elements(type_: Type) -> int:
-    return math.prod(size for size in sizes_in(type_) if isinstance(size, int) and size)
+def _static_elements(type_: ir.Type) -> int:
+    return math.prod(size for size in ir.sizes_in(type_) if isinstance(size, int) and size)
 
 
-def _makes_sizes(node: Node) -> bool:
+def _makes_sizes(node: ir.Node) -> bool:
     if node.op.bodies:
         return False
     outputs = [value for value in node.outputs if value]
-    if any(isinstance(value.type, TensorType) and value.shape is None for value in outputs):
+    if any(isinstance(value.type, ir.TensorType) and value.shape is None for value in outputs):
         return True
     new = _symbols(outputs) - _symbols(node.inputs)
     if not new:
@@ -118,5 +114,5 @@ def _makes_sizes(node: Node) -> bool:
     return bool(new.difference(*(getattr(e, "symbols", ()) for each in known for e in each)))
 
 
-def _symbols(values: Sequence[Value | None]) -> frozenset[str]:
-    return frozenset[str]().union(*(symbols_in(value.type) for value in values if value))
+def _symbols(values: Sequence[ir.Value | None]) -> frozenset[str]:
+    return frozenset[str]().union(*(ir.symbols_in(value.type) for value in values if value))

@@ -6,14 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from irfront import ops
-from irfront.ir.domain import is_a, is_standard
-from irfront.ir.dtypes import FLOATS, Array, epsilon, is_float, is_integer
-from irfront.ir.formulas import expansion
-from irfront.ir.node import Node, Value
-from irfront.ir.op import call_kernel
-from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType
+from irfront import ir, ops
 from irfront.verification.tolerance import is_float_tensor, is_inexact, typical_magnitude
 
 _EDGE_ULPS = 16
@@ -22,40 +15,42 @@ MAX_FLIPS = 0.01
 """The fraction of a tensor's elements that may fall on the other side of a step."""
 
 
-def is_discontinuous(node: Node) -> bool:
+def is_discontinuous(node: ir.Node) -> bool:
     """Whether `node`, its formula or one of its subgraphs is discontinuous in a float input."""
     if _has_steps(node):
         return True
-    inner = [expansion(node)] if node.op.is_composite else node.op.bodies.values()
+    inner = [ir.expansion(node)] if node.op.is_composite else node.op.bodies.values()
     return any(is_discontinuous(each) for graph in inner for each in graph.nodes)
 
 
-def is_exact_step(node: Node) -> bool:
+def is_exact_step(node: ir.Node) -> bool:
     """Whether `node` is discontinuous but does no arithmetic, so that it cannot round."""
-    quantizes = Trait.CONVERSION in node.op.traits and not is_a(node.op, ops.Cast, ops.CastLike)
-    return _has_steps(node) and is_standard(type(node.op)) and not quantizes
+    quantizes = ir.Trait.CONVERSION in node.op.traits and not ir.is_a(
+        node.op, ops.Cast, ops.CastLike
+    )
+    return _has_steps(node) and ir.is_standard(type(node.op)) and not quantizes
 
 
-def is_rounding_cast(node: Node) -> bool:
+def is_rounding_cast(node: ir.Node) -> bool:
     """Whether `node` casts to a float type of 16 bits or more."""
-    return is_a(node.op, ops.Cast, ops.CastLike) and node.outputs[0].dtype in FLOATS
+    return ir.is_a(node.op, ops.Cast, ops.CastLike) and node.outputs[0].dtype in ir.FLOATS
 
 
-def quantized_values(nodes: Sequence[Node]) -> set[Value]:
+def quantized_values(nodes: Sequence[ir.Node]) -> set[ir.Value]:
     """The integers of at most 16 bits that stand for real numbers.
 
     They are computed from floats, such as a scale, or from other quantized values.
     """
-    found: set[Value] = set()
+    found: set[ir.Value] = set()
     for node in nodes:
         scales = any(map(is_float_tensor, node.inputs)) and not is_exact_step(node)
         if scales or not found.isdisjoint(node.inputs):
-            tensors = (v for v in node.outputs if v and isinstance(v.type, TensorType))
-            found.update(v for v in tensors if is_integer(v.dtype) and v.dtype.itemsize <= 2)
+            tensors = (v for v in node.outputs if v and isinstance(v.type, ir.TensorType))
+            found.update(v for v in tensors if ir.is_integer(v.dtype) and v.dtype.itemsize <= 2)
     return found
 
 
-def is_near_miss(node: Node, arguments: Sequence[Any], result: Array, other: Any) -> bool:
+def is_near_miss(node: ir.Node, arguments: Sequence[Any], result: ir.Array, other: Any) -> bool:
     """Whether `other` differs from `result` only in a few elements whose input is next to a step.
 
     `result` is the first output of `node` on `arguments`.
@@ -73,25 +68,27 @@ def is_near_miss(node: Node, arguments: Sequence[Any], result: Array, other: Any
     if _has_few_digits(x[flipped]).all():  # Exact ties such as 2.5 must round alike.
         return False
     with np.errstate(all="ignore"):
-        nudge = (np.abs(x) + typical_magnitude(x)) * (_EDGE_ULPS * epsilon(x.dtype)) * flipped
+        nudge = (np.abs(x) + typical_magnitude(x)) * (_EDGE_ULPS * ir.epsilon(x.dtype)) * flipped
         lower, upper = (
-            call_kernel(node.op, [np.asarray(nudged, x.dtype), *others], outputs=1)[0]
+            ir.call_kernel(node.op, [np.asarray(nudged, x.dtype), *others], outputs=1)[0]
             for nudged in (x - nudge, x + nudge)
         )
     return bool(np.all(~flipped | (other == lower) | (other == upper)))
 
 
-def _has_few_digits(x: Array) -> Array:
+def _has_few_digits(x: ir.Array) -> ir.Array:
     """Which elements need only half the digits of their type."""
     scaled = np.ldexp(np.frexp(x.astype(float))[0], ml_dtypes.finfo(x.dtype).nmant // 2)
     return np.asarray(scaled == np.rint(scaled))
 
 
-def _has_steps(node: Node) -> bool:
+def _has_steps(node: ir.Node) -> bool:
     if not any(map(is_float_tensor, node.inputs)):
         return False
-    if is_a(node.op, ops.Cast, ops.CastLike):
+    if ir.is_a(node.op, ops.Cast, ops.CastLike):
         source, target = node.inputs[0].dtype, node.outputs[0].dtype
-        return is_float(source) and (not is_float(target) or target.itemsize < source.itemsize)
-    gives_indices = is_a(node.op, ops.MaxPool) and len(node.outputs) > 1
-    return Trait.DISCONTINUOUS in node.op.traits or gives_indices
+        return ir.is_float(source) and (
+            not ir.is_float(target) or target.itemsize < source.itemsize
+        )
+    gives_indices = ir.is_a(node.op, ops.MaxPool) and len(node.outputs) > 1
+    return ir.Trait.DISCONTINUOUS in node.op.traits or gives_indices

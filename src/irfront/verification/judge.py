@@ -13,16 +13,9 @@ import ml_dtypes
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import RunError, quote
 from irfront.interpreter import Kernel
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import INDICES, Array, is_float, is_integer
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.op import call_kernel
-from irfront.ir.traits import InputRole, Trait
-from irfront.ir.types import sizes_in
 from irfront.verification.cost import TooCostly
 from irfront.verification.rounding import DoublePrecision, Jitter
 from irfront.verification.run import Evaluator, Run, Trial, needed_nodes
@@ -72,7 +65,7 @@ class Outcome(Enum):
 class Verdict:
     """What one trial shows, with an entry for each output of the graph."""
 
-    graph: Graph
+    graph: ir.Graph
     outcomes: tuple[Outcome, ...]
     differences: tuple[Difference, ...]
 
@@ -93,7 +86,7 @@ class Verdict:
         return max((each.error for each in self.differences), default=0.0)
 
     @classmethod
-    def of_nothing(cls, graph: Graph) -> "Verdict":
+    def of_nothing(cls, graph: ir.Graph) -> "Verdict":
         """The verdict on a trial that proves nothing."""
         count = len(graph.outputs)
         return cls(graph, (Outcome.NOTHING,) * count, (Difference(),) * count)
@@ -108,7 +101,7 @@ class Judge:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: ir.Graph,
         trial: Trial,
         tolerance: Tolerance = Tolerance(),  # noqa: B008
         *,
@@ -156,7 +149,7 @@ class Judge:
                 return Outcome.UNDECIDED, Difference()
             return Outcome.WRONG, mismatch_in_form(expected, got)
 
-        def variant(index: int, draw: int | None) -> Array | None:
+        def variant(index: int, draw: int | None) -> ir.Array | None:
             outputs = self._variant(draw)
             moved = outputs and paired_tensors(expected, outputs[position])
             return moved[index][1] if moved else None
@@ -176,7 +169,7 @@ class Judge:
         return self._tolerance.is_default or self._trial.is_extreme
 
     def _judge_tensor(
-        self, expected: Array, got: Array, variant: Callable[[int | None], Array | None]
+        self, expected: ir.Array, got: ir.Array, variant: Callable[[int | None], ir.Array | None]
     ) -> tuple[Outcome, Difference]:
         errors = errors_between(expected, got)
         allowed = self._tolerance.allowance(expected, got, errors)
@@ -196,7 +189,7 @@ class Judge:
         outcome = Outcome.UNDECIDED if undecided.mean() > _MAX_UNDECIDED else Outcome.NOISY
         return outcome, Difference(float(np.where(undecided | np.isinf(errors), 0, errors).max()))
 
-    def _is_evidence(self, output: Value, pairs: list[tuple[Array, Array]]) -> bool:
+    def _is_evidence(self, output: ir.Value, pairs: list[tuple[ir.Array, ir.Array]]) -> bool:
         """Whether the output holds anything that a wrong computation could have changed."""
         tensors = [expected for expected, _ in pairs]
         if any(t.size and (not is_inexact(t) or np.isfinite(t).any()) for t in tensors):
@@ -205,7 +198,7 @@ class Judge:
             return False
         # An empty or infinite output counts only if the graph is meant to give one.
         values = (output, *self._graph.inputs)
-        is_by_design = any(0 in sizes_in(value.type) for value in values) or not tensors
+        is_by_design = any(0 in ir.sizes_in(value.type) for value in values) or not tensors
         return is_by_design or not (self._trial.is_generated or any(t.size for t in tensors))
 
 
@@ -214,8 +207,11 @@ def _is_all_nan(item: Any) -> bool:
 
 
 def _explanations(
-    expected: Array, got: Array, tolerance: Tolerance, variant: Callable[[int | None], Array | None]
-) -> Iterator[tuple[Array, Array]]:
+    expected: ir.Array,
+    got: ir.Array,
+    tolerance: Tolerance,
+    variant: Callable[[int | None], ir.Array | None],
+) -> Iterator[tuple[ir.Array, ir.Array]]:
     """Yield two masks after each rerun: the elements shown to be right, and the undecided ones.
 
     An element is right if rounding explains its error and that error is small compared with the
@@ -231,7 +227,7 @@ def _explanations(
         underflow = max(4 * float(info.smallest_subnormal), min(float(info.tiny), _FLUSH_TO_ZERO))
         yield errors <= allowed + np.minimum(underflow, cap), errors <= underflow
     # If jitter changes an index at all, it could change it to any other.
-    is_index = is_integer(expected.dtype) and expected.dtype.itemsize > 2
+    is_index = ir.is_integer(expected.dtype) and expected.dtype.itemsize > 2
     noise = slack = np.zeros(expected.shape)
     for draw in (0, None, *range(1, _DRAWS)):
         if (other := variant(draw)) is None:
@@ -259,11 +255,11 @@ def _explanations(
     yield np.zeros((), bool), np.asarray(flips.sum() >= _FLIPS_PER_OUTLIER * outliers.size)
 
 
-def _overflows_an_integer(graph: Graph, trial: Trial) -> bool:
+def _overflows_an_integer(graph: ir.Graph, trial: Trial) -> bool:
     """Whether an int32 or int64 overflows, or a float is cast to an integer that cannot hold it."""
     suspects = set(filter(_can_overflow, needed_nodes(graph)))
 
-    def evaluate(node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+    def evaluate(node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         if node in suspects and not fits(_unbounded_result(node, arguments), node.outputs[0].dtype):
             raise RunError("the result is undefined")
         return kernel(arguments)
@@ -276,21 +272,21 @@ def _overflows_an_integer(graph: Graph, trial: Trial) -> bool:
     return False
 
 
-def _can_overflow(node: Node) -> bool:
-    if is_a(node.op, ops.Cast, ops.CastLike):
-        return is_float(node.inputs[0].dtype) and is_integer(node.outputs[0].dtype)
-    output, may_overflow = node.outputs[0], Trait.MAY_OVERFLOW in node.op.traits
-    return may_overflow and output.dtype in INDICES and output.as_sizes() is None
+def _can_overflow(node: ir.Node) -> bool:
+    if ir.is_a(node.op, ops.Cast, ops.CastLike):
+        return ir.is_float(node.inputs[0].dtype) and ir.is_integer(node.outputs[0].dtype)
+    output, may_overflow = node.outputs[0], ir.Trait.MAY_OVERFLOW in node.op.traits
+    return may_overflow and output.dtype in ir.INDICES and output.as_sizes() is None
 
 
-def _unbounded_result(node: Node, arguments: list[Any]) -> Array:
+def _unbounded_result(node: ir.Node, arguments: list[Any]) -> ir.Array:
     """The result of `node` if its integer type had no limits."""
-    first: Array = arguments[0]
-    if is_float(first.dtype):
+    first: ir.Array = arguments[0]
+    if ir.is_float(first.dtype):
         return first
     wide = [
-        a if a is None or node.op.input_role(k) is InputRole.AXES else a.astype(float)
+        a if a is None or node.op.input_role(k) is ir.InputRole.AXES else a.astype(float)
         for k, a in enumerate(arguments)
     ]
-    result: Array = call_kernel(node.op, wide)[0]
+    result: ir.Array = ir.call_kernel(node.op, wide)[0]
     return result

@@ -13,13 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import RunError
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import FLOAT64, Array
-from irfront.ir.graph import Graph, facts_of
-from irfront.ir.node import Node, Value
-from irfront.symbolic.facts import using
 from irfront.verification.cost import cost_model
 from irfront.verification.discontinuities import (
     is_discontinuous,
@@ -50,7 +45,7 @@ _OPTIONAL_BYTES = 2**28
 class _Record(NamedTuple):
     """A value and what it holds in one run."""
 
-    value: Value
+    value: ir.Value
     item: Any
     arguments: Sequence[Any]
     """The arguments of its node, if that is discontinuous."""
@@ -71,11 +66,11 @@ class SyncPoints:
         self.quantized = {pair.keys[v] for v in quantized_values(list(needed_nodes(pair.before)))}
         """The quantized values of the first graph."""
 
-    def _discontinuous(self, graph: Graph) -> list[Node]:
-        with using(facts_of(graph)):
+    def _discontinuous(self, graph: ir.Graph) -> list[ir.Node]:
+        with symbolic.using(ir.facts_of(graph)):
             nodes = list(filter(is_discontinuous, needed_nodes(graph)))
         # After a conversion to a coarser type, the tolerance already covers the casts' rounding.
-        is_converted = self.pair.precision != FLOAT64
+        is_converted = self.pair.precision != ir.FLOAT64
         return [node for node in nodes if not (is_converted and is_rounding_cast(node))]
 
 
@@ -91,7 +86,7 @@ class _Reference(ReferenceRun[_Record]):
         self._last_unnamed = max(map(points.pair.last_step.__getitem__, unnamed), default=0)
         super().__init__(points.pair, trial, self._records)
 
-    def similar_to(self, item: Array) -> list[_Record]:
+    def similar_to(self, item: ir.Array) -> list[_Record]:
         """The unnamed values that have the shape of `item` and about its magnitude."""
         while self.steps < self._last_unnamed and self._room > 0:
             self.advance()
@@ -118,7 +113,7 @@ class _Reference(ReferenceRun[_Record]):
                 self._by_content[item.shape, _bucket(item)].append(record)
 
 
-def _bucket(item: Array) -> int:
+def _bucket(item: ir.Array) -> int:
     """A hash of the magnitude, which differs by at most 1 between tensors that nearly agree."""
     total = magnitudes(item.flat[:: max(1, item.size // 256) | 1]).sum()
     return round(math.log(total) * 100) if 0 < total < np.inf else 10**6
@@ -131,7 +126,7 @@ class Lockstep:
         self, points: SyncPoints, trial: Trial, tolerance: Tolerance, steps: int = 0
     ) -> None:
         """A quantized value may differ by up to `steps`."""
-        self.differences: dict[Value, Difference] = {}
+        self.differences: dict[ir.Value, Difference] = {}
         """For each value of the second graph that has a match, in the order of the run."""
         self.failure: RunError | None = None
         """Why the second graph could not run to the end."""
@@ -200,7 +195,7 @@ class Lockstep:
         for value, got in event.results.items():
             event.results[value] = self._reconcile(value, got, event.arguments)
 
-    def _reconcile(self, value: Value, got: Any, arguments: Sequence[Any]) -> Any:
+    def _reconcile(self, value: ir.Value, got: Any, arguments: Sequence[Any]) -> Any:
         """Compare `got` with the matching value, and return the one to continue with."""
         pair, points = self._pair, self._points
         key = pair.keys.get(value)
@@ -234,7 +229,7 @@ class Lockstep:
                 return self._resync(record.item, got, difference)
         return got
 
-    def _match_by_content(self, got: Array) -> Any:
+    def _match_by_content(self, got: ir.Array) -> Any:
         for record in self._reference.similar_to(got):
             difference = compare(record.item, got, self._tolerance)
             if not difference.problem and np.isfinite(record.item).all():
@@ -265,7 +260,7 @@ class Lockstep:
     def _is_converted_copy(self, old: _Record, new: _Record) -> bool:
         """Whether both come from one operator, on arguments that differ only in precision."""
         node, source = new.value.producer, self._before_cast
-        if source and node and is_a(node.op, ops.Cast) and node.inputs[0] is source.value:
+        if source and node and ir.is_a(node.op, ops.Cast) and node.inputs[0] is source.value:
             new = source  # The conversion cast the result, so look at the operator before the cast.
         nodes = old.value.producer, new.value.producer
         if nodes[0] is None or nodes[1] is None or nodes[0].op != nodes[1].op:

@@ -8,11 +8,7 @@ import re
 
 import numpy as np
 
-from irfront import ops
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import Array
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
+from irfront import ir, ops
 from irfront.verification.feeds.thresholds import scalar_of
 
 MIN_MASK = 1e3
@@ -21,26 +17,26 @@ _CERTAIN_MASK = 1e9
 """A number this large is taken for a mask by its magnitude alone."""
 
 
-def masked_in_both(expected: Array, got: Array, limit: float) -> Array:
+def masked_in_both(expected: ir.Array, got: ir.Array, limit: float) -> ir.Array:
     """Where `expected` is a mask and `got` is too, though perhaps clamped to `limit`."""
     is_mask = np.abs(expected) >= max(limit, _CERTAIN_MASK)
     return np.asarray(is_mask & (got * np.sign(expected) >= 0.99 * limit))
 
 
-def is_constant_mask(value: Value) -> bool:
+def is_constant_mask(value: ir.Value) -> bool:
     """Whether an infinity in `value` was written into the model, rather than computed."""
     node = value.producer
-    return value.data is not None or (node is not None and is_a(node.op, ops.ConstantOfShape))
+    return value.data is not None or (node is not None and ir.is_a(node.op, ops.ConstantOfShape))
 
 
-def is_named_as_mask(value: Value) -> bool:
+def is_named_as_mask(value: ir.Value) -> bool:
     """Whether the name of an input says that it is a mask."""
     return bool(re.search("mask", value.name, re.IGNORECASE))
 
 
-def is_used_as_mask(graph: Graph, node: Node, position: int) -> bool:
+def is_used_as_mask(graph: ir.Graph, node: ir.Node, position: int) -> bool:
     """Whether an operand of `node` is the mask in `(1 - mask) * -10000` or `(mask - 1) * 10000`."""
-    if not is_a(node.op, ops.Sub) or scalar_of(node.inputs[1 - position]) != 1:
+    if not ir.is_a(node.op, ops.Sub) or scalar_of(node.inputs[1 - position]) != 1:
         return False
-    products = (user for user in graph.users(node.outputs[0]) if is_a(user.op, ops.Mul))
+    products = (user for user in graph.users(node.outputs[0]) if ir.is_a(user.op, ops.Mul))
     return any(abs(scalar_of(v) or 0) >= MIN_MASK for user in products for v in user.inputs)

@@ -6,22 +6,15 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from attrs import evolve
 
+from irfront import ir, symbolic
 from irfront.errors import RunError, printable, quote
-from irfront.ir.dtypes import FLOAT64, FLOATS, DType, dtype_name
-from irfront.ir.graph import Graph
-from irfront.ir.inlining import size_pairs
-from irfront.ir.node import Node, Value
-from irfront.ir.types import TensorType, map_sizes, sizes_in
 from irfront.passes.editing.renaming import rename
-from irfront.symbolic.dims import Dim, substitute
-from irfront.symbolic.facts import Requirement
-from irfront.symbolic.unification import unify
 from irfront.verification.run import Event, Run, Trial, with_weights_last
 from irfront.verification.tolerance import coarsest, is_conversion
 from irfront.verification.trials import UserFeeds, pinned_symbols
 
 T = TypeVar("T")
-_Conversion: TypeAlias = tuple[DType, DType]
+_Conversion: TypeAlias = tuple[ir.DType, ir.DType]
 
 
 class Key(NamedTuple):
@@ -39,7 +32,7 @@ class GraphPair:
     Inner values match by name, since a replacement inherits the name of the value it replaces.
     """
 
-    def __init__(self, before: Graph, after: Graph) -> None:
+    def __init__(self, before: ir.Graph, after: ir.Graph) -> None:
         self.old_input_names = _old_input_names(before, after)
         """For each renamed input of `after`, its name in `before`."""
         renamed = rename(after, self.old_input_names) if self.old_input_names else after
@@ -51,9 +44,9 @@ class GraphPair:
         """Both graphs with the same input names, for generating feeds."""
         self._fixed = _fixed_inputs(before, renamed)
 
-        self.keys: dict[Value, Key] = {}
+        self.keys: dict[ir.Value, Key] = {}
         """The key of each computed value and each subgraph input, in both graphs."""
-        self.originals: dict[Key, Value] = {}
+        self.originals: dict[Key, ir.Value] = {}
         """The value of `before` that has each key."""
         self.last_step: dict[Key, int] = {}
         """For each key, how many top-level nodes of `before` must run to compute all its values."""
@@ -72,11 +65,11 @@ class GraphPair:
         inner = [(self.originals[key], value) for value, key in new.items() if key in self.shared]
         self.conversions = _conversions(_dtypes(ends), _dtypes(inner))
         """The intended changes of element type, as pairs of the old and the new type."""
-        floats = (dtype for pair in self.conversions for dtype in pair if dtype in FLOATS)
-        self.precision = coarsest(FLOAT64, *floats)
+        floats = (dtype for pair in self.conversions for dtype in pair if dtype in ir.FLOATS)
+        self.precision = coarsest(ir.FLOAT64, *floats)
         """The coarsest float type in those conversions, or float64 if there is none."""
 
-    def match(self, value: Value) -> Value | None:
+    def match(self, value: ir.Value) -> ir.Value | None:
         """The value of `before` that a value of `after` stands for. Either may be a constant."""
         if (key := self.keys.get(value)) in self.shared:
             return self.originals[key]
@@ -118,7 +111,9 @@ class GraphPair:
         elif generates_feeds and (pinned := pinned_symbols(self.graphs)):
             yield f"the second graph fixes {', '.join(map(quote, pinned))}"
         if self.conversions:
-            pairs = (f"{dtype_name(new)} for {dtype_name(old)}" for old, new in self.conversions)
+            pairs = (
+                f"{ir.dtype_name(new)} for {ir.dtype_name(old)}" for old, new in self.conversions
+            )
             yield f"the second graph has {', '.join(pairs)}, so the coarser type set the tolerance"
 
     def _followed(self, key: Key, taken: set[Key]) -> Key:
@@ -179,7 +174,7 @@ class _ReferenceFailure(Exception):
     """Wraps a `RunError` of the first graph, so that it is not taken for one of the second."""
 
 
-def _old_input_names(before: Graph, after: Graph) -> dict[str, str]:
+def _old_input_names(before: ir.Graph, after: ir.Graph) -> dict[str, str]:
     """An input counts as renamed if it keeps its position, element type and rank."""
     if len(before.inputs) != len(after.inputs):
         return {}
@@ -188,42 +183,44 @@ def _old_input_names(before: Graph, after: Graph) -> dict[str, str]:
         for old, new in zip(before.inputs, after.inputs, strict=True)
         if new.name not in before
         and old.name not in after
-        and map_sizes(old.type, lambda _: 1) == map_sizes(new.type, lambda _: 1)
+        and ir.map_sizes(old.type, lambda _: 1) == ir.map_sizes(new.type, lambda _: 1)
     }
 
 
-def _size_equalities(before: Graph, after: Graph) -> list[Requirement]:
+def _size_equalities(before: ir.Graph, after: ir.Graph) -> list[symbolic.Requirement]:
     """The sizes of `before` that must be equal, because `after` has one symbol for them."""
     types = {value.name: value.type for value in after.inputs}
     pairs = [(types[value.name], value.type) for value in before.inputs if value.name in types]
-    former = unify(size_pairs(pairs))
+    former = symbolic.unify(ir.size_pairs(pairs))
     equalities = (
-        Requirement(substitute(new, former), "==", old, "the second graph")
+        symbolic.Requirement(symbolic.substitute(new, former), "==", old, "the second graph")
         for new_type, old_type in pairs
-        for new, old in zip(sizes_in(new_type), sizes_in(old_type), strict=False)
-        if isinstance(new, Dim) and isinstance(old, Dim) and new.symbols <= former.keys()
+        for new, old in zip(ir.sizes_in(new_type), ir.sizes_in(old_type), strict=False)
+        if isinstance(new, symbolic.Dim)
+        and isinstance(old, symbolic.Dim)
+        and new.symbols <= former.keys()
     )
     return [
         each
         for each in dict.fromkeys(equalities)
-        if isinstance(each.left, Dim) and each.left != each.right
+        if isinstance(each.left, symbolic.Dim) and each.left != each.right
     ]
 
 
-def _fixed_inputs(before: Graph, after: Graph) -> dict[str, Any]:
+def _fixed_inputs(before: ir.Graph, after: ir.Graph) -> dict[str, Any]:
     """The array for each input of `before` that `specialize` has made a constant."""
     gone = {value.name for value in before.inputs} - {value.name for value in after.inputs}
     return {name: data.read() for name, data in after.metadata.fixed_inputs.items() if name in gone}
 
 
-def _values(graph: Graph) -> Iterator[tuple[int, Value, Key]]:
+def _values(graph: ir.Graph) -> Iterator[tuple[int, ir.Value, Key]]:
     """Each computed value and subgraph input, with the number of its top-level node."""
     for step, node in enumerate(with_weights_last(graph).nodes, 1):
         yield from ((step, value, Key(value.name, False)) for value in node.outputs if value)
         yield from ((step, value, Key(value.name, True)) for value in _inner_values(node))
 
 
-def _inner_values(node: Node) -> Iterator[Value]:
+def _inner_values(node: ir.Node) -> Iterator[ir.Value]:
     for body in node.op.bodies.values():
         yield from body.inputs
         for inner in body.nodes:
@@ -231,11 +228,11 @@ def _inner_values(node: Node) -> Iterator[Value]:
             yield from _inner_values(inner)
 
 
-def _dtypes(pairs: Iterable[tuple[Value, Value]]) -> list[_Conversion]:
+def _dtypes(pairs: Iterable[tuple[ir.Value, ir.Value]]) -> list[_Conversion]:
     return [
         (old.dtype, new.dtype)
         for old, new in pairs
-        if isinstance(old.type, TensorType) and isinstance(new.type, TensorType)
+        if isinstance(old.type, ir.TensorType) and isinstance(new.type, ir.TensorType)
     ]
 
 

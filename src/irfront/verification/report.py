@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from attrs import field, frozen
 
+from irfront import ir
 from irfront.displayable import Result
 from irfront.errors import printable, quote
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node
 from irfront.verification.backend.reproducer import Reproducer
 from irfront.verification.blame import Departure
 from irfront.verification.judge import Judge, Outcome, Verdict
@@ -39,7 +38,7 @@ class Report(Result):
     """Why the check proves less than it may seem to."""
     feeds: Mapping[str, Any] | None = field(default=None, eq=False)
     """If the results differ, feeds for the first graph on which an output shows it."""
-    unchecked: tuple[Node, ...] = ()
+    unchecked: tuple[ir.Node, ...] = ()
     """If the results agree, the nodes that no trial ran, as in a branch that none took."""
     inconclusive: bool = False
     """Whether the report is false only because nothing meaningful could be compared."""
@@ -77,7 +76,7 @@ def _listed(items: list[str]) -> str:
 class Findings:
     """Collects the verdicts on the outputs of the first of `graphs`, trial by trial."""
 
-    def __init__(self, *graphs: Graph) -> None:
+    def __init__(self, *graphs: ir.Graph) -> None:
         self.notes: list[str] = []
         self._graphs = graphs
         self._names = [quote(value.name) for value in graphs[0].outputs]
@@ -87,7 +86,7 @@ class Findings:
         self._outcomes = [Counter[Outcome]() for _ in self._names]
         """For each output. All extreme trials together count as at most one `CLOSE`."""
         self._weaknesses: list[list[str]] = [[] for _ in self._names]
-        self._visited: set[Node] = set()
+        self._visited: set[ir.Node] = set()
 
     def add(
         self,
@@ -95,7 +94,7 @@ class Findings:
         judge: Judge,
         verdict: Verdict,
         *,
-        visited: Iterable[Node] = (),
+        visited: Iterable[ir.Node] = (),
         error: float = 0,
     ) -> None:
         """Count a trial without a mismatch. `visited` and `error` come from the second graph."""

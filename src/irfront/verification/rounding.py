@@ -6,18 +6,13 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from irfront import ir
 from irfront.errors import Error
 from irfront.interpreter import Kernel
-from irfront.ir.domain import is_standard
-from irfront.ir.dtypes import FLOAT64, FLOATS, Array, DType, widen
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType
 from irfront.verification.run import weights_of
 from irfront.verification.tolerance import coarsest
 
-_NOT_JITTERED = Trait.MOVEMENT | Trait.EXACT | Trait.CONVERSION | Trait.DISCONTINUOUS
+_NOT_JITTERED = ir.Trait.MOVEMENT | ir.Trait.EXACT | ir.Trait.CONVERSION | ir.Trait.DISCONTINUOUS
 _MAX_WIDENED = 2**24
 
 
@@ -28,19 +23,19 @@ class Jitter:
     next to a discontinuity crosses it in one of the two.
     """
 
-    def __init__(self, graph: Graph, draw: int, seed: int, precision: DType) -> None:
+    def __init__(self, graph: ir.Graph, draw: int, seed: int, precision: ir.DType) -> None:
         self._weights = weights_of(graph)
         self._rng = np.random.default_rng([abs(seed), draw // 2])
         self._direction = -1 if draw % 2 else 1
         self._ulps = 2 if draw < 4 else 4
         self._precision = precision
-        self._rounded: set[Value] = set()
+        self._rounded: set[ir.Value] = set()
         self._salt = self._rng.uniform(1e3, 1e4)
 
-    def __call__(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+    def __call__(self, node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         # After a conversion to a coarser type, discontinuous operators get rounded operands too.
-        is_step = node.is_pure and Trait.DISCONTINUOUS in node.op.traits
-        if not (_rounds(node) or (is_step and self._precision != FLOAT64)):
+        is_step = node.is_pure and ir.Trait.DISCONTINUOUS in node.op.traits
+        if not (_rounds(node) or (is_step and self._precision != ir.FLOAT64)):
             return kernel(arguments)
         rounded = list(map(self._is_rounded, node.inputs, arguments))
         results = kernel(
@@ -48,11 +43,11 @@ class Jitter:
         )
         if any(rounded):
             self._rounded.update(node.outputs)
-        if Trait.MAY_CANCEL in node.op.traits:
+        if ir.Trait.MAY_CANCEL in node.op.traits:
             return [self._add_absolute_error(item) if _is_float(item) else item for item in results]
         return results
 
-    def _is_rounded(self, value: Value | None, item: Any) -> bool:
+    def _is_rounded(self, value: ir.Value | None, item: Any) -> bool:
         """Whether an operand may carry a rounding error.
 
         Weights, masks, counts and positions are exact, and `(1 - mask) * -3.4e38` relies on that.
@@ -63,15 +58,15 @@ class Jitter:
             return False
         if value.known is not None or value.contents is not None:
             return False
-        x = widen(item)
+        x = ir.widen(item)
         if value.producer is None:
             return not np.all((x == 0) | (x == 1))
         if value in self._rounded or x.flat[-1] != np.rint(x.flat[-1]):
             return True
         return not np.all((x == np.rint(x)) & (np.abs(x) * float(self._info(item).eps) < 1))
 
-    def _perturb(self, item: Array) -> Array:
-        x, info = widen(item), self._info(item)
+    def _perturb(self, item: ir.Array) -> ir.Array:
+        x, info = ir.widen(item), self._info(item)
         draws = np.asarray(self._rng.random(x.shape, np.float32) * 2 - 1)
         # Masked scores are equal under any rounding, so perturb equal huge numbers equally.
         if (huge := np.abs(x) * float(info.eps) >= 1).any():
@@ -82,14 +77,14 @@ class Jitter:
         moved = np.asarray(x + unit * draws * self._direction * self._ulps_for(info), item.dtype)
         return np.where(np.isfinite(moved), moved, item)
 
-    def _add_absolute_error(self, item: Array) -> Array:
+    def _add_absolute_error(self, item: ir.Array) -> ir.Array:
         """Move each element away from 0 and from 1, so that its logarithm stays defined."""
-        x, info = widen(item), self._info(item)
+        x, info = ir.widen(item), self._info(item)
         size = 2 * self._ulps_for(info) * float(info.eps)
         step = size * self._rng.uniform(0.5, 1, x.shape) * np.where(np.abs(x) < 0.5, 1, -1)
         return np.asarray(x + step * np.copysign(1, x), item.dtype)
 
-    def _info(self, item: Array) -> Any:
+    def _info(self, item: ir.Array) -> Any:
         return ml_dtypes.finfo(coarsest(item.dtype, self._precision))
 
     def _ulps_for(self, info: Any) -> int:
@@ -104,9 +99,9 @@ class DoublePrecision:
     """
 
     def __init__(self) -> None:
-        self._exact: dict[int, Array] = {}
+        self._exact: dict[int, ir.Array] = {}
 
-    def __call__(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+    def __call__(self, node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         if not _can_widen(node, arguments):
             return kernel(arguments)
         overflows = []
@@ -122,32 +117,32 @@ class DoublePrecision:
             self._narrowed(item, v.dtype) if v and _is_float(item) else item for v, item in pairs
         ]
 
-    def _widened(self, item: Array) -> Array:
-        return self._exact[id(item)] if id(item) in self._exact else item.astype(FLOAT64)
+    def _widened(self, item: ir.Array) -> ir.Array:
+        return self._exact[id(item)] if id(item) in self._exact else item.astype(ir.FLOAT64)
 
-    def _narrowed(self, exact: Array, dtype: DType) -> Array:
+    def _narrowed(self, exact: ir.Array, dtype: ir.DType) -> ir.Array:
         item = exact.astype(dtype)
         self._exact[id(item)] = exact
         weakref.finalize(item, self._exact.pop, id(item))
         return item
 
 
-def _rounds(node: Node) -> bool:
+def _rounds(node: ir.Node) -> bool:
     """Whether `node` itself calculates. Nodes in its subgraphs or formula are jittered singly."""
     return not (node.op.traits & _NOT_JITTERED or node.op.bodies or node.op.runs_as_formula)
 
 
-def _can_widen(node: Node, arguments: list[Any]) -> bool:
+def _can_widen(node: ir.Node, arguments: list[Any]) -> bool:
     """Conversions round on purpose, and kernels of other domains may rely on their types."""
     return (
-        is_standard(type(node.op))
+        ir.is_standard(type(node.op))
         and node.is_pure
-        and not (node.op.bodies or Trait.CONVERSION in node.op.traits)
+        and not (node.op.bodies or ir.Trait.CONVERSION in node.op.traits)
         and not node.op.quantized_operands(node)
-        and all(isinstance(v.type, TensorType) for v in (*node.inputs, *node.outputs) if v)
+        and all(isinstance(v.type, ir.TensorType) for v in (*node.inputs, *node.outputs) if v)
         and all(each.size <= _MAX_WIDENED for each in arguments if _is_float(each))
     )
 
 
 def _is_float(item: object) -> bool:
-    return isinstance(item, np.ndarray) and item.dtype in FLOATS
+    return isinstance(item, np.ndarray) and item.dtype in ir.FLOATS

@@ -7,16 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from attrs import evolve, field, frozen
 
+from irfront import ir, symbolic
 from irfront.errors import RunError, quote
 from irfront.interpreter import Execution, Hook, Kernel
 from irfront.interpreter.feeds import arguments_for
 from irfront.interpreter.planning import per_graph
-from irfront.ir.data import LazyData
-from irfront.ir.dtypes import dtype_name, is_integer, widen
-from irfront.ir.graph import Graph, nodes_needed_for
-from irfront.ir.node import Node, Value
-from irfront.ir.types import TensorType
-from irfront.symbolic.dims import Dim
 from irfront.verification.cost import (
     PER_ELEMENT,
     PER_NODE,
@@ -30,18 +25,18 @@ from irfront.verification.tolerance import fits, is_conversion, is_inexact
 _INFINITY_STAND_IN = 1e4
 
 Feeds: TypeAlias = Mapping[str, Any]
-Evaluator: TypeAlias = Callable[[Node, list[Any], Kernel], list[Any]]
+Evaluator: TypeAlias = Callable[[ir.Node, list[Any], Kernel], list[Any]]
 """Computes a node's results in place of its kernel, which it may call."""
 
 
 class Event(NamedTuple):
     """What an observer sees: a node has run, or the inputs of a graph or subgraph are known."""
 
-    node: Node | None
+    node: ir.Node | None
     """`None` for inputs."""
     arguments: Sequence[Any]
     """What the node's inputs hold."""
-    results: dict[Value, Any]
+    results: dict[ir.Value, Any]
     """What the new values hold. An observer may replace the results of a node or the inputs of a
     subgraph here, and the run continues with the replacement."""
     seconds: float = 0
@@ -67,7 +62,7 @@ class Trial:
     budget: Budget = field(factory=Budget, eq=False)
     """Adds up the cost of the runs."""
 
-    def adapted_to(self, graph: Graph) -> "Trial":
+    def adapted_to(self, graph: ir.Graph) -> "Trial":
         """This trial with only the feeds that `graph` takes, cast to its element types."""
         fed = (value for value in graph.inputs if value.name in self.feeds)
         return evolve(self, feeds={value.name: _converted(value, self.feeds) for value in fed})
@@ -81,7 +76,7 @@ class Trial:
         """This trial with numbers in place of NaN and infinity."""
         finite = {
             name: np.nan_to_num(
-                widen(x), nan=0.5, posinf=_INFINITY_STAND_IN, neginf=-_INFINITY_STAND_IN
+                ir.widen(x), nan=0.5, posinf=_INFINITY_STAND_IN, neginf=-_INFINITY_STAND_IN
             ).astype(x.dtype)
             for name, x in self.feeds.items()
             if _is_nonfinite(x)
@@ -98,15 +93,15 @@ class Run(Hook):
 
     def __init__(
         self,
-        graph: Graph,
+        graph: ir.Graph,
         trial: Trial,
         *,
         evaluate: Evaluator | None = None,
         observe: Observer | None = None,
     ) -> None:
-        self.visited: set[Node] = set()
+        self.visited: set[ir.Node] = set()
         """The nodes that have run, including those in subgraphs."""
-        self.node: Node | None = None
+        self.node: ir.Node | None = None
         """The top-level node that is running, or that failed."""
         self.cost = 0.0
         """What this run has charged to the trial's budget."""
@@ -131,7 +126,7 @@ class Run(Hook):
         inputs = zip(graph.inputs, arguments, strict=True)
         self._notify(Event(None, (), {v: item for v, item in inputs if v not in self._on_disk}))
 
-    def step(self) -> Node | None:
+    def step(self) -> ir.Node | None:
         """Run the next top-level node and return it, or `None` if all have run."""
         return next(self._steps, None)
 
@@ -141,7 +136,7 @@ class Run(Hook):
             pass
         return [self._execution.read(value) for value in self._graph.outputs]
 
-    def enter(self, body: Graph, arguments: Sequence[Any]) -> Sequence[Any]:
+    def enter(self, body: ir.Graph, arguments: Sequence[Any]) -> Sequence[Any]:
         self._count(PER_NODE)
         if self._observe is None:
             return arguments
@@ -149,7 +144,7 @@ class Run(Hook):
         self._notify(Event(None, (), inputs))
         return [inputs[value] for value in body.inputs]
 
-    def compute(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+    def compute(self, node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         if not self._depth:
             self.node = node
         if self._on_disk:
@@ -171,7 +166,7 @@ class Run(Hook):
         self._notify(Event(node, arguments, outputs, seconds))
         return [outputs.get(value, item) for value, item in pairs]
 
-    def _call(self, node: Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+    def _call(self, node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
         observe = self._observe
         if not node.op.bodies:  # Any nodes inside it are those of its formula, not of the graph.
             self._observe = None
@@ -188,7 +183,7 @@ class Run(Hook):
             self._observe(event)
             self._observer_seconds += perf_counter() - start
 
-    def _read_default(self, value: Value, argument: Any) -> Any:
+    def _read_default(self, value: ir.Value, argument: Any) -> Any:
         if value not in self._on_disk:
             return argument
         array = self._on_disk[value].peek()
@@ -197,13 +192,13 @@ class Run(Hook):
             self._notify(Event(None, (), {value: array}))
         return array
 
-    def _learn_sizes(self, node: Node, results: list[Any]) -> None:
+    def _learn_sizes(self, node: ir.Node, results: list[Any]) -> None:
         """Update the cost estimate with the data-dependent sizes in `results`."""
         known = len(self._sizes)
         for value, result in zip(node.outputs, results, strict=False):
             if value is not None and isinstance(result, np.ndarray):
                 for size, actual in zip(value.shape or (), result.shape, strict=False):
-                    if isinstance(size, Dim) and size.name:
+                    if isinstance(size, symbolic.Dim) and size.name:
                         self._sizes.setdefault(size.name, actual)
         if len(self._sizes) > known:
             self._charge(self._cost_model.at(self._sizes))
@@ -223,7 +218,7 @@ class Run(Hook):
 
 
 @per_graph
-def weights_of(graph: Graph) -> set[Value]:
+def weights_of(graph: ir.Graph) -> set[ir.Value]:
     """The inputs that have a default, and the values computed only from those and constants."""
     weights = {value for value in graph.inputs if value.name in graph.defaults}
     for node in graph.nodes:
@@ -233,16 +228,16 @@ def weights_of(graph: Graph) -> set[Value]:
 
 
 @per_graph
-def with_weights_last(graph: Graph) -> Graph:
+def with_weights_last(graph: ir.Graph) -> ir.Graph:
     """`graph` with each node that only transforms weights moved to just before its first use.
 
     Quantization tools put all such nodes first, and their results may not fit in memory together.
     """
     weights = weights_of(graph)
     deferred = {value: value.producer for value in weights if value.producer}
-    ordered: dict[Node, None] = {}
+    ordered: dict[ir.Node, None] = {}
 
-    def schedule(values: Sequence[Value | None]) -> None:
+    def schedule(values: Sequence[ir.Value | None]) -> None:
         pending = [deferred[value] for value in values if value in deferred]
         while pending:
             needs = [deferred[v] for v in pending[-1].inputs if v in deferred]
@@ -251,7 +246,7 @@ def with_weights_last(graph: Graph) -> Graph:
             else:
                 ordered[pending.pop()] = None
 
-    for node in nodes_needed_for(graph.outputs, graph.nodes):
+    for node in ir.nodes_needed_for(graph.outputs, graph.nodes):
         if weights.isdisjoint(node.outputs):
             schedule(node.inputs)
             ordered[node] = None
@@ -259,32 +254,34 @@ def with_weights_last(graph: Graph) -> Graph:
     return evolve(graph, nodes=tuple(ordered))
 
 
-def needed_nodes(graph: Graph) -> Iterator[Node]:
+def needed_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
     """The nodes that an output depends on, each followed by those of its subgraphs."""
-    for node in nodes_needed_for(graph.outputs, graph.nodes):
+    for node in ir.nodes_needed_for(graph.outputs, graph.nodes):
         yield node
         for body in node.op.bodies.values():
             yield from needed_nodes(body)
 
 
-def _defaults_on_disk(graph: Graph, feeds: Feeds) -> dict[Value, LazyData]:
+def _defaults_on_disk(graph: ir.Graph, feeds: Feeds) -> dict[ir.Value, ir.LazyData]:
     """The unfed inputs whose default is read lazily. Old exporters list every weight that way."""
     data = {v: graph.defaults[v.name].data for v in graph.inputs if v.name in graph.defaults}
     return {
         value: each
         for value, each in data.items()
-        if isinstance(each, LazyData) and value.name not in feeds and value not in graph.outputs
+        if isinstance(each, ir.LazyData) and value.name not in feeds and value not in graph.outputs
     }
 
 
-def _converted(value: Value, feeds: Feeds) -> Any:
+def _converted(value: ir.Value, feeds: Feeds) -> Any:
     feed = feeds[value.name]
-    if not (isinstance(feed, np.ndarray) and isinstance(value.type, TensorType)):
+    if not (isinstance(feed, np.ndarray) and isinstance(value.type, ir.TensorType)):
         return feed
     if not is_conversion(feed.dtype, value.dtype):
         return feed
-    if is_integer(value.dtype) and not fits(feed, value.dtype):
-        raise RunError(f"the feed for {quote(value.name)} does not fit {dtype_name(value.dtype)}")
+    if ir.is_integer(value.dtype) and not fits(feed, value.dtype):
+        raise RunError(
+            f"the feed for {quote(value.name)} does not fit {ir.dtype_name(value.dtype)}"
+        )
     with np.errstate(over="ignore"):
         return feed.astype(value.dtype)
 

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import COMPLEX, STRING, Array
+from irfront import ir
 
 BINS = 32
 _CHUNK = 2**18
@@ -49,9 +49,9 @@ class Statistics:
         return self.min <= -_FLOAT16_LIMIT or self.max >= _FLOAT16_LIMIT
 
 
-def statistics(array: Array) -> Statistics:
+def statistics(array: ir.Array) -> Statistics:
     """The statistics of `array`, taken a chunk at a time so that no large copy is made."""
-    if array.dtype == STRING:
+    if array.dtype == ir.STRING:
         return Statistics(count=array.size)
     ends = [end for chunk in _chunks(array) for end in _finite_range(chunk)]
     low, high = min(ends, default=math.nan), max(ends, default=math.nan)
@@ -82,24 +82,24 @@ def merged(a: Statistics, b: Statistics) -> Statistics:
     )
 
 
-def _chunks(array: Array) -> Iterator[Array]:
+def _chunks(array: ir.Array) -> Iterator[ir.Array]:
     elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
     for start in range(0, array.size, _CHUNK):
         chunk = elements[start : start + _CHUNK]
-        yield (np.abs(chunk) if array.dtype in COMPLEX else chunk).astype(np.float64)
+        yield (np.abs(chunk) if array.dtype in ir.COMPLEX else chunk).astype(np.float64)
 
 
-def _finite(chunk: Array) -> Array:
+def _finite(chunk: ir.Array) -> ir.Array:
     is_finite = np.isfinite(chunk)
     return chunk if is_finite.all() else chunk[is_finite]
 
 
-def _finite_range(chunk: Array) -> tuple[float, ...]:
+def _finite_range(chunk: ir.Array) -> tuple[float, ...]:
     finite = _finite(chunk)
     return (float(finite.min()), float(finite.max())) if finite.size else ()
 
 
-def _of_chunk(chunk: Array, low: float, high: float) -> Statistics:
+def _of_chunk(chunk: ir.Array, low: float, high: float) -> Statistics:
     finite, nans = _finite(chunk), int(np.count_nonzero(np.isnan(chunk)))
     unit = max(abs(low), abs(high)) or 1.0  # Squares of the elements themselves may overflow.
     scaled = finite / unit
@@ -116,14 +116,14 @@ def _of_chunk(chunk: Array, low: float, high: float) -> Statistics:
     )
 
 
-def _bins(numbers: Array, low: float, high: float) -> Array:
+def _bins(numbers: ir.Array, low: float, high: float) -> ir.Array:
     width = high / 2 - low / 2  # The whole width may overflow.
     shares = (numbers / 2 - low / 2) / (width or 1.0)
-    bins: Array = (shares * BINS).astype(np.intp).clip(0, BINS - 1)
+    bins: ir.Array = (shares * BINS).astype(np.intp).clip(0, BINS - 1)
     return bins
 
 
-def _rebinned(part: Statistics, low: float, high: float) -> Array:
+def _rebinned(part: Statistics, low: float, high: float) -> ir.Array:
     shares = (np.arange(BINS) + 0.5) / BINS
     centres = part.min * (1 - shares) + part.max * shares
     return np.bincount(_bins(centres, low, high), part.histogram, BINS).astype(int)

@@ -8,33 +8,18 @@ import ml_dtypes
 import numpy as np
 from attrs import frozen
 
+from irfront import ir
 from irfront.errors import Error
 from irfront.interpreter.bindings import describe
-from irfront.ir.dtypes import (
-    BFLOAT16,
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INDICES,
-    STRING,
-    Array,
-    DType,
-    dtype_name,
-    is_float,
-    widen,
-)
-from irfront.ir.node import Value
-from irfront.ir.types import TensorType
 from irfront.verification.masks import MIN_MASK, masked_in_both
 
-_RTOL: dict[DType, float] = {
-    FLOAT64: 1e-9,
+_RTOL: dict[ir.DType, float] = {
+    ir.FLOAT64: 1e-9,
     np.dtype(np.complex128): 1e-9,
-    FLOAT32: 1e-4,
+    ir.FLOAT32: 1e-4,
     np.dtype(np.complex64): 1e-4,
-    FLOAT16: 1e-2,
-    BFLOAT16: 5e-2,
+    ir.FLOAT16: 1e-2,
+    ir.BFLOAT16: 5e-2,
 }
 _SAMPLE_SIZE = 4096
 _OUTLIER_RATIO = 1e3
@@ -53,7 +38,7 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
-    precision: DType = FLOAT64
+    precision: ir.DType = ir.FLOAT64
     """The coarsest float type used on the way to the results."""
 
     def __attrs_post_init__(self) -> None:
@@ -65,20 +50,20 @@ class Tolerance:
         """Whether the user gave neither `rtol` nor `atol`."""
         return self.rtol is None and self.atol is None
 
-    def allowance(self, expected: Array, got: Array, errors: Array) -> Array | float:
+    def allowance(self, expected: ir.Array, got: ir.Array, errors: ir.Array) -> ir.Array | float:
         """The error allowed for each element, or a cheaper lower bound if all `errors` meet it."""
         if not is_inexact(expected):
             return 0.0
         rtol = self.rtol
         if rtol is None:
             rtol = _RTOL[coarsest(expected.dtype, got.dtype, self.precision)]
-        atol: Array | float | None = self.atol
+        atol: ir.Array | float | None = self.atol
         if atol is None:
             least = rtol * _MIN_SHARE * typical_magnitude(expected)
             if errors.max(initial=0) <= least:
                 return least
             atol = rtol * local_magnitudes(expected)
-        allowed: Array = rtol * magnitudes(expected) + atol
+        allowed: ir.Array = rtol * magnitudes(expected) + atol
         return allowed
 
 
@@ -99,25 +84,25 @@ def is_inexact(item: object) -> bool:
     return isinstance(item, np.ndarray) and item.dtype in _RTOL
 
 
-def is_float_tensor(value: Value | None) -> bool:
+def is_float_tensor(value: ir.Value | None) -> bool:
     """Whether `value` is a tensor of real floats, of any width."""
-    return value is not None and isinstance(value.type, TensorType) and is_float(value.dtype)
+    return value is not None and isinstance(value.type, ir.TensorType) and ir.is_float(value.dtype)
 
 
-def coarsest(*dtypes: DType) -> DType:
+def coarsest(*dtypes: ir.DType) -> ir.DType:
     """The float type with the fewest digits."""
     return max(dtypes, key=_RTOL.__getitem__)
 
 
-def is_conversion(one: DType, other: DType) -> bool:
+def is_conversion(one: ir.DType, other: ir.DType) -> bool:
     """Whether the types differ only in width: two float types, or int64 and int32."""
-    return one != other and ({one, other} <= FLOATS or {one, other} <= INDICES)
+    return one != other and ({one, other} <= ir.FLOATS or {one, other} <= ir.INDICES)
 
 
-def fits(numbers: Array, dtype: DType) -> bool:
+def fits(numbers: ir.Array, dtype: ir.DType) -> bool:
     """Whether all `numbers` are within the range of `dtype`. NaN and infinity fit a float type."""
     wide = numbers.astype(float)
-    if is_float(dtype):
+    if ir.is_float(dtype):
         return not np.any(np.isfinite(wide) & (np.abs(wide) > float(ml_dtypes.finfo(dtype).max)))
     info = ml_dtypes.iinfo(dtype)
     return bool(np.all((wide > int(info.min) - 1) & (wide < int(info.max) + 1)))
@@ -137,7 +122,7 @@ def worst(differences: list[Difference]) -> Difference:
     return max(differences, key=lambda d: (bool(d.problem), d.error), default=Difference())
 
 
-def paired_tensors(expected: Any, got: Any) -> list[tuple[Array, Array]] | None:
+def paired_tensors(expected: Any, got: Any) -> list[tuple[ir.Array, ir.Array]] | None:
     """The corresponding tensors in two values, or `None` if their structures or shapes differ."""
     if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray):
         same_kind = expected.dtype == got.dtype or is_conversion(expected.dtype, got.dtype)
@@ -157,44 +142,44 @@ def mismatch_in_form(expected: Any, got: Any) -> Difference:
     return Difference(np.inf, f"expected {_describe(expected)}, but got {_describe(got)}", np.inf)
 
 
-def absolute_errors(expected: Array, got: Array) -> Array:
+def absolute_errors(expected: ir.Array, got: ir.Array) -> ir.Array:
     """`|got - expected|`. Equal infinities and two NaNs give 0; a single NaN gives infinity."""
-    if expected.dtype == STRING:
+    if expected.dtype == ir.STRING:
         return np.where(expected != got, np.inf, 0)
     if not is_inexact(expected):
         # Two large integers may differ and still round to the same float.
         distances = np.abs(expected.astype(float) - got.astype(float))
-        errors: Array = np.where(distances == 0, expected != got, distances)
+        errors: ir.Array = np.where(distances == 0, expected != got, distances)
     else:
-        errors = np.asarray(np.abs(widen(expected) - widen(got)))
+        errors = np.asarray(np.abs(ir.widen(expected) - ir.widen(got)))
     if np.isfinite(errors.max(initial=0)):
         return errors
     is_same = (expected == got) | ((expected != expected) & (got != got))
     return np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors))
 
 
-def errors_between(expected: Array, got: Array) -> Array:
+def errors_between(expected: ir.Array, got: ir.Array) -> ir.Array:
     """The absolute errors that count towards a verdict.
 
     Any result is allowed where `expected` is NaN, and a narrower type may clamp a mask.
     """
     errors = absolute_errors(expected, got)
     if is_inexact(expected) and got.itemsize < expected.itemsize:
-        errors[masked_in_both(expected, widen(got), float(ml_dtypes.finfo(got.dtype).max))] = 0
+        errors[masked_in_both(expected, ir.widen(got), float(ml_dtypes.finfo(got.dtype).max))] = 0
     if not np.isfinite(errors.max(initial=0)):
         errors[expected != expected] = 0
     return errors
 
 
 def summarize(
-    expected: Array, got: Array, errors: Array, wrong: Array, severity: float = np.inf
+    expected: ir.Array, got: ir.Array, errors: ir.Array, wrong: ir.Array, severity: float = np.inf
 ) -> Difference:
     """Describe the difference between two tensors, given which elements are `wrong`."""
     if not wrong.any():
         return Difference(float(errors.max(initial=0)))
     index = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), errors.shape)
-    old, new = (repr(x[index]) if x.dtype == STRING else str(x[index]) for x in (expected, got))
-    new += "" if expected.dtype == got.dtype else f" in {dtype_name(got.dtype)}"
+    old, new = (repr(x[index]) if x.dtype == ir.STRING else str(x[index]) for x in (expected, got))
+    new += "" if expected.dtype == got.dtype else f" in {ir.dtype_name(got.dtype)}"
     problem = (
         f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements differ; the largest error is "
         f"{errors[index]:.3g} at {list(map(int, index))}, where {old} became {new}"
@@ -202,13 +187,13 @@ def summarize(
     return Difference(float(errors[index]), problem, severity)
 
 
-def magnitudes(tensor: Array) -> Array:
+def magnitudes(tensor: ir.Array) -> ir.Array:
     """The absolute values as float64, with 0 for what is not finite."""
-    absolute = np.asarray(np.abs(widen(tensor)), float)
+    absolute = np.asarray(np.abs(ir.widen(tensor)), float)
     return np.where(np.isfinite(absolute), absolute, 0)
 
 
-def typical_magnitude(tensor: Array) -> float:
+def typical_magnitude(tensor: ir.Array) -> float:
     """The root mean square, ignoring zeros and huge outliers such as masks."""
     sample = magnitudes(tensor.flat[:: max(1, tensor.size // _SAMPLE_SIZE) | 1])
     if (largest := sample.max(initial=0)) >= MIN_MASK:
@@ -227,7 +212,7 @@ def typical_magnitude(tensor: Array) -> float:
     return float(unit * np.sqrt(np.mean((sample / unit) ** 2)))
 
 
-def local_magnitudes(tensor: Array) -> Array:
+def local_magnitudes(tensor: ir.Array) -> ir.Array:
     """The typical magnitude for each element, reduced in rows or channels of small numbers."""
     whole = typical_magnitude(tensor)
     squares = np.square(magnitudes(tensor) / (whole or 1))
@@ -239,7 +224,7 @@ def local_magnitudes(tensor: Array) -> Array:
     return np.asarray(whole * np.maximum(shares, _MIN_SHARE))
 
 
-def _compare_tensors(expected: Array, got: Array, tolerance: Tolerance) -> Difference:
+def _compare_tensors(expected: ir.Array, got: ir.Array, tolerance: Tolerance) -> Difference:
     if expected.dtype == got.dtype and (expected == got).all():
         return Difference()
     errors = errors_between(expected, got)
@@ -254,7 +239,7 @@ def _compare_tensors(expected: Array, got: Array, tolerance: Tolerance) -> Diffe
 def _as_tensor(item: Any) -> Any:
     """A map's value as an array. ONNX's operators put float32 in maps."""
     if isinstance(item, str | int | float):
-        return np.asarray(item, {str: STRING, float: FLOAT32}.get(type(item)))
+        return np.asarray(item, {str: ir.STRING, float: ir.FLOAT32}.get(type(item)))
     return np.asarray(item) if isinstance(item, np.generic) else item
 
 

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 from attrs import field, frozen
 
+from irfront import ir
 from irfront.displayable import Result
 from irfront.errors import UnknownNameError
-from irfront.ir.dtypes import is_float
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node, Value
-from irfront.ir.types import SequenceType, TensorType
 from irfront.verification.masks import is_constant_mask
 from irfront.verification.run import Event, Run, Trial
 from irfront.verification.statistics import Statistics, merged, statistics
@@ -28,18 +25,18 @@ class Trace(Result, Mapping[str, Statistics]):
     The statistics of a value cover all sets of feeds and all iterations of a loop.
     """
 
-    graph: Graph
+    graph: ir.Graph
     """The graph that was run."""
-    times: Mapping[Node, float]
+    times: Mapping[ir.Node, float]
     """The seconds that each node took in the interpreter, with those of its subgraphs."""
-    first_nonfinite: Node | None
+    first_nonfinite: ir.Node | None
     """The first node that made NaN or infinity out of finite inputs, or else NaN out of
     infinities."""
     nonfinite_inputs: Mapping[str, Any]
     """The inputs of that node, by name."""
-    nonfinite_sources: Mapping[str, Value]
+    nonfinite_sources: Mapping[str, ir.Value]
     """For each value with NaN or infinity, the value in which they began."""
-    _values: Mapping[str, Value] = field(alias="values_by_name")
+    _values: Mapping[str, ir.Value] = field(alias="values_by_name")
     _statistics: Mapping[str, Statistics]
 
     def __getitem__(self, name: str) -> Statistics:
@@ -67,7 +64,7 @@ class Trace(Result, Mapping[str, Statistics]):
         """A dict of plain data for each value, as `pandas.DataFrame` takes them."""
         return [self._row(self._values[name], each) for name, each in self.items()]
 
-    def _row(self, value: Value, each: Statistics) -> dict[str, Any]:
+    def _row(self, value: ir.Value, each: Statistics) -> dict[str, Any]:
         node = value.producer
         numbers = "count min max mean std zeros nonfinite".split()
         return {
@@ -88,7 +85,7 @@ class Trace(Result, Mapping[str, Statistics]):
 
 
 def trace(
-    graph: Graph,
+    graph: ir.Graph,
     feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     *,
     seed: int = 0,
@@ -99,7 +96,7 @@ def trace(
     It runs once on each set of `feeds`. Inputs without a feed get ordinary seeded ones, as from
     `sample_feeds`; `dims` fixes some of their sizes.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     tracer = _Tracer()
 
     def check(trial: Trial) -> None:
@@ -123,13 +120,13 @@ class _Tracer:
     """The observer that collects statistics, and follows NaN and infinity to their source."""
 
     def __init__(self) -> None:
-        self.values: dict[str, Value] = {}
+        self.values: dict[str, ir.Value] = {}
         self.totals: dict[str, Statistics] = {}
-        self.times: defaultdict[Node, float] = defaultdict(float)
-        self.sources: dict[str, Value] = {}
-        self.from_finite: tuple[Node, dict[str, Any]] | None = None
-        self.from_infinite: tuple[Node, dict[str, Any]] | None = None
-        self._latest: dict[Value, Statistics] = {}
+        self.times: defaultdict[ir.Node, float] = defaultdict(float)
+        self.sources: dict[str, ir.Value] = {}
+        self.from_finite: tuple[ir.Node, dict[str, Any]] | None = None
+        self.from_infinite: tuple[ir.Node, dict[str, Any]] | None = None
+        self._latest: dict[ir.Value, Statistics] = {}
 
     def observe(self, event: Event) -> None:
         node = event.node
@@ -142,14 +139,14 @@ class _Tracer:
             if self._record(value, item).nonfinite and node is not None:
                 self._find_source(value, node, event.arguments)
 
-    def record_unread_weights(self, graph: Graph) -> None:
+    def record_unread_weights(self, graph: ir.Graph) -> None:
         """Record the constants and defaults that no node read, such as those of another branch."""
         defaults = {v: graph.defaults[v.name] for v in graph.inputs if v.name in graph.defaults}
         for value in (*graph.constants, *defaults):
             if value not in self._latest and (data := defaults.get(value, value).data):
                 self._record(value, data.peek())
 
-    def _record(self, value: Value, item: Any) -> Statistics:
+    def _record(self, value: ir.Value, item: Any) -> Statistics:
         parts = item if isinstance(item, list) else [item]
         arrays = (each for each in parts if isinstance(each, np.ndarray))
         found = self._latest[value] = reduce(merged, map(statistics, arrays), Statistics())
@@ -160,7 +157,7 @@ class _Tracer:
                 self.sources.setdefault(value.name, value)
         return found
 
-    def _find_source(self, value: Value, node: Node, arguments: Sequence[Any]) -> None:
+    def _find_source(self, value: ir.Value, node: ir.Node, arguments: Sequence[Any]) -> None:
         results = (result for body in node.op.bodies.values() for result in body.outputs)
         operands = [v for v in (*results, *node.inputs) if v in self._latest]
         with_nan = [v for v in operands if self._latest[v].nans]
@@ -179,6 +176,6 @@ class _Tracer:
                 self.from_infinite = case
 
 
-def _holds_floats(value: Value) -> bool:
-    type_ = value.type.element if isinstance(value.type, SequenceType) else value.type
-    return isinstance(type_, TensorType) and is_float(type_.dtype)
+def _holds_floats(value: ir.Value) -> bool:
+    type_ = value.type.element if isinstance(value.type, ir.SequenceType) else value.type
+    return isinstance(type_, ir.TensorType) and ir.is_float(type_.dtype)

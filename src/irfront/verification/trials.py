@@ -8,14 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from attrs import evolve
 
+from irfront import ir, symbolic
 from irfront.errors import Error, RunError, quote
 from irfront.interpreter.bindings import Bindings
 from irfront.interpreter.feeds import converted_feeds
-from irfront.ir.dtypes import FLOATS
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.types import OptionalType, TensorType, sizes_in
-from irfront.symbolic.dims import Dim
-from irfront.symbolic.unification import require_sizes
 from irfront.verification.cost import TooCostly, cost_model
 from irfront.verification.feeds.sampler import ORDINARY, Style, hard_styles, nonfinite
 from irfront.verification.feeds.search import FeedSearch, Probe
@@ -40,15 +36,15 @@ _MAX_CHANGED_ELEMENTS = 2**24
 
 
 def sample_feeds(
-    graph: Graph, *, dims: Mapping[str, int] | None = None, seed: int = 0
+    graph: ir.Graph, *, dims: Mapping[str, int] | None = None, seed: int = 0
 ) -> dict[str, Any]:
     """Seeded feeds that `graph` runs on, as `verify` makes them. `dims` fixes some of the sizes."""
-    require_graphs(graph)
+    ir.require_graphs(graph)
     return completed_feeds(graph, {}, dims=dims, seed=seed)
 
 
 def completed_feeds(
-    graph: Graph, given: Feeds, *, dims: Sizes | None = None, seed: int = 0
+    graph: ir.Graph, given: Feeds, *, dims: Sizes | None = None, seed: int = 0
 ) -> dict[str, Any]:
     """`given`, plus ordinary generated feeds for the inputs that it leaves out."""
     return dict(next(trials_for([graph], given or None, dims=dims, seed=seed, vary=False)).feeds)
@@ -56,7 +52,7 @@ def completed_feeds(
 
 def run_trials(
     check: Callable[[Trial], T],
-    graphs: Sequence[Graph],
+    graphs: Sequence[ir.Graph],
     feeds: UserFeeds,
     *,
     dims: Sizes | None,
@@ -78,14 +74,14 @@ def run_trials(
             yield trial, result
 
 
-def _missing_inputs(graph: Graph, feeds: Feeds) -> list[str]:
+def _missing_inputs(graph: ir.Graph, feeds: Feeds) -> list[str]:
     """The names of the inputs that need a feed and have none."""
-    required = (v.name for v in graph.inputs if not isinstance(v.type, OptionalType))
+    required = (v.name for v in graph.inputs if not isinstance(v.type, ir.OptionalType))
     return [name for name in required if name not in feeds and name not in graph.defaults]
 
 
 def trials_for(
-    graphs: Sequence[Graph],
+    graphs: Sequence[ir.Graph],
     feeds: UserFeeds = None,
     *,
     dims: Sizes | None = None,
@@ -98,7 +94,7 @@ def trials_for(
     follow until the budget is spent; they also aim at the constants and branches of all `graphs`.
     """
     graph, dims = graphs[0], dims or {}
-    require_sizes(dims, graph.symbols)
+    symbolic.require_sizes(dims, graph.symbols)
     if isinstance(feeds, Sequence) and not feeds:
         raise RunError("the list of feeds is empty")
     for each in feeds if isinstance(feeds, Sequence) else [feeds]:
@@ -111,19 +107,19 @@ def trials_for(
             yield from islice(planner, None if vary else 1)
 
 
-def pinned_symbols(graphs: Sequence[Graph]) -> dict[str, int]:
+def pinned_symbols(graphs: Sequence[ir.Graph]) -> dict[str, int]:
     """The size of each symbol of the first graph that the last graph has fixed."""
     types = {value.name: value.type for value in graphs[-1].inputs}
     return {
         old.name: new
         for value in graphs[0].inputs
         if value.name in types
-        for old, new in zip(sizes_in(value.type), sizes_in(types[value.name]), strict=False)
-        if isinstance(old, Dim) and old.name is not None and isinstance(new, int)
+        for old, new in zip(ir.sizes_in(value.type), ir.sizes_in(types[value.name]), strict=False)
+        if isinstance(old, symbolic.Dim) and old.name is not None and isinstance(new, int)
     }
 
 
-def _sizes_of(graph: Graph, given: Feeds) -> Sizes:
+def _sizes_of(graph: ir.Graph, given: Feeds) -> Sizes:
     """The sizes that the given feeds fix."""
     bindings = Bindings()
     for name, feed in given.items():
@@ -165,7 +161,7 @@ class _Planner:
     def _vary_numbers(self, probe: Probe) -> Iterator[Trial]:
         base, sampler = probe.scenario.style, self._search.sampler
         styles = list(hard_styles(base, sampler.thresholds, self._ties))
-        if all(isinstance(v.type, TensorType) and not is_float_tensor(v) for v in sampler.roles):
+        if all(isinstance(v.type, ir.TensorType) and not is_float_tensor(v) for v in sampler.roles):
             styles = list({(style.integers, style.padding): style for style in styles}.values())
         if base is not ORDINARY[0]:
             unsigned = (evolve(style, is_positive=True, integers=base.integers) for style in styles)
@@ -198,7 +194,7 @@ class _Planner:
                     break
 
     def _nonfinite(self, probe: Probe) -> Iterator[Trial]:
-        if any(getattr(feed, "dtype", None) in FLOATS for feed in probe.feeds.values()):
+        if any(getattr(feed, "dtype", None) in ir.FLOATS for feed in probe.feeds.values()):
             yield self._drawn(probe, probe.sizes, nonfinite(probe.scenario.style))
 
     def _drawn(self, probe: Probe, sizes: Sizes, style: Style) -> Trial:
@@ -224,7 +220,12 @@ class _Planner:
         room, changed = _MAX_CHANGED_ELEMENTS, {}
         for name, value in graphs[0].defaults.items():
             data = value.data
-            if data and name in graphs[-1].defaults and data.dtype in FLOATS and data.size <= room:
+            if (
+                data
+                and name in graphs[-1].defaults
+                and data.dtype in ir.FLOATS
+                and data.size <= room
+            ):
                 room -= data.size
                 scaled = data.peek() * rng.uniform(0.5, 1, data.shape)
                 changed[name] = np.asarray(scaled).astype(data.dtype)

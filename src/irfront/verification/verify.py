@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
+from irfront import ir
 from irfront.errors import Error, RunError, quote
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node
 from irfront.verification.blame import Departure, departure_before, first_departure
 from irfront.verification.cost import TooCostly
 from irfront.verification.judge import NOISE_MARGIN, Judge, Outcome, Verdict
@@ -27,8 +26,8 @@ _NOTEWORTHY_SEVERITY = 30
 
 
 def verify(
-    before: Graph,
-    after: Graph,
+    before: ir.Graph,
+    after: ir.Graph,
     feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     *,
     rtol: float | None = None,
@@ -46,7 +45,7 @@ def verify(
     With `quantization_steps=1`, each quantized value that both graphs name may be one step off,
     and both graphs then continue with the first one's value.
     """
-    require_graphs(before, after)
+    ir.require_graphs(before, after)
     tolerance = Tolerance(rtol, atol)
     if not isinstance(quantization_steps, Integral) or quantization_steps < 0:
         raise Error(f"quantization_steps must be an integer >= 0, not {quantization_steps!r}")
@@ -133,7 +132,7 @@ class _Attempt:
         node, error = self._failed_node(), self.lockstep.failure
         return departure_before(self._pair, differences, node, str(error)) if node else None
 
-    def _failed_node(self) -> Node | None:
+    def _failed_node(self) -> ir.Node | None:
         """The node of the second graph that failed, or whose requirement the feeds violate."""
         if self.lockstep.second is not None:
             return self.lockstep.second.node

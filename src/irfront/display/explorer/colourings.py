@@ -5,16 +5,13 @@ from typing import NamedTuple
 
 from attrs import field, frozen
 
+from irfront import ir
 from irfront.analysis.differences import Diff
 from irfront.display.costs import CostTable
 from irfront.display.results import change_text
 from irfront.display.values import format_range
 from irfront.display.wording import format_bytes, format_count, plural
 from irfront.errors import Error
-from irfront.ir.dtypes import is_float
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node
-from irfront.ir.types import TensorType
 from irfront.passes.lowering.keep import Keep, KeptOps
 from irfront.verification.compare import Comparison
 from irfront.verification.statistics import Statistics
@@ -41,7 +38,7 @@ class Colouring:
 
     name: str
     steps: Sequence[ColourStop]
-    nodes: Mapping[Node, tuple[float, str]]
+    nodes: Mapping[ir.Node, tuple[float, str]]
     is_share: bool = field(default=False, kw_only=True)
     """Whether the scores are shares of a whole, which add up."""
     remark: str = field(default="", kw_only=True)
@@ -59,7 +56,7 @@ def by_cost(costs: CostTable) -> list[Colouring]:
     ]
 
 
-def by_support(graph: Graph, keep: Keep) -> Colouring:
+def by_support(graph: ir.Graph, keep: Keep) -> Colouring:
     """The nodes that `keep` does not cover."""
     kept = KeptOps(keep, graph)
     nodes = {
@@ -71,7 +68,7 @@ def by_support(graph: Graph, keep: Keep) -> Colouring:
     return Colouring("Unsupported", [ColourStop(1, _RED, "not supported")], nodes, remark=remark)
 
 
-def by_diff(graph: Graph, diff: Diff) -> Colouring:
+def by_diff(graph: ir.Graph, diff: Diff) -> Colouring:
     """What changed. `graph` may be either of the two that were compared."""
     notes = dict.fromkeys(diff.added, (2.0, "added"))
     notes |= dict.fromkeys(diff.removed, (3.0, "removed"))
@@ -88,14 +85,14 @@ def by_diff(graph: Graph, diff: Diff) -> Colouring:
     return Colouring("Diff", steps, nodes, remark=f"{diff.summary}.")
 
 
-def by_trace(graph: Graph, trace: Trace) -> list[Colouring]:
+def by_trace(graph: ir.Graph, trace: Trace) -> list[Colouring]:
     """By the largest magnitude in a node's float results, and by its time in the interpreter."""
     if trace.graph is not graph:
         raise Error("this trace is of another graph: explore trace.graph")
     ranges = {}
     for node in graph.walk():
-        tensors = (v for v in node.outputs if v and isinstance(v.type, TensorType))
-        if found := [trace[v.name] for v in tensors if is_float(v.dtype) and v.name in trace]:
+        tensors = (v for v in node.outputs if v and isinstance(v.type, ir.TensorType))
+        if found := [trace[v.name] for v in tensors if ir.is_float(v.dtype) and v.name in trace]:
             score = max(map(_magnitude, found))
             note = "; ".join(format_range(each) or "empty" for each in found)
             ranges[node] = _FIRST_NONFINITE if node is trace.first_nonfinite else score, note
@@ -117,7 +114,7 @@ def by_trace(graph: Graph, trace: Trace) -> list[Colouring]:
     ]
 
 
-def by_comparison(graph: Graph, comparison: Comparison) -> list[Colouring]:
+def by_comparison(graph: ir.Graph, comparison: Comparison) -> list[Colouring]:
     """By the relative error that a node adds, and by the total error of its results."""
     if comparison.graph is not graph:
         raise Error("explore the second of the two compared graphs, which is comparison.graph")

@@ -12,6 +12,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from irfront import ir
 from irfront.analysis.differences import Diff
 from irfront.display import html_renderer
 from irfront.display.colours import COLOURS, GREY
@@ -23,10 +24,6 @@ from irfront.display.values import format_entries, format_range, weight_bytes, w
 from irfront.display.wording import format_bytes, format_count, format_share, operator_name, shorten
 from irfront.errors import Error, printable
 from irfront.files import check_outputs, write
-from irfront.ir.attributes import format_attribute
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node, Value
-from irfront.ir.op import signature
 from irfront.onnx.files.overwriting import model_files
 from irfront.passes.lowering.keep import Keep
 from irfront.verification.compare import Comparison
@@ -75,7 +72,7 @@ class Explorer:
 
 
 def explore(
-    graph: Graph,
+    graph: ir.Graph,
     *,
     keep: Keep | None = None,
     diff: Diff | None = None,
@@ -87,7 +84,7 @@ def explore(
     Boxes can be coloured by cost. The options add colourings: by what `keep` does not support,
     and by the results of the functions `diff`, `trace` and `compare` for this graph.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     results = ("diff", diff, Diff), ("trace", trace, Trace), ("compare", compare, Comparison)
     for name, given, expected in results:
         if given is not None and not isinstance(given, expected):
@@ -153,8 +150,8 @@ class _PageData:
             "colourings": list(map(self._colouring, colourings)),
         }
 
-    def _node(self, node: Node) -> Json:
-        role, home = signature(type(node.op)).input_name, self._views.home[node]
+    def _node(self, node: ir.Node) -> Json:
+        role, home = ir.signature(type(node.op)).input_name, self._views.home[node]
         origin = node.origin
         provenance = {
             "ONNX nodes": ", ".join(origin.nodes) or "none: it was made with a Builder",
@@ -171,7 +168,7 @@ class _PageData:
             "inputs": [[role(k), self._values[v]] for k, v in enumerate(node.inputs) if v],
             "outputs": [self._values[value] for value in node.outputs if value],
             "attributes": [
-                [printable(name), format_attribute(value)]
+                [printable(name), ir.format_attribute(value)]
                 for name, value in node.op.attributes.items()
                 if name not in bodies
             ],
@@ -180,7 +177,7 @@ class _PageData:
             "origin": [[key, printable(text)] for key, text in provenance.items() if text],
         }
 
-    def _value(self, value: Value) -> Json:
+    def _value(self, value: ir.Value) -> Json:
         aliases, data = self._summary.aliases, self._data.get(value)
         roles = {
             "constant": value.data,
@@ -213,12 +210,12 @@ class _PageData:
             },
         }
 
-    def _target(self, target: Node | Value | View) -> Json:
+    def _target(self, target: ir.Node | ir.Value | View) -> Json:
         if isinstance(target, View):
             return {"view": target.number}
         return (
             {"node": self._nodes[target]}
-            if isinstance(target, Node)
+            if isinstance(target, ir.Node)
             else {"value": self._values[target]}
         )
 
@@ -234,13 +231,13 @@ class _PageData:
             },
         }
 
-    def _numbers(self, nodes: Iterable[Node]) -> list[int]:
+    def _numbers(self, nodes: Iterable[ir.Node]) -> list[int]:
         """The indices of `nodes` and of the nodes in their subgraphs."""
         found = list(nodes)
         found += [inner for node in found for b in node.op.bodies.values() for inner in b.walk()]
         return [self._nodes[node] for node in found]
 
-    def _cost(self, nodes: Sequence[Node]) -> list[tuple[str, str]]:
+    def _cost(self, nodes: Sequence[ir.Node]) -> list[tuple[str, str]]:
         """What `nodes` cost. The MACs of a subgraph count only for the node that holds it."""
         costs, rows = self._summary.costs, []
         if macs := sum(costs.node_macs.get(node, 0) for node in nodes):

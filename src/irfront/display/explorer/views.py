@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import define, field
 
+from irfront import ir
 from irfront.display.aliases import Aliases
 from irfront.display.pictures.diagram import Cluster, Diagram
 from irfront.display.pictures.dot import box_id, cluster_id
@@ -12,8 +13,6 @@ from irfront.display.pictures.drawing import MAX_BOXES, MAX_UNGROUPED, as_drawin
 from irfront.display.structure.grouping import Group, Grouping
 from irfront.display.structure.outline import Outline, outlines_of
 from irfront.display.wording import shorten
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
 
 _OVERVIEW_BOXES = 16
 """Fewer than in other views, so that the first one can be read at a glance."""
@@ -28,29 +27,29 @@ class View:
     box_name: str
     parent: "View | None"
     outline: Outline
-    nodes: Sequence[Node]
+    nodes: Sequence[ir.Node]
     svg: str = ""
     notes: Sequence[str] = ()
-    targets: "dict[str, tuple[Node | Value | View, Sequence[Node]]]" = field(factory=dict)
+    targets: "dict[str, tuple[ir.Node | ir.Value | View, Sequence[ir.Node]]]" = field(factory=dict)
     """For the id of each box or cluster: what a click leads to, and the nodes that colour it."""
 
 
 class Views:
     """The views of a graph."""
 
-    def __init__(self, graph: Graph, aliases: Aliases, title: str = "graph") -> None:
+    def __init__(self, graph: ir.Graph, aliases: Aliases, title: str = "graph") -> None:
         self.all: list[View] = []
         """Every view. The first shows the whole graph."""
-        self.home: dict[Node, View] = {}
+        self.home: dict[ir.Node, View] = {}
         """For each node, the view in which to show it."""
         self._aliases, self._outlines = aliases, outlines_of(graph)
         self._by_key: dict[Hashable, View] = {}
-        self._drawn: set[Node] = set()
+        self._drawn: set[ir.Node] = set()
         self.whole(graph, title, None)
         for view in self.all:  # The list grows: a layout adds the views that its boxes open.
             self._lay_out(view)
 
-    def whole(self, graph: Graph, title: str, parent: View | None) -> View:
+    def whole(self, graph: ir.Graph, title: str, parent: View | None) -> View:
         """The view of a whole graph or subgraph."""
         outline = self._outlines[graph]
         return self._view(graph, title, "", parent, outline, outline.order)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from attrs import define, field, frozen
 
+from irfront import ir
 from irfront.display.aliases import Aliases
 from irfront.display.structure import titles
 from irfront.display.structure.grouping import Group, Grouping
@@ -13,11 +14,6 @@ from irfront.display.structure.outline import NameScope, Outline, Outlines
 from irfront.display.structure.repeats import counterparts
 from irfront.display.values import format_entries, is_size, weight_bytes
 from irfront.display.wording import by_pattern, first, format_bytes, operator_name, plural, shorten
-from irfront.ir.node import Node, Value
-from irfront.ir.op import signature
-from irfront.ir.printer import format_attributes
-from irfront.ir.traits import Family
-from irfront.ir.types import sizes_in
 from irfront.ops.control.flow import WithBodies
 from irfront.ops.opaque import Opaque
 
@@ -41,11 +37,11 @@ class Box:
     name: str = ""
     lines: Sequence[str] = ()
     tooltip: str = ""
-    families: Mapping[Family, int] = field(factory=dict)
+    families: Mapping[ir.Family, int] = field(factory=dict)
     """How many of its nodes each family has."""
     is_marked: bool = False
-    subject: Node | Group | Value | None = None
-    nodes: Sequence[Node] = ()
+    subject: ir.Node | Group | ir.Value | None = None
+    nodes: Sequence[ir.Node] = ()
     """The nodes that it stands for. In an open repeat, they come from every block."""
 
 
@@ -81,13 +77,13 @@ class Diagram:
         grouping: Grouping,
         outlines: Outlines,
         aliases: Aliases,
-        marked: Collection[Node] = (),
+        marked: Collection[ir.Node] = (),
         *,
         is_overview: bool = False,
     ) -> None:
         self.outlines, self.aliases, self.marked = outlines, aliases, marked
         self.boxes: list[Box] = []
-        self.flows: dict[tuple[Box, Box], dict[Value, None]] = {}
+        self.flows: dict[tuple[Box, Box], dict[ir.Value, None]] = {}
         level = _Level(self, grouping, {}, "")
         level.add_results()
         self.root = level.cluster
@@ -102,7 +98,7 @@ class Diagram:
     def _edges(self, limit: int, is_overview: bool) -> list[Edge]:
         """The shortest `limit` edges. A value's type is on the first edge that it takes."""
         shortest = sorted(self.flows, key=lambda ends: abs(ends[1].number - ends[0].number))
-        labelled: set[Value] = set()
+        labelled: set[ir.Value] = set()
         edges = []
         for source, target in shortest[:limit]:
             is_main = target.number == source.number + 1 and "port" not in (
@@ -115,7 +111,7 @@ class Diagram:
             values = [value for value in self.flows[source, target] if value not in labelled]
             labelled.update(values)
             types = list(dict.fromkeys(value.type for value in values))
-            types.sort(key=lambda type_: -len(list(sizes_in(type_))))
+            types.sort(key=lambda type_: -len(list(ir.sizes_in(type_))))
             lines = [shorten(self.aliases.type(type_), 80) for type_ in types[:2]]
             edges.append(Edge(source, target, first([*lines, *[""] * len(types[2:])], 2)))
         return edges
@@ -135,7 +131,7 @@ class _Level:
     """Adds the boxes of one graph to a diagram. `sources` has the boxes of captured values."""
 
     def __init__(
-        self, diagram: Diagram, grouping: Grouping, sources: Mapping[Value, Box], title: str
+        self, diagram: Diagram, grouping: Grouping, sources: Mapping[ir.Value, Box], title: str
     ) -> None:
         self.diagram, self.grouping, self.graph = diagram, grouping, grouping.outline.graph
         self.cluster = Cluster(title, grouping.outline)
@@ -149,7 +145,7 @@ class _Level:
             self.sources.update((value, box) for node in shown for value in node.outputs if value)
         limit = _body_limit(grouping)
         for box, cluster, operands in placed:
-            if isinstance(box.subject, Node) and box.subject.op.bodies and limit:
+            if isinstance(box.subject, ir.Node) and box.subject.op.bodies and limit:
                 self._add_bodies(box.subject, box, cluster, limit)
             else:
                 self._connect(operands, box)
@@ -169,7 +165,7 @@ class _Level:
         for value, box in ends.items():
             self._connect([value], box)
 
-    def _place(self, group: Group) -> Iterable[tuple[Box, Cluster, list[Value]]]:
+    def _place(self, group: Group) -> Iterable[tuple[Box, Cluster, list[ir.Value]]]:
         """Add the boxes for a group. Each comes with its cluster and the values that it reads."""
         if not group.parts:
             operands = [value for node in group.shown for value in node.inputs]
@@ -201,7 +197,7 @@ class _Level:
         cut = [v for v in read if v.producer and v.producer not in self._drawn and not is_size(v)]
         self.sources |= self._ends(inputs, "port", "input") | self._ends(cut, "stub", "value")
 
-    def _add_bodies(self, node: Node, box: Box, cluster: Cluster, limit: int) -> None:
+    def _add_bodies(self, node: ir.Node, box: Box, cluster: Cluster, limit: int) -> None:
         """Add a cluster for each subgraph. Captured values lead straight to their users."""
         own = node.op.own(node.inputs) if isinstance(node.op, WithBodies) else node.inputs
         captures = node.inputs[len(own) :]
@@ -217,17 +213,17 @@ class _Level:
             level._connect(body.outputs, box)
             cluster.clusters.append(level.cluster)
 
-    def _is_inline(self, value: Value) -> bool:
+    def _is_inline(self, value: ir.Value) -> bool:
         """Whether an operand is written in the box of its user, in place of an edge."""
         if value.producer is not None:
             return value.producer not in self._drawn and is_size(value)
         return value.data is not None or value.name in self.graph.defaults
 
-    def _is_marked(self, node: Node) -> bool:
+    def _is_marked(self, node: ir.Node) -> bool:
         inner = (inner for body in node.op.bodies.values() for inner in body.walk())
         return any(each in self.diagram.marked for each in (node, *inner))
 
-    def _connect(self, values: Iterable[Value | None], target: Box) -> None:
+    def _connect(self, values: Iterable[ir.Value | None], target: Box) -> None:
         for value in values:
             if value is not None and (source := self.sources.get(value, target)) is not target:
                 self.diagram.flows.setdefault((source, target), {})[value] = None
@@ -242,8 +238,8 @@ class _Level:
         return shorten(titles.relative_name(name, self.grouping.scope), _NAME_LENGTH)
 
     def _ends(
-        self, values: Sequence[Value], kind: Literal["port", "stub"], noun: str
-    ) -> dict[Value, Box]:
+        self, values: Sequence[ir.Value], kind: Literal["port", "stub"], noun: str
+    ) -> dict[ir.Value, Box]:
         """A box for each value. If there are many, names that differ only in a number share a
         box. If there are still too many, all but the first three share one."""
         rows = [(value.name, [value]) for value in values]
@@ -252,14 +248,14 @@ class _Level:
         if len(rows) > _MAX_PORTS:
             rest = [value for _, members in rows[3:] for value in members]
             rows[3:] = [(plural(len(rest), f"more {noun}"), rest)]
-        boxes: dict[Value, Box] = {}
+        boxes: dict[ir.Value, Box] = {}
         for name, members in rows:
             subject = None if members[1:] else members[0]
             fields = {"title": self._short(name), "tooltip": name, "subject": subject}
             boxes |= dict.fromkeys(members, self._add(self.cluster, kind=kind, **fields))
         return boxes
 
-    def _box(self, group: Group, nodes: Sequence[Node], cluster: Cluster) -> Box:
+    def _box(self, group: Group, nodes: Sequence[ir.Node], cluster: Cluster) -> Box:
         within = cluster.repeat.blocks[0].scope if cluster.repeat else self.grouping.scope
         node = group.node
         fields = self._node_fields(node, within) if node else self._group_fields(group, within)
@@ -272,7 +268,7 @@ class _Level:
             **fields,
         )
 
-    def _node_fields(self, node: Node, within: NameScope) -> dict[str, Any]:
+    def _node_fields(self, node: ir.Node, within: NameScope) -> dict[str, Any]:
         inline = [k for k, value in enumerate(node.inputs) if value and self._is_inline(value)]
         bodies = [f"{n}: {plural(len(b.nodes), 'node')}" for n, b in node.op.bodies.items()]
         op = node.op
@@ -299,15 +295,15 @@ class _Level:
         }
 
 
-def _node_lines(node: Node, inline: Iterable[int], aliases: Aliases) -> list[str]:
+def _node_lines(node: ir.Node, inline: Iterable[int], aliases: Aliases) -> list[str]:
     """The text in a node's box: the operands at the positions in `inline`, and attributes."""
     operands = [
-        _operand(signature(type(node.op)).input_name(position), node.inputs[position], aliases)
+        _operand(ir.signature(type(node.op)).input_name(position), node.inputs[position], aliases)
         for position in inline
     ]
     attributes = [
         f"{name}={text}"
-        for name, text in format_attributes(node.op).items()
+        for name, text in ir.format_attributes(node.op).items()
         if not _is_neutral(name, getattr(node.op, name))
     ]
     return first([*_packed(operands), *_packed(attributes)], _MAX_LINES)
@@ -318,7 +314,7 @@ def _group_lines(group: Group) -> list[str]:
     size = plural(len(group.nodes), "node")
     if (weights := weight_bytes(group.nodes)) >= 1024:
         size += f", {format_bytes(weights)} of weights"
-    ranks = {family: rank for rank, family in enumerate(Family)}
+    ranks = {family: rank for rank, family in enumerate(ir.Family)}
     counts = Counter((ranks[node.op.family], operator_name(node.op)) for node in group.shown)
     ranked = sorted(counts, key=lambda key: (key[0], -counts[key]))
     names = [f"{counts[key]:,} {shorten(key[1].rpartition('.')[2], 24)}" for key in ranked[:3]]
@@ -333,7 +329,7 @@ def _is_neutral(name: str, value: object) -> bool:
     return name in ("captures", "domain")
 
 
-def _operand(role: str, value: Value, aliases: Aliases) -> str:
+def _operand(role: str, value: ir.Value, aliases: Aliases) -> str:
     entries = format_entries(value, aliases)
     room = LINE_LENGTH - len(role) - 1 if value.data is None else LINE_LENGTH // 3
     if entries is None or len(entries) > room:

@@ -7,13 +7,13 @@ page is of a grey that shows on both white and black.
 import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from irfront import ir
 from irfront.display.colours import COLOURS
 from irfront.display.pictures.diagram import Box, Cluster, Diagram
 from irfront.display.wording import shorten
-from irfront.ir.traits import Family
 
 _INK, _FAINT_INK, _GREY, _MARK = "#1f2328", "#57606a", "#747e8b", "#f0382b"
-_SUBGRAPH = COLOURS[Family.CONTROL].border
+_SUBGRAPH = COLOURS[ir.Family.CONTROL].border
 _FONT = "Arial,Helvetica,sans-serif"
 _BAR_WIDTH = 130
 _PREAMBLE = f"""\
@@ -92,13 +92,13 @@ def _label(box: Box) -> str:
     return _table([*rows, _bar(box.families)] if box.kind == "group" else rows)
 
 
-def _bar(families: Mapping[Family, int]) -> str:
+def _bar(families: Mapping[ir.Family, int]) -> str:
     """A row in which each family has its share of the width."""
     total = sum(families.values())
     cells = "".join(
         f'<td width="{max(2, _BAR_WIDTH * families[family] // total)}" height="4" '
         f'bgcolor="{COLOURS[family].border}"></td>'
-        for family in Family
+        for family in ir.Family
         if family in families
     )
     bar = f'<table border="0" cellspacing="0" cellpadding="0"><tr>{cells}</tr></table>'

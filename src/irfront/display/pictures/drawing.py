@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TypeAlias
 
-from irfront import files
+from irfront import files, ir
 from irfront.display.aliases import Aliases
 from irfront.display.pictures.diagram import Diagram
 from irfront.display.pictures.dot import box_id, to_dot
@@ -16,8 +16,6 @@ from irfront.display.structure.grouping import Grouping
 from irfront.display.structure.outline import Outlines, find_box, outlines_of, scope_name
 from irfront.display.wording import first, plural, shorten
 from irfront.errors import Error, FileError, UnknownNameError, quote
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node, Value
 
 MAX_BOXES = 30
 MAX_UNGROUPED = 60
@@ -25,7 +23,7 @@ MAX_UNGROUPED = 60
 
 _PNG_OPTIONS = "-Gbgcolor=white -Gdpi=144 -Gsize=200,200"
 """The size, in inches, keeps a picture within the 32,767 pixels that Cairo can render."""
-Target: TypeAlias = Node | Value | str
+Target: TypeAlias = ir.Node | ir.Value | str
 """A node, a value, or the name of either."""
 
 
@@ -82,7 +80,7 @@ class Drawing:
 
 
 def draw(
-    graph: Graph,
+    graph: ir.Graph,
     *,
     scope: str | None = None,
     around: Target | None = None,
@@ -96,7 +94,7 @@ def draw(
     before or after a node. It and `highlight` take nodes, values, or the names of either.
     By default there are up to 30 boxes, but an opened box shows up to 60 nodes ungrouped.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     if scope is not None and around is not None:
         raise Error("draw takes either `scope` or `around`, not both")
     limit = MAX_BOXES if max_boxes is None else max_boxes
@@ -127,7 +125,7 @@ def draw(
     return as_drawing(diagram, [*heading, *notes, *diagram.notes, *legend])
 
 
-def overview(graph: Graph, aliases: Aliases) -> Drawing:
+def overview(graph: ir.Graph, aliases: Aliases) -> Drawing:
     """The small picture beside a graph's summary."""
     outlines = outlines_of(graph)
     grouping = Grouping(outlines[graph], outlines[graph].order, limit=10, ungrouped=12)
@@ -145,7 +143,7 @@ def _require_count(name: str, number: object, *, at_least: int) -> None:
         raise Error(f"{name} must be an integer of at least {at_least}, not {number!r}")
 
 
-def _marked(outlines: Outlines, highlight: Target | Iterable[Target]) -> set[Node]:
+def _marked(outlines: Outlines, highlight: Target | Iterable[Target]) -> set[ir.Node]:
     if isinstance(highlight, str) or not isinstance(highlight, Iterable):
         highlight = [highlight]
     targets = list(highlight)
@@ -172,14 +170,14 @@ def _render(dot: str, format_: str, options: str = "") -> bytes:
 
 
 def _locate(
-    graphs: Reversible[Graph], targets: Iterable[Target]
-) -> list[tuple[Graph, tuple[Node, ...]]]:
+    graphs: Reversible[ir.Graph], targets: Iterable[Target]
+) -> list[tuple[ir.Graph, tuple[ir.Node, ...]]]:
     """For each target, the graph that holds it and its nodes there.
 
     `graphs` are a graph and its subgraphs, outermost first. A value stands for its producer,
     or for its users if it has none.
     """
-    places: dict[Target, tuple[Graph, tuple[Node, ...]]] = {}
+    places: dict[Target, tuple[ir.Graph, tuple[ir.Node, ...]]] = {}
     # Later ones win: outer graphs over inner ones, and nodes over values.
     for owner in reversed(graphs):
         for name in owner:
@@ -191,8 +189,8 @@ def _locate(
         for node in owner.nodes:
             places[node] = places[node.name] = owner, (node,)
 
-    def place_of(target: Target) -> tuple[Graph, tuple[Node, ...]]:
-        if not isinstance(target, Node | Value | str):
+    def place_of(target: Target) -> tuple[ir.Graph, tuple[ir.Node, ...]]:
+        if not isinstance(target, ir.Node | ir.Value | str):
             raise Error(f"expected a node, a value or a name, not {type(target).__name__}")
         if target in places:
             return places[target]
@@ -204,7 +202,9 @@ def _locate(
     return [place_of(target) for target in targets]
 
 
-def _neighbourhood(graph: Graph, centre: Iterable[Node], radius: int, limit: int) -> list[Node]:
+def _neighbourhood(
+    graph: ir.Graph, centre: Iterable[ir.Node], radius: int, limit: int
+) -> list[ir.Node]:
     """The nearest `limit` nodes that are at most `radius` steps before or after `centre`."""
     found = dict.fromkeys(centre)
     before, after = list(found), list(found)

@@ -14,13 +14,10 @@ from typing import TypeAlias
 
 from attrs import evolve, frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.display.structure.outline import NameScope, Outline, common_scope, computes_sizes
 from irfront.display.structure.repeats import block_key, find_repeats, has_matrix
 from irfront.display.values import is_size, weight_bytes
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.types import Shape, TensorType
 
 _BLOCK_BOXES = 6
 """The most boxes for the block of an open repeat, so that the picture stays an overview."""
@@ -34,8 +31,8 @@ class Group:
     """Consecutive nodes that share a box. A repeat has `blocks`; any other group is a run or
     a whole scope."""
 
-    nodes: Sequence[Node]
-    shown: Sequence[Node]
+    nodes: Sequence[ir.Node]
+    shown: Sequence[ir.Node]
     """`nodes` without those that only compute sizes."""
     scope: NameScope
     """The innermost scope that holds all that is shown."""
@@ -45,7 +42,7 @@ class Group:
     """For a repeat that is drawn open: the parts of its first block."""
 
     @property
-    def node(self) -> Node | None:
+    def node(self) -> ir.Node | None:
         """Its node, if it shows only one."""
         return self.shown[0] if len(self.shown) == 1 else None
 
@@ -66,11 +63,11 @@ class Grouping:
     def __init__(
         self,
         outline: Outline,
-        nodes: Sequence[Node],
+        nodes: Sequence[ir.Node],
         limit: int,
         *,
         ungrouped: int = 0,
-        marked: Collection[Node] = (),
+        marked: Collection[ir.Node] = (),
         is_opened: bool = False,
         opens_repeats: bool = True,
     ) -> None:
@@ -123,7 +120,7 @@ class Grouping:
     def _children(self, group: Group) -> list[Group]:
         """The scopes and nodes directly within `group`. A hidden node joins the next."""
         depth, scopes = len(group.scope), self.outline.scopes
-        stretches: list[list[Node]] = [[]]
+        stretches: list[list[ir.Node]] = [[]]
         for _, stretch in groupby(
             group.nodes, lambda n: scopes[n][: depth + 1] if len(scopes[n]) > depth else n
         ):
@@ -190,7 +187,7 @@ class Grouping:
                 groups.append(self._joined(run))
         return groups
 
-    def _group(self, nodes: Sequence[Node]) -> Group:
+    def _group(self, nodes: Sequence[ir.Node]) -> Group:
         shown = [node for node in nodes if node not in self.hidden]
         scope = common_scope(self.outline.scopes[node] for node in shown)
         members = self.outline.members.get(scope, [])
@@ -209,7 +206,9 @@ def stem(group: Group) -> str:
     return re.sub(r"[._]?\d+", "", group.scope[-1]) if group.is_scope else ""
 
 
-def _size_nodes(graph: Graph, nodes: Sequence[Node], marked: Collection[Node]) -> set[Node]:
+def _size_nodes(
+    graph: ir.Graph, nodes: Sequence[ir.Node], marked: Collection[ir.Node]
+) -> set[ir.Node]:
     """The nodes that only compute sizes, and so need no box. Empty if no other would be left."""
     results = set(graph.outputs)
     found = {
@@ -224,7 +223,7 @@ def _key(item: Group) -> Hashable:
     return stem(item), block_key(_signature_nodes(item))
 
 
-def _signature_nodes(item: Group) -> Sequence[Node]:
+def _signature_nodes(item: Group) -> Sequence[ir.Node]:
     """The nodes by which an item is compared with others.
 
     For a scope, only those with weights: the first layer often has more nodes, such as for a mask.
@@ -252,7 +251,7 @@ def _best_cut(costs: Sequence[float], offsets: Sequence[int], start: int, stop: 
     return min(range(start + 1, stop), key=cost)
 
 
-def _widths(blocks: Sequence[Sequence[Node]]) -> list[int]:
+def _widths(blocks: Sequence[Sequence[ir.Node]]) -> list[int]:
     """For each position, how many computed values cross it.
 
     A value from outside `blocks`, such as a layer's residual, counts from its first use on.
@@ -267,10 +266,10 @@ def _widths(blocks: Sequence[Sequence[Node]]) -> list[int]:
     return list(accumulate(changes))
 
 
-def _cut_costs(blocks: Sequence[Sequence[Node]]) -> list[float]:
+def _cut_costs(blocks: Sequence[Sequence[ir.Node]]) -> list[float]:
     """For each position, the cost of ending a group there. The cheapest position is chosen."""
     crossing = _widths(blocks)
-    resolutions: list[Shape | None] = [None]
+    resolutions: list[ir.Shape | None] = [None]
     for block in blocks:
         changes = [resolution(node.outputs[0]) for node in resamplers(block)]
         resolutions.append(changes[-1] if changes else resolutions[-1])
@@ -289,13 +288,13 @@ def _cut_costs(blocks: Sequence[Sequence[Node]]) -> list[float]:
     ]
 
 
-def resamplers(nodes: Sequence[Node]) -> list[Node]:
+def resamplers(nodes: Sequence[ir.Node]) -> list[ir.Node]:
     """The convolutions, pools and resizes among `nodes`, except those that give one pixel."""
     spatial = (n for n in nodes if hasattr(n.op, "strides") or isinstance(n.op, ops.Resize))
     return [node for node in spatial if any(size != 1 for size in resolution(node.outputs[0]))]
 
 
-def resolution(value: Value | None) -> Shape:
+def resolution(value: ir.Value | None) -> ir.Shape:
     """The sizes after the batch and the channels."""
-    is_tensor = value is not None and isinstance(value.type, TensorType)
+    is_tensor = value is not None and isinstance(value.type, ir.TensorType)
     return (value.shape or ())[2:] if value and is_tensor else ()

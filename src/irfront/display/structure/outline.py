@@ -10,12 +10,10 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TypeAlias
 
+from irfront import ir
 from irfront.display.paths import PathCutter
 from irfront.display.values import is_size
 from irfront.errors import Error, UnknownNameError, quote
-from irfront.ir.graph import Graph
-from irfront.ir.names import Names
-from irfront.ir.node import Node
 
 _RANGE = re.compile(r"(?:(.+) )?(\d{1,18}):(\d{1,18})", re.DOTALL)
 NameScope: TypeAlias = tuple[str, ...]
@@ -28,7 +26,7 @@ _NO_MODULE = "_empty_nn_module_stack"
 class Outline:
     """One graph or subgraph. `name` is empty for the outermost, and else `NODE.FIELD`."""
 
-    def __init__(self, graph: Graph, name: str = "") -> None:
+    def __init__(self, graph: ir.Graph, name: str = "") -> None:
         self.graph, self.name = graph, name
         self.nodes_prefix = name or "nodes"
         """The prefix of a box name for a slice of `graph.nodes`, as in `nodes 10:20`."""
@@ -36,63 +34,63 @@ class Outline:
         """The prefix of a box name for a slice of `order`, as in `part 10:20`."""
 
     @cached_property
-    def scopes(self) -> dict[Node, NameScope]:
+    def scopes(self) -> dict[ir.Node, NameScope]:
         """The scope of each node, in depth-first order."""
         return _scopes_of(_depth_first(self.graph))
 
     @cached_property
-    def order(self) -> list[Node]:
+    def order(self) -> list[ir.Node]:
         """The nodes in display order."""
         return _gathered(list(self.scopes), self.scopes)
 
     @cached_property
-    def members(self) -> dict[NameScope, list[Node]]:
+    def members(self) -> dict[NameScope, list[ir.Node]]:
         """The nodes of each scope, in display order."""
-        members: dict[NameScope, list[Node]] = {}
+        members: dict[NameScope, list[ir.Node]] = {}
         for node in self.order:
             for depth in range(len(self.scopes[node]) + 1):
                 members.setdefault(self.scopes[node][:depth], []).append(node)
         return members
 
-    def range_name(self, nodes: Sequence[Node]) -> str:
+    def range_name(self, nodes: Sequence[ir.Node]) -> str:
         """The name of a stretch of nodes: a slice of `graph.nodes` if it is one."""
         if span := _span([self._file_positions[node] for node in nodes]):
             return f"{self.nodes_prefix} {span.start}:{span.stop}"
         positions = [self._display_positions[node] for node in nodes]
         return f"{self.order_prefix} {min(positions)}:{max(positions) + 1}"
 
-    def arranged(self, nodes: Sequence[Node]) -> Sequence[Node]:
+    def arranged(self, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
         """`nodes` in display order if they are a stretch of it, and else as they are."""
         span = _span([self._display_positions[node] for node in nodes])
         return self.order[span.start : span.stop] if span else nodes
 
     @cached_property
-    def _file_positions(self) -> dict[Node, int]:
+    def _file_positions(self) -> dict[ir.Node, int]:
         return {node: k for k, node in enumerate(self.graph.nodes)}
 
     @cached_property
-    def _display_positions(self) -> dict[Node, int]:
+    def _display_positions(self) -> dict[ir.Node, int]:
         return {node: k for k, node in enumerate(self.order)}
 
 
-Outlines = dict[Graph, Outline]
+Outlines = dict[ir.Graph, Outline]
 
 
-def outlines_of(graph: Graph) -> Outlines:
+def outlines_of(graph: ir.Graph) -> Outlines:
     """The outlines of `graph` and all its subgraphs, outermost first."""
-    names, found = Names(), {graph: Outline(graph)}
+    names, found = ir.Names(), {graph: Outline(graph)}
     for node in graph.walk():
         for field, body in node.op.bodies.items():
             found.setdefault(body, Outline(body, names.fresh(f"{node.name}.{field}")))
     return found
 
 
-def find_box(outlines: Outlines, name: str) -> tuple[Outline, Sequence[Node]]:
+def find_box(outlines: Outlines, name: str) -> tuple[Outline, Sequence[ir.Node]]:
     """The nodes of a scope or of a range such as `nodes 10:20`, and the graph that holds them."""
     if not isinstance(name, str):
         raise Error(f'a scope is a name such as "/encoder/layer.0", not {type(name).__name__}')
-    scopes: dict[str, tuple[Outline, Sequence[Node]]] = {}
-    slices: dict[str, tuple[Outline, Sequence[Node]]] = {}
+    scopes: dict[str, tuple[Outline, Sequence[ir.Node]]] = {}
+    slices: dict[str, tuple[Outline, Sequence[ir.Node]]] = {}
     for outline in outlines.values():
         for scope, nodes in outline.members.items():
             scopes.setdefault(scope_name(scope), (outline, nodes))
@@ -121,7 +119,7 @@ def _span(positions: Sequence[int]) -> range | None:
     return span if len(span) == len(positions) else None
 
 
-def _scopes_of(nodes: Sequence[Node]) -> dict[Node, NameScope]:
+def _scopes_of(nodes: Sequence[ir.Node]) -> dict[ir.Node, NameScope]:
     """The scope of each node, outermost part first. `nodes` are in depth-first order.
 
     Exporters and optimizers leave some nodes inside a module without a scope. Those get the scope
@@ -129,7 +127,7 @@ def _scopes_of(nodes: Sequence[Node]) -> dict[Node, NameScope]:
     """
     scopes = {node: _stated_scope(node) for node in nodes}
     before: NameScope = ()
-    stretch: list[Node] = []
+    stretch: list[ir.Node] = []
     for node in nodes:
         if not scopes[node]:
             stretch.append(node)
@@ -139,7 +137,7 @@ def _scopes_of(nodes: Sequence[Node]) -> dict[Node, NameScope]:
     return scopes
 
 
-def _stated_scope(node: Node) -> NameScope:
+def _stated_scope(node: ir.Node) -> NameScope:
     properties = dict(node.origin.properties)
     if "namespace" in properties:
         modules = PathCutter([node])(properties["namespace"]).split("/")
@@ -172,7 +170,7 @@ def scope_name(scope: NameScope) -> str:
     return "".join(f"/{part}" for part in scope)
 
 
-def _gathered(order: Sequence[Node], scopes: Mapping[Node, NameScope]) -> list[Node]:
+def _gathered(order: Sequence[ir.Node], scopes: Mapping[ir.Node, NameScope]) -> list[ir.Node]:
     """`order` with the nodes of each scope moved together, to their median position."""
     positions: dict[NameScope, list[int]] = {}
     for position, node in enumerate(order):
@@ -186,27 +184,27 @@ def _gathered(order: Sequence[Node], scopes: Mapping[Node, NameScope]) -> list[N
     return [order[k] for k in sorted(range(len(order)), key=lambda k: [*keys[scopes[order[k]]], k])]
 
 
-def _depth_first(graph: Graph) -> list[Node]:
+def _depth_first(graph: ir.Graph) -> list[ir.Node]:
     """Each node just before its first user: a postorder that takes the longest path first."""
     producers = {
         node: list(dict.fromkeys(v.producer for v in node.inputs if v and v.producer))
         for node in graph.nodes
     }
-    depths: dict[Node, int] = {}
-    user_depths: dict[Node, list[int]] = {}
+    depths: dict[ir.Node, int] = {}
+    user_depths: dict[ir.Node, list[int]] = {}
     for node in graph.nodes:
         depths[node] = 1 + max((depths[producer] for producer in producers[node]), default=0)
         for producer in producers[node]:
             user_depths.setdefault(producer, []).append(depths[node])
 
-    def deepest_first(nodes: Sequence[Node]) -> Iterator[Node]:
+    def deepest_first(nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
         return iter(sorted(nodes, key=lambda node: -depths[node]))
 
     # A node that many layers read, such as a mask, goes first. Else it would join the first layer.
     reach = max(depths.values(), default=0) / 8
     shared = [node for node, users in user_depths.items() if max(users) - min(users) > reach]
     ends = [node for node in graph.nodes if node not in user_depths]
-    order: dict[Node, None] = {}
+    order: dict[ir.Node, None] = {}
     for root in (*sorted(shared, key=depths.__getitem__), *deepest_first(ends)):
         stack = [(root, deepest_first(producers[root]))]
         while stack:
@@ -218,6 +216,6 @@ def _depth_first(graph: Graph) -> list[Node]:
     return list(order)
 
 
-def computes_sizes(node: Node) -> bool:
+def computes_sizes(node: ir.Node) -> bool:
     """Whether the entries of all its results are known, as with Shape and what follows it."""
     return all(is_size(value) for value in node.outputs if value)

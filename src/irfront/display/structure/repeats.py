@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from irfront.ir.node import Node
+from irfront import ir
 
 _MAX_PERIOD = 2048
 _MAX_CANDIDATES = 8
@@ -26,23 +26,23 @@ class Repeat(NamedTuple):
         return self.start + self.period * self.times
 
 
-def node_key(node: Node) -> Hashable:
+def node_key(node: ir.Node) -> Hashable:
     """Equal for matching nodes of two layers: the operator, strides and shapes of weights."""
     weights = tuple(value.data.shape for value in node.inputs if value and value.data is not None)
     strides = getattr(node.op, "strides", None)
     return node.op.domain, node.op.op_type, strides, tuple(filter(None, weights))
 
 
-def has_matrix(node: Node) -> bool:
+def has_matrix(node: ir.Node) -> bool:
     """Whether a node reads a weight with several axes, as opposed to a bias or a scale."""
     shapes = (value.data.shape for value in node.inputs if value and value.data is not None)
     return any(sum(size > 1 for size in shape) > 1 for shape in shapes)
 
 
-def counterparts(blocks: Sequence[Sequence[Node]]) -> dict[Node, list[Node]]:
+def counterparts(blocks: Sequence[Sequence[ir.Node]]) -> dict[ir.Node, list[ir.Node]]:
     """For each node of the first block, the nodes at its place in the others."""
     first, *others = blocks
-    found: dict[Node, list[Node]] = {node: [] for node in first}
+    found: dict[ir.Node, list[ir.Node]] = {node: [] for node in first}
     keys = list(map(node_key, first))
     for block in others:
         own = list(map(node_key, block))
@@ -56,9 +56,9 @@ def counterparts(blocks: Sequence[Sequence[Node]]) -> dict[Node, list[Node]]:
     return found
 
 
-def block_key(nodes: Sequence[Node]) -> Hashable:
+def block_key(nodes: Sequence[ir.Node]) -> Hashable:
     """Equal for blocks of the same nodes that are wired in the same way."""
-    positions: dict[Node | None, int] = {node: k for k, node in enumerate(nodes)}
+    positions: dict[ir.Node | None, int] = {node: k for k, node in enumerate(nodes)}
     return tuple(
         (node_key(node), tuple(positions.get(value.producer) for value in node.inputs if value))
         for node in nodes

@@ -4,22 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.display.structure.grouping import Group, resamplers, resolution, stem
 from irfront.display.structure.outline import NameScope, Outline, scope_name
 from irfront.errors import Error
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.traits import Family
-from irfront.symbolic.dims import evaluate, symbols_of
 
 _PURPOSES = {
-    Family.REDUCTION: "reduction",
-    Family.NORMALIZATION: "normalization",
-    Family.ACTIVATION: "activation",
-    Family.ELEMENTWISE: "arithmetic",
-    Family.CONVERSION: "conversion",
-    Family.MOVEMENT: "data movement",
+    ir.Family.REDUCTION: "reduction",
+    ir.Family.NORMALIZATION: "normalization",
+    ir.Family.ACTIVATION: "activation",
+    ir.Family.ELEMENTWISE: "arithmetic",
+    ir.Family.CONVERSION: "conversion",
+    ir.Family.MOVEMENT: "data movement",
 }
 
 
@@ -62,9 +58,9 @@ def relative_name(name: str, within: NameScope) -> str:
     return name.removeprefix(f"{scope_name(within)}/") or name if within else name
 
 
-def _purpose(nodes: Sequence[Node]) -> str:
+def _purpose(nodes: Sequence[ir.Node]) -> str:
     """A few words for the main work that `nodes` do, such as `attention`."""
-    products = [node for node in nodes if node.op.family is Family.PRODUCT]
+    products = [node for node in nodes if node.op.family is ir.Family.PRODUCT]
     kinds = Counter(map(_product_kind, products))
     # Attention written out: a softmax, and two products of computed values.
     if kinds["matrix product"] > 1 and any(isinstance(node.op, ops.Softmax) for node in nodes):
@@ -77,16 +73,16 @@ def _purpose(nodes: Sequence[Node]) -> str:
     words = ["embedding"] if any(map(_is_matrix, gathers)) else []
     words += [kind for kind, count in kinds.most_common(2) if count][: 2 - len(words)]
     if not words and {ops.ReduceMean, ops.Sqrt} <= {type(node.op) for node in nodes}:
-        return _PURPOSES[Family.NORMALIZATION]
+        return _PURPOSES[ir.Family.NORMALIZATION]
     if not words:
         counts = Counter(node.op.family for node in nodes)
-        family = next(each for each in Family if counts[each] >= counts.total() / len(Family))
+        family = next(each for each in ir.Family if counts[each] >= counts.total() / len(ir.Family))
         example = next(node.op for node in nodes if node.op.family is family)
         words = [_PURPOSES.get(family, example.op_type)]
     return " and ".join(words)
 
 
-def _product_kind(node: Node) -> str:
+def _product_kind(node: ir.Node) -> str:
     if hasattr(node.op, "strides"):
         return "convolution"
     if hasattr(node.op, "hidden_size"):
@@ -96,15 +92,15 @@ def _product_kind(node: Node) -> str:
     return "linear" if any(map(_is_matrix, node.inputs)) else "matrix product"
 
 
-def _is_matrix(value: Value | None) -> bool:
+def _is_matrix(value: ir.Value | None) -> bool:
     """Whether it is a weight with several axes, perhaps behind a conversion or a Transpose."""
     if value and (node := value.producer):
-        is_wrapper = node.op.family is Family.CONVERSION or isinstance(node.op, ops.Transpose)
+        is_wrapper = node.op.family is ir.Family.CONVERSION or isinstance(node.op, ops.Transpose)
         value = node.inputs[0] if is_wrapper else None
     return bool(value and value.data and len(value.data.shape) > 1)
 
 
-def _scale(nodes: Sequence[Node], graph: Graph) -> str:
+def _scale(nodes: Sequence[ir.Node], graph: ir.Graph) -> str:
     """How the resolution changes, as a fraction of the input image where there is one."""
     if not (spatial := resamplers(nodes)):
         return ""
@@ -124,10 +120,13 @@ def _scale(nodes: Sequence[Node], graph: Graph) -> str:
     return f", {direction} to {fraction}" if direction else f" at {fraction}"
 
 
-def _spatial_sizes(value: Value) -> list[int]:
+def _spatial_sizes(value: ir.Value) -> list[int]:
     """The spatial sizes when all symbols are large. It is empty unless all are positive."""
     try:
-        sizes = [evaluate(n, dict.fromkeys(symbols_of(n), 2**14)) for n in resolution(value)]
+        sizes = [
+            symbolic.evaluate(n, dict.fromkeys(symbolic.symbols_of(n), 2**14))
+            for n in resolution(value)
+        ]
     except Error:
         return []
     return sizes if all(size > 0 for size in sizes) else []

@@ -11,14 +11,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from irfront import symbolic
 from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, STRING, Array, DType
 from irfront.ir.node import Value
 from irfront.ir.propagation.ratios import Ratio, as_size
 from irfront.ir.types import TensorType, Type
-from irfront.symbolic.dims import Dim, Size, is_static
-from irfront.symbolic.facts import simplified
 
-Entry: TypeAlias = Size | float | Ratio | None
+Entry: TypeAlias = symbolic.Size | float | Ratio | None
 
 SMALL = 256
 """The most elements that a tensor may have for its contents to be followed."""
@@ -27,7 +26,7 @@ _LONGEST_TEXT = 4096
 
 def is_small(type_: Type) -> bool:
     """Whether `type_` is that of a tensor with few elements, all sizes being constant."""
-    if not isinstance(type_, TensorType) or not is_static(type_.shape):
+    if not isinstance(type_, TensorType) or not symbolic.is_static(type_.shape):
         return False
     # An empty tensor with a huge axis is not cheap for every kernel.
     return math.prod(filter(None, type_.shape)) <= SMALL
@@ -48,7 +47,7 @@ def contents_of(value: Value) -> Array | None:
         return as_contents(map(int, value.known.flat)).reshape(value.known.shape)
     if value.known is not None and value.dtype in FLOATS:
         return as_contents(map(as_entry, map(float, value.known.flat))).reshape(value.known.shape)
-    if is_small(value.type) and is_static(value.shape):
+    if is_small(value.type) and symbolic.is_static(value.shape):
         return np.full(value.shape, None, object)
     return None
 
@@ -61,7 +60,7 @@ def as_entry(number: float) -> int | float:
     return int(number) if is_plain else number
 
 
-def whole_size(entry: Entry) -> Size | None:
+def whole_size(entry: Entry) -> symbolic.Size | None:
     """The size that `entry` equals, if any. For a ratio, this records the bounds that it needs."""
     if isinstance(entry, Ratio):
         return as_size(entry) if entry.denominator == 1 else None
@@ -75,7 +74,10 @@ def as_contents(entries: Iterable[Entry]) -> Array:
 
 def settle(contents: Array, dtype: DType) -> tuple[Array | None, Array | None]:
     """Tracked entries as the pair of `Value.known` and `Value.contents`."""
-    entries = [simplified(entry) if isinstance(entry, Dim) else entry for entry in contents.flat]
+    entries = [
+        symbolic.simplified(entry) if isinstance(entry, symbolic.Dim) else entry
+        for entry in contents.flat
+    ]
     limit = 2**64 if dtype == np.uint64 else 2**63
     if any(type(entry) is int and not -limit <= entry < limit for entry in entries):
         return None, None  # such as the count of elements in a tensor that no memory holds

@@ -12,12 +12,10 @@ from functools import lru_cache, partial
 
 from attrs import frozen
 
+from irfront import symbolic
 from irfront.errors import Error
 from irfront.ir.dtypes import DType, value_range
 from irfront.ir.types import MAX_SIZE
-from irfront.symbolic.algebra.intervals import Interval
-from irfront.symbolic.dims import Dim, Size, symbols_of
-from irfront.symbolic.facts import assume_at_most, is_at_most, is_volume
 
 _LARGE = 2**14
 """A requirement is mild if it lets the product of its symbols grow this large."""
@@ -29,8 +27,8 @@ _VAST = 2**28
 class InRange:
     """The condition that `size` lies in a finite interval."""
 
-    size: Size
-    interval: Interval
+    size: symbolic.Size
+    interval: symbolic.Interval
 
     def holds(self) -> bool | None:
         """Whether the condition holds for all inputs, for none, or `None` if that is unknown."""
@@ -38,7 +36,10 @@ class InRange:
         is_vast = self._is_granted()
         if is_vast and low <= -high:
             return True
-        above, below = is_at_most(low, self.size), is_vast or is_at_most(self.size, high)
+        above, below = (
+            symbolic.is_at_most(low, self.size),
+            is_vast or symbolic.is_at_most(self.size, high),
+        )
         return False if above is False or below is False else above and below
 
     def is_mild(self) -> bool:
@@ -46,7 +47,7 @@ class InRange:
         return self.interval.high >= 2**20 and _reach(self.size, _LARGE) <= self.interval.high
 
     def _is_granted(self) -> bool:
-        if self.interval.high < (2**62 if len(symbols_of(self.size)) > 1 else 2**48):
+        if self.interval.high < (2**62 if len(symbolic.symbols_of(self.size)) > 1 else 2**48):
             return False
         # The first test is for large coefficients, and the second for high powers.
         return max(_reach(self.size, _LARGE) << 24, _reach(self.size, _VAST)) <= self.interval.high
@@ -59,48 +60,48 @@ def require_mild(checks: Collection[InRange]) -> bool:
         return False
     try:
         for check in unproven:
-            assume_at_most(int(check.interval.low), check.size, "too small")
-            assume_at_most(check.size, int(check.interval.high), "too large")
+            symbolic.assume_at_most(int(check.interval.low), check.size, "too small")
+            symbolic.assume_at_most(check.size, int(check.interval.high), "too large")
     except Error:
         return False
     return True
 
 
-def fitted(size: Size, dtype: DType) -> Size | None:
+def fitted(size: symbolic.Size, dtype: DType) -> symbolic.Size | None:
     """`size` if the integer type `dtype` holds it, or `None` if it might wrap around."""
-    interval = Interval(*value_range(dtype))
-    if interval.low == 0 and not is_at_most(0, size):
+    interval = symbolic.Interval(*value_range(dtype))
+    if interval.low == 0 and not symbolic.is_at_most(0, size):
         return None
     return size if require_mild([InRange(size, interval)]) else None
 
 
-def require_unwrapped(size: Size) -> bool:
+def require_unwrapped(size: symbolic.Size) -> bool:
     """Whether int64 arithmetic gives `size` itself from now on, with no wrap-around.
 
     Sums and products agree with their formulas modulo 2**64, but a quotient or comparison does not.
     Each symbol gets a bound of its own, since a check of the product would itself overflow.
     """
-    if is_volume(size):
+    if symbolic.is_volume(size):
         return True
     bound = bisect_right(range(2**32), MAX_SIZE, key=partial(_magnitude, size)) - 1
     if bound < _LARGE:
         return False
     try:
-        for name in sorted(symbols_of(size)):
-            assume_at_most(Dim(name), bound, "too large")
+        for name in sorted(symbolic.symbols_of(size)):
+            symbolic.assume_at_most(symbolic.Dim(name), bound, "too large")
     except Error:
         return False
     return True
 
 
-def _reach(size: Size, volume: int) -> int:
+def _reach(size: symbolic.Size, volume: int) -> int:
     """An upper bound on the magnitude of `size` if its symbols multiply to `volume`."""
-    return _magnitude(size, round(volume ** (1 / max(1, len(symbols_of(size))))))
+    return _magnitude(size, round(volume ** (1 / max(1, len(symbolic.symbols_of(size))))))
 
 
 @lru_cache(maxsize=4096)
-def _magnitude(size: Size, symbol: int) -> int:
-    if not isinstance(size, Dim):
+def _magnitude(size: symbolic.Size, symbol: int) -> int:
+    if not isinstance(size, symbolic.Dim):
         return abs(size)
     operands = size.operands
     parts = [_magnitude(operand, symbol) for operand in operands]
@@ -112,10 +113,12 @@ def _magnitude(size: Size, symbol: int) -> int:
         case "mul":
             return math.prod(parts)
         case "floordiv":
-            return parts[0] // (1 if isinstance(operands[1], Dim) else parts[1]) + 1
+            return parts[0] // (1 if isinstance(operands[1], symbolic.Dim) else parts[1]) + 1
         case "mod":
             return parts[1]
         case "min":
             pairs = zip(operands, parts, strict=True)
-            return max(part for operand, part in pairs if isinstance(operand, Dim) or operand < 0)
+            return max(
+                part for operand, part in pairs if isinstance(operand, symbolic.Dim) or operand < 0
+            )
     return max(parts)

@@ -12,11 +12,9 @@ from fractions import Fraction
 import ml_dtypes
 from attrs import evolve, frozen
 
+from irfront import symbolic
 from irfront.ir.dtypes import DType
 from irfront.ir.propagation.ranges import InRange, require_mild
-from irfront.symbolic.algebra.intervals import Interval
-from irfront.symbolic.dims import Dim, Size, ceil_div, maximum, trunc_div
-from irfront.symbolic.facts import is_at_most, is_divisible
 
 _MOST_ROUNDINGS = 4
 
@@ -30,32 +28,32 @@ class Ratio:
     that, the k-th rounding may add an error of only `2**-k / denominator`.
     """
 
-    numerator: Size
-    denominator: Size = 1
+    numerator: symbolic.Size
+    denominator: symbolic.Size = 1
     roundings: int = 0
     provided: tuple[InRange, ...] = ()
 
 
-def as_ratio(entry: Size | float | Ratio) -> Ratio | None:
+def as_ratio(entry: symbolic.Size | float | Ratio) -> Ratio | None:
     """The entry of a float tensor as a ratio; `None` for infinities and NaN."""
     if isinstance(entry, float):
         return Ratio(*entry.as_integer_ratio()) if math.isfinite(entry) else None
     return entry if isinstance(entry, Ratio) else Ratio(entry)
 
 
-def as_size(a: Ratio) -> Size | None:
+def as_size(a: Ratio) -> symbolic.Size | None:
     """`a` rounded toward zero, as a cast does. Records the requirements that this takes."""
     if not require_mild(a.provided):
         return None
-    if is_at_most(0, a.numerator):
+    if symbolic.is_at_most(0, a.numerator):
         return a.numerator // a.denominator
-    return trunc_div(a.numerator, a.denominator)
+    return symbolic.trunc_div(a.numerator, a.denominator)
 
 
 def stored(a: Ratio, dtype: DType) -> Ratio | None:
     """What becomes of the result `a` when it is rounded to `dtype`."""
     numerator, denominator = a.numerator, a.denominator
-    if is_divisible(numerator, denominator):
+    if symbolic.is_divisible(numerator, denominator):
         numerator, denominator, roundings = numerator // denominator, 1, 0
     elif not a.roundings and isinstance(denominator, int) and denominator.bit_count() == 1:
         roundings = 0
@@ -63,8 +61,8 @@ def stored(a: Ratio, dtype: DType) -> Ratio | None:
         return None
     limit = _limit(dtype)
     needs = [
-        InRange(numerator, Interval(-limit >> roundings, limit >> roundings)),
-        InRange(denominator, Interval(1, limit)),
+        InRange(numerator, symbolic.Interval(-limit >> roundings, limit >> roundings)),
+        InRange(denominator, symbolic.Interval(1, limit)),
     ]
     answers = {check: check.holds() for check in (*a.provided, *needs)}
     if False in answers.values():
@@ -73,13 +71,16 @@ def stored(a: Ratio, dtype: DType) -> Ratio | None:
 
 
 def combine(
-    function: Callable[[Size, Size], Size], a: Ratio, b: Ratio, dtype: DType
+    function: Callable[[symbolic.Size, symbolic.Size], symbolic.Size],
+    a: Ratio,
+    b: Ratio,
+    dtype: DType,
 ) -> Ratio | None:
     """The sum, difference, minimum or maximum, as `function` takes it of sizes."""
     if (a.roundings and b.denominator != 1) or (b.roundings and a.denominator != 1):
         return None
     if isinstance(a.denominator, int) and isinstance(b.denominator, int):
-        common: Size = max(a.denominator, b.denominator)
+        common: symbolic.Size = max(a.denominator, b.denominator)
     else:
         common = a.denominator * b.denominator
     numerator = function(*(x.numerator * (common // x.denominator) for x in (a, b)))
@@ -98,10 +99,10 @@ def divide(a: Ratio, b: Ratio, dtype: DType) -> Ratio | None:
     """`a / b`."""
     if isinstance(b.numerator, int) and b.numerator < 0:
         a, b = negate(a), negate(b)
-    if b.roundings or b.numerator == 0 or not is_at_most(0, b.numerator):
+    if b.roundings or b.numerator == 0 or not symbolic.is_at_most(0, b.numerator):
         return None
-    nonzero = InRange(b.numerator, Interval(1, _limit(dtype)))
-    provided = (*b.provided, nonzero) if isinstance(b.numerator, Dim) else b.provided
+    nonzero = InRange(b.numerator, symbolic.Interval(1, _limit(dtype)))
+    provided = (*b.provided, nonzero) if isinstance(b.numerator, symbolic.Dim) else b.provided
     return _scaled(a, Ratio(b.denominator, b.numerator, 0, provided), dtype)
 
 
@@ -117,7 +118,7 @@ def negate(a: Ratio) -> Ratio:
 
 def absolute(a: Ratio) -> Ratio:
     """`abs(a)`."""
-    return evolve(a, numerator=maximum(a.numerator, -a.numerator))
+    return evolve(a, numerator=symbolic.maximum(a.numerator, -a.numerator))
 
 
 def floor(a: Ratio) -> Ratio:
@@ -127,7 +128,7 @@ def floor(a: Ratio) -> Ratio:
 
 def ceil(a: Ratio) -> Ratio:
     """`a` rounded up."""
-    return Ratio(ceil_div(a.numerator, a.denominator), provided=a.provided)
+    return Ratio(symbolic.ceil_div(a.numerator, a.denominator), provided=a.provided)
 
 
 def nearest(a: Ratio) -> Ratio | None:

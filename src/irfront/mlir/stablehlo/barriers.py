@@ -11,12 +11,7 @@ import ml_dtypes
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import Array, DType, is_float
-from irfront.ir.graph import Graph
-from irfront.ir.node import Value
-from irfront.ir.traits import Trait
+from irfront import ir, ops
 
 _TRANSPARENT = frozenset(
     {"broadcast_in_dim", "convert", "negate", "pad", "reshape", "reverse", "slice", "transpose"}
@@ -43,7 +38,7 @@ class Form:
     """What XLA can see of how a value was computed."""
 
     kind: Kind = Kind.OTHER
-    literal: Array | None = None
+    literal: ir.Array | None = None
     """The constant `c`, if it is written in the text."""
 
 
@@ -63,9 +58,9 @@ def form_of(name: str, operands: Sequence[Form]) -> Form:
     return Form(Kind.QUOTIENT if name == "divide" else Kind.OTHER)
 
 
-def needs_barriers(name: str, a: Form, b: Form, dtype: DType) -> tuple[bool, bool]:
+def needs_barriers(name: str, a: Form, b: Form, dtype: ir.DType) -> tuple[bool, bool]:
     """For each operand of a binary operation, whether it has to be hidden from XLA."""
-    if not is_float(dtype):
+    if not ir.is_float(dtype):
         return False, False
     if name == "divide":
         nested = Kind.SCALED, Kind.QUOTIENT
@@ -83,7 +78,7 @@ def _is_regrouped(name: str, operand: Form, other: Form) -> bool:
     return is_sum and operand.kind is Kind.SHIFTED and other.kind is Kind.CONSTANT
 
 
-def _has_reciprocal(divisor: Array | None, dtype: DType) -> bool:
+def _has_reciprocal(divisor: ir.Array | None, dtype: ir.DType) -> bool:
     """Whether `1 / divisor`, which XLA multiplies by, neither overflows nor underflows."""
     if divisor is None:
         return False
@@ -91,7 +86,7 @@ def _has_reciprocal(divisor: Array | None, dtype: DType) -> bool:
     return bool(((least <= magnitudes) & (magnitudes <= 1 / least)).all())
 
 
-def rounded_values(graph: Graph, is_body: bool) -> set[Value]:
+def rounded_values(graph: ir.Graph, is_body: bool) -> set[ir.Value]:
     """The values whose last bit matters, since a Floor, a comparison or the like follows.
 
     The operands and results of subgraphs are assumed to be such values. The search stops at
@@ -100,8 +95,8 @@ def rounded_values(graph: Graph, is_body: bool) -> set[Value]:
     found = set(graph.outputs if is_body else ())
     for node in reversed(graph.nodes):
         op = node.op
-        truncates = is_a(op, ops.Cast) and not is_float(node.outputs[0].dtype)
-        passes_on = Trait.CONTRACTION not in op.traits and not found.isdisjoint(node.outputs)
-        if truncates or passes_on or op.bodies or Trait.DISCONTINUOUS in op.traits:
+        truncates = ir.is_a(op, ops.Cast) and not ir.is_float(node.outputs[0].dtype)
+        passes_on = ir.Trait.CONTRACTION not in op.traits and not found.isdisjoint(node.outputs)
+        if truncates or passes_on or op.bodies or ir.Trait.DISCONTINUOUS in op.traits:
             found.update(node.inputs)
     return found

@@ -4,12 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from irfront import files, ops
+from irfront import files, ir, ops, symbolic
 from irfront.errors import ExportError, printable, quote
-from irfront.ir.builder import Builder
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node, Value
-from irfront.ir.printer import format_reasons
 from irfront.mlir import syntax
 from irfront.mlir.stablehlo import translations  # noqa: F401
 from irfront.mlir.stablehlo.function import MainFunction
@@ -27,22 +23,19 @@ from irfront.onnx.files.overwriting import model_files
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.rewriter.rules import formula_rule
-from irfront.symbolic.dims import Dim, Size
-from irfront.symbolic.facts import Requirement
-from irfront.symbolic.unification import unify
 
 # These go before constant folding, which would turn quantised weights into floats.
 _RULES = (formula_rule(ops.DequantizeLinear), global_pool_as_reduction)
 
 
-def to_stablehlo(graph: Graph, *, weights: str | os.PathLike[str] | None = None) -> str:
+def to_stablehlo(graph: ir.Graph, *, weights: str | os.PathLike[str] | None = None) -> str:
     """The graph as a StableHLO module, in MLIR text. Symbolic sizes become dynamic ones.
 
     Its `@main` takes the inputs in order, less those with a default, which becomes a constant.
     If `weights` names an .npz file, the large constants are written there, and `@main` takes them
     after the inputs, in the order of the file. `ExportError` lists all that cannot be expressed.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     if weights is None:
         return "".join(Module(graph).text(None))
     files.check_outputs([weights], model_files(graph.metadata.source))
@@ -53,8 +46,8 @@ def to_stablehlo(graph: Graph, *, weights: str | os.PathLike[str] | None = None)
 class Module:
     """The translation of a graph, whose weights are not read yet."""
 
-    def __init__(self, graph: Graph) -> None:
-        require_graphs(graph)
+    def __init__(self, graph: ir.Graph) -> None:
+        ir.require_graphs(graph)
         self.graph, refused = _lowered(_without_defaults(graph))
         """What was translated."""
         self._function = function = MainFunction()
@@ -67,7 +60,7 @@ class Module:
             if value.producer not in refused and (problem := kind_problem(value)):
                 self._problems.append(f"output {quote(value.name)}: {problem}")
         if refused:
-            self._problems += format_reasons(at_sources(refused, self.graph, graph).items())
+            self._problems += ir.format_reasons(at_sources(refused, self.graph, graph).items())
         if self._problems:
             heading = "the graph cannot be written as StableHLO"
             raise ExportError("\n  ".join([heading, *self._problems]))
@@ -103,7 +96,7 @@ class Module:
         yield from format_block(operations, used, "    ")
         yield "  }\n}\n"
 
-    def _argument(self, value: Value) -> Tensor | None:
+    def _argument(self, value: ir.Value) -> Tensor | None:
         if problem := type_problem(value):
             self._problems.append(f"input {quote(value.name)}: {problem}")
             return None
@@ -111,44 +104,44 @@ class Module:
         self._arguments[argument.ref] = value.name
         return argument
 
-    def _bind_symbols(self, arguments: Sequence[Tensor | None]) -> dict[str, Size]:
+    def _bind_symbols(self, arguments: Sequence[Tensor | None]) -> dict[str, symbolic.Size]:
         """Learn each symbol from the first axis that shows it, and assert that the others agree."""
         function = self._function
-        axes: list[tuple[str, Dim, Dim]] = []
+        axes: list[tuple[str, symbolic.Dim, symbolic.Dim]] = []
         for value, argument in zip(self.graph.inputs, arguments, strict=True):
             function.location = syntax.location([value.name])
             for axis, size in enumerate(argument.shape if argument else ()):
-                if argument and isinstance(size, Dim):
-                    measured = Dim(f"axis {axis} of {quote(value.name)}")
+                if argument and isinstance(size, symbolic.Dim):
+                    measured = symbolic.Dim(f"axis {axis} of {quote(value.name)}")
                     function.measure(measured, argument, axis)
                     axes.append((value.name, size, measured))
-        found = unify((size, measured) for _, size, measured in axes)
+        found = symbolic.unify((size, measured) for _, size, measured in axes)
         for symbol, formula in found.items():
-            function.define(Dim(symbol), formula)
-        symbols: dict[str, Size] = {symbol: Dim(symbol) for symbol in found}
+            function.define(symbolic.Dim(symbol), formula)
+        symbols: dict[str, symbolic.Size] = {symbol: symbolic.Dim(symbol) for symbol in found}
         for name, size, measured in axes:
             function.location = syntax.location([name])
             if unknown := sorted(symbol for symbol in size.symbols if symbol not in symbols):
                 problem = f"{' and '.join(unknown)} cannot be worked out from its size {size}"
                 self._problems.append(f"input {quote(name)}: {printable(problem)}")
                 for symbol in unknown:  # Stand-ins let the search for refusals go on.
-                    symbols[symbol] = Dim(symbol)
-                    function.define(Dim(symbol), measured)
+                    symbols[symbol] = symbolic.Dim(symbol)
+                    function.define(symbolic.Dim(symbol), measured)
             if size.name is None or found[size.name] != measured:
-                function.require(Requirement(measured, "==", size))
+                function.require(symbolic.Requirement(measured, "==", size))
         return symbols
 
 
-def _without_defaults(graph: Graph) -> Graph:
+def _without_defaults(graph: ir.Graph) -> ir.Graph:
     """`graph` typed anew with its defaults as constants, which may settle more sizes."""
     if not graph.defaults:
         return graph
-    b = Builder(graph.name)
+    b = ir.Builder(graph.name)
     inputs = [None if v.name in graph.defaults else b.input(v.name, v.type) for v in graph.inputs]
     return b.finish(b.inline(graph, *inputs))
 
 
-def _lowered(graph: Graph) -> tuple[Graph, dict[Node, str]]:
+def _lowered(graph: ir.Graph) -> tuple[ir.Graph, dict[ir.Node, str]]:
     """`graph` lowered as far as it goes, and why each of the remaining nodes is left."""
     try:
         return lower(graph, KEPT, _RULES), {}

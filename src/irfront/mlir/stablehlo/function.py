@@ -10,17 +10,13 @@ from typing import Any
 import numpy as np
 from attrs import evolve, frozen
 
+from irfront import ir, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.data import TensorData
-from irfront.ir.dtypes import BOOL, FLOAT16, INT8, INT32, INT64, Array, DType, is_float
-from irfront.ir.types import Shape
 from irfront.mlir import syntax
 from irfront.mlir.stablehlo.barriers import Form, Kind, form_of
 from irfront.mlir.stablehlo.tensor import Tensor, concatenate
 from irfront.mlir.syntax import Operation, Ref, Region
 from irfront.ops.kernels.conversion import bit_width
-from irfront.symbolic.dims import Dim, Size, is_static, maximum
-from irfront.symbolic.facts import Requirement, is_at_most, using
 
 
 class MainFunction:
@@ -36,11 +32,11 @@ class MainFunction:
         """Whether all checks of the data have passed so far, or `None` if there were none."""
         self._numbers = count()
         self._literals: dict[str, Tensor] = {}
-        self._sizes: dict[Size, Tensor] = {}
-        self._vectors: dict[Shape, Tensor] = {}
-        self._asserted: set[Requirement] = set()
+        self._sizes: dict[symbolic.Size, Tensor] = {}
+        self._vectors: dict[ir.Shape, Tensor] = {}
+        self._asserted: set[symbolic.Requirement] = set()
 
-    def new_value(self, dtype: DType, shape: Iterable[Size]) -> Tensor:
+    def new_value(self, dtype: ir.DType, shape: Iterable[symbolic.Size]) -> Tensor:
         """A value with a name of its own, for an argument or a result."""
         return Tensor(self, f"%v{next(self._numbers)}", dtype, tuple(shape))
 
@@ -48,7 +44,7 @@ class MainFunction:
         self,
         name: str,
         operands: Sequence[Tensor],
-        types: Iterable[tuple[DType, Iterable[Size]]],
+        types: Iterable[tuple[ir.DType, Iterable[symbolic.Size]]],
         *regions: Region,
         **attributes: object,
     ) -> list[Tensor]:
@@ -61,7 +57,9 @@ class MainFunction:
         return results
 
     def region(
-        self, types: Iterable[tuple[DType, Shape]], body: Callable[..., Tensor | Sequence[Tensor]]
+        self,
+        types: Iterable[tuple[ir.DType, ir.Shape]],
+        body: Callable[..., Tensor | Sequence[Tensor]],
     ) -> Region:
         """A region that returns what `body` makes of arguments of these `types`."""
         arguments = [self.new_value(*type_) for type_ in types]
@@ -82,7 +80,7 @@ class MainFunction:
 
     def validity(self) -> Tensor:
         """A scalar that says whether all checks have passed so far."""
-        return self.literal(True, BOOL) if self.valid is None else self.valid
+        return self.literal(True, ir.BOOL) if self.valid is None else self.valid
 
     @contextmanager
     def _appending_to(self, block: list[Operation]) -> Iterator[None]:
@@ -94,7 +92,7 @@ class MainFunction:
 
     # Constants
 
-    def literal(self, elements: Any, dtype: DType) -> Tensor:
+    def literal(self, elements: Any, dtype: ir.DType) -> Tensor:
         """A small constant."""
         array = np.asarray(elements, dtype)
         text = syntax.literal(array)
@@ -104,51 +102,55 @@ class MainFunction:
             self._literals[text] = evolve(constant, form=Form(Kind.CONSTANT, array))
         return self._literals[text]
 
-    def weight(self, name: str, data: TensorData) -> Tensor:
+    def weight(self, name: str, data: ir.TensorData) -> Tensor:
         """A large constant, which is not read yet."""
         stored = self.new_value(_storage_dtype(data.dtype), data.shape)
         self.weights[stored.ref] = Weight(name, data)
         with self._appending_to(self.prologue):
             return evolve(_restored(stored, data.dtype), form=Form(Kind.CONSTANT))
 
-    def iota(self, shape: Shape, axis: int = 0) -> Tensor:
+    def iota(self, shape: ir.Shape, axis: int = 0) -> Tensor:
         """The position of each element along `axis`."""
-        name, operands = ("iota", []) if is_static(shape) else ("dynamic_iota", [self.sizes(shape)])
-        return self.emit(name, operands, [(INT64, shape)], iota_dimension=axis)[0]
+        name, operands = (
+            ("iota", []) if symbolic.is_static(shape) else ("dynamic_iota", [self.sizes(shape)])
+        )
+        return self.emit(name, operands, [(ir.INT64, shape)], iota_dimension=axis)[0]
 
     # Sizes
 
-    def size(self, size: Size) -> Tensor:
+    def size(self, size: symbolic.Size) -> Tensor:
         """An int64 scalar, computed only with operations that shape refinement can evaluate."""
         if isinstance(size, int):
-            return self.literal(size, INT64)
+            return self.literal(size, ir.INT64)
         if size not in self._sizes:
             # Without facts, since the assertions of those facts are computed here too.
-            with self._appending_to(self.prologue), using(None):
+            with self._appending_to(self.prologue), symbolic.using(None):
                 self._sizes[size] = self._formula(size)
         return self._sizes[size]
 
-    def sizes(self, sizes: Iterable[Size]) -> Tensor:
+    def sizes(self, sizes: Iterable[symbolic.Size]) -> Tensor:
         """An int64 vector."""
         key = tuple(sizes)
-        if is_static(key):
-            return self.literal(key, INT64)
+        if symbolic.is_static(key):
+            return self.literal(key, ir.INT64)
         if key not in self._vectors:
             with self._appending_to(self.prologue):
                 self._vectors[key] = concatenate([self.size(n).reshape([1]) for n in key], 0)
         return self._vectors[key]
 
-    def measure(self, size: Dim, argument: Tensor, axis: int) -> None:
+    def measure(self, size: symbolic.Dim, argument: Tensor, axis: int) -> None:
         """Take `size` to be whatever an axis of an argument measures."""
         with self._appending_to(self.prologue):
-            measured = argument.apply("get_dimension_size", dtype=INT32, shape=(), dimension=axis)
-            self._sizes[size] = measured.cast(INT64)
+            measured = argument.apply(
+                "get_dimension_size", dtype=ir.INT32, shape=(), dimension=axis
+            )
+            self._sizes[size] = measured.cast(ir.INT64)
 
-    def define(self, symbol: Dim, formula: Size) -> None:
+    def define(self, symbol: symbolic.Dim, formula: symbolic.Size) -> None:
         """Let a symbol stand for a formula in the sizes that are known already."""
         self._sizes[symbol] = self.size(formula)
 
-    def require(self, requirement: Requirement) -> None:
+    def require(self, requirement: symbolic.Requirement) -> None:
         """Add a shape assertion, unless the sizes are numbers: those are checked at once."""
         left, relation, right = requirement.left, requirement.relation, requirement.right
         # Braces would be taken for placeholders.
@@ -169,31 +171,35 @@ class MainFunction:
                     has_side_effect="true",
                 )
 
-    def indicator(self, requirements: Sequence[Requirement]) -> Dim:
+    def indicator(self, requirements: Sequence[symbolic.Requirement]) -> symbolic.Dim:
         """A size that is 1 if all the `requirements` hold, and else 0."""
-        size = Dim(f"[{' and '.join(map(str, requirements))}]")
+        size = symbolic.Dim(f"[{' and '.join(map(str, requirements))}]")
         with self._appending_to(self.prologue):
             self._sizes[size] = reduce(operator.and_, map(self._holds, requirements)).where(
                 self.size(1), 0
             )
         return size
 
-    def _holds(self, requirement: Requirement) -> Tensor:
+    def _holds(self, requirement: symbolic.Requirement) -> Tensor:
         a, b = self.size(requirement.left), self.size(requirement.right)
         if requirement.relation == "<=":
             return a <= b
         is_equal = a.equals(b)
         return is_equal if requirement.relation == "==" else is_equal | a.equals(1) | b.equals(1)
 
-    def _formula(self, size: Dim) -> Tensor:
+    def _formula(self, size: symbolic.Dim) -> Tensor:
         operands = [self.size(operand) for operand in size.operands]
         if size.operator not in ("floordiv", "mod"):
             return reduce(_COMBINE[size.operator], operands)
         (a, b), divisor = operands, size.operands[1]
-        if not is_at_most(1, divisor):
-            self.require(Requirement(1, "<=", maximum(divisor, -divisor), f"the size {size}"))
+        if not symbolic.is_at_most(1, divisor):
+            self.require(
+                symbolic.Requirement(
+                    1, "<=", symbolic.maximum(divisor, -divisor), f"the size {size}"
+                )
+            )
             b = b.equals(0).where(b.like(1), b)  # Refinement evaluates it before the assertion.
-        if all(is_at_most(0, operand) for operand in size.operands):
+        if all(symbolic.is_at_most(0, operand) for operand in size.operands):
             return a.combine("divide" if size.operator == "floordiv" else "remainder", b)
         rest = (a.combine("remainder", b) + b).combine("remainder", b)
         return (a - rest) / b if size.operator == "floordiv" else rest
@@ -213,27 +219,27 @@ class Weight:
     """A constant and its name in the model."""
 
     name: str
-    data: TensorData
+    data: ir.TensorData
 
-    def stored(self) -> Array:
+    def stored(self) -> ir.Array:
         """Its array in the storage type. Nothing else keeps that in memory."""
         array, storage = self.data.peek(), _storage_dtype(self.data.dtype)
         return array.view(storage) if _keeps_bits(array.dtype) else array.astype(storage)
 
 
-def _storage_dtype(dtype: DType) -> DType:
+def _storage_dtype(dtype: ir.DType) -> ir.DType:
     """A type that both .npy and MLIR's hexadecimal form hold as NumPy does."""
     if not _keeps_bits(dtype):
-        return FLOAT16 if is_float(dtype) else INT8
+        return ir.FLOAT16 if ir.is_float(dtype) else ir.INT8
     return dtype if dtype.isbuiltin == 1 else np.dtype(f"u{dtype.itemsize}")
 
 
-def _restored(stored: Tensor, dtype: DType) -> Tensor:
+def _restored(stored: Tensor, dtype: ir.DType) -> Tensor:
     """A weight in its own element type again."""
     if stored.dtype != dtype and _keeps_bits(dtype):
         return stored.apply("bitcast_convert", dtype=dtype)
     return stored.cast(dtype)
 
 
-def _keeps_bits(dtype: DType) -> bool:
-    return dtype != BOOL and bit_width(dtype) >= 8
+def _keeps_bits(dtype: ir.DType) -> bool:
+    return dtype != ir.BOOL and bit_width(dtype) >= 8

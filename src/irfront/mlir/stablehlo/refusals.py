@@ -2,13 +2,8 @@
 
 from collections.abc import Mapping
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import quote
-from irfront.ir.dtypes import STRING, dtype_name
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.types import TensorType
 from irfront.mlir import syntax
 from irfront.ops.opaque import InvalidBranch, Opaque
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
@@ -17,25 +12,25 @@ from irfront.passes.rewriter.rules import RuleIndex
 NO_FORMULA = "the size of its result depends on data"
 
 
-def type_problem(value: Value) -> str | None:
+def type_problem(value: ir.Value) -> str | None:
     """Why StableHLO has no type for `value`, ignoring its sizes."""
     if problem := kind_problem(value):
         return problem
     return f"the rank of {quote(value.name)} is unknown" if value.shape is None else None
 
 
-def kind_problem(value: Value) -> str | None:
+def kind_problem(value: ir.Value) -> str | None:
     """Why StableHLO has no type for `value`, ignoring its shape."""
-    if not isinstance(value.type, TensorType):
+    if not isinstance(value.type, ir.TensorType):
         return f"StableHLO has no {type(value.type).__name__.removesuffix('Type').lower()}s"
-    if value.dtype == STRING:
+    if value.dtype == ir.STRING:
         return "StableHLO has no strings"
     if value.dtype not in syntax.ELEMENT_TYPES:
-        return f"compilers of StableHLO do not take {dtype_name(value.dtype)}"
+        return f"compilers of StableHLO do not take {ir.dtype_name(value.dtype)}"
     return None
 
 
-def reason_for(op: Op, given: str) -> str:
+def reason_for(op: ir.Op, given: str) -> str:
     """Why `op` was not lowered. The reason that `lower` has `given` helps only if it has rules."""
     if RuleIndex(built_in_rules()).for_op(op) or expansion_rules(op):
         return given
@@ -46,11 +41,13 @@ def reason_for(op: Op, given: str) -> str:
     return "it has no counterpart in StableHLO, and no rule decomposes it"
 
 
-def at_sources(refused: Mapping[Node, str], lowered: Graph, original: Graph) -> dict[Node, str]:
+def at_sources(
+    refused: Mapping[ir.Node, str], lowered: ir.Graph, original: ir.Graph
+) -> dict[ir.Node, str]:
     """The first reason for each node of `original` that led to a `refused` one, in order."""
     by_name = {node.name: node for node in original.walk()}
     by_origin = {node.origin.nodes: node for node in original.walk()}
-    reasons: dict[Node, str] = {}
+    reasons: dict[ir.Node, str] = {}
     for node in filter(refused.__contains__, lowered.walk()):
         source = by_name.get(node.name) or by_origin.get(node.origin.nodes, node)
         reason = refused[node]
@@ -58,7 +55,7 @@ def at_sources(refused: Mapping[Node, str], lowered: Graph, original: Graph) -> 
     return reasons
 
 
-def _why_no_formula(node: Node) -> str:
+def _why_no_formula(node: ir.Node) -> str:
     if isinstance(node.op, ops.If):
         return "its branches differ in shape"
     settings = (value for value in node.inputs[1:] if value)

@@ -8,13 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import evolve, frozen
 
-from irfront.ir.dtypes import BOOL, DType, is_integer, value_range, working_dtype
-from irfront.ir.types import Shape
+from irfront import ir, symbolic
 from irfront.mlir import syntax
 from irfront.mlir.stablehlo.barriers import Form, Kind, needs_barriers
 from irfront.mlir.syntax import Ref, Region, integers
-from irfront.symbolic.dims import Size, is_static, maximum
-from irfront.symbolic.facts import is_equal, simplified
 
 if TYPE_CHECKING:
     from irfront.mlir.stablehlo.function import MainFunction
@@ -32,8 +29,8 @@ class Tensor:
 
     function: MainFunction
     name: str
-    dtype: DType
-    shape: Shape
+    dtype: ir.DType
+    shape: ir.Shape
     form: Form = _UNKNOWN
 
     @property
@@ -41,7 +38,7 @@ class Tensor:
         return len(self.shape)
 
     @property
-    def type(self) -> tuple[DType, Shape]:
+    def type(self) -> tuple[ir.DType, ir.Shape]:
         return self.dtype, self.shape
 
     @property
@@ -52,8 +49,8 @@ class Tensor:
         self,
         name: str,
         *others: Tensor,
-        dtype: DType | None = None,
-        shape: Iterable[Size] | None = None,
+        dtype: ir.DType | None = None,
+        shape: Iterable[symbolic.Size] | None = None,
         regions: Sequence[Region] = (),
         **attributes: object,
     ) -> Tensor:
@@ -71,18 +68,18 @@ class Tensor:
 
     # Elementwise
 
-    def cast(self, dtype: DType) -> Tensor:
+    def cast(self, dtype: ir.DType) -> Tensor:
         if dtype == self.dtype:
             return self
-        return self.compare("NE", 0) if dtype == BOOL else self.apply("convert", dtype=dtype)
+        return self.compare("NE", 0) if dtype == ir.BOOL else self.apply("convert", dtype=dtype)
 
     def widen(self) -> Tensor:
         """In float32, if this is a narrower float."""
-        return self.cast(working_dtype(self.dtype))
+        return self.cast(ir.working_dtype(self.dtype))
 
     def combine(self, name: str, other: Operand) -> Tensor:
         """A binary operation. Compilers disagree on the arithmetic of i1, so that becomes logic."""
-        name = _ON_BOOLEANS.get(name, name) if self.dtype == BOOL else name
+        name = _ON_BOOLEANS.get(name, name) if self.dtype == ir.BOOL else name
         b = self.like(other)
         hides_a, hides_b = needs_barriers(name, self.form, b.form, self.dtype)
         return (self.hidden() if hides_a else self).apply(name, b.hidden() if hides_b else b)
@@ -93,7 +90,9 @@ class Tensor:
 
     def compare(self, direction: str, other: Operand) -> Tensor:
         attribute = f"#stablehlo<comparison_direction {direction}>"
-        return self.apply("compare", self.like(other), dtype=BOOL, comparison_direction=attribute)
+        return self.apply(
+            "compare", self.like(other), dtype=ir.BOOL, comparison_direction=attribute
+        )
 
     def __add__(self, other: Operand) -> Tensor:
         return self.combine("add", other)
@@ -135,29 +134,29 @@ class Tensor:
 
     def poison_unless(self, condition: Tensor) -> Tensor:
         """This tensor if a scalar `condition` holds. Otherwise NaN, an extreme integer or true."""
-        fill: Any = self.dtype == BOOL or math.nan
-        if is_integer(self.dtype):
-            lowest, highest = value_range(self.dtype)
+        fill: Any = self.dtype == ir.BOOL or math.nan
+        if ir.is_integer(self.dtype):
+            lowest, highest = ir.value_range(self.dtype)
             fill = lowest or highest
         return condition.where(self, fill)
 
     # Axes
 
-    def reshape(self, sizes: Iterable[Size]) -> Tensor:
+    def reshape(self, sizes: Iterable[symbolic.Size]) -> Tensor:
         shape = tuple(sizes)
         if same_shape(self.shape, shape):
             return self
-        if is_static(shape):
+        if symbolic.is_static(shape):
             return self.apply("reshape", shape=shape)
         return self.apply("dynamic_reshape", self.function.sizes(shape), shape=shape)
 
-    def expand(self, shape: Shape, axes: Iterable[int] | None = None) -> Tensor:
+    def expand(self, shape: ir.Shape, axes: Iterable[int] | None = None) -> Tensor:
         """Broadcast to `shape`, where this tensor's axes become `axes`: by default, the last."""
         if same_shape(self.shape, shape):
             return self
         places = integers(range(len(shape) - self.rank, len(shape)) if axes is None else axes)
         name, sizes = "broadcast_in_dim", []
-        if not is_static(shape + self.shape):
+        if not symbolic.is_static(shape + self.shape):
             name, sizes = "dynamic_broadcast_in_dim", [self.function.sizes(shape)]
         y = self.apply(name, *sizes, shape=shape, broadcast_dimensions=places)
         # XLA regroups a broadcast scalar as it does a constant.
@@ -172,26 +171,38 @@ class Tensor:
         return self.apply("reverse", dimensions=integers(axes)) if axes else self
 
     def slice(
-        self, shape: Shape, starts: Sequence[Size] = (), steps: Sequence[Size] = ()
+        self,
+        shape: ir.Shape,
+        starts: Sequence[symbolic.Size] = (),
+        steps: Sequence[symbolic.Size] = (),
     ) -> Tensor:
         """The part of this `shape` that begins at `starts`. The steps are positive."""
         starts, steps = starts or [0] * self.rank, steps or [1] * self.rank
         if same_shape(self.shape, shape):
             return self
-        spans = (maximum((size - 1) * step + 1, 0) for size, step in zip(shape, steps, strict=True))
-        limits = [simplified(start + span) for start, span in zip(starts, spans, strict=True)]
+        spans = (
+            symbolic.maximum((size - 1) * step + 1, 0)
+            for size, step in zip(shape, steps, strict=True)
+        )
+        limits = [
+            symbolic.simplified(start + span) for start, span in zip(starts, spans, strict=True)
+        ]
         bounds = {"start_indices": starts, "limit_indices": limits, "strides": steps}
         return self._static_or_dynamic("slice", "real_dynamic_slice", [], shape, bounds)
 
     def pad(
-        self, fill: Tensor, low: Sequence[Size], high: Sequence[Size], gaps: Sequence[int] = ()
+        self,
+        fill: Tensor,
+        low: Sequence[symbolic.Size],
+        high: Sequence[symbolic.Size],
+        gaps: Sequence[int] = (),
     ) -> Tensor:
         """With `fill` before, after and between the elements. A negative amount cuts some off."""
         gaps = gaps or [0] * self.rank
         if all(amount == 0 for amount in (*low, *high, *gaps)):
             return self
         shape = [
-            simplified(before + size + maximum(size - 1, 0) * gap + after)
+            symbolic.simplified(before + size + symbolic.maximum(size - 1, 0) * gap + after)
             for size, before, after, gap in zip(self.shape, low, high, gaps, strict=True)
         ]
         amounts = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": gaps}
@@ -202,11 +213,11 @@ class Tensor:
         static: str,
         dynamic: str,
         operands: Sequence[Tensor],
-        shape: Sequence[Size],
-        vectors: dict[str, Sequence[Size]],
+        shape: Sequence[symbolic.Size],
+        vectors: dict[str, Sequence[symbolic.Size]],
     ) -> Tensor:
         """An operation that takes `vectors` as attributes, or its dynamic form with operands."""
-        if all(map(is_static, vectors.values())):
+        if all(map(symbolic.is_static, vectors.values())):
             attributes: dict[str, Any] = {key: integers(sizes) for key, sizes in vectors.items()}
             return self.apply(static, *operands, shape=shape, **attributes)
         sizes = map(self.function.sizes, vectors.values())
@@ -223,7 +234,7 @@ class Tensor:
 
     def neutral(self, name: str) -> Tensor:
         """The scalar that the binary operation `name` can take in without effect."""
-        lowest, highest = value_range(self.dtype)
+        lowest, highest = ir.value_range(self.dtype)
         return self.scalar({"add": 0, "multiply": 1, "maximum": lowest, "minimum": highest}[name])
 
     def combiner(self, name: str) -> Region:
@@ -234,14 +245,14 @@ class Tensor:
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     """`parts` joined along `axis`."""
     first, *others = parts
-    total = simplified(sum((part.shape[axis] for part in others), first.shape[axis]))
+    total = symbolic.simplified(sum((part.shape[axis] for part in others), first.shape[axis]))
     shape = (*first.shape[:axis], total, *first.shape[axis + 1 :])
     return first.apply("concatenate", *others, shape=shape, dimension=axis) if others else first
 
 
-def same_shape(a: Shape, b: Shape) -> bool:
+def same_shape(a: ir.Shape, b: ir.Shape) -> bool:
     """Whether two shapes are sure to be equal."""
-    return a == b or (len(a) == len(b) and all(map(is_equal, a, b)))
+    return a == b or (len(a) == len(b) and all(map(symbolic.is_equal, a, b)))
 
 
 def struct(name: str, **fields: int | Iterable[int]) -> str:

@@ -5,33 +5,25 @@ from typing import Any, Generic, TypeVar
 
 from attrs import evolve, frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, NotApplicable, quote
 from irfront.interpreter.bindings import own_symbols
-from irfront.ir.dtypes import DType
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, OpT, Value
-from irfront.ir.op import Op
-from irfront.ir.propagation.contents import is_small
-from irfront.ir.types import Shape, as_shape, symbols_in
 from irfront.mlir import syntax
 from irfront.mlir.stablehlo.barriers import rounded_values
 from irfront.mlir.stablehlo.function import MainFunction
 from irfront.mlir.stablehlo.refusals import NO_FORMULA, kind_problem, type_problem
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.passes.lowering.keep import Condition
-from irfront.symbolic.dims import Size, is_static, substitute, symbols_of
-from irfront.symbolic.facts import Facts, Requirement, is_at_most, simplified, using
-from irfront.symbolic.unification import Pair, unify
 
 Translation = TypeVar("Translation", bound=Callable[..., Tensor | Sequence[Tensor | None]])
 
-TRANSLATIONS: dict[type[Op], Callable[..., Any]] = {}
-KEPT: dict[type[Op], Condition | bool] = {}
+TRANSLATIONS: dict[type[ir.Op], Callable[..., Any]] = {}
+KEPT: dict[type[ir.Op], Condition | bool] = {}
 """What `lower` has to reach."""
 
 
 def translation(
-    *classes: type[Op], when: Condition | bool = True
+    *classes: type[ir.Op], when: Condition | bool = True
 ) -> Callable[[Translation], Translation]:
     """Register a function from a `Call` and a tensor for each input to the node's results.
 
@@ -52,8 +44,8 @@ class Translator:
     def __init__(
         self,
         function: MainFunction,
-        symbols: Mapping[str, Size],
-        refused: dict[Node, str],
+        symbols: Mapping[str, symbolic.Size],
+        refused: dict[ir.Node, str],
         *,
         is_body: bool = False,
     ) -> None:
@@ -61,65 +53,65 @@ class Translator:
         self.is_body = is_body
         self.symbols = symbols
         self.refused = refused
-        self.asserted: list[Requirement] = []
+        self.asserted: list[symbolic.Requirement] = []
         """What holds here, in terms of the function's arguments."""
-        self.rounded: set[Value] = set()
+        self.rounded: set[ir.Value] = set()
         """The values whose last bit may decide how a later node rounds or compares."""
-        self._constants: dict[Value, Tensor] = {}
-        self._tensors: dict[Value, Tensor] = {}
+        self._constants: dict[ir.Value, Tensor] = {}
+        self._tensors: dict[ir.Value, Tensor] = {}
         self._reported: set[str] = set()
 
-    def enter(self, body: Graph, arguments: Sequence[Tensor]) -> "Translator":
+    def enter(self, body: ir.Graph, arguments: Sequence[Tensor]) -> "Translator":
         """The translator of a body, whose inputs take their sizes from `arguments`."""
         own = own_symbols(body)
         symbols = {name: size for name, size in self.symbols.items() if name not in own}
-        pairs: list[Pair] = []
+        pairs: list[symbolic.Pair] = []
         for value, argument in zip(body.inputs, arguments, strict=True):
             if problem := type_problem(value):
                 raise NotApplicable(problem)
             pairs += zip(value.dims, argument.shape, strict=True)
-        return self._derived(symbols | unify(pairs, known=symbols), self.asserted)
+        return self._derived(symbols | symbolic.unify(pairs, known=symbols), self.asserted)
 
-    def renamed(self, sizes: Mapping[str, Size]) -> "Translator":
+    def renamed(self, sizes: Mapping[str, symbolic.Size]) -> "Translator":
         """This translator with other sizes in place of those of the function's arguments."""
-        symbols = {name: substitute(size, sizes) for name, size in self.symbols.items()}
+        symbols = {name: symbolic.substitute(size, sizes) for name, size in self.symbols.items()}
         return self._derived(symbols, _substituted(self.asserted, sizes))
 
     def _derived(
-        self, symbols: Mapping[str, Size], asserted: Iterable[Requirement]
+        self, symbols: Mapping[str, symbolic.Size], asserted: Iterable[symbolic.Requirement]
     ) -> "Translator":
         translator = Translator(self.function, symbols, self.refused, is_body=True)
         translator.asserted, translator._constants = list(asserted), self._constants
         return translator
 
-    def constraints(self, graph: Graph) -> list[Requirement]:
+    def constraints(self, graph: ir.Graph) -> list[symbolic.Requirement]:
         """What `graph` needs of the function's arguments."""
         return _substituted(graph.constraints, self.symbols)
 
-    def run(self, graph: Graph, arguments: Sequence[Tensor | None]) -> list[Tensor | None]:
+    def run(self, graph: ir.Graph, arguments: Sequence[Tensor | None]) -> list[Tensor | None]:
         """The results of `graph`, with `None` for each that a refusal leaves without a type."""
         for need in self.constraints(graph):
             self.function.require(need)
             self.asserted += [need] if need.symbols else []
-        facts, self.rounded = Facts(self.asserted), rounded_values(graph, self.is_body)
+        facts, self.rounded = symbolic.Facts(self.asserted), rounded_values(graph, self.is_body)
         self._tensors.update((v, x) for v, x in zip(graph.inputs, arguments, strict=True) if x)
         outer = self.function.location
         for node in graph.nodes:
             self.function.location = syntax.location(node.origin.nodes or [node.name])
-            with using(facts.child()):
+            with symbolic.using(facts.child()):
                 self._visit(node)
         self.function.location = outer
         return [self._tensor(value) for value in graph.outputs]
 
-    def resolve(self, sizes: Iterable[Size]) -> tuple[Size, ...]:
+    def resolve(self, sizes: Iterable[symbolic.Size]) -> tuple[symbolic.Size, ...]:
         """Sizes of this graph in terms of the function's arguments."""
-        return tuple(simplified(substitute(size, self.symbols)) for size in sizes)
+        return tuple(symbolic.simplified(symbolic.substitute(size, self.symbols)) for size in sizes)
 
-    def is_resolved(self, sizes: Iterable[Size]) -> bool:
+    def is_resolved(self, sizes: Iterable[symbolic.Size]) -> bool:
         """Whether the function's arguments settle `sizes`."""
-        return all(symbols_of(size) <= self.symbols.keys() for size in sizes)
+        return all(symbolic.symbols_of(size) <= self.symbols.keys() for size in sizes)
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: ir.Node) -> None:
         outputs = [value for value in node.outputs if value is not None]
         if all(value.known is not None for value in outputs) and node not in self.refused:
             return
@@ -140,7 +132,7 @@ class Translator:
         for value in typed:
             self._tensors[value] = self.function.new_value(value.dtype, self.resolve(value.dims))
 
-    def _problem(self, node: Node) -> str | None:
+    def _problem(self, node: ir.Node) -> str | None:
         """Why the types at `node` cannot be written.
 
         A data-dependent size is reported at the node that introduces it.
@@ -158,13 +150,13 @@ class Translator:
         self._reported |= unbound
         return NO_FORMULA if new else None
 
-    def _tensor(self, value: Value) -> Tensor | None:
+    def _tensor(self, value: ir.Value) -> Tensor | None:
         if value in self._tensors or type_problem(value):
             return self._tensors.get(value)
         if value not in self._constants:
             if value.known is not None:
                 self._constants[value] = self.function.literal(value.known, value.dtype)
-            elif value.data is not None and is_small(value.type):
+            elif value.data is not None and ir.is_small(value.type):
                 self._constants[value] = self.function.literal(value.data.peek(), value.dtype)
             elif value.data is not None:
                 self._constants[value] = self.function.weight(value.name, value.data)
@@ -172,14 +164,14 @@ class Translator:
 
 
 @frozen
-class Call(Generic[OpT]):
+class Call(Generic[ir.OpT]):
     """A node that is being translated."""
 
-    node: Node[OpT]
+    node: ir.Node[ir.OpT]
     translator: Translator
 
     @property
-    def op(self) -> OpT:
+    def op(self) -> ir.OpT:
         return self.node.op
 
     @property
@@ -187,20 +179,24 @@ class Call(Generic[OpT]):
         return self.translator.function
 
     @property
-    def types(self) -> list[tuple[DType, Shape]]:
+    def types(self) -> list[tuple[ir.DType, ir.Shape]]:
         """The types of the results that are not omitted."""
         outputs = filter(None, self.node.outputs)
-        return [(value.dtype, as_shape(self.translator.resolve(value.dims))) for value in outputs]
+        return [
+            (value.dtype, ir.as_shape(self.translator.resolve(value.dims))) for value in outputs
+        ]
 
     @property
-    def dtype(self) -> DType:
+    def dtype(self) -> ir.DType:
         return self.types[0][0]
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> ir.Shape:
         return self.types[0][1]
 
-    def sizes(self, position: int, default: Iterable[Size] = ()) -> tuple[Size, ...]:
+    def sizes(
+        self, position: int, default: Iterable[symbolic.Size] = ()
+    ) -> tuple[symbolic.Size, ...]:
         """The elements of an input that holds sizes."""
         value = self.node.input(position)
         if value is None:
@@ -213,28 +209,34 @@ class Call(Generic[OpT]):
     def axes(self, position: int, rank: int, default: Iterable[int]) -> list[int]:
         """The elements of an input that holds axes, counted from the front."""
         entries = self.sizes(position, default)
-        if not is_static(entries):
+        if not symbolic.is_static(entries):
             raise NotApplicable("its axes are known only at run time")
         return [axis % rank for axis in entries]
 
-    def require_at_most(self, low: Size, high: Size) -> None:
+    def require_at_most(self, low: symbolic.Size, high: symbolic.Size) -> None:
         """Assert `low <= high`. A body may never run, so there it is checked when it does."""
-        if is_at_most(low, high):
+        if symbolic.is_at_most(low, high):
             return
         if self.translator.is_body:
             self.function.check(self.function.size(low) <= self.function.size(high))
         else:
-            self.function.require(Requirement(low, "<=", high, self.node.label))
+            self.function.require(symbolic.Requirement(low, "<=", high, self.node.label))
 
 
-def _substituted(needs: Iterable[Requirement], sizes: Mapping[str, Size]) -> list[Requirement]:
+def _substituted(
+    needs: Iterable[symbolic.Requirement], sizes: Mapping[str, symbolic.Size]
+) -> list[symbolic.Requirement]:
     """Those of `needs` that `sizes` settle, in their terms."""
     return [
-        evolve(need, left=substitute(need.left, sizes), right=substitute(need.right, sizes))
+        evolve(
+            need,
+            left=symbolic.substitute(need.left, sizes),
+            right=symbolic.substitute(need.right, sizes),
+        )
         for need in needs
         if need.symbols <= sizes.keys()
     ]
 
 
-def _symbols(values: Iterable[Value]) -> set[str]:
-    return set[str]().union(*(symbols_in(value.type) for value in values))
+def _symbols(values: Iterable[ir.Value]) -> set[str]:
+    return set[str]().union(*(ir.symbols_in(value.type) for value in values))

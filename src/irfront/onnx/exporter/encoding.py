@@ -17,15 +17,8 @@ from onnx import (
     helper,
 )
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import ExportError, ModelWarning, quote
-from irfront.ir.data import ArrayData, TensorData
-from irfront.ir.dtypes import DType
-from irfront.ir.graph import Graph
-from irfront.ir.names import Names
-from irfront.ir.node import Node, Slot, Value
-from irfront.ir.op import signature
-from irfront.ir.types import OptionalType, TensorType, Type
 from irfront.onnx.composites import function_names
 from irfront.onnx.exporter.functions import FunctionCall
 from irfront.onnx.exporter.nodes import own_inputs
@@ -49,11 +42,11 @@ _FIRST_TYPE_CODES = {
 }
 
 
-FileNames: TypeAlias = dict[Value, str]
+FileNames: TypeAlias = dict[ir.Value, str]
 """The name in the file of each value that a graph defines or captures."""
 
 
-def encode_model(graph: Graph, target: Target) -> tuple[ModelProto, dict[str, TensorData]]:
+def encode_model(graph: ir.Graph, target: Target) -> tuple[ModelProto, dict[str, ir.TensorData]]:
     """The model without its initializers, and those by name."""
     model = ModelProto()
     encoder = GraphEncoder(target)
@@ -61,7 +54,7 @@ def encode_model(graph: Graph, target: Target) -> tuple[ModelProto, dict[str, Te
     model.opset_import.extend(helper.make_opsetid(*entry) for entry in target.opsets.items())
     model.functions.extend(encoder.functions.values())
     constants = (value.type for value in graph.constants)
-    weights = (TensorType(data.dtype, None) for data in encoder.weights.values())
+    weights = (ir.TensorType(data.dtype, None) for data in encoder.weights.values())
     model.ir_version = max(_ir_versions(model, {*encoder.types, *constants, *weights}))
     for field in ("producer_name", "producer_version", "domain", "model_version"):
         if value := getattr(graph.metadata, field):
@@ -74,15 +67,15 @@ def encode_model(graph: Graph, target: Target) -> tuple[ModelProto, dict[str, Te
     return model, encoder.weights
 
 
-def _ir_versions(model: ModelProto, types: Iterable[Type]) -> Iterator[int]:
+def _ir_versions(model: ModelProto, types: Iterable[ir.Type]) -> Iterator[int]:
     """The IR version that each part of a model needs. Metadata needs none: readers skip it."""
     yield helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     for function in model.functions:
         yield 10 if function.overload else 9 if function.attribute_proto else 8
-    dtypes: set[DType] = set()
+    dtypes: set[ir.DType] = set()
     for type_ in types:
-        while not isinstance(type_, TensorType):
-            if isinstance(type_, OptionalType):
+        while not isinstance(type_, ir.TensorType):
+            if isinstance(type_, ir.OptionalType):
                 yield 8
             type_ = type_.element
         dtypes.add(type_.dtype)
@@ -95,17 +88,17 @@ class GraphEncoder:
 
     def __init__(self, target: Target, caller: "GraphEncoder | None" = None) -> None:
         """With `caller`, this encodes the body of a function."""
-        self.weights: dict[str, TensorData] = {}
+        self.weights: dict[str, ir.TensorData] = {}
         self.functions: dict[bytes, FunctionProto] = caller.functions if caller else {}
-        self.types: dict[Type, TypeProto] = caller.types if caller else {}
+        self.types: dict[ir.Type, TypeProto] = caller.types if caller else {}
         self.dropped: set[str] = set()
-        self._guessed: set[Value] = set()
+        self._guessed: set[ir.Value] = set()
         self._is_function = caller is not None
         self._target = target
-        self._names = Names()
+        self._names = ir.Names()
         self._weight_names: dict[int, str] = {}
 
-    def write(self, proto: GraphProto, graph: Graph) -> None:
+    def write(self, proto: GraphProto, graph: ir.Graph) -> None:
         """Fill in the main graph."""
         scope = self._claim_main_names(graph)
         self._guessed = guessed_values(graph)
@@ -118,7 +111,7 @@ class GraphEncoder:
         self._write_nodes(proto, graph, scope)
         self._write_notes(proto, graph, scope)
 
-    def _claim_main_names(self, graph: Graph) -> FileNames:
+    def _claim_main_names(self, graph: ir.Graph) -> FileNames:
         """Reserve the names of the main graph, so that a clash renames the subgraph's value."""
         computed = (value for node in graph.nodes for value in node.outputs if value is not None)
         scope = {value: value.name for value in (*graph.inputs, *computed)}
@@ -140,7 +133,7 @@ class GraphEncoder:
                     self._name(value, scope)
         return scope
 
-    def _operands(self, node: Node) -> Sequence[Slot]:
+    def _operands(self, node: ir.Node) -> Sequence[ir.Slot]:
         if isinstance(node.op, ops.Opaque):
             return node.inputs[: len(node.inputs) - len(node.op.captured)]
         inputs = self._target.convert(node).inputs
@@ -150,7 +143,7 @@ class GraphEncoder:
         """In a function, names are only numbered, so that equal formulas give equal functions."""
         return self._names.fresh("t" if self._is_function else name)
 
-    def _name(self, value: Value | None, scope: FileNames) -> str:
+    def _name(self, value: ir.Value | None, scope: FileNames) -> str:
         if value is None:
             return ""
         if value.data is None:
@@ -160,7 +153,7 @@ class GraphEncoder:
             self.weights[name] = value.data
         return self._weight_names[id(value.data)]
 
-    def _declare(self, info: ValueInfoProto, name: str, value: Value) -> None:
+    def _declare(self, info: ValueInfoProto, name: str, value: ir.Value) -> None:
         """Give `info` a name, and the type of `value` unless that is a guess."""
         info.name, type_ = name, value.type
         if value in self._guessed:
@@ -170,16 +163,16 @@ class GraphEncoder:
             proto = self.types[type_] = type_proto(type_)
         info.type.CopyFrom(proto)
 
-    def _declare_output(self, info: ValueInfoProto, value: Value, rank: int | None) -> None:
+    def _declare_output(self, info: ValueInfoProto, value: ir.Value, rank: int | None) -> None:
         """The checker demands a rank. Where none is inferred, the declared `rank` is used."""
         self._declare(info, value.name, value)
         if info.type.HasField("tensor_type") and value.shape is None and rank is not None:
-            open_axes = TensorType(value.dtype, [0] * rank)
+            open_axes = ir.TensorType(value.dtype, [0] * rank)
             info.type.CopyFrom(type_proto(open_axes, frozenset(range(rank))))
 
-    def _write_nodes(self, proto: GraphProto, graph: Graph, scope: FileNames) -> None:
+    def _write_nodes(self, proto: GraphProto, graph: ir.Graph, scope: FileNames) -> None:
         outputs = set(graph.outputs)
-        node_names = Names()
+        node_names = ir.Names()
         for node in graph.nodes:
             for value in node.outputs:
                 if value is None:
@@ -188,7 +181,7 @@ class GraphEncoder:
                     scope[value] = self._fresh(value.name)
                 if value not in outputs and value not in self._guessed:
                     shown = (
-                        evolve(value, type=TensorType(value.dtype, None))
+                        evolve(value, type=ir.TensorType(value.dtype, None))
                         if _has_risky_shape(node)
                         else value
                     )
@@ -200,11 +193,11 @@ class GraphEncoder:
                 written.name = node_names.fresh(node.name)
                 write_note(written, node.origin)
             if isinstance(node.op, ops.Opaque):
-                self._write_opaque(written, cast("Node[ops.Opaque]", node), scope)
+                self._write_opaque(written, cast("ir.Node[ops.Opaque]", node), scope)
             else:
                 self._write_known(written, node, scope)
 
-    def _write_known(self, proto: NodeProto, node: Node, scope: FileNames) -> None:
+    def _write_known(self, proto: NodeProto, node: ir.Node, scope: FileNames) -> None:
         converted = self._target.convert(node)
         proto.op_type = converted.op_type
         for position, is_required in enumerate(converted.required):
@@ -225,7 +218,7 @@ class GraphEncoder:
             attribute = proto.attribute.add(name=name, type=AttributeProto.GRAPH)
             self._write_body(attribute.g, body, captures)
 
-    def _write_body(self, proto: GraphProto, body: Graph, captures: Sequence[str]) -> None:
+    def _write_body(self, proto: GraphProto, body: ir.Graph, captures: Sequence[str]) -> None:
         own = len(body.inputs) - len(captures)
         scope = dict(zip(body.inputs[own:], captures, strict=True))
         for node in body.nodes:
@@ -246,9 +239,9 @@ class GraphEncoder:
             self._declare(proto.output.add(), name, value)
         return self._write_notes(proto, body, scope)
 
-    def _function(self, call: FunctionCall, operands: Sequence[Slot]) -> FunctionProto:
+    def _function(self, call: FunctionCall, operands: Sequence[ir.Slot]) -> FunctionProto:
         inner, graph = GraphEncoder(self._target, self), GraphProto()
-        input_name = signature(type(call.callee)).input_name
+        input_name = ir.signature(type(call.callee)).input_name
         formals = [inner._names.fresh(input_name(k)) for k in range(len(operands))]
         inner._weight_names = {
             id(v.data): name
@@ -258,7 +251,7 @@ class GraphEncoder:
         inner._write_body(graph, call.body, [formals[k] for k in call.positions])
         return function_proto(call, formals, graph, inner.weights, self._target.opsets)
 
-    def _write_opaque(self, proto: NodeProto, node: Node[ops.Opaque], scope: FileNames) -> None:
+    def _write_opaque(self, proto: NodeProto, node: ir.Node[ops.Opaque], scope: FileNames) -> None:
         op = node.op
         proto.op_type = op.op_type
         if op.overload:
@@ -273,7 +266,7 @@ class GraphEncoder:
                 value = [self._raw(graph, outer) for graph in value]
             proto.attribute.append(attribute_proto(name, kind, value))
 
-    def _outer_names(self, node: Node, reads: Sequence[str], scope: FileNames) -> dict[str, str]:
+    def _outer_names(self, node: ir.Node, reads: Sequence[str], scope: FileNames) -> dict[str, str]:
         """The new name of each outer value that a raw subgraph reads: the last operands."""
         values = node.inputs[len(node.inputs) - len(reads) :]
         return {old: self._name(value, scope) for old, value in zip(reads, values, strict=True)}
@@ -284,7 +277,7 @@ class GraphEncoder:
         _rename(graph, ChainMap(dict(outer)), self._names)
         return graph
 
-    def _write_notes(self, proto: GraphProto, graph: Graph, scope: FileNames) -> None:
+    def _write_notes(self, proto: GraphProto, graph: ir.Graph, scope: FileNames) -> None:
         """Write the doc strings and metadata of `graph`, and of the values that it still has."""
         metadata = graph.metadata
         write_note(proto, metadata.graph)
@@ -294,7 +287,7 @@ class GraphEncoder:
         names = {value.name: name for value, name in scope.items()}
         constants = [v for v in graph.constants if v.name in metadata.values]
         constants += (
-            Value(name, TensorType(data.dtype, data.shape), data=data)
+            ir.Value(name, ir.TensorType(data.dtype, data.shape), data=data)
             for name, data in metadata.quantization_parameters.items()
         )
         declared = {info.name for info in (*proto.input, *proto.output)}
@@ -315,7 +308,7 @@ class GraphEncoder:
                 )
 
 
-def _rename(graph: GraphProto, outer: ChainMap[str, str], names: Names) -> None:
+def _rename(graph: GraphProto, outer: ChainMap[str, str], names: ir.Names) -> None:
     """Rename what a raw subgraph reads as `outer` says, and give what it defines unused names."""
     defined = [*given_names(graph), *(name for node in graph.node for name in node.output if name)]
     scope = outer.new_child({name: names.fresh(name) for name in dict.fromkeys(defined)})
@@ -330,7 +323,7 @@ def _rename(graph: GraphProto, outer: ChainMap[str, str], names: Names) -> None:
             _rename(body, scope, names)
 
 
-def _has_risky_shape(node: Node) -> bool:
+def _has_risky_shape(node: ir.Node) -> bool:
     """If its shape is declared, ONNX Runtime runs an L2 Normalizer in place and loses the signs."""
     return isinstance(node.op, ops.Normalizer) and node.op.norm == "L2"
 
@@ -339,7 +332,7 @@ def function_proto(
     call: FunctionCall,
     inputs: Sequence[str],
     body: GraphProto,
-    constants: Mapping[str, TensorData],
+    constants: Mapping[str, ir.TensorData],
     opsets: Mapping[str, int],
 ) -> FunctionProto:
     """The function with the nodes of `body`. A function has no initializers, only Constants."""
@@ -348,7 +341,7 @@ def function_proto(
     function.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
     fields = {id(value): name for name, value in call.callee.attributes.items()}
     for name, data in constants.items():
-        array = data.read() if isinstance(data, ArrayData) else data
+        array = data.read() if isinstance(data, ir.ArrayData) else data
         if field := fields.get(id(data)) or fields.get(id(array)):  # The call holds it already.
             value = AttributeProto(name="value", type="TENSOR", ref_attr_name=field)
         else:

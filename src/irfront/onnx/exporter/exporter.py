@@ -4,10 +4,8 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from irfront import ir, symbolic
 from irfront.errors import ExportError
-from irfront.ir.collector import collector_paused
-from irfront.ir.data import TensorData
-from irfront.ir.graph import Graph, facts_of, require_graphs
 from irfront.onnx.exporter.encoding import encode_model
 from irfront.onnx.exporter.legalize import OPSETS, legalize
 from irfront.onnx.files.writing import embed_weights, write_model
@@ -15,10 +13,11 @@ from irfront.onnx.for_onnxruntime import RULES as ONNXRUNTIME_RULES
 from irfront.onnx.for_onnxruntime import with_exact_products
 from irfront.onnx.versions import NEWER_ONNX
 from irfront.ops.domains import ONNX
-from irfront.symbolic.facts import using
 
 
-def to_onnx(graph: Graph, opset: int | None = None, *, for_onnxruntime: bool = True) -> ModelProto:
+def to_onnx(
+    graph: ir.Graph, opset: int | None = None, *, for_onnxruntime: bool = True
+) -> ModelProto:
     """`graph` as a model of any opset from 13 on, with what that opset lacks lowered.
 
     The default is the lowest opset, at least 13 and the model's own, that has all of its nodes.
@@ -31,21 +30,21 @@ def to_onnx(graph: Graph, opset: int | None = None, *, for_onnxruntime: bool = T
 class Export:
     """A graph that is legalized for an opset, so that it can be checked before it is written."""
 
-    @collector_paused()
-    def __init__(self, graph: Graph, opset: int | None, *, for_onnxruntime: bool = True) -> None:
-        require_graphs(graph)
+    @ir.collector_paused()
+    def __init__(self, graph: ir.Graph, opset: int | None, *, for_onnxruntime: bool = True) -> None:
+        ir.require_graphs(graph)
         if opset in range(OPSETS.stop, ONNX.version + 1):
             raise ExportError(f"writing opset {opset} needs {NEWER_ONNX}")
         if opset is not None and opset not in OPSETS:
             raise ExportError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
-        with using(facts_of(graph)):
+        with symbolic.using(ir.facts_of(graph)):
             graph = with_exact_products(graph) if for_onnxruntime else graph
             self.graph, self._target = legalize(
                 graph, opset and int(opset), ONNXRUNTIME_RULES if for_onnxruntime else ()
             )
 
-    @collector_paused()
-    def encode(self) -> tuple[ModelProto, dict[str, TensorData]]:
+    @ir.collector_paused()
+    def encode(self) -> tuple[ModelProto, dict[str, ir.TensorData]]:
         """The model without its weights, and those by name."""
         return encode_model(self.graph, self._target)
 

@@ -5,11 +5,8 @@ from typing import Any
 
 from attrs import frozen
 
+from irfront import ir
 from irfront.errors import NotApplicable
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot, set_fields
-from irfront.ir.op import Op
-from irfront.ir.types import Type
 from irfront.onnx.composites import function_body, function_domain, is_integer_pool, needs_function
 from irfront.ops.control.flow import RunBody
 from irfront.passes.rewriter.rewriting import Extension, Rewriter
@@ -17,14 +14,14 @@ from irfront.passes.rewriter.rules import RuleIndex
 
 
 @frozen
-class FunctionCall(Op):
+class FunctionCall(ir.Op):
     """An operator that ONNX lacks, with its formula for the operands of one node."""
 
-    callee: Op
-    body: Graph
+    callee: ir.Op
+    body: ir.Graph
     positions: tuple[int, ...]
     """The operands that are inputs of the body. It reads constant ones directly."""
-    types: tuple[Type, ...]
+    types: tuple[ir.Type, ...]
 
     @property
     def domain(self) -> str:  # type: ignore[override]
@@ -35,29 +32,29 @@ class FunctionCall(Op):
         return self.callee.op_type
 
     @property
-    def bodies(self) -> dict[str, Graph]:
+    def bodies(self) -> dict[str, ir.Graph]:
         return {"body": self.body}
 
-    def infer(self, *inputs: Slot | None) -> tuple[Type, ...]:
+    def infer(self, *inputs: ir.Slot | None) -> tuple[ir.Type, ...]:
         return self.types
 
     def compute(self, *inputs: Any, run_body: RunBody) -> tuple[Any, ...]:
         return tuple(run_body(self.body, [inputs[k] for k in self.positions]))
 
 
-def with_function_calls(graph: Graph) -> Graph:
+def with_function_calls(graph: ir.Graph) -> ir.Graph:
     """`graph` with a `FunctionCall` for each composite and integer pool, at any depth."""
     if not any(map(_is_outlined, graph.walk())):
         return graph
     return Rewriter(graph, RuleIndex(()), _Outliner).run()
 
 
-def _is_outlined(node: Node) -> bool:
+def _is_outlined(node: ir.Node) -> bool:
     return needs_function(node.op) or is_integer_pool(node)
 
 
 class _Outliner(Extension):
-    def place(self, node: Node[Any]) -> None:
+    def place(self, node: ir.Node[Any]) -> None:
         if not _is_outlined(node):
             return
         with suppress(NotApplicable):  # The node stays, and legalization reports it.
@@ -65,4 +62,4 @@ class _Outliner(Extension):
             positions = tuple(k for k, v in enumerate(node.inputs) if v and v.data is None)
             pairs = zip(node.outputs, body.outputs, strict=True)
             types = tuple((own or made).type for own, made in pairs)
-            set_fields(node, op=FunctionCall(node.op, body, positions, types))
+            ir.set_fields(node, op=FunctionCall(node.op, body, positions, types))

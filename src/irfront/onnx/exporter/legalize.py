@@ -4,12 +4,8 @@ from collections.abc import Callable, Sequence
 
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import ExportError
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node
-from irfront.ir.op import Op
-from irfront.ir.printer import format_reasons
 from irfront.onnx.composites import INTEGER_POOL_RULES
 from irfront.onnx.exporter import checker
 from irfront.onnx.exporter.functions import with_function_calls
@@ -27,7 +23,7 @@ OPSETS = range(13, NEWEST_OPSETS[""] + 1)
 """The opsets of the default domain that can be written."""
 
 
-def legalize(graph: Graph, opset: int | None, extra: Sequence[Rule]) -> tuple[Graph, Target]:
+def legalize(graph: ir.Graph, opset: int | None, extra: Sequence[Rule]) -> tuple[ir.Graph, Target]:
     """`graph` in a form that can be written, and the opsets to write it at.
 
     The `extra` rules are applied to all nodes, including those that legalization makes.
@@ -39,7 +35,7 @@ def legalize(graph: Graph, opset: int | None, extra: Sequence[Rule]) -> tuple[Gr
     return (graph, target) if guarded is graph else _legalized(guarded, opset, RuleIndex(()))
 
 
-def _legalized(graph: Graph, opset: int | None, fixes: RuleIndex) -> tuple[Graph, Target]:
+def _legalized(graph: ir.Graph, opset: int | None, fixes: RuleIndex) -> tuple[ir.Graph, Target]:
     own = graph.metadata.opsets.get("", OPSETS[0])
     target = Target({"": opset or min(max(own, OPSETS[0]), OPSETS[-1])})
     graph = apply_rules(graph, fixes)
@@ -55,17 +51,19 @@ def _legalized(graph: Graph, opset: int | None, fixes: RuleIndex) -> tuple[Graph
     return evolve(graph, metadata=evolve(graph.metadata, opsets=complete.opsets)), complete
 
 
-def opsets_needed(graph: Graph, opset: int) -> dict[Node, int | None]:
+def opsets_needed(graph: ir.Graph, opset: int) -> dict[ir.Node, int | None]:
     """For each node that `opset` lacks, the first later opset that has it."""
     target, later = Target({"": opset}), range(opset, OPSETS.stop)
     return {node: target.first_opset([node], "", later) for node in target.illegal_nodes(graph)}
 
 
-def _with_lowest_opset(graph: Graph, target: Target, fixes: RuleIndex) -> tuple[Graph, Target]:
+def _with_lowest_opset(
+    graph: ir.Graph, target: Target, fixes: RuleIndex
+) -> tuple[ir.Graph, Target]:
     """The first opset from that of `target` on at which no node has to be decomposed."""
     opsets = range(target.opsets[""], OPSETS.stop)
 
-    def has_an_opset(node: Node) -> bool:
+    def has_an_opset(node: ir.Node) -> bool:
         return target.first_opset([node], "", opsets) is not None
 
     if not all(map(has_an_opset, target.illegal_nodes(graph))):
@@ -74,9 +72,9 @@ def _with_lowest_opset(graph: Graph, target: Target, fixes: RuleIndex) -> tuple[
     return graph, target.with_opset("", target.first_opset(nodes, "", opsets) or opsets.start)
 
 
-def _with_other_domains(target: Target, graph: Graph) -> Target:
+def _with_other_domains(target: Target, graph: ir.Graph) -> Target:
     """`target` with an opset for each other domain in `graph`: if possible, the model's own."""
-    users: dict[str, list[Node]] = {}
+    users: dict[str, list[ir.Node]] = {}
     own = dict(graph.metadata.opsets)
     for node in graph.walk():
         if node.op.domain:
@@ -95,7 +93,7 @@ def _with_other_domains(target: Target, graph: Graph) -> Target:
     return target
 
 
-def _with_cheap_rules(graph: Graph, target: Target) -> Graph:
+def _with_cheap_rules(graph: ir.Graph, target: Target) -> ir.Graph:
     def if_illegal(rule: Rule) -> Rule:
         return evolve(rule, function=lambda b, n: rule(b, n) if target.why_illegal(n) else None)
 
@@ -104,13 +102,13 @@ def _with_cheap_rules(graph: Graph, target: Target) -> Graph:
     return rewrite(graph, rules.rules) if has_work else graph
 
 
-def _lowered(graph: Graph, is_legal: Callable[[Node], bool], fixes: RuleIndex) -> Graph:
+def _lowered(graph: ir.Graph, is_legal: Callable[[ir.Node], bool], fixes: RuleIndex) -> ir.Graph:
     """`graph` with its illegal nodes lowered, except for those that no rule can lower."""
 
-    def lower_once(graph: Graph) -> Graph:
+    def lower_once(graph: ir.Graph) -> ir.Graph:
         try:
             return lower(
-                graph, {Op: is_legal, ops.Identity: is_legal}, legalization_rules(is_legal)
+                graph, {ir.Op: is_legal, ops.Identity: is_legal}, legalization_rules(is_legal)
             )
         except LoweringError as error:
             return error.graph
@@ -122,11 +120,11 @@ def _lowered(graph: Graph, is_legal: Callable[[Node], bool], fixes: RuleIndex) -
     return graph if all(map(is_legal, graph.walk())) else lower_once(graph)
 
 
-def _export_error(illegal: Sequence[Node], target: Target) -> ExportError:
+def _export_error(illegal: Sequence[ir.Node], target: Target) -> ExportError:
     # An invalid branch is left out, since its If is listed.
     listed = (node for node in illegal if not isinstance(node.op, ops.InvalidBranch))
     lines = [f"opset {target.opsets['']} cannot express these nodes, and no rule replaces them"]
-    lines += format_reasons((node, target.why_illegal(node)) for node in listed)
+    lines += ir.format_reasons((node, target.why_illegal(node)) for node in listed)
     enough = target.first_opset(illegal, "", OPSETS)
     advice = ""
     if enough is None and ONNX_IS_OLDER:

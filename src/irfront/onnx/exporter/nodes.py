@@ -9,12 +9,8 @@ import numpy as np
 from attrs import frozen
 from onnx import AttributeProto
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import ExportError, NotApplicable
-from irfront.ir.attributes import kind_of
-from irfront.ir.fields import per_class
-from irfront.ir.node import Node, Slot
-from irfront.ir.op import Op
 from irfront.onnx.composites import is_runtime_operator
 from irfront.onnx.exporter.functions import FunctionCall
 from irfront.onnx.opsets.schemas import Schema, paired, schema_at
@@ -31,7 +27,7 @@ class OnnxNode:
 
     op_type: str
     attributes: Sequence[AttributeProto]
-    inputs: Sequence[Slot] | None
+    inputs: Sequence[ir.Slot] | None
     """The operands to write, or `None` if the conversion left them as they were."""
     required: Sequence[bool]
     """For each output to write, whether it needs a name even if nothing reads it."""
@@ -41,17 +37,17 @@ class NodeConverter:
     """Converts the nodes of ONNX's own operators, with a cache since models repeat themselves."""
 
     def __init__(self) -> None:
-        self._by_node: dict[tuple[Node, int], OnnxNode | str] = {}
-        self._by_types: dict[tuple[Any, ...], tuple[Op, OnnxNode | str]] = {}
+        self._by_node: dict[tuple[ir.Node, int], OnnxNode | str] = {}
+        self._by_types: dict[tuple[Any, ...], tuple[ir.Op, OnnxNode | str]] = {}
 
-    def convert(self, node: Node, opset: int) -> OnnxNode | str:
+    def convert(self, node: ir.Node, opset: int) -> OnnxNode | str:
         """`node` at `opset` of its domain, or the reason why that has no such node."""
         found = self._by_node.get((node, opset))
         if found is None:
             found = self._by_node[node, opset] = self._look_up(node, opset)
         return found
 
-    def _look_up(self, node: Node, opset: int) -> OnnxNode | str:
+    def _look_up(self, node: ir.Node, opset: int) -> OnnxNode | str:
         if downgrades_for(node.op.op_type, opset):
             return _convert(node, opset)
         types = [value and type_string(value.type) for value in (*node.inputs, *node.outputs)]
@@ -63,12 +59,12 @@ class NodeConverter:
         return self._by_types[key][1]
 
 
-def own_inputs(node: Node) -> Sequence[Slot]:
+def own_inputs(node: ir.Node) -> Sequence[ir.Slot]:
     """The operands of `node` without those that its subgraphs read from outside."""
     return node.op.own(node.inputs) if isinstance(node.op, WithBodies) else node.inputs
 
 
-def convert_custom(node: Node) -> OnnxNode:
+def convert_custom(node: ir.Node) -> OnnxNode:
     """A node of an operator without a schema, whose fields are its attributes."""
     is_call = isinstance(node.op, FunctionCall)
     op = node.op.callee if isinstance(node.op, FunctionCall) else node.op
@@ -90,19 +86,19 @@ def convert_custom(node: Node) -> OnnxNode:
 
 
 def _custom_attribute(name: str, value: Any) -> AttributeProto:
-    if (kind := kind_of(value)) != "UNDEFINED":
+    if (kind := ir.kind_of(value)) != "UNDEFINED":
         with suppress(ValueError):  # An integer is out of range, or a string is not Unicode.
             return attribute_proto(name, kind, value)
     raise NotApplicable(f"no ONNX attribute can hold its field {name}, a {type(value).__name__}")
 
 
-@per_class
-def _has_no_floats(cls: type[Op]) -> bool:
+@ir.per_class
+def _has_no_floats(cls: type[ir.Op]) -> bool:
     schema = schema_at(cls.domain, cls.__name__, NEWEST_OPSETS[cls.domain])
     return schema is not None and set(schema.kinds.values()) <= {"INT", "INTS", "STRING"}
 
 
-def _convert(node: Node, opset: int) -> OnnxNode | str:
+def _convert(node: ir.Node, opset: int) -> OnnxNode | str:
     op, own = node.op, tuple(own_inputs(node))
     call = Call(op.op_type, _fields(op), own, _output_count(node))
     try:
@@ -125,11 +121,11 @@ def _convert(node: Node, opset: int) -> OnnxNode | str:
     return OnnxNode(call.op_type, attributes, None if inputs == own else inputs, required)
 
 
-def _resized(values: tuple[Slot, ...], count: int) -> tuple[Slot, ...]:
+def _resized(values: tuple[ir.Slot, ...], count: int) -> tuple[ir.Slot, ...]:
     return values[:count] + (None,) * (count - len(values))
 
 
-def _fields(op: Op) -> dict[str, Any]:
+def _fields(op: ir.Op) -> dict[str, Any]:
     """The fields of `op` that are set, without its subgraphs."""
     values = {field.name: getattr(op, field.name) for field in attrs.fields(type(op))}
     if isinstance(op, WithBodies):
@@ -137,7 +133,7 @@ def _fields(op: Op) -> dict[str, Any]:
     return {k: v for k, v in values.items() if v is not None and k not in op.bodies}
 
 
-def _output_count(node: Node) -> int:
+def _output_count(node: ir.Node) -> int:
     """A node may leave out its last outputs, but ONNX wants one for each result of a body."""
     match node.op:
         case ops.If():
@@ -149,7 +145,7 @@ def _output_count(node: Node) -> int:
     return len(node.outputs)
 
 
-def _attributes(call: Call, cls: type[Op], schema: Schema) -> list[AttributeProto]:
+def _attributes(call: Call, cls: type[ir.Op], schema: Schema) -> list[AttributeProto]:
     """The attributes to write: those that differ from their defaults."""
     protos = []
     for name, value in call.attributes.items():

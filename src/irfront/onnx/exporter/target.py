@@ -4,12 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import ExportError, printable, quote
-from irfront.ir.domain import is_standard
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Origin
-from irfront.ir.op import Op
 from irfront.onnx.composites import needs_function
 from irfront.onnx.exporter.nodes import (
     NodeConverter,
@@ -34,19 +30,19 @@ class Target:
         """This target with another opset of one domain."""
         return Target({**self.opsets, domain: opset}, self._converter)
 
-    def convert(self, node: Node) -> OnnxNode:
+    def convert(self, node: ir.Node) -> OnnxNode:
         """The ONNX form of a legal node that is not opaque."""
-        if not is_standard(type(node.op)):
+        if not ir.is_standard(type(node.op)):
             return convert_custom(node)
         converted = self._converter.convert(node, self.opsets[node.op.domain])
         if isinstance(converted, str):
             raise ExportError(f"{node.label}: {converted}")
         return converted
 
-    def why_illegal(self, node: Node) -> str | None:
+    def why_illegal(self, node: ir.Node) -> str | None:
         """Why `node` cannot be written as it is, or `None` if it can."""
         op = node.op
-        if is_standard(type(op)):
+        if ir.is_standard(type(op)):
             opset = self.opsets.get(op.domain)
             if opset and isinstance(converted := self._converter.convert(node, opset), str):
                 return converted
@@ -59,13 +55,15 @@ class Target:
                 return reason
         return None
 
-    def illegal_nodes(self, graph: Graph) -> list[Node]:
+    def illegal_nodes(self, graph: ir.Graph) -> list[ir.Node]:
         """The nodes of `graph` and its subgraphs that cannot be written as they are."""
         return list(filter(self.why_illegal, graph.walk()))
 
-    def first_opset(self, nodes: Sequence[Node], domain: str, opsets: Iterable[int]) -> int | None:
+    def first_opset(
+        self, nodes: Sequence[ir.Node], domain: str, opsets: Iterable[int]
+    ) -> int | None:
         """The first of these opsets of `domain` in which all `nodes` are legal."""
-        suspects: list[Node] = []  # Tested first, since they may well fail again.
+        suspects: list[ir.Node] = []  # Tested first, since they may well fail again.
         for opset in opsets:
             target = Target({domain: opset}, self._converter)
             illegal = next(filter(target.why_illegal, (*suspects, *nodes)), None)
@@ -74,24 +72,24 @@ class Target:
             suspects.append(illegal)
         return None
 
-    def _why_illegal_body(self, body: Graph) -> str | None:
+    def _why_illegal_body(self, body: ir.Graph) -> str | None:
         for node in body.nodes:
             if isinstance(node.op, ops.InvalidBranch):
                 return self.why_illegal(node)
         for position in copied_outputs(body):
             value = body.outputs[position]
-            if self.why_illegal(Node(ops.Identity(), (value,), (value,), "", Origin())):
+            if self.why_illegal(ir.Node(ops.Identity(), (value,), (value,), "", ir.Origin())):
                 return f"no Identity can return the {value.type} {quote(value.name)} from its body"
         return None
 
 
-def copied_outputs(body: Graph) -> list[int]:
+def copied_outputs(body: ir.Graph) -> list[int]:
     """The positions of the outputs that need an Identity: inputs, constants and repeats."""
     first = {value: position for position, value in reversed(list(enumerate(body.outputs)))}
     return [k for k, v in enumerate(body.outputs) if v.producer is None or first[v] != k]
 
 
-def opaque_operators(op: Op) -> Iterator[tuple[str, str, int]]:
+def opaque_operators(op: ir.Op) -> Iterator[tuple[str, str, int]]:
     """The domain, name and opset of each operator that is written unchanged for `op`."""
     raw_graphs = [op.graph] if isinstance(op, ops.InvalidBranch) else []
     if isinstance(op, ops.Opaque):
@@ -104,7 +102,7 @@ def opaque_operators(op: Op) -> Iterator[tuple[str, str, int]]:
             yield from _operators(function.node, read_opsets(function.opset_import))
 
 
-def version_conflict(op: Op, opsets: Mapping[str, int]) -> str | None:
+def version_conflict(op: ir.Op, opsets: Mapping[str, int]) -> str | None:
     """Why an opaque node or an invalid branch cannot be copied into a file of these opsets."""
     for domain, op_type, source in opaque_operators(op):
         if not _means_the_same(domain, op_type, source, opsets.get(domain, source)):

@@ -15,10 +15,9 @@ import numpy as np
 from attrs import field, frozen
 from onnx import TensorProto
 
+from irfront import ir
 from irfront.errors import FileError, quote
 from irfront.files import reason_of, show_path
-from irfront.ir.data import ArrayData, LazyData, TensorData
-from irfront.ir.dtypes import STRING, Array, DType
 from irfront.onnx.files import formats
 from irfront.onnx.protos.packing import from_raw, raw_size, to_raw
 from irfront.onnx.protos.strings import as_text
@@ -63,7 +62,7 @@ class DataFile:
         with _in_use_lock:
             _in_use.add(self)
 
-    def read(self, offset: int, size: int) -> Array:
+    def read(self, offset: int, size: int) -> ir.Array:
         """`size` bytes from `offset`, provided that the file has not changed."""
         raw = np.empty(size, np.uint8)
         try:
@@ -77,7 +76,7 @@ class DataFile:
             raise self._changed(f"can no longer be read ({reason_of(error)})") from None
         return raw
 
-    def chunks(self, offset: int, size: int) -> Iterator[Array]:
+    def chunks(self, offset: int, size: int) -> Iterator[ir.Array]:
         """`read`, a few MiB at a time."""
         for start in range(0, size, _CHUNK_BYTES):
             yield self.read(offset + start, min(_CHUNK_BYTES, size - start))
@@ -111,7 +110,7 @@ class DataFile:
             raise self._changed()
         return self.path.open("rb")
 
-    def _fill(self, raw: Array, file: BinaryIO, offset: int) -> None:
+    def _fill(self, raw: ir.Array, file: BinaryIO, offset: int) -> None:
         is_complete = _read_at(raw, file, offset)
         now = Stamp.of(file.fileno())
         # The change time reveals a write that restored the other times. Unlinking sets it too.
@@ -140,20 +139,20 @@ def keep_readable(path: Path) -> None:
             file.hold_open()
 
 
-def _sha1(chunks: Iterable[Array]) -> str:
+def _sha1(chunks: Iterable[ir.Array]) -> str:
     digest = hashlib.sha1(usedforsecurity=False)
     for chunk in chunks:
         digest.update(chunk.data)
     return digest.hexdigest()
 
 
-def read_into(raw: Array, stream: Any, offset: int) -> bool:
+def read_into(raw: ir.Array, stream: Any, offset: int) -> bool:
     """Fill `raw` from a buffered binary stream, and tell whether there was enough to read."""
     stream.seek(offset)
     return bool(stream.readinto(raw) == raw.size)
 
 
-def _read_at(raw: Array, file: BinaryIO, offset: int) -> bool:
+def _read_at(raw: ir.Array, file: BinaryIO, offset: int) -> bool:
     """`read_into` without the file's position, which forked processes would share."""
     if not hasattr(os, "preadv"):
         return read_into(raw, file, offset)
@@ -237,18 +236,18 @@ def _resolve(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-class ExternalData(LazyData):
+class ExternalData(ir.LazyData):
     """A tensor that stays in its file until it is needed."""
 
     def __init__(
-        self, dtype: DType, shape: tuple[int, ...], file: DataFile, offset: int, checksum: str
+        self, dtype: ir.DType, shape: tuple[int, ...], file: DataFile, offset: int, checksum: str
     ) -> None:
         super().__init__(dtype, shape)
         self.file = file
         self._offset = offset
         self._checksum = checksum
 
-    def produce(self) -> Array:
+    def produce(self) -> ir.Array:
         try:
             raw = self.file.read(*self._checked_span())
             return from_raw(raw, self.dtype, self.shape)
@@ -258,7 +257,7 @@ class ExternalData(LazyData):
                 "which is more memory than there is"
             ) from None
 
-    def raw_chunks(self) -> Iterator[Array]:
+    def raw_chunks(self) -> Iterator[ir.Array]:
         """The tensor's bytes in ONNX's raw storage, a few MiB at a time."""
         if self._kept is not None:
             yield to_raw(self._kept)
@@ -279,21 +278,21 @@ class ExternalData(LazyData):
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         # A pickle cannot refer to a file that was removed, so it holds the numbers.
         if self.file.is_held_open:
-            return ArrayData, (self.peek(),)
+            return ir.ArrayData, (self.peek(),)
         return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<in {show_path(self.file.path.name)} at {self._offset}>"
 
 
-def external_tensor(proto: TensorProto, folder: DataFolder | None) -> TensorData:
+def external_tensor(proto: TensorProto, folder: DataFolder | None) -> ir.TensorData:
     """The data that `proto` points to. Raises if its file is missing or too short."""
     dtype, shape = declared_type(proto)
     entries = {entry.key: as_text(entry.value) for entry in proto.external_data}
     location = entries.get("location")
     if not location:
         raise tensor_error(proto.name, "its data is external, but has no location")
-    if dtype == STRING:
+    if dtype == ir.STRING:
         raise tensor_error(proto.name, "strings cannot be stored as external data")
     size = raw_size(dtype, shape)
     offset = _byte_count(proto, "offset", entries.get("offset") or "0")
@@ -309,7 +308,7 @@ def external_tensor(proto: TensorProto, folder: DataFolder | None) -> TensorData
     file = folder.file(location)
     _check_content(file, as_text(proto.name), offset + size)
     data = ExternalData(dtype, shape, file, offset, entries.get("checksum", "").strip().lower())
-    return ArrayData(data.produce()) if size <= SMALL_TENSOR_BYTES else data
+    return ir.ArrayData(data.produce()) if size <= SMALL_TENSOR_BYTES else data
 
 
 def _byte_count(proto: TensorProto, key: str, text: str) -> int:

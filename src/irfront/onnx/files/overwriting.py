@@ -9,9 +9,8 @@ from pathlib import Path
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from irfront import files
+from irfront import files, ir
 from irfront.errors import FileError, quote
-from irfront.ir.graph import Graph
 from irfront.onnx.files import formats, text_forms
 from irfront.onnx.files.external_data import candidate_paths
 from irfront.onnx.protos.metadata import read_metadata
@@ -29,7 +28,7 @@ def model_files(model: Path | None) -> Iterator[Path]:
             yield from _data_paths(model)
 
 
-def check_target(graph: Graph, path: Path) -> None:
+def check_target(graph: ir.Graph, path: Path) -> None:
     """Refuse to save `graph` over its own data, or over its model if part of that would be lost."""
     source = graph.metadata.source
     files.check_outputs([path], (file for file in model_files(source) if file != source))

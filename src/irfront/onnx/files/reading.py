@@ -14,10 +14,9 @@ from typing import IO, BinaryIO, TypeAlias
 import numpy as np
 from onnx import ModelProto, SparseTensorProto, TensorProto
 
+from irfront import ir
 from irfront.errors import FileError, ModelError
 from irfront.files import reason_of, show_path
-from irfront.ir.data import ArrayData, TensorData
-from irfront.ir.dtypes import INT64, Array
 from irfront.onnx.files import formats
 from irfront.onnx.files.external_data import DataFolder, Stamp, external_tensor, read_into
 from irfront.onnx.files.wire import PLACEHOLDER_BYTES
@@ -43,30 +42,30 @@ class ModelFile:
         self,
         proto: ModelProto,
         folder: DataFolder | None = None,
-        weights: Mapping[bytes, Array] | None = None,
+        weights: Mapping[bytes, ir.Array] | None = None,
     ) -> None:
         self.proto = proto
         self.path = folder.model if folder else None
         self._folder = folder
         self._weights = weights or {}
 
-    def tensor(self, proto: TensorProto) -> TensorData:
+    def tensor(self, proto: TensorProto) -> ir.TensorData:
         """The data of one of the model's tensors, which does not keep the model alive."""
         if proto.data_location == TensorProto.EXTERNAL:
             return external_tensor(proto, self._folder)
         raw = proto.raw_data
         is_placeholder = len(raw) == PLACEHOLDER_BYTES and raw in self._weights
-        return ArrayData(decode_tensor(proto, self._weights[raw] if is_placeholder else raw))
+        return ir.ArrayData(decode_tensor(proto, self._weights[raw] if is_placeholder else raw))
 
     def is_inline(self, proto: TensorProto) -> bool:
         """Whether `proto` holds its own data."""
         return proto.data_location != TensorProto.EXTERNAL and proto.raw_data not in self._weights
 
-    def sparse_tensor(self, proto: SparseTensorProto) -> TensorData:
+    def sparse_tensor(self, proto: SparseTensorProto) -> ir.TensorData:
         """The data of one of the model's sparse tensors, made dense when it is first read."""
         values = self.tensor(proto.values)
         has_indices = proto.HasField("indices")
-        indices = self.tensor(proto.indices) if has_indices else ArrayData(np.empty(0, INT64))
+        indices = self.tensor(proto.indices) if has_indices else ir.ArrayData(np.empty(0, ir.INT64))
         return SparseData(proto.values.name, proto.dims, values, indices)
 
 
@@ -142,7 +141,7 @@ def _read_stream(stream: BinaryIO, label: str, folder: DataFolder | None) -> Mod
     return ModelFile(proto, folder, weights)
 
 
-def _allocate(size: int) -> Array:
+def _allocate(size: int) -> ir.Array:
     """Aligned bytes to read a weight into.
 
     Page faults cost more than the reading, so Linux maps all pages in one call. That also avoids

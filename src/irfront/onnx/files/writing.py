@@ -10,10 +10,8 @@ from typing import TypeAlias
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
-from irfront import files
+from irfront import files, ir
 from irfront.errors import ExportError, FileError
-from irfront.ir.data import TensorData
-from irfront.ir.dtypes import STRING
 from irfront.onnx.files import overwriting, text_forms, wire
 from irfront.onnx.files.external_data import SMALL_TENSOR_BYTES, ExternalData, keep_readable
 from irfront.onnx.limits import MAX_PROTOBUF_BYTES
@@ -21,7 +19,7 @@ from irfront.onnx.protos.packing import raw_size, to_raw
 from irfront.onnx.protos.tensors import encode_tensor, tensor_header
 
 _Chunk: TypeAlias = bytes | memoryview
-_Part: TypeAlias = bytes | TensorData
+_Part: TypeAlias = bytes | ir.TensorData
 """A stretch of a file: bytes, or a tensor that stands for its raw storage."""
 
 _PAGE_BYTES = 4096
@@ -29,7 +27,7 @@ _PAGE_BYTES = 4096
 _LARGEST_FILE = MAX_PROTOBUF_BYTES - 2**20
 
 
-def embed_weights(model: ModelProto, weights: Mapping[str, TensorData]) -> ModelProto:
+def embed_weights(model: ModelProto, weights: Mapping[str, ir.TensorData]) -> ModelProto:
     """Add `weights` to the initializers of `model`, and return it."""
     if (size := _Layout(model, weights).size) > _LARGEST_FILE:
         raise ExportError(
@@ -38,7 +36,7 @@ def embed_weights(model: ModelProto, weights: Mapping[str, TensorData]) -> Model
         )
     for name, data in weights.items():
         tensor = model.graph.initializer.add()
-        if data.dtype == STRING:
+        if data.dtype == ir.STRING:
             tensor.CopyFrom(encode_tensor(data.peek(), name))
         else:
             # Filled in place, since appending a whole tensor would copy its data once more.
@@ -49,7 +47,7 @@ def embed_weights(model: ModelProto, weights: Mapping[str, TensorData]) -> Model
 
 def write_model(
     model: ModelProto,
-    weights: Mapping[str, TensorData],
+    weights: Mapping[str, ir.TensorData],
     path: Path,
     *,
     external_data: bool | None = None,
@@ -74,7 +72,7 @@ def write_model(
 
 def _save(
     model: ModelProto,
-    weights: Mapping[str, TensorData],
+    weights: Mapping[str, ir.TensorData],
     path: Path,
     is_external: bool,
     source: Path | None,
@@ -98,7 +96,7 @@ def _save(
 
 def _replace_model(
     model: ModelProto,
-    weights: Mapping[str, TensorData],
+    weights: Mapping[str, ir.TensorData],
     path: Path,
     data: Path | None,
     old_data: set[Path],
@@ -160,7 +158,7 @@ class _Layout:
     """The bytes of a model file. With a `location`, large weights refer to that data file."""
 
     def __init__(
-        self, model: ModelProto, weights: Mapping[str, TensorData], location: str | None = None
+        self, model: ModelProto, weights: Mapping[str, ir.TensorData], location: str | None = None
     ) -> None:
         offsets = _external_offsets(weights) if location else {}
         initializers: list[_Part] = []
@@ -180,17 +178,17 @@ class _Layout:
             yield from [part] if isinstance(part, bytes) else _raw_chunks(part)
 
 
-def _external_offsets(weights: Mapping[str, TensorData]) -> dict[str, int]:
+def _external_offsets(weights: Mapping[str, ir.TensorData]) -> dict[str, int]:
     """Where each weight that can be external starts. Whole pages let runtimes map the file."""
     offsets, end = {}, 0
     for name, data in weights.items():
-        if data.dtype != STRING and _size([data]) > SMALL_TENSOR_BYTES:
+        if data.dtype != ir.STRING and _size([data]) > SMALL_TENSOR_BYTES:
             offsets[name] = end + -end % _PAGE_BYTES
             end = offsets[name] + _size([data])
     return offsets
 
 
-def _external_chunks(weights: Mapping[str, TensorData]) -> Iterator[_Chunk]:
+def _external_chunks(weights: Mapping[str, ir.TensorData]) -> Iterator[_Chunk]:
     """The content of the external file."""
     end = 0
     for name, offset in _external_offsets(weights).items():
@@ -217,14 +215,14 @@ def _serialize(message: ModelProto | TensorProto) -> bytes:
         ) from None
 
 
-def _inline(name: str, data: TensorData) -> list[_Part]:
-    if data.dtype == STRING:
+def _inline(name: str, data: ir.TensorData) -> list[_Part]:
+    if data.dtype == ir.STRING:
         return [_serialize(encode_tensor(data.peek(), name))]
     header = tensor_header(data.dtype, data.shape, name)
     return [header.SerializeToString(), *_field(wire.RAW_DATA, [data])]
 
 
-def _reference(name: str, data: TensorData, location: str, offset: int) -> list[_Part]:
+def _reference(name: str, data: ir.TensorData, location: str, offset: int) -> list[_Part]:
     proto = tensor_header(data.dtype, data.shape, name)
     proto.data_location = TensorProto.EXTERNAL
     for key, value in {"location": location, "offset": offset, "length": _size([data])}.items():
@@ -240,7 +238,7 @@ def _size(parts: list[_Part]) -> int:
     return sum(len(p) if isinstance(p, bytes) else raw_size(p.dtype, p.shape) for p in parts)
 
 
-def _raw_chunks(data: TensorData) -> Iterator[_Chunk]:
+def _raw_chunks(data: ir.TensorData) -> Iterator[_Chunk]:
     if isinstance(data, ExternalData):
         yield from (chunk.data for chunk in data.raw_chunks())
     else:

@@ -3,8 +3,7 @@
 It rewrites, exactly, the valid nodes that ONNX Runtime refuses or computes wrongly.
 """
 
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot
+from irfront import ir
 from irfront.onnx.exporter.rules import apply_rules
 from irfront.onnx.for_onnxruntime import element_types, operands, windows
 from irfront.passes.lowering.decompositions.layers import time_first
@@ -15,7 +14,7 @@ from irfront.passes.rewriter.rules import RuleIndex, rules_in
 RULES = (*rules_in(element_types, operands, windows), time_first)
 
 
-def with_exact_products(graph: Graph) -> Graph:
+def with_exact_products(graph: ir.Graph) -> ir.Graph:
     """`graph` with the weights of its integer products converted ahead of time.
 
     This has to come before composites become functions, which cannot hold weights.
@@ -24,5 +23,5 @@ def with_exact_products(graph: Graph) -> Graph:
 
 
 class _Folding(Extension):
-    def place(self, node: Node) -> tuple[Slot, ...] | None:
+    def place(self, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         return self.b.fold_for_rule(node)

@@ -8,11 +8,8 @@ from functools import cached_property
 from attrs import Factory, define, field
 from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
 
+from irfront import ir, symbolic
 from irfront.errors import ModelError, printable, quote
-from irfront.ir.builder import Builder
-from irfront.ir.names import Names
-from irfront.ir.node import Slot, Value
-from irfront.ir.op import Op
 from irfront.onnx.importer.declared_types import TypeHints
 from irfront.onnx.importer.preflight import check_depth
 from irfront.onnx.importer.toposort import early_names, free_names
@@ -20,7 +17,6 @@ from irfront.onnx.importer.type_guesses import TypeGuesser
 from irfront.onnx.operators import Operators, ResolvedNode
 from irfront.onnx.protos.strings import as_text
 from irfront.ops.type_rules.widening import Widening
-from irfront.symbolic.dims import Size
 
 _MOST_SHOWN = 3
 
@@ -73,7 +69,7 @@ def _first_few(cases: list[str]) -> str:
 class NameAllocator:
     """Keeps names unique. Each name of the model is given out once, and never invented."""
 
-    def __init__(self, pool: Names, own: Iterable[str], *, reserved: Iterable[str] = ()) -> None:
+    def __init__(self, pool: ir.Names, own: Iterable[str], *, reserved: Iterable[str] = ()) -> None:
         """The `reserved` names are not handed out at all."""
         self._pool = pool
         self._own = frozenset(own)
@@ -117,7 +113,7 @@ class ModelContext:
     diagnostics: Diagnostics = Factory(Diagnostics)
     widenings: dict[tuple[str, ...], Widening] = Factory(dict)
     """The carried types of each loop, by the loop's path."""
-    guessed: set[Value] = Factory(set)
+    guessed: set[ir.Value] = Factory(set)
     """The values whose types depend on a guess about an opaque node."""
     verdicts: dict[Hashable, bool] = Factory(dict)
     """For each kind of call of a function, whether its registered class computes the same."""
@@ -130,10 +126,10 @@ class Scope:
     """The names of one ONNX graph or function, and the builder that its nodes go to."""
 
     model: ModelContext
-    b: Builder
+    b: ir.Builder
     proto: GraphProto | FunctionProto
     operators: Operators
-    outer: Mapping[str, Slot] = Factory(dict)
+    outer: Mapping[str, ir.Slot] = Factory(dict)
     """The values that it reads from outside. It may define their names anew."""
     path: tuple[str, ...] = ()
     """A step for each subgraph and call around it. It stays the same when a body is retyped."""
@@ -143,12 +139,12 @@ class Scope:
     """The functions that it is inlined from, outermost first."""
     result_names: dict[str, str] = field(init=False, factory=dict)
     """The caller's name for each result of an inlined function."""
-    symbols: dict[str, Size] = field(init=False, factory=dict)
+    symbols: dict[str, symbolic.Size] = field(init=False, factory=dict)
     """What the dim names in the declared types of opaque outputs stand for."""
 
     def __attrs_post_init__(self) -> None:
         check_depth(len(self.path))
-        self.values: dict[str, Slot] = {"": None, **self.outer}
+        self.values: dict[str, ir.Slot] = {"": None, **self.outer}
         self._shadowable = set(self.outer)
 
     @cached_property
@@ -163,12 +159,12 @@ class Scope:
         """Types the opaque outputs that the model declares no type for."""
         return TypeGuesser(self.proto.node, self.operators, self.values, self.declared)
 
-    def read_initializers(self, graph: GraphProto) -> dict[str, Value]:
+    def read_initializers(self, graph: GraphProto) -> dict[str, ir.Value]:
         """The constants of `graph` by their ONNX names, which are not defined yet."""
         file = self.operators.file
         dense = [(as_text(t.name), file.tensor(t)) for t in graph.initializer]
         sparse = [(as_text(t.values.name), file.sparse_tensor(t)) for t in graph.sparse_initializer]
-        constants: dict[str, Value] = {}
+        constants: dict[str, ir.Value] = {}
         for name, data in dense + sparse:
             if name in constants:
                 raise ModelError(f"two initializers are named {quote(name)}")
@@ -182,7 +178,7 @@ class Scope:
             return name
         return self.result_names.pop(name, "") or self.model.value_names.claim(self.prefix + name)
 
-    def define(self, name: str, value: Slot) -> None:
+    def define(self, name: str, value: ir.Slot) -> None:
         """Let `name` stand for `value` from here on."""
         if name in self.values:
             if name not in self._shadowable:
@@ -190,7 +186,7 @@ class Scope:
             self._shadowable.remove(name)
         self.values[name] = value
 
-    def outputs_of(self, graph: GraphProto) -> list[Value]:
+    def outputs_of(self, graph: GraphProto) -> list[ir.Value]:
         """The values that `graph` returns."""
         names = [as_text(info.name) for info in graph.output]
         for name in names:
@@ -198,7 +194,7 @@ class Scope:
                 raise ModelError(f"nothing defines the output {quote(name)}")
         return [self.values[name] for name in names]
 
-    def read_by(self, graph: GraphProto) -> dict[str, Slot]:
+    def read_by(self, graph: GraphProto) -> dict[str, ir.Slot]:
         """The values of this scope that a subgraph reads."""
         free, early = free_names(graph), early_names(graph)
         # A name that it reads and then defines is either an outer one, or its nodes are unsorted.
@@ -220,7 +216,7 @@ class NodeContext:
     scope: Scope
     proto: NodeProto
     name: str
-    inputs: Sequence[Slot]
+    inputs: Sequence[ir.Slot]
     outputs: Sequence[str | None]
     """`None` stands for an omitted output."""
 
@@ -234,7 +230,7 @@ class NodeContext:
         """How messages name this node."""
         return f"{printable(as_text(self.proto.op_type))} {quote(self.name)}"
 
-    def emit(self, op: Op, *inputs: Slot) -> Sequence[Slot]:
+    def emit(self, op: ir.Op, *inputs: ir.Slot) -> Sequence[ir.Slot]:
         """Emit `op` as this node."""
         return self.scope.b.emit_many(op, *inputs, outputs=self.outputs, name=self.name)
 

@@ -7,15 +7,8 @@ import numpy as np
 from attrs import evolve
 from onnx import AttributeProto, GraphProto, ValueInfoProto
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.builder import Builder
-from irfront.ir.data import read_only
-from irfront.ir.dtypes import BOOL, INT64
-from irfront.ir.graph import Graph, Metadata
-from irfront.ir.inference import Rejection
-from irfront.ir.node import Slot, Value
-from irfront.ir.types import SequenceType, TensorType, Type
 from irfront.onnx.guards import without_guards
 from irfront.onnx.importer.context import NodeContext
 from irfront.onnx.importer.nodes import attributes_of, check_inputs
@@ -28,10 +21,9 @@ from irfront.ops.control.flow import slice_type
 from irfront.ops.control.sequences import item_type
 from irfront.ops.type_rules.operands import truth_of
 from irfront.ops.type_rules.widening import Widening, capture, captures_among
-from irfront.symbolic.facts import using
 
 
-def emit_control(node: NodeContext, operator: Operator) -> Sequence[Slot]:
+def emit_control(node: NodeContext, operator: Operator) -> Sequence[ir.Slot]:
     """Emit a node with subgraphs, and return its outputs."""
     check_inputs(node, operator)
     attributes = attributes_of(node, operator)
@@ -54,15 +46,19 @@ class _Subgraphs:
         }
         self.captures = captures_among(v for read in self._reads.values() for v in read.values())
 
-    def open(self, name: str, parent: Builder | None = None) -> Builder:
+    def open(self, name: str, parent: ir.Builder | None = None) -> ir.Builder:
         """A builder for a body."""
-        body = Builder(name, parent=parent or self.b)
+        body = ir.Builder(name, parent=parent or self.b)
         body.origin = self._origin
         return body
 
     def body(
-        self, graph: GraphProto, role: str, formals: Sequence[Type | Value], parent: Builder
-    ) -> Graph:
+        self,
+        graph: GraphProto,
+        role: str,
+        formals: Sequence[ir.Type | ir.Value],
+        parent: ir.Builder,
+    ) -> ir.Graph:
         """`graph` with inputs of these types, or like these values, and then the captures."""
         b = self.open(as_text(graph.name) or role, parent)
         read = self._reads[role]
@@ -73,7 +69,11 @@ class _Subgraphs:
         for info, formal in zip(self.inputs_of(graph, len(formals)), formals, strict=True):
             own = as_text(info.name)
             name = scope.name_for(own or "unused")
-            made = evolve(formal, name=name) if isinstance(formal, Value) else Value(name, formal)
+            made = (
+                evolve(formal, name=name)
+                if isinstance(formal, ir.Value)
+                else ir.Value(name, formal)
+            )
             b.adopt_input(made)
             constants.pop(own, None)
             if own:
@@ -83,7 +83,7 @@ class _Subgraphs:
         for name, constant in constants.items():
             scope.define(name, constant)
         scope.emit_nodes(graph.node)
-        metadata = with_graph_notes(Metadata(), graph, scope.values)
+        metadata = with_graph_notes(ir.Metadata(), graph, scope.values)
         return without_guards(b.finish(scope.outputs_of(graph), metadata=metadata))
 
     def inputs_of(self, graph: GraphProto, count: int) -> Sequence[ValueInfoProto]:
@@ -100,27 +100,29 @@ class _Subgraphs:
     def loop_body(
         self,
         graph: GraphProto,
-        parent: Builder,
-        carried: Sequence[Value],
+        parent: ir.Builder,
+        carried: Sequence[ir.Value],
         *,
-        before: Sequence[Type | Value] = (),
-        after: Sequence[Type] = (),
-    ) -> Graph:
+        before: Sequence[ir.Type | ir.Value] = (),
+        after: Sequence[ir.Type] = (),
+    ) -> ir.Graph:
         """`graph` with types for the `carried` inputs that hold in every iteration."""
         model = self.node.scope.model
         marks = [(names, names.mark()) for names in (model.value_names, model.node_names)]
 
-        def build(types: Sequence[Type]) -> Graph:
+        def build(types: Sequence[ir.Type]) -> ir.Graph:
             for names, mark in marks:
                 names.release(mark)
             return self.body(graph, "body", [*before, *types, *after], parent)
 
-        seen = [*carried, *(Value("", type_) for type_ in after), *self.captures]
+        seen = [*carried, *(ir.Value("", type_) for type_ in after), *self.captures]
         return model.widenings.setdefault(self.node.path, Widening()).body(
             parent, seen, carried=len(carried), first_result=1 if before else 0, build=build
         )
 
-    def invalid_branch(self, graph: GraphProto, role: str, error: Error, other: Graph) -> Graph:
+    def invalid_branch(
+        self, graph: GraphProto, role: str, error: Error, other: ir.Graph
+    ) -> ir.Graph:
         """A branch that stands for `graph`, which could not be typed."""
         b, read = self.open(as_text(graph.name) or role), self._reads[role]
         inner = capture(b, self.captures)
@@ -132,29 +134,29 @@ class _Subgraphs:
         operands = [inner.get(value, value) for value in read.values()]
         return b.finish(b.emit_many(op, *operands, outputs=len(op.types)))
 
-    def slice_types(self, inputs: Sequence[Value], axes: Sequence[int]) -> list[Type]:
+    def slice_types(self, inputs: Sequence[ir.Value], axes: Sequence[int]) -> list[ir.Type]:
         """The types of the slices that a Scan takes."""
         try:
             return [slice_type(x, axis) for x, axis in zip(inputs, axes, strict=True)]
         except Error as error:
             named = [("a scan input", x) for x in inputs]
-            raise Rejection.of("Scan", self.node.name, str(error), named) from None
+            raise ir.Rejection.of("Scan", self.node.name, str(error), named) from None
 
 
-def _if(subgraphs: _Subgraphs, **branches: GraphProto) -> Sequence[Slot]:
+def _if(subgraphs: _Subgraphs, **branches: GraphProto) -> Sequence[ir.Slot]:
     node = subgraphs.node
     counts = [len(branches[role].output) for role in ("then_branch", "else_branch")]
     if counts[0] != counts[1]:
         raise node.error(f"its branches have {counts[0]} and {counts[1]} outputs")
     condition = node.inputs[0]
-    with using(subgraphs.b.facts):
+    with symbolic.using(subgraphs.b.facts):
         truth = truth_of(condition)
-    bodies: dict[str, Graph] = {}
-    errors: dict[str, Rejection] = {}
+    bodies: dict[str, ir.Graph] = {}
+    errors: dict[str, ir.Rejection] = {}
     for role, is_taken_if in (("then_branch", True), ("else_branch", False)):
         try:
             bodies[role] = subgraphs.body(branches[role], role, (), subgraphs.b)
-        except Rejection as error:
+        except ir.Rejection as error:
             if errors or truth is is_taken_if:
                 raise
             errors[role] = error
@@ -165,7 +167,7 @@ def _if(subgraphs: _Subgraphs, **branches: GraphProto) -> Sequence[Slot]:
     return node.emit(op, condition, *subgraphs.captures)
 
 
-def _loop(subgraphs: _Subgraphs, body: GraphProto) -> Sequence[Slot]:
+def _loop(subgraphs: _Subgraphs, body: GraphProto) -> Sequence[ir.Slot]:
     node = subgraphs.node
     trip_count, condition, *_ = *node.inputs, None, None
     carried = _given(node.inputs[2:])
@@ -174,22 +176,25 @@ def _loop(subgraphs: _Subgraphs, body: GraphProto) -> Sequence[Slot]:
         (1,) if len(info.type.tensor_type.shape.dim) == 1 else ()
         for info in subgraphs.inputs_of(body, 2 + len(carried))[:2]
     )
-    going = Value("", TensorType(BOOL, flag), known=read_only(np.full(flag, True)))
+    going = ir.Value("", ir.TensorType(ir.BOOL, flag), known=ir.read_only(np.full(flag, True)))
     typed = subgraphs.loop_body(
-        body, subgraphs.b, carried, before=[TensorType(INT64, counter), going]
+        body, subgraphs.b, carried, before=[ir.TensorType(ir.INT64, counter), going]
     )
     op = ops.Loop(typed, captures=len(subgraphs.captures))
     return node.emit(op, trip_count, condition, *carried, *subgraphs.captures)
 
 
-def _scan(subgraphs: _Subgraphs, **attributes: Any) -> Sequence[Slot]:
+def _scan(subgraphs: _Subgraphs, **attributes: Any) -> Sequence[ir.Slot]:
     operands = _given(subgraphs.node.inputs)
     op = _scan_op(subgraphs, subgraphs.b, operands, attributes)
     return subgraphs.node.emit(op, *operands, *subgraphs.captures)
 
 
 def _scan_op(
-    subgraphs: _Subgraphs, parent: Builder, operands: Sequence[Value], attributes: Mapping[str, Any]
+    subgraphs: _Subgraphs,
+    parent: ir.Builder,
+    operands: Sequence[ir.Value],
+    attributes: Mapping[str, Any],
 ) -> ops.Scan:
     node, count = subgraphs.node, _scan_input_count(subgraphs.node, attributes, len(operands))
     axes = attributes.get("scan_input_axes") or (0,) * count
@@ -202,7 +207,7 @@ def _scan_op(
 
 def _batched_scan(
     subgraphs: _Subgraphs, directions: tuple[int, ...] | None = None, **attributes: Any
-) -> Sequence[Slot]:
+) -> Sequence[ir.Slot]:
     """Version 8 scans each row of a batch along its own length: a Scan within a Scan."""
     node = subgraphs.node
     lengths, *operands = node.inputs[0], *_given(node.inputs[1:])
@@ -215,7 +220,7 @@ def _batched_scan(
     states, inputs = rows[:first_input], rows[first_input : len(operands)]
     used = inputs
     if lengths is not None:
-        steps = b.emit(ops.Range(), b.constant(0, INT64), rows[-1], b.constant(1, INT64))
+        steps = b.emit(ops.Range(), b.constant(0, ir.INT64), rows[-1], b.constant(1, ir.INT64))
         used = [b.emit(ops.Gather(), x, steps) for x in inputs]
     op = _scan_op(
         subgraphs, b, [*states, *used], {**attributes, "scan_input_directions": directions}
@@ -227,18 +232,18 @@ def _batched_scan(
     return node.emit(rowwise, *batched, *subgraphs.captures)
 
 
-def _padded(b: Builder, y: Value, like: Value) -> Value:
+def _padded(b: ir.Builder, y: ir.Value, like: ir.Value) -> ir.Value:
     """`y`, filled up with zeros to the length of `like`."""
-    zero, length = b.constant([0], INT64), b.emit(ops.Shape(end=1), like)
+    zero, length = b.constant([0], ir.INT64), b.emit(ops.Shape(end=1), like)
     longer = b.emit(ops.Pad(), y, b.emit(ops.Concat(axis=0), zero, length), None, zero)
     return b.emit(ops.Slice(), longer, zero, length, zero)
 
 
-def _sequence_map(subgraphs: _Subgraphs, body: GraphProto) -> Sequence[Slot]:
+def _sequence_map(subgraphs: _Subgraphs, body: GraphProto) -> Sequence[ir.Slot]:
     operands = _given(subgraphs.node.inputs)
-    with using(subgraphs.b.facts):
+    with symbolic.using(subgraphs.b.facts):
         types = [
-            item_type(v.type) if isinstance(v.type, SequenceType) else v.type for v in operands
+            item_type(v.type) if isinstance(v.type, ir.SequenceType) else v.type for v in operands
         ]
     typed = subgraphs.body(body, "body", types, subgraphs.b)
     op = ops.SequenceMap(typed, captures=len(subgraphs.captures))
@@ -252,12 +257,12 @@ def _scan_input_count(node: NodeContext, attributes: Mapping[str, Any], operands
     return count
 
 
-def _given(inputs: Sequence[Slot]) -> tuple[Value, ...]:
+def _given(inputs: Sequence[ir.Slot]) -> tuple[ir.Value, ...]:
     """Variadic inputs, of which only the last ones can be omitted."""
     return tuple(filter(None, inputs))
 
 
-_BUILDERS: dict[str, Callable[..., Sequence[Slot]]] = {
+_BUILDERS: dict[str, Callable[..., Sequence[ir.Slot]]] = {
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,

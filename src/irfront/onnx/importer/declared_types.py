@@ -7,18 +7,13 @@ from functools import cache
 from attrs import Factory, frozen
 from onnx import GraphProto, TypeProto
 
+from irfront import ir, symbolic
 from irfront.errors import Error, ModelError, quote
-from irfront.ir.names import Names
-from irfront.ir.node import Value
-from irfront.ir.pinning import pins_of, with_pins, with_shapes
-from irfront.ir.types import Type, map_sizes, symbols_in
 from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.types import dim_name, read_type
 from irfront.ops.type_rules.joins import contradicts, join
-from irfront.symbolic.dims import Dim, Size, substitute, symbols_of
-from irfront.symbolic.facts import fresh
 
-_OPEN = Dim("?")
+_OPEN = symbolic.Dim("?")
 
 
 class InputTypes:
@@ -27,51 +22,53 @@ class InputTypes:
     def __init__(
         self,
         listed: Sequence[tuple[str, TypeProto]],
-        defaults: Mapping[str, Value],
-        formulas: Mapping[str, Size],
-        shapes: Mapping[str, Iterable[Size | str]],
-        dims: Mapping[str, Size | str],
+        defaults: Mapping[str, ir.Value],
+        formulas: Mapping[str, symbolic.Size],
+        shapes: Mapping[str, Iterable[symbolic.Size | str]],
+        dims: Mapping[str, symbolic.Size | str],
     ) -> None:
         self.contradictions: list[str] = []
         """A phrase for each input whose default does not have its declared type."""
-        self._names = Names(name for _, proto in listed for name in _dim_names(proto))
-        self._names.taken.update(*map(symbols_of, formulas.values()))
+        self._names = ir.Names(name for _, proto in listed for name in _dim_names(proto))
+        self._names.taken.update(*map(symbolic.symbols_of, formulas.values()))
         self._formulas = formulas
-        types: dict[str, Type] = {}
+        types: dict[str, ir.Type] = {}
         for name, proto in listed:
             if name in types:
                 raise ModelError(f"two inputs are named {quote(name)}")
             types[name] = self._type(name, proto, defaults.get(name))
-        types = with_shapes(types, shapes)
-        pins = pins_of(dims, types.values())
-        self.types = {name: with_pins(type_, pins) for name, type_ in types.items()}
-        present = set[str]().union(*map(symbols_in, types.values()))
-        named = {name: Dim(name) for name in present} | dict(formulas)
+        types = ir.with_shapes(types, shapes)
+        pins = ir.pins_of(dims, types.values())
+        self.types = {name: ir.with_pins(type_, pins) for name, type_ in types.items()}
+        present = set[str]().union(*map(ir.symbols_in, types.values()))
+        named = {name: symbolic.Dim(name) for name in present} | dict(formulas)
         self.symbols = {
-            name: substitute(size, pins)
+            name: symbolic.substitute(size, pins)
             for name, size in named.items()
-            if symbols_of(size) <= present
+            if symbolic.symbols_of(size) <= present
         }
         """What each of the model's own symbols stands for."""
 
-    def _type(self, name: str, proto: TypeProto, default: Value | None) -> Type:
+    def _type(self, name: str, proto: TypeProto, default: ir.Value | None) -> ir.Type:
         if default is not None and proto.WhichOneof("value") is None:
             return default.type
-        declared = map_sizes(_declared_type(name, proto, self._names), self._as_formula)
+        declared = ir.map_sizes(_declared_type(name, proto, self._names), self._as_formula)
         if default is not None and contradicts(declared, default.type):
             self.contradictions.append(f"{quote(name)} is {default.type}, not {declared}")
             return default.type
         return declared
 
-    def _as_formula(self, size: Size) -> Size:
-        return substitute(size, self._formulas)
+    def _as_formula(self, size: symbolic.Size) -> symbolic.Size:
+        return symbolic.substitute(size, self._formulas)
 
 
-def _declared_type(name: str, proto: TypeProto, symbols: Names) -> Type:
+def _declared_type(name: str, proto: TypeProto, symbols: ir.Names) -> ir.Type:
     stem = re.sub(r"\W+", "_", name).strip("_")
     stem = stem if stem.isidentifier() else f"input_{stem}"
     try:
-        return read_type(proto, lambda dim, axis: Dim(dim or symbols.fresh(f"{stem}_{axis}")))
+        return read_type(
+            proto, lambda dim, axis: symbolic.Dim(dim or symbols.fresh(f"{stem}_{axis}"))
+        )
     except Error as error:
         raise ModelError(f"input {quote(name)}: {error}") from None
 
@@ -88,19 +85,19 @@ def _dim_names(proto: TypeProto) -> Iterator[str]:
 class TypeHints:
     """How to read declared types."""
 
-    symbols: Mapping[str, Size] = Factory(dict)
+    symbols: Mapping[str, symbolic.Size] = Factory(dict)
     """What each name in the shapes of the inputs stands for."""
     are_stale: bool = False
     """Whether the user replaced shapes of inputs, so that no declared size need hold."""
 
-    def type_of(self, proto: TypeProto | None, named: dict[str, Size]) -> Type | None:
+    def type_of(self, proto: TypeProto | None, named: dict[str, symbolic.Size]) -> ir.Type | None:
         """The declared type of an opaque output, if it is usable. `named` collects new symbols."""
 
-        def size_for(name: str | None, axis: int) -> Size:
+        def size_for(name: str | None, axis: int) -> symbolic.Size:
             if name is None or self.are_stale:
-                return fresh("size")
+                return symbolic.fresh("size")
             if name not in named:
-                named[name] = self.symbols[name] if name in self.symbols else fresh(name)
+                named[name] = self.symbols[name] if name in self.symbols else symbolic.fresh(name)
             return named[name]
 
         try:
@@ -108,10 +105,12 @@ class TypeHints:
         except Error:
             return None
         if type_ is not None and self.are_stale:
-            return join(type_, type_, lambda n, _: fresh("size") if isinstance(n, int) else n)
+            return join(
+                type_, type_, lambda n, _: symbolic.fresh("size") if isinstance(n, int) else n
+            )
         return type_
 
-    def contradictions(self, graph: GraphProto, values: Mapping[str, Value]) -> Iterator[str]:
+    def contradictions(self, graph: GraphProto, values: Mapping[str, ir.Value]) -> Iterator[str]:
         """A phrase for each of `values` that cannot have the type that `graph` declares for it."""
         if self.are_stale:
             return
@@ -122,7 +121,7 @@ class TypeHints:
             if name in values and declared is not None and differ(declared, values[name].type):
                 yield f"{quote(name)} is {values[name].type}, not {declared}"
 
-    def _comparable(self, serialized: bytes) -> Type | None:
+    def _comparable(self, serialized: bytes) -> ir.Type | None:
         proto = TypeProto.FromString(serialized)
         try:
             return read_type(proto, lambda name, _: self.symbols.get(name or "", _OPEN))

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from itertools import repeat
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import ModelError
-from irfront.ir.inference import Rejection
-from irfront.ir.node import Origin, Slot
 from irfront.onnx.guards import GUARD, read_guard
 from irfront.onnx.importer.context import NodeContext, Scope, WarningKind
 from irfront.onnx.importer.control import emit_control
@@ -36,7 +34,7 @@ def emit_nodes(scope: Scope, nodes: Sequence[ResolvedNode]) -> None:
     return None
 
 
-def _emit_node(scope: Scope, node: ResolvedNode, inputs: Sequence[Slot]) -> None:
+def _emit_node(scope: Scope, node: ResolvedNode, inputs: Sequence[ir.Slot]) -> None:
     proto, operator, name, outputs = node
     if type(operator) is Operator and operator.schema and not any(outputs):
         return  # ONNX's own operators have no effect but their outputs.
@@ -47,9 +45,9 @@ def _emit_node(scope: Scope, node: ResolvedNode, inputs: Sequence[Slot]) -> None
         name = scope.model.node_names.invent(scope.prefix + hint)
     if proto.doc_string or proto.metadata_props:
         note = read_note(proto)
-        scope.b.origin = Origin((name,), (), scope.functions, note.doc, note.properties)
+        scope.b.origin = ir.Origin((name,), (), scope.functions, note.doc, note.properties)
     else:
-        scope.b.origin = Origin((name,), (), scope.functions)
+        scope.b.origin = ir.Origin((name,), (), scope.functions)
     names: Sequence[str | None] = outputs
     if scope.path or "" in outputs:
         names = [scope.name_for(output) if output else None for output in outputs]
@@ -59,7 +57,7 @@ def _emit_node(scope: Scope, node: ResolvedNode, inputs: Sequence[Slot]) -> None
             scope.define(output, value)
 
 
-def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequence[Slot]:
+def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequence[ir.Slot]:
     scope, guessed = node.scope, node.scope.model.guessed
     if operator is None:
         if scope.model.strict:
@@ -86,9 +84,9 @@ def _dispatch(node: NodeContext, operator: Operator | Function | None) -> Sequen
             results = emit_control(node, operator)
     except ModelError as error:
         if not scope.model.strict and issubclass(operator.cls or object, Contrib):
-            cause = error.cause if isinstance(error, Rejection) else str(error)
+            cause = error.cause if isinstance(error, ir.Rejection) else str(error)
             scope.model.diagnostics.add(WarningKind.LEFT_OPAQUE, f"{node.label} ({cause})")
-        elif not (is_guess and isinstance(error, Rejection)):
+        elif not (is_guess and isinstance(error, ir.Rejection)):
             raise
         check_inputs(node, operator)
         check_outputs(node, operator)

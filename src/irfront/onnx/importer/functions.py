@@ -5,9 +5,8 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
+from irfront import ir
 from irfront.errors import quote
-from irfront.ir.inference import Rejection
-from irfront.ir.node import Slot, Value
 from irfront.onnx.importer.context import NodeContext, Scope
 from irfront.onnx.importer.nodes import alias, attributes_of, check_inputs
 from irfront.onnx.importer.toposort import given_names, graphs_in, subgraphs
@@ -16,13 +15,13 @@ from irfront.onnx.protos.strings import repaired
 from irfront.onnx.protos.types import type_proto
 
 
-def inline(node: NodeContext, function: Function) -> Sequence[Slot]:
+def inline(node: NodeContext, function: Function) -> Sequence[ir.Slot]:
     """Emit the body of `function` in place of a call, and return the call's outputs."""
     call, outer = _detached(node)
     return _inline(node, function, call, outer)
 
 
-def inline_schema(node: NodeContext, operator: Operator) -> Sequence[Slot]:
+def inline_schema(node: NodeContext, operator: Operator) -> Sequence[ir.Slot]:
     """Emit the body that the schema of an operator without a class gives for this node."""
     operators = node.scope.operators
     schema: Any = operator.schema  # onnx's type stubs lack its function bodies
@@ -43,15 +42,15 @@ def inline_schema(node: NodeContext, operator: Operator) -> Sequence[Slot]:
     proto = FunctionProto.FromString(serialized)
     if not proto.node:
         named = zip((formal.name for formal in schema.inputs), node.inputs, strict=False)
-        raise Rejection.of(call.op_type, node.name, "ONNX defines no body for them", named)
+        raise ir.Rejection.of(call.op_type, node.name, "ONNX defines no body for them", named)
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     proto.attribute_proto.extend(default for default in defaults if default.type)
     return _inline(node, Function(proto, operators), call, outer)
 
 
 def _inline(
-    node: NodeContext, function: Function, call: NodeProto, outer: Mapping[str, Slot]
-) -> Sequence[Slot]:
+    node: NodeContext, function: Function, call: NodeProto, outer: Mapping[str, ir.Slot]
+) -> Sequence[ir.Slot]:
     caller, proto = node.scope, function.proto
     for side, actual, formals in (
         ("input", call.input, proto.input),
@@ -80,7 +79,7 @@ def _inline(
     return [_result(node, scope.values.get(f), f, name) if name else None for f, name in results]
 
 
-def _result(node: NodeContext, value: Value | None, formal: str, name: str) -> Value:
+def _result(node: NodeContext, value: ir.Value | None, formal: str, name: str) -> ir.Value:
     if value is None:
         raise node.error(f"nothing defines the function's output {quote(formal)}")
     return value if value.name == name else alias(node.scope.b, value, name)
@@ -115,7 +114,7 @@ def _bind(node: NodeProto, given: Mapping[str, AttributeProto]) -> None:
             del node.attribute[position]
 
 
-def _detached(node: NodeContext) -> tuple[NodeProto, dict[str, Slot]]:
+def _detached(node: NodeContext) -> tuple[NodeProto, dict[str, ir.Slot]]:
     """The call, with new names for what its graph attributes read, and the values of those.
 
     Such a graph ends up within the function, where the caller's names mean something else.

@@ -6,11 +6,8 @@ from collections.abc import Iterable, Mapping
 import onnx
 from attrs import evolve
 
+from irfront import ir, symbolic
 from irfront.errors import ModelWarning, UnsupportedError
-from irfront.ir.builder import Builder
-from irfront.ir.collector import collector_paused
-from irfront.ir.graph import Graph
-from irfront.ir.node import Value
 from irfront.onnx.files.reading import ModelFile, Source, read_model
 from irfront.onnx.guards import without_guards
 from irfront.onnx.importer.context import (
@@ -28,24 +25,23 @@ from irfront.onnx.protos.formulas import read_formulas
 from irfront.onnx.protos.metadata import read_metadata, with_graph_notes
 from irfront.onnx.protos.strings import as_text
 from irfront.onnx.versions import KNOWN_IR_VERSION, NEWER_ONNX
-from irfront.symbolic.dims import Size
 
 
 def load(
     source: Source,
     *,
-    shapes: Mapping[str, Iterable[Size | str]] | None = None,
-    dims: Mapping[str, Size | str] | None = None,
+    shapes: Mapping[str, Iterable[symbolic.Size | str]] | None = None,
+    dims: Mapping[str, symbolic.Size | str] | None = None,
     strict: bool = True,
     freeze_defaults: bool = False,
-) -> Graph:
+) -> ir.Graph:
     """Read a model from a path, bytes, a binary file or a `ModelProto`, which is left unchanged.
 
     `shapes={"x": ("n", 3, 224, 224)}` replaces an input's shape, and `dims={"batch": 1}` pins
     symbols. `strict=False` keeps unknown operators as `ops.Opaque`. An initializer that is also
     an input is a default that a feed may override; `freeze_defaults` makes it a constant.
     """
-    with collector_paused():
+    with ir.collector_paused():
         graph, diagnostics = _import(
             read_model(source), shapes or {}, dims or {}, strict, freeze_defaults
         )
@@ -56,11 +52,11 @@ def load(
 
 def _import(
     file: ModelFile,
-    shapes: Mapping[str, Iterable[Size | str]],
-    dims: Mapping[str, Size | str],
+    shapes: Mapping[str, Iterable[symbolic.Size | str]],
+    dims: Mapping[str, symbolic.Size | str],
     strict: bool,
     freeze_defaults: bool,
-) -> tuple[Graph, Diagnostics]:
+) -> tuple[ir.Graph, Diagnostics]:
     graph, ir_version = file.proto.graph, file.proto.ir_version
     if min(ir_version, KNOWN_IR_VERSION) > onnx.IR_VERSION:
         raise UnsupportedError(f"the model has IR version {ir_version}, which needs {NEWER_ONNX}")
@@ -70,7 +66,7 @@ def _import(
     if strict:
         preflight.require_supported()
 
-    b = Builder(as_text(graph.name) or "main")
+    b = ir.Builder(as_text(graph.name) or "main")
     value_names = NameAllocator(b.names, preflight.inner_names, reserved=preflight.top_names)
     node_names = NameAllocator(b.node_names, preflight.node_names)
     model = ModelContext(strict, value_names, node_names, emit_nodes)
@@ -90,7 +86,7 @@ def _import(
         scope.define(name, constant)
     emit_nodes(scope, preflight.nodes)
 
-    values: dict[str, Value] = {name: value for name, value in scope.values.items() if value}
+    values: dict[str, ir.Value] = {name: value for name, value in scope.values.items() if value}
     metadata = evolve(metadata, opsets={**preflight.function_opsets, **metadata.opsets})
     metadata = with_graph_notes(metadata, graph, values)
     declared = [value for value in values.values() if value.data is not None]

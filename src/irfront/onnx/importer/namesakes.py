@@ -12,27 +12,19 @@ from typing import TypeAlias
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, FileError, quote
 from irfront.interpreter import run
-from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, Array, value_range
-from irfront.ir.graph import Graph
-from irfront.ir.node import Slot, Value
-from irfront.ir.types import TensorType, symbols_in
 from irfront.onnx.composites import function_body, is_integer_pool
 from irfront.onnx.importer.context import NodeContext, WarningKind
 from irfront.onnx.importer.functions import inline
 from irfront.onnx.importer.nodes import emit_plain
 from irfront.onnx.importer.toposort import subgraphs
 from irfront.onnx.operators import Function, Operator
-from irfront.symbolic.dims import evaluate, is_static, product
-from irfront.symbolic.facts import Requirement, is_at_most, using
 
 _SIZES = ((1,), (3, 4, 5), (8,), (2, 32, 32), (67,))
 """Each gives the symbols of one trial their numbers, in turn."""
-_Draw: TypeAlias = Callable[[Array, Array], Array]
+_Draw: TypeAlias = Callable[[ir.Array, ir.Array], ir.Array]
 _DRAWS: tuple[_Draw, ...] = (
     lambda normal, near: normal * 1e-3,
     lambda normal, near: normal,
@@ -75,7 +67,7 @@ def computes_the_same(node: NodeContext, function: Function, namesake: Operator)
     return model.verdicts[key]
 
 
-def _what_is_known(value: Value) -> object:
+def _what_is_known(value: ir.Value) -> object:
     is_open = value.data is None and value.known is None and value.contents is None
     return value.type if is_open else value
 
@@ -85,7 +77,7 @@ def _agree(node: NodeContext, function: Function, namesake: Operator) -> bool:
     formals = {v: evolve(v, name=f"operand {k}", producer=None) for k, v in enumerate(given)}
 
     def call() -> NodeContext:
-        b = Builder()
+        b = ir.Builder()
         b.facts, b.origin = node.scope.b.facts.child(), node.scope.b.origin
         for formal in formals.values():
             b.adopt_input(formal)
@@ -98,7 +90,7 @@ def _agree(node: NodeContext, function: Function, namesake: Operator) -> bool:
     single = by_class.scope.b.finish(filter(None, emit_plain(by_class, namesake)))
     own, constants = single.nodes[-1], list(body.constants)
     if own.op.is_composite or is_integer_pool(own):
-        with using(by_class.scope.b.facts):
+        with symbolic.using(by_class.scope.b.facts):
             formula = function_body(own)
         operands = (value for value in own.inputs if value and value.data is None)
         results = [new for new, old in zip(formula.outputs, own.outputs, strict=False) if old]
@@ -109,17 +101,17 @@ def _agree(node: NodeContext, function: Function, namesake: Operator) -> bool:
         constants += formula.constants
     numbers = [value for value in own.op.attributes.values() if isinstance(value, int | float)]
     for value in constants:
-        if value.known is not None and value.dtype in FLOATS | INTEGERS:
+        if value.known is not None and value.dtype in ir.FLOATS | ir.INTEGERS:
             numbers += value.known.astype(float).flat
     known = node.scope.b.facts.requirements
     return _agree_in_trials(body, single, known, np.array([0, *numbers], float))
 
 
 def _have_same_nodes(
-    first: Sequence[Value], second: Sequence[Value], operands: dict[Value, Value]
+    first: Sequence[ir.Value], second: Sequence[ir.Value], operands: dict[ir.Value, ir.Value]
 ) -> bool:
     """Whether equal nodes compute both, given what each input of the first stands for."""
-    pending, seen = [*zip(first, second, strict=False)], set[tuple[Slot, Slot]]()
+    pending, seen = [*zip(first, second, strict=False)], set[tuple[ir.Slot, ir.Slot]]()
     while pending:
         a, b = map(_without_identities, pending.pop())
         if (a, b) in seen or operands.get(a, a) is b:
@@ -142,22 +134,22 @@ def _have_same_nodes(
     return len(first) == len(second)
 
 
-def _without_identities(value: Slot) -> Slot:
-    while value and value.producer and is_a(value.producer.op, ops.Identity):
+def _without_identities(value: ir.Slot) -> ir.Slot:
+    while value and value.producer and ir.is_a(value.producer.op, ops.Identity):
         value = value.producer.inputs[0]
     return value
 
 
-def _is_identical(a: Array, b: Array) -> bool:
+def _is_identical(a: ir.Array, b: ir.Array) -> bool:
     return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()
 
 
 def _agree_in_trials(
-    body: Graph, single: Graph, known: Sequence[Requirement], numbers: Array
+    body: ir.Graph, single: ir.Graph, known: Sequence[symbolic.Requirement], numbers: ir.Array
 ) -> bool:
     """Whether `single` gives what `body` does in every trial that `body` runs, and in some."""
     rng, has_run = np.random.default_rng(0), False
-    symbols = sorted(frozenset[str]().union(*(symbols_in(value.type) for value in body.inputs)))
+    symbols = sorted(frozenset[str]().union(*(ir.symbols_in(value.type) for value in body.inputs)))
     for sizes in _SIZES if symbols else _SIZES[:1]:
         values = dict(zip(symbols, cycle(sizes), strict=False))
         if not all(need.holds(values) for need in known if need.symbols <= values.keys()):
@@ -167,7 +159,9 @@ def _agree_in_trials(
         except Error:  # Sizes that only the class refuses become a requirement of the graph.
             continue
         # Small inputs are drawn several times, so that they take enough different numbers.
-        is_small = all(is_at_most(product(value.dims), 64) for value in reference.inputs)
+        is_small = all(
+            symbolic.is_at_most(symbolic.product(value.dims), 64) for value in reference.inputs
+        )
         for draw in _DRAWS:
             actual, expected = [], []
             for _ in range(8 if is_small else 1):
@@ -183,45 +177,49 @@ def _agree_in_trials(
     return has_run
 
 
-def _by_output(runs: Sequence[Sequence[Array]]) -> list[Array]:
+def _by_output(runs: Sequence[Sequence[ir.Array]]) -> list[ir.Array]:
     return [np.stack(results) for results in zip(*runs, strict=True)]
 
 
-def _with_sizes(graph: Graph, sizes: dict[str, int]) -> Graph:
+def _with_sizes(graph: ir.Graph, sizes: dict[str, int]) -> ir.Graph:
     """`graph` on inputs of these sizes. Raises unless it is sure to be quick to run."""
-    b, inputs = Builder(), []
+    b, inputs = ir.Builder(), []
     for value in graph.inputs:
-        shape = [evaluate(size, sizes) for size in value.dims]
+        shape = [symbolic.evaluate(size, sizes) for size in value.dims]
         if (entries := value.as_sizes()) is not None:
-            array = np.reshape([evaluate(size, sizes) for size in entries], shape)
+            array = np.reshape([symbolic.evaluate(size, sizes) for size in entries], shape)
             inputs.append(b.constant(array, value.dtype))
         else:
-            inputs.append(b.input(value.name, TensorType(value.dtype, shape)))
+            inputs.append(b.input(value.name, ir.TensorType(value.dtype, shape)))
     pinned = b.finish(b.inline(graph, *inputs))
     for node in pinned.walk():
         for value in filter(None, (*node.inputs, *node.outputs)):
-            is_bounded = is_static(value.shape) and math.prod(value.shape) <= _MOST_ELEMENTS
-            if not (is_bounded and node.is_pure) or is_a(node.op, ops.Loop):
+            is_bounded = (
+                symbolic.is_static(value.shape) and math.prod(value.shape) <= _MOST_ELEMENTS
+            )
+            if not (is_bounded and node.is_pure) or ir.is_a(node.op, ops.Loop):
                 raise Error("it cannot be tried")
     return pinned
 
 
-def _input_like(value: Value, draw: _Draw, numbers: Array, rng: np.random.Generator) -> Array:
-    shape, dtype = [evaluate(size, {}) for size in value.dims], value.dtype
-    if dtype not in FLOATS | INTEGERS | {BOOL}:
+def _input_like(
+    value: ir.Value, draw: _Draw, numbers: ir.Array, rng: np.random.Generator
+) -> ir.Array:
+    shape, dtype = [symbolic.evaluate(size, {}) for size in value.dims], value.dtype
+    if dtype not in ir.FLOATS | ir.INTEGERS | {ir.BOOL}:
         raise Error("it cannot be tried")
     with np.errstate(all="ignore"):
         array = draw(rng.standard_normal(shape), rng.choice(numbers, shape))
-        if dtype in INTEGERS:
-            low, high = value_range(dtype)
+        if dtype in ir.INTEGERS:
+            low, high = ir.value_range(dtype)
             array = np.nan_to_num(array).round().clip(max(low, -(2**62)), min(high, 2**62))
-        return np.asarray(array > 0 if dtype == BOOL else array).astype(dtype)
+        return np.asarray(array > 0 if dtype == ir.BOOL else array).astype(dtype)
 
 
-def _is_close(actual: Array, expected: Array) -> bool:
+def _is_close(actual: ir.Array, expected: ir.Array) -> bool:
     if actual.dtype != expected.dtype or actual.shape != expected.shape:
         return False
-    if expected.dtype not in FLOATS:
+    if expected.dtype not in ir.FLOATS:
         return np.array_equal(actual, expected)
     wide = expected.astype(float)
     step = float(np.nextafter(np.ones((), expected.dtype), np.full((), 2, expected.dtype))) - 1

@@ -6,29 +6,23 @@ from typing import Any
 from onnx import AttributeProto
 from onnx.defs import OpSchema
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, FileError
-from irfront.ir.builder import Builder
-from irfront.ir.domain import registry
-from irfront.ir.inference import Rejection
-from irfront.ir.node import Slot, Value
-from irfront.ir.op import Op
 from irfront.onnx.importer.context import NodeContext
 from irfront.onnx.importer.repairs import emit_repaired, repaired_attributes
 from irfront.onnx.operators import Operator, normal_domain
 from irfront.onnx.opsets.table import Call
 from irfront.onnx.protos.attributes import make_op, read_attributes
-from irfront.symbolic.facts import using
 
 
-def emit_plain(node: NodeContext, operator: Operator) -> Sequence[Slot]:
+def emit_plain(node: NodeContext, operator: Operator) -> Sequence[ir.Slot]:
     """Emit `node`, and return a value for each of its outputs."""
     if operator.nonstandard:
         node.warn(operator.nonstandard)
     if operator.cls is ops.Split:  # An omitted part still counts as a part.
         node.outputs = [name or "" for name in node.outputs]
     parsed = _parse(node, operator)
-    if isinstance(parsed, Op):
+    if isinstance(parsed, ir.Op):
         return emit_repaired(node, parsed, node.inputs)
     check_inputs(node, operator)
     b, inputs, outputs = node.scope.b, _trimmed(node.inputs), _trimmed(node.outputs)
@@ -38,11 +32,11 @@ def emit_plain(node: NodeContext, operator: Operator) -> Sequence[Slot]:
         result = _upgraded(b, operator, call)
     except Error as error:
         formals = [formal.name for formal in operator.schema.inputs] if operator.schema else []
-        cause = error.cause if isinstance(error, Rejection) else str(error)
+        cause = error.cause if isinstance(error, ir.Rejection) else str(error)
         named = zip(formals, inputs, strict=False)
-        raise Rejection.of(call.op_type, node.name, cause, named) from None
+        raise ir.Rejection.of(call.op_type, node.name, cause, named) from None
     if isinstance(result, Call):
-        cls = registry[normal_domain(node.proto.domain), result.op_type]
+        cls = ir.registry[normal_domain(node.proto.domain), result.op_type]
         return emit_repaired(node, _make_op(node, cls, result.attributes), result.inputs)
     if len(outputs) > len(result):
         raise node.error(f"it has at most {len(result)} output(s)")
@@ -88,7 +82,7 @@ def check_outputs(node: NodeContext, operator: Operator) -> None:
         raise node.error(f"it has at most {operator.schema.max_output} output(s)")
 
 
-def alias(b: Builder, value: Value, name: str) -> Value:
+def alias(b: ir.Builder, value: ir.Value, name: str) -> ir.Value:
     """A copy of `value` under another name."""
     if value.data is not None:
         return b.constant(value.data, name=name)
@@ -109,19 +103,19 @@ def _parse(node: NodeContext, operator: Operator) -> Any:
     return parsed
 
 
-def _make_op(node: NodeContext, cls: type[Op], attributes: Mapping[str, Any]) -> Op:
+def _make_op(node: NodeContext, cls: type[ir.Op], attributes: Mapping[str, Any]) -> ir.Op:
     try:
         return make_op(cls, attributes)
     except Error as error:
         raise node.error(str(error).removeprefix(f"{cls.__name__}: ")) from None
 
 
-def _upgraded(b: Builder, operator: Operator, call: Call) -> Call | list[Slot]:
-    with using(b.facts):
+def _upgraded(b: ir.Builder, operator: Operator, call: Call) -> Call | list[ir.Slot]:
+    with symbolic.using(b.facts):
         for step in operator.upgrades:
             result = step(b, call)
             if not isinstance(result, Call):
-                return [result] if isinstance(result, Value) else list(result)
+                return [result] if isinstance(result, ir.Value) else list(result)
             call = result
     return call
 
@@ -133,7 +127,7 @@ def _trimmed(slots: Sequence[Any]) -> Sequence[Any]:
     return slots
 
 
-def _named(b: Builder, value: Slot, name: str | None, *, is_new: bool) -> Slot:
+def _named(b: ir.Builder, value: ir.Slot, name: str | None, *, is_new: bool) -> ir.Slot:
     if value is None or name is None:
         return None
     return b.rename(value, name) if is_new else alias(b, value, name)

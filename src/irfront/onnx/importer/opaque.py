@@ -6,10 +6,8 @@ from typing import Any
 from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import quote
-from irfront.ir.attributes import Attributes
-from irfront.ir.node import Slot
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.importer.context import NodeContext, WarningKind
 from irfront.onnx.importer.toposort import subgraphs
@@ -19,16 +17,15 @@ from irfront.onnx.protos.strings import messages_in, repaired
 from irfront.onnx.protos.tensors import encode_tensor
 from irfront.onnx.versions import NEWEST_OPSETS
 from irfront.ops.opaque import RawGraph
-from irfront.symbolic.facts import using
 
 
-def emit_opaque(node: NodeContext) -> Sequence[Slot]:
+def emit_opaque(node: NodeContext) -> Sequence[ir.Slot]:
     """Emit a node as `ops.Opaque`, with types that are declared, implied by users or guessed."""
     scope, proto, model = node.scope, repaired(node.proto), node.scope.model
     captured = {name: v for graph in subgraphs(proto) for name, v in scope.read_by(graph).items()}
     types, guessed = [], []
     for position, name in enumerate(proto.output):
-        with using(scope.b.facts):
+        with symbolic.using(scope.b.facts):
             declared = model.hints.type_of(scope.declared.get(name), scope.symbols)
         type_, is_certain = (
             (declared, True) if declared else scope.guesser.guess(name, node.inputs, model.guessed)
@@ -68,7 +65,7 @@ def raw_graph(graph: GraphProto, reads: Iterable[str], operators: Operators) -> 
     )
 
 
-def _attributes(protos: Iterable[AttributeProto], node: NodeContext) -> Attributes:
+def _attributes(protos: Iterable[AttributeProto], node: NodeContext) -> ir.Attributes:
     values, kinds = {}, {}
     for proto in protos:
         kind: Any = AttributeProto.AttributeType.Name(kind_of(proto))
@@ -83,7 +80,7 @@ def _attributes(protos: Iterable[AttributeProto], node: NodeContext) -> Attribut
             if kind.endswith("S")
             else _item(getattr(proto, one), node)
         )
-    return Attributes(values, kinds)
+    return ir.Attributes(values, kinds)
 
 
 def _item(item: Any, node: NodeContext) -> Any:

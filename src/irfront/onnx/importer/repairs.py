@@ -8,15 +8,8 @@ import numpy as np
 from attrs import evolve
 from onnx import AttributeProto, TensorProto
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, NotApplicable, quote
-from irfront.ir.dtypes import FLOATS, INT64
-from irfront.ir.fields import field_types
-from irfront.ir.inference import Rejection
-from irfront.ir.node import Slot, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.types import Shape
 from irfront.onnx.importer.context import NodeContext
 from irfront.onnx.operators import Operator
 from irfront.onnx.opsets.tensors import require_equal_parts
@@ -25,7 +18,6 @@ from irfront.onnx.protos.tensors import DTYPES
 from irfront.ops.math.reductions import Reduction
 from irfront.ops.microsoft.base import Contrib
 from irfront.ops.type_rules.checks import normal_axis, same_dtype
-from irfront.symbolic.facts import is_equal, using
 
 # ONNX Runtime compares these flags with 1, refuses other numbers for the next ones, and takes
 # every number but 0 for true in the rest.
@@ -42,7 +34,7 @@ _IGNORE_STASH_TYPE = (
     ops.RMSNormalization,
     ops.microsoft.SimplifiedLayerNormalization,
 )
-_VECTOR_INPUTS: dict[type[Op], tuple[int, ...]] = {
+_VECTOR_INPUTS: dict[type[ir.Op], tuple[int, ...]] = {
     ops.Compress: (1,),
     ops.Expand: (1,),
     ops.GroupNormalization: (1, 2),
@@ -55,7 +47,7 @@ def repaired_attributes(node: NodeContext, operator: Operator) -> Iterator[Attri
     """The attributes of `node` as ONNX Runtime reads them, without those that it ignores."""
     cls = operator.cls
     is_known = operator.schema or issubclass(cls or object, Contrib)
-    fields = field_types(cls) if cls else {}
+    fields = ir.field_types(cls) if cls else {}
     for proto in node.proto.attribute:
         name = as_text(proto.name)
         # The schema of LayerNormalization is the only one that lets any attribute through.
@@ -74,7 +66,7 @@ def repaired_attributes(node: NodeContext, operator: Operator) -> Iterator[Attri
             yield proto
 
 
-def emit_repaired(node: NodeContext, op: Op, inputs: Sequence[Slot]) -> Sequence[Slot]:
+def emit_repaired(node: NodeContext, op: ir.Op, inputs: Sequence[ir.Slot]) -> Sequence[ir.Slot]:
     """Emit `op` as `node`, after the repairs that are listed for its class."""
     repairs = _REPAIRS.get(type(op))
     if repairs is None or not inputs or inputs[0] is None:
@@ -82,66 +74,71 @@ def emit_repaired(node: NodeContext, op: Op, inputs: Sequence[Slot]) -> Sequence
     operands = list(inputs)
     node.scope.b.facts.subject = lambda: node.label
     try:
-        with using(node.scope.b.facts):
+        with symbolic.using(node.scope.b.facts):
             for repair in repairs:
                 with suppress(NotApplicable):  # A rank is unknown.
                     op = repair(node, op, operands) or op
     except Error as error:
         named = [(f"input {position}", value) for position, value in enumerate(inputs)]
-        cause = error.cause if isinstance(error, Rejection) else str(error)
-        raise Rejection.of(op.op_type, node.name, cause, named) from None
+        cause = error.cause if isinstance(error, ir.Rejection) else str(error)
+        raise ir.Rejection.of(op.op_type, node.name, cause, named) from None
     return node.emit(op, *operands)
 
 
-def _flatten_vectors(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
+def _flatten_vectors(node: NodeContext, op: ir.Op, inputs: list[ir.Slot]) -> None:
     for position in _VECTOR_INPUTS[type(op)]:
         value = inputs[position] if position < len(inputs) else None
         if value and value.shape is not None and _is_vector_at_other_rank(value.shape):
             node.warn(f"has {quote(value.name)} at rank {len(value.shape)}, which is flattened")
-            inputs[position] = Term(node.scope.b, value).reshape([-1]).value
+            inputs[position] = ir.Term(node.scope.b, value).reshape([-1]).value
 
 
-def _broadcast_to_channels(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
+def _broadcast_to_channels(node: NodeContext, op: ir.Op, inputs: list[ir.Slot]) -> None:
     channels = inputs[0].dims[1:2]
     for position, value in enumerate(inputs[1:], 1):
-        if value and value.shape == (1,) and channels and is_equal(channels[0], 1) is False:
+        if (
+            value
+            and value.shape == (1,)
+            and channels
+            and symbolic.is_equal(channels[0], 1) is False
+        ):
             node.warn(f"has one {quote(value.name)} for all channels, which is broadcast")
-            inputs[position] = Term(node.scope.b, value).expand(channels).value
+            inputs[position] = ir.Term(node.scope.b, value).expand(channels).value
 
 
-def _broadcast_to_slope(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
+def _broadcast_to_slope(node: NodeContext, op: ir.Op, inputs: list[ir.Slot]) -> None:
     if len(inputs) != 2 or not inputs[1]:
         return
     x, slope = inputs
     if len(slope.dims) > len(x.dims) or any(
-        is_equal(own, 1) and is_equal(size, 1) is False
+        symbolic.is_equal(own, 1) and symbolic.is_equal(size, 1) is False
         for own, size in zip(x.dims[::-1], slope.dims[::-1], strict=False)
     ):
         node.warn("has a slope that is larger than its input, which is broadcast")
-        inputs[0] = Term(node.scope.b, x).expand(slope.dims).value
+        inputs[0] = ir.Term(node.scope.b, x).expand(slope.dims).value
 
 
-def _drop_repeated_axes(node: NodeContext, op: Op, inputs: list[Slot]) -> None:
+def _drop_repeated_axes(node: NodeContext, op: ir.Op, inputs: list[ir.Slot]) -> None:
     axes = inputs[1] if len(inputs) > 1 else None
-    if axes and axes.known is not None and axes.dtype == INT64 and axes.known.size > 1:
+    if axes and axes.known is not None and axes.dtype == ir.INT64 and axes.known.size > 1:
         distinct = _distinct_axes(node, axes.known.ravel().tolist(), inputs[0])
         if len(distinct) < axes.known.size:
-            inputs[1] = node.scope.b.constant(distinct, INT64)
+            inputs[1] = node.scope.b.constant(distinct, ir.INT64)
 
 
-def _drop_repeated_axes_attribute(node: NodeContext, op: Any, inputs: list[Slot]) -> Op:
-    repaired: Op = evolve(op, axes=_distinct_axes(node, op.axes, inputs[0]))
+def _drop_repeated_axes_attribute(node: NodeContext, op: Any, inputs: list[ir.Slot]) -> ir.Op:
+    repaired: ir.Op = evolve(op, axes=_distinct_axes(node, op.axes, inputs[0]))
     return repaired
 
 
-def _distinct_axes(node: NodeContext, axes: Sequence[int], x: Value) -> list[int]:
+def _distinct_axes(node: NodeContext, axes: Sequence[int], x: ir.Value) -> list[int]:
     distinct = list(dict.fromkeys(normal_axis(axis, len(x.dims)) for axis in axes))
     if len(distinct) < len(axes):
         node.warn(f"repeats an axis in {list(axes)}, which counts once")
     return distinct
 
 
-def _count_parts(node: NodeContext, op: ops.Split, inputs: list[Slot]) -> Op:
+def _count_parts(node: NodeContext, op: ops.Split, inputs: list[ir.Slot]) -> ir.Op:
     if op.num_outputs is not None or any(inputs[1:]):
         return op
     node.warn("has neither split nor num_outputs, so each output gets an equal part")
@@ -149,7 +146,7 @@ def _count_parts(node: NodeContext, op: ops.Split, inputs: list[Slot]) -> Op:
     return evolve(op, num_outputs=len(node.outputs))
 
 
-def _drop_empty_operands(node: NodeContext, op: ops.Concat, inputs: list[Slot]) -> None:
+def _drop_empty_operands(node: NodeContext, op: ops.Concat, inputs: list[ir.Slot]) -> None:
     """An empty operand need not have the sizes of the others."""
     once_empty = node.scope.model.once_empty
     if None in inputs or not (once_empty or any(map(_is_empty, inputs))):
@@ -167,25 +164,25 @@ def _drop_empty_operands(node: NodeContext, op: ops.Concat, inputs: list[Slot]) 
             once_empty.add(key)
         elif key in once_empty and value.shape and len(value.shape) == len(full.shape or ()):
             # A loop carries this operand, so it is empty in some iterations only.
-            inputs.append(_fitted_if_empty(Term(node.scope.b, value), full, op.axis))
+            inputs.append(_fitted_if_empty(ir.Term(node.scope.b, value), full, op.axis))
         elif not _adds_nothing(value, full, op.axis):
             inputs.append(value)
 
 
-def _is_misfit(empty: Value, full: Value, axis: int) -> bool:
+def _is_misfit(empty: ir.Value, full: ir.Value, axis: int) -> bool:
     """Whether the other sizes of `empty` differ from those of `full`, or are zeros too."""
     if full.shape is not None and len(empty.dims) != len(full.shape):
         return True
     axis = normal_axis(axis, len(empty.dims))
     pairs = enumerate(zip(empty.dims, full.shape or empty.dims, strict=True))
     return any(
-        is_equal(own, size) is False or own == empty.dims[axis] == 0
+        symbolic.is_equal(own, size) is False or own == empty.dims[axis] == 0
         for k, (own, size) in pairs
         if k != axis
     )
 
 
-def _adds_nothing(value: Value, full: Value, axis: int) -> bool:
+def _adds_nothing(value: ir.Value, full: ir.Value, axis: int) -> bool:
     """Whether `value` is an empty constant that would only pin a size of `full` to 1."""
     if value.data is None or full.shape is None or not _is_empty(value):
         return False
@@ -194,9 +191,9 @@ def _adds_nothing(value: Value, full: Value, axis: int) -> bool:
     return value.dims[axis] == 0 and any(own == 1 and size != 1 for own, size in pairs)
 
 
-def _fitted_if_empty(x: Term, full: Value, axis: int) -> Value:
+def _fitted_if_empty(x: ir.Term, full: ir.Value, axis: int) -> ir.Value:
     """`x`, or if it has no elements, an empty tensor with the other sizes of `full`."""
-    sizes = Term(x.b, full).apply(ops.Shape())
+    sizes = ir.Term(x.b, full).apply(ops.Shape())
     fitting = sizes * sizes.constant(np.arange(x.rank) != normal_axis(axis, x.rank))
     shape = (x.apply(ops.Size()) > 0).where(x.apply(ops.Shape()), fitting)
     return x.apply(ops.Reshape(allowzero=True), shape).value
@@ -207,18 +204,18 @@ def _is_odd_flag(name: str, number: int) -> bool:
 
 
 def _is_float(code: int) -> bool:
-    return DTYPES.get(code) in FLOATS
+    return DTYPES.get(code) in ir.FLOATS
 
 
-def _is_empty(value: Value) -> bool:
+def _is_empty(value: ir.Value) -> bool:
     return 0 in (value.shape or ())
 
 
-def _is_vector_at_other_rank(shape: Shape) -> bool:
+def _is_vector_at_other_rank(shape: ir.Shape) -> bool:
     return len(shape) != 1 and sum(size != 1 for size in shape) <= 1
 
 
-_REPAIRS: dict[type[Op], list[Callable[[NodeContext, Any, list[Slot]], Op | None]]] = {
+_REPAIRS: dict[type[ir.Op], list[Callable[[NodeContext, Any, list[ir.Slot]], ir.Op | None]]] = {
     **{cls: [_flatten_vectors] for cls in _VECTOR_INPUTS},
     **{
         cls: [_drop_repeated_axes]

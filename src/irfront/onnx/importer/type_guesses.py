@@ -6,17 +6,17 @@ from itertools import chain, cycle
 
 from onnx import NodeProto, TensorProto, TypeProto
 
-from irfront.ir.dtypes import FLOAT32, DType, is_float
-from irfront.ir.node import Slot, Value
-from irfront.ir.types import SequenceType, TensorType, Type
+from irfront import ir
 from irfront.onnx.importer.toposort import subgraphs
 from irfront.onnx.operators import Operator, Operators
 from irfront.onnx.protos.strings import as_texts
 from irfront.onnx.protos.tensors import DTYPES, dtype_to_onnx
 
 _CODES = {code: f"tensor({TensorProto.DataType.Name(code).lower()})" for code in DTYPES}
-_TYPES: dict[str, Type] = {name: TensorType(DTYPES[code], None) for code, name in _CODES.items()}
-_TYPES |= {f"seq({name})": SequenceType(element) for name, element in _TYPES.items()}
+_TYPES: dict[str, ir.Type] = {
+    name: ir.TensorType(DTYPES[code], None) for code, name in _CODES.items()
+}
+_TYPES |= {f"seq({name})": ir.SequenceType(element) for name, element in _TYPES.items()}
 """Types by their names in schemas."""
 _LITERALS = {"value_int": "tensor(int64)", "value_float": "tensor(float)"}
 
@@ -28,7 +28,7 @@ class TypeGuesser:
         self,
         nodes: Iterable[NodeProto],
         operators: Operators,
-        values: Mapping[str, Slot],
+        values: Mapping[str, ir.Slot],
         declared: Mapping[str, TypeProto],
     ) -> None:
         self._values = values
@@ -38,7 +38,9 @@ class TypeGuesser:
             self._fix(name, proto.tensor_type.elem_type)
         self._add_nodes(nodes, operators)
 
-    def guess(self, name: str, inputs: Sequence[Slot], guessed: Set[Value]) -> tuple[Type, bool]:
+    def guess(
+        self, name: str, inputs: Sequence[ir.Slot], guessed: Set[ir.Value]
+    ) -> tuple[ir.Type, bool]:
         """A type that suits the users of `name`, and whether it is the only one that does.
 
         `inputs` are those of its node, and `guessed` has the values whose own type is uncertain.
@@ -47,8 +49,8 @@ class TypeGuesser:
         is_consistent = True
         for member in group:
             value = self._values.get(member)
-            if value is not None and isinstance(value.type, TensorType):
-                return TensorType(value.dtype, None), value not in guessed
+            if value is not None and isinstance(value.type, ir.TensorType):
+                return ir.TensorType(value.dtype, None), value not in guessed
             is_consistent &= bool(allowed & self._allowed[member])
             allowed = allowed & self._allowed[member] or allowed
             group += [other for other in self._same_type[member] if other not in seen]
@@ -84,7 +86,7 @@ class TypeGuesser:
             self._allowed[name] = {_CODES[code]}
 
 
-def _usual_dtype(inputs: Sequence[Slot]) -> DType:
+def _usual_dtype(inputs: Sequence[ir.Slot]) -> ir.DType:
     """Most operators give the element type of their first real-valued input."""
-    dtypes = [v.dtype for v in inputs if v is not None and isinstance(v.type, TensorType)]
-    return next(filter(is_float, dtypes), dtypes[0] if dtypes else FLOAT32)
+    dtypes = [v.dtype for v in inputs if v is not None and isinstance(v.type, ir.TensorType)]
+    return next(filter(ir.is_float, dtypes), dtypes[0] if dtypes else ir.FLOAT32)

@@ -6,15 +6,10 @@ import onnx.defs
 from onnx import helper
 from onnx.defs import OpSchema
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import FLOATS
-from irfront.ir.node import Value
-from irfront.ir.term import Term
 from irfront.onnx.opsets.table import Call, upgrade
 from irfront.ops.type_rules.checks import require_dtype, require_rank
-from irfront.symbolic.facts import require_at_most, require_equal
 
 _FLOAT, _FLOATS, _INTS = OpSchema.AttrType.FLOAT, OpSchema.AttrType.FLOATS, OpSchema.AttrType.INTS
 _REMOVED_IN = 10
@@ -65,61 +60,67 @@ def experimental_schema(op_type: str, opset: int) -> OpSchema | None:
 
 
 @upgrade("Affine")
-def affine(b: Builder, call: Call) -> Value:
+def affine(b: ir.Builder, call: Call) -> ir.Value:
     return (_floats(b, call) * _number(call, "alpha") + _number(call, "beta")).value
 
 
 @upgrade("Scale")
-def scale(b: Builder, call: Call) -> Value:
+def scale(b: ir.Builder, call: Call) -> ir.Value:
     return (_floats(b, call) * _number(call, "scale")).value
 
 
 @upgrade("ScaledTanh")
-def scaled_tanh(b: Builder, call: Call) -> Value:
+def scaled_tanh(b: ir.Builder, call: Call) -> ir.Value:
     inner = _floats(b, call) * _number(call, "beta")
     return (inner.apply(ops.Tanh()) * _number(call, "alpha")).value
 
 
 @upgrade("ParametricSoftplus")
-def parametric_softplus(b: Builder, call: Call) -> Value:
+def parametric_softplus(b: ir.Builder, call: Call) -> ir.Value:
     inner = _floats(b, call) * _number(call, "beta")
     return (inner.apply(ops.Softplus()) * _number(call, "alpha")).value
 
 
 @upgrade("ImageScaler")
-def image_scaler(b: Builder, call: Call) -> Value:
+def image_scaler(b: ir.Builder, call: Call) -> ir.Value:
     x, bias = _floats(b, call), call.attributes["bias"]
     channels = require_rank(x.value, 4)[1]
-    require_equal(channels, len(bias), f"it has {len(bias)} biases for {channels} channels")
+    symbolic.require_equal(
+        channels, len(bias), f"it has {len(bias)} biases for {channels} channels"
+    )
     return (x * _number(call, "scale") + x.constant([[[each]] for each in bias])).value
 
 
 @upgrade("Crop")
-def crop(b: Builder, call: Call) -> Value:
+def crop(b: ir.Builder, call: Call) -> ir.Value:
     """`scale`, a height and a width, overrides the right and bottom borders."""
-    x, border, scale = Term(b, call.inputs[0]), call.attributes["border"], call.attributes["scale"]
+    x, border, scale = (
+        ir.Term(b, call.inputs[0]),
+        call.attributes["border"],
+        call.attributes["scale"],
+    )
     if len(border) != 4 or len(scale) not in (0, 2) or min(border + scale) < 0:
         raise Error("it needs four borders and, if any, two sizes, none of them negative")
     left, top, right, bottom = border
     height, width = require_rank(x.value, 4)[2:]
     if any(scale):
-        require_at_most(top + scale[0], height, "the crop is higher than the image")
-        require_at_most(left + scale[1], width, "the crop is wider than the image")
+        symbolic.require_at_most(top + scale[0], height, "the crop is higher than the image")
+        symbolic.require_at_most(left + scale[1], width, "the crop is wider than the image")
         ends = [top + scale[0], left + scale[1]]
     else:
-        require_at_most(top + bottom, height, "the borders are higher than the image")
-        require_at_most(left + right, width, "the borders are wider than the image")
+        symbolic.require_at_most(top + bottom, height, "the borders are higher than the image")
+        symbolic.require_at_most(left + right, width, "the borders are wider than the image")
         ends = [-bottom or _END, -right or _END]
     return x.apply(ops.Slice(), *map(x.sizes, ([top, left], ends, [2, 3]))).value
 
 
 @upgrade("DynamicSlice", "MemcpyFromHost", "MemcpyToHost")
-def renamed(b: Builder, call: Call) -> Call:
+def renamed(b: ir.Builder, call: Call) -> Call:
     return Call(_SAME_AS[call.op_type][0], {}, call.inputs, call.outputs)
 
 
 @upgrade("MeanVarianceNormalization", before=9)
-def normalization_of_images(b: Builder, call: Call) -> Value:
+def normalization_of_images(b: ir.Builder, call: Call) -> ir.Value:
     """As in ONNX Runtime, the statistics are taken over the whole batch."""
     x, axes = _floats(b, call), (0, 1, 2, 3) if call.attributes["across_channels"] else (0, 2, 3)
     require_rank(x.value, 4)
@@ -132,6 +133,6 @@ def _number(call: Call, name: str) -> float:
     return float(call.attributes[name])
 
 
-def _floats(b: Builder, call: Call) -> Term:
-    require_dtype(call.inputs[0], FLOATS)
-    return Term(b, call.inputs[0])
+def _floats(b: ir.Builder, call: Call) -> ir.Term:
+    require_dtype(call.inputs[0], ir.FLOATS)
+    return ir.Term(b, call.inputs[0])

@@ -2,10 +2,8 @@
 
 from typing import Any
 
+from irfront import ir
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import STRING
-from irfront.ir.node import Node
 from irfront.onnx.opsets.table import (
     Call,
     downgrade,
@@ -16,11 +14,11 @@ _KINDS = ("floats", "int64s", "strings")
 
 
 @upgrade("LabelEncoder", before=2)
-def classes_as_keys_and_values(b: Builder, call: Call) -> Call:
+def classes_as_keys_and_values(b: ir.Builder, call: Call) -> Call:
     """Version 1 maps a class to its last position, or a position to its class."""
     classes = call.attributes.get("classes_strings", ())
     x, call = call.input(0), call.without("classes_strings")
-    if x is not None and x.dtype == STRING:
+    if x is not None and x.dtype == ir.STRING:
         positions = {name: position for position, name in enumerate(classes)}
         return call.with_attributes(
             keys_strings=tuple(positions), values_int64s=tuple(positions.values())
@@ -29,7 +27,7 @@ def classes_as_keys_and_values(b: Builder, call: Call) -> Call:
 
 
 @upgrade("LabelEncoder", before=4)
-def first_of_equal_keys(b: Builder, call: Call) -> Call:
+def first_of_equal_keys(b: ir.Builder, call: Call) -> Call:
     """The first of equal keys used to win. Now the last does, so drop the later ones."""
     keys, values = (
         next((name for kind in _KINDS if call.attributes.get(name := f"{role}_{kind}")), None)
@@ -44,7 +42,7 @@ def first_of_equal_keys(b: Builder, call: Call) -> Call:
 
 
 @downgrade("LabelEncoder", before=4)
-def _distinct_keys(call: Call, node: Node[Any]) -> Call:
+def _distinct_keys(call: Call, node: ir.Node[Any]) -> Call:
     """From opset 4 the last of equal keys wins. Before, the first did."""
     lists = [call.attributes.get(f"keys_{kind}", ()) for kind in ("floats", "int64s", "strings")]
     if any(len(set(keys)) < len(keys) for keys in lists):

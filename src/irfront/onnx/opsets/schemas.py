@@ -9,8 +9,8 @@ from attrs import frozen
 from onnx import AttributeProto
 from onnx.defs import OpSchema
 
+from irfront import ir
 from irfront.errors import NotApplicable
-from irfront.ir.node import Slot
 from irfront.onnx.protos.types import type_string
 
 
@@ -39,7 +39,7 @@ class Schema:
     input_counts: range
     output_counts: range
 
-    def check(self, inputs: Sequence[Slot], outputs: Sequence[Slot]) -> None:
+    def check(self, inputs: Sequence[ir.Slot], outputs: Sequence[ir.Slot]) -> None:
         """Raise `NotApplicable` unless a node may have these inputs and outputs."""
         if len(inputs) not in self.input_counts:
             raise NotApplicable(f"it can have only {self.input_counts[-1]} input(s)")
@@ -89,7 +89,9 @@ def schema_at(domain: str, op_type: str, opset: int) -> Schema | None:
     )
 
 
-def paired(formals: Sequence[Parameter], values: Sequence[Slot]) -> list[tuple[Parameter, Slot]]:
+def paired(
+    formals: Sequence[Parameter], values: Sequence[ir.Slot]
+) -> list[tuple[Parameter, ir.Slot]]:
     """Each value with its parameter. The last parameter may be variadic."""
     return [(formals[min(k, len(formals) - 1)], value) for k, value in enumerate(values)]
 

@@ -12,12 +12,8 @@ from typing import Any, TypeAlias
 from attrs import evolve, frozen
 from numpy.typing import DTypeLike
 
+from irfront import ir
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData
-from irfront.ir.dtypes import Array
-from irfront.ir.node import Node, Slot, Value
-from irfront.ir.types import TensorType
 
 
 @frozen
@@ -26,14 +22,14 @@ class Call:
 
     op_type: str
     attributes: Mapping[str, Any]
-    inputs: tuple[Slot, ...]
+    inputs: tuple[ir.Slot, ...]
     outputs: int
 
-    def input(self, position: int) -> Value | None:
+    def input(self, position: int) -> ir.Value | None:
         """The optional input at `position`."""
         return self.inputs[position] if position < len(self.inputs) else None
 
-    def with_input(self, position: int, value: Value | None) -> "Call":
+    def with_input(self, position: int, value: ir.Value | None) -> "Call":
         """This call with `value` at `position`."""
         inputs = [*self.inputs, *[None] * (position + 1 - len(self.inputs))]
         inputs[position] = value
@@ -48,11 +44,11 @@ class Call:
         return evolve(self, attributes={k: v for k, v in self.attributes.items() if k not in names})
 
 
-Upgrade: TypeAlias = Callable[[Builder, Call], Call | Value | Sequence[Value | None]]
+Upgrade: TypeAlias = Callable[[ir.Builder, Call], Call | ir.Value | Sequence[ir.Value | None]]
 """Returns the call as the next version writes it, or emits nodes and returns their values."""
 
 
-Downgrade: TypeAlias = Callable[[Call, Node[Any]], Call]
+Downgrade: TypeAlias = Callable[[Call, ir.Node[Any]], Call]
 """Returns the call in the form of the version before, or raises `NotApplicable` with the reason."""
 
 
@@ -102,7 +98,7 @@ def moved_to_input(
     """Declare that an attribute became an input. Without `dtype`, it takes the first input's."""
 
     @upgrade(*op_types, before=before)
-    def move(b: Builder, call: Call) -> Call:
+    def move(b: ir.Builder, call: Call) -> Call:
         if attribute not in call.attributes:
             return call
         value = b.constant(call.attributes[attribute], dtype or call.inputs[0].dtype)
@@ -113,7 +109,7 @@ def new_values(*op_types: str, since: int, attribute: str, values: set[str]) -> 
     """Declare that an attribute has these values only from opset `since` on."""
 
     @downgrade(*op_types, before=since)
-    def refuse(call: Call, node: Node[Any]) -> Call:
+    def refuse(call: Call, node: ir.Node[Any]) -> Call:
         if call.attributes.get(attribute) in values:
             raise NotApplicable(f"{attribute}={call.attributes[attribute]!r} needs opset {since}")
         return call
@@ -128,13 +124,15 @@ def old_behaviour(op_type: str, *, before: int, **fixed: Any) -> None:
     """Declare the values of new attributes at which an operator behaves as it did before them."""
 
     @downgrade(op_type, before=before)
-    def drop(call: Call, node: Node[Any]) -> Call:
+    def drop(call: Call, node: ir.Node[Any]) -> Call:
         for name, value in fixed.items():
             if call.attributes[name] != value:
                 raise NotApplicable(f"{name}={call.attributes[name]!r} needs opset {before}")
         return call.without(*fixed)
 
 
-def new_operand(node: Node[Any], role: str, array: Array) -> Value:
+def new_operand(node: ir.Node[Any], role: str, array: ir.Array) -> ir.Value:
     """A constant that a downgrade adds to the inputs of `node`."""
-    return Value(f"{node.name}/{role}", TensorType(array.dtype, array.shape), data=ArrayData(array))
+    return ir.Value(
+        f"{node.name}/{role}", ir.TensorType(array.dtype, array.shape), data=ir.ArrayData(array)
+    )

@@ -5,15 +5,8 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import (
-    BOOL,
-    INT64,
-)
-from irfront.ir.node import Node, Value
-from irfront.ir.term import Term, concat
 from irfront.onnx.opsets.table import (
     Call,
     downgrade,
@@ -27,12 +20,10 @@ from irfront.onnx.protos.types import read_type
 from irfront.ops.tensor.creation import LITERAL_DTYPES
 from irfront.ops.type_rules.checks import normal_axis
 from irfront.passes.rewriter.rules import formula
-from irfront.symbolic.dims import ceil_div, maximum, minimum
-from irfront.symbolic.facts import is_at_most, is_equal, require_divisible
 
 
 @upgrade("Constant")
-def constant_as_value(b: Builder, call: Call) -> Value:
+def constant_as_value(b: ir.Builder, call: Call) -> ir.Value:
     if len(call.attributes) != 1:
         raise Error(f"it needs exactly one value attribute, not {len(call.attributes)}")
     ((name, value),) = call.attributes.items()
@@ -40,14 +31,14 @@ def constant_as_value(b: Builder, call: Call) -> Value:
 
 
 @downgrade("Constant")
-def _dense(call: Call, node: Node[Any]) -> Call:
+def _dense(call: Call, node: ir.Node[Any]) -> Call:
     if "sparse_value" not in call.attributes:
         return call
     return call.without("sparse_value").with_attributes(value=call.attributes["sparse_value"])
 
 
 @upgrade("Optional")
-def read_element_type(b: Builder, call: Call) -> Call:
+def read_element_type(b: ir.Builder, call: Call) -> Call:
     if call.input(0) is not None or "type" not in call.attributes:
         return call.without("type")
     element = read_type(call.attributes["type"], lambda name, _: b.facts.fresh(name or "size"))
@@ -58,14 +49,14 @@ new_for_new_types("Range", since=27, attribute="stash_type")
 
 
 @downgrade("Shape", before=15)
-def _whole_shape(call: Call, node: Node[Any]) -> Call:
+def _whole_shape(call: Call, node: ir.Node[Any]) -> Call:
     shape = call.inputs[0].shape
     is_whole = shape is not None and node.outputs[0].shape == (len(shape),)
     return call.without("start", "end") if is_whole else call
 
 
 @formula(ops.Shape)
-def shape_then_slice(op: ops.Shape, x: Term) -> Term | None:
+def shape_then_slice(op: ops.Shape, x: ir.Term) -> ir.Term | None:
     """Shape has no `start` and `end` before opset 15."""
     return None if op == ops.Shape() else x.shape_term().slice(0, op.start, op.end)
 
@@ -79,7 +70,7 @@ moved_to_input("Reshape", before=5, attribute="shape", position=1)
 
 
 @downgrade("Reshape", before=14)
-def _zero_copies(call: Call, node: Node[Any]) -> Call:
+def _zero_copies(call: Call, node: ir.Node[Any]) -> Call:
     """`allowzero` changes nothing if each size that may be 0 is the one that it would copy."""
     old, new = call.inputs[0].shape or (), node.outputs[0].shape
     entries = call.inputs[1].known
@@ -87,26 +78,26 @@ def _zero_copies(call: Call, node: Node[Any]) -> Call:
         return call
     harmless = all(
         (entries is not None and entries.flat[axis] != 0)
-        or (axis < len(old) and is_equal(size, old[axis]))
-        or is_at_most(1, size)
+        or (axis < len(old) and symbolic.is_equal(size, old[axis]))
+        or symbolic.is_at_most(1, size)
         for axis, size in enumerate(new)
     )
     return call.without("allowzero") if harmless else call
 
 
 @formula(ops.Reshape)
-def reshape_copying_zeros(op: ops.Reshape, x: Term, shape: Term) -> Term | None:
+def reshape_copying_zeros(op: ops.Reshape, x: ir.Term, shape: ir.Term) -> ir.Term | None:
     """Before opset 14 a 0 copies a size, so the input first gets an empty axis for it to copy."""
     (rank,) = shape.shape
     if not op.allowzero or not isinstance(rank, int):
         return None
     row = x.apply(ops.Reshape(), x.sizes([1] * rank + [-1]))
-    extents = concat([shape.cast(BOOL).cast(shape.dtype), x.sizes([1])])
+    extents = ir.concat([shape.cast(ir.BOOL).cast(shape.dtype), x.sizes([1])])
     return row.expand(extents).apply(ops.Reshape(), shape)
 
 
 @upgrade("Concat", before=4)
-def concat_on_channels(b: Builder, call: Call) -> Call:
+def concat_on_channels(b: ir.Builder, call: Call) -> Call:
     return call.with_attributes(axis=call.attributes.get("axis", 1))
 
 
@@ -114,13 +105,13 @@ moved_to_input("Split", before=13, attribute="split", position=1)
 
 
 @upgrade("Split", before=2)
-def split_by_floats(b: Builder, call: Call) -> Call:
+def split_by_floats(b: ir.Builder, call: Call) -> Call:
     split = call.input(1)
     return call if split is None else call.with_input(1, _as_integers(b, split))
 
 
 @upgrade("Split", before=18)
-def split_evenly(b: Builder, call: Call) -> Call:
+def split_evenly(b: ir.Builder, call: Call) -> Call:
     """Without sizes, the parts had to be equal."""
     x, split = call.input(0), call.input(1)
     if x is None or (split is not None and split.shape != (0,)):
@@ -129,36 +120,40 @@ def split_evenly(b: Builder, call: Call) -> Call:
     return call.with_input(1, None).with_attributes(num_outputs=call.outputs)
 
 
-def require_equal_parts(x: Value, axis: int, count: int) -> None:
+def require_equal_parts(x: ir.Value, axis: int, count: int) -> None:
     """Require that `x` splits evenly along `axis`."""
     if x.shape is not None:
         size = x.shape[normal_axis(axis, len(x.shape))]
-        require_divisible(size, count, f"a size of {size} cannot be split into {count} equal parts")
+        symbolic.require_divisible(
+            size, count, f"a size of {size} cannot be split into {count} equal parts"
+        )
 
 
 @downgrade("Split", before=18)
-def _equal_or_listed_parts(call: Call, node: Node[Any]) -> Call:
+def _equal_or_listed_parts(call: Call, node: ir.Node[Any]) -> Call:
     shape, parts = call.inputs[0].shape, node.op.num_outputs
     if parts is None or shape is None:
         return call
     size = shape[node.op.axis]
     call = evolve(call, outputs=parts)
-    if is_equal(size % parts, 0):
+    if symbolic.is_equal(size % parts, 0):
         return call.without("num_outputs")
     if not isinstance(size, int):
         return call
-    ends = np.minimum(np.arange(parts + 1, dtype=INT64) * -(-size // parts), size)
+    ends = np.minimum(np.arange(parts + 1, dtype=ir.INT64) * -(-size // parts), size)
     return call.without("num_outputs").with_input(1, new_operand(node, "split", np.diff(ends)))
 
 
 @formula(ops.Split)
-def split_by_sizes(op: ops.Split, x: Term, *_: Term, outputs: int) -> list[Term] | None:
+def split_by_sizes(op: ops.Split, x: ir.Term, *_: ir.Term, outputs: int) -> list[ir.Term] | None:
     """Split has no `num_outputs`, which allows a shorter last part, before opset 18."""
     if op.num_outputs is None:
         return None
     size = x.shape[op.axis]
-    part = ceil_div(size, op.num_outputs)
-    sizes = [minimum(part, maximum(size - part * k, 0)) for k in range(op.num_outputs)]
+    part = symbolic.ceil_div(size, op.num_outputs)
+    sizes = [
+        symbolic.minimum(part, symbolic.maximum(size - part * k, 0)) for k in range(op.num_outputs)
+    ]
     return x.apply_many(ops.Split(axis=op.axis), x.sizes(sizes), outputs=outputs)
 
 
@@ -170,15 +165,15 @@ new_values("Pad", since=19, attribute="mode", values={"wrap"})
 
 @formula(ops.Pad)
 def pad_on_all_axes(
-    op: ops.Pad, x: Term, pads: Term, fill: Term | None = None, axes: Term | None = None
-) -> Term | None:
+    op: ops.Pad, x: ir.Term, pads: ir.Term, fill: ir.Term | None = None, axes: ir.Term | None = None
+) -> ir.Term | None:
     """Pad has no `axes` before opset 18."""
     if axes is None:
         return None
     return x.apply(op, spread(pads, axes, x.sizes([0] * 2 * x.rank), x.rank), fill)
 
 
-def spread(entries: Term, axes: Term, whole: Term, rank: int) -> Term:
+def spread(entries: ir.Term, axes: ir.Term, whole: ir.Term, rank: int) -> ir.Term:
     """`whole`, which has one or two entries for each axis, with `entries` for those of `axes`."""
     is_paired = whole.shape != (rank,)
     if entries.known is not None and axes.known is not None and whole.known is not None:
@@ -186,23 +181,23 @@ def spread(entries: Term, axes: Term, whole: Term, rank: int) -> Term:
         table[:, axes.known] = entries.known.reshape(len(table), -1)
         return whole.constant(table.ravel())
     positions = axes % rank
-    positions = concat([positions, positions + rank]) if is_paired else positions
+    positions = ir.concat([positions, positions + rank]) if is_paired else positions
     return whole.apply(ops.ScatterElements(), positions, entries)
 
 
 @upgrade("Tile", before=6)
-def tile_one_axis(b: Builder, call: Call) -> Call:
+def tile_one_axis(b: ir.Builder, call: Call) -> Call:
     x, tiles, axis = map(call.input, range(3))
     if x is None or tiles is None or axis is None:
         raise Error("it needs an input, a count and an axis")
-    ones = b.constant([1] * len(x.dims), INT64)
-    vector = b.constant([1], INT64)
+    ones = b.constant([1] * len(x.dims), ir.INT64)
+    vector = b.constant([1], ir.INT64)
     count, index = (b.emit(ops.Reshape(), _as_integers(b, v), vector) for v in (tiles, axis))
     return evolve(call, inputs=(x, b.emit(ops.ScatterElements(), ones, index, count)))
 
 
 @upgrade("Scatter")
-def scatter_elements(b: Builder, call: Call) -> Value:
+def scatter_elements(b: ir.Builder, call: Call) -> ir.Value:
     return b.emit(ops.ScatterElements(**call.attributes), *call.inputs)
 
 
@@ -211,6 +206,6 @@ new_values(*_SCATTERS, since=18, attribute="reduction", values={"max", "min"})
 new_values(*_SCATTERS, since=29, attribute="reduction", values={"mean"})
 
 
-def _as_integers(b: Builder, value: Value) -> Value:
+def _as_integers(b: ir.Builder, value: ir.Value) -> ir.Value:
     """Opset 1 gave counts the element type of the data."""
-    return value if value.dtype == INT64 else b.emit(ops.Cast(to=INT64), value)
+    return value if value.dtype == ir.INT64 else b.emit(ops.Cast(to=ir.INT64), value)

@@ -8,10 +8,8 @@ import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TypeProto
 from onnx.defs import OpSchema
 
+from irfront import ir
 from irfront.errors import ModelError, UnknownNameError, quote
-from irfront.ir.data import TensorData
-from irfront.ir.fields import field_types, is_dtype_field
-from irfront.ir.op import Op
 from irfront.onnx.files.reading import ModelFile
 from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import dtype_from_onnx, dtype_to_onnx, encode_tensor
@@ -51,9 +49,9 @@ def read_attributes(
     return {name: _read_value(name, proto, file) for name, proto in given.items()}
 
 
-def make_op(cls: type[Op], attributes: Mapping[str, Any]) -> Op:
+def make_op(cls: type[ir.Op], attributes: Mapping[str, Any]) -> ir.Op:
     """An instance of `cls` from the attributes of the operator's newest version."""
-    annotations = field_types(cls)
+    annotations = ir.field_types(cls)
     for name in attributes.keys() - annotations.keys():
         raise ModelError(str(UnknownNameError("attribute", name, annotations)))
     for field in attrs.fields(cls):
@@ -61,7 +59,7 @@ def make_op(cls: type[Op], attributes: Mapping[str, Any]) -> Op:
             raise ModelError(f"the attribute {quote(field.name)} is missing")
     fields = dict(attributes)
     for name, value in attributes.items():
-        if isinstance(value, int) and is_dtype_field(annotations[name]):
+        if isinstance(value, int) and ir.is_dtype_field(annotations[name]):
             # Code 0 is "undefined", which some operators use for "not given".
             fields[name] = dtype_from_onnx(value) if value else None
     return cls(**fields)
@@ -154,7 +152,7 @@ def _item(kind: str, value: Any) -> Any:
         case "STRING":
             return value if isinstance(value, bytes) else value.encode()
         case "TENSOR":
-            return encode_tensor(value.peek() if isinstance(value, TensorData) else value)
+            return encode_tensor(value.peek() if isinstance(value, ir.TensorData) else value)
         case "SPARSE_TENSOR":
             return SparseTensorProto.FromString(value)
         case "TYPE_PROTO":

@@ -12,31 +12,32 @@ from typing import Any
 
 from onnx import ModelProto
 
+from irfront import ir, symbolic
 from irfront.errors import Error, ModelError, quote
-from irfront.ir.types import Type, sizes_in
-from irfront.symbolic.dims import Dim, Size, broadcast, maximum, minimum
 
 FORMULAS_KEY = "irfront.size_formulas"
 
-_OPERATORS: dict[str, Callable[[Size, Size], Size]] = {
+_OPERATORS: dict[str, Callable[[symbolic.Size, symbolic.Size], symbolic.Size]] = {
     "add": operator.add,
     "mul": operator.mul,
     "floordiv": operator.floordiv,
     "mod": operator.mod,
-    "min": minimum,
-    "max": maximum,
-    "broadcast": broadcast,
+    "min": symbolic.minimum,
+    "max": symbolic.maximum,
+    "broadcast": symbolic.broadcast,
 }
 
 
-def write_formulas(model: ModelProto, input_types: Iterable[Type]) -> None:
+def write_formulas(model: ModelProto, input_types: Iterable[ir.Type]) -> None:
     """Record the sizes in `input_types` that are neither numbers nor lone symbols."""
-    sizes = (size for type_ in input_types for size in sizes_in(type_))
-    if formulas := {str(s): _to_json(s) for s in sizes if isinstance(s, Dim) and not s.name}:
+    sizes = (size for type_ in input_types for size in ir.sizes_in(type_))
+    if formulas := {
+        str(s): _to_json(s) for s in sizes if isinstance(s, symbolic.Dim) and not s.name
+    }:
         model.metadata_props.add(key=FORMULAS_KEY, value=json.dumps(formulas))
 
 
-def read_formulas(model: ModelProto) -> dict[str, Size]:
+def read_formulas(model: ModelProto) -> dict[str, symbolic.Size]:
     """The formula for each name that `write_formulas` has recorded."""
     text = next((entry.value for entry in model.metadata_props if entry.key == FORMULAS_KEY), "{}")
     try:
@@ -45,18 +46,18 @@ def read_formulas(model: ModelProto) -> dict[str, Size]:
         raise ModelError(f"the metadata {quote(FORMULAS_KEY)} is damaged: {error}") from None
 
 
-def _to_json(size: Size) -> Any:
+def _to_json(size: symbolic.Size) -> Any:
     if isinstance(size, int):
         return size
     return size.name or [size.operator, *map(_to_json, size.operands)]
 
 
-def _from_json(tree: Any) -> Size:
+def _from_json(tree: Any) -> symbolic.Size:
     match tree:
         case int():
             return tree
         case str():
-            return Dim(tree)
+            return symbolic.Dim(tree)
         case [str(name), *operands] if name in _OPERATORS:
             return reduce(_OPERATORS[name], map(_from_json, operands))
     raise ValueError(f"{quote(str(tree)[:40])} is no size")

@@ -16,8 +16,7 @@ from onnx import (
     ValueInfoProto,
 )
 
-from irfront.ir.graph import Metadata, Note
-from irfront.ir.node import Origin, Properties, Slot
+from irfront import ir
 from irfront.onnx.operators import read_opsets
 from irfront.onnx.protos.formulas import FORMULAS_KEY
 from irfront.onnx.protos.strings import as_text
@@ -25,20 +24,20 @@ from irfront.onnx.protos.strings import as_text
 Documented = ModelProto | FunctionProto | GraphProto | NodeProto | TensorProto | ValueInfoProto
 
 
-def read_note(proto: Documented) -> Note:
+def read_note(proto: Documented) -> ir.Note:
     """The doc string and metadata of `proto`."""
     entries = (entry for entry in proto.metadata_props if entry.key != FORMULAS_KEY)
-    return Note(as_text(proto.doc_string), _pairs(entries))
+    return ir.Note(as_text(proto.doc_string), _pairs(entries))
 
 
-def read_metadata(model: ModelProto) -> Metadata:
+def read_metadata(model: ModelProto) -> ir.Metadata:
     """The descriptive fields of `model`. `with_graph_notes` adds those within its graph."""
     others = {
         "training information": bool(model.training_info),
         "device configurations": bool(model.configuration),
         "doc strings and metadata of functions": any(map(_is_documented, model.functions)),
     }
-    return Metadata(
+    return ir.Metadata(
         opsets=read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {}),
         ir_version=model.ir_version,
         producer_name=as_text(model.producer_name),
@@ -55,9 +54,11 @@ def read_metadata(model: ModelProto) -> Metadata:
     )
 
 
-def with_graph_notes(metadata: Metadata, graph: GraphProto, values: Mapping[str, Slot]) -> Metadata:
+def with_graph_notes(
+    metadata: ir.Metadata, graph: GraphProto, values: Mapping[str, ir.Slot]
+) -> ir.Metadata:
     """`metadata` with the notes of a graph or subgraph, whose names stand for `values`."""
-    notes: dict[str, Note] = {}
+    notes: dict[str, ir.Note] = {}
     for name, note in _value_notes(graph):
         if value := values.get(as_text(name)):
             stated = {key: part for key, part in asdict(note, recurse=False).items() if part}
@@ -74,7 +75,7 @@ def with_graph_notes(metadata: Metadata, graph: GraphProto, values: Mapping[str,
     )
 
 
-def write_note(proto: Documented, note: Note | Origin) -> None:
+def write_note(proto: Documented, note: ir.Note | ir.Origin) -> None:
     """Give `proto` a doc string and metadata."""
     if note.doc:
         proto.doc_string = note.doc
@@ -82,7 +83,7 @@ def write_note(proto: Documented, note: Note | Origin) -> None:
         proto.metadata_props.add(key=key, value=value)
 
 
-def write_value_note(info: ValueInfoProto, note: Note) -> None:
+def write_value_note(info: ValueInfoProto, note: ir.Note) -> None:
     """`write_note`, and the denotations. Those of axes are left out if the rank has changed."""
     write_note(info, note)
     types = _nested_types(info.type)
@@ -95,7 +96,7 @@ def write_value_note(info: ValueInfoProto, note: Note) -> None:
             part.denotation = denotation
 
 
-def _value_notes(graph: GraphProto) -> Iterator[tuple[str, Note]]:
+def _value_notes(graph: GraphProto) -> Iterator[tuple[str, ir.Note]]:
     """All that `graph` notes about values. A name may come more than once."""
     infos = [*graph.value_info, *graph.input, *graph.output]
     values: list[TensorProto | ValueInfoProto] = [*graph.initializer, *infos]
@@ -110,14 +111,14 @@ def _value_notes(graph: GraphProto) -> Iterator[tuple[str, Note]]:
         if note := denotations(info.type.SerializeToString()):
             yield info.name, note
     for each in graph.quantization_annotation:
-        yield each.tensor_name, Note(quantization=_pairs(each.quant_parameter_tensor_names))
+        yield each.tensor_name, ir.Note(quantization=_pairs(each.quant_parameter_tensor_names))
 
 
-def _denotations(serialized_type: bytes) -> Note | None:
+def _denotations(serialized_type: bytes) -> ir.Note | None:
     types = _nested_types(TypeProto.FromString(serialized_type))
     own = tuple(as_text(type_.denotation) for type_ in types)
     axes = tuple(as_text(axis.denotation) for axis in types[-1].tensor_type.shape.dim)
-    return Note(denotations=own, axis_denotations=axes) if any(own + axes) else None
+    return ir.Note(denotations=own, axis_denotations=axes) if any(own + axes) else None
 
 
 def _nested_types(type_: TypeProto) -> list[TypeProto]:
@@ -129,7 +130,7 @@ def _nested_types(type_: TypeProto) -> list[TypeProto]:
     return [type_]
 
 
-def _pairs(entries: Iterable[StringStringEntryProto]) -> Properties:
+def _pairs(entries: Iterable[StringStringEntryProto]) -> ir.Properties:
     return tuple((as_text(entry.key), as_text(entry.value)) for entry in entries)
 
 

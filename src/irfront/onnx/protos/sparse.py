@@ -5,24 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from irfront import ir
 from irfront.errors import RunError
-from irfront.ir.data import LazyData, TensorData
-from irfront.ir.dtypes import SIGNED, STRING, Array, dtype_name
 from irfront.onnx.protos.tensors import checked_shape, tensor_error
 
 
-class SparseData(LazyData):
+class SparseData(ir.LazyData):
     """A tensor that is zero, or the empty string, everywhere but at a few positions."""
 
     def __init__(
-        self, name: str, dims: Sequence[int], values: TensorData, indices: TensorData
+        self, name: str, dims: Sequence[int], values: ir.TensorData, indices: ir.TensorData
     ) -> None:
         """Check the parts of the sparse tensor `name`. Indices are flat, or rows of coordinates."""
         super().__init__(values.dtype, checked_shape(name, dims, values.dtype))
         if len(values.shape) != 1:
             raise tensor_error(name, f"its sparse values have shape {list(values.shape)}, not 1-D")
-        if indices.dtype not in SIGNED:
-            raise tensor_error(name, f"its indices are {dtype_name(indices.dtype)}, not i64")
+        if indices.dtype not in ir.SIGNED:
+            raise tensor_error(name, f"its indices are {ir.dtype_name(indices.dtype)}, not i64")
         if indices.shape not in ((values.size,), (values.size, len(self.shape))):
             raise tensor_error(
                 name,
@@ -32,7 +31,7 @@ class SparseData(LazyData):
         self._values = values
         self._positions = _flat_positions(name, indices.peek().astype(np.int64), self.shape)
 
-    def produce(self) -> Array:
+    def produce(self) -> ir.Array:
         try:
             dense = np.zeros(self.size, self.dtype)
         except MemoryError:
@@ -40,7 +39,7 @@ class SparseData(LazyData):
                 f"a sparse tensor of shape {list(self.shape)} needs {self.nbytes:,} bytes "
                 "in dense form, which is more memory than there is"
             ) from None
-        if self.dtype == STRING:
+        if self.dtype == ir.STRING:
             dense[:] = ""
         dense[self._positions] = self._values.peek()
         return dense.reshape(self.shape)
@@ -49,7 +48,7 @@ class SparseData(LazyData):
         return f"<sparse, {self._values.size} of {self.size} set>"
 
 
-def _flat_positions(name: str, indices: Array, shape: tuple[int, ...]) -> Array:
+def _flat_positions(name: str, indices: ir.Array, shape: tuple[int, ...]) -> ir.Array:
     coordinates, sizes = indices, shape
     if indices.ndim == 1:
         coordinates, sizes = indices[:, None], (math.prod(shape),)
@@ -58,7 +57,7 @@ def _flat_positions(name: str, indices: Array, shape: tuple[int, ...]) -> Array:
         index = indices[outside.argmax()].tolist()
         raise tensor_error(name, f"its sparse index {index} is outside its dims {list(shape)}")
     strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], np.int64)
-    positions: Array = coordinates @ strides
+    positions: ir.Array = coordinates @ strides
     if np.unique(positions).size != positions.size:
         raise tensor_error(name, "its sparse indices name the same element twice")
     return positions

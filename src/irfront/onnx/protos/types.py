@@ -7,38 +7,36 @@ from typing import TypeAlias
 
 from onnx import TensorProto, TensorShapeProto, TypeProto
 
+from irfront import ir, symbolic
 from irfront.errors import ModelError
-from irfront.ir.dtypes import DType
-from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from irfront.onnx.protos.strings import as_text
 from irfront.onnx.protos.tensors import dtype_from_onnx, dtype_to_onnx
-from irfront.symbolic.dims import Size
 
-SizeFor: TypeAlias = Callable[[str | None, int], Size]
+SizeFor: TypeAlias = Callable[[str | None, int], symbolic.Size]
 """Gives the size for an axis that is not a constant, from its name (if any) and its position."""
 
 _ANONYMOUS = re.compile(r"\s*(|\?|\*|None|-\d+)\s*")
 
 
-def read_type(proto: TypeProto, size_for: SizeFor) -> Type:
+def read_type(proto: TypeProto, size_for: SizeFor) -> ir.Type:
     """The type that `proto` declares."""
     match proto.WhichOneof("value"):
         case "tensor_type":
             tensor = proto.tensor_type
             shape = _read_shape(tensor.shape, size_for) if tensor.HasField("shape") else None
-            return TensorType(dtype_from_onnx(tensor.elem_type), shape)
+            return ir.TensorType(dtype_from_onnx(tensor.elem_type), shape)
         case "sequence_type":
             element = read_type(proto.sequence_type.elem_type, size_for)
-            return SequenceType(element, open_axes(element))
+            return ir.SequenceType(element, open_axes(element))
         case "optional_type":
-            return OptionalType(read_type(proto.optional_type.elem_type, size_for))
+            return ir.OptionalType(read_type(proto.optional_type.elem_type, size_for))
         case "map_type":
             key = dtype_from_onnx(proto.map_type.key_type)
             element = read_type(proto.map_type.value_type, size_for)
             # Converters declare the scalars in a map without a shape, or with one of ones.
-            if isinstance(element, TensorType) and set(element.shape or ()) <= {1}:
-                element = TensorType(element.dtype, ())
-            return MapType(key, element)
+            if isinstance(element, ir.TensorType) and set(element.shape or ()) <= {1}:
+                element = ir.TensorType(element.dtype, ())
+            return ir.MapType(key, element)
         case None:
             raise ModelError("it has no type")
         case other:
@@ -51,7 +49,7 @@ def dim_name(dim: TensorShapeProto.Dimension) -> str | None:
     return None if _ANONYMOUS.fullmatch(name) else name
 
 
-def _read_shape(shape: TensorShapeProto, size_for: SizeFor) -> list[Size]:
+def _read_shape(shape: TensorShapeProto, size_for: SizeFor) -> list[symbolic.Size]:
     return [
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
@@ -60,17 +58,17 @@ def _read_shape(shape: TensorShapeProto, size_for: SizeFor) -> list[Size]:
     ]
 
 
-def open_axes(element: Type) -> frozenset[int]:
+def open_axes(element: ir.Type) -> frozenset[int]:
     """ONNX does not promise that a named size is the same in all items of a sequence."""
-    shape = element.shape if isinstance(element, TensorType) else None
+    shape = element.shape if isinstance(element, ir.TensorType) else None
     return frozenset(axis for axis, size in enumerate(shape or ()) if not isinstance(size, int))
 
 
-def type_proto(type_: Type, ragged: frozenset[int] = frozenset()) -> TypeProto:
+def type_proto(type_: ir.Type, ragged: frozenset[int] = frozenset()) -> TypeProto:
     """`type_` as ONNX declares it. The sizes along the axes in `ragged` are left open."""
     proto = TypeProto()
     match type_:
-        case TensorType():
+        case ir.TensorType():
             proto.tensor_type.elem_type = dtype_to_onnx(type_.dtype)
             if type_.shape is not None:
                 proto.tensor_type.shape.SetInParent()
@@ -82,29 +80,29 @@ def type_proto(type_: Type, ragged: frozenset[int] = frozenset()) -> TypeProto:
                     dim.dim_value = size
                 else:
                     dim.dim_param = str(size)
-        case SequenceType():
+        case ir.SequenceType():
             proto.sequence_type.elem_type.CopyFrom(type_proto(type_.element, type_.ragged))
-        case OptionalType():
+        case ir.OptionalType():
             proto.optional_type.elem_type.CopyFrom(type_proto(type_.element))
-        case MapType():
+        case ir.MapType():
             proto.map_type.key_type = dtype_to_onnx(type_.key)
             proto.map_type.value_type.CopyFrom(type_proto(type_.element))
     return proto
 
 
-def type_string(type_: Type) -> str:
+def type_string(type_: ir.Type) -> str:
     """`type_` as the constraints of a schema name it, such as `seq(tensor(float))`."""
     match type_:
-        case TensorType():
+        case ir.TensorType():
             return f"tensor({_element_name(type_.dtype)})"
-        case SequenceType():
+        case ir.SequenceType():
             return f"seq({type_string(type_.element)})"
-        case OptionalType():
+        case ir.OptionalType():
             return f"optional({type_string(type_.element)})"
-        case MapType():
+        case ir.MapType():
             return f"map({_element_name(type_.key)},{type_string(type_.element)})"
 
 
 @cache
-def _element_name(dtype: DType) -> str:
+def _element_name(dtype: ir.DType) -> str:
     return TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower()

@@ -8,15 +8,8 @@ import attrs
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error, quote
-from irfront.ir.builder import Builder
-from irfront.ir.composite import Composite
-from irfront.ir.fields import field_types
-from irfront.ir.node import Node, Slot, Value
-from irfront.ir.op import Op, call_kernel
-from irfront.ir.term import Term
-from irfront.ir.traits import Quantization
 from irfront.ops.accelerator.integer import ConvTransposeInteger
 
 __all__ = [
@@ -43,7 +36,7 @@ __all__ = [
 
 
 @frozen
-class ChannelsLast(Composite):
+class ChannelsLast(ir.Composite):
     """An NCHW operator with axis 1 of its input, weights and result moved to the end.
 
     It has that operator's attributes and other inputs, which still count axes as in NCHW.
@@ -51,35 +44,35 @@ class ChannelsLast(Composite):
 
     domain = "ai.irfront"
 
-    standard: ClassVar[type[Op]]
+    standard: ClassVar[type[ir.Op]]
     """The operator that this is a form of."""
     moved_inputs: ClassVar[tuple[int, ...]]
     """The positions of the inputs whose channels come last."""
 
     @property
-    def channels_first(self) -> Op:
+    def channels_first(self) -> ir.Op:
         """The NCHW operator with the same attributes."""
         return self.standard(**attrs.asdict(self, recurse=False))
 
-    def expand(self, b: Builder, *inputs: Slot) -> Value:
+    def expand(self, b: ir.Builder, *inputs: ir.Slot) -> ir.Value:
         operands = list(inputs)
         for position in self.moved_inputs:
             if len((x := inputs[position]).shape or ()) < 3:
                 raise Error(f"{quote(x.name)} must have a known rank of 3 or more")
-            operands[position] = Term(b, x).move_axis(-1, 1).value
-        return Term(b, b.emit(self.channels_first, *operands)).move_axis(1, -1).value
+            operands[position] = ir.Term(b, x).move_axis(-1, 1).value
+        return ir.Term(b, b.emit(self.channels_first, *operands)).move_axis(1, -1).value
 
     def compute(self, *inputs: Any, outputs: int | None = None) -> Any:
         # Contiguous operands make the kernel round exactly as it does in the NCHW graph.
         operands = list(inputs)
         for position in self.moved_inputs:
             operands[position] = np.ascontiguousarray(np.moveaxis(inputs[position], -1, 1))
-        return np.moveaxis(call_kernel(self.channels_first, operands, outputs=1)[0], 1, -1)
+        return np.moveaxis(ir.call_kernel(self.channels_first, operands, outputs=1)[0], 1, -1)
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return self.channels_first.copied_inputs(node)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
         # Only weights have several scales, along axis 0, which does not move.
         return self.channels_first.quantized_operands(node)
 
@@ -88,14 +81,14 @@ class ChannelsLast(Composite):
         return cls.standard._parameters()
 
 
-FORMS: dict[type[Op], type[ChannelsLast]] = {}
+FORMS: dict[type[ir.Op], type[ChannelsLast]] = {}
 """The channels-last form of each operator that has one."""
 
 
-def _form_of(standard: type[Op], weights: int | None = None) -> type[ChannelsLast]:
+def _form_of(standard: type[ir.Op], weights: int | None = None) -> type[ChannelsLast]:
     """The class with the fields of `standard`. `weights` is the position of that input."""
     fields = {
-        field.name: attrs.field(default=field.default, type=field_types(standard)[field.name])
+        field.name: attrs.field(default=field.default, type=ir.field_types(standard)[field.name])
         for field in attrs.fields(standard)
     }
     body = {

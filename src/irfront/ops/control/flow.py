@@ -16,18 +16,9 @@ import attrs
 import numpy as np
 from attrs import evolve, field, frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, ModelError, NotApplicable, quote
 from irfront.interpreter.limits import limit_elements, limit_iterations
-from irfront.ir.domain import standard_name
-from irfront.ir.dtypes import BOOL, INT64, Array
-from irfront.ir.graph import Graph, nodes_needed_for
-from irfront.ir.inlining import Inliner
-from irfront.ir.node import Slot, Value
-from irfront.ir.op import Op, StatedShape
-from irfront.ir.propagation.contents import as_contents, is_small
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, InputRole
-from irfront.ir.types import OptionalType, SequenceType, TensorType, Type
 from irfront.ops.control.sequences import item_type
 from irfront.ops.opaque import is_invalid
 from irfront.ops.terms.bodies import Captured, loop
@@ -38,28 +29,25 @@ from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_si
 from irfront.ops.type_rules.joins import join, paired_sizes, ranks_differ
 from irfront.ops.type_rules.operands import only_entry, single, truth_of
 from irfront.ops.type_rules.widening import Widening
-from irfront.symbolic.dims import Dim, Size, maximum, substitute
-from irfront.symbolic.facts import fresh, is_at_most, is_equal, require_equal
-from irfront.symbolic.unification import unify
 
 __all__ = ["If", "Loop", "Scan", "SequenceMap"]
 
 T = TypeVar("T")
-RunBody: TypeAlias = Callable[[Graph, Sequence[Any]], list[Any]]
+RunBody: TypeAlias = Callable[[ir.Graph, Sequence[Any]], list[Any]]
 
 
 @frozen
-class WithBodies(Op):
+class WithBodies(ir.Op):
     """An op with subgraphs, whose last `captures` operands are what those read from outside."""
 
-    family = Family.CONTROL
+    family = ir.Family.CONTROL
 
     captures: int = field(default=0, kw_only=True)
 
     @property
-    def bodies(self) -> dict[str, Graph]:
+    def bodies(self) -> dict[str, ir.Graph]:
         values = {field.name: getattr(self, field.name) for field in attrs.fields(type(self))}
-        return {name: value for name, value in values.items() if isinstance(value, Graph)}
+        return {name: value for name, value in values.items() if isinstance(value, ir.Graph)}
 
     def own(self, operands: Sequence[T]) -> Sequence[T]:
         """`operands` without the captures at their end."""
@@ -76,10 +64,10 @@ class If(WithBodies):
     A branch that cannot be typed holds a single `InvalidBranch` node.
     """
 
-    then_branch: Graph
-    else_branch: Graph
+    then_branch: ir.Graph
+    else_branch: ir.Graph
 
-    def infer(self, condition: Value, *captures: Value) -> tuple[Type, ...]:
+    def infer(self, condition: ir.Value, *captures: ir.Value) -> tuple[ir.Type, ...]:
         _require_condition(condition)
         if self.own(captures):
             raise Error(f"it has {len(captures)} captured operand(s), but captures={self.captures}")
@@ -92,18 +80,18 @@ class If(WithBodies):
             return tuple(types[0])
 
         @cache
-        def either(a: Size, b: Size) -> Size:
+        def either(a: symbolic.Size, b: symbolic.Size) -> symbolic.Size:
             for size, other in ((a, branches[1]), (b, branches[0])):
                 if a == b or (other.is_defined(size) and other.implies_equal(a, b)):
                     return size
-            return fresh("size")
+            return symbolic.fresh("size")
 
         try:
             return tuple(join(a, b, either) for a, b in zip(*types, strict=True))
         except Error as error:
             raise Error(f"its branches disagree: {error}") from None
 
-    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+    def retyped(self, operands: Sequence[ir.Slot], inliner: ir.Inliner) -> ir.Op:
         # A branch that cannot take the new types stays as it is: it fails only if it is taken.
         branches: dict[str, Any] = self.bodies
         for role, branch in self.bodies.items():
@@ -118,19 +106,19 @@ class If(WithBodies):
                 branches[other] = branches[taken]
         return evolve(self, **branches)
 
-    def track(self, condition: Value, *captures: Value) -> tuple[Array | None, ...]:
+    def track(self, condition: ir.Value, *captures: ir.Value) -> tuple[ir.Array | None, ...]:
         branches = self._possible(condition, captures)
         results = []
         for position, type_ in enumerate(self.infer(condition, *captures)):
             options = (one.contents(one.body.outputs[position]) for one in branches)
-            results.append(_shared_entries(list(options)) if is_small(type_) else None)
+            results.append(_shared_entries(list(options)) if ir.is_small(type_) else None)
         return tuple(results)
 
-    def compute(self, condition: Array, *captures: Any, run_body: RunBody) -> tuple[Any, ...]:
+    def compute(self, condition: ir.Array, *captures: Any, run_body: RunBody) -> tuple[Any, ...]:
         branch = self.then_branch if single(condition, "the condition") else self.else_branch
         return tuple(run_body(branch, captures))
 
-    def _possible(self, condition: Value, captures: Sequence[Value]) -> list[Application]:
+    def _possible(self, condition: ir.Value, captures: Sequence[ir.Value]) -> list[Application]:
         """The branches that may give the results."""
         both = [self.then_branch, self.else_branch]
         valid = [branch for branch in both if not is_invalid(branch)] or both
@@ -152,21 +140,24 @@ class Loop(WithBodies):
     as in ONNX Runtime; the specification would ignore it.
     """
 
-    input_roles = {"trip_count": InputRole.COUNT}
+    input_roles = {"trip_count": ir.InputRole.COUNT}
 
-    body: Graph
+    body: ir.Graph
 
     def infer(
-        self, trip_count: Value | None = None, condition: Value | None = None, *operands: Value
-    ) -> tuple[Type, ...]:
+        self,
+        trip_count: ir.Value | None = None,
+        condition: ir.Value | None = None,
+        *operands: ir.Value,
+    ) -> tuple[ir.Type, ...]:
         initial = self.own(operands)
         _require_counts(self.body, inputs=2 + len(operands), min_outputs=1 + len(initial))
         counter, going = self.body.inputs[:2]
         for count in filter(None, (trip_count, counter)):
-            require_dtype(count, {INT64})
+            require_dtype(count, {ir.INT64})
         require_single(trip_count)
         for flag in filter(None, (going, self.body.outputs[0])):
-            require_dtype(flag, {BOOL})
+            require_dtype(flag, {ir.BOOL})
         if condition is not None:
             _require_condition(condition)
         call = Application(self.body, [counter.type, going.type, *operands])
@@ -176,7 +167,7 @@ class Loop(WithBodies):
         finals = carried_types(call, initial, self.body.inputs[2:], self.body.outputs[1:], trips)
         return (*finals, *stacked)
 
-    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+    def retyped(self, operands: Sequence[ir.Slot], inliner: ir.Inliner) -> ir.Op:
         carried = self.own(operands[2:])
         captures = operands[2 + len(carried) :]
         body = Widening().body(
@@ -190,11 +181,11 @@ class Loop(WithBodies):
 
     def compute(
         self,
-        trip_count: Array | None = None,
-        condition: Array | None = None,
+        trip_count: ir.Array | None = None,
+        condition: ir.Array | None = None,
         *operands: Any,
         run_body: RunBody,
-        stated_shape: StatedShape,
+        stated_shape: ir.StatedShape,
     ) -> tuple[Any, ...]:
         carried = list(self.own(operands))
         count, captures = len(carried), operands[len(carried) :]
@@ -203,16 +194,16 @@ class Loop(WithBodies):
         counter_shape, flag_shape = ((1,) * len(v.shape or ()) for v in self.body.inputs[:2])
         certain = self._certain_trips(limit, going, captures)
         limit_iterations(certain and certain * _nested_trips(self.body, captures))
-        rows: list[list[Array]] = []
+        rows: list[list[ir.Array]] = []
         while going and len(rows) < limit:
-            counters = np.full(counter_shape, len(rows), INT64), np.full(flag_shape, True)
+            counters = np.full(counter_shape, len(rows), ir.INT64), np.full(flag_shape, True)
             flag, *results = run_body(self.body, [*counters, *carried, *captures])
             going, carried = single(flag, "the body's condition"), results[:count]
             rows.append(results[count:])
             for row in rows[0] if len(rows) == 1 else ():
                 limit_elements("a scanned value", (int(certain), *row.shape))
         for item, value in zip(carried, self.body.outputs[1:], strict=False):
-            if item is None and not isinstance(value.type, OptionalType):
+            if item is None and not isinstance(value.type, ir.OptionalType):
                 raise Error(f"it never ran, so {quote(value.name)} is still an empty optional")
         stacked = [
             _stack([row[k] for row in rows], value, 0, count + k, stated_shape)
@@ -220,16 +211,16 @@ class Loop(WithBodies):
         ]
         return (*carried, *stacked)
 
-    def _trips(self, trip_count: Value | None, condition: Value | None) -> Size:
+    def _trips(self, trip_count: ir.Value | None, condition: ir.Value | None) -> symbolic.Size:
         starts = True if condition is None else truth_of(condition)
         limit = None if trip_count is None else only_entry(trip_count)
         if starts is False or limit == 0:
             return 0
         if limit is not None and starts and self._never_stops({}):
-            return maximum(limit, 0)
-        return fresh("trips")
+            return symbolic.maximum(limit, 0)
+        return symbolic.fresh("trips")
 
-    def _never_stops(self, captured: Mapping[Value, Array]) -> bool:
+    def _never_stops(self, captured: Mapping[ir.Value, ir.Array]) -> bool:
         """Whether the condition that the body returns is true in every iteration."""
         going = _source(self.body.outputs[0])
         return going is self.body.inputs[1] or bool(_number(going, captured))
@@ -250,14 +241,14 @@ class Scan(WithBodies):
     Outputs: the last states, then each scanned value stacked along its axis.
     """
 
-    body: Graph
+    body: ir.Graph
     num_scan_inputs: int
     scan_input_axes: tuple[int, ...] | None = None
     scan_input_directions: tuple[int, ...] | None = None
     scan_output_axes: tuple[int, ...] | None = None
     scan_output_directions: tuple[int, ...] | None = None
 
-    def canonical(self, *operands: Value) -> Op:
+    def canonical(self, *operands: ir.Value) -> ir.Op:
         states, inputs = self.split(operands)
         _require_counts(self.body, inputs=len(operands), min_outputs=len(states))
         scanned = self.body.outputs[len(states) :]
@@ -269,12 +260,12 @@ class Scan(WithBodies):
             scan_output_directions=_flags(self.scan_output_directions, scanned, "output"),
         )
 
-    def infer(self, *operands: Value) -> tuple[Type, ...]:
+    def infer(self, *operands: ir.Value) -> tuple[ir.Type, ...]:
         states, inputs = self.split(operands)
         axes = self.scan_input_axes or (0,) * len(inputs)
         lengths = [x.shape[a] for x, a in zip(inputs, axes, strict=True) if x.shape is not None]
         trips = _common_length(lengths, "the scan inputs")
-        trips = fresh("trips") if trips is None else trips
+        trips = symbolic.fresh("trips") if trips is None else trips
         slices = map(slice_type, inputs, axes)
         call = Application(self.body, [*states, *slices, *operands[len(states) + len(inputs) :]])
         for state, result in zip(states, self.body.outputs, strict=False):
@@ -286,10 +277,10 @@ class Scan(WithBodies):
         ]
         return (*carried_types(call, states, self.body.inputs, self.body.outputs, trips), *stacked)
 
-    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+    def retyped(self, operands: Sequence[ir.Slot], inliner: ir.Inliner) -> ir.Op:
         states, inputs = self.split(operands)
         slices = map(slice_type, inputs, self.scan_input_axes or (0,) * len(inputs))
-        rest = [*(Value("", type_) for type_ in slices), *operands[len(states) + len(inputs) :]]
+        rest = [*(ir.Value("", type_) for type_ in slices), *operands[len(states) + len(inputs) :]]
         body = Widening().body(
             inliner.b,
             [*states, *rest],
@@ -300,7 +291,7 @@ class Scan(WithBodies):
         return evolve(self, body=body)
 
     def compute(
-        self, *operands: Any, run_body: RunBody, stated_shape: StatedShape
+        self, *operands: Any, run_body: RunBody, stated_shape: ir.StatedShape
     ) -> tuple[Any, ...]:
         states, inputs = self.split(operands)
         count, captures = len(states), operands[len(states) + len(inputs) :]
@@ -326,18 +317,18 @@ class Scan(WithBodies):
             stacked.append(_stack(items, value, axis, count + k, stated_shape))
         return (*states, *stacked)
 
-    def formula(self, *operands: Term, outputs: int) -> list[Term]:
+    def formula(self, *operands: ir.Term, outputs: int) -> list[ir.Term]:
         states, inputs = self.split(operands)
         axes = self.scan_input_axes or ()
         length = inputs[0].shape_term().gather(axes[0])
 
         def step(
-            index: Term, carried: list[Term], captured: Captured
-        ) -> tuple[list[Term], list[Term]]:
+            index: ir.Term, carried: list[ir.Term], captured: Captured
+        ) -> tuple[list[ir.Term], list[ir.Term]]:
             sources = zip(captured, axes, self.scan_input_directions or (), strict=False)
             slices = [x.gather(-1 - index if back else index, axis) for x, axis, back in sources]
             arguments = [term.value for term in (*carried, *slices, *captured[len(inputs) :])]
-            results = [Term(index.b, value) for value in index.b.inline(self.body, *arguments)]
+            results = [ir.Term(index.b, value) for value in index.b.inline(self.body, *arguments)]
             return results[: len(states)], results[len(states) :]
 
         if len(inputs) > 1 and any(x.value.shape is None for x in inputs):
@@ -364,28 +355,28 @@ class SequenceMap(WithBodies):
     first two groups, and the rest whole. Each of its outputs is collected in a sequence.
     """
 
-    body: Graph
+    body: ir.Graph
 
-    def infer(self, sequence: Value, *operands: Value) -> tuple[Type, ...]:
-        if not isinstance(sequence.type, SequenceType):
+    def infer(self, sequence: ir.Value, *operands: ir.Value) -> tuple[ir.Type, ...]:
+        if not isinstance(sequence.type, ir.SequenceType):
             raise Error(f"{quote(sequence.name)} must be a sequence")
         own = (sequence, *self.own(operands))
-        items = [ItemOf(v.type) if isinstance(v.type, SequenceType) else v for v in own]
+        items = [ItemOf(v.type) if isinstance(v.type, ir.SequenceType) else v for v in own]
         lengths = [item.sequence.length for item in items if isinstance(item, ItemOf)]
         length = _common_length([n for n in lengths if n is not None], "the sequences")
         call = Application(self.body, [*items, *operands[len(own) - 1 :]])
         return tuple(
-            SequenceType(
-                call.type(TensorType(value.dtype, value.shape)),
+            ir.SequenceType(
+                call.type(ir.TensorType(value.dtype, value.shape)),
                 frozenset(a for a, n in enumerate(value.shape or ()) if call.size(n) is None),
                 length,
             )
             for value in self.body.outputs
         )
 
-    def retyped(self, operands: Sequence[Slot], inliner: Inliner) -> Op:
+    def retyped(self, operands: Sequence[ir.Slot], inliner: ir.Inliner) -> ir.Op:
         own = [v.type for v in self.own(operands)]
-        items = [item_type(type_) if isinstance(type_, SequenceType) else type_ for type_ in own]
+        items = [item_type(type_) if isinstance(type_, ir.SequenceType) else type_ for type_ in own]
         return evolve(self, body=inliner.body(self.body, [*items, *operands[len(own) :]]))
 
     def compute(self, sequence: list[Any], *operands: Any, run_body: RunBody) -> tuple[Any, ...]:
@@ -398,20 +389,20 @@ class SequenceMap(WithBodies):
         return tuple([row[k] for row in rows] for k in range(len(self.body.outputs)))
 
 
-def slice_type(x: Value, axis: int) -> TensorType:
+def slice_type(x: ir.Value, axis: int) -> ir.TensorType:
     """The type of a slice of `x` that lacks `axis`."""
     if x.shape is None:
-        return TensorType(x.dtype, None)
+        return ir.TensorType(x.dtype, None)
     axis = normal_axis(axis, len(x.shape))
-    return TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :])
+    return ir.TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :])
 
 
-def _nested_trips(body: Graph, captures: Sequence[Any]) -> float:
+def _nested_trips(body: ir.Graph, captures: Sequence[Any]) -> float:
     """How often the innermost loop in `body` is sure to repeat each time that `body` runs."""
     captured = _captured(body, captures)
     most: float = 1
     trips: float
-    for node in nodes_needed_for(body.outputs, body.nodes):
+    for node in ir.nodes_needed_for(body.outputs, body.nodes):
         if not isinstance(op := node.op, If | Loop | Scan):
             continue
         passed = [captured.get(v) for v in node.inputs[len(node.inputs) - op.captures :]]
@@ -431,13 +422,13 @@ def _nested_trips(body: Graph, captures: Sequence[Any]) -> float:
     return most
 
 
-def _captured(body: Graph, captures: Sequence[Any]) -> dict[Value, Array]:
+def _captured(body: ir.Graph, captures: Sequence[Any]) -> dict[ir.Value, ir.Array]:
     """The arrays that the inputs of `body` hold in every iteration."""
     pairs = zip(reversed(body.inputs), reversed(captures), strict=False)
     return {value: item for value, item in pairs if isinstance(item, np.ndarray)}
 
 
-def _number(value: Value, captured: Mapping[Value, Array]) -> int | None:
+def _number(value: ir.Value, captured: Mapping[ir.Value, ir.Array]) -> int | None:
     """The one element of a value in a body, if constants and the captured arrays settle it."""
     array = captured.get(_source(value), value.known)
     if array is None:
@@ -445,56 +436,58 @@ def _number(value: Value, captured: Mapping[Value, Array]) -> int | None:
     return int(array.item()) if array.size == 1 else None
 
 
-def _evaluated(size: Size | None, captured: Mapping[Value, Array]) -> int | None:
+def _evaluated(size: symbolic.Size | None, captured: Mapping[ir.Value, ir.Array]) -> int | None:
     """A size in a body, if the shapes of the captured arrays settle it."""
-    if isinstance(size, Dim):
+    if isinstance(size, symbolic.Dim):
         shapes = (zip(v.shape or (), x.shape, strict=False) for v, x in captured.items())
-        size = substitute(size, unify(chain.from_iterable(shapes)))
+        size = symbolic.substitute(size, symbolic.unify(chain.from_iterable(shapes)))
     return size if isinstance(size, int) else None
 
 
-def _source(value: Value) -> Value:
+def _source(value: ir.Value) -> ir.Value:
     """`value` before any Identity nodes."""
-    while value.producer is not None and standard_name(value.producer.op) == "Identity":
+    while value.producer is not None and ir.standard_name(value.producer.op) == "Identity":
         value = value.producer.inputs[0]
     return value
 
 
-def _require_condition(condition: Value) -> None:
-    require_dtype(condition, {BOOL})
+def _require_condition(condition: ir.Value) -> None:
+    require_dtype(condition, {ir.BOOL})
     require_single(condition)
 
 
-def _require_same_shape(state: Value, after: Type) -> None:
+def _require_same_shape(state: ir.Value, after: ir.Type) -> None:
     """Unlike a Loop, a Scan may not reshape what it carries."""
     sizes = paired_sizes(state.type, after)
     if ranks_differ(state.type, after) or any(
-        new is not None and is_equal(old, new) is False for old, new in sizes
+        new is not None and symbolic.is_equal(old, new) is False for old, new in sizes
     ):
         raise Error(f"the body turns the state {quote(state.name)} into {after}")
 
 
-def _require_counts(body: Graph, *, inputs: int, min_outputs: int) -> None:
+def _require_counts(body: ir.Graph, *, inputs: int, min_outputs: int) -> None:
     if len(body.inputs) != inputs:
         raise Error(f"its body must have {inputs} input(s), not {len(body.inputs)}")
     if len(body.outputs) < min_outputs:
         raise Error(f"its body must have {min_outputs} or more outputs, not {len(body.outputs)}")
 
 
-def _common_length(lengths: Sequence[Size], what: str) -> Size | None:
+def _common_length(lengths: Sequence[symbolic.Size], what: str) -> symbolic.Size | None:
     common = lengths[0] if lengths else None
     for length in lengths[1:]:
-        common = require_equal(lengths[0], length, f"{what} differ in length: {list(lengths)}")
+        common = symbolic.require_equal(
+            lengths[0], length, f"{what} differ in length: {list(lengths)}"
+        )
     return common
 
 
-def _shared_entries(options: Sequence[Array | None]) -> Array | None:
+def _shared_entries(options: Sequence[ir.Array | None]) -> ir.Array | None:
     """The entries on which all the contents in `options` agree."""
     first, last = options[0], options[-1]
     if first is None or last is None or first.shape != last.shape:
         return None
     entries = (a if _is_same(a, b) else None for a, b in zip(first.flat, last.flat, strict=True))
-    return as_contents(entries).reshape(first.shape)
+    return ir.as_contents(entries).reshape(first.shape)
 
 
 def _is_same(a: object, b: object) -> bool:
@@ -502,7 +495,7 @@ def _is_same(a: object, b: object) -> bool:
 
 
 def _axes(
-    axes: tuple[int, ...] | None, values: Sequence[Value], name: str, *, added: int
+    axes: tuple[int, ...] | None, values: Sequence[ir.Value], name: str, *, added: int
 ) -> tuple[int, ...]:
     axes = axes or (0,) * len(values)
     if len(axes) != len(values):
@@ -513,28 +506,30 @@ def _axes(
     )
 
 
-def _flags(flags: tuple[int, ...] | None, values: Sequence[Value], side: str) -> tuple[int, ...]:
+def _flags(flags: tuple[int, ...] | None, values: Sequence[ir.Value], side: str) -> tuple[int, ...]:
     flags = flags or (0,) * len(values)
     if len(flags) != len(values) or not set(flags) <= {0, 1}:
         raise Error(f"scan_{side}_directions must be {len(values)} times 0 or 1, not {list(flags)}")
     return flags
 
 
-def _stacked(call: Application, scanned: Value, axis: int, trips: Size) -> Type:
+def _stacked(call: Application, scanned: ir.Value, axis: int, trips: symbolic.Size) -> ir.Type:
     """All iterations must give one shape, so that of the first stands for all."""
     if scanned.shape is None:
         return scanned.type
     item: Any = call.type(scanned.type)
     sizes = list(item.shape)
-    if not is_at_most(1, trips):
+    if not symbolic.is_at_most(1, trips):
         # Without a first iteration, nothing ensures that its sizes make sense.
-        sizes = [maximum(n, 0) if call.is_defined(n) else fresh("size") for n in sizes]
-    return TensorType(item.dtype, (*sizes[:axis], trips, *sizes[axis:]))
+        sizes = [
+            symbolic.maximum(n, 0) if call.is_defined(n) else symbolic.fresh("size") for n in sizes
+        ]
+    return ir.TensorType(item.dtype, (*sizes[:axis], trips, *sizes[axis:]))
 
 
 def _stack(
-    items: list[Array], value: Value, axis: int, position: int, stated_shape: StatedShape
-) -> Array:
+    items: list[ir.Array], value: ir.Value, axis: int, position: int, stated_shape: ir.StatedShape
+) -> ir.Array:
     if len(shapes := {item.shape for item in items}) > 1:
         raise Error(f"the scanned value {quote(value.name)} changes shape: {sorted(shapes)[:4]}")
     if items:
@@ -545,6 +540,6 @@ def _stack(
     return np.empty((*shape[:axis], 0, *shape[axis + 1 :]), value.dtype)
 
 
-def _arranged(stack: Term, axis: int, backward: int) -> Term:
+def _arranged(stack: ir.Term, axis: int, backward: int) -> ir.Term:
     ordered = flipped(stack, 0) if backward else stack
     return ordered.move_axis(0, axis) if axis else ordered

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import STRING, Array, DType
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import require_at_most
 
 _MAX_ELEMENTS = 2**40
 
@@ -21,7 +19,7 @@ def require_room(shape: Sequence[int]) -> None:
         raise Error(f"a tensor of shape {list(shape)} is too large")
 
 
-def allocate(shape: Sequence[int], dtype: DType, fill: object = None) -> Array:
+def allocate(shape: Sequence[int], dtype: ir.DType, fill: object = None) -> ir.Array:
     """A new array, uninitialized without `fill`."""
     require_room(shape)
     if fill is None:
@@ -29,22 +27,22 @@ def allocate(shape: Sequence[int], dtype: DType, fill: object = None) -> Array:
     return np.zeros(shape, dtype) if fill == 0 else np.full(shape, fill, dtype)
 
 
-def zero_of(dtype: DType) -> Array:
+def zero_of(dtype: ir.DType) -> ir.Array:
     """The scalar that fills gaps: 0, false or the empty string."""
-    return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
+    return np.array("", ir.STRING) if dtype == ir.STRING else np.zeros((), dtype)
 
 
-def require_indices(indices: Array, size: Size) -> None:
+def require_indices(indices: ir.Array, size: symbolic.Size) -> None:
     """Each index must lie on an axis of `size`; a negative one counts from its end."""
     if indices.size == 1 and isinstance(size, int) and -size <= indices.item() < size:
         return  # A fast path: single indices are common, and `min` and `max` are slow.
     if indices.size:
         lowest, highest = int(indices.min()), int(indices.max())
-        require_at_most(highest + 1, size, lambda: out_of_range(highest, size))
-        require_at_most(-lowest, size, lambda: out_of_range(lowest, size))
+        symbolic.require_at_most(highest + 1, size, lambda: out_of_range(highest, size))
+        symbolic.require_at_most(-lowest, size, lambda: out_of_range(lowest, size))
 
 
-def require_positions(indices: Array | None, size: Size) -> None:
+def require_positions(indices: ir.Array | None, size: symbolic.Size) -> None:
     """Like `require_indices`, for indices that may not be known and may not be negative."""
     if indices is not None and indices.size:
         if indices.min() < 0:
@@ -52,7 +50,7 @@ def require_positions(indices: Array | None, size: Size) -> None:
         require_indices(indices, size)
 
 
-def first_outside(numbers: Array, stop: int) -> Any:
+def first_outside(numbers: ir.Array, stop: int) -> Any:
     """The first of `numbers` that is negative or not below `stop`, or `None` if there is none."""
     outside = numbers[(numbers < 0) | (numbers >= stop)]
     return outside[0] if outside.size else None

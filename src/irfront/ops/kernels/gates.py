@@ -6,12 +6,10 @@ from typing import TypeAlias
 import numpy as np
 from attrs import frozen
 
+from irfront import ir
 from irfront.errors import Error, quote
-from irfront.ir.domain import registry
-from irfront.ir.dtypes import Array
-from irfront.ir.op import Op
 
-Gate: TypeAlias = Callable[[Array], Array]
+Gate: TypeAlias = Callable[[ir.Array], ir.Array]
 """Applies an activation function. It may overwrite its argument."""
 
 _DEFAULTS: dict[str, tuple[float, ...]] = {
@@ -38,9 +36,9 @@ class Activation:
     parameters: tuple[float, ...]
 
     @property
-    def op(self) -> Op:
+    def op(self) -> ir.Op:
         """The operator of this name. Affine and ScaledTanh have none."""
-        return registry["", self.name](*self.parameters)
+        return ir.registry["", self.name](*self.parameters)
 
     def gate(self, clip: float | None = None) -> Gate:
         """The function on arrays, which first limits their magnitude to `clip`."""
@@ -74,7 +72,7 @@ def read_activations(
     return activations
 
 
-def _sigmoid_in_place(x: Array) -> Array:
+def _sigmoid_in_place(x: ir.Array) -> ir.Array:
     np.negative(x, x)
     np.exp(x, x)
     x += 1

@@ -8,29 +8,13 @@ from typing import ClassVar
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, NotApplicable
-from irfront.ir.dtypes import (
-    FLOAT64,
-    FLOATS,
-    INDICES,
-    INTEGERS,
-    NUMBERS,
-    SIGNED,
-    UNSIGNED,
-    Array,
-    widen,
-)
-from irfront.ir.node import Node, Value
 from irfront.ir.propagation import ratios
-from irfront.ir.propagation.ranges import fitted, require_unwrapped
-from irfront.ir.term import Term
-from irfront.ir.traits import InputRole, Trait
-from irfront.ir.types import Type
 from irfront.ops.bases import Binary, Elementwise, Unary, broadcast_type, room_for
 from irfront.ops.type_rules import tracking
 from irfront.ops.type_rules.checks import require_dtype, require_single, same_dtype
 from irfront.ops.type_rules.tracking import follow, follow_arithmetic, follow_steps
-from irfront.symbolic.dims import Size, is_static, maximum, minimum
 
 __all__ = [
     "Abs",
@@ -58,10 +42,10 @@ __all__ = [
 class Add(Binary):
     """`a + b`. Integers wrap around."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE | ir.Trait.MAY_OVERFLOW
     ufunc = np.add
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow_steps(self, (a, b), [operator.add])
 
 
@@ -69,24 +53,24 @@ class Add(Binary):
 class Sub(Binary):
     """`a - b`. Integers wrap around."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_OVERFLOW
     ufunc = np.subtract
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow_steps(self, (a, b), [operator.sub])
 
-    def formula(self, a: Term, b: Term) -> Term:
-        return a + (b * np.iinfo(b.dtype).max if b.dtype in UNSIGNED else -b)
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
+        return a + (b * np.iinfo(b.dtype).max if b.dtype in ir.UNSIGNED else -b)
 
 
 @frozen
 class Mul(Binary):
     """`a * b`. Integers wrap around."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE | ir.Trait.MAY_OVERFLOW
     ufunc = np.multiply
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow_arithmetic(self, (a, b), operator.mul, ratios.multiply)
 
 
@@ -97,14 +81,14 @@ class Div(Binary):
     Dividing an integer by zero is an error.
     """
 
-    def compute(self, a: Array, b: Array, *, out: Array | None = None) -> Array:
-        if a.dtype not in INTEGERS:
+    def compute(self, a: ir.Array, b: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
+        if a.dtype not in ir.INTEGERS:
             return np.divide(a, b, out=out)
         _refuse_zero_divisor(a, b)
-        quotient: Array = np.floor_divide(a - np.fmod(a, b), b, out=out)
+        quotient: ir.Array = np.floor_divide(a - np.fmod(a, b), b, out=out)
         return quotient
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow_arithmetic(self, (a, b), tracking.quotient, ratios.divide)
 
 
@@ -115,28 +99,28 @@ class Mod(Binary):
     Dividing an integer by zero is an error.
     """
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMPARISON
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.COMPARISON
 
     fmod: bool = False
 
-    def compute(self, a: Array, b: Array, *, out: Array | None = None) -> Array:
-        if a.dtype in INTEGERS:
+    def compute(self, a: ir.Array, b: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
+        if a.dtype in ir.INTEGERS:
             _refuse_zero_divisor(a, b)
         return np.fmod(a, b, out=out) if self.fmod else np.remainder(a, b, out=out)
 
-    def formula(self, a: Term, b: Term) -> Term:
-        if a.dtype in FLOATS:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
+        if a.dtype in ir.FLOATS:
             raise NotApplicable("a remainder of floats has no exact formula")
         rest = a - a / b * b
-        if self.fmod or a.dtype in UNSIGNED:
+        if self.fmod or a.dtype in ir.UNSIGNED:
             return rest
         return (b < 0).where(rest > 0, rest < 0).where(rest + b, rest)
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow(self, (a, b), partial(tracking.remainder, truncated=self.fmod))
 
 
-def _refuse_zero_divisor(a: Array, b: Array) -> None:
+def _refuse_zero_divisor(a: ir.Array, b: ir.Array) -> None:
     if a.size and not b.all():
         raise Error("it divides an integer by zero")
 
@@ -149,31 +133,31 @@ class Pow(Binary):
     ONNX Runtime goes through float64, and a negative power of the integer 0 is an error.
     """
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
-    input_roles = {"b": InputRole.COUNT}
-    dtypes = FLOATS | INDICES
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_OVERFLOW
+    input_roles = {"b": ir.InputRole.COUNT}
+    dtypes = ir.FLOATS | ir.INDICES
 
-    def infer(self, a: Value, b: Value) -> Type:
-        require_dtype(b, NUMBERS)
+    def infer(self, a: ir.Value, b: ir.Value) -> ir.Type:
+        require_dtype(b, ir.NUMBERS)
         return broadcast_type(require_dtype(a, self.dtypes), a, b)
 
-    def compute(self, a: Array, b: Array, *, out: Array | None = None) -> Array:
-        if a.dtype in INTEGERS and b.dtype in INTEGERS:
+    def compute(self, a: ir.Array, b: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
+        if a.dtype in ir.INTEGERS and b.dtype in ir.INTEGERS:
             power = _integer_power(a, b)
-        elif a.dtype in FLOATS and b.size == 1 and b.item() in (0.5, 2, 3, 4):
-            base = widen(a).reshape((1,) * (b.ndim - a.ndim) + a.shape)
+        elif a.dtype in ir.FLOATS and b.size == 1 and b.item() in (0.5, 2, 3, 4):
+            base = ir.widen(a).reshape((1,) * (b.ndim - a.ndim) + a.shape)
             power = _small_power(base, b.item())
         elif a.dtype == b.dtype:
             power = np.power(a, b, out=out)
         else:
-            power = np.power(a.astype(FLOAT64), b.astype(FLOAT64))
+            power = np.power(a.astype(ir.FLOAT64), b.astype(ir.FLOAT64))
         return power.astype(a.dtype, copy=False)
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow_arithmetic(self, (a, b), tracking.power, ratios.power)
 
 
-def _integer_power(base: Array, exponent: Array) -> Array:
+def _integer_power(base: ir.Array, exponent: ir.Array) -> ir.Array:
     inverted = exponent < 0
     if (inverted & (base == 0)).any():
         raise Error("it raises the integer 0 to a negative power")
@@ -183,14 +167,14 @@ def _integer_power(base: Array, exponent: Array) -> Array:
     return np.where(inverted & (base != 1) & (base != -1), np.uint64(0), power)
 
 
-def _small_power(base: Array, exponent: float) -> Array:
+def _small_power(base: ir.Array, exponent: float) -> ir.Array:
     """Many times faster than the general power, above all for negative bases."""
     if exponent == 0.5:
-        root: Array = np.sqrt(base)
+        root: ir.Array = np.sqrt(base)
         if base.min(initial=1) > 0:
             return root
         return np.where(base == -np.inf, np.inf, np.abs(root))  # as C's pow does with -inf and -0
-    power: Array = np.square(base)
+    power: ir.Array = np.square(base)
     if exponent > 2:
         power *= base if exponent == 3 else power
     return power
@@ -200,15 +184,15 @@ def _small_power(base: Array, exponent: float) -> Array:
 class _Variadic(Elementwise):
     """Combines one or more tensors of one element type, from left to right."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE
 
     ufunc: ClassVar[np.ufunc]
 
-    def infer(self, first: Value, *others: Value) -> Type:
+    def infer(self, first: ir.Value, *others: ir.Value) -> ir.Type:
         require_dtype(first, self.dtypes)
         return broadcast_type(same_dtype(first, *others), first, *others)
 
-    def compute(self, *inputs: Array) -> Array:
+    def compute(self, *inputs: ir.Array) -> ir.Array:
         return reduce(self.ufunc, inputs)
 
 
@@ -216,14 +200,14 @@ class _Variadic(Elementwise):
 class Max(_Variadic):
     """The greatest of the inputs, or NaN if any is NaN."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.EXACT | Trait.COMPARISON
-    dtypes = NUMBERS
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE | ir.Trait.EXACT | ir.Trait.COMPARISON
+    dtypes = ir.NUMBERS
     ufunc = np.maximum
 
-    def track(self, *inputs: Value) -> Array | None:
-        return follow_steps(self, inputs, [maximum] * (len(inputs) - 1))
+    def track(self, *inputs: ir.Value) -> ir.Array | None:
+        return follow_steps(self, inputs, [symbolic.maximum] * (len(inputs) - 1))
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return range(len(node.inputs))
 
 
@@ -231,14 +215,14 @@ class Max(_Variadic):
 class Min(_Variadic):
     """The least of the inputs, or NaN if any is NaN."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.EXACT | Trait.COMPARISON
-    dtypes = NUMBERS
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE | ir.Trait.EXACT | ir.Trait.COMPARISON
+    dtypes = ir.NUMBERS
     ufunc = np.minimum
 
-    def track(self, *inputs: Value) -> Array | None:
-        return follow_steps(self, inputs, [minimum] * (len(inputs) - 1))
+    def track(self, *inputs: ir.Value) -> ir.Array | None:
+        return follow_steps(self, inputs, [symbolic.minimum] * (len(inputs) - 1))
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return range(len(node.inputs))
 
 
@@ -246,12 +230,12 @@ class Min(_Variadic):
 class Sum(_Variadic):
     """The sum of the inputs."""
 
-    def compute(self, *inputs: Array) -> Array:
-        return reduce(np.add, map(widen, inputs)).astype(inputs[0].dtype, copy=False)
+    def compute(self, *inputs: ir.Array) -> ir.Array:
+        return reduce(np.add, map(ir.widen, inputs)).astype(inputs[0].dtype, copy=False)
 
-    def formula(self, *inputs: Term) -> Term:
+    def formula(self, *inputs: ir.Term) -> ir.Term:
         terms = [x.widen() for x in inputs] if len(inputs) > 2 else inputs
-        total: Term = reduce(operator.add, terms)
+        total: ir.Term = reduce(operator.add, terms)
         return total.cast(inputs[0].dtype)
 
 
@@ -259,14 +243,14 @@ class Sum(_Variadic):
 class Mean(_Variadic):
     """The mean of the inputs."""
 
-    def compute(self, *inputs: Array) -> Array:
-        mean = reduce(np.add, map(widen, inputs)) / len(inputs)
+    def compute(self, *inputs: ir.Array) -> ir.Array:
+        mean = reduce(np.add, map(ir.widen, inputs)) / len(inputs)
         return mean.astype(inputs[0].dtype, copy=False)
 
-    def formula(self, *inputs: Term) -> Term:
+    def formula(self, *inputs: ir.Term) -> ir.Term:
         if len(inputs) == 1:
             return inputs[0]
-        total: Term = reduce(operator.add, [x.widen() for x in inputs])
+        total: ir.Term = reduce(operator.add, [x.widen() for x in inputs])
         return (total / len(inputs)).cast(inputs[0].dtype)
 
 
@@ -277,10 +261,12 @@ class Clip(Elementwise):
     An omitted bound changes nothing, so infinities pass; ONNX Runtime makes them finite.
     """
 
-    traits = Trait.ELEMENTWISE | Trait.EXACT | Trait.COMPARISON
-    dtypes = NUMBERS
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.EXACT | ir.Trait.COMPARISON
+    dtypes = ir.NUMBERS
 
-    def infer(self, x: Value, min: Value | None = None, max: Value | None = None) -> Type:
+    def infer(
+        self, x: ir.Value, min: ir.Value | None = None, max: ir.Value | None = None
+    ) -> ir.Type:
         require_dtype(x, self.dtypes)
         same_dtype(x, min, max)
         require_single(min)
@@ -289,42 +275,54 @@ class Clip(Elementwise):
 
     def compute(
         self,
-        x: Array,
-        min: Array | None = None,
-        max: Array | None = None,
+        x: ir.Array,
+        min: ir.Array | None = None,
+        max: ir.Array | None = None,
         *,
-        out: Array | None = None,
-    ) -> Array:
+        out: ir.Array | None = None,
+    ) -> ir.Array:
         if min is None and max is None:
             return x
-        low, high = [None if bound is None else widen(bound).reshape(()) for bound in (min, max)]
-        wide = widen(x)
+        low, high = [None if bound is None else ir.widen(bound).reshape(()) for bound in (min, max)]
+        wide = ir.widen(x)
         return np.clip(wide, low, high, out=room_for(wide, out)).astype(x.dtype, copy=False)
 
-    def formula(self, x: Term, low: Term | None = None, high: Term | None = None) -> Term:
+    def formula(
+        self, x: ir.Term, low: ir.Term | None = None, high: ir.Term | None = None
+    ) -> ir.Term:
         if low is not None:
             x = x.maximum(low.reshape(()))
         return x if high is None else x.minimum(high.reshape(()))
 
-    def track(self, x: Value, min: Value | None = None, max: Value | None = None) -> Array | None:
-        given = {step: bound for step, bound in ((maximum, min), (minimum, max)) if bound}
+    def track(
+        self, x: ir.Value, min: ir.Value | None = None, max: ir.Value | None = None
+    ) -> ir.Array | None:
+        given = {
+            step: bound
+            for step, bound in ((symbolic.maximum, min), (symbolic.minimum, max))
+            if bound
+        }
         op = Min() if min is None else self
         contents = follow_steps(op, (x, *given.values()), list(given))
-        return contents.reshape(x.shape) if contents is not None and is_static(x.shape) else None
+        return (
+            contents.reshape(x.shape)
+            if contents is not None and symbolic.is_static(x.shape)
+            else None
+        )
 
 
 @frozen
 class Neg(Unary):
     """`-x`."""
 
-    traits = Trait.ELEMENTWISE | Trait.EXACT | Trait.MAY_OVERFLOW
-    dtypes = FLOATS | SIGNED
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.EXACT | ir.Trait.MAY_OVERFLOW
+    dtypes = ir.FLOATS | ir.SIGNED
     ufunc = np.negative
 
-    def track(self, x: Value) -> Array | None:
-        return follow(self, [x], lambda size: fitted(-size, x.dtype), ratios.negate)
+    def track(self, x: ir.Value) -> ir.Array | None:
+        return follow(self, [x], lambda size: ir.fitted(-size, x.dtype), ratios.negate)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x * -1
 
 
@@ -332,35 +330,39 @@ class Neg(Unary):
 class Abs(Unary):
     """`x` without its sign."""
 
-    traits = Trait.ELEMENTWISE | Trait.EXACT | Trait.MAY_OVERFLOW
-    dtypes = NUMBERS
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.EXACT | ir.Trait.MAY_OVERFLOW
+    dtypes = ir.NUMBERS
     ufunc = np.absolute
 
-    def track(self, x: Value) -> Array | None:
-        def magnitude(size: Size) -> Size | None:
-            return fitted(maximum(size, -size), x.dtype) if require_unwrapped(size) else None
+    def track(self, x: ir.Value) -> ir.Array | None:
+        def magnitude(size: symbolic.Size) -> symbolic.Size | None:
+            return (
+                ir.fitted(symbolic.maximum(size, -size), x.dtype)
+                if ir.require_unwrapped(size)
+                else None
+            )
 
         return follow(self, [x], magnitude, ratios.absolute)
 
-    def formula(self, x: Term) -> Term:
-        return x if x.dtype in UNSIGNED else x.maximum(-x)
+    def formula(self, x: ir.Term) -> ir.Term:
+        return x if x.dtype in ir.UNSIGNED else x.maximum(-x)
 
 
 @frozen
 class Sign(Unary):
     """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
-    dtypes = NUMBERS
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS
+    dtypes = ir.NUMBERS
     ufunc = np.sign
 
-    def track(self, x: Value) -> Array | None:
-        return follow(self, [x], lambda size: maximum(-1, minimum(1, size)))
+    def track(self, x: ir.Value) -> ir.Array | None:
+        return follow(self, [x], lambda size: symbolic.maximum(-1, symbolic.minimum(1, size)))
 
-    def formula(self, x: Term) -> Term:
-        if x.dtype in FLOATS:
+    def formula(self, x: ir.Term) -> ir.Term:
+        if x.dtype in ir.FLOATS:
             return (x > 0).where(1, (x < 0).where(-1, x))
-        return x.minimum(1) if x.dtype in UNSIGNED else x.minimum(1).maximum(-1)
+        return x.minimum(1) if x.dtype in ir.UNSIGNED else x.minimum(1).maximum(-1)
 
 
 @frozen
@@ -369,7 +371,7 @@ class Reciprocal(Unary):
 
     ufunc = np.reciprocal
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return 1 / x
 
 
@@ -377,13 +379,13 @@ class Reciprocal(Unary):
 class Floor(Unary):
     """`x` rounded down to a whole number."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.ROUNDING
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.ROUNDING
     ufunc = np.floor
 
-    def track(self, x: Value) -> Array | None:
+    def track(self, x: ir.Value) -> ir.Array | None:
         return follow(self, [x], on_floats=ratios.floor)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return -(-x).ceil()
 
 
@@ -391,13 +393,13 @@ class Floor(Unary):
 class Ceil(Unary):
     """`x` rounded up to a whole number."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.ROUNDING
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.ROUNDING
     ufunc = np.ceil
 
-    def track(self, x: Value) -> Array | None:
+    def track(self, x: ir.Value) -> ir.Array | None:
         return follow(self, [x], on_floats=ratios.ceil)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return -(-x).floor()
 
 
@@ -405,13 +407,13 @@ class Ceil(Unary):
 class Round(Unary):
     """The whole number nearest to `x`; of two, the even one."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.ROUNDING
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.ROUNDING
     ufunc = np.rint
 
-    def track(self, x: Value) -> Array | None:
+    def track(self, x: ir.Value) -> ir.Array | None:
         return follow(self, [x], on_floats=ratios.nearest)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         below = x.floor()
         excess, half = x - below, below * 0.5
         is_odd = half.floor() < half

@@ -8,16 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import INT32, INTEGERS, NUMBERS, Array, widen
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import TensorType
 from irfront.ops.type_rules.checks import require_dtype, same_dtype, unknown_shape
-from irfront.symbolic.dims import Size, broadcast, product
-from irfront.symbolic.facts import is_equal, require_broadcast, require_equal, simplified
 
 __all__ = ["Einsum"]
 
@@ -34,15 +27,15 @@ class Equation:
     inputs: tuple[Labels, ...]
     output: Labels
 
-    def sizes(self, shapes: Iterable[Sequence[Size]]) -> dict[str, Size]:
+    def sizes(self, shapes: Iterable[Sequence[symbolic.Size]]) -> dict[str, symbolic.Size]:
         """The size for each label. Between operands, but not within one, sizes broadcast."""
-        sizes: dict[str, Size] = {}
+        sizes: dict[str, symbolic.Size] = {}
         for labels, shape in zip(self.inputs, shapes, strict=True):
-            own: dict[str, Size] = {}
+            own: dict[str, symbolic.Size] = {}
             for label, size in zip(labels, shape, strict=True):
                 problem = f"the axes labelled {label} differ in size"
-                own[label] = require_equal(own.get(label, size), size, problem)
-                sizes[label] = require_broadcast(sizes.get(label, 1), own[label], problem)
+                own[label] = symbolic.require_equal(own.get(label, size), size, problem)
+                sizes[label] = symbolic.require_broadcast(sizes.get(label, 1), own[label], problem)
         return sizes
 
 
@@ -86,49 +79,49 @@ def _labels(term: str, spare: int) -> Labels:
 
 
 @frozen
-class Einsum(Op):
+class Einsum(ir.Op):
     """Multiplies the inputs, and sums over the labels that the output lacks.
 
     As in NumPy, PyTorch and ONNX Runtime, an axis of size 1 broadcasts even if a letter labels it.
     """
 
-    traits = Trait.CONTRACTION | Trait.MAY_OVERFLOW
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION | ir.Trait.MAY_OVERFLOW
+    family = ir.Family.PRODUCT
 
     equation: str
 
-    def infer(self, first: Value, *others: Value) -> TensorType:
-        require_dtype(first, NUMBERS)
+    def infer(self, first: ir.Value, *others: ir.Value) -> ir.TensorType:
+        require_dtype(first, ir.NUMBERS)
         dtype, inputs = same_dtype(first, *others), (first, *others)
         terms, output = split_equation(self.equation, len(inputs))
         shapes = []
         for term, x in zip(terms, inputs, strict=True):
             if x.shape is None and "." in term:
-                return TensorType(dtype, None if "." in output else unknown_shape(len(output)))
+                return ir.TensorType(dtype, None if "." in output else unknown_shape(len(output)))
             shapes.append(unknown_shape(len(term)) if x.shape is None else x.shape)
         equation = read_equation(self.equation, [len(shape) for shape in shapes])
         sizes = equation.sizes(shapes)
-        return TensorType(dtype, [sizes[label] for label in equation.output])
+        return ir.TensorType(dtype, [sizes[label] for label in equation.output])
 
-    def compute(self, *inputs: Array) -> Array:
+    def compute(self, *inputs: ir.Array) -> ir.Array:
         equation = read_equation(self.equation, [x.ndim for x in inputs])
         sizes: dict[str, Any] = equation.sizes(x.shape for x in inputs)
         number = list(sizes).index
         arguments: list[Any] = []
         for x, labels in zip(inputs, equation.inputs, strict=True):
-            full = np.broadcast_to(widen(x), [sizes[label] for label in labels])
+            full = np.broadcast_to(ir.widen(x), [sizes[label] for label in labels])
             arguments += [full, list(map(number, labels))]
         # With `optimize`, NumPy contracts pair by pair through BLAS.
         y = np.einsum(*arguments, list(map(number, equation.output)), optimize=len(inputs) > 1)
         return np.asarray(y).astype(inputs[0].dtype, copy=False)
 
-    def formula(self, *inputs: Term) -> Term:
+    def formula(self, *inputs: ir.Term) -> ir.Term:
         """Diagonals first; then a MatMul for each pair with a summed label, or else a Mul."""
         equation = read_equation(self.equation, [x.rank for x in inputs])
         dtype = inputs[0].dtype
-        is_narrow = dtype in INTEGERS and dtype.itemsize < 4
+        is_narrow = dtype in ir.INTEGERS and dtype.itemsize < 4
         result, *pending = [
-            _Factor(x.cast(INT32) if is_narrow else x.widen(), labels).diagonal()
+            _Factor(x.cast(ir.INT32) if is_narrow else x.widen(), labels).diagonal()
             for x, labels in zip(inputs, equation.inputs, strict=True)
         ]
         while pending:
@@ -137,16 +130,16 @@ class Einsum(Op):
             result = _contract(result, factor, needed)
         return result.summed_but(equation.output).arranged(equation.output).cast(dtype)
 
-    def macs(self, node: Node) -> Size:
+    def macs(self, node: ir.Node) -> symbolic.Size:
         """The operands are multiplied from left to right, and each label is summed early."""
         shapes = [value.dims for value in node.inputs]
         equation = read_equation(self.equation, list(map(len, shapes)))
         sizes = equation.sizes(shapes)
-        total: Size = 0
+        total: symbolic.Size = 0
         labels = set(equation.inputs[0])
         for position in range(1, len(shapes)):
             labels.update(equation.inputs[position])
-            total += product(sizes[label] for label in labels)
+            total += symbolic.product(sizes[label] for label in labels)
             labels &= set(equation.output).union(*equation.inputs[position + 1 :])
         return total
 
@@ -155,15 +148,15 @@ class Einsum(Op):
 class _Factor:
     """A term with a label for each axis."""
 
-    term: Term
+    term: ir.Term
     labels: Labels
 
-    def sizes(self, labels: Sequence[str]) -> list[Size]:
+    def sizes(self, labels: Sequence[str]) -> list[symbolic.Size]:
         """The size for each label; 1 for those that it lacks."""
         own = dict(zip(self.labels, self.term.shape, strict=True))
         return [own.get(label, 1) for label in labels]
 
-    def arranged(self, labels: Sequence[str]) -> Term:
+    def arranged(self, labels: Sequence[str]) -> ir.Term:
         """The term, with its axes in this order."""
         return self.term.transpose(*[self.labels.index(k) for k in labels if k in self.labels])
 
@@ -185,11 +178,11 @@ class _Factor:
         kept = tuple(label for label in self.labels if label in needed)
         return _Factor(self.term.sum(axes), kept) if axes else self
 
-    def stretched(self, sizes: Mapping[str, Size]) -> "_Factor":
+    def stretched(self, sizes: Mapping[str, symbolic.Size]) -> "_Factor":
         """Broadcast to these sizes."""
         own = self.term.shape
         shape = [sizes.get(label, size) for label, size in zip(self.labels, own, strict=True)]
-        if all(map(is_equal, own, shape)):
+        if all(map(symbolic.is_equal, own, shape)):
             return self
         return _Factor(self.term.expand(shape), self.labels)
 
@@ -207,11 +200,18 @@ def _contract(left: _Factor, right: _Factor, needed: Collection[str]) -> _Factor
         first, second = (one.arranged(labels).reshape(one.sizes(labels)) for one in (left, right))
         return _Factor(first * second, labels)
     # MatMul broadcasts the batch, but not the axes that it sums over.
-    depths = [simplified(size) for size in map(broadcast, left.sizes(inner), right.sizes(inner))]
+    depths = [
+        symbolic.simplified(size)
+        for size in map(symbolic.broadcast, left.sizes(inner), right.sizes(inner))
+    ]
     left, right = (one.stretched(dict(zip(inner, depths, strict=True))) for one in (left, right))
 
-    def matrices(one: _Factor, down: list[str], across: list[str]) -> Term:
-        shape = [*one.sizes(batch), product(one.sizes(down)), product(one.sizes(across))]
+    def matrices(one: _Factor, down: list[str], across: list[str]) -> ir.Term:
+        shape = [
+            *one.sizes(batch),
+            symbolic.product(one.sizes(down)),
+            symbolic.product(one.sizes(across)),
+        ]
         return one.arranged(batch + down + across).reshape(shape)
 
     y = matrices(left, rows, inner) @ matrices(right, inner, columns)

@@ -6,11 +6,7 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, STRING, Array
-from irfront.ir.node import Node, Value
-from irfront.ir.term import Term
-from irfront.ir.traits import InputRole, Trait
-from irfront.ir.types import TensorType, Type
+from irfront import ir
 from irfront.ops.bases import Binary, Elementwise, Unary, broadcast_type
 from irfront.ops.kernels.conversion import FLOAT8S
 from irfront.ops.type_rules import tracking
@@ -37,30 +33,32 @@ __all__ = [
     "Xor",
 ]
 
-_TRUTHS = frozenset({BOOL})
+_TRUTHS = frozenset({ir.BOOL})
 
 
 @frozen
 class _Comparison(Binary):
     """Compares two tensors. The result is false wherever either is NaN."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMPARISON
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.COMPARISON
 
-    def infer(self, a: Value, b: Value) -> Type:
+    def infer(self, a: ir.Value, b: ir.Value) -> ir.Type:
         require_dtype(a, self.dtypes)
         same_dtype(a, b)
-        return broadcast_type(BOOL, a, b)
+        return broadcast_type(ir.BOOL, a, b)
 
 
 @frozen
 class Equal(_Comparison):
     """Whether `a == b`."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.COMPARISON
-    dtypes = NUMBERS | {BOOL, STRING}
+    traits = (
+        ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.COMPARISON
+    )
+    dtypes = ir.NUMBERS | {ir.BOOL, ir.STRING}
     ufunc = np.equal
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow(self, (a, b), equal)
 
 
@@ -70,10 +68,10 @@ class Less(_Comparison):
 
     ufunc = np.less
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow(self, (a, b), less)
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         return b > a
 
 
@@ -83,12 +81,12 @@ class LessOrEqual(_Comparison):
 
     ufunc = np.less_equal
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow(self, (a, b), lambda m, n: 1 - less(n, m))
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         """With NaN, "not greater" does not mean "less or equal"."""
-        return (a < b) | a.equals(b) if a.dtype in FLOATS else ~(b < a)
+        return (a < b) | a.equals(b) if a.dtype in ir.FLOATS else ~(b < a)
 
 
 @frozen
@@ -97,10 +95,10 @@ class Greater(_Comparison):
 
     ufunc = np.greater
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow(self, (a, b), lambda m, n: less(n, m))
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         return b < a
 
 
@@ -110,10 +108,10 @@ class GreaterOrEqual(_Comparison):
 
     ufunc = np.greater_equal
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow(self, (a, b), lambda m, n: 1 - less(m, n))
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         return b <= a
 
 
@@ -124,7 +122,7 @@ class Not(Unary):
     dtypes = _TRUTHS
     ufunc = np.logical_not
 
-    def track(self, x: Value) -> Array | None:
+    def track(self, x: ir.Value) -> ir.Array | None:
         return follow(self, [x], lambda truth: 1 - truth)
 
 
@@ -132,14 +130,14 @@ class Not(Unary):
 class And(Binary):
     """Whether both are true."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE
     dtypes = _TRUTHS
     ufunc = np.logical_and
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return map_entries(tracking.both, (a, b))
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         return ~(~a | ~b)
 
 
@@ -147,14 +145,14 @@ class And(Binary):
 class Or(Binary):
     """Whether at least one is true."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE
     dtypes = _TRUTHS
     ufunc = np.logical_or
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return map_entries(tracking.either, (a, b))
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         return ~(~a & ~b)
 
 
@@ -162,14 +160,14 @@ class Or(Binary):
 class Xor(Binary):
     """Whether exactly one is true."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE
     dtypes = _TRUTHS
     ufunc = np.logical_xor
 
-    def track(self, a: Value, b: Value) -> Array | None:
+    def track(self, a: ir.Value, b: ir.Value) -> ir.Array | None:
         return follow(self, (a, b), lambda m, n: (m + n) % 2)
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         return ~a.equals(b)
 
 
@@ -177,20 +175,20 @@ class Xor(Binary):
 class Where(Elementwise):
     """`x` where `condition` is true, and `y` elsewhere."""
 
-    traits = Trait.ELEMENTWISE | Trait.EXACT
-    dtypes = ALL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.EXACT
+    dtypes = ir.ALL
 
-    def infer(self, condition: Value, x: Value, y: Value) -> Type:
+    def infer(self, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Type:
         require_dtype(condition, _TRUTHS)
         return broadcast_type(same_dtype(x, y), condition, x, y)
 
-    def compute(self, condition: Array, x: Array, y: Array) -> Array:
+    def compute(self, condition: ir.Array, x: ir.Array, y: ir.Array) -> ir.Array:
         return np.where(condition, x, y)
 
-    def track(self, condition: Value, x: Value, y: Value) -> Array | None:
+    def track(self, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Array | None:
         return map_entries(tracking.select, (condition, x, y))
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return 1, 2
 
 
@@ -198,21 +196,21 @@ class Where(Elementwise):
 class _FloatTest(Elementwise):
     """Tests each element of a floating-point tensor."""
 
-    dtypes = FLOATS | FLOAT8S
+    dtypes = ir.FLOATS | FLOAT8S
 
-    def infer(self, x: Value) -> Type:
+    def infer(self, x: ir.Value) -> ir.Type:
         require_dtype(x, self.dtypes)
-        return TensorType(BOOL, x.shape)
+        return ir.TensorType(ir.BOOL, x.shape)
 
 
 @frozen
 class IsNaN(_FloatTest):
     """Whether `x` is not a number."""
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         return np.isnan(x)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         wide = x.widen()
         return ~wide.equals(wide)
 
@@ -224,7 +222,7 @@ class IsInf(_FloatTest):
     detect_negative: bool = True
     detect_positive: bool = True
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         wide = x.widen()
         if self.detect_negative and self.detect_positive:
             return abs(wide).equals(np.inf)
@@ -240,12 +238,12 @@ class BitShift(Binary):
     A negative `b`, or one beyond the width of the type, moves every bit out.
     """
 
-    input_roles = {"b": InputRole.COUNT}
-    dtypes = INTEGERS
+    input_roles = {"b": ir.InputRole.COUNT}
+    dtypes = ir.INTEGERS
 
     direction: Literal["LEFT", "RIGHT"]
 
-    def compute(self, a: Array, b: Array, *, out: Array | None = None) -> Array:
+    def compute(self, a: ir.Array, b: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
         shift = np.left_shift if self.direction == "LEFT" else np.right_shift
         return shift(a, b, out=out)
 
@@ -254,8 +252,8 @@ class BitShift(Binary):
 class BitwiseAnd(Binary):
     """The bits that are set in both."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
-    dtypes = INTEGERS
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE
+    dtypes = ir.INTEGERS
     ufunc = np.bitwise_and
 
 
@@ -263,11 +261,11 @@ class BitwiseAnd(Binary):
 class BitwiseOr(Binary):
     """The bits that are set in at least one."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
-    dtypes = INTEGERS
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE
+    dtypes = ir.INTEGERS
     ufunc = np.bitwise_or
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         return a.apply(BitwiseXor(), b).apply(BitwiseXor(), a.apply(BitwiseAnd(), b))
 
 
@@ -275,8 +273,8 @@ class BitwiseOr(Binary):
 class BitwiseXor(Binary):
     """The bits that are set in exactly one."""
 
-    traits = Trait.COMMUTATIVE | Trait.ELEMENTWISE
-    dtypes = INTEGERS
+    traits = ir.Trait.COMMUTATIVE | ir.Trait.ELEMENTWISE
+    dtypes = ir.INTEGERS
     ufunc = np.bitwise_xor
 
 
@@ -284,8 +282,8 @@ class BitwiseXor(Binary):
 class BitwiseNot(Unary):
     """`x` with every bit flipped."""
 
-    dtypes = INTEGERS
+    dtypes = ir.INTEGERS
     ufunc = np.invert
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.apply(BitwiseXor(), ~np.zeros((), x.dtype))

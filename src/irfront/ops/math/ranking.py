@@ -5,17 +5,12 @@ from typing import ClassVar
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import INT64, INTEGERS, NUMBERS, Array, widen
-from irfront.ir.node import Value
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis
 from irfront.ops.terms.idioms import in_reverse_order
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single, with_size
 from irfront.ops.type_rules.operands import only_entry
-from irfront.symbolic.facts import fresh, require_at_most
 
 __all__ = ["ArgMax", "ArgMin", "TopK"]
 
@@ -26,8 +21,8 @@ _NOTHING_TO_CHOOSE = "it cannot choose an element from an axis of size 0"
 class ArgReduction(AlongAxis):
     """The index of an extreme element: among equals the first, unless `select_last_index`."""
 
-    traits = Trait.DISCONTINUOUS
-    family = Family.REDUCTION
+    traits = ir.Trait.DISCONTINUOUS
+    family = ir.Family.REDUCTION
 
     axis: int = 0
     keepdims: bool = True
@@ -35,16 +30,16 @@ class ArgReduction(AlongAxis):
 
     largest: ClassVar[bool]
 
-    def infer(self, x: Value) -> TensorType:
-        require_dtype(x, NUMBERS)
+    def infer(self, x: ir.Value) -> ir.TensorType:
+        require_dtype(x, ir.NUMBERS)
         if x.shape is None:
-            return TensorType(INT64, None)
+            return ir.TensorType(ir.INT64, None)
         before, after = x.shape[: self.axis], x.shape[self.axis + 1 :]
         if x.shape[self.axis] == 0 and all(type(n) is int and n for n in before + after):
             raise Error(_NOTHING_TO_CHOOSE)
-        return TensorType(INT64, (*before, 1, *after) if self.keepdims else before + after)
+        return ir.TensorType(ir.INT64, (*before, 1, *after) if self.keepdims else before + after)
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         axis = normal_axis(self.axis, x.ndim)
         length = x.shape[axis]
         if not length:
@@ -53,12 +48,12 @@ class ArgReduction(AlongAxis):
                 raise Error(_NOTHING_TO_CHOOSE)
         find = np.argmax if self.largest else np.argmin
         if self.select_last_index:
-            index = length - 1 - find(np.flip(widen(x), axis), axis, keepdims=self.keepdims)
+            index = length - 1 - find(np.flip(ir.widen(x), axis), axis, keepdims=self.keepdims)
         else:
-            index = find(widen(x), axis, keepdims=self.keepdims)
-        return np.asarray(index, INT64)
+            index = find(ir.widen(x), axis, keepdims=self.keepdims)
+        return np.asarray(index, ir.INT64)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         """ArgMin through ArgMax or the reverse, on values whose order is reversed."""
         opposite = ArgMin if self.largest else ArgMax
         return in_reverse_order(x).apply(opposite(self.axis, self.keepdims, self.select_last_index))
@@ -91,38 +86,38 @@ class TopK(AlongAxis):
     The result is sorted even if `sorted` is false. NaN counts as greater than every number.
     """
 
-    traits = Trait.DISCONTINUOUS
-    family = Family.REDUCTION
+    traits = ir.Trait.DISCONTINUOUS
+    family = ir.Family.REDUCTION
 
     axis: int = -1
     largest: bool = True
     sorted: bool = True
 
-    def infer(self, x: Value, k: Value) -> tuple[TensorType, TensorType]:
-        require_dtype(x, NUMBERS)
-        require_dtype(k, {INT64})
+    def infer(self, x: ir.Value, k: ir.Value) -> tuple[ir.TensorType, ir.TensorType]:
+        require_dtype(x, ir.NUMBERS)
+        require_dtype(k, {ir.INT64})
         require_single(k)
         shape = x.shape
         if shape is not None:
             stated = only_entry(k)
-            count = fresh("k") if stated is None else stated
+            count = symbolic.fresh("k") if stated is None else stated
             problem = f"k is {count}, but must be between 0 and the axis' size, {shape[self.axis]}"
-            require_at_most(0, count, problem)
-            require_at_most(count, shape[self.axis], problem)
+            symbolic.require_at_most(0, count, problem)
+            symbolic.require_at_most(count, shape[self.axis], problem)
             shape = with_size(shape, self.axis, count)
-        return TensorType(x.dtype, shape), TensorType(INT64, shape)
+        return ir.TensorType(x.dtype, shape), ir.TensorType(ir.INT64, shape)
 
-    def compute(self, x: Array, k: Array) -> tuple[Array, Array]:
+    def compute(self, x: ir.Array, k: ir.Array) -> tuple[ir.Array, ir.Array]:
         axis, count = normal_axis(self.axis, x.ndim), k.item()
         if not 0 <= count <= x.shape[axis]:
             raise Error(f"k is {count}, but must be between 0 and the axis' size, {x.shape[axis]}")
-        order = self._first(np.moveaxis(widen(x), axis, -1), count)
-        indices = np.moveaxis(order, -1, axis).astype(INT64, order="C")
+        order = self._first(np.moveaxis(ir.widen(x), axis, -1), count)
+        indices = np.moveaxis(order, -1, axis).astype(ir.INT64, order="C")
         return np.take_along_axis(x, indices, axis), indices
 
-    def _first(self, rows: Array, count: int) -> Array:
+    def _first(self, rows: ir.Array, count: int) -> ir.Array:
         """The indices of the `count` winners of each row, best first."""
-        if rows.dtype in INTEGERS:
+        if rows.dtype in ir.INTEGERS:
             keys = ~rows if self.largest else rows
         else:
             keys = -rows if self.largest else rows
@@ -136,7 +131,7 @@ class TopK(AlongAxis):
         return np.take_along_axis(winners, order, -1)
 
 
-def _least_of_rows(keys: Array, count: int) -> Array:
+def _least_of_rows(keys: ir.Array, count: int) -> ir.Array:
     """The indices, in their own order, of the `count` least keys of each row, without a sort."""
     limit = np.partition(keys, count - 1)[..., count - 1 : count]
     chosen, tied = keys < limit, keys == limit

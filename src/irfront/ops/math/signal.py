@@ -11,25 +11,8 @@ import numpy as np
 from attrs import frozen
 from numpy.lib.stride_tricks import sliding_window_view
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INDICES,
-    INT64,
-    NUMBERS,
-    Array,
-    DType,
-    dtype_name,
-    widen,
-    working_dtype,
-)
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term, concat
-from irfront.ir.types import TensorType
 from irfront.ops.kernels.arrays import allocate
 from irfront.ops.terms.idioms import volume
 from irfront.ops.type_rules.checks import (
@@ -41,8 +24,6 @@ from irfront.ops.type_rules.checks import (
     same_dtype,
 )
 from irfront.ops.type_rules.operands import Unknown, scalar_entry
-from irfront.symbolic.dims import Size, evaluate, maximum
-from irfront.symbolic.facts import fresh, is_equal, require_at_most, require_equal
 
 __all__ = ["DFT", "STFT", "BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"]
 
@@ -51,7 +32,7 @@ _WINDOW_PROBLEM = "the size of the window must equal frame_length"
 
 
 @frozen(kw_only=True)
-class DFT(Op):
+class DFT(ir.Op):
     """The discrete Fourier transform along one axis, or its inverse.
 
     The one-sided inverse reads the first `dft_length // 2 + 1` bins, as NumPy does. ONNX Runtime
@@ -67,59 +48,63 @@ class DFT(Op):
         return 1 if self.inverse and self.onesided else 2
 
     def infer(
-        self, x: Value, dft_length: Value | None = None, axis: Value | None = None
-    ) -> TensorType:
-        require_dtype(x, FLOATS)
+        self, x: ir.Value, dft_length: ir.Value | None = None, axis: ir.Value | None = None
+    ) -> ir.TensorType:
+        require_dtype(x, ir.FLOATS)
         length = None if dft_length is None else _count(dft_length, "dft_length", least=1)
         require_single(axis)
         if axis is not None:
-            require_dtype(axis, {INT64})
+            require_dtype(axis, {ir.INT64})
         shape = require_min_rank(x, 2)
         if shape is None:
-            return TensorType(x.dtype, None)
+            return ir.TensorType(x.dtype, None)
         _check_parts(shape[-1])
         if self.onesided:
             kind, parts = ("complex", 2) if self.inverse else ("real", 1)
-            require_equal(shape[-1], parts, f"this one-sided transform needs {kind} input")
+            symbolic.require_equal(shape[-1], parts, f"this one-sided transform needs {kind} input")
         shape = (*shape[:-1], self.output_parts)
-        sizes: list[Size] = []
+        sizes: list[symbolic.Size] = []
         fixed = axis is None or axis.known is not None or len(shape) == 2
         at = signal_axis(axis.known if axis else None, len(shape)) if fixed else None
         for position, size in enumerate(shape[:-1]):
             if at not in (None, position):
                 sizes.append(size)
             elif dft_length is not None and length is None:
-                sizes.append(fresh("bins"))
+                sizes.append(symbolic.fresh("bins"))
             else:
                 after = self._output_size(size, length)
-                sizes.append(after if fixed or is_equal(size, after) else fresh("bins"))
-        return TensorType(x.dtype, (*sizes, shape[-1]))
+                sizes.append(
+                    after if fixed or symbolic.is_equal(size, after) else symbolic.fresh("bins")
+                )
+        return ir.TensorType(x.dtype, (*sizes, shape[-1]))
 
-    def _length(self, size: Size) -> Size:
+    def _length(self, size: symbolic.Size) -> symbolic.Size:
         """The length of the transform if none is given."""
-        return 2 * maximum(size - 1, 0) if self.inverse and self.onesided else size
+        return 2 * symbolic.maximum(size - 1, 0) if self.inverse and self.onesided else size
 
-    def _output_size(self, size: Size, length: Size | None) -> Size:
+    def _output_size(self, size: symbolic.Size, length: symbolic.Size | None) -> symbolic.Size:
         length = self._length(size) if length is None else length
         return length // 2 + 1 if self.onesided and not self.inverse else length
 
     def compute(
-        self, x: Array, dft_length: Array | None = None, axis: Array | None = None
-    ) -> Array:
+        self, x: ir.Array, dft_length: ir.Array | None = None, axis: ir.Array | None = None
+    ) -> ir.Array:
         at = signal_axis(axis, x.ndim)
         if dft_length is None:
-            length = evaluate(self._length(x.shape[at]), {})
+            length = symbolic.evaluate(self._length(x.shape[at]), {})
         else:
             length = _checked(dft_length, "dft_length", least=1)
-        size = evaluate(self._output_size(x.shape[at], length), {})
+        size = symbolic.evaluate(self._output_size(x.shape[at], length), {})
         y = allocate((*x.shape[:at], size, *x.shape[at + 1 : -1], self.output_parts), x.dtype, 0)
         if length and x.size:
             transforms = (np.fft.rfft, np.fft.irfft) if self.onesided else (np.fft.fft, np.fft.ifft)
-            signal = _join_parts(x, working_dtype(x.dtype) if self.inverse else FLOAT64)
+            signal = _join_parts(x, ir.working_dtype(x.dtype) if self.inverse else ir.FLOAT64)
             y[...] = _split_parts(transforms[self.inverse](signal, length, at))
         return y
 
-    def formula(self, x: Term, dft_length: Term | None = None, axis: Term | None = None) -> Term:
+    def formula(
+        self, x: ir.Term, dft_length: ir.Term | None = None, axis: ir.Term | None = None
+    ) -> ir.Term:
         length = None if dft_length is None else _integer(dft_length)
         if axis is None or axis.known is not None:
             at = signal_axis(axis.known if axis else None, x.rank)
@@ -129,16 +114,16 @@ class DFT(Op):
         sizes = x.sizes(x.shape[:-1])
         groups = [places < chosen, places.equals(chosen), places > chosen]
         merged = [volume(group.where(sizes, 1)) for group in groups]
-        lines = x.reshape(concat([*merged, x.sizes(x.shape[-1:])])).move_axis(1, 2)
+        lines = x.reshape(ir.concat([*merged, x.sizes(x.shape[-1:])])).move_axis(1, 2)
         y = _transform(self, lines, length).move_axis(2, 1)
-        shape = concat(
+        shape = ir.concat(
             [groups[1].where(y.sizes([y.shape[1]]), sizes), y.sizes([self.output_parts])]
         )
         return y.reshape(shape).cast(x.dtype)
 
 
 @frozen
-class STFT(Op):
+class STFT(ir.Op):
     """The Fourier transforms of overlapping, windowed frames of a signal.
 
     As in ONNX Runtime, a signal of rank 2 is real, which is how PyTorch exports it.
@@ -148,12 +133,12 @@ class STFT(Op):
 
     def infer(
         self,
-        signal: Value,
-        frame_step: Value,
-        window: Value | None = None,
-        frame_length: Value | None = None,
-    ) -> TensorType:
-        require_dtype(signal, FLOATS)
+        signal: ir.Value,
+        frame_step: ir.Value,
+        window: ir.Value | None = None,
+        frame_length: ir.Value | None = None,
+    ) -> ir.TensorType:
+        require_dtype(signal, ir.FLOATS)
         real = signal.shape is not None and len(signal.shape) == 2
         batch, samples, parts = (*signal.dims, 1) if real else require_rank(signal, 3)
         _check_parts(parts)
@@ -162,22 +147,22 @@ class STFT(Op):
         if window is not None:
             (width,) = require_rank(window, 1)
             stated = width if frame_length is None or length is None else length
-            length = require_equal(width, stated, _WINDOW_PROBLEM)
+            length = symbolic.require_equal(width, stated, _WINDOW_PROBLEM)
         frames = None
         if length is not None:
-            require_at_most(1, length, _FRAME_PROBLEM)
-            require_at_most(length, samples, _FRAME_PROBLEM)
+            symbolic.require_at_most(1, length, _FRAME_PROBLEM)
+            symbolic.require_at_most(length, samples, _FRAME_PROBLEM)
             frames = None if step is None else (samples - length) // step + 1
         shape = (batch, _or_fresh(frames, "frames"), _bins(length, self.onesided), 2)
-        return TensorType(same_dtype(signal, window), shape)
+        return ir.TensorType(same_dtype(signal, window), shape)
 
     def compute(
         self,
-        signal: Array,
-        frame_step: Array,
-        window: Array | None = None,
-        frame_length: Array | None = None,
-    ) -> Array:
+        signal: ir.Array,
+        frame_step: ir.Array,
+        window: ir.Array | None = None,
+        frame_length: ir.Array | None = None,
+    ) -> ir.Array:
         samples = _join_parts(np.atleast_3d(signal))
         length = samples.shape[1] if window is None else len(window)
         if frame_length is not None:
@@ -189,19 +174,19 @@ class STFT(Op):
         if window is not None:
             if len(window) != length:
                 raise Error(_WINDOW_PROBLEM)
-            frames = frames * widen(window)
+            frames = frames * ir.widen(window)
         transform = np.fft.rfft if self.onesided and np.isrealobj(frames) else np.fft.fft
         spectra = transform(frames)[..., : _bins(length, self.onesided)]
         return _split_parts(spectra).astype(signal.dtype)
 
     def formula(
         self,
-        signal: Term,
-        frame_step: Term,
-        window: Term | None = None,
-        frame_length: Term | None = None,
-    ) -> Term:
-        x = signal.cast(FLOAT64)
+        signal: ir.Term,
+        frame_step: ir.Term,
+        window: ir.Term | None = None,
+        frame_length: ir.Term | None = None,
+    ) -> ir.Term:
+        x = signal.cast(ir.FLOAT64)
         x = x.unsqueeze(2) if x.rank == 2 else x
         samples, step = x.size(x.shape[1]), _integer(frame_step)
         if window is not None:
@@ -211,15 +196,15 @@ class STFT(Op):
         starts = x.arange((samples - length) / step + 1).unsqueeze(1) * step
         frames = x.gather(starts + x.arange(length), 1)
         if window is not None:
-            frames = frames * window.cast(FLOAT64).unsqueeze(1)
+            frames = frames * window.cast(ir.FLOAT64).unsqueeze(1)
         return _transform(DFT(onesided=self.onesided), frames, None).cast(signal.dtype)
 
 
 @frozen(kw_only=True)
-class CosineWindow(Op):
+class CosineWindow(ir.Op):
     """A window that is a sum of cosines over one period."""
 
-    output_datatype: DType = FLOAT32
+    output_datatype: ir.DType = ir.FLOAT32
     periodic: bool = True
 
     @property
@@ -227,21 +212,21 @@ class CosineWindow(Op):
         """The weights of the cosines of 0, 1, 2... times the angle."""
         raise NotImplementedError
 
-    def infer(self, size: Value) -> TensorType:
+    def infer(self, size: ir.Value) -> ir.TensorType:
         length = _or_fresh(_count(size, "size", least=0), "window")
-        return TensorType(_output_dtype(self.output_datatype), (length,))
+        return ir.TensorType(_output_dtype(self.output_datatype), (length,))
 
-    def formula(self, size: Term) -> Term:
+    def formula(self, size: ir.Term) -> ir.Term:
         length = _integer(size)
-        period = (length if self.periodic else length - 1).cast(FLOAT64)
-        angles = size.arange(length).cast(FLOAT64) * (2 * math.pi) / period
+        period = (length if self.periodic else length - 1).cast(ir.FLOAT64)
+        angles = size.arange(length).cast(ir.FLOAT64) * (2 * math.pi) / period
         mean, *others = self.coefficients
         window = angles.constant(mean)
         for k, weight in enumerate(others, start=1):
             window = window + weight * (k * angles).apply(ops.Cos())
         if self.output_datatype.kind in "iu":
             # A peak that rounding leaves just short of 1 must not be truncated to 0.
-            window = window.cast(FLOAT32)
+            window = window.cast(ir.FLOAT32)
         return window.cast(self.output_datatype)
 
 
@@ -276,54 +261,56 @@ class BlackmanWindow(CosineWindow):
 
 
 @frozen
-class MelWeightMatrix(Op):
+class MelWeightMatrix(ir.Op):
     """Triangular filters [frequency bins, mel bins] that are evenly spaced on the mel scale.
 
     Filters that reach beyond the last frequency bin are cut off, where ONNX Runtime refuses.
     """
 
-    output_datatype: DType = FLOAT32
+    output_datatype: ir.DType = ir.FLOAT32
 
     def infer(
         self,
-        num_mel_bins: Value,
-        dft_length: Value,
-        sample_rate: Value,
-        lower_edge_hertz: Value,
-        upper_edge_hertz: Value,
-    ) -> TensorType:
+        num_mel_bins: ir.Value,
+        dft_length: ir.Value,
+        sample_rate: ir.Value,
+        lower_edge_hertz: ir.Value,
+        upper_edge_hertz: ir.Value,
+    ) -> ir.TensorType:
         mels = _or_fresh(_count(num_mel_bins, "num_mel_bins", least=0), "mels")
         bins = _bins(_count(dft_length, "dft_length", least=0), onesided=True)
         _count(sample_rate, "sample_rate", least=1)
         for edge in (lower_edge_hertz, upper_edge_hertz):
-            require_dtype(edge, FLOATS)
+            require_dtype(edge, ir.FLOATS)
             require_single(edge)
-        return TensorType(_output_dtype(self.output_datatype), (bins, mels))
+        return ir.TensorType(_output_dtype(self.output_datatype), (bins, mels))
 
-    def compute(self, *inputs: Array) -> Any:
+    def compute(self, *inputs: ir.Array) -> Any:
         low, high = (float(edge.item()) for edge in inputs[3:])
         if not 0 <= low <= high < math.inf:
             raise Error(f"the edges must rise from 0 Hz or more, not go from {low:g} to {high:g}")
         return super().compute(*inputs)
 
-    def formula(self, mels: Term, dft_length: Term, rate: Term, low: Term, high: Term) -> Term:
+    def formula(
+        self, mels: ir.Term, dft_length: ir.Term, rate: ir.Term, low: ir.Term, high: ir.Term
+    ) -> ir.Term:
         count, length = _integer(mels), _integer(dft_length)
-        rate, low, high = (scalar.reshape(()).cast(FLOAT64) for scalar in (rate, low, high))
-        filters = count.arange(count).cast(FLOAT64)
+        rate, low, high = (scalar.reshape(()).cast(ir.FLOAT64) for scalar in (rate, low, high))
+        filters = count.arange(count).cast(ir.FLOAT64)
 
-        def edge(step: int) -> Term:
-            share = (filters + step) / (count.cast(FLOAT64) + 2)
+        def edge(step: int) -> ir.Term:
+            share = (filters + step) / (count.cast(ir.FLOAT64) + 2)
             # Even steps in mels are equal ratios of 700 + hertz.
             hertz = (700 + low) * ((700 + high) / (700 + low)) ** share - 700
-            return ((length.cast(FLOAT64) + 1) * hertz / rate).floor()
+            return ((length.cast(ir.FLOAT64) + 1) * hertz / rate).floor()
 
         left, peak, right = map(edge, range(3))
-        bins = count.arange(length / 2 + 1).cast(FLOAT64).unsqueeze(1)
+        bins = count.arange(length / 2 + 1).cast(ir.FLOAT64).unsqueeze(1)
         slopes = (bins < peak).where((bins - left) / (peak - left), (right - bins) / (right - peak))
         return bins.equals(peak).where(1, slopes.maximum(0)).cast(self.output_datatype)
 
 
-def signal_axis(axis: Array | None, rank: int) -> int:
+def signal_axis(axis: ir.Array | None, rank: int) -> int:
     """The axis that a DFT runs along, counted from the front."""
     position = normal_axis(-2 if axis is None else axis.item(), rank)
     if position == rank - 1:
@@ -331,46 +318,46 @@ def signal_axis(axis: Array | None, rank: int) -> int:
     return position
 
 
-def _count(scalar: Value, name: str, *, least: int) -> Size | None:
+def _count(scalar: ir.Value, name: str, *, least: int) -> symbolic.Size | None:
     """What an integer operand holds, or `None` if that is known only at run time."""
-    require_dtype(scalar, INDICES)
+    require_dtype(scalar, ir.INDICES)
     count = scalar_entry(scalar)
     if isinstance(count, Unknown):
         return None
-    require_at_most(least, count, f"{name} must be at least {least}, not {count}")
+    symbolic.require_at_most(least, count, f"{name} must be at least {least}, not {count}")
     return count
 
 
-def _checked(scalar: Array, name: str, *, least: int) -> int:
+def _checked(scalar: ir.Array, name: str, *, least: int) -> int:
     count = int(scalar.item())
     if count < least:
         raise Error(f"{name} must be at least {least}, not {count}")
     return count
 
 
-def _or_fresh(size: Size | None, hint: str) -> Size:
-    return fresh(hint) if size is None else size
+def _or_fresh(size: symbolic.Size | None, hint: str) -> symbolic.Size:
+    return symbolic.fresh(hint) if size is None else size
 
 
-def _bins(length: Size | None, onesided: bool) -> Size:
+def _bins(length: symbolic.Size | None, onesided: bool) -> symbolic.Size:
     if length is None:
-        return fresh("bins")
+        return symbolic.fresh("bins")
     return length // 2 + 1 if onesided else length
 
 
-def _check_parts(parts: Size) -> None:
+def _check_parts(parts: symbolic.Size) -> None:
     problem = "a signal's last axis must have size 1 (real) or 2 (complex)"
-    require_at_most(1, parts, problem)
-    require_at_most(parts, 2, problem)
+    symbolic.require_at_most(1, parts, problem)
+    symbolic.require_at_most(parts, 2, problem)
 
 
-def _output_dtype(dtype: DType) -> DType:
-    if dtype not in NUMBERS:
-        raise Error(f"output_datatype cannot be {dtype_name(dtype)}")
+def _output_dtype(dtype: ir.DType) -> ir.DType:
+    if dtype not in ir.NUMBERS:
+        raise Error(f"output_datatype cannot be {ir.dtype_name(dtype)}")
     return dtype
 
 
-def _join_parts(x: Array, dtype: DType = FLOAT64) -> Array:
+def _join_parts(x: ir.Array, dtype: ir.DType = ir.FLOAT64) -> ir.Array:
     """A signal as real or complex numbers, without its last axis.
 
     A spectrum is taken in float64, since float32 can round a small bin to exactly 0.
@@ -381,12 +368,12 @@ def _join_parts(x: Array, dtype: DType = FLOAT64) -> Array:
     return wide[..., 0]
 
 
-def _split_parts(x: Array) -> Array:
+def _split_parts(x: ir.Array) -> ir.Array:
     """The inverse of `_join_parts`."""
     return np.ascontiguousarray(x)[..., None].view(x.real.dtype)
 
 
-def _transform(op: DFT, x: Term, length: Term | None) -> Term:
+def _transform(op: DFT, x: ir.Term, length: ir.Term | None) -> ir.Term:
     """The transform of [..., samples, parts] along its samples, in float64."""
     *batch, samples, parts = x.shape
     given, to_real = x.size(samples), op.output_parts == 1
@@ -403,16 +390,16 @@ def _transform(op: DFT, x: Term, length: Term | None) -> Term:
     quarters = x.arange(parts).unsqueeze(1, 2) - x.arange(op.output_parts)
     period, rows = length.maximum(1), n.unsqueeze(1, 2, 3)
     turns = ((4 if op.inverse else -4) * rows * k.unsqueeze(1) + quarters * period) % (4 * period)
-    basis = (turns.cast(FLOAT64) * (math.pi / 2) / period.cast(FLOAT64)).apply(ops.Cos())
+    basis = (turns.cast(ir.FLOAT64) * (math.pi / 2) / period.cast(ir.FLOAT64)).apply(ops.Cos())
     if to_real:
         # In a one-sided spectrum, each bin but the DC and Nyquist ones counts twice.
         basis = (2 * rows % period).equals(0).where(basis, 2 * basis)
     if op.inverse:
-        basis = basis / period.cast(FLOAT64)
+        basis = basis / period.cast(ir.FLOAT64)
     depth, (bins,) = n.shape[0] * parts, k.shape
-    y = x.cast(FLOAT64).reshape((*batch, depth)) @ basis.reshape((depth, bins * op.output_parts))
+    y = x.cast(ir.FLOAT64).reshape((*batch, depth)) @ basis.reshape((depth, bins * op.output_parts))
     return y.reshape((*batch, bins, op.output_parts))
 
 
-def _integer(scalar: Term) -> Term:
-    return scalar.reshape(()).cast(INT64)
+def _integer(scalar: ir.Term) -> ir.Term:
+    return scalar.reshape(()).cast(ir.INT64)

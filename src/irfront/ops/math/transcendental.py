@@ -5,9 +5,7 @@ import math
 import numpy as np
 from attrs import frozen
 
-from irfront.ir.dtypes import Array, widen
-from irfront.ir.term import Term
-from irfront.ir.traits import Trait
+from irfront import ir
 from irfront.ops.bases import Unary, room_for
 from irfront.ops.kernels.gaussian import erf
 from irfront.ops.terms.idioms import widened
@@ -55,11 +53,11 @@ class Exp(Unary):
 class Expm1(Unary):
     """`exp(x) - 1`, accurate near 0."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.expm1
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         """Near 0, the rounding error of `u` cancels between `u - 1` and `log(u)`."""
         u = x.exp()
         less_one = u - 1
@@ -78,11 +76,11 @@ class Log(Unary):
 class Log1p(Unary):
     """`log(1 + x)`, accurate near 0."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.log1p
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         """The rounding error of `u` cancels between `log(u)` and `u - 1`."""
         u = x + 1
         logarithm = u.log()
@@ -94,7 +92,7 @@ class Log1p(Unary):
 class Sin(Unary):
     """The sine of an angle in radians."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.sin
 
 
@@ -102,7 +100,7 @@ class Sin(Unary):
 class Cos(Unary):
     """The cosine of an angle in radians."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.cos
 
 
@@ -113,7 +111,7 @@ class Tan(Unary):
     ufunc = np.tan
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.apply(Sin()) / x.apply(Cos())
 
 
@@ -121,11 +119,11 @@ class Tan(Unary):
 class Asin(Unary):
     """The inverse sine."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.arcsin
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return (x / ((1 - x) * (1 + x)).sqrt()).apply(Atan())
 
 
@@ -133,11 +131,11 @@ class Asin(Unary):
 class Acos(Unary):
     """The inverse cosine."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.arccos
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return 2 * ((1 - x) / (1 + x)).sqrt().apply(Atan())
 
 
@@ -152,11 +150,11 @@ class Atan(Unary):
 class Sinh(Unary):
     """The hyperbolic sine."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.sinh
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         e = x.apply(Expm1())
         return (abs(x) < 1).where((e + e / (e + 1)) * 0.5, _half_exp(x) - _half_exp(-x))
 
@@ -168,7 +166,7 @@ class Cosh(Unary):
     ufunc = np.cosh
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return _half_exp(x) + _half_exp(-x)
 
 
@@ -176,11 +174,11 @@ class Cosh(Unary):
 class Tanh(Unary):
     """The hyperbolic tangent."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.tanh
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         e = (abs(x) * -2).apply(Expm1())
         return _with_sign_of(x, e / (-2 - e))
 
@@ -189,11 +187,11 @@ class Tanh(Unary):
 class Asinh(Unary):
     """The inverse hyperbolic sine."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.arcsinh
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         size, square = abs(x), x * x
         moderate = (size + square / (1 + (1 + square).sqrt())).apply(Log1p())
         return _with_sign_of(x, (size > _HUGE).where(size.log() + math.log(2), moderate))
@@ -206,7 +204,7 @@ class Acosh(Unary):
     ufunc = np.arccosh
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         excess = x - 1
         moderate = (excess + excess.sqrt() * (x + 1).sqrt()).apply(Log1p())
         return (x > _HUGE).where(x.log() + math.log(2), moderate)
@@ -216,11 +214,11 @@ class Acosh(Unary):
 class Atanh(Unary):
     """The inverse hyperbolic tangent."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
     ufunc = np.arctanh
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         size = abs(x)
         return _with_sign_of(x, 0.5 * (2 * size / (1 - size)).apply(Log1p()))
 
@@ -229,18 +227,18 @@ class Atanh(Unary):
 class Erf(Unary):
     """The error function."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
-    def compute(self, x: Array, *, out: Array | None = None) -> Array:
-        wide = widen(x)
+    def compute(self, x: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
+        wide = ir.widen(x)
         return erf(wide, room_for(wide, out)).astype(x.dtype, copy=False)
 
 
-def _half_exp(x: Term) -> Term:
+def _half_exp(x: ir.Term) -> ir.Term:
     """`exp(x) / 2`, computed so that it stays finite where `exp(x)` just overflows."""
     root = (x * 0.5).exp()
     return root * 0.5 * root
 
 
-def _with_sign_of(x: Term, magnitude: Term) -> Term:
+def _with_sign_of(x: ir.Term, magnitude: ir.Term) -> ir.Term:
     return (x < 0).where(-magnitude, magnitude)

@@ -5,25 +5,21 @@ from itertools import accumulate, pairwise
 import ml_dtypes
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import FLOAT32, INT32, DType, epsilon
-from irfront.ir.node import Node
-from irfront.ir.term import Term, concat
-from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.heads import by_head, packed
 from irfront.ops.microsoft.base import Contrib, dims, plus, refuse, require_shape, scalar
 from irfront.ops.microsoft.integer_products import integer_product
 from irfront.ops.type_rules.checks import require_broadcast_to, require_dtype
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import is_equal, require_at_most, require_divisible, require_equal
 
 __all__ = ["Attention", "MultiHeadAttention", "QAttention", "RotaryEmbedding"]
 
 
-def column_blocks(x: Term, *widths: Size) -> list[Term]:
+def column_blocks(x: ir.Term, *widths: symbolic.Size) -> list[ir.Term]:
     """`x` cut along its last axis into parts of these widths."""
-    require_equal(x.shape[-1], sum(widths), f"{quote(x.value.name)} must be {sum(widths)} wide")
+    symbolic.require_equal(
+        x.shape[-1], sum(widths), f"{quote(x.value.name)} must be {sum(widths)} wide"
+    )
     return [x.slice(-1, *span) for span in pairwise(accumulate(widths, initial=0))]
 
 
@@ -31,8 +27,8 @@ def column_blocks(x: Term, *widths: Size) -> list[Term]:
 class _MultiHead(Contrib):
     """Masks add `mask_filter_value`, so masking every key has the effect of masking none."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     mask_filter_value: float = -10000.0
     num_heads: int
@@ -41,32 +37,34 @@ class _MultiHead(Contrib):
 
     def _attend(
         self,
-        qkv: list[Term],
-        mask: Term | None,
-        bias: Term | None,
-        past_key: Term | None,
-        past_value: Term | None,
+        qkv: list[ir.Term],
+        mask: ir.Term | None,
+        bias: ir.Term | None,
+        past_key: ir.Term | None,
+        past_value: ir.Term | None,
         outputs: int,
-    ) -> list[Term]:
+    ) -> list[ir.Term]:
         """The output, the present keys and values, and the scores."""
         q, k, v = (by_head(x, self.num_heads) for x in qkv)
         batch, _, queries, _ = dims(q, 4)
         require_shape(k, batch, self.num_heads, *dims(k, 4)[2:])
         past = dims(past_key, 4)[2] if past_key else 0
         keys = past + k.shape[2]
-        is_causal = self.unidirectional and not is_equal(queries, 1)
+        is_causal = self.unidirectional and not symbolic.is_equal(queries, 1)
         if is_causal:
-            require_equal(queries, k.shape[2], "unidirectional needs as many keys as queries")
+            symbolic.require_equal(
+                queries, k.shape[2], "unidirectional needs as many keys as queries"
+            )
         if bias:
             require_shape(bias, *dims(bias, 4)[:2], queries, keys)
         if mask:
             visible = _visible(mask, batch, queries, keys)
-            if is_causal and self.mask_filter_value <= _lowest(FLOAT32):
+            if is_causal and self.mask_filter_value <= _lowest(ir.FLOAT32):
                 # ONNX Runtime's causal mask uses this number too, so later keys count as masked.
                 visible &= q.arange(keys) <= (q.arange(queries) + q.size(past)).unsqueeze(1)
                 is_causal = False
             # Its standard Attention would take the lowest number for minus infinity.
-            fill = max(self.mask_filter_value, _lowest(q.dtype) * (1 - epsilon(q.dtype)))
+            fill = max(self.mask_filter_value, _lowest(q.dtype) * (1 - ir.epsilon(q.dtype)))
             hidden = visible.where(q.like(0), fill)
             bias = hidden + bias if bias else hidden
         op = ops.Attention(
@@ -81,29 +79,31 @@ class _MultiHead(Contrib):
 
     def _attend_to_self(
         self,
-        projected: Term,
+        projected: ir.Term,
         widths: tuple[int, ...] | None,
-        mask: Term | None,
-        past: Term | None,
-        bias: Term | None,
+        mask: ir.Term | None,
+        past: ir.Term | None,
+        bias: ir.Term | None,
         outputs: int,
-    ) -> list[Term]:
+    ) -> list[ir.Term]:
         """For queries, keys and values that lie side by side, and one cache for keys and values."""
         qkv = column_blocks(projected, *widths or [dims(projected, 3)[2] // 3] * 3)
         if past:
             require_shape(past, 2, *dims(past, 5)[1:])
         past_key, past_value = (past and past.gather(k) for k in (0, 1))
         y, *cache = self._attend(qkv, mask, bias, past_key, past_value, 3 if outputs > 1 else 1)
-        return [y, concat([part.unsqueeze(0) for part in cache])] if cache else [y]
+        return [y, ir.concat([part.unsqueeze(0) for part in cache])] if cache else [y]
 
 
-def _lowest(dtype: DType) -> float:
+def _lowest(dtype: ir.DType) -> float:
     return float(ml_dtypes.finfo(dtype).min)
 
 
-def _visible(mask: Term, batch: Size, queries: Size, keys: Size) -> Term:
+def _visible(
+    mask: ir.Term, batch: symbolic.Size, queries: symbolic.Size, keys: symbolic.Size
+) -> ir.Term:
     """Which keys `mask` leaves to each query, with an axis for the heads."""
-    require_dtype(mask.value, [INT32])
+    require_dtype(mask.value, [ir.INT32])
     if mask.rank == 1:
         return _within_spans(mask, batch, keys).unsqueeze(1, 2)
     if mask.rank == 3:
@@ -116,16 +116,18 @@ def _visible(mask: Term, batch: Size, queries: Size, keys: Size) -> Term:
     return (mask > 0).unsqueeze(1, 2)
 
 
-def _within_spans(mask: Term, batch: Size, keys: Size) -> Term:
+def _within_spans(mask: ir.Term, batch: symbolic.Size, keys: symbolic.Size) -> ir.Term:
     """The vector `mask` holds an end for each sequence. At twice that size, the starts follow."""
     (size,) = mask.shape
     problem = f"{quote(mask.value.name)} must have {batch}, {2 * batch} or {3 * batch + 2} elements"
-    if all(is_equal(size, allowed) is False for allowed in (batch, 2 * batch, 3 * batch + 2)):
+    if all(
+        symbolic.is_equal(size, allowed) is False for allowed in (batch, 2 * batch, 3 * batch + 2)
+    ):
         raise Error(problem)
-    require_at_most(batch, size, problem)
-    positions = mask.arange(keys).cast(INT32)
+    symbolic.require_at_most(batch, size, problem)
+    positions = mask.arange(keys).cast(ir.INT32)
     visible = positions < mask.slice(0, 0, batch).unsqueeze(1)
-    if is_equal(size, batch) or is_equal(size, 2 * batch) is False:
+    if symbolic.is_equal(size, batch) or symbolic.is_equal(size, 2 * batch) is False:
         return visible
     starts = mask.size(size).equals(2 * batch).where(mask.slice(0, size - batch, None), 0)
     return visible & (positions >= starts.unsqueeze(1))
@@ -142,16 +144,16 @@ class Attention(_MultiHead):
 
     def formula(
         self,
-        x: Term,
-        weights: Term,
-        bias: Term | None = None,
-        mask_index: Term | None = None,
-        past: Term | None = None,
-        attention_bias: Term | None = None,
-        past_sequence_length: Term | None = None,
+        x: ir.Term,
+        weights: ir.Term,
+        bias: ir.Term | None = None,
+        mask_index: ir.Term | None = None,
+        past: ir.Term | None = None,
+        attention_bias: ir.Term | None = None,
+        past_sequence_length: ir.Term | None = None,
         *,
         outputs: int = 1,
-    ) -> list[Term]:
+    ) -> list[ir.Term]:
         refuse(
             do_rotary=self.do_rotary,
             past_present_share_buffer=self.past_present_share_buffer,
@@ -174,18 +176,18 @@ class QAttention(_MultiHead):
 
     def formula(
         self,
-        x: Term,
-        weights: Term,
-        bias: Term,
-        x_scale: Term,
-        weight_scale: Term,
-        mask_index: Term | None = None,
-        x_zero_point: Term | None = None,
-        weight_zero_point: Term | None = None,
-        past: Term | None = None,
+        x: ir.Term,
+        weights: ir.Term,
+        bias: ir.Term,
+        x_scale: ir.Term,
+        weight_scale: ir.Term,
+        mask_index: ir.Term | None = None,
+        x_zero_point: ir.Term | None = None,
+        weight_zero_point: ir.Term | None = None,
+        past: ir.Term | None = None,
         *,
         outputs: int = 1,
-    ) -> list[Term]:
+    ) -> list[ir.Term]:
         refuse(do_rotary=self.do_rotary, past_present_share_buffer=self.past_present_share_buffer)
         dims(x, 3), dims(weights, 2)
         projected = integer_product(
@@ -193,11 +195,11 @@ class QAttention(_MultiHead):
         )
         return self._attend_to_self(projected, None, mask_index, past, None, outputs)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
         x, weights, _, x_scale, weight_scale = node.inputs[:5]
         return [
-            Quantization(x, x_scale, node.input(6)),
-            Quantization(weights, weight_scale, node.input(7), -1),
+            ir.Quantization(x, x_scale, node.input(6)),
+            ir.Quantization(weights, weight_scale, node.input(7), -1),
         ]
 
 
@@ -210,19 +212,19 @@ class MultiHeadAttention(_MultiHead):
 
     def formula(
         self,
-        query: Term,
-        key: Term | None = None,
-        value: Term | None = None,
-        bias: Term | None = None,
-        key_padding_mask: Term | None = None,
-        attention_bias: Term | None = None,
-        past_key: Term | None = None,
-        past_value: Term | None = None,
-        past_sequence_length: Term | None = None,
-        cache_indirection: Term | None = None,
+        query: ir.Term,
+        key: ir.Term | None = None,
+        value: ir.Term | None = None,
+        bias: ir.Term | None = None,
+        key_padding_mask: ir.Term | None = None,
+        attention_bias: ir.Term | None = None,
+        past_key: ir.Term | None = None,
+        past_value: ir.Term | None = None,
+        past_sequence_length: ir.Term | None = None,
+        cache_indirection: ir.Term | None = None,
         *,
         outputs: int = 1,
-    ) -> list[Term]:
+    ) -> list[ir.Term]:
         refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
         if key is None:
             qkv = self._unstacked(query, 3)
@@ -234,7 +236,7 @@ class MultiHeadAttention(_MultiHead):
             qkv = [x if x.rank == 4 else plus(x, own) for x, own in zip(qkv, parts, strict=True)]
         return self._attend(qkv, key_padding_mask, attention_bias, past_key, past_value, outputs)
 
-    def _unstacked(self, x: Term, count: int) -> list[Term]:
+    def _unstacked(self, x: ir.Term, count: int) -> list[ir.Term]:
         batch, length, _, _, size = dims(x, 5)
         require_shape(x, batch, length, self.num_heads, count, size)
         shape = [batch, length, self.num_heads * size]
@@ -245,7 +247,7 @@ class MultiHeadAttention(_MultiHead):
 class RotaryEmbedding(Contrib):
     """The standard RotaryEmbedding. A single position is that of the first token."""
 
-    family = Family.ELEMENTWISE
+    family = ir.Family.ELEMENTWISE
 
     interleaved: bool = False
     is_packed_batching: bool = False
@@ -253,7 +255,7 @@ class RotaryEmbedding(Contrib):
     rotary_embedding_dim: int = 0
     scale: float = 1.0
 
-    def formula(self, x: Term, position_ids: Term, cos: Term, sin: Term) -> Term:
+    def formula(self, x: ir.Term, position_ids: ir.Term, cos: ir.Term, sin: ir.Term) -> ir.Term:
         refuse(is_packed_batching=self.is_packed_batching, scale=self.scale != 1)
         rotated = self.rotary_embedding_dim
         heads = x
@@ -261,8 +263,10 @@ class RotaryEmbedding(Contrib):
             # If the rotated size is not given, the tables give the head size.
             width, size = dims(x, 3)[2], 2 * dims(cos, 2)[1]
             if not rotated:
-                require_at_most(1, size, "the tables are empty")
-                require_divisible(width, size, f"the input does not divide into heads of {size}")
+                symbolic.require_at_most(1, size, "the tables are empty")
+                symbolic.require_divisible(
+                    width, size, f"the input does not divide into heads of {size}"
+                )
             heads = by_head(x, self.num_heads if rotated else width // size)
         if position_ids.rank < 2:
             position_ids = (scalar(position_ids) + x.arange(heads.shape[2])).unsqueeze(0)

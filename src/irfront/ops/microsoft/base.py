@@ -4,26 +4,22 @@ from typing import TypeVar
 
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import UnsupportedError
-from irfront.ir.composite import Composite
-from irfront.ir.fields import field_types
-from irfront.ir.op import Op
-from irfront.ir.term import Term
 from irfront.ops.type_rules import checks
-from irfront.symbolic.dims import Size
 
-OpT = TypeVar("OpT", bound=Op)
+OpT = TypeVar("OpT", bound=ir.Op)
 
 
 @frozen
-class Contrib(Composite):
+class Contrib(ir.Composite):
     """One of ONNX Runtime's "contrib" operators."""
 
     domain = "com.microsoft"
 
     def _as(self, cls: type[OpT]) -> OpT:
         """An op of another class, with those attributes of this one that it has too."""
-        values = {name: getattr(self, name, None) for name in field_types(cls)}
+        values = {name: getattr(self, name, None) for name in ir.field_types(cls)}
         return cls(**{name: value for name, value in values.items() if value is not None})
 
 
@@ -34,24 +30,24 @@ def refuse(**modes: object) -> None:
             raise UnsupportedError(f"irfront does not support its {name}")
 
 
-def dims(x: Term, rank: int) -> tuple[Size, ...]:
+def dims(x: ir.Term, rank: int) -> tuple[symbolic.Size, ...]:
     """The shape of `x`, which must have `rank` axes."""
     checks.require_rank(x.value, rank)
     return x.shape
 
 
-def require_shape(x: Term | None, *sizes: Size) -> None:
+def require_shape(x: ir.Term | None, *sizes: symbolic.Size) -> None:
     """If `x` is given, it must have these sizes."""
     checks.require_shape(x.value if x else None, sizes)
 
 
-def scalar(x: Term) -> Term:
+def scalar(x: ir.Term) -> ir.Term:
     """The one element of `x`, at rank 0."""
     checks.require_single(x.value)
     return x.reshape(())
 
 
-def plus(x: Term, addend: Term | None) -> Term:
+def plus(x: ir.Term, addend: ir.Term | None) -> ir.Term:
     """The sum with an optional addend, which must not enlarge `x`."""
     if addend is None:
         return x

@@ -4,11 +4,8 @@ from typing import Literal
 
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error
-from irfront.ir.fields import field_types
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
 from irfront.ops.microsoft.base import Contrib, plus, require_shape
 from irfront.ops.windows.geometry import AutoPad
 
@@ -20,15 +17,15 @@ _PARAMETER_COUNTS = {"Clip": 2, "ParametricSoftplus": 2, "ScaledTanh": 2}
 
 @frozen
 class _Activation(Contrib):
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
-    family = Family.ACTIVATION
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
+    family = ir.Family.ACTIVATION
 
 
 @frozen
 class Gelu(_Activation):
     """The standard Gelu, at any opset."""
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.apply(ops.Gelu())
 
 
@@ -36,7 +33,7 @@ class Gelu(_Activation):
 class BiasGelu(_Activation):
     """Gelu of the input plus a bias."""
 
-    def formula(self, x: Term, bias: Term) -> Term:
+    def formula(self, x: ir.Term, bias: ir.Term) -> ir.Term:
         return plus(x, bias).apply(ops.Gelu())
 
 
@@ -44,7 +41,7 @@ class BiasGelu(_Activation):
 class FastGelu(_Activation):
     """Gelu in its approximation by tanh, of the input plus an optional bias."""
 
-    def formula(self, x: Term, bias: Term | None = None) -> Term:
+    def formula(self, x: ir.Term, bias: ir.Term | None = None) -> ir.Term:
         return plus(x, bias).apply(ops.Gelu(approximate="tanh"))
 
 
@@ -54,15 +51,15 @@ class QuickGelu(_Activation):
 
     alpha: float = 1.702
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.apply(self._as(ops.Swish))
 
 
-def _activated(x: Term, name: str | None, parameters: tuple[float | None, ...]) -> Term:
+def _activated(x: ir.Term, name: str | None, parameters: tuple[float | None, ...]) -> ir.Term:
     """The activation `name` of `x`. It takes as many of `parameters` as it needs."""
     if name is None:
         return x
-    count = _PARAMETER_COUNTS.get(name) or len(field_types(getattr(ops, name)))
+    count = _PARAMETER_COUNTS.get(name) or len(ir.field_types(getattr(ops, name)))
     given = [number for number in parameters[:count] if number is not None]
     if len(given) < count:
         raise Error(f"the activation {name} needs {count} parameter(s), but has {len(given)}")
@@ -74,15 +71,15 @@ def _activated(x: Term, name: str | None, parameters: tuple[float | None, ...]) 
         case "ScaledTanh":
             return (x * given[1]).apply(ops.Tanh()) * given[0]
     cls = getattr(ops, name)
-    return x.apply(cls(**dict(zip(field_types(cls), given, strict=True))))
+    return x.apply(cls(**dict(zip(ir.field_types(cls), given, strict=True))))
 
 
 @frozen(kw_only=True)
 class FusedConv(Contrib):
     """An activation of a convolution plus `z`."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     activation: (
         Literal["Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"] | None
@@ -95,7 +92,9 @@ class FusedConv(Contrib):
     pads: tuple[int, ...] | None = None
     strides: tuple[int, ...] | None = None
 
-    def formula(self, x: Term, w: Term, bias: Term | None = None, z: Term | None = None) -> Term:
+    def formula(
+        self, x: ir.Term, w: ir.Term, bias: ir.Term | None = None, z: ir.Term | None = None
+    ) -> ir.Term:
         y = x.apply(self._as(ops.Conv), w, bias)
         if z:
             require_shape(z, *y.shape)
@@ -112,8 +111,8 @@ _GemmActivation = Literal[
 class FusedGemm(Contrib):
     """An activation of Gemm."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     activation: _GemmActivation | None = None
     activation_alpha: float | None = None
@@ -124,7 +123,7 @@ class FusedGemm(Contrib):
     transA: bool = False
     transB: bool = False
 
-    def formula(self, a: Term, b: Term, c: Term | None = None) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term, c: ir.Term | None = None) -> ir.Term:
         second = self.activation_gamma if self.activation == "Selu" else self.activation_beta
         y = a.apply(self._as(ops.Gemm), b, c)
         return _activated(y, self.activation, (self.activation_alpha, second))
@@ -138,8 +137,8 @@ class FusedMatMul(Contrib):
     last two. The same goes for `b`.
     """
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     alpha: float = 1.0
     transA: bool = False
@@ -147,7 +146,7 @@ class FusedMatMul(Contrib):
     transBatchA: bool = False
     transBatchB: bool = False
 
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         if (self.transBatchA or self.transBatchB) and not a.rank == b.rank >= 3:
             raise Error("transBatchA and transBatchB need operands of one rank, 3 or more")
         a = _transposed(a, self.transBatchA, self.transA)
@@ -155,7 +154,7 @@ class FusedMatMul(Contrib):
         return y if self.alpha == 1 else y * self.alpha
 
 
-def _transposed(x: Term, batch: bool, matrix: bool) -> Term:
+def _transposed(x: ir.Term, batch: bool, matrix: bool) -> ir.Term:
     if not (batch or matrix) or x.rank < 2:
         return x
     *outer, rows, columns = [*range(1, x.rank - 1), 0, x.rank - 1] if batch else range(x.rank)

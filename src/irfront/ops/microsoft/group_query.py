@@ -5,17 +5,12 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import BOOL, INT32, INT64
-from irfront.ir.term import Term, concat
-from irfront.ir.traits import Family, Trait
 from irfront.ops.heads import by_head, packed
 from irfront.ops.microsoft.attention import column_blocks
 from irfront.ops.microsoft.base import Contrib, dims, refuse, require_shape, scalar
 from irfront.ops.type_rules.checks import require_dtype
-from irfront.symbolic.dims import Size, maximum
-from irfront.symbolic.facts import assume_at_most, is_equal, require_at_most, require_equal
 
 __all__ = ["GroupQueryAttention"]
 
@@ -25,20 +20,20 @@ _Quantization = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
 class FullCache:
     """Row `i` of `capacity` holds position `i`. Each sequence has `held` tokens before the step."""
 
-    def __init__(self, capacity: Size, held: Term) -> None:
+    def __init__(self, capacity: symbolic.Size, held: ir.Term) -> None:
         self._held = held
         self.positions = held.arange(capacity)
         """The position of the token in each row that the queries read."""
         self._is_past = self.positions.unsqueeze(1) < held.unsqueeze(1, 2, 3)
 
-    def update(self, past: Term, new: Term) -> tuple[Term, Term]:
+    def update(self, past: ir.Term, new: ir.Term) -> tuple[ir.Term, ir.Term]:
         """The rows that the queries read, and the present cache."""
         present = self._is_past.where(_resized(past, 2, self.positions.shape[0]), 0)
-        if not is_equal(new.shape[2], 0):
+        if not symbolic.is_equal(new.shape[2], 0):
             present = present.apply(ops.TensorScatter(axis=2), new, self._held)
         return present, present
 
-    def columns(self, x: Term) -> Term:
+    def columns(self, x: ir.Term) -> ir.Term:
         """From a column for each position to one for each row that the queries read."""
         return _resized(x, 3, self.positions.shape[0])
 
@@ -46,29 +41,36 @@ class FullCache:
 class SlidingCache:
     """Holds the latest tokens from row 0 on. When it is full, it drops all but the last window."""
 
-    def __init__(self, capacity: Size, window: int, held: Term, news: Size, ends: Term) -> None:
+    def __init__(
+        self,
+        capacity: symbolic.Size,
+        window: int,
+        held: ir.Term,
+        news: symbolic.Size,
+        ends: ir.Term,
+    ) -> None:
         stride = capacity - window + 1
 
-        def dropped(count: Term) -> Term:
+        def dropped(count: ir.Term) -> ir.Term:
             return ((count - capacity).maximum(0) + (stride - 1)) / stride * stride
 
         held, ends, rows = held.unsqueeze(1), ends.unsqueeze(1), held.arange(capacity)
         before, after = dropped(held) + rows, dropped(ends) + rows
         # Unused rows get a position that no query sees.
-        positions = concat([(before < held).where(before, ends), held + held.arange(news)], 1)
+        positions = ir.concat([(before < held).where(before, ends), held + held.arange(news)], 1)
         self.positions = positions.unsqueeze(1, 2)
         self._was_used = (before < held).unsqueeze(1, 3)
         self._is_used = (after < ends).unsqueeze(1, 3)
         sources = (after < held).where(after - dropped(held), after - held + capacity)
         self._sources = self._is_used.where(sources.unsqueeze(1, 3), 0)
 
-    def update(self, past: Term, new: Term) -> tuple[Term, Term]:
+    def update(self, past: ir.Term, new: ir.Term) -> tuple[ir.Term, ir.Term]:
         """The rows that the queries read, and the present cache."""
-        rows = concat([self._was_used.where(past, 0), new], 2)  # Unused rows may hold NaN.
+        rows = ir.concat([self._was_used.where(past, 0), new], 2)  # Unused rows may hold NaN.
         sources = self._sources.expand([new.shape[1], 1, new.shape[3]])
         return rows, self._is_used.where(rows.apply(ops.GatherElements(axis=2), sources), 0)
 
-    def columns(self, x: Term) -> Term:
+    def columns(self, x: ir.Term) -> ir.Term:
         """From a column for each position to one for each row that the queries read."""
         indices = self.positions.minimum(x.size(x.shape[3] - 1)).expand([*x.shape[1:3], 1])
         return x.expand([indices.shape[0], 1, 1, 1]).apply(ops.GatherElements(axis=3), indices)
@@ -84,8 +86,8 @@ class GroupQueryAttention(Contrib):
     rows are 0. Keys and values of length 0 share another layer's cache.
     """
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     causal: bool = True
     do_rotary: bool = False
@@ -107,26 +109,26 @@ class GroupQueryAttention(Contrib):
 
     def formula(
         self,
-        query: Term,
-        key: Term | None,
-        value: Term | None,
-        past_key: Term | None,
-        past_value: Term | None,
-        seqlens_k: Term,
-        total_sequence_length: Term,
-        cos: Term | None = None,
-        sin: Term | None = None,
-        position_ids: Term | None = None,
-        attention_bias: Term | None = None,
-        head_sink: Term | None = None,
-        k_scale: Term | None = None,
-        v_scale: Term | None = None,
-        q_norm_weight: Term | None = None,
-        k_norm_weight: Term | None = None,
-        query_seqlens: Term | None = None,
+        query: ir.Term,
+        key: ir.Term | None,
+        value: ir.Term | None,
+        past_key: ir.Term | None,
+        past_value: ir.Term | None,
+        seqlens_k: ir.Term,
+        total_sequence_length: ir.Term,
+        cos: ir.Term | None = None,
+        sin: ir.Term | None = None,
+        position_ids: ir.Term | None = None,
+        attention_bias: ir.Term | None = None,
+        head_sink: ir.Term | None = None,
+        k_scale: ir.Term | None = None,
+        v_scale: ir.Term | None = None,
+        q_norm_weight: ir.Term | None = None,
+        k_norm_weight: ir.Term | None = None,
+        query_seqlens: ir.Term | None = None,
         *,
         outputs: int = 3,
-    ) -> list[Term]:
+    ) -> list[ir.Term]:
         refuse(
             k_quant_type=self.k_quant_type != "NONE",
             v_quant_type=self.v_quant_type != "NONE",
@@ -145,9 +147,11 @@ class GroupQueryAttention(Contrib):
         q = self._normalized(q, q_norm_weight, self.q_norm_epsilon)
         k = self._normalized(k, k_norm_weight, self.k_norm_epsilon)
         batch, _, length, _ = q.shape
-        is_shared = is_equal(k.shape[2], 0)
+        is_shared = symbolic.is_equal(k.shape[2], 0)
         if not is_shared:
-            require_equal(k.shape[2], length, "there must be a key for each query, or none")
+            symbolic.require_equal(
+                k.shape[2], length, "there must be a key for each query, or none"
+            )
 
         total = _as_size(total_sequence_length)
         ends = _per_sequence(seqlens_k, batch) + 1
@@ -181,17 +185,22 @@ class GroupQueryAttention(Contrib):
         return [packed(y), present_key, present_value, *(_resized(s, 3, total) for s in scores)]
 
     def _cache(
-        self, past: Size, news: Size, total: Size, held: Term, ends: Term
+        self,
+        past: symbolic.Size,
+        news: symbolic.Size,
+        total: symbolic.Size,
+        held: ir.Term,
+        ends: ir.Term,
     ) -> FullCache | SlidingCache:
         if not self.sliding_window_cache:
-            require_at_most(total, past + news, "total_sequence_length exceeds the cache")
-            return FullCache(maximum(past, total), held)
+            symbolic.require_at_most(total, past + news, "total_sequence_length exceeds the cache")
+            return FullCache(symbolic.maximum(past, total), held)
         window = self.local_window_size
-        require_at_most(1, window, "sliding_window_cache needs a local_window_size")
-        require_at_most(window, past, "the cache must hold a whole window")
+        symbolic.require_at_most(1, window, "sliding_window_cache needs a local_window_size")
+        symbolic.require_at_most(window, past, "the cache must hold a whole window")
         return SlidingCache(past, window, held, news, ends)
 
-    def _heads(self, query: Term, key: Term | None, value: Term | None) -> list[Term]:
+    def _heads(self, query: ir.Term, key: ir.Term | None, value: ir.Term | None) -> list[ir.Term]:
         counts = self.num_heads, self.kv_num_heads, self.kv_num_heads
         if key and value:
             parts = [query, key, value]
@@ -202,23 +211,27 @@ class GroupQueryAttention(Contrib):
             dims(part, 3)
         return list(map(by_head, parts, counts))
 
-    def _normalized(self, x: Term, weight: Term | None, epsilon: float | None) -> Term:
+    def _normalized(self, x: ir.Term, weight: ir.Term | None, epsilon: float | None) -> ir.Term:
         if weight is None:
             return x
         return x.apply(ops.RMSNormalization(epsilon=epsilon or self.qk_norm_epsilon), weight)
 
-    def _rotated(self, x: Term, cos: Term | None, sin: Term | None, positions: Term) -> Term:
+    def _rotated(
+        self, x: ir.Term, cos: ir.Term | None, sin: ir.Term | None, positions: ir.Term
+    ) -> ir.Term:
         if cos is None or sin is None:
             raise Error("do_rotary needs cos and sin")
         rotated, size = 2 * dims(cos, 2)[1], x.shape[3]
         if not isinstance(rotated, int):
-            require_at_most(rotated, size, "the tables are wider than the head")
-            assume_at_most(size, rotated, "tables of a symbolic width must cover the whole head")
+            symbolic.require_at_most(rotated, size, "the tables are wider than the head")
+            symbolic.assume_at_most(
+                size, rotated, "tables of a symbolic width must cover the whole head"
+            )
             rotated = 0
         op = ops.RotaryEmbedding(interleaved=self.rotary_interleaved, rotary_embedding_dim=rotated)
         return x.apply(op, cos, sin, positions)
 
-    def _visible(self, keys: Term, positions: Term, ends: Term) -> Term:
+    def _visible(self, keys: ir.Term, positions: ir.Term, ends: ir.Term) -> ir.Term:
         """Which keys, given by their positions, the query at each position sees."""
         visible = keys < ends
         if self.causal:
@@ -230,8 +243,15 @@ class GroupQueryAttention(Contrib):
         return visible
 
     def _attend(
-        self, q: Term, k: Term, v: Term, bias: Term, sink: Term | None, *, with_scores: bool
-    ) -> list[Term]:
+        self,
+        q: ir.Term,
+        k: ir.Term,
+        v: ir.Term,
+        bias: ir.Term,
+        sink: ir.Term | None,
+        *,
+        with_scores: bool,
+    ) -> list[ir.Term]:
         refuse(qk_output=with_scores and (self.qk_output != 2 or self.sliding_window_cache))
         op = ops.Attention(
             scale=self.scale or None,
@@ -243,27 +263,27 @@ class GroupQueryAttention(Contrib):
             require_shape(sink, self.num_heads)
             k, v = (_resized(x, 2, x.shape[2] + 1) for x in (k, v))
             sinks = sink.unsqueeze(1, 2) if sink else q.like(0)
-            bias = bias.where(q.like(0), -np.inf) if bias.dtype == BOOL else bias
+            bias = bias.where(q.like(0), -np.inf) if bias.dtype == ir.BOOL else bias
             outer = q.shape[:3]
-            bias = concat([bias.expand([*outer, 1]), sinks.expand([*outer, 1])], 3)
+            bias = ir.concat([bias.expand([*outer, 1]), sinks.expand([*outer, 1])], 3)
         return q.apply_many(op, k, v, bias, outputs=4 if with_scores else 1)[::3]
 
 
-def _per_sequence(counts: Term, batch: Size) -> Term:
+def _per_sequence(counts: ir.Term, batch: symbolic.Size) -> ir.Term:
     """Older exporters give `counts` a second axis."""
-    require_dtype(counts.value, [INT32])
-    return counts.reshape([batch]).cast(INT64)
+    require_dtype(counts.value, [ir.INT32])
+    return counts.reshape([batch]).cast(ir.INT64)
 
 
-def _as_size(count: Term) -> Size:
+def _as_size(count: ir.Term) -> symbolic.Size:
     """The number in `count`, as a new symbol if it depends on data."""
-    require_dtype(count.value, [INT32])
-    return count.arange(scalar(count).cast(INT64)).shape[0]
+    require_dtype(count.value, [ir.INT32])
+    return count.arange(scalar(count).cast(ir.INT64)).shape[0]
 
 
-def _resized(x: Term, axis: int, size: Size) -> Term:
+def _resized(x: ir.Term, axis: int, size: symbolic.Size) -> ir.Term:
     """`x` cut or padded with zeros at the end of `axis`."""
-    if is_equal(x.shape[axis], size):
+    if symbolic.is_equal(x.shape[axis], size):
         return x
     growth = x.sizes([size]) - x.sizes([x.shape[axis]])
-    return x.apply(ops.Pad(), concat([x.sizes([0]), growth]), None, x.sizes([axis]))
+    return x.apply(ops.Pad(), ir.concat([x.sizes([0]), growth]), None, x.sizes([axis]))

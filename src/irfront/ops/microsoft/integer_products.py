@@ -4,12 +4,8 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error
-from irfront.ir.dtypes import FLOAT32, FLOATS, INT64
-from irfront.ir.node import Node
-from irfront.ir.term import Term, concat
-from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape, scalar
 from irfront.ops.terms.bodies import Captured, Outcome, recur
@@ -19,22 +15,22 @@ from irfront.ops.type_rules.checks import require_broadcast_to, require_dtype
 __all__ = ["DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QGemm"]
 
 
-def _scaled(sums: Term, scale: Term) -> Term:
+def _scaled(sums: ir.Term, scale: ir.Term) -> ir.Term:
     require_broadcast_to(scale.value, sums.value.shape)
-    return sums.cast(FLOAT32) * scale
+    return sums.cast(ir.FLOAT32) * scale
 
 
 def integer_product(
-    a: Term,
-    b: Term,
-    a_scale: Term,
-    b_scale: Term,
-    a_zero_point: Term | None,
-    b_zero_point: Term | None,
-    bias: Term | None,
-) -> Term:
+    a: ir.Term,
+    b: ir.Term,
+    a_scale: ir.Term,
+    b_scale: ir.Term,
+    a_zero_point: ir.Term | None,
+    b_zero_point: ir.Term | None,
+    bias: ir.Term | None,
+) -> ir.Term:
     """The real product of quantized matrices plus a bias, in the element type of `a_scale`."""
-    dtype = require_dtype(a_scale.value, FLOATS)
+    dtype = require_dtype(a_scale.value, ir.FLOATS)
     sums = a.apply(ops.MatMulInteger(), b, a_zero_point and scalar(a_zero_point), b_zero_point)
     return plus(_scaled(sums, a_scale.widen() * b_scale.widen()), bias and bias.widen()).cast(dtype)
 
@@ -43,26 +39,26 @@ def integer_product(
 class MatMulIntegerToFloat(Contrib):
     """The real product of quantized matrices, plus a bias."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     def formula(
         self,
-        a: Term,
-        b: Term,
-        a_scale: Term,
-        b_scale: Term,
-        a_zero_point: Term | None = None,
-        b_zero_point: Term | None = None,
-        bias: Term | None = None,
-    ) -> Term:
+        a: ir.Term,
+        b: ir.Term,
+        a_scale: ir.Term,
+        b_scale: ir.Term,
+        a_zero_point: ir.Term | None = None,
+        b_zero_point: ir.Term | None = None,
+        bias: ir.Term | None = None,
+    ) -> ir.Term:
         return integer_product(a, b, a_scale, b_scale, a_zero_point, b_zero_point, bias)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
         a, b, a_scale, b_scale = node.inputs[:4]
         return [
-            Quantization(a, a_scale, node.input(4), -2),
-            Quantization(b, b_scale, node.input(5), -1),
+            ir.Quantization(a, a_scale, node.input(4), -2),
+            ir.Quantization(b, b_scale, node.input(5), -1),
         ]
 
 
@@ -70,30 +66,30 @@ class MatMulIntegerToFloat(Contrib):
 class DynamicQuantizeMatMul(Contrib):
     """MatMulIntegerToFloat of a float `a`, which DynamicQuantizeLinear quantizes first."""
 
-    family = Family.PRODUCT
-    traits = Trait.DISCONTINUOUS | Trait.CONTRACTION
+    family = ir.Family.PRODUCT
+    traits = ir.Trait.DISCONTINUOUS | ir.Trait.CONTRACTION
 
     def formula(
         self,
-        a: Term,
-        b: Term,
-        b_scale: Term,
-        b_zero_point: Term | None = None,
-        bias: Term | None = None,
-    ) -> Term:
+        a: ir.Term,
+        b: ir.Term,
+        b_scale: ir.Term,
+        b_zero_point: ir.Term | None = None,
+        bias: ir.Term | None = None,
+    ) -> ir.Term:
         codes, scale, zero_point = a.apply_many(ops.DynamicQuantizeLinear(), outputs=3)
         return integer_product(codes, b, scale, b_scale, zero_point, b_zero_point, bias)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
-        return [Quantization.of_input(node, 1, axis=-1)]
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
+        return [ir.Quantization.of_input(node, 1, axis=-1)]
 
 
 @frozen(kw_only=True)
 class QGemm(Contrib):
     """Gemm of quantized matrices, with an int32 `c`. Without `y_scale`, the result is float32."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     alpha: float = 1.0
     transA: bool = False
@@ -101,16 +97,16 @@ class QGemm(Contrib):
 
     def formula(
         self,
-        a: Term,
-        a_scale: Term,
-        a_zero_point: Term,
-        b: Term,
-        b_scale: Term,
-        b_zero_point: Term,
-        c: Term | None = None,
-        y_scale: Term | None = None,
-        y_zero_point: Term | None = None,
-    ) -> Term:
+        a: ir.Term,
+        a_scale: ir.Term,
+        a_zero_point: ir.Term,
+        b: ir.Term,
+        b_scale: ir.Term,
+        b_zero_point: ir.Term,
+        c: ir.Term | None = None,
+        y_scale: ir.Term | None = None,
+        y_zero_point: ir.Term | None = None,
+    ) -> ir.Term:
         dims(a, 2), dims(b, 2)
         a, b = a.transpose(1, 0) if self.transA else a, b.transpose(1, 0) if self.transB else b
         sums = plus(a.apply(ops.MatMulInteger(), b, scalar(a_zero_point), b_zero_point), c)
@@ -123,9 +119,9 @@ class QGemm(Contrib):
         steps = _scaled(sums, scale / scalar(y_scale))
         return steps.apply(ops.QuantizeLinear(), 1, scalar(y_zero_point))
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
-        a, b = Quantization.of_input(node, 0), Quantization.of_input(node, 3, 1 - self.transB)
-        return [a, b, Quantization.of_output(node, 7)] if node.input(7) else [a, b]
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
+        a, b = ir.Quantization.of_input(node, 0), ir.Quantization.of_input(node, 3, 1 - self.transB)
+        return [a, b, ir.Quantization.of_output(node, 7)] if node.input(7) else [a, b]
 
 
 @frozen(kw_only=True)
@@ -135,8 +131,8 @@ class DynamicQuantizeLSTM(Contrib):
     DynamicQuantizeLinear rounds the whole input once, and the batch's hidden state at each step.
     """
 
-    family = Family.PRODUCT
-    traits = Trait.DISCONTINUOUS | Trait.CONTRACTION
+    family = ir.Family.PRODUCT
+    traits = ir.Trait.DISCONTINUOUS | ir.Trait.CONTRACTION
 
     activation_alpha: tuple[float, ...] | None = None
     activation_beta: tuple[float, ...] | None = None
@@ -148,36 +144,36 @@ class DynamicQuantizeLSTM(Contrib):
 
     def formula(
         self,
-        x: Term,
-        w: Term,
-        r: Term,
-        bias: Term | None,
-        sequence_lens: Term | None,
-        initial_h: Term | None,
-        initial_c: Term | None,
-        peepholes: Term | None,
-        w_scale: Term,
-        w_zero_point: Term,
-        r_scale: Term,
-        r_zero_point: Term,
-    ) -> list[Term]:
+        x: ir.Term,
+        w: ir.Term,
+        r: ir.Term,
+        bias: ir.Term | None,
+        sequence_lens: ir.Term | None,
+        initial_h: ir.Term | None,
+        initial_c: ir.Term | None,
+        peepholes: ir.Term | None,
+        w_scale: ir.Term,
+        w_zero_point: ir.Term,
+        r_scale: ir.Term,
+        r_zero_point: ir.Term,
+    ) -> list[ir.Term]:
         layer = self._as(ops.LSTM)
         (length, batch, _), hidden, count = dims(x, 3), dims(r, 3)[1], len(layer.backwards)
         require_shape(sequence_lens, batch)
         require_shape(initial_h, count, batch, hidden)
         require_shape(initial_c, count, batch, hidden)
-        lengths = sequence_lens and sequence_lens.cast(INT64)
+        lengths = sequence_lens and sequence_lens.cast(ir.INT64)
         times = x.arange(length).unsqueeze(1, 2, 3)
         running = lengths and times < lengths.unsqueeze(1)
         if lengths:  # Steps after the longest sequence must not affect the scale.
             x = (times.squeeze(3) < lengths.reduce(ops.ReduceMax, [0])).where(x, 0)
         x = _rounded(x)
 
-        def direction(k: int) -> list[Term]:
-            def own(term: Term) -> Term:
+        def direction(k: int) -> list[ir.Term]:
+            def own(term: ir.Term) -> ir.Term:
                 return term.slice(0, k, k + 1)
 
-            def in_order(series: Term) -> Term:
+            def in_order(series: ir.Term) -> ir.Term:
                 if not layer.backwards[k]:
                     return series
                 return (
@@ -204,7 +200,7 @@ class DynamicQuantizeLSTM(Contrib):
             return [y, h, c]
 
         ys, hs, cs = zip(*map(direction, range(count)), strict=True)
-        return [concat(ys, 1), concat(hs), concat(cs)]
+        return [ir.concat(ys, 1), ir.concat(hs), ir.concat(cs)]
 
 
 @frozen
@@ -213,7 +209,7 @@ class _Step:
 
     cell: ops.LSTM
 
-    def __call__(self, now: Captured, states: list[Term], parameters: Captured) -> Outcome:
+    def __call__(self, now: Captured, states: list[ir.Term], parameters: Captured) -> Outcome:
         (x, running), (w, r, bias, peepholes), (y, h, c) = now, parameters, states
         operands = w, r, bias, None, _rounded(y), c, peepholes
         _, new_h, new_c = x.apply_many(self.cell, *operands, outputs=3)
@@ -234,12 +230,12 @@ def _one_direction(layer: ops.LSTM, k: int) -> ops.LSTM:
     )
 
 
-def _rounded(x: Term) -> Term:
+def _rounded(x: ir.Term) -> ir.Term:
     codes, scale, zero_point = x.apply_many(ops.DynamicQuantizeLinear(), outputs=3)
     return codes.apply(ops.DequantizeLinear(), scale, zero_point)
 
 
-def _real_weights(codes: Term, scale: Term, zero_point: Term) -> Term:
+def _real_weights(codes: ir.Term, scale: ir.Term, zero_point: ir.Term) -> ir.Term:
     """The weights of one direction, as the standard LSTM takes them."""
     require_dtype(codes.value, BYTES)
     scale, zero_point = (term.squeeze(0) for term in (scale, zero_point))

@@ -10,17 +10,12 @@ import ml_dtypes
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.data import LazyData, TensorData
-from irfront.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType, is_float, widen
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
 from irfront.ops.kernels.conversion import FLOAT8S
 from irfront.ops.kernels.products import matmul
 from irfront.ops.microsoft.base import Contrib, plus, refuse, require_shape
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, same_dtype, with_size
-from irfront.symbolic.dims import Size, ceil_div
 
 __all__ = ["GatherBlockQuantized", "MatMulBnb4", "MatMulNBits"]
 
@@ -35,35 +30,35 @@ _NF4 = np.array([
 ])  # fmt: skip
 
 
-def _byte_codes(bits: int, *, centered: bool = False) -> Array:
+def _byte_codes(bits: int, *, centered: bool = False) -> ir.Array:
     """For each byte a row of its codes, lowest first. `centered` subtracts the middle code."""
-    codes: Array = np.arange(256)[:, None] >> np.arange(0, 8, bits) & 2**bits - 1
-    return (codes - 2 ** (bits - 1)).astype(INT8) if centered else codes.astype(UINT8)
+    codes: ir.Array = np.arange(256)[:, None] >> np.arange(0, 8, bits) & 2**bits - 1
+    return (codes - 2 ** (bits - 1)).astype(ir.INT8) if centered else codes.astype(ir.UINT8)
 
 
-def _decoded(packed: Term, table: Array) -> Term:
+def _decoded(packed: ir.Term, table: ir.Array) -> ir.Term:
     """Each byte along the last axis replaced by its row of `table`."""
-    require_dtype(packed.value, [UINT8])
+    require_dtype(packed.value, [ir.UINT8])
     *outer, size = packed.shape
-    rows = packed.constant(table, table.dtype).gather(packed.cast(INT32))
+    rows = packed.constant(table, table.dtype).gather(packed.cast(ir.INT32))
     return rows.reshape([*outer, size * table.shape[1]])
 
 
-def _decoded_rows(packed: Array, table: Array, rows: int, columns: int) -> Array:
-    decoded: Array = table.take(packed, axis=0).reshape(rows, -1)[:, :columns]
+def _decoded_rows(packed: ir.Array, table: ir.Array, rows: int, columns: int) -> ir.Array:
+    decoded: ir.Array = table.take(packed, axis=0).reshape(rows, -1)[:, :columns]
     return decoded
 
 
-class _Transposed(LazyData):
+class _Transposed(ir.LazyData):
     """The transpose of a matrix whose rows are packed, in an element type as narrow as a code."""
 
-    def __init__(self, packed: TensorData, table: Array, bits: int, rows: int, columns: int):
-        name = f"{'int' if table.dtype == INT8 else 'uint'}{bits}"
+    def __init__(self, packed: ir.TensorData, table: ir.Array, bits: int, rows: int, columns: int):
+        name = f"{'int' if table.dtype == ir.INT8 else 'uint'}{bits}"
         super().__init__(np.dtype(getattr(ml_dtypes, name, name)), (columns, rows))
         self._packed = packed
         self._table = table
 
-    def produce(self) -> Array:
+    def produce(self) -> ir.Array:
         table = self._table.astype(self.dtype)
         return np.ascontiguousarray(_decoded_rows(self._packed.peek(), table, *self.shape[::-1]).T)
 
@@ -72,8 +67,8 @@ class _Transposed(LazyData):
 class _Product(Contrib):
     """Has a weight matrix of `N` rows and `K` columns."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     K: int
     N: int
@@ -90,7 +85,7 @@ def _check_block_size(size: int) -> None:
         raise Error(f"block_size must be a power of 2 and at least 16, not {size}")
 
 
-def _require_count(x: Term | None, *sizes: Size) -> None:
+def _require_count(x: ir.Term | None, *sizes: symbolic.Size) -> None:
     """If `x` is given, it must have these sizes, or be a vector of as many elements."""
     require_shape(x, *([math.prod(sizes)] if x and x.rank == 1 else sizes))
 
@@ -109,42 +104,44 @@ class MatMulNBits(_Product):
 
     def formula(
         self,
-        a: Term,
-        b: Term,
-        scales: Term,
-        zero_points: Term | None = None,
-        g_idx: Term | None = None,
-        bias: Term | None = None,
-    ) -> Term:
+        a: ir.Term,
+        b: ir.Term,
+        scales: ir.Term,
+        zero_points: ir.Term | None = None,
+        g_idx: ir.Term | None = None,
+        bias: ir.Term | None = None,
+    ) -> ir.Term:
         refuse(weight_prepacked=self.weight_prepacked)
         self._check_sizes()
         same_dtype(a.value, scales.value)
         if 0 in b.shape:  # an omitted projection
             require_shape(a, *a.shape[:-1], self.K)
             return plus(a.constant(0).expand([*a.shape[:-1], self.N]), bias)
-        blocks = ceil_div(self.K, self.block_size)
-        require_dtype(b.value, [UINT8])
+        blocks = symbolic.ceil_div(self.K, self.block_size)
+        require_dtype(b.value, [ir.UINT8])
         _require_count(b, self.N, blocks, self.block_size * self.bits // 8)
         _require_count(scales, self.N, blocks)
-        is_packed = zero_points and zero_points.dtype == UINT8
+        is_packed = zero_points and zero_points.dtype == ir.UINT8
         _require_count(
-            zero_points, self.N, ceil_div(blocks * self.bits, 8) if is_packed else blocks
+            zero_points, self.N, symbolic.ceil_div(blocks * self.bits, 8) if is_packed else blocks
         )
         return plus(a @ self._weights(b, scales, zero_points, g_idx), bias)
 
-    def _weights(self, b: Term, scales: Term, zero_points: Term | None, g_idx: Term | None) -> Term:
+    def _weights(
+        self, b: ir.Term, scales: ir.Term, zero_points: ir.Term | None, g_idx: ir.Term | None
+    ) -> ir.Term:
         """The real matrix of `K` rows and `N` columns."""
         # Weights that are tied to the embedding keep their layout, or the file would hold both.
         axis = int(b.value.data is None or b.b.is_shared(b.value))
         blocks = -(-self.K // self.block_size)
 
-        def matrix(x: Term, columns: int, *, centered: bool = False) -> Term:
+        def matrix(x: ir.Term, columns: int, *, centered: bool = False) -> ir.Term:
             """The numbers in `x`, with `columns` of them along `axis`."""
-            if x.dtype == UINT8:
+            if x.dtype == ir.UINT8:
                 table = _byte_codes(self.bits, centered=centered)
                 if not axis and x.value.data is not None:
                     codes = _Transposed(x.value.data, table, self.bits, self.N, columns)
-                    return Term(x.b, x.b.constant(codes))
+                    return ir.Term(x.b, x.b.constant(codes))
                 x = _decoded(x, table)
             rows = x.reshape([self.N, math.prod(x.shape) // self.N])
             rows = rows if rows.shape[1] == columns else rows.slice(1, 0, columns)
@@ -166,31 +163,31 @@ class MatMulNBits(_Product):
 
     def compute(
         self,
-        a: Array,
-        b: Array,
-        scales: Array,
-        zero_points: Array | None = None,
-        g_idx: Array | None = None,
-        bias: Array | None = None,
-    ) -> Array:
+        a: ir.Array,
+        b: ir.Array,
+        scales: ir.Array,
+        zero_points: ir.Array | None = None,
+        g_idx: ir.Array | None = None,
+        bias: ir.Array | None = None,
+    ) -> ir.Array:
         """Dequantizes a few rows at a time, since a whole vocabulary in floats may not fit."""
         if g_idx is not None or not b.size:
-            y: Array = super().compute(a, b, scales, zero_points, g_idx, bias)
+            y: ir.Array = super().compute(a, b, scales, zero_points, g_idx, bias)
             return y
-        table = _byte_codes(self.bits, centered=zero_points is None).astype(FLOAT32)
-        factors = widen(scales).reshape(self.N, -1, 1)
+        table = _byte_codes(self.bits, centered=zero_points is None).astype(ir.FLOAT32)
+        factors = ir.widen(scales).reshape(self.N, -1, 1)
         b = b.reshape(self.N, factors.shape[1], -1)
-        if zero_points is not None and zero_points.dtype == UINT8:
+        if zero_points is not None and zero_points.dtype == ir.UINT8:
             zero_points = _decoded_rows(zero_points, _byte_codes(self.bits), *factors.shape[:2])
-        y = np.empty((*a.shape[:-1], self.N), FLOAT32)
+        y = np.empty((*a.shape[:-1], self.N), ir.FLOAT32)
         step = max(_CHUNK // self.K, 1)
         for rows in (slice(start, start + step) for start in range(0, self.N, step)):
             weights = table.take(b[rows], axis=0).reshape(-1, b.shape[1], self.block_size)
             if zero_points is not None:
                 weights -= zero_points.reshape(factors.shape)[rows]
             weights *= factors[rows]
-            y[..., rows] = matmul(widen(a), weights.reshape(len(weights), -1)[:, : self.K].T)
-        return (y if bias is None else y + widen(bias)).astype(a.dtype, copy=False)
+            y[..., rows] = matmul(ir.widen(a), weights.reshape(len(weights), -1)[:, : self.K].T)
+        return (y if bias is None else y + ir.widen(bias)).astype(a.dtype, copy=False)
 
 
 @frozen(kw_only=True)
@@ -204,11 +201,11 @@ class MatMulBnb4(_Product):
     training_mode: bool = False
     transB: bool = True
 
-    def formula(self, a: Term, b: Term, absmax: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term, absmax: ir.Term) -> ir.Term:
         self._check_sizes()
         count = self.N * self.K
-        blocks = ceil_div(count, self.block_size)
-        require_shape(b, ceil_div(count, 2))
+        blocks = symbolic.ceil_div(count, self.block_size)
+        require_shape(b, symbolic.ceil_div(count, 2))
         require_shape(absmax, blocks)
         table = (_FP4, _NF4)[self.quant_type][_byte_codes(4)[:, ::-1]].astype(a.dtype)
         numbers = _decoded(b, table)
@@ -229,7 +226,7 @@ class GatherBlockQuantized(Contrib):
     middle code. Other types hold one code in each element, and their default is 0.
     """
 
-    family = Family.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     bits: Literal[2, 4, 8] = 4
     block_size: int = 128
@@ -237,18 +234,18 @@ class GatherBlockQuantized(Contrib):
     quantize_axis: int = 1
 
     def formula(
-        self, data: Term, indices: Term, scales: Term, zero_points: Term | None = None
-    ) -> Term:
+        self, data: ir.Term, indices: ir.Term, scales: ir.Term, zero_points: ir.Term | None = None
+    ) -> ir.Term:
         same_dtype(data.value, zero_points.value if zero_points else None)
         axis, blocked = (normal_axis(k, data.rank) for k in (self.gather_axis, self.quantize_axis))
-        shape, is_packed = data.shape, data.dtype == UINT8
+        shape, is_packed = data.shape, data.dtype == ir.UINT8
         if is_packed:
             if axis == data.rank - 1 and self.bits < 8:
                 raise Error("it cannot gather along the axis in which the codes are packed")
             shape = (*shape[:-1], shape[-1] * 8 // self.bits)
         block = self._block_size(data.dtype, shape[blocked])
-        grid = with_size(shape, blocked, ceil_div(shape[blocked], block))
-        if is_float(data.dtype) and scales.shape != grid:
+        grid = with_size(shape, blocked, symbolic.ceil_div(shape[blocked], block))
+        if ir.is_float(data.dtype) and scales.shape != grid:
             scales = scales.expand(grid)
         require_shape(scales, *grid)
 
@@ -268,20 +265,22 @@ class GatherBlockQuantized(Contrib):
         y = codes.apply(dequantize, scales, zero_points)
         return is_valid.unsqueeze(*range(axis + 1 - data.rank, 0)).where(y, 0)
 
-    def _block_size(self, dtype: DType, length: object) -> int:
-        if self.block_size == 0 and is_float(dtype) and isinstance(length, int):
+    def _block_size(self, dtype: ir.DType, length: object) -> int:
+        if self.block_size == 0 and ir.is_float(dtype) and isinstance(length, int):
             return max(length, 1)
         _check_block_size(self.block_size)
         return self.block_size
 
-    def _gathered(self, codes: Term, positions: Term, axis: int, *, centered: bool = False) -> Term:
+    def _gathered(
+        self, codes: ir.Term, positions: ir.Term, axis: int, *, centered: bool = False
+    ) -> ir.Term:
         """The codes at `positions`, one in each element."""
-        if codes.dtype == UINT8:
+        if codes.dtype == ir.UINT8:
             return _decoded(
                 codes.gather(positions, axis), _byte_codes(self.bits, centered=centered)
             )
         # ONNX's Gather takes no narrow types.
-        if is_float(codes.dtype):
+        if ir.is_float(codes.dtype):
             byte = codes.dtype if codes.dtype in FLOAT8S else ml_dtypes.float8_e4m3fn
-            return codes.cast(FLOAT16).gather(positions, axis).cast(byte)
-        return codes.cast(INT8).gather(positions, axis)
+            return codes.cast(ir.FLOAT16).gather(positions, axis).cast(byte)
+        return codes.cast(ir.INT8).gather(positions, axis)

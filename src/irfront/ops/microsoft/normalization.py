@@ -2,11 +2,8 @@
 
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error
-from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
 from irfront.ops.microsoft.base import Contrib, dims, plus, require_shape
 from irfront.ops.type_rules.checks import normal_axis, require_broadcast_to
 
@@ -21,12 +18,12 @@ __all__ = [
 
 @frozen(kw_only=True)
 class _Normalization(Contrib):
-    traits = Trait.NORMALIZATION
-    family = Family.NORMALIZATION
+    traits = ir.Trait.NORMALIZATION
+    family = ir.Family.NORMALIZATION
 
     epsilon: float = 1e-12
 
-    def _inverse_deviation(self, centered: Term, axis: int = -1) -> Term:
+    def _inverse_deviation(self, centered: ir.Term, axis: int = -1) -> ir.Term:
         axes = range(normal_axis(axis, centered.rank), centered.rank)
         variance = (centered * centered).reduce(ops.ReduceMean, axes, keepdims=True)
         return 1 / (variance + self.epsilon).sqrt()
@@ -40,10 +37,10 @@ class SimplifiedLayerNormalization(_Normalization):
 
     axis: int = -1
     epsilon: float = 1e-5
-    stash_type: DType = FLOAT32
+    stash_type: ir.DType = ir.FLOAT32
 
-    def formula(self, x: Term, scale: Term, *, outputs: int = 2) -> list[Term]:
-        precision = FLOAT64 if x.dtype == FLOAT64 else self.stash_type
+    def formula(self, x: ir.Term, scale: ir.Term, *, outputs: int = 2) -> list[ir.Term]:
+        precision = ir.FLOAT64 if x.dtype == ir.FLOAT64 else self.stash_type
         norm = ops.RMSNormalization(axis=self.axis, epsilon=self.epsilon, stash_type=precision)
         results = [x.apply(norm, scale)]
         if outputs > 1:
@@ -57,20 +54,20 @@ class SkipLayerNormalization(_Normalization):
 
     def formula(
         self,
-        x: Term,
-        skip: Term,
-        gamma: Term,
-        beta: Term | None = None,
-        bias: Term | None = None,
+        x: ir.Term,
+        skip: ir.Term,
+        gamma: ir.Term,
+        beta: ir.Term | None = None,
+        bias: ir.Term | None = None,
         *,
         outputs: int = 4,
-    ) -> list[Term]:
+    ) -> list[ir.Term]:
         total = plus(plus(x, skip), bias)
         y = total.apply(self._as(ops.LayerNormalization), gamma, beta)
         if outputs == 1:
             return [y]
         # Apart from the normalization, so that lowering drops them where they are omitted.
-        wide = total.cast(FLOAT32)
+        wide = total.cast(ir.FLOAT32)
         mean = wide.reduce(ops.ReduceMean, [-1], keepdims=True)
         return [y, mean, self._inverse_deviation(wide - mean), total]
 
@@ -80,13 +77,19 @@ class SkipSimplifiedLayerNormalization(_Normalization):
     """SkipLayerNormalization with RMSNormalization, and so with a mean of 0."""
 
     def formula(
-        self, x: Term, skip: Term, gamma: Term, bias: Term | None = None, *, outputs: int = 4
-    ) -> list[Term]:
+        self,
+        x: ir.Term,
+        skip: ir.Term,
+        gamma: ir.Term,
+        bias: ir.Term | None = None,
+        *,
+        outputs: int = 4,
+    ) -> list[ir.Term]:
         total = plus(plus(x, skip), bias)
         y = total.apply(self._as(ops.RMSNormalization), gamma)
         if outputs == 1:
             return [y]
-        inverse = self._inverse_deviation(total.cast(FLOAT32))
+        inverse = self._inverse_deviation(total.cast(ir.FLOAT32))
         return [y, inverse.full(0), inverse, total]
 
 
@@ -98,16 +101,16 @@ class EmbedLayerNormalization(_Normalization):
 
     def formula(
         self,
-        input_ids: Term,
-        segment_ids: Term | None,
-        word_embedding: Term,
-        position_embedding: Term,
-        segment_embedding: Term | None,
-        gamma: Term,
-        beta: Term,
-        mask: Term | None = None,
-        position_ids: Term | None = None,
-    ) -> list[Term]:
+        input_ids: ir.Term,
+        segment_ids: ir.Term | None,
+        word_embedding: ir.Term,
+        position_embedding: ir.Term,
+        segment_embedding: ir.Term | None,
+        gamma: ir.Term,
+        beta: ir.Term,
+        mask: ir.Term | None = None,
+        position_ids: ir.Term | None = None,
+    ) -> list[ir.Term]:
         (batch, length), hidden = dims(input_ids, 2), dims(word_embedding, 2)[1]
         require_shape(segment_ids, batch, length)
         require_shape(mask, batch, length)
@@ -121,9 +124,9 @@ class EmbedLayerNormalization(_Normalization):
                 require_shape(table, dims(table, 2)[0], hidden)
                 total += table.gather(ids)
         if mask:
-            counts = mask.equals(1).cast(INT32).sum([1])
+            counts = mask.equals(1).cast(ir.INT32).sum([1])
         else:
-            counts = input_ids.constant(0, INT32).expand([batch])
+            counts = input_ids.constant(0, ir.INT32).expand([batch])
         return [total.apply(self._as(ops.LayerNormalization), gamma, beta), counts, total]
 
 
@@ -133,26 +136,26 @@ class QEmbedLayerNormalization(_Normalization):
 
     def formula(
         self,
-        input_ids: Term,
-        segment_ids: Term | None,
-        word_embedding: Term,
-        position_embedding: Term,
-        segment_embedding: Term | None,
-        gamma: Term,
-        beta: Term,
-        mask: Term | None,
-        word_scale: Term,
-        position_scale: Term,
-        segment_scale: Term | None,
-        gamma_scale: Term,
-        beta_scale: Term,
-        word_zero_point: Term,
-        position_zero_point: Term,
-        segment_zero_point: Term | None,
-        gamma_zero_point: Term,
-        beta_zero_point: Term,
-    ) -> list[Term]:
-        def real(codes: Term, scale: Term | None, zero_point: Term | None) -> Term:
+        input_ids: ir.Term,
+        segment_ids: ir.Term | None,
+        word_embedding: ir.Term,
+        position_embedding: ir.Term,
+        segment_embedding: ir.Term | None,
+        gamma: ir.Term,
+        beta: ir.Term,
+        mask: ir.Term | None,
+        word_scale: ir.Term,
+        position_scale: ir.Term,
+        segment_scale: ir.Term | None,
+        gamma_scale: ir.Term,
+        beta_scale: ir.Term,
+        word_zero_point: ir.Term,
+        position_zero_point: ir.Term,
+        segment_zero_point: ir.Term | None,
+        gamma_zero_point: ir.Term,
+        beta_zero_point: ir.Term,
+    ) -> list[ir.Term]:
+        def real(codes: ir.Term, scale: ir.Term | None, zero_point: ir.Term | None) -> ir.Term:
             if scale is None or zero_point is None:
                 raise Error("segment_embedding needs a scale and a zero point")
             return codes.apply(ops.DequantizeLinear(), scale.reshape([]), zero_point.reshape([]))

@@ -5,12 +5,8 @@ from typing import ClassVar
 
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error
-from irfront.ir.node import Node
-from irfront.ir.op import Op
-from irfront.ir.term import Term, concat
-from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.microsoft.base import Contrib, dims, scalar
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, same_dtype
@@ -31,12 +27,12 @@ __all__ = [
 ]
 
 
-def _dequantized(x: Term, scale: Term, zero_point: Term | None) -> Term:
+def _dequantized(x: ir.Term, scale: ir.Term, zero_point: ir.Term | None) -> ir.Term:
     require_dtype(x.value, BYTES)
     return x.apply(ops.DequantizeLinear(), scalar(scale), zero_point and scalar(zero_point))
 
 
-def _quantized(y: Term, scale: Term, zero_point: Term | None, *, like: Term) -> Term:
+def _quantized(y: ir.Term, scale: ir.Term, zero_point: ir.Term | None, *, like: ir.Term) -> ir.Term:
     zero_point = scalar(zero_point) if zero_point else like.constant(0)
     same_dtype(like.value, zero_point.value)
     return y.apply(ops.QuantizeLinear(), scalar(scale), zero_point)
@@ -46,15 +42,15 @@ def _quantized(y: Term, scale: Term, zero_point: Term | None, *, like: Term) -> 
 class QuantizeLinear(Contrib):
     """The standard operator, with 16-bit and 4-bit codes at any opset."""
 
-    family = Family.CONVERSION
-    traits = Trait.DISCONTINUOUS | Trait.CONVERSION
+    family = ir.Family.CONVERSION
+    traits = ir.Trait.DISCONTINUOUS | ir.Trait.CONVERSION
 
     axis: int | None = None
 
-    def formula(self, x: Term, scale: Term, zero_point: Term | None = None) -> Term:
+    def formula(self, x: ir.Term, scale: ir.Term, zero_point: ir.Term | None = None) -> ir.Term:
         return x.apply(self._as(ops.QuantizeLinear), scale, zero_point)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
         return self._as(ops.QuantizeLinear).quantized_operands(node)
 
 
@@ -62,15 +58,15 @@ class QuantizeLinear(Contrib):
 class DequantizeLinear(Contrib):
     """The standard operator, with 16-bit and 4-bit codes at any opset."""
 
-    traits = Trait.CONVERSION
-    family = Family.CONVERSION
+    traits = ir.Trait.CONVERSION
+    family = ir.Family.CONVERSION
 
     axis: int | None = None
 
-    def formula(self, x: Term, scale: Term, zero_point: Term | None = None) -> Term:
+    def formula(self, x: ir.Term, scale: ir.Term, zero_point: ir.Term | None = None) -> ir.Term:
         return x.apply(self._as(ops.DequantizeLinear), scale, zero_point)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
         return self._as(ops.DequantizeLinear).quantized_operands(node)
 
 
@@ -78,29 +74,29 @@ class DequantizeLinear(Contrib):
 class QLinearBinary(Contrib):
     """An elementwise function of two quantized tensors."""
 
-    family = Family.ELEMENTWISE
-    _operator: ClassVar[type[Op]]
+    family = ir.Family.ELEMENTWISE
+    _operator: ClassVar[type[ir.Op]]
 
     def formula(
         self,
-        a: Term,
-        a_scale: Term,
-        a_zero_point: Term | None,
-        b: Term,
-        b_scale: Term,
-        b_zero_point: Term | None,
-        y_scale: Term,
-        y_zero_point: Term | None = None,
-    ) -> Term:
+        a: ir.Term,
+        a_scale: ir.Term,
+        a_zero_point: ir.Term | None,
+        b: ir.Term,
+        b_scale: ir.Term,
+        b_zero_point: ir.Term | None,
+        y_scale: ir.Term,
+        y_zero_point: ir.Term | None = None,
+    ) -> ir.Term:
         same_dtype(a.value, b.value)
         left, right = _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
         return _quantized(left.apply(self._operator(), right), y_scale, y_zero_point, like=a)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
         return [
-            Quantization.of_input(node, 0),
-            Quantization.of_input(node, 3),
-            Quantization.of_output(node, 6),
+            ir.Quantization.of_input(node, 0),
+            ir.Quantization.of_input(node, 3),
+            ir.Quantization.of_output(node, 6),
         ]
 
 
@@ -122,27 +118,27 @@ class QLinearMul(QLinearBinary):
 class QLinearUnary(Contrib):
     """A function of one quantized tensor. Subclasses give the function of its real values."""
 
-    def _function(self, x: Term) -> Term:
+    def _function(self, x: ir.Term) -> ir.Term:
         raise NotImplementedError
 
-    def _output_scale(self, stated: Term) -> Term:
+    def _output_scale(self, stated: ir.Term) -> ir.Term:
         return stated
 
     def formula(
         self,
-        x: Term,
-        x_scale: Term,
-        x_zero_point: Term | None,
-        y_scale: Term,
-        y_zero_point: Term | None = None,
-    ) -> Term:
+        x: ir.Term,
+        x_scale: ir.Term,
+        x_zero_point: ir.Term | None,
+        y_scale: ir.Term,
+        y_zero_point: ir.Term | None = None,
+    ) -> ir.Term:
         y = self._function(_dequantized(x, x_scale, x_zero_point))
         return _quantized(y, self._output_scale(y_scale), y_zero_point, like=x)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
         return [
-            Quantization.of_input(node, 0),
-            Quantization.of_output(node, 3),
+            ir.Quantization.of_input(node, 0),
+            ir.Quantization.of_output(node, 3),
         ]
 
 
@@ -150,9 +146,9 @@ class QLinearUnary(Contrib):
 class QLinearSigmoid(QLinearUnary):
     """Sigmoid of a quantized tensor."""
 
-    family = Family.ACTIVATION
+    family = ir.Family.ACTIVATION
 
-    def _function(self, x: Term) -> Term:
+    def _function(self, x: ir.Term) -> ir.Term:
         return x.apply(ops.Sigmoid())
 
 
@@ -160,11 +156,11 @@ class QLinearSigmoid(QLinearUnary):
 class QLinearLeakyRelu(QLinearUnary):
     """LeakyRelu of a quantized tensor."""
 
-    family = Family.ACTIVATION
+    family = ir.Family.ACTIVATION
 
     alpha: float = 0.01
 
-    def _function(self, x: Term) -> Term:
+    def _function(self, x: ir.Term) -> ir.Term:
         return x.apply(self._as(ops.LeakyRelu))
 
 
@@ -175,33 +171,33 @@ class QLinearSoftmax(QLinearUnary):
     As in ONNX Runtime, the probabilities are multiplied by `1 / y_scale` rounded down.
     """
 
-    traits = Trait.NORMALIZATION
-    family = Family.NORMALIZATION
+    traits = ir.Trait.NORMALIZATION
+    family = ir.Family.NORMALIZATION
 
     axis: int = -1
     opset: int
 
-    def _function(self, x: Term) -> Term:
+    def _function(self, x: ir.Term) -> ir.Term:
         if self.opset >= 13:
             return x.apply(self._as(ops.Softmax))
         axis = normal_axis(self.axis, x.rank)
         rows = x.reshape([*x.shape[:axis], math.prod(x.shape[axis:])])
         return rows.apply(ops.Softmax(axis=axis)).reshape(x.shape)
 
-    def _output_scale(self, stated: Term) -> Term:
+    def _output_scale(self, stated: ir.Term) -> ir.Term:
         return 1 / (1 / stated).floor()
 
 
 @frozen(kw_only=True)
 class _Pool(QLinearUnary):
-    family = Family.REDUCTION
+    family = ir.Family.REDUCTION
 
     channels_last: bool = False
 
-    def _pool(self, x: Term) -> Term:
+    def _pool(self, x: ir.Term) -> ir.Term:
         raise NotImplementedError
 
-    def _function(self, x: Term) -> Term:
+    def _function(self, x: ir.Term) -> ir.Term:
         if not self.channels_last:
             return self._pool(x)
         normal_axis(2, x.rank)
@@ -222,7 +218,7 @@ class QLinearAveragePool(_Pool):
     pads: tuple[int, ...] | None = None
     strides: tuple[int, ...] | None = None
 
-    def _pool(self, x: Term) -> Term:
+    def _pool(self, x: ir.Term) -> ir.Term:
         pool = self._as(ops.AveragePool)
         if not (self.ceil_mode and self.count_include_pad):
             return x.apply(pool)
@@ -236,7 +232,7 @@ class QLinearAveragePool(_Pool):
 class QLinearGlobalAveragePool(_Pool):
     """GlobalAveragePool of a quantized tensor."""
 
-    def _pool(self, x: Term) -> Term:
+    def _pool(self, x: ir.Term) -> ir.Term:
         return x.apply(ops.GlobalAveragePool())
 
 
@@ -244,47 +240,47 @@ class QLinearGlobalAveragePool(_Pool):
 class QLinearConcat(Contrib):
     """Quantized tensors joined along `axis`. Each is followed by its scale and its zero point."""
 
-    family = Family.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     axis: int
 
-    def formula(self, y_scale: Term, y_zero_point: Term, *operands: Term) -> Term:
+    def formula(self, y_scale: ir.Term, y_zero_point: ir.Term, *operands: ir.Term) -> ir.Term:
         if not operands or len(operands) % 3:
             raise Error("each tensor must be followed by its scale and its zero point")
         same_dtype(*(x.value for x in operands[::3]))
         parts = [_dequantized(*operands[k : k + 3]) for k in range(0, len(operands), 3)]
-        return _quantized(concat(parts, self.axis), y_scale, y_zero_point, like=operands[0])
+        return _quantized(ir.concat(parts, self.axis), y_scale, y_zero_point, like=operands[0])
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
-        parts = [Quantization.of_input(node, k) for k in range(2, len(node.inputs), 3)]
-        return [*parts, Quantization.of_output(node, 0)]
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
+        parts = [ir.Quantization.of_input(node, k) for k in range(2, len(node.inputs), 3)]
+        return [*parts, ir.Quantization.of_output(node, 0)]
 
 
 @frozen
 class QLinearWhere(Contrib):
     """The elements of quantized `a` where the condition holds, and those of `b` elsewhere."""
 
-    family = Family.ELEMENTWISE
+    family = ir.Family.ELEMENTWISE
 
     def formula(
         self,
-        condition: Term,
-        a: Term,
-        a_scale: Term,
-        a_zero_point: Term,
-        b: Term,
-        b_scale: Term,
-        b_zero_point: Term,
-        y_scale: Term,
-        y_zero_point: Term,
-    ) -> Term:
+        condition: ir.Term,
+        a: ir.Term,
+        a_scale: ir.Term,
+        a_zero_point: ir.Term,
+        b: ir.Term,
+        b_scale: ir.Term,
+        b_zero_point: ir.Term,
+        y_scale: ir.Term,
+        y_zero_point: ir.Term,
+    ) -> ir.Term:
         same_dtype(a.value, b.value)
         left, right = _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
         return _quantized(condition.where(left, right), y_scale, y_zero_point, like=a)
 
-    def quantized_operands(self, node: Node) -> list[Quantization]:
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
         return [
-            Quantization.of_input(node, 1),
-            Quantization.of_input(node, 4),
-            Quantization.of_output(node, 7),
+            ir.Quantization.of_input(node, 1),
+            ir.Quantization.of_input(node, 4),
+            ir.Quantization.of_output(node, 7),
         ]

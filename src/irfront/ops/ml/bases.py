@@ -5,19 +5,13 @@ from typing import Any, ClassVar, Literal, TypeAlias
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.data import TensorData
-from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
 from irfront.ops.type_rules.checks import require_dtype
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import fresh, require_equal
 
-FEATURES = frozenset({FLOAT32, FLOAT64, INT32, INT64})
+FEATURES = frozenset({ir.FLOAT32, ir.FLOAT64, ir.INT32, ir.INT64})
 
-_DTYPES = {int: INT64, float: FLOAT32, str: STRING}
+_DTYPES = {int: ir.INT64, float: ir.FLOAT32, str: ir.STRING}
 
 PostTransform: TypeAlias = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 
@@ -26,22 +20,24 @@ NEGLIGIBLE = 1e-7
 
 
 @frozen
-class MLOp(Op):
+class MLOp(ir.Op):
     """An operator of the domain for classical machine learning."""
 
     domain: ClassVar[str] = "ai.onnx.ml"
 
 
-def as_vector(attribute: tuple[Any, ...] | TensorData | None) -> Array:
+def as_vector(attribute: tuple[Any, ...] | ir.TensorData | None) -> ir.Array:
     """A list or tensor attribute as a flat array, which is empty if the attribute is not set."""
-    if isinstance(attribute, TensorData):
+    if isinstance(attribute, ir.TensorData):
         if len(attribute.shape) != 1:
             raise Error(f"a tensor attribute must have rank 1, not {len(attribute.shape)}")
         return attribute.read()
-    return np.array(attribute, _DTYPES[type(attribute[0])]) if attribute else np.empty(0, FLOAT32)
+    return (
+        np.array(attribute, _DTYPES[type(attribute[0])]) if attribute else np.empty(0, ir.FLOAT32)
+    )
 
 
-def one_of(op: Op, *names: str, required: bool = True) -> Array:
+def one_of(op: ir.Op, *names: str, required: bool = True) -> ir.Array:
     """The vector in the one attribute among `names` that is set."""
     given = [name for name in names if getattr(op, name)]
     if len(given) > 1 or (required and not given):
@@ -49,7 +45,7 @@ def one_of(op: Op, *names: str, required: bool = True) -> Array:
     return as_vector(getattr(op, given[0]) if given else None)
 
 
-def require_length(name: str, values: tuple[Any, ...] | Array, *allowed: int) -> None:
+def require_length(name: str, values: tuple[Any, ...] | ir.Array, *allowed: int) -> None:
     """An attribute must have one of the `allowed` lengths."""
     if len(values) not in allowed:
         lengths = " or ".join(map(str, sorted(set(allowed))))
@@ -63,41 +59,41 @@ def row_length(name: str, values: tuple[float, ...], rows: int) -> int:
     return len(values) // rows
 
 
-def table_shape(x: Value) -> tuple[Size, Size]:
+def table_shape(x: ir.Value) -> tuple[symbolic.Size, symbolic.Size]:
     """The rows and columns of a matrix. A vector is one row."""
     if x.shape is None:
-        return fresh("rows"), fresh("features")
+        return symbolic.fresh("rows"), symbolic.fresh("features")
     if len(x.shape) not in (1, 2):
         raise Error(f"{quote(x.name)} must have rank 1 or 2, not {len(x.shape)}")
     return (x.shape[0] if len(x.shape) == 2 else 1), x.shape[-1]
 
 
-def require_features(x: Value, count: int) -> Size:
+def require_features(x: ir.Value, count: int) -> symbolic.Size:
     """The number of rows of `x`, each of which must hold `count` numbers."""
     require_dtype(x, FEATURES)
     rows, features = table_shape(x)
-    require_equal(features, count, lambda: f"{quote(x.name)} must have {count} feature(s)")
+    symbolic.require_equal(features, count, lambda: f"{quote(x.name)} must have {count} feature(s)")
     return rows
 
 
-def as_table(x: Array) -> Array:
+def as_table(x: ir.Array) -> ir.Array:
     """A matrix as it is, and a vector as one row."""
     if x.ndim not in (1, 2):
         raise Error(f"its input must have rank 1 or 2, not {x.ndim}")
     return np.atleast_2d(x)
 
 
-def as_rows(x: Term) -> Term:
+def as_rows(x: ir.Term) -> ir.Term:
     return x.unsqueeze(0) if x.rank == 1 else x
 
 
-def logistic(x: Array) -> Array:
+def logistic(x: ir.Array) -> ir.Array:
     """`1 / (1 + exp(-x))`."""
-    result: Array = 1 / (1 + np.exp(-x))
+    result: ir.Array = 1 / (1 + np.exp(-x))
     return result
 
 
-def transformed(scores: Array, transform: PostTransform) -> Array:
+def transformed(scores: ir.Array, transform: PostTransform) -> ir.Array:
     """The matrix `scores` after `transform`. Only PROBIT applies to a single column."""
     if transform == "PROBIT":
         from scipy.special import ndtri
@@ -110,11 +106,11 @@ def transformed(scores: Array, transform: PostTransform) -> Array:
     if transform == "SOFTMAX_ZERO":
         scores = np.where(np.abs(scores) <= NEGLIGIBLE, -np.inf, scores)
     terms = np.exp(scores - scores.max(axis=1, keepdims=True))
-    shares: Array = terms / terms.sum(axis=1, keepdims=True)
+    shares: ir.Array = terms / terms.sum(axis=1, keepdims=True)
     return shares
 
 
-def for_both_classes(score: Array, transform: PostTransform, *, is_margin: bool) -> Array:
+def for_both_classes(score: ir.Array, transform: PostTransform, *, is_margin: bool) -> ir.Array:
     """Two columns from the vector of the second class's scores.
 
     The first class gets the negative of a margin, and the complement of anything else.

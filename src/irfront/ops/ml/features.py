@@ -6,17 +6,11 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, is_float
-from irfront.ir.node import Value
-from irfront.ir.term import Term, concat
-from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType
 from irfront.ops.kernels.arrays import first_outside, require_positions
 from irfront.ops.ml.bases import FEATURES, MLOp, as_rows, require_length, table_shape
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank
-from irfront.symbolic.facts import fresh, require_equal
 
 __all__ = [
     "ArrayFeatureExtractor",
@@ -35,22 +29,22 @@ class ArrayFeatureExtractor(MLOp):
     A vector is taken as a matrix of one row, as in ONNX Runtime, though onnx infers a vector.
     """
 
-    def infer(self, x: Value, indices: Value) -> TensorType:
-        require_dtype(x, FEATURES | {STRING})
-        require_dtype(indices, {INT64})
+    def infer(self, x: ir.Value, indices: ir.Value) -> ir.TensorType:
+        require_dtype(x, FEATURES | {ir.STRING})
+        require_dtype(indices, {ir.INT64})
         shape = require_min_rank(x, 1)
         if shape is None:
-            return TensorType(x.dtype, None)
+            return ir.TensorType(x.dtype, None)
         require_positions(indices.known, shape[-1])
-        count = fresh("features") if indices.shape is None else math.prod(indices.shape)
-        return TensorType(x.dtype, (*(shape[:-1] or (1,)), count))
+        count = symbolic.fresh("features") if indices.shape is None else math.prod(indices.shape)
+        return ir.TensorType(x.dtype, (*(shape[:-1] or (1,)), count))
 
-    def compute(self, x: Array, indices: Array) -> Array:
+    def compute(self, x: ir.Array, indices: ir.Array) -> ir.Array:
         if (invalid := first_outside(indices, x.shape[-1])) is not None:
             raise Error(f"index {invalid} is out of range for {x.shape[-1]} feature(s)")
         return np.atleast_2d(x)[..., indices.ravel()]
 
-    def formula(self, x: Term, indices: Term) -> Term:
+    def formula(self, x: ir.Term, indices: ir.Term) -> ir.Term:
         return as_rows(x).gather(indices.reshape([math.prod(indices.shape)]), axis=-1)
 
 
@@ -61,15 +55,17 @@ class Binarizer(MLOp):
     NaN gives 0, where ONNX Runtime fails.
     """
 
-    traits = Trait.DISCONTINUOUS
+    traits = ir.Trait.DISCONTINUOUS
 
     threshold: float = 0.0
 
-    def infer(self, x: Value) -> TensorType:
-        return TensorType(require_dtype(x, FEATURES), x.shape)
+    def infer(self, x: ir.Value) -> ir.TensorType:
+        return ir.TensorType(require_dtype(x, FEATURES), x.shape)
 
-    def formula(self, x: Term) -> Term:
-        return (x.cast(x.dtype if is_float(x.dtype) else FLOAT64) > self.threshold).cast(x.dtype)
+    def formula(self, x: ir.Term) -> ir.Term:
+        return (x.cast(x.dtype if ir.is_float(x.dtype) else ir.FLOAT64) > self.threshold).cast(
+            x.dtype
+        )
 
     def discontinuities(self) -> tuple[float, ...]:
         return (self.threshold,)
@@ -81,7 +77,7 @@ class FeatureVectorizer(MLOp):
 
     inputdimensions: tuple[int, ...] = ()
 
-    def infer(self, first: Value, *others: Value) -> TensorType:
+    def infer(self, first: ir.Value, *others: ir.Value) -> ir.TensorType:
         require_length("inputdimensions", self.inputdimensions, 1 + len(others))
         if min(self.inputdimensions) < 0:
             raise Error("inputdimensions must not be negative")
@@ -91,18 +87,18 @@ class FeatureVectorizer(MLOp):
             if shape := require_min_rank(x, 1):
                 own = shape[0] if len(shape) > 1 else 1
                 problem = "the inputs must have the same number of rows"
-                rows = own if rows is None else require_equal(rows, own, problem)
-        rows = fresh("rows") if rows is None else rows
-        return TensorType(FLOAT32, (rows, sum(self.inputdimensions)))
+                rows = own if rows is None else symbolic.require_equal(rows, own, problem)
+        rows = symbolic.fresh("rows") if rows is None else rows
+        return ir.TensorType(ir.FLOAT32, (rows, sum(self.inputdimensions)))
 
-    def formula(self, *inputs: Term) -> Term:
+    def formula(self, *inputs: ir.Term) -> ir.Term:
         blocks = []
         for x, width in zip(map(as_rows, inputs), self.inputdimensions, strict=True):
-            block = x.cast(FLOAT32).reshape([x.shape[0], math.prod(x.shape[1:])])
+            block = x.cast(ir.FLOAT32).reshape([x.shape[0], math.prod(x.shape[1:])])
             if block.shape[1] != width:
                 block = block.pad([0, 0], [0, width]).slice(1, 0, width)
             blocks.append(block)
-        return concat(blocks, axis=1)
+        return ir.concat(blocks, axis=1)
 
 
 @frozen(kw_only=True)
@@ -118,25 +114,25 @@ class Imputer(MLOp):
     replaced_value_float: float = 0.0
     replaced_value_int64: int = 0
 
-    def marker_and_fill(self, dtype: DType) -> tuple[float, Array]:
+    def marker_and_fill(self, dtype: ir.DType) -> tuple[float, ir.Array]:
         """The value that is replaced in a tensor of `dtype`, and what replaces it."""
-        if is_float(dtype):
+        if ir.is_float(dtype):
             return self.replaced_value_float, per_feature(self.imputed_value_floats, dtype)
         return self.replaced_value_int64, per_feature(self.imputed_value_int64s, dtype)
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         _, fill = self.marker_and_fill(require_dtype(x, FEATURES))
         if not fill.size:
-            kind = "floats" if is_float(x.dtype) else "int64s"
+            kind = "floats" if ir.is_float(x.dtype) else "int64s"
             raise Error(f"it needs imputed_value_{kind} for {quote(x.name)}")
         _require_one_per_feature(x, fill.size, "imputed values")
-        return TensorType(x.dtype, x.shape)
+        return ir.TensorType(x.dtype, x.shape)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         marker, fill = self.marker_and_fill(x.dtype)
         if math.isnan(marker):
             return x.equals(x).where(x, fill)
-        return x.cast(x.dtype if is_float(x.dtype) else INT64).equals(marker).where(fill, x)
+        return x.cast(x.dtype if ir.is_float(x.dtype) else ir.INT64).equals(marker).where(fill, x)
 
 
 @frozen
@@ -148,15 +144,15 @@ class Normalizer(MLOp):
 
     norm: Literal["MAX", "L1", "L2"] = "MAX"
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         require_dtype(x, FEATURES)
         if x.shape is not None:
             table_shape(x)
-        return TensorType(FLOAT32, x.shape)
+        return ir.TensorType(ir.FLOAT32, x.shape)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         """The squares of float32 numbers are summed in float64, where they cannot overflow."""
-        wide = x.cast(FLOAT32 if x.dtype == FLOAT32 and self.norm == "MAX" else FLOAT64)
+        wide = x.cast(ir.FLOAT32 if x.dtype == ir.FLOAT32 and self.norm == "MAX" else ir.FLOAT64)
         if self.norm == "MAX":
             norms = (
                 wide.equals(wide).where(wide, -math.inf).reduce(ops.ReduceMax, [-1], keepdims=True)
@@ -165,7 +161,7 @@ class Normalizer(MLOp):
             norms = abs(wide).sum([-1], keepdims=True)
         else:
             norms = (wide * wide).sum([-1], keepdims=True).sqrt()
-        return (wide / norms.equals(0).where(1, norms)).cast(FLOAT32)
+        return (wide / norms.equals(0).where(1, norms)).cast(ir.FLOAT32)
 
 
 @frozen(kw_only=True)
@@ -175,25 +171,25 @@ class Scaler(MLOp):
     offset: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         require_dtype(x, FEATURES)
         _require_one_per_feature(x, len(self.offset), "offsets")
         _require_one_per_feature(x, len(self.scale), "scales")
-        return TensorType(FLOAT32, x.shape)
+        return ir.TensorType(ir.FLOAT32, x.shape)
 
-    def formula(self, x: Term) -> Term:
-        x = x if is_float(x.dtype) else x.cast(FLOAT32)
+    def formula(self, x: ir.Term) -> ir.Term:
+        x = x if ir.is_float(x.dtype) else x.cast(ir.FLOAT32)
         x = x - per_feature(self.offset, x.dtype) if self.offset else x
         x = x * per_feature(self.scale, x.dtype) if self.scale else x
-        return x.cast(FLOAT32)
+        return x.cast(ir.FLOAT32)
 
 
-def per_feature(values: tuple[float, ...], dtype: DType) -> Array:
+def per_feature(values: tuple[float, ...], dtype: ir.DType) -> ir.Array:
     """A vector of `values`, or a scalar if there is one for all features."""
     return np.array(values[0] if len(values) == 1 else values).astype(dtype)
 
 
-def _require_one_per_feature(x: Value, count: int, what: str) -> None:
+def _require_one_per_feature(x: ir.Value, count: int, what: str) -> None:
     if count > 1 and (shape := require_min_rank(x, 1)):
         problem = f"{quote(x.name)} must have one feature for each of the {count} {what}"
-        require_equal(shape[-1], count, problem)
+        symbolic.require_equal(shape[-1], count, problem)

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from attrs import frozen
 
+from irfront import ir
 from irfront.errors import Error
-from irfront.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
 from irfront.ops.kernels.arrays import first_outside, require_room
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
@@ -16,7 +16,7 @@ COMPARISONS = (np.less_equal, np.less, np.greater_equal, np.greater, np.equal, n
 """By ONNX's code for the mode of a branch."""
 MEMBER = len(COMPARISONS)
 
-_NOTHING = np.empty(0, INT64)
+_NOTHING = np.empty(0, ir.INT64)
 _WALKS_AT_ONCE = 2**16
 _FOLDS = {"MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}
 
@@ -25,15 +25,15 @@ _FOLDS = {"MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}
 class Branches:
     """The tests of all trees. A link is the position of a branch, or `~n` for the leaf `n`."""
 
-    roots: Array
-    features: Array
-    modes: Array
-    thresholds: Array
-    passes_nan: Array
-    links: Array
+    roots: ir.Array
+    features: ir.Array
+    modes: ir.Array
+    thresholds: ir.Array
+    passes_nan: ir.Array
+    links: ir.Array
     """For each branch, where a sample goes that fails its test, and where one that passes."""
-    member_of: Array = _NOTHING
-    members: Array = _NOTHING
+    member_of: ir.Array = _NOTHING
+    members: ir.Array = _NOTHING
     """The values that pass MEMBER tests, each of them at the branch in `member_of`."""
 
     def __attrs_post_init__(self) -> None:
@@ -42,7 +42,7 @@ class Branches:
         if _has_cycle(self.links):
             raise Error("its nodes form a cycle")
 
-    def leaves_for(self, x: Array) -> Array:
+    def leaves_for(self, x: ir.Array) -> ir.Array:
         """The leaf that each row of `x` reaches in each tree, row by row in a flat list."""
         cells, may_miss = x.ravel(), self._passes_any_nan and np.isnan(x).any()
         row_starts = np.repeat(np.arange(len(x)) * x.shape[1], len(self.roots))
@@ -68,19 +68,19 @@ class Branches:
     def _modes_in_use(self) -> list[int]:
         return np.flatnonzero(np.bincount(self.modes)).tolist()
 
-    def _passes(self, at: Array, values: Array) -> Array:
+    def _passes(self, at: ir.Array, values: ir.Array) -> ir.Array:
         if len(self._modes_in_use) == 1:
             return self._test(self._modes_in_use[0], at, values)
-        passes, modes = np.empty(len(at), BOOL), self.modes[at]
+        passes, modes = np.empty(len(at), ir.BOOL), self.modes[at]
         for mode in self._modes_in_use:
             chosen = modes == mode
             passes[chosen] = self._test(mode, at[chosen], values[chosen])
         return passes
 
-    def _test(self, mode: int, at: Array, values: Array) -> Array:
+    def _test(self, mode: int, at: ir.Array, values: ir.Array) -> ir.Array:
         if mode == MEMBER:
             return np.isin(_pairs(at, values), _pairs(self.member_of, self.members))
-        passes: Array = COMPARISONS[mode](values, self.thresholds[at])
+        passes: ir.Array = COMPARISONS[mode](values, self.thresholds[at])
         return passes
 
 
@@ -89,9 +89,9 @@ class Forest:
     """Trees whose leaves vote: leaf `n` casts the votes from `starts[n]` to `starts[n + 1]`."""
 
     branches: Branches
-    starts: Array
-    targets: Array
-    weights: Array
+    starts: ir.Array
+    targets: ir.Array
+    weights: ir.Array
     target_count: int
 
     def __attrs_post_init__(self) -> None:
@@ -104,18 +104,18 @@ class Forest:
         """How many features a sample needs at least."""
         return int(self.branches.features.max(initial=-1)) + 1
 
-    def scores(self, x: Array, aggregate: Aggregate) -> tuple[Array, Array]:
+    def scores(self, x: ir.Array, aggregate: Aggregate) -> tuple[ir.Array, ir.Array]:
         """For each row of `x` and each target: the score, and whether any leaf voted for it.
 
         Votes are added tree by tree, in float64 only if `x` is, since rounding decides ties.
         """
         if x.shape[1] < self.feature_count:
             raise Error(f"it needs {self.feature_count} feature(s), not {x.shape[1]}")
-        x = x.astype(FLOAT64 if x.dtype == FLOAT64 else FLOAT32, copy=False)
+        x = x.astype(ir.FLOAT64 if x.dtype == ir.FLOAT64 else ir.FLOAT32, copy=False)
         shape, trees = (len(x), self.target_count), max(len(self.branches.roots), 1)
         require_room(shape)
         fold, neutral = _FOLDS.get(aggregate, (np.add, 0))
-        scores, has_vote = np.full(shape, neutral, x.dtype), np.zeros(shape, BOOL)
+        scores, has_vote = np.full(shape, neutral, x.dtype), np.zeros(shape, ir.BOOL)
         step = max(_WALKS_AT_ONCE // trees, 1)
         for start in range(0, len(x), step):
             walks, votes = self._votes(self.branches.leaves_for(x[start : start + step]))
@@ -125,7 +125,7 @@ class Forest:
         scores[~has_vote] = 0
         return (scores / trees if aggregate == "AVERAGE" else scores), has_vote
 
-    def _votes(self, leaves: Array) -> tuple[Array, Array]:
+    def _votes(self, leaves: ir.Array) -> tuple[ir.Array, ir.Array]:
         """For every vote of these leaves: its leaf's position among them, and its own position."""
         first = self.starts[leaves]
         counts = self.starts[leaves + 1] - first
@@ -133,20 +133,20 @@ class Forest:
         return walks, np.arange(len(walks)) + (first + counts - np.cumsum(counts))[walks]
 
 
-def require_in_range(what: str, positions: Array, count: int) -> None:
+def require_in_range(what: str, positions: ir.Array, count: int) -> None:
     """Each of `positions` must be that of one of `count` things."""
     if (invalid := first_outside(positions, count)) is not None:
         raise Error(f"{what} is {invalid}, but must be at least 0 and below {count}")
 
 
-def _pairs(branches: Array, values: Array) -> Array:
+def _pairs(branches: ir.Array, values: ir.Array) -> ir.Array:
     """One number for each branch and value, so that pairs can be looked up at once."""
     pairs = branches.astype(np.complex128)
     pairs.imag = values
     return pairs
 
 
-def _has_cycle(links: Array) -> bool:
+def _has_cycle(links: ir.Array) -> bool:
     """Removes the branches that nothing links to, repeatedly. Any that remain form a cycle."""
     incoming = np.bincount(links[links >= 0], minlength=len(links))
     free = np.flatnonzero(incoming == 0)

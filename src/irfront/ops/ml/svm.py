@@ -6,10 +6,8 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ir
 from irfront.errors import Error
-from irfront.ir.dtypes import FLOAT32, FLOAT64, Array
-from irfront.ir.node import Value
-from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import (
     MLOp,
     PostTransform,
@@ -42,8 +40,8 @@ class _Machine(MLOp):
     support_vectors: tuple[float, ...] = ()
 
     @cached_property
-    def _vectors(self) -> Array:
-        return np.array(self.support_vectors, FLOAT64)
+    def _vectors(self) -> ir.Array:
+        return np.array(self.support_vectors, ir.FLOAT64)
 
     def _feature_count(self, vectors: int, outputs: int) -> int:
         require_length("kernel_params", self.kernel_params, 0, 3)
@@ -53,11 +51,13 @@ class _Machine(MLOp):
             return row_length("support_vectors", self.support_vectors, vectors)
         return row_length("coefficients", self.coefficients, outputs)
 
-    def _linear_scores(self, x: Array, outputs: int) -> Array:
-        scores: Array = _samples(x) @ np.reshape(self.coefficients, (outputs, -1)).T + self.rho[0]
+    def _linear_scores(self, x: ir.Array, outputs: int) -> ir.Array:
+        scores: ir.Array = (
+            _samples(x) @ np.reshape(self.coefficients, (outputs, -1)).T + self.rho[0]
+        )
         return scores
 
-    def _kernel(self, x: Array, count: int) -> Array:
+    def _kernel(self, x: ir.Array, count: int) -> ir.Array:
         """The kernel function of each sample and each of the `count` support vectors."""
         samples, vectors = _samples(x), self._vectors.reshape(count, -1)
         gamma, offset, degree = self.kernel_params or (0.0, 0.0, 0.0)
@@ -65,7 +65,7 @@ class _Machine(MLOp):
             from scipy.spatial.distance import cdist
 
             return np.exp(-gamma * cdist(samples, vectors, "sqeuclidean"))
-        products: Array = samples @ vectors.T
+        products: ir.Array = samples @ vectors.T
         if self.kernel_type == "LINEAR":
             return products
         shifted = gamma * products + offset
@@ -89,10 +89,10 @@ class SVMClassifier(_Machine):
     vectors_per_class: tuple[int, ...] = ()
 
     @cached_property
-    def _labels(self) -> Array:
+    def _labels(self) -> ir.Array:
         return one_of(self, "classlabels_ints", "classlabels_strings")
 
-    def infer(self, x: Value) -> tuple[TensorType, TensorType]:
+    def infer(self, x: ir.Value) -> tuple[ir.TensorType, ir.TensorType]:
         classes, vectors = len(self._labels), sum(self.vectors_per_class)
         if min(self.vectors_per_class, default=0) < 0:
             raise Error("vectors_per_class must not be negative")
@@ -105,14 +105,16 @@ class SVMClassifier(_Machine):
             require_length("prob_a", self.prob_a, 0, duels)
             require_length("prob_b", self.prob_b, len(self.prob_a))
             columns = classes if self.prob_a else max(duels, 2)
-        return TensorType(self._labels.dtype, (rows,)), TensorType(FLOAT32, (rows, columns))
+        return ir.TensorType(self._labels.dtype, (rows,)), ir.TensorType(
+            ir.FLOAT32, (rows, columns)
+        )
 
-    def compute(self, x: Array) -> tuple[Array, Array]:
+    def compute(self, x: ir.Array) -> tuple[ir.Array, ir.Array]:
         decide = self._by_duels if any(self.vectors_per_class) else self._by_linear_scores
         winners, scores = decide(x, len(self._labels))
-        return self._labels[winners], scores.astype(FLOAT32)
+        return self._labels[winners], scores.astype(ir.FLOAT32)
 
-    def _by_linear_scores(self, x: Array, classes: int) -> tuple[Array, Array]:
+    def _by_linear_scores(self, x: ir.Array, classes: int) -> tuple[ir.Array, ir.Array]:
         scores = self._linear_scores(x, classes)
         winners = scores.argmax(axis=1)
         if classes == 2 and not self.prob_a:
@@ -120,7 +122,7 @@ class SVMClassifier(_Machine):
             winners[best > 0 if min(self.coefficients) < 0 else best >= 0.5] = 1
         return winners, transformed(scores, self.post_transform)
 
-    def _by_duels(self, x: Array, classes: int) -> tuple[Array, Array]:
+    def _by_duels(self, x: ir.Array, classes: int) -> tuple[ir.Array, ir.Array]:
         first, second = np.triu_indices(classes, 1)
         shares = self._shares(x, classes)
         margins = shares[:, first, second - 1] + shares[:, second, first] + self.rho
@@ -138,7 +140,7 @@ class SVMClassifier(_Machine):
             return winners, for_both_classes(margins[:, 0], transform, is_margin=is_margin)
         return winners, transformed(margins, transform)
 
-    def _shares(self, x: Array, classes: int) -> Array:
+    def _shares(self, x: ir.Array, classes: int) -> ir.Array:
         """By sample, class and other class: what the class's vectors add to that pair's margin."""
         likeness = self._kernel(x, sum(self.vectors_per_class))
         weights = np.reshape(self.coefficients, (classes - 1, -1))
@@ -157,27 +159,27 @@ class SVMRegressor(_Machine):
     n_supports: int = 0
     one_class: bool = False
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         rows = require_features(x, self._feature_count(self.n_supports, 1))
         if self.n_supports:
             require_length("coefficients", self.coefficients, self.n_supports)
-        return TensorType(FLOAT32, (rows, 1))
+        return ir.TensorType(ir.FLOAT32, (rows, 1))
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         if self.n_supports:
             weights = np.reshape(self.coefficients, (-1, 1))
             scores = self._kernel(x, self.n_supports) @ weights + self.rho[0]
         else:
             scores = self._linear_scores(x, 1)
-        return np.asarray(np.where(scores > 0, 1, -1) if self.one_class else scores, FLOAT32)
+        return np.asarray(np.where(scores > 0, 1, -1) if self.one_class else scores, ir.FLOAT32)
 
 
-def _samples(x: Array) -> Array:
+def _samples(x: ir.Array) -> ir.Array:
     """The features are rounded to float32, but summed in float64 since the terms cancel."""
-    return as_table(x).astype(FLOAT32, copy=False).astype(FLOAT64)
+    return as_table(x).astype(ir.FLOAT32, copy=False).astype(ir.FLOAT64)
 
 
-def _coupled(beats: Array) -> Array:
+def _coupled(beats: ir.Array) -> ir.Array:
     """The probability of each class, from the chance `beats[sample, i, j]` that i beats j.
 
     This is the second method of Wu, Lin and Weng (2004), which minimizes `p @ q @ p`. It stops as
@@ -188,8 +190,8 @@ def _coupled(beats: Array) -> Array:
     q[:, range(classes), range(classes)] = np.square(beats).sum(axis=1)
     p = np.full((samples, classes), 1 / classes)
 
-    def imbalance() -> Array:
-        slopes: Array = np.vecdot(q, p[:, None])
+    def imbalance() -> ir.Array:
+        slopes: ir.Array = np.vecdot(q, p[:, None])
         slopes -= np.vecdot(p, slopes)[:, None]
         return slopes
 

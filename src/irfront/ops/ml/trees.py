@@ -6,13 +6,8 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.data import TensorData
-from irfront.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT8, Array, dtype_name
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType
 from irfront.ops.ml.bases import (
     FEATURES,
     MLOp,
@@ -27,8 +22,6 @@ from irfront.ops.ml.bases import (
 )
 from irfront.ops.ml.forest import MEMBER, Aggregate, Branches, Forest, require_in_range
 from irfront.ops.type_rules.checks import require_dtype
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import require_at_most
 
 __all__ = ["TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"]
 
@@ -37,7 +30,7 @@ Mode: TypeAlias = Literal[
 ]
 
 _CODES = {mode: code for code, mode in enumerate(get_args(Mode))}
-_REALS = frozenset({FLOAT16, FLOAT32, FLOAT64})
+_REALS = frozenset({ir.FLOAT16, ir.FLOAT32, ir.FLOAT64})
 
 
 @frozen(kw_only=True)
@@ -49,33 +42,33 @@ class TreeEnsemble(MLOp):
     spec's, 1 for SOFTMAX and 2 for LOGISTIC, which ONNX Runtime swaps.
     """
 
-    traits = Trait.DISCONTINUOUS
+    traits = ir.Trait.DISCONTINUOUS
 
     tree_roots: tuple[int, ...]
     nodes_featureids: tuple[int, ...]
-    nodes_modes: TensorData
-    nodes_splits: TensorData
+    nodes_modes: ir.TensorData
+    nodes_splits: ir.TensorData
     nodes_truenodeids: tuple[int, ...]
     nodes_trueleafs: tuple[int, ...]
     nodes_falsenodeids: tuple[int, ...]
     nodes_falseleafs: tuple[int, ...]
     nodes_missing_value_tracks_true: tuple[int, ...] = ()
-    nodes_hitrates: TensorData | None = None
-    membership_values: TensorData | None = None
+    nodes_hitrates: ir.TensorData | None = None
+    membership_values: ir.TensorData | None = None
     leaf_targetids: tuple[int, ...]
-    leaf_weights: TensorData
+    leaf_weights: ir.TensorData
     n_targets: int | None = None
     aggregate_function: Literal[0, 1, 2, 3] = 1
     post_transform: Literal[0, 1, 2, 3, 4] = 0
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         require_dtype(x, _REALS)
         require_length(
             "nodes_hitrates", as_vector(self.nodes_hitrates), 0, len(self.nodes_featureids)
         )
-        return TensorType(x.dtype, (_require_rows(x, self._forest), self._forest.target_count))
+        return ir.TensorType(x.dtype, (_require_rows(x, self._forest), self._forest.target_count))
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         scores, _ = self._forest.scores(as_table(x), get_args(Aggregate)[self.aggregate_function])
         return transformed(scores, get_args(PostTransform)[self.post_transform]).astype(x.dtype)
 
@@ -92,9 +85,9 @@ class TreeEnsemble(MLOp):
         )
 
     def _branches(self, leaves: int) -> Branches:
-        if self.nodes_modes.dtype != UINT8:
-            raise Error(f"nodes_modes must be u8, not {dtype_name(self.nodes_modes.dtype)}")
-        modes, roots = as_vector(self.nodes_modes), np.array(self.tree_roots, INT64)
+        if self.nodes_modes.dtype != ir.UINT8:
+            raise Error(f"nodes_modes must be u8, not {ir.dtype_name(self.nodes_modes.dtype)}")
+        modes, roots = as_vector(self.nodes_modes), np.array(self.tree_roots, ir.INT64)
         count, thresholds = len(modes), _reals(self, "nodes_splits")
         require_length("nodes_splits", thresholds, count)
         require_in_range("a mode", modes, MEMBER + 1)
@@ -115,7 +108,7 @@ class TreeEnsemble(MLOp):
             members=members[is_member],
         )
 
-    def _links(self, side: str, count: int, leaves: int) -> Array:
+    def _links(self, side: str, count: int, leaves: int) -> ir.Array:
         ids = _column(self, f"nodes_{side}nodeids", count)
         is_leaf = _column(self, f"nodes_{side}leafs", count) != 0
         require_in_range(f"a leaf in nodes_{side}nodeids", ids[is_leaf], leaves)
@@ -127,25 +120,25 @@ class TreeEnsemble(MLOp):
 class _NumberedTrees(MLOp):
     """Trees whose nodes and votes go by a tree id and a node id. A tree lists its root first."""
 
-    traits = Trait.DISCONTINUOUS
+    traits = ir.Trait.DISCONTINUOUS
 
     nodes_treeids: tuple[int, ...] = ()
     nodes_nodeids: tuple[int, ...] = ()
     nodes_featureids: tuple[int, ...] = ()
     nodes_modes: tuple[Mode, ...] = ()
     nodes_values: tuple[float, ...] = ()
-    nodes_values_as_tensor: TensorData | None = None
+    nodes_values_as_tensor: ir.TensorData | None = None
     nodes_truenodeids: tuple[int, ...] = ()
     nodes_falsenodeids: tuple[int, ...] = ()
     nodes_missing_value_tracks_true: tuple[int, ...] = ()
     nodes_hitrates: tuple[float, ...] = ()
-    nodes_hitrates_as_tensor: TensorData | None = None
+    nodes_hitrates_as_tensor: ir.TensorData | None = None
     base_values: tuple[float, ...] = ()
-    base_values_as_tensor: TensorData | None = None
+    base_values_as_tensor: ir.TensorData | None = None
     post_transform: PostTransform = "NONE"
 
     @cached_property
-    def _base(self) -> Array:
+    def _base(self) -> ir.Array:
         return _reals(self, "base_values", "base_values_as_tensor")
 
     def _plant(self, prefix: str, target_count: int | None) -> Forest:
@@ -170,7 +163,7 @@ class _NumberedTrees(MLOp):
         )
 
     def _branches(self, ids: "_NodeIds", count: int) -> Branches:
-        modes = np.fromiter(map(_CODES.__getitem__, self.nodes_modes), UINT8, count)
+        modes = np.fromiter(map(_CODES.__getitem__, self.nodes_modes), ir.UINT8, count)
         thresholds = _reals(self, "nodes_values", "nodes_values_as_tensor")
         require_length("nodes_values", thresholds, count)
         is_branch = modes != _CODES["LEAF"]
@@ -204,12 +197,12 @@ class TreeEnsembleClassifier(_NumberedTrees):
     class_nodeids: tuple[int, ...] = ()
     class_ids: tuple[int, ...] = ()
     class_weights: tuple[float, ...] = ()
-    class_weights_as_tensor: TensorData | None = None
+    class_weights_as_tensor: ir.TensorData | None = None
     classlabels_int64s: tuple[int, ...] = ()
     classlabels_strings: tuple[str, ...] = ()
 
     @cached_property
-    def _labels(self) -> Array:
+    def _labels(self) -> ir.Array:
         return one_of(self, "classlabels_int64s", "classlabels_strings")
 
     @cached_property
@@ -221,24 +214,26 @@ class TreeEnsembleClassifier(_NumberedTrees):
         targets, weights = self._forest.targets, self._forest.weights
         return bool((targets == targets[:1]).all() and (weights >= 0).all())
 
-    def infer(self, x: Value) -> tuple[TensorType, TensorType]:
+    def infer(self, x: ir.Value) -> tuple[ir.TensorType, ir.TensorType]:
         require_dtype(x, FEATURES)
         rows, classes = _require_rows(x, self._forest), len(self._labels)
         require_length("base_values", self._base, 0, classes, 1 if classes == 2 else classes)
-        return TensorType(self._labels.dtype, (rows,)), TensorType(FLOAT32, (rows, classes))
+        return ir.TensorType(self._labels.dtype, (rows,)), ir.TensorType(
+            ir.FLOAT32, (rows, classes)
+        )
 
-    def compute(self, x: Array) -> tuple[Array, Array]:
+    def compute(self, x: ir.Array) -> tuple[ir.Array, ir.Array]:
         decide = self._between_two if len(self._labels) == 2 else self._among_many
         winners, scores = decide(*self._forest.scores(as_table(x), "SUM"))
-        return self._labels.take(winners), scores.astype(FLOAT32)
+        return self._labels.take(winners), scores.astype(ir.FLOAT32)
 
-    def _among_many(self, scores: Array, has_vote: Array) -> tuple[Array, Array]:
+    def _among_many(self, scores: ir.Array, has_vote: ir.Array) -> tuple[ir.Array, ir.Array]:
         if self._base.size:
             scores += self._base
         candidates = scores if self._base.size else np.where(has_vote, scores, -np.inf)
         return candidates.argmax(axis=1), transformed(scores, self.post_transform)
 
-    def _between_two(self, scores: Array, has_vote: Array) -> tuple[Array, Array]:
+    def _between_two(self, scores: ir.Array, has_vote: ir.Array) -> tuple[ir.Array, ir.Array]:
         (first, second), (has_first, has_second) = scores.T, has_vote.T
         base, is_margin = self._base, not self._sums_a_probability
         if len(base) == 2:
@@ -265,7 +260,7 @@ class TreeEnsembleRegressor(_NumberedTrees):
     target_nodeids: tuple[int, ...] = ()
     target_ids: tuple[int, ...] = ()
     target_weights: tuple[float, ...] = ()
-    target_weights_as_tensor: TensorData | None = None
+    target_weights_as_tensor: ir.TensorData | None = None
     n_targets: int | None = None
     aggregate_function: Aggregate = "SUM"
 
@@ -273,23 +268,23 @@ class TreeEnsembleRegressor(_NumberedTrees):
     def _forest(self) -> Forest:
         return self._plant("target", self.n_targets)
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         require_dtype(x, FEATURES)
         rows, targets = _require_rows(x, self._forest), self._forest.target_count
         require_length("base_values", self._base, 0, targets)
-        return TensorType(FLOAT32, (rows, targets))
+        return ir.TensorType(ir.FLOAT32, (rows, targets))
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         scores, _ = self._forest.scores(as_table(x), self.aggregate_function)
         if self._base.size:
             scores += self._base
-        return transformed(scores, self.post_transform).astype(FLOAT32)
+        return transformed(scores, self.post_transform).astype(ir.FLOAT32)
 
 
 class _NodeIds:
     """Finds the position of a node in the attribute lists from its tree id and its node id."""
 
-    def __init__(self, trees: Array, nodes: Array) -> None:
+    def __init__(self, trees: ir.Array, nodes: ir.Array) -> None:
         self.trees, self._nodes = trees, nodes
         self._tree_ids, firsts = np.unique(trees, return_index=True)
         self.roots = np.sort(firsts)
@@ -298,41 +293,43 @@ class _NodeIds:
         if len(self._keys) < len(trees):
             raise Error("two nodes of one tree have the same id")
 
-    def positions(self, trees: Array, nodes: Array) -> Array:
+    def positions(self, trees: ir.Array, nodes: ir.Array) -> ir.Array:
         """The position of each of these nodes."""
         found = self._positions.take(self._keys.searchsorted(self._key(trees, nodes)), mode="clip")
         for k in np.flatnonzero((self.trees[found] != trees) | (self._nodes[found] != nodes)):
             raise Error(f"tree {trees[k]} has no node {nodes[k]}")
         return found
 
-    def _key(self, trees: Array, nodes: Array) -> Array:
+    def _key(self, trees: ir.Array, nodes: ir.Array) -> ir.Array:
         tree_ranks = self._tree_ids.searchsorted(trees)
         return tree_ranks * len(self._node_ids) + self._node_ids.searchsorted(nodes)
 
 
-def _require_rows(x: Value, forest: Forest) -> Size:
+def _require_rows(x: ir.Value, forest: Forest) -> symbolic.Size:
     """The number of rows of `x`, which must have every feature that the trees test."""
     (rows, features), needed = table_shape(x), forest.feature_count
-    require_at_most(needed, features, f"{quote(x.name)} must have at least {needed} feature(s)")
+    symbolic.require_at_most(
+        needed, features, f"{quote(x.name)} must have at least {needed} feature(s)"
+    )
     return rows
 
 
-def _column(op: Op, name: str, count: int) -> Array:
+def _column(op: ir.Op, name: str, count: int) -> ir.Array:
     require_length(name, getattr(op, name), count)
-    return np.fromiter(getattr(op, name), INT64, count)
+    return np.fromiter(getattr(op, name), ir.INT64, count)
 
 
-def _reals(op: Op, *names: str) -> Array:
+def _reals(op: ir.Op, *names: str) -> ir.Array:
     values = one_of(op, *names, required=False)
     if values.dtype not in _REALS:
-        raise Error(f"{names[-1]} must hold floats, not {dtype_name(values.dtype)}")
+        raise Error(f"{names[-1]} must hold floats, not {ir.dtype_name(values.dtype)}")
     return values
 
 
-def _passes_nan(flags: tuple[int, ...], count: int) -> Array:
+def _passes_nan(flags: tuple[int, ...], count: int) -> ir.Array:
     require_length("nodes_missing_value_tracks_true", flags, 0, count)
-    return np.array(flags, BOOL) if flags else np.zeros(count, BOOL)
+    return np.array(flags, ir.BOOL) if flags else np.zeros(count, ir.BOOL)
 
 
-def _target_count(stated: int | None, targets: Array) -> int:
+def _target_count(stated: int | None, targets: ir.Array) -> int:
     return int(targets.max(initial=0)) + 1 if stated is None else stated

@@ -7,23 +7,8 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    NUMBERS,
-    SIGNED,
-    WIDE_NUMBERS,
-    Array,
-    widen,
-)
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import Type
 from irfront.ops.bases import Elementwise, Unary
 from irfront.ops.kernels.gaussian import normal_cdf
 from irfront.ops.terms.idioms import floating, widened
@@ -34,8 +19,6 @@ from irfront.ops.type_rules.checks import (
     same_dtype,
 )
 from irfront.ops.type_rules.tracking import follow
-from irfront.symbolic.dims import maximum
-from irfront.symbolic.facts import require_equal
 
 __all__ = [
     "Celu",
@@ -58,10 +41,10 @@ __all__ = [
     "ThresholdedRelu",
 ]
 
-_NATIVE = (FLOAT32, FLOAT64)
+_NATIVE = (ir.FLOAT32, ir.FLOAT64)
 
 
-def _positive_part(x: Array, out: Array | None = None) -> Array:
+def _positive_part(x: ir.Array, out: ir.Array | None = None) -> ir.Array:
     """NumPy clips to two numbers much faster than it takes the maximum with one."""
     return x.clip(0, np.inf, out=out)
 
@@ -70,38 +53,38 @@ def _positive_part(x: Array, out: Array | None = None) -> Array:
 class Relu(Unary):
     """`max(x, 0)`."""
 
-    traits = Trait.ELEMENTWISE | Trait.EXACT
-    family = Family.ACTIVATION
-    dtypes = FLOATS | SIGNED
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.EXACT
+    family = ir.Family.ACTIVATION
+    dtypes = ir.FLOATS | ir.SIGNED
 
-    def compute(self, x: Array, *, out: Array | None = None) -> Array:
+    def compute(self, x: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
         return _positive_part(x, out) if x.dtype in _NATIVE else np.maximum(x, x.dtype.type(0))
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.maximum(0)
 
-    def track(self, x: Value) -> Array | None:
-        return follow(self, [x], partial(maximum, 0))
+    def track(self, x: ir.Value) -> ir.Array | None:
+        return follow(self, [x], partial(symbolic.maximum, 0))
 
 
 @frozen
 class _Activation(Unary):
-    family = Family.ACTIVATION
-    compute = Op.compute  # It has no ufunc, so it runs its formula.
+    family = ir.Family.ACTIVATION
+    compute = ir.Op.compute  # It has no ufunc, so it runs its formula.
 
 
 @frozen
 class _Stepwise(_Activation):
     """An activation with a kernel, which takes its steps in one array."""
 
-    def compute(self, x: Array, *, out: Array | None = None) -> Array:
+    def compute(self, x: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
         if x.ndim and x.dtype in _NATIVE:
             return self._evaluate(x)
         # NumPy turns results of rank 0 into scalars, which cannot be updated in place.
-        result = self._evaluate(np.atleast_1d(widen(x)))
+        result = self._evaluate(np.atleast_1d(ir.widen(x)))
         return result.astype(x.dtype, copy=False).reshape(x.shape)
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         """A new array with the function's values, for a widened `x` of rank 1 or more."""
         raise NotImplementedError
 
@@ -112,14 +95,14 @@ class LeakyRelu(_Stepwise):
 
     alpha: float = 0.01
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         scaled = x * self.alpha
         if 0 < self.alpha <= 1:  # A maximum is several times faster than a selection.
             return np.maximum(x, scaled, out=scaled)
         return np.where(x < 0, scaled, x)
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return (x < 0).where(x * self.alpha, x)
 
 
@@ -127,31 +110,31 @@ class LeakyRelu(_Stepwise):
 class PRelu(Elementwise):
     """`x`, times `slope` where it is negative. The slope broadcasts to the shape of `x`."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_OVERFLOW
-    family = Family.ACTIVATION
-    dtypes = WIDE_NUMBERS
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_OVERFLOW
+    family = ir.Family.ACTIVATION
+    dtypes = ir.WIDE_NUMBERS
 
-    def infer(self, x: Value, slope: Value) -> Type:
+    def infer(self, x: ir.Value, slope: ir.Value) -> ir.Type:
         require_dtype(x, self.dtypes)
         same_dtype(x, slope)
         shape = broadcast_shapes(x.shape, slope.shape)
         if shape is not None:
             problem = "the slope must broadcast to the shape of x"
-            require_equal(len(shape), len(x.dims), problem)
+            symbolic.require_equal(len(shape), len(x.dims), problem)
             for size, expected in zip(shape, x.dims, strict=True):
-                require_equal(size, expected, problem)
+                symbolic.require_equal(size, expected, problem)
         return x.type
 
-    def compute(self, x: Array, slope: Array) -> Array:
+    def compute(self, x: ir.Array, slope: ir.Array) -> ir.Array:
         if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
             raise Error("the slope must broadcast to the shape of x")
         if x.dtype in _NATIVE and np.isfinite(slope).all():  # Selecting is several times slower.
-            y: Array = x.clip(-np.inf, 0) * slope
+            y: ir.Array = x.clip(-np.inf, 0) * slope
             y += _positive_part(x)
             return y
         return np.where(x < 0, x * slope, x)
 
-    def formula(self, x: Term, slope: Term) -> Term:
+    def formula(self, x: ir.Term, slope: ir.Term) -> ir.Term:
         return (x < 0).where(x * slope, x)
 
 
@@ -159,7 +142,7 @@ class PRelu(Elementwise):
 class ThresholdedRelu(_Activation):
     """`x` where it exceeds `alpha`, and 0 elsewhere."""
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS
 
     alpha: float = 1.0
 
@@ -167,7 +150,7 @@ class ThresholdedRelu(_Activation):
         return (self.alpha,)
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return (x > self.alpha).where(x, 0)
 
 
@@ -178,8 +161,8 @@ class Shrink(_Activation):
     Integers are computed in float64 and rounded toward zero; ONNX Runtime uses float32.
     """
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS
-    dtypes = NUMBERS
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS
+    dtypes = ir.NUMBERS
 
     bias: float = 0.0
     lambd: float = 0.5
@@ -187,7 +170,7 @@ class Shrink(_Activation):
     def discontinuities(self) -> tuple[float, ...]:
         return (self.lambd,)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         wide = floating(x)
         above = (wide > self.lambd).where(wide - self.bias, 0)
         return (wide < -self.lambd).where(wide + self.bias, above).cast(x.dtype)
@@ -197,15 +180,15 @@ class Shrink(_Activation):
 class Elu(_Stepwise):
     """`alpha * (exp(x) - 1)` where `x` is negative, and `x` elsewhere."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
     alpha: float = 1.0
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         return _exponential_unit(x, self.alpha)
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return (x < 0).where(self.alpha * x.apply(ops.Expm1()), x)
 
 
@@ -213,13 +196,13 @@ class Elu(_Stepwise):
 class Selu(_Activation):
     """`Elu` with this `alpha`, times `gamma`."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
     alpha: float = 1.67326319217681884765625
     gamma: float = 1.05070102214813232421875
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return self.gamma * x.apply(Elu(self.alpha))
 
 
@@ -227,24 +210,24 @@ class Selu(_Activation):
 class Celu(_Stepwise):
     """`alpha * (exp(x / alpha) - 1)` where `x` is negative, and `x` elsewhere."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
     alpha: float = 1.0
 
-    def infer(self, x: Value) -> Type:
+    def infer(self, x: ir.Value) -> ir.Type:
         if self.alpha == 0:
             raise Error("alpha must not be 0")
         return super().infer(x)
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         return _exponential_unit(x, self.alpha, width=self.alpha)
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return (x < 0).where(self.alpha * (x / self.alpha).apply(ops.Expm1()), x)
 
 
-def _exponential_unit(x: Array, alpha: float, width: float = 1) -> Array:
+def _exponential_unit(x: ir.Array, alpha: float, width: float = 1) -> ir.Array:
     y = x.clip(-np.inf, 0)
     if width != 1:
         y /= width
@@ -261,13 +244,13 @@ def _exponential_unit(x: Array, alpha: float, width: float = 1) -> Array:
 class Sigmoid(_Stepwise):
     """`1 / (1 + exp(-x))`."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         return _logistic_of_negated(-x, 1)
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return 1 / (1 + (-x).exp())
 
 
@@ -275,15 +258,15 @@ class Sigmoid(_Stepwise):
 class Swish(_Stepwise):
     """`x * sigmoid(alpha * x)`."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
     alpha: float = 1.0
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         return _logistic_of_negated(x * -self.alpha, x)
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x * (x if self.alpha == 1 else self.alpha * x).apply(Sigmoid())
 
 
@@ -291,11 +274,11 @@ class Swish(_Stepwise):
 class Gelu(_Stepwise):
     """`x` times the standard normal distribution function at `x`, or its tanh approximation."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
     approximate: Literal["none", "tanh"] = "none"
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         if self.approximate == "tanh":
             # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel for negative x.
             factor = -2 * math.sqrt(2 / math.pi)
@@ -309,7 +292,7 @@ class Gelu(_Stepwise):
         return y
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         """With Erf, the relative error is large for very negative inputs."""
         if self.approximate == "none":
             return x * (0.5 * (x * math.sqrt(0.5)).apply(ops.Erf()) + 0.5)
@@ -317,7 +300,7 @@ class Gelu(_Stepwise):
         return x * (x * (x * x * (factor * 0.044715) + factor)).apply(Sigmoid())
 
 
-def _logistic_of_negated(scratch: Array, scale: Array | float) -> Array:
+def _logistic_of_negated(scratch: ir.Array, scale: ir.Array | float) -> ir.Array:
     """`scale * sigmoid(-scratch)`, written over `scratch`."""
     np.exp(scratch, out=scratch)
     scratch += 1
@@ -328,16 +311,16 @@ def _logistic_of_negated(scratch: Array, scale: Array | float) -> Array:
 class HardSigmoid(_Stepwise):
     """`alpha * x + beta`, kept between 0 and 1."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
     alpha: float = 0.2
     beta: float = 0.5
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         return _ramp(x, self.alpha, self.beta)
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return (x * self.alpha + self.beta).apply(ops.Clip(), 0, 1)
 
 
@@ -345,21 +328,21 @@ class HardSigmoid(_Stepwise):
 class HardSwish(_Stepwise):
     """`x` times `x / 6 + 1 / 2`, the latter kept between 0 and 1."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: ir.Array) -> ir.Array:
         y = _ramp(x, 1 / 6, 0.5)
         y *= x
         return y
 
     @widened
-    def formula(self, x: Term) -> Term:
-        if x.dtype == FLOAT64:  # An attribute would hold 1/6 only as a float32.
+    def formula(self, x: ir.Term) -> ir.Term:
+        if x.dtype == ir.FLOAT64:  # An attribute would hold 1/6 only as a float32.
             return x * (x * (1 / 6) + 0.5).apply(ops.Clip(), 0, 1)
         return x * x.apply(HardSigmoid(alpha=1 / 6))
 
 
-def _ramp(x: Array, slope: float, offset: float) -> Array:
+def _ramp(x: ir.Array, slope: float, offset: float) -> ir.Array:
     y = x * slope
     y += offset
     return y.clip(0, 1, out=y)
@@ -369,16 +352,16 @@ def _ramp(x: Array, slope: float, offset: float) -> Array:
 class Softplus(_Stepwise):
     """`log(1 + exp(x))`."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
-    def _evaluate(self, x: Array) -> Array:
-        y: Array = np.copysign(x, -1)
+    def _evaluate(self, x: ir.Array) -> ir.Array:
+        y: ir.Array = np.copysign(x, -1)
         np.log1p(np.exp(y, out=y), out=y)
         y += _positive_part(x)
         return y
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.maximum(0) + (-abs(x)).exp().apply(ops.Log1p())
 
 
@@ -386,10 +369,10 @@ class Softplus(_Stepwise):
 class Mish(_Activation):
     """`x * tanh(softplus(x))`."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x * x.apply(Softplus()).apply(ops.Tanh())
 
 
@@ -398,7 +381,7 @@ class Softsign(_Activation):
     """`x / (1 + abs(x))`."""
 
     @widened
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x / (1 + abs(x))
 
 
@@ -406,15 +389,15 @@ class Softsign(_Activation):
 class _Gated(Elementwise):
     """An activation of `a`, times `b`, which has the same shape."""
 
-    traits = Trait.ELEMENTWISE | Trait.MAY_CANCEL
-    family = Family.ACTIVATION
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
+    family = ir.Family.ACTIVATION
 
     @property
     def gate(self) -> Unary:
         """The activation."""
         raise NotImplementedError
 
-    def infer(self, a: Value, b: Value) -> Type:
+    def infer(self, a: ir.Value, b: ir.Value) -> ir.Type:
         require_dtype(a, self.dtypes)
         same_dtype(a, b)
         if a.shape is None:
@@ -423,15 +406,15 @@ class _Gated(Elementwise):
             require_shape(b, a.shape)
         return a.type
 
-    def compute(self, a: Array, b: Array) -> Array:
+    def compute(self, a: ir.Array, b: ir.Array) -> ir.Array:
         if a.shape != b.shape:
             raise Error(f"the shapes {list(a.shape)} and {list(b.shape)} differ")
-        y = self.gate.compute(widen(a))
-        y *= widen(b)
+        y = self.gate.compute(ir.widen(a))
+        y *= ir.widen(b)
         return y.astype(a.dtype, copy=False)
 
     @widened
-    def formula(self, a: Term, b: Term) -> Term:
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
         return a.apply(self.gate) * b
 
 

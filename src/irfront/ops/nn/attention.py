@@ -8,14 +8,8 @@ from typing import Literal
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array, DType, widen, working_dtype
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term, concat
-from irfront.ir.traits import Family, InputRole, Trait
-from irfront.ir.types import Shape, TensorType
 from irfront.ops.heads import (
     by_head,
     head_shape,
@@ -37,8 +31,6 @@ from irfront.ops.type_rules.checks import (
     require_shape,
     same_dtype,
 )
-from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import is_equal, require_at_most, require_divisible
 
 __all__ = ["Attention", "RotaryEmbedding"]
 
@@ -47,7 +39,7 @@ _FAR = 2**62
 
 
 @frozen(kw_only=True)
-class Attention(Op):
+class Attention(ir.Op):
     """For each query, the mean of the values, weighted by how well their keys match it.
 
     A query that may see no key gives zeros. Everything is computed in the widest of float32,
@@ -56,9 +48,9 @@ class Attention(Op):
     `softcap`, as ONNX Runtime does; onnx.reference gives them after.
     """
 
-    traits = Trait.CONTRACTION
-    input_roles = {"mask": InputRole.LOGITS}
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    input_roles = {"mask": ir.InputRole.LOGITS}
+    family = ir.Family.PRODUCT
 
     is_causal: bool = False
     kv_num_heads: int | None = None
@@ -68,7 +60,7 @@ class Attention(Op):
     right_window_size: int = -1
     scale: float | None = None
     softcap: float = 0.0
-    softmax_precision: DType | None = None
+    softmax_precision: ir.DType | None = None
 
     @property
     def reach(self) -> tuple[int | None, int | None]:
@@ -76,11 +68,11 @@ class Attention(Op):
         before, after = self.left_window_size, 0 if self.is_causal else self.right_window_size
         return before if 0 <= before < _FAR else None, after if 0 <= after < _FAR else None
 
-    def precision(self, q: DType, v: DType) -> DType:
+    def precision(self, q: ir.DType, v: ir.DType) -> ir.DType:
         """The type to compute in, given those of the queries and the values."""
-        return np.result_type(*map(working_dtype, (q, v, self.softmax_precision or q)))
+        return np.result_type(*map(ir.working_dtype, (q, v, self.softmax_precision or q)))
 
-    def canonical(self, q: Value, k: Value, *others: Value | None) -> Op:
+    def canonical(self, q: ir.Value, k: ir.Value, *others: ir.Value | None) -> ir.Op:
         if len(q.shape or ()) != 4:
             return self
         head_shape(q, 4, self.q_num_heads, "q_num_heads")
@@ -89,17 +81,17 @@ class Attention(Op):
 
     def infer(
         self,
-        q: Value,
-        k: Value,
-        v: Value,
-        mask: Value | None = None,
-        past_key: Value | None = None,
-        past_value: Value | None = None,
-        nonpad_kv_seqlen: Value | None = None,
-    ) -> tuple[TensorType, ...]:
+        q: ir.Value,
+        k: ir.Value,
+        v: ir.Value,
+        mask: ir.Value | None = None,
+        past_key: ir.Value | None = None,
+        past_value: ir.Value | None = None,
+        nonpad_kv_seqlen: ir.Value | None = None,
+    ) -> tuple[ir.TensorType, ...]:
         self._check_attributes()
-        require_dtype(q, FLOATS)
-        require_dtype(v, FLOATS)
+        require_dtype(q, ir.FLOATS)
+        require_dtype(v, ir.FLOATS)
         same_dtype(q, k, past_key)
         same_dtype(v, past_value)
         ranks = [len(x.shape) for x in (q, k, v) if x.shape is not None]
@@ -110,8 +102,10 @@ class Attention(Op):
         (_, kv_heads, keys, _), value_size = key_shape, value_shape[3]
         require_heads(k, key_shape, (batch, kv_heads, keys, size))
         require_heads(v, value_shape, (batch, kv_heads, keys, value_size))
-        require_at_most(1, kv_heads, "keys and values need at least one head")
-        require_divisible(heads, kv_heads, f"{heads} query heads cannot share {kv_heads} key heads")
+        symbolic.require_at_most(1, kv_heads, "keys and values need at least one head")
+        symbolic.require_divisible(
+            heads, kv_heads, f"{heads} query heads cannot share {kv_heads} key heads"
+        )
         if (past_key is None) != (past_value is None):
             raise Error("past_key and past_value must be given together")
         if past_key is not None:
@@ -122,7 +116,7 @@ class Attention(Op):
         if nonpad_kv_seqlen is not None:
             if past_key is not None:
                 raise Error("nonpad_kv_seqlen cannot be combined with past_key and past_value")
-            require_dtype(nonpad_kv_seqlen, [INT64])
+            require_dtype(nonpad_kv_seqlen, [ir.INT64])
             require_shape(nonpad_kv_seqlen, (batch,))
         if mask is not None:
             _check_mask(mask, (batch, heads, queries), keys)
@@ -133,10 +127,10 @@ class Attention(Op):
         )
         return (
             # Before opset 25, inputs of rank 4 could state their head counts too.
-            TensorType(q.dtype, y if ranks or rank == 4 else None),
-            TensorType(q.dtype, (batch, kv_heads, keys, size)),
-            TensorType(v.dtype, (batch, kv_heads, keys, value_size)),
-            TensorType(q.dtype, (batch, heads, queries, keys)),
+            ir.TensorType(q.dtype, y if ranks or rank == 4 else None),
+            ir.TensorType(q.dtype, (batch, kv_heads, keys, size)),
+            ir.TensorType(v.dtype, (batch, kv_heads, keys, value_size)),
+            ir.TensorType(q.dtype, (batch, heads, queries, keys)),
         )
 
     def _check_attributes(self) -> None:
@@ -144,21 +138,21 @@ class Attention(Op):
             raise Error(f"a window size must be -1 or more, not {window}")
         if not 0 <= self.softcap < math.inf:
             raise Error(f"softcap must be finite and not negative, but is {self.softcap}")
-        if self.softmax_precision not in {None, *FLOATS}:
+        if self.softmax_precision not in {None, *ir.FLOATS}:
             raise Error(f"softmax_precision must be a float type, not {self.softmax_precision}")
 
     def compute(
         self,
-        q: Array,
-        k: Array,
-        v: Array,
-        mask: Array | None = None,
-        past_key: Array | None = None,
-        past_value: Array | None = None,
-        nonpad_kv_seqlen: Array | None = None,
+        q: ir.Array,
+        k: ir.Array,
+        v: ir.Array,
+        mask: ir.Array | None = None,
+        past_key: ir.Array | None = None,
+        past_value: ir.Array | None = None,
+        nonpad_kv_seqlen: ir.Array | None = None,
         *,
         outputs: int = 4,
-    ) -> tuple[Array, ...]:
+    ) -> tuple[ir.Array, ...]:
         queries = split_heads(q, self.q_num_heads).astype(self.precision(q.dtype, v.dtype))
         k, v = split_heads(k, self.kv_num_heads), split_heads(v, self.kv_num_heads)
         positions = np.arange(queries.shape[2])[:, None]
@@ -182,21 +176,21 @@ class Attention(Op):
 
     def formula(
         self,
-        q: Term,
-        k: Term,
-        v: Term,
-        mask: Term | None = None,
-        past_key: Term | None = None,
-        past_value: Term | None = None,
-        lengths: Term | None = None,
+        q: ir.Term,
+        k: ir.Term,
+        v: ir.Term,
+        mask: ir.Term | None = None,
+        past_key: ir.Term | None = None,
+        past_value: ir.Term | None = None,
+        lengths: ir.Term | None = None,
         *,
-        node: Node,
-    ) -> list[Term | None]:
+        node: ir.Node,
+    ) -> list[ir.Term | None]:
         dtype = self.precision(q.dtype, v.dtype)
         queries = by_head(q, self.q_num_heads or 1).cast(dtype)
         k, v = (by_head(x, self.kv_num_heads or 1) for x in (k, v))
         if past_key and past_value:
-            k, v = concat([past_key, k], 2), concat([past_value, v], 2)
+            k, v = ir.concat([past_key, k], 2), ir.concat([past_value, v], 2)
         heads = queries.shape[1]
         keys, values = (repeat_heads(x.cast(dtype), 1, heads) for x in (k, v))
         scores = scaled_queries(queries, self.scale) @ keys.transpose(0, 1, 3, 2)
@@ -220,8 +214,8 @@ class Attention(Op):
         return [result.cast(value.dtype) if value else None for value, result in pairs]
 
     def _bias(
-        self, scores: Array, positions: Array, mask: Array | None, lengths: Array | None
-    ) -> Array | None:
+        self, scores: ir.Array, positions: ir.Array, mask: ir.Array | None, lengths: ir.Array | None
+    ) -> ir.Array | None:
         """What is added to the scores: the mask, and minus infinity for each hidden key."""
         keys = np.arange(scores.shape[3])
         conditions = []
@@ -241,29 +235,31 @@ class Attention(Op):
             bias = np.where(visible, bias, -np.inf)
         return np.atleast_1d(bias)
 
-    def macs(self, node: Node) -> Size:
+    def macs(self, node: ir.Node) -> symbolic.Size:
         """Each element of the queries and of the result meets every key or value once."""
         queries, keys, past = node.inputs[0], node.inputs[1], node.input(4)
         length = keys.dims[-2] + (past.dims[-2] if past else 0)
-        return (product(queries.dims) + product(node.outputs[0].dims)) * length
+        return (symbolic.product(queries.dims) + symbolic.product(node.outputs[0].dims)) * length
 
 
-def _check_mask(mask: Value, rows: Shape, keys: Size) -> None:
-    require_dtype(mask, NUMBERS | {BOOL})
+def _check_mask(mask: ir.Value, rows: ir.Shape, keys: symbolic.Size) -> None:
+    require_dtype(mask, ir.NUMBERS | {ir.BOOL})
     if mask.shape:
-        require_at_most(mask.shape[-1], keys, f"{quote(mask.name)} covers more than {keys} keys")
+        symbolic.require_at_most(
+            mask.shape[-1], keys, f"{quote(mask.name)} covers more than {keys} keys"
+        )
         require_broadcast_to(mask, (*rows, mask.shape[-1]))
 
 
-def _additive(mask: Array, scores: Array) -> Array:
+def _additive(mask: ir.Array, scores: ir.Array) -> ir.Array:
     """The mask as numbers to add to `scores`. It hides the keys that it is too short for."""
-    bias = (np.where(mask, 0, -np.inf) if mask.dtype == BOOL else mask).astype(scores.dtype)
+    bias = (np.where(mask, 0, -np.inf) if mask.dtype == ir.BOOL else mask).astype(scores.dtype)
     if bias.ndim and (missing := scores.shape[3] - bias.shape[-1]):
         return np.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, missing)], constant_values=-np.inf)
     return bias
 
 
-def _grouped_product(a: Array, b: Array) -> Array:
+def _grouped_product(a: ir.Array, b: ir.Array) -> ir.Array:
     """`a @ b`, where each head of `b` serves a run of neighboring heads of `a`."""
     batch, heads, rows, depth = a.shape
     groups = b.shape[1]
@@ -272,37 +268,39 @@ def _grouped_product(a: Array, b: Array) -> Array:
 
 
 @frozen(kw_only=True)
-class RotaryEmbedding(Op):
+class RotaryEmbedding(ir.Op):
     """Rotates pairs of each head's features by angles that depend on the position.
 
     One row of positions, or of cosines and sines, may serve the whole batch.
     """
 
-    family = Family.PRODUCT
+    family = ir.Family.PRODUCT
 
     interleaved: bool = False
     num_heads: int | None = None
     rotary_embedding_dim: int = 0
 
-    def canonical(self, x: Value, *others: Value | None) -> Op:
+    def canonical(self, x: ir.Value, *others: ir.Value | None) -> ir.Op:
         return evolve(self, num_heads=None) if len(x.shape or ()) == 4 else self
 
     def infer(
-        self, x: Value, cos: Value, sin: Value, position_ids: Value | None = None
-    ) -> TensorType:
-        require_dtype(x, FLOATS)
-        result = TensorType(same_dtype(x, cos, sin), x.shape)
+        self, x: ir.Value, cos: ir.Value, sin: ir.Value, position_ids: ir.Value | None = None
+    ) -> ir.TensorType:
+        require_dtype(x, ir.FLOATS)
+        result = ir.TensorType(same_dtype(x, cos, sin), x.shape)
         if self.rotary_embedding_dim < 0:
             raise Error(f"rotary_embedding_dim is negative: {self.rotary_embedding_dim}")
         if position_ids is not None:
-            require_dtype(position_ids, [INT64])
+            require_dtype(position_ids, [ir.INT64])
             require_positions(position_ids.known, require_rank(cos, 2)[0])
         if x.shape is None:
             return result
         batch, _, length, size = head_shape(x, len(x.shape), self.num_heads, "num_heads")
         rotated = self.rotary_embedding_dim or size
-        require_at_most(rotated, size, f"heads of size {size} have no {rotated} features to rotate")
-        require_divisible(rotated, 2, f"{rotated} features cannot be rotated in pairs")
+        symbolic.require_at_most(
+            rotated, size, f"heads of size {size} have no {rotated} features to rotate"
+        )
+        symbolic.require_divisible(rotated, 2, f"{rotated} features cannot be rotated in pairs")
         if position_ids is None:
             table = (*require_rank(cos, 3)[:2], rotated // 2)
             require_broadcast_to(cos, (batch, length, rotated // 2))
@@ -314,12 +312,14 @@ class RotaryEmbedding(Op):
         require_shape(sin, table)
         return result
 
-    def compute(self, x: Array, cos: Array, sin: Array, position_ids: Array | None = None) -> Array:
+    def compute(
+        self, x: ir.Array, cos: ir.Array, sin: ir.Array, position_ids: ir.Array | None = None
+    ) -> ir.Array:
         if position_ids is not None:
             if (invalid := first_outside(position_ids, len(cos))) is not None:
                 raise Error(f"the position {invalid} is out of range for {len(cos)} angles")
             cos, sin = cos[position_ids], sin[position_ids]
-        cos, sin = widen(cos)[:, None], widen(sin)[:, None]
+        cos, sin = ir.widen(cos)[:, None], ir.widen(sin)[:, None]
         y = x.astype(cos.dtype, order="C")
         heads, pairs = split_heads(y, self.num_heads), cos.shape[-1]
         if self.interleaved:
@@ -329,7 +329,9 @@ class RotaryEmbedding(Op):
         real[...], imaginary[...] = real * cos - imaginary * sin, real * sin + imaginary * cos
         return y.astype(x.dtype, copy=False)
 
-    def formula(self, x: Term, cos: Term, sin: Term, position_ids: Term | None = None) -> Term:
+    def formula(
+        self, x: ir.Term, cos: ir.Term, sin: ir.Term, position_ids: ir.Term | None = None
+    ) -> ir.Term:
         """Slices out the two features of each pair, and joins their rotations."""
         heads = (unpacked(x, self.num_heads) if self.num_heads and x.rank == 3 else x).widen()
         cos, sin = (
@@ -345,27 +347,31 @@ class RotaryEmbedding(Op):
         parts = [real * cos - imaginary * sin, real * sin + imaginary * cos]
         if self.interleaved:
             parts = [
-                concat([part.unsqueeze(4) for part in parts], 4).reshape(
+                ir.concat([part.unsqueeze(4) for part in parts], 4).reshape(
                     [*heads.shape[:3], rotated]
                 )
             ]
-        if not is_equal(rotated, heads.shape[3]):
+        if not symbolic.is_equal(rotated, heads.shape[3]):
             parts.append(heads.slice(3, rotated, None))
-        return concat(parts, 3).reshape(x.shape).cast(x.dtype)
+        return ir.concat(parts, 3).reshape(x.shape).cast(x.dtype)
 
 
-def _additive_term(mask: Term, scores: Term) -> Term:
+def _additive_term(mask: ir.Term, scores: ir.Term) -> ir.Term:
     """The mask as numbers to add to `scores`. It hides the keys that it is too short for."""
     bias = (
-        mask.where(scores.constant(0), -np.inf) if mask.dtype == BOOL else mask.cast(scores.dtype)
+        mask.where(scores.constant(0), -np.inf)
+        if mask.dtype == ir.BOOL
+        else mask.cast(scores.dtype)
     )
-    if not bias.rank or is_equal(bias.shape[-1], scores.shape[3]):
+    if not bias.rank or symbolic.is_equal(bias.shape[-1], scores.shape[3]):
         return bias
     none = [0] * bias.rank
     return bias.pad(none, [*none[1:], scores.shape[3] - bias.shape[-1]], -np.inf)
 
 
-def _visible(op: Attention, scores: Term, past: Size, lengths: Term | None) -> Term | None:
+def _visible(
+    op: Attention, scores: ir.Term, past: symbolic.Size, lengths: ir.Term | None
+) -> ir.Term | None:
     """Which keys the positions allow each query to see, or `None` if they allow all."""
     before, after = op.reach
     if before is None and after is None and lengths is None:

@@ -6,14 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, NotApplicable, quote
-from irfront.ir.dtypes import FLOATS, Array, DType, widen
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term, concat
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.arrays import allocate
 from irfront.ops.terms.convolutions import transposed_by_conv
 from irfront.ops.type_rules.checks import (
@@ -30,14 +24,6 @@ from irfront.ops.windows.correlation import (
     correlate_transposed,
 )
 from irfront.ops.windows.geometry import Axis, Length, extent_of, split
-from irfront.symbolic.dims import Size, is_static, product
-from irfront.symbolic.facts import (
-    is_at_most,
-    require_at_most,
-    require_divisible,
-    require_equal,
-    simplified,
-)
 
 __all__ = ["CausalConvWithState", "Conv", "ConvTranspose"]
 
@@ -46,20 +32,20 @@ __all__ = ["CausalConvWithState", "Conv", "ConvTranspose"]
 class Convolution(Windowed):
     """An op whose window is the shape of its weights, and whose channels come in groups."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     group: int = 1
 
-    def canonical(self, *inputs: Any) -> Op:
+    def canonical(self, *inputs: Any) -> ir.Op:
         shapes = self._shapes(*self.image_and_weights(inputs))
         return self if shapes is None else self._canonical_window(shapes[0][2:], shapes[1][2:])
 
-    def image_and_weights(self, inputs: Sequence[Any]) -> tuple[Value, Value]:
+    def image_and_weights(self, inputs: Sequence[Any]) -> tuple[ir.Value, ir.Value]:
         """The two of the op's inputs that are convolved."""
         return inputs[0], inputs[1]
 
-    def _shapes(self, x: Value, w: Value) -> tuple[Shape, Shape] | None:
+    def _shapes(self, x: ir.Value, w: ir.Value) -> tuple[ir.Shape, ir.Shape] | None:
         """The shapes of the image and the weights, if anything tells their rank."""
         checked("group", (self.group,), 1)
         shape = require_min_rank(x, 3) or require_min_rank(w, 3)
@@ -76,17 +62,19 @@ class Convolution(Windowed):
             stated = checked("kernel_shape", self.kernel_shape, rank - 2)
             problem = f"kernel_shape is {list(stated)}, unlike the shape of the weights"
             for size, taps in zip(weights[2:], stated, strict=True):
-                require_equal(size, taps, problem)
+                symbolic.require_equal(size, taps, problem)
             weights = (*weights[:2], *stated)
         return image, weights
 
-    def _convolved(self, dtype: DType, x: Value, w: Value, bias: Value | None) -> TensorType:
+    def _convolved(
+        self, dtype: ir.DType, x: ir.Value, w: ir.Value, bias: ir.Value | None
+    ) -> ir.TensorType:
         shapes = self._shapes(x, w)
         if shapes is None:
-            return TensorType(dtype, None)
+            return ir.TensorType(dtype, None)
         (batch, channels, *sizes), (rows, columns, *kernel) = shapes
         expected, filters = self._channels(rows, columns)
-        require_equal(
+        symbolic.require_equal(
             channels,
             expected,
             lambda: (
@@ -94,20 +82,22 @@ class Convolution(Windowed):
                 f"(group={self.group})"
             ),
         )
-        require_divisible(
+        symbolic.require_divisible(
             rows, self.group, lambda: f"group={self.group} does not divide the weights' {rows} rows"
         )
         require_shape(bias, (filters,))
-        return TensorType(dtype, (batch, filters, *self._output_sizes(self.axes(sizes, kernel))))
+        return ir.TensorType(dtype, (batch, filters, *self._output_sizes(self.axes(sizes, kernel))))
 
-    def _channels(self, rows: Size, columns: Size) -> tuple[Size, Size]:
+    def _channels(
+        self, rows: symbolic.Size, columns: symbolic.Size
+    ) -> tuple[symbolic.Size, symbolic.Size]:
         """The channels of the input and of the output, given the first two sizes of the weights."""
         return columns * self.group, rows
 
-    def _output_sizes(self, axes: Sequence[Axis]) -> list[Size]:
+    def _output_sizes(self, axes: Sequence[Axis]) -> list[symbolic.Size]:
         return [axis.count for axis in axes]
 
-    def _axes_of(self, x: Array, w: Array) -> Sequence[Axis]:
+    def _axes_of(self, x: ir.Array, w: ir.Array) -> Sequence[Axis]:
         if x.ndim != w.ndim or x.ndim < 3 or x.shape[1] != self._channels(*w.shape[:2])[0]:
             raise Error(f"weights of shape {list(w.shape)} do not suit an input of {list(x.shape)}")
         return kernel_axes(self, x.shape[2:], w.shape[2:])
@@ -117,16 +107,16 @@ class Convolution(Windowed):
 class Conv(Convolution):
     """The dot product of each filter with each window of its group's channels, plus a bias."""
 
-    def infer(self, x: Value, w: Value, bias: Value | None = None) -> TensorType:
-        require_dtype(x, FLOATS)
+    def infer(self, x: ir.Value, w: ir.Value, bias: ir.Value | None = None) -> ir.TensorType:
+        require_dtype(x, ir.FLOATS)
         return self._convolved(same_dtype(x, w, bias), x, w, bias)
 
-    def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        y = correlate(widen(x), widen(w), self._axes_of(x, w), self.group)
+    def compute(self, x: ir.Array, w: ir.Array, bias: ir.Array | None = None) -> ir.Array:
+        y = correlate(ir.widen(x), ir.widen(w), self._axes_of(x, w), self.group)
         return _biased(y, bias).astype(x.dtype, copy=False)
 
-    def macs(self, node: Node) -> Size:
-        return product((*node.outputs[0].dims, *node.inputs[1].dims[1:]))
+    def macs(self, node: ir.Node) -> symbolic.Size:
+        return symbolic.product((*node.outputs[0].dims, *node.inputs[1].dims[1:]))
 
 
 @frozen(kw_only=True)
@@ -140,15 +130,15 @@ class ConvTranspose(Convolution):
     output_padding: tuple[int, ...] | None = None
     output_shape: tuple[int, ...] | None = None
 
-    def infer(self, x: Value, w: Value, bias: Value | None = None) -> TensorType:
-        require_dtype(x, FLOATS)
+    def infer(self, x: ir.Value, w: ir.Value, bias: ir.Value | None = None) -> ir.TensorType:
+        require_dtype(x, ir.FLOATS)
         return self._convolved(same_dtype(x, w, bias), x, w, bias)
 
-    def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        y = correlate_transposed(widen(x), widen(w), self._axes_of(x, w), self.group)
+    def compute(self, x: ir.Array, w: ir.Array, bias: ir.Array | None = None) -> ir.Array:
+        y = correlate_transposed(ir.widen(x), ir.widen(w), self._axes_of(x, w), self.group)
         return _biased(y, bias).astype(x.dtype, copy=False)
 
-    def formula(self, x: Term, w: Term, bias: Term | None = None) -> Term:
+    def formula(self, x: ir.Term, w: ir.Term, bias: ir.Term | None = None) -> ir.Term:
         return transposed_by_conv(self, x, w, bias)
 
     def axes(self, sizes: Sequence[Length], kernel: Sequence[Length]) -> list[Axis]:
@@ -161,20 +151,20 @@ class ConvTranspose(Convolution):
             zip(sizes, kernel, extras, *self._steps_and_pads(rank), strict=True)
         ):
             where = f"along axis {index + 2}"
-            require_at_most(1, taps, f"the kernel is empty {where}")
+            symbolic.require_at_most(1, taps, f"the kernel is empty {where}")
             span = (count - 1) * stride + extent_of(taps, dilation)
             full, most = span + extra, max(stride, dilation) - 1
-            require_at_most(extra, most, f"output_padding must be at most {most} {where}")
+            symbolic.require_at_most(extra, most, f"output_padding must be at most {most} {where}")
             if wanted:
                 size = wanted[index]
                 problem = f"output_shape is out of reach {where}: it is too large for the input"
-                require_at_most(size - span, most, problem)
+                symbolic.require_at_most(size - span, most, problem)
                 begin, end = split(full - size, self.auto_pad)
             else:
                 if self._pads_to_same:
                     begin, end = split(full - count * stride, self.auto_pad)
                 size = full - begin - end
-                require_at_most(1, size, f"the pads leave no output {where}")
+                symbolic.require_at_most(1, size, f"the pads leave no output {where}")
             axes.append(Axis(size, taps, stride, dilation, begin, end, count))
         return axes
 
@@ -188,8 +178,8 @@ class ConvTranspose(Convolution):
     def _derived_fields(self, sizes: Sequence[Length], kernel: Sequence[Length]) -> dict[str, Any]:
         axes = self.axes(sizes, kernel)
         pads = pads_of(axes)
-        extras = tuple(simplified(axis.end - axis.overhang) for axis in axes)
-        if is_static(pads + extras):
+        extras = tuple(symbolic.simplified(axis.end - axis.overhang) for axis in axes)
+        if symbolic.is_static(pads + extras):
             return {"pads": pads, "output_padding": extras, "output_shape": None}
         return {
             "pads": None,
@@ -198,64 +188,74 @@ class ConvTranspose(Convolution):
             "output_shape": self._wanted_sizes(len(axes)),
         }
 
-    def _channels(self, rows: Size, columns: Size) -> tuple[Size, Size]:
+    def _channels(
+        self, rows: symbolic.Size, columns: symbolic.Size
+    ) -> tuple[symbolic.Size, symbolic.Size]:
         return rows, columns * self.group
 
-    def _output_sizes(self, axes: Sequence[Axis]) -> list[Size]:
+    def _output_sizes(self, axes: Sequence[Axis]) -> list[symbolic.Size]:
         return [axis.size for axis in axes]
 
-    def macs(self, node: Node) -> Size:
-        return product((*node.inputs[0].dims, *node.inputs[1].dims[1:]))
+    def macs(self, node: ir.Node) -> symbolic.Size:
+        return symbolic.product((*node.inputs[0].dims, *node.inputs[1].dims[1:]))
 
 
 @frozen(kw_only=True)
-class CausalConvWithState(Op):
+class CausalConvWithState(ir.Op):
     """A depthwise 1-D convolution over a history and the input; also gives the next history."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     activation: Literal["none", "silu", "swish"] = "none"
     dilation: int = 1
 
     def infer(
-        self, x: Value, w: Value, bias: Value | None = None, past_state: Value | None = None
-    ) -> tuple[TensorType, TensorType]:
-        require_dtype(x, FLOATS)
+        self,
+        x: ir.Value,
+        w: ir.Value,
+        bias: ir.Value | None = None,
+        past_state: ir.Value | None = None,
+    ) -> tuple[ir.TensorType, ir.TensorType]:
+        require_dtype(x, ir.FLOATS)
         dtype = same_dtype(x, w, bias, past_state)
         if self.dilation < 1:
             raise Error(f"dilation must be 1 or more, not {self.dilation}")
         (batch, channels, length), taps = require_rank(x, 3), require_rank(w, 3)[2]
-        require_at_most(1, taps, "the kernel is empty")
+        symbolic.require_at_most(1, taps, "the kernel is empty")
         state = (batch, channels, (taps - 1) * self.dilation)
         require_shape(w, (channels, 1, taps))
         require_shape(bias, (channels,))
         require_shape(past_state, state)
-        return TensorType(dtype, (batch, channels, length)), TensorType(dtype, state)
+        return ir.TensorType(dtype, (batch, channels, length)), ir.TensorType(dtype, state)
 
     def compute(
-        self, x: Array, w: Array, bias: Array | None = None, past_state: Array | None = None
-    ) -> tuple[Array, Array]:
+        self,
+        x: ir.Array,
+        w: ir.Array,
+        bias: ir.Array | None = None,
+        past_state: ir.Array | None = None,
+    ) -> tuple[ir.Array, ir.Array]:
         (batch, channels, length), taps = x.shape, w.shape[2]
         history = (taps - 1) * self.dilation
         if past_state is None:
             past_state = allocate((batch, channels, history), x.dtype, 0)
         samples = np.concatenate([past_state, x], axis=2)
         axis = Axis(history + length, taps, 1, self.dilation, begin=0, end=0, count=length)
-        y = _biased(correlate(widen(samples), widen(w), [axis], channels), bias)
+        y = _biased(correlate(ir.widen(samples), ir.widen(w), [axis], channels), bias)
         if self.activation != "none":
             y /= 1 + np.exp(-y)
         return y.astype(x.dtype, copy=False), samples[:, :, length:].copy()
 
     def formula(
         self,
-        x: Term,
-        w: Term,
-        bias: Term | None = None,
-        past_state: Term | None = None,
-    ) -> list[Term]:
+        x: ir.Term,
+        w: ir.Term,
+        bias: ir.Term | None = None,
+        past_state: ir.Term | None = None,
+    ) -> list[ir.Term]:
         channels, length = x.shape[1:]
-        if not isinstance(channels, int) or not (channels and is_at_most(1, length)):
+        if not isinstance(channels, int) or not (channels and symbolic.is_at_most(1, length)):
             raise NotApplicable(
                 "Conv needs a fixed number of channels and an input that is not empty"
             )
@@ -264,22 +264,24 @@ class CausalConvWithState(Op):
         y = samples.widen().apply(conv, w.widen(), bias and bias.widen())
         return [activated(self, y).cast(x.dtype), samples.slice(2, length, None)]
 
-    def macs(self, node: Node) -> Size:
-        return product((*node.inputs[0].dims, *node.inputs[1].dims[1:]))
+    def macs(self, node: ir.Node) -> symbolic.Size:
+        return symbolic.product((*node.inputs[0].dims, *node.inputs[1].dims[1:]))
 
 
-def _biased(y: Array, bias: Array | None) -> Array:
+def _biased(y: ir.Array, bias: ir.Array | None) -> ir.Array:
     """`y`, to whose channels the bias is added in place."""
     if bias is not None:
-        y += widen(bias).reshape(y.shape[1], *[1] * (y.ndim - 2))
+        y += ir.widen(bias).reshape(y.shape[1], *[1] * (y.ndim - 2))
     return y
 
 
-def with_history(op: CausalConvWithState, x: Term, w: Term, past_state: Term | None) -> Term:
+def with_history(
+    op: CausalConvWithState, x: ir.Term, w: ir.Term, past_state: ir.Term | None
+) -> ir.Term:
     if past_state is None:
         return x.pad((0, 0, (w.shape[2] - 1) * op.dilation), (0, 0, 0))
-    return concat([past_state, x], axis=2)
+    return ir.concat([past_state, x], axis=2)
 
 
-def activated(op: CausalConvWithState, y: Term) -> Term:
+def activated(op: CausalConvWithState, y: ir.Term) -> ir.Term:
     return y if op.activation == "none" else y * y.apply(ops.Sigmoid())

@@ -4,17 +4,11 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import TensorType
+from irfront import ir, symbolic
 from irfront.ops.nn.convolution import Conv
 from irfront.ops.terms import interpolation
 from irfront.ops.type_rules.checks import require_rank, require_shape, same_dtype
 from irfront.ops.windows.bases import checked
-from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import require_divisible
 
 __all__ = ["DeformConv"]
 
@@ -22,11 +16,11 @@ _WINDOW_FIELDS = ("kernel_shape", "strides", "dilations", "pads", "group")
 
 
 @frozen(kw_only=True)
-class DeformConv(Op):
+class DeformConv(ir.Op):
     """A convolution in which each tap of each window moves by an offset and is scaled by a mask."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     kernel_shape: tuple[int, ...] | None = None
     strides: tuple[int, ...] | None = None
@@ -39,48 +33,50 @@ class DeformConv(Op):
         """The convolution that this is if no tap moves."""
         return Conv(**_window_of(self))
 
-    def canonical(self, x: Value, w: Value, *others: Any) -> Op:
+    def canonical(self, x: ir.Value, w: ir.Value, *others: Any) -> ir.Op:
         return evolve(self, **_window_of(self.undeformed().canonical(x, w)))
 
     def infer(
         self,
-        x: Value,
-        w: Value,
-        offset: Value,
-        bias: Value | None = None,
-        mask: Value | None = None,
-    ) -> TensorType:
+        x: ir.Value,
+        w: ir.Value,
+        offset: ir.Value,
+        bias: ir.Value | None = None,
+        mask: ir.Value | None = None,
+    ) -> ir.TensorType:
         same_dtype(x, offset, mask)
         checked("offset_group", (self.offset_group,), 1)
         output = self.undeformed().infer(x, w, bias)
         if output.shape is not None:
             batch, _, *counts = output.shape
             channels = require_rank(x, len(output.shape))[1]
-            require_divisible(channels, self.offset_group, "offset_group must divide the channels")
+            symbolic.require_divisible(
+                channels, self.offset_group, "offset_group must divide the channels"
+            )
             kernel = self.kernel_shape or require_rank(w, len(output.shape))[2:]
-            taps = self.offset_group * product(kernel)
+            taps = self.offset_group * symbolic.product(kernel)
             require_shape(offset, (batch, taps * len(counts), *counts))
             require_shape(mask, (batch, taps, *counts))
         return output
 
     def formula(
         self,
-        x: Term,
-        w: Term,
-        offset: Term,
-        bias: Term | None = None,
-        mask: Term | None = None,
-    ) -> Term:
+        x: ir.Term,
+        w: ir.Term,
+        offset: ir.Term,
+        bias: ir.Term | None = None,
+        mask: ir.Term | None = None,
+    ) -> ir.Term:
         (batch, channels, *sizes), (filters, depth, *kernel) = x.shape, w.shape
         axes = self.undeformed().axes(sizes, kernel)
         counts, rank = offset.shape[2:], len(axes) + 2
-        images, taps = batch * self.offset_group, product(kernel)
+        images, taps = batch * self.offset_group, symbolic.product(kernel)
         offsets = offset.widen().reshape((images, taps, len(axes), *counts))
         around = []
         for k, axis in enumerate(axes):
             tap = (
                 interpolation.counting_along(x, taps, 1, rank)
-                / product(kernel[k + 1 :])
+                / symbolic.product(kernel[k + 1 :])
                 % kernel[k]
             )
             start = (
@@ -98,16 +94,16 @@ class DeformConv(Op):
         ).move_axis(-1, 1)
         if mask is not None:
             samples = samples * mask.widen().reshape((images, 1, taps, *counts))
-        columns = samples.reshape((batch, self.group, depth * taps, product(counts)))
+        columns = samples.reshape((batch, self.group, depth * taps, symbolic.product(counts)))
         y = w.widen().reshape((self.group, filters // self.group, depth * taps)) @ columns
         y = y.reshape((batch, filters, *counts))
         if bias is not None:
             y = y + bias.widen().unsqueeze(*range(1, rank - 1))
         return y.cast(x.dtype)
 
-    def macs(self, node: Node) -> Size:
-        return product((*node.outputs[0].dims, *node.inputs[1].dims[1:]))
+    def macs(self, node: ir.Node) -> symbolic.Size:
+        return symbolic.product((*node.outputs[0].dims, *node.inputs[1].dims[1:]))
 
 
-def _window_of(op: Op) -> dict[str, Any]:
+def _window_of(op: ir.Op) -> dict[str, Any]:
     return {name: getattr(op, name) for name in _WINDOW_FIELDS}

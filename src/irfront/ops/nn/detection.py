@@ -6,14 +6,8 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import FLOAT32, FLOATS, INDICES, INT64, Array, widen
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import TensorType
 from irfront.ops.kernels.arrays import allocate, first_outside, require_positions
 from irfront.ops.kernels.interpolation import Taps, taps_around
 from irfront.ops.terms import interpolation
@@ -25,7 +19,6 @@ from irfront.ops.type_rules.checks import (
     require_single,
     same_dtype,
 )
-from irfront.symbolic.facts import fresh
 
 __all__ = ["MaxRoiPool", "NonMaxSuppression", "RoiAlign"]
 
@@ -37,14 +30,14 @@ _BLOCK = 128
 
 
 @frozen(kw_only=True)
-class RoiAlign(Op):
+class RoiAlign(ir.Op):
     """Pools bilinear samples of each region into a grid of bins.
 
     As in ONNX Runtime and ONNX's test data, mode "max" takes the greatest of the weighted
     corners of the samples, not the greatest sample.
     """
 
-    family = Family.REDUCTION
+    family = ir.Family.REDUCTION
 
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel"
     mode: Literal["avg", "max"] = "avg"
@@ -53,8 +46,8 @@ class RoiAlign(Op):
     sampling_ratio: int = 0
     spatial_scale: float = 1.0
 
-    def infer(self, x: Value, rois: Value, batch_indices: Value) -> TensorType:
-        require_dtype(batch_indices, INDICES)
+    def infer(self, x: ir.Value, rois: ir.Value, batch_indices: ir.Value) -> ir.TensorType:
+        require_dtype(batch_indices, ir.INDICES)
         bins = (self.output_height, self.output_width)
         pooled = _pooled_type(x, rois, 4, bins, self.spatial_scale)
         require_shape(batch_indices, (pooled.shape or ())[:1])
@@ -64,14 +57,14 @@ class RoiAlign(Op):
             raise Error(f"sampling_ratio {self.sampling_ratio} is negative or too large")
         return pooled
 
-    def compute(self, x: Array, rois: Array, batch_indices: Array) -> Array:
+    def compute(self, x: ir.Array, rois: ir.Array, batch_indices: ir.Array) -> ir.Array:
         _, channels, height, width = x.shape
         y = allocate((len(rois), channels, self.output_height, self.output_width), x.dtype)
         _check_regions(rois, batch_indices, len(x))
         # With channels last, every gather copies long runs. Row and column -1 are zeros.
-        images = np.pad(widen(x).transpose(0, 2, 3, 1), [(0, 0), (0, 1), (0, 1), (0, 0)])
+        images = np.pad(ir.widen(x).transpose(0, 2, 3, 1), [(0, 0), (0, 1), (0, 1), (0, 0)])
         images = np.ascontiguousarray(images)
-        boxes = widen(rois) * self.spatial_scale
+        boxes = ir.widen(rois) * self.spatial_scale
         if self.coordinate_transformation_mode == "half_pixel":
             boxes -= 0.5
         pool = np.sum if self.mode == "avg" else np.max
@@ -85,7 +78,7 @@ class RoiAlign(Op):
             out[...] = pool(cells, axis=1).transpose(2, 0, 1)
         return y
 
-    def formula(self, x: Term, rois: Term, batch_indices: Term) -> Term:
+    def formula(self, x: ir.Term, rois: ir.Term, batch_indices: ir.Term) -> ir.Term:
         boxes = rois.widen() * self.spatial_scale
         if self.coordinate_transformation_mode == "half_pixel":
             boxes = boxes - 0.5
@@ -96,13 +89,13 @@ class RoiAlign(Op):
             interpolation.Taps(*(term.unsqueeze(2) for term in rows)),
             interpolation.Taps(*(term.unsqueeze(1) for term in columns)),
         ]
-        images = batch_indices.cast(INT64).unsqueeze(1, 2)
-        pool = Term.sum if self.mode == "avg" else Term.max
+        images = batch_indices.cast(ir.INT64).unsqueeze(1, 2)
+        pool = ir.Term.sum if self.mode == "avg" else ir.Term.max
         return (
             interpolation.blend_pixels(x.widen(), images, taps, pool).move_axis(-1, 1).cast(x.dtype)
         )
 
-    def _taps(self, start: Array, end: Array, bins: int, length: int) -> Taps:
+    def _taps(self, start: ir.Array, end: ir.Array, bins: int, length: int) -> Taps:
         """The taps [taps, bins] of all the samples of each bin along one axis."""
         extent = end - start
         if self.coordinate_transformation_mode == "output_half_pixel":
@@ -128,24 +121,24 @@ class RoiAlign(Op):
 
 
 @frozen
-class MaxRoiPool(Op):
+class MaxRoiPool(ir.Op):
     """The maximum in each bin of each region, whose corners are rounded to whole pixels."""
 
-    family = Family.REDUCTION
+    family = ir.Family.REDUCTION
 
     pooled_shape: tuple[int, ...]
     spatial_scale: float = 1.0
 
-    def infer(self, x: Value, rois: Value) -> TensorType:
+    def infer(self, x: ir.Value, rois: ir.Value) -> ir.TensorType:
         return _pooled_type(x, rois, 5, self.pooled_shape, self.spatial_scale)
 
-    def compute(self, x: Array, rois: Array) -> Array:
+    def compute(self, x: ir.Array, rois: ir.Array) -> ir.Array:
         y = allocate((len(rois), x.shape[1], *self.pooled_shape), x.dtype)
-        rois = widen(rois)
+        rois = ir.widen(rois)
         _check_regions(rois, np.trunc(rois[:, 0]), len(x))
         scaled = (rois[:, 1:] * self.spatial_scale).astype(float)
         corners = np.trunc(scaled + np.copysign(0.5, scaled)).astype(rois.dtype)
-        images = np.ascontiguousarray(widen(x).transpose(0, 2, 3, 1))
+        images = np.ascontiguousarray(ir.widen(x).transpose(0, 2, 3, 1))
         for out, image, (x1, y1, x2, y2) in zip(y, rois[:, 0].astype(int), corners, strict=True):
             columns = _bins(x1, x2, self.pooled_shape[1], x.shape[3])
             for i, rows in enumerate(_bins(y1, y2, self.pooled_shape[0], x.shape[2])):
@@ -154,7 +147,7 @@ class MaxRoiPool(Op):
                     out[:, i, j] = cell.max(axis=(0, 1)) if cell.size else 0
         return y
 
-    def formula(self, x: Term, rois: Term) -> Term:
+    def formula(self, x: ir.Term, rois: ir.Term) -> ir.Term:
         rois = rois.widen()
         scaled = rois * self.spatial_scale
         whole = abs(scaled).floor()
@@ -163,51 +156,51 @@ class MaxRoiPool(Op):
         x1, y1, x2, y2 = (corners.gather(k, 1).unsqueeze(1, 2) for k in range(1, 5))
         rows = _bin_pixels(y1, y2, self.pooled_shape[0], x.size(x.shape[2])).unsqueeze(2)
         columns = _bin_pixels(x1, x2, self.pooled_shape[1], x.size(x.shape[3])).unsqueeze(1)
-        images = rois.gather(0, 1).cast(INT64).unsqueeze(1, 2, 3, 4)
+        images = rois.gather(0, 1).cast(ir.INT64).unsqueeze(1, 2, 3, 4)
         pixels = interpolation.read_pixels(x, images, interpolation.crossed([rows, columns]))
         return pixels.reduce(ops.ReduceMax, [3, 4]).move_axis(-1, 1)
 
 
 @frozen
-class NonMaxSuppression(Op):
+class NonMaxSuppression(ir.Op):
     """For each image and class, picks the best boxes that do not overlap a better pick too much.
 
     As in ONNX Runtime, a score must exceed `score_threshold`, and of equal scores the earlier
     box comes first.
     """
 
-    traits = Trait.DISCONTINUOUS
-    family = Family.REDUCTION
+    traits = ir.Trait.DISCONTINUOUS
+    family = ir.Family.REDUCTION
 
     center_point_box: bool = False
 
     def infer(
         self,
-        boxes: Value,
-        scores: Value,
-        max_output_boxes_per_class: Value | None = None,
-        iou_threshold: Value | None = None,
-        score_threshold: Value | None = None,
-    ) -> TensorType:
-        require_dtype(boxes, {FLOAT32})
+        boxes: ir.Value,
+        scores: ir.Value,
+        max_output_boxes_per_class: ir.Value | None = None,
+        iou_threshold: ir.Value | None = None,
+        score_threshold: ir.Value | None = None,
+    ) -> ir.TensorType:
+        require_dtype(boxes, {ir.FLOAT32})
         same_dtype(boxes, scores, iou_threshold, score_threshold)
         batch, _, count = require_rank(scores, 3)
         require_shape(boxes, (batch, count, 4))
         for scalar in (max_output_boxes_per_class, iou_threshold, score_threshold):
             require_single(scalar)
         if max_output_boxes_per_class is None:
-            return TensorType(INT64, (0, 3))
-        require_dtype(max_output_boxes_per_class, {INT64})
-        return TensorType(INT64, (fresh("selected"), 3))
+            return ir.TensorType(ir.INT64, (0, 3))
+        require_dtype(max_output_boxes_per_class, {ir.INT64})
+        return ir.TensorType(ir.INT64, (symbolic.fresh("selected"), 3))
 
     def compute(
         self,
-        boxes: Array,
-        scores: Array,
-        max_output_boxes_per_class: Array | None = None,
-        iou_threshold: Array | None = None,
-        score_threshold: Array | None = None,
-    ) -> Array:
+        boxes: ir.Array,
+        scores: ir.Array,
+        max_output_boxes_per_class: ir.Array | None = None,
+        iou_threshold: ir.Array | None = None,
+        score_threshold: ir.Array | None = None,
+    ) -> ir.Array:
         limit = 0 if max_output_boxes_per_class is None else max_output_boxes_per_class.item()
         overlap = 0.0 if iou_threshold is None else iou_threshold.item()
         if not 0 <= overlap <= 1:
@@ -227,30 +220,30 @@ class NonMaxSuppression(Op):
             ranked = candidates[np.argsort(-score[candidates], kind="stable")]
             picks = _pick(corners[image], ranked, limit, overlap)
             selected += [(image, kind, box) for box in picks]
-        return np.array(selected, INT64).reshape(-1, 3)
+        return np.array(selected, ir.INT64).reshape(-1, 3)
 
 
 def _pooled_type(
-    x: Value, rois: Value, columns: int, bins: tuple[int, ...], scale: float
-) -> TensorType:
-    require_dtype(x, FLOATS)
+    x: ir.Value, rois: ir.Value, columns: int, bins: tuple[int, ...], scale: float
+) -> ir.TensorType:
+    require_dtype(x, ir.FLOATS)
     count, _ = require_rank(rois, 2)
     require_shape(rois, (count, columns))
     if len(bins) != 2 or min(bins) < 1:
         raise Error(f"the output needs a positive height and width, not {list(bins)}")
     if not math.isfinite(scale):
         raise Error(f"spatial_scale must be finite, not {scale}")
-    return TensorType(same_dtype(x, rois), (count, require_rank(x, 4)[1], *bins))
+    return ir.TensorType(same_dtype(x, rois), (count, require_rank(x, 4)[1], *bins))
 
 
-def _check_regions(rois: Array, images: Array, batch: int) -> None:
+def _check_regions(rois: ir.Array, images: ir.Array, batch: int) -> None:
     if not np.isfinite(rois).all():
         raise Error("the regions must be finite")
     if (invalid := first_outside(images, batch)) is not None:
         raise Error(f"a region lies in image {invalid:g}, but the batch has {batch}")
 
 
-def _bins(first: Array, last: Array, bins: int, length: int) -> list[slice]:
+def _bins(first: ir.Array, last: ir.Array, bins: int, length: int) -> list[slice]:
     """The pixels that each bin touches along one axis."""
     edges = np.arange(bins + 1, dtype=first.dtype) * (np.maximum(last - first + 1, 1) / bins)
     starts = (np.floor(edges[:-1]) + first).clip(0, length).astype(int)
@@ -258,7 +251,7 @@ def _bins(first: Array, last: Array, bins: int, length: int) -> list[slice]:
     return list(map(slice, starts, stops))
 
 
-def _pick(corners: Array, ranked: Array, limit: int, overlap: float) -> list[int]:
+def _pick(corners: ir.Array, ranked: ir.Array, limit: int, overlap: float) -> list[int]:
     """Go down the ranking, and take each box that overlaps no earlier pick."""
     picks: list[int] = []
     for start in range(0, len(ranked), _BLOCK):
@@ -277,7 +270,7 @@ def _pick(corners: Array, ranked: Array, limit: int, overlap: float) -> list[int
     return picks[:limit]
 
 
-def _overlaps(first: Array, second: Array) -> Array:
+def _overlaps(first: ir.Array, second: ir.Array) -> ir.Array:
     """The intersection over union of each pair, from [4, boxes] with the low corner first."""
     first = first[..., None]
     low, high = np.maximum(first[:2], second[:2, None]), np.minimum(first[2:], second[2:, None])
@@ -286,7 +279,9 @@ def _overlaps(first: Array, second: Array) -> Array:
     return np.asarray(shared / (areas[0] + areas[1] - shared))
 
 
-def _bin_taps(op: RoiAlign, start: Term, end: Term, bins: int, length: Term) -> interpolation.Taps:
+def _bin_taps(
+    op: RoiAlign, start: ir.Term, end: ir.Term, bins: int, length: ir.Term
+) -> interpolation.Taps:
     """The taps [regions, bins, taps]. Every region gets as many as the largest one needs."""
     extent = end - start
     if op.coordinate_transformation_mode == "output_half_pixel":
@@ -308,7 +303,7 @@ def _bin_taps(op: RoiAlign, start: Term, end: Term, bins: int, length: Term) -> 
     return interpolation.Taps(indices.reshape(shape), weights.reshape(shape))
 
 
-def _bin_pixels(first: Term, last: Term, bins: int, length: Term) -> Term:
+def _bin_pixels(first: ir.Term, last: ir.Term, bins: int, length: ir.Term) -> ir.Term:
     """The indices [regions, bins, pixels]. Short bins repeat their last; empty ones lie outside."""
     step = (last - first + 1).maximum(1) / bins
     index = step.arange(bins).cast(step.dtype).unsqueeze(1)
@@ -316,10 +311,10 @@ def _bin_pixels(first: Term, last: Term, bins: int, length: Term) -> Term:
     start = clamp((index * step).floor() + first, 0, size)
     stop = clamp(((index + 1) * step).ceil() + first, 0, size)
     pixels = (start + _counting_to_largest(stop - start).cast(step.dtype)).minimum(stop - 1)
-    return (start < stop).where(pixels, -1).cast(INT64)
+    return (start < stop).where(pixels, -1).cast(ir.INT64)
 
 
-def _counting_to_largest(counts: Term) -> Term:
+def _counting_to_largest(counts: ir.Term) -> ir.Term:
     """The range up to the largest of `counts`, with at least one element."""
     largest = counts.reduce(ops.ReduceMax, range(counts.rank)).maximum(1)
-    return counts.arange(largest.cast(INT64))
+    return counts.arange(largest.cast(ir.INT64))

@@ -6,13 +6,9 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import UINT8, Array
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.types import TensorType
 from irfront.ops.type_rules.checks import require_dtype, require_rank
-from irfront.symbolic.facts import fresh
 
 __all__ = ["ImageDecoder"]
 
@@ -21,7 +17,7 @@ _FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")
 
 
 @frozen
-class ImageDecoder(Op):
+class ImageDecoder(ir.Op):
     """Decodes the bytes of an image file to [height, width, channels].
 
     It needs the extra `image`. Bytes that cannot be decoded give an image of height and width 0.
@@ -34,12 +30,14 @@ class ImageDecoder(Op):
     def _channels(self) -> int:
         return 1 if self.pixel_format == "Grayscale" else 3
 
-    def infer(self, encoded_stream: Value) -> TensorType:
-        require_dtype(encoded_stream, {UINT8})
+    def infer(self, encoded_stream: ir.Value) -> ir.TensorType:
+        require_dtype(encoded_stream, {ir.UINT8})
         require_rank(encoded_stream, 1)
-        return TensorType(UINT8, (fresh("height"), fresh("width"), self._channels))
+        return ir.TensorType(
+            ir.UINT8, (symbolic.fresh("height"), symbolic.fresh("width"), self._channels)
+        )
 
-    def compute(self, encoded_stream: Array) -> Array:
+    def compute(self, encoded_stream: ir.Array) -> ir.Array:
         try:
             from PIL import Image
         except ImportError:
@@ -50,11 +48,11 @@ class ImageDecoder(Op):
             image.load()
             image.info.pop("transparency", None)  # The result has none, which Pillow warns of.
             if image.mode.startswith("I"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(UINT8))
+                image = Image.fromarray((np.asarray(image) >> 8).astype(ir.UINT8))
             image = image.convert("L" if self._channels == 1 else "RGB")
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise Error(f"the image is too large to decode: {error}") from None
         except (OSError, ValueError, SyntaxError, EOFError):
-            return np.zeros((0, 0, self._channels), UINT8)
+            return np.zeros((0, 0, self._channels), ir.UINT8)
         pixels = np.asarray(image).reshape(image.height, image.width, self._channels)
         return pixels[..., ::-1] if self.pixel_format == "BGR" else pixels

@@ -5,13 +5,8 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, widen
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import Shape, TensorType
 from irfront.ops.heads import (
     head_shape,
     pack_heads,
@@ -23,20 +18,18 @@ from irfront.ops.heads import (
 )
 from irfront.ops.terms.bodies import Captured, Outcome, recur
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape, same_dtype
-from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import is_equal, require_at_most, require_equal
 
 __all__ = ["LinearAttention"]
 
-_DTYPES = (FLOAT16, BFLOAT16, FLOAT32)
+_DTYPES = (ir.FLOAT16, ir.BFLOAT16, ir.FLOAT32)
 
 
 @frozen(kw_only=True)
-class LinearAttention(Op):
+class LinearAttention(ir.Op):
     """Writes each key and value into a state matrix, which the query of that step then reads."""
 
-    traits = Trait.CONTRACTION
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION
+    family = ir.Family.PRODUCT
 
     chunk_size: int = 64
     kv_num_heads: int
@@ -57,13 +50,13 @@ class LinearAttention(Op):
 
     def infer(
         self,
-        q: Value,
-        k: Value,
-        v: Value,
-        past_state: Value | None = None,
-        decay: Value | None = None,
-        beta: Value | None = None,
-    ) -> tuple[TensorType, ...]:
+        q: ir.Value,
+        k: ir.Value,
+        v: ir.Value,
+        past_state: ir.Value | None = None,
+        decay: ir.Value | None = None,
+        beta: ir.Value | None = None,
+    ) -> tuple[ir.TensorType, ...]:
         require_dtype(q, _DTYPES)
         same_dtype(q, k, v, decay, beta)
         heads = self.state_heads
@@ -72,7 +65,7 @@ class LinearAttention(Op):
         value_shape = head_shape(v, 3, heads, "v_num_heads")
         value_size = value_shape[3]
         self._check_head_counts()
-        require_at_most(1, size, "the heads of queries and keys must not be empty")
+        symbolic.require_at_most(1, size, "the heads of queries and keys must not be empty")
         require_heads(k, key_shape, (batch, self.kv_num_heads, length, size))
         require_heads(v, value_shape, (batch, heads, length, value_size))
         state = (batch, heads, size, value_size)
@@ -85,9 +78,9 @@ class LinearAttention(Op):
         _check_rates(decay, (batch, length), heads, heads * size)
         _check_rates(beta, (batch, length), 1, heads)
         return (
-            TensorType(q.dtype, (batch, length, self.output_heads * value_size)),
-            TensorType(state_dtype, state),
-            TensorType(state_dtype, (batch, length, *state[1:])),
+            ir.TensorType(q.dtype, (batch, length, self.output_heads * value_size)),
+            ir.TensorType(state_dtype, state),
+            ir.TensorType(state_dtype, (batch, length, *state[1:])),
         )
 
     def _check_head_counts(self) -> None:
@@ -98,26 +91,26 @@ class LinearAttention(Op):
 
     def compute(
         self,
-        q: Array,
-        k: Array,
-        v: Array,
-        past_state: Array | None = None,
-        decay: Array | None = None,
-        beta: Array | None = None,
+        q: ir.Array,
+        k: ir.Array,
+        v: ir.Array,
+        past_state: ir.Array | None = None,
+        decay: ir.Array | None = None,
+        beta: ir.Array | None = None,
         *,
         outputs: int = 3,
-    ) -> tuple[Array, ...]:
+    ) -> tuple[ir.Array, ...]:
         heads = self.state_heads
         keys = _repeated(k, self.kv_num_heads, heads)
-        values = split_heads(widen(v), heads)
+        values = split_heads(ir.widen(v), heads)
         batch, _, length, size = keys.shape
         # The queries that read one state are the rows of a matrix.
         queries = _repeated(q, self.q_num_heads, self.output_heads) * (self.scale or size**-0.5)
         queries = queries.reshape(batch, heads, self.output_heads // heads, length, size)
-        retained = None if decay is None else split_heads(np.exp(widen(decay)), heads)
-        rates = None if beta is None else split_heads(widen(beta), beta.shape[2])
+        retained = None if decay is None else split_heads(np.exp(ir.widen(decay)), heads)
+        rates = None if beta is None else split_heads(ir.widen(beta), beta.shape[2])
 
-        state = np.zeros((batch, heads, size, values.shape[3]), FLOAT32)
+        state = np.zeros((batch, heads, size, values.shape[3]), ir.FLOAT32)
         if past_state is not None:
             state[...] = past_state
         state_dtype = (q if past_state is None else past_state).dtype
@@ -136,46 +129,48 @@ class LinearAttention(Op):
         y = pack_heads(y.reshape(batch, self.output_heads, *y.shape[3:]))
         return (y, state.astype(state_dtype, copy=False), history)[:outputs]
 
-    def formula(self, *operands: Term, outputs: int) -> list[Term]:
+    def formula(self, *operands: ir.Term, outputs: int) -> list[ir.Term]:
         """A Loop that carries the state."""
         return linear_attention(self, *operands, outputs=outputs, unroll=False)
 
-    def macs(self, node: Node) -> Size:
+    def macs(self, node: ir.Node) -> symbolic.Size:
         """Each step writes an outer product to the state and reads it with the queries."""
         queries, keys, values = (value.dims for value in node.inputs[:3])
         reads = 2 if "delta" in self.update_rule else 1
-        width: Size = values[-1] // self.kv_num_heads
-        return (product(queries) + product(keys) * reads) * width
+        width: symbolic.Size = values[-1] // self.kv_num_heads
+        return (symbolic.product(queries) + symbolic.product(keys) * reads) * width
 
 
-def _check_rates(rates: Value | None, steps: Shape, narrow: Size, wide: Size) -> None:
+def _check_rates(
+    rates: ir.Value | None, steps: ir.Shape, narrow: symbolic.Size, wide: symbolic.Size
+) -> None:
     """If `rates` is given, it must hold either `narrow` or `wide` numbers for each step."""
     if rates is None:
         return
     width = require_rank(rates, 3)[2]
     require_shape(rates, (*steps, width))
     problem = f"the last size of {quote(rates.name)} must be {narrow} or {wide}, not {width}"
-    if not is_equal(width, narrow) and not is_equal(width, wide):
-        require_equal((width - narrow) * (width - wide), 0, problem)
+    if not symbolic.is_equal(width, narrow) and not symbolic.is_equal(width, wide):
+        symbolic.require_equal((width - narrow) * (width - wide), 0, problem)
 
 
-def _repeated(x: Array, own_heads: int, heads: int) -> Array:
+def _repeated(x: ir.Array, own_heads: int, heads: int) -> ir.Array:
     """The heads of `x` in float32, each repeated so that there are `heads` of them."""
-    return split_heads(widen(x), own_heads).repeat(heads // own_heads, axis=1)
+    return split_heads(ir.widen(x), own_heads).repeat(heads // own_heads, axis=1)
 
 
 def linear_attention(
     op: LinearAttention,
-    q: Term,
-    k: Term,
-    v: Term,
-    past: Term | None = None,
-    decay: Term | None = None,
-    beta: Term | None = None,
+    q: ir.Term,
+    k: ir.Term,
+    v: ir.Term,
+    past: ir.Term | None = None,
+    decay: ir.Term | None = None,
+    beta: ir.Term | None = None,
     *,
     outputs: int,
     unroll: bool,
-) -> list[Term]:
+) -> list[ir.Term]:
     heads = op.state_heads
     keys = repeat_heads(unpacked(k.widen(), op.kv_num_heads), 2, heads)
     values = unpacked(v.widen(), heads)
@@ -191,18 +186,18 @@ def linear_attention(
         beta and beta.widen().unsqueeze(3, 4),
     ]
 
-    def step(now: Captured, states: list[Term], _: Captured) -> Outcome:
+    def step(now: Captured, states: list[ir.Term], _: Captured) -> Outcome:
         query, key, value, retained, rate = now
         state = states[0] * retained if retained else states[0]
         update = rate * (value - key @ state) if rate else value
         state += key.transpose(0, 1, 3, 2) * update
         return [state], [query @ state, state][: 1 + (outputs > 2)]
 
-    def batch_first(stack: Term, *sizes: Size) -> Term:
+    def batch_first(stack: ir.Term, *sizes: symbolic.Size) -> ir.Term:
         return stack.reshape([length, batch, *sizes]).move_axis(0, 1)
 
     matrices = (heads, size, value_size)
-    initial = past.widen() if past else q.constant(0, FLOAT32).expand([batch, *matrices])
+    initial = past.widen() if past else q.constant(0, ir.FLOAT32).expand([batch, *matrices])
     series = [term and term.move_axis(1, 0) for term in series]
     (state,), (y, *history) = recur(step, series, [initial], unroll=unroll)
     states = [state, *(batch_first(stack, *matrices) for stack in history)]

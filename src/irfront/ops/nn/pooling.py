@@ -8,20 +8,13 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, NotApplicable, printable, quote
-from irfront.ir.dtypes import FLOATS, INT64, INTEGERS, NUMBERS, Array, DType, value_range, widen
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import Shape, TensorType
 from irfront.ops.kernels.arrays import allocate, along
 from irfront.ops.kernels.sums import mean_over
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank, require_rank
 from irfront.ops.windows.bases import LARGEST_ATTRIBUTE, Windowed, checked, kernel_axes
 from irfront.ops.windows.geometry import Axis, Length, empty_window, require_real_taps
-from irfront.symbolic.dims import is_static, symbols_of
-from irfront.symbolic.facts import require_at_most
 
 __all__ = [
     "AveragePool",
@@ -37,12 +30,12 @@ __all__ = [
 class Pool(Windowed):
     """A pool whose window is given by attributes."""
 
-    family = Family.REDUCTION
+    family = ir.Family.REDUCTION
 
     kernel_shape: tuple[int, ...]
     ceil_mode: bool = False
 
-    def canonical(self, x: Value) -> Op:
+    def canonical(self, x: ir.Value) -> ir.Op:
         return self._canonical_window(self._input_shape(x)[2:], self.kernel_shape)
 
     @property
@@ -53,13 +46,13 @@ class Pool(Windowed):
         ceil_mode = self.ceil_mode and not self._pads_to_same
         return super()._derived_fields(sizes, kernel) | {"ceil_mode": ceil_mode}
 
-    def _input_shape(self, x: Value) -> Shape:
+    def _input_shape(self, x: ir.Value) -> ir.Shape:
         if not self.kernel_shape:
             raise Error("kernel_shape must not be empty")
         checked("kernel_shape", self.kernel_shape, len(self.kernel_shape))
         return require_rank(x, len(self.kernel_shape) + 2)
 
-    def _pooled_shape(self, x: Value, *, needs_real_taps: bool) -> Shape:
+    def _pooled_shape(self, x: ir.Value, *, needs_real_taps: bool) -> ir.Shape:
         batch, channels, *sizes = self._input_shape(x)
         axes = self.axes(sizes, self.kernel_shape)
         if needs_real_taps:
@@ -67,7 +60,7 @@ class Pool(Windowed):
                 require_real_taps(axis, index)
         return (batch, channels, *[axis.count for axis in axes])
 
-    def _axes_of(self, x: Array) -> Sequence[Axis]:
+    def _axes_of(self, x: ir.Array) -> Sequence[Axis]:
         return kernel_axes(self, x.shape[2:], self.kernel_shape)
 
 
@@ -81,11 +74,13 @@ class AveragePool(Pool):
 
     count_include_pad: bool = False
 
-    def infer(self, x: Value) -> TensorType:
-        dtype = require_dtype(x, NUMBERS)
-        return TensorType(dtype, self._pooled_shape(x, needs_real_taps=not self.count_include_pad))
+    def infer(self, x: ir.Value) -> ir.TensorType:
+        dtype = require_dtype(x, ir.NUMBERS)
+        return ir.TensorType(
+            dtype, self._pooled_shape(x, needs_real_taps=not self.count_include_pad)
+        )
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         return window_means(x, self._axes_of(x), with_pads=self.count_include_pad)
 
 
@@ -97,28 +92,28 @@ class MaxPool(Pool):
     first maximum; `storage_order=1` makes only its spatial part column-major.
     """
 
-    traits = Trait.EXACT
+    traits = ir.Trait.EXACT
 
     storage_order: Literal[0, 1] = 0
 
-    def infer(self, x: Value) -> tuple[TensorType, TensorType]:
-        dtype, shape = require_dtype(x, NUMBERS), self._pooled_shape(x, needs_real_taps=True)
-        return TensorType(dtype, shape), TensorType(INT64, shape)
+    def infer(self, x: ir.Value) -> tuple[ir.TensorType, ir.TensorType]:
+        dtype, shape = require_dtype(x, ir.NUMBERS), self._pooled_shape(x, needs_real_taps=True)
+        return ir.TensorType(dtype, shape), ir.TensorType(ir.INT64, shape)
 
-    def compute(self, x: Array, *, outputs: int = 1) -> Array | tuple[Array, Array]:
+    def compute(self, x: ir.Array, *, outputs: int = 1) -> ir.Array | tuple[ir.Array, ir.Array]:
         axes = self._axes_of(x)
         maxima = window_maxima(x, axes)
         return maxima if outputs < 2 else (maxima, window_argmax(x, axes, self._indices(x)))
 
-    def _indices(self, x: Array) -> Array:
+    def _indices(self, x: ir.Array) -> ir.Array:
         area = math.prod(x.shape[2:])
         planes = np.arange(0, x.size, area, dtype=np.int64)
         order: Literal["C", "F"] = "F" if self.storage_order else "C"
         positions = np.arange(area, dtype=np.int64).reshape(x.shape[2:], order=order)
-        indices: Array = np.add.outer(planes.reshape(x.shape[:2]), positions)
+        indices: ir.Array = np.add.outer(planes.reshape(x.shape[:2]), positions)
         return indices
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return (0,)
 
 
@@ -128,29 +123,31 @@ class LpPool(Pool):
 
     p: int = 2
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         _require_norm(self.p)
-        return TensorType(require_dtype(x, FLOATS), self._pooled_shape(x, needs_real_taps=False))
+        return ir.TensorType(
+            require_dtype(x, ir.FLOATS), self._pooled_shape(x, needs_real_taps=False)
+        )
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         return window_norms(x, self._axes_of(x), self.p)
 
 
 @frozen
-class GlobalPool(Op):
+class GlobalPool(ir.Op):
     """A pool whose one window covers all the spatial axes, none of which may be empty."""
 
-    family = Family.REDUCTION
+    family = ir.Family.REDUCTION
 
-    dtypes: ClassVar[Collection[DType]] = NUMBERS
+    dtypes: ClassVar[Collection[ir.DType]] = ir.NUMBERS
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         dtype, shape = require_dtype(x, self.dtypes), require_min_rank(x, 3)
         if shape is None:
-            return TensorType(dtype, None)
+            return ir.TensorType(dtype, None)
         for size in shape[2:]:
-            require_at_most(1, size, lambda: f"{quote(x.name)} has no positions to pool")
-        return TensorType(dtype, (*shape[:2], *[1] * (len(shape) - 2)))
+            symbolic.require_at_most(1, size, lambda: f"{quote(x.name)} has no positions to pool")
+        return ir.TensorType(dtype, (*shape[:2], *[1] * (len(shape) - 2)))
 
 
 @frozen
@@ -160,13 +157,13 @@ class GlobalAveragePool(GlobalPool):
     Integers give the exact mean, rounded to nearest with ties to even.
     """
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         axes = _whole(x)
-        if x.dtype in INTEGERS:
+        if x.dtype in ir.INTEGERS:
             return window_means(x, axes)
-        return mean_over(widen(x), tuple(range(2, x.ndim))).astype(x.dtype, copy=False)
+        return mean_over(ir.widen(x), tuple(range(2, x.ndim))).astype(x.dtype, copy=False)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.apply(AveragePool(kernel_shape=_whole_window(x)))
 
 
@@ -177,15 +174,15 @@ class GlobalMaxPool(GlobalPool):
     NaN propagates.
     """
 
-    traits = Trait.EXACT
+    traits = ir.Trait.EXACT
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         return window_maxima(x, _whole(x))
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.apply(MaxPool(kernel_shape=_whole_window(x)))
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return (0,)
 
 
@@ -193,22 +190,22 @@ class GlobalMaxPool(GlobalPool):
 class GlobalLpPool(GlobalPool):
     """The p-norm of each channel over all spatial axes."""
 
-    dtypes: ClassVar[Collection[DType]] = FLOATS
+    dtypes: ClassVar[Collection[ir.DType]] = ir.FLOATS
 
     p: int = 2
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         _require_norm(self.p)
         return super().infer(x)
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         return window_norms(x, _whole(x), self.p)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return x.apply(LpPool(kernel_shape=_whole_window(x), p=self.p))
 
 
-def _whole(x: Array) -> list[Axis]:
+def _whole(x: ir.Array) -> list[Axis]:
     if x.ndim < 3 or 0 in x.shape[2:]:
         raise Error(f"an input of shape {list(x.shape)} has no positions to pool")
     return [Axis(size, size, stride=1, dilation=1, begin=0, end=0, count=1) for size in x.shape[2:]]
@@ -219,59 +216,61 @@ def _require_norm(p: int) -> None:
         raise Error(f"p must be 1 or more, not {p}")
 
 
-def _whole_window(x: Term) -> tuple[int, ...]:
+def _whole_window(x: ir.Term) -> tuple[int, ...]:
     """The kernel shape that covers the spatial axes."""
     spatial = x.shape[2:]
-    if not is_static(spatial):
+    if not symbolic.is_static(spatial):
         raise NotApplicable(f"pin {_listed_symbols(spatial)} to get a window pool")
     if max(spatial) > LARGEST_ATTRIBUTE:
         raise NotApplicable(f"no kernel spans {max(spatial)} positions")
     return spatial
 
 
-def _listed_symbols(sizes: Shape) -> str:
-    *others, last = dict.fromkeys(name for size in sizes for name in sorted(symbols_of(size)))
+def _listed_symbols(sizes: ir.Shape) -> str:
+    *others, last = dict.fromkeys(
+        name for size in sizes for name in sorted(symbolic.symbols_of(size))
+    )
     return printable(f"{', '.join(others)} and {last}" if others else last)
 
 
-def _window_sums(x: Array, axes: Sequence[Axis]) -> Array:
+def _window_sums(x: ir.Array, axes: Sequence[Axis]) -> ir.Array:
     """The sum of each window's real taps."""
     return _fold(np.add, 0, x, axes)
 
 
-def window_maxima(x: Array, axes: Sequence[Axis]) -> Array:
+def window_maxima(x: ir.Array, axes: Sequence[Axis]) -> ir.Array:
     """The greatest of each window's real taps, or NaN if one of them is."""
-    lowest, _ = value_range(x.dtype)
-    maxima = _fold(np.maximum, lowest, widen(x), axes).astype(x.dtype, copy=False)
+    lowest, _ = ir.value_range(x.dtype)
+    maxima = _fold(np.maximum, lowest, ir.widen(x), axes).astype(x.dtype, copy=False)
     for index, axis in enumerate(axes, start=2):
         _tap_counts(axis, index, with_pads=False)
     return maxima
 
 
-def window_means(x: Array, axes: Sequence[Axis], *, with_pads: bool = False) -> Array:
+def window_means(x: ir.Array, axes: Sequence[Axis], *, with_pads: bool = False) -> ir.Array:
     """The mean of each window. That of integers is exact, and rounds ties to even."""
-    terms = _without_overflow(x, axes) if x.dtype in INTEGERS else widen(x)
+    terms = _without_overflow(x, axes) if x.dtype in ir.INTEGERS else ir.widen(x)
     sums = _window_sums(terms, axes)
     per_axis = [_tap_counts(axis, index, with_pads) for index, axis in enumerate(axes, start=2)]
     counts = functools.reduce(np.multiply.outer, [each.astype(sums.dtype) for each in per_axis])
-    if x.dtype not in INTEGERS:
+    if x.dtype not in ir.INTEGERS:
         sums /= counts
         return sums.astype(x.dtype, copy=False)
     floor = sums // counts
     rounds_up = 2 * (sums % counts) + floor % 2 > counts
-    means: Array = (floor + rounds_up.astype(sums.dtype)).astype(x.dtype)
+    means: ir.Array = (floor + rounds_up.astype(sums.dtype)).astype(x.dtype)
     return means
 
 
-def window_norms(x: Array, axes: Sequence[Axis], p: int) -> Array:
+def window_norms(x: ir.Array, axes: Sequence[Axis], p: int) -> ir.Array:
     """The p-norm of each window. The powers are float64, so that they seldom overflow."""
     powers = np.abs(x.astype(np.float64)) ** float(p)
     return (_window_sums(powers, axes) ** (1 / p)).astype(x.dtype)
 
 
-def window_argmax(x: Array, axes: Sequence[Axis], labels: Array) -> Array:
+def window_argmax(x: ir.Array, axes: Sequence[Axis], labels: ir.Array) -> ir.Array:
     """The label of each window's first NaN, or else of its first maximum, in row-major order."""
-    x, lowest = widen(x), value_range(x.dtype)[0]
+    x, lowest = ir.widen(x), ir.value_range(x.dtype)[0]
     for index, axis in reversed(list(enumerate(axes, start=2))):
         maxima = _fold_axis(np.maximum, lowest, x, axis, index)
         chosen = np.empty(maxima.shape, labels.dtype)
@@ -284,17 +283,17 @@ def window_argmax(x: Array, axes: Sequence[Axis], labels: Array) -> Array:
     return labels
 
 
-def _fold(combine: np.ufunc, identity: float, x: Array, axes: Sequence[Axis]) -> Array:
+def _fold(combine: np.ufunc, identity: float, x: ir.Array, axes: Sequence[Axis]) -> ir.Array:
     if all(_covers_all(axis) for axis in axes):
         rows = x.reshape(*x.shape[:2], *[1] * (len(axes) - 1), math.prod(x.shape[2:]))
-        whole: Array = combine.reduce(rows, axis=-1, keepdims=True)
+        whole: ir.Array = combine.reduce(rows, axis=-1, keepdims=True)
         return whole
     for index, axis in enumerate(axes, start=2):
         x = _fold_axis(combine, identity, x, axis, index)
     return x
 
 
-def _fold_axis(combine: np.ufunc, identity: float, x: Array, axis: Axis, index: int) -> Array:
+def _fold_axis(combine: np.ufunc, identity: float, x: ir.Array, axis: Axis, index: int) -> ir.Array:
     y = allocate((*x.shape[:index], axis.count, *x.shape[index + 1 :]), x.dtype)
     if axis.kernel > 4 * axis.count:  # few long windows
         for window in range(axis.count):
@@ -317,15 +316,15 @@ def _covers_all(axis: Axis) -> bool:
     return bool(axis.count == axis.dilation == 1 and 0 < axis.size <= axis.kernel - axis.begin)
 
 
-def _tap_counts(axis: Axis, index: int, with_pads: bool) -> Array:
+def _tap_counts(axis: Axis, index: int, with_pads: bool) -> ir.Array:
     counts = axis.tap_counts(with_pads=with_pads)
     if not counts.all():
         raise Error(empty_window(index))
     return counts
 
 
-def _without_overflow(x: Array, axes: Sequence[Axis]) -> Array:
+def _without_overflow(x: ir.Array, axes: Sequence[Axis]) -> ir.Array:
     """Integers in a type that holds any window's sum: int64, or failing that Python's own."""
     largest = max(-int(x.min(initial=0)), int(x.max(initial=1)))
     fits = largest * math.prod(axis.kernel for axis in axes) < 2**62
-    return x.astype(INT64 if fits else object)
+    return x.astype(ir.INT64 if fits else object)

@@ -11,33 +11,26 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 from attrs import evolve, frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import FLOATS, INT32, Array, widen
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import TensorType
 from irfront.ops.kernels.arrays import first_outside
 from irfront.ops.kernels.gates import Activation, read_activations
 from irfront.ops.kernels.products import matmul
 from irfront.ops.terms.recurrent import layer
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_shape, same_dtype
-from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import require_equal
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
-Step: TypeAlias = Callable[..., tuple[Array, ...]]
+Step: TypeAlias = Callable[..., tuple[ir.Array, ...]]
 """From one time step's projected input and the states, which it leaves alone, to new states."""
 
 
 @frozen(kw_only=True)
-class Recurrent(Op):
+class Recurrent(ir.Op):
     """A layer that carries states along sequences. Subclasses define one step."""
 
-    traits = Trait.CONTRACTION | Trait.MAY_CANCEL
-    family = Family.PRODUCT
+    traits = ir.Trait.CONTRACTION | ir.Trait.MAY_CANCEL
+    family = ir.Family.PRODUCT
 
     gates: ClassVar[int]
     """How many blocks of `hidden_size` rows the weights have."""
@@ -68,7 +61,7 @@ class Recurrent(Op):
         flat = read_activations(names, self.activation_alpha or (), self.activation_beta or ())
         return [flat[k * count : (k + 1) * count] for k in range(directions)]
 
-    def canonical(self, x: Value, w: Value, r: Value, *others: Value | None) -> Op:
+    def canonical(self, x: ir.Value, w: ir.Value, r: ir.Value, *others: ir.Value | None) -> ir.Op:
         functions = [function for direction in self.functions() for function in direction]
         hidden = self._hidden(r)
         return evolve(
@@ -81,14 +74,14 @@ class Recurrent(Op):
 
     def infer(
         self,
-        x: Value,
-        w: Value,
-        r: Value,
-        bias: Value | None = None,
-        sequence_lens: Value | None = None,
-        initial_h: Value | None = None,
-    ) -> tuple[TensorType, ...]:
-        require_dtype(x, FLOATS)
+        x: ir.Value,
+        w: ir.Value,
+        r: ir.Value,
+        bias: ir.Value | None = None,
+        sequence_lens: ir.Value | None = None,
+        initial_h: ir.Value | None = None,
+    ) -> tuple[ir.TensorType, ...]:
+        require_dtype(x, ir.FLOATS)
         dtype = same_dtype(x, w, r, bias, initial_h)
         if self.clip is not None and not self.clip > 0:
             raise Error(f"clip must be positive, not {self.clip}")
@@ -100,49 +93,51 @@ class Recurrent(Op):
         require_shape(r, (directions, self.gates * hidden, hidden))
         require_shape(bias, (directions, 2 * self.gates * hidden))
         if sequence_lens is not None:
-            require_dtype(sequence_lens, [INT32])
+            require_dtype(sequence_lens, [ir.INT32])
             require_shape(sequence_lens, (batch,))
         state = (batch, directions, hidden) if self.layout else (directions, batch, hidden)
         require_shape(initial_h, state)
         y = (batch, length, directions, hidden) if self.layout else (length, *state)
-        return TensorType(dtype, y), TensorType(dtype, state)
+        return ir.TensorType(dtype, y), ir.TensorType(dtype, state)
 
-    def _hidden(self, r: Value) -> Size:
+    def _hidden(self, r: ir.Value) -> symbolic.Size:
         hidden, stated = require_rank(r, 3)[2], self.hidden_size
         if stated is None:
             return hidden
-        return require_equal(stated, hidden, f"hidden_size is {stated}, but R has {hidden} columns")
+        return symbolic.require_equal(
+            stated, hidden, f"hidden_size is {stated}, but R has {hidden} columns"
+        )
 
     def compute(
         self,
-        x: Array,
-        w: Array,
-        r: Array,
-        bias: Array | None = None,
-        sequence_lens: Array | None = None,
-        initial_h: Array | None = None,
-    ) -> tuple[Array, ...]:
+        x: ir.Array,
+        w: ir.Array,
+        r: ir.Array,
+        bias: ir.Array | None = None,
+        sequence_lens: ir.Array | None = None,
+        initial_h: ir.Array | None = None,
+    ) -> tuple[ir.Array, ...]:
         return self._run(x, w, r, bias, sequence_lens, [initial_h])
 
-    def formula(self, *operands: Term, node: Node) -> list[Term | None] | None:
+    def formula(self, *operands: ir.Term, node: ir.Node) -> list[ir.Term | None] | None:
         """A Loop for each direction. `lower` first transposes around a batch-first layer."""
         return None if self.layout else layer(self, node, *operands, unroll=False)
 
-    def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
+    def _step(self, functions: Sequence[Activation], r: ir.Array, extra: ir.Array | None) -> Step:
         """The step of one direction. `extra` is what only this kind of layer has."""
         raise NotImplementedError
 
     def _run(
         self,
-        x: Array,
-        w: Array,
-        r: Array,
-        bias: Array | None,
-        lengths: Array | None,
-        initial: Sequence[Array | None],
-        extra: Array | None = None,
-    ) -> tuple[Array, ...]:
-        wide = widen(x).swapaxes(0, self.layout)
+        x: ir.Array,
+        w: ir.Array,
+        r: ir.Array,
+        bias: ir.Array | None,
+        lengths: ir.Array | None,
+        initial: Sequence[ir.Array | None],
+        extra: ir.Array | None = None,
+    ) -> tuple[ir.Array, ...]:
+        wide = ir.widen(x).swapaxes(0, self.layout)
         length, batch, _ = wide.shape
         directions, _, hidden = r.shape
         if lengths is not None:
@@ -153,11 +148,13 @@ class Recurrent(Op):
             if given is not None:
                 states[index] = given.swapaxes(0, self.layout)
         for k, functions in enumerate(_functions_of(self)):
-            projected = matmul(wide, widen(w[k]).T)
+            projected = matmul(wide, ir.widen(w[k]).T)
             if bias is not None:
-                halves = widen(bias[k]).reshape(2, -1)
+                halves = ir.widen(bias[k]).reshape(2, -1)
                 projected += halves[0] + halves[1]
-            step = self._step(functions, widen(r[k]), None if extra is None else widen(extra[k]))
+            step = self._step(
+                functions, ir.widen(r[k]), None if extra is None else ir.widen(extra[k])
+            )
             _recur(step, projected.mT, lengths, self.backwards[k], states[:, k].mT, y[:, k].mT)
         if lengths is not None or not length:
             states[:, :, slice(None) if lengths is None else lengths == 0] = 0
@@ -167,21 +164,26 @@ class Recurrent(Op):
         )
         return tuple([result.astype(x.dtype, copy=False) for result in results])
 
-    def macs(self, node: Node) -> Size:
+    def macs(self, node: ir.Node) -> symbolic.Size:
         x, w, r = (value.dims for value in node.inputs[:3])
-        return x[0] * x[1] * (product(w) + product(r))
+        return x[0] * x[1] * (symbolic.product(w) + symbolic.product(r))
 
 
 _functions_of = lru_cache(maxsize=64)(Recurrent.functions)
 
 
-def _check_lengths(lengths: Array, longest: int) -> None:
+def _check_lengths(lengths: ir.Array, longest: int) -> None:
     if (invalid := first_outside(lengths, longest + 1)) is not None:
         raise Error(f"sequence_lens must lie between 0 and {longest}, but holds {invalid}")
 
 
 def _recur(
-    step: Step, inputs: Array, lengths: Array | None, backward: bool, states: Array, y: Array
+    step: Step,
+    inputs: ir.Array,
+    lengths: ir.Array | None,
+    backward: bool,
+    states: ir.Array,
+    y: ir.Array,
 ) -> None:
     """Advance `states` through `inputs`, and write the first of them to `y` at each time."""
     times = range(len(inputs) if lengths is None else lengths.max(initial=0))
@@ -213,10 +215,10 @@ class RNN(Recurrent):
 
     activations: tuple[str, ...] = ("Tanh", "Tanh")
 
-    def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
+    def _step(self, functions: Sequence[Activation], r: ir.Array, extra: ir.Array | None) -> Step:
         f = functions[0].gate(self.clip)
 
-        def step(projected: Array, h: Array) -> tuple[Array]:
+        def step(projected: ir.Array, h: ir.Array) -> tuple[ir.Array]:
             total = r.dot(h)
             total += projected
             return (f(total),)
@@ -235,13 +237,13 @@ class GRU(Recurrent):
 
     def compute(
         self,
-        x: Array,
-        w: Array,
-        r: Array,
-        bias: Array | None = None,
-        sequence_lens: Array | None = None,
-        initial_h: Array | None = None,
-    ) -> tuple[Array, ...]:
+        x: ir.Array,
+        w: ir.Array,
+        r: ir.Array,
+        bias: ir.Array | None = None,
+        sequence_lens: ir.Array | None = None,
+        initial_h: ir.Array | None = None,
+    ) -> tuple[ir.Array, ...]:
         reset_bias = None
         if bias is not None and self.linear_before_reset:
             # The last block passes through the reset gate, so it cannot join the input.
@@ -250,12 +252,12 @@ class GRU(Recurrent):
             bias[:, start:] = 0
         return self._run(x, w, r, bias, sequence_lens, [initial_h], reset_bias)
 
-    def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
+    def _step(self, functions: Sequence[Activation], r: ir.Array, extra: ir.Array | None) -> Step:
         f, g = (function.gate(self.clip) for function in functions)
         n = r.shape[1]
         before_reset, after_reset = r if self.linear_before_reset else r[: 2 * n], r[2 * n :]
 
-        def step(projected: Array, h: Array) -> tuple[Array]:
+        def step(projected: ir.Array, h: ir.Array) -> tuple[ir.Array]:
             total = before_reset.dot(h)
             gates, candidate = total[: 2 * n], total[2 * n :]
             gates += projected[: 2 * n]
@@ -291,15 +293,15 @@ class LSTM(Recurrent):
 
     def infer(
         self,
-        x: Value,
-        w: Value,
-        r: Value,
-        bias: Value | None = None,
-        sequence_lens: Value | None = None,
-        initial_h: Value | None = None,
-        initial_c: Value | None = None,
-        peepholes: Value | None = None,
-    ) -> tuple[TensorType, ...]:
+        x: ir.Value,
+        w: ir.Value,
+        r: ir.Value,
+        bias: ir.Value | None = None,
+        sequence_lens: ir.Value | None = None,
+        initial_h: ir.Value | None = None,
+        initial_c: ir.Value | None = None,
+        peepholes: ir.Value | None = None,
+    ) -> tuple[ir.TensorType, ...]:
         y, state = super().infer(x, w, r, bias, sequence_lens, initial_h)
         same_dtype(x, initial_c, peepholes)
         require_shape(initial_c, state.shape or ())
@@ -308,18 +310,18 @@ class LSTM(Recurrent):
 
     def compute(
         self,
-        x: Array,
-        w: Array,
-        r: Array,
-        bias: Array | None = None,
-        sequence_lens: Array | None = None,
-        initial_h: Array | None = None,
-        initial_c: Array | None = None,
-        peepholes: Array | None = None,
-    ) -> tuple[Array, ...]:
+        x: ir.Array,
+        w: ir.Array,
+        r: ir.Array,
+        bias: ir.Array | None = None,
+        sequence_lens: ir.Array | None = None,
+        initial_h: ir.Array | None = None,
+        initial_c: ir.Array | None = None,
+        peepholes: ir.Array | None = None,
+    ) -> tuple[ir.Array, ...]:
         return self._run(x, w, r, bias, sequence_lens, [initial_h, initial_c], peepholes)
 
-    def _step(self, functions: Sequence[Activation], r: Array, extra: Array | None) -> Step:
+    def _step(self, functions: Sequence[Activation], r: ir.Array, extra: ir.Array | None) -> Step:
         f, g, squash = (
             functions[0].gate(self.clip),
             functions[1].gate(self.clip),
@@ -328,7 +330,7 @@ class LSTM(Recurrent):
         n = r.shape[1]
         peepholes = None if extra is None else extra.reshape(3, n, 1)
 
-        def step(projected: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        def step(projected: ir.Array, h: ir.Array, c: ir.Array) -> tuple[ir.Array, ir.Array]:
             total = r.dot(h)
             total += projected
             blocks = total.reshape(4, *c.shape)

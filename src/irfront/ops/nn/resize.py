@@ -6,24 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from attrs import evolve, frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import (
-    BOOL,
-    COMPLEX,
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INT64,
-    NUMBERS,
-    STRING,
-    Array,
-    DType,
-)
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import InputRole
-from irfront.ir.types import MAX_RANK, Shape, TensorType
 from irfront.ops.kernels.arrays import allocate
 from irfront.ops.kernels.interpolation import (
     Mode,
@@ -55,8 +39,6 @@ from irfront.ops.type_rules.resize_sizes import (
     scaled_length,
     scaled_size,
 )
-from irfront.symbolic.dims import Size, is_static
-from irfront.symbolic.facts import fresh
 
 __all__ = ["Resize", "Upsample"]
 
@@ -73,7 +55,7 @@ class _Axis(NamedTuple):
 
 
 @frozen(kw_only=True)
-class Resize(Op):
+class Resize(ir.Op):
     """Resamples a tensor to other sizes, which are given directly or as scales.
 
     As in ONNX Runtime, sizes and positions are worked out in float32 (positions in float64 when
@@ -83,7 +65,7 @@ class Resize(Op):
     resampled if its scale is not 1.
     """
 
-    input_roles = {"scales": InputRole.SCALE, "sizes": InputRole.SIZE}
+    input_roles = {"scales": ir.InputRole.SCALE, "sizes": ir.InputRole.SIZE}
 
     mode: Mode = "nearest"
     coordinate_transformation_mode: Literal[
@@ -113,28 +95,30 @@ class Resize(Op):
         """The axes that `roi`, `scales` and `sizes` refer to."""
         return normal_axes(self.axes or range(rank), rank)
 
-    def canonical(self, x: Value, *operands: Any) -> Op:
+    def canonical(self, x: ir.Value, *operands: Any) -> ir.Op:
         if self.axes is None or (self.axes and x.shape is None):
             return self
         return evolve(self, axes=self.resized_axes(len(x.dims)) if self.axes else None)
 
     def infer(
         self,
-        x: Value,
-        roi: Value | None = None,
-        scales: Value | None = None,
-        sizes: Value | None = None,
-    ) -> TensorType:
-        require_blendable(require_dtype(x, NUMBERS | COMPLEX | {BOOL, STRING}), self.mode)
+        x: ir.Value,
+        roi: ir.Value | None = None,
+        scales: ir.Value | None = None,
+        sizes: ir.Value | None = None,
+    ) -> ir.TensorType:
+        require_blendable(
+            require_dtype(x, ir.NUMBERS | ir.COMPLEX | {ir.BOOL, ir.STRING}), self.mode
+        )
         target = resize_target(scales, sizes)
-        require_dtype(target, {INT64 if target is sizes else FLOAT32})
+        require_dtype(target, {ir.INT64 if target is sizes else ir.FLOAT32})
         if self.crops:
             self._check_crop(x, roi)
         shape = x.shape
         if shape is None:
-            if self.axes or not is_static(target.shape) or len(target.shape) != 1:
-                return TensorType(x.dtype, None)
-            shape = unknown_shape(min(target.shape[0], MAX_RANK))
+            if self.axes or not symbolic.is_static(target.shape) or len(target.shape) != 1:
+                return ir.TensorType(x.dtype, None)
+            shape = unknown_shape(min(target.shape[0], ir.MAX_RANK))
         axes = self.resized_axes(len(shape))
         require_shape(target, (len(axes),))
         require_shape(roi if self.crops else None, (2 * len(axes),))
@@ -144,19 +128,19 @@ class Resize(Op):
         else:
             after = list(map(scaled_size, before, known_scales(target, len(axes))))
         for axis, size in zip(axes, after, strict=True):
-            shape = with_size(shape, axis, fresh("resized") if size is None else size)
-        return TensorType(x.dtype, shape)
+            shape = with_size(shape, axis, symbolic.fresh("resized") if size is None else size)
+        return ir.TensorType(x.dtype, shape)
 
-    def _check_crop(self, x: Value, roi: Value | None) -> None:
+    def _check_crop(self, x: ir.Value, roi: ir.Value | None) -> None:
         if roi is None:
             raise Error("tf_crop_and_resize needs the input roi")
-        require_dtype(roi, FLOATS)
-        if x.dtype == STRING:
+        require_dtype(roi, ir.FLOATS)
+        if x.dtype == ir.STRING:
             raise Error("tf_crop_and_resize cannot fill strings with its extrapolation_value")
 
-    def _fitted(self, before: Shape, sizes: Value) -> Sequence[Size | None]:
+    def _fitted(self, before: ir.Shape, sizes: ir.Value) -> Sequence[symbolic.Size | None]:
         entries = vector_entries(sizes) or unknown_entries(sizes, len(before))
-        if is_static(before) and (asked := as_numbers(entries)) is not None:
+        if symbolic.is_static(before) and (asked := as_numbers(entries)) is not None:
             return fit(before, asked, self.keep_aspect_ratio_policy)[0]
         if self.keep_aspect_ratio_policy == "stretch":
             return [as_size(entry, "a size") for entry in entries]
@@ -164,11 +148,11 @@ class Resize(Op):
 
     def compute(
         self,
-        x: Array,
-        roi: Array | None = None,
-        scales: Array | None = None,
-        sizes: Array | None = None,
-    ) -> Array:
+        x: ir.Array,
+        roi: ir.Array | None = None,
+        scales: ir.Array | None = None,
+        sizes: ir.Array | None = None,
+    ) -> ir.Array:
         plan = self._plan(x.shape, roi, scales, sizes)
         if not plan:
             return x
@@ -177,7 +161,7 @@ class Resize(Op):
         if y.size == 0:
             return y
         precise = blends_in_float64(x.dtype, self.mode)
-        positions = [self._positions(step, FLOAT64 if precise else FLOAT32) for step in plan]
+        positions = [self._positions(step, ir.FLOAT64 if precise else ir.FLOAT32) for step in plan]
         if self.mode == "nearest":
             pick(x, y, dict(zip(resized, map(self._nearest, positions), strict=True)))
         else:
@@ -188,11 +172,15 @@ class Resize(Op):
                 np.moveaxis(y, step.axis, 0)[(at < 0) | (at > step.length - 1)] = fill
         return y
 
-    def formula(self, x: Term, *operands: Term | None) -> Term:
+    def formula(self, x: ir.Term, *operands: ir.Term | None) -> ir.Term:
         return resized(self, x, *operands)
 
     def _plan(
-        self, shape: tuple[int, ...], roi: Array | None, scales: Array | None, sizes: Array | None
+        self,
+        shape: tuple[int, ...],
+        roi: ir.Array | None,
+        scales: ir.Array | None,
+        sizes: ir.Array | None,
     ) -> list[_Axis]:
         """The axes that change, in the order that is fastest."""
         axes = self.resized_axes(len(shape))
@@ -214,11 +202,11 @@ class Resize(Op):
         # Inner axes are the slowest to gather along, so they go when the tensor is smallest.
         return sorted(changing, key=lambda s: (1, -s.axis) if s.size > s.length else (0, s.axis))
 
-    def _positions(self, step: _Axis, dtype: DType) -> Array:
+    def _positions(self, step: _Axis, dtype: ir.DType) -> ir.Array:
         """Where each output element lies in the input."""
         length, size, scale, start, end = np.array(step[1:], dtype)
         at = np.arange(step.size).astype(dtype)
-        if dtype == FLOAT64 and np.float32(size) / np.float32(length) == scale:
+        if dtype == ir.FLOAT64 and np.float32(size) / np.float32(length) == scale:
             scale = size / length  # the ratio that the float32 scale stands for
         match self.coordinate_transformation_mode:
             case "asymmetric":
@@ -231,20 +219,20 @@ class Resize(Op):
                 at = start * (length - 1) + at * (end - start) * (length - 1) / (size - 1)
             case "half_pixel_symmetric":
                 offset = length / 2 * (1 - size / (scale * length))
-                at = (offset + (at.astype(FLOAT64) + 0.5) / scale - 0.5).astype(dtype)
+                at = (offset + (at.astype(ir.FLOAT64) + 0.5) / scale - 0.5).astype(dtype)
             case "pytorch_half_pixel" if size == 1:
                 pass
             case _:
                 at = (at + 0.5) / scale - 0.5
         return bounded(at)
 
-    def _nearest(self, positions: Array) -> Array:
+    def _nearest(self, positions: ir.Array) -> ir.Array:
         halfway = 0.5 + TIE if self.nearest_mode.startswith("round") else 0.0
-        exact = positions.astype(FLOAT64)
+        exact = positions.astype(ir.FLOAT64)
         down = self.nearest_mode in ("floor", "round_prefer_ceil")
-        return np.asarray(np.floor(exact + halfway) if down else np.ceil(exact - halfway), INT64)
+        return np.asarray(np.floor(exact + halfway) if down else np.ceil(exact - halfway), ir.INT64)
 
-    def _taps(self, step: _Axis, positions: Array) -> Taps:
+    def _taps(self, step: _Axis, positions: ir.Array) -> Taps:
         shrink = min(step.scale, 1.0) if self.antialias else 1.0
         indices, weights = taps_around(
             positions, self.mode, cubic_a=self.cubic_coeff_a, shrink=shrink
@@ -255,12 +243,12 @@ class Resize(Op):
             weights = weights / weights.sum(axis=0)
         return Taps(indices.clip(0, step.length - 1), weights)
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return (0,) if self.mode == "nearest" and not self.crops else ()
 
 
 @frozen
-class Upsample(Op):
+class Upsample(ir.Op):
     """Enlarges a tensor by scales of at least 1.
 
     ONNX has deprecated it, and `load` reads it as the Resize that means the same.
@@ -274,11 +262,11 @@ class Upsample(Op):
             mode=self.mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
         )
 
-    def infer(self, x: Value, scales: Value) -> TensorType:
+    def infer(self, x: ir.Value, scales: ir.Value) -> ir.TensorType:
         return self.as_resize().infer(x, None, scales)
 
-    def formula(self, x: Term, scales: Term) -> Term:
+    def formula(self, x: ir.Term, scales: ir.Term) -> ir.Term:
         return x.apply(self.as_resize(), None, scales)
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return (0,) if self.mode == "nearest" else ()

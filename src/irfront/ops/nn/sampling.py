@@ -6,23 +6,8 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import (
-    BOOL,
-    COMPLEX,
-    FLOAT64,
-    FLOATS,
-    INT64,
-    NUMBERS,
-    STRING,
-    Array,
-    widen,
-)
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term, concat
-from irfront.ir.types import TensorType
 from irfront.ops.kernels.arrays import allocate
 from irfront.ops.kernels.conversion import as_floats
 from irfront.ops.kernels.interpolation import (
@@ -39,13 +24,12 @@ from irfront.ops.terms import interpolation
 from irfront.ops.terms.idioms import clamp
 from irfront.ops.type_rules.checks import require_dtype, require_min_rank, require_rank
 from irfront.ops.type_rules.operands import Unknown, as_size, unknown_entries, vector_entries
-from irfront.symbolic.facts import is_equal, require_at_most, require_equal
 
 __all__ = ["AffineGrid", "GridSample"]
 
 
 @frozen(kw_only=True)
-class GridSample(Op):
+class GridSample(ir.Op):
     """Reads images at the positions in a grid, where -1 and 1 stand for their edges.
 
     The padding applies to each pixel that is read, as in PyTorch. A position that is NaN counts
@@ -56,26 +40,30 @@ class GridSample(Op):
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False
 
-    def infer(self, x: Value, grid: Value) -> TensorType:
-        require_blendable(require_dtype(x, NUMBERS | COMPLEX | {BOOL, STRING}), self.mode)
-        require_dtype(grid, FLOATS)
+    def infer(self, x: ir.Value, grid: ir.Value) -> ir.TensorType:
+        require_blendable(
+            require_dtype(x, ir.NUMBERS | ir.COMPLEX | {ir.BOOL, ir.STRING}), self.mode
+        )
+        require_dtype(grid, ir.FLOATS)
         shape = require_min_rank(x, 3) or require_min_rank(grid, 3)
         if shape is None:
-            return TensorType(x.dtype, None)
+            return ir.TensorType(x.dtype, None)
         batch, channels, *spatial = require_rank(x, len(shape))
         grids, *points, coordinates = require_rank(grid, len(shape))
-        batch = require_equal(batch, grids, "there must be one grid for each image")
-        require_equal(coordinates, len(spatial), "the grid needs a coordinate for each image axis")
-        return TensorType(x.dtype, (batch, channels, *points))
+        batch = symbolic.require_equal(batch, grids, "there must be one grid for each image")
+        symbolic.require_equal(
+            coordinates, len(spatial), "the grid needs a coordinate for each image axis"
+        )
+        return ir.TensorType(x.dtype, (batch, channels, *points))
 
-    def compute(self, x: Array, grid: Array) -> Array:
+    def compute(self, x: ir.Array, grid: ir.Array) -> ir.Array:
         batch, channels, *spatial = x.shape
         points = grid.shape[1:-1]
-        grid = grid.astype(FLOAT64) if blends_in_float64(x.dtype, self.mode) else widen(grid)
+        grid = grid.astype(ir.FLOAT64) if blends_in_float64(x.dtype, self.mode) else ir.widen(grid)
         coordinates = grid.reshape(batch, math.prod(points), len(spatial))[..., ::-1]
         positions = [self._positions(coordinates[..., k], size) for k, size in enumerate(spatial)]
         if self.mode == "nearest":
-            nearest = [np.rint(at).astype(INT64) for at in positions]
+            nearest = [np.rint(at).astype(ir.INT64) for at in positions]
             y = Pixels(x).at(list(map(self._padded, nearest, spatial)))
         else:
             taps = [taps_around(at, self.mode) for at in positions]
@@ -86,8 +74,8 @@ class GridSample(Op):
             y = restored(Pixels(as_floats(x)).blend(padded), x.dtype, np.trunc)
         return y.transpose(0, 2, 1).reshape(batch, channels, *points)
 
-    def formula(self, x: Term, grid: Term) -> Term:
-        grid = grid.cast(FLOAT64) if blends_in_float64(x.dtype, self.mode) else grid.widen()
+    def formula(self, x: ir.Term, grid: ir.Term) -> ir.Term:
+        grid = grid.cast(ir.FLOAT64) if blends_in_float64(x.dtype, self.mode) else grid.widen()
         images = interpolation.counting_along(x, x.shape[0], 0, x.rank - 1)
         lengths = [x.size(size) for size in x.shape[2:]]
         positions = []
@@ -100,7 +88,7 @@ class GridSample(Op):
                 )
             )
         if self.mode == "nearest":
-            nearest = [at.apply(ops.Round()).cast(INT64) for at in positions]
+            nearest = [at.apply(ops.Round()).cast(ir.INT64) for at in positions]
             indices = [_padded(self, *pair) for pair in zip(nearest, lengths, strict=True)]
             return interpolation.read_pixels(x, images, indices).move_axis(-1, 1)
         taps = []
@@ -110,12 +98,12 @@ class GridSample(Op):
         blended = interpolation.blend_pixels(interpolation.blendable(x), images, taps)
         return interpolation.restored(blended, x.dtype, rounds=False).move_axis(-1, 1)
 
-    def _positions(self, coordinates: Array, size: int) -> Array:
+    def _positions(self, coordinates: ir.Array, size: int) -> ir.Array:
         if self.align_corners:
             return bounded((coordinates + 1) / 2 * (size - 1))
         return bounded(((coordinates + 1) * size - 1) / 2)
 
-    def _padded(self, indices: Array, size: int) -> Array:
+    def _padded(self, indices: ir.Array, size: int) -> ir.Array:
         """The pixels that stand for those outside. Any that stay outside read as zero."""
         if self.padding_mode == "zeros":
             return indices
@@ -127,7 +115,7 @@ class GridSample(Op):
 
 
 @frozen
-class AffineGrid(Op):
+class AffineGrid(ir.Op):
     """The grid for GridSample that applies an affine map to 2-D or 3-D images.
 
     With `align_corners`, the only position on an axis of size 1 is 0, as in PyTorch. ONNX
@@ -136,37 +124,43 @@ class AffineGrid(Op):
 
     align_corners: bool = False
 
-    def infer(self, theta: Value, size: Value) -> TensorType:
-        require_dtype(theta, FLOATS)
-        require_dtype(size, {INT64})
+    def infer(self, theta: ir.Value, size: ir.Value) -> ir.TensorType:
+        require_dtype(theta, ir.FLOATS)
+        require_dtype(size, {ir.INT64})
         batch, rows, columns = require_rank(theta, 3)
         (length,) = require_rank(size, 1)
-        require_equal(columns, rows + 1, "theta must have one more column than it has rows")
-        require_equal(length, rows + 2, "size must have two more entries than theta has rows")
-        require_at_most(2, rows, "the grid must be 2-D or 3-D")
-        require_at_most(rows, 3, "the grid must be 2-D or 3-D")
-        rank = next((rank for rank in (2, 3) if is_equal(rows, rank)), None)
+        symbolic.require_equal(
+            columns, rows + 1, "theta must have one more column than it has rows"
+        )
+        symbolic.require_equal(
+            length, rows + 2, "size must have two more entries than theta has rows"
+        )
+        symbolic.require_at_most(2, rows, "the grid must be 2-D or 3-D")
+        symbolic.require_at_most(rows, 3, "the grid must be 2-D or 3-D")
+        rank = next((rank for rank in (2, 3) if symbolic.is_equal(rows, rank)), None)
         if rank is None:
-            return TensorType(theta.dtype, None)
+            return ir.TensorType(theta.dtype, None)
         entries = vector_entries(size) or unknown_entries(size, rank + 2)
         images, _, *spatial = entries
         if not isinstance(images, Unknown):
-            batch = require_equal(batch, images, "size must start with the number of matrices")
-        return TensorType(theta.dtype, (batch, *(as_size(s, "a size") for s in spatial), rank))
+            batch = symbolic.require_equal(
+                batch, images, "size must start with the number of matrices"
+            )
+        return ir.TensorType(theta.dtype, (batch, *(as_size(s, "a size") for s in spatial), rank))
 
-    def compute(self, theta: Array, size: Array) -> Array:
+    def compute(self, theta: ir.Array, size: ir.Array) -> ir.Array:
         batch, _, *spatial = size.tolist()
         if batch != len(theta) or min(spatial) < 0:
             raise Error(f"size {size.tolist()} does not describe {len(theta)} image(s)")
         grid = allocate((batch, *spatial, len(spatial)), theta.dtype)
-        columns = np.moveaxis(theta.astype(FLOAT64), 2, 0)
+        columns = np.moveaxis(theta.astype(ir.FLOAT64), 2, 0)
         *linear, total = np.expand_dims(columns, tuple(range(2, 2 + len(spatial))))
         for k, (column, length) in enumerate(zip(linear, reversed(spatial), strict=True)):
             total = total + column * self._steps(length).reshape(length, *[1] * (k + 1))
         grid[...] = total
         return grid
 
-    def formula(self, theta: Term, size: Term) -> Term:
+    def formula(self, theta: ir.Term, size: ir.Term) -> ir.Term:
         """Works on a flat list of points, so that even their rank may be known only at run time."""
         batch, rank, _ = theta.shape
         axes = theta.arange(rank)
@@ -178,15 +172,15 @@ class AffineGrid(Op):
         spans = lengths.cast(matrices.dtype)
         units = (2 * steps + 1 - spans) / ((spans - 1).maximum(1) if self.align_corners else spans)
         grid = units @ matrices.gather(axes, 1) + matrices.gather([-1], 1)
-        shape = concat([theta.sizes([batch]), size.slice(0, 2, None), theta.sizes([rank])])
+        shape = ir.concat([theta.sizes([batch]), size.slice(0, 2, None), theta.sizes([rank])])
         return grid.reshape(shape).cast(theta.dtype)
 
-    def _steps(self, length: int) -> Array:
+    def _steps(self, length: int) -> ir.Array:
         span = max(length - 1, 1) if self.align_corners else length
         return np.arange(1 - length, length, 2) / span
 
 
-def _padded(op: GridSample, indices: Term, length: Term) -> Term:
+def _padded(op: GridSample, indices: ir.Term, length: ir.Term) -> ir.Term:
     if op.padding_mode == "zeros":
         return indices
     if op.padding_mode == "border":

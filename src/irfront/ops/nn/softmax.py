@@ -3,18 +3,11 @@
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
-from irfront.ir.dtypes import FLOATS, Array, widen
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, InputRole, Trait
-from irfront.ir.types import TensorType
+from irfront import ir, ops, symbolic
 from irfront.ops.bases import AlongAxis, room_for
 from irfront.ops.kernels.sums import max_over, sum_over
 from irfront.ops.terms.idioms import positions_along
 from irfront.ops.type_rules.checks import normal_axis, require_dtype
-from irfront.symbolic.facts import is_at_most
 
 __all__ = ["Hardmax", "LogSoftmax", "Softmax"]
 
@@ -23,23 +16,23 @@ __all__ = ["Hardmax", "LogSoftmax", "Softmax"]
 class Distribution(AlongAxis):
     """Turns the scores along an axis into a distribution."""
 
-    traits = Trait.NORMALIZATION
-    family = Family.NORMALIZATION
+    traits = ir.Trait.NORMALIZATION
+    family = ir.Family.NORMALIZATION
 
     axis: int = -1
 
-    def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
+    def distribute(self, x: ir.Array, axis: int, out: ir.Array | None) -> ir.Array:
         """The result for a tensor that is not empty, perhaps in `out`, which may be `x` itself.
 
         Half precision arrives as float32.
         """
         raise NotImplementedError
 
-    def infer(self, x: Value) -> TensorType:
-        return TensorType(require_dtype(x, FLOATS), x.shape)
+    def infer(self, x: ir.Value) -> ir.TensorType:
+        return ir.TensorType(require_dtype(x, ir.FLOATS), x.shape)
 
-    def compute(self, x: Array, *, out: Array | None = None) -> Array:
-        axis, wide = normal_axis(self.axis, x.ndim), widen(x)
+    def compute(self, x: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
+        axis, wide = normal_axis(self.axis, x.ndim), ir.widen(x)
         if not x.size:
             return x
         return self.distribute(wide, axis, room_for(wide, out)).astype(x.dtype, copy=False)
@@ -49,15 +42,15 @@ class Distribution(AlongAxis):
 class Softmax(Distribution):
     """The exponentials, divided by their sum along an axis."""
 
-    input_roles = {"x": InputRole.LOGITS}
+    input_roles = {"x": ir.InputRole.LOGITS}
 
-    def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
-        y: Array = np.subtract(x, max_over(x, (axis,)), out=out)
+    def distribute(self, x: ir.Array, axis: int, out: ir.Array | None) -> ir.Array:
+        y: ir.Array = np.subtract(x, max_over(x, (axis,)), out=out)
         np.exp(y, out=y)
         y /= sum_over(y, (axis,))
         return y
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         """The maximum is subtracted first, so that nothing overflows."""
         terms = below_peak(x, self.axis).exp()
         return (terms / terms.sum([self.axis], keepdims=True)).cast(x.dtype)
@@ -67,19 +60,19 @@ class Softmax(Distribution):
 class LogSoftmax(Distribution):
     """The logarithm of Softmax, accurate even for probabilities next to 0 and to 1."""
 
-    traits = Trait.NORMALIZATION | Trait.MAY_CANCEL
-    input_roles = {"x": InputRole.LOGITS}
+    traits = ir.Trait.NORMALIZATION | ir.Trait.MAY_CANCEL
+    input_roles = {"x": ir.InputRole.LOGITS}
 
-    def distribute(self, x: Array, axis: int, out: Array | None) -> Array:
+    def distribute(self, x: ir.Array, axis: int, out: ir.Array | None) -> ir.Array:
         peak = x.argmax(axis, keepdims=True)
-        y: Array = np.subtract(x, np.take_along_axis(x, peak, axis), out=out)
+        y: ir.Array = np.subtract(x, np.take_along_axis(x, peak, axis), out=out)
         terms = np.exp(y)
         # The maximum's term is 1, which would round small terms away, so `log1p` adds it.
         np.put_along_axis(terms, peak, np.take_along_axis(terms, peak, axis) - 1, axis)
         y -= np.log1p(sum_over(terms, (axis,)))
         return y
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         """Terms equal to 1 are summed separately, so that rounding does not lose the small ones."""
         shifted = below_peak(x, self.axis)
         terms = shifted.exp()
@@ -94,19 +87,19 @@ class LogSoftmax(Distribution):
 class Hardmax(Distribution):
     """1 for the first of the greatest elements along an axis, and 0 for all others."""
 
-    traits = Trait.DISCONTINUOUS | Trait.NORMALIZATION
+    traits = ir.Trait.DISCONTINUOUS | ir.Trait.NORMALIZATION
 
-    compute = Op.compute  # It runs its formula.
+    compute = ir.Op.compute  # It runs its formula.
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         scores = x
-        if not is_at_most(1, x.shape[self.axis]):  # ArgMax fails on an empty axis.
+        if not symbolic.is_at_most(1, x.shape[self.axis]):  # ArgMax fails on an empty axis.
             after = [int(axis == self.axis) for axis in range(x.rank)]
             scores = x.pad([0] * x.rank, after, -np.inf)
         positions = positions_along(x, self.axis)
         return scores.apply(ops.ArgMax(axis=self.axis)).equals(positions).cast(x.dtype)
 
 
-def below_peak(x: Term, axis: int) -> Term:
+def below_peak(x: ir.Term, axis: int) -> ir.Term:
     wide = x.widen()
     return wide - wide.reduce(ops.ReduceMax, [axis], keepdims=True)

@@ -3,13 +3,8 @@
 import numpy as np
 from attrs import frozen
 
+from irfront import ir
 from irfront.errors import Error
-from irfront.ir.dtypes import ALL, BOOL, COMPLEX, STRING, Array, DType, dtype_name
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import TensorType, Type
 from irfront.ops.bases import Elementwise
 from irfront.ops.kernels.conversion import E8M0, FLOAT8S, RoundMode, bit_width, convert
 from irfront.ops.type_rules.tracking import follow_cast
@@ -28,26 +23,26 @@ class Cast(Elementwise):
     infinity saturates at every opset, though before 24 the spec made it NaN for the FNUZ types.
     """
 
-    traits = Trait.ELEMENTWISE | Trait.CONVERSION
-    family = Family.CONVERSION
-    dtypes = ALL - COMPLEX
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.CONVERSION
+    family = ir.Family.CONVERSION
+    dtypes = ir.ALL - ir.COMPLEX
 
-    to: DType
+    to: ir.DType
     saturate: bool = True
     round_mode: RoundMode = "up"
 
-    def canonical(self, x: Value) -> Op:
+    def canonical(self, x: ir.Value) -> ir.Op:
         if self.to == E8M0 or (self.saturate and self.round_mode == "up"):
             return self
         return Cast(self.to, saturate=self.saturate or self.to not in FLOAT8S)
 
-    def infer(self, x: Value) -> Type:
+    def infer(self, x: ir.Value) -> ir.Type:
         return _cast_type(self, x, self.to)
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         return convert(x, self.to, saturate=self.saturate, round_mode=self.round_mode)
 
-    def track(self, x: Value) -> Array | None:
+    def track(self, x: ir.Value) -> ir.Array | None:
         return follow_cast(x, self.to, self)
 
 
@@ -55,23 +50,23 @@ class Cast(Elementwise):
 class CastLike(Elementwise):
     """`x` with the element type of `like`, as `Cast` gives it."""
 
-    traits = Trait.ELEMENTWISE | Trait.CONVERSION
-    family = Family.CONVERSION
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.CONVERSION
+    family = ir.Family.CONVERSION
     dtypes = Cast.dtypes
 
     saturate: bool = True
     round_mode: RoundMode = "up"
 
-    def infer(self, x: Value, like: Value) -> Type:
+    def infer(self, x: ir.Value, like: ir.Value) -> ir.Type:
         return _cast_type(self, x, like.dtype)
 
-    def compute(self, x: Array, like: Array) -> Array:
+    def compute(self, x: ir.Array, like: ir.Array) -> ir.Array:
         return convert(x, like.dtype, saturate=self.saturate, round_mode=self.round_mode)
 
-    def formula(self, x: Term, like: Term) -> Term:
+    def formula(self, x: ir.Term, like: ir.Term) -> ir.Term:
         return x.apply(Cast(like.dtype, self.saturate, self.round_mode))
 
-    def track(self, x: Value, like: Value) -> Array | None:
+    def track(self, x: ir.Value, like: ir.Value) -> ir.Array | None:
         return follow_cast(x, like.dtype, Cast(like.dtype))
 
 
@@ -82,26 +77,26 @@ class BitCast(Elementwise):
     Every byte but 0 is read as true.
     """
 
-    traits = Trait.ELEMENTWISE | Trait.DISCONTINUOUS | Trait.CONVERSION
-    family = Family.CONVERSION
-    dtypes = ALL - {STRING}
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.CONVERSION
+    family = ir.Family.CONVERSION
+    dtypes = ir.ALL - {ir.STRING}
 
-    to: DType
+    to: ir.DType
 
-    def infer(self, x: Value) -> Type:
+    def infer(self, x: ir.Value) -> ir.Type:
         type_ = _cast_type(self, x, self.to)
         if bit_width(x.dtype) != bit_width(self.to):
-            raise Error(f"{dtype_name(x.dtype)} and {dtype_name(self.to)} differ in width")
+            raise Error(f"{ir.dtype_name(x.dtype)} and {ir.dtype_name(self.to)} differ in width")
         return type_
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         if bit_width(self.to) < 8:
             return np.asarray(x.view(np.uint8) % 2 ** bit_width(self.to)).view(self.to)
-        return np.not_equal(x.view(np.uint8), 0) if self.to == BOOL else x.view(self.to)
+        return np.not_equal(x.view(np.uint8), 0) if self.to == ir.BOOL else x.view(self.to)
 
 
-def _cast_type(op: Elementwise, x: Value, to: DType) -> Type:
+def _cast_type(op: Elementwise, x: ir.Value, to: ir.DType) -> ir.Type:
     for dtype in (x.dtype, to):
         if dtype not in op.dtypes:
-            raise Error(f"it cannot convert from or to {dtype_name(dtype)}")
-    return TensorType(to, x.shape)
+            raise Error(f"it cannot convert from or to {ir.dtype_name(dtype)}")
+    return ir.TensorType(to, x.shape)

@@ -7,33 +7,8 @@ import attrs
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData, TensorData
-from irfront.ir.dtypes import (
-    BOOL,
-    FLOAT32,
-    FLOATS,
-    INT8,
-    INT32,
-    INT64,
-    NARROW_FLOATS,
-    NARROW_INTEGERS,
-    NUMBERS,
-    SIGNED,
-    STRING,
-    UNSIGNED,
-    Array,
-    DType,
-    dtype_name,
-)
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.propagation.contents import as_contents
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, InputRole, Trait
-from irfront.ir.types import TensorType
 from irfront.ops.terms.idioms import diagonals
 from irfront.ops.type_rules.checks import (
     normal_axis,
@@ -51,26 +26,24 @@ from irfront.ops.type_rules.operands import (
     scalar_entry,
     vector_entries,
 )
-from irfront.symbolic.dims import Size, ceil_div, maximum
-from irfront.symbolic.facts import symbol_for
 
 __all__ = ["Constant", "ConstantOfShape", "EyeLike", "OneHot", "Range"]
 
-LITERAL_DTYPES = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
+LITERAL_DTYPES = {"value_float": ir.FLOAT32, "value_int": ir.INT64, "value_string": ir.STRING}
 """The element type for each attribute of Constant that holds a literal, or with "s" a list."""
 
 _FINEST_STEP = 1024
 
 
 @frozen(kw_only=True)
-class Constant(Op):
+class Constant(ir.Op):
     """The tensor that its one attribute holds. A loaded graph has constant values instead."""
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
-    value: TensorData | None = None
-    sparse_value: TensorData | None = None
+    value: ir.TensorData | None = None
+    sparse_value: ir.TensorData | None = None
     value_float: float | None = None
     value_floats: tuple[float, ...] | None = None
     value_int: int | None = None
@@ -79,96 +52,102 @@ class Constant(Op):
     value_strings: tuple[str, ...] | None = None
 
     @property
-    def data(self) -> TensorData:
+    def data(self) -> ir.TensorData:
         """The tensor, whichever attribute holds it."""
         given = [item for item in attrs.asdict(self, recurse=False).items() if item[1] is not None]
         if len(given) != 1:
             raise Error(f"it needs exactly one value attribute, not {len(given)}")
         ((name, value),) = given
-        if isinstance(value, TensorData):
+        if isinstance(value, ir.TensorData):
             return value
-        return ArrayData.copy_of(value, LITERAL_DTYPES[name.removesuffix("s")])
+        return ir.ArrayData.copy_of(value, LITERAL_DTYPES[name.removesuffix("s")])
 
-    def infer(self) -> TensorType:
-        return TensorType(self.data.dtype, self.data.shape)
+    def infer(self) -> ir.TensorType:
+        return ir.TensorType(self.data.dtype, self.data.shape)
 
-    def compute(self) -> Array:
+    def compute(self) -> ir.Array:
         return self.data.read()
 
-    def formula(self, *, b: Builder) -> Term:
-        return Term(b, b.constant(self.data))
+    def formula(self, *, b: ir.Builder) -> ir.Term:
+        return ir.Term(b, b.constant(self.data))
 
 
 @frozen
-class ConstantOfShape(Op):
+class ConstantOfShape(ir.Op):
     """A tensor of the given shape that is filled with `value`; by default, float32 zeros."""
 
-    traits = Trait.MOVEMENT
-    input_roles = {"shape": InputRole.SIZE}
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    input_roles = {"shape": ir.InputRole.SIZE}
+    family = ir.Family.MOVEMENT
 
-    value: TensorData | None = None
+    value: ir.TensorData | None = None
 
-    def canonical(self, shape: Value) -> Op:
-        return ConstantOfShape(ArrayData(self._fill().reshape(1)))
+    def canonical(self, shape: ir.Value) -> ir.Op:
+        return ConstantOfShape(ir.ArrayData(self._fill().reshape(1)))
 
-    def infer(self, shape: Value) -> TensorType:
+    def infer(self, shape: ir.Value) -> ir.TensorType:
         dtype, entries = self._fill().dtype, vector_entries(shape)
         if entries is None:
-            return TensorType(dtype, None)
+            return ir.TensorType(dtype, None)
         return new_tensor(dtype, (as_size(entry, "a size") for entry in entries))
 
-    def compute(self, shape: Array) -> Array:
+    def compute(self, shape: ir.Array) -> ir.Array:
         return np.full(shape.tolist(), self._fill())
 
-    def formula(self, shape: Term) -> Term:
+    def formula(self, shape: ir.Term) -> ir.Term:
         fill = self._fill()
-        if fill.dtype in NARROW_FLOATS | NARROW_INTEGERS:  # ONNX's Expand does not take these.
-            filled = shape.constant(fill, FLOAT32).expand(shape)
+        if (
+            fill.dtype in ir.NARROW_FLOATS | ir.NARROW_INTEGERS
+        ):  # ONNX's Expand does not take these.
+            filled = shape.constant(fill, ir.FLOAT32).expand(shape)
             return filled.apply(ops.Cast(to=fill.dtype, saturate=False))
         return shape.constant(fill, fill.dtype).expand(shape)
 
-    def _fill(self) -> Array:
+    def _fill(self) -> ir.Array:
         if self.value is None:
-            return np.zeros((), FLOAT32)
+            return np.zeros((), ir.FLOAT32)
         if self.value.size != 1:
             raise Error(f"value must hold a single element, not {self.value.size}")
         return self.value.read().reshape(())
 
 
 @frozen
-class Range(Op):
+class Range(ir.Op):
     """The numbers from `start` up to `limit`, `delta` apart.
 
     Each is `start + i * delta`, as specified. ONNX Runtime adds `delta` again and again, which
     drifts for floats.
     """
 
-    traits = Trait.MOVEMENT
-    input_roles = {"start": InputRole.SIZE, "limit": InputRole.SIZE, "delta": InputRole.SIZE}
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    input_roles = {
+        "start": ir.InputRole.SIZE,
+        "limit": ir.InputRole.SIZE,
+        "delta": ir.InputRole.SIZE,
+    }
+    family = ir.Family.MOVEMENT
 
-    stash_type: DType = FLOAT32
+    stash_type: ir.DType = ir.FLOAT32
 
-    def infer(self, start: Value, limit: Value, delta: Value) -> TensorType:
-        require_dtype(start, FLOATS | SIGNED - {INT8})
-        if self.stash_type not in FLOATS:
-            raise Error(f"stash_type must be a float type, not {dtype_name(self.stash_type)}")
+    def infer(self, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.TensorType:
+        require_dtype(start, ir.FLOATS | ir.SIGNED - {ir.INT8})
+        if self.stash_type not in ir.FLOATS:
+            raise Error(f"stash_type must be a float type, not {ir.dtype_name(self.stash_type)}")
         return new_tensor(same_dtype(start, limit, delta), (_range_size(start, limit, delta),))
 
-    def track(self, start: Value, limit: Value, delta: Value) -> Array | None:
+    def track(self, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.Array | None:
         first, step = scalar_entry(start), scalar_entry(delta)
         count = _range_size(start, limit, delta)
         if isinstance(first, Unknown) or isinstance(step, Unknown) or not isinstance(count, int):
             return None
         entries = (first + position * step for position in range(count))
-        return as_contents(entries) if start.dtype in SIGNED else None
+        return ir.as_contents(entries) if start.dtype in ir.SIGNED else None
 
-    def compute(self, start: Array, limit: Array, delta: Array) -> Array:
+    def compute(self, start: ir.Array, limit: ir.Array, delta: ir.Array) -> ir.Array:
         dtype = start.dtype
-        working = self.stash_type if dtype in FLOATS and dtype.itemsize < 4 else dtype
+        working = self.stash_type if dtype in ir.FLOATS and dtype.itemsize < 4 else dtype
         steps = np.arange(_count(start.item(), limit.item(), delta.item())).astype(working)
-        result: Array = start.astype(working).ravel() + steps * delta.astype(working).ravel()
+        result: ir.Array = start.astype(working).ravel() + steps * delta.astype(working).ravel()
         return result.astype(dtype, copy=False)
 
 
@@ -183,7 +162,7 @@ def _count(start: float, limit: float, delta: float) -> int:
     return math.ceil(max(steps, 0))
 
 
-def _range_size(start: Value, limit: Value, delta: Value) -> Size:
+def _range_size(start: ir.Value, limit: ir.Value, delta: ir.Value) -> symbolic.Size:
     first, last, step = map(scalar_entry, (start, limit, delta))
     if start.known is not None and limit.known is not None and delta.known is not None:
         return _count(start.known.item(), limit.known.item(), delta.known.item())
@@ -195,91 +174,91 @@ def _range_size(start: Value, limit: Value, delta: Value) -> Size:
         if ratio.denominator <= _FINEST_STEP:
             step, scale = ratio.as_integer_ratio()
     if not (isinstance(first, Unknown) or isinstance(last, Unknown) or isinstance(step, Unknown)):
-        return maximum(ceil_div((last - first) * scale, step), 0)
-    if isinstance(last, Unknown) and (first, step, scale) == (0, 1, 1) and limit.dtype in SIGNED:
+        return symbolic.maximum(symbolic.ceil_div((last - first) * scale, step), 0)
+    if isinstance(last, Unknown) and (first, step, scale) == (0, 1, 1) and limit.dtype in ir.SIGNED:
         return positive_part(last)
-    return symbol_for((Range, first, last, step, scale), "size")
+    return symbolic.symbol_for((Range, first, last, step, scale), "size")
 
 
 @frozen
-class EyeLike(Op):
+class EyeLike(ir.Op):
     """A matrix of the input's shape, with ones on the diagonal `k` and zeros elsewhere."""
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
-    dtype: DType | None = None
+    dtype: ir.DType | None = None
     k: int = 0
 
-    def canonical(self, x: Value) -> Op:
+    def canonical(self, x: ir.Value) -> ir.Op:
         return EyeLike(x.dtype, self.k) if self.dtype is None else self
 
-    def infer(self, x: Value) -> TensorType:
-        require_dtype(x, NUMBERS | {BOOL})
-        if self.dtype is None or self.dtype not in NUMBERS | {BOOL}:
+    def infer(self, x: ir.Value) -> ir.TensorType:
+        require_dtype(x, ir.NUMBERS | {ir.BOOL})
+        if self.dtype is None or self.dtype not in ir.NUMBERS | {ir.BOOL}:
             raise Error("dtype must be a type of real numbers, or bool")
-        return TensorType(self.dtype, require_rank(x, 2))
+        return ir.TensorType(self.dtype, require_rank(x, 2))
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         rows, columns = x.shape
         dtype = x.dtype if self.dtype is None else self.dtype
         return np.eye(rows, columns, max(self.k, -rows), dtype)
 
-    def formula(self, x: Term) -> Term:
+    def formula(self, x: ir.Term) -> ir.Term:
         return diagonals(x).equals(self.k).cast(x.dtype if self.dtype is None else self.dtype)
 
 
 @frozen
-class OneHot(Op):
+class OneHot(ir.Op):
     """A new axis of size `depth` that holds `values[1]` at each index and `values[0]` elsewhere.
 
     Float indices and depths are truncated. An index that is out of range marks nothing.
     As in ONNX Runtime, a negative one counts from the end even at opset 9, which forbids it.
     """
 
-    traits = Trait.MOVEMENT
-    input_roles = {"depth": InputRole.SCALE}
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    input_roles = {"depth": ir.InputRole.SCALE}
+    family = ir.Family.MOVEMENT
 
     axis: int = -1
 
-    def canonical(self, indices: Value, depth: Value, values: Value) -> Op:
+    def canonical(self, indices: ir.Value, depth: ir.Value, values: ir.Value) -> ir.Op:
         if indices.shape is None:
             require_possible_axis(self.axis)
             return self
         return OneHot(normal_axis(self.axis, len(indices.shape) + 1))
 
-    def infer(self, indices: Value, depth: Value, values: Value) -> TensorType:
-        require_dtype(indices, NUMBERS)
-        require_dtype(depth, NUMBERS)
+    def infer(self, indices: ir.Value, depth: ir.Value, values: ir.Value) -> ir.TensorType:
+        require_dtype(indices, ir.NUMBERS)
+        require_dtype(depth, ir.NUMBERS)
         require_shape(values, (2,))
         entry = scalar_entry(depth)
         size = as_size(entry if depth.known is None else _whole_depth(depth.known), "depth")
         if indices.shape is None:
-            return TensorType(values.dtype, None)
+            return ir.TensorType(values.dtype, None)
         shape = (*indices.shape[: self.axis], size, *indices.shape[self.axis :])
         return new_tensor(values.dtype, shape)
 
-    def compute(self, indices: Array, depth: Array, values: Array) -> Array:
+    def compute(self, indices: ir.Array, depth: ir.Array, values: ir.Array) -> ir.Array:
         axis, size = normal_axis(self.axis, indices.ndim + 1), _whole_depth(depth)
-        wanted = np.expand_dims(indices, axis).astype(INT64)
+        wanted = np.expand_dims(indices, axis).astype(ir.INT64)
         if indices.dtype.kind != "u":
             wanted = np.where(wanted < 0, wanted + size, wanted)
         positions = np.arange(size).reshape([size] + [1] * (indices.ndim - axis))
-        is_marked: Array = wanted == positions
+        is_marked: ir.Array = wanted == positions
         return values.take(is_marked.view(np.uint8))
 
-    def formula(self, indices: Term, depth: Term, values: Term) -> Term:
-        size = depth.cast(INT64).reshape(())
-        wanted = indices.cast(INT64).unsqueeze(self.axis)
-        if indices.dtype not in UNSIGNED:
+    def formula(self, indices: ir.Term, depth: ir.Term, values: ir.Term) -> ir.Term:
+        size = depth.cast(ir.INT64).reshape(())
+        wanted = indices.cast(ir.INT64).unsqueeze(self.axis)
+        if indices.dtype not in ir.UNSIGNED:
             wanted = (wanted < 0).where(wanted + size, wanted)
         axes_after = -1 - self.axis if self.axis < 0 else indices.rank - self.axis
         positions = size.arange(size).unsqueeze(*range(1, axes_after + 1))
-        return values.gather(wanted.equals(positions).cast(INT32))
+        return values.gather(wanted.equals(positions).cast(ir.INT32))
 
 
-def _whole_depth(depth: Array) -> int:
+def _whole_depth(depth: ir.Array) -> int:
     number = depth.item()
     if not 0 <= number < math.inf:
         raise Error(f"depth must be a number from 0 up, not {number}")

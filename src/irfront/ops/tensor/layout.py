@@ -7,15 +7,8 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import INT64, Array
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.propagation.contents import contents_of
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, InputRole, Trait
-from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis, Movement
 from irfront.ops.kernels.arrays import along
 from irfront.ops.type_rules.checks import (
@@ -35,15 +28,6 @@ from irfront.ops.type_rules.operands import (
     unknown_entries,
     vector_entries,
 )
-from irfront.symbolic.dims import Size, ceil_div
-from irfront.symbolic.facts import (
-    fresh,
-    is_equal,
-    require_at_most,
-    require_broadcast,
-    require_equal,
-    symbol_for,
-)
 
 __all__ = ["Concat", "Expand", "Split", "Tile", "Transpose"]
 
@@ -54,63 +38,63 @@ class Transpose(Movement):
 
     perm: tuple[int, ...] | None = None
 
-    def canonical(self, x: Value) -> Op:
+    def canonical(self, x: ir.Value) -> ir.Op:
         if self.perm is not None:
             return Transpose(normal_axes(self.perm, len(self.perm)))
         return self if x.shape is None else Transpose(tuple(reversed(range(len(x.shape)))))
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         if self.perm is None:
-            return TensorType(x.dtype, None)
+            return ir.TensorType(x.dtype, None)
         shape = require_rank(x, len(self.perm))
-        return TensorType(x.dtype, (shape[axis] for axis in self.perm))
+        return ir.TensorType(x.dtype, (shape[axis] for axis in self.perm))
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         return x.transpose(self.perm)
 
 
 @frozen
-class Concat(Op):
+class Concat(ir.Op):
     """The inputs joined along `axis`."""
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     axis: int
 
-    def canonical(self, *inputs: Value) -> Op:
+    def canonical(self, *inputs: ir.Value) -> ir.Op:
         rank = _first_rank(inputs)
         return self if rank is None else Concat(normal_axis(self.axis, rank))
 
-    def infer(self, *inputs: Value) -> TensorType:
+    def infer(self, *inputs: ir.Value) -> ir.TensorType:
         if not inputs:
             raise Error("it needs at least one input")
         dtype, rank = same_dtype(*inputs), _first_rank(inputs)
         if rank is None:
-            return TensorType(dtype, None)
+            return ir.TensorType(dtype, None)
         shapes = [require_rank(x, rank) for x in inputs if x.shape is not None]
         sizes = []
         for axis, (size, *others) in enumerate(zip(*shapes, strict=True)):
             if axis == self.axis:
-                size = sum(others, size) if len(shapes) == len(inputs) else fresh("size")
+                size = sum(others, size) if len(shapes) == len(inputs) else symbolic.fresh("size")
             else:
                 for other in others:
-                    size = require_equal(size, other, f"the sizes of axis {axis} differ")
+                    size = symbolic.require_equal(size, other, f"the sizes of axis {axis} differ")
             sizes.append(size)
-        return TensorType(dtype, sizes)
+        return ir.TensorType(dtype, sizes)
 
-    def track(self, *inputs: Value) -> Array | None:
-        parts = [part for part in map(contents_of, inputs) if part is not None]
+    def track(self, *inputs: ir.Value) -> ir.Array | None:
+        parts = [part for part in map(ir.contents_of, inputs) if part is not None]
         return self.compute(*parts) if len(parts) == len(inputs) else None
 
-    def compute(self, *inputs: Array) -> Array:
+    def compute(self, *inputs: ir.Array) -> ir.Array:
         return np.concatenate(inputs, normal_axis(self.axis, inputs[0].ndim))
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return range(len(node.inputs))
 
 
-def _first_rank(inputs: Sequence[Value]) -> int | None:
+def _first_rank(inputs: Sequence[ir.Value]) -> int | None:
     return next((len(x.shape) for x in inputs if x.shape is not None), None)
 
 
@@ -124,7 +108,9 @@ class Split(AlongAxis, Movement):
     axis: int = 0
     num_outputs: int | None = None
 
-    def infer(self, x: Value, split: Value | None = None, *, outputs: int) -> list[TensorType]:
+    def infer(
+        self, x: ir.Value, split: ir.Value | None = None, *, outputs: int
+    ) -> list[ir.TensorType]:
         if (split is None) == (self.num_outputs is None):
             raise Error("it needs either the input split or the attribute num_outputs")
         if outputs == 0 or self.num_outputs not in (None, outputs):
@@ -132,7 +118,7 @@ class Split(AlongAxis, Movement):
         require_shape(split, (outputs,))
         entries = None if split is None else vector_entries(split, longest=outputs)
         if x.shape is None:
-            return [TensorType(x.dtype, None)] * outputs
+            return [ir.TensorType(x.dtype, None)] * outputs
         whole = x.shape[self.axis]
         if split is None:
             sizes = _equal_parts(whole, outputs)
@@ -140,9 +126,9 @@ class Split(AlongAxis, Movement):
             sizes = list(unknown_shape(outputs))
         else:
             sizes = _given_parts(whole, entries)
-        return [TensorType(x.dtype, with_size(x.shape, self.axis, size)) for size in sizes]
+        return [ir.TensorType(x.dtype, with_size(x.shape, self.axis, size)) for size in sizes]
 
-    def compute(self, x: Array, split: Array | None = None) -> tuple[Array, ...]:
+    def compute(self, x: ir.Array, split: ir.Array | None = None) -> tuple[ir.Array, ...]:
         axis = normal_axis(self.axis, x.ndim)
         whole = x.shape[axis]
         sizes: list[Any] = (
@@ -153,24 +139,24 @@ class Split(AlongAxis, Movement):
         edges = pairwise(accumulate(sizes, initial=0))
         return tuple([x[along(axis, slice(*pair))] for pair in edges])
 
-    def formula(self, x: Term, split: Term | None = None, *, outputs: int) -> list[Term]:
+    def formula(self, x: ir.Term, split: ir.Term | None = None, *, outputs: int) -> list[ir.Term]:
         axis, edges = x.sizes([self.axis]), _split_edges(x, self.axis, split, outputs)
         return [x.apply(ops.Slice(), start, end, axis) for start, end in pairwise(edges)]
 
 
-def _equal_parts(whole: Size, count: int) -> list[Size]:
-    part = ceil_div(whole, count)
+def _equal_parts(whole: symbolic.Size, count: int) -> list[symbolic.Size]:
+    part = symbolic.ceil_div(whole, count)
     last = whole - part * (count - 1)
-    require_at_most(0, last, f"a size of {whole} cannot be split into {count} parts")
+    symbolic.require_at_most(0, last, f"a size of {whole} cannot be split into {count} parts")
     return [part] * (count - 1) + [last]
 
 
-def _given_parts(whole: Size, entries: Sequence[SizeOrUnknown]) -> list[Size]:
+def _given_parts(whole: symbolic.Size, entries: Sequence[SizeOrUnknown]) -> list[symbolic.Size]:
     stated = [entry for entry in entries if not isinstance(entry, Unknown)]
     if len(stated) == len(entries) - 1:
         entries = [whole - sum(stated) if isinstance(e, Unknown) else e for e in entries]
     sizes = [as_size(entry, "the size of a part") for entry in entries]
-    require_equal(whole, sum(sizes), lambda: f"the parts {sizes} do not add up to {whole}")
+    symbolic.require_equal(whole, sum(sizes), lambda: f"the parts {sizes} do not add up to {whole}")
     return sizes
 
 
@@ -178,51 +164,53 @@ def _given_parts(whole: Size, entries: Sequence[SizeOrUnknown]) -> list[Size]:
 class Expand(Movement):
     """The input broadcast against `shape`."""
 
-    input_roles = {"shape": InputRole.SIZE}
+    input_roles = {"shape": ir.InputRole.SIZE}
 
-    def infer(self, x: Value, shape: Value) -> TensorType:
+    def infer(self, x: ir.Value, shape: ir.Value) -> ir.TensorType:
         entries = vector_entries(shape)
         if x.shape is None or entries is None:
-            return TensorType(x.dtype, None)
+            return ir.TensorType(x.dtype, None)
         aligned = ((1,) * len(entries) + x.shape)[len(x.shape) :]
         target = tuple(map(_expanded_size, aligned, entries))
         return new_tensor(x.dtype, (*x.shape[: max(len(x.shape) - len(target), 0)], *target))
 
-    def compute(self, x: Array, shape: Array) -> Array:
+    def compute(self, x: ir.Array, shape: ir.Array) -> ir.Array:
         wanted = tuple(shape.tolist())
         return x if wanted == x.shape else np.broadcast_to(x, np.broadcast_shapes(x.shape, wanted))
 
 
-def _expanded_size(size: Size, entry: SizeOrUnknown) -> Size:
-    if not isinstance(entry, Unknown) or is_equal(size, 1):
+def _expanded_size(size: symbolic.Size, entry: SizeOrUnknown) -> symbolic.Size:
+    if not isinstance(entry, Unknown) or symbolic.is_equal(size, 1):
         wanted = as_size(entry, "a size")
-        return require_broadcast(size, wanted, f"a size of {size} cannot expand to {wanted}")
-    if is_equal(size, 1) is False:
+        return symbolic.require_broadcast(
+            size, wanted, f"a size of {size} cannot expand to {wanted}"
+        )
+    if symbolic.is_equal(size, 1) is False:
         return size
     # The new symbol stands for the result's size, which a run can read off the output.
-    return symbol_for((Expand, size, entry), "size")
+    return symbolic.symbol_for((Expand, size, entry), "size")
 
 
 @frozen
 class Tile(Movement):
     """The input repeated along each axis as often as `repeats` says."""
 
-    input_roles = {"repeats": InputRole.SIZE}
+    input_roles = {"repeats": ir.InputRole.SIZE}
 
-    def infer(self, x: Value, repeats: Value) -> TensorType:
+    def infer(self, x: ir.Value, repeats: ir.Value) -> ir.TensorType:
         entries = vector_entries(repeats)
         if x.shape is None:
-            return TensorType(x.dtype, None if entries is None else unknown_shape(len(entries)))
+            return ir.TensorType(x.dtype, None if entries is None else unknown_shape(len(entries)))
         require_shape(repeats, (len(x.shape),))
         entries = entries or unknown_entries(repeats, len(x.shape))
         return new_tensor(x.dtype, map(_tiled_size, x.shape, entries))
 
-    def compute(self, x: Array, repeats: Array) -> Array:
+    def compute(self, x: ir.Array, repeats: ir.Array) -> ir.Array:
         if repeats.shape != (x.ndim,) or (repeats < 0).any():
             raise Error(f"repeats must be {x.ndim} counts from 0 up, not {repeats.tolist()}")
         return np.tile(x, repeats.tolist())
 
-    def formula(self, x: Term, repeats: Term, *, node: Node) -> Term:
+    def formula(self, x: ir.Term, repeats: ir.Term, *, node: ir.Node) -> ir.Term:
         """Each repeated axis gets a new axis before it, which is expanded and merged into it."""
         if repeats.known is None or x.value.shape is None:
             rank = len(node.outputs[0].dims)
@@ -230,7 +218,7 @@ class Tile(Movement):
             counts = repeats.unsqueeze(1).pad([0, 0], [0, 1], 1).reshape([2 * rank])
             return spaced.expand(counts).reshape(x.shape_term() * repeats)
         new_axes: list[int] = []
-        target: list[Size] = []
+        target: list[symbolic.Size] = []
         for size, count in zip(x.shape, repeats.known.tolist(), strict=True):
             if size == 1 or count == 1:
                 target.append(count)
@@ -240,13 +228,13 @@ class Tile(Movement):
         return x.unsqueeze(*new_axes).expand(target).reshape(node.outputs[0].dims)
 
 
-def _tiled_size(size: Size, count: SizeOrUnknown) -> Size:
+def _tiled_size(size: symbolic.Size, count: SizeOrUnknown) -> symbolic.Size:
     if isinstance(count, Unknown) and size not in (0, 1):
-        return symbol_for((Tile, size, count), "size")
+        return symbolic.symbol_for((Tile, size, count), "size")
     return size * as_size(count, "a count of repeats")
 
 
-def _split_edges(x: Term, axis: int, split: Term | None, parts: int) -> list[Term]:
+def _split_edges(x: ir.Term, axis: int, split: ir.Term | None, parts: int) -> list[ir.Term]:
     """Where each part starts, and where the last one ends."""
     start = x.sizes([0])
     if split is not None and split.known is not None:
@@ -254,9 +242,9 @@ def _split_edges(x: Term, axis: int, split: Term | None, parts: int) -> list[Ter
     if split is not None:
         return [start, *accumulate(split.gather([part]) for part in range(parts))]
     if x.value.shape is not None:
-        size = ceil_div(x.shape[axis], parts)
+        size = symbolic.ceil_div(x.shape[axis], parts)
         inner = [x.sizes([size * part]) for part in range(1, parts)]
     else:
         length = (x.shape_term().gather([axis]) + (parts - 1)) / parts
         inner = [length * part for part in range(1, parts)]
-    return [start, *inner, x.sizes([np.iinfo(INT64).max])]
+    return [start, *inner, x.sizes([np.iinfo(ir.INT64).max])]

@@ -7,14 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import INDICES, INT64, NUMBERS, Array
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.propagation.contents import contents_of
-from irfront.ir.term import Term, concat
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import MAX_RANK, TensorType
 from irfront.ops.bases import moved_contents
 from irfront.ops.kernels.arrays import zero_of
 from irfront.ops.type_rules.checks import (
@@ -33,42 +27,44 @@ from irfront.ops.type_rules.operands import (
     unknown_entries,
     vector_entries,
 )
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import require_at_most, symbol_for
 
 __all__ = ["CenterCropPad", "Pad"]
 
 
 @frozen
-class Pad(Op):
+class Pad(ir.Op):
     """The input extended along `axes`; `pads` lists all leading amounts, then all trailing ones.
 
     A negative amount cuts elements off. That happens first, so the other modes repeat only what
     is left, as in ONNX Runtime. A reflection that is longer than its axis goes on reflecting.
     """
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant"
 
     def infer(
-        self, x: Value, pads: Value, constant_value: Value | None = None, axes: Value | None = None
-    ) -> TensorType:
+        self,
+        x: ir.Value,
+        pads: ir.Value,
+        constant_value: ir.Value | None = None,
+        axes: ir.Value | None = None,
+    ) -> ir.TensorType:
         same_dtype(x, constant_value)
         if self.mode == "constant":
             require_single(constant_value)
-        amounts = vector_entries(pads, longest=2 * MAX_RANK)
-        chosen = None if axes is None else as_numbers(vector_entries(axes, INDICES))
+        amounts = vector_entries(pads, longest=2 * ir.MAX_RANK)
+        chosen = None if axes is None else as_numbers(vector_entries(axes, ir.INDICES))
         if axes is not None and axes.shape is not None:
             require_shape(pads, (2 * axes.shape[0],))
         if x.shape is None:
             is_ranked = axes is None and amounts is not None
-            return TensorType(
+            return ir.TensorType(
                 x.dtype, unknown_shape(len(amounts or ()) // 2) if is_ranked else None
             )
         if axes is not None and chosen is None:
-            return TensorType(x.dtype, unknown_shape(len(x.shape)))
+            return ir.TensorType(x.dtype, unknown_shape(len(x.shape)))
         sizes = list(x.shape)
         padded = _chosen_axes(chosen, len(sizes))
         if amounts is None:
@@ -78,15 +74,23 @@ class Pad(Op):
         return new_tensor(x.dtype, sizes)
 
     def track(
-        self, x: Value, pads: Value, constant_value: Value | None = None, axes: Value | None = None
+        self,
+        x: ir.Value,
+        pads: ir.Value,
+        constant_value: ir.Value | None = None,
+        axes: ir.Value | None = None,
     ) -> Any:
-        zero = np.array(0 if x.dtype in NUMBERS else None, object)
-        fill = zero if constant_value is None else contents_of(constant_value)
-        return None if fill is None else moved_contents(self, contents_of(x), pads, fill, axes)
+        zero = np.array(0 if x.dtype in ir.NUMBERS else None, object)
+        fill = zero if constant_value is None else ir.contents_of(constant_value)
+        return None if fill is None else moved_contents(self, ir.contents_of(x), pads, fill, axes)
 
     def compute(
-        self, x: Array, pads: Array, constant_value: Array | None = None, axes: Array | None = None
-    ) -> Array:
+        self,
+        x: ir.Array,
+        pads: ir.Array,
+        constant_value: ir.Array | None = None,
+        axes: ir.Array | None = None,
+    ) -> ir.Array:
         chosen = None if axes is None else tuple(axes.tolist())
         widths = _widths(x.shape, tuple(pads.tolist()), chosen)
         if self.mode == "constant":
@@ -97,7 +101,7 @@ class Pad(Op):
                 x = x.take(_sources(self.mode, x.shape[axis], before, after), axis)
         return x
 
-    def copied_inputs(self, node: Node) -> Sequence[int]:
+    def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return (0, 2) if self.mode == "constant" else (0,)
 
 
@@ -113,7 +117,7 @@ def _widths(
     return widths
 
 
-def _sources(mode: str, size: int, before: int, after: int) -> Array:
+def _sources(mode: str, size: int, before: int, after: int) -> ir.Array:
     """The index in the input of each element along one axis of the output."""
     first, count = max(-before, 0), size + min(before, 0) + min(after, 0)
     if count <= 0 < size + before + after:
@@ -140,15 +144,17 @@ def _by_axis(axes: Sequence[int], amounts: Sequence[Any]) -> Iterable[tuple[int,
     return zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True)
 
 
-def _padded_size(size: Size, before: SizeOrUnknown, after: SizeOrUnknown) -> Size:
+def _padded_size(size: symbolic.Size, before: SizeOrUnknown, after: SizeOrUnknown) -> symbolic.Size:
     if isinstance(before, Unknown) or isinstance(after, Unknown):
-        return symbol_for((Pad, size, before, after), "size")
+        return symbolic.symbol_for((Pad, size, before, after), "size")
     result = size + before + after
-    require_at_most(0, result, lambda: f"pads of {before} and {after} cut off more than {size}")
+    symbolic.require_at_most(
+        0, result, lambda: f"pads of {before} and {after} cut off more than {size}"
+    )
     return result
 
 
-def _pad_with(fill: Array, x: Array, widths: Sequence[tuple[int, int]]) -> Array:
+def _pad_with(fill: ir.Array, x: ir.Array, widths: Sequence[tuple[int, int]]) -> ir.Array:
     shape: list[int] = []
     sources: list[Any] = [...]
     targets: list[Any] = [...]
@@ -164,40 +170,42 @@ def _pad_with(fill: Array, x: Array, widths: Sequence[tuple[int, int]]) -> Array
 
 
 @frozen
-class CenterCropPad(Op):
+class CenterCropPad(ir.Op):
     """The input cut or padded with zeros to the sizes `shape` along `axes`, about its center."""
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     axes: tuple[int, ...] | None = None
 
-    def canonical(self, x: Value, shape: Value) -> Op:
+    def canonical(self, x: ir.Value, shape: ir.Value) -> ir.Op:
         if x.shape is None:
             return self
         return CenterCropPad(tuple(_chosen_axes(self.axes, len(x.shape))))
 
-    def infer(self, x: Value, shape: Value) -> TensorType:
-        entries = vector_entries(shape, INDICES)
+    def infer(self, x: ir.Value, shape: ir.Value) -> ir.TensorType:
+        entries = vector_entries(shape, ir.INDICES)
         if self.axes is not None and (entries is None or x.shape is None):
             require_shape(shape, (len(self.axes),))
         if x.shape is None or self.axes is None:
-            return TensorType(x.dtype, None)
+            return ir.TensorType(x.dtype, None)
         if entries is None:
             entries = unknown_entries(shape, len(self.axes))
         return new_tensor(x.dtype, self._resized(x.shape, entries))
 
-    def formula(self, x: Term, shape: Term) -> Term:
+    def formula(self, x: ir.Term, shape: ir.Term) -> ir.Term:
         axes: Sequence[int] = range(x.rank) if self.axes is None else self.axes
         if x.value.shape is None:
             current = x.shape_term().gather(axes)
         else:
             current = x.sizes(x.shape[axis] for axis in axes)
-        growth = shape.cast(INT64) - current
+        growth = shape.cast(ir.INT64) - current
         before = growth / 2
-        return x.apply(Pad(), concat([before, growth - before]), None, x.sizes(axes))
+        return x.apply(Pad(), ir.concat([before, growth - before]), None, x.sizes(axes))
 
-    def _resized(self, shape: Sequence[Size], entries: Sequence[SizeOrUnknown]) -> list[Any]:
+    def _resized(
+        self, shape: Sequence[symbolic.Size], entries: Sequence[SizeOrUnknown]
+    ) -> list[Any]:
         sizes, axes = list(shape), _chosen_axes(self.axes, len(shape))
         if len(entries) != len(axes):
             raise Error(f"shape must hold {len(axes)} sizes, not {len(entries)}")

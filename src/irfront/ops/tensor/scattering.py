@@ -5,24 +5,8 @@ from typing import Any, Literal
 import numpy as np
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.dtypes import (
-    BOOL,
-    COMPLEX,
-    FLOAT64,
-    INDICES,
-    INT64,
-    INTEGERS,
-    NUMBERS,
-    Array,
-    widen,
-)
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.propagation.contents import contents_of
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import TensorType
 from irfront.ops.bases import AlongAxis, moved_contents
 from irfront.ops.tensor.gathering import (
     addressed_rows,
@@ -40,8 +24,6 @@ from irfront.ops.type_rules.checks import (
     same_dtype,
     with_size,
 )
-from irfront.symbolic.dims import Dim, Size, product
-from irfront.symbolic.facts import require_at_most, require_equal
 
 __all__ = ["Scatter", "ScatterElements", "ScatterND", "TensorScatter"]
 
@@ -63,27 +45,27 @@ class ScatterElements(AlongAxis):
     a NaN spreads.
     """
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     axis: int = 0
     reduction: Reduction = "none"
 
-    def infer(self, x: Value, indices: Value, updates: Value) -> TensorType:
+    def infer(self, x: ir.Value, indices: ir.Value, updates: ir.Value) -> ir.TensorType:
         _check_dtypes(x, updates, self.reduction)
         shape = element_indices_shape(x, indices, self.axis)
         if shape is not None:
             require_shape(updates, shape)
-        return TensorType(x.dtype, x.shape)
+        return ir.TensorType(x.dtype, x.shape)
 
-    def track(self, x: Value, indices: Value, updates: Value) -> Any:
+    def track(self, x: ir.Value, indices: ir.Value, updates: ir.Value) -> Any:
         return _scattered_contents(self, x, indices, updates)
 
-    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+    def compute(self, x: ir.Array, indices: ir.Array, updates: ir.Array) -> ir.Array:
         _check_updates(updates, indices.shape)
         return _scatter(x, element_index(x, indices, self.axis), updates, self.reduction)
 
-    def index_bounds(self, node: Node) -> tuple[Size, ...]:
+    def index_bounds(self, node: ir.Node) -> tuple[symbolic.Size, ...]:
         shape = node.inputs[0].shape
         return () if shape is None else (shape[self.axis],)
 
@@ -92,114 +74,122 @@ class ScatterElements(AlongAxis):
 class Scatter(AlongAxis):
     """The former name of ScatterElements, which a loaded graph has in its place."""
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     axis: int = 0
 
-    def infer(self, x: Value, indices: Value, updates: Value) -> TensorType:
+    def infer(self, x: ir.Value, indices: ir.Value, updates: ir.Value) -> ir.TensorType:
         return ScatterElements(self.axis).infer(x, indices, updates)
 
-    def formula(self, x: Term, indices: Term, updates: Term) -> Term:
+    def formula(self, x: ir.Term, indices: ir.Term, updates: ir.Term) -> ir.Term:
         return x.apply(ScatterElements(self.axis), indices, updates)
 
 
 @frozen
-class ScatterND(Op):
+class ScatterND(ir.Op):
     """The input, with updates written to the slices that the last axis of `indices` addresses.
 
     Several updates to one place are treated as in ScatterElements.
     """
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     reduction: Reduction = "none"
 
-    def infer(self, x: Value, indices: Value, updates: Value) -> TensorType:
+    def infer(self, x: ir.Value, indices: ir.Value, updates: ir.Value) -> ir.TensorType:
         _check_dtypes(x, updates, self.reduction)
-        require_dtype(indices, INDICES)
+        require_dtype(indices, ir.INDICES)
         shape, index_shape = require_min_rank(x, 1), require_min_rank(indices, 1)
         if shape is not None and index_shape is not None:
             *outer, depth = index_shape
-            if isinstance(depth, Dim) and updates.shape is not None:
+            if isinstance(depth, symbolic.Dim) and updates.shape is not None:
                 implied = len(outer) + len(shape) - len(updates.shape)
-                require_equal(depth, implied, "the rank of the updates does not suit the indices")
+                symbolic.require_equal(
+                    depth, implied, "the rank of the updates does not suit the indices"
+                )
                 depth = implied
-            require_at_most(depth, len(shape), f"{quote(indices.name)} addresses too many axes")
-            if not isinstance(depth, Dim):
+            symbolic.require_at_most(
+                depth, len(shape), f"{quote(indices.name)} addresses too many axes"
+            )
+            if not isinstance(depth, symbolic.Dim):
                 require_shape(updates, (*outer, *shape[depth:]))
-        return TensorType(x.dtype, shape)
+        return ir.TensorType(x.dtype, shape)
 
-    def track(self, x: Value, indices: Value, updates: Value) -> Any:
+    def track(self, x: ir.Value, indices: ir.Value, updates: ir.Value) -> Any:
         return _scattered_contents(self, x, indices, updates)
 
-    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+    def compute(self, x: ir.Array, indices: ir.Array, updates: ir.Array) -> ir.Array:
         rows, positions = addressed_rows(x, indices)
         _check_updates(updates, indices.shape[:-1] + rows.shape[1:])
         updates = updates.reshape(positions.shape + rows.shape[1:])
         return _scatter(rows, (positions,), updates, self.reduction).reshape(x.shape)
 
-    def formula(self, x: Term, indices: Term, updates: Term) -> Term:
+    def formula(self, x: ir.Term, indices: ir.Term, updates: ir.Term) -> ir.Term:
         end = indices.rank - 1 + x.rank - updates.rank
         positions = row_numbers(x, indices, 0, end)
-        count, width = product(positions.shape), product(x.shape[end:])
-        rows = x.reshape([product(x.shape[:end]), width])
+        count, width = symbolic.product(positions.shape), symbolic.product(x.shape[end:])
+        rows = x.reshape([symbolic.product(x.shape[:end]), width])
         targets = positions.reshape([count, 1])
         if width != 1:
             targets = targets.expand([1, width])
         scatter = ScatterElements(reduction=self.reduction)
         return rows.apply(scatter, targets, updates.reshape([count, width])).reshape(x.shape)
 
-    def index_bounds(self, node: Node) -> tuple[Size, ...]:
+    def index_bounds(self, node: ir.Node) -> tuple[symbolic.Size, ...]:
         shape, depth = node.inputs[0].shape or (), (node.inputs[1].shape or (None,))[-1]
         return shape[:depth] if isinstance(depth, int) else ()
 
 
-def _check_dtypes(x: Value, updates: Value, reduction: Reduction) -> None:
+def _check_dtypes(x: ir.Value, updates: ir.Value, reduction: Reduction) -> None:
     same_dtype(x, updates)
     if reduction == "mean":
-        require_dtype(x, NUMBERS)
+        require_dtype(x, ir.NUMBERS)
     elif reduction != "none":
-        require_dtype(x, NUMBERS | {BOOL} | (COMPLEX if reduction in ("add", "mul") else set()))
+        require_dtype(
+            x, ir.NUMBERS | {ir.BOOL} | (ir.COMPLEX if reduction in ("add", "mul") else set())
+        )
 
 
-def _check_updates(updates: Array, shape: tuple[int, ...]) -> None:
+def _check_updates(updates: ir.Array, shape: tuple[int, ...]) -> None:
     if updates.shape != shape:
         raise Error(f"the updates must have shape {list(shape)}, not {list(updates.shape)}")
 
 
 def _scattered_contents(
-    op: ScatterElements | ScatterND, x: Value, indices: Value, updates: Value
+    op: ScatterElements | ScatterND, x: ir.Value, indices: ir.Value, updates: ir.Value
 ) -> Any:
-    written = contents_of(updates)
+    written = ir.contents_of(updates)
     if op.reduction != "none" or written is None:
         return None
-    return moved_contents(op, contents_of(x), indices, written)
+    return moved_contents(op, ir.contents_of(x), indices, written)
 
 
-def _scatter(x: Array, index: tuple[Array, ...], updates: Array, reduction: Reduction) -> Array:
+def _scatter(
+    x: ir.Array, index: tuple[ir.Array, ...], updates: ir.Array, reduction: Reduction
+) -> ir.Array:
     if reduction == "none":
         result = x.copy()
         result[index] = updates
         return result
     if reduction == "mean":
         return _scatter_mean(x, index, updates).astype(x.dtype)
-    result = widen(x).copy()
-    _UFUNCS[reduction].at(result, index, widen(updates))
+    result = ir.widen(x).copy()
+    _UFUNCS[reduction].at(result, index, ir.widen(updates))
     return result.astype(x.dtype, copy=False)
 
 
-def _scatter_mean(x: Array, index: tuple[Array, ...], updates: Array) -> Array:
+def _scatter_mean(x: ir.Array, index: tuple[ir.Array, ...], updates: ir.Array) -> ir.Array:
     """Each term is divided before it is added, so that no sum overflows."""
-    wide = np.dtype(f"{x.dtype.kind}8") if x.dtype in INTEGERS else FLOAT64
+    wide = np.dtype(f"{x.dtype.kind}8") if x.dtype in ir.INTEGERS else ir.FLOAT64
     x, updates = x.astype(wide), updates.astype(wide)
     counts = _scatter(np.ones_like(x), index, np.ones_like(updates), "add")
-    if wide == FLOAT64:
+    if wide == ir.FLOAT64:
         return _scatter(x / counts, index, updates / counts[index], "add")
     quotients = _scatter(x // counts, index, updates // counts[index], "add")
     remainders = _scatter(x % counts, index, updates % counts[index], "add")
-    mean: Array = quotients + remainders // counts
+    mean: ir.Array = quotients + remainders // counts
     return mean
 
 
@@ -207,29 +197,35 @@ def _scatter_mean(x: Array, index: tuple[Array, ...], updates: Array) -> Array:
 class TensorScatter(AlongAxis):
     """A cache, with `update` written along `axis` from each batch item's write index on."""
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     axis: int = -2
     mode: Literal["linear", "circular"] = "linear"
 
-    def infer(self, cache: Value, update: Value, write_indices: Value | None = None) -> TensorType:
+    def infer(
+        self, cache: ir.Value, update: ir.Value, write_indices: ir.Value | None = None
+    ) -> ir.TensorType:
         same_dtype(cache, update)
         if write_indices is not None:
-            require_dtype(write_indices, {INT64})
+            require_dtype(write_indices, {ir.INT64})
         if self.axis == 0:
             raise Error("axis 0 is the batch, so it cannot be the sequence")
         if cache.shape is not None:
             length = require_rank(update, len(cache.shape))[self.axis]
             require_shape(update, with_size(cache.shape, self.axis, length))
-            require_at_most(length, cache.shape[self.axis], "the update is longer than the cache")
+            symbolic.require_at_most(
+                length, cache.shape[self.axis], "the update is longer than the cache"
+            )
             require_shape(write_indices, cache.shape[:1])
-        return TensorType(cache.dtype, cache.shape)
+        return ir.TensorType(cache.dtype, cache.shape)
 
-    def compute(self, cache: Array, update: Array, write_indices: Array | None = None) -> Array:
+    def compute(
+        self, cache: ir.Array, update: ir.Array, write_indices: ir.Array | None = None
+    ) -> ir.Array:
         axis = normal_axis(self.axis, cache.ndim)
         batch, capacity, length = len(cache), cache.shape[axis], update.shape[axis]
-        starts = np.zeros(batch, INT64) if write_indices is None else write_indices
+        starts = np.zeros(batch, ir.INT64) if write_indices is None else write_indices
         if self.mode == "circular":
             starts = starts % max(capacity, 1)
         elif ((starts < 0) | (starts > capacity - length)).any():
@@ -240,7 +236,9 @@ class TensorScatter(AlongAxis):
         np.moveaxis(result, axis, 1)[items, positions] = np.moveaxis(update, axis, 1)
         return result
 
-    def formula(self, cache: Term, update: Term, write_indices: Term | None = None) -> Term:
+    def formula(
+        self, cache: ir.Term, update: ir.Term, write_indices: ir.Term | None = None
+    ) -> ir.Term:
         capacity = cache.shape[self.axis]
         positions = positions_along(update, self.axis)
         if write_indices is not None:

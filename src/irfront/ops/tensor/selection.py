@@ -3,75 +3,67 @@
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront import ops
-from irfront.ir.dtypes import BOOL, INT64, Array
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Family, Trait
-from irfront.ir.types import Shape, TensorType
+from irfront import ir, ops, symbolic
 from irfront.ops.kernels.arrays import require_indices, zero_of
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_rank, with_size
 from irfront.ops.type_rules.operands import before_reshaping
-from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import fresh, symbol_for
 
 __all__ = ["Compress", "NonZero", "Unique"]
 
 
 @frozen
-class NonZero(Op):
+class NonZero(ir.Op):
     """The indices of the elements that are not zero: a row for each axis, a column for each.
 
     A scalar has no axes, so it gives no rows, as specified. ONNX Runtime gives one.
     """
 
-    traits = Trait.DISCONTINUOUS | Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.DISCONTINUOUS | ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
-    def infer(self, x: Value) -> TensorType:
-        rank = fresh("rank") if x.shape is None else len(x.shape)
-        return TensorType(INT64, (rank, _count_nonzero(x)))
+    def infer(self, x: ir.Value) -> ir.TensorType:
+        rank = symbolic.fresh("rank") if x.shape is None else len(x.shape)
+        return ir.TensorType(ir.INT64, (rank, _count_nonzero(x)))
 
-    def compute(self, x: Array) -> Array:
-        return np.argwhere(_is_nonzero(x)).T.astype(INT64, order="C")
-
-
-def _is_nonzero(x: Array) -> Array:
-    return x if x.dtype == BOOL else np.asarray(x != zero_of(x.dtype))
+    def compute(self, x: ir.Array) -> ir.Array:
+        return np.argwhere(_is_nonzero(x)).T.astype(ir.INT64, order="C")
 
 
-def _count_nonzero(x: Value) -> Size:
+def _is_nonzero(x: ir.Array) -> ir.Array:
+    return x if x.dtype == ir.BOOL else np.asarray(x != zero_of(x.dtype))
+
+
+def _count_nonzero(x: ir.Value) -> symbolic.Size:
     if x.known is not None:
         return int(np.count_nonzero(_is_nonzero(x.known)))
     if 0 in (x.shape or ()):
         return 0
-    return symbol_for((NonZero, before_reshaping(x)), "nonzero")
+    return symbolic.symbol_for((NonZero, before_reshaping(x)), "nonzero")
 
 
 @frozen
-class _AlongAxisOrFlat(Op):
+class _AlongAxisOrFlat(ir.Op):
     """An op that flattens its input unless it is given an `axis`."""
 
-    traits = Trait.MOVEMENT
-    family = Family.MOVEMENT
+    traits = ir.Trait.MOVEMENT
+    family = ir.Family.MOVEMENT
 
     axis: int | None = None
 
-    def canonical(self, x: Value, *others: Value) -> Op:
+    def canonical(self, x: ir.Value, *others: ir.Value) -> ir.Op:
         if self.axis is None or x.shape is None:
             return self
         return evolve(self, axis=normal_axis(self.axis, len(x.shape)))
 
-    def _length(self, shape: Shape) -> Size:
-        return product(shape) if self.axis is None else shape[self.axis]
+    def _length(self, shape: ir.Shape) -> symbolic.Size:
+        return symbolic.product(shape) if self.axis is None else shape[self.axis]
 
-    def _selected(self, x: Value, count: Size) -> TensorType:
+    def _selected(self, x: ir.Value, count: symbolic.Size) -> ir.TensorType:
         if self.axis is None:
-            return TensorType(x.dtype, (count,))
-        return TensorType(x.dtype, x.shape and with_size(x.shape, self.axis, count))
+            return ir.TensorType(x.dtype, (count,))
+        return ir.TensorType(x.dtype, x.shape and with_size(x.shape, self.axis, count))
 
-    def _with_axis(self, x: Array) -> tuple[Array, int]:
+    def _with_axis(self, x: ir.Array) -> tuple[ir.Array, int]:
         return (x.ravel(), 0) if self.axis is None else (x, normal_axis(self.axis, x.ndim))
 
 
@@ -82,20 +74,20 @@ class Compress(_AlongAxisOrFlat):
     A condition that holds beyond the end of the axis is an error; ONNX Runtime ignores that part.
     """
 
-    def infer(self, x: Value, condition: Value) -> TensorType:
-        require_dtype(condition, {BOOL})
+    def infer(self, x: ir.Value, condition: ir.Value) -> ir.TensorType:
+        require_dtype(condition, {ir.BOOL})
         require_rank(condition, 1)
         if condition.known is not None and x.shape is not None:
             require_indices(np.flatnonzero(condition.known), self._length(x.shape))
         return self._selected(x, _count_nonzero(condition))
 
-    def compute(self, x: Array, condition: Array) -> Array:
+    def compute(self, x: ir.Array, condition: ir.Array) -> ir.Array:
         x, axis = self._with_axis(x)
         positions = np.flatnonzero(condition)
         require_indices(positions, x.shape[axis])
         return x.take(positions, axis)
 
-    def formula(self, x: Term, condition: Term) -> Term:
+    def formula(self, x: ir.Term, condition: ir.Term) -> ir.Term:
         positions = condition.apply(NonZero()).squeeze(0)
         if self.axis is None:
             return x.apply(ops.Reshape(), x.sizes([-1])).gather(positions)
@@ -109,20 +101,20 @@ class Unique(_AlongAxisOrFlat):
     All NaNs count as one value, which sorts last.
     """
 
-    traits = Trait.DISCONTINUOUS | Trait.MOVEMENT
+    traits = ir.Trait.DISCONTINUOUS | ir.Trait.MOVEMENT
 
     sorted: bool = True
 
-    def infer(self, x: Value) -> tuple[TensorType, ...]:
-        length = fresh("size") if x.shape is None else self._length(x.shape)
+    def infer(self, x: ir.Value) -> tuple[ir.TensorType, ...]:
+        length = symbolic.fresh("size") if x.shape is None else self._length(x.shape)
         if x.known is not None:
-            count: Size = len(self.compute(x.known)[1])
+            count: symbolic.Size = len(self.compute(x.known)[1])
         else:
-            count = length if length in (0, 1) else fresh("unique")
-        vectors = (TensorType(INT64, (size,)) for size in (count, length, count))
+            count = length if length in (0, 1) else symbolic.fresh("unique")
+        vectors = (ir.TensorType(ir.INT64, (size,)) for size in (count, length, count))
         return self._selected(x, count), *vectors
 
-    def compute(self, x: Array) -> tuple[Array, ...]:
+    def compute(self, x: ir.Array) -> tuple[ir.Array, ...]:
         x, axis = self._with_axis(x)
         _, *found = np.unique(
             _slice_ranks(np.moveaxis(x, axis, 0)),
@@ -130,17 +122,17 @@ class Unique(_AlongAxisOrFlat):
             return_inverse=True,
             return_counts=True,
         )
-        first, inverse, counts = (vector.astype(INT64) for vector in found)
+        first, inverse, counts = (vector.astype(ir.INT64) for vector in found)
         if not self.sorted:
             order = np.argsort(first)
             first, inverse, counts = first[order], np.argsort(order)[inverse], counts[order]
         return x.take(first, axis), first, inverse, counts
 
 
-def _slice_ranks(slices: Array) -> Array:
+def _slice_ranks(slices: ir.Array) -> ir.Array:
     """A number for each slice, which compares as the slices do element by element."""
     if slices.size == 0:
-        return np.zeros(len(slices), INT64)
+        return np.zeros(len(slices), ir.INT64)
     comparable = slices.astype(np.float32) if slices.dtype.kind == "V" else slices
     ranks = np.unique(comparable.ravel(), return_inverse=True)[1].reshape(len(slices), -1)
     if ranks.shape[1] > 1:

@@ -7,21 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import INTEGERS
-from irfront.ir.op import Op
-from irfront.ir.term import Term
 from irfront.ops.terms.idioms import flipped
 from irfront.ops.windows.geometry import Axis
-from irfront.symbolic.dims import Size, is_static, product
-from irfront.symbolic.facts import simplified
 
 if TYPE_CHECKING:
     from irfront.ops.nn.convolution import Convolution
 
 
-def as_conv(op: Convolution, cls: Callable[..., Op] | None = None) -> Op:
+def as_conv(op: Convolution, cls: Callable[..., ir.Op] | None = None) -> ir.Op:
     """Another kind of convolution with the same windows and groups."""
     return (cls or ops.Conv)(
         kernel_shape=op.kernel_shape,
@@ -33,26 +28,32 @@ def as_conv(op: Convolution, cls: Callable[..., Op] | None = None) -> Op:
     )
 
 
-def per_channel(vector: Term, rank: int) -> Term:
+def per_channel(vector: ir.Term, rank: int) -> ir.Term:
     """A scalar or a vector, laid along the first of `rank` axes."""
-    return vector.reshape((product(vector.shape), *[1] * (rank - 1))) if vector.rank else vector
+    return (
+        vector.reshape((symbolic.product(vector.shape), *[1] * (rank - 1)))
+        if vector.rank
+        else vector
+    )
 
 
-def transposed_by_conv(op: ops.ConvTranspose, x: Term, w: Term, *operands: Term | None) -> Term:
+def transposed_by_conv(
+    op: ops.ConvTranspose, x: ir.Term, w: ir.Term, *operands: ir.Term | None
+) -> ir.Term:
     """A ConvTranspose as a Conv with mirrored weights, over the input spread out with zeros.
 
     `operands` are the bias, or for integers the two zero points.
     """
     axes = op.axes(x.shape[2:], op.kernel_shape or w.shape[2:])
-    if not is_static(axis.kernel for axis in axes):
+    if not symbolic.is_static(axis.kernel for axis in axes):
         raise NotApplicable("the shape of its kernel is symbolic")
     begins, ends = zip(*map(_conv_pads, axes), strict=True)
-    cls, zero = (ops.ConvInteger, operands[0]) if x.dtype in INTEGERS else (ops.Conv, None)
+    cls, zero = (ops.ConvInteger, operands[0]) if x.dtype in ir.INTEGERS else (ops.Conv, None)
     conv = cls(dilations=op.dilations, pads=begins + ends, group=op.group)
     y = _spread(x, axes, zero).apply(conv, _mirrored(w, op.group), *operands)
     for index, (axis, begin) in enumerate(zip(axes, begins, strict=True), start=2):
-        start = simplified(begin + axis.begin + 1 - axis.extent)
-        excess = simplified(y.shape[index] - start - axis.size)
+        start = symbolic.simplified(begin + axis.begin + 1 - axis.extent)
+        excess = symbolic.simplified(y.shape[index] - start - axis.size)
         if start != 0 or excess != 0:
             stop = (-excess or None) if isinstance(excess, int) else start + axis.size
             y = y.slice(index, start, stop)
@@ -61,27 +62,27 @@ def transposed_by_conv(op: ops.ConvTranspose, x: Term, w: Term, *operands: Term 
 
 def _conv_pads(axis: Axis) -> tuple[int, int]:
     """Pads with which the Conv computes at least the wanted positions."""
-    margins: Sequence[Size] = (
-        simplified(axis.extent - 1 - axis.begin),
-        simplified(axis.size + axis.begin - axis.count * axis.stride),
+    margins: Sequence[symbolic.Size] = (
+        symbolic.simplified(axis.extent - 1 - axis.begin),
+        symbolic.simplified(axis.size + axis.begin - axis.count * axis.stride),
     )
-    if is_static(margins):
+    if symbolic.is_static(margins):
         return max(margins[0], 0), max(margins[1], 0)
     return axis.extent - 1, axis.extent - 1 + axis.dilation
 
 
-def _spread(x: Term, axes: Sequence[Axis], zero: Term | None) -> Term:
+def _spread(x: ir.Term, axes: Sequence[Axis], zero: ir.Term | None) -> ir.Term:
     """`x` with `stride - 1` zeros after each position."""
     if all(axis.stride == 1 for axis in axes):
         return x
     gaps = [gap for axis in axes for gap in (0, axis.stride - 1)]
     cells = x.unsqueeze(*range(3, 2 + len(gaps), 2)).pad([0] * (2 + len(gaps)), (0, 0, *gaps), zero)
-    if not is_static(x.shape[2:]):
+    if not symbolic.is_static(x.shape[2:]):
         return cells.reshape(x.shape_term() * np.array([1, 1, *(axis.stride for axis in axes)]))
     return cells.reshape((*x.shape[:2], *[axis.count * axis.stride for axis in axes]))
 
 
-def _mirrored(w: Term, groups: int) -> Term:
+def _mirrored(w: ir.Term, groups: int) -> ir.Term:
     """The weights with input and output channels swapped in each group, and each tap mirrored."""
     channels, filters, *kernel = w.shape
     grouped = w.reshape((groups, channels // groups, filters, *kernel))

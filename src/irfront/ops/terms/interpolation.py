@@ -5,58 +5,54 @@ from functools import reduce
 from operator import mul
 from typing import NamedTuple
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import COMPLEX, INT64, INTEGERS, DType
-from irfront.ir.node import set_fields
-from irfront.ir.term import Term
 from irfront.ops.kernels.interpolation import FAR, RADIUS, SNAP, Mode, convertible_floats
 from irfront.ops.terms.idioms import clamp, floating
-from irfront.symbolic.dims import Size, product
 
 
 class Taps(NamedTuple):
     """Along one axis, the elements to read and their weights. The last axis lists the taps."""
 
-    indices: Term
-    weights: Term
+    indices: ir.Term
+    weights: ir.Term
 
 
-def blendable(x: Term) -> Term:
+def blendable(x: ir.Term) -> ir.Term:
     """`x` in a type in which weighted sums are accurate."""
-    if x.dtype in COMPLEX:
+    if x.dtype in ir.COMPLEX:
         raise NotApplicable("ONNX has no arithmetic on complex numbers")
     return floating(x)
 
 
-def restored(x: Term, dtype: DType, *, rounds: bool) -> Term:
+def restored(x: ir.Term, dtype: ir.DType, *, rounds: bool) -> ir.Term:
     """A blend as `dtype`. Integers are rounded or truncated, and saturate."""
-    if dtype in INTEGERS:
+    if dtype in ir.INTEGERS:
         x = (x * SNAP).apply(ops.Round()) / SNAP
         x = clamp(x.apply(ops.Round()) if rounds else x, *convertible_floats(dtype))
     return x.cast(dtype)
 
 
-def untracked_cast(x: Term, dtype: DType) -> Term:
+def untracked_cast(x: ir.Term, dtype: ir.DType) -> ir.Term:
     """A cast that drops symbolic contents. Tracking them would add requirements on the sizes."""
     cast = x.cast(dtype)
     if cast is not x and cast.value.contents is not None:
-        set_fields(cast.value, contents=None)
+        ir.set_fields(cast.value, contents=None)
     return cast
 
 
-def bounded(positions: Term) -> Term:
+def bounded(positions: ir.Term) -> ir.Term:
     """`positions` within what an integer holds, where NaN counts as far before the start."""
     return (positions > -FAR).where(positions, -FAR).minimum(FAR)
 
 
 def taps_around(
-    positions: Term,
+    positions: ir.Term,
     mode: Mode,
     *,
     cubic_a: float = -0.75,
-    steps: Term | None = None,
-    shrink: Term | None = None,
+    steps: ir.Term | None = None,
+    shrink: ir.Term | None = None,
 ) -> Taps:
     """The taps of a filter, `steps` from the element before each position.
 
@@ -74,15 +70,15 @@ def taps_around(
         near = ((cubic_a + 2) * d - (cubic_a + 3)) * d * d + 1
         far = cubic_a * (((d - 5) * d + 8) * d - 4)
         weights = (d < 1).where(near, (d < 2).where(far, 0))
-    return Taps(before.cast(INT64) + steps, weights)
+    return Taps(before.cast(ir.INT64) + steps, weights)
 
 
-def read_pixels(x: Term, images: Term, indices: Sequence[Term]) -> Term:
+def read_pixels(x: ir.Term, images: ir.Term, indices: Sequence[ir.Term]) -> ir.Term:
     """The channels [..., channels] of pixels of `x`, and zeros for those outside."""
     batch, channels, *sizes = x.shape
     # Each axis is padded with one zero, which every position outside reads.
     padded = x.pad([0] * x.rank, [0, 0, *[1] * len(sizes)]).move_axis(1, -1)
-    table = padded.reshape((batch * product(size + 1 for size in sizes), channels))
+    table = padded.reshape((batch * symbolic.product(size + 1 for size in sizes), channels))
     rows = images
     for index, size in zip(indices, sizes, strict=True):
         length = x.size(size)
@@ -90,7 +86,7 @@ def read_pixels(x: Term, images: Term, indices: Sequence[Term]) -> Term:
     return table.gather(rows)
 
 
-def crossed(taps: Sequence[Term]) -> list[Term]:
+def crossed(taps: Sequence[ir.Term]) -> list[ir.Term]:
     """Moves the last axis of each term to a different position, so they broadcast to a grid."""
     places = range(-len(taps), 0)
     return [
@@ -100,8 +96,8 @@ def crossed(taps: Sequence[Term]) -> list[Term]:
 
 
 def blend_pixels(
-    x: Term, images: Term, taps: Sequence[Taps], pool: Callable[..., Term] = Term.sum
-) -> Term:
+    x: ir.Term, images: ir.Term, taps: Sequence[Taps], pool: Callable[..., ir.Term] = ir.Term.sum
+) -> ir.Term:
     """Like `read_pixels`, but pools the weighted pixels at every combination of the axes' taps."""
     corners = range(images.rank, images.rank + len(taps))
     pixels = read_pixels(x, images.unsqueeze(*corners), crossed([tap.indices for tap in taps]))
@@ -109,6 +105,6 @@ def blend_pixels(
     return pool(pixels * weights.cast(x.dtype).unsqueeze(-1), corners)
 
 
-def counting_along(like: Term, size: Size, axis: int, rank: int) -> Term:
+def counting_along(like: ir.Term, size: symbolic.Size, axis: int, rank: int) -> ir.Term:
     """0, 1... below `size` along one of `rank` axes; the others have size 1."""
     return like.arange(size).unsqueeze(*(other for other in range(rank) if other != axis))

@@ -6,14 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
-from irfront import ops
-from irfront.ir.dtypes import INT64
-from irfront.ir.node import Node
-from irfront.ir.term import Term, concat
+from irfront import ir, ops, symbolic
 from irfront.ops.kernels.gates import Activation
 from irfront.ops.terms.bodies import Captured, Outcome, Step, recur
 from irfront.ops.terms.idioms import flipped
-from irfront.symbolic.facts import is_at_most
 
 if TYPE_CHECKING:
     from irfront.ops.nn.recurrent import Recurrent
@@ -22,30 +18,30 @@ if TYPE_CHECKING:
 Functions: TypeAlias = Sequence[Activation]
 
 
-Cell: TypeAlias = Callable[..., list[Term]]
+Cell: TypeAlias = Callable[..., list[ir.Term]]
 """From the op, its functions, one projected input, the states and the parameters to new states."""
 
 
 def layer(
     op: Recurrent,
-    node: Node,
-    x: Term,
-    w: Term,
-    r: Term,
-    bias: Term | None = None,
-    lengths: Term | None = None,
-    initial_h: Term | None = None,
-    initial_c: Term | None = None,
-    peepholes: Term | None = None,
+    node: ir.Node,
+    x: ir.Term,
+    w: ir.Term,
+    r: ir.Term,
+    bias: ir.Term | None = None,
+    lengths: ir.Term | None = None,
+    initial_h: ir.Term | None = None,
+    initial_c: ir.Term | None = None,
+    peepholes: ir.Term | None = None,
     *,
     unroll: bool,
-) -> list[Term | None]:
+) -> list[ir.Term | None]:
     (length, batch, _), hidden = x.shape, r.shape[2]
     initial = [initial_h, initial_c] if isinstance(op, ops.LSTM) else [initial_h]
     wide = x.widen()
-    ends = lengths and lengths.cast(INT64).unsqueeze(1)
+    ends = lengths and lengths.cast(ir.INT64).unsqueeze(1)
     running = ends and x.arange(length).unsqueeze(1, 2) < ends
-    ys: list[Term] = []
+    ys: list[ir.Term] = []
     last_states = []
     for k, (functions, backward) in enumerate(zip(op.functions(), op.backwards, strict=True)):
         own_bias, own_peepholes = (term and term.gather(k).widen() for term in (bias, peepholes))
@@ -63,34 +59,34 @@ def layer(
         ys += [_in_order(y.reshape([length, 1, batch, hidden]), backward) for y in stacks]
         last_states.append([final.unsqueeze(0) for final in finals])
 
-    def output(position: int) -> Term:
+    def output(position: int) -> ir.Term:
         if position == 0:
             return (
-                running.unsqueeze(1).where(concat(ys, 1), 0)
+                running.unsqueeze(1).where(ir.concat(ys, 1), 0)
                 if running is not None
-                else concat(ys, 1)
+                else ir.concat(ys, 1)
             )
-        joined = concat([states[position - 1] for states in last_states])
-        if initial[position - 1] is None or (ends is None and is_at_most(1, length)):
+        joined = ir.concat([states[position - 1] for states in last_states])
+        if initial[position - 1] is None or (ends is None and symbolic.is_at_most(1, length)):
             return joined
         return ((ends or x.size(length)) > 0).where(joined, 0)
 
     return [output(k).cast(x.dtype) if value else None for k, value in enumerate(node.outputs)]
 
 
-def _in_order(series: Term, backward: bool) -> Term:
+def _in_order(series: ir.Term, backward: bool) -> ir.Term:
     return flipped(series, 0) if backward else series
 
 
-def _blocks(x: Term, count: int) -> list[Term]:
+def _blocks(x: ir.Term, count: int) -> list[ir.Term]:
     """`x` cut into equal parts along its last axis."""
     size = x.shape[-1] // count
     return [x.slice(-1, k * size, (k + 1) * size) for k in range(count)]
 
 
 def _parameters(
-    op: Recurrent, r: Term, bias: Term | None, peepholes: Term | None
-) -> tuple[Term | None, list[Term | None]]:
+    op: Recurrent, r: ir.Term, bias: ir.Term | None, peepholes: ir.Term | None
+) -> tuple[ir.Term | None, list[ir.Term | None]]:
     """The bias that can be added to all inputs at once, and what the cell needs at each time."""
     r = r.transpose(1, 0)
     input_bias, state_bias = _blocks(bias, 2) if bias else (None, None)
@@ -98,7 +94,7 @@ def _parameters(
         if op.linear_before_reset:
             return input_bias, [r, state_bias]
         gates = 2 * r.shape[0]
-        parameters: list[Term | None] = [r.slice(1, 0, gates), r.slice(1, gates, None)]
+        parameters: list[ir.Term | None] = [r.slice(1, 0, gates), r.slice(1, gates, None)]
     else:
         parameters = [r, *(_blocks(peepholes, 3) if peepholes else [])]
     return input_bias and state_bias and input_bias + state_bias, parameters
@@ -108,7 +104,7 @@ def _step(op: Recurrent, functions: Functions, *, emits: bool) -> Step:
     """A step that leaves alone the states of sequences that are not running."""
     cell: Cell = _lstm if isinstance(op, ops.LSTM) else _gru if isinstance(op, ops.GRU) else _rnn
 
-    def step(now: Captured, states: list[Term], parameters: Captured) -> Outcome:
+    def step(now: Captured, states: list[ir.Term], parameters: Captured) -> Outcome:
         projected, running = now
         following = cell(op, functions, projected, states, *parameters)
         if running is not None:
@@ -118,7 +114,7 @@ def _step(op: Recurrent, functions: Functions, *, emits: bool) -> Step:
     return step
 
 
-def _activate(function: Activation, x: Term, clip: float | None = None) -> Term:
+def _activate(function: Activation, x: ir.Term, clip: float | None = None) -> ir.Term:
     x = x if clip is None else x.apply(ops.Clip(), -clip, clip)
     match function.name, function.parameters:
         case "Affine", (alpha, beta):
@@ -128,13 +124,15 @@ def _activate(function: Activation, x: Term, clip: float | None = None) -> Term:
     return x.apply(function.op)
 
 
-def _rnn(op: ops.RNN, functions: Functions, x: Term, states: list[Term], r: Term) -> list[Term]:
+def _rnn(
+    op: ops.RNN, functions: Functions, x: ir.Term, states: list[ir.Term], r: ir.Term
+) -> list[ir.Term]:
     return [_activate(functions[0], x + states[0] @ r, op.clip)]
 
 
 def _gru(
-    op: ops.GRU, functions: Functions, x: Term, states: list[Term], r: Term, extra: Term
-) -> list[Term]:
+    op: ops.GRU, functions: Functions, x: ir.Term, states: list[ir.Term], r: ir.Term, extra: ir.Term
+) -> list[ir.Term]:
     """`extra` is the bias of `r` with `linear_before_reset`, and else the candidate's weights."""
     f, g = (partial(_activate, function, clip=op.clip) for function in functions)
     (h,) = states
@@ -150,12 +148,17 @@ def _gru(
 
 
 def _lstm(
-    op: ops.LSTM, functions: Functions, x: Term, states: list[Term], r: Term, *peepholes: Term
-) -> list[Term]:
+    op: ops.LSTM,
+    functions: Functions,
+    x: ir.Term,
+    states: list[ir.Term],
+    r: ir.Term,
+    *peepholes: ir.Term,
+) -> list[ir.Term]:
     h, c = states
     *gates, candidate = _blocks(x + h @ r, 4)
 
-    def gate(k: int, cell: Term) -> Term:
+    def gate(k: int, cell: ir.Term) -> ir.Term:
         total = gates[k] + peepholes[k] * cell if peepholes else gates[k]
         return _activate(functions[0], total, op.clip)
 

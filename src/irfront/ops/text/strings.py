@@ -10,35 +10,30 @@ import numpy as np
 import re2
 from attrs import frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, printable, quote
-from irfront.ir.dtypes import BOOL, FLOAT32, INDICES, INT64, STRING, Array
-from irfront.ir.node import Value
-from irfront.ir.op import Op
-from irfront.ir.types import TensorType
 from irfront.ops.kernels.arrays import require_room
 from irfront.ops.ml.bases import as_table, one_of, require_length, table_shape
 from irfront.ops.type_rules.checks import broadcast_shapes, require_dtype
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import fresh, require_equal
 
 __all__ = ["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"]
 
 
 @frozen
-class StringConcat(Op):
+class StringConcat(ir.Op):
     """Each string of `x` followed by its counterpart in `y`, with broadcasting."""
 
-    def infer(self, x: Value, y: Value) -> TensorType:
-        require_dtype(x, {STRING})
-        require_dtype(y, {STRING})
-        return TensorType(STRING, broadcast_shapes(x.shape, y.shape))
+    def infer(self, x: ir.Value, y: ir.Value) -> ir.TensorType:
+        require_dtype(x, {ir.STRING})
+        require_dtype(y, {ir.STRING})
+        return ir.TensorType(ir.STRING, broadcast_shapes(x.shape, y.shape))
 
-    def compute(self, x: Array, y: Array) -> Array:
-        return np.asarray(x + y, STRING)
+    def compute(self, x: ir.Array, y: ir.Array) -> ir.Array:
+        return np.asarray(x + y, ir.STRING)
 
 
 @frozen(kw_only=True)
-class StringNormalizer(Op):
+class StringNormalizer(ir.Op):
     """A row of strings without the stop words, in a chosen case. If none is left, one empty string.
 
     As in ONNX Runtime, case changes letter by letter, so "ß" stays one letter. No locale has to be
@@ -51,16 +46,16 @@ class StringNormalizer(Op):
     locale: str | None = None
     stopwords: tuple[str, ...] = ()
 
-    def infer(self, x: Value) -> TensorType:
-        require_dtype(x, {STRING})
+    def infer(self, x: ir.Value) -> ir.TensorType:
+        require_dtype(x, {ir.STRING})
         if x.shape is None:
-            return TensorType(STRING, None)
+            return ir.TensorType(ir.STRING, None)
         rows, count = table_shape(x)
-        require_equal(rows, 1, lambda: f"{quote(x.name)} must be a single row")
-        kept = fresh("words") if self.stopwords else count
-        return TensorType(STRING, (1, kept)[-len(x.shape) :])
+        symbolic.require_equal(rows, 1, lambda: f"{quote(x.name)} must be a single row")
+        kept = symbolic.fresh("words") if self.stopwords else count
+        return ir.TensorType(ir.STRING, (1, kept)[-len(x.shape) :])
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         rows = as_table(x)
         if len(rows) != 1:
             raise Error(f"its input must be a single row, not {len(rows)}")
@@ -70,7 +65,7 @@ class StringNormalizer(Op):
             stop = set(self._in_case(case, list(self.stopwords)))
             pairs = zip(words, self._in_case(case, words), strict=True)
             words = [word for word, key in pairs if key not in stop] or [""]
-        return np.array(self._in_case(self.case_change_action, words), STRING, ndmin=x.ndim)
+        return np.array(self._in_case(self.case_change_action, words), ir.STRING, ndmin=x.ndim)
 
     def _in_case(self, case: str, words: list[str]) -> list[str]:
         if case == "NONE":
@@ -85,7 +80,7 @@ class StringNormalizer(Op):
 
 
 @frozen(kw_only=True)
-class StringSplit(Op):
+class StringSplit(ir.Op):
     """The pieces of each string along a new last axis, padded with empty ones, and their number.
 
     Without a delimiter, any run of Unicode whitespace separates; ONNX Runtime knows only the space.
@@ -95,19 +90,21 @@ class StringSplit(Op):
     delimiter: str | None = None
     maxsplit: int | None = None
 
-    def infer(self, x: Value) -> tuple[TensorType, TensorType]:
-        require_dtype(x, {STRING})
+    def infer(self, x: ir.Value) -> tuple[ir.TensorType, ir.TensorType]:
+        require_dtype(x, {ir.STRING})
         shape = None
         if x.shape is not None:
-            width: Size = fresh("pieces") if x.known is None else self.compute(x.known)[0].shape[-1]
+            width: symbolic.Size = (
+                symbolic.fresh("pieces") if x.known is None else self.compute(x.known)[0].shape[-1]
+            )
             shape = (*x.shape, width)
-        return TensorType(STRING, shape), TensorType(INT64, x.shape)
+        return ir.TensorType(ir.STRING, shape), ir.TensorType(ir.INT64, x.shape)
 
-    def compute(self, x: Array) -> tuple[Array, Array]:
+    def compute(self, x: ir.Array) -> tuple[ir.Array, ir.Array]:
         rows = [self._split(text) for text in x.flat]
-        counts = np.array([len(row) for row in rows], INT64).reshape(x.shape)
+        counts = np.array([len(row) for row in rows], ir.INT64).reshape(x.shape)
         width = counts.max(initial=0)
-        pieces = np.full((*x.shape, width), "", STRING)
+        pieces = np.full((*x.shape, width), "", ir.STRING)
         pieces[np.arange(width) < counts[..., None]] = [piece for row in rows for piece in row]
         return pieces, counts
 
@@ -119,20 +116,20 @@ class StringSplit(Op):
 
 
 @frozen
-class RegexFullMatch(Op):
+class RegexFullMatch(ir.Op):
     """Whether each string as a whole matches a pattern in RE2's syntax."""
 
     pattern: str = ""
 
-    def infer(self, x: Value) -> TensorType:
-        require_dtype(x, {STRING})
+    def infer(self, x: ir.Value) -> ir.TensorType:
+        require_dtype(x, {ir.STRING})
         self._compiled()
-        return TensorType(BOOL, x.shape)
+        return ir.TensorType(ir.BOOL, x.shape)
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         regex = self._compiled()
         matches = [regex.fullmatch(text.encode(errors="surrogatepass")) for text in x.flat]
-        return np.array([match is not None for match in matches], BOOL).reshape(x.shape)
+        return np.array([match is not None for match in matches], ir.BOOL).reshape(x.shape)
 
     def _compiled(self) -> Any:
         options = re2.Options()
@@ -145,7 +142,7 @@ class RegexFullMatch(Op):
 
 
 @frozen(kw_only=True)
-class TfIdfVectorizer(Op):
+class TfIdfVectorizer(ir.Op):
     """How often each n-gram of a pool occurs in each row, possibly capped at 1 and weighted.
 
     Weights go with the n-grams of the pool, as in the spec and ONNX Runtime, not with the columns.
@@ -175,10 +172,10 @@ class TfIdfVectorizer(Op):
             raise Error("the pool lists an n-gram twice")
         return pool
 
-    def infer(self, x: Value) -> TensorType:
+    def infer(self, x: ir.Value) -> ir.TensorType:
         require_length("ngram_indexes", self.ngram_indexes, len(self._pool))
         require_length("weights", self.weights, 0, len(self._pool))
-        require_dtype(x, {STRING} if self.pool_strings else INDICES)
+        require_dtype(x, {ir.STRING} if self.pool_strings else ir.INDICES)
         if not 1 <= self.min_gram_length <= self.max_gram_length:
             raise Error("min_gram_length must be at least 1, and at most max_gram_length")
         if self.max_skip_count < 0:
@@ -186,15 +183,15 @@ class TfIdfVectorizer(Op):
         if min(self.ngram_indexes, default=-1) < 0:
             raise Error("it needs ngram_indexes, none of them negative")
         if x.shape is None:
-            return TensorType(FLOAT32, None)
+            return ir.TensorType(ir.FLOAT32, None)
         if len(x.shape) > 2:
             raise Error(f"{quote(x.name)} must have rank 2 or less, not {len(x.shape)}")
-        return TensorType(FLOAT32, (*x.shape[:-1], max(self.ngram_indexes) + 1))
+        return ir.TensorType(ir.FLOAT32, (*x.shape[:-1], max(self.ngram_indexes) + 1))
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: ir.Array) -> ir.Array:
         rows, width = as_table(np.atleast_1d(x)), max(self.ngram_indexes) + 1
         require_room((len(rows), width))
-        result = np.zeros((len(rows), width), FLOAT32)
+        result = np.zeros((len(rows), width), ir.FLOAT32)
         weights = self.weights if self.mode != "TF" else ()
         for scores, tokens in zip(result, rows.tolist(), strict=True):
             for position, count in Counter(map(self._pool.get, self._grams(tokens))).items():

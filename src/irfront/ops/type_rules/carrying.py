@@ -3,29 +3,26 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.node import Value
-from irfront.ir.types import MAX_SIZE, OptionalType, Type, map_sizes
 from irfront.ops.type_rules.applications import Application, require_fit
 from irfront.ops.type_rules.joins import Merge, join, paired_sizes, present
-from irfront.symbolic.dims import Size, SizeOverflow, symbols_of
-from irfront.symbolic.facts import fresh, is_at_most
 
 
 def carried_types(
     call: Application,
-    initial: Sequence[Value],
-    formals: Sequence[Value],
-    results: Sequence[Value],
-    trips: Size,
-) -> list[Type]:
+    initial: Sequence[ir.Value],
+    formals: Sequence[ir.Value],
+    results: Sequence[ir.Value],
+    trips: symbolic.Size,
+) -> list[ir.Type]:
     """The type of each carried value after `trips` runs of a body.
 
     `call` applies the body to the `initial` values, and is left knowing only what all runs share.
     `formals` and `results` begin with the carried values among the body's inputs and outputs.
     """
     carried = list(zip(initial, formals, results, strict=False))
-    steps: list[tuple[Size, Size | None]] = []
+    steps: list[tuple[symbolic.Size, symbolic.Size | None]] = []
     for _, formal, result in carried:
         require_fit(formal, result.type)
         if formal.known is not None or formal.contents is not None:
@@ -38,8 +35,8 @@ def carried_types(
         pass
 
     @cache
-    def either(a: Size, b: Size) -> Size:
-        return a if call.implies_equal(a, b) else fresh("size")
+    def either(a: symbolic.Size, b: symbolic.Size) -> symbolic.Size:
+        return a if call.implies_equal(a, b) else symbolic.fresh("size")
 
     types = []
     for first, formal, result in carried:
@@ -53,7 +50,9 @@ def carried_types(
     return types
 
 
-def _changing_symbols(call: Application, steps: Sequence[tuple[Size, Size | None]]) -> set[str]:
+def _changing_symbols(
+    call: Application, steps: Sequence[tuple[symbolic.Size, symbolic.Size | None]]
+) -> set[str]:
     """The symbols of the sizes that one run of the body may change."""
     changing: set[str] = set()
     for before, after in steps:
@@ -64,32 +63,40 @@ def _changing_symbols(call: Application, steps: Sequence[tuple[Size, Size | None
             )
         old, new = call.size(before), None if after is None else call.size(after)
         if before != after and (old is None or new is None or not call.implies_equal(old, new)):
-            changing |= symbols_of(before)
+            changing |= symbolic.symbols_of(before)
     return changing
 
 
 def _grown(
-    call: Application, start: Size | None, before: Size, after: Size, trips: Size
-) -> Size | None:
+    call: Application,
+    start: symbolic.Size | None,
+    before: symbolic.Size,
+    after: symbolic.Size,
+    trips: symbolic.Size,
+) -> symbolic.Size | None:
     """The last value of a size that changes by the same amount in each run."""
     if start is None or call.size(after) is not None:
         return None
     try:
         step = call.size(after - before)
         end = None if step is None or not call.is_defined(step) else start + step * trips
-    except SizeOverflow:
+    except symbolic.SizeOverflow:
         return None
-    return None if isinstance(end, int) and not 0 <= end <= MAX_SIZE else end
+    return None if isinstance(end, int) and not 0 <= end <= ir.MAX_SIZE else end
 
 
 def _final_type(
-    first: Type, last: Type, exact: Mapping[Size, Size], trips: Size, either: Merge
-) -> Type:
+    first: ir.Type,
+    last: ir.Type,
+    exact: Mapping[symbolic.Size, symbolic.Size],
+    trips: symbolic.Size,
+    either: Merge,
+) -> ir.Type:
     """`exact` gives those sizes of `last` that are known for any number of trips, even none."""
-    if not isinstance(last, OptionalType):
+    if not isinstance(last, ir.OptionalType):
         first = present(first)
-    if is_at_most(1, trips):
-        return map_sizes(last, lambda size: exact.get(size, size))
+    if symbolic.is_at_most(1, trips):
+        return ir.map_sizes(last, lambda size: exact.get(size, size))
     if trips == 0:
         return join(first, last, lambda size, _: size)
     return join(first, last, lambda a, b: exact[b] if b in exact else either(a, b))

@@ -5,52 +5,50 @@ from typing import TypeAlias
 
 from attrs import evolve
 
+from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import is_equal
 
-Merge: TypeAlias = Callable[[Size, Size], Size]
+Merge: TypeAlias = Callable[[symbolic.Size, symbolic.Size], symbolic.Size]
 """Merges two sizes into one that covers both."""
 
 
-def present(type_: Type) -> Type:
+def present(type_: ir.Type) -> ir.Type:
     """The type that a value has if it is not an empty optional."""
-    return type_.element if isinstance(type_, OptionalType) else type_
+    return type_.element if isinstance(type_, ir.OptionalType) else type_
 
 
-def join(a: Type, b: Type, merge: Merge) -> Type:
+def join(a: ir.Type, b: ir.Type, merge: Merge) -> ir.Type:
     """A type for a value that has either type. Raises unless they differ only in shape."""
-    if isinstance(a, OptionalType) or isinstance(b, OptionalType):
-        return OptionalType(join(present(a), present(b), merge))
-    if isinstance(a, TensorType) and isinstance(b, TensorType) and a.dtype == b.dtype:
+    if isinstance(a, ir.OptionalType) or isinstance(b, ir.OptionalType):
+        return ir.OptionalType(join(present(a), present(b), merge))
+    if isinstance(a, ir.TensorType) and isinstance(b, ir.TensorType) and a.dtype == b.dtype:
         if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
-            return TensorType(a.dtype, None)
-        return TensorType(a.dtype, map(merge, a.shape, b.shape))
-    if isinstance(a, SequenceType) and isinstance(b, SequenceType):
+            return ir.TensorType(a.dtype, None)
+        return ir.TensorType(a.dtype, map(merge, a.shape, b.shape))
+    if isinstance(a, ir.SequenceType) and isinstance(b, ir.SequenceType):
         return _join_sequences(a, b, merge)
-    if isinstance(a, MapType) and isinstance(b, MapType) and a.key == b.key:
-        return MapType(a.key, join(a.element, b.element, merge))
+    if isinstance(a, ir.MapType) and isinstance(b, ir.MapType) and a.key == b.key:
+        return ir.MapType(a.key, join(a.element, b.element, merge))
     raise Error(f"no value can be both {a} and {b}")
 
 
-def _join_sequences(a: SequenceType, b: SequenceType, merge: Merge) -> SequenceType:
+def _join_sequences(a: ir.SequenceType, b: ir.SequenceType, merge: Merge) -> ir.SequenceType:
     element = join(a.element, b.element, merge)
     length = None if a.length is None or b.length is None else merge(a.length, b.length)
     if a.length == 0 or b.length == 0:
         return evolve(a if b.length == 0 else b, length=length)
-    has_axes = isinstance(element, TensorType) and element.shape is not None
-    return SequenceType(element, a.ragged | b.ragged if has_axes else frozenset(), length)
+    has_axes = isinstance(element, ir.TensorType) and element.shape is not None
+    return ir.SequenceType(element, a.ragged | b.ragged if has_axes else frozenset(), length)
 
 
-def paired_sizes(a: Type, b: Type) -> Iterator[tuple[Size, Size | None]]:
+def paired_sizes(a: ir.Type, b: ir.Type) -> Iterator[tuple[symbolic.Size, symbolic.Size | None]]:
     """Each size that `a` states, with the one in its place in `b`, or `None` if there is none."""
     a, b = present(a), present(b)
-    if isinstance(a, TensorType):
-        shape = b.shape if isinstance(b, TensorType) else None
+    if isinstance(a, ir.TensorType):
+        shape = b.shape if isinstance(b, ir.TensorType) else None
         for axis, size in enumerate(a.shape or ()):
             yield size, shape[axis] if shape and len(shape) == len(a.shape or ()) else None
-    elif isinstance(a, SequenceType) and isinstance(b, SequenceType):
+    elif isinstance(a, ir.SequenceType) and isinstance(b, ir.SequenceType):
         if a.length is not None:
             yield a.length, b.length
         if a.length != 0 and b.length != 0:
@@ -59,15 +57,15 @@ def paired_sizes(a: Type, b: Type) -> Iterator[tuple[Size, Size | None]]:
                     yield size, None if axis in b.ragged else other
 
 
-def ranks_differ(a: Type, b: Type) -> bool:
+def ranks_differ(a: ir.Type, b: ir.Type) -> bool:
     """Whether both are tensors, of different known ranks."""
     a, b = present(a), present(b)
-    if isinstance(a, TensorType) and isinstance(b, TensorType):
+    if isinstance(a, ir.TensorType) and isinstance(b, ir.TensorType):
         return a.shape is not None and b.shape is not None and len(a.shape) != len(b.shape)
     return False
 
 
-def contradicts(one: Type, other: Type) -> bool:
+def contradicts(one: ir.Type, other: ir.Type) -> bool:
     """Whether no value can have both types."""
     if one == other:
         return False
@@ -77,5 +75,5 @@ def contradicts(one: Type, other: Type) -> bool:
         return True
     pairs = paired_sizes(one, other)
     return ranks_differ(one, other) or any(
-        b is not None and is_equal(a, b) is False for a, b in pairs
+        b is not None and symbolic.is_equal(a, b) is False for a, b in pairs
     )

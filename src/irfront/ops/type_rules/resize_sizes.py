@@ -7,17 +7,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ir.dtypes import Array
-from irfront.ir.node import Value
-from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import (
-    assume_at_most,
-    fresh,
-    is_at_most,
-    is_equal,
-    require_equal,
-)
 
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 
@@ -42,7 +33,7 @@ def scaled_length(length: int, scale: float) -> int:
     return int(np.float32(length) * np.float32(scale))
 
 
-def scaled_size(size: Size, scale: float | None) -> Size | None:
+def scaled_size(size: symbolic.Size, scale: float | None) -> symbolic.Size | None:
     """`scaled_length` for any size, or `None` if no exact expression is known."""
     if scale is None:
         return None
@@ -52,13 +43,13 @@ def scaled_size(size: Size, scale: float | None) -> Size | None:
     if scale == 1:
         return size
     ratio, bound = _as_ratio(scale)
-    if bound < _MILD_BOUND or is_at_most(size, bound) is False:
+    if bound < _MILD_BOUND or symbolic.is_at_most(size, bound) is False:
         return None
-    assume_at_most(size, bound, "the size is too large to scale exactly")
+    symbolic.assume_at_most(size, bound, "the size is too large to scale exactly")
     return size * ratio.numerator // ratio.denominator
 
 
-def fit(lengths: Sequence[int], sizes: Sequence[int], policy: Policy) -> tuple[list[int], Array]:
+def fit(lengths: Sequence[int], sizes: Sequence[int], policy: Policy) -> tuple[list[int], ir.Array]:
     """The sizes and scales of axes that are asked to have `sizes`."""
     if any(size < 0 or (size and not length) for length, size in zip(lengths, sizes, strict=True)):
         raise Error(f"axes of sizes {list(lengths)} cannot be resized to {list(sizes)}")
@@ -90,19 +81,19 @@ def _as_ratio(scale: float) -> tuple[Fraction, int]:
     return exact, 0
 
 
-def resize_target(scales: Value | None, sizes: Value | None) -> Value:
+def resize_target(scales: ir.Value | None, sizes: ir.Value | None) -> ir.Value:
     """The one of `scales` and `sizes` that counts. The other must be omitted or empty."""
     if scales is None or sizes is None:
         if target := scales or sizes:
             return target
         raise Error("it needs either scales or sizes")
-    by_scales = is_equal(_count(sizes), 0) or is_equal(_count(scales), 0) is False
+    by_scales = symbolic.is_equal(_count(sizes), 0) or symbolic.is_equal(_count(scales), 0) is False
     target, other = (scales, sizes) if by_scales else (sizes, scales)
-    require_equal(_count(other), 0, NOT_BOTH)
+    symbolic.require_equal(_count(other), 0, NOT_BOTH)
     return target
 
 
-def known_scales(scales: Value, count: int) -> list[float | None]:
+def known_scales(scales: ir.Value, count: int) -> list[float | None]:
     """Each of the `count` scales, or `None` where it is known only at run time."""
     if scales.known is not None:
         return list(map(float, scales.known.flat))
@@ -110,5 +101,5 @@ def known_scales(scales: Value, count: int) -> list[float | None]:
     return [float(entry) if isinstance(entry, int | float) else None for entry in entries]
 
 
-def _count(vector: Value) -> Size:
-    return fresh("count") if vector.shape is None else product(vector.shape)
+def _count(vector: ir.Value) -> symbolic.Size:
+    return symbolic.fresh("count") if vector.shape is None else symbolic.product(vector.shape)

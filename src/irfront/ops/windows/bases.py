@@ -7,8 +7,8 @@ from typing import Any, Literal, Self, TypeAlias
 
 from attrs import evolve, field, frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, ModelWarning
-from irfront.ir.op import Op
 from irfront.ops.windows.geometry import (
     AutoPad,
     Axis,
@@ -19,8 +19,6 @@ from irfront.ops.windows.geometry import (
     split,
 )
 from irfront.symbolic import facts
-from irfront.symbolic.dims import ceil_div, is_static
-from irfront.symbolic.facts import is_at_most, require_at_most, simplified
 
 Ints: TypeAlias = tuple[int, ...]
 
@@ -34,7 +32,7 @@ def _unset_if_empty(auto_pad: AutoPad | Literal[""]) -> AutoPad:
 
 
 @frozen(kw_only=True)
-class Windowed(Op):
+class Windowed(ir.Op):
     """An op that slides a window over the axes after the batch and the channels."""
 
     kernel_shape: tuple[int, ...] | None = None
@@ -49,7 +47,7 @@ class Windowed(Op):
         for index, (size, taps, stride, dilation, begin, end) in enumerate(
             zip(sizes, kernel, *self._steps_and_pads(len(sizes)), strict=True), start=2
         ):
-            require_at_most(1, taps, f"the kernel is empty along axis {index}")
+            symbolic.require_at_most(1, taps, f"the kernel is empty along axis {index}")
             extent = extent_of(taps, dilation)
             if self._pads_to_same:
                 begin, end = split(same_total(size, extent, stride), self.auto_pad)
@@ -57,8 +55,8 @@ class Windowed(Op):
             else:
                 reach = end_for_ceil(end, extent, stride) if self._rounds_up else end
                 room = size + begin + reach - extent
-            require_at_most(0, room, _Misfit(index, size, extent, begin, end))
-            count = ceil_div(size, stride) if self._pads_to_same else room // stride + 1
+            symbolic.require_at_most(0, room, _Misfit(index, size, extent, begin, end))
+            count = symbolic.ceil_div(size, stride) if self._pads_to_same else room // stride + 1
             axes.append(Axis(size, taps, stride, dilation, begin, end, count))
         return axes
 
@@ -80,7 +78,7 @@ class Windowed(Op):
         """This op with its defaults filled in, and with explicit pads where those are exact."""
         strides, dilations, begins, ends = self._steps_and_pads(len(sizes))
         fields: dict[str, Any] = {
-            "kernel_shape": tuple(kernel) if is_static(kernel) else self.kernel_shape,
+            "kernel_shape": tuple(kernel) if symbolic.is_static(kernel) else self.kernel_shape,
             "strides": strides,
             "dilations": dilations,
             "pads": begins + ends,
@@ -100,10 +98,14 @@ class Windowed(Op):
         axes = self.axes(sizes, kernel)
         if any(axis.dilation > 1 and axis.kernel != 1 for axis in axes):
             warn("SAME padding takes the dilations into account here, unlike in ONNX Runtime")
-        if any(is_at_most(same_total(a.size, a.extent, a.stride), -2) for a in axes):
+        if any(symbolic.is_at_most(same_total(a.size, a.extent, a.stride), -2) for a in axes):
             warn("SAME padding would be negative and is taken as 0; other runtimes may crop")
         pads = pads_of(axes)
-        return {"pads": pads} if is_static(pads) else {"pads": None, "auto_pad": self.auto_pad}
+        return (
+            {"pads": pads}
+            if symbolic.is_static(pads)
+            else {"pads": None, "auto_pad": self.auto_pad}
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -131,7 +133,9 @@ class _Misfit:
 
 def pads_of(axes: Sequence[Axis]) -> tuple[Length, ...]:
     """The padding in ONNX's order: every begin, then every end."""
-    return tuple(map(simplified, [axis.begin for axis in axes] + [axis.end for axis in axes]))
+    return tuple(
+        map(symbolic.simplified, [axis.begin for axis in axes] + [axis.end for axis in axes])
+    )
 
 
 def checked(name: str, values: Ints | None, length: int, *, least: int = 1) -> Ints:

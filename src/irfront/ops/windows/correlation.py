@@ -10,8 +10,7 @@ import numpy as np
 from attrs import evolve
 from numpy.lib.stride_tricks import as_strided
 
-from irfront.ir.data import read_only
-from irfront.ir.dtypes import Array, DType
+from irfront import ir
 from irfront.ops.kernels.arrays import allocate, box_at, tiles
 from irfront.ops.windows.geometry import Axis
 
@@ -37,7 +36,7 @@ _MOST_PIXELS = 2**20
 _TILE_ELEMENTS = 2**19
 
 
-def correlate(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
+def correlate(x: ir.Array, w: ir.Array, axes: Sequence[Axis], groups: int) -> ir.Array:
     """Each filter's dot product with each window of `x`, whose padding is 0."""
     batch, filters = len(x), len(w)
     counts, reads, is_pointwise = _survey(tuple(axes))
@@ -57,7 +56,7 @@ def correlate(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
     return _multiply_windows(weights, sources, axes).reshape(batch, filters, *counts)
 
 
-def correlate_transposed(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
+def correlate_transposed(x: ir.Array, w: ir.Array, axes: Sequence[Axis], groups: int) -> ir.Array:
     """The adjoint of `correlate`: each position of `x` adds its weighted filters to a window."""
     batch, filters, sizes = len(x), w.shape[1], [axis.size for axis in axes]
     y = allocate((batch, groups * filters, *sizes), x.dtype, 0)
@@ -75,7 +74,7 @@ def correlate_transposed(x: Array, w: Array, axes: Sequence[Axis], groups: int) 
     return y
 
 
-def add_windows(image: Array, columns: Array, axes: Sequence[Axis]) -> None:
+def add_windows(image: ir.Array, columns: ir.Array, axes: Sequence[Axis]) -> None:
     """Add `columns[..., *tap, *window]` to the position of `image` that this tap reads."""
     for per_axis in itertools.product(*[axis.taps() for axis in axes]):
         tap, windows, positions = zip(*per_axis, strict=True)
@@ -91,7 +90,7 @@ def _survey(axes: tuple[Axis, ...]) -> tuple[tuple[int, ...], int, bool]:
     return tuple([axis.count for axis in axes]), reads, is_pointwise
 
 
-def _multiply_windows(weights: Array, x: Array, axes: Sequence[Axis]) -> Array:
+def _multiply_windows(weights: ir.Array, x: ir.Array, axes: Sequence[Axis]) -> ir.Array:
     """The products `[image, group, filter, *window]`. Only one tile is ever padded and copied."""
     (groups, filters, depth), counts = weights.shape, [axis.count for axis in axes]
     y = allocate((len(x), groups, filters, *counts), x.dtype)
@@ -111,7 +110,7 @@ def _multiply_windows(weights: Array, x: Array, axes: Sequence[Axis]) -> Array:
     return y
 
 
-def _correlate_by_adjoint(x: Array, w: Array, axes: Sequence[Axis], groups: int) -> Array:
+def _correlate_by_adjoint(x: ir.Array, w: ir.Array, axes: Sequence[Axis], groups: int) -> ir.Array:
     """With few filters, adding up each tap's products moves less than copying the windows."""
     by_channel = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
     flipped = np.flip(by_channel, tuple(range(3, by_channel.ndim)))
@@ -119,7 +118,7 @@ def _correlate_by_adjoint(x: Array, w: Array, axes: Sequence[Axis], groups: int)
     return correlate_transposed(x, flipped.reshape(-1, *flipped.shape[2:]), mirrored, groups)
 
 
-def _picked_windows(x: Array, axes: Sequence[Axis]) -> Array:
+def _picked_windows(x: ir.Array, axes: Sequence[Axis]) -> ir.Array:
     """The windows, with a row for each channel of each image, in the order `[*tap, *window]`."""
     indices, padding = _window_indices(tuple(axes))
     windows = x.reshape(len(x) * x.shape[1], -1).take(indices, 1)
@@ -129,7 +128,7 @@ def _picked_windows(x: Array, axes: Sequence[Axis]) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _window_indices(axes: tuple[Axis, ...]) -> tuple[Array, Array]:
+def _window_indices(axes: tuple[Axis, ...]) -> tuple[ir.Array, ir.Array]:
     """What each tap of each window reads of a flattened channel, and which are in the padding."""
     indices, is_real = np.zeros((1, 1), np.intp), np.ones((1, 1), bool)
     for axis in axes:
@@ -137,10 +136,10 @@ def _window_indices(axes: tuple[Axis, ...]) -> tuple[Array, Array]:
         shape = len(indices) * axis.kernel, -1
         indices = (indices[:, None, :, None] * axis.size + reads).reshape(shape)
         is_real = (is_real[:, None, :, None] & (reads >= 0) & (reads < axis.size)).reshape(shape)
-    return read_only((indices * is_real).ravel()), read_only(np.flatnonzero(~is_real))
+    return ir.read_only((indices * is_real).ravel()), ir.read_only(np.flatnonzero(~is_real))
 
 
-def _depthwise(x: Array, w: Array, axes: Sequence[Axis]) -> Array | None:
+def _depthwise(x: ir.Array, w: ir.Array, axes: Sequence[Axis]) -> ir.Array | None:
     """The result of a depthwise convolution, or `None` if no special method is faster."""
     row = axes[-1].count
     if len(axes) == 2 and row > _SHORT_ROW // 2 and suits_bands(*axes):
@@ -150,7 +149,7 @@ def _depthwise(x: Array, w: Array, axes: Sequence[Axis]) -> Array | None:
     return None
 
 
-def _depthwise_across_channels(x: Array, w: Array, axes: Sequence[Axis]) -> Array:
+def _depthwise_across_channels(x: ir.Array, w: ir.Array, axes: Sequence[Axis]) -> ir.Array:
     """With the channels last in memory, NumPy's inner loops are long even if the rows are short."""
     rank, counts = len(axes), [axis.count for axis in axes]
     y = allocate((*x.shape[:2], *counts), x.dtype)
@@ -167,14 +166,14 @@ def _depthwise_across_channels(x: Array, w: Array, axes: Sequence[Axis]) -> Arra
     return y
 
 
-def _multiply(a: Array, b: Array, out: Array | None = None) -> Array:
+def _multiply(a: ir.Array, b: ir.Array, out: ir.Array | None = None) -> ir.Array:
     """`a @ b`, by whichever way is fastest for the shapes."""
     count = b.shape[-1]
     missing = -count % _LANES
     if 0 < missing < _LANES // 2 and count < 8 * _LANES and a.shape[-2] >= count * 4:
         whole = allocate((*b.shape[:-1], count + missing), b.dtype, 0)
         whole[..., :count] = b
-        product: Array = np.positive((a @ whole)[..., :count], out=out)  # a copy
+        product: ir.Array = np.positive((a @ whole)[..., :count], out=out)  # a copy
     else:
         product = (np.multiply if a.shape[-1] == 1 else np.matmul)(a, b, out=out)
     return product
@@ -192,7 +191,7 @@ def _windows_per_tile(depth: int) -> int:
     return max(TILE_ELEMENTS // depth, min(TILE_WINDOWS, 8 * TILE_ELEMENTS // depth), 1)
 
 
-def _windows(x: Array, axes: Sequence[Axis], *, wrap: bool) -> Array:
+def _windows(x: ir.Array, axes: Sequence[Axis], *, wrap: bool) -> ir.Array:
     """The windows over the last axes of `x`, indexed `[..., *tap, *window]`.
 
     With `wrap`, a window starts at every position of each row, and the last ones are garbage.
@@ -209,14 +208,14 @@ def _windows(x: Array, axes: Sequence[Axis], *, wrap: bool) -> Array:
     return _slide(padded, axes, counts)
 
 
-def _real_part(x: Array, axes: Sequence[Axis]) -> tuple[Array, tuple[Any, ...]]:
+def _real_part(x: ir.Array, axes: Sequence[Axis]) -> tuple[ir.Array, tuple[Any, ...]]:
     """What the windows span of `x`, and where that lies within their span."""
     starts = [max(-axis.begin, 0) for axis in axes]
     real = x[box_at(starts, [max(axis.span - max(axis.begin, 0), 0) for axis in axes])]
     return real, box_at([max(axis.begin, 0) for axis in axes], real.shape[-len(axes) :])
 
 
-def _slide(padded: Array, axes: Sequence[Axis], counts: Sequence[int]) -> Array:
+def _slide(padded: ir.Array, axes: Sequence[Axis], counts: Sequence[int]) -> ir.Array:
     """A view of the windows over an array that holds their whole span."""
     outer = padded.ndim - len(axes)
     steps = list(zip(axes, padded.strides[outer:], strict=True))
@@ -239,7 +238,7 @@ def suits_bands(down: Axis, across: Axis) -> bool:
     )
 
 
-def correlate_by_bands(x: Array, w: Array, down: Axis, across: Axis) -> Array | None:
+def correlate_by_bands(x: ir.Array, w: ir.Array, down: Axis, across: Axis) -> ir.Array | None:
     """A depthwise convolution of images, as products with banded matrices.
 
     Along the height, each column of a filter is a banded matrix that multiplies the image. The
@@ -293,13 +292,15 @@ def _blocks(down: Axis) -> list[tuple[slice, slice, Axis]]:
 
 
 @lru_cache(maxsize=256)
-def _band_of_each_tap(axis: Axis, dtype: DType) -> Array:
+def _band_of_each_tap(axis: Axis, dtype: ir.DType) -> ir.Array:
     """For each tap a flattened matrix of windows by positions, which is 1 where the tap reads."""
     bands = axis.reads()[..., None] == np.arange(axis.size)
-    return read_only(bands.reshape(axis.kernel, -1).astype(dtype))
+    return ir.read_only(bands.reshape(axis.kernel, -1).astype(dtype))
 
 
-def _shifted_views(shape: tuple[int, ...], across: Axis, dtype: DType) -> tuple[Array, Array]:
+def _shifted_views(
+    shape: tuple[int, ...], across: Axis, dtype: ir.DType
+) -> tuple[ir.Array, ir.Array]:
     """Room for a product for each tap, and a matrix whose rows are these, shifted by their tap."""
     taps, length = across.kernel, math.prod(shape)
     pitch = length + across.extent
@@ -310,7 +311,7 @@ def _shifted_views(shape: tuple[int, ...], across: Axis, dtype: DType) -> tuple[
     return rows[:, :length].reshape(taps, *shape), shifted[:, :length]
 
 
-def _clear_edges(products: Array, across: Axis) -> None:
+def _clear_edges(products: ir.Array, across: Axis) -> None:
     """A shift moves one edge of each row into the next row, where it stands for the padding."""
     for tap, product in enumerate(products):
         shift = tap * across.dilation - across.begin

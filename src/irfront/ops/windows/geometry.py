@@ -6,9 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront.ir.dtypes import Array
-from irfront.symbolic.dims import maximum, minimum
-from irfront.symbolic.facts import is_at_most, require_at_most
+from irfront import ir, symbolic
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Length: TypeAlias = Any
@@ -54,10 +52,10 @@ class Axis:
         begin, count = self.begin - windows.start * self.stride, windows.stop - windows.start
         return self if count == self.count else evolve(self, begin=begin, count=count)
 
-    def reads(self) -> Array:
+    def reads(self) -> ir.Array:
         """The position that each tap reads in each window, indexed `[tap, window]`."""
         starts = np.arange(self.count, dtype=np.int64) * self.stride - self.begin
-        reads: Array = starts + np.arange(self.kernel, dtype=np.int64)[:, None] * self.dilation
+        reads: ir.Array = starts + np.arange(self.kernel, dtype=np.int64)[:, None] * self.dilation
         return reads
 
     def taps(self) -> Iterator[tuple[int, slice, slice]]:
@@ -81,13 +79,13 @@ class Axis:
         first = max(start, start % self.dilation)
         return slice(first, max(start + self.extent, 0), self.dilation)
 
-    def tap_counts(self, *, with_pads: bool = False) -> Array:
+    def tap_counts(self, *, with_pads: bool = False) -> ir.Array:
         """For each window, how many of its taps are real, or are real or in the padding."""
         low, high = (-self.begin, self.size + self.end) if with_pads else (0, self.size)
         starts = np.arange(self.count, dtype=np.int64) * self.stride - self.begin
         first = np.maximum(-((starts - low) // self.dilation), 0)
         last = np.minimum((high - 1 - starts) // self.dilation, self.kernel - 1)
-        counts: Array = np.maximum(last - first + 1, 0)
+        counts: ir.Array = np.maximum(last - first + 1, 0)
         return counts
 
 
@@ -103,7 +101,7 @@ def same_total(size: Length, extent: Length, stride: int) -> Length:
 
 def split(total: Length, auto_pad: AutoPad) -> tuple[Length, Length]:
     """A total padding as its begin and end. Only SAME_UPPER puts the odd position at the end."""
-    total = maximum(total, 0)
+    total = symbolic.maximum(total, 0)
     half = total // 2
     return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
 
@@ -113,7 +111,7 @@ def end_for_ceil(end: Length, extent: Length, stride: int) -> Length:
 
     Rounding up adds `stride - 1`, but the last window is dropped if it starts past the input.
     """
-    return maximum(end - 1, minimum(end + stride - 1, extent - 1))
+    return symbolic.maximum(end - 1, symbolic.minimum(end + stride - 1, extent - 1))
 
 
 def empty_window(index: int) -> str:
@@ -124,16 +122,16 @@ def empty_window(index: int) -> str:
 def require_real_taps(axis: Axis, index: int) -> None:
     """Demand that each window has a real tap. The kernel's size must be a number."""
     problem = empty_window(index)
-    require_at_most(1, axis.size, problem)
-    require_at_most(axis.begin, axis.extent - 1, problem)
-    if not is_at_most(axis.end, axis.extent - 1):
-        require_at_most(axis.overhang, axis.extent - 1, problem)
-    if axis.kernel == 1 or is_at_most(axis.dilation, axis.size):
+    symbolic.require_at_most(1, axis.size, problem)
+    symbolic.require_at_most(axis.begin, axis.extent - 1, problem)
+    if not symbolic.is_at_most(axis.end, axis.extent - 1):
+        symbolic.require_at_most(axis.overhang, axis.extent - 1, problem)
+    if axis.kernel == 1 or symbolic.is_at_most(axis.dilation, axis.size):
         return
     # A dilated window that starts in the padding may step right over a short input.
     for window in range(_STRADDLING_WINDOWS):
         start = window * axis.stride - axis.begin
-        if is_at_most(0, start) or is_at_most(axis.count, window):
+        if symbolic.is_at_most(0, start) or symbolic.is_at_most(axis.count, window):
             return
         lands = axis.size - 1 - start % axis.dilation
-        require_at_most(0, maximum(lands, window - axis.count, start), problem)
+        symbolic.require_at_most(0, symbolic.maximum(lands, window - axis.count, start), problem)

@@ -6,19 +6,8 @@ from typing import Any, cast
 from attrs import evolve
 from numpy.typing import DTypeLike
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.builder import Builder
-from irfront.ir.collector import collector_paused
-from irfront.ir.data import ArrayData, TensorData
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import BFLOAT16, FLOATS, INDICES, DType, as_dtype, dtype_name
-from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
-from irfront.ir.inlining import Inliner
-from irfront.ir.node import Node, Origin, Slot, Value
-from irfront.ir.op import Op
-from irfront.ir.traits import InputRole
-from irfront.ir.types import TensorType, Type, element_type
 from irfront.ops.control.flow import WithBodies
 from irfront.ops.opaque import guessed_values
 from irfront.passes.editing.operands import (
@@ -39,13 +28,12 @@ from irfront.passes.editing.precision import (
 )
 from irfront.passes.lowering.keep import Keep, KeptOps
 from irfront.passes.rewriter.replacement import derived_origin
-from irfront.symbolic.dims import Dim
 
 _RULE = "convert_types"
 
 
-@collector_paused()
-def convert_types(graph: Graph, types: Mapping[Any, DTypeLike], *, keep: Keep = ()) -> Graph:
+@ir.collector_paused()
+def convert_types(graph: ir.Graph, types: Mapping[Any, DTypeLike], *, keep: Keep = ()) -> ir.Graph:
     """The graph with each element type in `types` replaced, in its inputs and outputs too.
 
     Floats convert to floats, and int64 to int32 or back. Some nodes stay as they are, between
@@ -53,11 +41,11 @@ def convert_types(graph: Graph, types: Mapping[Any, DTypeLike], *, keep: Keep = 
     sums and normalizations that overflow in half precision. A constant that does not fit raises
     `Error`, unless it is a mask such as -3.4e38, which saturates.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     if guessed := guessed_values(graph):
         name = quote(min(value.name for value in guessed))
         raise Error(f"the type of {name} is only a guess: declare the types of the opaque outputs")
-    b = Builder(graph.name)
+    b = ir.Builder(graph.name)
     bodies = (body for node in graph.walk() for body in node.op.bodies.values())
     b.names.taken.update(graph, *bodies)
     b.node_names.taken.update(node.name for node in graph.walk())
@@ -68,55 +56,57 @@ def convert_types(graph: Graph, types: Mapping[Any, DTypeLike], *, keep: Keep = 
     return evolve(result, removed={**graph.removed, **folded})
 
 
-def _without_dead_nodes(graph: Graph) -> Graph:
-    return evolve(graph, nodes=tuple(nodes_needed_for(graph.outputs, graph.nodes)))
+def _without_dead_nodes(graph: ir.Graph) -> ir.Graph:
+    return evolve(graph, nodes=tuple(ir.nodes_needed_for(graph.outputs, graph.nodes)))
 
 
-def _checked(types: Mapping[Any, DTypeLike]) -> dict[DType, DType]:
+def _checked(types: Mapping[Any, DTypeLike]) -> dict[ir.DType, ir.DType]:
     if not isinstance(types, Mapping):
         raise Error(f'types must be a dict such as {{"float32": "float16"}}, not {types!r}')
-    pairs = {as_dtype(old): as_dtype(new) for old, new in types.items()}
+    pairs = {ir.as_dtype(old): ir.as_dtype(new) for old, new in types.items()}
     for old, new in pairs.items():
-        if not ({old, new} <= FLOATS or {old, new} <= INDICES):
+        if not ({old, new} <= ir.FLOATS or {old, new} <= ir.INDICES):
             raise Error(
-                f"{dtype_name(old)} cannot be converted to {dtype_name(new)}: "
+                f"{ir.dtype_name(old)} cannot be converted to {ir.dtype_name(new)}: "
                 "the types must both be floats of 16 bits or more, or int64 and int32"
             )
     return {old: new for old, new in pairs.items() if old != new}
 
 
-class _Converter(Inliner):
+class _Converter(ir.Inliner):
     """Gives each value its old or its new type, with a Cast for readers that need the other."""
 
-    def __init__(self, b: Builder, graph: Graph, types: dict[DType, DType], kept: KeptOps) -> None:
-        super().__init__(b, {name: Dim(name) for name in graph.symbols})
+    def __init__(
+        self, b: ir.Builder, graph: ir.Graph, types: dict[ir.DType, ir.DType], kept: KeptOps
+    ) -> None:
+        super().__init__(b, {name: symbolic.Dim(name) for name in graph.symbols})
         self._types = types
         self._narrowed = {k: v for k, v in types.items() if v.itemsize == 2 < k.itemsize}
         self._kept = kept
-        self._constants: dict[Value, dict[DType, Value]] = {}
-        self._masks: set[Value] = set()
-        self.folded: dict[str, Origin] = {}
+        self._constants: dict[ir.Value, dict[ir.DType, ir.Value]] = {}
+        self._masks: set[ir.Value] = set()
+        self.folded: dict[str, ir.Origin] = {}
         """The values that have become constants."""
 
-    def input(self, graph: Graph, value: Value) -> Value:
+    def input(self, graph: ir.Graph, value: ir.Value) -> ir.Value:
         """The new input of the main graph for an old one."""
         dtype, default = self._target(value), graph.defaults.get(value.name)
         if default is not None:
             default = self.b.constant(self._data(default, dtype), name=default.name)
         return self.b.input(value.name, with_element_type(value.type, dtype), default=default)
 
-    def graph(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
-        self._casts: dict[tuple[Value, DType], Value] = {}
+    def graph(self, graph: ir.Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+        self._casts: dict[tuple[ir.Value, ir.DType], ir.Value] = {}
         self._precise = needing_precision(graph, self._narrowed) if self._narrowed else set()
         self._masks |= leading_to_softmax(graph)
         results = dict(zip(graph.outputs, super().graph(graph, arguments), strict=True))
         finals = {old: self._output(old, new) for old, new in results.items()}
         return [finals[old] for old in graph.outputs]
 
-    def body(self, body: Graph, arguments: Sequence[Value | Type]) -> Graph:
+    def body(self, body: ir.Graph, arguments: Sequence[ir.Value | ir.Type]) -> ir.Graph:
         return _without_dead_nodes(super().body(body, arguments))
 
-    def node(self, node: Node, operands: Sequence[Slot]) -> Sequence[Slot]:
+    def node(self, node: ir.Node, operands: Sequence[ir.Slot]) -> Sequence[ir.Slot]:
         try:
             op, dtypes = self._plan(node)
             inputs = self._operands(node, operands, dtypes)
@@ -124,26 +114,26 @@ class _Converter(Inliner):
             raise DoesNotFit(f"{error}; to leave it as it is, keep {node.label}") from None
         if self._is_left_alone(node) and op.bodies:
             # Its subgraphs stay as they are, but must follow the new symbols.
-            op = Inliner(self.b).op(op, inputs)
+            op = ir.Inliner(self.b).op(op, inputs)
             names = [value.name if value else None for value in node.outputs]
             return self.b.emit_many(op, *inputs, outputs=names, name=node.name)
         return super().node(node if op is node.op else evolve(node, op=op, written=None), inputs)
 
-    def _is_left_alone(self, node: Node) -> bool:
+    def _is_left_alone(self, node: ir.Node) -> bool:
         values = filter(None, (*node.inputs, *node.outputs))
         return node in self._kept or is_fixed(node) or any(map(self._has_no_new_type, values))
 
-    def _has_no_new_type(self, value: Value) -> bool:
+    def _has_no_new_type(self, value: ir.Value) -> bool:
         """ONNX has no sequences or optionals of bfloat16."""
-        is_container = not isinstance(value.type, TensorType)
-        return is_container and self._types.get(element_type(value.type)) == BFLOAT16
+        is_container = not isinstance(value.type, ir.TensorType)
+        return is_container and self._types.get(ir.element_type(value.type)) == ir.BFLOAT16
 
-    def _plan(self, node: Node) -> tuple[Op, Sequence[DType | None]]:
+    def _plan(self, node: ir.Node) -> tuple[ir.Op, Sequence[ir.DType | None]]:
         """The new op, and the element type in which it reads each operand: `None` for any."""
         old = operand_types(node)
         if self._is_left_alone(node):
             return node.op, old
-        if node.op.input_role(0) is InputRole.SHAPE:
+        if node.op.input_role(0) is ir.InputRole.SHAPE:
             return node.op, [None] * len(old)
         if computes_sizes(node):
             return node.op, old
@@ -153,10 +143,10 @@ class _Converter(Inliner):
         wanted = [None if dtype is None else types.get(dtype, dtype) for dtype in old]
         if isinstance(node.op, WithBodies):
             own = len(node.op.own(wanted))
-            counters = 2 if is_a(node.op, ops.Loop) else 0
+            counters = 2 if ir.is_a(node.op, ops.Loop) else 0
             return node.op, [*old[:counters], *wanted[counters:own], *[None] * node.op.captures]
         op = self._filled(node, types) or converted_op(node.op, types)
-        if is_a(op, ops.Cast) and node.inputs[0].data is None:
+        if ir.is_a(op, ops.Cast) and node.inputs[0].data is None:
             return op, [None]
         for position in fixed_operands(node):
             wanted[position] = old[position]
@@ -165,9 +155,9 @@ class _Converter(Inliner):
         options = ((each, dtypes) for each in (op, node.op) for dtypes in typings(node, wanted))
         return next((plan for plan in options if takes(plan[0], node, plan[1])), (node.op, old))
 
-    def _has_wide_parameters(self, node: Node) -> bool:
+    def _has_wide_parameters(self, node: ir.Node) -> bool:
         """Whether a BatchNormalization has a parameter, such as a variance, that does not fit."""
-        if not is_a(node.op, ops.BatchNormalization):
+        if not ir.is_a(node.op, ops.BatchNormalization):
             return False
         try:
             for value in node.inputs:
@@ -177,43 +167,45 @@ class _Converter(Inliner):
             return True
         return False
 
-    def _filled(self, node: Node[Any], types: Mapping[DType, DType]) -> Op | None:
-        if not is_a(node.op, ops.ConstantOfShape) or node.outputs[0].dtype not in types:
+    def _filled(self, node: ir.Node[Any], types: Mapping[ir.DType, ir.DType]) -> ir.Op | None:
+        if not ir.is_a(node.op, ops.ConstantOfShape) or node.outputs[0].dtype not in types:
             return None
-        (y,), fill = node.outputs, cast(TensorData, node.op.value)
+        (y,), fill = node.outputs, cast(ir.TensorData, node.op.value)
         return evolve(
             node.op, value=converted(fill, types[y.dtype], y.name, masks=y in self._masks)
         )
 
     def _operands(
-        self, node: Node, operands: Sequence[Slot], dtypes: Sequence[DType | None]
-    ) -> list[Slot]:
-        has_bounds = is_a(node.op, ops.Clip, ops.Slice)
+        self, node: ir.Node, operands: Sequence[ir.Slot], dtypes: Sequence[ir.DType | None]
+    ) -> list[ir.Slot]:
+        has_bounds = ir.is_a(node.op, ops.Clip, ops.Slice)
         return [
             new if new is None or dtype is None else self._as(old, new, dtype, has_bounds and k > 0)
             for k, (old, new, dtype) in enumerate(zip(node.inputs, operands, dtypes, strict=True))
         ]
 
-    def _as(self, old: Value, new: Value, dtype: DType, is_bound: bool = False) -> Value:
+    def _as(
+        self, old: ir.Value, new: ir.Value, dtype: ir.DType, is_bound: bool = False
+    ) -> ir.Value:
         """`new`, which stands for `old`, in the element type `dtype`."""
         if old.data is not None or (old.known is not None and new.dtype != dtype):
             return self._constant(old, dtype, is_bound)
         if with_element_type(new.type, dtype) == new.type:
             return new
-        if not isinstance(new.type, TensorType):
+        if not isinstance(new.type, ir.TensorType):
             raise Error(
                 f"{quote(old.name)} is needed in two element types, but {new.type} cannot be cast: "
                 "keep all the nodes that make or read it, or none"
             )
         if (new, dtype) not in self._casts:
             origin = self.b.origin
-            self.b.origin = derived_origin(origin or Origin(), _RULE)
-            name = self.b.names.fresh(f"{old.name}_{dtype_name(dtype)}")
+            self.b.origin = derived_origin(origin or ir.Origin(), _RULE)
+            name = self.b.names.fresh(f"{old.name}_{ir.dtype_name(dtype)}")
             self._casts[new, dtype] = self.b.emit(ops.Cast(to=dtype), new, name=name)
             self.b.origin = origin
         return self._casts[new, dtype]
 
-    def _constant(self, old: Value, dtype: DType, is_bound: bool) -> Value:
+    def _constant(self, old: ir.Value, dtype: ir.DType, is_bound: bool) -> ir.Value:
         """A constant or a known value in the type `dtype`. Its first variant keeps the name."""
         variants = self._constants.setdefault(old, {})
         data = variants[dtype].data if dtype in variants and old.known is None else None
@@ -221,30 +213,30 @@ class _Converter(Inliner):
         if dtype not in variants:
             if old.producer is not None:
                 self.folded[old.name] = derived_origin(old.producer.origin, _RULE)
-            suffixed = f"{old.name}_{dtype_name(dtype)}"
+            suffixed = f"{old.name}_{ir.dtype_name(dtype)}"
             name = self.b.names.fresh(suffixed) if variants or old.data is None else old.name
             is_same = name == old.name and data is old.data
             variants[dtype] = old if is_same else self.b.constant(data, name=name)
         return variants[dtype]
 
-    def _data(self, old: Value, dtype: DType, is_bound: bool = False) -> TensorData:
-        data = old.data or ArrayData(old.known)  # type: ignore[arg-type]
+    def _data(self, old: ir.Value, dtype: ir.DType, is_bound: bool = False) -> ir.TensorData:
+        data = old.data or ir.ArrayData(old.known)  # type: ignore[arg-type]
         if dtype == data.dtype:
             return data
         return converted(data, dtype, old.name, is_bound=is_bound, masks=old in self._masks)
 
-    def _output(self, old: Value, new: Value) -> Value:
+    def _output(self, old: ir.Value, new: ir.Value) -> ir.Value:
         """The result in its new type, under its old name."""
-        if not isinstance(new.type, TensorType):
+        if not isinstance(new.type, ir.TensorType):
             return new
         self.b.origin = old.producer.origin if old.producer else None
         result = self._as(old, new, self._target(old))
         if result.name == old.name or (new.producer is None and new.data is None):
             return result
         if new.data is None:
-            self.b.rename(new, self.b.names.fresh(f"{old.name}_{dtype_name(new.dtype)}"))
+            self.b.rename(new, self.b.names.fresh(f"{old.name}_{ir.dtype_name(new.dtype)}"))
         return self.b.rename(result, old.name)
 
-    def _target(self, value: Value) -> DType:
-        dtype = element_type(value.type)
+    def _target(self, value: ir.Value) -> ir.DType:
+        dtype = ir.element_type(value.type)
         return dtype if self._has_no_new_type(value) else self._types.get(dtype, dtype)

@@ -5,27 +5,22 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from attrs import evolve
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import Array
-from irfront.ir.graph import Graph, Metadata, all_symbols, require_graphs
-from irfront.ir.inlining import Inliner
-from irfront.ir.names import Names
-from irfront.ir.node import Node, Slot, Value
-from irfront.ir.types import Type, map_sizes, symbols_in
 from irfront.ops.control.flow import WithBodies
-from irfront.symbolic.dims import Dim, Size
 
 
 def extract(
-    graph: Graph, inputs: Iterable[str | Value] | None, outputs: Iterable[str | Value] | None
-) -> Graph:
+    graph: ir.Graph,
+    inputs: Iterable[str | ir.Value] | None,
+    outputs: Iterable[str | ir.Value] | None,
+) -> ir.Graph:
     """The part of `graph` that computes the values in `outputs` from those in `inputs`.
 
     `None` stands for the graph's own outputs, or for those of its inputs that are needed. A
     compound size on a new input, such as `(height + 1) // 2`, becomes a symbol of its own.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     results = graph.outputs if outputs is None else graph.look_up(outputs)
     given = dict.fromkeys(() if inputs is None else graph.look_up(inputs))
     needed, nodes = set(results), []
@@ -42,7 +37,7 @@ def extract(
     return Cutter(graph).cut([*given, *further], nodes, results, graph.name)
 
 
-def _require_free_to_vary(inputs: Iterable[Value], nodes: Sequence[Node]) -> None:
+def _require_free_to_vary(inputs: Iterable[ir.Value], nodes: Sequence[ir.Node]) -> None:
     """Refuse an input whose known elements a subgraph was typed with, since they may now change."""
     source = {value: value for value in inputs if _has_known_elements(value)}
     for node in nodes:
@@ -56,12 +51,12 @@ def _require_free_to_vary(inputs: Iterable[Value], nodes: Sequence[Node]) -> Non
             source |= {value: cause for value in node.outputs if _has_known_elements(value)}
 
 
-def _has_known_elements(value: Value | None) -> bool:
+def _has_known_elements(value: ir.Value | None) -> bool:
     parts = () if value is None else (value.data, value.known, value.contents)
     return any(part is not None for part in parts)
 
 
-def _read_by_bodies(node: Node) -> list[Value]:
+def _read_by_bodies(node: ir.Node) -> list[ir.Value]:
     captures = node.op.captures if isinstance(node.op, WithBodies) else 0
     constants = (value for body in node.op.bodies.values() for value in body.constants)
     return [*node.inputs[len(node.inputs) - captures :], *constants]
@@ -70,30 +65,30 @@ def _read_by_bodies(node: Node) -> list[Value]:
 class Cutter:
     """Makes graphs of some nodes of one graph. A compound size gets one symbol in all of them."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
-        self._symbols = Names(all_symbols(graph))
-        self._stand_ins: dict[Size, Dim] = {}
+        self._symbols = ir.Names(ir.all_symbols(graph))
+        self._stand_ins: dict[symbolic.Size, symbolic.Dim] = {}
 
     def cut(
         self,
-        inputs: Iterable[Value],
-        nodes: Sequence[Node],
-        outputs: Iterable[Value],
+        inputs: Iterable[ir.Value],
+        nodes: Sequence[ir.Node],
+        outputs: Iterable[ir.Value],
         name: str,
         *,
-        constants: Mapping[Value, Array] = {},
-        types: Mapping[Value, Type] = {},
-        probes: Collection[Value] = (),
+        constants: Mapping[ir.Value, ir.Array] = {},
+        types: Mapping[ir.Value, ir.Type] = {},
+        probes: Collection[ir.Value] = (),
         bare: bool = False,
-    ) -> Graph:
+    ) -> ir.Graph:
         """`nodes` as a graph with a new input for each of `inputs`, in order, and typed anew.
 
         `constants` replaces values by arrays, and `types` gives inputs other types. `probes` are
         inputs that `nodes` compute too: their readers get the input `true_NAME`, and `outputs` the
         computed value. A `bare` graph has no defaults, requirements, doc strings or metadata.
         """
-        b, graph = Builder(name), self._graph
+        b, graph = ir.Builder(name), self._graph
         b.names.taken.update(value.name for node in nodes for value in node.outputs if value)
         inliner = _CutInliner(b, probes, bare)
         for value, array in constants.items():
@@ -101,44 +96,44 @@ class Cutter:
         symbols: set[str] = set()
         for value in inputs:
             type_ = types.get(value) or self.plain_type(value.type)
-            symbols |= symbols_in(type_)
+            symbols |= ir.symbols_in(type_)
             inliner.values[value] = b.input(
                 b.names.fresh(f"true_{value.name}") if value in probes else value.name,
                 type_,
                 default=None if bare else graph.defaults.get(value.name),
             )
-        inliner.sizes = {symbol: Dim(symbol) for symbol in symbols}
+        inliner.sizes = {symbol: symbolic.Dim(symbol) for symbol in symbols}
         metadata = graph.metadata
         if bare:
-            metadata = Metadata(opsets=metadata.opsets, ir_version=metadata.ir_version)
+            metadata = ir.Metadata(opsets=metadata.opsets, ir_version=metadata.ir_version)
         else:
             b.facts.assume(need for need in graph.constraints if need.symbols <= symbols)
         inliner.nodes(nodes)
         results = (inliner.probed.get(value) or inliner.operand(value) for value in outputs)
         return b.finish(results, metadata=metadata)
 
-    def plain_type(self, type_: Type) -> Type:
+    def plain_type(self, type_: ir.Type) -> ir.Type:
         """`type_` with a symbol in place of each compound size."""
 
-        def plain(size: Size) -> Size:
+        def plain(size: symbolic.Size) -> symbolic.Size:
             if isinstance(size, int) or size.name is not None:
                 return size
             if size not in self._stand_ins:
                 hint = "_".join(sorted(re.sub(r"\W+", "_", symbol) for symbol in size.symbols))
-                self._stand_ins[size] = Dim(self._symbols.fresh(hint[:40]))
+                self._stand_ins[size] = symbolic.Dim(self._symbols.fresh(hint[:40]))
             return self._stand_ins[size]
 
-        return map_sizes(type_, plain)
+        return ir.map_sizes(type_, plain)
 
 
-class _CutInliner(Inliner):
-    def __init__(self, b: Builder, probes: Collection[Value], bare: bool) -> None:
+class _CutInliner(ir.Inliner):
+    def __init__(self, b: ir.Builder, probes: Collection[ir.Value], bare: bool) -> None:
         super().__init__(b)
         self._probes, self._bare = probes, bare
-        self.probed: dict[Value, Value] = {}
+        self.probed: dict[ir.Value, ir.Value] = {}
         """The computed value of each probe."""
 
-    def node(self, node: Node, operands: Sequence[Slot]) -> Sequence[Slot]:
+    def node(self, node: ir.Node, operands: Sequence[ir.Slot]) -> Sequence[ir.Slot]:
         if self._bare:  # A node's metadata may hold the stack traces of a private model.
             self.b.origin = evolve(node.origin, doc="", properties=())
         results = super().node(node, operands)

@@ -6,95 +6,89 @@ from typing import Any
 
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, DType
-from irfront.ir.fields import field_types, is_dtype_field
-from irfront.ir.inference import infer_types
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op, signature
-from irfront.ir.types import MapType, TensorType, Type, element_type
 from irfront.ops.opaque import is_invalid
-from irfront.symbolic.facts import Facts, using
 
 _WORKING_TYPES = ("stash_type", "softmax_precision", "precision")
 """The attributes that ask for a type to compute in, and not for that of a result."""
-_CODES = NARROW_FLOATS | NARROW_INTEGERS | INTEGERS
+_CODES = ir.NARROW_FLOATS | ir.NARROW_INTEGERS | ir.INTEGERS
 _ALWAYS_INT64 = ("axes", "pads", "batch_indices")
 _MOST_EXCEPTIONS = 3
 
 
-def operand_types(node: Node) -> list[DType | None]:
+def operand_types(node: ir.Node) -> list[ir.DType | None]:
     """The element type of each operand; `None` if it is omitted."""
-    return [None if value is None else element_type(value.type) for value in node.inputs]
+    return [None if value is None else ir.element_type(value.type) for value in node.inputs]
 
 
-def with_element_type(type_: Type, dtype: DType) -> Type:
+def with_element_type(type_: ir.Type, dtype: ir.DType) -> ir.Type:
     """`type_` with another element type. ONNX has few kinds of map, so a map stays as it is."""
-    if isinstance(type_, TensorType):
-        return TensorType(dtype, type_.shape)
-    if isinstance(type_, MapType):
+    if isinstance(type_, ir.TensorType):
+        return ir.TensorType(dtype, type_.shape)
+    if isinstance(type_, ir.MapType):
         return type_
     return evolve(type_, element=with_element_type(type_.element, dtype))
 
 
-def is_fixed(node: Node) -> bool:
+def is_fixed(node: ir.Node) -> bool:
     """Whether `node` would mean something else in other types, whatever its type rule allows."""
-    if is_a(node.op, ops.Opaque, ops.BitCast, ops.Constant) or node.op.domain == "ai.onnx.ml":
+    if ir.is_a(node.op, ops.Opaque, ops.BitCast, ops.Constant) or node.op.domain == "ai.onnx.ml":
         return True
     if any(map(is_invalid, node.op.bodies.values())):
         return True
     # The length of a Range of floats depends on rounding, and quantization scales are often tiny.
-    if is_a(node.op, ops.Range):
-        return node.outputs[0].dtype in FLOATS
-    named = zip(signature(type(node.op)).inputs, node.inputs, strict=False)
+    if ir.is_a(node.op, ops.Range):
+        return node.outputs[0].dtype in ir.FLOATS
+    named = zip(ir.signature(type(node.op)).inputs, node.inputs, strict=False)
     has_scales = any(value and name.endswith("scale") for name, value in named)
     values = filter(None, (*node.inputs, *node.outputs))
-    return has_scales and any(element_type(value.type) in _CODES for value in values)
+    return has_scales and any(ir.element_type(value.type) in _CODES for value in values)
 
 
-def fixed_operands(node: Node) -> list[int]:
+def fixed_operands(node: ir.Node) -> list[int]:
     """The positions of operands that keep their type, although the type rule would take another."""
     parameters = range(1, len(node.inputs))
-    if is_a(node.op, ops.Slice):
+    if ir.is_a(node.op, ops.Slice):
         # A computed end may be the largest int64, which a Cast would wrap around.
         is_known = all(value.known is not None for value in filter(None, node.inputs[1:]))
         return [] if is_known else list(parameters)
     # ONNX's definition of CenterCropPad is ill-typed for int32, which its schema allows.
-    if is_a(node.op, ops.Resize, ops.CenterCropPad):
+    if ir.is_a(node.op, ops.Resize, ops.CenterCropPad):
         return list(parameters)
     # GatherND and ScatterND take int32 only from opset 29 on, and a depth must not be rounded.
-    if is_a(node.op, ops.GatherND, ops.ScatterND, ops.OneHot):
+    if ir.is_a(node.op, ops.GatherND, ops.ScatterND, ops.OneHot):
         return [1]
-    return [k for k in parameters if signature(type(node.op)).input_name(k) in _ALWAYS_INT64]
+    return [k for k in parameters if ir.signature(type(node.op)).input_name(k) in _ALWAYS_INT64]
 
 
-def computes_sizes(node: Node) -> bool:
+def computes_sizes(node: ir.Node) -> bool:
     """Whether the builder follows the results of `node`, as it does those of shape arithmetic."""
 
-    def is_followed(value: Value) -> bool:
+    def is_followed(value: ir.Value) -> bool:
         if value.contents is None:
             return value.known is not None
-        return value.dtype not in FLOATS or all(entry is not None for entry in value.contents.flat)
+        return value.dtype not in ir.FLOATS or all(
+            entry is not None for entry in value.contents.flat
+        )
 
     return not node.op.bodies and all(map(is_followed, filter(None, node.outputs)))
 
 
-def converted_op(op: Op, types: Mapping[DType, DType]) -> Op:
+def converted_op(op: ir.Op, types: Mapping[ir.DType, ir.DType]) -> ir.Op:
     """`op` with the attributes that state the type of its result converted."""
     changes: dict[str, Any] = {}
-    for name, annotation in field_types(type(op)).items():
+    for name, annotation in ir.field_types(type(op)).items():
         held = getattr(op, name)
-        if is_dtype_field(annotation) and held in types:
+        if ir.is_dtype_field(annotation) and held in types:
             if name not in _WORKING_TYPES or types[held].itemsize >= 4:
                 changes[name] = types[held]
-        elif isinstance(held, Type) and element_type(held) in types:
-            changes[name] = with_element_type(held, types[element_type(held)])
+        elif isinstance(held, ir.Type) and ir.element_type(held) in types:
+            changes[name] = with_element_type(held, types[ir.element_type(held)])
     return evolve(op, **changes) if changes else op
 
 
-def typings(node: Node, wanted: Sequence[DType | None]) -> Iterator[list[DType | None]]:
+def typings(node: ir.Node, wanted: Sequence[ir.DType | None]) -> Iterator[list[ir.DType | None]]:
     """The element types to try for the operands: all as `wanted`, then with ever more as before."""
     old = operand_types(node)
     changed = [
@@ -108,18 +102,18 @@ def typings(node: Node, wanted: Sequence[DType | None]) -> Iterator[list[DType |
     yield old
 
 
-def takes(op: Op, node: Node, dtypes: Sequence[DType | None]) -> bool:
+def takes(op: ir.Op, node: ir.Node, dtypes: Sequence[ir.DType | None]) -> bool:
     """Whether `op` is well typed on the operands of `node`, were they of these element types."""
 
-    def stand_in(value: Value, dtype: DType | None) -> Value:
-        if dtype is None or dtype == element_type(value.type):
+    def stand_in(value: ir.Value, dtype: ir.DType | None) -> ir.Value:
+        if dtype is None or dtype == ir.element_type(value.type):
             return value
-        return Value(value.name, with_element_type(value.type, dtype))
+        return ir.Value(value.name, with_element_type(value.type, dtype))
 
     operands = [value and stand_in(value, d) for value, d in zip(node.inputs, dtypes, strict=True)]
     try:
-        with using(Facts()):
-            infer_types(op, operands, len(node.outputs))
+        with symbolic.using(symbolic.Facts()):
+            ir.infer_types(op, operands, len(node.outputs))
     except Error:
         return False
     return True

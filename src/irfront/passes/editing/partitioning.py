@@ -6,33 +6,30 @@ from typing import Any, TypeAlias, overload
 
 from attrs import frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.displayable import Result
-from irfront.ir.domain import is_a
-from irfront.ir.graph import Graph, nodes_needed_for
-from irfront.ir.node import Node
 from irfront.passes.editing.extraction import Cutter
 from irfront.passes.lowering.keep import Keep, KeptOps
 
-Group: TypeAlias = tuple[Node, ...]
+Group: TypeAlias = tuple[ir.Node, ...]
 
 _QUANTIZE = (ops.QuantizeLinear, ops.microsoft.QuantizeLinear)
 _DEQUANTIZE = (ops.DequantizeLinear, ops.microsoft.DequantizeLinear)
 
 
 @frozen(repr=False)
-class Partition(Result, Sequence[Graph]):
+class Partition(Result, Sequence[ir.Graph]):
     """Graphs to run in order. Each reads, by name, the feeds and the outputs of earlier ones."""
 
-    parts: tuple[Graph, ...]
+    parts: tuple[ir.Graph, ...]
     """The graphs, which iterating over the partition gives too."""
     supported: tuple[bool, ...]
     """For each part, whether the backend runs it. True and false alternate."""
 
     @overload
-    def __getitem__(self, index: int) -> Graph: ...
+    def __getitem__(self, index: int) -> ir.Graph: ...
     @overload
-    def __getitem__(self, index: slice) -> Sequence[Graph]: ...
+    def __getitem__(self, index: slice) -> Sequence[ir.Graph]: ...
     def __getitem__(self, index: Any) -> Any:
         return self.parts[index]
 
@@ -43,7 +40,7 @@ class Partition(Result, Sequence[Graph]):
         return f"<Partition: {len(self)} part(s), {sum(self.supported)} supported>"
 
 
-def partition(graph: Graph, keep: Keep) -> Partition:
+def partition(graph: ir.Graph, keep: Keep) -> Partition:
     """Cut `graph` into as few parts as possible, alternately supported by `keep` and not.
 
     A node with subgraphs is supported only if everything in them is too. An operator stays with
@@ -51,7 +48,7 @@ def partition(graph: Graph, keep: Keep) -> Partition:
     they all are. Each part dequantizes its own operands.
     """
     kept = KeptOps(keep, graph)
-    needed = nodes_needed_for(graph.outputs, graph.nodes)
+    needed = ir.nodes_needed_for(graph.outputs, graph.nodes)
     is_kept = {
         node: node in kept
         and all(n in kept for body in node.op.bodies.values() for n in body.walk())
@@ -78,7 +75,7 @@ def partition(graph: Graph, keep: Keep) -> Partition:
 
 def _layers(supported: dict[Group, bool], first: bool) -> list[list[Group]]:
     """The groups of each part. A group goes into the earliest part that can run it."""
-    numbers: dict[Node, int] = {}
+    numbers: dict[ir.Node, int] = {}
     layers: dict[int, list[Group]] = {}
     for group, is_supported in supported.items():
         producers = {v.producer for node in group for v in node.inputs if v and v.producer}
@@ -89,48 +86,48 @@ def _layers(supported: dict[Group, bool], first: bool) -> list[list[Group]]:
     return [layers[number] for number in sorted(layers)]
 
 
-def _qdq_groups(graph: Graph, nodes: Sequence[Node]) -> list[Group]:
+def _qdq_groups(graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[Group]:
     """`nodes` in groups, in an order in which they can run. Most nodes are a group of their own.
 
     A quantized operator is grouped with the DequantizeLinear nodes before it, which may thus be in
     several groups, and with the QuantizeLinear that follows it directly or after a Relu or Clip.
     """
-    operands: dict[Node, Group] = {}
-    weights: set[Node] = set()
-    groups: list[list[Node]] = []
-    unfinished: dict[Node, list[Node]] = {}
+    operands: dict[ir.Node, Group] = {}
+    weights: set[ir.Node] = set()
+    groups: list[list[ir.Node]] = []
+    unfinished: dict[ir.Node, list[ir.Node]] = {}
     for node in nodes:
         sources = [value.producer for value in node.inputs if value and value.producer]
         members = [*(member for source in sources for member in operands.get(source, ())), node]
         if _computes_weight(node, weights):
             weights.add(node)
-        if node in weights or is_a(node.op, *_DEQUANTIZE):
+        if node in weights or ir.is_a(node.op, *_DEQUANTIZE):
             operands[node] = tuple(dict.fromkeys(members))
             if any(value in graph.outputs for value in node.outputs):
                 groups.append(members)
         elif sources and sources[0] in unfinished and _ends_group(graph, node):
             unfinished[sources[0]].append(node)
-            if not is_a(node.op, *_QUANTIZE):
+            if not ir.is_a(node.op, *_QUANTIZE):
                 unfinished[node] = unfinished[sources[0]]
         else:
             groups.append(members)
-            if len(members) > 1 and not is_a(node.op, *_QUANTIZE):
+            if len(members) > 1 and not ir.is_a(node.op, *_QUANTIZE):
                 unfinished[node] = members
     return [tuple(group) for group in groups]
 
 
-def _computes_weight(node: Node, weights: Set[Node]) -> bool:
+def _computes_weight(node: ir.Node, weights: Set[ir.Node]) -> bool:
     """Whether `node` quantizes or dequantizes a constant, or works only on such results."""
     computed = [value for value in node.inputs if value and value.data is None]
     if not computed:
-        return is_a(node.op, *_QUANTIZE, *_DEQUANTIZE)
+        return ir.is_a(node.op, *_QUANTIZE, *_DEQUANTIZE)
     return node.is_pure and all(value.producer in weights for value in computed)
 
 
-def _ends_group(graph: Graph, node: Node) -> bool:
+def _ends_group(graph: ir.Graph, node: ir.Node) -> bool:
     """Whether `node` quantizes a result, or clamps it for that, and waits for nothing else."""
     if any(value and value.producer for value in node.inputs[1:]):
         return False
-    if is_a(node.op, ops.Relu, ops.Clip):
-        return any(is_a(user.op, *_QUANTIZE) for user in graph.users(node.outputs[0]))
-    return is_a(node.op, *_QUANTIZE)
+    if ir.is_a(node.op, ops.Relu, ops.Clip):
+        return any(ir.is_a(user.op, *_QUANTIZE) for user in graph.users(node.outputs[0]))
+    return ir.is_a(node.op, *_QUANTIZE)

@@ -3,34 +3,26 @@
 import ml_dtypes
 import numpy as np
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error, quote
-from irfront.ir.data import ArrayData, LazyData, TensorData
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import FLOATS, Array, DType, dtype_name, value_range
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.traits import InputRole, Trait
-from irfront.ir.types import TensorType
 
 _SURE_MASK = -1e30
 _LIKELY_MASK = 1e9
 
 
-def needing_precision(graph: Graph, narrowed: dict[DType, DType]) -> set[Node]:
+def needing_precision(graph: ir.Graph, narrowed: dict[ir.DType, ir.DType]) -> set[ir.Node]:
     """The sums and normalizations of `graph`, with the arithmetic around them.
 
     Exporters write a normalization as squares, a mean, an epsilon, a root and a division. Each step
     may leave the range of float16, so all stay wide until the result meets a narrow tensor again.
     """
-    nodes: set[Node] = set()
-    wide: set[Value] = set()
+    nodes: set[ir.Node] = set()
+    wide: set[ir.Value] = set()
     for node in graph.nodes:
         floats = [value for value in node.inputs if _dtype(value) in narrowed]
-        if (Trait.NORMALIZATION | Trait.ACCUMULATION) in node.op.traits:
+        if (ir.Trait.NORMALIZATION | ir.Trait.ACCUMULATION) in node.op.traits:
             nodes.add(node)
-        elif floats and Trait.ACCUMULATION in node.op.traits:
+        elif floats and ir.Trait.ACCUMULATION in node.op.traits:
             nodes.update([node, *filter(_grows_fast, filter(None, [floats[0].producer]))])
             wide.update(node.outputs)
         elif _passes_on(node.op):
@@ -42,58 +34,60 @@ def needing_precision(graph: Graph, narrowed: dict[DType, DType]) -> set[Node]:
     return nodes
 
 
-def leading_to_softmax(graph: Graph) -> set[Value]:
+def leading_to_softmax(graph: ir.Graph) -> set[ir.Value]:
     """The values that reach a softmax through nothing but elementwise operators and moves."""
-    found: set[Value] = set()
+    found: set[ir.Value] = set()
     for node in reversed(graph.nodes):
         op = node.op
-        passes_on = op.traits & (Trait.ELEMENTWISE | Trait.MOVEMENT)
+        passes_on = op.traits & (ir.Trait.ELEMENTWISE | ir.Trait.MOVEMENT)
         if passes_on and not found.isdisjoint(node.outputs):
             found.update(filter(None, node.inputs))
-        found.update(v for k, v in enumerate(node.inputs) if op.input_role(k) is InputRole.LOGITS)
+        found.update(
+            v for k, v in enumerate(node.inputs) if op.input_role(k) is ir.InputRole.LOGITS
+        )
     return found
 
 
-def _passes_on(op: Op) -> bool:
-    return bool(op.traits & (Trait.RESHAPE | Trait.ELEMENTWISE)) or is_a(op, ops.Expand)
+def _passes_on(op: ir.Op) -> bool:
+    return bool(op.traits & (ir.Trait.RESHAPE | ir.Trait.ELEMENTWISE)) or ir.is_a(op, ops.Expand)
 
 
-def _grows_fast(node: Node) -> bool:
-    is_square = is_a(node.op, ops.Mul) and node.inputs[0] is node.inputs[1]
-    return is_square or is_a(node.op, ops.Pow, ops.Exp)
+def _grows_fast(node: ir.Node) -> bool:
+    is_square = ir.is_a(node.op, ops.Mul) and node.inputs[0] is node.inputs[1]
+    return is_square or ir.is_a(node.op, ops.Pow, ops.Exp)
 
 
-def _vanishes(value: Value, dtype: DType) -> bool:
+def _vanishes(value: ir.Value, dtype: ir.DType) -> bool:
     """Whether `value` is a number, such as an epsilon, that is too small to hold in `dtype`."""
     if value.known is None or value.known.size != 1:
         return False
     return bool(0 < abs(value.known.item()) < float(ml_dtypes.finfo(dtype).smallest_normal))
 
 
-def _is_constant(value: Value) -> bool:
+def _is_constant(value: ir.Value) -> bool:
     return value.data is not None or value.known is not None or value.contents is not None
 
 
-def _dtype(value: Value | None) -> DType | None:
-    return value.dtype if value and isinstance(value.type, TensorType) else None
+def _dtype(value: ir.Value | None) -> ir.DType | None:
+    return value.dtype if value and isinstance(value.type, ir.TensorType) else None
 
 
 class DoesNotFit(Error):
     """A constant holds a number beyond the range of its new type."""
 
 
-class _CastData(LazyData):
-    def __init__(self, source: TensorData, dtype: DType) -> None:
+class _CastData(ir.LazyData):
+    def __init__(self, source: ir.TensorData, dtype: ir.DType) -> None:
         super().__init__(dtype, source.shape)
         self._source = source
 
-    def produce(self) -> Array:
+    def produce(self) -> ir.Array:
         return _saturated(self._source.peek(), self.dtype)
 
 
 def converted(
-    data: TensorData, dtype: DType, name: str, *, is_bound: bool = False, masks: bool = False
-) -> TensorData:
+    data: ir.TensorData, dtype: ir.DType, name: str, *, is_bound: bool = False, masks: bool = False
+) -> ir.TensorData:
     """`data` in the type `dtype`. External weights are checked, but do not stay in memory.
 
     Numbers saturate if they stand for infinity: in a bound such as that of a Clip or Slice, near
@@ -104,22 +98,22 @@ def converted(
     if not is_bound and (refused := beyond[~_means_infinity(beyond, masks)]).size:
         raise DoesNotFit(
             f"the constant {quote(name)} holds {refused[0]}, which does not fit in "
-            f"{dtype_name(dtype)}"
+            f"{ir.dtype_name(dtype)}"
         )
     result = _CastData(data, dtype)
-    return result if isinstance(data, LazyData) else ArrayData(result.produce())
+    return result if isinstance(data, ir.LazyData) else ir.ArrayData(result.produce())
 
 
-def _overflows(array: Array, dtype: DType) -> Array:
-    if dtype in FLOATS:
+def _overflows(array: ir.Array, dtype: ir.DType) -> ir.Array:
+    if dtype in ir.FLOATS:
         with np.errstate(over="ignore"):
             return np.asarray(np.isinf(array.astype(dtype)) & np.isfinite(array))
-    low, high = value_range(dtype)
+    low, high = ir.value_range(dtype)
     return np.asarray((array < low) | (array > high))
 
 
-def _means_infinity(numbers: Array, masks: bool) -> Array:
-    if numbers.dtype not in FLOATS:
+def _means_infinity(numbers: ir.Array, masks: bool) -> ir.Array:
+    if numbers.dtype not in ir.FLOATS:
         return np.zeros(numbers.shape, bool)
     largest, numbers = float(ml_dtypes.finfo(numbers.dtype).max), numbers.astype(np.float64)
     if masks and len(np.unique(numbers)) == 1:
@@ -127,8 +121,8 @@ def _means_infinity(numbers: Array, masks: bool) -> Array:
     return (numbers <= _SURE_MASK) | (numbers >= 0.99 * largest)
 
 
-def _saturated(array: Array, dtype: DType) -> Array:
-    limits = ml_dtypes.finfo(dtype) if dtype in FLOATS else ml_dtypes.iinfo(dtype)
+def _saturated(array: ir.Array, dtype: ir.DType) -> ir.Array:
+    limits = ml_dtypes.finfo(dtype) if dtype in ir.FLOATS else ml_dtypes.iinfo(dtype)
     with np.errstate(over="ignore"):
         result = array.astype(dtype)
     beyond = _overflows(array, dtype)

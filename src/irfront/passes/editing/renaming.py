@@ -6,29 +6,22 @@ from typing import Any, TypeVar
 import attrs
 from attrs import evolve
 
+from irfront import ir, symbolic
 from irfront.errors import Error, UnknownNameError, quote
-from irfront.ir.collector import collector_paused
-from irfront.ir.graph import Graph, Metadata, Note, all_symbols, require_graphs
-from irfront.ir.node import Node, Value, set_fields
-from irfront.ir.op import Op
-from irfront.ir.pinning import require_names
-from irfront.ir.propagation.contents import as_contents
-from irfront.ir.types import Type
-from irfront.symbolic.dims import Dim
 
 T = TypeVar("T")
 
 
-@collector_paused()
-def rename(graph: Graph, names: Mapping[str, str]) -> Graph:
+@ir.collector_paused()
+def rename(graph: ir.Graph, names: Mapping[str, str]) -> ir.Graph:
     """The graph with each value or symbol in `names` under its new name, also in subgraphs.
 
     All change at once, so two may be swapped. A name that is in use cannot be given again.
     """
-    require_graphs(graph)
-    require_names("names", names)
+    ir.require_graphs(graph)
+    ir.require_names("names", names)
     bodies = (body for node in graph.walk() for body in node.op.bodies.values())
-    values, symbols = set(graph).union(*bodies), all_symbols(graph)
+    values, symbols = set(graph).union(*bodies), ir.all_symbols(graph)
     for old, new in names.items():
         if old not in values and old not in symbols:
             raise UnknownNameError("value or symbol", old, values | symbols)
@@ -54,13 +47,13 @@ class Copier:
 
     def __init__(self, values: Mapping[str, str], symbols: Mapping[str, str]) -> None:
         self._names = values
-        self._symbols = {old: Dim(new) for old, new in symbols.items()}
-        self._constants: dict[Value, Value] = {}
+        self._symbols = {old: symbolic.Dim(new) for old, new in symbols.items()}
+        self._constants: dict[ir.Value, ir.Value] = {}
 
-    def graph(self, graph: Graph) -> Graph:
+    def graph(self, graph: ir.Graph) -> ir.Graph:
         copies = {value: self._value(value) for value in graph.inputs}
 
-        def operand(value: Value) -> Value:
+        def operand(value: ir.Value) -> ir.Value:
             return copies.get(value) or self._constant(value)
 
         nodes = []
@@ -68,7 +61,7 @@ class Copier:
             node = evolve(
                 old, op=self._op(old.op), inputs=tuple(v and operand(v) for v in old.inputs)
             )
-            set_fields(
+            ir.set_fields(
                 node, outputs=tuple(value and self._value(value, node) for value in old.outputs)
             )
             copies.update(zip(old.outputs, node.outputs, strict=True))
@@ -87,8 +80,8 @@ class Copier:
             declared=tuple(operand(value) for value in named if value.data is not None),
         )
 
-    def _metadata(self, metadata: Metadata) -> Metadata:
-        def renamed(note: Note) -> Note:
+    def _metadata(self, metadata: ir.Metadata) -> ir.Metadata:
+        def renamed(note: ir.Note) -> ir.Note:
             pairs = ((key, self._names.get(name, name)) for key, name in note.quantization)
             return evolve(note, quantization=tuple(pairs))
 
@@ -99,23 +92,23 @@ class Copier:
             quantization_parameters=self._keys(metadata.quantization_parameters),
         )
 
-    def _value(self, value: Value, producer: Node | None = None) -> Value:
+    def _value(self, value: ir.Value, producer: ir.Node | None = None) -> ir.Value:
         contents = value.contents
         if contents is not None:
-            contents = as_contents(map(self._sizes, contents.flat)).reshape(contents.shape)
+            contents = ir.as_contents(map(self._sizes, contents.flat)).reshape(contents.shape)
         name = self._names.get(value.name, value.name)
-        return Value(name, self._sizes(value.type), producer, value.data, value.known, contents)
+        return ir.Value(name, self._sizes(value.type), producer, value.data, value.known, contents)
 
-    def _constant(self, value: Value) -> Value:
+    def _constant(self, value: ir.Value) -> ir.Value:
         if value not in self._constants:
             self._constants[value] = self._value(value)
         return self._constants[value]
 
-    def _op(self, op: Op) -> Op:
+    def _op(self, op: ir.Op) -> ir.Op:
         changes: dict[str, Any] = {role: self.graph(body) for role, body in op.bodies.items()}
         for field in attrs.fields(type(op)) if self._symbols else ():
             held = getattr(op, field.name)
-            if isinstance(held[0] if isinstance(held, tuple) and held else held, Type):
+            if isinstance(held[0] if isinstance(held, tuple) and held else held, ir.Type):
                 changes[field.alias] = self._sizes(held)
         return evolve(op, **changes) if changes else op
 
@@ -123,7 +116,7 @@ class Copier:
         """A size, or a type, requirement or tuple that holds some, in the new symbols."""
         if not self._symbols:
             return item
-        if isinstance(item, Dim):
+        if isinstance(item, symbolic.Dim):
             return item.substitute(self._symbols)
         if isinstance(item, tuple):
             return tuple(map(self._sizes, item))

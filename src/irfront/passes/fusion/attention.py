@@ -6,20 +6,11 @@ import ml_dtypes
 import numpy as np
 from attrs import define
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import FLOAT32, FLOAT64, FLOATS, DType, epsilon, working_dtype
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.term import Term
-from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Pattern
 from irfront.passes.rewriter.rules import rule
-from irfront.symbolic.dims import Size
-from irfront.symbolic.facts import is_at_most, is_equal
 
 _ABSORBING = -1e30
 """Adding any score to this number leaves it as it is."""
@@ -37,9 +28,9 @@ _FLAT_TRANSPOSE = op(ops.Transpose, op(ops.Reshape, x, ...), perm=(0, 2, 1)).nam
 
 
 @rule(ops.MatMul)
-def fuse_attention(b: Builder, node: Node) -> Value | None:
+def fuse_attention(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     weights, values = node.inputs
-    if values.dtype not in FLOATS or len(values.dims) not in (3, 4):
+    if values.dtype not in ir.FLOATS or len(values.dims) not in (3, 4):
         return None
     reader = _Reader(b, values.dtype)
     softmax = reader.softmax(weights)
@@ -49,29 +40,29 @@ def fuse_attention(b: Builder, node: Node) -> Value | None:
         raise NotApplicable("queries, keys and values differ in rank or element type")
     if not same_shape(product.outputs[0], weights):
         raise NotApplicable("the mask enlarges the scores")
-    k, v = _untransposed(Term(b, keys)), Term(b, values)
+    k, v = _untransposed(ir.Term(b, keys)), ir.Term(b, values)
     if not (
-        all(map(is_equal, k.shape[:-1], v.shape[:-1]))
-        and is_equal(q.dims[0], k.shape[0])
-        and (k.rank == 3 or k.shape[1] == 1 or is_equal(q.dims[1], k.shape[1]))
+        all(map(symbolic.is_equal, k.shape[:-1], v.shape[:-1]))
+        and symbolic.is_equal(q.dims[0], k.shape[0])
+        and (k.rank == 3 or k.shape[1] == 1 or symbolic.is_equal(q.dims[1], k.shape[1]))
     ):
         raise NotApplicable("queries, keys and values broadcast against each other")
-    return _attention(reader, Term(b, q), *_without_repeats(k, v)).value
+    return _attention(reader, ir.Term(b, q), *_without_repeats(k, v)).value
 
 
 @define
 class _Reader:
     """Reads the steps from the weights back to the queries and keys, and notes what they do."""
 
-    b: Builder
-    dtype: DType
+    b: ir.Builder
+    dtype: ir.DType
     clears_nan: bool = False
     is_causal: bool = False
-    mask: Term | None = None
+    mask: ir.Term | None = None
     softcap: float = 0.0
     scale: float = 1.0
 
-    def softmax(self, weights: Value) -> Node:
+    def softmax(self, weights: ir.Value) -> ir.Node:
         weights = self._inner(weights)
         match = _WITHOUT_NAN.match(weights, alone_in=self.b)
         if match and not self.b.is_shared(match["x"], beyond=2):
@@ -81,7 +72,7 @@ class _Reader:
             raise NotApplicable("the weights are no Softmax over the keys")
         return node
 
-    def product(self, masked: Value) -> Node:
+    def product(self, masked: ir.Value) -> ir.Node:
         scores, factor = self._factored(self._unmasked(masked))
         if tanh := producer(scores, ops.Tanh):
             self.softcap = factor
@@ -92,29 +83,29 @@ class _Reader:
             raise NotApplicable("the scores are no matrix product")
         return node
 
-    def unscaled(self, operand: Value) -> Value:
+    def unscaled(self, operand: ir.Value) -> ir.Value:
         while step := _factor(operand):
             operand, self.scale = step[0], self.scale * step[1]
         return operand
 
-    def _inner(self, value: Value) -> Value:
+    def _inner(self, value: ir.Value) -> ir.Value:
         """`value` before any copies, and casts to and from the precision of Attention."""
         while not self.b.is_shared(value):
             node = producer(value, ops.Identity, ops.Cast, ops.Reshape)
             if node is None or not same_shape(node.inputs[0], value):
                 return value
-            if node.inputs[0].dtype not in (self.dtype, working_dtype(self.dtype)):
+            if node.inputs[0].dtype not in (self.dtype, ir.working_dtype(self.dtype)):
                 return value
             value = node.inputs[0]
         raise NotApplicable("something else reads the scores or the weights")
 
-    def _factored(self, value: Value) -> tuple[Value, float]:
+    def _factored(self, value: ir.Value) -> tuple[ir.Value, float]:
         factor = 1.0
         while step := _factor(value):
             value, factor = self._inner(step[0]), factor * step[1]
         return value, factor
 
-    def _unmasked(self, masked: Value) -> Value:
+    def _unmasked(self, masked: ir.Value) -> ir.Value:
         """The scores before the masks, which become one mask to add."""
         steps = []
         while step := _masking(masked := self._inner(masked)):
@@ -129,24 +120,26 @@ class _Reader:
             elif len(steps) == 1 and _is_causal(other, masked):
                 self.is_causal = True
             else:
-                self.mask = self.mask + Term(self.b, other) if self.mask else Term(self.b, other)
+                self.mask = (
+                    self.mask + ir.Term(self.b, other) if self.mask else ir.Term(self.b, other)
+                )
         return masked
 
-    def _fill(self, condition: Value, position: int, fill: Value, *, is_alone: bool) -> None:
+    def _fill(self, condition: ir.Value, position: int, fill: ir.Value, *, is_alone: bool) -> None:
         """Replacing scores equals adding to them only if the number absorbs them."""
         number = _number(fill)
         if not number <= (_NEGLIGIBLE if is_alone else _ABSORBING):
             raise NotApplicable(f"masked scores become {number}, which no added mask can give")
-        hidden = Term(self.b, self.b.constant(min(number, _ABSORBING), self.dtype))
+        hidden = ir.Term(self.b, self.b.constant(min(number, _ABSORBING), self.dtype))
         choices = self.mask or 0, hidden
-        self.mask = Term(self.b, condition).where(*(choices if position == 1 else choices[::-1]))
+        self.mask = ir.Term(self.b, condition).where(*(choices if position == 1 else choices[::-1]))
 
 
-def _number(constant: Value) -> float:
+def _number(constant: ir.Value) -> float:
     return float(np.asarray(constant.known).item())
 
 
-def _factor(value: Value) -> tuple[Value, float] | None:
+def _factor(value: ir.Value) -> tuple[ir.Value, float] | None:
     """What `value` is a positive multiple of, and the factor."""
     for pattern, power in ((x * _NUMBER, 1), (x / _NUMBER, -1)):
         match = pattern.match(value)
@@ -155,7 +148,7 @@ def _factor(value: Value) -> tuple[Value, float] | None:
     return None
 
 
-def _masking(value: Value) -> tuple[Node, int] | None:
+def _masking(value: ir.Value) -> tuple[ir.Node, int] | None:
     """The node that masks scores to give `value`, and the position of the scores in its inputs."""
     if (node := producer(value, ops.Add, ops.Where)) is None:
         return None
@@ -165,23 +158,23 @@ def _masking(value: Value) -> tuple[Node, int] | None:
     return next(((node, k) for k in (0, 1) if _are_scores(node.inputs[k])), None)
 
 
-def _are_scores(value: Value, depth: int = 8) -> bool:
+def _are_scores(value: ir.Value, depth: int = 8) -> bool:
     """Whether a matrix product leads to `value`, through the steps that scores go through."""
     steps = ops.Add, ops.Where, ops.Mul, ops.Div, ops.Tanh, ops.Cast, ops.Identity, ops.Reshape
-    node: Node[Op] | None = producer(value, *steps)
+    node: ir.Node[ir.Op] | None = producer(value, *steps)
     if node is None or not depth:
         return producer(value, ops.MatMul) is not None
     return any(same_shape(each, value) and _are_scores(each, depth - 1) for each in node.inputs)
 
 
-def _is_causal(mask: Value, scores: Value) -> bool:
+def _is_causal(mask: ir.Value, scores: ir.Value) -> bool:
     match = _CAUSAL.match(mask)
     if not match or _number(match["number"]) > _ABSORBING:
         return False
-    return len(mask.dims) == 2 and all(map(is_equal, mask.dims, scores.dims[-2:]))
+    return len(mask.dims) == 2 and all(map(symbolic.is_equal, mask.dims, scores.dims[-2:]))
 
 
-def _untransposed(keys: Term) -> Term:
+def _untransposed(keys: ir.Term) -> ir.Term:
     """`keys` with their last two axes swapped back."""
     *outer, size, length = keys.shape
     flat = op(ops.Reshape, _FLAT_TRANSPOSE, ...).match(keys.value)
@@ -190,18 +183,18 @@ def _untransposed(keys: Term) -> Term:
         and _has_shape(flat["x"], *outer, length, size)
         and _has_shape(flat["flat"], math.prod(outer), size, length)
     ):
-        return Term(keys.b, flat["x"])
+        return ir.Term(keys.b, flat["x"])
     node = producer(keys.value, ops.Transpose)
     *others, rows, columns = (node and node.op.perm) or range(keys.rank)
-    source = Term(keys.b, node.inputs[0]) if node and node.op.perm else keys
+    source = ir.Term(keys.b, node.inputs[0]) if node and node.op.perm else keys
     return source.transpose(*others, columns, rows)
 
 
-def _has_shape(value: Value, *sizes: Size) -> bool:
-    return len(value.dims) == len(sizes) and all(map(is_equal, value.dims, sizes))
+def _has_shape(value: ir.Value, *sizes: symbolic.Size) -> bool:
+    return len(value.dims) == len(sizes) and all(map(symbolic.is_equal, value.dims, sizes))
 
 
-def _without_repeats(k: Term, v: Term) -> tuple[Term, Term]:
+def _without_repeats(k: ir.Term, v: ir.Term) -> tuple[ir.Term, ir.Term]:
     """Keys and values before each head was repeated for its group of queries."""
     sources = []
     for term in (k, v):
@@ -213,22 +206,22 @@ def _without_repeats(k: Term, v: Term) -> tuple[Term, Term]:
             return k, v
         if not _has_shape(match["copies"], batch, groups, heads // groups, *rest):
             return k, v
-        sources.append(Term(term.b, match["x"]))
-    return (sources[0], sources[1]) if is_equal(*(s.shape[1] for s in sources)) else (k, v)
+        sources.append(ir.Term(term.b, match["x"]))
+    return (sources[0], sources[1]) if symbolic.is_equal(*(s.shape[1] for s in sources)) else (k, v)
 
 
-def _attention(read: _Reader, q: Term, k: Term, v: Term) -> Term:
+def _attention(read: _Reader, q: ir.Term, k: ir.Term, v: ir.Term) -> ir.Term:
     numbers = [read.scale, read.softcap]
     with np.errstate(over="ignore"):
-        rounded = np.array(numbers, FLOAT32)
-    if not np.allclose(rounded, numbers, rtol=1e-15 if q.dtype == FLOAT64 else 1e-6, atol=0):
+        rounded = np.array(numbers, ir.FLOAT32)
+    if not np.allclose(rounded, numbers, rtol=1e-15 if q.dtype == ir.FLOAT64 else 1e-6, atol=0):
         raise NotApplicable("a float32 attribute cannot hold the scale")
     attention = ops.Attention(is_causal=read.is_causal, scale=read.scale, softcap=read.softcap)
     mask = full = read.mask
     if mask and _may_hold(mask.value, lowest := float(ml_dtypes.finfo(q.dtype).min)):
         # ONNX Runtime takes the lowest number for minus infinity, which changes a row full of it.
-        full = mask.equals(lowest).where(lowest * (1 - epsilon(q.dtype)), mask)
-    if full and not (full.rank and is_equal(full.shape[-1], k.shape[-2])):
+        full = mask.equals(lowest).where(lowest * (1 - ir.epsilon(q.dtype)), mask)
+    if full and not (full.rank and symbolic.is_equal(full.shape[-1], k.shape[-2])):
         full = full.expand([k.shape[-2]])  # Attention would pad it.
     if q.rank == 4:
         y = q.apply(attention, k, v, full)
@@ -239,14 +232,14 @@ def _attention(read: _Reader, q: Term, k: Term, v: Term) -> Term:
         # Softmax gives NaN for a query that sees no key, where Attention gives 0.
         peak = mask.reduce(ops.ReduceMax, [-1], keepdims=True) if mask.rank else mask
         is_blind = peak.equals(-math.inf)
-        if not is_at_most(1, k.shape[-2]):  # With no keys at all, both give 0.
+        if not symbolic.is_at_most(1, k.shape[-2]):  # With no keys at all, both give 0.
             is_blind &= k.apply(ops.Shape(start=-2, end=-1)) > 0
         if is_blind.known is None or is_blind.known.any():
             return is_blind.where(math.nan, y)
     return y
 
 
-def _may_hold(mask: Value, number: float) -> bool:
+def _may_hold(mask: ir.Value, number: float) -> bool:
     """Whether `number` is among the float constants that `mask` is computed from."""
     pending, seen = [mask], {mask}
     while pending:
@@ -254,9 +247,9 @@ def _may_hold(mask: Value, number: float) -> bool:
         array = value.known if value.data is None else value.data.peek()
         if array is not None and (array == number).any():
             return True
-        if value.producer and Trait.CONTRACTION not in value.producer.op.traits:
-            tensors = (v for v in value.producer.inputs if v and isinstance(v.type, TensorType))
-            new = {tensor for tensor in tensors if tensor.dtype in FLOATS} - seen
+        if value.producer and ir.Trait.CONTRACTION not in value.producer.op.traits:
+            tensors = (v for v in value.producer.inputs if v and isinstance(v.type, ir.TensorType))
+            new = {tensor for tensor in tensors if tensor.dtype in ir.FLOATS} - seen
             pending += new
             seen |= new
     return False

@@ -5,31 +5,26 @@ from collections.abc import Callable
 
 import numpy as np
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import FLOAT32, FLOATS, working_dtype
-from irfront.ir.node import Node, Value
-from irfront.ir.term import Term
 from irfront.passes.matching import is_filled_with, producer, same_shape
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rules import Rule, rule
-from irfront.symbolic.dims import is_static
 
 _LARGEST_SCALE = 2**24
 op, x = Pattern.op, Pattern.value("x")
 
 
-def _fusion(pattern: Pattern) -> Callable[[Callable[[Term, Match], Term]], Rule]:
+def _fusion(pattern: Pattern) -> Callable[[Callable[[ir.Term, Match], ir.Term]], Rule]:
     """A rule that replaces `pattern`, a formula of one float tensor `x` that keeps its shape."""
 
-    def decorate(function: Callable[[Term, Match], Term]) -> Rule:
-        def replace(b: Builder, node: Node) -> Value | None:
+    def decorate(function: Callable[[ir.Term, Match], ir.Term]) -> Rule:
+        def replace(b: ir.Builder, node: ir.Node) -> ir.Value | None:
             result = node.outputs[0]
-            match = pattern.match(result, alone_in=b) if result.dtype in FLOATS else None
+            match = pattern.match(result, alone_in=b) if result.dtype in ir.FLOATS else None
             if not match or not same_shape(match["x"], result):
                 return None
-            return function(Term(b, match["x"]), match).value
+            return function(ir.Term(b, match["x"]), match).value
 
         return Rule(function.__name__, (ops.Mul, ops.Div, ops.Add), replace)
 
@@ -73,12 +68,12 @@ _SCALE = _root_mean_square(x - _MEAN)[1] * Pattern.value("scale")
 
 
 @_fusion(_product(x, 1 + op(ops.Erf, _times(x, math.sqrt(0.5))), 0.5))
-def fuse_gelu(x: Term, match: Match) -> Term:
+def fuse_gelu(x: ir.Term, match: Match) -> ir.Term:
     return x.apply(ops.Gelu())
 
 
 @_fusion(_product(x, 1 + op(ops.Tanh, _GELU_ARGUMENT), 0.5))
-def fuse_tanh_gelu(x: Term, match: Match) -> Term:
+def fuse_tanh_gelu(x: ir.Term, match: Match) -> ir.Term:
     return x.apply(ops.Gelu(approximate="tanh"))
 
 
@@ -86,7 +81,7 @@ def fuse_tanh_gelu(x: Term, match: Match) -> Term:
     x * op(ops.Sigmoid, x | x * Pattern.constant().named("alpha"))
     | x / (1 + op(ops.Exp, op(ops.Neg, x)))
 )
-def fuse_swish(x: Term, match: Match) -> Term:
+def fuse_swish(x: ir.Term, match: Match) -> ir.Term:
     return x.apply(ops.Swish(alpha=_attribute(match["alpha"]) if "alpha" in match.values else 1))
 
 
@@ -94,28 +89,28 @@ def fuse_swish(x: Term, match: Match) -> Term:
     x * op(ops.HardSigmoid, x, alpha=1 / 6, beta=0.5)
     | _product(x, op(ops.Clip, x + 3, 0, 6), 1 / 6)
 )
-def fuse_hard_swish(x: Term, match: Match) -> Term:
+def fuse_hard_swish(x: ir.Term, match: Match) -> ir.Term:
     return x.apply(ops.HardSwish())
 
 
 @_fusion(_normalized(x - _MEAN))
-def fuse_layer_normalization(x: Term, match: Match) -> Term:
+def fuse_layer_normalization(x: ir.Term, match: Match) -> ir.Term:
     return _normalization(ops.LayerNormalization, x, match)
 
 
 @_fusion(x * _SCALE + (Pattern.value("shift") - _MEAN * _SCALE))
-def fuse_tensorflow_layer_normalization(x: Term, match: Match) -> Term:
-    scale, shift = Term(x.b, match["scale"]), Term(x.b, match["shift"])
+def fuse_tensorflow_layer_normalization(x: ir.Term, match: Match) -> ir.Term:
+    scale, shift = ir.Term(x.b, match["scale"]), ir.Term(x.b, match["shift"])
     return _normalization(ops.LayerNormalization, x, match) * scale + shift
 
 
 @_fusion(_normalized(x))
-def fuse_rms_normalization(x: Term, match: Match) -> Term:
+def fuse_rms_normalization(x: ir.Term, match: Match) -> ir.Term:
     return _normalization(ops.RMSNormalization, x, match)
 
 
 @rule(ops.Mul, ops.Add)
-def fuse_scale_and_shift(b: Builder, node: Node) -> Value | None:
+def fuse_scale_and_shift(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     for normalized, operand in (node.inputs, node.inputs[::-1]):
         norm = producer(normalized, ops.LayerNormalization, ops.RMSNormalization)
         if not norm or len(norm.inputs) > 2 or len(norm.outputs) > 1 or b.is_shared(normalized):
@@ -131,33 +126,33 @@ def fuse_scale_and_shift(b: Builder, node: Node) -> Value | None:
 
 
 def _normalization(
-    cls: type[ops.LayerNormalization | ops.RMSNormalization], x: Term, match: Match
-) -> Term:
+    cls: type[ops.LayerNormalization | ops.RMSNormalization], x: ir.Term, match: Match
+) -> ir.Term:
     """With a scale of ones, which `fuse_scale_and_shift` goes on to replace."""
     first = _first_of_last_axes(match["axes"], x.rank)
     if "mean_axes" in match.values and _first_of_last_axes(match["mean_axes"], x.rank) != first:
         raise NotApplicable("the mean and the variance are over different axes")
     sizes = x.shape[first:]
-    if not is_static(sizes):
+    if not symbolic.is_static(sizes):
         raise NotApplicable("the normalized axes must have constant sizes")
     if math.prod(sizes) > _LARGEST_SCALE:
         raise NotApplicable("its scale of ones would be too large")
     ones = x.constant(np.broadcast_to(x.dtype.type(1), sizes))
     epsilon = _attribute(match["epsilon"])
-    return x.apply(cls(axis=first, epsilon=epsilon, stash_type=working_dtype(x.dtype)), ones)
+    return x.apply(cls(axis=first, epsilon=epsilon, stash_type=ir.working_dtype(x.dtype)), ones)
 
 
-def _first_of_last_axes(axes: Value, rank: int) -> int:
+def _first_of_last_axes(axes: ir.Value, rank: int) -> int:
     listed = [] if axes.known is None else sorted(axes.known.ravel() % rank)
     if not listed or listed != list(range(rank - len(listed), rank)):
         raise NotApplicable("the mean is not known to be over the last axes")
     return rank - len(listed)
 
 
-def _attribute(constant: Value) -> float:
+def _attribute(constant: ir.Value) -> float:
     """The number in `constant`. Attributes are float32, which would round a float64 one."""
     number = float(np.asarray(constant.known).item())
     with np.errstate(over="ignore"):
-        if float(FLOAT32.type(number)) != number:
+        if float(ir.FLOAT32.type(number)) != number:
             raise NotApplicable(f"a float32 attribute cannot hold {number}")
     return number

@@ -1,6 +1,6 @@
 """The pass that applies every fusion."""
 
-from irfront.ir.graph import Graph
+from irfront import ir
 from irfront.passes.fusion import attention, formulas, rotary
 from irfront.passes.rewriter.rewriting import rewrite
 from irfront.passes.rewriter.rules import rules_in
@@ -8,7 +8,7 @@ from irfront.passes.rewriter.rules import rules_in
 _RULES = rules_in(formulas, rotary, attention)
 
 
-def fuse(graph: Graph) -> Graph:
+def fuse(graph: ir.Graph) -> ir.Graph:
     """A graph with single nodes for the operators that an exporter wrote out step by step.
 
     These are Attention, RotaryEmbedding, LayerNormalization, RMSNormalization, Gelu, Swish and

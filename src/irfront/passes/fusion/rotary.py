@@ -2,18 +2,11 @@
 
 import numpy as np
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import FLOAT64, FLOATS
-from irfront.ir.node import Node, Value
-from irfront.ir.term import Term
-from irfront.ir.traits import Trait
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rules import rule
-from irfront.symbolic.facts import is_equal
 
 _LONGEST_CHAIN = 12
 """How many nodes may lie between the duplication of the angles and their use."""
@@ -38,7 +31,7 @@ _BY_HALF_TABLES = _joined(real * cos - imaginary * sin, real * sin + imaginary *
 
 
 @rule(ops.Add)
-def fuse_rotary_embedding(b: Builder, node: Node) -> Value | None:
+def fuse_rotary_embedding(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """`x * cos + rotate_half(x) * sin`, whose tables hold each angle twice."""
     (result,) = node.outputs
     if not (match := _match(b, _BY_WHOLE_TABLES, result)):
@@ -54,32 +47,36 @@ def fuse_rotary_embedding(b: Builder, node: Node) -> Value | None:
     ):
         raise NotApplicable("both features of a pair must be known to have the same angle")
     span = (0, None, 2) if is_interleaved else (0, size // 2, 1)
-    halves = [Term(b, table).slice(-1, *span) for table in tables]
-    return _rotation(Term(b, x), halves, is_interleaved)
+    halves = [ir.Term(b, table).slice(-1, *span) for table in tables]
+    return _rotation(ir.Term(b, x), halves, is_interleaved)
 
 
 @rule(ops.Concat, ops.Reshape)
-def fuse_rotation_by_parts(b: Builder, node: Node) -> Value | None:
+def fuse_rotation_by_parts(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """The real and imaginary parts of a complex product, joined."""
     (result,) = node.outputs
     if not (match := _match(b, _BY_HALF_TABLES, result)):
         return None
     source, is_interleaved = _rotated(match, result)
-    return _rotation(Term(b, source), [Term(b, match[k]) for k in ("cos", "sin")], is_interleaved)
+    return _rotation(
+        ir.Term(b, source), [ir.Term(b, match[k]) for k in ("cos", "sin")], is_interleaved
+    )
 
 
-def _match(b: Builder, pattern: Pattern, result: Value) -> Match | None:
+def _match(b: ir.Builder, pattern: Pattern, result: ir.Value) -> Match | None:
     """TorchScript reads the shapes of values inside a match, which does not count as a use."""
-    if result.dtype not in FLOATS - {FLOAT64} or len(result.dims) != 4:  # as ONNX's operator
+    if result.dtype not in ir.FLOATS - {ir.FLOAT64} or len(result.dims) != 4:  # as ONNX's operator
         return None
     match = pattern.match(result)
     for value in (node.outputs[0] for node in match.nodes[1:] if match):
-        if b.is_shared(value, beyond=1 + sum(is_a(user.op, ops.Shape) for user in b.users(value))):
+        if b.is_shared(
+            value, beyond=1 + sum(ir.is_a(user.op, ops.Shape) for user in b.users(value))
+        ):
             return None
     return match
 
 
-def _rotated(match: Match, result: Value) -> tuple[Value, bool]:
+def _rotated(match: Match, result: ir.Value) -> tuple[ir.Value, bool]:
     """The tensor whose pairs the match rotates, and whether they are interleaved."""
     (source, first), (other, second) = _columns(match["real"]), _columns(match["imaginary"])
     is_interleaved = "stack" in match.values
@@ -94,7 +91,7 @@ def _rotated(match: Match, result: Value) -> tuple[Value, bool]:
     raise NotApplicable("the parts are not the two features of each pair")
 
 
-def _columns(part: Value) -> tuple[Value, range]:
+def _columns(part: ir.Value) -> tuple[ir.Value, range]:
     """The tensor of rank 4 that `part` is cut from, and the positions along its last axis."""
     node = producer(part, ops.Slice, ops.Split)
     if node and len(part.dims) == 4 and isinstance(size := node.inputs[0].dims[3], int):
@@ -113,7 +110,7 @@ def _columns(part: Value) -> tuple[Value, range]:
     raise NotApplicable("a part is no slice along the last axis")
 
 
-def _is_paired(table: Value, is_interleaved: bool, depth: int = _LONGEST_CHAIN) -> bool:
+def _is_paired(table: ir.Value, is_interleaved: bool, depth: int = _LONGEST_CHAIN) -> bool:
     """Whether both features of each pair provably have the same entry in `table`."""
     if table.dims[-1:] in ((), (1,)):
         return True
@@ -124,14 +121,14 @@ def _is_paired(table: Value, is_interleaved: bool, depth: int = _LONGEST_CHAIN) 
         return False
     if _duplicates(node, is_interleaved):
         return True
-    if Trait.ELEMENTWISE in node.op.traits and node.is_pure:
+    if ir.Trait.ELEMENTWISE in node.op.traits and node.is_pure:
         sources = [value for value in node.inputs if value]
     else:
         sources = [node.inputs[0]] if _keeps_last_axis(node) else []
     return bool(sources) and all(_is_paired(each, is_interleaved, depth - 1) for each in sources)
 
 
-def _duplicates(node: Node, is_interleaved: bool) -> bool:
+def _duplicates(node: ir.Node, is_interleaved: bool) -> bool:
     """Whether `node` writes each number twice along the last axis."""
     table, first = node.outputs[0], node.inputs[0]
     if not is_interleaved:
@@ -139,12 +136,12 @@ def _duplicates(node: Node, is_interleaved: bool) -> bool:
         is_last = concat is not None and concat.op.axis == len(table.dims) - 1
         return is_last and node.inputs == (first, first)
     copies = producer(first, ops.Expand, ops.Tile)
-    if copies is None or not is_a(node.op, ops.Reshape):
+    if copies is None or not ir.is_a(node.op, ops.Reshape):
         return False
     return bool(first.dims[-1:] == (2,) and copies.inputs[0].dims[-1:] == (1,))
 
 
-def _keeps_last_axis(node: Node) -> bool:
+def _keeps_last_axis(node: ir.Node) -> bool:
     """Whether each row of the result is a row of the first input."""
     table, source = node.outputs[0], node.inputs[0]
     if source.dims[-1:] != table.dims[-1:]:
@@ -159,10 +156,10 @@ def _keeps_last_axis(node: Node) -> bool:
         return (transpose.op.perm or ())[-1:] == (last,)
     if producer(table, ops.GatherND):
         return len(table.dims) >= len(node.inputs[1].dims)
-    return Trait.RESHAPE in node.op.traits or producer(table, ops.Expand) is not None
+    return ir.Trait.RESHAPE in node.op.traits or producer(table, ops.Expand) is not None
 
 
-def _rotation(x: Term, tables: list[Term], is_interleaved: bool) -> Value:
+def _rotation(x: ir.Term, tables: list[ir.Term], is_interleaved: bool) -> ir.Value:
     """The heads are on axis 1 or 2 of `x`, whichever the tables do not vary along."""
     shapes = [(1,) * (4 - table.rank) + table.shape for table in tables]
     axis = next((k for k in (1, 2) if shapes[0][k] == 1), None)
@@ -171,7 +168,7 @@ def _rotation(x: Term, tables: list[Term], is_interleaved: bool) -> Value:
     x = x.move_axis(axis, 1)
     batch, length, pairs = (size for k, size in enumerate(shapes[0]) if k != axis)
     tables = [table.reshape([batch, length, pairs]) for table in tables]
-    if not is_equal(length, x.shape[2]):
+    if not symbolic.is_equal(length, x.shape[2]):
         tables = [table.expand([x.shape[2], 1]) for table in tables]
     rotation = ops.RotaryEmbedding(interleaved=is_interleaved)
     return x.apply(rotation, *tables).move_axis(1, axis).value

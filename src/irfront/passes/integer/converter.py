@@ -9,13 +9,8 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable, quote
-from irfront.ir.builder import Builder
-from irfront.ir.domain import built_in_class, is_a, is_standard
-from irfront.ir.dtypes import FLOAT32, INT32, INT64, Array
-from irfront.ir.node import Node, Value
-from irfront.ir.term import Term
 from irfront.ops.accelerator.integer import Lookup
 from irfront.passes.integer import sums
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
@@ -29,7 +24,6 @@ from irfront.passes.integer.quantizers import (
 from irfront.passes.integer.tables import fine_lookup, tabulate, unary_function
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.rewriter.replacement import derived_origin
-from irfront.symbolic.facts import is_at_most
 
 _LONGEST_CHAIN = 64
 _ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div)
@@ -42,21 +36,21 @@ class Converter:
     no integer form.
     """
 
-    def __init__(self, b: Builder, converted: dict[Value, FixedPoint]) -> None:
+    def __init__(self, b: ir.Builder, converted: dict[ir.Value, FixedPoint]) -> None:
         """All instances share `converted`, since a float value may have several users."""
         self._b, self._converted, self._depth = b, converted, 0
-        self._quantized: dict[Value, Term] = {}
+        self._quantized: dict[ir.Value, ir.Term] = {}
 
-    def quantized(self, value: Value, scale: Array, zero_point: Array) -> Term:
+    def quantized(self, value: ir.Value, scale: ir.Array, zero_point: ir.Array) -> ir.Term:
         """The codes of `value` for this scale and zero point, at most one step from the exact."""
         if value not in self._quantized:
             self._quantized[value] = self._quantize(value, scale, zero_point)
         return self._quantized[value]
 
-    def _quantize(self, value: Value, scale: Array, zero_point: Array) -> Term:
+    def _quantize(self, value: ir.Value, scale: ir.Array, zero_point: ir.Array) -> ir.Term:
         if scale.ndim == zero_point.ndim == 0:
             if (constant := constant_of(value)) is not None:
-                return Term(self._b, self._b.constant(quantize(constant, scale, zero_point)))
+                return ir.Term(self._b, self._b.constant(quantize(constant, scale, zero_point)))
             with self._at(value) as node:
                 if codes := self._quantized_first(node, value, scale, zero_point):
                     return codes
@@ -68,7 +62,7 @@ class Converter:
             raise NotApplicable("int32 is too narrow to get its result to within a step")
         return x.requantized(scale, zero_point)
 
-    def fixed_point(self, value: Value) -> FixedPoint:
+    def fixed_point(self, value: ir.Value) -> FixedPoint:
         """`value` in whichever integer format keeps most of it."""
         known = self._converted.get(value)
         if known is None or not self._b.is_operand(known.codes.value):
@@ -76,7 +70,7 @@ class Converter:
                 self._converted[value] = self._convert(node, value)
         return self._converted[value]
 
-    def sums_and_bias(self, node: Node[Any]) -> tuple[FixedPoint, Array | None]:
+    def sums_and_bias(self, node: ir.Node[Any]) -> tuple[FixedPoint, ir.Array | None]:
         """A convolution or a matrix product, and the constant that is to be added."""
         op, (x, w), bias = node.op, node.inputs[:2], node.input(2)
         offset = None if bias is None else required_constant(bias)
@@ -94,7 +88,7 @@ class Converter:
         return sums.matrix_product(left, right).times(op.alpha), offset
 
     @contextmanager
-    def _at(self, value: Value) -> Iterator[Node]:
+    def _at(self, value: ir.Value) -> Iterator[ir.Node]:
         """Yields the node that computes `value`, and gives its origin to the nodes emitted."""
         node, outer = value.producer, self._b.origin
         if node is None or self._depth > _LONGEST_CHAIN:
@@ -108,8 +102,8 @@ class Converter:
             self._depth -= 1
 
     def _quantized_first(
-        self, node: Node, value: Value, scale: Array, zero_point: Array
-    ) -> Term | None:
+        self, node: ir.Node, value: ir.Value, scale: ir.Array, zero_point: ir.Array
+    ) -> ir.Term | None:
         """Quantizing keeps the order of numbers, so it can precede a node that only picks some."""
         if producer(value, ops.Relu, ops.Clip):
             x, whole = self.quantized(node.inputs[0], scale, zero_point), np.iinfo(zero_point.dtype)
@@ -120,21 +114,21 @@ class Converter:
         codes = [self.quantized(operand, scale, zero_point) for operand in operands.values()]
         return self._on_codes(node, value, dict(zip(operands, codes, strict=True)))
 
-    def _looked_up(self, value: Value, scale: Array, zero_point: Array) -> Term | None:
+    def _looked_up(self, value: ir.Value, scale: ir.Array, zero_point: ir.Array) -> ir.Term | None:
         source, nodes = unary_function(value) or (value, [])
-        if not nodes or (len(nodes) == 1 and is_a(nodes[0].op, *_ARITHMETIC)):
+        if not nodes or (len(nodes) == 1 and ir.is_a(nodes[0].op, *_ARITHMETIC)):
             return None
         x = self.fixed_point(source)
         table = quantize(tabulate(x, source, nodes), scale, zero_point)
         return x.codes.apply(Lookup(table))
 
-    def _convert(self, node: Node[Any], value: Value) -> FixedPoint:
+    def _convert(self, node: ir.Node[Any], value: ir.Value) -> FixedPoint:
         op, x = node.op, node.input(0) or value
-        match op if is_standard(built_in_class(op)) else None:
+        match op if ir.is_standard(ir.built_in_class(op)) else None:
             case ops.DequantizeLinear():
-                return dequantized(Term(self._b, x), *parameters(node))
-            case ops.Cast() if op.to == FLOAT32:
-                return dequantized(Term(self._b, x), np.ones(()), np.zeros((), INT64))
+                return dequantized(ir.Term(self._b, x), *parameters(node))
+            case ops.Cast() if op.to == ir.FLOAT32:
+                return dequantized(ir.Term(self._b, x), np.ones(()), np.zeros((), ir.INT64))
             case ops.Conv() | ops.ConvTranspose() | ops.MatMul() | ops.Gemm():
                 result, bias = self.sums_and_bias(node)
                 return result if bias is None else result.plus(bias)
@@ -174,54 +168,56 @@ class Converter:
             return fine_lookup(self.fixed_point(function[0]), *function)
         raise NotApplicable(f"{node.label} has no integer form")
 
-    def _operands(self, values: Sequence[Value]) -> list[Any]:
+    def _operands(self, values: Sequence[ir.Value]) -> list[Any]:
         """An array for each constant and a `FixedPoint` for the others, which must exist."""
         is_constant = [constant_of(value) is not None for value in values]
         is_constant[0] &= not all(is_constant)
         pairs = zip(values, is_constant, strict=True)
         return [required_constant(v) if constant else self.fixed_point(v) for v, constant in pairs]
 
-    def _sum(self, values: Sequence[Value], signs: Sequence[int]) -> FixedPoint:
+    def _sum(self, values: Sequence[ir.Value], signs: Sequence[int]) -> FixedPoint:
         pairs = list(zip(self._operands(values), signs, strict=True))
         terms = [x.times(sign) for x, sign in pairs if isinstance(x, FixedPoint)]
         offsets = [x * sign for x, sign in pairs if not isinstance(x, FixedPoint)]
         return reduce(FixedPoint.plus, offsets, total(terms) if len(terms) > 1 else terms[0])
 
-    def _product(self, a: Value, b: Value, result: Value) -> FixedPoint:
+    def _product(self, a: ir.Value, b: ir.Value, result: ir.Value) -> FixedPoint:
         for x, factor in ((a, b), (b, a)):
             if constant_of(factor) is not None and same_shape(x, result):
                 return self.fixed_point(x).times(required_constant(factor))
         return product(self.fixed_point(a), self.fixed_point(b))
 
-    def _normalized(self, op: ops.BatchNormalization, x: Value, *vectors: Value) -> FixedPoint:
+    def _normalized(
+        self, op: ops.BatchNormalization, x: ir.Value, *vectors: ir.Value
+    ) -> FixedPoint:
         scale, shift, mean, variance = (_per_channel(required_constant(v), x) for v in vectors)
         if np.any(variance + op.epsilon <= 0):
             raise NotApplicable("its variance is not positive")
         factor = scale / np.sqrt(variance + op.epsilon)
         return self.fixed_point(x).times(factor).plus(shift - mean * factor)
 
-    def _selected(self, node: Node[Any], value: Value) -> dict[int, Value]:
+    def _selected(self, node: ir.Node[Any], value: ir.Value) -> dict[int, ir.Value]:
         """If each element of `value` is an element of some inputs: those, by position."""
         positions = node.op.copied_inputs(node)
         return {k: node.input(k) or self._b.constant(0, value.dtype) for k in positions}
 
-    def _on_codes(self, node: Node, value: Value, codes: dict[int, Term]) -> Term:
+    def _on_codes(self, node: ir.Node, value: ir.Value, codes: dict[int, ir.Term]) -> ir.Term:
         """The output `value` of `node`, with `codes` for the inputs that it picks from."""
-        if is_a(node.op, ops.Dropout):
+        if ir.is_a(node.op, ops.Dropout):
             return codes[0]
-        if is_a(node.op, ops.ReduceMax, ops.ReduceMin) and codes[0].dtype.itemsize == 2:
+        if ir.is_a(node.op, ops.ReduceMax, ops.ReduceMin) and codes[0].dtype.itemsize == 2:
             # ONNX defines them for 8 and 32 bits only.
-            return self._on_codes(node, value, {0: codes[0].cast(INT32)}).cast(codes[0].dtype)
+            return self._on_codes(node, value, {0: codes[0].cast(ir.INT32)}).cast(codes[0].dtype)
         count = max(len(node.inputs), max(codes) + 1)
         inputs = [codes[k].value if k in codes else node.input(k) for k in range(count)]
-        outputs = len(node.outputs) if is_a(node.op, ops.Split) else 1
+        outputs = len(node.outputs) if ir.is_a(node.op, ops.Split) else 1
         results = self._b.emit_many(node.op, *inputs, outputs=outputs)
-        return Term(self._b, results[node.outputs.index(value)])
+        return ir.Term(self._b, results[node.outputs.index(value)])
 
 
-def _limits(node: Node) -> tuple[float, float]:
+def _limits(node: ir.Node) -> tuple[float, float]:
     """The bounds of a Relu or a Clip."""
-    limits = [0.0 if is_a(node.op, ops.Relu) else -math.inf, math.inf]
+    limits = [0.0 if ir.is_a(node.op, ops.Relu) else -math.inf, math.inf]
     for position, given in enumerate(node.inputs[1:]):
         if given is not None:
             if (limit := constant_of(given)) is None or np.isnan(limit):
@@ -230,10 +226,12 @@ def _limits(node: Node) -> tuple[float, float]:
     return limits[0], limits[1]
 
 
-def _may_reduce_nothing(node: Node[Any]) -> bool:
+def _may_reduce_nothing(node: ir.Node[Any]) -> bool:
     axes = node.op.known_axes(*node.inputs)
-    return axes is None or not all(is_at_most(1, node.inputs[0].dims[axis]) for axis in axes)
+    return axes is None or not all(
+        symbolic.is_at_most(1, node.inputs[0].dims[axis]) for axis in axes
+    )
 
 
-def _per_channel(vector: Array, x: Value) -> Array:
+def _per_channel(vector: ir.Array, x: ir.Value) -> ir.Array:
     return vector.reshape(-1, *[1] * (len(x.dims) - 2))

@@ -7,10 +7,8 @@ import numpy as np
 from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import FLOAT64, INT32, INT64, Array
-from irfront.ir.term import Term
 from irfront.ops.accelerator.integer import LARGEST_SHIFT, Requantize
 
 INT32_MAX = 2**31 - 1
@@ -18,24 +16,24 @@ ROOM = 2**30 - 8
 """How large rescaled codes may get: half of int32, which leaves room for a zero point."""
 
 
-def compact(numbers: ArrayLike) -> Array:
+def compact(numbers: ArrayLike) -> ir.Array:
     """`numbers` as an array, and as a scalar if they are all the same."""
     array = np.asarray(numbers)
     return np.asarray(array.flat[0]) if array.size and np.all(array == array.flat[0]) else array
 
 
-def _compact_floats(numbers: ArrayLike) -> Array:
-    return compact(np.asarray(numbers, FLOAT64))
+def _compact_floats(numbers: ArrayLike) -> ir.Array:
+    return compact(np.asarray(numbers, ir.FLOAT64))
 
 
 @frozen(eq=False)
 class FixedPoint:
     """The real tensor `(codes - zero_point) * scale`. The arrays broadcast to the codes."""
 
-    codes: Term
-    scale: Array = field(converter=compact)
-    zero_point: Array = field(converter=compact)
-    bound: Array = field(converter=_compact_floats)
+    codes: ir.Term
+    scale: ir.Array = field(converter=compact)
+    zero_point: ir.Array = field(converter=compact)
+    bound: ir.Array = field(converter=_compact_floats)
     """An upper bound on `abs(codes - zero_point)`."""
     error: float = 0.0
     """How far the tensor may be from the real one, by the rounding so far."""
@@ -50,26 +48,26 @@ class FixedPoint:
         """Whether one positive scale and one zero point serve all elements."""
         return self.scale.ndim == self.zero_point.ndim == 0 and bool(self.scale > 0)
 
-    def centred(self) -> Term:
+    def centred(self) -> ir.Term:
         """`codes - zero_point` in int32."""
         if np.any(self.bound > INT32_MAX):
             raise NotApplicable("its integers may not fit in int32")
-        wide = self.codes.cast(INT32)
+        wide = self.codes.cast(ir.INT32)
         return wide - self.zero_point if self.zero_point.any() else wide
 
-    def requantized(self, scale: Array, zero_point: Array) -> Term:
+    def requantized(self, scale: ir.Array, zero_point: ir.Array) -> ir.Term:
         """The nearest codes for another scale and zero point, in the type of that zero point."""
         is_same = np.all(scale == self.scale) and np.all(zero_point == self.zero_point)
         if is_same and zero_point.dtype == self.codes.dtype:
             return self.codes
         operands = (self.zero_point, *multiplier_and_shift(self.scale / scale))
-        constants = [self.codes.constant(operand, INT32) for operand in operands]
+        constants = [self.codes.constant(operand, ir.INT32) for operand in operands]
         zero = self.codes.constant(zero_point, zero_point.dtype)
         return self.codes.apply(Requantize(), *constants, zero)
 
     def rescaled(self, step: float) -> "FixedPoint":
         """As int32 codes with the scale `step`."""
-        codes = self.requantized(np.asarray(step), np.zeros((), INT32))
+        codes = self.requantized(np.asarray(step), np.zeros((), ir.INT32))
         return FixedPoint(codes, step, 0, np.ceil(self.magnitude / step) + 1, self.error + step)
 
     def within(self, bound: float) -> "FixedPoint":
@@ -90,12 +88,12 @@ class FixedPoint:
         scale, zero_point, bound = (np.array(a, ndmin=len(perm)).transpose(perm) for a in arrays)
         return FixedPoint(self.codes.transpose(*perm), scale, zero_point, bound, self.error)
 
-    def times(self, factor: Array | float) -> "FixedPoint":
+    def times(self, factor: ir.Array | float) -> "FixedPoint":
         """Times a constant that broadcasts to it. Only the scale changes."""
         error = self.error * float(np.max(np.abs(factor), initial=0))
         return evolve(self, scale=self.scale * factor, error=error)
 
-    def plus(self, offset: Array) -> "FixedPoint":
+    def plus(self, offset: ir.Array) -> "FixedPoint":
         """Plus a constant. An int32 bias in the accumulator's own scale is added as it is."""
         x, steps = self, whole_steps(offset, self.scale)
         if steps is None or np.any(x.bound + np.abs(steps) > INT32_MAX):
@@ -113,7 +111,7 @@ class FixedPoint:
         return evolve(x, codes=x.codes.apply(ops.Clip(), given.get("min"), given.get("max")))
 
 
-def multiplier_and_shift(ratio: Array) -> tuple[Array, Array]:
+def multiplier_and_shift(ratio: ir.Array) -> tuple[ir.Array, ir.Array]:
     """The int32 `multiplier` and the `shift` for which `multiplier / 2**shift` is nearest."""
     shift = np.clip(31 - np.frexp(ratio)[1], 0, LARGEST_SHIFT)
     return np.clip(np.rint(np.ldexp(ratio, shift)), -INT32_MAX, INT32_MAX), compact(shift)
@@ -126,11 +124,11 @@ def finest_step(magnitude: float, bound: float = ROOM) -> float:
     return float(2.0 ** np.frexp(magnitude / (bound - 2))[1])
 
 
-def whole_steps(numbers: Array, scale: Array) -> Array | None:
+def whole_steps(numbers: ir.Array, scale: ir.Array) -> ir.Array | None:
     """`numbers / scale`, if that is whole to the precision of float32 scales."""
     with np.errstate(all="ignore"):
-        ratio = np.asarray(numbers, FLOAT64) / scale
-        steps: Array = np.rint(ratio)
+        ratio = np.asarray(numbers, ir.FLOAT64) / scale
+        steps: ir.Array = np.rint(ratio)
         return steps if np.all(np.abs(ratio - steps) <= np.abs(ratio) * 2**-22) else None
 
 
@@ -150,7 +148,7 @@ def product(a: FixedPoint, b: FixedPoint) -> FixedPoint:
     return FixedPoint(a.centred() * b.centred(), a.scale * b.scale, 0, a.bound * b.bound, error)
 
 
-def aligned(operands: Sequence[Any]) -> tuple[FixedPoint, list[Term]]:
+def aligned(operands: Sequence[Any]) -> tuple[FixedPoint, list[ir.Term]]:
     """Tensors and constant arrays in one format: the first tensor, and the codes of each."""
     tensors = {x: x.per_tensor() for x in operands if isinstance(x, FixedPoint)}
     constants = [x for x in operands if not isinstance(x, FixedPoint)]
@@ -164,7 +162,7 @@ def aligned(operands: Sequence[Any]) -> tuple[FixedPoint, list[Term]]:
     codes = [
         tensors[x].codes
         if isinstance(x, FixedPoint)
-        else first.codes.constant(np.rint(x / first.scale).astype(INT64) + first.zero_point)
+        else first.codes.constant(np.rint(x / first.scale).astype(ir.INT64) + first.zero_point)
         for x in operands
     ]
     error = max(x.error for x in tensors.values())
@@ -172,7 +170,7 @@ def aligned(operands: Sequence[Any]) -> tuple[FixedPoint, list[Term]]:
     return evolve(first, bound=bound, error=error), codes
 
 
-def _holds(x: FixedPoint, constant: Array) -> bool:
+def _holds(x: FixedPoint, constant: ir.Array) -> bool:
     steps, limits = whole_steps(constant, x.scale), np.iinfo(x.codes.dtype)
     if steps is None:
         return False

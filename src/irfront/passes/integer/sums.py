@@ -6,17 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from attrs import asdict, evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import INT32, INT64, Array
-from irfront.ir.term import Term
 from irfront.ops.accelerator.integer import ConvTransposeInteger
 from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.terms.convolutions import as_conv
 from irfront.passes.integer.fixed_point import INT32_MAX, ROOM, FixedPoint
 from irfront.passes.lowering.windows.padding import axes_of, counts_every_tap, is_padded, trimmed
-from irfront.symbolic.dims import is_static, maximum, product
-from irfront.symbolic.facts import is_at_most, require_at_most
 
 
 def convolution(op: ops.Conv, x: FixedPoint, w: FixedPoint) -> FixedPoint:
@@ -60,24 +56,24 @@ def matrix_product(a: FixedPoint, b: FixedPoint) -> FixedPoint:
 def summed(x: FixedPoint, axes: Sequence[int], *, keepdims: bool) -> FixedPoint:
     """The sum over axes whose sizes are numbers."""
     sizes = [x.codes.shape[axis] for axis in axes]
-    if not is_static(sizes):
+    if not symbolic.is_static(sizes):
         raise NotApplicable("a sum over symbolic sizes may not fit in int32")
     count = math.prod(sizes)
     x = x.per_tensor().within(ROOM // max(count, 1))
-    sums = x.codes.cast(INT32).sum(axes, keepdims=keepdims)
+    sums = x.codes.cast(ir.INT32).sum(axes, keepdims=keepdims)
     return FixedPoint(sums, x.scale, x.zero_point * count, x.bound * count, x.error * count)
 
 
 def mean(x: FixedPoint, axes: Sequence[int], *, keepdims: bool) -> FixedPoint:
     """A sum whose scale holds the divisor, or a division in int64 if that is symbolic."""
-    count = maximum(product(x.codes.shape[axis] for axis in axes), 1)
+    count = symbolic.maximum(symbolic.product(x.codes.shape[axis] for axis in axes), 1)
     if isinstance(count, int):
         return summed(x, axes, keepdims=keepdims).times(1 / count)
     x = x.per_tensor().within(ROOM)
-    factor, sums = _headroom(x), x.centred().cast(INT64).sum(axes, keepdims=keepdims)
+    factor, sums = _headroom(x), x.centred().cast(ir.INT64).sum(axes, keepdims=keepdims)
     step = float(x.scale) / factor
     return FixedPoint(
-        (sums * factor / count).cast(INT32), step, 0, x.bound * factor, x.error + step
+        (sums * factor / count).cast(ir.INT32), step, 0, x.bound * factor, x.error + step
     )
 
 
@@ -95,7 +91,7 @@ def average_pool(op: ops.AveragePool, x: FixedPoint) -> FixedPoint:
     if op.count_include_pad and is_padded(op, axes):
         x = evolve(x, codes=x.centred(), zero_point=0)
     factor = area if is_sum else _headroom(x)
-    means, step = (x.codes.cast(INT32) * factor).apply(op), float(x.scale) / factor
+    means, step = (x.codes.cast(ir.INT32) * factor).apply(op), float(x.scale) / factor
     error = x.error + (0 if is_sum else step)
     return FixedPoint(means, step, x.zero_point * factor, x.bound * factor, error)
 
@@ -111,16 +107,19 @@ def _bound_of_sums(x: FixedPoint, w: FixedPoint, axes: Sequence[int]) -> float:
         raise NotApplicable("integer products take 8-bit operands")
     _require_constant_along(w, axes)
     if (data := w.codes.value.data) is not None:
-        weights: Array = np.abs(data.peek() - w.zero_point.astype(np.int16))
-        bound = float(x.bound.max() * weights.sum(tuple(axes), INT64).max(initial=0))
+        weights: ir.Array = np.abs(data.peek() - w.zero_point.astype(np.int16))
+        bound = float(x.bound.max() * weights.sum(tuple(axes), ir.INT64).max(initial=0))
         if bound > INT32_MAX:
             raise NotApplicable("its sums may not fit in int32")
         return bound
-    depth, largest = product(w.codes.shape[axis] for axis in axes), x.bound.max() * w.bound.max()
+    depth, largest = (
+        symbolic.product(w.codes.shape[axis] for axis in axes),
+        x.bound.max() * w.bound.max(),
+    )
     most = int(INT32_MAX // largest)
-    if is_at_most(depth, most) is False:
+    if symbolic.is_at_most(depth, most) is False:
         raise NotApplicable("its sums may not fit in int32")
-    require_at_most(depth, most, "longer sums may not fit in int32")
+    symbolic.require_at_most(depth, most, "longer sums may not fit in int32")
     return float(largest * (depth if isinstance(depth, int) else most))
 
 
@@ -130,7 +129,7 @@ def _require_constant_along(x: FixedPoint, axes: Sequence[int]) -> None:
             raise NotApplicable("a scale varies along an axis that is summed")
 
 
-def _zero_point(x: FixedPoint) -> Term | None:
+def _zero_point(x: FixedPoint) -> ir.Term | None:
     if not x.zero_point.any():
         return None
     return x.codes.constant(x.zero_point.ravel() if x.zero_point.ndim else x.zero_point)

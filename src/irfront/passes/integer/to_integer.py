@@ -4,13 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from irfront import ops
-from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import FLOAT32, FLOATS, INTEGERS
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node, Value
-from irfront.ir.term import Term
+from irfront import ir, ops
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.terms.convolutions import as_conv
 from irfront.passes.channels_last import channels_first, channels_last
@@ -25,22 +19,22 @@ from irfront.passes.rewriter.rules import RuleIndex, formula, rule
 from irfront.passes.simplify.cse import CommonSubexpressions
 
 
-def to_integer(graph: Graph) -> Graph:
+def to_integer(graph: ir.Graph) -> ir.Graph:
     """A quantized graph, in QDQ or QOperator form, in integer arithmetic.
 
     Constant scales become the multipliers and shifts of `ops.accelerator.Requantize`. Quantized
     values keep their names, and each is within one step of the original, given the same operands.
     What has no integer form stays in float, between DequantizeLinear and QuantizeLinear.
     """
-    require_graphs(graph)
-    if any(is_a(node.op, ChannelsLast) for node in graph.walk()):
+    ir.require_graphs(graph)
+    if any(ir.is_a(node.op, ChannelsLast) for node in graph.walk()):
         return channels_last(to_integer(channels_first(graph)))
-    converted: dict[Value, FixedPoint] = {}
+    converted: dict[ir.Value, FixedPoint] = {}
 
     @rule(ops.QuantizeLinear)
-    def to_integer_codes(b: Builder, node: Node) -> Value | None:
+    def to_integer_codes(b: ir.Builder, node: ir.Node) -> ir.Value | None:
         (scale, zero_point), dtype = parameters(node), node.outputs[0].dtype
-        if dtype not in INTEGERS or np.any(scale <= 0):
+        if dtype not in ir.INTEGERS or np.any(scale <= 0):
             return None
         converter = Converter(b, converted)
         return converter.quantized(node.inputs[0], scale, zero_point.astype(dtype)).value
@@ -56,7 +50,7 @@ def to_integer(graph: Graph) -> Graph:
 
 
 @formula(ops.QLinearConv)
-def qlinear_conv_as_qdq(op: ops.QLinearConv, *inputs: Term) -> Term | None:
+def qlinear_conv_as_qdq(op: ops.QLinearConv, *inputs: ir.Term) -> ir.Term | None:
     x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, *bias = inputs
     if not _are_constant(x_scale, w_scale, y_scale):
         return None
@@ -67,7 +61,7 @@ def qlinear_conv_as_qdq(op: ops.QLinearConv, *inputs: Term) -> Term | None:
 
 
 @formula(ops.QLinearMatMul)
-def qlinear_matmul_as_qdq(op: ops.QLinearMatMul, *inputs: Term) -> Term | None:
+def qlinear_matmul_as_qdq(op: ops.QLinearMatMul, *inputs: ir.Term) -> ir.Term | None:
     a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point = inputs
     vectors = (a_scale, a_zero_point, b_scale, b_zero_point)
     if not _are_constant(a_scale, b_scale, y_scale) or any(term.rank > 1 for term in vectors):
@@ -78,9 +72,9 @@ def qlinear_matmul_as_qdq(op: ops.QLinearMatMul, *inputs: Term) -> Term | None:
 
 
 @rule(ops.Shape, ops.Size)
-def measure_codes(b: Builder, node: Node) -> Value | None:
+def measure_codes(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Read the shape from the codes, so that no float tensor is computed just for that."""
-    if (x := node.inputs[0]).dtype not in FLOATS:
+    if (x := node.inputs[0]).dtype not in ir.FLOATS:
         return None
     # Equal types mean equal shapes only if the rank is known.
     while x.shape is not None and x.producer and not producer(x, ops.DequantizeLinear):
@@ -91,9 +85,9 @@ def measure_codes(b: Builder, node: Node) -> Value | None:
 
 
 @rule(ops.Conv, ops.ConvTranspose, ops.MatMul, ops.Gemm)
-def dequantize_after_product(b: Builder, node: Node[Any]) -> Value | None:
+def dequantize_after_product(b: ir.Builder, node: ir.Node[Any]) -> ir.Value | None:
     """A product whose result is not quantized can still sum integers."""
-    if node.outputs[0].dtype != FLOAT32:
+    if node.outputs[0].dtype != ir.FLOAT32:
         return None
     sums, bias = Converter(b, {}).sums_and_bias(node)
     if bias is not None and not (biased := sums.plus(bias)).error:
@@ -101,14 +95,14 @@ def dequantize_after_product(b: Builder, node: Node[Any]) -> Value | None:
     varying = [axis for axis in range(-sums.scale.ndim, 0) if sums.scale.shape[axis] > 1]
     if len(varying) > 1:
         return None
-    scale = sums.codes.constant(sums.scale.squeeze(), FLOAT32)
+    scale = sums.codes.constant(sums.scale.squeeze(), ir.FLOAT32)
     y = sums.codes.apply(ops.DequantizeLinear(axis=(*varying, 1)[0]), scale)
     return (y if bias is None else y + bias).value
 
 
-def _real(codes: Term, scale: Term, zero_point: Term | None, axis: int) -> Term:
+def _real(codes: ir.Term, scale: ir.Term, zero_point: ir.Term | None, axis: int) -> ir.Term:
     return codes.apply(ops.DequantizeLinear(axis=axis), scale, zero_point)
 
 
-def _are_constant(*terms: Term) -> bool:
+def _are_constant(*terms: ir.Term) -> bool:
     return all(term.value.data is not None for term in terms)

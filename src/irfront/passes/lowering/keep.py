@@ -6,19 +6,13 @@ from typing import Any, TypeAlias
 
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, NotApplicable
-from irfront.ir.domain import built_in_class
-from irfront.ir.graph import Graph, require_graphs
-from irfront.ir.node import Node
-from irfront.ir.op import Op
-from irfront.ir.op_names import OpSelector, as_built_in, check_selector, is_selected
 from irfront.ops.domains import STANDARD_DOMAINS
-from irfront.symbolic.facts import Facts, using
 
-Condition: TypeAlias = Callable[[Node[Any]], bool]
+Condition: TypeAlias = Callable[[ir.Node[Any]], bool]
 Keep: TypeAlias = (
-    Iterable[OpSelector | tuple[OpSelector, Condition]] | Mapping[Any, Condition | bool]
+    Iterable[ir.OpSelector | tuple[ir.OpSelector, Condition]] | Mapping[Any, Condition | bool]
 )
 """Op classes or their names. A pair such as `(ops.Conv, is_2d)` keeps one under a condition.
 
@@ -39,10 +33,10 @@ _CORE_NAMES = """
     RandomUniformLike RandomNormalLike
 """
 
-CORE: frozenset[type[Op]] = frozenset(getattr(ops, name) for name in _CORE_NAMES.split())
+CORE: frozenset[type[ir.Op]] = frozenset(getattr(ops, name) for name in _CORE_NAMES.split())
 """A backend that runs these runs every operator that has a tensor formula. The set never grows."""
 
-STANDARD: frozenset[type[Op]] = frozenset(
+STANDARD: frozenset[type[ir.Op]] = frozenset(
     cls for domain in STANDARD_DOMAINS.values() for cls in domain.operators
 )
 """ONNX's own operators. Lowering to them gives plain ONNX, and weights stay quantized."""
@@ -51,56 +45,56 @@ STANDARD: frozenset[type[Op]] = frozenset(
 class KeptOps:
     """Decides whether a node is one of those that `keep` describes."""
 
-    def __init__(self, keep: Keep, graph: Graph) -> None:
+    def __init__(self, keep: Keep, graph: ir.Graph) -> None:
         """Raises for a name that is neither registered nor used in `graph`."""
-        require_graphs(graph)
+        ir.require_graphs(graph)
         entries: Any = keep.items() if isinstance(keep, Mapping) else keep
         if isinstance(entries, str) or not isinstance(entries, Iterable):
             entries = [entries]
         self._graph = graph
-        self._conditions: dict[OpSelector, list[Condition | bool]] = {}
-        self._by_operator: dict[tuple[type[Op], str, str], list[Condition | bool]] = {}
+        self._conditions: dict[ir.OpSelector, list[Condition | bool]] = {}
+        self._by_operator: dict[tuple[type[ir.Op], str, str], list[Condition | bool]] = {}
         for entry in entries:
             name, condition = _as_pair(entry)
-            check_selector(name, (node.op for node in graph.walk()))
+            ir.check_selector(name, (node.op for node in graph.walk()))
             self._conditions.setdefault(name, []).append(condition)
 
-    def __contains__(self, node: Node) -> bool:
-        tests = self._tests(node.op) + self._conditions.get(Op, [])
+    def __contains__(self, node: ir.Node) -> bool:
+        tests = self._tests(node.op) + self._conditions.get(ir.Op, [])
         return True in tests or any(self._objection(test, node) is None for test in tests)
 
-    def mentions(self, op: Op) -> bool:
+    def mentions(self, op: ir.Op) -> bool:
         """Whether `op` is named among the kept ones, at least under a condition."""
         return bool(self._tests(op))
 
-    def prefers_built_in(self, node: Node) -> bool:
+    def prefers_built_in(self, node: ir.Node) -> bool:
         """Whether `node` is of a plain subclass that is kept only because its base class is."""
-        if built_in_class(node.op) is type(node.op):
+        if ir.built_in_class(node.op) is type(node.op):
             return False
-        base = as_built_in(node.op)
-        naming = [s for s in self._conditions if s is not Op and is_selected(node.op, s)]
-        is_inherited = bool(naming) and all(is_selected(base, s) for s in naming)
+        base = ir.as_built_in(node.op)
+        naming = [s for s in self._conditions if s is not ir.Op and ir.is_selected(node.op, s)]
+        is_inherited = bool(naming) and all(ir.is_selected(base, s) for s in naming)
         return is_inherited and evolve(node, op=base) in self
 
-    def objections(self, node: Node) -> list[str]:
+    def objections(self, node: ir.Node) -> list[str]:
         """Why the conditions on its operator refuse `node`."""
         found = (self._objection(test, node) for test in self._tests(node.op))
         return list(dict.fromkeys(filter(None, found)))
 
-    def _tests(self, op: Op) -> list[Condition | bool]:
+    def _tests(self, op: ir.Op) -> list[Condition | bool]:
         """The conditions of the entries that select `op`, other than those for `Op`."""
         key = (type(op), op.domain, op.op_type)
         if key not in self._by_operator:
-            selected = (s for s in self._conditions if s is not Op and is_selected(op, s))
+            selected = (s for s in self._conditions if s is not ir.Op and ir.is_selected(op, s))
             self._by_operator[key] = [test for s in selected for test in self._conditions[s]]
         return self._by_operator[key]
 
-    def _objection(self, test: Condition | bool, node: Node) -> str | None:
+    def _objection(self, test: Condition | bool, node: ir.Node) -> str | None:
         if not callable(test):
             return None if test else "keep rules it out"
         try:
             # Use the graph's own requirements, so the answer is the same inside and outside a rule.
-            with using(self._facts.child()):
+            with symbolic.using(self._facts.child()):
                 if test(node):
                     return None
         except NotApplicable as refusal:
@@ -109,11 +103,11 @@ class KeptOps:
         return f"it does not meet the condition {name if name.isidentifier() else 'in keep'}"
 
     @cached_property
-    def _facts(self) -> Facts:
-        return Facts(self._graph.constraints)
+    def _facts(self) -> symbolic.Facts:
+        return symbolic.Facts(self._graph.constraints)
 
 
-def _as_pair(entry: Any) -> tuple[OpSelector, Condition | bool]:
+def _as_pair(entry: Any) -> tuple[ir.OpSelector, Condition | bool]:
     if not isinstance(entry, tuple):
         return entry, True
     # A tuple of operators is easily written for a list of them.

@@ -2,14 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error, NotApplicable
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot, Value, set_fields
-from irfront.ir.op import Op, signature
-from irfront.ir.op_names import as_built_in
-from irfront.ir.printer import format_reasons
-from irfront.ir.types import TensorType
 from irfront.ops.opaque import guessed_values, is_invalid
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
@@ -22,7 +16,7 @@ from irfront.passes.rewriter.rules import Rule, RuleIndex
 class LoweringError(Error):
     """Some nodes cannot be lowered to the kept operators."""
 
-    def __init__(self, graph: Graph, remaining: Mapping[Node, str]) -> None:
+    def __init__(self, graph: ir.Graph, remaining: Mapping[ir.Node, str]) -> None:
         super().__init__(graph, remaining)
         self.graph = graph
         """The graph, lowered as far as it goes."""
@@ -31,10 +25,10 @@ class LoweringError(Error):
 
     def __str__(self) -> str:
         heading = f"{len(self.remaining)} node(s) cannot be lowered to the kept operators"
-        return "\n  ".join([heading, *format_reasons(self.remaining.items())])
+        return "\n  ".join([heading, *ir.format_reasons(self.remaining.items())])
 
 
-def lower(graph: Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] = ()) -> Graph:
+def lower(graph: ir.Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule] = ()) -> ir.Graph:
     """A graph that computes the same with simpler operators.
 
     Without `keep`, the global pools become window pools, or reductions if sizes are symbolic.
@@ -88,24 +82,24 @@ class _RouteSearch(Extension):
         self._kept = kept
         self._reasons = reasons
 
-    def _drop_unread_outputs(self, node: Node) -> None:
+    def _drop_unread_outputs(self, node: ir.Node) -> None:
         """Drop trailing outputs that nothing reads, such as Dropout's mask, which may not lower."""
         read = [k for k, value in enumerate(node.outputs) if value and self.b.is_read(value)]
         if not read or read[-1] == len(node.outputs) - 1:
             return
-        count_matters = node.op.bodies or "outputs" in signature(type(node.op)).infer_keywords
+        count_matters = node.op.bodies or "outputs" in ir.signature(type(node.op)).infer_keywords
         if not count_matters and node not in self._kept:
-            set_fields(node, outputs=node.outputs[: read[-1] + 1])
+            ir.set_fields(node, outputs=node.outputs[: read[-1] + 1])
 
-    def accepts(self, node: Node) -> bool:
+    def accepts(self, node: ir.Node) -> bool:
         return node in self._kept
 
-    def place(self, node: Node) -> tuple[Slot, ...]:
+    def place(self, node: ir.Node) -> tuple[ir.Slot, ...]:
         if len(node.outputs) > 1:
             self._drop_unread_outputs(node)
         if node in self._kept:
             if self._kept.prefers_built_in(node):
-                set_fields(node, op=as_built_in(node.op))
+                ir.set_fields(node, op=ir.as_built_in(node.op))
             return self.b.fold_for_rule(node) or self._taken_branch(node) or self.b.keep(node)
         causes: list[str] = []
         missing: list[_DeadEnd] = []
@@ -125,14 +119,14 @@ class _RouteSearch(Extension):
         self._reasons[node.name] = self._explain(node, causes, missing)
         return self.b.keep(node)
 
-    def _rules_for(self, node: Node) -> list[Rule]:
+    def _rules_for(self, node: ir.Node) -> list[Rule]:
         """The rules to try, in order. Folding comes last if it would dequantize weights."""
         rules = [*self.b.rules.for_op(node.op), *expansion_rules(node.op)]
         if not may_fold(self.b, node, Folding.LOWER):
             rules.sort(key=lambda rule: rule is FOLD)
         return rules
 
-    def _taken_branch(self, node: Node) -> tuple[Slot, ...] | None:
+    def _taken_branch(self, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         """Replace an If by its taken branch if the other is invalid, and so cannot be lowered."""
         invalid = [body.nodes[0] for body in node.op.bodies.values() if is_invalid(body)]
         if all(inner in self._kept for inner in invalid):
@@ -142,7 +136,7 @@ class _RouteSearch(Extension):
         except NotApplicable:
             return None
 
-    def _explain(self, node: Node, causes: list[str], missing: list[_DeadEnd]) -> str:
+    def _explain(self, node: ir.Node, causes: list[str], missing: list[_DeadEnd]) -> str:
         op_type = node.op.op_type
         distinct = dict.fromkeys(cause.removeprefix(f"{op_type}: ") for cause in causes)
         parts = [*self._kept.objections(node), *distinct]
@@ -151,10 +145,10 @@ class _RouteSearch(Extension):
             parts.append(f"{'or else ' if causes else ''}its rules need {' or '.join(needs)}")
         return "; ".join(parts) or "no rule applies: keep it, or give a rule for it"
 
-    def duplicate(self, value: Value) -> Node | None:
-        if isinstance(value.type, TensorType) and not self._kept.mentions(ops.Identity()):
+    def duplicate(self, value: ir.Value) -> ir.Node | None:
+        if isinstance(value.type, ir.TensorType) and not self._kept.mentions(ops.Identity()):
             rank = len(value.shape or ())
-            copies: list[tuple[Op, tuple[Value, ...]]] = [(ops.Cast(to=value.dtype), ())]
+            copies: list[tuple[ir.Op, tuple[ir.Value, ...]]] = [(ops.Cast(to=value.dtype), ())]
             if value.shape is not None:
                 copies.append((ops.Reshape(), (self.b.constant([0] * rank, "int64"),)))
                 copies.append((ops.Transpose(perm=tuple(range(rank))), ()))

@@ -7,21 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, NotApplicable, RunError
-from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData, LazyData, TensorData
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import BOOL, Array
-from irfront.ir.inference import infer_types
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op, call_kernel
-from irfront.ir.propagation.contents import has_long_text
-from irfront.ir.types import TensorType
 from irfront.ops.bases import Movement
 from irfront.ops.kernels.conversion import bit_width
 from irfront.passes.rewriter.rules import Rule, rule
-from irfront.symbolic.dims import is_static
 
 if TYPE_CHECKING:
     from irfront.passes.rewriter.rewriting import Rewriter
@@ -39,10 +29,10 @@ _MOST_STEPS = 100
 """How many kernel calls reading one lazily folded tensor may take."""
 
 
-class FoldedData(LazyData):
+class FoldedData(ir.LazyData):
     """One result of an op on constants, computed when it is read."""
 
-    def __init__(self, node: Node, index: int, sources: Sequence[TensorData | None]) -> None:
+    def __init__(self, node: ir.Node, index: int, sources: Sequence[ir.TensorData | None]) -> None:
         output: Any = node.outputs[index]
         super().__init__(output.dtype, output.shape)
         self._op = node.op
@@ -52,7 +42,7 @@ class FoldedData(LazyData):
         self._sources = sources
         self.steps: int = _steps(sources)
 
-    def produce(self) -> Array:
+    def produce(self) -> ir.Array:
         try:
             return _compute(self._op, self._sources, self._outputs)[self._index]
         except Error as error:
@@ -72,15 +62,15 @@ class Folding(Enum):
     """The backend lacks it, and no decomposition applies."""
 
 
-def may_fold(b: "Rewriter", node: Node, purpose: Folding) -> bool:
+def may_fold(b: "Rewriter", node: ir.Node, purpose: Folding) -> bool:
     """Whether `node` is to be replaced by its results."""
     if not _is_constant(node):
         return False
     if purpose is Folding.LAST_RESORT:
         return True
     if purpose is Folding.LOWER:
-        is_blocked = is_a(node.op, ops.DequantizeLinear) and node.op.block_size
-        return not ((is_blocked and b.in_rule) or is_a(node.op, *_DECOMPOSED_FIRST))
+        is_blocked = ir.is_a(node.op, ops.DequantizeLinear) and node.op.block_size
+        return not ((is_blocked and b.in_rule) or ir.is_a(node.op, *_DECOMPOSED_FIRST))
     if _dequantizes(node):  # However small they are, backends match such nodes as patterns.
         return False
     if purpose is Folding.IN_RULE:
@@ -93,40 +83,40 @@ def may_fold(b: "Rewriter", node: Node, purpose: Folding) -> bool:
 def folding_rule(purpose: Folding) -> Rule:
     """The rule `fold_constants`, which folds what `may_fold` allows for this purpose."""
 
-    def fold_constants(b: "Rewriter", node: Node) -> list[Value | None] | None:
+    def fold_constants(b: "Rewriter", node: ir.Node) -> list[ir.Value | None] | None:
         return _fold(b, node) if may_fold(b, node, purpose) else None
 
-    return rule(Op)(fold_constants)
+    return rule(ir.Op)(fold_constants)
 
 
 FOLD = folding_rule(Folding.LAST_RESORT)
 
 
-def _is_constant(node: Node) -> bool:
+def _is_constant(node: ir.Node) -> bool:
     """Whether the results of `node` are the same in every run, and can be computed now."""
     return _is_known(node) or (
         all(v is None or v.data is not None or v.known is not None for v in node.inputs)
-        and all(v is None or isinstance(v.type, TensorType) for v in node.outputs)
+        and all(v is None or isinstance(v.type, ir.TensorType) for v in node.outputs)
         and not node.op.bodies
         and node.is_pure
     )
 
 
-def _growth(node: Node) -> int:
+def _growth(node: ir.Node) -> int:
     """How many more bytes the results of a constant node take than its inputs."""
     return _bytes(node.outputs) - _bytes(list(dict.fromkeys(node.inputs)))
 
 
-def _dequantizes(node: Node) -> bool:
+def _dequantizes(node: ir.Node) -> bool:
     """Whether folding `node` would replace quantized weights by wider numbers."""
-    while is_a(node.op, Movement) and node.inputs[0].producer:
+    while ir.is_a(node.op, Movement) and node.inputs[0].producer:
         node = node.inputs[0].producer
-    if is_a(node.op, ops.Cast) and (codes := node.inputs[0]).known is None:
-        return codes.dtype != BOOL and bit_width(codes.dtype) < min(bit_width(node.op.to), 9)
-    return is_a(node.op, ops.DequantizeLinear, ops.microsoft.DequantizeLinear)
+    if ir.is_a(node.op, ops.Cast) and (codes := node.inputs[0]).known is None:
+        return codes.dtype != ir.BOOL and bit_width(codes.dtype) < min(bit_width(node.op.to), 9)
+    return ir.is_a(node.op, ops.DequantizeLinear, ops.microsoft.DequantizeLinear)
 
 
-def _fold(b: Builder, node: Node) -> list[Value | None]:
+def _fold(b: ir.Builder, node: ir.Node) -> list[ir.Value | None]:
     """The outputs of a constant node, as constants. External weights stay unread."""
     if _is_known(node):
         return [None if data is None else b.constant(data) for data in map(_data, node.outputs)]
@@ -134,48 +124,50 @@ def _fold(b: Builder, node: Node) -> list[Value | None]:
     if _growth(node) > max(_MOST_GROWTH, 64 * _bytes(node.inputs)):
         raise NotApplicable("its constant result is too large to fold")
     arrays = (source.peek() for source in sources if source is not None)
-    if is_a(node.op, ops.StringConcat) and any(map(has_long_text, arrays)):
+    if ir.is_a(node.op, ops.StringConcat) and any(map(ir.has_long_text, arrays)):
         raise NotApplicable("its strings are too long to fold")
-    if any(isinstance(source, LazyData) for source in sources) or _growth(node) > _EAGER_BYTES:
+    if any(isinstance(source, ir.LazyData) for source in sources) or _growth(node) > _EAGER_BYTES:
         if _steps(sources) > _MOST_STEPS or not all(
-            not v or is_static(v.shape) for v in node.outputs
+            not v or symbolic.is_static(v.shape) for v in node.outputs
         ):
             raise NotApplicable("it cannot be folded without reading external weights")
         return [v and b.constant(FoldedData(node, k, sources)) for k, v in enumerate(node.outputs)]
     try:
-        if not all(not v or is_static(v.shape) for v in node.outputs):
+        if not all(not v or symbolic.is_static(v.shape) for v in node.outputs):
             # The node kept its old types if its inputs became constants that it cannot take.
-            infer_types(node.op, node.inputs, len(node.outputs))
+            ir.infer_types(node.op, node.inputs, len(node.outputs))
         results = _compute(node.op, sources, len(node.outputs))
     except Error as error:
         raise NotApplicable(f"it fails on its constant inputs: {error}") from None
-    return [v and b.constant(ArrayData(r)) for v, r in zip(node.outputs, results, strict=False)]
+    return [v and b.constant(ir.ArrayData(r)) for v, r in zip(node.outputs, results, strict=False)]
 
 
-def _compute(op: Op, sources: Sequence[TensorData | None], outputs: int) -> list[Array]:
+def _compute(op: ir.Op, sources: Sequence[ir.TensorData | None], outputs: int) -> list[ir.Array]:
     try:
         with np.errstate(all="ignore"):
             arguments = [None if source is None else source.peek() for source in sources]
-            results = call_kernel(op, arguments, outputs=outputs)[:outputs]
+            results = ir.call_kernel(op, arguments, outputs=outputs)[:outputs]
             return [np.asarray(result, order="C") for result in results]
     except MemoryError as error:
         raise Error(f"out of memory: {error}") from None
 
 
-def _data(value: Value | None) -> TensorData | None:
+def _data(value: ir.Value | None) -> ir.TensorData | None:
     if value is None or value.known is None:
         return None if value is None else value.data
-    return ArrayData(value.known)
+    return ir.ArrayData(value.known)
 
 
-def _is_known(node: Node) -> bool:
+def _is_known(node: ir.Node) -> bool:
     return all(value is None or value.known is not None for value in node.outputs)
 
 
-def _steps(sources: Sequence[TensorData | None]) -> int:
+def _steps(sources: Sequence[ir.TensorData | None]) -> int:
     return 1 + sum(source.steps for source in sources if isinstance(source, FoldedData))
 
 
-def _bytes(values: Sequence[Value | None]) -> int:
-    tensors = [v for v in values if v is not None and isinstance(v.type, TensorType)]
-    return sum(math.prod(v.shape) * v.dtype.itemsize for v in tensors if is_static(v.shape))
+def _bytes(values: Sequence[ir.Value | None]) -> int:
+    tensors = [v for v in values if v is not None and isinstance(v.type, ir.TensorType)]
+    return sum(
+        math.prod(v.shape) * v.dtype.itemsize for v in tensors if symbolic.is_static(v.shape)
+    )

@@ -9,17 +9,8 @@ from typing import Any
 from attrs import evolve
 from numpy.typing import ArrayLike, DTypeLike
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, ModelError, ModelWarning, NotApplicable, RuleError
-from irfront.ir.builder import Builder
-from irfront.ir.collector import collector_paused
-from irfront.ir.data import TensorData
-from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
-from irfront.ir.inference import infer_types
-from irfront.ir.inlining import Inliner
-from irfront.ir.node import Node, Origin, Slot, Value, set_fields
-from irfront.ir.op import Op
-from irfront.ir.op_names import as_built_in
 from irfront.ops.opaque import guessed_values
 from irfront.passes.rewriter.assumptions import settle_assumptions
 from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
@@ -31,12 +22,9 @@ from irfront.passes.rewriter.replacement import (
     types_alike,
 )
 from irfront.passes.rewriter.rules import Rule, RuleIndex
-from irfront.symbolic.dims import SizeOverflow
-from irfront.symbolic.facts import recording_as, using
-from irfront.symbolic.requirements import Status
 
 
-def rewrite(graph: Graph, rules: Rule | Iterable[Rule]) -> Graph:
+def rewrite(graph: ir.Graph, rules: Rule | Iterable[Rule]) -> ir.Graph:
     """A new graph, with each node replaced by the first of `rules` that applies to it.
 
     Subgraphs are rewritten too, and so are the nodes that a rule emits. No rule is applied to its
@@ -51,28 +39,28 @@ class Extension:
     def __init__(self, b: "Rewriter") -> None:
         self.b = b
 
-    def constant(self, value: Value, *, is_named: bool) -> Value:
+    def constant(self, value: ir.Value, *, is_named: bool) -> ir.Value:
         """What to use for a constant that a rule made."""
         return value
 
-    def operands(self, node: Node, inputs: tuple[Slot, ...]) -> tuple[Slot, ...]:
+    def operands(self, node: ir.Node, inputs: tuple[ir.Slot, ...]) -> tuple[ir.Slot, ...]:
         """What the copy of an old node is to read, in place of `inputs`."""
         return inputs
 
-    def place(self, node: Node) -> tuple[Slot, ...] | None:
+    def place(self, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         """What stands for a new node's outputs, or `None` to leave the node to the rules."""
         return None
 
-    def accepts(self, node: Node) -> bool:
+    def accepts(self, node: ir.Node) -> bool:
         """Whether the new graph may hold `node` as it is."""
         return True
 
-    def duplicate(self, value: Value) -> Node | None:
+    def duplicate(self, value: ir.Value) -> ir.Node | None:
         """A node that copies `value` for a second output, or `None` for an Identity."""
         return None
 
 
-class Rewriter(Builder):
+class Rewriter(ir.Builder):
     """The builder that a rule gets. It has the methods of `Builder`, and knows the old graph.
 
     It offers each node to the rules as it is emitted. `rewrite` and `lower` make one.
@@ -80,12 +68,12 @@ class Rewriter(Builder):
 
     def __init__(
         self,
-        graph: Graph,
+        graph: ir.Graph,
         rules: RuleIndex,
         *extensions: Callable[["Rewriter"], Extension],
         parent: "Rewriter | None" = None,
     ) -> None:
-        require_graphs(graph)
+        ir.require_graphs(graph)
         super().__init__(graph.name, parent=parent)
         self.resume(graph)
         self.graph = graph
@@ -96,13 +84,13 @@ class Rewriter(Builder):
         self._old_uses = Counter(value for node in graph.nodes for value in node.inputs)
         self._old_uses.update(graph.outputs)
         self._uses = {value: self._old_uses[value] for value in (*graph.inputs, *graph.constants)}
-        self._new_constants: list[Value] = []
+        self._new_constants: list[ir.Value] = []
         self._removed = dict(graph.removed)
-        self._moved: dict[Value, Value] = {}
-        self._originals: defaultdict[Slot, list[Value]] = defaultdict(list)
-        self._old_guesses: set[Value] = parent._old_guesses if parent else guessed_values(graph)
-        self._guesses: set[Value] = set()
-        self._hidden: dict[Node, Op] = {}
+        self._moved: dict[ir.Value, ir.Value] = {}
+        self._originals: defaultdict[ir.Slot, list[ir.Value]] = defaultdict(list)
+        self._old_guesses: set[ir.Value] = parent._old_guesses if parent else guessed_values(graph)
+        self._guesses: set[ir.Value] = set()
+        self._hidden: dict[ir.Node, ir.Op] = {}
         self._extension_factories = extensions
         self._extensions = [make(self) for make in extensions]
 
@@ -111,27 +99,27 @@ class Rewriter(Builder):
         """Internal: whether a rule is emitting the current nodes, which are otherwise copies."""
         return bool(self._active_rules)
 
-    @collector_paused()
-    def run(self) -> Graph:
+    @ir.collector_paused()
+    def run(self) -> ir.Graph:
         """Internal: the rewritten graph."""
         graph, moved = self.graph, self._moved
-        with using(self.facts):
-            for node in nodes_needed_for(graph.outputs, graph.nodes):
+        with symbolic.using(self.facts):
+            for node in ir.nodes_needed_for(graph.outputs, graph.nodes):
                 self._move(node)
         for node, op in self._hidden.items():
-            set_fields(node, op=op)
+            ir.set_fields(node, op=op)
         outputs = [moved.get(value, value) for value in graph.outputs]
         if not self._is_body:
             outputs = self._with_old_names(outputs)
-        self._nodes = nodes_needed_for(outputs, self._nodes)
+        self._nodes = ir.nodes_needed_for(outputs, self._nodes)
         settle_assumptions(self.facts, graph, self._nodes)
         return evolve(self.finish(outputs, metadata=graph.metadata), removed=self._removed)
 
-    def is_shared(self, value: Value, *, beyond: int = 1) -> bool:
+    def is_shared(self, value: ir.Value, *, beyond: int = 1) -> bool:
         """Whether `value` is read more than `beyond` times. Being an output counts as a read."""
         return self._uses.get(value, 0) > beyond
 
-    def users(self, value: Value) -> tuple[Node[Any], ...]:
+    def users(self, value: ir.Value) -> tuple[ir.Node[Any], ...]:
         """The nodes of the old graph that read `value`, even those that no rule has seen yet.
 
         Their inputs are old values, so compare them with `value` by name.
@@ -142,24 +130,24 @@ class Rewriter(Builder):
         left = [node for node in readers if not all(v in originals for v in node.outputs)]
         return tuple(left) or super().users(value)
 
-    def accepts(self, node: Node) -> bool:
+    def accepts(self, node: ir.Node) -> bool:
         """Internal: whether the new graph may hold `node`, which lets a rule try candidates."""
         return all(extension.accepts(node) for extension in self._extensions)
 
-    def is_read(self, value: Value) -> bool:
+    def is_read(self, value: ir.Value) -> bool:
         """Internal: whether the old graph reads or returns the value that `value` is a copy of."""
         return any(self._old_uses[old] for old in self._originals.get(value, ()))
 
     def constant(
-        self, array: ArrayLike | TensorData, dtype: DTypeLike | None = None, *, name: str = ""
-    ) -> Value:
+        self, array: ArrayLike | ir.TensorData, dtype: DTypeLike | None = None, *, name: str = ""
+    ) -> ir.Value:
         value = super().constant(array, dtype, name=name)
         self._new_constants.append(value)
         for extension in self._extensions:
             value = extension.constant(value, is_named=bool(name))
         return value
 
-    def _move(self, node: Node) -> None:
+    def _move(self, node: ir.Node) -> None:
         """Add a copy of an old node, or its replacement, to the new graph."""
         inputs = tuple(map(self._moved.get, node.inputs, node.inputs))
         self.origin = node.origin
@@ -178,30 +166,32 @@ class Rewriter(Builder):
                 self.forward(old, new)
                 self._uses[new] -= new in inputs
 
-    def _hide(self, node: Node) -> tuple[Slot, ...]:
+    def _hide(self, node: ir.Node) -> tuple[ir.Slot, ...]:
         """Keep a node that reads a guessed type. To later rules it looks opaque."""
         self._hidden[node] = node.op
-        set_fields(node, op=ops.Opaque(op_type=node.op.op_type))
+        ir.set_fields(node, op=ops.Opaque(op_type=node.op.op_type))
         return super()._place(node)
 
     def _infer(self, *args: Any, **kwargs: Any) -> Any:
-        with recording_as(Status.NEEDED):  # A node enforces what its type rule requires.
+        with symbolic.recording_as(
+            symbolic.Status.NEEDED
+        ):  # A node enforces what its type rule requires.
             return super()._infer(*args, **kwargs)
 
-    def forward(self, old: Value, new: Value) -> None:
+    def forward(self, old: ir.Value, new: ir.Value) -> None:
         """Internal: let the nodes that read `old` read `new`."""
         self._moved[old] = new
         self._originals[new].append(old)
         self._uses[new] = self._uses.get(new, 0) + self._old_uses[old]
 
-    def _copy(self, node: Node, inputs: tuple[Slot, ...]) -> Node:
+    def _copy(self, node: ir.Node, inputs: tuple[ir.Slot, ...]) -> ir.Node:
         """`node` on its new inputs, typed anew only if their types or known elements differ."""
         if not all(map(types_alike, node.inputs, inputs)):
             names = [None if value is None else value.name for value in node.outputs]
             try:
-                op = Inliner(self).op(node.op, inputs) if node.op.bodies else node.op
+                op = ir.Inliner(self).op(node.op, inputs) if node.op.bodies else node.op
                 copy = self.make_node(op, inputs, names, node.name)
-                set_fields(copy, written=node.written or copy.written)
+                ir.set_fields(copy, written=node.written or copy.written)
             except ModelError as error:
                 # The node may never run, as in a branch that is not taken.
                 problem = f"after the rewrite, this node fails whenever it runs: {error}"
@@ -211,20 +201,22 @@ class Rewriter(Builder):
                     if old is not None:
                         inherit_type_and_contents(new, old, self._input_symbols)
                 return copy
-        copy = Node(node.op, inputs, (), node.name, node.origin, node.written, node.formula_is_pure)
+        copy = ir.Node(
+            node.op, inputs, (), node.name, node.origin, node.written, node.formula_is_pure
+        )
         outputs = [
-            v and Value(v.name, v.type, copy, None, v.known, v.contents) for v in node.outputs
+            v and ir.Value(v.name, v.type, copy, None, v.known, v.contents) for v in node.outputs
         ]
-        set_fields(copy, outputs=tuple(outputs))
+        ir.set_fields(copy, outputs=tuple(outputs))
         return copy
 
-    def _place(self, node: Node) -> tuple[Slot, ...]:
+    def _place(self, node: ir.Node) -> tuple[ir.Slot, ...]:
         for extension in self._extensions:
             if (results := extension.place(node)) is not None:
                 return results
         return self.apply_rules(node)
 
-    def apply_rules(self, node: Node) -> tuple[Slot, ...]:
+    def apply_rules(self, node: ir.Node) -> tuple[ir.Slot, ...]:
         """Internal: the result of the first rule that applies, or else the node's outputs."""
         for rule in self.rules.for_op(node.op):
             try:
@@ -234,24 +226,24 @@ class Rewriter(Builder):
                 continue
         return self.keep(node)
 
-    def fold_for_rule(self, node: Node) -> tuple[Slot, ...] | None:
+    def fold_for_rule(self, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         """Internal: the constants for a node that a rule has emitted, if it may be folded."""
         if self._active_rules and may_fold(self, node, Folding.IN_RULE):
             with suppress(NotApplicable):
                 return self.attempt(FOLD, node)
         return None
 
-    def keep(self, node: Node) -> tuple[Slot, ...]:
+    def keep(self, node: ir.Node) -> tuple[ir.Slot, ...]:
         """Internal: put `node` into the new graph, with its subgraphs rewritten."""
         if bodies := node.op.bodies:
             rewritten: dict[str, Any] = {
                 role: Rewriter(body, self.rules, *self._extension_factories, parent=self).run()
                 for role, body in bodies.items()
             }
-            set_fields(node, op=evolve(node.op, **rewritten))
+            ir.set_fields(node, op=evolve(node.op, **rewritten))
         return super()._place(node)
 
-    def attempt(self, rule: Rule, node: Node) -> tuple[Slot, ...] | None:
+    def attempt(self, rule: Rule, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         """Internal: what `rule` replaces `node` with. If it does not apply, it leaves no trace."""
         # No rule applies to its own results, except inside their subgraphs, where nesting shrinks.
         depth = _nesting(node)
@@ -265,13 +257,13 @@ class Rewriter(Builder):
         self._active_rules.append((rule, depth))
         replacement = None
         try:
-            with recording_as(Status.RELIED_ON):
+            with symbolic.recording_as(symbolic.Status.RELIED_ON):
                 result = rule.function(self, node)
             if result is not None:
                 replacement = checked_replacement(node, result)
                 for value in filter(None, replacement):
                     self.check_operand(value)
-        except SizeOverflow as error:
+        except symbolic.SizeOverflow as error:
             raise NotApplicable(str(error)) from None
         except (NotApplicable, RuleError):
             raise
@@ -298,16 +290,20 @@ class Rewriter(Builder):
                 self._removed.update(dict.fromkeys(gone, derived_origin(node.origin, rule.name)))
         return replacement
 
-    def _type_error(self, node: Node) -> Error | None:
+    def _type_error(self, node: ir.Node) -> Error | None:
         """Why `node` itself is ill-typed, as folding its inputs may reveal. No rule is to blame."""
         try:
-            infer_types(node.op, node.inputs, len(node.outputs))
+            ir.infer_types(node.op, node.inputs, len(node.outputs))
         except Error as error:
             return error
         return None
 
     def _inherit(
-        self, old: Node, values: Sequence[Slot], nodes: Sequence[Node], constants: Sequence[Value]
+        self,
+        old: ir.Node,
+        values: Sequence[ir.Slot],
+        nodes: Sequence[ir.Node],
+        constants: Sequence[ir.Value],
     ) -> None:
         """The values that a rule made take the names and types of those that they replace."""
         unclaimed = {*constants, *(value for node in nodes for value in node.outputs)}
@@ -316,14 +312,14 @@ class Rewriter(Builder):
             if before is None or after not in unclaimed:
                 continue
             unclaimed.remove(after)
-            set_fields(after, name=before.name)
+            ir.set_fields(after, name=before.name)
             if after.producer is not None:
                 inherit_type_and_contents(after, before, self._input_symbols)
-                set_fields(after.producer, name=node_name or after.producer.name)
+                ir.set_fields(after.producer, name=node_name or after.producer.name)
                 node_name = None
         merge_origins(old, nodes, values)
 
-    def _with_old_names(self, outputs: Sequence[Value]) -> list[Value]:
+    def _with_old_names(self, outputs: Sequence[ir.Value]) -> list[ir.Value]:
         """The outputs under their old names, whichever values now stand for them."""
         pairs = list(zip(self.graph.outputs, outputs, strict=True))
         named = {old.name: new for old, new in pairs if old.name == new.name}
@@ -332,33 +328,33 @@ class Rewriter(Builder):
             if old.name in named:
                 continue
             if new.data is None and new in claimed:
-                self.origin = old.producer.origin if old.producer else Origin()
+                self.origin = old.producer.origin if old.producer else ir.Origin()
                 new = self._duplicate(new)
             named[old.name] = self.rename(new, old.name)
             claimed.add(new)
         return [named[old.name] for old, _ in pairs]
 
-    def _duplicate(self, value: Value) -> Value:
+    def _duplicate(self, value: ir.Value) -> ir.Value:
         """A second value that holds the same, since a value has only one name."""
         offered = (extension.duplicate(value) for extension in self._extensions)
         node = next(filter(None, offered), None) or self.make_node(ops.Identity(), (value,))
-        copy: Value = self.keep(node)[0]
+        copy: ir.Value = self.keep(node)[0]
         return copy
 
 
-def with_built_in_classes(graph: Graph) -> Graph:
+def with_built_in_classes(graph: ir.Graph) -> ir.Graph:
     """`graph` with the built-in operators in place of their plain subclasses, for a file format."""
 
     class BuiltInClasses(Extension):
-        def place(self, node: Node) -> None:
-            set_fields(node, op=as_built_in(node.op))
+        def place(self, node: ir.Node) -> None:
+            ir.set_fields(node, op=ir.as_built_in(node.op))
 
-    if all(as_built_in(node.op) is node.op for node in graph.walk()):
+    if all(ir.as_built_in(node.op) is node.op for node in graph.walk()):
         return graph
     return Rewriter(graph, RuleIndex(()), BuiltInClasses).run()
 
 
-def _nesting(node: Node) -> int:
+def _nesting(node: ir.Node) -> int:
     """How many levels of subgraphs `node` has."""
     bodies = node.op.bodies.values()
     if not bodies:

@@ -6,19 +6,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from attrs import evolve, frozen
 
+from irfront import ir
 from irfront.errors import Error
-from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
-from irfront.ir.fields import per_class
-from irfront.ir.formulas import call_with_terms
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
 
 if TYPE_CHECKING:
     from irfront.passes.rewriter.rewriting import Rewriter
 
-Replacement: TypeAlias = Value | Sequence[Value | None] | None
-RuleFunction: TypeAlias = Callable[["Rewriter", Node[Any]], Replacement]
+Replacement: TypeAlias = ir.Value | Sequence[ir.Value | None] | None
+RuleFunction: TypeAlias = Callable[["Rewriter", ir.Node[Any]], Replacement]
 
 
 @frozen(repr=False)
@@ -27,30 +22,30 @@ class Rule:
 
     name: str
     """What `Origin.rules` and messages call it: the name of the function."""
-    roots: tuple[type[Op], ...]
+    roots: tuple[type[ir.Op], ...]
     """The op classes whose nodes it is offered."""
     function: RuleFunction
     """The decorated function."""
 
-    def __call__(self, b: Builder, node: Node[Any]) -> Replacement:
+    def __call__(self, b: ir.Builder, node: ir.Node[Any]) -> Replacement:
         return self.function(cast("Rewriter", b), node)
 
     def __repr__(self) -> str:
         return f"<Rule {self.name} for {', '.join(root.__name__ for root in self.roots)}>"
 
 
-def rule(*roots: type[Op]) -> Callable[[RuleFunction], Rule]:
+def rule(*roots: type[ir.Op]) -> Callable[[RuleFunction], Rule]:
     """Make a rule for the nodes of these op classes out of the decorated function.
 
     The function emits nodes with a `Rewriter` and returns a value for each output of the node.
     To leave the node alone it returns `None`, or raises `NotApplicable` with the reason.
     """
-    if not roots or not all(isinstance(root, type) and issubclass(root, Op) for root in roots):
+    if not roots or not all(isinstance(root, type) and issubclass(root, ir.Op) for root in roots):
         raise Error(f"@rule takes op classes, as in @rule(ops.Relu), not {roots!r}")
     return lambda function: Rule(getattr(function, "__name__", "rule"), roots, function)
 
 
-def formula(*roots: type[Op]) -> Callable[[Callable[..., Any]], Rule]:
+def formula(*roots: type[ir.Op]) -> Callable[[Callable[..., Any]], Rule]:
     """Make a rule for these op classes out of a function of the op and a `Term` for each input.
 
     The function returns a term for each output, or `None` to leave the node alone. An omitted
@@ -60,9 +55,9 @@ def formula(*roots: type[Op]) -> Callable[[Callable[..., Any]], Rule]:
     as_rule = rule(*roots)
 
     def decorate(function: Callable[..., Any]) -> Rule:
-        def replace(b: Builder, node: Node) -> Replacement:
+        def replace(b: ir.Builder, node: ir.Node) -> Replacement:
             outputs = len(node.outputs)
-            return call_with_terms(function, node.op, b, node.inputs, outputs=outputs, node=node)
+            return ir.call_with_terms(function, node.op, b, node.inputs, outputs=outputs, node=node)
 
         replace.__name__ = function.__name__
         return as_rule(replace)
@@ -77,7 +72,7 @@ def if_operator_is_kept(rule: Rule) -> Rule:
     away after all, the variant would only leave needless nodes behind.
     """
 
-    def replace(b: Builder, node: Node[Any]) -> Replacement:
+    def replace(b: ir.Builder, node: ir.Node[Any]) -> Replacement:
         start = b.checkpoint()
         replacement = rule(b, node)
         survives = any(type(new.op) is type(node.op) for new in b.nodes_since(start))
@@ -100,17 +95,17 @@ class RuleIndex:
         for candidate in self.rules:
             if not isinstance(candidate, Rule):
                 raise Error(f"{candidate!r} is not a rule: decorate it with @rule(ops.X)")
-        self._by_class: dict[type[Op], list[Rule]] = {}
+        self._by_class: dict[type[ir.Op], list[Rule]] = {}
 
-    def for_op(self, op: Op) -> list[Rule]:
+    def for_op(self, op: ir.Op) -> list[Rule]:
         """The rules that may apply to a node of `op`."""
         cls = type(op)
         if cls not in self._by_class:
-            self._by_class[cls] = [each for each in self.rules if is_a(op, *each.roots)]
+            self._by_class[cls] = [each for each in self.rules if ir.is_a(op, *each.roots)]
         return self._by_class[cls]
 
 
-@per_class
-def formula_rule(cls: type[Op]) -> Rule:
+@ir.per_class
+def formula_rule(cls: type[ir.Op]) -> Rule:
     """The rule that replaces a standard operator by its formula."""
     return evolve(formula(cls)(cls.formula), name=f"expand_{cls.__name__}")

@@ -2,9 +2,7 @@
 
 from collections.abc import Hashable
 
-from irfront.ir.data import TensorData
-from irfront.ir.node import Node, Slot, Value
-from irfront.ir.op import Op
+from irfront import ir
 from irfront.passes.rewriter.rewriting import Extension, Rewriter
 
 
@@ -13,20 +11,20 @@ class CommonSubexpressions(Extension):
 
     def __init__(self, b: Rewriter) -> None:
         super().__init__(b)
-        self._constants: dict[TensorData | None, Value] = {}
-        self._results: dict[Hashable, tuple[Slot, ...]] = {}
+        self._constants: dict[ir.TensorData | None, ir.Value] = {}
+        self._results: dict[Hashable, tuple[ir.Slot, ...]] = {}
         for value in b.graph.constants:
             first = self._constants.setdefault(value.data, value)
             if first is not value and value not in b.graph.outputs:
                 b.forward(value, first)
 
-    def constant(self, value: Value, *, is_named: bool) -> Value:
+    def constant(self, value: ir.Value, *, is_named: bool) -> ir.Value:
         # Only small ones are remembered, or every step of a fold would stay in memory.
         if is_named or value.known is None:
             return value
         return self._constants.setdefault(value.data, value)
 
-    def place(self, node: Node) -> tuple[Slot, ...] | None:
+    def place(self, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         if folded := self.b.fold_for_rule(node):
             return folded
         if not node.is_pure or not _is_hashable(node.op):
@@ -41,7 +39,7 @@ class CommonSubexpressions(Extension):
         return results
 
 
-def _is_hashable(op: Op) -> bool:
+def _is_hashable(op: ir.Op) -> bool:
     """False for a user's op that holds a list or an array."""
     try:
         hash(op)

@@ -5,26 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from irfront import ops
-from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import INT64
-from irfront.ir.node import Node, Value
-from irfront.ir.op_names import as_built_in
-from irfront.ir.propagation.contents import contents_of
-from irfront.ir.sizes import reshape_literal
-from irfront.ir.types import Shape
+from irfront import ir, ops, symbolic
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.rewriter.rules import rule
-from irfront.symbolic.dims import Dim, Size
-from irfront.symbolic.facts import is_at_most, is_equal
 
 _RESHAPES = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
 _MOST_PARTS = 64
 
 
 @rule(ops.Transpose)
-def merge_transposes(b: Builder, node: Node[ops.Transpose]) -> Value | None:
+def merge_transposes(b: ir.Builder, node: ir.Node[ops.Transpose]) -> ir.Value | None:
     x, perm = node.inputs[0], node.op.perm
     if perm is None or not (producer(x, ops.Transpose) or list(perm) == sorted(perm)):
         return None
@@ -32,7 +22,7 @@ def merge_transposes(b: Builder, node: Node[ops.Transpose]) -> Value | None:
 
 
 @rule(*_RESHAPES, ops.Transpose)
-def merge_reshapes(b: Builder, node: Node) -> Value | None:
+def merge_reshapes(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     if not keeps_order(node):
         return None
     x, result = node.inputs[0], node.outputs[0]
@@ -40,21 +30,21 @@ def merge_reshapes(b: Builder, node: Node) -> Value | None:
         return x
     if x.producer is None or not keeps_order(x.producer):
         return None
-    source: Value = x.producer.inputs[0]
+    source: ir.Value = x.producer.inputs[0]
     if same_shape(source, result):
         return source
     if isinstance(node.op, ops.Unsqueeze) and (axes := _inserted_axes(source.dims, result.dims)):
-        return b.emit(ops.Unsqueeze(), source, b.constant(axes, INT64))
-    literal = None if result.shape is None else reshape_literal(source.shape, result.shape)
+        return b.emit(ops.Unsqueeze(), source, b.constant(axes, ir.INT64))
+    literal = None if result.shape is None else ir.reshape_literal(source.shape, result.shape)
     if literal is not None:
-        return b.emit(ops.Reshape(), source, b.constant(literal, INT64))
+        return b.emit(ops.Reshape(), source, b.constant(literal, ir.INT64))
     if isinstance(node.op, ops.Reshape) and (node.op.allowzero or _has_no_zero(node.inputs[1])):
         return b.emit(node.op, source, node.inputs[1])
     return None
 
 
 @rule(ops.Reshape)
-def transpose_without_merging(b: Builder, node: Node) -> Value | None:
+def transpose_without_merging(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Reshape(Transpose(Reshape(x))) -> Transpose(x), if it splits the axes that were merged."""
     transpose = producer(node.inputs[0], ops.Transpose)
     merge = producer(transpose.inputs[0], ops.Reshape) if transpose else None
@@ -71,11 +61,11 @@ def transpose_without_merging(b: Builder, node: Node) -> Value | None:
 
 
 @rule(ops.Reshape)
-def gemm_without_flattening(b: Builder, node: Node) -> Value | None:
+def gemm_without_flattening(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Reshape(Gemm(Reshape(x), w, bias)) -> x @ w + bias, if only leading axes were merged."""
     gemm = producer(node.inputs[0], ops.Gemm)
     merge = producer(gemm.inputs[0], *_RESHAPES) if gemm else None
-    if not (gemm and merge) or as_built_in(gemm.op) != ops.Gemm() or b.is_shared(node.inputs[0]):
+    if not (gemm and merge) or ir.as_built_in(gemm.op) != ops.Gemm() or b.is_shared(node.inputs[0]):
         return None
     x, weights, bias = merge.inputs[0], gemm.inputs[1], gemm.input(2)
     rows, columns = weights.dims
@@ -88,16 +78,16 @@ def gemm_without_flattening(b: Builder, node: Node) -> Value | None:
 
 
 @rule(ops.Reshape)
-def reshape_by_constant(b: Builder, node: Node) -> Value | None:
+def reshape_by_constant(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Replace a computed shape by a constant that uses 0 and -1."""
     x, shape = node.inputs
-    literal = None if shape.data else reshape_literal(x.shape, node.outputs[0].dims)
-    return None if literal is None else b.emit(ops.Reshape(), x, b.constant(literal, INT64))
+    literal = None if shape.data else ir.reshape_literal(x.shape, node.outputs[0].dims)
+    return None if literal is None else b.emit(ops.Reshape(), x, b.constant(literal, ir.INT64))
 
 
 @rule(ops.Concat)
-def merge_concats(b: Builder, node: Node[ops.Concat]) -> Value | None:
-    parts: list[Value] = []
+def merge_concats(b: ir.Builder, node: ir.Node[ops.Concat]) -> ir.Value | None:
+    parts: list[ir.Value] = []
     for part in node.inputs:
         inner = producer(part, ops.Concat)
         parts += inner.inputs if inner and inner.op == node.op and not b.is_shared(part) else [part]
@@ -105,7 +95,7 @@ def merge_concats(b: Builder, node: Node[ops.Concat]) -> Value | None:
 
 
 @rule(ops.Slice)
-def merge_slices(b: Builder, node: Node) -> Value | None:
+def merge_slices(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Slice(Slice(x)) -> Slice(x), if they slice different axes."""
     inner = producer(node.inputs[0], ops.Slice)
     if inner is None or b.is_shared(node.inputs[0]):
@@ -113,11 +103,11 @@ def merge_slices(b: Builder, node: Node) -> Value | None:
     first, second = _slice_operands(inner), _slice_operands(node)
     if first is None or second is None or set(first[2]) & set(second[2]):
         return None
-    operands = [b.constant(one + other, INT64) for one, other in zip(first, second, strict=True)]
+    operands = [b.constant(one + other, ir.INT64) for one, other in zip(first, second, strict=True)]
     return b.emit(node.op, inner.inputs[0], *operands)
 
 
-def _transposed(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
+def _transposed(b: ir.Builder, x: ir.Value, perm: tuple[int, ...]) -> ir.Value:
     """`x` transposed, by at most one node together with the Transposes that compute it."""
     while inner := producer(x, ops.Transpose):
         first = inner.op.perm or range(len(perm))[::-1]
@@ -125,10 +115,10 @@ def _transposed(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
     return x if list(perm) == sorted(perm) else b.emit(ops.Transpose(perm=perm), x)
 
 
-def keeps_order(node: Node[Any]) -> bool:
+def keeps_order(node: ir.Node[Any]) -> bool:
     """Whether the output holds the elements of the first input in the same order."""
-    if not is_a(node.op, ops.Transpose):
-        return is_a(node.op, *_RESHAPES)
+    if not ir.is_a(node.op, ops.Transpose):
+        return ir.is_a(node.op, *_RESHAPES)
     shape, perm = node.inputs[0].shape, node.op.perm
     if shape is None or perm is None:
         return False
@@ -136,7 +126,7 @@ def keeps_order(node: Node[Any]) -> bool:
     return moved == sorted(moved)
 
 
-def _inserted_axes(source: Shape, target: Shape) -> list[int]:
+def _inserted_axes(source: ir.Shape, target: ir.Shape) -> list[int]:
     """Where `target` has extra axes of size 1, if that is its only difference from `source`."""
     axes: list[int] = []
     for axis, size in enumerate(target):
@@ -146,28 +136,29 @@ def _inserted_axes(source: Shape, target: Shape) -> list[int]:
     return axes if fits else []
 
 
-def _has_no_zero(shape: Value) -> bool:
-    entries = contents_of(shape)
+def _has_no_zero(shape: ir.Value) -> bool:
+    entries = ir.contents_of(shape)
     return entries is not None and all(
-        entry == -1 or (isinstance(entry, int | Dim) and is_at_most(1, entry)) for entry in entries
+        entry == -1 or (isinstance(entry, int | symbolic.Dim) and symbolic.is_at_most(1, entry))
+        for entry in entries
     )
 
 
-def _merged_axes(source: Shape, merged: Shape) -> list[range] | None:
+def _merged_axes(source: ir.Shape, merged: ir.Shape) -> list[range] | None:
     """For each axis of `merged`, the neighbouring axes of `source` that it is made of."""
     groups, end = [], 0
     for size in merged:
         start = end
-        length: Size = 1
-        while end < len(source) and (end == start or not is_equal(length, size)):
+        length: symbolic.Size = 1
+        while end < len(source) and (end == start or not symbolic.is_equal(length, size)):
             length, end = length * source[end], end + 1
-        if not is_equal(length, size):
+        if not symbolic.is_equal(length, size):
             return None
         groups.append(range(start, end))
     return groups if end == len(source) else None
 
 
-def _slice_operands(node: Node) -> list[list[int]] | None:
+def _slice_operands(node: ir.Node) -> list[list[int]] | None:
     """The starts, ends, axes and steps of a Slice, if they are all known."""
     operands = [node.input(position) for position in range(1, 5)]
     if any(value is not None and value.known is None for value in operands):

@@ -2,19 +2,12 @@
 
 import numpy as np
 
-from irfront import ops
-from irfront.ir.builder import Builder
-from irfront.ir.domain import built_in_class
-from irfront.ir.dtypes import BOOL, FLOATS, INTEGERS, DType
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op
-from irfront.ir.types import Shape
+from irfront import ir, ops, symbolic
 from irfront.ops.bases import Binary
 from irfront.passes.matching import is_filled_with, producer, same_shape
 from irfront.passes.rewriter.rules import rule
-from irfront.symbolic.facts import is_equal
 
-_NEUTRAL: dict[type[Op], tuple[int, tuple[int, ...]]] = {
+_NEUTRAL: dict[type[ir.Op], tuple[int, tuple[int, ...]]] = {
     ops.Add: (0, (0, 1)),
     ops.Sub: (0, (1,)),
     ops.Mul: (1, (0, 1)),
@@ -27,12 +20,12 @@ _NEUTRAL: dict[type[Op], tuple[int, tuple[int, ...]]] = {
 
 
 @rule(ops.Identity, ops.Concat, ops.Sum, ops.Mean, ops.Max, ops.Min)
-def drop_node_of_one_operand(b: Builder, node: Node) -> Value | None:
+def drop_node_of_one_operand(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     return node.inputs[0] if len(node.inputs) == 1 else None
 
 
 @rule(ops.Dropout)
-def drop_idle_dropout(b: Builder, node: Node) -> list[Value] | None:
+def drop_idle_dropout(b: ir.Builder, node: ir.Node) -> list[ir.Value] | None:
     x, training = node.inputs[0], node.input(2)
     if training is not None and not is_filled_with(training, 0):
         return None
@@ -42,28 +35,28 @@ def drop_idle_dropout(b: Builder, node: Node) -> list[Value] | None:
 
 
 @rule(*_NEUTRAL)
-def drop_neutral_operand(b: Builder, node: Node) -> Value | None:
-    neutral, positions = _NEUTRAL[built_in_class(node.op)]
+def drop_neutral_operand(b: ir.Builder, node: ir.Node) -> ir.Value | None:
+    neutral, positions = _NEUTRAL[ir.built_in_class(node.op)]
     for position in positions:
-        other: Value = node.inputs[1 - position]
+        other: ir.Value = node.inputs[1 - position]
         if is_filled_with(node.inputs[position], neutral) and same_shape(other, node.outputs[0]):
             return other
     return None
 
 
 @rule(ops.Neg, ops.Not)
-def drop_double_negation(b: Builder, node: Node) -> Value | None:
-    inner = producer(node.inputs[0], built_in_class(node.op))
+def drop_double_negation(b: ir.Builder, node: ir.Node) -> ir.Value | None:
+    inner = producer(node.inputs[0], ir.built_in_class(node.op))
     return inner.inputs[0] if inner else None
 
 
 @rule(ops.Relu, ops.Abs, ops.Floor, ops.Ceil, ops.Round)
-def drop_repetition(b: Builder, node: Node) -> Value | None:
-    return node.inputs[0] if producer(node.inputs[0], built_in_class(node.op)) else None
+def drop_repetition(b: ir.Builder, node: ir.Node) -> ir.Value | None:
+    return node.inputs[0] if producer(node.inputs[0], ir.built_in_class(node.op)) else None
 
 
 @rule(ops.Where)
-def drop_decided_choice(b: Builder, node: Node) -> Value | None:
+def drop_decided_choice(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     condition, if_true, if_false = node.inputs
     for truth, chosen in ((1, if_true), (0, if_false)):
         if is_filled_with(condition, truth) and same_shape(chosen, node.outputs[0]):
@@ -72,31 +65,31 @@ def drop_decided_choice(b: Builder, node: Node) -> Value | None:
 
 
 @rule(ops.Expand, ops.Tile, ops.Split)
-def drop_copy_of_same_shape(b: Builder, node: Node) -> Value | None:
-    x: Value = node.inputs[0]
+def drop_copy_of_same_shape(b: ir.Builder, node: ir.Node) -> ir.Value | None:
+    x: ir.Value = node.inputs[0]
     return x if len(node.outputs) == 1 and same_shape(x, node.outputs[0]) else None
 
 
 @rule(ops.Slice)
-def drop_whole_slice(b: Builder, node: Node) -> Value | None:
+def drop_whole_slice(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     x, steps = node.inputs[0], node.input(4)
     forwards = steps is None or (steps.known is not None and bool(np.all(steps.known > 0)))
     return x if forwards and same_shape(x, node.outputs[0]) else None
 
 
 @rule(ops.Pad)
-def drop_empty_padding(b: Builder, node: Node) -> Value | None:
+def drop_empty_padding(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     return node.inputs[0] if is_filled_with(node.inputs[1], 0) else None
 
 
 @rule(ops.Concat)
-def drop_empty_parts(b: Builder, node: Node[ops.Concat]) -> Value | None:
+def drop_empty_parts(b: ir.Builder, node: ir.Node[ops.Concat]) -> ir.Value | None:
     parts = [part for part in node.inputs if part.dims[node.op.axis] != 0] or node.inputs[:1]
     return b.emit(node.op, *parts) if len(parts) < len(node.inputs) else None
 
 
 @rule(Binary, ops.Where)
-def drop_needless_expand(b: Builder, node: Node) -> Value | None:
+def drop_needless_expand(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Expand(x) + y -> x + y, if broadcasting gives the same shape."""
     for position, operand in enumerate(node.inputs):
         if expand := producer(operand, ops.Expand):
@@ -107,7 +100,7 @@ def drop_needless_expand(b: Builder, node: Node) -> Value | None:
 
 
 @rule(ops.CastLike)
-def cast_by_name(b: Builder, node: Node[ops.CastLike]) -> Value:
+def cast_by_name(b: ir.Builder, node: ir.Node[ops.CastLike]) -> ir.Value:
     op = ops.Cast(
         to=node.outputs[0].dtype, saturate=node.op.saturate, round_mode=node.op.round_mode
     )
@@ -115,37 +108,41 @@ def cast_by_name(b: Builder, node: Node[ops.CastLike]) -> Value:
 
 
 @rule(ops.Cast)
-def drop_idle_cast(b: Builder, node: Node[ops.Cast]) -> Value | None:
-    x: Value = node.inputs[0]
+def drop_idle_cast(b: ir.Builder, node: ir.Node[ops.Cast]) -> ir.Value | None:
+    x: ir.Value = node.inputs[0]
     # A cast to a narrow float saturates infinities even from that very type.
-    if x.dtype == node.op.to and (x.dtype in FLOATS | INTEGERS or x.dtype.kind in "bO"):
+    if x.dtype == node.op.to and (x.dtype in ir.FLOATS | ir.INTEGERS or x.dtype.kind in "bO"):
         return x
     inner = producer(x, ops.Cast)
-    if inner and node.op.to in FLOATS | INTEGERS and _is_exact(inner.inputs[0].dtype, x.dtype):
-        source: Value = inner.inputs[0]
+    if (
+        inner
+        and node.op.to in ir.FLOATS | ir.INTEGERS
+        and _is_exact(inner.inputs[0].dtype, x.dtype)
+    ):
+        source: ir.Value = inner.inputs[0]
         if source.dtype == node.op.to:
             return source
         # Out of range, a float and an integer need not give the same integer.
-        if node.op.to in FLOATS or (source.dtype in FLOATS) == (x.dtype in FLOATS):
+        if node.op.to in ir.FLOATS or (source.dtype in ir.FLOATS) == (x.dtype in ir.FLOATS):
             return b.emit(node.op, source)
     return None
 
 
-def _is_exact(source: DType, target: DType) -> bool:
+def _is_exact(source: ir.DType, target: ir.DType) -> bool:
     """Whether `target` holds every value of `source`."""
-    if source not in FLOATS | INTEGERS | {BOOL} or target not in FLOATS | INTEGERS:
+    if source not in ir.FLOATS | ir.INTEGERS | {ir.BOOL} or target not in ir.FLOATS | ir.INTEGERS:
         return False
-    if source == BOOL:
+    if source == ir.BOOL:
         return True
-    if target in FLOATS:
+    if target in ir.FLOATS:
         return target.itemsize > source.itemsize
-    return source in INTEGERS and bool(np.can_cast(source, target))
+    return source in ir.INTEGERS and bool(np.can_cast(source, target))
 
 
-def _broadcasts_to(shapes: list[Shape], target: Shape) -> bool:
+def _broadcasts_to(shapes: list[ir.Shape], target: ir.Shape) -> bool:
     if max(map(len, shapes)) != len(target):
         return False
     return all(
-        size == 1 or any(len(shape) >= k and is_equal(shape[-k], size) for shape in shapes)
+        size == 1 or any(len(shape) >= k and symbolic.is_equal(shape[-k], size) for shape in shapes)
         for k, size in enumerate(reversed(target), 1)
     )

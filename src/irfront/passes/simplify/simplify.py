@@ -1,7 +1,6 @@
 """`simplify`: rounds of rules, around one pass that rebuilds the shape computations."""
 
-from irfront.ir.collector import collector_paused
-from irfront.ir.graph import Graph
+from irfront import ir
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.rewriter.folding import Folding, folding_rule
 from irfront.passes.rewriter.rewriting import Rewriter
@@ -16,8 +15,8 @@ _RULES = RuleIndex(
 )
 
 
-@collector_paused()
-def simplify(graph: Graph) -> Graph:
+@ir.collector_paused()
+def simplify(graph: ir.Graph) -> ir.Graph:
     """A graph that computes the same with fewer nodes, and with the same inputs and outputs.
 
     It folds constants where the file does not grow by it, replaces shape computations by what the
@@ -35,5 +34,5 @@ def simplify(graph: Graph) -> Graph:
     return simpler
 
 
-def _size(graph: Graph) -> int:
+def _size(graph: ir.Graph) -> int:
     return sum(1 for _ in graph.walk())

@@ -8,13 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from irfront import ops
-from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import INT64
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot, Value
-from irfront.ir.sizes import emit_sizes, reshape_literal
+from irfront import ir, ops
 from irfront.passes.matching import producer
 from irfront.passes.rewriter.rewriting import Extension, Rewriter, rewrite
 from irfront.passes.rewriter.rules import RuleIndex, rule
@@ -35,7 +29,7 @@ _TRANSPOSE_COST, _RESHAPE_COST = 2**40, 2**20
 """The width of an element breaks ties, which keeps Transposes on the integer side of quantizers."""
 
 
-def sink_transposes(graph: Graph, *, is_merged: bool = True) -> Graph:
+def sink_transposes(graph: ir.Graph, *, is_merged: bool = True) -> ir.Graph:
     """`graph` with as few Transposes as this finds. `is_merged` says that none are adjacent."""
     sunk = graph if is_merged else _merge(graph)
     for _ in range(_MOST_ROUNDS):
@@ -47,60 +41,60 @@ def sink_transposes(graph: Graph, *, is_merged: bool = True) -> Graph:
     return graph if sunk is graph else rewrite(sunk, finishing)
 
 
-def _scopes(graph: Graph) -> Iterator[Graph]:
+def _scopes(graph: ir.Graph) -> Iterator[ir.Graph]:
     """The graph and its subgraphs, where they have a Transpose."""
     bodies = (body for node in graph.walk() for body in node.op.bodies.values())
     for scope in (graph, *bodies):
-        if any(is_a(node.op, ops.Transpose) for node in scope.nodes):
+        if any(ir.is_a(node.op, ops.Transpose) for node in scope.nodes):
             yield scope
 
 
-def _permute(graph: Graph, perms: dict[Node, Perm]) -> Graph:
+def _permute(graph: ir.Graph, perms: dict[ir.Node, Perm]) -> ir.Graph:
     """Each node of `perms` in its new order, between Transposes."""
     perm: Perm | None = None
 
     class Lookahead(Extension):
-        def operands(self, node: Node, inputs: tuple[Slot, ...]) -> tuple[Slot, ...]:
+        def operands(self, node: ir.Node, inputs: tuple[ir.Slot, ...]) -> tuple[ir.Slot, ...]:
             nonlocal perm
             perm = perms.get(node)  # The rule sees only a copy of the node.
             return inputs
 
     @rule(*{type(node.op) for node in perms})
-    def sink_transposes(b: Builder, node: Node) -> list[Slot] | None:
+    def sink_transposes(b: ir.Builder, node: ir.Node) -> list[ir.Slot] | None:
         return emit_permuted(b, node, perm) if perm else None
 
     return Rewriter(graph, RuleIndex(sink_transposes), Lookahead, CommonSubexpressions).run()
 
 
-def _merge(graph: Graph) -> Graph:
+def _merge(graph: ir.Graph) -> ir.Graph:
     rules = RuleIndex((merge_transposes, merge_reshapes, measure_before_transpose))
     return Rewriter(graph, rules, CommonSubexpressions).run()
 
 
 @rule(ops.Shape, ops.Size)
-def measure_before_transpose(b: Builder, node: Node) -> Value | None:
+def measure_before_transpose(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Read the sizes from the input of a Transpose, which may then become unused."""
     x = node.inputs[0]
     if not (transpose := producer(x, ops.Transpose)) or x.shape is None:
         return None
     if isinstance(node.op, ops.Shape):
-        return emit_sizes(b, x.dims[node.op.start : node.op.end], near=transpose.inputs)
+        return ir.emit_sizes(b, x.dims[node.op.start : node.op.end], near=transpose.inputs)
     return b.emit(node.op, *transpose.inputs)
 
 
 @rule(ops.Transpose)
-def dequantize_last(b: Builder, node: Node[ops.Transpose]) -> Value | None:
+def dequantize_last(b: ir.Builder, node: ir.Node[ops.Transpose]) -> ir.Value | None:
     """Transpose(DQ(x)) -> DQ(Transpose(x)): backends expect DQ right before its reader."""
     source = producer(node.inputs[0], ops.DequantizeLinear)
     if not (source and node.op.perm and permutable_operands(source)) or source.inputs[0].data:
         return None
-    if all(is_a(user.op, ops.QuantizeLinear) for user in b.users(node.outputs[0])):
+    if all(ir.is_a(user.op, ops.QuantizeLinear) for user in b.users(node.outputs[0])):
         return None
     return permuted_results(b, source, node.op.perm)[0].value
 
 
 @rule(ops.QuantizeLinear)
-def quantize_first(b: Builder, node: Node) -> list[Slot] | None:
+def quantize_first(b: ir.Builder, node: ir.Node) -> list[ir.Slot] | None:
     """Q(Transpose(x)) -> Transpose(Q(x)): backends expect Q right after its operator."""
     source = producer(node.inputs[0], ops.Transpose)
     if not (source and source.op.perm and permutable_operands(node)) or b.is_shared(node.inputs[0]):
@@ -111,29 +105,29 @@ def quantize_first(b: Builder, node: Node) -> list[Slot] | None:
 
 
 @rule(ops.Transpose)
-def transpose_as_reshape(b: Builder, node: Node) -> Value | None:
+def transpose_as_reshape(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Transpose -> Reshape, if it only moves axes of size 1."""
     (x,), (y,) = node.inputs, node.outputs
-    literal = reshape_literal(x.shape, y.dims) if keeps_order(node) else None
-    return None if literal is None else b.emit(ops.Reshape(), x, b.constant(literal, INT64))
+    literal = ir.reshape_literal(x.shape, y.dims) if keeps_order(node) else None
+    return None if literal is None else b.emit(ops.Reshape(), x, b.constant(literal, ir.INT64))
 
 
 class _Read(NamedTuple):
     """A use of a tensor, after any Transposes."""
 
     perm: Perm
-    reader: Node | None
+    reader: ir.Node | None
     """The node that reads it, if that node is permutable and this operand is permuted with it."""
 
 
 class _Plan:
     """The nodes of one graph that should run in another order of axes."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.perms: dict[Node, Perm] = {}
-        self._views: dict[Value, tuple[Value, Perm]] = {}
-        self._reads: dict[Value, list[_Read]] = defaultdict(list)
-        self._operands: dict[Node, list[Value]] = {}
+    def __init__(self, graph: ir.Graph) -> None:
+        self.perms: dict[ir.Node, Perm] = {}
+        self._views: dict[ir.Value, tuple[ir.Value, Perm]] = {}
+        self._reads: dict[ir.Value, list[_Read]] = defaultdict(list)
+        self._operands: dict[ir.Node, list[ir.Value]] = {}
         for node in graph.nodes:
             self._add_node(node)
         for value in graph.outputs:
@@ -148,32 +142,32 @@ class _Plan:
             if gain > 0:
                 self.perms |= perms
 
-    def _add_node(self, node: Node[Any]) -> None:
-        if is_a(node.op, ops.Transpose) and node.inputs[0].shape is not None:
+    def _add_node(self, node: ir.Node[Any]) -> None:
+        if ir.is_a(node.op, ops.Transpose) and node.inputs[0].shape is not None:
             source, perm = self._view(node.inputs[0])
             self._views[node.outputs[0]] = source, tuple(perm[axis] for axis in node.op.perm or ())
-        elif not is_a(node.op, ops.Shape, ops.Size):
+        elif not ir.is_a(node.op, ops.Shape, ops.Size):
             if positions := permutable_operands(node):
                 self._operands[node] = [node.inputs[position] for position in positions]
             for position, value in enumerate(node.inputs):
                 self._add_read(value, node if position in positions else None)
 
-    def _view(self, value: Value) -> tuple[Value, Perm]:
+    def _view(self, value: ir.Value) -> tuple[ir.Value, Perm]:
         """The tensor that `value` is a transposition of, and the permutation."""
         if value not in self._views:
             self._views[value] = value, tuple(range(len(getattr(value.type, "shape", None) or ())))
         return self._views[value]
 
-    def _add_read(self, value: Value | None, reader: Node | None) -> None:
+    def _add_read(self, value: ir.Value | None, reader: ir.Node | None) -> None:
         if value is not None and value.data is None:
             source, perm = self._view(value)
             self._reads[source].append(_Read(perm, reader))
 
-    def _regions(self) -> Iterable[list[Node]]:
+    def _regions(self) -> Iterable[list[ir.Node]]:
         """The permutable nodes that share tensors of their own rank, each set in order."""
-        leaders: dict[Node | Value, Node | Value] = {}
+        leaders: dict[ir.Node | ir.Value, ir.Node | ir.Value] = {}
 
-        def leader(member: Node | Value) -> Node | Value:
+        def leader(member: ir.Node | ir.Value) -> ir.Node | ir.Value:
             while member in leaders:
                 member = leaders[member]
             return member
@@ -190,7 +184,7 @@ class _Plan:
             regions[leader(node)].append(node)
         return regions.values()
 
-    def _candidates(self, region: list[Node]) -> list[Perm]:
+    def _candidates(self, region: list[ir.Node]) -> list[Perm]:
         """The orders in which the region would cancel a Transpose at its border."""
         perms = []
         for node in region:
@@ -199,7 +193,7 @@ class _Plan:
         rank = rank_of(region[0])
         return [p for p in dict.fromkeys(perms) if len(p) == rank and list(p) != sorted(p)]
 
-    def _gain(self, region: list[Node], perm: Perm) -> tuple[int, dict[Node, Perm]]:
+    def _gain(self, region: list[ir.Node], perm: Perm) -> tuple[int, dict[ir.Node, Perm]]:
         """The most cost that `perm` saves, and the nodes of `region` to permute for that."""
         before = self._cost(region)
         self.perms |= dict.fromkeys(region, perm)
@@ -213,12 +207,12 @@ class _Plan:
         gain = before - self._cost(region)
         return gain, {node: self.perms.pop(node) for node in region if node in self.perms}
 
-    def _cost(self, nodes: list[Node]) -> int:
+    def _cost(self, nodes: list[ir.Node]) -> int:
         """The cost of the Transposes around `nodes`, under the plan so far."""
         sources = {s for node in nodes for s in self._sources[node] if s.data is None}
         return sum(map(self._cost_of, sources))
 
-    def _cost_of(self, source: Value) -> int:
+    def _cost_of(self, source: ir.Value) -> int:
         """One node for each order in which `source` is read but not computed."""
         made = self._view(source)[1]
         if source.producer in self.perms:
@@ -234,11 +228,12 @@ class _Plan:
             for layout in layouts
         )
 
-    def _width(self, source: Value) -> int:
+    def _width(self, source: ir.Value) -> int:
         """Between DequantizeLinear and QuantizeLinear, a Transpose is a quantized operator."""
         dequantize = producer(source, ops.DequantizeLinear)
         is_quantized = dequantize and all(
-            read.reader and is_a(read.reader.op, ops.QuantizeLinear) for read in self._reads[source]
+            read.reader and ir.is_a(read.reader.op, ops.QuantizeLinear)
+            for read in self._reads[source]
         )
         return (dequantize.inputs[0] if dequantize and is_quantized else source).dtype.itemsize
 

@@ -3,13 +3,8 @@
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData
-from irfront.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
-from irfront.ir.node import Node, Value
-from irfront.ir.term import Term
 from irfront.passes.matching import is_filled_with, producer
 from irfront.passes.rewriter.rules import formula, rule
 
@@ -18,23 +13,23 @@ _SMALL_COPY = 2**16
 
 @formula(ops.BatchNormalization)
 def batch_norm_into_conv(
-    op: ops.BatchNormalization, x: Term, *parameters: Term, b: Builder
-) -> Term | None:
+    op: ops.BatchNormalization, x: ir.Term, *parameters: ir.Term, b: ir.Builder
+) -> ir.Term | None:
     conv = _foldable_convolution(b, x.value)
     if op.training_mode or not conv or not all(term.value.data for term in parameters):
         return None
-    wide = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    wide = ir.FLOAT64 if x.dtype == ir.FLOAT64 else ir.FLOAT32
     scale, shift, mean, variance = (term.cast(wide) for term in parameters)
     factor = scale / (variance + op.epsilon).sqrt()
     return _scaled(b, conv, factor, shift - mean * factor)
 
 
 @rule(ops.Add, ops.Mul)
-def channel_arithmetic_into_conv(b: Builder, node: Node) -> Value | None:
+def channel_arithmetic_into_conv(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     for x, operand in (node.inputs, node.inputs[::-1]):
         conv = _foldable_convolution(b, x)
         if conv and operand.data is not None and _is_per_channel(operand, x):
-            vector = Term(b, operand).reshape([operand.data.size]).widen().expand(x.dims[1:2])
+            vector = ir.Term(b, operand).reshape([operand.data.size]).widen().expand(x.dims[1:2])
             factor, shift = (vector, None) if isinstance(node.op, ops.Mul) else (None, vector)
             result = _scaled(b, conv, factor, shift)
             return result.value if result else None
@@ -42,7 +37,7 @@ def channel_arithmetic_into_conv(b: Builder, node: Node) -> Value | None:
 
 
 @rule(ops.Conv)
-def zero_padding_into_conv(b: Builder, node: Node[ops.Conv]) -> Value | None:
+def zero_padding_into_conv(b: ir.Builder, node: ir.Node[ops.Conv]) -> ir.Value | None:
     pad = producer(node.inputs[0], ops.Pad)
     if not pad or pad.op.mode != "constant" or pad.input(3) or pad.inputs[1].known is None:
         return None
@@ -55,7 +50,7 @@ def zero_padding_into_conv(b: Builder, node: Node[ops.Conv]) -> Value | None:
     return b.emit(op, pad.inputs[0], *node.inputs[1:])
 
 
-def _foldable_convolution(b: Builder, x: Value) -> Node | None:
+def _foldable_convolution(b: ir.Builder, x: ir.Value) -> ir.Node | None:
     """The convolution that computes `x`, if its constant parameters may be changed."""
     conv = producer(x, ops.Conv, ops.ConvTranspose)
     if conv is None or b.is_shared(x) or not all(value.data for value in conv.inputs[1:]):
@@ -63,16 +58,18 @@ def _foldable_convolution(b: Builder, x: Value) -> Node | None:
     return conv
 
 
-def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> Term | None:
+def _scaled(
+    b: ir.Builder, conv: ir.Node, factor: ir.Term | None, shift: ir.Term | None
+) -> ir.Term | None:
     """`conv * factor + shift`, for vectors with an element for each output channel."""
-    x, weights, *rest = (Term(b, value) for value in conv.inputs)
+    x, weights, *rest = (ir.Term(b, value) for value in conv.inputs)
     bias = rest[0].widen() if rest else None
     if factor is not None:
         stored = weights.value.data
         if b.is_shared(weights.value) and stored is not None and stored.nbytes > _SMALL_COPY:
             return None
         scaled = _scaled_weights(conv, weights.widen(), factor)
-        if x.dtype == FLOAT16 and _has_underflowed(_channel_maxima(conv, scaled)):
+        if x.dtype == ir.FLOAT16 and _has_underflowed(_channel_maxima(conv, scaled)):
             return None
         weights = scaled.cast(x.dtype)
         bias = None if bias is None else bias * factor
@@ -84,31 +81,31 @@ def _scaled(b: Builder, conv: Node, factor: Term | None, shift: Term | None) -> 
     return x.apply(conv.op, weights, bias)
 
 
-def _has_overflowed(term: Term | None) -> bool:
+def _has_overflowed(term: ir.Term | None) -> bool:
     """Whether a constant is not finite. External weights are read only if they are float16."""
     data = None if term is None else term.value.data
-    if data is None or not (isinstance(data, ArrayData) or data.dtype == FLOAT16):
+    if data is None or not (isinstance(data, ir.ArrayData) or data.dtype == ir.FLOAT16):
         return False
     return not np.isfinite(data.peek()).all()
 
 
-def _has_underflowed(maxima: Array) -> bool:
+def _has_underflowed(maxima: ir.Array) -> bool:
     """Whether some channel's largest weight is subnormal, so that all its weights lost digits."""
-    return bool(np.any((maxima > 0) & (maxima < np.finfo(FLOAT16).smallest_normal)))
+    return bool(np.any((maxima > 0) & (maxima < np.finfo(ir.FLOAT16).smallest_normal)))
 
 
-def _channel_maxima(conv: Node, weights: Term) -> Array:
+def _channel_maxima(conv: ir.Node, weights: ir.Term) -> ir.Array:
     """The largest magnitude among the weights of each output channel."""
     if weights.value.data is None:
         raise NotApplicable("the scaled weights are not a constant")
     array = np.abs(weights.value.data.peek())
-    maxima: Array = array.max(axis=tuple(range(2, array.ndim)), initial=0)
+    maxima: ir.Array = array.max(axis=tuple(range(2, array.ndim)), initial=0)
     if isinstance(conv.op, ops.ConvTranspose):
         maxima = np.stack(np.split(maxima, conv.op.group))
     return np.asarray(maxima.max(axis=1, initial=0))
 
 
-def _scaled_weights(conv: Node, weights: Term, factor: Term) -> Term:
+def _scaled_weights(conv: ir.Node, weights: ir.Term, factor: ir.Term) -> ir.Term:
     ones = [1] * (weights.rank - 2)
     if isinstance(conv.op, ops.ConvTranspose):
         channels, per_group, *kernel = weights.shape
@@ -118,7 +115,7 @@ def _scaled_weights(conv: Node, weights: Term, factor: Term) -> Term:
     return weights * factor.reshape([*factor.shape, 1, *ones])
 
 
-def _is_per_channel(operand: Value, x: Value) -> bool:
+def _is_per_channel(operand: ir.Value, x: ir.Value) -> bool:
     if len(operand.dims) > len(x.dims):
         return False
     batch, channels, *spatial = (1,) * (len(x.dims) - len(operand.dims)) + operand.dims

@@ -5,14 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from irfront import ir
 from irfront.errors import Error, quote
 from irfront.interpreter.bindings import describe
-from irfront.ir.graph import Graph
-from irfront.ir.types import TensorType
 from irfront.onnx.exporter.exporter import to_onnx
 
 Executable: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
-Backend: TypeAlias = Callable[[Graph], Executable]
+Backend: TypeAlias = Callable[[ir.Graph], Executable]
 
 
 class BackendFailure(Exception):
@@ -33,7 +32,7 @@ def guarded(backend: Any) -> Backend:
             f"a backend is a function of a graph or an onnx.backend module, not {backend!r}"
         )
 
-    def compile_graph(graph: Graph) -> Executable:
+    def compile_graph(graph: ir.Graph) -> Executable:
         if not hasattr(backend, "prepare"):
             executable = _attempt(backend, graph)
             return lambda feeds: _results(graph, _attempt(executable, _copied(feeds)))
@@ -64,7 +63,7 @@ def _copied(feeds: Mapping[str, Any]) -> dict[str, Any]:
     return {k: x.copy() if isinstance(x, np.ndarray) else x for k, x in feeds.items()}
 
 
-def _results(graph: Graph, results: Any) -> list[Any]:
+def _results(graph: ir.Graph, results: Any) -> list[Any]:
     if not isinstance(results, list | tuple) or len(results) != len(graph.outputs):
         got = len(results) if isinstance(results, list | tuple) else f"a {type(results).__name__}"
         raise BackendFailure(
@@ -73,7 +72,7 @@ def _results(graph: Graph, results: Any) -> list[Any]:
     items = list(map(_as_item, results))
     for value, item in zip(graph.outputs, items, strict=True):
         # Check the type here, since the judge would accept another float type as a conversion.
-        if isinstance(value.type, TensorType) and getattr(item, "dtype", None) != value.dtype:
+        if isinstance(value.type, ir.TensorType) and getattr(item, "dtype", None) != value.dtype:
             problem = f"output {quote(value.name)} must be {value.type}, not {describe(item)}"
             raise BackendFailure("results", problem)
     return items

@@ -14,18 +14,8 @@ import ml_dtypes
 import numpy as np
 from attrs import evolve, fields
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error
-from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData, TensorData, same_bits
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, is_integer
-from irfront.ir.graph import Graph, Metadata
-from irfront.ir.inlining import Inliner
-from irfront.ir.node import Node, Origin, Slot, Value
-from irfront.ir.op import Op
-from irfront.ir.traits import InputRole
-from irfront.ir.types import Type
 from irfront.ops.opaque import InvalidBranch, Opaque
 from irfront.verification.backend.reproducer import Reproducer
 from irfront.verification.cost import TooCostly
@@ -42,16 +32,16 @@ _DATA_LIST = re.compile("int64|_ints|ids$|string|stopwords")
 
 
 class _Attribute(NamedTuple):
-    node: Node
+    node: ir.Node
     name: str
 
 
-_Place: TypeAlias = Value | _Attribute
+_Place: TypeAlias = ir.Value | _Attribute
 """Where a case holds data: an input, a constant or an attribute."""
 
 
 def anonymize(
-    graph: Graph, feeds: Feeds, problem: str, problem_in: Callable[[Graph, Feeds], str | None]
+    graph: ir.Graph, feeds: Feeds, problem: str, problem_in: Callable[[ir.Graph, Feeds], str | None]
 ) -> Reproducer:
     """The failing case with as much as possible of its data replaced.
 
@@ -96,10 +86,10 @@ def anonymize(
 
 
 def _label(place: _Place) -> str:
-    return place.name if isinstance(place, Value) else f"{place.node.name}.{place.name}"
+    return place.name if isinstance(place, ir.Value) else f"{place.node.name}.{place.name}"
 
 
-def _data_in(graph: Graph, feeds: Feeds) -> Iterator[tuple[_Place, Any]]:
+def _data_in(graph: ir.Graph, feeds: Feeds) -> Iterator[tuple[_Place, Any]]:
     """Each feed, weight and attribute that holds data, with that data."""
     shapes = _shape_constants(graph)
     found: list[tuple[_Place, Any]] = [(value, feeds[value.name]) for value in graph.inputs]
@@ -114,7 +104,7 @@ def _data_in(graph: Graph, feeds: Feeds) -> Iterator[tuple[_Place, Any]]:
 def _holds_data(name: str, item: object) -> bool:
     """Whether an attribute may hold what a model has learned. Single numbers are settings."""
     match item:
-        case TensorData() | np.ndarray() | (float(), *_):
+        case ir.TensorData() | np.ndarray() | (float(), *_):
             return True
         case (int() | str() as first, *rest):
             is_long = isinstance(first, int) and len(rest) >= _MAX_AXES
@@ -126,25 +116,27 @@ def _is_empty(item: Any) -> bool:
     return item is None or (len(item) if isinstance(item, list | tuple | dict) else item.size) == 0
 
 
-def _shape_constants(graph: Graph) -> set[Value]:
+def _shape_constants(graph: ir.Graph) -> set[ir.Value]:
     """The small values that determine a shape, such as axes. They are structure, not data."""
-    found: set[Value] = set()
+    found: set[ir.Value] = set()
     for node in (node for node in reversed(list(graph.walk())) if not node.op.bodies):
         gives_shape = not found.isdisjoint(node.outputs)
         for position, value in enumerate(node.inputs):
             if value is None or (value.known is None and value.contents is None):
                 continue
-            may_be = is_integer(value.dtype) or node.op.input_role(position) is not InputRole.DATA
+            may_be = (
+                ir.is_integer(value.dtype) or node.op.input_role(position) is not ir.InputRole.DATA
+            )
             if may_be and _inferred(node, value, gives_shape) != _inferred(node, None, gives_shape):
                 found.add(value)
     return found
 
 
-def _inferred(node: Node, hidden: Value | None, with_contents: bool) -> list[object]:
+def _inferred(node: ir.Node, hidden: ir.Value | None, with_contents: bool) -> list[object]:
     """What the type rule says of the outputs if it does not know the numbers in `hidden`."""
-    b = Builder()
+    b = ir.Builder()
 
-    def operand(value: Value) -> Value:
+    def operand(value: ir.Value) -> ir.Value:
         if value is hidden:
             return b.input(value.name, value.type)
         return value if value.data else b.input_like(value, value.name)
@@ -168,32 +160,32 @@ def _seeded(item: Any, draw: int, rng: np.random.Generator) -> Any:
     if isinstance(item, tuple):
         if isinstance(item[0], int):  # Keys and labels have to be distinct.
             return tuple(rng.permutation(len(item)).tolist())
-        array = _seeded(np.array(item, STRING if isinstance(item[0], str) else None), draw, rng)
+        array = _seeded(np.array(item, ir.STRING if isinstance(item[0], str) else None), draw, rng)
         return None if array is None else tuple(array.tolist())
-    original = item.peek() if isinstance(item, TensorData) else item
+    original = item.peek() if isinstance(item, ir.TensorData) else item
     with np.errstate(all="ignore"):
         array = np.asarray(_seeded_array(original, draw, rng)).astype(original.dtype)
-    is_independent = draw == 0 or array.dtype in (BOOL, STRING) or not array.size
-    return array if is_independent or not same_bits(array, original) else None
+    is_independent = draw == 0 or array.dtype in (ir.BOOL, ir.STRING) or not array.size
+    return array if is_independent or not ir.same_bits(array, original) else None
 
 
-def _seeded_array(original: Array, draw: int, rng: np.random.Generator) -> Any:
+def _seeded_array(original: ir.Array, draw: int, rng: np.random.Generator) -> Any:
     """Draw 0 ignores the original numbers. Later draws imitate more and more of their range.
 
     Draw 1 has their signs and order of magnitude. Draw 2 stays near that magnitude. Draw 3 also
     has some zeros, infinities and NaNs if the original does, in other positions.
     """
     dtype, shape = original.dtype, original.shape
-    if dtype == STRING:
+    if dtype == ir.STRING:
         return np.reshape([f"word{k}" for k in rng.permutation(original.size)], shape)
-    if dtype == BOOL:
+    if dtype == ir.BOOL:
         return rng.random(shape) < (0.5, 0.5, 1, 0)[draw]
     if draw == 0:
-        return rng.integers(1, 8, shape) if is_integer(dtype) else rng.standard_normal(shape)
-    numbers = (original.real if dtype in COMPLEX else original).astype(float).ravel()
+        return rng.integers(1, 8, shape) if ir.is_integer(dtype) else rng.standard_normal(shape)
+    numbers = (original.real if dtype in ir.COMPLEX else original).astype(float).ravel()
     is_ordinary = np.isfinite(numbers) & (numbers != 0)
     ordinary = numbers[is_ordinary] if is_ordinary.any() else np.ones(1)
-    info = ml_dtypes.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)
+    info = ml_dtypes.iinfo(dtype) if ir.is_integer(dtype) else ml_dtypes.finfo(dtype)
     top = min(2 ** (np.floor(np.log2(np.abs(ordinary).max())) + 1), float(info.max))
     drawn = rng.uniform(0.5 if draw == 2 else 0, 1, numbers.size) * top
     drawn *= rng.choice(np.unique(np.sign(ordinary)), numbers.size)
@@ -204,42 +196,42 @@ def _seeded_array(original: Array, draw: int, rng: np.random.Generator) -> Any:
 
 
 def _rebuilt(
-    graph: Graph, feeds: Feeds, replaced: Mapping[_Place, Any], *, prunes: bool
+    graph: ir.Graph, feeds: Feeds, replaced: Mapping[_Place, Any], *, prunes: bool
 ) -> Reproducer:
     """The case with the `replaced` data. Its `private` lists only the unopened nodes."""
-    b = Builder(graph.name)
+    b = ir.Builder(graph.name)
     inliner = _Anonymizer(b, replaced, prunes)
     outputs = inliner.graph(graph, [b.input(value.name, value.type) for value in graph.inputs])
-    metadata = Metadata(opsets=graph.metadata.opsets, ir_version=graph.metadata.ir_version)
+    metadata = ir.Metadata(opsets=graph.metadata.opsets, ir_version=graph.metadata.ir_version)
     new_feeds = {value.name: replaced.get(value, feeds[value.name]) for value in graph.inputs}
     return Reproducer(b.finish(outputs, metadata=metadata), new_feeds, "", tuple(inliner.unopened))
 
 
-class _Anonymizer(Inliner):
+class _Anonymizer(ir.Inliner):
     """Emits nodes with replaced constants and attributes, and without doc strings or metadata.
 
     A branch that is opaque or cannot be typed cannot be rebuilt. With `prunes`, the other branch
     takes its place; otherwise its node is listed in `unopened`.
     """
 
-    def __init__(self, b: Builder, replaced: Mapping[_Place, Any], prunes: bool) -> None:
+    def __init__(self, b: ir.Builder, replaced: Mapping[_Place, Any], prunes: bool) -> None:
         super().__init__(b)
         self.unopened: dict[str, None] = {}
         self._replaced, self._prunes = replaced, prunes
         self._constants = {
-            place: b.constant(ArrayData(array), name=place.name)
+            place: b.constant(ir.ArrayData(array), name=place.name)
             for place, array in replaced.items()
-            if isinstance(place, Value) and place.data is not None
+            if isinstance(place, ir.Value) and place.data is not None
         }
 
-    def operand(self, value: Value) -> Value:
+    def operand(self, value: ir.Value) -> ir.Value:
         return self._constants.get(value) or super().operand(value)
 
-    def body(self, body: Graph, arguments: Sequence[Value | Type]) -> Graph:
-        return evolve(super().body(body, arguments), metadata=Metadata(), removed={})
+    def body(self, body: ir.Graph, arguments: Sequence[ir.Value | ir.Type]) -> ir.Graph:
+        return evolve(super().body(body, arguments), metadata=ir.Metadata(), removed={})
 
-    def node(self, node: Node, operands: Sequence[Slot]) -> Sequence[Slot]:
-        self.b.origin = Origin(node.origin.nodes, node.origin.rules, node.origin.functions)
+    def node(self, node: ir.Node, operands: Sequence[ir.Slot]) -> Sequence[ir.Slot]:
+        self.b.origin = ir.Origin(node.origin.nodes, node.origin.rules, node.origin.functions)
         places = (_Attribute(node, field.name) for field in fields(type(node.op)))
         changes = {each.name: self._replaced[each] for each in places if each in self._replaced}
         op = self.op(evolve(node.op, **changes) if changes else node.op, operands)
@@ -247,7 +239,7 @@ class _Anonymizer(Inliner):
         op = self._without_unopened_branch(node, op)
         return self.b.emit_many(op, *operands, outputs=names, name=node.name)
 
-    def _without_unopened_branch(self, node: Node, op: Op) -> Op:
+    def _without_unopened_branch(self, node: ir.Node, op: ir.Op) -> ir.Op:
         rebuilt = [
             body
             for role, body in op.bodies.items()
@@ -255,7 +247,7 @@ class _Anonymizer(Inliner):
             and not any(isinstance(inner.op, Opaque | InvalidBranch) for inner in body.nodes)
         ]
         if len(rebuilt) < len(op.bodies):
-            if self._prunes and rebuilt and is_a(op, ops.If):
+            if self._prunes and rebuilt and ir.is_a(op, ops.If):
                 return evolve(op, then_branch=rebuilt[0], else_branch=rebuilt[0])
             self.unopened[node.name] = None
         return op

@@ -15,8 +15,8 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+from irfront import ir
 from irfront.errors import Error, printable
-from irfront.ir.graph import Graph
 from irfront.onnx.exporter.exporter import Export
 from irfront.verification.backend.adapter import Backend, BackendFailure, Executable, guarded
 
@@ -34,11 +34,11 @@ class IsolatedBackend:
     def __init__(self, name: str, timeout: float) -> None:
         self._name, self._timeout = name, timeout
         self._process: BaseProcess | None = None
-        self._loaded: deque[Graph] = deque(maxlen=_GRAPHS_HELD)
+        self._loaded: deque[ir.Graph] = deque(maxlen=_GRAPHS_HELD)
         self.source_files: list[str] = self._start()
         """The files of the modules that loading the backend imported."""
 
-    def __call__(self, graph: Graph) -> Executable:
+    def __call__(self, graph: ir.Graph) -> Executable:
         """Compile `graph`."""
         self._ask(graph)
         self._loaded.append(graph)
@@ -54,7 +54,7 @@ class IsolatedBackend:
         self._process = None
         self._loaded.clear()
 
-    def _run(self, graph: Graph, feeds: Mapping[str, Any]) -> Any:
+    def _run(self, graph: ir.Graph, feeds: Mapping[str, Any]) -> Any:
         if graph not in self._loaded:
             self(graph)
         return self._ask((self._loaded.index(graph), dict(feeds)))
@@ -74,7 +74,7 @@ class IsolatedBackend:
             self.close()
             raise Error(f"cannot load {printable(self._name)}: {failure.description}") from None
 
-    def _ask(self, request: Graph | tuple[int, dict[str, Any]]) -> Any:
+    def _ask(self, request: ir.Graph | tuple[int, dict[str, Any]]) -> Any:
         if self._process is None:
             self._start()
         self._pipe.send(request)
@@ -98,7 +98,7 @@ class IsolatedBackend:
         return answer
 
 
-def onnxruntime_backend(graph: Graph) -> Executable:
+def onnxruntime_backend(graph: ir.Graph) -> Executable:
     """ONNX Runtime on the CPU, with its default optimizations."""
     onnxruntime = importlib.import_module("onnxruntime")
     options = onnxruntime.SessionOptions()
@@ -127,7 +127,7 @@ def _serve(name: str, pipe: Connection, scratch: str) -> None:
         except (EOFError, ConnectionError):
             return
         try:
-            if isinstance(request, Graph):
+            if isinstance(request, ir.Graph):
                 executables.append(backend(request))
                 answer = None
             else:

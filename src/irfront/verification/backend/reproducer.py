@@ -7,10 +7,9 @@ from typing import Any
 
 from attrs import frozen
 
+from irfront import ir
 from irfront.errors import printable, quote
 from irfront.interpreter import run
-from irfront.ir.graph import Graph
-from irfront.ir.printer import format_node
 from irfront.onnx.test_case import save_test_case
 
 _LISTED = 8
@@ -20,7 +19,7 @@ _LISTED = 8
 class Reproducer:
     """The fewest nodes and the smallest inputs found on which a backend still fails."""
 
-    graph: Graph
+    graph: ir.Graph
     """Its nodes and values keep their names. It has no doc strings or metadata."""
     feeds: Mapping[str, Any]
     """The feeds on which the backend fails."""
@@ -39,7 +38,7 @@ class Reproducer:
         nodes = self.graph.nodes
         lines = [f"The smallest failing case has {len(nodes):,} node{'s' * (len(nodes) != 1)}"]
         for node in nodes[:_LISTED]:
-            lines += [f"{node.label}, {node.origin}", f"  {format_node(node)}"]
+            lines += [f"{node.label}, {node.origin}", f"  {ir.format_node(node)}"]
         lines += map(printable, self.problem.splitlines())
         if not self.private:
             return "\n  ".join([*lines, "It holds seeded numbers, not your weights or feeds"])

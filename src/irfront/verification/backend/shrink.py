@@ -9,18 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import Error
 from irfront.interpreter import Execution
 from irfront.interpreter.feeds import arguments_for
-from irfront.ir.builder import Builder
-from irfront.ir.domain import is_a
-from irfront.ir.formulas import expansion
-from irfront.ir.graph import Graph, nodes_needed_for
-from irfront.ir.inlining import Inliner
-from irfront.ir.node import Node, Value
-from irfront.ir.op import signature
-from irfront.ir.types import TensorType
 from irfront.passes.editing.extraction import Cutter
 from irfront.verification.backend.anonymize import anonymize
 from irfront.verification.backend.reproducer import Reproducer
@@ -36,12 +28,12 @@ class Failure(NamedTuple):
     """Identifies the fault, whatever the sizes and numbers."""
 
 
-Check: TypeAlias = Callable[[Graph, Mapping[str, Any]], Failure | None]
+Check: TypeAlias = Callable[[ir.Graph, Mapping[str, Any]], Failure | None]
 """Runs a backend on a graph and its feeds, and returns the failure if there is one."""
 
 
 class _Case(NamedTuple):
-    graph: Graph
+    graph: ir.Graph
     feeds: Mapping[str, Any]
     failure: Failure
 
@@ -61,9 +53,9 @@ class Piece:
 
     def __init__(
         self,
-        whole: Graph,
-        nodes: Sequence[Node],
-        cuts: Collection[Value],
+        whole: ir.Graph,
+        nodes: Sequence[ir.Node],
+        cuts: Collection[ir.Value],
         trial: Trial,
         *,
         is_static: bool,
@@ -77,7 +69,7 @@ class Piece:
         unfed = whole.defaults.keys() - trial.feeds.keys()
         constants = {v: item for v, item in items.items() if _is_known(v) or v.name in unfed}
         self._inputs = [value for value in outside if value not in constants]
-        tensors = (v for v in self._inputs if is_static and isinstance(v.type, TensorType))
+        tensors = (v for v in self._inputs if is_static and isinstance(v.type, ir.TensorType))
         exposed = {*cuts, *whole.outputs}
         computed = (value for node in nodes for value in node.outputs if value)
         self.graph = Cutter(whole).cut(
@@ -86,7 +78,7 @@ class Piece:
             [v for v in computed if v in exposed or not inside.issuperset(whole.users(v))],
             "reproducer",
             constants=constants,
-            types={value: TensorType(value.dtype, items[value].shape) for value in tensors},
+            types={value: ir.TensorType(value.dtype, items[value].shape) for value in tensors},
             probes={value for value in self._inputs if value.producer in inside},
             bare=True,
         )
@@ -96,54 +88,54 @@ class Piece:
         """The piece's feeds in another trial of the whole graph."""
         return self._named(_true_values(self._whole, trial, self._inputs))
 
-    def _named(self, items: Mapping[Value, Any]) -> dict[str, Any]:
+    def _named(self, items: Mapping[ir.Value, Any]) -> dict[str, Any]:
         pairs = zip(self.graph.inputs, self._inputs, strict=True)
         return {new.name: items[old] for new, old in pairs}
 
 
-def discontinuous_results(nodes: Sequence[Node]) -> set[Value]:
+def discontinuous_results(nodes: Sequence[ir.Node]) -> set[ir.Value]:
     """The results of the discontinuous nodes, where one rounding error can grow large."""
     results = (value for node in nodes if is_discontinuous(node) for value in node.outputs)
     return {value for value in results if value is not None and not _is_known(value)}
 
 
-def testable_nodes(graph: Graph) -> list[Node]:
+def testable_nodes(graph: ir.Graph) -> list[ir.Node]:
     """The nodes that an output needs, except random ones, which a backend cannot match."""
-    return [node for node in nodes_needed_for(graph.outputs, graph.nodes) if not is_random(node)]
+    return [node for node in ir.nodes_needed_for(graph.outputs, graph.nodes) if not is_random(node)]
 
 
-def is_random(node: Node) -> bool:
+def is_random(node: ir.Node) -> bool:
     """Whether `node`, its formula or one of its subgraphs may draw random numbers."""
-    if is_a(node.op, ops.Dropout):
+    if ir.is_a(node.op, ops.Dropout):
         training = node.input(2)
         return training is not None and (training.known is None or bool(training.known.any()))
     if node.is_pure:
         return False
-    inner = [expansion(node)] if node.op.is_composite else node.op.bodies.values()
-    draws = "rng" in signature(type(node.op)).compute_keywords
+    inner = [ir.expansion(node)] if node.op.is_composite else node.op.bodies.values()
+    draws = "rng" in ir.signature(type(node.op)).compute_keywords
     return draws or any(is_random(each) for graph in inner for each in graph.nodes)
 
 
-def shrink(graph: Graph, trial: Trial, check: Check) -> Reproducer | None:
+def shrink(graph: ir.Graph, trial: Trial, check: Check) -> Reproducer | None:
     """The smallest failing case found, anonymized, or `None` if no piece of `graph` fails."""
     found = _fewest_nodes(graph, trial, check)
     if found is None:
         return None
     smallest = _smallest_sizes(found, check)
 
-    def problem_in(candidate: Graph, feeds: Mapping[str, Any]) -> str | None:
+    def problem_in(candidate: ir.Graph, feeds: Mapping[str, Any]) -> str | None:
         failure = check(candidate, feeds)
         return failure.problem if failure and failure.signature == found.failure.signature else None
 
     return anonymize(smallest.graph, smallest.feeds, smallest.failure.problem, problem_in)
 
 
-def _fewest_nodes(graph: Graph, trial: Trial, check: Check) -> _Case | None:
+def _fewest_nodes(graph: ir.Graph, trial: Trial, check: Check) -> _Case | None:
     nodes = testable_nodes(graph)
     cuts = discontinuous_results(nodes)
 
     @cache
-    def attempt(chosen: tuple[Node, ...], is_static: bool) -> _Case | None:
+    def attempt(chosen: tuple[ir.Node, ...], is_static: bool) -> _Case | None:
         piece = Piece(graph, chosen, cuts, trial, is_static=is_static)
         failure = check(piece.graph, piece.feeds)
         return _Case(piece.graph, piece.feeds, failure) if failure else None
@@ -157,7 +149,7 @@ def _fewest_nodes(graph: Graph, trial: Trial, check: Check) -> _Case | None:
     return None
 
 
-def _minimal(nodes: Sequence[Node], fails: Callable[[Sequence[Node]], bool]) -> list[Node]:
+def _minimal(nodes: Sequence[ir.Node], fails: Callable[[Sequence[ir.Node]], bool]) -> list[ir.Node]:
     """A short sublist of `nodes` that still fails. Each of its nodes costs one bisection."""
     last = bisect_left(range(len(nodes) - 1), True, key=lambda k: fails(nodes[: k + 1]))
     needed, candidates = [nodes[last]], list(nodes[:last])
@@ -179,7 +171,7 @@ def _minimal(nodes: Sequence[Node], fails: Callable[[Sequence[Node]], bool]) -> 
     return needed
 
 
-def _in_order(nodes: Sequence[Node], chosen: Collection[Node]) -> list[Node]:
+def _in_order(nodes: Sequence[ir.Node], chosen: Collection[ir.Node]) -> list[ir.Node]:
     return [node for node in nodes if node in chosen]
 
 
@@ -187,7 +179,7 @@ def _within_subgraph(found: _Case, trial: Trial, check: Check) -> _Case | None:
     """If the case is a single If or loop, shrink the first run of its subgraph."""
     if len(found.graph.nodes) != 1 or not (bodies := found.graph.nodes[0].op.bodies):
         return None
-    entries: list[dict[Value, Any]] = []
+    entries: list[dict[ir.Value, Any]] = []
 
     def note_entry(event: Event) -> None:
         if event.node is None and len(entries) < 2:  # The first entry is that of the graph itself.
@@ -240,7 +232,7 @@ def _axis_groups(feeds: Mapping[str, Any]) -> Iterator[list[tuple[str, int]]]:
 
 def _valid_case(
     found: _Case, axes: Collection[tuple[str, int]], sizes: range
-) -> tuple[int, Graph, dict[str, Any]] | None:
+) -> tuple[int, ir.Graph, dict[str, Any]] | None:
     """The case at the first of `sizes` that its nodes accept."""
     for size in sizes:
         try:
@@ -251,21 +243,21 @@ def _valid_case(
 
 
 def _resized(
-    graph: Graph, feeds: Mapping[str, Any], axes: Collection[tuple[str, int]], size: int
-) -> tuple[Graph, dict[str, Any]]:
+    graph: ir.Graph, feeds: Mapping[str, Any], axes: Collection[tuple[str, int]], size: int
+) -> tuple[ir.Graph, dict[str, Any]]:
     """`graph` and its feeds with these axes of its inputs cut down to `size`."""
-    b, smaller = Builder(graph.name), dict(feeds)
+    b, smaller = ir.Builder(graph.name), dict(feeds)
     old = {feeds[name].shape[axis] for name, axis in axes}
     for name, axis in axes:
         smaller[name] = smaller[name].take(range(size), axis)
     inputs = []
     for value in graph.inputs:
         type_ = value.type
-        if isinstance(type_, TensorType) and type_.shape is not None:
+        if isinstance(type_, ir.TensorType) and type_.shape is not None:
             pairs = zip(type_.shape, smaller[value.name].shape, strict=True)
-            type_ = TensorType(type_.dtype, [n if isinstance(s, int) else s for s, n in pairs])
+            type_ = ir.TensorType(type_.dtype, [n if isinstance(s, int) else s for s, n in pairs])
         inputs.append(b.input(value.name, type_))
-    inliner = Inliner(b)
+    inliner = ir.Inliner(b)
     # Constant shapes, as for Reshape or Expand, have to shrink too.
     for value in graph.constants:
         if value.known is not None and value.dtype == np.int64 and value.known.ndim == 1:
@@ -274,12 +266,12 @@ def _resized(
     return b.finish(inliner.graph(graph, inputs), metadata=graph.metadata), smaller
 
 
-def _true_values(graph: Graph, trial: Trial, wanted: Sequence[Value]) -> dict[Value, Any]:
+def _true_values(graph: ir.Graph, trial: Trial, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
     """What these values hold in the interpreter's run."""
     execution = Execution(graph, arguments_for(graph, trial.feeds), list(wanted), seed=trial.seed)
     return dict(zip(wanted, execution.finish(), strict=True))
 
 
-def _is_known(value: Value) -> bool:
+def _is_known(value: ir.Value) -> bool:
     """Whether the elements of `value` follow from constants and sizes alone."""
     return value.known is not None or value.contents is not None

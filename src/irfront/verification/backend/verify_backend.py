@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from attrs import evolve, frozen
 
+from irfront import ir
 from irfront.errors import RunError
-from irfront.ir.graph import Graph, nodes_needed_for, require_graphs
-from irfront.ir.node import Node, Value
 from irfront.verification.backend.adapter import Backend, BackendFailure, Executable, guarded
 from irfront.verification.backend.anonymize import anonymize
 from irfront.verification.backend.shrink import (
@@ -32,7 +31,7 @@ _WRONG_RESULT = "wrong result"
 
 
 def verify_backend(
-    graph: Graph,
+    graph: ir.Graph,
     backend: Any,
     feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     *,
@@ -47,7 +46,7 @@ def verify_backend(
     `onnx.backend` module will do too. After a wrong result or an exception, `report.reproducer`
     is the smallest case found that still fails, with seeded numbers where those fail too.
     """
-    require_graphs(graph)
+    ir.require_graphs(graph)
     tolerance, compile_graph = Tolerance(rtol, atol), guarded(backend)
     findings, model = Findings(graph), _ModelCheck(graph, compile_graph, tolerance)
 
@@ -92,7 +91,7 @@ class _Result:
 class _Compiled:
     """One graph, compiled when it is first run."""
 
-    def __init__(self, graph: Graph, backend: Backend) -> None:
+    def __init__(self, graph: ir.Graph, backend: Backend) -> None:
         self._graph, self._backend = graph, backend
         self._codes = quantized_values(graph.nodes)
 
@@ -109,7 +108,7 @@ class _Compiled:
         items = zip(self._graph.outputs, judge.expected, results, strict=True)
         return _Result(judge([self._without_flips(*each) for each in items]))
 
-    def _without_flips(self, value: Value, expected: Any, got: Any) -> Any:
+    def _without_flips(self, value: ir.Value, expected: Any, got: Any) -> Any:
         """`got`, corrected if only a few quantized elements are one step off."""
         if value not in self._codes or not isinstance(got, np.ndarray):
             return got
@@ -126,11 +125,11 @@ class _ModelCheck:
     flipped rounding cannot spread. All layers are compiled together as one graph.
     """
 
-    def __init__(self, graph: Graph, backend: Backend, tolerance: Tolerance) -> None:
+    def __init__(self, graph: ir.Graph, backend: Backend, tolerance: Tolerance) -> None:
         self._graph, self._backend, self._tolerance = graph, backend, tolerance
         self._nodes = testable_nodes(graph)
-        needed = nodes_needed_for(graph.outputs, graph.nodes)
-        self.random_nodes: list[Node] = list(filter(is_random, needed))
+        needed = ir.nodes_needed_for(graph.outputs, graph.nodes)
+        self.random_nodes: list[ir.Node] = list(filter(is_random, needed))
         self._cuts = discontinuous_results(self._nodes)
         self._whole = _Compiled(graph, backend)
         self._layers: tuple[Piece, _Compiled] | None = None
@@ -162,9 +161,9 @@ class _ModelCheck:
 
 
 def _with_reproducer(
-    report: Report, graph: Graph, trial: Trial, kind: str, backend: Backend, tolerance: Tolerance
+    report: Report, graph: ir.Graph, trial: Trial, kind: str, backend: Backend, tolerance: Tolerance
 ) -> Report:
-    def check(piece: Graph, feeds: Mapping[str, Any]) -> Failure | None:
+    def check(piece: ir.Graph, feeds: Mapping[str, Any]) -> Failure | None:
         try:
             judge = Judge(piece, evolve(trial, feeds=feeds, limit=np.inf), tolerance)
         except RunError:

@@ -5,16 +5,7 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from irfront import ops
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import BOOL, is_float
-from irfront.ir.formulas import expansion
-from irfront.ir.graph import Graph, facts_of
-from irfront.ir.node import Node, Value
-from irfront.ir.traits import InputRole, Trait
-from irfront.ir.types import TensorType
-from irfront.symbolic.dims import Size, is_static, product
-from irfront.symbolic.facts import using
+from irfront import ir, ops, symbolic
 from irfront.verification.cost import cost_model
 from irfront.verification.masks import is_named_as_mask, is_used_as_mask
 from irfront.verification.tolerance import is_float_tensor
@@ -27,7 +18,7 @@ _FEW = 4
 class Role:
     """What an input means, which restricts the numbers that make sense for it."""
 
-    index_limits: tuple[Size, ...] = ()
+    index_limits: tuple[symbolic.Size, ...] = ()
     """The sizes of the axes that it indexes."""
     is_mask: bool = False
     is_length: bool = False
@@ -41,25 +32,27 @@ class Role:
     """Whether it has only a few elements, as a flag or a sample rate does."""
 
 
-def role_of(graph: Graph, value: Value) -> Role:
+def role_of(graph: ir.Graph, value: ir.Value) -> Role:
     """The role of one of the inputs of `graph`."""
-    if not isinstance(value.type, TensorType):
+    if not isinstance(value.type, ir.TensorType):
         return Role()
     uses = list(_uses(graph, value))
-    is_small = is_static(value.shape) and product(value.shape) in range(1, _FEW + 1)
+    is_small = symbolic.is_static(value.shape) and symbolic.product(value.shape) in range(
+        1, _FEW + 1
+    )
     makers = cost_model(graph).data_dependent
-    if is_float(value.dtype):
+    if ir.is_float(value.dtype):
         is_parameter = (is_small and any(map(_sets_size_from_floats, makers))) or any(
-            node.op.input_role(k) is InputRole.SCALE for _, node, k in uses
+            node.op.input_role(k) is ir.InputRole.SCALE for _, node, k in uses
         )
     else:
         is_parameter = any(
             (node in makers and (k > 0 or is_small))
-            or node.op.input_role(k) in (InputRole.COUNT, InputRole.AXES)
+            or node.op.input_role(k) in (ir.InputRole.COUNT, ir.InputRole.AXES)
             for _, node, k in uses
         )
-    divides = is_small and any(is_a(node.op, ops.Div) and k == 1 for _, node, k in uses)
-    is_variance = any(is_a(node.op, ops.BatchNormalization) and k == 4 for _, node, k in uses)
+    divides = is_small and any(ir.is_a(node.op, ops.Div) and k == 1 for _, node, k in uses)
+    is_variance = any(ir.is_a(node.op, ops.BatchNormalization) and k == 4 for _, node, k in uses)
     return Role(
         index_limits=tuple(
             size for _, node, k in uses if k == 1 for size in node.op.index_bounds(node)
@@ -67,17 +60,17 @@ def role_of(graph: Graph, value: Value) -> Role:
         is_mask=value.shape != ()
         and (is_named_as_mask(value) or any(is_used_as_mask(*use) for use in uses)),
         is_length=bool(_LENGTH.search(value.name)),
-        is_parameter=value.dtype != BOOL and is_parameter,
-        is_scale=is_float(value.dtype) and (is_parameter or divides or is_variance),
+        is_parameter=value.dtype != ir.BOOL and is_parameter,
+        is_scale=ir.is_float(value.dtype) and (is_parameter or divides or is_variance),
         is_table=any(
-            node.op.input_role(k) is InputRole.TABLE and node.inputs[1].known is None
+            node.op.input_role(k) is ir.InputRole.TABLE and node.inputs[1].known is None
             for _, node, k in uses
         ),
         is_small=is_small,
     )
 
 
-def _uses(graph: Graph, source: Value) -> Iterator[tuple[Graph, Node, int]]:
+def _uses(graph: ir.Graph, source: ir.Value) -> Iterator[tuple[ir.Graph, ir.Node, int]]:
     """Each node that reads `source` or a copy of its elements, and the operand's position."""
     reached, seen = [source], {source}
     for value in reached:
@@ -91,19 +84,19 @@ def _uses(graph: Graph, source: Value) -> Iterator[tuple[Graph, Node, int]]:
                 seen.update(node.outputs)
 
 
-def _copies(node: Node, value: Value) -> bool:
+def _copies(node: ir.Node, value: ir.Value) -> bool:
     """Whether `node` passes on the elements of `value`, moved around or in another type."""
-    if is_a(node.op, ops.Cast) or Trait.RESHAPE in node.op.traits:
+    if ir.is_a(node.op, ops.Cast) or ir.Trait.RESHAPE in node.op.traits:
         return node.inputs[0] is value
-    copied = node.op.copied_inputs(node) if Trait.MOVEMENT in node.op.traits else ()
+    copied = node.op.copied_inputs(node) if ir.Trait.MOVEMENT in node.op.traits else ()
     return value in map(node.input, copied)
 
 
-def _formals(graph: Graph, node: Node, position: int) -> Iterator[tuple[Graph, Value]]:
+def _formals(graph: ir.Graph, node: ir.Node, position: int) -> Iterator[tuple[ir.Graph, ir.Value]]:
     """The inputs of the node's subgraphs or formula that receive the operand at `position`."""
     if node.op.is_composite and not is_float_tensor(node.inputs[position]):
-        with using(facts_of(graph)):
-            formula = expansion(node)
+        with symbolic.using(ir.facts_of(graph)):
+            formula = ir.expansion(node)
         earlier = [v for v in node.inputs[:position] if v is not None and v.data is None]
         yield formula, formula.inputs[len(earlier)]
     from_the_end = len(node.inputs) - position
@@ -112,6 +105,6 @@ def _formals(graph: Graph, node: Node, position: int) -> Iterator[tuple[Graph, V
             yield body, body.inputs[-from_the_end]
 
 
-def _sets_size_from_floats(node: Node) -> bool:
+def _sets_size_from_floats(node: ir.Node) -> bool:
     """Whether a float, such as a duration, could make the result of `node` arbitrarily large."""
-    return InputRole.SIZE in node.op.input_roles.values()
+    return ir.InputRole.SIZE in node.op.input_roles.values()

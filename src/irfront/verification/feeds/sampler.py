@@ -9,19 +9,15 @@ import ml_dtypes
 import numpy as np
 from attrs import evolve, field, frozen
 
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
 from irfront.interpreter.limits import limit_elements
-from irfront.ir.dtypes import BOOL, COMPLEX, STRING, Array, DType, is_integer
-from irfront.ir.graph import Graph
-from irfront.ir.node import Value
-from irfront.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from irfront.ops.kernels.arrays import require_room
-from irfront.symbolic.dims import evaluate, symbols_of
 from irfront.verification.feeds.roles import Role, role_of
 from irfront.verification.feeds.thresholds import thresholds
 from irfront.verification.tolerance import is_conversion
 
-Floats: TypeAlias = Callable[[np.random.Generator, tuple[int, ...], Any], Array]
+Floats: TypeAlias = Callable[[np.random.Generator, tuple[int, ...], Any], ir.Array]
 """Draws an array of the given shape, for the float type with the given `finfo`."""
 Integers: TypeAlias = Literal[
     "small", "positive", "zero", "edges", "medium", "large", "wide", "repeated"
@@ -32,7 +28,7 @@ Padding: TypeAlias = Literal["right", "none", "left", "holes", "empty row"]
 def normal(scale: float = 1) -> Floats:
     """A normal distribution, with `scale` limited to what the element type can hold."""
 
-    def draw(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> Array:
+    def draw(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> ir.Array:
         bounded = min(max(scale, 16 * float(info.smallest_normal)), float(info.max) / 32)
         return rng.standard_normal(shape) * bounded
 
@@ -47,19 +43,19 @@ def uniform(low: float, high: float) -> Floats:
 def chosen_from(points: Sequence[float]) -> Floats:
     """Those of `points` that the type can hold, each about equally often."""
 
-    def draw(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> Array:
+    def draw(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> ir.Array:
         held = [x for x in points if not np.inf > abs(x) > float(info.max)] or [0]
         return rng.permutation(np.resize(rng.permutation(held), math.prod(shape))).reshape(shape)
 
     return draw
 
 
-def _offset(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> Array:
+def _offset(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> ir.Array:
     """Numbers far from 0 with a small spread, which expose catastrophic cancellation."""
     return rng.normal(float(info.eps) ** -0.5, 1, shape)
 
 
-def _sparse(rng: np.random.Generator, shape: tuple[int, ...], _: Any) -> Array:
+def _sparse(rng: np.random.Generator, shape: tuple[int, ...], _: Any) -> ir.Array:
     """Half of the elements are zero, and so is the first row."""
     x = np.asarray(rng.standard_normal(shape) * (rng.random(shape) < 0.5))
     if x.ndim > 1 and x.size > x.shape[-1]:
@@ -67,7 +63,7 @@ def _sparse(rng: np.random.Generator, shape: tuple[int, ...], _: Any) -> Array:
     return x
 
 
-def _any_magnitude(rng: np.random.Generator, shape: tuple[int, ...], _: Any) -> Array:
+def _any_magnitude(rng: np.random.Generator, shape: tuple[int, ...], _: Any) -> ir.Array:
     return np.asarray(rng.choice([-1, 1], shape) * 10 ** rng.uniform(-3, 3, shape))
 
 
@@ -146,13 +142,13 @@ _WORDS = ("a", "b", "the cat", "1", "Monday")
 class Sampler:
     """Draws feeds for the first of `graphs`, with numbers that fit the last one's types too."""
 
-    def __init__(self, graphs: Sequence[Graph], seed: int) -> None:
+    def __init__(self, graphs: Sequence[ir.Graph], seed: int) -> None:
         self.rng = np.random.default_rng(abs(seed))
         self.roles = {value: role_of(graphs[0], value) for value in graphs[0].inputs}
         self.thresholds = thresholds(graphs)
         self._other_types = {value.name: value.type for value in graphs[-1].inputs}
 
-    def draw(self, value: Value, sizes: Mapping[str, int], style: Style, base: Style) -> Any:
+    def draw(self, value: ir.Value, sizes: Mapping[str, int], style: Style, base: Style) -> Any:
         """A feed for `value` in `style`, or in the ordinary `base` if its role demands that."""
         role = self.roles[value]
         if role.is_parameter or self.rng.random() >= style.share:
@@ -160,18 +156,22 @@ class Sampler:
         return self._draw(value, value.type, role, sizes, style)
 
     def _draw(
-        self, value: Value, type_: Type, role: Role, sizes: Mapping[str, int], style: Style
+        self, value: ir.Value, type_: ir.Type, role: Role, sizes: Mapping[str, int], style: Style
     ) -> Any:
         match type_:
-            case OptionalType(element):
+            case ir.OptionalType(element):
                 is_empty = style.integers == "zero" and style.is_extreme
                 return None if is_empty else self._draw(value, element, role, sizes, style)
-            case SequenceType(element):
+            case ir.SequenceType(element):
                 return [self._draw(value, element, role, sizes, style) for _ in range(3)]
-            case MapType(key, element):
-                keys = _WORDS if key == STRING else range(5)
+            case ir.MapType(key, element):
+                keys = _WORDS if key == ir.STRING else range(5)
                 return {key: self._draw(value, element, role, sizes, style) for key in keys}
-        shape = (2, 3) if type_.shape is None else tuple(evaluate(s, sizes) for s in type_.shape)
+        shape = (
+            (2, 3)
+            if type_.shape is None
+            else tuple(symbolic.evaluate(s, sizes) for s in type_.shape)
+        )
         dtype = self._narrowest(value, type_.dtype)
         limit_elements(f"a feed for {quote(value.name)}", shape)
         try:
@@ -182,31 +182,33 @@ class Sampler:
         except MemoryError as error:
             raise Error(f"a feed for {quote(value.name)} does not fit in memory: {error}") from None
 
-    def _narrowest(self, value: Value, dtype: DType) -> DType:
+    def _narrowest(self, value: ir.Value, dtype: ir.DType) -> ir.DType:
         other = self._other_types.get(value.name)
-        if isinstance(other, TensorType) and is_conversion(dtype, other.dtype):
+        if isinstance(other, ir.TensorType) and is_conversion(dtype, other.dtype):
             return min(dtype, other.dtype, key=lambda each: each.itemsize)
         return dtype
 
     def _elements(
         self,
-        dtype: DType,
+        dtype: ir.DType,
         shape: tuple[int, ...],
         role: Role,
         sizes: Mapping[str, int],
         style: Style,
-    ) -> Array:
+    ) -> ir.Array:
         rng = self.rng
-        if dtype == STRING:
+        if dtype == ir.STRING:
             return rng.choice(_WORDS, shape)
-        if role.is_mask or (dtype == BOOL and shape and style.padding in ("empty row", "none")):
+        if role.is_mask or (dtype == ir.BOOL and shape and style.padding in ("empty row", "none")):
             return _mask(rng, shape, style.padding)
-        if dtype == BOOL:
+        if dtype == ir.BOOL:
             return rng.random(shape) < 0.5
-        if is_integer(dtype):
-            known = [size for size in role.index_limits if symbols_of(size) <= sizes.keys()]
+        if ir.is_integer(dtype):
+            known = [
+                size for size in role.index_limits if symbolic.symbols_of(size) <= sizes.keys()
+            ]
             if known:
-                limit = min(evaluate(size, sizes) for size in known)
+                limit = min(symbolic.evaluate(size, sizes) for size in known)
                 return _indices(rng, shape, max(limit, 1), dtype, style)
             if role.is_length:
                 longest = max(sizes.values(), default=1) if style.padding != "none" else 1
@@ -222,9 +224,9 @@ class Sampler:
         info = ml_dtypes.finfo(dtype)
         real = style.floats(rng, shape, info)
         real = np.abs(real) if style.is_positive else real
-        return real + 1j * style.floats(rng, shape, info) if dtype in COMPLEX else real
+        return real + 1j * style.floats(rng, shape, info) if dtype in ir.COMPLEX else real
 
-    def _integers(self, shape: tuple[int, ...], dtype: DType, style: Style) -> Array:
+    def _integers(self, shape: tuple[int, ...], dtype: ir.DType, style: Style) -> ir.Array:
         """Integers with no known role. Most styles avoid 0, in case they are divisors."""
         rng, info = self.rng, ml_dtypes.iinfo(dtype)
         low, high = int(info.min), int(info.max)
@@ -257,8 +259,8 @@ class Sampler:
 
 
 def _indices(
-    rng: np.random.Generator, shape: tuple[int, ...], limit: int, dtype: DType, style: Style
-) -> Array:
+    rng: np.random.Generator, shape: tuple[int, ...], limit: int, dtype: ir.DType, style: Style
+) -> ir.Array:
     info = ml_dtypes.iinfo(dtype)
     last = min(limit - 1, int(info.max))
     first = -limit if -limit >= info.min else 0
@@ -274,7 +276,7 @@ def _indices(
     return rng.integers(0, last + 1, shape)
 
 
-def _mask(rng: np.random.Generator, shape: tuple[int, ...], padding: Padding) -> Array:
+def _mask(rng: np.random.Generator, shape: tuple[int, ...], padding: Padding) -> ir.Array:
     """A padding mask, true for the real tokens. If there are several rows, the first is full."""
     *rows, width = shape or (1,)
     if padding == "none" or not math.prod(shape):

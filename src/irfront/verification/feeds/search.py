@@ -8,17 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from attrs import evolve, field, frozen
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, RunError, printable, quote
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import BOOL, INTEGERS, NUMBERS, Array, is_integer
-from irfront.ir.graph import Graph, nodes_needed_for
-from irfront.ir.node import Node, Value
-from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType, symbols_in
-from irfront.symbolic.dims import Dim, Size, symbols_of
-from irfront.symbolic.facts import Requirement
-from irfront.symbolic.search import find_sizes
 from irfront.verification.cost import Budget, TooCostly, cost_model
 from irfront.verification.feeds.roles import Role
 from irfront.verification.feeds.sampler import ORDINARY, Sampler, Style
@@ -26,7 +17,7 @@ from irfront.verification.feeds.sizes import SizeProposals, Sizes
 from irfront.verification.run import Feeds, Run, Trial, needed_nodes
 from irfront.verification.tolerance import fits, is_inexact, magnitudes
 
-Requirements: TypeAlias = tuple[Requirement, ...]
+Requirements: TypeAlias = tuple[symbolic.Requirement, ...]
 
 _MAX_RELATIONS = 4
 _MAX_VALUES = 8
@@ -58,7 +49,7 @@ class Scenario:
 
 
 def _guessed_relations(
-    graph: Graph, roles: Mapping[Value, Role], batches: Set[str]
+    graph: ir.Graph, roles: Mapping[ir.Value, Role], batches: Set[str]
 ) -> list[Requirements]:
     """Guesses at the length of a mask or table that no type rule constrains, likeliest first.
 
@@ -69,45 +60,53 @@ def _guessed_relations(
     counted = [
         size for value in values for size in value.shape or () if _is_input_size(size, graph)
     ]
-    lengths = [Dim(symbol) for symbol in graph.symbols if symbol not in batches]
+    lengths = [symbolic.Dim(symbol) for symbol in graph.symbols if symbol not in batches]
     likely, possible = list[Requirements](), list[Requirements]()
     for value, role in roles.items():
         length = value.shape[-1] if (role.is_mask or role.is_table) and value.shape else None
-        if not isinstance(length, Dim) or not length.name:
+        if not isinstance(length, symbolic.Dim) or not length.name:
             continue
         sums = (a + b for a, b in islice(combinations(lengths, 2), 32))
         for size in dict.fromkeys((*counted, *sums, *lengths[:2])):
-            if length.name not in symbols_of(size):
-                is_likely = size in counted and len(symbols_of(size)) > 1
-                (likely if is_likely else possible).append((Requirement(length, "==", size),))
+            if length.name not in symbolic.symbols_of(size):
+                is_likely = size in counted and len(symbolic.symbols_of(size)) > 1
+                (likely if is_likely else possible).append(
+                    (symbolic.Requirement(length, "==", size),)
+                )
     return [*likely[:_MAX_RELATIONS], (), *possible[:_MAX_RELATIONS]]
 
 
-def _branch_requirements(graph: Graph) -> Requirements:
+def _branch_requirements(graph: ir.Graph) -> Requirements:
     """What subgraphs require of the sizes of the graph's inputs."""
     bodies = (body for node in graph.walk() for body in node.op.bodies.values())
     needs = (need for body in bodies for need in body.constraints)
     return tuple(dict.fromkeys(n for n in needs if n.symbols and n.symbols <= set(graph.symbols)))
 
 
-def _size_choices(graphs: Sequence[Graph]) -> Iterator[list[Scenario]]:
+def _size_choices(graphs: Sequence[ir.Graph]) -> Iterator[list[Scenario]]:
     """For each comparison of two sizes, the scenarios where they are equal, less and greater."""
     nodes = (node for graph in graphs for node in graph.walk())
-    comparing = (node for node in nodes if Trait.COMPARISON in node.op.traits)
-    compared = (n.inputs for n in comparing if len(n.inputs) == 2 and n.outputs[0].dtype == BOOL)
+    comparing = (node for node in nodes if ir.Trait.COMPARISON in node.op.traits)
+    compared = (n.inputs for n in comparing if len(n.inputs) == 2 and n.outputs[0].dtype == ir.BOOL)
     sides = (zip(a.as_sizes() or (), b.as_sizes() or (), strict=False) for a, b in compared)
     for a, b in dict.fromkeys(pair for pairs in sides for pair in pairs):
-        if _is_input_size(a - b, graphs[0]) and all(isinstance(x, Dim) or x >= 0 for x in (a, b)):
-            ways = Requirement(a, "==", b), Requirement(a + 1, "<=", b), Requirement(b + 1, "<=", a)
+        if _is_input_size(a - b, graphs[0]) and all(
+            isinstance(x, symbolic.Dim) or x >= 0 for x in (a, b)
+        ):
+            ways = (
+                symbolic.Requirement(a, "==", b),
+                symbolic.Requirement(a + 1, "<=", b),
+                symbolic.Requirement(b + 1, "<=", a),
+            )
             yield [Scenario((way,)) for way in ways]
 
 
-def _control_choices(value: Value, thresholds: Sequence[float]) -> list[Scenario]:
+def _control_choices(value: ir.Value, thresholds: Sequence[float]) -> list[Scenario]:
     """A scenario for each value of a small input that may select another branch."""
     numbers: Sequence[float] = ()
-    if value.dtype == BOOL:
+    if value.dtype == ir.BOOL:
         numbers = (0, 1)
-    elif value.dtype in NUMBERS and (thresholds or value.dtype in INTEGERS):
+    elif value.dtype in ir.NUMBERS and (thresholds or value.dtype in ir.INTEGERS):
         nearest = thresholds[:_MAX_VALUES]
         numbers = [*nearest, *(x + step for step in (1, -1) for x in nearest), 0, 1]
         numbers = [x for x in dict.fromkeys(numbers) if fits(np.array(x), value.dtype)]
@@ -115,14 +114,14 @@ def _control_choices(value: Value, thresholds: Sequence[float]) -> list[Scenario
     return [Scenario(controls={value.name: np.full(shape, x).astype(value.dtype)}) for x in numbers]
 
 
-def _has_branches(graph: Graph) -> bool:
+def _has_branches(graph: ir.Graph) -> bool:
     """Whether some feeds may leave nodes of `graph` unused."""
-    return any(is_a(node.op, ops.If, ops.Loop) for node in graph.walk())
+    return any(ir.is_a(node.op, ops.If, ops.Loop) for node in graph.walk())
 
 
-def _is_input_size(size: Size, graph: Graph) -> bool:
+def _is_input_size(size: symbolic.Size, graph: ir.Graph) -> bool:
     """Whether `size` varies, and only with the sizes of the inputs."""
-    return isinstance(size, Dim) and size.symbols <= set(graph.symbols)
+    return isinstance(size, symbolic.Dim) and size.symbols <= set(graph.symbols)
 
 
 @frozen
@@ -133,7 +132,7 @@ class Probe:
     sizes: Sizes
     feeds: Feeds
     cost: float
-    visited: frozenset[Node]
+    visited: frozenset[ir.Node]
     plausibility: float
     """From 0 if some output is empty or all NaN, to 1 if all are finite and of ordinary size."""
 
@@ -141,18 +140,20 @@ class Probe:
 class FeedSearch:
     """Finds feeds for the first of `graphs`, keeping the sizes `dims` and the feeds `given`."""
 
-    def __init__(self, graphs: Sequence[Graph], dims: Sizes, given: Feeds, seed: int) -> None:
+    def __init__(self, graphs: Sequence[ir.Graph], dims: Sizes, given: Feeds, seed: int) -> None:
         self.graphs, self.graph = graphs, graphs[0]
         self.sampler, self.proposals = Sampler(graphs, seed), SizeProposals(graphs)
         self.budget = Budget()
         self._dims, self._given, self._seed = dims, given, seed
-        self._failure: tuple[Node | None, Exception] | None = None
+        self._failure: tuple[ir.Node | None, Exception] | None = None
         self._too_costly: list[tuple[Scenario, Sizes]] = []
         self._branch_needs = _branch_requirements(self.graph)
         limits = (size for role in self.sampler.roles.values() for size in role.index_limits)
         free = set(self.graph.symbols) - dims.keys()
         self._index_needs = [
-            Requirement(1, "<=", size) for size in limits if frozenset() < symbols_of(size) <= free
+            symbolic.Requirement(1, "<=", size)
+            for size in limits
+            if frozenset() < symbolic.symbols_of(size) <= free
         ]
         """An axis that an input indexes must not be empty."""
         self._fitted: dict[Any, Sizes | None] = {}
@@ -170,7 +171,7 @@ class FeedSearch:
         key = (*wished.values(), *requirements)
         if key not in self._fitted:
             stated = (*self.graph.requirements, *self._index_needs, *requirements)
-            self._fitted[key] = find_sizes(wished, stated, self._dims)
+            self._fitted[key] = symbolic.find_sizes(wished, stated, self._dims)
         return self._fitted[key]
 
     def draw(self, scenario: Scenario, sizes: Sizes, style: Style) -> dict[str, Any]:
@@ -223,7 +224,7 @@ class FeedSearch:
                 start = evolve(start, controls=probe.scenario.controls)
                 yield probe
 
-    def _selects_branch(self, requirement: Requirement) -> bool:
+    def _selects_branch(self, requirement: symbolic.Requirement) -> bool:
         chosen = (r for choice in self._choices for each in choice for r in each.requirements)
         return requirement in chain(chosen, self._branch_needs)
 
@@ -299,19 +300,19 @@ class FeedSearch:
         if self._failure is None:
             needs = self.graph.requirements
             symbols = frozenset[str]().union(*(need.symbols for need in needs))
-            suspects = [value for value in inputs if symbols & symbols_in(value.type)]
+            suspects = [value for value in inputs if symbols & ir.symbols_in(value.type)]
             cause = f"no sizes meet the requirements ({printable(', '.join(map(str, needs)))})"
         else:
             node, error = self._failure
             cause = str(error) or f"{node.label if node else 'the run'} would take far too long"
             ancestors = (
-                nodes_needed_for(filter(None, node.outputs), self.graph.nodes) if node else []
+                ir.nodes_needed_for(filter(None, node.outputs), self.graph.nodes) if node else []
             )
             read = {value for each in ancestors for value in each.inputs}
             suspects = [value for value in inputs if value in read] or inputs
             # List integer inputs first: they are the likelier cause.
             suspects.sort(
-                key=lambda v: not (isinstance(v.type, TensorType) and is_integer(v.dtype))
+                key=lambda v: not (isinstance(v.type, ir.TensorType) and ir.is_integer(v.dtype))
             )
         suspects = [value for value in suspects if value.name not in self._given] or suspects
         if not suspects:
@@ -320,7 +321,7 @@ class FeedSearch:
         return RunError(f"found no feeds for {names} that the graph runs on: {cause}\n  {advice}")
 
 
-def _plausibility(output: Array) -> float:
+def _plausibility(output: ir.Array) -> float:
     if output.size == 0:
         return 0
     is_huge = np.mean(magnitudes(output) > _ORDINARY_MAGNITUDE) > 0.9

@@ -4,10 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, cycle
 from typing import TypeAlias
 
-from irfront.ir.dtypes import INDICES
-from irfront.ir.graph import Graph
-from irfront.ir.types import sizes_in
-from irfront.symbolic.dims import Dim, Size, symbols_of
+from irfront import ir, symbolic
 
 Sizes: TypeAlias = Mapping[str, int]
 
@@ -19,10 +16,12 @@ _LARGEST_CONSTANT = 2**17
 class SizeProposals:
     """Candidate sizes for the first of `graphs`. The caller fits them to its requirements."""
 
-    def __init__(self, graphs: Sequence[Graph]) -> None:
+    def __init__(self, graphs: Sequence[ir.Graph]) -> None:
         graph = graphs[0]
-        shapes = (tuple(sizes_in(value.type)) for value in graph.inputs)
-        self.batches = {s for shape in shapes if len(shape) > 1 for s in symbols_of(shape[0])}
+        shapes = (tuple(ir.sizes_in(value.type)) for value in graph.inputs)
+        self.batches = {
+            s for shape in shapes if len(shape) > 1 for s in symbolic.symbols_of(shape[0])
+        }
         """The likely batch sizes: symbols on the first axis of an input of rank 2 or more."""
         self._groups = _equal_symbols(graph)
         self._graphs = graphs
@@ -75,7 +74,7 @@ class SizeProposals:
         return ({**others, **dict.fromkeys(group, size)} for group in reversed(groups) if group)
 
 
-def _equal_symbols(graph: Graph) -> list[list[str]]:
+def _equal_symbols(graph: ir.Graph) -> list[list[str]]:
     """Group the symbols that must be equal or broadcast with each other."""
     group_of = {symbol: [symbol] for symbol in graph.symbols}
     for each in graph.requirements:
@@ -86,8 +85,8 @@ def _equal_symbols(graph: Graph) -> list[list[str]]:
     return list({id(group): group for group in group_of.values()}.values())
 
 
-def _is_plain(size: Size) -> bool:
-    if not isinstance(size, Dim):
+def _is_plain(size: symbolic.Size) -> bool:
+    if not isinstance(size, symbolic.Dim):
         return False
     return bool(size.name) or (size.operator == "broadcast" and all(map(_is_plain, size.operands)))
 
@@ -98,6 +97,6 @@ def _around(numbers: Iterable[int]) -> list[int]:
     return [n + step for n in largest[:_MAX_CONSTANTS] for step in (0, 1, -1)]
 
 
-def _integers(graph: Graph) -> set[int]:
-    small = (v.known for v in graph.constants if v.known is not None and v.dtype in INDICES)
+def _integers(graph: ir.Graph) -> set[int]:
+    small = (v.known for v in graph.constants if v.known is not None and v.dtype in ir.INDICES)
     return {abs(number) for array in small if array.size <= 8 for number in array.ravel().tolist()}

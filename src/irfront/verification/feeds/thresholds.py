@@ -5,13 +5,7 @@ from collections.abc import Iterable, Iterator
 import ml_dtypes
 import numpy as np
 
-from irfront import ops
-from irfront.ir.domain import is_a
-from irfront.ir.dtypes import NUMBERS, is_integer
-from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Value
-from irfront.ir.traits import Trait
-from irfront.ir.types import TensorType
+from irfront import ir, ops
 
 _MAX_PER_CONSTANT = 8
 _LARGEST = 1e15
@@ -19,13 +13,13 @@ _LARGEST = 1e15
 _HALVES = (0.5, -0.5, 1.5, -1.5, 2.5, -2.5, 4.5, -4.5)
 
 
-def thresholds(graphs: Iterable[Graph]) -> list[float]:
+def thresholds(graphs: Iterable[ir.Graph]) -> list[float]:
     """The input numbers that put a node such as Clip or Less exactly at its threshold."""
     found = (x for graph in graphs for node in graph.walk() for x in _limits(node))
     return [x for x in dict.fromkeys(found) if x == 0 or 1 / _LARGEST <= abs(x) <= _LARGEST]
 
 
-def ties(graphs: Iterable[Graph]) -> list[float]:
+def ties(graphs: Iterable[ir.Graph]) -> list[float]:
     """The input numbers at which a quantizer or a rounding operator hits a tie or saturates.
 
     Only the first few are returned, since feeds cannot aim at nodes deep inside a network.
@@ -34,25 +28,25 @@ def ties(graphs: Iterable[Graph]) -> list[float]:
     return [x for x in dict.fromkeys(found) if abs(x) <= _LARGEST][:128]
 
 
-def scalar_of(value: Value | None) -> float | None:
+def scalar_of(value: ir.Value | None) -> float | None:
     """The number in a constant with one element."""
     numbers = _numbers(value)
     return numbers[0] if len(numbers) == 1 else None
 
 
-def _limits(node: Node) -> Iterator[float]:
+def _limits(node: ir.Node) -> Iterator[float]:
     variables = [v for v in node.inputs if v and v.known is None and v.contents is None]
     bounds = list(node.op.discontinuities())
-    if Trait.COMPARISON in node.op.traits:
+    if ir.Trait.COMPARISON in node.op.traits:
         bounds += [number for value in node.inputs for number in _numbers(value)]
     if variables and bounds:
         yield from _traced_back(variables[0], bounds)
 
 
-def _ties(node: Node) -> Iterator[float]:
-    if Trait.ROUNDING in node.op.traits:
+def _ties(node: ir.Node) -> Iterator[float]:
+    if ir.Trait.ROUNDING in node.op.traits:
         yield from _traced_back(node.inputs[0], [*_HALVES, 1, -1, 2, -3, 2**23 + 1, 3e9, -3e9])
-    elif is_a(node.op, ops.QuantizeLinear) and is_integer(dtype := node.outputs[0].dtype):
+    elif ir.is_a(node.op, ops.QuantizeLinear) and ir.is_integer(dtype := node.outputs[0].dtype):
         span = 2.0 ** ml_dtypes.iinfo(dtype).bits
         ends = (span / 2 - 0.5, -span / 2 - 0.5, span - 0.5, 1.25 * span, -1.25 * span)
         for scale in map(np.float32, filter(None, _numbers(node.inputs[1]))):
@@ -63,26 +57,26 @@ def _ties(node: Node) -> Iterator[float]:
             yield from _traced_back(node.inputs[0], [*exact, *(float(x) for _, x in points[-2:])])
 
 
-def _traced_back(value: Value, points: list[float]) -> list[float]:
+def _traced_back(value: ir.Value, points: list[float]) -> list[float]:
     """Undo the scaling and shifting before `value`: the inputs that make it equal `points`."""
     while (node := value.producer) is not None and node.inputs and node.inputs[0] is not None:
         op, constant = node.op, scalar_of(node.input(1))
-        if is_a(op, ops.Add, ops.Mul) and constant is None:
+        if ir.is_a(op, ops.Add, ops.Mul) and constant is None:
             value, constant = node.inputs[1], scalar_of(node.inputs[0])
         else:
             value = node.inputs[0]
-        if is_a(op, ops.Add, ops.Sub) and constant is not None:
-            points = [x - constant if is_a(op, ops.Add) else x + constant for x in points]
-        elif is_a(op, ops.Mul, ops.Div) and constant:
-            points = [x / constant if is_a(op, ops.Mul) else x * constant for x in points]
-        elif not is_a(op, ops.Cast) and Trait.RESHAPE not in node.op.traits:
+        if ir.is_a(op, ops.Add, ops.Sub) and constant is not None:
+            points = [x - constant if ir.is_a(op, ops.Add) else x + constant for x in points]
+        elif ir.is_a(op, ops.Mul, ops.Div) and constant:
+            points = [x / constant if ir.is_a(op, ops.Mul) else x * constant for x in points]
+        elif not ir.is_a(op, ops.Cast) and ir.Trait.RESHAPE not in node.op.traits:
             break
     return points
 
 
-def _numbers(value: Value | None) -> list[float]:
+def _numbers(value: ir.Value | None) -> list[float]:
     """The first few distinct elements of a numeric constant."""
-    if value is None or not isinstance(value.type, TensorType) or value.dtype not in NUMBERS:
+    if value is None or not isinstance(value.type, ir.TensorType) or value.dtype not in ir.NUMBERS:
         return []
     if value.known is None:
         is_vector = value.data is not None and value.data.size <= 4096

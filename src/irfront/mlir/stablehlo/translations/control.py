@@ -6,19 +6,14 @@ Each region also returns whether its checks of the data have passed: see `MainFu
 from collections.abc import Sequence
 from functools import partial
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable, quote
-from irfront.ir.dtypes import BOOL, INT64
-from irfront.ir.graph import Graph
 from irfront.mlir.stablehlo.tensor import Tensor, same_shape
 from irfront.mlir.stablehlo.translator import Call, Translator, translation
 from irfront.ops.type_rules.operands import only_entry, truth_of
-from irfront.symbolic.dims import Dim, Size, maximum, substitute, symbols_of
-from irfront.symbolic.facts import Facts, Requirement, simplified, using
-from irfront.symbolic.search import find_sizes
 
 
-def _results(translator: Translator, body: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+def _results(translator: Translator, body: ir.Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
     results = [y for y in translator.run(body, arguments) if y is not None]
     if len(results) < len(body.outputs):
         raise NotApplicable("a result of its subgraph cannot be expressed")
@@ -34,7 +29,7 @@ def if_(call: Call[ops.If], condition: Tensor, *captures: Tensor) -> list[Tensor
 
     regions = [function.region([], partial(branch, truth)) for truth in (True, False)]
     results = iter(
-        function.emit("if", [condition.reshape(())], [*call.types, (BOOL, ())], *regions)
+        function.emit("if", [condition.reshape(())], [*call.types, (ir.BOOL, ())], *regions)
     )
     outputs = [next(results) if value else None for value in call.node.outputs]
     function.valid = next(results)
@@ -54,26 +49,31 @@ def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list
     ]
     wanted = [*call.translator.asserted, *needs]
     symbols = set[str]().union(
-        *map(symbols_of, call.translator.symbols.values()), *(need.symbols for need in wanted)
+        *map(symbolic.symbols_of, call.translator.symbols.values()),
+        *(need.symbols for need in wanted),
     )
-    fallback = needs and find_sizes(dict.fromkeys(sorted(symbols), 1), wanted, {})
+    fallback = needs and symbolic.find_sizes(dict.fromkeys(sorted(symbols), 1), wanted, {})
     if not fallback:
         return run(call.translator, captures)
     fits = function.indicator(needs)
     entry = only_entry(call.node.inputs[0])
     if entry is not None and call.translator.is_resolved([entry]):
         (is_taken,) = call.translator.resolve([entry if truth else 1 - entry])
-        function.require(Requirement(is_taken, "<=", fits, f"a branch of {call.node.label}"))
-    sizes = {name: Dim(f"{name} if {fits} else {size}") for name, size in fallback.items()}
+        function.require(
+            symbolic.Requirement(is_taken, "<=", fits, f"a branch of {call.node.label}")
+        )
+    sizes = {name: symbolic.Dim(f"{name} if {fits} else {size}") for name, size in fallback.items()}
     for name, size in sizes.items():
-        function.define(size, fits * Dim(name) + (1 - fits) * fallback[name])
-    arguments = [_resized(x, [substitute(size, sizes) for size in x.shape]) for x in captures]
+        function.define(size, fits * symbolic.Dim(name) + (1 - fits) * fallback[name])
+    arguments = [
+        _resized(x, [symbolic.substitute(size, sizes) for size in x.shape]) for x in captures
+    ]
     function.check(function.size(fits).equals(1))
     results = run(call.translator.renamed(sizes), arguments)
     return [_resized(y, shape) for y, (_, shape) in zip(results, call.types, strict=True)]
 
 
-def _resized(x: Tensor, shape: Sequence[Size]) -> Tensor:
+def _resized(x: Tensor, shape: Sequence[symbolic.Size]) -> Tensor:
     growth = [new - old for old, new in zip(x.shape, shape, strict=True)]
     return x.pad(x.scalar(0), [0] * x.rank, growth)
 
@@ -100,12 +100,12 @@ def loop(
     # An update must fit its stack even in a loop that never runs.
     stacks = [
         function.literal(0, call.node.outputs[position].dtype).expand(
-            (simplified(maximum(trips, 1)), *item)
+            (symbolic.simplified(symbolic.maximum(trips, 1)), *item)
         )
         for position, (trips, *item) in stacked.items()
     ]
-    zero = function.literal(0, INT64)
-    starts = function.literal(True, BOOL) if condition is None else condition.reshape(())
+    zero = function.literal(0, ir.INT64)
+    starts = function.literal(True, ir.BOOL) if condition is None else condition.reshape(())
     state = [zero, starts, function.validity(), *initial, *stacks]
     types = [x.type for x in state]
 
@@ -122,7 +122,7 @@ def loop(
         arguments = [*counters, *rest[:count], *captures]
         translator = call.translator.enter(body, arguments)
         going, *results = _results(translator, body, arguments)
-        with using(Facts(translator.asserted)):
+        with symbolic.using(symbolic.Facts(translator.asserted)):
             for value, before, after in zip(body.outputs[1:], initial, results, strict=False):
                 if not same_shape(before.shape, after.shape):
                     raise NotApplicable(f"the carried {quote(value.name)} changes its shape")

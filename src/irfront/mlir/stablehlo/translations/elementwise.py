@@ -5,28 +5,13 @@ from functools import reduce
 import ml_dtypes
 import numpy as np
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import (
-    BOOL,
-    FLOAT64,
-    INT32,
-    INTEGERS,
-    NARROW_FLOATS,
-    NARROW_INTEGERS,
-    SIGNED,
-    UINT8,
-    UNSIGNED,
-    is_float,
-    working_dtype,
-)
-from irfront.ir.node import Node
-from irfront.ir.op import Op
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.mlir.stablehlo.translator import Call, translation
 from irfront.ops.kernels.conversion import E8M0, FLOAT8S
 
-_UNARY: dict[type[Op], str] = {
+_UNARY: dict[type[ir.Op], str] = {
     ops.Neg: "negate",
     ops.Not: "not",
     ops.BitwiseNot: "not",
@@ -34,7 +19,7 @@ _UNARY: dict[type[Op], str] = {
     ops.Ceil: "ceil",
     ops.Round: "round_nearest_even",
 }
-_FUNCTIONS: dict[type[Op], str] = {
+_FUNCTIONS: dict[type[ir.Op], str] = {
     ops.Sqrt: "sqrt",
     ops.Exp: "exponential",
     ops.Expm1: "exponential_minus_one",
@@ -48,7 +33,7 @@ _FUNCTIONS: dict[type[Op], str] = {
     ops.Erf: "chlo.erf",
     ops.Atan: "chlo.atan",
 }
-_FOLDS: dict[type[Op], str] = {
+_FOLDS: dict[type[ir.Op], str] = {
     ops.Add: "add",
     ops.Sub: "subtract",
     ops.Mul: "multiply",
@@ -61,7 +46,7 @@ _FOLDS: dict[type[Op], str] = {
     ops.BitwiseOr: "or",
     ops.BitwiseXor: "xor",
 }
-_COMPARISONS: dict[type[Op], str] = {
+_COMPARISONS: dict[type[ir.Op], str] = {
     ops.Equal: "EQ",
     ops.Less: "LT",
     ops.LessOrEqual: "LE",
@@ -78,7 +63,7 @@ def unary(call: Call, x: Tensor) -> Tensor:
 @translation(*_FUNCTIONS)
 def transcendental(call: Call, x: Tensor) -> Tensor:
     """Compilers expand some of these into several steps, too many for half precision."""
-    wide = x.cast(FLOAT64) if x.dtype in INTEGERS else x.widen()
+    wide = x.cast(ir.FLOAT64) if x.dtype in ir.INTEGERS else x.widen()
     return wide.apply(_FUNCTIONS[type(call.op)]).cast(x.dtype)
 
 
@@ -92,7 +77,7 @@ def fold(call: Call, first: Tensor, *others: Tensor) -> Tensor:
 def divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
     """XLA multiplies by the reciprocal of a divisor that it can see, making floor(41 / 41) zero."""
     b = _divisor(call, b)
-    if is_float(a.dtype) and call.node.outputs[0] in call.translator.rounded:
+    if ir.is_float(a.dtype) and call.node.outputs[0] in call.translator.rounded:
         b = b.hidden()
     return a.expand(call.shape) / b
 
@@ -103,9 +88,9 @@ def _divisor(call: Call, b: Tensor) -> Tensor:
     Shape refinement evaluates arithmetic even in a branch that is not taken, and crashes on zeros.
     """
     b = b.expand(call.shape)
-    if is_float(b.dtype) or ((known := call.node.inputs[1].known) is not None and known.all()):
+    if ir.is_float(b.dtype) or ((known := call.node.inputs[1].known) is not None and known.all()):
         return b
-    is_nonzero = b.cast(BOOL)
+    is_nonzero = b.cast(ir.BOOL)
     call.function.check(is_nonzero)
     return is_nonzero.where(b, 1)
 
@@ -122,12 +107,12 @@ def where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @translation(ops.Abs)
 def absolute(call: Call, x: Tensor) -> Tensor:
-    return x if x.dtype in UNSIGNED else x.apply("abs")
+    return x if x.dtype in ir.UNSIGNED else x.apply("abs")
 
 
 @translation(ops.Sign)
 def sign(call: Call, x: Tensor) -> Tensor:
-    return x.combine("minimum", 1) if x.dtype in UNSIGNED else x.apply("sign")
+    return x.combine("minimum", 1) if x.dtype in ir.UNSIGNED else x.apply("sign")
 
 
 @translation(ops.Mod)
@@ -135,11 +120,11 @@ def modulo(call: Call[ops.Mod], a: Tensor, b: Tensor) -> Tensor:
     """StableHLO's remainder has the sign of `a`."""
     a, b = a.expand(call.shape), _divisor(call, b)
     rest = a.combine("remainder", b)
-    if call.op.fmod or a.dtype in UNSIGNED:
+    if call.op.fmod or a.dtype in ir.UNSIGNED:
         return rest
     is_negative = b < 0
     floored = (rest < 0).combine("xor", is_negative).where(rest + b, rest)
-    zero = is_negative.where(a.like(-0.0), 0) if is_float(a.dtype) else rest
+    zero = is_negative.where(a.like(-0.0), 0) if ir.is_float(a.dtype) else rest
     return rest.equals(0).where(zero, floored)
 
 
@@ -149,16 +134,16 @@ def power(call: Call, a: Tensor, b: Tensor) -> Tensor:
     if known is not None and (known == 2).all():
         base = a.expand(call.shape)
         return base * base
-    if a.dtype in INTEGERS and b.dtype in INTEGERS:
+    if a.dtype in ir.INTEGERS and b.dtype in ir.INTEGERS:
         bits = 8 * b.dtype.itemsize
         if known is not None and (known >= 0).all():
             bits = int(known.max(initial=0)).bit_length()
         return _integer_power(a.expand(call.shape), b.expand(call.shape), bits)
-    wide = working_dtype(a.dtype)
+    wide = ir.working_dtype(a.dtype)
     with np.errstate(all="ignore"):
         fits = np.can_cast(b.dtype, wide) if known is None else (known.astype(wide) == known).all()
-    if a.dtype in INTEGERS or not fits:
-        wide = FLOAT64
+    if a.dtype in ir.INTEGERS or not fits:
+        wide = ir.FLOAT64
     return a.cast(wide).expand(call.shape).combine("power", b.cast(wide)).cast(a.dtype)
 
 
@@ -166,7 +151,7 @@ def _integer_power(base: Tensor, exponent: Tensor, bits: int) -> Tensor:
     """By repeated squaring, since XLA's own power does not wrap around."""
     result, square = base.like(1), base
     for bit in range(bits):
-        is_set = (exponent.combine("shift_right_logical", bit) & 1).cast(BOOL)
+        is_set = (exponent.combine("shift_right_logical", bit) & 1).cast(ir.BOOL)
         result, square = is_set.where(result * square, result), square * square
     vanishes = (exponent < 0) & base.apply("abs").compare("NE", 1)
     return vanishes.where(base.like(0), result)
@@ -177,13 +162,13 @@ def shift(call: Call[ops.BitShift], a: Tensor, b: Tensor) -> Tensor:
     """StableHLO leaves a shift beyond the width of the type open."""
     a, b, width = a.expand(call.shape), b.expand(call.shape), 8 * a.dtype.itemsize
     is_inside = (b >= 0) & (b < width)
-    if call.op.direction == "RIGHT" and a.dtype in SIGNED:
+    if call.op.direction == "RIGHT" and a.dtype in ir.SIGNED:
         return a.combine("shift_right_arithmetic", is_inside.where(b, width - 1))
     name = "shift_left" if call.op.direction == "LEFT" else "shift_right_logical"
     return is_inside.where(a.combine(name, b), 0)
 
 
-def _has_no_round_mode(node: Node[ops.Cast]) -> bool:
+def _has_no_round_mode(node: ir.Node[ops.Cast]) -> bool:
     if node.op.to == E8M0:
         raise NotApplicable("StableHLO has no rounding modes for f8e8m0")
     return True
@@ -192,25 +177,25 @@ def _has_no_round_mode(node: Node[ops.Cast]) -> bool:
 @translation(ops.Cast, when=_has_no_round_mode)
 def cast(call: Call[ops.Cast], x: Tensor) -> Tensor:
     to = call.op.to
-    if x.dtype in NARROW_FLOATS | NARROW_INTEGERS:
-        x = x.widen() if is_float(x.dtype) else x.cast(INT32)
-    if to in NARROW_FLOATS and (call.op.saturate or to not in FLOAT8S):
+    if x.dtype in ir.NARROW_FLOATS | ir.NARROW_INTEGERS:
+        x = x.widen() if ir.is_float(x.dtype) else x.cast(ir.INT32)
+    if to in ir.NARROW_FLOATS and (call.op.saturate or to not in FLOAT8S):
         largest = float(ml_dtypes.finfo(to).max)
-        x = x.widen() if is_float(x.dtype) else x.cast(FLOAT64)
+        x = x.widen() if ir.is_float(x.dtype) else x.cast(ir.FLOAT64)
         x = x.combine("maximum", -largest).combine("minimum", largest)
-    elif to in NARROW_INTEGERS and is_float(x.dtype):
+    elif to in ir.NARROW_INTEGERS and ir.is_float(x.dtype):
         # Out of range, ONNX leaves the result open; its test data and `run` have 0.
         x, limits = x.widen(), ml_dtypes.iinfo(to)
-        x = ((x.like(limits.min - 1) < x) & (x < limits.max + 1)).where(x, 0).cast(INT32)
-    elif to in INTEGERS and is_float(x.dtype) and to.itemsize < 4:
+        x = ((x.like(limits.min - 1) < x) & (x < limits.max + 1)).where(x, 0).cast(ir.INT32)
+    elif to in ir.INTEGERS and ir.is_float(x.dtype) and to.itemsize < 4:
         # Beyond the range, XLA saturates, while ONNX Runtime and `run` wrap around.
-        x = x.cast(INT32)
+        x = x.cast(ir.INT32)
     return x.cast(to)
 
 
 @translation(ops.BitCast)
 def bit_cast(call: Call, x: Tensor) -> Tensor:
     """A boolean takes a byte in ONNX and a bit in StableHLO."""
-    source = x.cast(UINT8) if x.dtype == BOOL else x
-    target = UINT8 if call.dtype == BOOL else call.dtype
+    source = x.cast(ir.UINT8) if x.dtype == ir.BOOL else x
+    target = ir.UINT8 if call.dtype == ir.BOOL else call.dtype
     return source.apply("bitcast_convert", dtype=target).cast(call.dtype)

@@ -6,15 +6,10 @@ index or drop the update, so here such an index poisons every result of the func
 
 from typing import Any
 
-from irfront import ops
-from irfront.ir.dtypes import INT64
-from irfront.ir.node import Node, Value
-from irfront.ir.types import Shape
+from irfront import ir, ops, symbolic
 from irfront.mlir.stablehlo.tensor import Tensor, concatenate, struct
 from irfront.mlir.stablehlo.translator import Call, translation
 from irfront.mlir.syntax import integers
-from irfront.symbolic.dims import Size, is_static, maximum
-from irfront.symbolic.facts import is_less, simplified
 
 _REDUCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -22,7 +17,7 @@ _REDUCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimu
 class _Places:
     """Places in `x`: a coordinate for each of some neighbouring axes, from `first` on."""
 
-    def __init__(self, x: Tensor, shape: Shape, first: int = 0) -> None:
+    def __init__(self, x: Tensor, shape: ir.Shape, first: int = 0) -> None:
         self._x, self._shape, self._first = x, shape, first
         self._coordinates: list[Tensor] = []
 
@@ -34,10 +29,10 @@ class _Places:
         """The next coordinate of each place is its own position along `axis`."""
         self._coordinates.append(self._x.function.iota(self._shape, axis))
 
-    def add_indices(self, indices: Tensor, source: Value | None = None) -> None:
+    def add_indices(self, indices: Tensor, source: ir.Value | None = None) -> None:
         """The next coordinates are `indices`, of which the negative ones count from the end."""
         length = self._x.shape[self._axes.stop]
-        indices = indices.cast(INT64)
+        indices = indices.cast(ir.INT64)
         if source is None or not _is_within(source, length):
             size = indices.function.size(length)
             indices = (indices < 0).where(indices + size, indices)
@@ -56,7 +51,7 @@ class _Places:
             start_index_map=axes,
             index_vector_dim=rank,
         )
-        if is_static(sizes):
+        if symbolic.is_static(sizes):
             y = x.apply(
                 "gather",
                 self._vectors(),
@@ -93,7 +88,7 @@ class _Places:
         """StableHLO needs an element along each indexed axis, even if there are no places."""
         x = self._x
         lacking = [
-            simplified(maximum(1 - size, 0)) if axis in self._axes else 0
+            symbolic.simplified(symbolic.maximum(1 - size, 0)) if axis in self._axes else 0
             for axis, size in enumerate(x.shape)
         ]
         return x.pad(x.scalar(0), [0] * x.rank, lacking)
@@ -103,11 +98,11 @@ class _Places:
         return concatenate(columns, len(self._shape))
 
 
-def _is_within(indices: Value, length: Size) -> bool:
+def _is_within(indices: ir.Value, length: symbolic.Size) -> bool:
     array = indices.known if indices.data is None else indices.data.peek()
     if array is None or array.min(initial=0) < 0:
         return False
-    return bool(is_less(int(array.max(initial=-1)), length))
+    return bool(symbolic.is_less(int(array.max(initial=-1)), length))
 
 
 def _element_places(call: Call[Any], x: Tensor, indices: Tensor) -> _Places:
@@ -131,11 +126,11 @@ def _slice_places(x: Tensor, indices: Tensor, batch_axes: int = 0) -> _Places:
     return places
 
 
-def _has_no_mean(node: Node[Any]) -> bool:
+def _has_no_mean(node: ir.Node[Any]) -> bool:
     return getattr(node.op, "reduction", None) != "mean"
 
 
-def _has_fixed_depth(node: Node[Any]) -> bool:
+def _has_fixed_depth(node: ir.Node[Any]) -> bool:
     depth = node.inputs[1].dims[-1]
     return isinstance(depth, int) and depth > 0 and _has_no_mean(node)
 

@@ -1,12 +1,9 @@
 """Operators that make tensors or move their elements. The types give the shapes of the results."""
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import FLOATS
 from irfront.mlir.stablehlo.tensor import Tensor, concatenate
 from irfront.mlir.stablehlo.translator import Call, translation
-from irfront.symbolic.dims import Size, maximum, minimum, product
-from irfront.symbolic.facts import is_at_most, simplified
 
 _BEYOND_ANY_SIZE = 2**48
 """Bounds and steps are cut to this, so that no arithmetic on them overflows."""
@@ -39,7 +36,7 @@ def shape(call: Call[ops.Shape], x: Tensor) -> Tensor:
 
 @translation(ops.Size)
 def size(call: Call, x: Tensor) -> Tensor:
-    return call.function.size(product(x.shape))
+    return call.function.size(symbolic.product(x.shape))
 
 
 @translation(ops.ConstantOfShape)
@@ -50,7 +47,7 @@ def constant_of_shape(call: Call[ops.ConstantOfShape], _: Tensor) -> Tensor:
 
 @translation(ops.Range)
 def arange(call: Call[ops.Range], start: Tensor, _: Tensor, delta: Tensor) -> Tensor:
-    is_half = start.dtype in FLOATS and start.dtype.itemsize < 4
+    is_half = start.dtype in ir.FLOATS and start.dtype.itemsize < 4
     wide = call.op.stash_type if is_half else start.dtype
     steps = call.function.iota(call.shape).cast(wide)
     return (steps * delta.cast(wide).reshape(()) + start.cast(wide).reshape(())).cast(start.dtype)
@@ -64,7 +61,7 @@ def random(call: Call, _: Tensor) -> Tensor:
 @translation(ops.Pad, when=lambda node: node.op.mode == "constant")
 def pad(call: Call, x: Tensor, _: Tensor, fill: Tensor | None = None, *axes: Tensor) -> Tensor:
     amounts, padded = call.sizes(1), call.axes(3, x.rank, range(x.rank))
-    low: list[Size] = [0] * x.rank
+    low: list[symbolic.Size] = [0] * x.rank
     high = list(low)
     for index, axis in enumerate(padded):
         low[axis], high[axis] = amounts[index], amounts[len(padded) + index]
@@ -78,22 +75,33 @@ def slice_(call: Call, x: Tensor, *_: Tensor) -> Tensor:
         return x.scalar(0).expand(call.shape)
     firsts = call.sizes(1)
     axes, strides = call.axes(3, x.rank, range(len(firsts))), call.sizes(4, [1] * len(firsts))
-    starts: list[Size] = [0] * x.rank
-    steps: list[Size] = [1] * x.rank
+    starts: list[symbolic.Size] = [0] * x.rank
+    steps: list[symbolic.Size] = [1] * x.rank
     backward = []
     for axis, first, stride in zip(axes, map(_cut, firsts), map(_cut, strides), strict=True):
         length = x.shape[axis]
-        position = maximum(first + length * simplified(minimum(maximum(-first, 0), 1)), 0)
-        if is_at_most(0, stride):
-            starts[axis], steps[axis] = simplified(minimum(position, length)), stride
-        elif is_at_most(stride, 0):
-            starts[axis], steps[axis] = simplified(maximum(length - 1 - position, 0)), -stride
+        position = symbolic.maximum(
+            first + length * symbolic.simplified(symbolic.minimum(symbolic.maximum(-first, 0), 1)),
+            0,
+        )
+        if symbolic.is_at_most(0, stride):
+            starts[axis], steps[axis] = (
+                symbolic.simplified(symbolic.minimum(position, length)),
+                stride,
+            )
+        elif symbolic.is_at_most(stride, 0):
+            starts[axis], steps[axis] = (
+                symbolic.simplified(symbolic.maximum(length - 1 - position, 0)),
+                -stride,
+            )
             backward.append(axis)
         else:
             raise NotApplicable("the sign of its step is known only at run time")
-    call.require_at_most(1, minimum(1, *steps))
-    return x.reverse(backward).slice(call.shape, starts, [simplified(maximum(n, 1)) for n in steps])
+    call.require_at_most(1, symbolic.minimum(1, *steps))
+    return x.reverse(backward).slice(
+        call.shape, starts, [symbolic.simplified(symbolic.maximum(n, 1)) for n in steps]
+    )
 
 
-def _cut(size: Size) -> Size:
+def _cut(size: symbolic.Size) -> symbolic.Size:
     return max(-_BEYOND_ANY_SIZE, min(size, _BEYOND_ANY_SIZE)) if isinstance(size, int) else size

@@ -1,7 +1,6 @@
 """Matrix products. Half precision is summed in float32."""
 
-from irfront import ops
-from irfront.ir.dtypes import working_dtype
+from irfront import ir, ops
 from irfront.mlir.stablehlo.tensor import Tensor, struct
 from irfront.mlir.stablehlo.translator import Call, translation
 
@@ -22,7 +21,7 @@ def matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
         lhs_contracting_dimensions=[a.rank - 1],
         rhs_contracting_dimensions=[max(b.rank - 2, 0)],
     )
-    wide = working_dtype(a.dtype)
+    wide = ir.working_dtype(a.dtype)
     y = a.apply(
         "dot_general",
         b,

@@ -2,19 +2,15 @@
 
 from typing import Any
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import FLOATS, INT64
-from irfront.ir.node import Node
-from irfront.ir.op import Op
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.mlir.stablehlo.translations.windows import Window, reduce_window
 from irfront.mlir.stablehlo.translator import Call, translation
 from irfront.ops.math.cumulative import Cumulative
 from irfront.ops.math.reductions import Reduction
-from irfront.symbolic.dims import is_static, minimum, product
 
-_COMBINERS: dict[type[Op], str] = {
+_COMBINERS: dict[type[ir.Op], str] = {
     ops.ReduceSum: "add",
     ops.ReduceProd: "multiply",
     ops.ReduceMax: "maximum",
@@ -41,12 +37,12 @@ def arg_reduction(call: Call[ops.ArgMax | ops.ArgMin], x: Tensor) -> Tensor:
     others = [other for other in range(x.rank) if other != axis]
     extreme = x.reduce(_COMBINERS[type(call.op)], [axis])
     is_hit = x.equals(extreme.expand(x.shape, others))
-    if x.dtype in FLOATS:
+    if x.dtype in ir.FLOATS:
         is_hit |= x.is_nan()
     choice = "maximum" if call.op.select_last_index else "minimum"
     positions = call.function.iota(x.shape, axis)
     hits = is_hit.where(positions, positions.neutral(choice))
-    call.require_at_most(minimum(product(call.shape), 1), x.shape[axis])
+    call.require_at_most(symbolic.minimum(symbolic.product(call.shape), 1), x.shape[axis])
     return hits.reduce(choice, [axis]).reshape(call.shape)
 
 
@@ -56,20 +52,22 @@ def top_k(call: Call[ops.TopK], x: Tensor, _: Tensor) -> list[Tensor]:
 
     def precedes(a: Tensor, b: Tensor, *_: Tensor) -> Tensor:
         low, high = (b, a) if call.op.largest else (a, b)
-        return (low < high) | (high.is_nan() & low.equals(low)) if x.dtype in FLOATS else low < high
+        return (
+            (low < high) | (high.is_nan() & low.equals(low)) if x.dtype in ir.FLOATS else low < high
+        )
 
     function, axis = call.function, call.op.axis
     operands = [x, function.iota(x.shape, axis)]
-    order = function.region([(x.dtype, ())] * 2 + [(INT64, ())] * 2, precedes)
+    order = function.region([(x.dtype, ())] * 2 + [(ir.INT64, ())] * 2, precedes)
     types = [operand.type for operand in operands]
     ranked = function.emit("sort", operands, types, order, dimension=axis, is_stable="true")
     return [y.slice(call.shape) for y in ranked]
 
 
-def _has_fixed_length(node: Node[Any]) -> bool:
+def _has_fixed_length(node: ir.Node[Any]) -> bool:
     """The size of a window must be a number."""
     x, axis = node.inputs
-    return is_static(x.dims if axis.known is None else [x.dims[axis.known.item()]])
+    return symbolic.is_static(x.dims if axis.known is None else [x.dims[axis.known.item()]])
 
 
 @translation(ops.CumSum, ops.CumProd, when=_has_fixed_length)

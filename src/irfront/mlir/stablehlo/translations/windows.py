@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from irfront import ops
-from irfront.ir.dtypes import FLOATS, INT32, INT64, working_dtype
-from irfront.ir.types import Shape
+from irfront import ir, ops, symbolic
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.mlir.stablehlo.translations.elementwise import divide
 from irfront.mlir.stablehlo.translations.products import FULL_PRECISION
@@ -16,16 +14,14 @@ from irfront.mlir.syntax import integers, literal
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.windows.geometry import Axis
-from irfront.symbolic.dims import Size, is_static, maximum
-from irfront.symbolic.facts import Requirement, is_at_most, simplified
 
 
 class Window(NamedTuple):
     """How a window slides along one axis. `spacing` is the dilation of the input."""
 
-    size: Size = 1
-    low: Size = 0
-    high: Size = 0
+    size: symbolic.Size = 1
+    low: symbolic.Size = 0
+    high: symbolic.Size = 0
     stride: int = 1
     dilation: int = 1
     spacing: int = 1
@@ -35,8 +31,11 @@ def _with_static_pads(
     x: Tensor, fill: Tensor, windows: Sequence[Window]
 ) -> tuple[Tensor, Sequence[Window]]:
     """Pads are attributes, so symbolic ones are applied beforehand."""
-    lows, highs = [simplified(w.low) for w in windows], [simplified(w.high) for w in windows]
-    if is_static(lows + highs):
+    lows, highs = (
+        [symbolic.simplified(w.low) for w in windows],
+        [symbolic.simplified(w.high) for w in windows],
+    )
+    if symbolic.is_static(lows + highs):
         return x, [w._replace(low=a, high=b) for w, a, b in zip(windows, lows, highs, strict=True)]
     whole = [0] * (x.rank - len(windows))
     padded = x.pad(fill, whole + lows, whole + highs, whole + [w.spacing - 1 for w in windows])
@@ -44,10 +43,10 @@ def _with_static_pads(
 
 
 def _padding(windows: Sequence[Window]) -> str:
-    return literal(np.array([(window.low, window.high) for window in windows], INT64))
+    return literal(np.array([(window.low, window.high) for window in windows], ir.INT64))
 
 
-def reduce_window(x: Tensor, name: str, windows: Sequence[Window], shape: Shape) -> Tensor:
+def reduce_window(x: Tensor, name: str, windows: Sequence[Window], shape: ir.Shape) -> Tensor:
     """The binary operation `name` over each window. The padding is neutral."""
     x, windows = _with_static_pads(x, x.neutral(name), windows)
     return x.apply(
@@ -63,7 +62,7 @@ def reduce_window(x: Tensor, name: str, windows: Sequence[Window], shape: Shape)
 
 
 def _pool_window(op: Pool, axis: Axis) -> Window:
-    high = maximum(axis.overhang, 0) if op.ceil_mode else axis.end
+    high = symbolic.maximum(axis.overhang, 0) if op.ceil_mode else axis.end
     return Window(axis.kernel, axis.begin, high, axis.stride, axis.dilation)
 
 
@@ -78,7 +77,7 @@ def max_pool(call: Call[ops.MaxPool], x: Tensor) -> Tensor:
     return _pooled(call, x, "maximum")
 
 
-@translation(ops.AveragePool, when=lambda node: node.inputs[0].dtype in FLOATS)
+@translation(ops.AveragePool, when=lambda node: node.inputs[0].dtype in ir.FLOATS)
 def average_pool(call: Call[ops.AveragePool], x: Tensor) -> Tensor:
     """The divisor is the product, over the axes, of the taps that count."""
     op, sums = call.op, _pooled(call, x.widen(), "add")
@@ -87,8 +86,8 @@ def average_pool(call: Call[ops.AveragePool], x: Tensor) -> Tensor:
         window, length = _pool_window(op, axis), axis.size
         if op.count_include_pad:
             length += axis.begin + axis.end
-            window = window._replace(low=0, high=maximum(window.high - axis.end, 0))
-        if simplified(window.low) == simplified(window.high) == 0:
+            window = window._replace(low=0, high=symbolic.maximum(window.high - axis.end, 0))
+        if symbolic.simplified(window.low) == symbolic.simplified(window.high) == 0:
             divisors *= axis.kernel
         else:
             taps = reduce_window(sums.scalar(1).expand((length,)), "add", [window], (axis.count,))
@@ -105,7 +104,7 @@ def _convolve(
     y = x.apply(
         "convolution",
         w,
-        dtype=working_dtype(x.dtype),
+        dtype=ir.working_dtype(x.dtype),
         shape=call.shape,
         dimension_numbers=layout,
         window_strides=integers(window.stride for window in windows),
@@ -139,10 +138,10 @@ def conv_integer(
 
 def _centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
     """`codes` less a zero point, of which there is one, or one for each filter."""
-    wide = codes.cast(INT32)
+    wide = codes.cast(ir.INT32)
     if zero_point is None:
         return wide
-    return wide - zero_point.cast(INT32).expand(wide.shape, range(zero_point.rank))
+    return wide - zero_point.cast(ir.INT32).expand(wide.shape, range(zero_point.rank))
 
 
 @translation(ops.ConvTranspose)
@@ -152,8 +151,8 @@ def conv_transpose(
     """A convolution with mirrored weights, over the input spaced out by the strides."""
     windows = []
     for axis in call.op.axes(x.shape[2:], w.shape[2:]):
-        if axis.stride > 1 and not is_at_most(1, axis.count):
-            call.function.require(Requirement(1, "<=", axis.count, call.node.label))
+        if axis.stride > 1 and not symbolic.is_at_most(1, axis.count):
+            call.function.require(symbolic.Requirement(1, "<=", axis.count, call.node.label))
         low, high = axis.extent - 1 - axis.begin, axis.extent - 1 - axis.overhang
         windows.append(Window(axis.kernel, low, high, 1, axis.dilation, axis.stride))
     groups, (channels, filters, *kernel) = call.op.group, w.shape

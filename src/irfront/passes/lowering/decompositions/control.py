@@ -1,16 +1,14 @@
 """If as the branch that it must take."""
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import ModelError, NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.node import Node
 from irfront.ops.opaque import is_invalid
 from irfront.ops.type_rules.operands import truth_of
 from irfront.passes.rewriter.rules import Replacement, rule
 
 
 @rule(ops.If)
-def if_as_taken_branch(b: Builder, node: Node[ops.If]) -> Replacement:
+def if_as_taken_branch(b: ir.Builder, node: ir.Node[ops.If]) -> Replacement:
     condition, *captures = node.inputs
     truth = truth_of(condition)
     if truth is None:

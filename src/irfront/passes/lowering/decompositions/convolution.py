@@ -1,8 +1,6 @@
 """Convolutions in terms of plainer ones and of matrix products."""
 
-from irfront import ops
-from irfront.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
-from irfront.ir.term import Term
+from irfront import ir, ops, symbolic
 from irfront.ops.nn.convolution import Convolution, activated, with_history
 from irfront.ops.terms.convolutions import as_conv, per_channel
 from irfront.passes.lowering.windows.padding import (
@@ -14,8 +12,6 @@ from irfront.passes.lowering.windows.padding import (
 )
 from irfront.passes.lowering.windows.slices import convolve_by_slices
 from irfront.passes.rewriter.rules import formula, if_operator_is_kept
-from irfront.symbolic.dims import product
-from irfront.symbolic.facts import is_at_most
 
 _EXACT_FLOAT32_DEPTH = 2**24 // 255**2
 """float32 holds any sum of this many products of bytes."""
@@ -24,8 +20,8 @@ _EXACT_FLOAT32_DEPTH = 2**24 // 255**2
 @if_operator_is_kept
 @formula(ops.Conv, ops.ConvTranspose)
 def conv_in_two_dimensions(
-    op: Convolution, x: Term, w: Term, bias: Term | None = None
-) -> Term | None:
+    op: Convolution, x: ir.Term, w: ir.Term, bias: ir.Term | None = None
+) -> ir.Term | None:
     if x.rank != 3:
         return None
     return x.unsqueeze(2).apply(in_two_dimensions(op), w.unsqueeze(2), bias).squeeze(2)
@@ -33,52 +29,56 @@ def conv_in_two_dimensions(
 
 @if_operator_is_kept
 @formula(ops.Conv)
-def conv_without_padding(op: ops.Conv, x: Term, w: Term, bias: Term | None = None) -> Term | None:
+def conv_without_padding(
+    op: ops.Conv, x: ir.Term, w: ir.Term, bias: ir.Term | None = None
+) -> ir.Term | None:
     axes = axes_of(op, x, w)
     return padded(op, x, axes).apply(with_pads(op, None), w, bias) if is_padded(op, axes) else None
 
 
 @if_operator_is_kept
 @formula(ops.Conv, ops.ConvTranspose)
-def conv_without_bias(op: Convolution, x: Term, w: Term, bias: Term | None = None) -> Term | None:
+def conv_without_bias(
+    op: Convolution, x: ir.Term, w: ir.Term, bias: ir.Term | None = None
+) -> ir.Term | None:
     return None if bias is None else x.apply(op, w) + per_channel(bias, x.rank - 1)
 
 
 @formula(ops.Conv)
-def conv_as_matmul(op: ops.Conv, x: Term, w: Term, bias: Term | None = None) -> Term:
+def conv_as_matmul(op: ops.Conv, x: ir.Term, w: ir.Term, bias: ir.Term | None = None) -> ir.Term:
     y = convolve_by_slices(op, x, w)
     return y if bias is None else y + per_channel(bias, x.rank - 1)
 
 
 @formula(ops.ConvInteger)
-def conv_integer_in_float32(op: ops.ConvInteger, *inputs: Term) -> Term | None:
+def conv_integer_in_float32(op: ops.ConvInteger, *inputs: ir.Term) -> ir.Term | None:
     """Only where no sum can be too large for float32 to hold exactly."""
-    if not is_at_most(product(inputs[1].shape[1:]), _EXACT_FLOAT32_DEPTH):
+    if not symbolic.is_at_most(symbolic.product(inputs[1].shape[1:]), _EXACT_FLOAT32_DEPTH):
         return None
-    x, w = _centred(FLOAT32, *inputs)
-    return x.apply(as_conv(op), w).cast(INT32)
+    x, w = _centred(ir.FLOAT32, *inputs)
+    return x.apply(as_conv(op), w).cast(ir.INT32)
 
 
 @formula(ops.ConvInteger)
-def conv_integer_as_matmul(op: ops.ConvInteger, *inputs: Term) -> Term:
-    return convolve_by_slices(op, *_centred(INT32, *inputs))
+def conv_integer_as_matmul(op: ops.ConvInteger, *inputs: ir.Term) -> ir.Term:
+    return convolve_by_slices(op, *_centred(ir.INT32, *inputs))
 
 
 @formula(ops.ConvInteger)
-def conv_integer_in_float64(op: ops.ConvInteger, *inputs: Term) -> Term:
+def conv_integer_in_float64(op: ops.ConvInteger, *inputs: ir.Term) -> ir.Term:
     """Always exact, but few runtimes convolve in float64."""
-    x, w = _centred(FLOAT64, *inputs)
-    return x.apply(as_conv(op), w).cast(INT64).cast(INT32)
+    x, w = _centred(ir.FLOAT64, *inputs)
+    return x.apply(as_conv(op), w).cast(ir.INT64).cast(ir.INT32)
 
 
 @formula(ops.CausalConvWithState)
 def causal_conv_as_matmul(
     op: ops.CausalConvWithState,
-    x: Term,
-    w: Term,
-    bias: Term | None = None,
-    past_state: Term | None = None,
-) -> list[Term]:
+    x: ir.Term,
+    w: ir.Term,
+    bias: ir.Term | None = None,
+    past_state: ir.Term | None = None,
+) -> list[ir.Term]:
     samples, length = with_history(op, x, w, past_state), x.shape[2]
     positions = x.arange(w.shape[2]).unsqueeze(1) * op.dilation + x.arange(length)
     y = (w.widen() @ samples.widen().gather(positions, axis=2)).squeeze(2)
@@ -88,12 +88,12 @@ def causal_conv_as_matmul(
 
 
 def _centred(
-    dtype: DType,
-    x: Term,
-    w: Term,
-    x_zero_point: Term | None = None,
-    w_zero_point: Term | None = None,
-) -> tuple[Term, Term]:
+    dtype: ir.DType,
+    x: ir.Term,
+    w: ir.Term,
+    x_zero_point: ir.Term | None = None,
+    w_zero_point: ir.Term | None = None,
+) -> tuple[ir.Term, ir.Term]:
     x, w = x.cast(dtype), w.cast(dtype)
     if x_zero_point is not None:
         x = x - x_zero_point.reshape(()).cast(dtype)

@@ -2,10 +2,8 @@
 
 import math
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import FLOAT64, INTEGERS
-from irfront.ir.term import Term
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.windows.bases import LARGEST_ATTRIBUTE
 from irfront.passes.lowering.windows.averages import (
@@ -34,13 +32,12 @@ from irfront.passes.lowering.windows.pools import (
 )
 from irfront.passes.matching import is_filled_with, producer, same_shape
 from irfront.passes.rewriter.rules import formula, if_operator_is_kept
-from irfront.symbolic.dims import is_static
 
 _POOLS = (ops.AveragePool, ops.MaxPool, ops.LpPool)
 
 
 @formula(*_POOLS)
-def unit_pool_as_slice(op: Pool, x: Term, *, outputs: int) -> Term | None:
+def unit_pool_as_slice(op: Pool, x: ir.Term, *, outputs: int) -> ir.Term | None:
     """A window of one element only picks positions."""
     axes = axes_of(op, x)
     if outputs > 1 or max(op.kernel_shape) > 1 or is_padded(op, axes):
@@ -54,32 +51,32 @@ def unit_pool_as_slice(op: Pool, x: Term, *, outputs: int) -> Term | None:
 
 @if_operator_is_kept
 @formula(*_POOLS)
-def pool_without_ceil_mode(op: Pool, x: Term, *, outputs: int) -> list[Term] | None:
+def pool_without_ceil_mode(op: Pool, x: ir.Term, *, outputs: int) -> list[ir.Term] | None:
     return pool_rounding_down(op, x, outputs) if op.ceil_mode else None
 
 
 @formula(ops.AveragePool)
-def integer_window_sum_as_chain(op: ops.AveragePool, x: Term) -> Term | None:
+def integer_window_sum_as_chain(op: ops.AveragePool, x: ir.Term) -> ir.Term | None:
     """The mean of integers times the kernel's area is their sum, as in a quantised pool."""
-    scaling = producer(x.value, ops.Mul) if x.dtype in INTEGERS else None
+    scaling = producer(x.value, ops.Mul) if x.dtype in ir.INTEGERS else None
     if not scaling or not same_shape(scaling.inputs[0], x.value):
         return None
     if not is_filled_with(scaling.inputs[1], math.prod(op.kernel_shape)):
         return None
     if Chain(op, keeps_pool).accepts_unpadded(x):
         return None
-    return sum_by_chain(op, Term(x.b, scaling.inputs[0]))
+    return sum_by_chain(op, ir.Term(x.b, scaling.inputs[0]))
 
 
 @formula(ops.AveragePool, ops.MaxPool)
-def pool_as_chain(op: Chainable, x: Term, *, outputs: int) -> Term | None:
+def pool_as_chain(op: Chainable, x: ir.Term, *, outputs: int) -> ir.Term | None:
     """Smaller pools, one after another."""
     return _chained(op, x, keeps_pool) if outputs == 1 else None
 
 
 @if_operator_is_kept
 @formula(*_POOLS)
-def pool_in_two_dimensions(op: Pool, x: Term, *, outputs: int) -> list[Term] | None:
+def pool_in_two_dimensions(op: Pool, x: ir.Term, *, outputs: int) -> list[ir.Term] | None:
     if x.rank != 3:
         return None
     return [y.squeeze(2) for y in x.unsqueeze(2).apply_many(in_two_dimensions(op), outputs=outputs)]
@@ -87,33 +84,33 @@ def pool_in_two_dimensions(op: Pool, x: Term, *, outputs: int) -> list[Term] | N
 
 @if_operator_is_kept
 @formula(*_POOLS)
-def pool_without_padding(op: Pool, x: Term, *, outputs: int) -> Term | None:
+def pool_without_padding(op: Pool, x: ir.Term, *, outputs: int) -> ir.Term | None:
     if not (any(op.pads or ()) or is_padded(op, axes_of(op, x))):
         return None
     return pool_after_pad(op, x, outputs)
 
 
 @formula(ops.LpPool)
-def lp_pool_rescaled(op: ops.LpPool, x: Term) -> Term | None:
+def lp_pool_rescaled(op: ops.LpPool, x: ir.Term) -> ir.Term | None:
     """High powers soon leave the range of float32."""
-    if op.p <= 2 or x.dtype == FLOAT64:
+    if op.p <= 2 or x.dtype == ir.FLOAT64:
         return None
     return rescaled(x, op.p, lambda scaled: scaled.apply(op))
 
 
 @formula(ops.LpPool)
-def lp_pool_as_mean(op: ops.LpPool, x: Term) -> Term:
+def lp_pool_as_mean(op: ops.LpPool, x: ir.Term) -> ir.Term:
     return norm(x, op.p, lambda powers: sum_by_mean(op, powers))
 
 
 @formula(ops.AveragePool)
-def average_pool_as_conv_chain(op: ops.AveragePool, x: Term) -> Term | None:
+def average_pool_as_conv_chain(op: ops.AveragePool, x: ir.Term) -> ir.Term | None:
     """Smaller pools, each of which goes on to become a Conv."""
     return _chained(op, x, keeps_conv)
 
 
 @formula(ops.AveragePool)
-def average_pool_as_matmul(op: ops.AveragePool, x: Term) -> Term | None:
+def average_pool_as_matmul(op: ops.AveragePool, x: ir.Term) -> ir.Term | None:
     """For windows that do not overlap, unless a single Conv will do."""
     if Chain(op, keeps_conv).accepts_unpadded(x):
         return None
@@ -121,10 +118,10 @@ def average_pool_as_matmul(op: ops.AveragePool, x: Term) -> Term | None:
 
 
 @formula(ops.AveragePool)
-def average_pool_as_conv(op: ops.AveragePool, x: Term) -> Term:
+def average_pool_as_conv(op: ops.AveragePool, x: ir.Term) -> ir.Term:
     """A depthwise Conv whose weights are all the same."""
     channels, axes = x.shape[1], axes_of(op, x)
-    if x.dtype in INTEGERS:
+    if x.dtype in ir.INTEGERS:
         raise NotApplicable("Conv takes no integers")
     if not isinstance(channels, int) or channels == 0:
         raise NotApplicable(f"a depthwise Conv cannot have {channels} groups")
@@ -134,12 +131,12 @@ def average_pool_as_conv(op: ops.AveragePool, x: Term) -> Term:
 
 
 @formula(*_POOLS)
-def pool_as_slices(op: AnyPool, x: Term, *, outputs: int) -> list[Term]:
+def pool_as_slices(op: AnyPool, x: ir.Term, *, outputs: int) -> list[ir.Term]:
     return pool_by_slices(op, x, outputs)
 
 
 @formula(ops.AveragePool, ops.MaxPool)
-def pool_over_copies(op: Chainable, x: Term, *, outputs: int) -> Term | None:
+def pool_over_copies(op: Chainable, x: ir.Term, *, outputs: int) -> ir.Term | None:
     """The last resort for overlapping windows, as it takes a copy of the input for each tap."""
     pooled = _chained(op, x, keeps_pool, may_copy=True) if outputs == 1 else None
     if pooled or isinstance(op, ops.MaxPool):
@@ -148,18 +145,22 @@ def pool_over_copies(op: Chainable, x: Term, *, outputs: int) -> Term | None:
 
 
 @formula(ops.ReduceSum)
-def integer_sum_as_pools(op: ops.ReduceSum, x: Term, axes: Term | None = None) -> Term | None:
+def integer_sum_as_pools(
+    op: ops.ReduceSum, x: ir.Term, axes: ir.Term | None = None
+) -> ir.Term | None:
     """The sum of widened integers over the spatial axes, as in a quantised global pool."""
-    sizes = x.shape[2:] if x.dtype in INTEGERS else ()
+    sizes = x.shape[2:] if x.dtype in ir.INTEGERS else ()
     if not sizes or op.known_axes(x.value, axes.value if axes else None) != tuple(range(2, x.rank)):
         return None
-    if not is_static(sizes) or not 0 < min(sizes) <= max(sizes) <= LARGEST_ATTRIBUTE:
+    if not symbolic.is_static(sizes) or not 0 < min(sizes) <= max(sizes) <= LARGEST_ATTRIBUTE:
         return None
     total = sum_by_chain(ops.AveragePool(kernel_shape=sizes), x)
     return total if total is None or op.keepdims else total.reshape(x.shape[:2])
 
 
-def _chained(op: Chainable, x: Term, accepts: Accepts, *, may_copy: bool = False) -> Term | None:
+def _chained(
+    op: Chainable, x: ir.Term, accepts: Accepts, *, may_copy: bool = False
+) -> ir.Term | None:
     """The chain for `op`, or `None` if it needs none or the backend keeps none."""
     chain = Chain(op, accepts, may_copy)
     return None if chain.accepts_unpadded(x) else chain.apply(x)

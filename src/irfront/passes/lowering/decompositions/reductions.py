@@ -1,37 +1,35 @@
 """Reductions and running totals through pools, products and scans."""
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import FLOAT64, FLOATS
-from irfront.ir.term import Term, concat
-from irfront.ir.types import TensorType
 from irfront.ops.math.cumulative import Cumulative, along_middle
 from irfront.ops.math.reductions import Reduction, reduce_like, reduced_axes, reduced_count
 from irfront.ops.terms.idioms import in_reverse_order
 from irfront.passes.rewriter.rules import formula, if_operator_is_kept
-from irfront.symbolic.dims import product
-from irfront.symbolic.facts import is_at_most
 
 _SHORT = 32
 """Up to this length, reducing each prefix anew is better than a loop."""
 
 
 @formula(ops.CumProd, ops.LogCumSumExp, ops.CumSum)
-def running_total_as_scan(op: Cumulative | ops.LogCumSumExp, x: Term, *operands: Term) -> Term:
+def running_total_as_scan(
+    op: Cumulative | ops.LogCumSumExp, x: ir.Term, *operands: ir.Term
+) -> ir.Term:
     """A step for each element along the axis."""
     reduction, neutral, axis, exclusive, reverse = op.running_total(x, *operands)
 
-    def scan(cube: Term) -> Term:
+    def scan(cube: ir.Term) -> ir.Term:
         before, length, after = cube.shape
-        if is_at_most(length, _SHORT):
+        if symbolic.is_at_most(length, _SHORT):
             raise NotApplicable("its axis is too short for a loop")
         # In float32, small terms would be lost in rounding once the running total is large.
-        items = cube.cast(FLOAT64) if isinstance(op, ops.LogCumSumExp) else cube
-        body = Builder("running_total", parent=x.b)
-        slab = TensorType(items.dtype, (before, after))
-        total, item = (Term(body, body.input(body.names.fresh(n), slab)) for n in ("total", "item"))
-        updated = concat([total.unsqueeze(0), item.unsqueeze(0)]).reduce(reduction, [0])
+        items = cube.cast(ir.FLOAT64) if isinstance(op, ops.LogCumSumExp) else cube
+        body = ir.Builder("running_total", parent=x.b)
+        slab = ir.TensorType(items.dtype, (before, after))
+        total, item = (
+            ir.Term(body, body.input(body.names.fresh(n), slab)) for n in ("total", "item")
+        )
+        updated = ir.concat([total.unsqueeze(0), item.unsqueeze(0)]).reduce(reduction, [0])
         reported = (total if exclusive else updated).apply(ops.Identity())
         step = ops.Scan(
             body=body.finish([updated.value, reported.value]),
@@ -42,10 +40,10 @@ def running_total_as_scan(op: Cumulative | ops.LogCumSumExp, x: Term, *operands:
             scan_output_directions=(reverse,),
         )
         start = items.constant(neutral).expand([before, after])
-        if is_at_most(1, length):
+        if symbolic.is_at_most(1, length):
             return start.apply_many(step, items, outputs=2)[1]
         # Runtimes disagree on the shape of an empty scan, so this takes at least one step.
-        padded = concat([items, start.unsqueeze(1)], axis=1)
+        padded = ir.concat([items, start.unsqueeze(1)], axis=1)
         return start.apply_many(step, padded, outputs=2)[1].slice(1, None, -1)
 
     return along_middle(x, axis, scan)
@@ -53,7 +51,9 @@ def running_total_as_scan(op: Cumulative | ops.LogCumSumExp, x: Term, *operands:
 
 @if_operator_is_kept
 @formula(Reduction)
-def reduction_keeping_axes(op: Reduction, x: Term, axes: Term | None = None) -> Term | None:
+def reduction_keeping_axes(
+    op: Reduction, x: ir.Term, axes: ir.Term | None = None
+) -> ir.Term | None:
     """For targets whose reductions keep the rank."""
     reduced = reduced_axes(op, x, axes)
     if op.keepdims or reduced is None:
@@ -62,12 +62,12 @@ def reduction_keeping_axes(op: Reduction, x: Term, axes: Term | None = None) -> 
 
 
 @formula(ops.ReduceMean, ops.ReduceMax)
-def spatial_reduction_as_pool(op: Reduction, x: Term, axes: Term | None = None) -> Term:
+def spatial_reduction_as_pool(op: Reduction, x: ir.Term, axes: ir.Term | None = None) -> ir.Term:
     """A reduction over all axes but the first two is a global pool."""
     spatial = tuple(range(2, x.rank))
-    if not spatial or reduced_axes(op, x, axes) != spatial or x.dtype not in FLOATS:
+    if not spatial or reduced_axes(op, x, axes) != spatial or x.dtype not in ir.FLOATS:
         raise NotApplicable("only a reduction of floats over all spatial axes is a pool")
-    if not all(is_at_most(1, size) for size in x.shape[2:]):
+    if not all(symbolic.is_at_most(1, size) for size in x.shape[2:]):
         raise NotApplicable("a pool cannot take spatial sizes that may be 0: pin them")
     is_mean = isinstance(op, ops.ReduceMean)
     pooled = x.apply(ops.GlobalAveragePool() if is_mean else ops.GlobalMaxPool())
@@ -75,12 +75,12 @@ def spatial_reduction_as_pool(op: Reduction, x: Term, axes: Term | None = None) 
 
 
 @formula(ops.ReduceMax)
-def max_as_min(op: ops.ReduceMax, x: Term, axes: Term | None = None) -> Term:
+def max_as_min(op: ops.ReduceMax, x: ir.Term, axes: ir.Term | None = None) -> ir.Term:
     return in_reverse_order(reduce_like(ops.ReduceMin, op, in_reverse_order(x), axes))
 
 
 @formula(ops.ReduceSum)
-def sum_as_product(op: ops.ReduceSum, x: Term, axes: Term | None = None) -> Term:
+def sum_as_product(op: ops.ReduceSum, x: ir.Term, axes: ir.Term | None = None) -> ir.Term:
     """The product with a column of ones."""
     summed = reduced_axes(op, x, axes)
     if summed is None:
@@ -88,7 +88,7 @@ def sum_as_product(op: ops.ReduceSum, x: Term, axes: Term | None = None) -> Term
     if not summed:
         return x
     kept = [axis for axis in range(x.rank) if axis not in summed]
-    count = product(x.shape[axis] for axis in summed)
+    count = symbolic.product(x.shape[axis] for axis in summed)
     rows = x.transpose(*kept, *summed).reshape([*(x.shape[axis] for axis in kept), count])
     shape = [size if axis in kept else 1 for axis, size in enumerate(x.shape)]
     total = rows @ x.constant(1).expand([count, 1])
@@ -96,12 +96,12 @@ def sum_as_product(op: ops.ReduceSum, x: Term, axes: Term | None = None) -> Term
 
 
 @formula(ops.ReduceSum)
-def sum_as_mean(op: ops.ReduceSum, x: Term, axes: Term | None = None) -> Term:
+def sum_as_mean(op: ops.ReduceSum, x: ir.Term, axes: ir.Term | None = None) -> ir.Term:
     """The mean, times the count."""
     summed = reduced_axes(op, x, axes)
-    if x.dtype not in FLOATS or summed is None:
+    if x.dtype not in ir.FLOATS or summed is None:
         raise NotApplicable("only a sum of floats over known axes follows from the mean")
-    if not all(is_at_most(1, x.shape[axis]) for axis in summed):
+    if not all(symbolic.is_at_most(1, x.shape[axis]) for axis in summed):
         raise NotApplicable("a mean cannot give the sum over sizes that may be 0: pin them")
     mean = reduce_like(ops.ReduceMean, op, x.widen(), axes)
     return (mean * reduced_count(op, x, axes, mean)).cast(x.dtype)

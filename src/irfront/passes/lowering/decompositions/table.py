@@ -4,10 +4,7 @@ It takes the first that leads wholly to kept operators. So decompositions may le
 as Sub to Add and Neg, and Neg to Sub.
 """
 
-from irfront.ir.builder import Builder
-from irfront.ir.formulas import expand
-from irfront.ir.node import Node, Value
-from irfront.ir.op import Op, has_formula
+from irfront import ir
 from irfront.ops.domains import STANDARD_DOMAINS
 from irfront.passes.lowering.decompositions import (
     control,
@@ -36,7 +33,7 @@ _FORMULAS = [
     formula_rule(cls)
     for domain in STANDARD_DOMAINS.values()
     for cls in domain.operators
-    if has_formula(cls)
+    if ir.has_formula(cls)
 ]
 
 _OTHERS = (
@@ -53,10 +50,10 @@ def built_in_rules() -> tuple[Rule, ...]:
     return _RULES
 
 
-def expansion_rules(op: Op) -> list[Rule]:
+def expansion_rules(op: ir.Op) -> list[Rule]:
     """For a composite, a rule that emits its formula. Each is new, so that composites can nest."""
 
-    def emit(b: Builder, node: Node) -> list[Value]:
-        return expand(node.op, b, node.inputs, len(node.outputs))
+    def emit(b: ir.Builder, node: ir.Node) -> list[ir.Value]:
+        return ir.expand(node.op, b, node.inputs, len(node.outputs))
 
     return [Rule(f"expand_{op.op_type}", (type(op),), emit)] if op.is_composite else []

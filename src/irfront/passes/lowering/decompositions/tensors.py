@@ -2,47 +2,46 @@
 
 from attrs import asdict
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import FLOAT64, INT64, INTEGERS
-from irfront.ir.term import Term
 from irfront.ops.terms.idioms import clamp
 from irfront.passes.rewriter.rules import formula
-from irfront.symbolic.dims import is_static
 
 
 @formula(ops.ScatterElements)
 def scatter_mean_as_sums(
-    op: ops.ScatterElements, x: Term, indices: Term, updates: Term
-) -> Term | None:
+    op: ops.ScatterElements, x: ir.Term, indices: ir.Term, updates: ir.Term
+) -> ir.Term | None:
     if op.reduction != "mean":
         return None
     add = ops.ScatterElements(op.axis, "add")
-    wide = FLOAT64 if x.dtype not in INTEGERS else x.dtype if x.dtype.itemsize == 8 else INT64
+    wide = (
+        ir.FLOAT64 if x.dtype not in ir.INTEGERS else x.dtype if x.dtype.itemsize == 8 else ir.INT64
+    )
     base, terms = x.cast(wide), updates.cast(wide)
     counts = base.full(1).apply(add, indices, terms.full(1))
     shares = counts.apply(ops.GatherElements(op.axis), indices)
     # Dividing first keeps the sums from overflowing.
     mean = (base / counts).apply(add, indices, terms / shares)
-    if wide != FLOAT64:
+    if wide != ir.FLOAT64:
         rest = (base - base / counts * counts).apply(add, indices, terms - terms / shares * shares)
         mean += (rest - rest % counts) / counts
     return mean.cast(x.dtype)
 
 
 @formula(ops.RandomUniformLike, ops.RandomNormalLike)
-def random_of_fixed_shape(op: ops.RandomUniformLike | ops.RandomNormalLike, x: Term) -> Term:
+def random_of_fixed_shape(op: ops.RandomUniformLike | ops.RandomNormalLike, x: ir.Term) -> ir.Term:
     """The shape becomes an attribute."""
-    if not is_static(x.shape):
+    if not symbolic.is_static(x.shape):
         raise NotApplicable("its shape is not constant: pin the sizes")
     cls = ops.RandomUniform if isinstance(op, ops.RandomUniformLike) else ops.RandomNormal
-    return Term(x.b, x.b.emit(cls(shape=x.shape, **asdict(op))))
+    return ir.Term(x.b, x.b.emit(cls(shape=x.shape, **asdict(op))))
 
 
 @formula(ops.Pad)
 def pad_as_gather(
-    op: ops.Pad, x: Term, pads: Term, fill: Term | None = None, axes: Term | None = None
-) -> Term | None:
+    op: ops.Pad, x: ir.Term, pads: ir.Term, fill: ir.Term | None = None, axes: ir.Term | None = None
+) -> ir.Term | None:
     if op.mode == "constant":
         return None
     if pads.known is None or (axes is not None and axes.known is None):
@@ -57,7 +56,7 @@ def pad_as_gather(
     return x
 
 
-def _fold_into(offsets: Term, last: Term, mode: str) -> Term:
+def _fold_into(offsets: ir.Term, last: ir.Term, mode: str) -> ir.Term:
     """The index from 0 to `last` that each offset reads under this padding mode."""
     if mode == "edge":
         return clamp(offsets, 0, last)

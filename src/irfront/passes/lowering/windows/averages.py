@@ -5,13 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from irfront import ops
-from irfront.ir.builder import Builder
-from irfront.ir.data import ArrayData
-from irfront.ir.dtypes import INT64, INTEGERS, DType
-from irfront.ir.node import Value
-from irfront.ir.term import Term
-from irfront.ir.types import TensorType
+from irfront import ir, ops
 from irfront.passes.lowering.windows.chains import (
     Chain,
     Chainable,
@@ -33,64 +27,66 @@ def depthwise_conv(op: Chainable, channels: int) -> ops.Conv:
     )
 
 
-def keeps_conv(b: Builder, op: Chainable, type_: TensorType) -> bool:
+def keeps_conv(b: ir.Builder, op: Chainable, type_: ir.TensorType) -> bool:
     """Whether the backend keeps the depthwise Conv that does the work of this pool."""
-    trial, area = Builder(), math.prod(op.kernel_shape)
+    trial, area = ir.Builder(), math.prod(op.kernel_shape)
     x = trial.input("x", type_)
     channels = x.dims[1]
-    if x.dtype in INTEGERS or not isinstance(channels, int):
+    if x.dtype in ir.INTEGERS or not isinstance(channels, int):
         return False
     if not 0 < channels * area <= _MOST_WEIGHTS:
         return False
     weights = np.broadcast_to(x.dtype.type(1 / area), (channels, 1, *op.kernel_shape))
-    return keeps(b, trial.emit(depthwise_conv(op, channels), x, trial.constant(ArrayData(weights))))
+    return keeps(
+        b, trial.emit(depthwise_conv(op, channels), x, trial.constant(ir.ArrayData(weights)))
+    )
 
 
-def mean_by_matmul(op: ops.AveragePool, x: Term, *, may_copy: bool) -> Term | None:
+def mean_by_matmul(op: ops.AveragePool, x: ir.Term, *, may_copy: bool) -> ir.Term | None:
     """The product of a row of weights with the unfolded windows, axis by axis.
 
     A banded matrix would need no copies, but its zeros would turn infinities into NaN.
     """
 
-    def mean(taps: Term) -> Term:
+    def mean(taps: ir.Term) -> ir.Term:
         count = cast(int, taps.shape[2])
         return taps.constant(1 / count).expand((1, count)) @ taps
 
-    def reduce(x: Term, windows: list[Window]) -> Term:
+    def reduce(x: ir.Term, windows: list[Window]) -> ir.Term:
         for index, window in enumerate(windows, start=2):
             if window != Window(1):
                 x = reduce_unfolded(x, index, window, mean)
         return x
 
     overlaps = any(axis.count != 1 and axis.extent > axis.stride for axis in axes_of(op, x))
-    if x.dtype in INTEGERS or (overlaps and not may_copy):
+    if x.dtype in ir.INTEGERS or (overlaps and not may_copy):
         return None
     return pool_windows(op, x, reduce)
 
 
-def sum_by_chain(op: ops.AveragePool, x: Term) -> Term | None:
+def sum_by_chain(op: ops.AveragePool, x: ir.Term) -> ir.Term | None:
     """The exact sum of each window of integers, if their range is known to leave room for it."""
     low, high = _range(x.value)
 
-    def holds(dtype: DType, factor: int) -> bool:
+    def holds(dtype: ir.DType, factor: int) -> bool:
         limits = np.iinfo(dtype.name)
         return limits.min <= low * factor and high * factor <= limits.max
 
     # A stage scales its input by its area, and padding makes no axis four times as long.
     most = math.prod(4 * size for size in op.kernel_shape)
-    if not holds(x.dtype, math.prod(op.kernel_shape)) or not holds(INT64, most):
+    if not holds(x.dtype, math.prod(op.kernel_shape)) or not holds(ir.INT64, most):
         return None
     chain = Chain(op, keeps_pool, may_copy=True, sums=True)
-    sums = chain.apply(x if holds(x.dtype, most) else x.cast(INT64))
+    sums = chain.apply(x if holds(x.dtype, most) else x.cast(ir.INT64))
     return sums and sums.cast(x.dtype)
 
 
-def _range(value: Value) -> tuple[int, int]:
+def _range(value: ir.Value) -> tuple[int, int]:
     """Bounds on an integer tensor, which may have been widened and then centred."""
     limits, offset = np.iinfo(value.dtype), 0
     if (centring := producer(value, ops.Sub)) and (zero := centring.inputs[1].known) is not None:
         value, offset = (centring.inputs[0], zero.item()) if zero.size == 1 else (value, 0)
-    if (widening := producer(value, ops.Cast)) and widening.inputs[0].dtype in INTEGERS:
+    if (widening := producer(value, ops.Cast)) and widening.inputs[0].dtype in ir.INTEGERS:
         narrow = np.iinfo(widening.inputs[0].dtype)
         if limits.min <= narrow.min - offset and narrow.max - offset <= limits.max:
             return narrow.min - offset, narrow.max - offset

@@ -9,13 +9,8 @@ from typing import TypeAlias
 
 from attrs import evolve, frozen
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import NotApplicable
-from irfront.ir.builder import Builder
-from irfront.ir.dtypes import INTEGERS
-from irfront.ir.node import Value
-from irfront.ir.term import Term
-from irfront.ir.types import TensorType
 from irfront.passes.lowering.windows.padding import (
     axes_of,
     lowest,
@@ -33,7 +28,7 @@ from irfront.passes.lowering.windows.stages import (
 from irfront.passes.rewriter.rewriting import Rewriter
 
 Chainable: TypeAlias = ops.AveragePool | ops.MaxPool
-Accepts: TypeAlias = Callable[[Builder, Chainable, TensorType], bool]
+Accepts: TypeAlias = Callable[[ir.Builder, Chainable, ir.TensorType], bool]
 """Whether the target of a rule's builder can run a pool on an input of this type."""
 
 
@@ -53,14 +48,14 @@ class Chain:
     sums: bool = False
     """Whether to give sums in place of means. Each mean is then whole, so integers stay exact."""
 
-    def accepts_unpadded(self, x: Term) -> bool:
+    def accepts_unpadded(self, x: ir.Term) -> bool:
         """Whether the backend keeps a pool with these windows, once it has no padding."""
         axes = axes_of(self.op, x)
         shape = (*x.shape[:2], *[axis.span for axis in axes])
         windows = [Window(axis.kernel, axis.stride, axis.dilation) for axis in axes]
-        return self.accepts(x.b, self._pool(windows), TensorType(x.dtype, shape))
+        return self.accepts(x.b, self._pool(windows), ir.TensorType(x.dtype, shape))
 
-    def apply(self, x: Term) -> Term | None:
+    def apply(self, x: ir.Term) -> ir.Term | None:
         """The result of the pool on `x`, or `None` if the backend accepts no chain."""
         start = x.b.checkpoint()
         try:
@@ -69,7 +64,7 @@ class Chain:
             x.b.rollback(start)
             return None
 
-    def _reduce(self, x: Term, windows: list[Window], *, may_unfold: bool = True) -> Term:
+    def _reduce(self, x: ir.Term, windows: list[Window], *, may_unfold: bool = True) -> ir.Term:
         scale = 1.0
         while True:
             x, windows = _without_unread(x, windows)
@@ -88,7 +83,7 @@ class Chain:
             else:
                 raise _NoChain
 
-    def _next_stage(self, x: Term, windows: list[Window]) -> Sequence[Split] | None:
+    def _next_stage(self, x: ir.Term, windows: list[Window]) -> Sequence[Split] | None:
         last = tuple(Split(window, Window(1, is_global=window.is_global)) for window in windows)
         if self._is_accepted(x, last):
             return last
@@ -100,16 +95,16 @@ class Chain:
             tried.add(splits)
         return None
 
-    def _is_accepted(self, x: Term, splits: Sequence[Split]) -> bool:
+    def _is_accepted(self, x: ir.Term, splits: Sequence[Split]) -> bool:
         if self.sums and any(
             2 * split.padding >= split.first.kernel * split.rest.kernel for split in splits
         ):
             return False  # So much padding could make the scaled sums overflow.
         sizes = [size + split.padding for size, split in zip(x.shape[2:], splits, strict=True)]
         pool = self._pool([split.first for split in splits])
-        return self.accepts(x.b, pool, TensorType(x.dtype, (*x.shape[:2], *sizes)))
+        return self.accepts(x.b, pool, ir.TensorType(x.dtype, (*x.shape[:2], *sizes)))
 
-    def _emit(self, x: Term, splits: Sequence[Split]) -> Term:
+    def _emit(self, x: ir.Term, splits: Sequence[Split]) -> ir.Term:
         if any(ends := [split.padding for split in splits]):
             if self._rounds(x):
                 raise NotApplicable("a mean of integers cannot be corrected for padding")
@@ -118,7 +113,7 @@ class Chain:
         pool = self._pool([split.first for split in splits])
         return (x * math.prod(pool.kernel_shape) if self.sums else x).apply(pool)
 
-    def _unfold_one_axis(self, x: Term, windows: list[Window]) -> tuple[Term, list[Window]]:
+    def _unfold_one_axis(self, x: ir.Term, windows: list[Window]) -> tuple[ir.Term, list[Window]]:
         sliding = [(k, w) for k, w in enumerate(windows, start=2) if not w.is_global]
         index, window = max(sliding, key=lambda entry: entry[1].extent, default=(2, Window(1)))
         if window.kernel == 1 or not (self.may_copy or is_disjoint(x, index, window)):
@@ -129,10 +124,10 @@ class Chain:
         y = reduce_unfolded(x, index, window, lambda t: self._reduce(t, taps, may_unfold=False))
         return y, rest
 
-    def _rounds(self, x: Term) -> bool:
-        return isinstance(self.op, ops.AveragePool) and x.dtype in INTEGERS and not self.sums
+    def _rounds(self, x: ir.Term) -> bool:
+        return isinstance(self.op, ops.AveragePool) and x.dtype in ir.INTEGERS and not self.sums
 
-    def _require_one_rounding(self, x: Term, rest: Sequence[Window]) -> None:
+    def _require_one_rounding(self, x: ir.Term, rest: Sequence[Window]) -> None:
         if self._rounds(x) and any(window.kernel > 1 for window in rest):
             raise NotApplicable("a chain of pools would round its integers more than once")
 
@@ -142,18 +137,20 @@ class Chain:
         return evolve(unpadded, kernel_shape=kernel, strides=strides, dilations=dilations)
 
 
-def keeps_pool(b: Builder, op: Chainable, type_: TensorType) -> bool:
+def keeps_pool(b: ir.Builder, op: Chainable, type_: ir.TensorType) -> bool:
     """Whether the backend keeps this pool."""
-    trial = Builder()
+    trial = ir.Builder()
     return keeps(b, trial.emit(op, trial.input("x", type_)))
 
 
-def keeps(b: Builder, value: Value) -> bool:
+def keeps(b: ir.Builder, value: ir.Value) -> bool:
     """Whether the lowering that `b` is doing would keep the node that computes `value`."""
     return not isinstance(b, Rewriter) or value.producer is None or b.accepts(value.producer)
 
 
-def pool_windows(op: Chainable, x: Term, reduce: Callable[[Term, list[Window]], Term]) -> Term:
+def pool_windows(
+    op: Chainable, x: ir.Term, reduce: Callable[[ir.Term, list[Window]], ir.Term]
+) -> ir.Term:
     """The result of `op` on `x`, given a function that pools windows without any padding."""
     op = trimmed(op, x)
     axes = axes_of(op, x)
@@ -163,7 +160,7 @@ def pool_windows(op: Chainable, x: Term, reduce: Callable[[Term, list[Window]], 
     return with_true_divisors(reduce(padded(op, x, axes), windows), op, x, axes)
 
 
-def _without_unread(x: Term, windows: Sequence[Window]) -> tuple[Term, list[Window]]:
+def _without_unread(x: ir.Term, windows: Sequence[Window]) -> tuple[ir.Term, list[Window]]:
     """Slice away the positions that no tap reads, where that makes the windows plainer."""
     is_finished = all(window.kernel == 1 for window in windows)
     plainer = []

@@ -8,15 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import INTEGERS, DType, value_range, working_dtype
-from irfront.ir.term import Term
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.windows.bases import Windowed
 from irfront.ops.windows.geometry import Axis, Length, end_for_ceil
-from irfront.symbolic.dims import Size, is_static
-from irfront.symbolic.facts import is_at_most, is_equal, simplified
 
 WindowedT = TypeVar("WindowedT", bound=Windowed)
 PoolT = TypeVar("PoolT", bound=Pool)
@@ -30,13 +26,13 @@ _UNIT_AXIS = {
 }
 
 
-def axes_of(op: Windowed, x: Term, w: Term | None = None) -> list[Axis]:
+def axes_of(op: Windowed, x: ir.Term, w: ir.Term | None = None) -> list[Axis]:
     """The geometry of a pool over `x`, or of a convolution with the weights `w`."""
     kernel = op.kernel_shape or (w.shape[2:] if w else ())
     return op.axes(x.shape[2:], kernel)
 
 
-def trimmed(op: PoolT, x: Term) -> PoolT:
+def trimmed(op: PoolT, x: ir.Term) -> PoolT:
     """`op` with kernels no longer than the padded input, which ceil_mode lets them exceed."""
     kernel = []
     for axis in axes_of(op, x):
@@ -46,11 +42,11 @@ def trimmed(op: PoolT, x: Term) -> PoolT:
     return evolve(op, kernel_shape=tuple(kernel))
 
 
-def floor_pads(op: Windowed, axes: Sequence[Axis]) -> tuple[Size, ...]:
+def floor_pads(op: Windowed, axes: Sequence[Axis]) -> tuple[symbolic.Size, ...]:
     """The pads, in ONNX's order, that give the same windows without ceil_mode."""
     rounds_up = isinstance(op, Pool) and op.ceil_mode
     ends = [_end_without_ceil(axis) if rounds_up else axis.end for axis in axes]
-    return tuple(map(simplified, [axis.begin for axis in axes] + ends))
+    return tuple(map(symbolic.simplified, [axis.begin for axis in axes] + ends))
 
 
 def is_padded(op: Windowed, axes: Sequence[Axis]) -> bool:
@@ -59,8 +55,8 @@ def is_padded(op: Windowed, axes: Sequence[Axis]) -> bool:
 
 
 def padded(
-    op: Windowed, x: Term, axes: Sequence[Axis], fill: Term | np.generic | None = None
-) -> Term:
+    op: Windowed, x: ir.Term, axes: Sequence[Axis], fill: ir.Term | np.generic | None = None
+) -> ir.Term:
     """`x` with the padding that its windows read, which holds `fill` or zeros."""
     if not is_padded(op, axes):
         return x
@@ -68,12 +64,12 @@ def padded(
     return x.pad((0, 0, *pads[: len(axes)]), (0, 0, *pads[len(axes) :]), fill)
 
 
-def with_pads(op: WindowedT, pads: Sequence[Size] | None) -> WindowedT:
+def with_pads(op: WindowedT, pads: Sequence[symbolic.Size] | None) -> WindowedT:
     """`op` with these explicit pads, or with none, and without ceil_mode.
 
     Only SAME padding can be symbolic, and then it stays as it is.
     """
-    if pads is not None and not is_static(pads):
+    if pads is not None and not symbolic.is_static(pads):
         return op
     changes: dict[str, Any] = {"ceil_mode": False} if isinstance(op, Pool) else {}
     return evolve(op, pads=pads, auto_pad="NOTSET", **changes)
@@ -89,13 +85,13 @@ def in_two_dimensions(op: WindowedT) -> WindowedT:
     return evolve(op, pads=op.pads and (0, op.pads[0], 0, op.pads[1]), **changes)
 
 
-def lowest(dtype: DType) -> np.generic:
+def lowest(dtype: ir.DType) -> np.generic:
     """The padding that changes no maximum."""
-    scalar: np.generic = dtype.type(value_range(dtype)[0])
+    scalar: np.generic = dtype.type(ir.value_range(dtype)[0])
     return scalar
 
 
-def divisors(op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
+def divisors(op: ops.AveragePool, x: ir.Term, axes: Sequence[Axis]) -> ir.Term:
     """For each window, how many of its taps the mean counts, as int64."""
     factors = []
     for index, axis in enumerate(axes):
@@ -112,21 +108,25 @@ def divisors(op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
     return reduce(mul, factors)
 
 
-def with_true_divisors(means: Term, op: ops.AveragePool, x: Term, axes: Sequence[Axis]) -> Term:
+def with_true_divisors(
+    means: ir.Term, op: ops.AveragePool, x: ir.Term, axes: Sequence[Axis]
+) -> ir.Term:
     """The result of `op` on `x`, given means that counted every tap of the kernel."""
     if all(counts_every_tap(op, axis) for axis in axes):
         return means
-    if x.dtype in INTEGERS:
+    if x.dtype in ir.INTEGERS:
         raise NotApplicable("correcting its divisors for the padding would round integers twice")
-    wide = working_dtype(x.dtype)
+    wide = ir.working_dtype(x.dtype)
     factors = float(np.prod(op.kernel_shape, dtype=float)) / divisors(op, x, axes).cast(wide)
     return means * factors.cast(means.dtype)
 
 
 def _end_without_ceil(axis: Axis) -> Length:
-    if is_equal((axis.begin + axis.size + axis.end - axis.extent) // axis.stride + 1, axis.count):
+    if symbolic.is_equal(
+        (axis.begin + axis.size + axis.end - axis.extent) // axis.stride + 1, axis.count
+    ):
         return axis.end
-    if isinstance(overhang := simplified(axis.overhang), int):
+    if isinstance(overhang := symbolic.simplified(axis.overhang), int):
         return max(overhang, 0)
     return end_for_ceil(axis.end, axis.extent, axis.stride)
 
@@ -134,11 +134,11 @@ def _end_without_ceil(axis: Axis) -> Length:
 def counts_every_tap(op: ops.AveragePool, axis: Axis) -> bool:
     """Whether each window along `axis` is divided by the whole kernel."""
     if op.count_include_pad:
-        return not op.ceil_mode or bool(is_at_most(axis.overhang, axis.end))
-    return bool(is_equal(axis.begin, 0) and is_at_most(axis.overhang, 0))
+        return not op.ceil_mode or bool(symbolic.is_at_most(axis.overhang, axis.end))
+    return bool(symbolic.is_equal(axis.begin, 0) and symbolic.is_at_most(axis.overhang, 0))
 
 
-def _taps_before(limit: Size, starts: Term, axis: Axis) -> Term:
+def _taps_before(limit: symbolic.Size, starts: ir.Term, axis: Axis) -> ir.Term:
     """How many taps of each window lie before the position `limit` of the padded input."""
     room = (starts.size(limit) - starts).maximum(0)
     taps = room if axis.dilation == 1 else (room + (axis.dilation - 1)) / axis.dilation

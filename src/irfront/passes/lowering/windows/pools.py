@@ -7,10 +7,8 @@ from typing import TypeAlias
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import FLOAT32
-from irfront.ir.term import Term
 from irfront.ops.nn.pooling import Pool
 from irfront.passes.lowering.windows.padding import (
     axes_of,
@@ -29,7 +27,7 @@ _ROOM = 96
 """Powers up to 2**96 leave float32 room for their sum."""
 
 
-def pool_rounding_down(op: Pool, x: Term, outputs: int) -> list[Term]:
+def pool_rounding_down(op: Pool, x: ir.Term, outputs: int) -> list[ir.Term]:
     """The pool without ceil_mode, padded at the end as far as its last window reaches."""
     op = trimmed(op, x)
     axes = axes_of(op, x)
@@ -41,7 +39,7 @@ def pool_rounding_down(op: Pool, x: Term, outputs: int) -> list[Term]:
     return x.apply_many(with_pads(op, pads), outputs=outputs)
 
 
-def pool_after_pad(op: Pool, x: Term, outputs: int) -> Term:
+def pool_after_pad(op: Pool, x: ir.Term, outputs: int) -> ir.Term:
     """The pool as Pad and a pool that neither pads nor rounds up."""
     if outputs > 1:
         raise NotApplicable("its indices count positions of the unpadded input")
@@ -51,7 +49,7 @@ def pool_after_pad(op: Pool, x: Term, outputs: int) -> Term:
     return with_true_divisors(y, op, x, axes) if isinstance(op, ops.AveragePool) else y
 
 
-def pool_by_slices(op: AnyPool, x: Term, outputs: int) -> list[Term]:
+def pool_by_slices(op: AnyPool, x: ir.Term, outputs: int) -> list[ir.Term]:
     """The pool as strided slices and elementwise operators."""
     if isinstance(op, ops.MaxPool):
         return max_by_slices(op, x, outputs)
@@ -60,7 +58,7 @@ def pool_by_slices(op: AnyPool, x: Term, outputs: int) -> list[Term]:
     return [mean_by_slices(op, x)]
 
 
-def sum_by_mean(op: Pool, x: Term) -> Term:
+def sum_by_mean(op: Pool, x: ir.Term) -> ir.Term:
     """The sum of each of the pool's windows, through an AveragePool that counts every tap."""
     mean = ops.AveragePool(
         kernel_shape=op.kernel_shape,
@@ -73,9 +71,9 @@ def sum_by_mean(op: Pool, x: Term) -> Term:
     return means * float(math.prod(op.kernel_shape))
 
 
-def rescaled(x: Term, p: float, norms: Callable[[Term], Term]) -> Term:
+def rescaled(x: ir.Term, p: float, norms: Callable[[ir.Term], ir.Term]) -> ir.Term:
     """`norms(x)`, with each channel first scaled so that its p-th powers fit in float32."""
-    wide, limits = x.widen(), np.finfo(FLOAT32)
+    wide, limits = x.widen(), np.finfo(ir.FLOAT32)
     magnitudes = abs(wide)
     finite = (magnitudes < np.inf).where(magnitudes, 0)
     peak = finite.reduce(ops.ReduceMax, range(2, x.rank), keepdims=True).maximum(limits.tiny)
@@ -83,7 +81,7 @@ def rescaled(x: Term, p: float, norms: Callable[[Term], Term]) -> Term:
     return (norms(wide / scale) * scale).cast(x.dtype)
 
 
-def norm(x: Term, p: float, total: Callable[[Term], Term]) -> Term:
+def norm(x: ir.Term, p: float, total: Callable[[ir.Term], ir.Term]) -> ir.Term:
     """The p-norms of the groups of elements that `total` sums."""
     wide = x.widen()
     if p == 1:

@@ -8,19 +8,16 @@ from typing import TypeAlias
 import numpy as np
 from attrs import evolve
 
-from irfront import ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.dtypes import INTEGERS
-from irfront.ir.term import Term, concat
 from irfront.ops.nn.convolution import Convolution
 from irfront.ops.nn.pooling import Pool
 from irfront.ops.terms.idioms import positions_along
 from irfront.ops.windows.geometry import Axis
 from irfront.passes.lowering.windows.integer_means import exact_mean
 from irfront.passes.lowering.windows.padding import axes_of, divisors, lowest, padded
-from irfront.symbolic.dims import is_static, product
 
-Maps: TypeAlias = list[Term]
+Maps: TypeAlias = list[ir.Term]
 """Tensors of one shape, which are sliced together."""
 Combine: TypeAlias = Callable[[Maps, Maps], Maps]
 """An associative function of an earlier tap and a later one."""
@@ -29,24 +26,24 @@ _FEW_TAPS = 8
 _MOST_TAPS = 1024
 
 
-def mean_by_slices(op: ops.AveragePool, x: Term) -> Term:
+def mean_by_slices(op: ops.AveragePool, x: ir.Term) -> ir.Term:
     """An AveragePool of any element type."""
     axes = axes_of(op, x)
     counts = divisors(op, x, axes)
-    if x.dtype in INTEGERS:
+    if x.dtype in ir.INTEGERS:
         bits = 32 if math.prod(op.kernel_shape) < 2**30 else 16
         return exact_mean(x, lambda digit: sum_by_slices(op, digit), counts, digit_bits=bits)
     sums = sum_by_slices(op, x.widen())
     return (sums / counts.cast(sums.dtype)).cast(x.dtype)
 
 
-def sum_by_slices(op: Pool, x: Term) -> Term:
+def sum_by_slices(op: Pool, x: ir.Term) -> ir.Term:
     """The sum of each of the pool's windows."""
     axes = axes_of(op, x)
     return _fold([padded(op, x, axes)], axes, lambda a, b: [a[0] + b[0]])[0]
 
 
-def max_by_slices(op: ops.MaxPool, x: Term, outputs: int) -> list[Term]:
+def max_by_slices(op: ops.MaxPool, x: ir.Term, outputs: int) -> list[ir.Term]:
     """A MaxPool of any element type, with its indices if it has two outputs."""
     axes = axes_of(op, x)
     values = padded(op, x, axes, lowest(x.dtype))
@@ -56,21 +53,21 @@ def max_by_slices(op: ops.MaxPool, x: Term, outputs: int) -> list[Term]:
     return _fold([values, indices], axes, _first_maximum)
 
 
-def convolve_by_slices(op: Convolution, x: Term, w: Term) -> Term:
+def convolve_by_slices(op: Convolution, x: ir.Term, w: ir.Term) -> ir.Term:
     """A convolution without bias, as one matrix product with the stacked taps."""
     axes = axes_of(op, x, w)
     kernel = [axis.kernel for axis in axes]
-    if not is_static(kernel) or max(kernel) > _MOST_TAPS:
+    if not symbolic.is_static(kernel) or max(kernel) > _MOST_TAPS:
         raise NotApplicable(f"its kernel {kernel} is not a fixed number of slices")
     columns, first = padded(op, x, axes), 2
     if max(kernel) > 1:
         columns, first = columns.unsqueeze(2), 3
     for index, axis in reversed(list(enumerate(axes, start=first))):
-        columns = concat([_tap(columns, axis, index, j) for j in range(axis.kernel)], axis=2)
+        columns = ir.concat([_tap(columns, axis, index, j) for j in range(axis.kernel)], axis=2)
     batch, filters, counts = x.shape[0], w.shape[0], columns.shape[first:]
     groups, depth = (op.group,) if op.group > 1 else (), w.shape[1] * math.prod(kernel)
     weights = w.reshape((*groups, filters // op.group, depth))
-    products = weights @ columns.reshape((batch, *groups, depth, product(counts)))
+    products = weights @ columns.reshape((batch, *groups, depth, symbolic.product(counts)))
     return products.reshape((batch, filters, *counts))
 
 
@@ -97,7 +94,7 @@ def _fold_axis(maps: Maps, axis: Axis, index: int, combine: Combine) -> Maps:
     return combine(folded, tap(axis.kernel - 1)) if odd else folded
 
 
-def _tap(x: Term, axis: Axis, index: int, tap: int) -> Term:
+def _tap(x: ir.Term, axis: Axis, index: int, tap: int) -> ir.Term:
     """What one tap of each window reads from `x`, which is padded already."""
     if axis.kernel == axis.stride == 1:
         return x
@@ -108,12 +105,12 @@ def _tap(x: Term, axis: Axis, index: int, tap: int) -> Term:
 def _first_maximum(earlier: Maps, later: Maps) -> Maps:
     (a, a_index), (b, b_index) = earlier, later
     beaten = a < b
-    if a.dtype not in INTEGERS:
+    if a.dtype not in ir.INTEGERS:
         beaten = beaten | (a.equals(a) & ~b.equals(b))
     return [a.maximum(b), (beaten | (a_index < 0)).where(b_index, a_index)]
 
 
-def _indices(op: ops.MaxPool, x: Term) -> Term:
+def _indices(op: ops.MaxPool, x: ir.Term) -> ir.Term:
     """The index that MaxPool gives to each element of `x`."""
     spatial = range(x.rank - 1, 1, -1) if op.storage_order else range(2, x.rank)
     positions = [positions_along(x, axis) for axis in range(x.rank)]

@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from irfront import ir, symbolic
 from irfront.errors import NotApplicable
-from irfront.ir.term import Term
-from irfront.symbolic.dims import Size, product
-from irfront.symbolic.facts import is_at_most, simplified
 
 _MOST_COPIES = 1024
 
@@ -34,9 +32,9 @@ class Window(NamedTuple):
         """How many positions a window spans."""
         return (self.kernel - 1) * self.dilation + 1
 
-    def fits(self, size: Size) -> Size:
+    def fits(self, size: symbolic.Size) -> symbolic.Size:
         """How many windows fit into `size` positions."""
-        return simplified((size - self.extent) // self.stride + 1)
+        return symbolic.simplified((size - self.extent) // self.stride + 1)
 
 
 class Split(NamedTuple):
@@ -121,12 +119,14 @@ def _divisors(number: int, limit: int) -> list[int]:
     return [each for each in range(1, min(number, limit) + 1) if number % each == 0]
 
 
-def is_disjoint(x: Term, index: int, window: Window) -> bool:
+def is_disjoint(x: ir.Term, index: int, window: Window) -> bool:
     """Whether the windows along axis `index` can be unfolded without copying any element."""
     return window.fits(x.shape[index]) == 1 or window.extent <= window.stride
 
 
-def reduce_unfolded(x: Term, index: int, window: Window, reduce: Callable[[Term], Term]) -> Term:
+def reduce_unfolded(
+    x: ir.Term, index: int, window: Window, reduce: Callable[[ir.Term], ir.Term]
+) -> ir.Term:
     """Pool along axis `index`. `reduce` gets a tensor with the taps along axis 2, and reduces that.
 
     Besides, this needs only Reshape, Slice and Pad, and Mul if the windows overlap.
@@ -136,7 +136,7 @@ def reduce_unfolded(x: Term, index: int, window: Window, reduce: Callable[[Term]
     if is_disjoint(x, index, window):
         period = window.extent if count == 1 else window.stride
         rows = _resized(x, index, count * period).reshape(
-            (before[0], product(before[1:]) * count, period, product(after))
+            (before[0], symbolic.product(before[1:]) * count, period, symbolic.product(after))
         )
         taps = _every(rows, 2, window.dilation, window.kernel)
     else:
@@ -144,12 +144,12 @@ def reduce_unfolded(x: Term, index: int, window: Window, reduce: Callable[[Term]
     return reduce(taps).reshape((*before, count, *after))
 
 
-def _shifted_copies(x: Term, index: int, window: Window, count: Size) -> Term:
+def _shifted_copies(x: ir.Term, index: int, window: Window, count: symbolic.Size) -> ir.Term:
     """A copy of `x` for each tap. Reading them back in longer rows shifts each against the last."""
     if window.kernel > _MOST_COPIES:
         raise NotApplicable(f"it would take {window.kernel} copies of its input")
-    outer = (x.shape[0], product(x.shape[1:index]))
-    size, inner = x.shape[index], product(x.shape[index + 1 :])
+    outer = (x.shape[0], symbolic.product(x.shape[1:index]))
+    size, inner = x.shape[index], symbolic.product(x.shape[index + 1 :])
     copies = x.reshape((*outer, 1, size * inner)) * np.ones((window.kernel, 1))
     longer = size + window.dilation
     joined = _resized(
@@ -159,16 +159,16 @@ def _shifted_copies(x: Term, index: int, window: Window, count: Size) -> Term:
     return _every(rows, 2, window.stride, count).reshape((*outer, window.kernel, count * inner))
 
 
-def _resized(x: Term, index: int, size: Size) -> Term:
+def _resized(x: ir.Term, index: int, size: symbolic.Size) -> ir.Term:
     """`x` cut or padded at the end of an axis."""
-    excess = simplified(x.shape[index] - size)
-    if is_at_most(0, excess):
+    excess = symbolic.simplified(x.shape[index] - size)
+    if symbolic.is_at_most(0, excess):
         return _every(x, index, 1, size)
     return x.pad([0] * x.rank, [-excess if axis == index else 0 for axis in range(x.rank)])
 
 
-def _every(x: Term, index: int, step: int, count: Size) -> Term:
+def _every(x: ir.Term, index: int, step: int, count: symbolic.Size) -> ir.Term:
     """The first `count` positions that lie `step` apart along an axis."""
-    if step == 1 and simplified(x.shape[index] - count) == 0:
+    if step == 1 and symbolic.simplified(x.shape[index] - count) == 0:
         return x
     return x.slice(index, 0, (count - 1) * step + 1, step)
