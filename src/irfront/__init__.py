@@ -53,11 +53,11 @@ from irfront.passes.simplify.simplify import simplify
 from irfront.saving import save
 from irfront.symbolic.dims import Dim, Size
 from irfront.symbolic.requirements import Requirement
-from irfront.verification.backend.reproducer import Reproducer
 from irfront.verification.backend.verify_backend import verify_backend
 from irfront.verification.blame import Departure
 from irfront.verification.compare import Comparison, Deviation, compare
 from irfront.verification.report import Report
+from irfront.verification.reproducer import Reproducer
 from irfront.verification.statistics import Statistics
 from irfront.verification.trace import Trace, trace
 from irfront.verification.trials import sample_feeds

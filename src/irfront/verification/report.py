@@ -10,9 +10,9 @@ from attrs import field, frozen
 from irfront import ir
 from irfront.displayable import Result
 from irfront.errors import printable, quote
-from irfront.verification.backend.reproducer import Reproducer
 from irfront.verification.blame import Departure
 from irfront.verification.judge import Judge, Outcome, Verdict
+from irfront.verification.reproducer import Reproducer
 from irfront.verification.run import Trial, needed_nodes
 from irfront.verification.tolerance import is_inexact
 

@@ -14,9 +14,9 @@ from irfront.errors import Error
 from irfront.interpreter import Execution
 from irfront.interpreter.feeds import arguments_for
 from irfront.passes.editing.extraction import Cutter
-from irfront.verification.backend.anonymize import anonymize
-from irfront.verification.backend.reproducer import Reproducer
+from irfront.verification.anonymize import anonymize
 from irfront.verification.discontinuities import is_discontinuous
+from irfront.verification.reproducer import Reproducer
 from irfront.verification.run import Event, Run, Trial
 
 

@@ -10,8 +10,8 @@ from attrs import evolve, frozen
 
 from irfront import ir
 from irfront.errors import RunError
+from irfront.verification.anonymize import anonymize
 from irfront.verification.backend.adapter import Backend, BackendFailure, Executable, guarded
-from irfront.verification.backend.anonymize import anonymize
 from irfront.verification.backend.shrink import (
     Failure,
     Piece,

@@ -17,8 +17,8 @@ from attrs import evolve, fields
 from irfront import ir, ops
 from irfront.errors import Error
 from irfront.ops.opaque import InvalidBranch, Opaque
-from irfront.verification.backend.reproducer import Reproducer
 from irfront.verification.cost import TooCostly
+from irfront.verification.reproducer import Reproducer
 from irfront.verification.run import Feeds, Run, Trial
 
 _DRAWS = 4
