@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -71,7 +72,10 @@ def expand(op: Op, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> l
 def _emit_formula(op: Op, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> list[Value]:
     name = formula_source(type(op))[1]
     method = getattr(type(op), name)
-    with symbolic.using(b.facts):
+    # What a formula that is the type rule requires, the original node required too.
+    is_type_rule = type(op).infer is Op.infer
+    own_needs = symbolic.recording_as(symbolic.Status.NEEDED) if is_type_rule else nullcontext()
+    with symbolic.using(b.facts), own_needs:
         if name == "expand":
             result = method(op, b, *inputs, **_asked_for(method, outputs=outputs))
         else:

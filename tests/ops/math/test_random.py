@@ -100,7 +100,7 @@ def test_dropout_outside_training(inputs, options, mask):
     ("name", "inputs", "options", "message"),
     [
         ("RandomUniform", [], {"shape": [-1]}, "integer >= 0"),
-        ("RandomNormal", [], {"shape": [2**40, 2**40]}, "too large"),
+        ("RandomNormal", [], {"shape": [2**40, 2**40]}, "past the limit"),
         ("RandomUniformLike", [np.int32([1])], {}, "cannot draw i32"),
         ("Multinomial", [X], {"sample_size": -1}, "must not be negative"),
         ("Multinomial", [X - np.inf], {}, "must be finite"),

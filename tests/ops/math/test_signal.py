@@ -100,7 +100,7 @@ def test_mel_weights(mels, length, low, high):
         ("DFT", (normal(2, 2),), {"onesided": 1}, "needs real input"),
         ("DFT", (normal(2, 1),), {"onesided": 1, "inverse": 1}, "needs complex input"),
         ("DFT", (normal(2, 2), i64(0)), {}, "at least 1"),
-        ("DFT", (normal(2, 2), i64(2**60)), {}, "too large"),
+        ("DFT", (normal(2, 2), i64(2**60)), {}, "past the limit"),
         ("DFT", (normal(2, 2, 2), None, i64(-1)), {}, "cannot be transformed"),
         ("STFT", (normal(1, 4, 1), i64(0), normal(2)), {}, "at least 1"),
         ("STFT", (normal(1, 4, 1), i64(1), None, i64(5)), {}, "no more than the signal"),

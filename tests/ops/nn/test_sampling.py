@@ -98,7 +98,7 @@ def test_whole_offsets_move_a_plain_convolution(rank):
         ("GridSample", (normal(2, 1, 2), normal(1, 2, 1)), {}, "one grid for each image"),
         ("AffineGrid", (normal(1, 2, 3), ints(1, 1, 2, 2, 2)), {}, "two more entries"),
         ("AffineGrid", (normal(1, 2, 3), ints(2, 1, 2, 2)), {}, "number of matrices"),
-        ("AffineGrid", (normal(1, 2, 3), ints(1, 1, -2, 2)), {"fed": 2}, "does not describe"),
+        ("AffineGrid", (normal(1, 2, 3), ints(1, 1, -2, 2)), {"fed": 2}, "must not be negative"),
         ("DeformConv", (normal(1, 2, 3), normal(1, 2, 2), normal(1, 3, 2)), {}, "must have shape"),
         (
             "DeformConv",
