@@ -47,6 +47,7 @@ from irfront.passes.integer.to_integer import to_integer
 from irfront.passes.lowering.keep import CORE, STANDARD, Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.patterns import Match, Pattern
+from irfront.passes.rewriter.remarks import Remark, Remarks, remarks
 from irfront.passes.rewriter.rewriting import Rewriter, rewrite
 from irfront.passes.rewriter.rules import Rule, formula, rule
 from irfront.passes.simplify.simplify import simplify
@@ -119,6 +120,8 @@ __all__ = [
     "Pattern",
     "Quantization",
     "RawGraph",
+    "Remark",
+    "Remarks",
     "Report",
     "Reproducer",
     "Requirement",
@@ -154,6 +157,7 @@ __all__ = [
     "ops",
     "partition",
     "register",
+    "remarks",
     "rename",
     "rewrite",
     "rule",

@@ -4,6 +4,7 @@ To show a new kind of result, derive its class from `Result` and register a func
 """
 
 import math
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import singledispatch
 from typing import TypeVar
@@ -22,6 +23,7 @@ from irfront.display.summary import Summary
 from irfront.display.wording import first, format_bytes, operator_name, plural, shorten
 from irfront.errors import Error, quote
 from irfront.passes.editing.partitioning import Partition
+from irfront.passes.rewriter.remarks import Remark, Remarks
 from irfront.verification.compare import Comparison
 from irfront.verification.report import Report
 from irfront.verification.statistics import Statistics
@@ -33,6 +35,9 @@ _TOP_ROWS = 8
 _MAX_LISTED = 7
 _NAME_LENGTH = 76
 _MIN_GROUP = 3
+_MAX_RULES = 24
+_MAX_REASONS = 16
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 _FLOAT16_MAX = 65504
 
 
@@ -116,7 +121,34 @@ def _value_cells(value: ir.Value | None) -> tuple[d.Content, ...]:
     return d.code(value.name), d.code(str(value.type)), remark
 
 
-# cost, partition and diff
+# remarks, cost, partition and diff
+
+
+@describe.register
+def _remarks(log: Remarks) -> d.Description:
+    applied: dict[str, list[ir.Node]] = {}
+    declined: dict[tuple[str, str, str], list[Remark]] = {}
+    for remark in log:
+        if remark.applied:
+            applied.setdefault(remark.rule, []).append(remark.node)
+        else:  # Reasons that differ only in the names that they quote are one.
+            kind = remark.rule, remark.node.op.op_type, _QUOTED.sub("", remark.reason)
+            declined.setdefault(kind, []).append(remark)
+    rules = sorted(applied, key=lambda rule: -len(applied[rule]))
+    counts = first([f"{rule} {len(applied[rule]):,}" for rule in rules], _MAX_RULES)
+    # Where a later rule took the node, a refusal matters less.
+    replaced = {node for nodes in applied.values() for node in nodes}
+    groups = sorted(declined.values(), key=lambda g: (g[0].node in replaced, -len(g)))
+    reasons = [
+        f"{g[0].rule} on {shorten(_label([r.node for r in g]), 120)}: {shorten(g[0].reason, 300)}"
+        for g in groups
+    ]
+    total = sum(map(len, applied.values()))
+    parts = [
+        d.Note("Applied", [", ".join(counts)], GREEN) if applied else "",
+        d.Note("Declined", first(reasons, _MAX_REASONS)) if declined else "",
+    ]
+    return d.Description("Remarks", f"{total:,} applied, {len(log) - total:,} declined", parts)
 
 
 @describe.register

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -19,6 +19,8 @@ from irfront.ir.propagation.contents import is_small
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
 from irfront.symbolic import facts as ambient
 
+Checkpoint: TypeAlias = tuple[int, symbolic.RequirementSet, int]
+
 
 class Builder:
     """Builds a graph node by node. An ill-typed node is refused as it is emitted."""
@@ -33,6 +35,8 @@ class Builder:
         """Where the nodes that are emitted next come from."""
         self.subject: symbolic.Problem | None = None if parent is None else parent.subject
         """Internal: the reason that new requirements state, in place of the node being typed."""
+        self.remarks: list[Any] = [] if parent is None else parent.remarks
+        """Internal: what a pass has to say of its work so far. `rollback` takes it back too."""
         self._inputs: list[Value] = []
         self._defaults: dict[str, Value] = {}
         self._nodes: list[Node] = []
@@ -157,20 +161,21 @@ class Builder:
         self.facts.reserve(sorted(all_symbols(graph)), data_dependent=True)
         self.facts.assume(graph.constraints)
 
-    def checkpoint(self) -> tuple[int, symbolic.RequirementSet]:
+    def checkpoint(self) -> Checkpoint:
         """Internal: a token for `rollback` and `nodes_since`."""
-        return len(self._nodes), self.facts.checkpoint()
+        return len(self._nodes), self.facts.checkpoint(), len(self.remarks)
 
-    def rollback(self, checkpoint: tuple[int, symbolic.RequirementSet]) -> None:
+    def rollback(self, checkpoint: Checkpoint) -> None:
         """Internal: drop the nodes that were emitted since `checkpoint`, and what they required."""
-        count, facts = checkpoint
+        count, facts, remarks = checkpoint
+        del self.remarks[remarks:]
         if count < len(self._nodes):
             for node in self.nodes_since(checkpoint):
                 self._defined.difference_update(node.outputs)
             del self._nodes[count:]
         self.facts.rollback(facts)
 
-    def nodes_since(self, checkpoint: tuple[int, symbolic.RequirementSet]) -> list[Node]:
+    def nodes_since(self, checkpoint: Checkpoint) -> list[Node]:
         """Internal: the nodes that were emitted since `checkpoint`, to be dropped or retyped."""
         self._scanned = min(self._scanned, checkpoint[0])
         return self._nodes[checkpoint[0] :]

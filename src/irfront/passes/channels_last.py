@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from irfront import ir
+from irfront.errors import NotApplicable
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.accelerator.channels_last import FORMS
 from irfront.passes.composites import expanding, is_static_quantizer
@@ -30,10 +31,12 @@ def channels_first(graph: ir.Graph) -> ir.Graph:
 
 
 @rule(*FORMS)
-def move_channels_last(b: ir.Builder, node: ir.Node[Any]) -> ir.Value | None:
+def move_channels_last(b: ir.Builder, node: ir.Node[Any]) -> ir.Value:
     form, inputs = FORMS[ir.built_in_class(node.op)], list(node.inputs)
-    if len(node.outputs[0].dims) < 3 or len(node.outputs) > 1:
-        return None
+    if len(node.outputs[0].dims) < 3:
+        raise NotApplicable("it has no spatial axes")
+    if len(node.outputs) > 1:
+        raise NotApplicable("its channels-last form has only the first of its outputs")
     for position in form.moved_inputs:
         inputs[position] = ir.Term(b, inputs[position]).move_axis(1, -1).value
     y = b.emit(form(**attrs.asdict(ir.as_built_in(node.op), recurse=False)), *inputs)

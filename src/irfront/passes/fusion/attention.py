@@ -1,6 +1,7 @@
 """Recognizes attention: a product of queries and keys, Softmax, and a product with values."""
 
 import math
+from itertools import islice
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +17,7 @@ _ABSORBING = -1e30
 """Adding any score to this number leaves it as it is."""
 _NEGLIGIBLE = -1e9
 """A key with this score gets no weight beside a real one."""
+_MOST_STEPS = 32
 
 op, x = Pattern.op, Pattern.value("x")
 _NUMBER = Pattern.constant().named("number")
@@ -30,8 +32,10 @@ _FLAT_TRANSPOSE = op(ops.Transpose, op(ops.Reshape, x, ...), perm=(0, 2, 1)).nam
 @rule(ops.MatMul)
 def fuse_attention(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     weights, values = node.inputs
-    if values.dtype not in ir.FLOATS or len(values.dims) not in (3, 4):
+    if values.dtype not in ir.FLOATS or not _follows_softmax(weights):
         return None
+    if len(values.dims) not in (3, 4):
+        raise NotApplicable(f"the values have rank {len(values.dims)}, not 3 or 4")
     reader = _Reader(b, values.dtype)
     softmax = reader.softmax(weights)
     product = reader.product(softmax.inputs[0])
@@ -68,8 +72,10 @@ class _Reader:
         if match and not self.b.is_shared(match["x"], beyond=2):
             self.clears_nan, weights = True, match["x"]
         node = producer(weights, ops.Softmax)
-        if node is None or node.op.axis != len(weights.dims) - 1:
-            raise NotApplicable("the weights are no Softmax over the keys")
+        if node is None:
+            raise NotApplicable(f"the weights come from {_source(weights)}, not from Softmax")
+        if node.op.axis != len(weights.dims) - 1:
+            raise NotApplicable(f"the Softmax is over axis {node.op.axis}, not over the keys")
         return node
 
     def product(self, masked: ir.Value) -> ir.Node:
@@ -80,7 +86,7 @@ class _Reader:
             factor *= inside
         self.scale = factor
         if (node := producer(scores, ops.MatMul)) is None:
-            raise NotApplicable("the scores are no matrix product")
+            raise NotApplicable(f"the scores come from {_source(scores)}, not from MatMul")
         return node
 
     def unscaled(self, operand: ir.Value) -> ir.Value:
@@ -133,6 +139,21 @@ class _Reader:
         hidden = ir.Term(self.b, self.b.constant(min(number, _ABSORBING), self.dtype))
         choices = self.mask or 0, hidden
         self.mask = ir.Term(self.b, condition).where(*(choices if position == 1 else choices[::-1]))
+
+
+def _follows_softmax(weights: ir.Value) -> bool:
+    """Whether a Softmax is among the nearest nodes before `weights`, on this side of a product."""
+    found = [weights]
+    for value in islice(found, _MOST_STEPS):
+        if producer(value, ops.Softmax):
+            return True
+        if value.producer and ir.Trait.CONTRACTION not in value.producer.op.traits:
+            found += [v for v in value.producer.inputs if v and v.producer and v not in found]
+    return False
+
+
+def _source(value: ir.Value) -> str:
+    return value.producer.op.op_type if value.producer else "an input or a constant"
 
 
 def _number(constant: ir.Value) -> float:

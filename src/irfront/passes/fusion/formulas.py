@@ -12,6 +12,7 @@ from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rules import Rule, rule
 
 _LARGEST_SCALE = 2**24
+_ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow)
 op, x = Pattern.op, Pattern.value("x")
 
 
@@ -21,9 +22,14 @@ def _fusion(pattern: Pattern) -> Callable[[Callable[[ir.Term, Match], ir.Term]],
     def decorate(function: Callable[[ir.Term, Match], ir.Term]) -> Rule:
         def replace(b: ir.Builder, node: ir.Node) -> ir.Value | None:
             result = node.outputs[0]
-            match = pattern.match(result, alone_in=b) if result.dtype in ir.FLOATS else None
-            if not match or not same_shape(match["x"], result):
+            if result.dtype not in ir.FLOATS:
                 return None
+            if not (match := pattern.match(result, alone_in=b)):
+                if all(ir.is_a(each.op, *_ARITHMETIC) for each in match.nodes):
+                    return None  # Too little of it is there to call it a near miss.
+                raise NotApplicable(match.why_not)
+            if not same_shape(match["x"], result):
+                raise NotApplicable("an operand broadcasts the input to a larger shape")
             return function(ir.Term(b, match["x"]), match).value
 
         return Rule(function.__name__, (ops.Mul, ops.Div, ops.Add), replace)

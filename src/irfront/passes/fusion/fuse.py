@@ -2,6 +2,7 @@
 
 from irfront import ir
 from irfront.passes.fusion import attention, formulas, rotary
+from irfront.passes.rewriter.remarks import draft
 from irfront.passes.rewriter.rewriting import rewrite
 from irfront.passes.rewriter.rules import rules_in
 
@@ -14,4 +15,9 @@ def fuse(graph: ir.Graph) -> ir.Graph:
     These are Attention, RotaryEmbedding, LayerNormalization, RMSNormalization, Gelu, Swish and
     HardSwish. A formula is left as it is if something else uses a value inside it.
     """
-    return rewrite(graph, _RULES)
+    with draft() as remarks:
+        fused = rewrite(graph, _RULES)
+        # The inner nodes of a formula are near misses until its last node is reached.
+        left = set(fused.walk() if remarks else ())
+        remarks[:] = [remark for remark in remarks if remark.applied or remark.node in left]
+    return fused

@@ -3,7 +3,7 @@
 import numpy as np
 
 from irfront import ir, ops, symbolic
-from irfront.errors import NotApplicable
+from irfront.errors import NotApplicable, quote
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.rules import rule
@@ -68,11 +68,13 @@ def _match(b: ir.Builder, pattern: Pattern, result: ir.Value) -> Match | None:
     if result.dtype not in ir.FLOATS - {ir.FLOAT64} or len(result.dims) != 4:  # as ONNX's operator
         return None
     match = pattern.match(result)
+    if not match and any(ir.is_a(node.op, ops.Neg) for node in match.nodes):
+        raise NotApplicable(match.why_not)
     for value in (node.outputs[0] for node in match.nodes[1:] if match):
         if b.is_shared(
             value, beyond=1 + sum(ir.is_a(user.op, ops.Shape) for user in b.users(value))
         ):
-            return None
+            raise NotApplicable(f"{quote(value.name)} is also used outside the rotation")
     return match
 
 

@@ -23,6 +23,7 @@ from irfront.passes.integer.quantizers import (
 )
 from irfront.passes.integer.tables import fine_lookup, tabulate, unary_function
 from irfront.passes.matching import producer, same_shape
+from irfront.passes.rewriter.remarks import DeclinedAt
 from irfront.passes.rewriter.replacement import derived_origin
 
 _LONGEST_CHAIN = 64
@@ -97,6 +98,10 @@ class Converter:
         self._depth += 1
         try:
             yield node
+        except DeclinedAt:
+            raise
+        except NotApplicable as refusal:
+            raise DeclinedAt(node, str(refusal)) from None
         finally:
             self._b.origin = outer
             self._depth -= 1
@@ -166,7 +171,7 @@ class Converter:
                 return evolve(model, codes=self._on_codes(node, value, by_position))
         if function := unary_function(value):
             return fine_lookup(self.fixed_point(function[0]), *function)
-        raise NotApplicable(f"{node.label} has no integer form")
+        raise NotApplicable(f"{op.op_type} has no integer form")
 
     def _operands(self, values: Sequence[ir.Value]) -> list[Any]:
         """An array for each constant and a `FixedPoint` for the others, which must exist."""

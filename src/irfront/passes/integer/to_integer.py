@@ -1,10 +1,12 @@
 """`to_integer`: replaces each QuantizeLinear, and the float nodes before it, by integer ones."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from irfront import ir, ops
+from irfront.errors import NotApplicable
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.terms.convolutions import as_conv
 from irfront.passes.channels_last import channels_first, channels_last
@@ -14,6 +16,7 @@ from irfront.passes.integer.fixed_point import FixedPoint
 from irfront.passes.integer.quantizers import parameters
 from irfront.passes.matching import producer
 from irfront.passes.rewriter.folding import Folding, folding_rule
+from irfront.passes.rewriter.remarks import Remark, draft, is_recording
 from irfront.passes.rewriter.rewriting import Rewriter
 from irfront.passes.rewriter.rules import RuleIndex, formula, rule
 from irfront.passes.simplify.cse import CommonSubexpressions
@@ -32,28 +35,50 @@ def to_integer(graph: ir.Graph) -> ir.Graph:
     converted: dict[ir.Value, FixedPoint] = {}
 
     @rule(ops.QuantizeLinear)
-    def to_integer_codes(b: ir.Builder, node: ir.Node) -> ir.Value | None:
+    def to_integer_codes(b: ir.Builder, node: ir.Node) -> ir.Value:
         (scale, zero_point), dtype = parameters(node), node.outputs[0].dtype
-        if dtype not in ir.INTEGERS or np.any(scale <= 0):
-            return None
+        if dtype not in ir.INTEGERS:
+            raise NotApplicable(f"it quantizes to {ir.dtype_name(dtype)}")
+        if np.any(scale <= 0):
+            raise NotApplicable("its scale is not positive")
         converter = Converter(b, converted)
         return converter.quantized(node.inputs[0], scale, zero_point.astype(dtype)).value
 
     as_qdq = (qlinear_conv_as_qdq, qlinear_matmul_as_qdq, expanding(is_static_quantizer))
-    for rules in (
-        (folding_rule(Folding.SIMPLIFY), *as_qdq),
-        (to_integer_codes, measure_codes),
-        (dequantize_after_product,),
-    ):
-        graph = Rewriter(graph, RuleIndex(rules), CommonSubexpressions).run()
+    with draft() as remarks:
+        for rules in (
+            (folding_rule(Folding.SIMPLIFY), *as_qdq),
+            (to_integer_codes, measure_codes),
+            (dequantize_after_product,),
+        ):
+            graph = Rewriter(graph, RuleIndex(rules), CommonSubexpressions).run()
+        if is_recording():
+            remarks[:] = [*(r for r in remarks if r.applied), *_why_in_float(graph, remarks)]
     return graph
+
+
+def _why_in_float(result: ir.Graph, remarks: list[Remark]) -> Iterator[Remark]:
+    """One remark for each node that still computes in float: the first refusal, if it got one."""
+    refusals = {r.node.name: r for r in reversed(remarks) if not r.applied}
+    for node in result.walk():
+        if node.op.bodies or ir.is_a(node.op, ops.DequantizeLinear):
+            continue
+        if any(map(_is_float, (*node.inputs, *node.outputs))):
+            computed = (v for v in node.inputs if _is_float(v) and v.data is None)
+            is_fed_codes = all(producer(v, ops.DequantizeLinear) for v in computed)
+            reason = "its result is needed in float" if is_fed_codes else "its input is in float"
+            yield refusals.get(node.name) or Remark(node, "to_integer_codes", False, reason)
+
+
+def _is_float(value: ir.Slot) -> bool:
+    return value is not None and isinstance(value.type, ir.TensorType) and value.dtype in ir.FLOATS
 
 
 @formula(ops.QLinearConv)
 def qlinear_conv_as_qdq(op: ops.QLinearConv, *inputs: ir.Term) -> ir.Term | None:
     x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, *bias = inputs
     if not _are_constant(x_scale, w_scale, y_scale):
-        return None
+        raise NotApplicable("its scales are not constant")
     operands = [_real(x, x_scale, x_zero_point, 0), _real(w, w_scale, w_zero_point, 0)]
     operands += [_real(sums, x_scale * w_scale, None, 0) for sums in bias]
     y = operands[0].apply(as_conv(op), *operands[1:])
@@ -64,8 +89,10 @@ def qlinear_conv_as_qdq(op: ops.QLinearConv, *inputs: ir.Term) -> ir.Term | None
 def qlinear_matmul_as_qdq(op: ops.QLinearMatMul, *inputs: ir.Term) -> ir.Term | None:
     a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point = inputs
     vectors = (a_scale, a_zero_point, b_scale, b_zero_point)
-    if not _are_constant(a_scale, b_scale, y_scale) or any(term.rank > 1 for term in vectors):
-        return None
+    if not _are_constant(a_scale, b_scale, y_scale):
+        raise NotApplicable("its scales are not constant")
+    if any(term.rank > 1 for term in vectors):
+        raise NotApplicable("a scale or zero point has more than one axis")
     a_scale, b_scale, y_scale = (scale.widen() for scale in (a_scale, b_scale, y_scale))
     y = _real(a, a_scale, a_zero_point, -2) @ _real(b, b_scale, b_zero_point, -1)
     return y.apply(ops.QuantizeLinear(), y_scale.reshape(()), y_zero_point.reshape(()))
@@ -88,13 +115,13 @@ def measure_codes(b: ir.Builder, node: ir.Node) -> ir.Value | None:
 def dequantize_after_product(b: ir.Builder, node: ir.Node[Any]) -> ir.Value | None:
     """A product whose result is not quantized can still sum integers."""
     if node.outputs[0].dtype != ir.FLOAT32:
-        return None
+        raise NotApplicable("its result is neither quantized nor float32")
     sums, bias = Converter(b, {}).sums_and_bias(node)
     if bias is not None and not (biased := sums.plus(bias)).error:
         sums, bias = biased, None
     varying = [axis for axis in range(-sums.scale.ndim, 0) if sums.scale.shape[axis] > 1]
     if len(varying) > 1:
-        return None
+        raise NotApplicable("the scale of its sums varies along two axes")
     scale = sums.codes.constant(sums.scale.squeeze(), ir.FLOAT32)
     y = sums.codes.apply(ops.DequantizeLinear(axis=(*varying, 1)[0]), scale)
     return (y if bias is None else y + bias).value

@@ -65,9 +65,9 @@ class _DeadEnd(NotApplicable):
     def __init__(
         self, op_type: str, objections: list[str], causes: list[str], missing: list["_DeadEnd"]
     ) -> None:
-        super().__init__(op_type)
         self.op_type = op_type
         self.need = f"{op_type} (but {'; '.join(objections)})" if objections else op_type
+        super().__init__(f"it needs {self.need}")
         self.causes = [] if missing else causes
         last = {end.need: end for step in missing for end in step.last or [step]}
         self.last: list[_DeadEnd] = list(last.values())

@@ -11,6 +11,7 @@ from irfront import ir, ops, symbolic
 from irfront.errors import Error, NotApplicable, RunError
 from irfront.ops.bases import Movement
 from irfront.ops.kernels.conversion import bit_width
+from irfront.passes.rewriter.remarks import is_recording
 from irfront.passes.rewriter.rules import Rule, rule
 
 if TYPE_CHECKING:
@@ -84,7 +85,13 @@ def folding_rule(purpose: Folding) -> Rule:
     """The rule `fold_constants`, which folds what `may_fold` allows for this purpose."""
 
     def fold_constants(b: "Rewriter", node: ir.Node) -> list[ir.Value | None] | None:
-        return _fold(b, node) if may_fold(b, node, purpose) else None
+        if may_fold(b, node, purpose):
+            return _fold(b, node)
+        if is_recording() and _is_constant(node):
+            raise NotApplicable(
+                "quantized weights stay quantized" if _dequantizes(node) else "the file would grow"
+            )
+        return None
 
     return rule(ir.Op)(fold_constants)
 

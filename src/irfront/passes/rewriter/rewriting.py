@@ -14,6 +14,7 @@ from irfront.errors import Error, ModelError, ModelWarning, NotApplicable, RuleE
 from irfront.ops.opaque import guessed_values
 from irfront.passes.rewriter.assumptions import settle_assumptions
 from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
+from irfront.passes.rewriter.remarks import DeclinedAt, Remark, is_recording, record
 from irfront.passes.rewriter.replacement import (
     checked_replacement,
     derived_origin,
@@ -79,6 +80,7 @@ class Rewriter(ir.Builder):
         self.graph = graph
         self.rules = rules
         self._is_body = parent is not None
+        self._is_recording = is_recording()
         self._active_rules: list[tuple[Rule, int]] = list(parent._active_rules) if parent else []
         self._input_symbols = frozenset(graph.symbols)
         self._old_uses = Counter(value for node in graph.nodes for value in node.inputs)
@@ -113,7 +115,15 @@ class Rewriter(ir.Builder):
             outputs = self._with_old_names(outputs)
         self._nodes = ir.nodes_needed_for(outputs, self._nodes)
         settle_assumptions(self.facts, graph, self._nodes)
-        return evolve(self.finish(outputs, metadata=graph.metadata), removed=self._removed)
+        result = evolve(self.finish(outputs, metadata=graph.metadata), removed=self._removed)
+        if not self._is_body:
+            record(self.remarks)
+        return result
+
+    def remark(self, node: ir.Node, rule: str, refusal: str | None = None) -> None:
+        """Internal: note that `rule` replaced `node`, or why it did not."""
+        if self._is_recording:
+            self.remarks.append(Remark(node, rule, refusal is None, refusal or ""))
 
     def is_shared(self, value: ir.Value, *, beyond: int = 1) -> bool:
         """Whether `value` is read more than `beyond` times. Being an output counts as a read."""
@@ -230,7 +240,7 @@ class Rewriter(ir.Builder):
         """Internal: the constants for a node that a rule has emitted, if it may be folded."""
         if self._active_rules and may_fold(self, node, Folding.IN_RULE):
             with suppress(NotApplicable):
-                return self.attempt(FOLD, node)
+                return self._replace(FOLD, node)  # It is part of that rule's work: no remark.
         return None
 
     def keep(self, node: ir.Node) -> tuple[ir.Slot, ...]:
@@ -244,7 +254,21 @@ class Rewriter(ir.Builder):
         return super()._place(node)
 
     def attempt(self, rule: Rule, node: ir.Node) -> tuple[ir.Slot, ...] | None:
-        """Internal: what `rule` replaces `node` with. If it does not apply, it leaves no trace."""
+        """Internal: what `rule` replaces `node` with. If it declines, only a remark remains."""
+        if not self._is_recording:
+            return self._replace(rule, node)
+        position = len(self.remarks)
+        try:
+            replacement = self._replace(rule, node)
+        except NotApplicable as refusal:
+            subject = refusal.node if isinstance(refusal, DeclinedAt) else node
+            self.remark(subject, rule.name, str(refusal) or "it gave no reason")
+            raise
+        if replacement is not None:  # Before the remarks on the nodes that it emitted.
+            self.remarks.insert(position, Remark(node, rule.name, applied=True))
+        return replacement
+
+    def _replace(self, rule: Rule, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         # No rule applies to its own results, except inside their subgraphs, where nesting shrinks.
         depth = _nesting(node)
         for active, active_depth in self._active_rules:

@@ -1,6 +1,6 @@
 """Rules: small functions that say what a node can be replaced with."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -90,7 +90,9 @@ def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
 class RuleIndex:
     """Rules in order of precedence, found by the class of an op."""
 
-    def __init__(self, rules: Rule | Iterable[Rule]) -> None:
+    def __init__(self, rules: Rule | Iterable[Rule], skip: Collection[str] = ()) -> None:
+        self.skip = skip
+        """The names of the rules to leave out. An extension looks here for its own."""
         self.rules = (rules,) if callable(rules) else tuple(rules)
         for candidate in self.rules:
             if not isinstance(candidate, Rule):
@@ -101,7 +103,8 @@ class RuleIndex:
         """The rules that may apply to a node of `op`."""
         cls = type(op)
         if cls not in self._by_class:
-            self._by_class[cls] = [each for each in self.rules if ir.is_a(op, *each.roots)]
+            wanted = (each for each in self.rules if each.name not in self.skip)
+            self._by_class[cls] = [each for each in wanted if ir.is_a(op, *each.roots)]
         return self._by_class[cls]
 
 

@@ -7,6 +7,7 @@ from irfront.errors import NotApplicable
 from irfront.passes.rewriter.replacement import derived_origin
 from irfront.passes.rewriter.rewriting import Extension, Rewriter
 
+SIZES_FROM_SHAPES = "sizes_from_shapes"
 _LONGEST_CHAIN = 64
 
 
@@ -33,12 +34,14 @@ class ShapeComputations(Extension):
             return value
         b = self.b
         checkpoint, origin = b.checkpoint(), b.origin
-        b.origin = derived_origin(value.producer.origin, "sizes_from_shapes")
+        b.origin = derived_origin(value.producer.origin, SIZES_FROM_SHAPES)
         try:
             rebuilt = ir.emit_sizes(b, value.as_sizes() or ())
             if rebuilt.shape != value.shape:
                 rebuilt = b.emit(ops.Reshape(), rebuilt, ir.emit_sizes(b, value.dims))
             if len(b.nodes_since(checkpoint)) <= _chain_length(value):
+                if rebuilt is not value:
+                    b.remark(value.producer, SIZES_FROM_SHAPES)
                 return rebuilt
         except (NotApplicable, symbolic.SizeOverflow):
             pass

@@ -5,12 +5,12 @@ needed at its border when it runs in another order, its nodes are emitted in tha
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from irfront import ir, ops
 from irfront.passes.matching import producer
-from irfront.passes.rewriter.rewriting import Extension, Rewriter, rewrite
+from irfront.passes.rewriter.rewriting import Extension, Rewriter
 from irfront.passes.rewriter.rules import RuleIndex, rule
 from irfront.passes.simplify.cse import CommonSubexpressions
 from irfront.passes.simplify.layout import keeps_order, merge_reshapes, merge_transposes
@@ -29,16 +29,20 @@ _TRANSPOSE_COST, _RESHAPE_COST = 2**40, 2**20
 """The width of an element breaks ties, which keeps Transposes on the integer side of quantizers."""
 
 
-def sink_transposes(graph: ir.Graph, *, is_merged: bool = True) -> ir.Graph:
+def sink_transposes(
+    graph: ir.Graph, *, is_merged: bool = True, skip: Collection[str] = ()
+) -> ir.Graph:
     """`graph` with as few Transposes as this finds. `is_merged` says that none are adjacent."""
-    sunk = graph if is_merged else _merge(graph)
+    if "sink_transposes" in skip or merge_transposes.name in skip:  # Then none would cancel.
+        return graph
+    sunk = graph if is_merged else _merge(graph, skip)
     for _ in range(_MOST_ROUNDS):
         perms = {node: perm for scope in _scopes(sunk) for node, perm in _Plan(scope).perms.items()}
         if not perms:
             break
-        sunk = _merge(_permute(sunk, perms))
+        sunk = _merge(_permute(sunk, perms, skip), skip)
     finishing = (merge_transposes, dequantize_last, quantize_first, transpose_as_reshape)
-    return graph if sunk is graph else rewrite(sunk, finishing)
+    return graph if sunk is graph else Rewriter(sunk, RuleIndex(finishing, skip)).run()
 
 
 def _scopes(graph: ir.Graph) -> Iterator[ir.Graph]:
@@ -49,7 +53,7 @@ def _scopes(graph: ir.Graph) -> Iterator[ir.Graph]:
             yield scope
 
 
-def _permute(graph: ir.Graph, perms: dict[ir.Node, Perm]) -> ir.Graph:
+def _permute(graph: ir.Graph, perms: dict[ir.Node, Perm], skip: Collection[str]) -> ir.Graph:
     """Each node of `perms` in its new order, between Transposes."""
     perm: Perm | None = None
 
@@ -63,11 +67,11 @@ def _permute(graph: ir.Graph, perms: dict[ir.Node, Perm]) -> ir.Graph:
     def sink_transposes(b: ir.Builder, node: ir.Node) -> list[ir.Slot] | None:
         return emit_permuted(b, node, perm) if perm else None
 
-    return Rewriter(graph, RuleIndex(sink_transposes), Lookahead, CommonSubexpressions).run()
+    return Rewriter(graph, RuleIndex(sink_transposes, skip), Lookahead, CommonSubexpressions).run()
 
 
-def _merge(graph: ir.Graph) -> ir.Graph:
-    rules = RuleIndex((merge_transposes, merge_reshapes, measure_before_transpose))
+def _merge(graph: ir.Graph, skip: Collection[str]) -> ir.Graph:
+    rules = RuleIndex((merge_transposes, merge_reshapes, measure_before_transpose), skip)
     return Rewriter(graph, rules, CommonSubexpressions).run()
 
 

@@ -16,8 +16,12 @@ def batch_norm_into_conv(
     op: ops.BatchNormalization, x: ir.Term, *parameters: ir.Term, b: ir.Builder
 ) -> ir.Term | None:
     conv = _foldable_convolution(b, x.value)
-    if op.training_mode or not conv or not all(term.value.data for term in parameters):
+    if op.training_mode or not producer(x.value, ops.Conv, ops.ConvTranspose):
         return None
+    if b.is_shared(x.value):
+        raise NotApplicable("something else reads the result of the convolution")
+    if not conv or not all(term.value.data for term in parameters):
+        raise NotApplicable("its parameters or those of the convolution are not constant")
     wide = ir.FLOAT64 if x.dtype == ir.FLOAT64 else ir.FLOAT32
     scale, shift, mean, variance = (term.cast(wide) for term in parameters)
     factor = scale / (variance + op.epsilon).sqrt()
@@ -31,8 +35,7 @@ def channel_arithmetic_into_conv(b: ir.Builder, node: ir.Node) -> ir.Value | Non
         if conv and operand.data is not None and _is_per_channel(operand, x):
             vector = ir.Term(b, operand).reshape([operand.data.size]).widen().expand(x.dims[1:2])
             factor, shift = (vector, None) if isinstance(node.op, ops.Mul) else (None, vector)
-            result = _scaled(b, conv, factor, shift)
-            return result.value if result else None
+            return _scaled(b, conv, factor, shift).value
     return None
 
 
@@ -58,26 +61,24 @@ def _foldable_convolution(b: ir.Builder, x: ir.Value) -> ir.Node | None:
     return conv
 
 
-def _scaled(
-    b: ir.Builder, conv: ir.Node, factor: ir.Term | None, shift: ir.Term | None
-) -> ir.Term | None:
+def _scaled(b: ir.Builder, conv: ir.Node, factor: ir.Term | None, shift: ir.Term | None) -> ir.Term:
     """`conv * factor + shift`, for vectors with an element for each output channel."""
     x, weights, *rest = (ir.Term(b, value) for value in conv.inputs)
     bias = rest[0].widen() if rest else None
     if factor is not None:
         stored = weights.value.data
         if b.is_shared(weights.value) and stored is not None and stored.nbytes > _SMALL_COPY:
-            return None
+            raise NotApplicable("the weights are shared, so the file would grow")
         scaled = _scaled_weights(conv, weights.widen(), factor)
         if x.dtype == ir.FLOAT16 and _has_underflowed(_channel_maxima(conv, scaled)):
-            return None
+            raise NotApplicable("the scaled weights would be too small for float16")
         weights = scaled.cast(x.dtype)
         bias = None if bias is None else bias * factor
     if shift is not None:
         bias = shift if bias is None else bias + shift
     bias = None if bias is None else bias.cast(x.dtype)
     if any(map(_has_overflowed, (factor, weights, bias))):
-        return None
+        raise NotApplicable("the new weights would not be finite")
     return x.apply(conv.op, weights, bias)
 
 
