@@ -37,6 +37,7 @@ WRITERS = {
     "lower a.onnx --feed x.npy -o o.mlir": (FED, ["o.mlir"]),
     "lower a.onnx --feed x.npy -o o.mlir --lift-weights": (FED, ["o.mlir", "o.npz"]),
     "lower a.onnx --feed x.npy --fuse -o new.onnx --save-feeds o.npz": (FED, ["o.npz"]),
+    "simplify a.onnx --feed x.npy -o o.onnx": (["x.npy", "a.bin"], ["o.onnx"]),
     "verify a.onnx b.onnx --feed x.npy --save-feeds o.npz": ([*FED, *B], ["o.npz"]),
     "verify a.onnx --against wrong --feed x.npy --save-feeds o.npz": ([*FED, "be.py"], ["o.npz"]),
 }

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from irfront.cli import inspecting, lowering, running
+from irfront.cli import inspecting, lowering, running, simplifying
 from irfront.cli.terminal import BAD_INPUT, WRONG_USAGE, Command, complain
 from irfront.errors import Error, UnknownNameError
 
@@ -25,6 +25,7 @@ app.command(cls=Command)(inspecting.draw)
 app.command(cls=Command)(inspecting.explore)
 app.command(cls=Command)(inspecting.diff)
 app.command(cls=Command)(running.run)
+app.command(cls=Command)(simplifying.simplify)
 app.command(cls=Command)(lowering.lower)
 app.command(cls=Command)(running.verify)
 app.command(cls=Command)(running.trace)

@@ -1,9 +1,11 @@
-"""What the `lower` command says about the changes that it made."""
+"""What `lower` and `simplify` say about the changes that they made."""
 
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 
+import irfront
 from irfront import ir, ops, symbolic
 from irfront.display.wording import plural
 from irfront.errors import printable
@@ -12,6 +14,19 @@ from irfront.onnx.exporter.legalize import OPSETS, opsets_needed
 from irfront.ops.math.reductions import Reduction
 from irfront.ops.microsoft import QLinearGlobalAveragePool
 from irfront.ops.nn.pooling import GlobalPool
+
+
+@contextmanager
+def printing_remarks(is_asked: bool) -> Iterator[None]:
+    """Print the remarks of the passes in the block, also if one of them fails."""
+    if not is_asked:
+        yield
+        return
+    with irfront.remarks() as log:
+        try:
+            yield
+        finally:
+            print(log)
 
 
 def pool_changes(prepared: ir.Graph, result: ir.Graph) -> Iterator[str]:

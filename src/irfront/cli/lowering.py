@@ -1,11 +1,9 @@
 """The `lower` command."""
 
-from collections.abc import Callable, Mapping
-from itertools import groupby
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 import irfront
@@ -14,13 +12,12 @@ from irfront.cli import change_report, options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.kept_export import export_within
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
-from irfront.cli.running import show_report
+from irfront.cli.steps import Steps
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
 from irfront.errors import NotApplicable, printable
 from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
-from irfront.verification.tolerance import is_conversion
 
 
 def _repeated(metavar: str, text: str) -> Any:
@@ -76,15 +73,15 @@ def lower(
     lift_weights: Annotated[
         bool, typer.Option("--lift-weights", help="For .mlir: weights as arguments, in an .npz.")
     ] = False,
-    verify: Annotated[bool, typer.Option(help="Write only a verified result.")] = True,
-    opaque: Annotated[
-        bool, typer.Option("--opaque", help="Pass unknown operators on; they cannot be verified.")
-    ] = False,
+    verify: options.Verify = True,
+    opaque: options.Opaque = False,
     feed: Feeds = None,
     rtol: Rtol = None,
     atol: Atol = None,
     seed: Seed = 0,
     save_feeds: options.SaveFeeds = None,
+    skip: options.Skip = None,
+    remarks: options.Remarks = False,
 ) -> None:
     """Lower, verify and save a model.
 
@@ -99,6 +96,9 @@ def lower(
         )
     if keep_types and not convert:
         raise typer.BadParameter("it needs --convert", param_hint="--keep-types")
+    if skip and not simplify:
+        raise typer.BadParameter("it needs --simplify", param_hint="--skip")
+    skipped = options.skipped_rules(skip)
     archive = output.with_suffix(".npz") if lift_weights else None
     names = dict(options.assignments(rename or (), "--rename"))
     types = dict(options.assignments(convert or (), "--convert"))
@@ -113,14 +113,14 @@ def lower(
     original = options.load(model, shape, dim, strict=not opaque, freeze=freeze or is_mlir)
     saving.check_target(original, output)
     values, feeds = (_arrays(texts, original, names) for texts in (constant, feed))
-    steps = _Steps(original)
-    with working("Rewriting"):
+    steps = Steps(original)
+    with change_report.printing_remarks(remarks), working("Rewriting"):
         if names:
             steps.apply("--rename", irfront.rename, names)
         if values or dim or shape:
             steps.apply("", irfront.specialize, values=values)
         if simplify:
-            steps.apply("", irfront.simplify)
+            steps.apply("", irfront.simplify, skip=skipped)
         if fuse:
             steps.apply("", irfront.fuse)
         if to_integer:
@@ -133,6 +133,7 @@ def lower(
             steps.apply("", irfront.lower, target)
         if channels_last:
             steps.apply("", irfront.channels_last)
+    with working("Exporting"):
         lowered = steps.graph
         written = (
             Module(lowered)
@@ -162,51 +163,6 @@ def lower(
     print(printable(f"Wrote {files}{'' if verify else ', unverified'}"))
 
 
-class _Step(NamedTuple):
-    option: str
-    """The option whose pass has to be verified on its own; empty for one that may share a check."""
-    before: ir.Graph
-    after: ir.Graph
-
-
-class _Steps:
-    """The graph as it goes through the passes."""
-
-    def __init__(self, graph: ir.Graph) -> None:
-        self.graph = graph
-        self._taken: list[_Step] = []
-
-    def apply(
-        self, option: str, function: Callable[..., ir.Graph], *args: Any, **kwargs: Any
-    ) -> None:
-        before, self.graph = self.graph, function(self.graph, *args, **kwargs)
-        self._taken.append(_Step(option, before, self.graph))
-
-    def verify(self, feeds: Mapping[str, Any], save_feeds: Path | None, **settings: Any) -> bool:
-        """Verify the steps that changed more than names, print the reports, and say if all pass.
-
-        A pass that may round differently is checked alone, so the others keep the usual tolerance.
-        """
-        groups = [list(group) for _, group in groupby(self._taken, lambda step: step.option)]
-        checks = [_Step(group[0].option, group[0].before, group[-1].after) for group in groups]
-        checks = [check for check in checks if irfront.diff(check.before, check.after)]
-        for number, (option, before, after) in enumerate(checks, start=1):
-            if len(checks) > 1:
-                print(f"Check {number} of {len(checks)}{option and f', for {option}'}:")
-            with working("Verifying"):
-                report = irfront.verify(
-                    before,
-                    after,
-                    _feeds_for(before, feeds) or None,
-                    quantization_steps=int(option == "--to-integer"),
-                    **settings,
-                )
-            show_report(report, save_feeds)
-            if not report:
-                return False
-        return True
-
-
 def _target(
     kept: list[ir.OpSelector] | None, kernel: int | None, stride: int | None
 ) -> irfront.Keep | None:
@@ -231,17 +187,3 @@ def _target(
 def _arrays(texts: list[str] | None, graph: ir.Graph, names: Mapping[str, str]) -> dict[str, Any]:
     """The arrays that an option gives for inputs of `graph`, under their new names."""
     return {names.get(name, name): x for name, x in read_feeds(texts or (), graph).items()}
-
-
-def _feeds_for(graph: ir.Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """The user's feeds for a graph in which earlier steps may have fixed or converted inputs."""
-    types = {value.name: value.type for value in graph.inputs}
-    adapted = {}
-    for name, feed in feeds.items():
-        type_ = types.get(name)
-        if isinstance(type_, ir.TensorType) and is_conversion(feed.dtype, type_.dtype):
-            with np.errstate(over="ignore"):
-                adapted[name] = feed.astype(type_.dtype)
-        elif name not in graph.metadata.fixed_inputs:
-            adapted[name] = feed
-    return adapted

@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -22,6 +22,7 @@ from irfront.errors import Error, UnknownNameError, printable, quote
 from irfront.onnx.exporter.legalize import OPSETS
 from irfront.onnx.files.overwriting import model_files
 from irfront.ops.domains import ONNX
+from irfront.passes.simplify.simplify import rule_names
 
 Model = Annotated[Path, typer.Argument(help="An ONNX model.", readable=False)]
 Shapes = Annotated[
@@ -54,6 +55,17 @@ Opset = Annotated[
 SaveFeeds = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="An .npz file for the feeds that show a mismatch."),
+]
+Verify = Annotated[bool, typer.Option("--verify/--no-verify", help="Write only a verified result.")]
+Opaque = Annotated[
+    bool, typer.Option("--opaque", help="Pass unknown operators on; they cannot be verified.")
+]
+Skip = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RULES", help="Rules of simplify to leave out, as --remarks names them."),
+]
+Remarks = Annotated[
+    bool, typer.Option("--remarks", help="Print which rules applied, and why others declined.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -90,7 +102,7 @@ def load(
     with working(f"Loading {path}"):
         sizes = _shapes(path, shapes or ())
         try:
-            return irfront.load(
+            graph = irfront.load(
                 path, shapes=sizes, dims=pins, strict=strict, freeze_defaults=freeze
             )
         except UnknownNameError as error:
@@ -98,6 +110,10 @@ def load(
             if sizes and pins:
                 lines.append("--dim can pin only the symbols that --shape leaves.")
             raise typer.BadParameter("\n".join(lines), param_hint="--dim or --shape") from None
+        hint = _symbols_left_behind(path, graph, sizes)
+    if hint:
+        complain("warning", hint)
+    return graph
 
 
 def check_outputs(
@@ -118,9 +134,18 @@ def check_outputs(
 
 def kept_operators(texts: Iterable[str]) -> list[ir.OpSelector]:
     """The operators in the values of `--keep`."""
-    names = [name for text in texts for name in text.replace(",", " ").split()]
     sets = {"core": irfront.CORE, "standard": irfront.STANDARD}
-    return [each for name in names for each in sets.get(name.lower(), [name])]
+    return [each for name in _words(texts) for each in sets.get(name.lower(), [name])]
+
+
+def skipped_rules(texts: Iterable[str] | None) -> list[str]:
+    """The rules in the values of `--skip`."""
+    with as_usage_error("--skip"):
+        return rule_names(_words(texts or ()))
+
+
+def _words(texts: Iterable[str]) -> list[str]:
+    return [word for text in texts for word in text.replace(",", " ").split()]
 
 
 def value_names(graph: ir.Graph, patterns: Iterable[str]) -> list[str]:
@@ -177,6 +202,33 @@ def _shapes(path: Path, texts: Iterable[str]) -> dict[str, Sequence[symbolic.Siz
         name: [open_size(name, axis) if size is None else size for axis, size in enumerate(sizes)]
         for name, sizes in given.items()
     }
+
+
+def _symbols_left_behind(path: Path, graph: ir.Graph, reshaped: Collection[str]) -> str:
+    """A hint if `--shape` took symbols from some inputs that other inputs still have."""
+    others = {v.name: ir.symbols_in(v.type) for v in graph.inputs if v.name not in reshaped}
+    if not reshaped or not any(others.values()):
+        return ""
+    try:
+        declared = _as_declared(path)
+    except Error:  # The model loads only with the new shapes.
+        return ""
+    sizes: dict[str, symbolic.Size | None] = {}
+    for old in (value for value in declared.inputs if value.name in reshaped):
+        new = graph[old.name].type
+        lost = ir.symbols_in(old.type) - ir.symbols_in(new)
+        found = symbolic.unify(ir.size_pairs([(old.type, new)]))
+        sizes |= {symbol: found.get(symbol) for symbol in declared.symbols if symbol in lost}
+    names = [quote(name) for name, symbols in others.items() if not symbols.isdisjoint(sizes)]
+    left = [symbol for symbol in sizes if any(symbol in symbols for symbols in others.values())]
+    if not left:
+        return ""
+    pins = (shlex.quote(f"{s}={'N' if sizes[s] is None else sizes[s]}") for s in left)
+    return (
+        f"--shape changes only the input that it names, so {', '.join(map(quote, left))} "
+        f"stayed symbolic in {', '.join(first(names, _MAX_LISTED))}. "
+        f"To change every input, use {' '.join(f'--dim {pin}' for pin in pins)}"
+    )
 
 
 def _split(shape: str) -> list[str]:

@@ -1,0 +1,73 @@
+"""The passes that a command applies to a model, and their verification."""
+
+from collections.abc import Callable, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import irfront
+from irfront import ir
+from irfront.cli.running import show_report
+from irfront.cli.terminal import working
+from irfront.verification.tolerance import is_conversion
+
+
+class _Step(NamedTuple):
+    option: str
+    """The option whose pass has to be verified on its own; empty for one that may share a check."""
+    before: ir.Graph
+    after: ir.Graph
+
+
+class Steps:
+    """The graph as it goes through the passes."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self.graph = graph
+        self._taken: list[_Step] = []
+
+    def apply(
+        self, option: str, function: Callable[..., ir.Graph], *args: Any, **kwargs: Any
+    ) -> None:
+        before, self.graph = self.graph, function(self.graph, *args, **kwargs)
+        self._taken.append(_Step(option, before, self.graph))
+
+    def verify(self, feeds: Mapping[str, Any], save_feeds: Path | None, **settings: Any) -> bool:
+        """Verify the steps that changed more than names, print the reports, and say if all pass.
+
+        A pass that may round differently is checked alone, so the others keep the usual tolerance.
+        """
+        groups = [list(group) for _, group in groupby(self._taken, lambda step: step.option)]
+        checks = [_Step(group[0].option, group[0].before, group[-1].after) for group in groups]
+        checks = [check for check in checks if irfront.diff(check.before, check.after)]
+        for number, (option, before, after) in enumerate(checks, start=1):
+            if len(checks) > 1:
+                print(f"Check {number} of {len(checks)}{option and f', for {option}'}:")
+            with working("Verifying"):
+                report = irfront.verify(
+                    before,
+                    after,
+                    _feeds_for(before, feeds) or None,
+                    quantization_steps=int(option == "--to-integer"),
+                    **settings,
+                )
+            show_report(report, save_feeds)
+            if not report:
+                return False
+        return True
+
+
+def _feeds_for(graph: ir.Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's feeds for a graph in which earlier steps may have fixed or converted inputs."""
+    types = {value.name: value.type for value in graph.inputs}
+    adapted = {}
+    for name, feed in feeds.items():
+        type_ = types.get(name)
+        if isinstance(type_, ir.TensorType) and is_conversion(feed.dtype, type_.dtype):
+            with np.errstate(over="ignore"):
+                adapted[name] = feed.astype(type_.dtype)
+        elif name not in graph.metadata.fixed_inputs:
+            adapted[name] = feed
+    return adapted
