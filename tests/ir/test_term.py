@@ -74,3 +74,21 @@ def test_methods(function, expected):
 def test_python_that_would_silently_mean_something_else_is_refused(dtype, function, advice):
     with pytest.raises(irfront.Error, match=advice):
         function(term(dtype))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x * np.float32(0.5), "holds integers"),
+        (lambda x: x * np.array([1, 0.5, 2]), "holds integers"),
+        (lambda x: x + np.array([300]), "holds integers"),
+        (lambda x: (x > 0).where(1.0, 0.5), "needs a term"),
+        (lambda x: bool((x > 0) & (x < 9)), "neither true nor false"),
+        (lambda x: bool(~(x > 0)), "neither true nor false"),
+        (lambda x: x.move_axis(0, 2), "cannot move axis 0 to 2"),
+        (lambda x: x.move_axis(-3, 0), "cannot move axis -3"),
+    ],
+)
+def test_what_would_silently_mean_something_else_is_refused(function, message):
+    with pytest.raises(irfront.Error, match=message):
+        function(term("uint8"))

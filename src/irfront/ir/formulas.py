@@ -58,8 +58,8 @@ def expand(op: Op, b: Builder, inputs: Sequence[Slot], outputs: int | None) -> l
         return _emit_formula(op, b, inputs, outputs)
     except NotApplicable:
         b.rollback(start)
-    # From an operand of `n + 1` rows, no `2 * n + 2` can be computed, since nothing has `n`.
-    # So write the formula for sizes that are lone symbols, and apply that to the operands.
+    # The formula may need a size that cannot be read from any tensor: doubling `n + 1` rows gives
+    # `2 * n + 2`, and no axis has size `n`. So retry with a new symbol in place of `n + 1`.
     plain = Builder(op.op_type)
     plain.subject = plain.facts.subject = subject
     plain.facts.reserve(name for value in inputs if value for name in symbols_in(value.type))
@@ -132,7 +132,7 @@ def run_formula(op: Op, arrays: Sequence[Any], outputs: int | None) -> Any:
     if is_standard(type(op)):
         operands = tuple(map(_operand_for, arrays))
         graph = _cached_graph_for(op, operands, outputs)
-    else:  # Its formula may read any input that is constant, and the op may not be hashable.
+    else:  # Not cached: the formula may read the inputs' elements, and the op may be unhashable.
         operands = tuple(None if array is None else ArrayData(array) for array in arrays)
         graph = _graph_for(op, operands, outputs)
     fed = [a for a, operand in zip(arrays, operands, strict=True) if isinstance(operand, Type)]
@@ -142,7 +142,7 @@ def run_formula(op: Op, arrays: Sequence[Any], outputs: int | None) -> Any:
 
 
 def _operand_for(array: Array | None) -> Any:
-    """The type of `array`; or a constant for a scalar or a shape, so that its value is checked."""
+    """The type of `array`. A scalar or a shape becomes a constant, for the type rule to check."""
     if array is None:
         return None
     if array.size == 1 or (
@@ -170,7 +170,7 @@ _cached_graph_for = lru_cache(maxsize=256)(_graph_for)
 
 
 def _run(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
-    """Call the kernels of a small graph in order. The interpreter is a layer above this one."""
+    """Call the kernels of a small graph in order, since `ir/` cannot import the interpreter."""
     arrays: dict[Slot, Any] = dict(zip(graph.inputs, arguments, strict=True))
     last_readers = {value: node for node in graph.nodes for value in node.inputs}
 

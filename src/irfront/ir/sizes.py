@@ -49,11 +49,11 @@ def reshape_literal(source: Shape | None, target: Shape) -> list[int] | None:
     ]
     if -1 not in literal:
         return literal
-    # With -1, no other size may be 0.
-    sure = all(
+    # Reshape cannot infer the -1 if another size is 0.
+    none_is_zero = all(
         symbolic.is_at_most(1, size) for size, copy in zip(target, copied, strict=True) if copy
     )
-    return literal if sure and literal.count(-1) == 1 else None
+    return literal if none_is_zero and literal.count(-1) == 1 else None
 
 
 def _emit_run(b: Builder, dims: list[symbolic.Dim], near: Sequence[Value]) -> list[Value]:

@@ -21,8 +21,9 @@ from irfront.ir.sizes import emit_sizes, reshape_literal
 from irfront.ir.types import Shape
 
 Operand: TypeAlias = "Term | symbolic.Dim | float | np.generic | Array"
-"""Beside a term, a number, array or size takes that term's element type."""
+"""A number, array or size that is combined with a term takes that term's element type."""
 Sizes: TypeAlias = "Term | Iterable[symbolic.Size]"
+"""A list of sizes, or an int64 vector that holds them."""
 
 _END = np.iinfo(np.int64).max
 
@@ -87,9 +88,11 @@ class Term:
             return operand
         if isinstance(operand, symbolic.Dim):
             return self.size(operand).cast(self.dtype)
-        if isinstance(operand, float) and self.dtype in INTEGERS and not operand.is_integer():
+        with np.errstate(invalid="ignore"):
+            term = self.constant(operand)
+        if self.dtype in INTEGERS and not np.array_equal(term.value.constant, operand):
             raise Error(f"{quote(self.value.name)} holds integers, so cast it to use {operand}")
-        return self.constant(operand)
+        return term
 
     def sizes(self, sizes: Sizes) -> Term:
         """An int64 vector of these sizes, which may be symbolic."""
@@ -178,39 +181,39 @@ class Term:
         return self.apply(standard_op("Abs"))
 
     def __lt__(self, other: Operand) -> Term:
-        return self._compare("Less", other)
+        return self._condition("Less", other)
 
     def __le__(self, other: Operand) -> Term:
-        return self._compare("LessOrEqual", other)
+        return self._condition("LessOrEqual", other)
 
     def __gt__(self, other: Operand) -> Term:
-        return self._compare("Greater", other)
+        return self._condition("Greater", other)
 
     def __ge__(self, other: Operand) -> Term:
-        return self._compare("GreaterOrEqual", other)
+        return self._condition("GreaterOrEqual", other)
 
     def __and__(self, other: Operand) -> Term:
-        return self.apply(standard_op("And"), other)
+        return self._condition("And", other)
 
     def __or__(self, other: Operand) -> Term:
-        return self.apply(standard_op("Or"), other)
+        return self._condition("Or", other)
 
     def __xor__(self, other: Operand) -> Term:
-        return self.apply(standard_op("Xor"), other)
+        return self._condition("Xor", other)
 
     __rand__ = __and__
     __ror__ = __or__
     __rxor__ = __xor__
 
     def __invert__(self) -> Term:
-        return self.apply(standard_op("Not"))
+        return self._condition("Not")
 
     def equals(self, other: Operand) -> Term:
         """Where the two are equal. Use it in place of `==`."""
-        return self._compare("Equal", other)
+        return self._condition("Equal", other)
 
-    def _compare(self, op_type: str, other: Operand) -> Term:
-        return _Comparison(self.b, self.apply(standard_op(op_type), other).value)
+    def _condition(self, op_type: str, *others: Operand) -> Term:
+        return _Condition(self.b, self.apply(standard_op(op_type), *others).value)
 
     def __eq__(self, other: object) -> bool:
         if other is not self and isinstance(other, Term | int | float | np.number | np.ndarray):
@@ -229,7 +232,9 @@ class Term:
 
     def where(self, chosen: Operand, otherwise: Operand) -> Term:
         """`chosen` where this is true, and `otherwise` elsewhere. One of them must be a term."""
-        model = chosen if isinstance(chosen, Term) else self.like(otherwise)
+        model = chosen if isinstance(chosen, Term) else otherwise
+        if not isinstance(model, Term):
+            raise Error("`where` needs a term for its element type, such as `x.constant(1)`")
         return self.apply(standard_op("Where"), model.like(chosen), model.like(otherwise))
 
     def exp(self) -> Term:
@@ -260,7 +265,7 @@ class Term:
 
     def reduce(self, cls: Callable[..., Op], axes: Sizes | int, *, keepdims: bool = False) -> Term:
         """A reduction such as `ops.ReduceMax` over `axes`. Empty `axes` reduce no axis."""
-        vector = self.sizes([axes] if isinstance(axes, int) else axes)
+        vector = self.sizes([int(axes)] if isinstance(axes, int | np.integer) else axes)
         if vector.value.shape == (0,):
             return self.apply(cls(keepdims=keepdims, noop_with_empty_axes=True), vector)
         return self.apply(cls(keepdims=keepdims), vector)
@@ -282,7 +287,7 @@ class Term:
         return self.reduce(partial(standard_op, "ReduceMin"), axes, keepdims=keepdims)
 
     def reshape(self, shape: Sizes) -> Term:
-        """The same elements in `shape`, whose sizes may be symbolic. A size of 0 means 0."""
+        """The same elements in `shape`, whose sizes may be symbolic. Unlike in ONNX, 0 means 0."""
         if isinstance(shape, Term):
             return self.apply(standard_op("Reshape", allowzero=True), shape)
         target = tuple(shape)
@@ -308,6 +313,8 @@ class Term:
 
     def move_axis(self, source: int, destination: int) -> Term:
         """With one axis moved to another position."""
+        if not all(-self.rank <= axis < self.rank for axis in (source, destination)):
+            raise Error(f"cannot move axis {source} to {destination} at rank {self.rank}")
         perm = list(range(self.rank))
         perm.insert(destination % self.rank, perm.pop(source))
         return self.transpose(*perm)
@@ -335,7 +342,7 @@ class Term:
         after: Iterable[symbolic.Size],
         fill: Operand | None = None,
     ) -> Term:
-        """With `fill`, or zeros, added: for each axis, a count `before` it and one `after`."""
+        """Padded with `fill` or zeros. `before` and `after` have a count for each axis."""
         return self.apply(standard_op("Pad"), self.sizes([*before, *after]), fill)
 
     def concat(self, *others: Term, axis: int = 0) -> Term:
@@ -343,8 +350,8 @@ class Term:
         return self.apply(standard_op("Concat", axis=axis), *others) if others else self
 
 
-class _Comparison(Term):
-    """Refuses `if x < 0` and `max(x, 0)`, which Python would decide without the elements."""
+class _Condition(Term):
+    """The result of a comparison. Python would take it as true in `if x < 0` or `max(x, 0)`."""
 
     def __bool__(self) -> bool:
         raise Error("a comparison of terms is neither true nor false: use `(x < 0).where(a, b)`")
