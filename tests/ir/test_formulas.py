@@ -7,6 +7,7 @@ from attrs import frozen
 import irfront
 from irfront import Builder, Op, TensorType, ops
 from irfront.ir.domain import registry
+from irfront.ops.bases import Binary, Unary
 from tests.support import assert_same, normal, op_types, run, run_ort
 
 X = normal(4, 3)
@@ -186,3 +187,20 @@ def test_a_field_named_formula_or_a_method_named_expand_is_no_formula():
     graph = graph_of(Evaluate())
     assert_same(run(graph, {"x": X}), [X])
     assert not irfront.to_onnx(graph).functions
+
+
+def test_a_formula_is_the_kernel_of_an_elementwise_operator_without_a_ufunc():
+    @frozen
+    class Square(Unary):
+        def formula(self, x):
+            return x * x
+
+    @frozen
+    class Gap(Binary):
+        def formula(self, a, b):
+            return abs(a - b)
+
+    b = irfront.Builder()
+    x = b.input("x", irfront.TensorType("float32", [2]))
+    graph = b.finish(b.emit(Gap(), x, b.emit(Square(), x)))
+    assert irfront.run(graph, {"x": [3, -1]})[0].tolist() == [6, 2]

@@ -72,10 +72,17 @@ class Elementwise(ir.Op):
     dtypes: ClassVar[Set[ir.DType]] = ir.FLOATS
     """The element types that it takes."""
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        # The kernels of Unary and Binary call a ufunc. Without one, the formula is the kernel.
+        has_only_formula = "formula" in vars(cls) and not hasattr(cls, "ufunc")
+        if has_only_formula and cls.compute in (Unary.compute, Binary.compute):
+            cls.compute = ir.Op.compute  # type: ignore[method-assign]
+        super().__init_subclass__(**kwargs)
+
 
 @frozen
 class Unary(Elementwise):
-    """A function of one tensor that keeps its type. Subclasses set `ufunc` or define `compute`."""
+    """A function of one tensor that keeps its type. It needs `ufunc`, `compute` or `formula`."""
 
     ufunc: ClassVar[np.ufunc]
 

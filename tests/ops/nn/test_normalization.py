@@ -148,3 +148,10 @@ def test_only_the_importer_takes_a_stash_type_that_is_no_float():
         b.emit(
             irfront.ops.LayerNormalization(stash_type="i8"), *map(b.constant, (X, *parameters(4)))
         )
+
+
+def test_lrn_runs_with_a_window_of_any_width():
+    x = normal(1, 600, 1)
+    proto, feeds = node_model("LRN", x, size=1201, alpha=0.5)
+    (y,) = irfront.run(irfront.load(proto), feeds)
+    np.testing.assert_allclose(y, x / (1 + 0.5 / 1201 * (x**2).sum()) ** 0.75, rtol=1e-5)

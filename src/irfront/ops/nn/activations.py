@@ -70,7 +70,6 @@ class Relu(Unary):
 @frozen
 class _Activation(Unary):
     family = ir.Family.ACTIVATION
-    compute = ir.Op.compute  # It has no ufunc, so it runs its formula.
 
 
 @frozen
@@ -377,8 +376,13 @@ class Mish(_Activation):
 
 
 @frozen
-class Softsign(_Activation):
+class Softsign(_Stepwise):
     """`x / (1 + abs(x))`."""
+
+    def _evaluate(self, x: ir.Array) -> ir.Array:
+        y = np.abs(x)
+        y += 1
+        return np.divide(x, y, out=y)
 
     @widened
     def formula(self, x: ir.Term) -> ir.Term:

@@ -359,10 +359,7 @@ class MeanVarianceNormalization(ir.Op):
 
 @frozen
 class LRN(ir.Op):
-    """Divides by a power of the mean square over `size` neighboring channels.
-
-    A window that reaches over more than 1,024 other channels is refused.
-    """
+    """Divides by a power of the mean square over `size` neighboring channels."""
 
     traits = ir.Trait.NORMALIZATION | ir.Trait.ACCUMULATION
     family = ir.Family.NORMALIZATION
@@ -376,6 +373,19 @@ class LRN(ir.Op):
         if self.size < 1:
             raise Error(f"size must be positive, not {self.size}")
         return ir.TensorType(require_dtype(x, ir.FLOATS), require_min_rank(x, 2))
+
+    def compute(self, x: ir.Array) -> ir.Array:
+        wide = ir.widen(x)
+        squares = wide * wide
+        total = squares.copy()
+        for distance in range(1, min(self.size // 2 + 1, x.shape[1])):
+            total[:, :-distance] += squares[:, distance:]
+            if 2 * distance < self.size:  # An even window reaches further up than down.
+                total[:, distance:] += squares[:, :-distance]
+        total *= self.alpha / self.size
+        total += self.bias
+        total **= self.beta
+        return np.asarray(wide / total).astype(x.dtype, copy=False)
 
     def formula(self, x: ir.Term) -> ir.Term:
         """Adds shifted slices of the padded squares."""
