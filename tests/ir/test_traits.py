@@ -1,11 +1,13 @@
 """What the operator classes say of themselves is true."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import irfront
 from irfront import Quantization, TensorType, Trait, ops
 from irfront.ir.op import signature
+from irfront.ops.accelerator.channels_last import FORMS
 from tests.support import graph_of, normal
 
 ms = ops.microsoft
@@ -65,3 +67,38 @@ def test_results_that_are_called_copies_or_exact_have_no_new_digits(cases):
             sources = [np.ravel(each) for each in irfront.run(case.graph, case.feeds, names)]
             allowed = np.abs(np.concatenate([*sources, [0, np.inf]]))
             assert np.isin(np.abs(result[~np.isnan(result)]), allowed).all(), case.name
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "shape", "expected"),
+    [
+        (
+            ms.DynamicQuantizeLSTM(),
+            "int8",
+            (2,),
+            ["w w_scale w_zero_point", "r r_scale r_zero_point"],
+        ),
+        (ms.DynamicQuantizeLSTM(), "int8", (2, 8), []),
+        (ms.GatherBlockQuantized(), ml_dtypes.int4, (2, 8), ["data scales zero_points"]),
+        (ms.GatherBlockQuantized(), "uint8", (2, 8), []),
+        (
+            ms.QEmbedLayerNormalization(),
+            "uint8",
+            (),
+            [f"{x}_embedding {x}_scale {x}_zero_point" for x in ("word", "position", "segment")]
+            + [f"{x} {x}_scale {x}_zero_point" for x in ("gamma", "beta")],
+        ),
+    ],
+)
+def test_quantized_weights_are_listed_if_one_axis_describes_them(op, dtype, shape, expected):
+    *inputs, y = (
+        irfront.Value(name, TensorType(dtype, shape)) for name in (*signature(type(op)).inputs, "y")
+    )
+    found = op.quantized_operands(irfront.Node(op, tuple(inputs), (y,), "node", irfront.Origin()))
+    assert [f"{q.codes.name} {q.scale.name} {q.zero_point.name}" for q in found] == expected
+
+
+def test_a_channels_last_operator_has_the_traits_of_its_standard_form():
+    assert Trait.CONTRACTION in ops.accelerator.ChannelsLastConv.traits
+    for standard, form in FORMS.items():
+        assert (form.traits, form.input_roles) == (standard.traits, standard.input_roles)

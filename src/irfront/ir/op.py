@@ -106,7 +106,10 @@ class Op:
         return 0 if is_standard(built_in_class(self)) else None
 
     def quantized_operands(self, node: "Node[Any]") -> list[Quantization]:
-        """The inputs and outputs of `node` that hold codes, each with its scale and zero point."""
+        """The inputs and outputs of `node` that hold codes, each with its scale and zero point.
+
+        It leaves out those that `Quantization` cannot describe, such as bytes of several codes.
+        """
         return []
 
     def copied_inputs(self, node: "Node[Any]") -> Sequence[int]:

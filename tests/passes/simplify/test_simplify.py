@@ -206,3 +206,8 @@ def test_quantised_weights_stay_quantised_however_small():
         e = DequantizeLinear(offsets, scale) f = Reshape(e, back) y = Conv(x, d, f)"""
     expected = "DequantizeLinear DequantizeLinear Reshape Conv"
     check(body, expected, scale=np.float32(0.1), offsets=np.int32([[1, 2], [3, 4]]))
+
+
+@pytest.mark.parametrize("op", ["Sub", "Div", "Less", "Equal"])
+def test_an_expand_that_broadcasting_would_do_is_dropped(op):
+    check(f"s = Shape(x) e = Expand(bias, s) y = {op}(x, e)", op)

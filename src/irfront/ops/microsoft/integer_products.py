@@ -202,6 +202,14 @@ class DynamicQuantizeLSTM(Contrib):
         ys, hs, cs = zip(*map(direction, range(count)), strict=True)
         return [ir.concat(ys, 1), ir.concat(hs), ir.concat(cs)]
 
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
+        weights = ((node.inputs[1], *node.inputs[8:10]), (node.inputs[2], *node.inputs[10:12]))
+        return [
+            ir.Quantization(codes, scale, zero_point, axis=0)
+            for codes, scale, zero_point in weights
+            if len(scale.shape or ()) == 1  # Otherwise it varies along two axes.
+        ]
+
 
 @frozen
 class _Step:

@@ -265,6 +265,12 @@ class GatherBlockQuantized(Contrib):
         y = codes.apply(dequantize, scales, zero_points)
         return is_valid.unsqueeze(*range(axis + 1 - data.rank, 0)).where(y, 0)
 
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
+        data, _, scales = node.inputs[:3]
+        if data.dtype == ir.UINT8 or ir.is_float(data.dtype):  # Packed, or with broadcast scales.
+            return []
+        return [ir.Quantization(data, scales, node.input(3), self.quantize_axis, self.block_size)]
+
     def _block_size(self, dtype: ir.DType, length: object) -> int:
         if self.block_size == 0 and ir.is_float(dtype) and isinstance(length, int):
             return max(length, 1)

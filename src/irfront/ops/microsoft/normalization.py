@@ -170,3 +170,7 @@ class QEmbedLayerNormalization(_Normalization):
             real(beta, beta_scale, beta_zero_point),
             mask,
         )[:2]
+
+    def quantized_operands(self, node: ir.Node) -> list[ir.Quantization]:
+        operands = zip(node.inputs[2:7], node.inputs[8:13], node.inputs[13:], strict=True)
+        return [ir.Quantization(codes, scale, zero) for codes, scale, zero in operands if codes]
