@@ -16,7 +16,6 @@ from irfront.ir.domain import (
     is_standard,
     operators_in,
     registry,
-    standard_name,
 )
 from irfront.ir.dtypes import (
     ALL,

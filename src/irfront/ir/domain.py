@@ -85,15 +85,6 @@ def standard_op(op_type: str, **fields: Any) -> Op:
     return registry["", op_type](**fields)
 
 
-def standard_name(op: Op) -> str:
-    """The name of the default domain's operator that `op` is, or else an empty string.
-
-    It is `is_a` for the shared type rules, where importing an operator would make a cycle.
-    """
-    cls = built_in_class(op)
-    return cls.__name__ if is_standard(cls) and not cls.domain else ""
-
-
 @per_class
 def kinds_of(cls: type) -> frozenset[type]:
     """The classes whose rules and traits hold for `cls`.

@@ -2,6 +2,7 @@
 
 from irfront.ops import domains as domains
 from irfront.ops.control.flow import *
+from irfront.ops.control.loops import *
 from irfront.ops.control.optionals import *
 from irfront.ops.control.sequences import *
 from irfront.ops.math.arithmetic import *

@@ -1,7 +1,7 @@
 """The domains that ONNX specifies."""
 
 from irfront import ir
-from irfront.ops.control import flow, optionals, sequences
+from irfront.ops.control import flow, loops, optionals, sequences
 from irfront.ops.math import (
     arithmetic,
     cumulative,
@@ -51,7 +51,7 @@ from irfront.ops.tensor import (
 from irfront.ops.text import strings
 
 _FAMILIES = (
-    flow, optionals, sequences,
+    flow, loops, optionals, sequences,
     arithmetic, cumulative, einsum, linear_algebra, logic, random, ranking, reductions, signal,
     transcendental,
     activations, attention, convolution, deformable, detection, images, linear_attention, losses,

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from attrs import frozen
 
-from irfront import ir, symbolic
+from irfront import ir, ops, symbolic
 from irfront.errors import Error, quote
 from irfront.ops.type_rules.checks import require_dtype, require_rank, require_single
 
@@ -118,11 +118,10 @@ def before_reshaping(value: ir.Value) -> ir.Value:
 
 
 def _keeps_numbers(op: ir.Op, inputs: Sequence[ir.Value], output: ir.Value) -> bool:
-    name = ir.standard_name(op)
-    if name == "Cast":
+    if ir.is_a(op, ops.Cast):
         source = inputs[0].dtype
         return source == output.dtype or (source in ir.INDICES and output.dtype == ir.INT64)
-    if name == "Expand":
+    if ir.is_a(op, ops.Expand):
         return output.shape is not None and output.shape == inputs[0].shape
     return ir.Trait.RESHAPE in op.traits and isinstance(inputs[0].type, ir.TensorType)
 
@@ -147,7 +146,7 @@ def _unknown(value: ir.Value, position: int) -> Unknown:
     """Follow an element back through the nodes that assemble shapes."""
     value = before_reshaping(value)
     node = value.producer
-    if node is not None and ir.standard_name(node.op) == "Concat" and len(value.shape or ()) == 1:
+    if node is not None and ir.is_a(node.op, ops.Concat) and len(value.shape or ()) == 1:
         offset = position
         for part in node.inputs:
             if not symbolic.is_static(part.shape):

@@ -1,0 +1,78 @@
+"""How often a loop is sure to repeat, so that `run` can refuse an endless one at once."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from irfront import ir, ops, symbolic
+from irfront.ops.type_rules.operands import only_entry
+
+
+def never_stops(body: ir.Graph, captured: Mapping[ir.Value, ir.Array]) -> bool:
+    """Whether the condition that the body of a Loop returns is true in every iteration."""
+    going = _source(body.outputs[0])
+    return going is body.inputs[1] or bool(_number(going, captured))
+
+
+def certain_trips(body: ir.Graph, limit: float, starts: bool, captures: Sequence[Any]) -> float:
+    """How often the body of a Loop is sure to run. A capture is `None` if it is not known."""
+    if not starts or limit <= 0:
+        return 0
+    return limit if never_stops(body, _captured(body, captures)) else 1
+
+
+def nested_trips(body: ir.Graph, captures: Sequence[Any]) -> float:
+    """How often the innermost loop in `body` is sure to repeat each time that `body` runs."""
+    captured = _captured(body, captures)
+    most: float = 1
+    trips: float
+    for node in ir.nodes_needed_for(body.outputs, body.nodes):
+        if not isinstance(op := node.op, ops.If | ops.Loop | ops.Scan):
+            continue
+        passed = [captured.get(v) for v in node.inputs[len(node.inputs) - op.captures :]]
+        if isinstance(op, ops.If):
+            truth = _number(node.inputs[0], captured)
+            inner, trips = op.then_branch if truth else op.else_branch, int(truth is not None)
+        elif isinstance(op, ops.Loop):
+            count, condition = node.input(0), node.input(1)
+            limit = math.inf if count is None else _number(count, captured) or 0
+            starts = condition is None or bool(_number(condition, captured))
+            inner, trips = op.body, certain_trips(op.body, limit, starts, passed)
+        else:
+            shape, axes = op.split(node.inputs)[1][0].shape, op.scan_input_axes or (0,)
+            inner, trips = op.body, (shape and _evaluated(shape[axes[0]], captured)) or 0
+        if trips:
+            most = max(most, trips * nested_trips(inner, passed))
+    return most
+
+
+def _captured(body: ir.Graph, captures: Sequence[Any]) -> dict[ir.Value, ir.Array]:
+    """The arrays that the inputs of `body` hold in every iteration."""
+    pairs = zip(reversed(body.inputs), reversed(captures), strict=False)
+    return {value: item for value, item in pairs if isinstance(item, np.ndarray)}
+
+
+def _number(value: ir.Value, captured: Mapping[ir.Value, ir.Array]) -> int | None:
+    """The one element of a value in a body, if constants and the captured arrays settle it."""
+    array = captured.get(_source(value), value.known)
+    if array is None:
+        return _evaluated(only_entry(value), captured)
+    return int(array.item()) if array.size == 1 else None
+
+
+def _evaluated(size: symbolic.Size | None, captured: Mapping[ir.Value, ir.Array]) -> int | None:
+    """A size in a body, if the shapes of the captured arrays settle it."""
+    if isinstance(size, symbolic.Dim):
+        shapes = (zip(v.shape or (), x.shape, strict=False) for v, x in captured.items())
+        size = symbolic.substitute(size, symbolic.unify(chain.from_iterable(shapes)))
+    return size if isinstance(size, int) else None
+
+
+def _source(value: ir.Value) -> ir.Value:
+    """`value` before any Identity nodes."""
+    while value.producer is not None and ir.is_a(value.producer.op, ops.Identity):
+        value = value.producer.inputs[0]
+    return value
