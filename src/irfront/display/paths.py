@@ -24,9 +24,12 @@ _WEB_ADDRESS = rf"""
     \b(?!(?i:file):) [A-Za-z][\w+.-]{{1,30}} : (?:\\?/){{2}} (?![\\/])
     (?: (?![,;=|](?:{_USUAL_ROOT}|[A-Za-z]:[\\/])) (?:\\/|[^\s"'<>\\]) )++
 """
+_PART = r"""[^\s\\/:"'<>|~]{1,40}+"""
+_SEPARATOR = r"(?:/|\\(?!n))[\\/]*+"
 _END_OF_FILE_NAME = rf"""
     {_USUAL_SUFFIX} (?:[^\w\\/.-]|\.\s|\\n)
-    (?!(?<=\ )[^\s\\/]{{1,40}}(?:/|\\(?!n)))  # `net.onnx copy/` is a directory.
+    (?!(?<=\ )[^\s\\/]{{1,40}}(?:/|\\(?!n)))  # `net.onnx copy/` is a directory,
+    (?!(?<!\\n)(?:(?:{_PART}\ ){{0,4}}{_PART}{_SEPARATOR}){{2}})  # as is `net.onnx old copy/run/`.
 """
 _DIRECTORY = rf"""
     (?:
