@@ -35,6 +35,11 @@ def test_a_guard_that_needs_other_operators_asks_for_a_pin(cli):
     assert [str(need) for need in irfront.load("out.onnx").requirements] == ["n <= 33025"]
 
 
+def test_a_limit_that_the_file_guards_is_printed_and_is_no_mismatch(cli):
+    code, out, _ = lower(cli, PRODUCT, "--to-integer")
+    assert code == 0 and "requires n <= 33025" in out and "The results agree" in out
+
+
 def test_an_opset_that_needs_other_operators_is_refused(cli):
     text = "(float[n, m] x) => (int64[1] y) { y = Shape<start = 1>(x) }"
     code, _, err = lower(cli, text, "--keep Shape --opset 13")

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from attrs import evolve
 
 import irfront
-from irfront import ir
+from irfront import ir, symbolic
 from irfront.cli.running import show_report
 from irfront.cli.terminal import working
+from irfront.errors import printable
+from irfront.onnx.guards import guarded_requirements
 from irfront.verification.tolerance import is_conversion
 
 
@@ -45,9 +48,12 @@ class Steps:
         for number, (option, before, after) in enumerate(checks, start=1):
             if len(checks) > 1:
                 print(f"Check {number} of {len(checks)}{option and f', for {option}'}:")
+            limits = _added_limits(before, after) if option == "--to-integer" else []
+            for need in limits:
+                print(printable(f"The result requires {need}, so that integer sums fit"))
             with working("Verifying"):
                 report = irfront.verify(
-                    before,
+                    evolve(before, requirements=(*before.requirements, *limits)),
                     after,
                     _feeds_for(before, feeds) or None,
                     quantization_steps=int(option == "--to-integer"),
@@ -57,6 +63,12 @@ class Steps:
             if not report:
                 return False
         return True
+
+
+def _added_limits(before: ir.Graph, after: ir.Graph) -> list[symbolic.Requirement]:
+    """The limits on the inputs that a pass added. The file refuses what is past them."""
+    added = (need for need in guarded_requirements(after) if need not in before.constraints)
+    return [need for need in added if need.symbols <= set(before.symbols)]
 
 
 def _feeds_for(graph: ir.Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
