@@ -58,6 +58,17 @@ PAST = {
     "constant trips": ("", loop("", "many", "b = Sin(a)"), {}),
     "fed trips": (", int64 n", loop("", "n", "b = Sin(a)"), {"n": MILLION**2}),
     "no end": ("", loop("", '""', "b = Sin(a)", condition="yes"), {}),
+    "a condition that only counts": (
+        "",
+        loop("", "endless", "b = Sin(a)", going="Less(i, many)"),
+        {},
+    ),
+    "a condition that counts to a feed": (
+        ", int64 n",
+        """y = Loop(endless, "", x) <body = g (int64 i, bool k, float[1] a) => (go, b) {
+            next = Add(i, three) go = Greater(n, next) b = Sin(a) }>""",
+        {"n": MILLION**2},
+    ),
     "a captured condition": (
         ", bool c",
         loop("", "endless", "b = Sin(a)", going="Identity(c)"),
@@ -112,6 +123,11 @@ def test_whatever_would_run_it_refuses(runner):
     for graph in (huge_input, *(load(*PAST[k][:2]) for k in ("a constant shape", "nested loops"))):
         with pytest.raises(irfront.RunError, match="past the limit"):
             runner(graph)
+
+
+def test_other_feeds_are_not_suggested_where_none_would_help():
+    with pytest.raises(irfront.RunError, match=r"elements$"):
+        irfront.sample_feeds(load(*PAST["a constant shape"][:2]))
 
 
 def test_a_pass_does_not_fold_it():

@@ -21,7 +21,25 @@ def certain_trips(body: ir.Graph, limit: float, starts: bool, captures: Sequence
     """How often the body of a Loop is sure to run. A capture is `None` if it is not known."""
     if not starts or limit <= 0:
         return 0
-    return limit if never_stops(body, _captured(body, captures)) else 1
+    captured = _captured(body, captures)
+    return limit if never_stops(body, captured) else min(limit, _counted_trips(body, captured))
+
+
+def _counted_trips(body: ir.Graph, captured: Mapping[ir.Value, ir.Array]) -> int:
+    """At least how often the body runs if its condition is like `i + 1 < n`; otherwise 1."""
+    test, counter = _source(body.outputs[0]).producer, body.inputs[0]
+    if test and ir.is_a(test.op, ops.Less, ops.LessOrEqual):
+        count, end = map(_source, test.inputs)
+    elif test and ir.is_a(test.op, ops.Greater, ops.GreaterOrEqual):
+        end, count = map(_source, test.inputs)
+    else:
+        return 1
+    offset: int | None = 0
+    if count.producer and ir.is_a(count.producer.op, ops.Add):
+        count, step = map(_source, count.producer.inputs)
+        offset = _number(step, captured) if count is counter else None
+    last = _number(end, captured) if count is counter else None
+    return 1 if last is None or offset is None else max(last - offset, 1)
 
 
 def nested_trips(body: ir.Graph, captures: Sequence[Any]) -> float:

@@ -9,13 +9,13 @@ import numpy as np
 from attrs import evolve, field, frozen
 
 from irfront import ir, ops, symbolic
-from irfront.errors import Error, RunError, printable, quote
+from irfront.errors import Error, LimitError, RunError, printable, quote
 from irfront.verification.cost import Budget, TooCostly, cost_model
 from irfront.verification.feeds.roles import Role
 from irfront.verification.feeds.sampler import ORDINARY, Sampler, Style
 from irfront.verification.feeds.sizes import SizeProposals, Sizes
 from irfront.verification.run import Feeds, Run, Trial, needed_nodes
-from irfront.verification.tolerance import fits, is_inexact, magnitudes
+from irfront.verification.tolerance import fits, is_float_tensor, is_inexact, magnitudes
 
 Requirements: TypeAlias = tuple[symbolic.Requirement, ...]
 
@@ -304,6 +304,9 @@ class FeedSearch:
             cause = f"no sizes meet the requirements ({printable(', '.join(map(str, needs)))})"
         else:
             node, error = self._failure
+            floats_only = all(map(is_float_tensor, inputs))
+            if isinstance(error, LimitError) and not self.graph.symbols and floats_only:
+                return error  # No other feeds would help.
             cause = str(error) or f"{node.label if node else 'the run'} would take far too long"
             ancestors = (
                 ir.nodes_needed_for(filter(None, node.outputs), self.graph.nodes) if node else []
