@@ -177,3 +177,21 @@ def test_the_reference_evaluator_refuses_too():
 def test_stablehlo_asserts_the_same_requirements():
     assert f"n <= {LONGEST}" in irfront.to_stablehlo(product())
     assert "1 <= n" in irfront.to_stablehlo(irfront.simplify(irfront.load(mean())))
+
+
+CUTS = {
+    "a compound size": ("t = Concat<axis = 0>(x, x)", "t"),
+    "a size from data": ("c = Cast<to = 9>(x)  t = Compress(x, c)", "x"),
+    "a size from data as an input": ("c = Cast<to = 9>(x)  t = Compress(x, c)", "t"),
+}
+
+
+@pytest.mark.parametrize(("nodes", "start"), CUTS.values(), ids=CUTS)
+def test_a_part_of_the_graph_keeps_the_limit(nodes, start):
+    text = f"""(uint8[n] x) => (float y) <float s = {{0.01}}, uint8 z = {{0}}> {{
+        {nodes}  T = DequantizeLinear(t, s, z)  y = MatMul(T, T) }}"""
+    graph = irfront.to_integer(irfront.load(model(text, opset=21)))
+    proto = irfront.to_onnx(irfront.extract(graph, [start], None))
+    got = ort_session(proto).run(None, {start: np.full(LONGEST - 1, 255, np.uint8)})
+    assert_same(got, [np.array((LONGEST - 1) * 2.55**2, np.float32)])
+    assert_refuses(proto, {start: np.full(LONGEST + 1, 255, np.uint8)})

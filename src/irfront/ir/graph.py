@@ -63,6 +63,8 @@ class Metadata:
     """Internal: the constants that the notes name, which no node need read."""
     fixed_inputs: Mapping[str, TensorData] = field(factory=dict)
     """Internal: the inputs that `specialize` made constants. `verify` feeds the original them."""
+    guessed_inputs: frozenset[str] = frozenset()
+    """Internal: the inputs that a cut made of values whose type is only a guess."""
     dropped: frozenset[str] = frozenset()
     """Internal: what the model had that irfront does not keep. Export warns that it is missing."""
     source: Path | None = field(default=None, eq=False, repr=False)

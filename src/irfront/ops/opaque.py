@@ -103,7 +103,7 @@ def is_invalid(branch: ir.Graph) -> bool:
 
 def guessed_values(graph: ir.Graph) -> set[ir.Value]:
     """The values, also in subgraphs, whose element type follows from a guess for an opaque node."""
-    guessed: set[ir.Value] = set()
+    guessed = {value for value in graph.inputs if value.name in graph.metadata.guessed_inputs}
     _collect_guesses(graph, guessed)
     return guessed
 

@@ -135,6 +135,16 @@ def test_a_rule_may_correct_a_guessed_type(lower):
     assert_same(run(graph, {"x": x, "ids": [0, 0]}), [-x.argmax(1)])
 
 
+@pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
+def test_a_guess_stays_a_guess_as_the_input_of_a_part():
+    graph = irfront.load(acme("t = acme.Pick(x)  y = Cast<to = 1>(t)", ""), strict=False)
+    for part in (irfront.extract(graph, ["t"], ["y"]), irfront.partition(graph, ["Cast"])[-1]):
+        simplified = irfront.simplify(irfront.rename(part, {"t": "u"}))
+        assert op_types(simplified) == ["Cast"]
+        with pytest.raises(irfront.ExportError, match='"u" is only a guess'):
+            irfront.to_onnx(simplified)
+
+
 def test_a_rule_may_not_change_a_declared_type():
     graph = irfront.load(acme("t = acme.Pick(x)  y = Neg(t)", "float[n, 1] t"), strict=False)
     with pytest.raises(irfront.RuleError, match='changed "t"'):

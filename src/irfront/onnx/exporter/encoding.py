@@ -104,6 +104,11 @@ class GraphEncoder:
         self._guessed = guessed_values(graph)
         proto.name = graph.name or "main"
         for value in graph.inputs:
+            if value in self._guessed:
+                raise ExportError(
+                    f"the type of the input {quote(value.name)} is only a guess: "
+                    "declare the types of the opaque outputs in the model's value_info"
+                )
             self._declare(proto.input.add(), value.name, value)
         for value in graph.outputs:
             rank = graph.metadata.output_ranks.get(value.name)

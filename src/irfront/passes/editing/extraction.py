@@ -1,13 +1,15 @@
 """Cuts a graph of its own out of a larger one."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
 
 from attrs import evolve
 
 from irfront import ir, symbolic
 from irfront.errors import Error, quote
 from irfront.ops.control.flow import WithBodies
+from irfront.ops.opaque import guessed_values
 
 
 def extract(
@@ -68,6 +70,7 @@ class Cutter:
     def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
         self._symbols = ir.Names(ir.all_symbols(graph))
+        self._guessed = guessed_values(graph)
         self._stand_ins: dict[symbolic.Size, symbolic.Dim] = {}
 
     def cut(
@@ -94,6 +97,7 @@ class Cutter:
         for value, array in constants.items():
             inliner.values[value] = b.constant(array, name=value.name)
         symbols: set[str] = set()
+        guessed: set[str] = set()
         for value in inputs:
             type_ = types.get(value) or self.plain_type(value.type)
             symbols |= ir.symbols_in(type_)
@@ -102,15 +106,46 @@ class Cutter:
                 type_,
                 default=None if bare else graph.defaults.get(value.name),
             )
+            if value in self._guessed and value not in types:
+                guessed.add(inliner.values[value].name)
         inliner.sizes = {symbol: symbolic.Dim(symbol) for symbol in symbols}
-        metadata = graph.metadata
+        metadata = evolve(graph.metadata, guessed_inputs=frozenset(guessed))
         if bare:
             metadata = ir.Metadata(opsets=metadata.opsets, ir_version=metadata.ir_version)
         else:
             b.facts.assume(need for need in graph.constraints if need.symbols <= symbols)
         inliner.nodes(nodes)
+        if not bare:
+            self._carry_bounds(b, inliner.values, symbols)
         results = (inliner.probed.get(value) or inliner.operand(value) for value in outputs)
         return b.finish(results, metadata=metadata)
+
+    def _carry_bounds(
+        self, b: ir.Builder, values: Mapping[ir.Value, ir.Value], symbols: set[str]
+    ) -> None:
+        """Restate what passes relied on of symbols that the cut lacks, as bounds on its sizes.
+
+        No node enforces such a requirement, so without it the part could be silently wrong.
+        """
+        needs = self._graph.constraints
+        for need in needs:
+            if need.status is not symbolic.Status.RELIED_ON or need.symbols <= symbols:
+                continue
+            facts, others = symbolic.Facts(needs), symbolic.Facts(n for n in needs if n is not need)
+            b.facts.subject = need.reason
+            for old, new in dict.fromkeys(_extents(values)):
+                if need.symbols.isdisjoint(symbolic.symbols_of(old)):
+                    continue
+                with symbolic.using(facts):
+                    bounds = symbolic.bounds(old)
+                with symbolic.using(others):
+                    free = symbolic.bounds(old)
+                with symbolic.using(b.facts), symbolic.recording_as(need.status):
+                    problem = f"the sizes break the requirement {need} for {need.reason}"
+                    if bounds.low > free.low:
+                        symbolic.require_at_most(int(bounds.low), new, problem)
+                    if bounds.high < free.high:
+                        symbolic.require_at_most(new, int(bounds.high), problem)
 
     def plain_type(self, type_: ir.Type) -> ir.Type:
         """`type_` with a symbol in place of each compound size."""
@@ -124,6 +159,15 @@ class Cutter:
             return self._stand_ins[size]
 
         return ir.map_sizes(type_, plain)
+
+
+def _extents(values: Mapping[ir.Value, ir.Value]) -> Iterator[tuple[symbolic.Size, symbolic.Size]]:
+    """The number of elements along each run of axes, in an old value and in its new one."""
+    for old, new in dict.fromkeys((old.type, new.type) for old, new in values.items()):
+        if isinstance(old, ir.TensorType) and isinstance(new, ir.TensorType):
+            before, after = old.shape or (), new.shape or ()
+            for start, end in combinations(range(len(before) + 1), 2) if after else ():
+                yield symbolic.product(before[start:end]), symbolic.product(after[start:end])
 
 
 class _CutInliner(ir.Inliner):

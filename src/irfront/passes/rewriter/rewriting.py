@@ -91,7 +91,7 @@ class Rewriter(ir.Builder):
         self._moved: dict[ir.Value, ir.Value] = {}
         self._originals: defaultdict[ir.Slot, list[ir.Value]] = defaultdict(list)
         self._old_guesses: set[ir.Value] = parent._old_guesses if parent else guessed_values(graph)
-        self._guesses: set[ir.Value] = set()
+        self._guesses = self._old_guesses.intersection(graph.inputs)
         self._hidden: dict[ir.Node, ir.Op] = {}
         self._extension_factories = extensions
         self._extensions = [make(self) for make in extensions]
