@@ -10,6 +10,7 @@ from irfront.verification.tolerance import typical_magnitude
 from tests.support import graph_of, model, normal, run, run_ort
 
 PAIRS = sorted((Path(__file__).parent / "pairs").glob("*/*"))
+DTYPES = {"float": np.float32, "float16": np.float16}
 
 
 def load(text, **weights):
@@ -111,14 +112,61 @@ def test_the_second_graph_is_free_on_feeds_that_the_first_refuses():
     assert irfront.verify(before, after)
 
 
-@pytest.mark.parametrize("feeds", [None, {"x": np.float32([1, np.inf, -2, np.nan])}])
-def test_a_difference_that_needs_infinite_inputs_is_a_note(feeds):
+def test_a_difference_that_needs_infinite_inputs_is_a_note_unless_the_user_feeds_them():
     before = load("(float[4] x) => (y) { y = Tanh(x) }")
     text = "(float[4] x) => (y) {{ z = Sub(x, x) t = {}(x) y = Add(t, z) }}"
-    report = irfront.verify(before, load(text.format("Tanh")), feeds)
+    report = irfront.verify(before, load(text.format("Tanh")))
     assert report
     assert report.notes == ("the graphs differ where an input is NaN or infinite",)
-    assert not irfront.verify(before, load(text.format("Sin")), feeds)
+    assert not irfront.verify(before, load(text.format("Sin")))
+    assert not irfront.verify(before, load(text.format("Tanh")), {"x": np.float32([1, np.inf] * 2)})
+
+
+@pytest.mark.parametrize("others", [{}, {"k": normal(2)}], ids=["partial", "complete"])
+@pytest.mark.parametrize(("test", "number"), [("IsNaN", np.nan), ("IsInf", -np.inf)])
+def test_a_dropped_guard_shows_on_the_users_feeds(test, number, others):
+    text = "(float[2] x, float[2] k) => (y) {{ {} }}"
+    before = load(text.format(f"bad = {test}(x) y = Where(bad, k, x)"))
+    feeds = {"x": np.float32([1, number]), **others}
+    assert irfront.verify(before, before, feeds)
+    assert irfront.verify(before, load(text.format("y = Identity(x)")), feeds).departure
+
+
+@pytest.mark.parametrize(("source", "code", "error"), [("float", 11, 1e-3), ("float16", 1, 0.1)])
+def test_a_wider_type_does_not_make_earlier_arithmetic_more_exact(source, code, error):
+    def scaled(steps, factor):
+        nodes = f"{steps} w = Cast<to = {code}>(t) y = Add(w, w)"
+        numbers = np.array([factor, 3], DTYPES[source])
+        return irfront.load(graph_of(nodes, f"{source}[64] x", a=numbers[0], b=numbers[1]))
+
+    before, feeds = scaled("t = Div(x, b)", 1), {"x": normal(64).astype(DTYPES[source])}
+    report = irfront.verify(before, scaled("t = Mul(x, a)", 1 / 3), feeds)
+    assert report and report.error and not report.notes
+    assert not irfront.verify(before, scaled("t = Mul(x, a)", (1 + error) / 3), feeds)
+
+
+def test_a_cast_alone_loses_no_digits():
+    before = irfront.load(graph_of("w = Cast<to = 11>(x) y = Exp(w)", "float[64] x"))
+    after = irfront.load(graph_of("e = Exp(x) y = Cast<to = 11>(e)", "float[64] x"))
+    assert not irfront.verify(before, after)
+
+
+def test_scores_that_outweigh_their_mask_prove_nothing():
+    def masked(fill):
+        nodes = "s = Mul(q, k) m = Where(keep, s, fill) y = Softmax(m)"
+        inputs = "float[8, 4] q, float[8, 4] k, bool[8, 4] keep"
+        return irfront.load(graph_of(nodes, inputs, fill=np.float32(fill)))
+
+    assert irfront.verify(masked(-1e9), masked(-1e30))
+    assert not irfront.verify(masked(-1e9), masked(-100))
+
+
+def test_a_quantizer_may_make_anything_of_nan():
+    nodes = """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) m = ReduceMean(d, axes)
+        r = QuantizeLinear(m, s, z) y = DequantizeLinear(r, s, z)"""
+    weights = {"s": np.float32(0.03), "z": np.int8(-16), "axes": np.array([1])}
+    graph = irfront.load(graph_of(nodes, "float[1, n, 4] x", **weights))
+    assert irfront.verify(graph, irfront.to_integer(graph), quantization_steps=1)
 
 
 @pytest.mark.parametrize("names", ["s", "other"])

@@ -267,12 +267,23 @@ def test_feeds_that_no_memory_holds_are_refused():
         irfront.sample_feeds(irfront.load(graph_of("y = Neg(x)", f"float[{2**62}] x")))
 
 
-@pytest.mark.parametrize(("dtype", "code"), [("float", 1), ("float16", 10)])
-def test_an_overflow_inside_is_no_conversion_even_if_names_are_shared(dtype, code):
+def test_an_overflow_inside_a_float16_graph_is_no_conversion_even_if_names_are_shared():
     def root_mean_square(inner):
         nodes = f"""a = Cast<to = {inner}>(x) b = Mul(a, a) c = ReduceMean(b) d = Sqrt(c)
-            y = Cast<to = {code}>(d)"""
-        return irfront.load(graph_of(nodes, f"{dtype}[n, 16] x"))
+            y = Cast<to = 10>(d)"""
+        return irfront.load(graph_of(nodes, "float16[n, 16] x"))
 
     report = irfront.verify(root_mean_square(1), root_mean_square(10))
     assert not report and not report.inconclusive
+
+
+def test_nodes_that_a_rule_inlines_are_blamed_on_it():
+    part = irfront.load(graph_of("t = Abs(x) y = Identity(t)", "float[n] x"))
+
+    @irfront.rule(ops.Relu)
+    def from_a_file(b, node):
+        return b.inline(part, *node.inputs)
+
+    graph = irfront.load(graph_of("[act] y = Relu(x)", "float[n] x"))
+    origin = irfront.verify(graph, irfront.rewrite(graph, from_a_file)).departure.origin
+    assert origin.rules == ("from_a_file",) and "act" in origin.nodes

@@ -10,7 +10,7 @@ from irfront import symbolic
 from irfront.errors import Error, ModelError, quote
 from irfront.ir.builder import Builder
 from irfront.ir.graph import Graph
-from irfront.ir.node import Node, Slot, Value, set_fields
+from irfront.ir.node import Node, Origin, Slot, Value, set_fields
 from irfront.ir.op import Op
 from irfront.ir.types import TensorType, Type, map_sizes, sizes_in, symbols_in
 
@@ -52,7 +52,7 @@ class Inliner:
         origin = self.b.origin
         try:
             for node in nodes:
-                self.b.origin = node.origin
+                self.b.origin = self.origin(node)
                 operands = [value and self.operand(value) for value in node.inputs]
                 for old, new in zip(node.outputs, self.node(node, operands), strict=True):
                     if old is not None and old not in self.values:
@@ -73,6 +73,10 @@ class Inliner:
         if node.written and new and new.op == node.op and new.origin is node.origin:
             set_fields(new, written=node.written)
         return results
+
+    def origin(self, node: Node) -> Origin:
+        """The origin of what stands for a node."""
+        return node.origin
 
     def op(self, op: Op, operands: Sequence[Slot]) -> Op:
         """`op` with its subgraphs typed for `operands`."""
@@ -180,6 +184,16 @@ class _Renamer(Inliner):
     def __init__(self, b: Builder, sizes: Mapping[str, symbolic.Size]) -> None:
         super().__init__(b, sizes)
         self._names: dict[Value | Node, str] = {}
+        self._caller = b.origin
+
+    def origin(self, node: Node) -> Origin:
+        """Within a rule, the node also comes from that rule and from the node that it replaces."""
+        own, caller = node.origin, self._caller
+        if caller is None or not caller.rules:
+            return own
+        nodes = tuple(dict.fromkeys((*own.nodes, *caller.nodes)))
+        earlier = (rule for rule in own.rules if rule not in caller.rules)
+        return evolve(own, nodes=nodes, rules=(*earlier, *caller.rules))
 
     def value_name(self, value: Value) -> str:
         if value not in self._names:

@@ -13,18 +13,16 @@ import ml_dtypes
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront import ir, ops
+from irfront import ir
 from irfront.errors import RunError, quote
-from irfront.interpreter import Kernel
 from irfront.verification.cost import TooCostly
-from irfront.verification.rounding import DoublePrecision, Jitter
-from irfront.verification.run import Evaluator, Run, Trial, needed_nodes
+from irfront.verification.rounding import DoublePrecision, Jitter, precisions
+from irfront.verification.run import Evaluator, Run, Trial
 from irfront.verification.tolerance import (
     Difference,
     Tolerance,
     coarsest,
     errors_between,
-    fits,
     is_inexact,
     local_magnitudes,
     magnitudes,
@@ -33,6 +31,7 @@ from irfront.verification.tolerance import (
     summarize,
     worst,
 )
+from irfront.verification.undefined import has_undefined_step
 
 NOISE_MARGIN = 4
 """An error of up to this many times the measured noise counts as rounding."""
@@ -125,10 +124,10 @@ class Judge:
         return verdict
 
     def is_undefined(self) -> bool:
-        """Whether ONNX leaves the result undefined for these feeds."""
+        """Whether the graph has no one right result for these feeds."""
         if self.expected and all(_is_all_nan(item) for item in self.expected):
             return True
-        return self._trial.is_generated and _overflows_an_integer(self._graph, self._trial)
+        return has_undefined_step(self._graph, self._trial)
 
     def _run_variant(self, draw: int | None) -> list[Any] | None:
         """The outputs with jitter number `draw`, or in float64 if `draw` is `None`."""
@@ -154,8 +153,10 @@ class Judge:
             moved = outputs and paired_tensors(expected, outputs[position])
             return moved[index][1] if moved else None
 
+        precision = precisions(self._graph).get(self._graph.outputs[position], ir.FLOAT64)
+        tolerance = self._tolerance.at_most(precision)
         found = [
-            self._judge_tensor(*pair, lambda draw, k=k: variant(k, draw))  # type: ignore[misc]
+            self._judge_tensor(*pair, tolerance, lambda draw, k=k: variant(k, draw))  # type: ignore[misc]
             for k, pair in enumerate(pairs)
         ]
         outcome = max((o for o, _ in found), key=lambda o: o.value, default=Outcome.CLOSE)
@@ -169,16 +170,20 @@ class Judge:
         return self._tolerance.is_default or self._trial.is_extreme
 
     def _judge_tensor(
-        self, expected: ir.Array, got: ir.Array, variant: Callable[[int | None], ir.Array | None]
+        self,
+        expected: ir.Array,
+        got: ir.Array,
+        tolerance: Tolerance,
+        variant: Callable[[int | None], ir.Array | None],
     ) -> tuple[Outcome, Difference]:
         errors = errors_between(expected, got)
-        allowed = self._tolerance.allowance(expected, got, errors)
+        allowed = tolerance.allowance(expected, got, errors)
         wrong = np.asarray(errors > allowed)
         if not wrong.any():
             return Outcome.CLOSE, summarize(expected, got, errors, wrong)
         undecided = np.zeros_like(wrong)
         if self._allows_noise:
-            default = evolve(self._tolerance, rtol=None, atol=None)
+            default = evolve(tolerance, rtol=None, atol=None)
             for right, possible in _explanations(expected, got, default, variant):
                 undecided = (undecided | (wrong & possible)) & ~right
                 wrong = np.asarray(wrong & ~(right | possible))
@@ -253,40 +258,3 @@ def _explanations(
     outliers = errors[errors > allowed + slack]
     flips = np.isfinite(noise) & (NOISE_MARGIN * noise >= outliers.max(initial=0))
     yield np.zeros((), bool), np.asarray(flips.sum() >= _FLIPS_PER_OUTLIER * outliers.size)
-
-
-def _overflows_an_integer(graph: ir.Graph, trial: Trial) -> bool:
-    """Whether an int32 or int64 overflows, or a float is cast to an integer that cannot hold it."""
-    suspects = set(filter(_can_overflow, needed_nodes(graph)))
-
-    def evaluate(node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
-        if node in suspects and not fits(_unbounded_result(node, arguments), node.outputs[0].dtype):
-            raise RunError("the result is undefined")
-        return kernel(arguments)
-
-    try:
-        if suspects:
-            Run(graph, trial, evaluate=evaluate).finish()
-    except RunError:
-        return True
-    return False
-
-
-def _can_overflow(node: ir.Node) -> bool:
-    if ir.is_a(node.op, ops.Cast, ops.CastLike):
-        return ir.is_float(node.inputs[0].dtype) and ir.is_integer(node.outputs[0].dtype)
-    output, may_overflow = node.outputs[0], ir.Trait.MAY_OVERFLOW in node.op.traits
-    return may_overflow and output.dtype in ir.INDICES and output.as_sizes() is None
-
-
-def _unbounded_result(node: ir.Node, arguments: list[Any]) -> ir.Array:
-    """The result of `node` if its integer type had no limits."""
-    first: ir.Array = arguments[0]
-    if ir.is_float(first.dtype):
-        return first
-    wide = [
-        a if a is None or node.op.input_role(k) is ir.InputRole.AXES else a.astype(float)
-        for k, a in enumerate(arguments)
-    ]
-    result: ir.Array = ir.call_kernel(node.op, wide)[0]
-    return result

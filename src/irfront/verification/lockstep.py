@@ -23,7 +23,9 @@ from irfront.verification.discontinuities import (
     is_rounding_cast,
     quantized_values,
 )
+from irfront.verification.narrowing import leaves_range
 from irfront.verification.pairing import GraphPair, Key, ReferenceRun
+from irfront.verification.rounding import precisions
 from irfront.verification.run import Evaluator, Event, Run, Trial, needed_nodes
 from irfront.verification.tolerance import (
     Difference,
@@ -137,7 +139,7 @@ class Lockstep:
         self.was_resynced = False
         """Whether such a copy changed any number."""
         self.overflowed = False
-        """Whether extreme feeds made a value too large for its type in the second graph."""
+        """Whether extreme feeds put a value outside the range of its type in the second graph."""
         self.second: Run | None = None
         """The second graph's run, unless it refused the feeds."""
         self._pair, self._points = points.pair, points
@@ -192,6 +194,8 @@ class Lockstep:
         return evolve(self._pair.trial_for_after(self._trial), limit=limit)
 
     def _observe(self, event: Event) -> None:
+        if self._trial.is_extreme and self._pair.is_narrowed:
+            self.overflowed = self.overflowed or leaves_range(event)
         for value, got in event.results.items():
             event.results[value] = self._reconcile(value, got, event.arguments)
 
@@ -206,7 +210,8 @@ class Lockstep:
             if pair.conversions and value.producer in points.discontinuous:
                 self._before_cast = _Record(value, got, arguments)
             return self._match_by_content(got) if points.unnamed and is_inexact(got) else got
-        difference = compare(record.item, got, self._tolerance)
+        precision = precisions(pair.before).get(record.value, ir.FLOAT64)
+        difference = compare(record.item, got, self._tolerance.at_most(precision))
         new = _Record(value, got, arguments)
         at_discontinuity = bool({record.value.producer, value.producer} & points.discontinuous)
         is_quantized = self._steps > 0 and key in points.quantized

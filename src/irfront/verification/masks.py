@@ -5,6 +5,7 @@ That bias means "ignore this position". Its exact value does not matter, and it 
 """
 
 import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -18,9 +19,10 @@ _CERTAIN_MASK = 1e9
 
 
 def masked_in_both(expected: ir.Array, got: ir.Array, limit: float) -> ir.Array:
-    """Where `expected` is a mask and `got` is too, though perhaps clamped to `limit`."""
+    """Where `expected` is a mask and `got` is too, though perhaps clamped to near `limit`."""
     is_mask = np.abs(expected) >= max(limit, _CERTAIN_MASK)
-    return np.asarray(is_mask & (got * np.sign(expected) >= 0.99 * limit))
+    # A clamped mask may leave room to add scores to it.
+    return np.asarray(is_mask & (got * np.sign(expected) >= limit / 8))
 
 
 def is_constant_mask(value: ir.Value) -> bool:
@@ -40,3 +42,29 @@ def is_used_as_mask(graph: ir.Graph, node: ir.Node, position: int) -> bool:
         return False
     products = (user for user in graph.users(node.outputs[0]) if ir.is_a(user.op, ops.Mul))
     return any(abs(scalar_of(v) or 0) >= MIN_MASK for user in products for v in user.inputs)
+
+
+def may_mask_scores(nodes: Iterable[ir.Node]) -> list[ir.Node]:
+    """The Where and Add nodes whose result a Softmax reads, directly or through more of them."""
+    sources = [node.inputs[0] for node in nodes if ir.is_a(node.op, ops.Softmax, ops.LogSoftmax)]
+    found: dict[ir.Node, None] = {}
+    for value in sources:
+        node = value.producer
+        if node is None or node in found:
+            continue
+        if ir.is_a(node.op, ops.Where, ops.Add):
+            found[node] = None
+            sources += node.inputs[-2:]
+        elif ir.is_a(node.op, ops.Cast) or ir.Trait.RESHAPE in node.op.traits:
+            sources.append(node.inputs[0])
+    return list(found)
+
+
+def is_outweighed(_: ir.Node, arguments: Sequence[ir.Array]) -> bool:
+    """Whether one of the last two operands is a mask, and the other too large for it to hide."""
+    one, other = (each.astype(float) for each in arguments[-2:])
+    for mask, scores in ((one, other), (other, one)):
+        fill = mask.min(initial=0)
+        if -np.inf < fill <= -_CERTAIN_MASK and np.all((mask == fill) | (mask == 0)):
+            return bool(np.abs(scores).max(initial=0) >= -fill / 2)
+    return False

@@ -9,6 +9,7 @@ from attrs import evolve
 from irfront import ir, symbolic
 from irfront.errors import RunError, printable, quote
 from irfront.passes.editing.renaming import rename
+from irfront.verification.narrowing import MAX_ERROR, narrow_types_inside
 from irfront.verification.run import Event, Run, Trial, with_weights_last
 from irfront.verification.tolerance import coarsest, is_conversion
 from irfront.verification.trials import UserFeeds, pinned_symbols
@@ -63,11 +64,16 @@ class GraphPair:
         ends = [(inputs[value.name], value) for value in renamed.inputs if value.name in inputs]
         ends += zip(before.outputs, after.outputs, strict=False)
         inner = [(self.originals[key], value) for value, key in new.items() if key in self.shared]
-        self.conversions = _conversions(_dtypes(ends), _dtypes(inner))
+        inside = [(ir.FLOAT32, dtype) for dtype in narrow_types_inside(before, after)]
+        self.conversions = list(dict.fromkeys(_conversions(_dtypes(ends), _dtypes(inner)) + inside))
         """The intended changes of element type, as pairs of the old and the new type."""
         floats = (dtype for pair in self.conversions for dtype in pair if dtype in ir.FLOATS)
         self.precision = coarsest(ir.FLOAT64, *floats)
         """The coarsest float type in those conversions, or float64 if there is none."""
+        self.is_narrowed = any(
+            new in MAX_ERROR and old.itemsize >= new.itemsize for old, new in self.conversions
+        )
+        """Whether `after` is a conversion to 16-bit floats, at its ends or only inside."""
 
     def match(self, value: ir.Value) -> ir.Value | None:
         """The value of `before` that a value of `after` stands for. Either may be a constant."""
@@ -239,8 +245,8 @@ def _dtypes(pairs: Iterable[tuple[ir.Value, ir.Value]]) -> list[_Conversion]:
 def _conversions(ends: list[_Conversion], inner: list[_Conversion]) -> list[_Conversion]:
     """The changes of element type at inputs and outputs (`ends`) and at inner values.
 
-    An inner change does not count if an input or output keeps either type: the graph then still
-    promises that type's precision.
+    An inner change does not count here if an input or output keeps either type: the graph then
+    still promises that type's precision, unless `narrow_types_inside` says otherwise.
     """
     unchanged = {old for old, new in ends if old == new}
     pairs = dict.fromkeys([*ends, *filter(unchanged.isdisjoint, inner)])

@@ -1,4 +1,4 @@
-"""Two evaluators that run a graph with different rounding errors, to measure their effect."""
+"""Where a graph rounds, and two evaluators that round otherwise to measure the effect."""
 
 import weakref
 from typing import Any
@@ -9,11 +9,29 @@ import numpy as np
 from irfront import ir
 from irfront.errors import Error
 from irfront.interpreter import Kernel
+from irfront.interpreter.planning import per_graph
 from irfront.verification.run import weights_of
-from irfront.verification.tolerance import coarsest
+from irfront.verification.tolerance import coarsest, is_float_tensor
 
 _NOT_JITTERED = ir.Trait.MOVEMENT | ir.Trait.EXACT | ir.Trait.CONVERSION | ir.Trait.DISCONTINUOUS
 _MAX_WIDENED = 2**24
+
+
+@per_graph
+def precisions(graph: ir.Graph) -> dict[ir.Value, ir.DType]:
+    """For each computed float, the coarsest type in which anything on the way to it is calculated.
+
+    A Cast to a wider type does not bring back the digits that were lost before it.
+    """
+    found: dict[ir.Value, ir.DType] = {}
+    weights = weights_of(graph)
+    for node in graph.nodes:
+        earlier = [found[value] for value in node.inputs if value in found]
+        for value in filter(is_float_tensor, node.outputs):
+            if value.dtype in ir.FLOATS and value not in weights:
+                own = value.dtype if _rounds(node) else ir.FLOAT64
+                found[value] = coarsest(own, *earlier)
+    return found
 
 
 class Jitter:

@@ -22,8 +22,6 @@ from irfront.verification.cost import (
 )
 from irfront.verification.tolerance import fits, is_conversion, is_inexact
 
-_INFINITY_STAND_IN = 1e4
-
 Feeds: TypeAlias = Mapping[str, Any]
 Evaluator: TypeAlias = Callable[[ir.Node, list[Any], Kernel], list[Any]]
 """Computes a node's results in place of its kernel, which it may call."""
@@ -72,16 +70,10 @@ class Trial:
         """Whether no feed holds NaN or infinity."""
         return not any(map(_is_nonfinite, self.feeds.values()))
 
-    def made_finite(self) -> "Trial":
-        """This trial with numbers in place of NaN and infinity."""
-        finite = {
-            name: np.nan_to_num(
-                ir.widen(x), nan=0.5, posinf=_INFINITY_STAND_IN, neginf=-_INFINITY_STAND_IN
-            ).astype(x.dtype)
-            for name, x in self.feeds.items()
-            if _is_nonfinite(x)
-        }
-        return evolve(self, feeds={**self.feeds, **finite})
+    @property
+    def is_nonfinite_by_design(self) -> bool:
+        """Whether it tries NaN and infinity among its extreme numbers, which nobody asked for."""
+        return self.is_extreme and not self.is_finite
 
 
 class Run(Hook):

@@ -6,7 +6,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from irfront import ir
 from irfront.errors import Error
@@ -49,6 +49,10 @@ class Tolerance:
     def is_default(self) -> bool:
         """Whether the user gave neither `rtol` nor `atol`."""
         return self.rtol is None and self.atol is None
+
+    def at_most(self, precision: ir.DType) -> "Tolerance":
+        """This tolerance, for results that are no more exact than the type `precision`."""
+        return evolve(self, precision=coarsest(self.precision, precision))
 
     def allowance(self, expected: ir.Array, got: ir.Array, errors: ir.Array) -> ir.Array | float:
         """The error allowed for each element, or a cheaper lower bound if all `errors` meet it."""

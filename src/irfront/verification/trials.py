@@ -13,7 +13,13 @@ from irfront.errors import Error, RunError, quote
 from irfront.interpreter.bindings import Bindings
 from irfront.interpreter.feeds import converted_feeds
 from irfront.verification.cost import TooCostly, cost_model
-from irfront.verification.feeds.sampler import ORDINARY, Style, hard_styles, nonfinite
+from irfront.verification.feeds.sampler import (
+    ORDINARY,
+    Style,
+    hard_styles,
+    late_positions,
+    nonfinite,
+)
 from irfront.verification.feeds.search import FeedSearch, Probe
 from irfront.verification.feeds.sizes import Sizes
 from irfront.verification.feeds.thresholds import ties
@@ -31,6 +37,7 @@ _ALWAYS_AFFORDABLE = 0.01
 _NEVER_AFFORDABLE = 2.5
 _GROWTH = 12
 """A trial at other sizes may cost this many times the ordinary one, within the bounds above."""
+_LIMITS_BUDGET = 4.0
 _FEW_ELEMENTS = 24
 _MAX_CHANGED_ELEMENTS = 2**24
 
@@ -147,6 +154,7 @@ class _Planner:
         for probe in search.others(first):
             probes.append(probe)
             yield self._trial(probe.feeds, np.inf)
+        yield from self._past_limits(first)
         if first.scenario.controls:  # These inputs may affect more than branches, so vary them too.
             probes.append(evolve(first, scenario=evolve(first.scenario, controls={})))
         plans = (plan(each) for each in probes for plan in (self._vary_numbers, self._vary_sizes))
@@ -166,6 +174,8 @@ class _Planner:
         if base is not ORDINARY[0]:
             unsigned = (evolve(style, is_positive=True, integers=base.integers) for style in styles)
             styles = [ORDINARY[0], *_interleaved([unsigned, styles])]
+        if any(role.is_position and not role.index_limits for role in sampler.roles.values()):
+            styles = [*late_positions(base), *styles]
         # A tiny feed can miss a fault by chance, so draw it several times.
         sizes = (getattr(feed, "size", _FEW_ELEMENTS) for feed in probe.feeds.values())
         is_tiny = max(sizes, default=_FEW_ELEMENTS) < _FEW_ELEMENTS
@@ -192,6 +202,19 @@ class _Planner:
                     yield self._drawn(probe, sizes, probe.scenario.style)
                 if wish is alternatives[0] and sizes == wish:
                     break
+
+    def _past_limits(self, probe: Probe) -> Iterator[Trial]:
+        """Trials at sizes that no others replace. They have a budget of their own."""
+        search, tried = self._search, []
+        spent = search.budget.spent
+        for wish in search.proposals.past_limits():
+            sizes = search.fit(wish, probe.scenario.requirements)
+            if sizes is None or sizes in tried or max(sizes.values()) < max(wish.values()):
+                continue
+            if search.budget.spent - spent + self._cost(sizes) <= _LIMITS_BUDGET:
+                tried.append(sizes)
+                yield self._drawn(probe, sizes, evolve(probe.scenario.style, padding="none"))
+        search.budget.spent = spent
 
     def _nonfinite(self, probe: Probe) -> Iterator[Trial]:
         if any(getattr(feed, "dtype", None) in ir.FLOATS for feed in probe.feeds.values()):

@@ -14,6 +14,7 @@ from irfront.verification.blame import Departure, departure_before, first_depart
 from irfront.verification.cost import TooCostly
 from irfront.verification.judge import NOISE_MARGIN, Judge, Outcome, Verdict
 from irfront.verification.lockstep import Lockstep, SyncPoints
+from irfront.verification.narrowing import limit_errors
 from irfront.verification.pairing import GraphPair, Key
 from irfront.verification.report import Findings, Report
 from irfront.verification.rounding import Jitter
@@ -63,7 +64,7 @@ def verify(
     for number, (trial, attempt) in enumerate(attempts):
         if attempt.problems and (excuse := attempt.excuse()):
             findings.notes.append(excuse)
-            attempt = attempt.on_finite_feeds or attempt.dismissed()
+            attempt = attempt.dismissed()
         if attempt.problems:
             error = attempt.verdict.error if attempt.verdict.wrong else np.inf
             return findings.mismatch(trial, attempt.judge, attempt.problems, error, attempt.blame())
@@ -89,22 +90,18 @@ class _Attempt:
             self.verdict = self.judge(run.results)
             if self.verdict.wrong and run.was_resynced and self._agree_without_resync():
                 self.verdict = Verdict.of_nothing(pair.before)
-            self.problems = self.verdict.problems
+            if pair.is_narrowed and not trial.is_extreme:
+                self._limit_errors()
+            self.problems += self.verdict.problems
         elif not self.judge.is_undefined():
             self.problems = (f"the second graph fails: {run.failure}",)
-        self.on_finite_feeds: _Attempt | None = None
-        """If the user's feeds hold NaN or infinity and fail: a retry with finite numbers."""
-        if self.problems and not trial.is_finite and not trial.is_generated:
-            with suppress(RunError, TooCostly):
-                self.on_finite_feeds = _Attempt(points, trial.made_finite(), tolerance, steps)
 
     def excuse(self) -> str:
         """The reason to report a mismatch only as a note, or an empty string."""
-        finite = self.on_finite_feeds
-        if not self._trial.is_finite and not (finite and finite.problems):
+        if self._trial.is_nonfinite_by_design:
             return "the graphs differ where an input is NaN or infinite"
         if self._trial.is_extreme and self.lockstep.overflowed:
-            return "on extreme feeds, some values are too large for the second graph's types"
+            return "on extreme feeds, values are too large or small for the second graph's types"
         return ""
 
     def dismissed(self) -> "_Attempt":
@@ -152,6 +149,25 @@ class _Attempt:
         if not hidden or set(self.verdict.outcomes) != {Outcome.CLOSE} or not self._trial.is_finite:
             return []
         return [f"the graphs differ in {quote(hidden[0].name)}, but no output shows it"]
+
+    def _limit_errors(self) -> None:
+        """Judge a conversion by what it gives when it runs alone."""
+        run = self.lockstep
+        try:
+            alone = run.results_without_resync() if run.was_resynced else run.results
+        except RunError as error:
+            self.problems = (f"the second graph fails: {error}",)
+            return
+        verdict = limit_errors(
+            self.verdict,
+            self._trial,
+            self._tolerance,
+            expected=self.judge.expected,
+            alone=alone,
+            resynced=run.results,
+        )
+        if not verdict.wrong or not self.judge.is_undefined():
+            self.verdict = verdict
 
     def _agree_without_resync(self) -> bool:
         """Whether the outputs agree when each graph runs alone, as a user would run it."""

@@ -46,6 +46,40 @@ def test_sizes_reach_the_limit_of_a_table():
     assert max(sizes["s"] for sizes in irfront.verify(graph, graph).trials) == 300
 
 
+@pytest.mark.parametrize("kept", ["x", "t"])
+def test_each_of_two_sizes_that_broadcast_is_tried_at_1(kept):
+    inputs = "(float[n] x, float[m] t) => (y)"
+    other = "t" if kept == "x" else "x"
+    before = load(f"{inputs} {{ s = Shape({other}) z = ConstantOfShape(s) y = Add({kept}, z) }}")
+    assert not irfront.verify(before, load(f"{inputs} {{ y = Identity({kept}) }}"))
+
+
+def windowed(window, limit):
+    text = f"""(float[b, s, 8] x) => (y) {{
+        shape = Shape(x) n = Gather(shape, one) keys = Range(zero, n, one)
+        queries = Unsqueeze(keys, axis) distance = Sub(queries, keys)
+        past = GreaterOrEqual(distance, zero) {limit}
+        k = Transpose<perm=[0, 2, 1]>(x) scores = MatMul(x, k)
+        masked = Where(seen, scores, low) p = Softmax(masked) y = MatMul(p, x)
+    }}"""
+    return load(text, zero=0, one=1, axis=ints(1), window=window, low=np.float32(-np.inf))
+
+
+WINDOW, NO_WINDOW = "near = Less(distance, window) seen = And(past, near)", "seen = Identity(past)"
+
+
+def test_sizes_go_past_a_window_that_only_one_graph_has():
+    report = irfront.verify(windowed(1024, WINDOW), windowed(1024, NO_WINDOW))
+    assert not report and report.trials[-1]["s"] > 1024
+
+
+@pytest.mark.parametrize(("name", "step"), [("position_ids", "Tanh"), ("t", "Sin")])
+def test_positions_reach_the_thousands_in_ordinary_trials(name, step):
+    text = f"(int64[n] {name}) => (y) {{ f = Cast<to=1>({name}) a = Mul(f, c) y = {step}(a) }}"
+    trials = trials_for([load(text, c=np.float32(0.01))])
+    assert max(t.feeds[name].max(initial=0) for t in trials if not t.is_extreme) > 16_000
+
+
 def test_nodes_that_no_trial_ran_are_reported():
     condition = "s = Sin(k) c = Equal(s, half) " + BRANCHES.format("[rare] r = Abs(x)")
     graph = load(f"(float[n] x, float k) => (y) {{ {condition} }}", half=np.float32(0.4321))

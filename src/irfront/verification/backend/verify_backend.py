@@ -51,7 +51,7 @@ def verify_backend(
     findings, model = Findings(graph), _ModelCheck(graph, compile_graph, tolerance)
 
     def check(trial: Trial) -> tuple[Judge, _Result] | None:
-        if trial.is_generated and not trial.is_finite:
+        if trial.is_nonfinite_by_design:
             return None  # Backends may treat NaN and infinite inputs as they like.
         judge = Judge(graph, trial, tolerance)
         return judge, model(judge, trial)

@@ -1,4 +1,4 @@
-"""Infers what an input means (index, mask, length, scale) from its name and its uses."""
+"""Infers what an input means (index, mask, length, position, scale) from its name and its uses."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from irfront.verification.masks import is_named_as_mask, is_used_as_mask
 from irfront.verification.tolerance import is_float_tensor
 
 _LENGTH = re.compile(r"length|(^|_)lens?($|_)", re.IGNORECASE)
+_POSITION = re.compile(r"position|(^|_)pos($|_)", re.IGNORECASE)
 _FEW = 4
 
 
@@ -22,6 +23,8 @@ class Role:
     """The sizes of the axes that it indexes."""
     is_mask: bool = False
     is_length: bool = False
+    is_position: bool = False
+    """Whether it counts tokens or steps, and so reaches the thousands in ordinary use."""
     is_parameter: bool = False
     """Whether it sets a size, an axis or a count, so that extreme numbers make no sense."""
     is_scale: bool = False
@@ -60,6 +63,8 @@ def role_of(graph: ir.Graph, value: ir.Value) -> Role:
         is_mask=value.shape != ()
         and (is_named_as_mask(value) or any(is_used_as_mask(*use) for use in uses)),
         is_length=bool(_LENGTH.search(value.name)),
+        is_position=ir.is_integer(value.dtype)
+        and (bool(_POSITION.search(value.name)) or _becomes_angle(graph, value)),
         is_parameter=value.dtype != ir.BOOL and is_parameter,
         is_scale=ir.is_float(value.dtype) and (is_parameter or divides or is_variance),
         is_table=any(
@@ -68,6 +73,20 @@ def role_of(graph: ir.Graph, value: ir.Value) -> Role:
         ),
         is_small=is_small,
     )
+
+
+def _becomes_angle(graph: ir.Graph, source: ir.Value) -> bool:
+    """Whether plain arithmetic leads from `source` to Sin or Cos, as in a positional encoding."""
+    steps = ops.Add, ops.Sub, ops.Mul, ops.Div, ops.MatMul, ops.Einsum, ops.Range
+    reached, seen = [source], {source}
+    for value in reached:
+        for node in graph.users(value):
+            if ir.is_a(node.op, ops.Sin, ops.Cos):
+                return True
+            if ir.is_a(node.op, *steps) or _copies(node, value):
+                reached += [out for out in node.outputs if out and out not in seen]
+                seen.update(node.outputs)
+    return False
 
 
 def _uses(graph: ir.Graph, source: ir.Value) -> Iterator[tuple[ir.Graph, ir.Node, int]]:

@@ -77,6 +77,8 @@ class Style:
     is_extreme: bool = False
     is_positive: bool = False
     """Whether to take the absolute value of floats."""
+    last_position: int = 0
+    """How far positions go, or 0 to draw them like other integers."""
     share: float = 1
     """The probability that an input uses this style rather than the ordinary one."""
 
@@ -120,6 +122,11 @@ def hard_styles(base: Style, limits: Sequence[float], ties: Sequence[float]) -> 
         yield evolve(hard, floats=floats, integers="wide", share=0.5)
 
 
+def late_positions(base: Style) -> list[Style]:
+    """Ordinary styles for long contexts. Some graphs refuse all but the shortest."""
+    return [evolve(base, last_position=last) for last in (20_000, 4_000, 500)]
+
+
 def nonfinite(base: Style) -> Style:
     """NaN and both infinities among ordinary numbers."""
     points = [np.nan, np.inf, -np.inf, *np.linspace(-2, 2, 9)]
@@ -152,7 +159,7 @@ class Sampler:
         """A feed for `value` in `style`, or in the ordinary `base` if its role demands that."""
         role = self.roles[value]
         if role.is_parameter or self.rng.random() >= style.share:
-            style = base
+            style = evolve(base, last_position=style.last_position)
         return self._draw(value, value.type, role, sizes, style)
 
     def _draw(
@@ -210,6 +217,9 @@ class Sampler:
             if known:
                 limit = min(symbolic.evaluate(size, sizes) for size in known)
                 return _indices(rng, shape, max(limit, 1), dtype, style)
+            if role.is_position and style.last_position:
+                last = min(style.last_position, int(ml_dtypes.iinfo(dtype).max))
+                return rng.integers(last // 2, last + 1, shape)
             if role.is_length:
                 longest = max(sizes.values(), default=1) if style.padding != "none" else 1
                 lengths = np.asarray(rng.integers((longest + 1) // 2, longest + 1, shape))

@@ -1,16 +1,23 @@
 """Proposes sizes for the symbols of a graph: ordinary ones, and those where rewrites fail."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, cycle
 from typing import TypeAlias
 
-from irfront import ir, symbolic
+from attrs import asdict
+
+from irfront import ir, ops, symbolic
+from irfront.verification.feeds.thresholds import scalar_of
 
 Sizes: TypeAlias = Mapping[str, int]
 
 _MAX_GROUPS = 4
 _MAX_CONSTANTS = 6
+_MAX_LIMITS = 2
+_MAX_BROADCASTS = 8
 _LARGEST_CONSTANT = 2**17
+_SMALL = 32
+"""Ordinary sizes already exceed a limit up to this."""
 
 
 class SizeProposals:
@@ -23,13 +30,21 @@ class SizeProposals:
             s for shape in shapes if len(shape) > 1 for s in symbolic.symbols_of(shape[0])
         }
         """The likely batch sizes: symbols on the first axis of an input of rank 2 or more."""
-        self._groups = _equal_symbols(graph)
+        self._groups = _grouped_symbols(graph, {"==", "broadcasts with"})
         self._graphs = graphs
         self.moderate = self._spread((2, 3, 4), range(37, 51, 2))
         self.modest = self._spread((2, 3), range(9, 17, 2))
         self.small = self._spread((2, 3, 4), (3, 4, 5, 6, 7))
         self.ones = dict.fromkeys(graph.symbols, 1)
         self.large = self._spread((1,), (256,))
+
+    def past_limits(self) -> Iterator[Sizes]:
+        """Sizes past the limits that only one graph has, where a dropped limit would show."""
+        for limit in changed_limits(self._graphs):
+            size = limit + limit // 16 + 2
+            yield from self._each(size, self._spread((1,), (3, 4, 5)))
+            if lengths := self.ones.keys() - self.batches:
+                yield {**self.ones, **dict.fromkeys(lengths, size)}
 
     def variations(self) -> Iterator[list[Sizes]]:
         """Lists of alternative sizes, starting with the lists most likely to expose a fault.
@@ -42,6 +57,7 @@ class SizeProposals:
         yield self._all_or_each(131)
         yield [self._spread((5, 7), (10, 14, 6, 18))]
         yield [self.small]
+        yield from ([{**self.small, **dict.fromkeys(group, 1)}] for group in self._broadcasting())
         yield from ([sizes] for sizes in self._each(0, self.small))
         first, last = _integers(self._graphs[0]), _integers(self._graphs[-1])
         needs = (need for graph in self._graphs for need in graph.requirements)
@@ -52,6 +68,16 @@ class SizeProposals:
         yield [self._spread((9, 12), (12, 20, 9, 15))]
         for size in (1, 131):
             yield from ([sizes] for sizes in self._each(size, self.small) if len(self._groups) > 1)
+
+    def _broadcasting(self) -> list[list[str]]:
+        """The groups of symbols that may be 1 while the size that they broadcast with is not."""
+        graph = self._graphs[0]
+        needs = (need for need in graph.requirements if need.relation == "broadcasts with")
+        symbols = frozenset[str]().union(*(need.symbols for need in needs))
+        groups = [g for g in _grouped_symbols(graph, {"=="}) if not symbols.isdisjoint(g)]
+        # Among many groups, several take their turn together.
+        count = min(len(groups), _MAX_BROADCASTS)
+        return [list(chain(*groups[start::count])) for start in range(count)]
 
     def _spread(self, for_batches: Iterable[int], for_others: Iterable[int]) -> Sizes:
         """Give different symbols different sizes where possible, to expose swapped axes."""
@@ -74,11 +100,35 @@ class SizeProposals:
         return ({**others, **dict.fromkeys(group, size)} for group in reversed(groups) if group)
 
 
-def _equal_symbols(graph: ir.Graph) -> list[list[str]]:
-    """Group the symbols that must be equal or broadcast with each other."""
+def changed_limits(graphs: Sequence[ir.Graph]) -> list[int]:
+    """The largest few limits on positions, such as a sliding window, that only one graph has."""
+    changed = _limits(graphs[0]) ^ _limits(graphs[-1])
+    return sorted(n for n in changed if _SMALL < n <= _LARGEST_CONSTANT)[-_MAX_LIMITS:]
+
+
+def _limits(graph: ir.Graph) -> set[int]:
+    """The integers that bound or shift a position, or count back from the end of an axis."""
+    found: set[float] = set()
+    for node in graph.walk():
+        numbers = [scalar_of(v) or 0 for v in node.inputs if _is_index(v)]
+        if ir.Trait.COMPARISON in node.op.traits or ir.is_a(node.op, ops.Add, ops.Sub, ops.Trilu):
+            found.update(numbers)
+        elif ir.is_a(node.op, ops.Slice):
+            found.update(number for number in numbers if number < 0)
+        attributes = asdict(node.op, recurse=False).items()
+        found.update(n for name, n in attributes if "window" in name and isinstance(n, int))
+    return {abs(int(number)) for number in found}
+
+
+def _is_index(value: ir.Value | None) -> bool:
+    return value is not None and value.known is not None and value.dtype in ir.INDICES
+
+
+def _grouped_symbols(graph: ir.Graph, relations: Set[str]) -> list[list[str]]:
+    """Group the symbols that the graph's requirements put in one of these relations."""
     group_of = {symbol: [symbol] for symbol in graph.symbols}
     for each in graph.requirements:
-        if each.relation != "<=" and _is_plain(each.left) and _is_plain(each.right):
+        if each.relation in relations and _is_plain(each.left) and _is_plain(each.right):
             groups = {id(group_of[s]): group_of[s] for s in sorted(each.symbols) if s in group_of}
             merged = list(chain(*groups.values()))
             group_of |= dict.fromkeys(merged, merged)

@@ -1,0 +1,147 @@
+"""Recognizes a conversion to 16-bit floats, and judges it by what comes out.
+
+Elsewhere, rounding noise excuses an error. Here it is the very error in question.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from attrs import evolve
+
+from irfront import ir
+from irfront.verification.judge import Outcome, Verdict
+from irfront.verification.masks import MIN_MASK
+from irfront.verification.run import Event, Trial, needed_nodes
+from irfront.verification.tolerance import (
+    Difference,
+    Tolerance,
+    errors_between,
+    is_float_tensor,
+    is_inexact,
+    magnitudes,
+    mismatch_in_form,
+    paired_tensors,
+    summarize,
+    typical_magnitude,
+    worst,
+)
+
+MAX_ERROR: dict[ir.DType, float] = {ir.FLOAT16: 0.05, ir.BFLOAT16: 0.25}
+"""For each narrow type, the fraction of its signal that an output may be off."""
+_CONVERTER = "convert_types"
+_FEW = 4
+"""Fewer numbers than this may all come out near 0 by chance, so they are no measure of a signal."""
+
+
+def narrow_types_inside(before: ir.Graph, after: ir.Graph) -> list[ir.DType]:
+    """The 16-bit float types that a conversion has brought into `after`, but not to its ends.
+
+    A rule other than the converter's promises the same results, so its types do not count.
+    """
+    ends = {v.dtype for v in (*before.inputs, *before.outputs) if is_float_tensor(v)}
+    old, new = _narrow_values(needed_nodes(before)), _narrow_values(_converted_nodes(after))
+    wide = {v.name for node in needed_nodes(before) for v in node.outputs if is_float_tensor(v)}
+    wide -= {value.name for value in old}
+    known = {value.dtype for value in old}
+    found = {value.dtype for value in new if value.dtype not in known or value.name in wide}
+    return [dtype for dtype in MAX_ERROR if dtype in found - ends]
+
+
+def _converted_nodes(graph: ir.Graph) -> list[ir.Node]:
+    return [n for n in needed_nodes(graph) if not n.origin.rules or _CONVERTER in n.origin.rules]
+
+
+def _narrow_values(nodes: Iterable[ir.Node]) -> set[ir.Value]:
+    values = (value for node in nodes for value in (*node.inputs, *node.outputs))
+    return {value for value in values if is_float_tensor(value) and value.dtype in MAX_ERROR}
+
+
+def leaves_range(event: Event) -> bool:
+    """Whether a node's 16-bit result overflows, or is cast from numbers that are all too small."""
+    operands = [each for each in event.arguments if is_inexact(each)]
+    for result in event.results.values():
+        if not is_inexact(result) or result.dtype not in MAX_ERROR:
+            continue
+        if np.isinf(result).any() and all(np.isfinite(each).all() for each in operands):
+            return True
+        tiny = float(ml_dtypes.finfo(result.dtype).smallest_normal)
+        wide = (each for each in operands if each.itemsize > result.itemsize)
+        if any(0 < magnitudes(each).max(initial=0) < 16 * tiny for each in wide):
+            return True
+    return False
+
+
+def limit_errors(
+    verdict: Verdict,
+    trial: Trial,
+    tolerance: Tolerance,
+    *,
+    expected: Sequence[Any],
+    alone: Sequence[Any],
+    resynced: Sequence[Any],
+) -> Verdict:
+    """`verdict` with each float output held to `MAX_ERROR`, whatever rounding may explain.
+
+    The converted graph gave `alone` by itself, and `resynced` beside the first graph.
+    """
+    outcomes, differences = list(verdict.outcomes), list(verdict.differences)
+    for k, outputs in enumerate(zip(expected, alone, resynced, strict=True)):
+        if outcomes[k] is not Outcome.WRONG:
+            with np.errstate(all="ignore"):
+                outcomes[k], difference = _judge_output(outcomes[k], *outputs, trial, tolerance)
+            differences[k] = worst([differences[k], difference])
+    return evolve(verdict, outcomes=tuple(outcomes), differences=tuple(differences))
+
+
+def _judge_output(
+    outcome: Outcome, expected: Any, alone: Any, resynced: Any, trial: Trial, tolerance: Tolerance
+) -> tuple[Outcome, Difference]:
+    pairs = paired_tensors(expected, alone)
+    if pairs is None and not trial.is_generated:
+        return Outcome.WRONG, mismatch_in_form(expected, alone)
+    if pairs is None:  # A near tie has changed a size.
+        return Outcome.UNDECIDED, Difference()
+    if not pairs or not all(is_inexact(tensor) for tensor, _ in pairs):
+        return outcome, Difference()
+    # Among many generated numbers some lie on a tie, and flip a few elements in any conversion.
+    flipless = (trial.is_generated and paired_tensors(expected, resynced)) or pairs
+    found = [
+        (_excess(tensor, got, other, tolerance), np.count_nonzero(tensor))
+        for (tensor, got), (_, other) in zip(pairs, flipless, strict=True)
+    ]
+    difference = worst([each for each, count in found if count >= _FEW or not trial.is_generated])
+    if difference.problem:
+        return Outcome.WRONG, difference
+    if any(each.problem for each, _ in found):
+        return Outcome.UNDECIDED, Difference()
+    return Outcome.NOISY if outcome is Outcome.UNDECIDED else outcome, difference
+
+
+def _excess(
+    expected: ir.Array, got: ir.Array, flipless: ir.Array, tolerance: Tolerance
+) -> Difference:
+    """How far `got` is off in root mean square, or `flipless` in its worst element."""
+    signal = magnitudes(expected)
+    is_mask = signal > max(100 * typical_magnitude(expected), MIN_MASK)
+    signal = np.where(is_mask, 0, signal)
+
+    def errors_in(tensor: ir.Array) -> ir.Array:
+        errors = errors_between(expected, tensor).astype(float)
+        allowed = 0 if tolerance.is_default else tolerance.allowance(expected, tensor, errors)
+        return np.where(is_mask | (errors <= allowed), 0, errors)
+
+    errors, limit = errors_in(got), MAX_ERROR[tolerance.precision]
+    peak = signal.max(initial=0)
+    shares = (
+        np.linalg.norm(errors) / np.linalg.norm(signal),
+        errors_in(flipless).max(initial=0) / peak,
+    )
+    share = np.fmax(*shares)
+    if not share > limit:
+        return Difference(float(errors.max(initial=0)))
+    difference = summarize(expected, got, errors, errors > limit * signal)
+    amount = f"{share:.1%} of its signal" if share < 1 else "all of its signal"
+    excess = f"it is off by {amount}, and {ir.dtype_name(tolerance.precision)} may cost {limit:.0%}"
+    return evolve(difference, problem=f"{excess}; {difference.problem}")

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+import irfront
+from tests.support import graph_of, normal
+
+FLOAT32, FLOAT16, BFLOAT16 = 1, 10, 16
+NARROW = pytest.mark.parametrize("narrow", [FLOAT16, BFLOAT16], ids=["float16", "bfloat16"])
+
+
+def computed_in(code, nodes, inputs="float[n, 16] x", **weights):
+    """A graph that is float32 outside. `nodes` lead from `h` to `r`, under names of their own."""
+    casts = " ".join(f"{name} = Cast<to = {code}>({name}_wide)" for name in weights)
+    text = f"h = Cast<to = {code}>(x) {casts} {nodes} y = Cast<to = 1>(r)"
+    text = text.replace("t ", f"t{code} ").replace("(t", f"(t{code}")
+    wide = {f"{name}_wide": np.float32(each) for name, each in weights.items()}
+    return irfront.load(graph_of(text, inputs, **wide))
+
+
+def verify(narrow, nodes, feeds=None, **more):
+    return irfront.verify(*(computed_in(t, nodes, **more) for t in (FLOAT32, narrow)), feeds)
+
+
+@NARROW
+def test_a_graph_that_is_narrow_only_inside_needs_no_rtol(narrow):
+    nodes, w = "t = MatMul(h, w) r = Tanh(t)", normal(16, 16) / 4
+    report = verify(narrow, nodes, w=w)
+    assert report and "coarser type" in report.notes[0], str(report)
+    assert not irfront.verify(computed_in(FLOAT32, nodes, w=w), computed_in(narrow, nodes, w=2 * w))
+
+
+@pytest.mark.parametrize(("narrow", "offset"), [(FLOAT16, 300), (BFLOAT16, 200)])
+def test_rounding_noise_is_no_excuse(narrow, offset):
+    report = verify(narrow, "t = Add(h, c) r = Sub(t, c)", c=offset)
+    assert not report and not report.inconclusive
+    assert "of its signal" in report.problems[0]
+    assert verify(narrow, "t = Add(h, c) r = Sub(t, c)", c=4)
+
+
+def test_a_few_wrong_elements_are_a_mismatch():
+    x = np.ones((500, 16), np.float32)
+    x[0, 0] = 3001
+    assert not verify(FLOAT16, "r = Cos(h)", {"x": x})
+
+
+def test_resynchronizing_hides_nothing():
+    x = np.float32(normal(50, 16) + 1500)
+    report = verify(FLOAT16, "t = Floor(h) r = Sin(t)", {"x": x})
+    assert not report and not report.inconclusive
+
+
+@NARROW
+def test_positions_in_a_narrow_type_are_caught_without_feeds(narrow):
+    nodes = "t = Mul(h, rates) r = Cos(t)"
+    report = verify(narrow, nodes, inputs="int64[n, 1] x", rates=[1, 0.1, 0.01, 0.001])
+    assert not report and report.feeds["x"].max() > 2000
+
+
+def test_one_number_that_comes_out_near_0_is_no_false_alarm():
+    graphs = [computed_in(t, "r = ReduceSum(h)", "float[16] x") for t in (FLOAT32, FLOAT16)]
+    assert all(irfront.verify(*graphs, seed=seed) for seed in range(5))
+
+
+def test_a_looser_tolerance_of_the_users_holds():
+    graphs = [computed_in(t, "t = Add(h, c) r = Sub(t, c)", c=300) for t in (FLOAT32, FLOAT16)]
+    assert irfront.verify(*graphs, {"x": normal(9, 16)}, atol=0.3)
