@@ -42,6 +42,7 @@ from irfront.passes.editing.extraction import extract
 from irfront.passes.editing.partitioning import Partition, partition
 from irfront.passes.editing.renaming import rename
 from irfront.passes.editing.specialization import specialize
+from irfront.passes.explicit.make_explicit import make_explicit
 from irfront.passes.fusion.fuse import fuse
 from irfront.passes.integer.to_integer import to_integer
 from irfront.passes.lowering.keep import CORE, STANDARD, Keep
@@ -154,6 +155,7 @@ __all__ = [
     "fuse",
     "load",
     "lower",
+    "make_explicit",
     "ops",
     "partition",
     "register",

@@ -130,6 +130,11 @@ class Node(Displayable, Generic[OpT]):
         """Whether equal inputs are sure to give equal outputs."""
         return self.formula_is_pure and self.op.is_pure
 
+    @property
+    def computes_sizes(self) -> bool:
+        """Whether `as_sizes` gives all its results, so that a backend need not run it."""
+        return all(value is None or value.as_sizes() is not None for value in self.outputs)
+
     def input(self, position: int) -> Value | None:
         """The optional input at `position`, or `None` if it is omitted."""
         return self.inputs[position] if position < len(self.inputs) else None

@@ -105,4 +105,6 @@ def _emit_expression(b: Builder, dim: symbolic.Dim, near: Sequence[Value]) -> Va
 
 
 def _emit_broadcast(b: Builder, m: Value, n: Value) -> Value:
-    return b.emit(standard_op("Where"), b.emit(standard_op("Equal"), m, b.constant(1, INT64)), n, m)
+    """`max(m, n) * min(m, n, 1)`. It has no boolean step, so each of its nodes computes sizes."""
+    least = b.emit(standard_op("Min"), b.emit(standard_op("Min"), m, n), b.constant(1, INT64))
+    return b.emit(standard_op("Mul"), b.emit(standard_op("Max"), m, n), least)

@@ -157,7 +157,8 @@ class GatherND(Movement):
         return rows.gather(row_numbers(x, indices, self.batch_dims, end))
 
     def index_bounds(self, node: ir.Node) -> tuple[symbolic.Size, ...]:
-        shape, depth = node.inputs[0].shape or (), (node.inputs[1].shape or (None,))[-1]
+        shape, index_shape = node.inputs[0].shape or (), node.inputs[1].shape
+        depth = symbolic.simplified(index_shape[-1]) if index_shape else None
         return shape[self.batch_dims :][:depth] if isinstance(depth, int) else ()
 
 

@@ -138,7 +138,8 @@ class ScatterND(ir.Op):
         return rows.apply(scatter, targets, updates.reshape([count, width])).reshape(x.shape)
 
     def index_bounds(self, node: ir.Node) -> tuple[symbolic.Size, ...]:
-        shape, depth = node.inputs[0].shape or (), (node.inputs[1].shape or (None,))[-1]
+        shape, index_shape = node.inputs[0].shape or (), node.inputs[1].shape
+        depth = symbolic.simplified(index_shape[-1]) if index_shape else None
         return shape[:depth] if isinstance(depth, int) else ()
 
 

@@ -124,6 +124,12 @@ def _count(span: symbolic.Size, stride: symbolic.Size) -> symbolic.Size:
     return symbolic.maximum(symbolic.ceil_div(span, stride), 0)
 
 
+def first_index(start: symbolic.Size, size: symbolic.Size, high: symbolic.Size) -> symbolic.Size:
+    """Where a slice of an axis of `size` begins: `start` from the front, clamped to `high`."""
+    position = symbolic.maximum(_position(start, size, 0, high), 0)
+    return symbolic.simplified(symbolic.minimum(position, high))
+
+
 def _position(
     index: symbolic.Size, size: symbolic.Size, low: symbolic.Size, high: symbolic.Size
 ) -> symbolic.Size:

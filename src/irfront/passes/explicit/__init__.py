@@ -1,0 +1,1 @@
+"""`make_explicit`, the last pass before code generation."""

@@ -1,0 +1,130 @@
+"""Reshape, Slice and Pad, with every axis stated and nothing to infer or clamp."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from irfront import ir, ops, symbolic
+from irfront.errors import NotApplicable
+from irfront.ops.kernels.arrays import zero_of
+from irfront.ops.tensor.slicing import first_index
+from irfront.passes.explicit.sizes import reshaped, sizes_in, tensor_of
+from irfront.passes.rewriter.rules import rule
+
+
+class _Span(NamedTuple):
+    """The elements that are taken along one axis."""
+
+    start: symbolic.Size
+    length: symbolic.Size
+    step: symbolic.Size = 1
+
+
+@rule(ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
+def state_every_size(b: ir.Builder, node: ir.Node) -> ir.Value | None:
+    """Reshape(x[2, 3, 4], [0, -1]) -> Reshape(x, [2, 12])."""
+    x, operand, shape = node.inputs[0], node.input(1), node.outputs[0].dims
+    stated = operand and sizes_in(operand)
+    if ir.is_a(node.op, ops.Reshape) and stated == shape:
+        return None
+    return reshaped(b, x, shape)
+
+
+@rule(ops.Slice)
+def slice_every_axis(b: ir.Builder, node: ir.Node) -> ir.Value | None:
+    """x[:, -2:] -> x[0:n:1, m-2:m:1].
+
+    A backward slice becomes a Gather, since only a negative end can stop it after element 0.
+    """
+    x, starts, shape = node.inputs[0], sizes_in(node.inputs[1]), node.outputs[0].dims
+    ends, axes = sizes_in(node.inputs[2]), _axes(node, len(starts))
+    steps = sizes_in(given) if (given := node.input(4)) else (1,) * len(starts)
+    spans = [_Span(0, size) for size in x.dims]
+    backward: dict[int, _Span] = {}
+    for axis, start, step in zip(axes, starts, steps, strict=True):
+        size, length = x.dims[axis], shape[axis]
+        if isinstance(step, int) and symbolic.is_at_most(length, 1):
+            step = 1 if step > 0 else -1  # A huge step would overflow.
+        if length == 0:
+            spans[axis] = _Span(0, 0)
+        elif symbolic.is_at_most(0, step):
+            spans[axis] = _Span(first_index(start, size, size), length, step)
+        elif symbolic.is_at_most(step, 0):
+            backward[axis] = _Span(first_index(start, size, size - 1), length, step)
+        else:
+            raise NotApplicable("the sign of its step is known only at run time")
+    if len(node.inputs) == 5 and _slice_operands(spans) == [
+        starts,
+        ends,
+        sizes_in(node.inputs[3]),
+        steps,
+    ]:
+        return None
+    y = ir.Term(b, _sliced(b, x, spans))
+    for axis, span in backward.items():
+        y = y.gather(ir.Term(b, _descending(b, span)), axis)
+    return y.value
+
+
+@rule(ops.Pad)
+def pad_every_axis(b: ir.Builder, node: ir.Node[ops.Pad]) -> ir.Value | None:
+    """Pad(x, [-1, 2]) -> Pad(x[1:], [0, 2], 0)."""
+    x, amounts, shape = node.inputs[0], sizes_in(node.inputs[1]), node.outputs[0].dims
+    rank, axes = len(x.dims), _axes(node, len(amounts) // 2)
+    spans = [_Span(0, size) for size in x.dims]
+    pads: list[symbolic.Size] = [0] * (2 * rank)
+    for axis, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
+        if not (symbolic.is_at_most(0, before) and symbolic.is_at_most(0, after)):
+            size, total = x.dims[axis], shape[axis]
+            kept = _clamped(size + symbolic.minimum(before, 0) + symbolic.minimum(after, 0), size)
+            spans[axis] = _Span(_clamped(-before, size), kept)
+            before, after = _clamped(before, total), _clamped(after, total)
+        pads[axis], pads[rank + axis] = before, after
+    fill = None
+    if node.op.mode == "constant":
+        fill = reshaped(b, node.input(2) or b.constant(zero_of(x.dtype), x.dtype), ())
+    cropped = _sliced(b, x, spans)
+    if (cropped, tuple(pads), fill, None) == (x, amounts, node.input(2), node.input(3)):
+        return None
+    if all(amount == 0 for amount in pads):
+        return cropped
+    return b.emit(node.op, cropped, ir.emit_sizes(b, pads, near=[x]), fill)
+
+
+def _axes(node: ir.Node, count: int) -> Sequence[int]:
+    """The axes that the fourth input lists, or else the first `count`."""
+    axes = sizes_in(given) if (given := node.input(3)) else range(count)
+    if not symbolic.is_static(axes):
+        raise NotApplicable("its axes are known only at run time")
+    return [axis % len(node.inputs[0].dims) for axis in axes]
+
+
+def _sliced(b: ir.Builder, x: ir.Value, spans: Sequence[_Span]) -> ir.Value:
+    if all(span == (0, size, 1) for span, size in zip(spans, x.dims, strict=True)):
+        return x
+    operands = (ir.emit_sizes(b, sizes, near=[x]) for sizes in _slice_operands(spans))
+    return b.emit(ops.Slice(), x, *operands)
+
+
+def _slice_operands(spans: Sequence[_Span]) -> list[tuple[symbolic.Size, ...]]:
+    """The starts, ends, axes and steps. Each end is just past the last element taken."""
+    ends = (start + symbolic.maximum((length - 1) * step + 1, 0) for start, length, step in spans)
+    return [
+        tuple(span.start for span in spans),
+        tuple(map(symbolic.simplified, ends)),
+        tuple(range(len(spans))),
+        tuple(span.step for span in spans),
+    ]
+
+
+def _descending(b: ir.Builder, span: _Span) -> ir.Value:
+    """The indices of a span with a negative step."""
+    start, length, step = span
+    if isinstance(start, int) and isinstance(length, int) and isinstance(step, int):
+        return b.constant(range(start, start + length * step, step), ir.INT64)
+    start = symbolic.maximum(start, 0)  # It is -1 if the axis is empty.
+    limit = symbolic.maximum(start + length * step, -1)
+    return b.emit(ops.Range(), *(tensor_of(b, [size], ()) for size in (start, limit, step)))
+
+
+def _clamped(size: symbolic.Size, high: symbolic.Size) -> symbolic.Size:
+    return symbolic.simplified(symbolic.minimum(symbolic.maximum(size, 0), high))
