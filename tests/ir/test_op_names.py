@@ -29,7 +29,7 @@ def one_of_each():
 @pytest.mark.parametrize(
     ("selector", "expected"),
     [
-        ("Gelu", {"standard", "subclass", "opaque"}),
+        ("Gelu", {"standard", "subclass"}),
         ("ai.onnx.Gelu", {"standard", "subclass"}),
         (ops.Gelu, {"standard", "subclass"}),
         (TaggedGelu, {"subclass"}),

@@ -49,7 +49,7 @@ def test_a_users_class_wins(monkeypatch):
 
     graph = load("Gelu", normal(3))
     assert type(graph.nodes[0].op) is Gelu
-    assert irfront.lower(graph, ["Gelu"]).nodes[0].op == Gelu()
+    assert irfront.lower(graph, ["com.microsoft.Gelu"]).nodes[0].op == Gelu()
 
 
 @pytest.mark.parametrize("attributes", [{"scale": 2.0}, {"invented_later": 1}])
