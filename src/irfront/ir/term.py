@@ -90,7 +90,7 @@ class Term:
             return self.size(operand).cast(self.dtype)
         with np.errstate(invalid="ignore"):
             term = self.constant(operand)
-        if self.dtype in INTEGERS and not np.array_equal(term.value.constant, operand):
+        if self.dtype in INTEGERS and not np.all(term.value.constant == operand):
             raise Error(f"{quote(self.value.name)} holds integers, so cast it to use {operand}")
         return term
 
