@@ -263,7 +263,7 @@ def test_outputs_in_another_order_are_traced_to_their_nodes():
 
 
 def test_feeds_that_no_memory_holds_are_refused():
-    with pytest.raises(irfront.Error, match="too large"):
+    with pytest.raises(irfront.Error, match="past the limit"):
         irfront.sample_feeds(irfront.load(graph_of("y = Neg(x)", f"float[{2**62}] x")))
 
 

@@ -10,7 +10,7 @@ import irfront
 import irfront.onnx.backend
 from examples.c_backend import Executable
 from irfront import Builder, TensorType, ops
-from irfront.verification.backend.isolation import IsolatedBackend
+from irfront.verification.backend.isolation import IsolatedBackend, onnxruntime_backend
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
 from tests.verification.faults import FAULTS, miscompiles, onnxruntime
 
@@ -152,6 +152,104 @@ def test_quantisers_raise_no_false_alarm_but_one_that_truncates_is_found():
     assert irfront.verify_backend(graph, by_reciprocal.backend, {"x": normal(64, 64)})
     report = irfront.verify_backend(graph, truncating.backend)
     assert op_types(report.reproducer.graph) == ["QuantizeLinear"]
+
+
+def hard_swish_network():
+    """As a static quantizer writes it. HardSigmoid(0) is 127.5 steps, and 0 is a common input."""
+    weights = {"zero": np.uint8(0), "middle": np.uint8(128), "gate": np.float32(1 / 255)}
+    weights |= {"coarse": np.float32(0.15), "fine": np.float32(0.004)}
+
+    def quantized(name, scale="coarse", zero="middle"):
+        return f"""{name}q = QuantizeLinear({name}, {scale}, {zero})
+            {name}d = DequantizeLinear({name}q, {scale}, {zero})"""
+
+    nodes = [quantized("h0")]
+    for k in range(4):
+        weights[f"w{k}"] = np.uint8(np.clip(normal(8, 8, 3, 3, seed=k) * 50 + 128, 0, 255))
+        nodes += [
+            f"f{k} = DequantizeLinear(w{k}, fine, middle) c{k} = Conv<pads=[1,1,1,1]>(h{k}d, f{k})",
+            quantized(f"c{k}"),
+            f"g{k} = HardSigmoid<alpha=0.16666667>(c{k}d)",
+            quantized(f"g{k}", "gate", "zero"),
+            f"h{k + 1} = Mul(c{k}d, g{k}d)",
+            quantized(f"h{k + 1}"),
+        ]
+    text = f"(float[1, 8, 12, 12] h0) => (y) {{ {' '.join(nodes)} y = Identity(h4d) }}"
+    return irfront.load(model(text, **weights))
+
+
+def quantizer(scale=0.03):
+    text = "(float[4096] x) => (y) { y = QuantizeLinear(x, s, z) }"
+    return irfront.load(model(text, s=np.float32(scale), z=np.int8(0)))
+
+
+def rounding(function):
+    return lambda _: lambda feeds: [np.clip(function(feeds["x"]), -128, 127).astype(np.int8)]
+
+
+def test_a_constant_on_a_tie_may_flip_however_common_it_is():
+    by_product = miscompiles(
+        "",
+        ops.QuantizeLinear,
+        lambda op, x, s, z: (x * 255).apply(op, 1, z) if s.known == np.float32(1 / 255) else None,
+    )
+    graph, feeds = hard_swish_network(), {"h0": normal(1, 8, 12, 12)}
+    (exact,), (flipped,) = irfront.run(graph, feeds), by_product.backend(graph)(feeds)
+    assert np.any(exact != flipped)
+    assert irfront.verify_backend(graph, by_product.backend, feeds)
+    assert irfront.verify_backend(graph, onnxruntime_backend, feeds)
+
+
+def test_one_flip_far_from_a_tie_is_wrong_unless_steps_are_allowed():
+    feeds, first = {"x": np.full(4096, 0.3, np.float32)}, np.arange(4096) == 0
+    one_off, two_off = (rounding(lambda x, k=k: np.rint(x / 0.03) + k * first) for k in (1, 2))
+    assert not irfront.verify_backend(quantizer(), one_off, feeds)
+    assert irfront.verify_backend(quantizer(), one_off, feeds, quantization_steps=1)
+    assert not irfront.verify_backend(quantizer(), two_off, feeds, quantization_steps=1)
+
+
+@pytest.mark.parametrize("scale", [0.03, 0.125])
+def test_exact_ties_must_round_to_even(scale):
+    half_up = rounding(lambda x: np.floor(x / np.float32(scale) + 0.5))
+    assert not irfront.verify_backend(quantizer(scale), half_up)
+    assert irfront.verify_backend(quantizer(scale), half_up, quantization_steps=1)
+
+
+def test_steps_are_allowed_in_each_layer_and_add_up():
+    truncating = miscompiles(
+        "",
+        ops.QuantizeLinear,
+        lambda op, x, s, z: (x / s).floor().apply(op, 1, z) if s.known != 1 else None,
+    )
+    graph, feeds = hard_swish_network(), {"h0": normal(1, 8, 12, 12)}
+    assert irfront.verify_backend(graph, truncating.backend, feeds, quantization_steps=1)
+
+
+def test_shrinking_keeps_the_dequantizer_of_a_weight():
+    text = """(float[2, 8] x) => (y) {
+        w = DequantizeLinear(codes, s) t = Tanh(x) p = MatMul(t, w) y = Sin(p)
+    }"""
+    graph = irfront.load(model(text, codes=np.int8(normal(8, 64) * 30), s=np.float32(0.01)))
+    fault = miscompiles("", ops.MatMul, lambda op, a, b: -a.apply(ops.Einsum(equation="ij,jk"), b))
+    case = irfront.verify_backend(graph, fault.backend).reproducer.graph
+    assert op_types(case) == ["DequantizeLinear", "MatMul"] and len(case.inputs) == 1
+
+
+@pytest.mark.parametrize(("good_calls", "words"), [(1, "only on a second call"), (3, "several")])
+def test_a_fault_that_needs_earlier_calls_is_named(good_calls, words):
+    def backend(graph):
+        calls = []
+
+        def run(feeds):
+            calls.append(irfront.run(graph, feeds))
+            return calls[0 if graph.find(ops.Relu) and len(calls) > good_calls else -1]
+
+        return run
+
+    graph = irfront.load(model("(float[8] x) => (y) { s = Sin(x) r = Relu(s) y = Neg(r) }"))
+    report = irfront.verify_backend(graph, backend)
+    assert not report and words in report.notes[-1] and words in report.reproducer.problem
+    assert good_calls > 1 or op_types(report.reproducer.graph) == ["Relu"]
 
 
 def test_the_reproducer_is_saved_in_onnxs_layout_without_the_rest_of_the_model(tmp_path):

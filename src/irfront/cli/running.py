@@ -133,8 +133,8 @@ def verify(
     """
     if (second is None) == (against is None):
         raise typer.BadParameter("give either a second model or --against")
-    if (reproducer and second) or (quantization_steps and against):
-        raise typer.BadParameter("--reproducer is for a backend, --quantization-steps for a model")
+    if reproducer and second:
+        raise typer.BadParameter("--reproducer is for a backend")
     if reproducer and save_feeds and _is_within(save_feeds, reproducer):
         raise files.refusal(save_feeds, "that path is the reproducer's; choose one outside it")
     outputs = [*(replaceable_files(reproducer) if reproducer else ()), *filter(None, [save_feeds])]
@@ -142,6 +142,7 @@ def verify(
     before = options.load(first, shape, dim)
     feeds = read_feeds(feed, before) if feed else None
     settings: dict[str, Any] = {"rtol": rtol, "atol": atol, "seed": seed}
+    settings["quantization_steps"] = quantization_steps
     if second is None:
         with options.as_usage_error("--against"):
             backend = IsolatedBackend(against or "", timeout)
@@ -151,9 +152,7 @@ def verify(
     else:
         after = options.load(second, None, None)
         with working("Verifying"):
-            report = irfront.verify(
-                before, after, feeds, quantization_steps=quantization_steps, **settings
-            )
+            report = irfront.verify(before, after, feeds, **settings)
     show_report(report, save_feeds)
     if reproducer and report.reproducer:
         report.reproducer.save(reproducer)

@@ -1,18 +1,25 @@
 """Operators at which a rounding error in the input can make a large difference in the output."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from irfront import ir, ops
-from irfront.verification.tolerance import is_float_tensor, is_inexact, typical_magnitude
+from irfront.errors import Error
+from irfront.verification.tolerance import (
+    default_rtol,
+    is_float_tensor,
+    is_inexact,
+    typical_magnitude,
+)
 
-_EDGE_ULPS = 16
-"""An input within this many rounding errors of a step may fall on either side of it."""
-MAX_FLIPS = 0.01
-"""The fraction of a tensor's elements that may fall on the other side of a step."""
+_ON_EDGE_ULPS = 16
+"""Any number of inputs within this many rounding errors of a step may fall on either side of it."""
+_MAX_FLIPS = 0.01
+"""The fraction of inputs that may do so from further away, but still within the tolerance."""
 
 
 def is_discontinuous(node: ir.Node) -> bool:
@@ -50,30 +57,82 @@ def quantized_values(nodes: Sequence[ir.Node]) -> set[ir.Value]:
     return found
 
 
-def is_near_miss(node: ir.Node, arguments: Sequence[Any], result: ir.Array, other: Any) -> bool:
-    """Whether `other` differs from `result` only in a few elements whose input is next to a step.
+def require_steps(steps: object) -> None:
+    """Refuse what is no number of steps by which a quantized value may be off."""
+    if not isinstance(steps, Integral) or steps < 0:
+        raise Error(f"quantization_steps must be an integer >= 0, not {steps!r}")
 
-    `result` is the first output of `node` on `arguments`.
+
+def output_scale(node: ir.Node) -> ir.Value | None:
+    """The scale with which `node` quantizes its result, if it does."""
+    quantized = node.op.quantized_operands(node)
+    return next((each.scale for each in quantized if each.codes is node.outputs[0]), None)
+
+
+def is_near_miss(
+    node: ir.Node, arguments: Sequence[Any], result: ir.Array, other: Any, *, has_equal_inputs: bool
+) -> bool:
+    """Whether `other` differs from `result` only in elements whose input is next to a step.
+
+    `result` is the first output of `node` on `arguments`. `has_equal_inputs` says that `other`
+    comes from the very same arguments, and not from ones that may be rounded otherwise.
     """
-    x, *others = arguments
-    if node.op.bodies or not node.is_pure or not is_inexact(x):
+    if node.op.bodies or not node.is_pure or (has_equal_inputs and is_exact_step(node)):
         return False
-    if not isinstance(other, np.ndarray) or other.dtype != result.dtype:
+    if not isinstance(other, np.ndarray) or (other.dtype, other.shape) != (
+        result.dtype,
+        result.shape,
+    ):
         return False
-    if not x.shape == result.shape == other.shape:
-        return False
-    flipped = np.asarray(result != other)
-    if np.count_nonzero(flipped) > max(MAX_FLIPS * flipped.size, flipped.size > 4):
-        return False
-    if _has_few_digits(x[flipped]).all():  # Exact ties such as 2.5 must round alike.
-        return False
+    x, flipped = arguments[0], np.asarray(result != other)
     with np.errstate(all="ignore"):
-        nudge = (np.abs(x) + typical_magnitude(x)) * (_EDGE_ULPS * ir.epsilon(x.dtype)) * flipped
-        lower, upper = (
-            ir.call_kernel(node.op, [np.asarray(nudged, x.dtype), *others], outputs=1)[0]
-            for nudged in (x - nudge, x + nudge)
+        if not is_inexact(x):  # As in QLinearConv, the real result is seen only through its scale.
+            scale = output_scale(node)
+            positions = [k for k, value in enumerate(node.inputs) if scale and value is scale]
+            if not positions:
+                return False
+            nudge = arguments[positions[-1]] * default_rtol(ir.FLOAT32)
+            low, high = _results_near(node, arguments, positions[-1], nudge)
+            return bool(np.all(~flipped | (other == low) | (other == high)))
+        if x.shape != result.shape or _flips_exact_ties(node, arguments, flipped, has_equal_inputs):
+            return False
+        signal = (np.abs(ir.widen(x)) + typical_magnitude(x)) * flipped
+        rounding = signal * _ON_EDGE_ULPS * ir.epsilon(signal.dtype)
+        (low, high), (lowest, highest) = (
+            _results_near(node, arguments, 0, nudge)
+            for nudge in (rounding, signal * default_rtol(x.dtype))
         )
-    return bool(np.all(~flipped | (other == lower) | (other == upper)))
+        # If steps are so fine that the tolerance spans several, being near one says nothing.
+        is_on_edge = ((other == low) | (other == high)) & (low == lowest) & (high == highest)
+        further = np.count_nonzero(flipped & ~is_on_edge)
+        is_few = further <= max(_MAX_FLIPS * flipped.size, flipped.size > 4)
+        is_next = (other == low) | (other == high) | (other == lowest) | (other == highest)
+        return is_few and bool(is_next[flipped].all())
+
+
+def _results_near(
+    node: ir.Node, arguments: Sequence[Any], position: int, nudge: ir.Array
+) -> list[ir.Array]:
+    """The node's first result with one argument moved down by `nudge`, and with it moved up."""
+    head, x, tail = arguments[:position], arguments[position], arguments[position + 1 :]
+    moved = (np.asarray(each, x.dtype) for each in (x - nudge, x + nudge))
+    return [ir.call_kernel(node.op, [*head, each, *tail], outputs=1)[0] for each in moved]
+
+
+def _flips_exact_ties(
+    node: ir.Node, arguments: Sequence[Any], flipped: ir.Array, has_equal_inputs: bool
+) -> bool:
+    """Whether a tie such as 2.5, which no arithmetic would miss, was rounded the other way."""
+    x = arguments[0][flipped]
+    if not ir.is_a(node.op, ops.QuantizeLinear):
+        return bool(_has_few_digits(x).all())
+    to_scales = ops.DequantizeLinear(
+        axis=node.op.axis, block_size=node.op.block_size, output_dtype=ir.FLOAT32
+    )
+    scales = np.asarray(to_scales.compute(np.ones(flipped.shape, np.int8), arguments[1]))[flipped]
+    is_tie = (x / scales % 1 == 0.5) & (x * (1 / scales) % 1 == 0.5)
+    is_exact = _has_few_digits(x) & _has_few_digits(scales)
+    return bool(is_exact.all() or (has_equal_inputs and is_tie.any()))
 
 
 def _has_few_digits(x: ir.Array) -> ir.Array:

@@ -18,7 +18,6 @@ from irfront.errors import RunError
 from irfront.verification.cost import cost_model
 from irfront.verification.discontinuities import (
     is_discontinuous,
-    is_exact_step,
     is_near_miss,
     is_rounding_cast,
     quantized_values,
@@ -257,8 +256,9 @@ class Lockstep:
                 continue
             source = self._pair.keys.get(node.inputs[0])
             has_equal_inputs = source is None or self._synchronized.get(source, False)
-            may_flip = not (is_exact_step(node) and has_equal_inputs)
-            if may_flip and is_near_miss(node, one.arguments, one.item, other.item):
+            if is_near_miss(
+                node, one.arguments, one.item, other.item, has_equal_inputs=has_equal_inputs
+            ):
                 return True
         return False
 

@@ -93,6 +93,11 @@ def is_float_tensor(value: ir.Value | None) -> bool:
     return value is not None and isinstance(value.type, ir.TensorType) and ir.is_float(value.dtype)
 
 
+def default_rtol(dtype: ir.DType) -> float:
+    """The relative error that results of a float type may have."""
+    return _RTOL[dtype]
+
+
 def coarsest(*dtypes: ir.DType) -> ir.DType:
     """The float type with the fewest digits."""
     return max(dtypes, key=_RTOL.__getitem__)

@@ -15,9 +15,9 @@ from irfront.interpreter import Execution
 from irfront.interpreter.feeds import arguments_for
 from irfront.passes.editing.extraction import Cutter
 from irfront.verification.anonymize import anonymize
-from irfront.verification.discontinuities import is_discontinuous
+from irfront.verification.discontinuities import is_discontinuous, output_scale
 from irfront.verification.reproducer import Reproducer
-from irfront.verification.run import Event, Run, Trial
+from irfront.verification.run import Event, Run, Trial, weights_of
 
 
 class Failure(NamedTuple):
@@ -65,7 +65,7 @@ class Piece:
         inside = set(nodes)
         read = dict.fromkeys(v for node in nodes for v in node.inputs if v and v.data is None)
         outside = [v for v in read if v.producer not in inside or v in cuts]
-        items = _true_values(whole, trial, outside)
+        items = true_values(whole, trial, outside)
         unfed = whole.defaults.keys() - trial.feeds.keys()
         constants = {v: item for v, item in items.items() if _is_known(v) or v.name in unfed}
         self._inputs = [value for value in outside if value not in constants]
@@ -86,7 +86,7 @@ class Piece:
 
     def feeds_in(self, trial: Trial) -> dict[str, Any]:
         """The piece's feeds in another trial of the whole graph."""
-        return self._named(_true_values(self._whole, trial, self._inputs))
+        return self._named(true_values(self._whole, trial, self._inputs))
 
     def _named(self, items: Mapping[ir.Value, Any]) -> dict[str, Any]:
         pairs = zip(self.graph.inputs, self._inputs, strict=True)
@@ -95,7 +95,8 @@ class Piece:
 
 def discontinuous_results(nodes: Sequence[ir.Node]) -> set[ir.Value]:
     """The results of the discontinuous nodes, where one rounding error can grow large."""
-    results = (value for node in nodes if is_discontinuous(node) for value in node.outputs)
+    steps = (node for node in nodes if is_discontinuous(node) or output_scale(node))
+    results = (value for node in steps for value in node.outputs)
     return {value for value in results if value is not None and not _is_known(value)}
 
 
@@ -132,11 +133,14 @@ def shrink(graph: ir.Graph, trial: Trial, check: Check) -> Reproducer | None:
 
 def _fewest_nodes(graph: ir.Graph, trial: Trial, check: Check) -> _Case | None:
     nodes = testable_nodes(graph)
-    cuts = discontinuous_results(nodes)
+    cuts, weights = discontinuous_results(nodes), weights_of(graph)
+    # A backend picks its integer kernels by these nodes, so each stays with its readers.
+    dequantizers = {v: n for n in nodes if _dequantizes(n) and (v := n.outputs[0]) in weights}
 
     @cache
     def attempt(chosen: tuple[ir.Node, ...], is_static: bool) -> _Case | None:
-        piece = Piece(graph, chosen, cuts, trial, is_static=is_static)
+        kept = (dequantizers[v] for node in chosen for v in node.inputs if v in dequantizers)
+        piece = Piece(graph, _in_order(nodes, {*chosen, *kept}), cuts, trial, is_static=is_static)
         failure = check(piece.graph, piece.feeds)
         return _Case(piece.graph, piece.feeds, failure) if failure else None
 
@@ -147,6 +151,12 @@ def _fewest_nodes(graph: ir.Graph, trial: Trial, check: Check) -> _Case | None:
             found = attempt(tuple(needed), is_static)
             return found and (_within_subgraph(found, trial, check) or found)
     return None
+
+
+def _dequantizes(node: ir.Node) -> bool:
+    return ir.Trait.CONVERSION in node.op.traits and any(
+        each.codes is node.inputs[0] for each in node.op.quantized_operands(node)
+    )
 
 
 def _minimal(nodes: Sequence[ir.Node], fails: Callable[[Sequence[ir.Node]], bool]) -> list[ir.Node]:
@@ -266,7 +276,7 @@ def _resized(
     return b.finish(inliner.graph(graph, inputs), metadata=graph.metadata), smaller
 
 
-def _true_values(graph: ir.Graph, trial: Trial, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
+def true_values(graph: ir.Graph, trial: Trial, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
     """What these values hold in the interpreter's run."""
     execution = Execution(graph, arguments_for(graph, trial.feeds), list(wanted), seed=trial.seed)
     return dict(zip(wanted, execution.finish(), strict=True))
