@@ -130,7 +130,7 @@ def lower(
             steps.apply("--convert", irfront.convert_types, types, keep=unconverted)
         prepared = steps.graph
         if target is not None or not is_mlir:
-            steps.apply("", irfront.lower, target)
+            steps.apply("", irfront.lower if kept is not None else _limit_windows, target)
         if channels_last:
             steps.apply("", irfront.channels_last)
     with working("Exporting"):
@@ -161,6 +161,16 @@ def lower(
         print("Verified the graph that the StableHLO text was made from; the text was not run")
     files = f"{output} and {archive}" if archive else output
     print(printable(f"Wrote {files}{'' if verify else ', unverified'}"))
+
+
+def _limit_windows(graph: ir.Graph, target: irfront.Keep | None) -> ir.Graph:
+    """`lower`, for a user who gave no `--keep` and should not hear of one."""
+    try:
+        return irfront.lower(graph, target)
+    except irfront.LoweringError as error:
+        heading = f"{len(error.remaining)} node(s) cannot be brought within the window limits"
+        lines = ir.format_reasons(error.remaining.items())
+        raise irfront.Error("\n  ".join([heading, *lines])) from None
 
 
 def _target(

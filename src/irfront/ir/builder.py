@@ -42,7 +42,7 @@ class Builder:
         self._nodes: list[Node] = []
         self._defined: set[Value] = set()
         self._published: set[Value] = set()
-        self._size_sources: dict[symbolic.Dim, tuple[Value, int]] = {}
+        self._size_sources: dict[symbolic.Dim | str, tuple[Value, int]] = {}
         self._scanned = 0
 
     def input(self, name: str, type: Type, *, default: Value | None = None) -> Value:
@@ -180,18 +180,24 @@ class Builder:
         self._scanned = min(self._scanned, checkpoint[0])
         return self._nodes[checkpoint[0] :]
 
-    def tensor_with_size(self, size: symbolic.Dim) -> tuple[Value, int] | None:
-        """Internal: the earliest tensor that has `size` along an axis, and that axis."""
+    def tensor_with_size(self, size: symbolic.Dim | str) -> tuple[Value, int] | None:
+        """Internal: the earliest tensor that has `size` along an axis, and that axis.
+
+        The name of a symbol stands for any size that gives it away, such as `8 * n + 1`.
+        """
         unseen = [value for node in self._nodes[self._scanned :] for value in node.outputs]
         for value in unseen if self._scanned else (*self._inputs, *unseen):
             if value is not None and isinstance(value.type, TensorType):
                 for axis, dim in enumerate(value.type.shape or ()):
                     if isinstance(dim, symbolic.Dim) and not self._has_source(dim):
                         self._size_sources[dim] = (value, axis)
+                        name = min(dim.symbols)
+                        if not self._has_source(name) and symbolic.as_line(dim):
+                            self._size_sources[name] = (value, axis)
         self._scanned = len(self._nodes)
         return self._size_sources[size] if self._has_source(size) else None
 
-    def _has_source(self, size: symbolic.Dim) -> bool:
+    def _has_source(self, size: symbolic.Dim | str) -> bool:
         return size in self._size_sources and self._size_sources[size][0] in self._defined
 
     def make_node(

@@ -85,8 +85,8 @@ def _tensor_with_size(
 
 
 def _emit_expression(b: Builder, dim: symbolic.Dim, near: Sequence[Value]) -> Value:
-    if dim.operator == "symbol":
-        raise NotApplicable(f"no tensor has the size {dim} at this point")
+    if dim.name is not None:
+        return _emit_symbol(b, dim.name)
     first, *rest = [emit_sizes(b, [operand], near=near) for operand in dim.operands]
     match dim.operator:
         case "floordiv":
@@ -102,6 +102,19 @@ def _emit_expression(b: Builder, dim: symbolic.Dim, near: Sequence[Value]) -> Va
     if value.producer is not None and value.known is None:
         set_fields(value, contents=as_contents([dim]))
     return value
+
+
+def _emit_symbol(b: Builder, name: str) -> Value:
+    """A symbol, worked out from a size such as `8 * n + 1`."""
+    source = b.tensor_with_size(name)
+    size = source[0].dims[source[1]] if source else None
+    if not (source and isinstance(size, symbolic.Dim) and (line := symbolic.as_line(size))):
+        raise NotApplicable(f"no tensor has the size {symbolic.Dim(name)} at this point")
+    (tensor, axis), (slope, offset) = source, line
+    value = b.emit(standard_op("Shape", start=axis, end=axis + 1), tensor)
+    if offset:
+        value = b.emit(standard_op("Sub"), value, b.constant([offset], INT64))
+    return value if slope == 1 else b.emit(standard_op("Div"), value, b.constant([slope], INT64))
 
 
 def _emit_broadcast(b: Builder, m: Value, n: Value) -> Value:

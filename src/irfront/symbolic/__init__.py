@@ -43,4 +43,4 @@ from irfront.symbolic.facts import (
 from irfront.symbolic.requirements import Status
 from irfront.symbolic.search import find_sizes
 from irfront.symbolic.solver.requirement_set import RequirementSet
-from irfront.symbolic.unification import Pair, fits, require_sizes, require_symbols, unify
+from irfront.symbolic.unification import Pair, as_line, fits, require_sizes, require_symbols, unify

@@ -31,13 +31,48 @@ def test_the_reason_tells_why_a_kept_operator_is_no_route():
         raise irfront.NotApplicable("the unit is busy")
 
     (reason,) = reasons(load("(float[n] x) => (y) { y = Neg(x) }"), [(ops.Mul, refuse)])
-    assert "its rules need Mul (but the unit is busy) or Sub" in reason
+    assert reason == "its rules need Sub; a rule gives Mul, but the unit is busy"
 
 
 def test_the_reason_names_what_is_missing_at_the_end_of_a_route():
     graph = load("(float[n, 3] x, int64[n] t) => (y) { y = SoftmaxCrossEntropyLoss(x, t) }")
-    expected = "its rules need NegativeLogLikelihoodLoss or GatherElements"
+    expected = "its rules need GatherElements"
     assert reasons(graph, irfront.CORE - {ops.GatherElements}) == [expected]
+
+
+def test_the_reason_of_a_condition_on_every_operator():
+    def has_no_division(node):
+        if node.op.op_type in ("Div", "Softsign", "Reciprocal", "Pow"):
+            raise irfront.NotApplicable(f"this target has no {node.op.op_type}")
+        return True
+
+    (reason,) = reasons(
+        load("(float[n] x) => (y) { y = Softsign(x) }"), {irfront.Op: has_no_division}
+    )
+    assert reason.startswith("this target has no Softsign; ")
+    assert "a rule gives Div, but this target has no Div" in reason
+
+
+@pytest.mark.parametrize("keep", [[], ["Add", "Reshape"], [("Mul", is_matrix)]])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = LayerNormalization(x, w, w)",
+        "s = Softmax(x) d = Sub(s, x) t = Tan(d) u = Mul(t, t) y = Gelu(u)",
+        "y = If(c) <then_branch = a () => (r) { r = Elu(x) }, else_branch = b () => (x) {}>",
+    ],
+)
+def test_the_error_names_operators_that_are_enough(nodes, keep):
+    graph = load(f"(float[n, 2, 4] x, bool c) => (y) {{ {nodes} }}", w=normal(4))
+    with pytest.raises(irfront.LoweringError) as caught:
+        irfront.lower(graph, keep)
+    enough = caught.value.enough
+    assert str(caught.value).endswith(", ".join(enough))
+    assert set(enough) <= {cls.__name__ for cls in irfront.CORE}
+    irfront.lower(graph, [*keep, *enough])
+    if len(graph.nodes) == 1 and not keep:
+        for name in enough:
+            assert reasons(graph, set(enough) - {name})
 
 
 def test_a_condition_may_ask_for_a_rank_that_is_unknown():

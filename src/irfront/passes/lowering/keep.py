@@ -1,7 +1,9 @@
 """Which operators a backend supports: the `keep` argument, and two sets to pass for it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeAlias
 
 from attrs import evolve
@@ -42,6 +44,10 @@ STANDARD: frozenset[type[ir.Op]] = frozenset(
 """ONNX's own operators. Lowering to them gives plain ONNX, and weights stay quantized."""
 
 
+class _Unexplained(str):
+    """The words for a condition that refused without giving a reason."""
+
+
 class KeptOps:
     """Decides whether a node is one of those that `keep` describes."""
 
@@ -78,8 +84,23 @@ class KeptOps:
 
     def objections(self, node: ir.Node) -> list[str]:
         """Why the conditions on its operator refuse `node`."""
-        found = (self._objection(test, node) for test in self._tests(node.op))
-        return list(dict.fromkeys(filter(None, found)))
+        found = [self._objection(test, node) for test in self._tests(node.op)]
+        # A condition on `Op` turns down most nodes, so only a reason of its own is news.
+        general = (self._objection(test, node) for test in self._conditions.get(ir.Op, ()))
+        found += [reason for reason in general if not isinstance(reason, _Unexplained)]
+        return [str(reason) for reason in dict.fromkeys(found) if reason]
+
+    @cached_property
+    def classes(self) -> frozenset[type[ir.Op]]:
+        """The classes that are named, with or without a condition."""
+        named = (ir.classes_named(s) if isinstance(s, str) else [s] for s in self._conditions)
+        return frozenset(chain.from_iterable(named))
+
+    def within(self, graph: ir.Graph) -> "KeptOps":
+        """The same test for the nodes of `graph`, which has its own requirements."""
+        other = copy(self)
+        other._facts = symbolic.Facts(graph.constraints)
+        return other
 
     def _tests(self, op: ir.Op) -> list[Condition | bool]:
         """The conditions of the entries that select `op`, other than those for `Op`."""
@@ -91,7 +112,7 @@ class KeptOps:
 
     def _objection(self, test: Condition | bool, node: ir.Node) -> str | None:
         if not callable(test):
-            return None if test else "keep rules it out"
+            return None if test else _Unexplained("it is ruled out")
         try:
             # Use the graph's own requirements, so the answer is the same inside and outside a rule.
             with symbolic.using(self._facts.child()):
@@ -100,7 +121,8 @@ class KeptOps:
         except NotApplicable as refusal:
             return str(refusal)
         name = getattr(test, "__name__", "")
-        return f"it does not meet the condition {name if name.isidentifier() else 'in keep'}"
+        which = name if name.isidentifier() else "on its operator"
+        return _Unexplained(f"it does not meet the condition {which}")
 
     @cached_property
     def _facts(self) -> symbolic.Facts:

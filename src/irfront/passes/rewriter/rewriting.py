@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from irfront import ir, ops, symbolic
 from irfront.errors import Error, ModelError, ModelWarning, NotApplicable, RuleError
+from irfront.ops.control.flow import WithBodies
 from irfront.ops.opaque import guessed_values
 from irfront.passes.rewriter.assumptions import settle_assumptions
 from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
@@ -92,6 +93,9 @@ class Rewriter(ir.Builder):
         self._originals: defaultdict[ir.Slot, list[ir.Value]] = defaultdict(list)
         self._old_guesses: set[ir.Value] = parent._old_guesses if parent else guessed_values(graph)
         self._guesses = self._old_guesses.intersection(graph.inputs)
+        self._outer: Rewriter | None = None
+        """The graph around this subgraph, if more of its values may be captured."""
+        self._captured: dict[ir.Value, ir.Value] = {}
         self._hidden: dict[ir.Node, ir.Op] = {}
         self._extension_factories = extensions
         self._extensions = [make(self) for make in extensions]
@@ -156,6 +160,23 @@ class Rewriter(ir.Builder):
         for extension in self._extensions:
             value = extension.constant(value, is_named=bool(name))
         return value
+
+    def tensor_with_size(self, size: symbolic.Dim | str) -> tuple[ir.Value, int] | None:
+        """Internal: a subgraph captures a tensor from outside for a symbol that it cannot read."""
+        if isinstance(size, str) and self.in_rule:
+            return self._tensor_with_symbol(size)
+        return super().tensor_with_size(size)
+
+    def _tensor_with_symbol(self, name: str) -> tuple[ir.Value, int] | None:
+        if (found := super().tensor_with_size(name)) or not self._outer:
+            return found
+        found = self._outer._tensor_with_symbol(name)
+        return found and (self._capture(found[0]), found[1])
+
+    def _capture(self, outer: ir.Value) -> ir.Value:
+        if outer not in self._captured:
+            self._captured[outer] = self.input_like(outer, self.names.fresh(outer.name))
+        return self._captured[outer]
 
     def _move(self, node: ir.Node) -> None:
         """Add a copy of an old node, or its replacement, to the new graph."""
@@ -245,13 +266,28 @@ class Rewriter(ir.Builder):
 
     def keep(self, node: ir.Node) -> tuple[ir.Slot, ...]:
         """Internal: put `node` into the new graph, with its subgraphs rewritten."""
-        if bodies := node.op.bodies:
-            rewritten: dict[str, Any] = {
-                role: Rewriter(body, self.rules, *self._extension_factories, parent=self).run()
-                for role, body in bodies.items()
-            }
-            ir.set_fields(node, op=evolve(node.op, **rewritten))
+        if node.op.bodies:
+            self._rewrite_bodies(node)
         return super()._place(node)
+
+    def _rewrite_bodies(self, node: ir.Node[Any]) -> None:
+        inner: dict[str, Rewriter] = {}
+        fields: dict[str, Any] = {}
+        captured: dict[ir.Value, None] = {}
+        for role, body in node.op.bodies.items():
+            b = inner[role] = Rewriter(body, self.rules, *self._extension_factories, parent=self)
+            b._outer = self if isinstance(node.op, WithBodies) else None
+            fields[role] = b.run()
+            captured |= {outer: None for outer, v in b._captured.items() if fields[role].users(v)}
+        for role, b in inner.items():
+            if captured or b._captured:  # Every body takes all the captures that any one reads.
+                inputs = (*b.graph.inputs, *map(b._capture, captured))
+                fields[role] = evolve(fields[role], inputs=inputs)
+        if captured:
+            omitted = [None] * (len(body.inputs) - len(node.inputs))
+            ir.set_fields(node, inputs=(*node.inputs, *omitted, *captured))
+            fields["captures"] = node.op.captures + len(captured)
+        ir.set_fields(node, op=evolve(node.op, **fields))
 
     def attempt(self, rule: Rule, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         """Internal: what `rule` replaces `node` with. If it declines, only a remark remains."""

@@ -1,5 +1,10 @@
 """Convolutions in terms of plainer ones and of matrix products."""
 
+import math
+
+import numpy as np
+from attrs import evolve
+
 from irfront import ir, ops, symbolic
 from irfront.ops.nn.convolution import Convolution, activated, with_history
 from irfront.ops.terms.convolutions import as_conv, per_channel
@@ -11,10 +16,66 @@ from irfront.passes.lowering.windows.padding import (
     with_pads,
 )
 from irfront.passes.lowering.windows.slices import convolve_by_slices
+from irfront.passes.rewriter.rewriting import Rewriter
 from irfront.passes.rewriter.rules import formula, if_operator_is_kept
 
 _EXACT_FLOAT32_DEPTH = 2**24 // 255**2
 """float32 holds any sum of this many products of bytes."""
+_MOST_CONVS = 2**14
+"""How many plainer convolutions one may become."""
+
+
+@formula(ops.Conv)
+def conv_by_groups(op: ops.Conv, *operands: ir.Term, b: Rewriter) -> ir.Term | None:
+    """A Conv for each group. There may be thousands, so the backend is asked about one first."""
+    if not 1 < op.group <= _MOST_CONVS:
+        return None
+    plain, axes = evolve(op, group=1), (1, 0, 0)
+    scratch = ir.Builder(parent=b)
+    samples = [_share(scratch, x, axis, op.group) for x, axis in zip(operands, axes, strict=False)]
+    if not b.accepts(scratch.make_node(plain, tuple(samples))):
+        return None
+    shares = [
+        x.apply_many(ops.Split(axis=axis, num_outputs=op.group), outputs=op.group)
+        for x, axis in zip(operands, axes, strict=False)
+    ]
+    return ir.concat([x.apply(plain, *rest) for x, *rest in zip(*shares, strict=True)], axis=1)
+
+
+def _share(b: ir.Builder, whole: ir.Term, axis: int, count: int) -> ir.Value:
+    """A value like one of `count` equal parts of `whole`."""
+    shape = [size // count if k == axis else size for k, size in enumerate(whole.shape)]
+    if whole.value.data is not None and symbolic.is_static(shape):
+        return b.constant(np.zeros(shape, whole.dtype), name=whole.value.name)
+    return b.input(whole.value.name, ir.TensorType(whole.dtype, shape))
+
+
+@if_operator_is_kept
+@formula(ops.Conv)
+def conv_without_dilation(
+    op: ops.Conv, x: ir.Term, w: ir.Term, bias: ir.Term | None = None
+) -> ir.Term | None:
+    """The sum of a Conv for each tap of the dilated axes.
+
+    Zeros between the taps would be simpler, but they turn an infinite neighbor into NaN.
+    """
+    steps = {axis: step for axis, step in enumerate(op.dilations or (), start=2) if step > 1}
+    taps = [w.shape[axis] for axis in steps]
+    if not (steps and symbolic.is_static(taps) and math.prod(taps) <= _MOST_CONVS):
+        return None
+    if math.prod(taps) > 1:
+        x, op = padded(op, x, axes_of(op, x, w)), with_pads(op, None)
+    pairs = [(x, w)]
+    for (axis, step), count in zip(steps.items(), taps, strict=True):
+        if count > 1:
+            pairs = [
+                (x.slice(axis, k * step, (k + 1 - count) * step or None), w.slice(axis, k, k + 1))
+                for x, w in pairs
+                for k in range(count)
+            ]
+    plain = evolve(op, dilations=None, kernel_shape=None)
+    first, *rest = (x.apply(plain, w, None if k else bias) for k, (x, w) in enumerate(pairs))
+    return sum((y.widen() for y in rest), first.widen()).cast(x.dtype) if rest else first
 
 
 @if_operator_is_kept

@@ -9,6 +9,7 @@ from irfront.ops.nn.normalization import with_stored_statistics
 from irfront.ops.nn.recurrent import Recurrent
 from irfront.ops.nn.softmax import below_peak
 from irfront.ops.terms.recurrent import layer
+from irfront.passes.matching import producer
 from irfront.passes.rewriter.rules import formula, if_operator_is_kept
 
 _LAYERS = (ops.RNN, ops.GRU, ops.LSTM)
@@ -41,6 +42,37 @@ def matmul_as_gemm(op: ops.MatMul, a: ir.Term, b: ir.Term) -> ir.Term:
     rows = a.reshape([symbolic.product(a.shape[:-1]), a.shape[-1]])
     columns = b.reshape([b.shape[0], symbolic.product(b.shape[1:])])
     return rows.apply(ops.Gemm(), columns).reshape([*a.shape[:-1], *b.shape[1:]])
+
+
+@formula(ops.MatMul)
+def matmul_as_conv(op: ops.MatMul, a: ir.Term, b: ir.Term) -> ir.Term | None:
+    """A product with a weight on the right is a 1x1 Conv, on an image of one pixel for each row."""
+    if a.dtype not in ir.FLOATS or not _is_weight(b.value) or b.rank > 2 or 0 in b.shape:
+        return None
+    depth, width = b.shape[0], symbolic.product(b.shape[1:])
+    pixels = a.reshape([symbolic.product(a.shape[:-1]), depth, 1, 1])
+    filters = b.reshape([depth, width]).transpose(1, 0).reshape([width, depth, 1, 1])
+    return pixels.apply(ops.Conv(), filters).reshape([*a.shape[:-1], *b.shape[1:]])
+
+
+@formula(ops.MatMul)
+def matmul_from_left_as_conv(op: ops.MatMul, a: ir.Term, b: ir.Term) -> ir.Term | None:
+    """A weight on the left mixes the rows of each matrix, as a 1x1 Conv mixes channels."""
+    if a.dtype not in ir.FLOATS or not _is_weight(a.value) or a.rank != 2 or 0 in a.shape:
+        return None
+    if b.rank < 2 or not symbolic.is_at_most(1, b.shape[-1]):
+        return None
+    *batch, depth, length = b.shape
+    images = b.reshape([symbolic.product(batch), depth, length, 1])
+    y = images.apply(ops.Conv(), a.reshape([*a.shape, 1, 1]))
+    return y.reshape([*batch, a.shape[0], length])
+
+
+def _is_weight(value: ir.Value) -> bool:
+    """Whether `value` is a constant, perhaps dequantized or transposed."""
+    while node := producer(value, ops.DequantizeLinear, ops.Transpose, ops.Cast, ops.Identity):
+        value = node.inputs[0]
+    return value.data is not None
 
 
 @formula(ops.BatchNormalization)

@@ -9,6 +9,9 @@ from irfront.passes.rewriter.rules import formula, if_operator_is_kept
 
 _SHORT = 32
 """Up to this length, reducing each prefix anew is better than a loop."""
+_REPEATABLE = (ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceL1)
+"""Reducing their own partial results gives the whole result."""
+_REPEATABLE_ON_FLOATS = (ops.ReduceMean, ops.ReduceL2, ops.ReduceLogSumExp)
 
 
 @formula(ops.CumProd, ops.LogCumSumExp, ops.CumSum)
@@ -47,6 +50,20 @@ def running_total_as_scan(
         return start.apply_many(step, padded, outputs=2)[1].slice(1, None, -1)
 
     return along_middle(x, axis, scan)
+
+
+@if_operator_is_kept
+@formula(*_REPEATABLE, *_REPEATABLE_ON_FLOATS)
+def reduction_by_axes(op: Reduction, x: ir.Term, axes: ir.Term | None = None) -> ir.Term | None:
+    """One axis at a time, from the last."""
+    reduced = reduced_axes(op, x, axes) or ()
+    if len(reduced) < 2 or not (x.dtype in ir.FLOATS or ir.is_a(op, *_REPEATABLE)):
+        return None
+    # In half precision, a partial sum or product may overflow where the whole does not.
+    y = x.widen() if ir.is_a(op, ops.ReduceSum, ops.ReduceProd) else x
+    for axis in reversed(reduced):
+        y = y.apply(op, y.sizes([axis]))
+    return y.cast(x.dtype)
 
 
 @if_operator_is_kept

@@ -19,12 +19,15 @@ from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.rewriter.rules import Rule, formula_rule, rules_in
 
 _PREFERRED = (
+    convolution.conv_by_groups,
     convolution.conv_in_two_dimensions,
     convolution.conv_without_padding,
     convolution.conv_without_bias,
+    convolution.conv_without_dilation,
     layers.time_first,
     pooling.integer_sum_as_pools,
     reductions.reduction_keeping_axes,
+    reductions.reduction_by_axes,
     reductions.running_total_as_scan,
 )
 """Where these apply, they are better than the operator's formula."""
