@@ -1,5 +1,7 @@
 """The steps of integer inference for which ONNX has no operator."""
 
+from typing import Literal, TypeAlias
+
 import numpy as np
 from attrs import field, frozen
 from numpy.typing import ArrayLike
@@ -10,8 +12,9 @@ from irfront.ops.kernels.conversion import BYTES
 from irfront.ops.terms.convolutions import transposed_by_conv
 from irfront.ops.type_rules.checks import require_dtype
 
-__all__ = ["ConvTransposeInteger", "Lookup", "Requantize"]
+__all__ = ["ConvTransposeInteger", "Lookup", "MulShift", "Requantize"]
 
+Rounding: TypeAlias = Literal["half_even", "half_up"]
 LARGEST_SHIFT = 62
 _CODES = frozenset(dtype for dtype in ir.INTEGERS if dtype.itemsize <= 2)
 
@@ -20,14 +23,17 @@ _CODES = frozenset(dtype for dtype in ir.INTEGERS if dtype.itemsize <= 2)
 class Requantize(ir.Composite):
     """`(x - x_zero_point) * multiplier / 2**shift + y_zero_point`, in the type of `y_zero_point`.
 
-    The product is exact. The quotient is rounded to nearest with ties to even, and the result
-    saturates. `multiplier` and `shift` are int32, with `shift` from 0 to 62. The operands
-    broadcast, so each may be per tensor or per channel.
+    The product is exact. The quotient is rounded to nearest, and the result saturates.
+    `multiplier` and `shift` are int32, with `shift` from 0 to 62. The operands broadcast, so each
+    may be per tensor or per channel.
     """
 
     domain = "ai.irfront"
     traits = ir.Trait.ELEMENTWISE | ir.Trait.CONVERSION
     family = ir.Family.CONVERSION
+
+    rounding: Rounding = field(default="half_even", kw_only=True)
+    """Where ties go: to the even number, or up as in TOSA's RESCALE."""
 
     def expand(
         self,
@@ -51,7 +57,8 @@ class Requantize(ir.Composite):
         product = (wide - offset) * factor
         remainder = product % divisor
         floor = (product - remainder) / divisor
-        y = floor + (remainder * 2 + floor % 2 > divisor).cast(ir.INT64) + zero
+        rounds_up = remainder * 2 + (floor % 2 if self.rounding == "half_even" else 1) > divisor
+        y = floor + rounds_up.cast(ir.INT64) + zero
         limits = np.iinfo(y_zero_point.dtype)
         low, high = int(limits.min), int(limits.max)
         # ONNX Runtime's Clip, Min and Max misjudge some int64 beyond the range of int32.
@@ -70,9 +77,37 @@ class Requantize(ir.Composite):
         product = np.subtract(x, x_zero_point, dtype=ir.INT64) * multiplier
         floor = product >> places
         remainder = product & ((1 << places) - 1)
-        y = floor + (remainder * 2 + (floor & 1) > 1 << places) + y_zero_point
+        tie_break = floor & 1 if self.rounding == "half_even" else 1
+        y = floor + (remainder * 2 + tie_break > 1 << places) + y_zero_point
         limits = np.iinfo(y_zero_point.dtype)
         return np.asarray(np.clip(y, limits.min, limits.max)).astype(y_zero_point.dtype)
+
+
+@frozen(kw_only=True)
+class MulShift(ir.Composite):
+    """`a * b / 2**shift` in int32, rounded to nearest with ties up, as in TOSA's MUL.
+
+    The product is exact. A result that does not fit wraps around.
+    """
+
+    domain = "ai.irfront"
+    traits = ir.Trait.ELEMENTWISE
+    family = ops.Mul.family
+
+    shift: int
+    """From 1 to 62."""
+
+    def formula(self, a: ir.Term, b: ir.Term) -> ir.Term:
+        for operand in (a, b):
+            require_dtype(operand.value, {ir.INT32})
+        if not 1 <= self.shift <= LARGEST_SHIFT:
+            raise Error(f"shift must be from 1 to {LARGEST_SHIFT}")
+        product = a.cast(ir.INT64) * b.cast(ir.INT64) + 2 ** (self.shift - 1)
+        return ((product - product % 2**self.shift) / 2**self.shift).cast(ir.INT32)
+
+    def compute(self, a: ir.Array, b: ir.Array) -> ir.Array:
+        product = np.multiply(a, b, dtype=ir.INT64) + 2 ** (self.shift - 1)
+        return np.asarray(product >> self.shift).astype(ir.INT32)
 
 
 def _as_table(table: ArrayLike | ir.TensorData) -> ir.Array:

@@ -215,6 +215,8 @@ class Converter:
             return self._on_codes(node, value, {0: codes[0].cast(ir.INT32)}).cast(codes[0].dtype)
         count = max(len(node.inputs), max(codes) + 1)
         inputs = [codes[k].value if k in codes else node.input(k) for k in range(count)]
+        if ir.is_a(node.op, ops.Pad) and 2 not in codes:
+            inputs[2:3] = [None]  # Only the mode "constant" uses the value.
         outputs = len(node.outputs) if ir.is_a(node.op, ops.Split) else 1
         results = self._b.emit_many(node.op, *inputs, outputs=outputs)
         return ir.Term(self._b, results[node.outputs.index(value)])

@@ -1,6 +1,7 @@
 """Arithmetic on integers that stand for real numbers. It tracks their range and their error."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,16 @@ from numpy.typing import ArrayLike
 
 from irfront import ir, ops
 from irfront.errors import NotApplicable
-from irfront.ops.accelerator.integer import LARGEST_SHIFT, Requantize
+from irfront.ops.accelerator.integer import LARGEST_SHIFT, Requantize, Rounding
 
 INT32_MAX = 2**31 - 1
-ROOM = 2**30 - 8
-"""How large rescaled codes may get: half of int32, which leaves room for a zero point."""
+ROOM = 2**29 - 8
+"""How large the result of a Requantize may get before it saturates.
+
+TOSA's RESCALE requires `abs(x) < 2**(shift - 1)`. With a 31-bit multiplier, this implies that.
+"""
+rounding: ContextVar[Rounding] = ContextVar("rounding", default="half_even")
+"""How the Requantize nodes of the running pass round."""
 
 
 def compact(numbers: ArrayLike) -> ir.Array:
@@ -60,10 +66,33 @@ class FixedPoint:
         is_same = np.all(scale == self.scale) and np.all(zero_point == self.zero_point)
         if is_same and zero_point.dtype == self.codes.dtype:
             return self.codes
-        operands = (self.zero_point, *multiplier_and_shift(self.scale / scale))
-        constants = [self.codes.constant(operand, ir.INT32) for operand in operands]
-        zero = self.codes.constant(zero_point, zero_point.dtype)
-        return self.codes.apply(Requantize(), *constants, zero)
+        codes, offset, ratio = self.codes, self.zero_point, self.scale / scale
+        if np.any(self.bound * np.abs(ratio) > ROOM):
+            # Most results saturate, so limit the ratio and the codes to where that starts.
+            span = 2.0 ** (8 * zero_point.itemsize)
+            ratio = np.clip(ratio, -span, span)
+            if np.any(self.bound * np.abs(ratio) > ROOM):
+                codes = self._saturated(np.ceil(span / np.maximum(np.abs(ratio), 2.0**-32)))
+        if np.any(ratio < 0):  # Hardware has no negative multipliers.
+            signs = compact(np.where(ratio < 0, -1, 1))
+            if np.any(self.bound + np.abs(offset) > INT32_MAX):
+                codes = codes.maximum(-INT32_MAX)
+            codes, offset = codes.cast(ir.INT32) * signs, compact(offset * signs)
+        operands = (offset, *multiplier_and_shift(np.abs(ratio)))
+        constants = [codes.constant(operand, ir.INT32) for operand in operands]
+        zero = codes.constant(zero_point, zero_point.dtype)
+        return codes.apply(Requantize(rounding=rounding.get()), *constants, zero)
+
+    def _saturated(self, limit: ir.Array) -> ir.Term:
+        """The codes in int32, no further than `limit` from the zero point."""
+        low, high = (
+            compact(np.clip(self.zero_point + reach, -INT32_MAX, INT32_MAX))
+            for reach in (-limit, limit)
+        )
+        wide = self.codes.cast(ir.INT32)
+        if low.ndim or high.ndim:
+            return wide.maximum(low).minimum(high)
+        return wide.apply(ops.Clip(), low, high)
 
     def rescaled(self, step: float) -> "FixedPoint":
         """As int32 codes with the scale `step`."""
@@ -113,8 +142,8 @@ class FixedPoint:
 
 def multiplier_and_shift(ratio: ir.Array) -> tuple[ir.Array, ir.Array]:
     """The int32 `multiplier` and the `shift` for which `multiplier / 2**shift` is nearest."""
-    shift = np.clip(31 - np.frexp(ratio)[1], 0, LARGEST_SHIFT)
-    return np.clip(np.rint(np.ldexp(ratio, shift)), -INT32_MAX, INT32_MAX), compact(shift)
+    shift = np.clip(31 - np.frexp(np.maximum(ratio, 2.0**-64))[1], 2, LARGEST_SHIFT)
+    return np.minimum(np.rint(np.ldexp(ratio, shift)), INT32_MAX), compact(shift)
 
 
 def finest_step(magnitude: float, bound: float = ROOM) -> float:

@@ -1,16 +1,18 @@
 """`to_integer`: replaces each QuantizeLinear, and the float nodes before it, by integer ones."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from irfront import ir, ops
-from irfront.errors import NotApplicable
+from irfront.errors import Error, NotApplicable
 from irfront.ops.accelerator import ChannelsLast
+from irfront.ops.accelerator.integer import Rounding
 from irfront.ops.terms.convolutions import as_conv
 from irfront.passes.channels_last import channels_first, channels_last
 from irfront.passes.composites import expanding, is_static_quantizer
+from irfront.passes.integer import fixed_point
 from irfront.passes.integer.converter import Converter
 from irfront.passes.integer.fixed_point import FixedPoint
 from irfront.passes.integer.quantizers import parameters
@@ -22,16 +24,28 @@ from irfront.passes.rewriter.rules import RuleIndex, formula, rule
 from irfront.passes.simplify.cse import CommonSubexpressions
 
 
-def to_integer(graph: ir.Graph) -> ir.Graph:
+def to_integer(graph: ir.Graph, *, rounding: Rounding = "half_even") -> ir.Graph:
     """A quantized graph, in QDQ or QOperator form, in integer arithmetic.
 
     Constant scales become the multipliers and shifts of `ops.accelerator.Requantize`. Quantized
     values keep their names, and each is within one step of the original, given the same operands.
     What has no integer form stays in float, between DequantizeLinear and QuantizeLinear.
+
+    `rounding` says where ties go: to even, or with `"half_up"` up, as in TOSA.
     """
     ir.require_graphs(graph)
+    if rounding not in get_args(Rounding):
+        raise Error(f'rounding must be "half_even" or "half_up", not {rounding!r}')
     if any(ir.is_a(node.op, ChannelsLast) for node in graph.walk()):
-        return channels_last(to_integer(channels_first(graph)))
+        return channels_last(to_integer(channels_first(graph), rounding=rounding))
+    token = fixed_point.rounding.set(rounding)
+    try:
+        return _converted(graph)
+    finally:
+        fixed_point.rounding.reset(token)
+
+
+def _converted(graph: ir.Graph) -> ir.Graph:
     converted: dict[ir.Value, FixedPoint] = {}
 
     @rule(ops.QuantizeLinear)
