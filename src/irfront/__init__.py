@@ -39,7 +39,6 @@ from irfront.ops.opaque import RawGraph
 from irfront.passes.channels_last import channels_last
 from irfront.passes.editing.conversion import convert_types
 from irfront.passes.editing.extraction import extract
-from irfront.passes.editing.partitioning import Partition, partition
 from irfront.passes.editing.renaming import rename
 from irfront.passes.editing.specialization import specialize
 from irfront.passes.explicit.make_explicit import make_explicit
@@ -47,6 +46,7 @@ from irfront.passes.fusion.fuse import fuse
 from irfront.passes.integer.to_integer import to_integer
 from irfront.passes.lowering.keep import CORE, STANDARD, Keep
 from irfront.passes.lowering.lowering import LoweringError, lower
+from irfront.passes.partition.partitioning import Partition, partition
 from irfront.passes.patterns import Match, Pattern
 from irfront.passes.rewriter.remarks import Remark, Remarks, remarks
 from irfront.passes.rewriter.rewriting import Rewriter, rewrite

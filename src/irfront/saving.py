@@ -7,7 +7,9 @@ from irfront import files, ir
 from irfront.errors import ExportError
 from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.exporter import Export
+from irfront.onnx.exporter.partition_folder import PartitionFolder
 from irfront.onnx.files import overwriting
+from irfront.passes.partition.partitioning import Partition
 
 _OTHER_FORMATS = {
     "TensorFlow Lite": ".tflite .lite .litertlm",
@@ -26,7 +28,7 @@ _OTHER_FORMATS = {
 
 
 def save(
-    graph: ir.Graph,
+    graph: ir.Graph | Partition,
     path: str | os.PathLike[str],
     opset: int | None = None,
     *,
@@ -38,7 +40,17 @@ def save(
     That is StableHLO for `.mlir`, and otherwise the model that `to_onnx` gives: as text for
     `.onnxtxt`, `.textproto` and `.json`, or else in binary. Large weights go to a second file if
     `external_data` is true, or if it is `None` and they must.
+
+    A `Partition` goes into the folder `path`, as a model for each part and `manifest.json`.
     """
+    if isinstance(graph, Partition):
+        folder = PartitionFolder(path, graph.graph)
+        exports = [
+            Export(part, opset, for_onnxruntime=for_onnxruntime and not is_supported)
+            for part, is_supported in zip(graph, graph.supported, strict=True)
+        ]
+        folder.write(graph, exports, external_data=external_data)
+        return
     ir.require_graphs(graph)
     target = files.as_path(path)
     check_target(graph, target)

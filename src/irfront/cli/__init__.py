@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from irfront.cli import inspecting, lowering, running, simplifying
+from irfront.cli import inspecting, lowering, partitioning, running, simplifying
 from irfront.cli.terminal import BAD_INPUT, WRONG_USAGE, Command, complain
 from irfront.errors import Error, UnknownNameError
 
@@ -31,6 +31,7 @@ app.command(cls=Command)(running.verify)
 app.command(cls=Command)(running.trace)
 app.command(cls=Command)(running.compare)
 app.command(cls=Command)(inspecting.extract)
+app.command(cls=Command)(partitioning.partition)
 
 
 def _print_version(asked: bool) -> None:

@@ -22,7 +22,7 @@ from irfront.display.pictures.drawing import NoGraphviz, overview
 from irfront.display.summary import Summary
 from irfront.display.wording import first, format_bytes, operator_name, plural, shorten
 from irfront.errors import Error, quote
-from irfront.passes.editing.partitioning import Partition
+from irfront.passes.partition.partitioning import Partition
 from irfront.passes.rewriter.remarks import Remark, Remarks
 from irfront.verification.compare import Comparison
 from irfront.verification.report import Report

@@ -1,7 +1,7 @@
 """Cuts a graph of its own out of a larger one."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import combinations
 
 from attrs import evolve
@@ -147,11 +147,11 @@ class Cutter:
                     if bounds.high < free.high:
                         symbolic.require_at_most(new, int(bounds.high), problem)
 
-    def plain_type(self, type_: ir.Type) -> ir.Type:
-        """`type_` with a symbol in place of each compound size."""
+    def plain_type(self, type_: ir.Type, known: Set[str] = frozenset()) -> ir.Type:
+        """`type_` with a symbol in place of each compound size that is not in `known` symbols."""
 
         def plain(size: symbolic.Size) -> symbolic.Size:
-            if isinstance(size, int) or size.name is not None:
+            if isinstance(size, int) or size.name is not None or size.symbols <= known:
                 return size
             if size not in self._stand_ins:
                 hint = "_".join(sorted(re.sub(r"\W+", "_", symbol) for symbol in size.symbols))

@@ -1,0 +1,1 @@
+"""Splits a graph between a backend and whatever runs the rest."""

@@ -1,0 +1,70 @@
+"""The nodes that stay together in one part."""
+
+from collections.abc import Sequence, Set
+from typing import TypeAlias
+
+from irfront import ir, ops
+
+Group: TypeAlias = tuple[ir.Node, ...]
+
+_QUANTIZE = (ops.QuantizeLinear, ops.microsoft.QuantizeLinear)
+_DEQUANTIZE = (ops.DequantizeLinear, ops.microsoft.DequantizeLinear)
+
+
+def gives_sizes(group: Group) -> bool:
+    """Whether `group` only works with sizes, so that each part that needs it may repeat it."""
+    node = group[-1]
+    if node.op.bodies or not node.is_pure or ir.is_a(node.op, *_QUANTIZE, *_DEQUANTIZE):
+        return False
+    # The scales of a Resize are sizes in floats.
+    entries = (v.contents for v in node.outputs if v)
+    return node.computes_sizes or all(
+        each is not None and all(entry is not None for entry in each.flat) for each in entries
+    )
+
+
+def qdq_groups(graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[Group]:
+    """`nodes` in groups, in an order in which they can run. Most nodes are a group of their own.
+
+    A quantized operator is grouped with the DequantizeLinear nodes before it, which may thus be in
+    several groups, and with the QuantizeLinear that follows it directly or after a Relu or Clip.
+    """
+    operands: dict[ir.Node, Group] = {}
+    weights: set[ir.Node] = set()
+    groups: list[list[ir.Node]] = []
+    unfinished: dict[ir.Node, list[ir.Node]] = {}
+    for node in nodes:
+        sources = [value.producer for value in node.inputs if value and value.producer]
+        members = [*(member for source in sources for member in operands.get(source, ())), node]
+        if _computes_weight(node, weights):
+            weights.add(node)
+        if node in weights or ir.is_a(node.op, *_DEQUANTIZE):
+            operands[node] = tuple(dict.fromkeys(members))
+            if any(value in graph.outputs for value in node.outputs):
+                groups.append(members)
+        elif sources and sources[0] in unfinished and _ends_group(graph, node):
+            unfinished[sources[0]].append(node)
+            if not ir.is_a(node.op, *_QUANTIZE):
+                unfinished[node] = unfinished[sources[0]]
+        else:
+            groups.append(members)
+            if len(members) > 1 and not ir.is_a(node.op, *_QUANTIZE):
+                unfinished[node] = members
+    return [tuple(group) for group in groups]
+
+
+def _computes_weight(node: ir.Node, weights: Set[ir.Node]) -> bool:
+    """Whether `node` quantizes or dequantizes a constant, or works only on such results."""
+    computed = [value for value in node.inputs if value and value.data is None]
+    if not computed:
+        return ir.is_a(node.op, *_QUANTIZE, *_DEQUANTIZE)
+    return node.is_pure and all(value.producer in weights for value in computed)
+
+
+def _ends_group(graph: ir.Graph, node: ir.Node) -> bool:
+    """Whether `node` quantizes a result, or clamps it for that, and waits for nothing else."""
+    if any(value and value.producer for value in node.inputs[1:]):
+        return False
+    if ir.is_a(node.op, ops.Relu, ops.Clip):
+        return any(ir.is_a(user.op, *_QUANTIZE) for user in graph.users(node.outputs[0]))
+    return ir.is_a(node.op, *_QUANTIZE)
