@@ -42,6 +42,14 @@ def test_verify_against_a_backend(cli):
     assert op_types(irfront.load("bug/model.onnx")) == ["Relu"]
 
 
+@pytest.mark.slow
+def test_a_backend_may_be_allowed_quantization_steps(cli):
+    text = "(float[64] x) => (y) { y = QuantizeLinear(x, s, z) }"
+    onnx.save(model(text, s=np.float32(0.03), z=np.int8(0)), "q.onnx")
+    line = "verify q.onnx --against tests.verification.faults:truncates --quantization-steps 1"
+    assert cli(line).code == 0
+
+
 def test_verify_needs_a_second_model_or_a_backend(cli):
     for line in ("", "CNN --against onnxruntime", "--against no.such:thing", "CNN --reproducer x"):
         assert cli(f"verify CNN {line}").code == 2

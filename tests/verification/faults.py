@@ -125,3 +125,10 @@ def crashes_on_relu(graph):
 
 def hangs_on_relu(graph):
     return (lambda _: time.sleep(600)) if graph.find(ops.Relu) else onnxruntime(graph)
+
+
+truncates = miscompiles(
+    "",
+    ops.QuantizeLinear,
+    lambda op, x, s, z: (x / s).floor().apply(op, 1, z) if s.known != 1 else None,
+).backend

@@ -12,7 +12,7 @@ from examples.c_backend import Executable
 from irfront import Builder, TensorType, ops
 from irfront.verification.backend.isolation import IsolatedBackend, onnxruntime_backend
 from tests.support import CNN, assert_same, model, normal, op_types, run_ort
-from tests.verification.faults import FAULTS, miscompiles, onnxruntime
+from tests.verification.faults import FAULTS, miscompiles, onnxruntime, truncates
 
 LEAKY = FAULTS["relu leaks"].backend
 
@@ -216,13 +216,9 @@ def test_exact_ties_must_round_to_even(scale):
 
 
 def test_steps_are_allowed_in_each_layer_and_add_up():
-    truncating = miscompiles(
-        "",
-        ops.QuantizeLinear,
-        lambda op, x, s, z: (x / s).floor().apply(op, 1, z) if s.known != 1 else None,
-    )
     graph, feeds = hard_swish_network(), {"h0": normal(1, 8, 12, 12)}
-    assert irfront.verify_backend(graph, truncating.backend, feeds, quantization_steps=1)
+    assert not irfront.verify_backend(graph, truncates, feeds)
+    assert irfront.verify_backend(graph, truncates, feeds, quantization_steps=1)
 
 
 def test_shrinking_keeps_the_dequantizer_of_a_weight():

@@ -107,7 +107,7 @@ def is_near_miss(
         further = np.count_nonzero(flipped & ~is_on_edge)
         is_few = further <= max(_MAX_FLIPS * flipped.size, flipped.size > 4)
         is_next = (other == low) | (other == high) | (other == lowest) | (other == highest)
-        return is_few and bool(is_next[flipped].all())
+        return bool(is_few and is_next[flipped].all())
 
 
 def _results_near(

@@ -57,7 +57,8 @@ class SizeProposals:
         yield self._all_or_each(131)
         yield [self._spread((5, 7), (10, 14, 6, 18))]
         yield [self.small]
-        yield from ([{**self.small, **dict.fromkeys(group, 1)}] for group in self._broadcasting())
+        for group in self._broadcasting():
+            yield [{**self.small, **dict.fromkeys(group, 1)}]
         yield from ([sizes] for sizes in self._each(0, self.small))
         first, last = _integers(self._graphs[0]), _integers(self._graphs[-1])
         needs = (need for graph in self._graphs for need in graph.requirements)
@@ -110,6 +111,8 @@ def _limits(graph: ir.Graph) -> set[int]:
     """The integers that bound or shift a position, or count back from the end of an axis."""
     found: set[float] = set()
     for node in graph.walk():
+        if all(value.known is not None for value in node.outputs if value):
+            continue
         numbers = [scalar_of(v) or 0 for v in node.inputs if _is_index(v)]
         if ir.Trait.COMPARISON in node.op.traits or ir.is_a(node.op, ops.Add, ops.Sub, ops.Trilu):
             found.update(numbers)
