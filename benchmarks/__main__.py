@@ -8,13 +8,14 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import loading, memory, models, running, scaling, simplifying
+from benchmarks import command, loading, memory, models, running, scaling, simplifying
 from benchmarks.tables import Target, summary
 
 PARTS = {
     "run": (running.report, models.RUN),
     "load": (loading.report, models.LOADED),
     "simplify": (simplifying.report, models.REAL),
+    "command": (command.report, command.MODELS),
     "chain": (loading.report_chain, ()),
     "scaling": (scaling.report, ()),
     "memory": (memory.report, (*models.RUN, "big_convolution")),

@@ -5,6 +5,7 @@ To show a new kind of result, derive its class from `Result` and register a func
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import singledispatch
 from typing import TypeVar
@@ -224,6 +225,10 @@ def _report(report: Report) -> d.Description:
     details = [line for problem in report.problems for line in problem.split("\n")]
     if not details and (ranges := _size_ranges(report)):
         details.append(f"at {_listed(ranges)}")
+    if report.feed_kinds:
+        details.append(_feeds_used(report))
+    if report.sites:
+        details.append(f"and at {report.sites:,} changed site{'s' * (report.sites > 1)}, run alone")
     if report.unchecked:
         details.append(f"no trial ran {_listed([node.label for node in report.unchecked])}")
     parts: list[d.Content] = [d.Note(report.summary, details, verdict.colour)]
@@ -234,6 +239,17 @@ def _report(report: Report) -> d.Description:
     sizes = (", ".join(f"{name}={n}" for name, n in trial.items()) for trial in report.trials)
     parts.append(d.Details("Sizes tried", d.Lines(list(map(d.code, dict.fromkeys(sizes))))))
     return d.Description(verdict, "", parts)
+
+
+def _feeds_used(report: Report) -> str:
+    """The kinds of feeds: of all runs, or of the one in which the results differ."""
+    kinds = Counter(report.feed_kinds if report or report.inconclusive else report.feed_kinds[-1:])
+    phrases = ["your feeds"] if kinds.pop("given", 0) else []
+    if kinds:
+        counted = (f"{n} {kind}" if len(kinds) > 1 else kind for kind, n in kinds.items())
+        sets = " sets of" if len(kinds) > 1 else ""
+        phrases.append(f"{' and '.join(counted)}{sets} generated feeds")
+    return f"on {' and '.join(phrases)}"
 
 
 def _size_ranges(report: Report) -> list[str]:

@@ -26,9 +26,18 @@ class Bindings:
             self.sizes.pop(symbol, None)
 
     def match(
-        self, name: str, type_: ir.Type, item: Any, skip: frozenset[int] = frozenset()
+        self,
+        name: str,
+        type_: ir.Type,
+        item: Any,
+        skip: frozenset[int] = frozenset(),
+        *,
+        every_item: bool = True,
     ) -> None:
-        """Bind the new symbols in `type_` to the sizes of `item`, or raise if it does not fit."""
+        """Bind the new symbols in `type_` to the sizes of `item`, or raise if it does not fit.
+
+        Without `every_item`, one item stands for a sequence, which may grow in a loop.
+        """
         if isinstance(type_, ir.TensorType):
             self._match_tensor(name, type_, item, skip)
         elif isinstance(type_, ir.OptionalType):
@@ -39,7 +48,7 @@ class Bindings:
                 self._bind(type_.length, len(item), f"the length of {quote(name)}")
                 if self.value_of(type_.length) not in (None, len(item)):
                     raise Error(f"{quote(name)} must be {type_}, but has {len(item)} item(s)")
-            for element in item:
+            for element in item if every_item else item[-1:]:
                 self.match(name, type_.element, element, type_.ragged)
         elif not (isinstance(type_, ir.MapType) and isinstance(item, Mapping)):
             raise Error(f"{quote(name)} must be {type_}, not {describe(item)}")

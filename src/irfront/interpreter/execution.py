@@ -244,7 +244,7 @@ class Execution:
         return self._generators[key]
 
     def _inspect(self, value: ir.Value, result: Any) -> None:
-        self._bindings.match(value.name, value.type, result)
+        self._bindings.match(value.name, value.type, result, every_item=self._check)
         self._pending = self._pending.check(self._bindings)
         if self._check and value.contents is not None:
             for entry, element in zip(value.contents.flat, result.flat, strict=True):

@@ -38,6 +38,7 @@ def find_sizes(
         for symbol in requirement.symbols:
             related[symbol].append(requirement)
     unchecked = dict.fromkeys(requirements)
+    known: dict[object, tuple[int, int] | None] = {}  # A search that fails goes round in circles.
     for _ in range(_MOVES_PER_REQUIREMENT * len(requirements) + 1):
         while unchecked and (broken := next(iter(unchecked))).holds(sizes):
             del unchecked[broken]
@@ -50,7 +51,9 @@ def find_sizes(
             needed = [broken]
             if len(free) == 1:  # No other symbol could mend these later.
                 needed = [r for r in related[symbol] if r.symbols - free <= fixed.keys()]
-            if repair := _repair(symbol, needed, related[symbol], sizes):
+            if (state := (symbol, broken, *sizes.values())) not in known:
+                known[state] = _repair(symbol, needed, related[symbol], sizes)
+            if repair := known[state]:
                 repairs.append((*repair, symbol))
         if not repairs:
             return None

@@ -6,7 +6,7 @@ Doc strings and metadata are always removed.
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
@@ -41,13 +41,20 @@ _Place: TypeAlias = ir.Value | _Attribute
 
 
 def anonymize(
-    graph: ir.Graph, feeds: Feeds, problem: str, problem_in: Callable[[ir.Graph, Feeds], str | None]
+    graph: ir.Graph,
+    feeds: Feeds,
+    problem: str,
+    problem_in: Callable[[ir.Graph, Feeds], str | None],
+    *,
+    seeded: Collection[str] = (),
 ) -> Reproducer:
     """The failing case with as much as possible of its data replaced.
 
     `problem_in` runs the backend on a candidate, and describes the fault if that still shows.
+    The feeds named in `seeded` stay, since they are not the user's.
     """
-    originals = dict(_data_in(graph, feeds))
+    kept_feeds = {value for value in graph.inputs if value.name in seeded}
+    originals = {place: item for place, item in _data_in(graph, feeds) if place not in kept_feeds}
     run = Run(graph, Trial(feeds))
     run.finish()
     limit = 12 * run.cost + 0.05  # A seeded trip count or size must not make a run endless.

@@ -11,8 +11,10 @@ from irfront import ir, ops
 from irfront.errors import Error
 from irfront.verification.tolerance import (
     default_rtol,
+    errors_between,
     is_float_tensor,
     is_inexact,
+    magnitudes,
     typical_magnitude,
 )
 
@@ -20,6 +22,8 @@ _ON_EDGE_ULPS = 16
 """Any number of inputs within this many rounding errors of a step may fall on either side of it."""
 _MAX_FLIPS = 0.01
 """The fraction of inputs that may do so from further away, but still within the tolerance."""
+_MAX_BLUR = 0.05
+"""Numbers count as tied if they differ by this fraction of how far such numbers usually do."""
 
 
 def is_discontinuous(node: ir.Node) -> bool:
@@ -133,6 +137,30 @@ def _flips_exact_ties(
     is_tie = (x / scales % 1 == 0.5) & (x * (1 / scales) % 1 == 0.5)
     is_exact = _has_few_digits(x) & _has_few_digits(scales)
     return bool(is_exact.all() or (has_equal_inputs and is_tie.any()))
+
+
+def is_blurred(node: ir.Node, expected: Any, got: Any) -> bool:
+    """Whether an operand is so far off that `node` may decide otherwise even without a tie.
+
+    A tolerance is relative to the size of the numbers. A decision depends on their differences.
+    """
+    if not (is_inexact(expected) and is_inexact(got) and expected.shape == got.shape):
+        return False
+    with np.errstate(all="ignore"):
+        errors, x = errors_between(expected, got), magnitudes(expected) * np.sign(expected.real)
+        rounding = _ON_EDGE_ULPS * ir.epsilon(expected.real.dtype) * typical_magnitude(expected)
+        if x.size < 2 or errors.max() <= rounding:
+            return False
+        axis = getattr(node.op, "axis", None) if expected.ndim > 1 else None
+        if ir.is_a(node.op, ops.NonMaxSuppression) and x.shape[-1] == 4 and x.shape[-2] > 1:
+            spread = np.abs(x[..., 2:] - (0 if node.op.center_point_box else x[..., :2]))
+            errors = np.maximum(errors[..., :2], errors[..., 2:])
+        else:
+            spread = np.ptp(
+                x, None if ir.Trait.CONVERSION in node.op.traits else axis, keepdims=True
+            )
+        spread = np.maximum(spread, np.median(spread))
+        return bool(np.any((errors > _MAX_BLUR * spread) & (spread > rounding)))
 
 
 def _has_few_digits(x: ir.Array) -> ir.Array:

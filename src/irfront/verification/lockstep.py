@@ -3,6 +3,8 @@
 At a discontinuous operator such as Round, a tiny rounding error in the operand can flip the result,
 and everything after it then differs. So if the operands agree within the tolerance, the second
 graph is *resynchronized*: it continues with a copy of the first graph's operand.
+
+An unchanged node whose operands are the very same does not run twice.
 """
 
 import math
@@ -15,8 +17,10 @@ from attrs import evolve
 
 from irfront import ir, ops, symbolic
 from irfront.errors import RunError
+from irfront.interpreter import Kernel
 from irfront.verification.cost import cost_model
 from irfront.verification.discontinuities import (
+    is_blurred,
     is_discontinuous,
     is_near_miss,
     is_rounding_cast,
@@ -59,13 +63,41 @@ class SyncPoints:
         self.pair = pair
         self.discontinuous = {*self._discontinuous(pair.before), *self._discontinuous(pair.after)}
         """The discontinuous nodes of both graphs."""
-        inputs = (value for node in self.discontinuous for value in node.inputs)
-        self.operands = {pair.keys[v] for v in inputs if v in pair.keys and is_float_tensor(v)}
-        """The float operands of those nodes."""
-        self.unnamed = (self.operands & pair.originals.keys()) - pair.shared
+        self.operands: dict[Key, list[ir.Node]] = {}
+        """The float operands of those nodes, each with the nodes that read it."""
+        for node in self.discontinuous:
+            for value in filter(is_float_tensor, pair.keys.keys() & node.inputs):
+                self.operands.setdefault(pair.keys[value], []).append(node)
+        self.unnamed = (self.operands.keys() & pair.originals.keys()) - pair.shared
         """The operands whose name the second graph lacks. They are matched by their contents."""
         self.quantized = {pair.keys[v] for v in quantized_values(list(needed_nodes(pair.before)))}
         """The quantized values of the first graph."""
+        results = {pair.keys[v] for node in self.discontinuous for v in node.outputs if v}
+        self.compared = (results | self.quantized | self.operands.keys()) & pair.shared
+        """The values that every run compares. The others only matter for the blame."""
+        changes = pair.changes
+        self.twins = {
+            new
+            for new, old in changes.originals.items()
+            if (match := pair.originals.get(pair.keys.get(new)))  # type: ignore[arg-type]
+            and changes.first_copy(match) is old
+        }
+        """The values of the second graph whose namesake is also the one that they stand for."""
+        self.recorded = self.compared | {pair.keys[value] for value in self.twins}
+        self.reusable = {
+            node
+            for node in changes.unchanged
+            if node.is_pure and not node.op.bodies
+            if self.twins.issuperset(filter(None, node.outputs))
+        }
+        """The nodes of the second graph that can take their results from the first."""
+        self.same_inputs = {
+            new
+            for new in pair.after.inputs
+            if (old := changes.originals.get(new))
+            and _form(pair.before, old) == _form(pair.after, new)
+        }
+        """The inputs of the second graph that hold the same numbers as in the first."""
 
     def _discontinuous(self, graph: ir.Graph) -> list[ir.Node]:
         with symbolic.using(ir.facts_of(graph)):
@@ -73,6 +105,11 @@ class SyncPoints:
         # After a conversion to a coarser type, the tolerance already covers the casts' rounding.
         is_converted = self.pair.precision != ir.FLOAT64
         return [node for node in nodes if not (is_converted and is_rounding_cast(node))]
+
+
+def _form(graph: ir.Graph, value: ir.Value) -> object:
+    default = graph.defaults.get(value.name)
+    return ir.element_type(value.type), default and default.data
 
 
 class _Reference(ReferenceRun[_Record]):
@@ -106,8 +143,10 @@ class _Reference(ReferenceRun[_Record]):
             if key is not None and key in self._wanted:
                 if not key.is_in_subgraph or is_discontinuous or key in self._points.operands:
                     yield key, record
-                elif self._room > 0:
-                    self._room -= getattr(item, "nbytes", 0) + 256
+                elif self._room > 0 and isinstance(
+                    item, np.ndarray
+                ):  # A sequence may keep growing.
+                    self._room -= item.nbytes + 256
                     yield key, record
             elif key in self._unnamed and self._room > 0:
                 self._room -= item.nbytes
@@ -124,11 +163,17 @@ class Lockstep:
     """Both graphs run on one trial. A failure of the first is raised; one of the second is kept."""
 
     def __init__(
-        self, points: SyncPoints, trial: Trial, tolerance: Tolerance, steps: int = 0
+        self,
+        points: SyncPoints,
+        trial: Trial,
+        tolerance: Tolerance,
+        steps: int = 0,
+        *,
+        compares_all: bool = False,
     ) -> None:
         """A quantized value may differ by up to `steps`."""
         self.differences: dict[ir.Value, Difference] = {}
-        """For each value of the second graph that has a match, in the order of the run."""
+        """For each value of the second graph that was compared, in the order of the run."""
         self.failure: RunError | None = None
         """Why the second graph could not run to the end."""
         self.results: list[Any] = []
@@ -139,6 +184,8 @@ class Lockstep:
         """Whether such a copy changed any number."""
         self.overflowed = False
         """Whether extreme feeds put a value outside the range of its type in the second graph."""
+        self.has_blurred_operand = False
+        """Whether an operand was within the tolerance, yet too far off to be resynchronized."""
         self.second: Run | None = None
         """The second graph's run, unless it refused the feeds."""
         self._pair, self._points = points.pair, points
@@ -147,10 +194,19 @@ class Lockstep:
         """The latest result of a discontinuous operator that has no match."""
         self._synchronized: dict[Key, bool] = {}
         """For each value that may be resynchronized, whether it was every time."""
-        with _Reference(points, trial, points.pair.shared, points.unnamed) as self._reference:
+        self._identical = set(points.same_inputs)
+        """The values of the second graph that hold the same bits as in the first."""
+        self._compared = points.pair.shared if compares_all else points.compared
+        self._recorded = points.pair.shared if compares_all else points.recorded
+        with _Reference(points, trial, self._recorded, points.unnamed) as self._reference:
             self.first = self._reference.run
             try:
-                self.second = Run(self._pair.after, self._second_trial(), observe=self._observe)
+                self.second = Run(
+                    self._pair.after,
+                    self._second_trial(),
+                    evaluate=self._evaluate,
+                    observe=self._observe,
+                )
                 self.results = self.second.finish()
             except RunError as error:
                 self.failure = error
@@ -192,6 +248,13 @@ class Lockstep:
         limit = self._trial.limit * _EXTRA_WORK * max(after / before if before else 1, 1)
         return evolve(self._pair.trial_for_after(self._trial), limit=limit)
 
+    def _evaluate(self, node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+        operands = (value for value in node.inputs if value and value.data is None)
+        if node not in self._points.reusable or not self._identical.issuperset(operands):
+            return kernel(arguments)
+        keys = self._pair.keys
+        return [value and self._reference.pending(keys[value])[0].item for value in node.outputs]
+
     def _observe(self, event: Event) -> None:
         if self._trial.is_extreme and self._pair.is_narrowed:
             self.overflowed = self.overflowed or leaves_range(event)
@@ -204,14 +267,26 @@ class Lockstep:
         key = pair.keys.get(value)
         if key is None:
             return got
-        record = self._reference.take(key) if key in pair.shared else None
+        record = self._reference.take(key) if key in self._recorded else None
         if record is None:
             if pair.conversions and value.producer in points.discontinuous:
                 self._before_cast = _Record(value, got, arguments)
-            return self._match_by_content(got) if points.unnamed and is_inexact(got) else got
+            is_unnamed = points.unnamed and key not in pair.shared and is_inexact(got)
+            return self._match_by_content(got) if is_unnamed else got
+        is_twin = value in points.twins
+        if is_twin and isinstance(got, np.ndarray) and _same_bits(record.item, got):
+            got = record.item
+        if key in self._compared:
+            got = self._compare(key, record, _Record(value, got, arguments))
+        if is_twin and got is record.item:
+            self._identical.add(value)
+        return got
+
+    def _compare(self, key: Key, record: _Record, new: _Record) -> Any:
+        pair, points, (value, got, _) = self._pair, self._points, new
         precision = precisions(pair.before).get(record.value, ir.FLOAT64)
-        difference = compare(record.item, got, self._tolerance.at_most(precision))
-        new = _Record(value, got, arguments)
+        tolerance = self._tolerance.at_most(precision)
+        difference = Difference() if got is record.item else compare(record.item, got, tolerance)
         at_discontinuity = bool({record.value.producer, value.producer} & points.discontinuous)
         is_quantized = self._steps > 0 and key in points.quantized
         if difference.problem and is_quantized and difference.error <= self._steps:
@@ -228,18 +303,34 @@ class Lockstep:
             self._steps *= not is_quantized
         self.differences[value] = worst([self.differences.get(value, difference), difference])
         if key in points.operands or is_quantized or (at_discontinuity and not difference.error):
-            self._synchronized[key] = self._synchronized.get(key, True) and not difference.problem
-            if not difference.problem:
+            agrees = self._may_resync(key, record.item, got, difference)
+            self._synchronized[key] = self._synchronized.get(key, True) and agrees
+            if agrees:
                 return self._resync(record.item, got, difference)
         return got
 
     def _match_by_content(self, got: ir.Array) -> Any:
         for record in self._reference.similar_to(got):
             difference = compare(record.item, got, self._tolerance)
-            if not difference.problem and np.isfinite(record.item).all():
-                self._synchronized[self._pair.keys[record.value]] = True
+            key = self._pair.keys[record.value]
+            if np.isfinite(record.item).all() and self._may_resync(
+                key, record.item, got, difference
+            ):
+                self._synchronized[key] = True
                 return self._resync(record.item, got, difference)
         return got
+
+    def _may_resync(self, key: Key, expected: Any, got: Any, difference: Difference) -> bool:
+        if difference.problem:
+            return False
+        readers = self._points.operands.get(key, ()) if difference.error else ()
+        return not any(self._is_blurred(node, expected, got) for node in readers)
+
+    def _is_blurred(self, node: ir.Node, expected: Any, got: Any) -> bool:
+        """Extreme feeds are blurred on purpose: they have large offsets, or nothing but ties."""
+        found = not self._trial.is_extreme and is_blurred(node, expected, got)
+        self.has_blurred_operand |= found
+        return found
 
     def _resync(self, expected: Any, got: Any, difference: Difference) -> Any:
         self.max_resync_error = max(self.max_resync_error, difference.error)
@@ -272,12 +363,23 @@ class Lockstep:
             return False
         if nodes[0].outputs.index(old.value) != nodes[1].outputs.index(new.value):
             return False
-        return not compare(list(old.arguments), list(new.arguments), self._tolerance).problem
+        if compare(list(old.arguments), list(new.arguments), self._tolerance).problem:
+            return False
+        pairs = zip(old.arguments, new.arguments, strict=True)
+        return not any(self._is_blurred(nodes[0], *each) for each in pairs)
 
     def _note_overflow(self, expected: Any, got: Any) -> None:
         if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray):
             converted = (expected.dtype, got.dtype) in self._pair.conversions
             self.overflowed |= converted and not fits(expected, got.dtype)
+
+
+def _same_bits(expected: Any, got: ir.Array) -> bool:
+    """Looks at a few elements first, since most tensors that differ do so nearly everywhere."""
+    if expected is got or not isinstance(expected, np.ndarray):
+        return expected is got
+    step = got.size // 16 | 1
+    return ir.same_bits(expected.flat[::step], got.flat[::step]) and ir.same_bits(expected, got)
 
 
 def _in_type_of(got: Any, expected: Any) -> Any:

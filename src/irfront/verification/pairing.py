@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from attrs import evolve
@@ -11,6 +12,7 @@ from irfront.errors import RunError, printable, quote
 from irfront.passes.editing.renaming import rename
 from irfront.verification.narrowing import MAX_ERROR, narrow_types_inside
 from irfront.verification.run import Event, Run, Trial, with_weights_last
+from irfront.verification.sites.changes import Changes
 from irfront.verification.tolerance import coarsest, is_conversion
 from irfront.verification.trials import UserFeeds, pinned_symbols
 
@@ -34,9 +36,9 @@ class GraphPair:
     """
 
     def __init__(self, before: ir.Graph, after: ir.Graph) -> None:
-        self.old_input_names = _old_input_names(before, after)
+        self.old_input_names = names = _old_input_names(before, after)
         """For each renamed input of `after`, its name in `before`."""
-        renamed = rename(after, self.old_input_names) if self.old_input_names else after
+        renamed = rename(after, _making_room(names, after)) if names else after
         self._equalities = _size_equalities(before, renamed)
         if self._equalities:
             before = evolve(before, requirements=(*before.requirements, *self._equalities))
@@ -74,6 +76,11 @@ class GraphPair:
             new in MAX_ERROR and old.itemsize >= new.itemsize for old, new in self.conversions
         )
         """Whether `after` is a conversion to 16-bit floats, at its ends or only inside."""
+
+    @cached_property
+    def changes(self) -> Changes:
+        """Which nodes the graphs have in common, and which values were changed."""
+        return _changes(self.before, self.after, self.old_input_names)
 
     def match(self, value: ir.Value) -> ir.Value | None:
         """The value of `before` that a value of `after` stands for. Either may be a constant."""
@@ -148,10 +155,15 @@ class ReferenceRun(Generic[T]):
 
     def take(self, key: Key) -> T | None:
         """The next record with this key, if any is left. A loop makes one in each iteration."""
+        queue = self.pending(key)
+        return queue.popleft() if queue else None
+
+    def pending(self, key: Key) -> deque[T]:
+        """The records with this key that were not taken yet. It runs on until there is one."""
         queue = self._queues[key]
         while not queue and self.steps < self._last_step.get(key, 0):
             self.advance()
-        return queue.popleft() if queue else None
+        return queue
 
     def advance(self) -> None:
         """Run one more top-level node."""
@@ -184,13 +196,38 @@ def _old_input_names(before: ir.Graph, after: ir.Graph) -> dict[str, str]:
     """An input counts as renamed if it keeps its position, element type and rank."""
     if len(before.inputs) != len(after.inputs):
         return {}
-    return {
+    names = {
         new.name: old.name
         for old, new in zip(before.inputs, after.inputs, strict=True)
-        if new.name not in before
-        and old.name not in after
+        if new.name != old.name
         and ir.map_sizes(old.type, lambda _: 1) == ir.map_sizes(new.type, lambda _: 1)
     }
+    # Swapped input names look like inputs in another order. Only the nodes can tell them apart.
+    kept = {value.name for value in after.inputs} - names.keys()
+    if names and kept.isdisjoint(names.values()):
+        by_position, by_name = (_changes(before, after, each).replaced for each in (names, {}))
+        if by_name and not by_position:
+            return names
+    old_names, new_names = ({value.name for value in g.inputs} for g in (before, after))
+    return {
+        new: old
+        for new, old in names.items()
+        if new not in old_names and old not in new_names and (old in after or new not in before)
+    }
+
+
+def _changes(before: ir.Graph, after: ir.Graph, old_names: Mapping[str, str]) -> Changes:
+    inputs = {value.name: value for value in before.inputs}
+    pairs = ((value, inputs.get(old_names.get(value.name, value.name))) for value in after.inputs)
+    return Changes(before, after, {new: old for new, old in pairs if old})
+
+
+def _making_room(names: Mapping[str, str], graph: ir.Graph) -> dict[str, str]:
+    """`names`, and another name for each value that has one of the new ones."""
+    bodies = (body for node in graph.walk() for body in node.op.bodies.values())
+    present = set(graph).union(*bodies)
+    unused = ir.Names(present | set(names.values()))
+    return {name: unused.fresh(name) for name in names.values() if name in present} | dict(names)
 
 
 def _size_equalities(before: ir.Graph, after: ir.Graph) -> list[symbolic.Requirement]:

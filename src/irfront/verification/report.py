@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import field, frozen
@@ -24,7 +24,14 @@ class Report(Result):
     """True if the results agree. Its text says how closely, or else where they begin to differ."""
 
     trials: tuple[Mapping[str, int], ...]
-    """The sizes of the symbols in each run. If the results differ, they do so in the last."""
+    """The sizes of the symbols in each run. If the results differ, they do so in the last.
+
+    If they agree, a run that proved nothing is left out, such as one with only NaN to compare.
+    """
+    feed_kinds: tuple[str, ...] = ()
+    """For each run, whether its feeds were `"given"`, or generated: `"ordinary"` or `"extreme"`."""
+    sites: int = 0
+    """How many changed regions agree on their own too. One stands for all that are just like it."""
     error: float
     """The largest absolute error in any output, or in an input of a discontinuous operator.
 
@@ -37,13 +44,16 @@ class Report(Result):
     notes: tuple[str, ...] = ()
     """Why the check proves less than it may seem to."""
     feeds: Mapping[str, Any] | None = field(default=None, eq=False)
-    """If the results differ, feeds for the first graph on which an output shows it."""
+    """If the results differ, feeds for the first graph on which an output shows it.
+
+    It is `None` if only a changed region shows it, when that runs on its own: see `reproducer`.
+    """
     unchecked: tuple[ir.Node, ...] = ()
-    """If the results agree, the nodes that no trial ran, as in a branch that none took."""
+    """The nodes that no trial ran, as in a branch that none took."""
     inconclusive: bool = False
-    """Whether the report is false only because nothing meaningful could be compared."""
+    """Whether the report is false only because a result or a change could not be checked."""
     reproducer: Reproducer | None = field(default=None, eq=False)
-    """If a backend fails in `verify_backend`, the smallest case found on which it does."""
+    """A small case that shows the fault, if that lies in a backend or in one changed region."""
 
     def __bool__(self) -> bool:
         return not self.problems
@@ -73,20 +83,31 @@ def _listed(items: list[str]) -> str:
     return printable(", ".join(items[:_MOST_LISTED])) + more
 
 
+class _Run(NamedTuple):
+    sizes: Mapping[str, int]
+    kind: str
+    is_evidence: bool = True
+
+
+def _listing(runs: list[_Run]) -> dict[str, Any]:
+    return {"trials": tuple(r.sizes for r in runs), "feed_kinds": tuple(r.kind for r in runs)}
+
+
 class Findings:
     """Collects the verdicts on the outputs of the first of `graphs`, trial by trial."""
 
     def __init__(self, *graphs: ir.Graph) -> None:
         self.notes: list[str] = []
+        self.visited: set[ir.Node] = set()
+        """The nodes that have run in a trial that proved something."""
         self._graphs = graphs
         self._names = [quote(value.name) for value in graphs[0].outputs]
-        self._sizes: list[Mapping[str, int]] = []
+        self._runs: list[_Run] = []
         self._errors = {False: 0.0, True: 0.0}
         """The largest error so far, keyed by whether the feeds were extreme."""
         self._outcomes = [Counter[Outcome]() for _ in self._names]
         """For each output. All extreme trials together count as at most one `CLOSE`."""
         self._weaknesses: list[list[str]] = [[] for _ in self._names]
-        self._visited: set[ir.Node] = set()
 
     def add(
         self,
@@ -98,12 +119,16 @@ class Findings:
         error: float = 0,
     ) -> None:
         """Count a trial without a mismatch. `visited` and `error` come from the second graph."""
-        self._sizes.append(judge.run.sizes)
+        is_evidence = is_evidence_in(verdict)
+        # Empty outputs have no numbers, but they do show that the shapes agree.
+        is_empty = all(getattr(item, "size", 1) == 0 for item in judge.expected)
+        self._runs.append(_Run(judge.run.sizes, trial.kind, is_evidence or is_empty))
         self._errors[trial.is_extreme] = max(self._errors[trial.is_extreme], verdict.error, error)
-        if set(verdict.outcomes) - {Outcome.NOTHING, Outcome.UNDECIDED}:
-            self._visited.update(judge.run.visited, visited)
+        if is_evidence:
+            self.visited.update(judge.run.visited, visited)
+        is_finite = trial.is_finite
         for k, outcome in enumerate(verdict.outcomes):
-            if trial.is_finite:
+            if is_finite:
                 self._weaknesses[k].append(_weakness(judge.expected[k]))
             if not trial.is_extreme:
                 self._outcomes[k][outcome] += 1
@@ -120,7 +145,7 @@ class Findings:
     ) -> Report:
         """The report for a trial in which the results differ."""
         return Report(
-            trials=(*self._sizes, judge.run.sizes),
+            **_listing([*self._runs, _Run(judge.run.sizes, trial.kind)]),
             error=error,
             problems=problems,
             departure=departure,
@@ -128,18 +153,18 @@ class Findings:
             feeds=dict(trial.feeds),
         )
 
-    def report(self) -> Report:
-        """The report once all trials have run without a mismatch."""
-        problems = tuple(self._why_inconclusive())
-        missed = (
-            n for graph in self._graphs for n in needed_nodes(graph) if n not in self._visited
-        )
+    def report(self, changed: Iterable[ir.Node] = ()) -> Report:
+        """The report once all trials have run without a mismatch. The `changed` nodes had to run."""
+        problems = doubts = tuple(self._why_inconclusive())
+        if labels := list(dict.fromkeys(n.label for n in changed if n not in self.visited)):
+            problems = doubts or (f"these changes could not be checked: {_listed(labels)}",)
+        missed = (n for graph in self._graphs for n in needed_nodes(graph) if n not in self.visited)
         return Report(
-            trials=tuple(self._sizes),
+            **_listing([run for run in self._runs if run.is_evidence or problems]),
             error=self._errors[False] or self._errors[True],
             problems=problems,
             notes=tuple(dict.fromkeys([*self.notes, *self._caveats()])),
-            unchecked=() if problems else tuple({node.label: node for node in missed}.values()),
+            unchecked=() if doubts else tuple({node.label: node for node in missed}.values()),
             inconclusive=bool(problems),
         )
 
@@ -169,6 +194,11 @@ class Findings:
             varies = single and (len(weaknesses) == 1 or len(set(weaknesses)) > 1)
             if weaknesses and all(weaknesses) and not varies:
                 yield f"output {name} is {weaknesses[0]}, so the check proves little about it"
+
+
+def is_evidence_in(verdict: Verdict) -> bool:
+    """Whether a trial has shown any output to be right."""
+    return not {Outcome.CLOSE, Outcome.NOISY}.isdisjoint(verdict.outcomes)
 
 
 def _weakness(output: Any) -> str:

@@ -1,4 +1,4 @@
-"""A small case on which a backend fails."""
+"""A small case on which a backend or a rewrite fails."""
 
 import os
 from collections.abc import Mapping
@@ -28,6 +28,8 @@ class Reproducer:
     private: tuple[str, ...] = ()
     """The names of the weights, feeds and attributes that still hold the original numbers, because
     seeded ones did not show the fault. If it is empty, the case holds only seeded numbers."""
+    after: ir.Graph | None = None
+    """For a changed region that `verify` found wrong: what `graph` has become."""
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.onnx` and `test_data_set_0/`, with the interpreter's outputs."""
@@ -39,6 +41,8 @@ class Reproducer:
         lines = [f"The smallest failing case has {len(nodes):,} node{'s' * (len(nodes) != 1)}"]
         for node in nodes[:_LISTED]:
             lines += [f"{node.label}, {node.origin}", f"  {ir.format_node(node)}"]
+        if self.after:
+            lines += ["It became", *(f"  {ir.format_node(n)}" for n in self.after.nodes[:_LISTED])]
         lines += map(printable, self.problem.splitlines())
         if not self.private:
             return "\n  ".join([*lines, "It holds seeded numbers, not your weights or feeds"])

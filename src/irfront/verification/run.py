@@ -66,6 +66,11 @@ class Trial:
         return evolve(self, feeds={value.name: _converted(value, self.feeds) for value in fed})
 
     @property
+    def kind(self) -> str:
+        """How a report calls these feeds."""
+        return "extreme" if self.is_extreme else "ordinary" if self.is_generated else "given"
+
+    @property
     def is_finite(self) -> bool:
         """Whether no feed holds NaN or infinity."""
         return not any(map(_is_nonfinite, self.feeds.values()))

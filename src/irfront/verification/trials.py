@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from attrs import evolve
@@ -29,10 +29,17 @@ from irfront.verification.tolerance import is_float_tensor
 T = TypeVar("T")
 UserFeeds: TypeAlias = Feeds | Sequence[Feeds] | None
 
-_MIN_BUDGET, _MAX_BUDGET = 0.6, 12.0
-"""Bounds on the cost of all trials together, in the nominal seconds of `cost.py`."""
-_BUDGET_IN_RUNS = 150
-"""Within those bounds, the budget is the cost of this many ordinary trials."""
+
+class Effort(NamedTuple):
+    """The budget for all trials together, in the nominal seconds of `cost.py`."""
+
+    runs: float
+    """It is the cost of this many ordinary trials, within the bounds below."""
+    least: float
+    most: float
+
+
+THOROUGH = Effort(runs=150, least=0.6, most=12.0)
 _ALWAYS_AFFORDABLE = 0.01
 _NEVER_AFFORDABLE = 2.5
 _GROWTH = 12
@@ -65,13 +72,15 @@ def run_trials(
     dims: Sizes | None,
     seed: int,
     vary: bool = True,
+    effort: Effort = THOROUGH,
 ) -> Iterator[tuple[Trial, T]]:
     """Each trial with the result of `check` on it. The other arguments are those of `trials_for`.
 
     `check` raises `RunError` if the first graph cannot run. That skips a generated trial, but is
     an error for the user's own feeds and for the first trial.
     """
-    for number, trial in enumerate(trials_for(graphs, feeds, dims=dims, seed=seed, vary=vary)):
+    trials = trials_for(graphs, feeds, dims=dims, seed=seed, vary=vary, effort=effort)
+    for number, trial in enumerate(trials):
         try:
             result = check(trial)
         except (RunError, TooCostly):
@@ -94,6 +103,7 @@ def trials_for(
     dims: Sizes | None = None,
     seed: int = 0,
     vary: bool = True,
+    effort: Effort = THOROUGH,
 ) -> Iterator[Trial]:
     """The trials for the first of `graphs`. A complete set of feeds gives one trial.
 
@@ -109,8 +119,8 @@ def trials_for(
         if each is not None and not _missing_inputs(graph, given):
             yield Trial(given, seed)
         else:
-            sizes = {**pinned_symbols(graphs), **dims, **_sizes_of(graph, given)}
-            planner = _Planner(FeedSearch(graphs, sizes, given, seed), seed)
+            sizes = {**pinned_symbols(graphs), **dims, **sizes_of(graph, given)}
+            planner = _Planner(FeedSearch(graphs, sizes, given, seed), seed, effort)
             yield from islice(planner, None if vary else 1)
 
 
@@ -126,7 +136,7 @@ def pinned_symbols(graphs: Sequence[ir.Graph]) -> dict[str, int]:
     }
 
 
-def _sizes_of(graph: ir.Graph, given: Feeds) -> Sizes:
+def sizes_of(graph: ir.Graph, given: Feeds) -> Sizes:
     """The sizes that the given feeds fix."""
     bindings = Bindings()
     for name, feed in given.items():
@@ -140,10 +150,10 @@ def _sizes_of(graph: ir.Graph, given: Feeds) -> Sizes:
 class _Planner:
     """Yields the ordinary trials that the search finds, then varies their numbers and sizes."""
 
-    def __init__(self, search: FeedSearch, seed: int) -> None:
-        self._search, self._seed = search, seed
+    def __init__(self, search: FeedSearch, seed: int, effort: Effort) -> None:
+        self._search, self._seed, self._effort = search, seed, effort
         self._ties = ties(search.graphs)
-        self._budget = _MAX_BUDGET
+        self._budget = effort.most
 
     def __iter__(self) -> Iterator[Trial]:
         search = self._search
@@ -159,8 +169,8 @@ class _Planner:
             probes.append(evolve(first, scenario=evolve(first.scenario, controls={})))
         plans = (plan(each) for each in probes for plan in (self._vary_numbers, self._vary_sizes))
         ordinary = first.cost * self._cost(first.sizes) / cost_model(search.graph).at(first.sizes)
-        for_each = max(_BUDGET_IN_RUNS * ordinary, _MIN_BUDGET)
-        self._budget = min(for_each * len(probes), _MAX_BUDGET)
+        for_each = max(self._effort.runs * ordinary, self._effort.least)
+        self._budget = min(for_each * len(probes), self._effort.most)
         for trial in chain(_interleaved(plans), self._nonfinite(first)):
             if search.budget.spent > self._budget:
                 return
@@ -211,7 +221,8 @@ class _Planner:
             sizes = search.fit(wish, probe.scenario.requirements)
             if sizes is None or sizes in tried or max(sizes.values()) < max(wish.values()):
                 continue
-            if search.budget.spent - spent + self._cost(sizes) <= _LIMITS_BUDGET:
+            left = min(_LIMITS_BUDGET, self._effort.most) - (search.budget.spent - spent)
+            if self._cost(sizes) <= left:
                 tried.append(sizes)
                 yield self._drawn(probe, sizes, evolve(probe.scenario.style, padding="none"))
         search.budget.spent = spent

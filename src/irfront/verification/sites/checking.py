@@ -1,0 +1,324 @@
+"""Runs the sites of two graphs within a budget, and decides whether a failing one is a fault."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import compress
+from typing import NamedTuple
+
+from attrs import define, evolve, field
+
+from irfront import ir
+from irfront.errors import Error, quote
+from irfront.interpreter.feeds import converted_feeds
+from irfront.ops.opaque import InvalidBranch, Opaque
+from irfront.verification.attempt import Attempt
+from irfront.verification.cost import TooCostly, cost_model
+from irfront.verification.lockstep import SyncPoints
+from irfront.verification.pairing import GraphPair
+from irfront.verification.report import Findings, Report, is_evidence_in
+from irfront.verification.run import Feeds, Trial
+from irfront.verification.sites.cutting import Borders, Cut, Site
+from irfront.verification.sites.reproducing import reproducer_of
+from irfront.verification.sites.survey import MARGIN, Survey
+from irfront.verification.tolerance import Tolerance
+from irfront.verification.trials import Effort, UserFeeds, pinned_symbols, run_trials, sizes_of
+
+# Budgets, in the nominal seconds of `cost.py`.
+_BUDGET = 1.2
+"""For all sites that the whole graphs have run too."""
+_MIN_SHARE, _MAX_SHARE = 0.04, 0.4
+"""For one kind of site. One that only moves elements gets the least."""
+_SECOND_LOOK = 2.0
+"""For one failing site at one width."""
+_ALL_SECOND_LOOKS = 20.0
+_PER_SITE, _PER_TRIAL = 0.01, 0.001
+_WORTH_SHRINKING = 0.005
+_WIDENINGS = 3
+
+
+class Settings(NamedTuple):
+    """What the user has asked of `verify`."""
+
+    tolerance: Tolerance
+    steps: int
+    seed: int
+    dims: Mapping[str, int]
+    feeds: UserFeeds
+
+
+@define
+class _Result:
+    """What the trials of one site have shown."""
+
+    cut: Cut
+    failure: Attempt | None = None
+    visited: set[ir.Node] = field(factory=set)
+    """The nodes of the whole graphs that ran in a trial that proved something."""
+    overflows: bool = False
+    cost: float = _PER_SITE
+
+
+class SiteChecks:
+    """Adds the verdict on the sites to the `findings` about the whole graphs.
+
+    `attempts` repeats the trials of the whole graphs, in which the outputs have agreed.
+    """
+
+    def __init__(
+        self,
+        pair: GraphPair,
+        settings: Settings,
+        attempts: Callable[[], Iterable[Attempt]],
+        findings: Findings,
+    ) -> None:
+        self._pair, self._settings = pair, settings
+        self._attempts, self._findings = attempts, findings
+        self._passed = 0
+        self._second_looks: dict[Hashable, _Result] = {}
+        self._spent_on_second_looks = 0.0
+        self._unsettled: list[Site] = []
+
+    def report(self, *, checks_all: bool) -> Report:
+        """The final report. Without `checks_all`, only the sites that have not run are checked."""
+        findings = self._findings
+        if not (whole := findings.report()):
+            return whole
+        to_be_run = self._pair.changes.to_be_run()
+        changed = [node for node in to_be_run if not isinstance(node.op, Opaque | InvalidBranch)]
+        unrun = set(changed) - findings.visited
+        kinds = self._kinds() if checks_all or unrun else []
+        urgent = [any(_holds_any(site, unrun) for site in kind) for kind in kinds]
+        for kind in compress(kinds, urgent):
+            mismatch, _ = self._check_kind(kind, _MAX_SHARE, is_pinned=False)
+            if mismatch is not None:
+                return mismatch
+        rest = [kind for kind, first in zip(kinds, urgent, strict=True) if checks_all and not first]
+        rest = [kind for kind in rest if not self._is_most_of_the_graph(kind[0])]
+        left, calculating = _BUDGET, sum(kind[0].calculates for kind in rest)
+        for done, kind in enumerate(rest):
+            if left <= 0:
+                count = sum(map(len, rest[done:]))
+                findings.notes.append(f"{count:,} changed sites ran only within the whole graph")
+                break
+            share = left / (calculating - done) if done < calculating else 0
+            mismatch, cost = self._check_kind(kind, min(max(share, _MIN_SHARE), _MAX_SHARE))
+            if mismatch is not None:
+                return mismatch
+            left -= cost
+        unsettled = [node for site in self._unsettled for node in site.new.nodes or site.old.nodes]
+        findings.visited.difference_update(unsettled)
+        return evolve(findings.report([*changed, *unsettled]), sites=self._passed)
+
+    def _kinds(self) -> list[list[Site]]:
+        """The sites by kind. Each rule gets a turn before any gets a second; arithmetic is first."""
+        kinds: dict[Hashable, list[Site]] = {}
+        for changes in self._pair.changes.walk():
+            for site in Borders(changes).sites() if changes.replaced else ():
+                kinds.setdefault(site.kind, []).append(site)
+        turns = Counter[Hashable]()
+
+        def priority(kind: list[Site]) -> tuple[bool, int]:
+            nodes = kind[0].new.nodes[-1:] + kind[0].old.nodes[-1:]
+            turns[key := tuple((type(node.op), node.origin.rules) for node in nodes)] += 1
+            return not kind[0].calculates, turns[key]
+
+        return sorted(kinds.values(), key=priority)
+
+    def _is_most_of_the_graph(self, site: Site) -> bool:
+        """Whether the trials of the whole graphs were already those of this site."""
+        graph = self._pair.before
+        reads_inputs = site.changes.enclosing is None and not any(v.producer for v in site.inputs)
+        others = set(graph.nodes).difference(site.old.nodes)
+        return reads_inputs and all(ir.Trait.RESHAPE in node.op.traits for node in others)
+
+    def _check_kind(
+        self, sites: Sequence[Site], budget: float, *, is_pinned: bool = True
+    ) -> tuple[Report | None, float]:
+        """The report of a mismatch, if there is one, and what the first look has cost."""
+        result = self._run(sites[0], budget, is_pinned)
+        if result.failure is None and result.visited and not result.overflows:
+            self._passed += len(sites)
+            self._findings.visited.update(result.visited, *(site.new.nodes for site in sites))
+        # A conversion is judged by its outputs, so one of its sites can only remain unchecked.
+        for site in sites if result.failure and not self._pair.conversions else ():
+            if confirmed := self._confirmed(site, is_pinned):
+                return self._mismatch(site, *confirmed), result.cost
+        return None, result.cost
+
+    def _confirmed(self, site: Site, is_pinned: bool) -> tuple[Cut, Attempt] | None:
+        """The failure of `site`, unless the graph around it explains that."""
+        is_free = site.takes_any_number
+        widths = _widths(site, upward=not is_free)
+        inner = set(site.new.nodes) if site.changes.enclosing else set()
+        confirmed = None
+        # Most such sites pass with a few more nodes, which is cheaper to find out than the ranges.
+        for margin in (None, 1 if is_free else MARGIN):
+            if margin and (name := self._differing_border(site)):
+                self._findings.notes.append(f"the graphs differ in {name}, but no output shows it")
+                return None
+            for wider in widths:
+                if self._spent_on_second_looks > _ALL_SECOND_LOOKS:
+                    self._unsettled.append(site)
+                    return None
+                result = self._second_look(wider, margin, is_pinned)
+                # Around a subgraph, agreement says nothing unless that subgraph ran.
+                has_run = result.visited and (
+                    wider.changes is site.changes or inner <= result.visited
+                )
+                if result.failure is None and (has_run or wider is site):
+                    self._passed += bool(has_run)
+                    self._findings.visited.update(result.visited, site.new.nodes if has_run else ())
+                    return None
+                if wider is site and result.failure:
+                    confirmed = result.cut, result.failure
+        return confirmed
+
+    def _second_look(self, site: Site, margin: float | None, is_pinned: bool) -> _Result:
+        key = site if margin else (site.kind, is_pinned)
+        if key not in self._second_looks:
+            self._second_looks[key] = result = self._run(site, _SECOND_LOOK, is_pinned, margin)
+            self._spent_on_second_looks += result.cost
+        return self._second_looks[key]
+
+    @cached_property
+    def _survey(self) -> Survey:
+        survey = Survey()
+        for attempt in self._attempts():
+            with suppress(TooCostly):
+                survey.add(self._pair.before, attempt)
+        return survey
+
+    def _differing_border(self, site: Site) -> str | None:
+        """A value at which `site` begins or ends, but which the graphs only call by one name."""
+        values = (*(new for _, new in site.outputs), *site.new.operands)
+        return next((quote(v.name) for v in values if v in self._survey.differing), None)
+
+    def _run(
+        self, site: Site, budget: float, is_pinned: bool, margin: float | None = None
+    ) -> _Result:
+        """Run trials until one fails. With a `margin`, the operands stay near what was seen."""
+        cut = site.cut()
+        if _least_cost(cut) > _WORTH_SHRINKING and not any(n.op.bodies for n in cut.sources):
+            with suppress(Error):
+                small = cut.shrunk()
+                if self._trials(site, small, 0, is_pinned, None).visited:
+                    cut = small
+        if _least_cost(cut) > budget:
+            return _Result(cut)
+        return self._trials(site, cut, budget, is_pinned, margin)
+
+    def _trials(
+        self, site: Site, cut: Cut, budget: float, is_pinned: bool, margin: float | None
+    ) -> _Result:
+        result, settings = _Result(cut), self._settings
+        points = SyncPoints(GraphPair(cut.before, cut.after))
+        tolerance = evolve(settings.tolerance, precision=points.pair.precision)
+        given, dims = self._given_to(site), self._sizes_for(site, is_pinned, bool(margin))
+
+        def check(trial: Trial) -> Attempt | None:
+            feeds = dict(trial.feeds)
+            for value in site.inputs if margin else ():
+                if feeds.get(value.name) is not None and value.name not in given:
+                    feeds[value.name] = self._survey.limited(value, feeds[value.name], margin or 1)
+                    if feeds[value.name] is None:
+                        return None
+            # Even the first feeds are more than the graph may ever see here.
+            trial = evolve(trial, feeds=feeds, is_generated=True)
+            return Attempt(points, trial, tolerance, settings.steps)
+
+        dims = {name: size for name, size in dims.items() if name in cut.before.symbols}
+        effort = Effort(runs=0, least=budget, most=budget)
+        trials = run_trials(
+            check, points.pair.graphs, given or None, dims=dims, seed=settings.seed, effort=effort
+        )
+        with suppress(Error, TooCostly):  # There may be no feeds that the site runs on.
+            for trial, attempt in trials:
+                result.cost += _PER_TRIAL + (2 * attempt.judge.run.cost if attempt else 0)
+                if attempt and attempt.problems:
+                    result.failure = attempt
+                elif attempt and is_evidence_in(attempt.verdict):
+                    result.visited.update(cut.sources.get(n, n) for n in attempt.visited)
+                elif attempt and attempt.excuse and trial.is_finite:
+                    result.overflows = True
+                if result.failure or result.cost > budget:
+                    break
+        return result
+
+    @cached_property
+    def _given(self) -> Feeds:
+        """The user's first set of feeds."""
+        feeds = self._settings.feeds
+        return converted_feeds(
+            self._pair.before, (feeds[0] if isinstance(feeds, Sequence) else feeds) or {}
+        )
+
+    def _given_to(self, site: Site) -> Feeds:
+        inputs = () if site.changes.enclosing else site.inputs
+        return {
+            value.name: self._given[value.name] for value in inputs if value.name in self._given
+        }
+
+    def _sizes_for(self, site: Site, is_pinned: bool, as_seen: bool) -> dict[str, int]:
+        """The sizes that are not to vary. Those that data or a branch decide can be `as_seen`."""
+        graph, sizes = self._pair.before, dict[str, int]()
+        for value in site.inputs if as_seen else ():
+            sizes |= self._survey.sizes.get(value, {})
+        if site.changes.enclosing is None:
+            sizes = {name: size for name, size in sizes.items() if name not in graph.symbols}
+        if is_pinned:
+            sizes |= {**self._settings.dims, **sizes_of(graph, self._given)}
+        return sizes | pinned_symbols(self._pair.graphs)
+
+    def _mismatch(self, site: Site, cut: Cut, attempt: Attempt) -> Report:
+        settings, departure = self._settings, attempt.blame()
+        if departure and departure.node in cut.sources:
+            node = cut.sources[departure.node]
+            value = node.outputs[departure.node.outputs.index(departure.value)]
+            departure = evolve(departure, value=value)
+
+        def problem_in(before: ir.Graph, after: ir.Graph, feeds: Feeds) -> str:
+            with suppress(Error, TooCostly):
+                points, trial = (
+                    SyncPoints(GraphPair(before, after)),
+                    evolve(attempt.trial, feeds=feeds),
+                )
+                return "\n".join(
+                    Attempt(points, trial, settings.tolerance, settings.steps).problems
+                )
+            return ""
+
+        reproducer = None
+        with suppress(Error):
+            problem, given = "\n".join(attempt.problems), self._given_to(site)
+            reproducer = reproducer_of(cut, attempt.trial.feeds, problem, problem_in, given)
+        name = quote(site.outputs[0][0].name)
+        problem = f"no feed of the whole graph shows it, but the change at {name} fails on its own"
+        report = self._findings.mismatch(
+            attempt.trial, attempt.judge, (problem,), attempt.error, departure
+        )
+        return evolve(report, feeds=None, reproducer=reproducer)
+
+
+def _widths(site: Site, *, upward: bool) -> list[Site]:
+    """`site`, and the same with more and more of the graph around it."""
+    found, level = [], site
+    while level:
+        found.append(wider := level)
+        for _ in range(_WIDENINGS):
+            wider = (wider.with_producers() if upward else wider).with_readers()
+            if wider.kind != found[-1].kind:
+                found.append(wider)
+        level = level.enclosing()
+    return [each for each in found if each.can_run]
+
+
+def _holds_any(site: Site, nodes: set[ir.Node]) -> bool:
+    own = (*site.old.nodes, *site.new.nodes) if nodes else ()
+    inner = (n for node in own for body in node.op.bodies.values() for n in body.walk())
+    return not (nodes.isdisjoint(own) and nodes.isdisjoint(inner))
+
+
+def _least_cost(cut: Cut) -> float:
+    return cost_model(cut.before).at({}) + cost_model(cut.after).at({})
