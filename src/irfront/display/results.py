@@ -228,7 +228,9 @@ def _report(report: Report) -> d.Description:
     if report.feed_kinds:
         details.append(_feeds_used(report))
     if report.sites:
-        details.append(f"and at {report.sites:,} changed site{'s' * (report.sites > 1)}, run alone")
+        total = report.sites + report.skipped_sites
+        count = f"{report.sites:,} of {total:,}" if report.skipped_sites else f"{total:,}"
+        details.append(f"and at {count} changed site{'s' * (total > 1)}, run alone")
     if report.unchecked:
         details.append(f"no trial ran {_listed([node.label for node in report.unchecked])}")
     parts: list[d.Content] = [d.Note(report.summary, details, verdict.colour)]

@@ -46,14 +46,14 @@ def anonymize(
     problem: str,
     problem_in: Callable[[ir.Graph, Feeds], str | None],
     *,
-    seeded: Collection[str] = (),
+    public: Collection[str] = (),
 ) -> Reproducer:
     """The failing case with as much as possible of its data replaced.
 
     `problem_in` runs the backend on a candidate, and describes the fault if that still shows.
-    The feeds named in `seeded` stay, since they are not the user's.
+    The feeds named in `public` stay, since they are not the user's.
     """
-    kept_feeds = {value for value in graph.inputs if value.name in seeded}
+    kept_feeds = {value for value in graph.inputs if value.name in public}
     originals = {place: item for place, item in _data_in(graph, feeds) if place not in kept_feeds}
     run = Run(graph, Trial(feeds))
     run.finish()

@@ -32,6 +32,8 @@ class Report(Result):
     """For each run, whether its feeds were `"given"`, or generated: `"ordinary"` or `"extreme"`."""
     sites: int = 0
     """How many changed regions agree on their own too. One stands for all that are just like it."""
+    skipped_sites: int = 0
+    """How many ran only within the whole graphs, because the budget was spent."""
     error: float
     """The largest absolute error in any output, or in an input of a discontinuous operator.
 
@@ -154,7 +156,7 @@ class Findings:
         )
 
     def report(self, changed: Iterable[ir.Node] = ()) -> Report:
-        """The report once all trials have run without a mismatch. The `changed` nodes had to run."""
+        """The report if no trial found a mismatch. All the `changed` nodes had to run."""
         problems = doubts = tuple(self._why_inconclusive())
         if labels := list(dict.fromkeys(n.label for n in changed if n not in self.visited)):
             problems = doubts or (f"these changes could not be checked: {_listed(labels)}",)

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 
 from tests.verification.mutations import correct, real, wrong
+from tests.verification.mutations.rewrites import differ_in_ort
 
 
 def outcome_of_wrong(case, seed):
@@ -14,7 +15,11 @@ def outcome_of_wrong(case, seed):
         return "missed" if case.witness and case.is_shown_by(case.witness) else "missed, no witness"
     if not case.is_blamed_by(report):
         return "caught with the wrong blame"
-    is_confirmed = seed or case.is_shown_by(case.witness or report.feeds)
+    if feeds := case.witness or report.feeds:
+        is_confirmed = seed or case.is_shown_by(feeds)
+    else:  # Only a site showed it.
+        small = report.reproducer
+        is_confirmed = seed or differ_in_ort(small.graph, small.after, small.feeds)
     return "caught" if is_confirmed else "not confirmed by ONNX Runtime"
 
 

@@ -75,15 +75,7 @@ class _Rewrite:
         return not self._names.isdisjoint([origin.nodes[0], node and node.name])
 
     def is_shown_by(self, feeds):
-        """Whether ONNX Runtime gives other results for the two graphs, where the first has any."""
-        expected = run_ort(irfront.to_onnx(self.before), feeds)
-        try:
-            results = run_ort(irfront.to_onnx(self.after), feeds)
-        except irfront.Error:
-            raise
-        except Exception:  # ONNX Runtime's errors have no common base.
-            return True
-        return any(map(_differ, expected, results))
+        return differ_in_ort(self.before, self.after, feeds)
 
     @property
     def _names(self):
@@ -99,6 +91,18 @@ class _Rewrite:
             return self.replacement(*(value and Term(b, value) for value in node.inputs)).value
 
         return irfront.rewrite(self.before, [mutation])
+
+
+def differ_in_ort(before, after, feeds):
+    """Whether ONNX Runtime gives other results for the two graphs, where the first has any."""
+    expected = run_ort(irfront.to_onnx(before), feeds)
+    try:
+        results = run_ort(irfront.to_onnx(after), feeds)
+    except irfront.Error:
+        raise
+    except Exception:  # ONNX Runtime's errors have no common base.
+        return True
+    return any(map(_differ, expected, results))
 
 
 def _differ(a, b):

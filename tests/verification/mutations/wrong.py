@@ -92,6 +92,7 @@ FLOATS = [
     Small("Sign without 0", VECTOR, o.Sign, lambda x: (x >= 0).cast("float32") * 2 - 1),
     Small("Sign by division", VECTOR, o.Sign, lambda x: x / abs(x)),
     Small("Greater for GreaterOrEqual", VECTOR, lambda x: x >= 0.3, lambda x, c: x > c),
+    Small("threshold moved behind a function", VECTOR, lambda x: o.Sinh(x) >= 8192, lambda y, c: y > c + 0.5, {"x": np.arcsinh(np.float32([8192.25]))}),
     Small("threshold taken in", VECTOR, lambda x: o.ThresholdedRelu(x, alpha=0.7), lambda x: (x >= 0.7).where(x, 0)),
     Small("last of equal maxima", ROWS, lambda x: o.ArgMax(x, axis=1), lambda x: o.ArgMax(x, axis=1, select_last_index=True)),
     Small("Floor by truncation", VECTOR, o.Floor, lambda x: x.cast("int64").cast("float32")),
@@ -187,6 +188,7 @@ BRANCHES = [
     Small("arm of a product of sizes", MATRIX, lambda x: either(o.Size(x) > 1500, x, sine, abs), o.Cos),
     Small("arm of the data", VECTOR, lambda x: either(o.ReduceMin(x) > 50, x, sine, abs), o.Cos),
     Small("arm of a flag and a number", "x: f32[n], on: bool[], k: i64[]", lambda x, on, k: either(on & k.equals(42), x, sine, abs), o.Cos),
+    Small("arm of a hash", "x: f32[n], k: i64[]", lambda x, k: either((k * k % 1000003).equals(4321**2 % 1000003), x, sine, abs), o.Cos, {"x": w(3, 1)[:, 0], "k": np.array(4321)}),
     Small("overflow in a rare arm", "x: f32[n], sr: i64[]", lambda x, sr: either(sr.equals(8000), x, lambda x: site(o.Softplus(x)), abs), lambda x: (1 + x.exp()).log()),
     Small("ties in a loop", VECTOR, lambda x: repeat(x, lambda x: site(o.Round(x)) * 3), lambda x: (x + 0.5).floor()),
     Small("slope in a loop", VECTOR, lambda x: repeat(x, lambda x: o.Cos(site(o.LeakyRelu(x)))), o.Relu),
@@ -205,9 +207,7 @@ OTHERS = [
 
 ESCAPES = [
     Small("long rows with another epsilon", MATRIX, lambda x: x / site(mean(x * x) + 1e-12).sqrt(), lambda v, e: v + (v.size(up(v).shape[1]) > 100).where(e * 2, e), {"x": w(1, 200) * 1e-5}),
-    Small("threshold moved behind a function", VECTOR, lambda x: o.Sinh(x) >= 8192, lambda y, c: y > c + 0.5, {"x": np.arcsinh(np.float32([8192.25]))}),
     Small("count cut off at 20", "x: f32[n], k: i64[1]", lambda x, k: o.Tile(x, k), lambda x, k: o.Tile(x, k.minimum(20)), {"x": w(3, 1)[:, 0], "k": np.array([21])}),
-    Small("arm of a hash", "x: f32[n], k: i64[]", lambda x, k: either((k * k % 1000003).equals(4321**2 % 1000003), x, sine, abs), o.Cos, {"x": w(3, 1)[:, 0], "k": np.array(4321)}),
 ]  # fmt: skip
 """Wrong rewrites of the kinds that `verify` is known to miss."""
 

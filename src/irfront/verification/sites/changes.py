@@ -27,7 +27,7 @@ class Changes:
         """`inputs` maps inputs of `after` to those of `before`."""
         self.before, self.after = before, after
         self.enclosing = enclosing
-        """For subgraphs: the changes of the graphs around them, and the new node that holds them."""
+        """For subgraphs: the changes in the graph around them, and the node that holds them."""
         self.originals = dict(inputs)
         """The value of `before` that each value of `after` stands for, if there is one."""
         self.duplicates: dict[ir.Value, ir.Value] = {}
@@ -173,14 +173,14 @@ def _key(node: ir.Node, originals: Mapping[ir.Value, ir.Value]) -> Hashable:
     op = operator_key(node.op)
     if bodies := node.op.bodies:
         settings = attrs.asdict(node.op, recurse=False, filter=lambda a, _: a.name not in bodies)
-        op = type(node.op), repr(settings)
+        op = f"{type(node.op)}{settings}"
     # Random nodes draw from a stream of their own, and nodes with subgraphs need a closer look.
     name = None if node.is_pure and not bodies else next(filter(None, node.outputs)).name
     return op, operands, tuple(value is None for value in node.outputs), name
 
 
 def _wording(node: ir.Node) -> Hashable:
-    op = type(node.op) if node.op.bodies else operator_key(node.op)
+    op = node.op.op_type if node.op.bodies else operator_key(node.op)
     results = tuple(value and (value.name, _dtype(value)) for value in node.outputs)
     return op, tuple(value and value.data for value in node.inputs), results
 

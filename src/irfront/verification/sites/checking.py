@@ -96,11 +96,10 @@ class SiteChecks:
                 return mismatch
         rest = [kind for kind, first in zip(kinds, urgent, strict=True) if checks_all and not first]
         rest = [kind for kind in rest if not self._is_most_of_the_graph(kind[0])]
-        left, calculating = _BUDGET, sum(kind[0].calculates for kind in rest)
+        left, skipped, calculating = _BUDGET, 0, sum(kind[0].calculates for kind in rest)
         for done, kind in enumerate(rest):
             if left <= 0:
-                count = sum(map(len, rest[done:]))
-                findings.notes.append(f"{count:,} changed sites ran only within the whole graph")
+                skipped = sum(map(len, rest[done:]))
                 break
             share = left / (calculating - done) if done < calculating else 0
             mismatch, cost = self._check_kind(kind, min(max(share, _MIN_SHARE), _MAX_SHARE))
@@ -109,10 +108,11 @@ class SiteChecks:
             left -= cost
         unsettled = [node for site in self._unsettled for node in site.new.nodes or site.old.nodes]
         findings.visited.difference_update(unsettled)
-        return evolve(findings.report([*changed, *unsettled]), sites=self._passed)
+        report = findings.report([*changed, *unsettled])
+        return evolve(report, sites=self._passed, skipped_sites=skipped)
 
     def _kinds(self) -> list[list[Site]]:
-        """The sites by kind. Each rule gets a turn before any gets a second; arithmetic is first."""
+        """The sites by kind. Arithmetic is first, and within that the rules take turns."""
         kinds: dict[Hashable, list[Site]] = {}
         for changes in self._pair.changes.walk():
             for site in Borders(changes).sites() if changes.replaced else ():
@@ -121,7 +121,7 @@ class SiteChecks:
 
         def priority(kind: list[Site]) -> tuple[bool, int]:
             nodes = kind[0].new.nodes[-1:] + kind[0].old.nodes[-1:]
-            turns[key := tuple((type(node.op), node.origin.rules) for node in nodes)] += 1
+            turns[key := tuple((node.op.op_type, node.origin.rules) for node in nodes)] += 1
             return not kind[0].calculates, turns[key]
 
         return sorted(kinds.values(), key=priority)
@@ -273,9 +273,8 @@ class SiteChecks:
 
     def _mismatch(self, site: Site, cut: Cut, attempt: Attempt) -> Report:
         settings, departure = self._settings, attempt.blame()
-        if departure and departure.node in cut.sources:
-            node = cut.sources[departure.node]
-            value = node.outputs[departure.node.outputs.index(departure.value)]
+        if departure and (copy := departure.node) and copy in cut.sources:
+            value = cut.sources[copy].outputs[copy.outputs.index(departure.value)]
             departure = evolve(departure, value=value)
 
         def problem_in(before: ir.Graph, after: ir.Graph, feeds: Feeds) -> str:
@@ -303,7 +302,8 @@ class SiteChecks:
 
 def _widths(site: Site, *, upward: bool) -> list[Site]:
     """`site`, and the same with more and more of the graph around it."""
-    found, level = [], site
+    found: list[Site] = []
+    level: Site | None = site
     while level:
         found.append(wider := level)
         for _ in range(_WIDENINGS):

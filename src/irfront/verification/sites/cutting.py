@@ -167,10 +167,10 @@ class Site:
         site, order = self, self._borders.order
         for _ in range(_MAX_DETOUR):
             old, new = site._one_sided()
-            computed = [value for value in old | new if value.producer]
+            computed = {value: order[value.producer] for value in old | new if value.producer}
             if not (old and new and computed):
                 break
-            latest = max(computed, key=lambda value: (order[value.producer], value.name))
+            latest = max(computed, key=lambda value: (computed[value], value.name))
             site = Site(self._borders, self.outputs, {*site._opened, latest})
         return site
 

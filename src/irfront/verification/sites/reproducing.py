@@ -38,7 +38,7 @@ def reproducer_of(
             return None
         return problem_in(*sides, candidate_feeds)
 
-    case = anonymize(both, feeds, problem, still_shown, seeded=feeds.keys() - given)
+    case = anonymize(both, feeds, problem, still_shown, public=feeds.keys() - given)
     before, after = _apart(case.graph)
     return evolve(case, graph=before, after=after)
 
