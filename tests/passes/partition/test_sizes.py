@@ -52,12 +52,18 @@ def test_a_size_that_no_input_has_is_read_where_the_graph_reads_it():
     assert str(parts[-1].outputs[0].type) == "f32[n, 8]"
 
 
-def test_a_backend_without_shape_is_handed_its_sizes():
-    nodes = f"{TARGET} a = Relu(x) y = Reshape(a, target)"
-    parts = cut(nodes, ["Relu", "Reshape"])
-    assert list(map(op_types, parts)) == [["Shape", "Concat"], ["Relu", "Reshape"]]
-    parts = cut(nodes, ["Relu", KNOWN_RESHAPE])
-    assert list(map(op_types, parts)) == [["Relu"], ["Shape", "Concat", "Reshape"]]
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("y = Reshape(a, target)", [["Relu", "Reshape"]]),
+        ("s = Shape(x) y = Expand(a, s)", [["Relu"], ["Shape", "Expand"]]),
+        ("f = Cast<to=1>(rows) y = Mul(a, f)", [["Shape", "Cast"], ["Relu", "Mul"]]),
+    ],
+)
+def test_a_backend_that_computes_no_sizes(nodes, expected):
+    parts = cut(f"{TARGET} a = Relu(x) {nodes}", ["Relu", "Reshape", "Expand", "Mul"])
+    assert list(map(op_types, parts)) == expected
+    assert parts[-1].outputs[0].type == parts.graph.outputs[0].type
 
 
 def test_an_expression_stays_if_the_inputs_give_its_symbols():

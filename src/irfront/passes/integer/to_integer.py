@@ -75,7 +75,7 @@ def _why_in_float(result: ir.Graph, remarks: list[Remark]) -> Iterator[Remark]:
     """One remark for each node that still computes in float: the first refusal, if it got one."""
     refusals = {r.node.name: r for r in reversed(remarks) if not r.applied}
     for node in result.walk():
-        if node.op.bodies or ir.is_a(node.op, ops.DequantizeLinear):
+        if node.op.bodies or node.computes_sizes or ir.is_a(node.op, ops.DequantizeLinear):
             continue
         if any(map(_is_float, (*node.inputs, *node.outputs))):
             computed = (v for v in node.inputs if _is_float(v) and v.data is None)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, overload
 
 from attrs import frozen
 
-from irfront import ir
+from irfront import ir, ops
 from irfront.displayable import Result
 from irfront.errors import RunError, quote
 from irfront.interpreter import Execution, run
@@ -14,6 +14,9 @@ from irfront.interpreter.feeds import arguments_for
 from irfront.passes.lowering.keep import Keep, KeptOps
 from irfront.passes.partition.groups import Group, gives_sizes, qdq_groups
 from irfront.passes.partition.parts import Layer, Part, PartMaker
+from irfront.passes.rewriter.remarks import muted
+from irfront.passes.rewriter.rewriting import rewrite
+from irfront.passes.simplify.layout import reshape_by_constant
 
 Backend: TypeAlias = Callable[[ir.Graph], Callable[[dict[str, Any]], Sequence[Any]]]
 
@@ -86,12 +89,13 @@ def partition(graph: ir.Graph, keep: Keep, *, must_hold: Keep | None = None) -> 
     """
     kept = KeptOps(keep, graph)
     work = None if must_hold is None else KeptOps(must_hold, graph)
-    needed = ir.nodes_needed_for(graph.outputs, graph.nodes)
-    groups = qdq_groups(graph, needed)
+    source = _with_constant_shapes(graph, kept)
+    needed = ir.nodes_needed_for(source.outputs, source.nodes)
+    groups = qdq_groups(source, needed)
     is_kept = {node: _is_kept(node, kept) for node in needed}
     supported = {group: all(map(is_kept.get, group)) for group in groups}
     while True:
-        maker = PartMaker(graph, supported, kept)
+        maker = PartMaker(source, supported, kept)
         options = (maker.parts(_layers(supported, first)) for first in (True, False))
         parts = min(options, key=len)
         graphs = maker.graphs(parts)
@@ -102,6 +106,16 @@ def partition(graph: ir.Graph, keep: Keep, *, must_hold: Keep | None = None) -> 
         supported |= dict.fromkeys(refused, False)
 
 
+def _with_constant_shapes(graph: ir.Graph, kept: KeptOps) -> ir.Graph:
+    """`graph` with 0 and -1 for the shapes of its Reshapes, if the backend cannot compute sizes."""
+    if kept.mentions(ops.Reshape()) and any(
+        n.computes_sizes and n not in kept for n in graph.nodes
+    ):
+        with muted():
+            return rewrite(graph, reshape_by_constant)
+    return graph
+
+
 def _is_kept(node: ir.Node, kept: KeptOps) -> bool:
     return node in kept and all(n in kept for body in node.op.bodies.values() for n in body.walk())
 
@@ -109,17 +123,26 @@ def _is_kept(node: ir.Node, kept: KeptOps) -> bool:
 def _refused(part: Part, cut: ir.Graph, kept: KeptOps, work: KeptOps | None) -> Iterator[Group]:
     """The groups of a supported part that have to go to the fallback after all.
 
-    A condition may have relied on something that only the whole graph knows.
+    A condition may have relied on something that only the whole graph knows, and so may a type.
     """
     if not part.is_supported:
         return
     kept = kept.within(cut)
-    if failing := {node.name for node in cut.nodes if not _is_kept(node, kept)}:
+    sizes = {cut[value.name] for value in part.inputs() if value.contents is not None}
+    if failing := {n.name for n in cut.nodes if not _is_kept(n, kept) or _is_inexact(n, sizes)}:
         named = [g for g in part.groups if any(node.name in failing for node in g)]
         yield from named or part.groups
     elif work and not any(map(work.within(cut).__contains__, cut.walk())):
         # Other parts may repeat its sizes.
         yield from [g for g in part.groups if not gives_sizes(g)] or part.groups
+
+
+def _is_inexact(node: ir.Node, sizes: set[ir.Value]) -> bool:
+    """Whether a result's shape depends on `sizes`, which are mere data once they are passed in."""
+    if sizes.isdisjoint(node.inputs):
+        return False
+    known = frozenset[str]().union(*(ir.symbols_in(v.type) for v in node.inputs if v))
+    return any(not ir.symbols_in(value.type) <= known for value in node.outputs if value)
 
 
 def _layers(supported: Mapping[Group, bool], first: bool) -> list[Layer]:
