@@ -16,11 +16,13 @@ def gives_sizes(group: Group) -> bool:
     node = group[-1]
     if node.op.bodies or not node.is_pure or ir.is_a(node.op, *_QUANTIZE, *_DEQUANTIZE):
         return False
-    # The scales of a Resize are sizes in floats.
-    entries = (v.contents for v in node.outputs if v)
-    return node.computes_sizes or all(
-        each is not None and all(entry is not None for entry in each.flat) for each in entries
-    )
+    return all(holds_sizes(value) for value in node.outputs if value)
+
+
+def holds_sizes(value: ir.Value) -> bool:
+    """Whether every element is known, as a number or a formula. A Resize's scales are floats."""
+    entries = value.contents
+    return value.known is not None or (entries is not None and None not in entries.ravel().tolist())
 
 
 def qdq_groups(graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[Group]:

@@ -12,7 +12,7 @@ from irfront.errors import RunError, quote
 from irfront.interpreter import Execution, run
 from irfront.interpreter.feeds import arguments_for
 from irfront.passes.lowering.keep import Keep, KeptOps
-from irfront.passes.partition.groups import Group, gives_sizes, qdq_groups
+from irfront.passes.partition.groups import Group, gives_sizes, holds_sizes, qdq_groups
 from irfront.passes.partition.parts import Layer, Part, PartMaker
 from irfront.passes.rewriter.remarks import muted
 from irfront.passes.rewriter.rewriting import rewrite
@@ -128,8 +128,9 @@ def _refused(part: Part, cut: ir.Graph, kept: KeptOps, work: KeptOps | None) -> 
     if not part.is_supported:
         return
     kept = kept.within(cut)
-    sizes = {cut[value.name] for value in part.inputs() if value.contents is not None}
-    if failing := {n.name for n in cut.nodes if not _is_kept(n, kept) or _is_inexact(n, sizes)}:
+    failing = {node.name for node in cut.nodes if not _is_kept(node, kept)}
+    failing.update(node.name for node in _inexact(part, cut))
+    if failing:
         named = [g for g in part.groups if any(node.name in failing for node in g)]
         yield from named or part.groups
     elif work and not any(map(work.within(cut).__contains__, cut.walk())):
@@ -137,12 +138,17 @@ def _refused(part: Part, cut: ir.Graph, kept: KeptOps, work: KeptOps | None) -> 
         yield from [g for g in part.groups if not gives_sizes(g)] or part.groups
 
 
-def _is_inexact(node: ir.Node, sizes: set[ir.Value]) -> bool:
-    """Whether a result's shape depends on `sizes`, which are mere data once they are passed in."""
-    if sizes.isdisjoint(node.inputs):
-        return False
-    known = frozenset[str]().union(*(ir.symbols_in(v.type) for v in node.inputs if v))
-    return any(not ir.symbols_in(value.type) <= known for value in node.outputs if value)
+def _inexact(part: Part, cut: ir.Graph) -> Iterator[ir.Node]:
+    """The nodes whose shapes follow from sizes that were passed in, and so are mere data now."""
+    sizes = {
+        value.name for node in part.nodes for value in node.inputs if value and holds_sizes(value)
+    }
+    for node in cut.nodes:
+        inputs = [value for value in node.inputs if value]
+        if any(v.name in sizes and not holds_sizes(v) for v in inputs):
+            known = set(cut.symbols).union(*(ir.symbols_in(value.type) for value in inputs))
+            if any(not ir.symbols_in(value.type) <= known for value in node.outputs if value):
+                yield node
 
 
 def _layers(supported: Mapping[Group, bool], first: bool) -> list[Layer]:
