@@ -146,7 +146,7 @@ def _remarks(log: Remarks) -> d.Description:
     ]
     total = sum(map(len, applied.values()))
     parts = [
-        d.Note("Applied", [", ".join(counts)], GREEN) if applied else "",
+        d.Note("Applied", [d.Items(counts)], GREEN) if applied else "",
         d.Note("Declined", first(reasons, _MAX_REASONS)) if declined else "",
     ]
     return d.Description("Remarks", f"{total:,} applied, {len(log) - total:,} declined", parts)

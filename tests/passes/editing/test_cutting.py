@@ -64,8 +64,11 @@ def test_random_partitions_alternate_and_give_the_original_result(seed):
     parts = irfront.partition(random.graph, keep)
     assert all(a != b for a, b in itertools.pairwise(parts.supported))
     for part, supported in zip(parts, parts.supported, strict=True):
-        for node in part.nodes:  # The fallback computes its own sizes.
-            assert (node.op.op_type in keep) == supported or (node.computes_sizes and not supported)
+        for node in part.nodes:
+            # The fallback computes its own sizes, and takes the nodes that need those.
+            has_sizes = any(v and v.contents is not None for v in (*node.inputs, *node.outputs))
+            is_excused = not supported and (has_sizes or node.computes_sizes)
+            assert (node.op.op_type in keep) == supported or is_excused
     feeds, expected = random.sample(n=2, m=5)
     values = run_in_order(parts, feeds, run)
     assert_same([values[v.name] for v in random.graph.outputs], expected, rtol=1e-4, atol=1e-4)

@@ -20,9 +20,10 @@ def gives_sizes(group: Group) -> bool:
 
 
 def holds_sizes(value: ir.Value) -> bool:
-    """Whether every element is known, as a number or a formula. A Resize's scales are floats."""
+    """Whether every element is a known size, or a float formula such as the scale of a Resize."""
     entries = value.contents
-    return value.known is not None or (entries is not None and None not in entries.ravel().tolist())
+    has_formulas = entries is not None and None not in entries.ravel().tolist()
+    return has_formulas or value.as_sizes() is not None
 
 
 def qdq_groups(graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[Group]:

@@ -28,7 +28,7 @@ class Part:
     nodes: list[ir.Node] = field(factory=list)
     """Those of the groups, and new ones that read sizes from other tensors, in order."""
     constants: dict[ir.Value, ir.Array] = field(factory=dict)
-    """The sizes that are numbers."""
+    """The small values from other parts whose numbers are known."""
 
     def inputs(self) -> list[ir.Value]:
         return _inputs(self.nodes, self.constants)
@@ -124,6 +124,9 @@ class PartMaker:
             if value not in self._sizes:
                 b.adopt_input(value)
         for value in pending:
+            if value.known is not None and value.producer and value not in settled:
+                part.constants[value] = value.known
+                continue
             if value in settled or (group := self._sizes.get(value)) is None:
                 continue
             settled.add(value)
@@ -135,9 +138,6 @@ class PartMaker:
 
     def _rebuild(self, value: ir.Value, part: Part, b: ir.Builder) -> bool:
         """Compute `value` from the inputs of `b`, if the part may hold the nodes for that."""
-        if value.known is not None:
-            part.constants[value] = value.known
-            return True
         if (sizes := value.as_sizes()) is None or value.producer is None:
             return False
         start, b.origin = b.checkpoint(), value.producer.origin
