@@ -11,6 +11,7 @@ from irfront import ir
 from irfront.displayable import Result
 from irfront.errors import printable, quote
 from irfront.verification.blame import Departure
+from irfront.verification.feeds.sizes import changed_limits
 from irfront.verification.judge import Judge, Outcome, Verdict
 from irfront.verification.reproducer import Reproducer
 from irfront.verification.run import Trial, needed_nodes
@@ -183,6 +184,12 @@ class Findings:
                 yield f"output {name} differs greatly, but rounding or an overflow may explain that"
 
     def _caveats(self) -> Iterator[str]:
+        sizes = [each for run in self._runs if run.is_evidence for each in run.sizes.items()]
+        for limit in changed_limits(self._graphs):
+            short = dict(sizes).keys() - {symbol for symbol, size in sizes if size > limit}
+            if short:
+                names = _listed(sorted(short))
+                yield f"only one graph has the limit {limit:,}, and no run had {names} beyond it"
         for name, counts, weaknesses in zip(
             self._names, self._outcomes, self._weaknesses, strict=True
         ):

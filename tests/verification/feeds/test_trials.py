@@ -73,6 +73,13 @@ def test_sizes_go_past_a_window_that_only_one_graph_has():
     assert not report and report.trials[-1]["s"] > 1024
 
 
+def test_a_window_that_no_run_gets_past_is_a_note():
+    report = irfront.verify(
+        windowed(1024, WINDOW), windowed(1024, NO_WINDOW), {"x": normal(1, 9, 8)}
+    )
+    assert "limit 1,024, and no run had b, s beyond it" in report.notes[-1]
+
+
 @pytest.mark.parametrize(("name", "step"), [("position_ids", "Tanh"), ("t", "Sin")])
 def test_positions_reach_the_thousands_in_ordinary_trials(name, step):
     text = f"(int64[n] {name}) => (y) {{ f = Cast<to=1>({name}) a = Mul(f, c) y = {step}(a) }}"
