@@ -69,3 +69,13 @@ def test_a_subgraph_returns_its_input_through_a_kept_operator(cli):
     assert lower(cli, text, "--keep Loop,Neg,Cast").code == 0
     (loop,) = onnx.load("out.onnx").graph.node
     assert {node.op_type for node in loop.attribute[0].g.node} == {"Neg", "Cast"}
+
+
+def test_a_refusal_speaks_of_keep_only_if_it_was_given(cli):
+
+    nodes = "(float[9] x) => (float[7] y) { y = acme.Pool<kernel_shape=[3]>(x) }"
+    onnx.save(model(nodes, opset={"": 17, "acme": 1}), "pool.onnx")
+    code, _, err = cli("lower pool.onnx -o out.onnx --max-kernel 1 --opaque")
+    assert (code, "may be at most 1" in err) == (3, True)
+    assert "keep" not in err
+    assert "kept" not in err
