@@ -9,8 +9,8 @@ import irfront
 
 ROOT = Path(irfront.__file__).parent
 LAYERS = """
-    errors files displayable symbolic ir interpreter ops passes shapes onnx verification mlir saving
-    analysis display __init__ cli __main__
+    errors files displayable symbolic ir interpreter ops passes shapes onnx verification
+    mixed_precision mlir saving analysis display __init__ cli __main__
 """.split()
 
 

@@ -32,12 +32,12 @@ from irfront.ir.op import Op
 from irfront.ir.term import Term
 from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
+from irfront.mixed_precision import convert_types
 from irfront.mlir.stablehlo.exporter import to_stablehlo
 from irfront.onnx.exporter.exporter import to_onnx
 from irfront.onnx.importer.importer import load
 from irfront.ops.opaque import RawGraph
 from irfront.passes.channels_last import channels_last
-from irfront.passes.editing.conversion import convert_types
 from irfront.passes.editing.extraction import extract
 from irfront.passes.editing.renaming import rename
 from irfront.passes.editing.specialization import specialize

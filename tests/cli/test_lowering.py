@@ -31,6 +31,21 @@ def test_a_stride_limit_holds_for_every_window(cli):
     assert set().union(*strides) == {1}
 
 
+def test_a_conversion_is_measured_and_says_what_stayed_wide(cli):
+    text = """(float[n, 8] x) => (y) {
+        h = MatMul(x, w) [up] large = Mul(h, big) small = Div(large, big) y = Relu(small)
+    }"""
+    onnx.save(model(text, w=normal(8, 8), big=np.float32(1e6)), "m.onnx")
+    command = "lower m.onnx -o out.onnx --convert float32=float16"
+    code, out, _ = cli(f"{command} --no-convert-io")
+    assert code == 0
+    assert "2 nodes stayed wide, with 1.5% of the weights" in out
+    assert 'Mul "up" and 1 more: a value is too large' in out
+    feeds = {"x": normal(2, 8)}
+    assert_same(run_ort("out.onnx", feeds), run_ort("m.onnx", feeds), of_largest=4e-3)
+    assert "does not fit" in cli(f"{command} --no-measure")[2]
+
+
 def test_renaming_converting_and_layout_with_the_users_feeds(cli):
     x = normal(2, 3, 12, 12)
     np.save("x.npy", x)

@@ -28,3 +28,14 @@ def test_float16_and_int32_run_in_onnx_runtime(name):
     narrow_feeds = {value.name: feeds[value.name].astype(value.dtype) for value in narrow.inputs}
     expected = [np.float16(result) for result in run_ort(zoo.path(name), feeds)]
     assert_same(run_ort(irfront.to_onnx(narrow), narrow_feeds), expected, of_largest=0.01)
+
+
+def test_piper_converted_on_one_feed_holds_on_another():
+    graph, feeds = irfront.load(zoo.path("piper")), zoo.feeds("piper")
+    half = irfront.convert_types(
+        graph, {"float32": "float16"}, feeds=zoo.feeds("piper", standard=False), convert_io=False
+    )
+    expected, written = run_ort(zoo.path("piper"), feeds), irfront.to_onnx(half)
+    assert_same(irfront.run(half, feeds), expected, of_largest=0.02)
+    assert_same(run_ort(written, feeds), expected, of_largest=0.02)
+    assert written.ByteSize() <= 0.8 * zoo.path("piper").stat().st_size

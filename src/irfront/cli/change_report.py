@@ -2,12 +2,12 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import irfront
 from irfront import ir, ops, symbolic
-from irfront.display.wording import plural
+from irfront.display.wording import format_share, plural
 from irfront.errors import printable
 from irfront.onnx.exporter.functions import FunctionCall
 from irfront.onnx.exporter.legalize import OPSETS, opsets_needed
@@ -47,6 +47,28 @@ def pool_changes(prepared: ir.Graph, result: ir.Graph) -> Iterator[str]:
             yield f"{pool.label} -> {', '.join(map(_with_kernel, made))}"
             advice += _advice(pool, prepared)
     yield from (f"  {plural(n, 'pool')}: {hint}" for hint, n in Counter(advice).items())
+
+
+def wide_nodes(
+    remarks: Iterable[irfront.Remark], result: ir.Graph, types: Mapping[str, str]
+) -> Iterator[str]:
+    """What a conversion left in its old type and why, and what share of the weights that is."""
+    declined = [remark for remark in remarks if not remark.applied]
+    if not declined:
+        return
+    pairs = {ir.as_dtype(old): ir.as_dtype(new) for old, new in types.items()}
+    sizes: Counter[ir.DType] = Counter()
+    for value in (*result.constants, *result.defaults.values()):
+        sizes[value.dtype] += value.data.size if value.data else 0
+    total = sum(sizes[dtype] for dtype in {*pairs, *pairs.values()})
+    share = format_share(sum(sizes[dtype] for dtype in pairs) / max(total, 1))
+    yield f"{plural(len(declined), 'node')} stayed wide, with {share} of the weights"
+    by_reason: defaultdict[str, list[ir.Node]] = defaultdict(list)
+    for remark in declined:
+        by_reason[remark.reason].append(remark.node)
+    for reason, (first, *others) in by_reason.items():
+        more = f" and {len(others):,} more" if others else ""
+        yield printable(f"  {first.label}{more}: {reason}")
 
 
 def count_changes(original: ir.Graph, result: ir.Graph) -> Iterator[str]:

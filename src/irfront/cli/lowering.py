@@ -12,7 +12,7 @@ from irfront.cli import change_report, options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.kept_export import export_within
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
-from irfront.cli.steps import Steps
+from irfront.cli.steps import Steps, feeds_for
 from irfront.cli.terminal import ANSWER_IS_NO, complain, working
 from irfront.errors import NotApplicable, printable
 from irfront.mlir.stablehlo.exporter import Module
@@ -32,6 +32,13 @@ Conversions = Annotated[
     list[str] | None, _repeated("OLD=NEW", "Convert an element type: float32=float16.")
 ]
 KeepTypes = Annotated[list[str] | None, _repeated("OPS", "Operators that --convert leaves alone.")]
+ConvertIo = Annotated[bool, typer.Option(help="Whether --convert changes the inputs and outputs.")]
+Measure = Annotated[
+    bool | None,
+    typer.Option(
+        help="Run the model to find what --convert must leave wide; by default as --verify."
+    ),
+]
 MaxKernel = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="The largest kernel of a pool or Conv.")
 ]
@@ -68,6 +75,8 @@ def lower(
     to_integer: ToInteger = False,
     convert: Conversions = None,
     keep_types: KeepTypes = None,
+    convert_io: ConvertIo = True,
+    measure: Measure = None,
     channels_last: ChannelsLast = False,
     opset: Opset = None,
     lift_weights: Annotated[
@@ -113,7 +122,7 @@ def lower(
     original = options.load(model, shape, dim, strict=not opaque, freeze=freeze or is_mlir)
     saving.check_target(original, output)
     values, feeds = (_arrays(texts, original, names) for texts in (constant, feed))
-    steps = Steps(original)
+    steps, wide = Steps(original), []
     with change_report.printing_remarks(remarks), working("Rewriting"):
         if names:
             steps.apply("--rename", irfront.rename, names)
@@ -126,8 +135,12 @@ def lower(
         if to_integer:
             steps.apply("--to-integer", irfront.to_integer)
         if types:
-            unconverted = options.kept_operators(keep_types or ())
-            steps.apply("--convert", irfront.convert_types, types, keep=unconverted)
+            how: dict[str, Any] = {"keep": options.kept_operators(keep_types or ())}
+            if verify if measure is None else measure:
+                how |= {"feeds": feeds_for(steps.graph, feeds), "rtol": rtol}
+            with irfront.remarks() as log:
+                steps.apply("--convert", irfront.convert_types, types, convert_io=convert_io, **how)
+            wide = list(change_report.wide_nodes(log, steps.graph, types))
         prepared = steps.graph
         if target is not None or not is_mlir:
             steps.apply("", irfront.lower if kept is not None else _limit_windows, target)
@@ -143,7 +156,7 @@ def lower(
         steps.apply("", lambda _: written.graph)
 
     pools = () if is_mlir else change_report.pool_changes(prepared, written.graph)
-    print("\n".join([*pools, *change_report.count_changes(original, written.graph)]))
+    print("\n".join([*pools, *wide, *change_report.count_changes(original, written.graph)]))
     if opset is None and not is_mlir:
         for line in change_report.opset_change(
             original.metadata.opsets.get("", OPSETS[0]), written.graph

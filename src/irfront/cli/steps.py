@@ -55,7 +55,7 @@ class Steps:
                 report = irfront.verify(
                     evolve(before, requirements=(*before.requirements, *limits)),
                     after,
-                    _feeds_for(before, feeds) or None,
+                    feeds_for(before, feeds) or None,
                     quantization_steps=int(option == "--to-integer"),
                     **settings,
                 )
@@ -71,7 +71,7 @@ def _added_limits(before: ir.Graph, after: ir.Graph) -> list[symbolic.Requiremen
     return [need for need in added if need.symbols <= set(before.symbols)]
 
 
-def _feeds_for(graph: ir.Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+def feeds_for(graph: ir.Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
     """The user's feeds for a graph in which earlier steps may have fixed or converted inputs."""
     types = {value.name: value.type for value in graph.inputs}
     adapted = {}

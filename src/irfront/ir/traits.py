@@ -40,6 +40,8 @@ class Trait(Flag):
     """It totals many elements in their own type, which may exceed the range of float16."""
     NORMALIZATION = auto()
     """It scales its input by statistics of that input, as LayerNormalization and Softmax do."""
+    BOUNDED = auto()
+    """Its results lie in a small range whatever its input is, as those of Sin and Sigmoid do."""
     MAY_OVERFLOW = auto()
     """On integers, its true result may not fit the type. ONNX leaves the result undefined then."""
     MAY_CANCEL = auto()
@@ -63,6 +65,8 @@ class InputRole(Enum):
     """The second input holds indices into it."""
     SHAPE = auto()
     """Its elements are not read: only its shape, its length or whether it is present."""
+    POSITION = auto()
+    """A coordinate, an index or an angle. As a float, its absolute error is what matters."""
     LOGITS = auto()
     """It goes into a softmax, so a very negative number acts as a mask."""
 

@@ -10,8 +10,8 @@ from attrs import define, frozen
 from irfront import ir, ops
 from irfront.displayable import Result
 from irfront.errors import Error, UnknownNameError
+from irfront.passes.masks import masked_in_both
 from irfront.verification.dequantization import Decoder, Decoders
-from irfront.verification.masks import masked_in_both
 from irfront.verification.pairing import GraphPair, Key, ReferenceRun
 from irfront.verification.run import Event, Run, Trial
 from irfront.verification.tolerance import absolute_errors

@@ -11,8 +11,8 @@ import numpy as np
 from attrs import evolve
 
 from irfront import ir
+from irfront.passes.masks import MIN_MASK
 from irfront.verification.judge import Outcome, Verdict
-from irfront.verification.masks import MIN_MASK
 from irfront.verification.run import Event, Trial, needed_nodes
 from irfront.verification.tolerance import (
     Difference,

@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from irfront import ir
 from irfront.errors import Error
 from irfront.interpreter.bindings import describe
-from irfront.verification.masks import MIN_MASK, masked_in_both
+from irfront.passes.masks import MIN_MASK, masked_in_both
 
 _RTOL: dict[ir.DType, float] = {
     ir.FLOAT64: 1e-9,

@@ -11,7 +11,7 @@ from attrs import field, frozen
 from irfront import ir
 from irfront.displayable import Result
 from irfront.errors import UnknownNameError
-from irfront.verification.masks import is_constant_mask
+from irfront.passes.masks import is_constant_mask
 from irfront.verification.run import Event, Run, Trial
 from irfront.verification.statistics import Statistics, merged, statistics
 from irfront.verification.trials import run_trials

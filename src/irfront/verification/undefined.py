@@ -8,7 +8,7 @@ import numpy as np
 from irfront import ir, ops
 from irfront.errors import RunError
 from irfront.interpreter import Kernel
-from irfront.verification.masks import is_outweighed, may_mask_scores
+from irfront.passes.masks import is_outweighed, may_mask_scores
 from irfront.verification.run import Run, Trial, needed_nodes
 from irfront.verification.tolerance import fits, is_float_tensor
 

@@ -352,7 +352,7 @@ class Abs(Unary):
 class Sign(Unary):
     """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."""
 
-    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.BOUNDED
     dtypes = ir.NUMBERS
     ufunc = np.sign
 

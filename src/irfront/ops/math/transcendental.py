@@ -92,7 +92,8 @@ class Log1p(Unary):
 class Sin(Unary):
     """The sine of an angle in radians."""
 
-    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL | ir.Trait.BOUNDED
+    input_roles = {"x": ir.InputRole.POSITION}
     ufunc = np.sin
 
 
@@ -100,7 +101,8 @@ class Sin(Unary):
 class Cos(Unary):
     """The cosine of an angle in radians."""
 
-    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL | ir.Trait.BOUNDED
+    input_roles = {"x": ir.InputRole.POSITION}
     ufunc = np.cos
 
 
@@ -108,6 +110,7 @@ class Cos(Unary):
 class Tan(Unary):
     """The tangent of an angle in radians."""
 
+    input_roles = {"x": ir.InputRole.POSITION}
     ufunc = np.tan
 
     @widened
@@ -143,6 +146,7 @@ class Acos(Unary):
 class Atan(Unary):
     """The inverse tangent."""
 
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.BOUNDED
     ufunc = np.arctan
 
 
@@ -174,7 +178,7 @@ class Cosh(Unary):
 class Tanh(Unary):
     """The hyperbolic tangent."""
 
-    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL | ir.Trait.BOUNDED
     ufunc = np.tanh
 
     @widened
@@ -227,7 +231,7 @@ class Atanh(Unary):
 class Erf(Unary):
     """The error function."""
 
-    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL | ir.Trait.BOUNDED
 
     def compute(self, x: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
         wide = ir.widen(x)

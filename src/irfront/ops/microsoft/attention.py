@@ -28,6 +28,7 @@ class _MultiHead(Contrib):
     """Masks add `mask_filter_value`, so masking every key has the effect of masking none."""
 
     traits = ir.Trait.CONTRACTION
+    input_roles = {"attention_bias": ir.InputRole.LOGITS}
     family = ir.Family.PRODUCT
 
     mask_filter_value: float = -10000.0

@@ -87,6 +87,7 @@ class GroupQueryAttention(Contrib):
     """
 
     traits = ir.Trait.CONTRACTION
+    input_roles = {"attention_bias": ir.InputRole.LOGITS}
     family = ir.Family.PRODUCT
 
     causal: bool = True

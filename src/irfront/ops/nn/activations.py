@@ -243,7 +243,7 @@ def _exponential_unit(x: ir.Array, alpha: float, width: float = 1) -> ir.Array:
 class Sigmoid(_Stepwise):
     """`1 / (1 + exp(-x))`."""
 
-    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL | ir.Trait.BOUNDED
 
     def _evaluate(self, x: ir.Array) -> ir.Array:
         return _logistic_of_negated(-x, 1)
@@ -310,7 +310,7 @@ def _logistic_of_negated(scratch: ir.Array, scale: ir.Array | float) -> ir.Array
 class HardSigmoid(_Stepwise):
     """`alpha * x + beta`, kept between 0 and 1."""
 
-    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.MAY_CANCEL | ir.Trait.BOUNDED
 
     alpha: float = 0.2
     beta: float = 0.5
@@ -378,6 +378,8 @@ class Mish(_Activation):
 @frozen
 class Softsign(_Stepwise):
     """`x / (1 + abs(x))`."""
+
+    traits = ir.Trait.ELEMENTWISE | ir.Trait.BOUNDED
 
     def _evaluate(self, x: ir.Array) -> ir.Array:
         y = np.abs(x)

@@ -37,6 +37,7 @@ class RoiAlign(ir.Op):
     corners of the samples, not the greatest sample.
     """
 
+    input_roles = {"rois": ir.InputRole.POSITION}
     family = ir.Family.REDUCTION
 
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel"
@@ -124,6 +125,7 @@ class RoiAlign(ir.Op):
 class MaxRoiPool(ir.Op):
     """The maximum in each bin of each region, whose corners are rounded to whole pixels."""
 
+    input_roles = {"rois": ir.InputRole.POSITION}
     family = ir.Family.REDUCTION
 
     pooled_shape: tuple[int, ...]

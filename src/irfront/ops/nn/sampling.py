@@ -36,6 +36,8 @@ class GridSample(ir.Op):
     as far outside. Blended integers are truncated and saturated.
     """
 
+    input_roles = {"grid": ir.InputRole.POSITION}
+
     mode: Mode = "linear"
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False

@@ -217,7 +217,7 @@ class OneHot(ir.Op):
     """
 
     traits = ir.Trait.MOVEMENT
-    input_roles = {"depth": ir.InputRole.SCALE}
+    input_roles = {"indices": ir.InputRole.POSITION, "depth": ir.InputRole.SCALE}
     family = ir.Family.MOVEMENT
 
     axis: int = -1

@@ -1,1 +1,1 @@
-"""Edits of a whole graph: its input sizes, its names and its element types."""
+"""Edits of a whole graph: its input sizes, its names and its extent."""

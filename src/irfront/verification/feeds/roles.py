@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from irfront import ir, ops, symbolic
+from irfront.passes.masks import is_named_as_mask, is_used_as_mask
 from irfront.verification.cost import cost_model
-from irfront.verification.masks import is_named_as_mask, is_used_as_mask
 from irfront.verification.tolerance import is_float_tensor
 
 _LENGTH = re.compile(r"length|(^|_)lens?($|_)", re.IGNORECASE)

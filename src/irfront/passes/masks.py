@@ -1,4 +1,4 @@
-"""Recognizes attention masks, which need special treatment wherever numbers are judged.
+"""Recognizes attention masks, which are special wherever numbers are converted or judged.
 
 A mask enters a model as zeros and ones, and is turned into a huge or infinite bias such as -1e9.
 That bias means "ignore this position". Its exact value does not matter, and it is no overflow.
@@ -7,20 +7,27 @@ That bias means "ignore this position". Its exact value does not matter, and it 
 import re
 from collections.abc import Iterable, Sequence
 
+import ml_dtypes
 import numpy as np
 
 from irfront import ir, ops
-from irfront.verification.feeds.thresholds import scalar_of
 
 MIN_MASK = 1e3
 """A number this large may be a mask, if its use or the numbers around it suggest so."""
-_CERTAIN_MASK = 1e9
+CERTAIN_MASK = 1e9
 """A number this large is taken for a mask by its magnitude alone."""
+_FLOAT16_MASK = 30_000.0
+"""Two such masks and the scores still add up to a finite float16."""
+
+
+def largest_mask(dtype: ir.DType) -> float:
+    """The magnitude to which a conversion to `dtype` shrinks a mask."""
+    return _FLOAT16_MASK if dtype == ir.FLOAT16 else float(ml_dtypes.finfo(dtype).max)
 
 
 def masked_in_both(expected: ir.Array, got: ir.Array, limit: float) -> ir.Array:
     """Where `expected` is a mask and `got` is too, though perhaps clamped to near `limit`."""
-    is_mask = np.abs(expected) >= max(limit, _CERTAIN_MASK)
+    is_mask = np.abs(expected) >= max(limit, CERTAIN_MASK)
     # A clamped mask may leave room to add scores to it.
     return np.asarray(is_mask & (got * np.sign(expected) >= limit / 8))
 
@@ -33,15 +40,28 @@ def is_constant_mask(value: ir.Value) -> bool:
 
 def is_named_as_mask(value: ir.Value) -> bool:
     """Whether the name of an input says that it is a mask."""
-    return bool(re.search("mask", value.name, re.IGNORECASE))
+    return bool(re.search("mask(?!ed|_?pos)", value.name, re.IGNORECASE))
 
 
 def is_used_as_mask(graph: ir.Graph, node: ir.Node, position: int) -> bool:
     """Whether an operand of `node` is the mask in `(1 - mask) * -10000` or `(mask - 1) * 10000`."""
-    if not ir.is_a(node.op, ops.Sub) or scalar_of(node.inputs[1 - position]) != 1:
-        return False
-    products = (user for user in graph.users(node.outputs[0]) if ir.is_a(user.op, ops.Mul))
-    return any(abs(scalar_of(v) or 0) >= MIN_MASK for user in products for v in user.inputs)
+    is_operand = complemented(node) is node.inputs[position]
+    return is_operand and complemented_mask(node, graph.users(node.outputs[0])) is not None
+
+
+def complemented(node: ir.Node) -> ir.Value | None:
+    """The `x`, if `node` is `1 - x` or `x - 1`."""
+    if not ir.is_a(node.op, ops.Sub):
+        return None
+    a, b = node.inputs
+    return b if _number(a) == 1 else a if _number(b) == 1 else None
+
+
+def complemented_mask(node: ir.Node, readers: Iterable[ir.Node]) -> ir.Value | None:
+    """As `complemented`, if one of the `readers` of the result multiplies it by a huge number."""
+    factors = (v for reader in readers if ir.is_a(reader.op, ops.Mul) for v in reader.inputs)
+    mask = complemented(node)
+    return mask if mask and any(abs(_number(value)) >= MIN_MASK for value in factors) else None
 
 
 def may_mask_scores(nodes: Iterable[ir.Node]) -> list[ir.Node]:
@@ -65,6 +85,12 @@ def is_outweighed(_: ir.Node, arguments: Sequence[ir.Array]) -> bool:
     one, other = (each.astype(float) for each in arguments[-2:])
     for mask, scores in ((one, other), (other, one)):
         fill = mask.min(initial=0)
-        if -np.inf < fill <= -_CERTAIN_MASK and np.all((mask == fill) | (mask == 0)):
+        if -np.inf < fill <= -CERTAIN_MASK and np.all((mask == fill) | (mask == 0)):
             return bool(np.abs(scores).max(initial=0) >= -fill / 2)
     return False
+
+
+def _number(value: ir.Value) -> float:
+    """The number that all elements of a small constant have, or NaN."""
+    numbers = np.unique([] if value.known is None else value.known.astype(float))
+    return float(numbers[0]) if len(numbers) == 1 else np.nan

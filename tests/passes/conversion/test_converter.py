@@ -194,7 +194,7 @@ def test_it_enters_subgraphs(keep):
             more = Identity(go)
             step = Add(i, trips)
             next = If(flag) <
-                then_branch = yes () => (a) { p = Mul(s, w) a = Tanh(p) },
+                then_branch = yes () => (a) { p = Mul(x, w) q = Add(p, s) a = Tanh(q) },
                 else_branch = no () => (b) { b = Add(s, x) }>
         }>
     }"""

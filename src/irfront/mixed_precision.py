@@ -1,0 +1,267 @@
+"""`convert_types`: converts a graph, and runs it to find what else has to stay wide."""
+
+import math
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+
+from irfront import ir
+from irfront.errors import Error, RunError, quote
+from irfront.passes.conversion.constants import MINUS_INFINITY
+from irfront.passes.conversion.converter import Conversion
+from irfront.passes.conversion.dataflow import elements_read, floats
+from irfront.passes.lowering.keep import Keep
+from irfront.passes.masks import CERTAIN_MASK
+from irfront.passes.rewriter.remarks import record
+from irfront.verification.compare import compare
+from irfront.verification.run import Run
+from irfront.verification.tolerance import Tolerance, errors_between, magnitudes, paired_tensors
+from irfront.verification.trace import trace
+from irfront.verification.trials import UserFeeds, trials_for
+
+_HEADROOM = 2
+"""Other feeds give other numbers, so a value has to stay this many times below the limit."""
+_AIM, _LEAST_MARGIN = 1 / 3, 0.8
+"""For the same reason, the search aims at the first share of `rtol`, and insists on the second."""
+_SPARE_WEIGHTS = 1 / 8
+"""The share of the weights that may stay wide just to get from the second to the first."""
+
+
+def convert_types(
+    graph: ir.Graph,
+    types: Mapping[Any, DTypeLike],
+    *,
+    keep: Keep = (),
+    feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    rtol: float | None = None,
+    convert_io: bool = True,
+) -> ir.Graph:
+    """The graph with each element type in `types` replaced; with `convert_io` also at its ends.
+
+    Floats convert to floats, and int64 to int32 or back. Some nodes stay as they are, between
+    Casts: those that `keep` describes (as for `lower`), those that ONNX allows no other type, and
+    those whose positions, decisions or sums need more than 16 bits. `remarks` gives the reasons.
+
+    With `feeds`, further nodes stay wide, so that on those feeds nothing overflows and each output
+    is within `rtol` of its largest magnitude: by default 1e-2, or 5e-2 for bfloat16. Missing feeds
+    are generated, so `{}` will do. Without `feeds`, a constant that does not fit raises `Error`,
+    unless it is a mask such as -3.4e38.
+    """
+    Tolerance(rtol)  # Checks it.
+    if feeds is None and rtol is not None:
+        raise Error("rtol needs feeds to measure on; pass feeds={} for generated ones")
+    conversion = Conversion(graph, types, keep, convert_io)
+    is_measured = feeds is not None and conversion.narrowed
+    result, remarks = conversion.apply(
+        _Search(conversion, feeds, rtol).run() if is_measured else {}
+    )
+    record(remarks)
+    return result
+
+
+class _Search:
+    """Finds few nodes, with few weights, that bring the error within the tolerance if wide.
+
+    It ranks the nodes by the error that they cause for each weight that they hold, bisects for
+    the shortest prefix that is enough, and tries to drop parts of that. Each of the three steps
+    takes a number of runs that is logarithmic in the number of nodes.
+    """
+
+    def __init__(self, conversion: Conversion, feeds: UserFeeds, rtol: float | None) -> None:
+        self._conversion, self._flow = conversion, conversion.precision.flow
+        default = 5e-2 if ir.BFLOAT16 in conversion.narrowed.values() else 1e-2
+        self._rtol = default if rtol is None else rtol
+        graph = conversion.graph
+        self._nodes = [node for node in self._flow.nodes if self._narrows(node)]
+        # The widest conversion only lends its input types, so that generated numbers fit them.
+        widest, _ = conversion.apply(dict.fromkeys(self._nodes, "-"))
+        self._trials = list(trials_for([graph, widest], feeds, vary=False))
+        self._feeds = [trial.feeds for trial in self._trials]
+        self._expected = [Run(graph, trial).finish() for trial in self._trials]
+        self._wide = dict.fromkeys(self._overflowing(), "a value is too large on the feeds")
+        self._weights = {node: self._weights_of(node) for node in self._nodes}
+        self._wide = dict.fromkeys(self._sizing(), "rounding could change a size") | self._wide
+
+    def run(self) -> dict[ir.Node, str]:
+        """The further nodes to keep wide, each with the reason."""
+        error = self._error([])
+        if error <= _AIM * self._rtol:
+            return self._wide
+        settled = self._conversion.plan(self._wide).nodes
+        nodes = [node for node in self._nodes if node not in settled or self._weights[node]]
+        errors = self._errors(nodes)
+        if (least := max(errors)) > self._rtol:
+            name = quote(self._conversion.graph.outputs[errors.index(least)].name)
+            raise Error(
+                f"{name} is off by {least:.2g} of its largest magnitude even if every node stays "
+                f"wide, but rtol is {self._rtol:g}: leave the inputs and outputs unconverted "
+                "(convert_io=False, or --no-convert-io), or allow more"
+            )
+        aim, limit = (least + share * (self._rtol - least) for share in (_AIM, _LEAST_MARGIN))
+        if error <= aim:
+            return self._wide
+        ranked = self._ranked(nodes)
+        costs = list(accumulate(map(self._weights.__getitem__, ranked)))
+        cheap = ranked[: bisect(costs, _SPARE_WEIGHTS * sum(self._weights.values()))]
+        reached = self._error(cheap)
+        if error <= self._rtol and reached > _LEAST_MARGIN * error:
+            return self._wide
+        goal = min(max(aim, 1.05 * reached), limit)
+
+        def is_enough(wide: Sequence[ir.Node]) -> bool:
+            return self._error(wide) <= goal
+
+        chosen = _shortest_prefix(cheap if reached <= goal else ranked, is_enough)
+        return self._reasons(self._pruned(chosen, is_enough))
+
+    def _ranked(self, nodes: list[ir.Node]) -> list[ir.Node]:
+        """`nodes`, those first that cause the most error for their cost.
+
+        Converting one stretch of the graph alone shows how much the outputs depend on it. That is
+        shared among its nodes by the error that each adds.
+        """
+        added, scores = self._added_errors(), {}
+        floor = sum(self._weights.values()) / len(nodes) / 10 + 1
+        for part in _parts(nodes, len(nodes).bit_length()):
+            narrow = set(part)
+            error = min(self._error([node for node in nodes if node not in narrow]), 1)
+            total = sum(added[node] ** 2 for node in part)
+            for node in part:
+                scores[node] = (error * added[node]) ** 2 / total / (self._weights[node] + floor)
+        return sorted(nodes, key=scores.__getitem__, reverse=True)
+
+    def _added_errors(self) -> dict[ir.Node, float]:
+        """The error that shows at each node or its readers, which may cancel large numbers."""
+        flow, conversion = self._flow, self._conversion
+        added: dict[ir.Node, float] = defaultdict(lambda: 1e-6)
+        with suppress(RunError):  # A wrong index may stop the run.
+            found = compare(conversion.graph, conversion.apply(self._wide)[0], self._feeds)
+            for node in reversed(flow.nodes):
+                names = [value.name for value in flow.owners.get(node, node).outputs if value]
+                own = max((found[n].added_error for n in names if n in found), default=0)
+                shown = added[node] = max(added[node], min(own, 1))
+                # A node that only moves numbers passes the blame on, as it has to stay wide too.
+                blame = shown if node.op.traits & (ir.Trait.MOVEMENT | ir.Trait.EXACT) else own
+                for source in flow.making(flow.backward(floats(node), lambda _: ())):
+                    added[source] = max(added[source], min(blame, 1))
+        return added
+
+    def _pruned(
+        self, chosen: list[ir.Node], is_enough: Callable[[Sequence[ir.Node]], bool]
+    ) -> list[ir.Node]:
+        """`chosen` without the parts that are not needed. The heaviest are tried first."""
+        ordered = sorted(chosen, key=self._weights.__getitem__)[::-1]
+        for part in _parts(ordered, len(self._nodes).bit_length()):
+            dropped = set(part)
+            if is_enough(rest := [node for node in chosen if node not in dropped]):
+                chosen = rest
+        return chosen
+
+    def _reasons(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
+        reason = "it causes much of the error on the feeds"
+        return dict.fromkeys(nodes, reason) | self._wide
+
+    def _error(self, wide: Sequence[ir.Node]) -> float:
+        return max(self._errors(wide), default=0)
+
+    def _errors(self, wide: Sequence[ir.Node]) -> list[float]:
+        """The largest relative error of each output, if these further nodes are `wide`."""
+        graph, _ = self._conversion.apply(self._reasons(wide))
+        errors = [0.0] * len(graph.outputs)
+        for trial, expected in zip(self._trials, self._expected, strict=True):
+            adapted = trial.adapted_to(graph)
+            try:
+                got = Run(graph, adapted).finish()
+            except RunError:
+                return [math.inf] * len(errors)
+            errors = list(map(max, errors, map(_relative_error, expected, got)))
+        return errors
+
+    def _overflowing(self) -> Iterator[ir.Node]:
+        """The nodes that make or read a value near or beyond the limits of its new type."""
+        graph, penalties = self._conversion.graph, self._conversion.precision.penalties
+        ranges, masks = trace(graph, self._feeds), penalties.values | penalties.constants
+
+        def is_large(value: ir.Value) -> bool:
+            dtype = self._conversion.narrowed.get(ir.element_type(value.type))
+            if dtype is None or value in masks or value.name not in ranges:
+                return False
+            found, limit = ranges[value.name], float(ml_dtypes.finfo(dtype).max) / _HEADROOM
+            return found.max > limit or MINUS_INFINITY < found.min < -limit
+
+        for node in graph.walk():
+            values = filter(None, (*elements_read(node), *node.outputs))
+            if not node.op.bodies and any(map(is_large, values)):
+                yield node
+
+    def _sizing(self) -> set[ir.Node]:
+        """The nodes that a rounded size, such as a duration, is computed from.
+
+        Any error may round it the other way on other feeds, which no run can rule out. They are
+        left to the search if they hold most of the weights.
+        """
+        flow = self._flow
+        sizes = (
+            value
+            for node in flow.nodes
+            for k, value in enumerate(node.inputs)
+            if value and value.contents is None and value.known is None
+            if node.op.input_role(k) is ir.InputRole.SIZE
+        )
+        rounded = (
+            value
+            for node in flow.making(flow.backward(sizes, elements_read))
+            if ir.Trait.ROUNDING in node.op.traits
+            for value in floats(node)
+        )
+        nodes = flow.making(flow.backward(rounded, elements_read)).intersection(self._nodes)
+        is_light = 2 * sum(map(self._weights.__getitem__, nodes)) <= sum(self._weights.values())
+        return nodes if is_light else set()
+
+    def _narrows(self, node: ir.Node) -> bool:
+        values = filter(None, (*node.inputs, *node.outputs))
+        return any(ir.element_type(v.type) in self._conversion.narrowed for v in values)
+
+    def _weights_of(self, node: ir.Node) -> int:
+        """The number of weights that stay wide with `node`."""
+        return sum(value.data.size for value in floats(node) if value.data is not None)
+
+
+def _shortest_prefix(
+    nodes: list[ir.Node], is_enough: Callable[[Sequence[ir.Node]], bool]
+) -> list[ir.Node]:
+    """A prefix that is enough, while one node less is not. All of `nodes` have to be enough."""
+    low, high = 0, len(nodes)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if is_enough(nodes[:middle]) else (middle, high)
+    return nodes[:high]
+
+
+def _parts(nodes: list[ir.Node], count: int) -> Iterator[list[ir.Node]]:
+    size = -(-len(nodes) // count)
+    return (nodes[start : start + size] for start in range(0, len(nodes), size))
+
+
+def _relative_error(expected: Any, got: Any) -> float:
+    """The largest error as a share of the largest magnitude, masks apart."""
+    pairs = paired_tensors(expected, got)
+    if pairs is None:
+        return math.inf
+    worst = 0.0
+    for old, new in pairs:
+        with np.errstate(all="ignore"):
+            error = float(errors_between(old, new).max(initial=0))
+        if error and math.isfinite(error):
+            sizes = magnitudes(old)
+            largest = sizes[(sizes < CERTAIN_MASK) | (old > 0)].max(initial=0) or sizes.max()
+            error = error / float(largest) if largest else math.inf
+        worst = max(worst, error)
+    return worst

@@ -1,0 +1,250 @@
+"""What stays wide without feeds. The interpreter judges, since it really computes in 16 bits."""
+
+import numpy as np
+import pytest
+from attrs import frozen
+
+import irfront
+from irfront import convert_types, ops
+from tests.support import assert_same, ints, model, normal, op_types, run, run_ort
+
+F = np.float32
+LOWEST = np.finfo(F).min
+FREQUENCIES = F([1, 0.1, 0.01, 0.001])
+POSITIONS = np.arange(16_000, 16_008)[:, None]
+TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}
+both = pytest.mark.parametrize(
+    "target", ["float16", pytest.param("bfloat16", marks=pytest.mark.slow)]
+)
+
+
+def check(proto, feeds, target="float16", **options):
+    """The converted graph, whose results must be those of ONNX Runtime on the original."""
+    narrow = convert_types(irfront.load(proto), {"float32": target}, **options)
+    fed = {v.name: feeds[v.name].astype(v.dtype) for v in narrow.inputs}
+    expected = run_ort(proto, {name: fed[name].astype(x.dtype) for name, x in feeds.items()})
+    expected = [y.astype(v.dtype) for y, v in zip(expected, narrow.outputs, strict=True)]
+    runs = [run(narrow, fed)]
+    if target == "float16":
+        runs.append(run_ort(irfront.to_onnx(narrow), fed))
+    for results in runs:
+        assert_same(results, expected, of_largest=TOLERANCES[target])
+    return narrow
+
+
+def wide(graph):
+    """The operators that compute float32, apart from Casts."""
+    nodes = (node for node in graph.walk() if node.op.op_type != "Cast")
+    return [n.op.op_type for n in nodes if irfront.ir.element_type(n.outputs[0].type) == F]
+
+
+@both
+@pytest.mark.parametrize(
+    "angles",
+    [
+        "p = Cast<to = 1>(ids) a = Mul(p, f)",
+        "p = CastLike(ids, x) r = Unsqueeze(f, zero) a = MatMul(p, r)",
+        "i = Squeeze(ids, one) a = Gather(table, i)",
+        "p = Gather(steps, ids) a = Mul(p, f)",
+        "p = Cast<to = 1>(ids) s = SequenceConstruct(p) q = SequenceAt(s, first) a = Mul(q, f)",
+    ],
+)
+def test_angles_stay_wide_up_to_the_cosine(angles, target):
+    steps = np.arange(16_008, dtype=F)
+    text = f"(float[n, 4] x, int64[n, 1] ids) => (y) {{ {angles} c = Cos(a) y = Mul(x, c) }}"
+    numbers = {"zero": ints(0), "one": ints(1), "first": np.int64(0), "steps": steps}
+    proto = model(text, f=FREQUENCIES, table=steps[:, None] * FREQUENCIES, **numbers)
+    assert wide(check(proto, {"x": normal(8, 4), "ids": POSITIONS}, target))[-1] == "Cos"
+
+
+@both
+def test_a_detour_through_floats_gives_the_same_buckets(target):
+    text = """(int64[n] distance) => (bucket) {
+        d = Cast<to = 1>(distance) r = Div(d, exact) l = Log(r) s = Mul(l, factor)
+        bucket = Cast<to = 7>(s)
+    }"""
+    check(model(text, exact=F(80), factor=F(34.7)), {"distance": np.arange(80, 800)}, target)
+
+
+@both
+@pytest.mark.parametrize("source", ["p = Cast<to = 1>(ids)", "p = Gather(steps, ids)"])
+def test_distances_between_positions_are_exact(source, target):
+    text = f"""(float[n, n] x, int64[n, 1] ids) => (y) {{
+        {source} q = Transpose(p) d = Sub(p, q) s = Add(x, d) w = Softmax(s) y = Mul(w, x)
+    }}"""
+    proto = model(text, steps=np.arange(16_008, dtype=F))
+    assert wide(check(proto, {"x": normal(8, 8), "ids": POSITIONS}, target))[-1] == "Softmax"
+
+
+def test_a_layer_on_large_integers_keeps_no_wide_weights():
+    text = (
+        "(int64[n, 8] counts) => (y) { c = Cast<to = 1>(counts) h = MatMul(c, v) y = MatMul(h, w) }"
+    )
+    proto = model(text, v=normal(8, 8) / 1000, w=normal(8, 8))
+    narrow = check(proto, {"counts": np.arange(70_000, 70_016).reshape(2, 8)})
+    assert wide(narrow) == ["MatMul"]
+    assert {value.dtype.name for value in narrow.constants} == {"float16"}
+
+
+@pytest.mark.parametrize(
+    ("declared", "feed"),
+    [
+        ("bool[n] m", np.array([True, False])),
+        ("int64[n] a_mask", ints(1, 0)),
+        ("uint8[n] m", np.uint8([255, 3])),
+    ],
+)
+def test_masks_and_bytes_are_not_positions(declared, feed):
+    name = declared.split()[1]
+    text = f"(float[n] x, {declared}) => (y) {{ f = Cast<to = 1>({name}) y = Mul(x, f) }}"
+    assert wide(check(model(text), {"x": normal(2), name: feed})) == []
+
+
+@both
+def test_a_sampling_grid_stays_wide_but_not_the_layer_before_it(target):
+    text = """(float[1, 1, 1, 3000] image, float[1, 1, 16, 8] x) => (y) {
+        h = MatMul(x, w) flow = MatMul(h, v) moved = Add(flow, base) grid = Mul(moved, scale)
+        y = GridSample(image, grid)
+    }"""
+    base = np.stack([np.linspace(-1400, 1400, 16, dtype=F), np.zeros(16, F)], -1)
+    proto = model(text, w=normal(8, 8) / 100, v=normal(8, 2) / 10, base=base, scale=F(1 / 1500))
+    narrow = check(proto, {"image": normal(1, 1, 1, 3000), "x": normal(1, 1, 16, 8)}, target)
+    assert narrow["w"].dtype == narrow["h"].dtype == target
+    assert wide(narrow)[-3:] == ["Add", "Mul", "GridSample"]
+
+
+def test_boxes_stay_wide_for_the_suppression_and_the_lookup_after_it():
+    text = """(float[1, 2, 4] offsets, float[1, 1, 2] scores) => (picked) {
+        boxes = Add(offsets, corner)
+        best = NonMaxSuppression(boxes, scores, most, overlap)
+        rows = Gather<axis = 1>(best, last) picked = Gather<axis = 1>(boxes, rows)
+    }"""
+    proto = model(text, corner=F(4000), most=ints(2), overlap=F([0.5]), last=np.int64(2))
+    offsets = F([[[0, 0, 0.9, 0.9], [0.1, 0.1, 0.9, 0.9]]])
+    assert wide(check(proto, {"offsets": offsets, "scores": F([[[0.9, 0.8]]])})) == ["Add"]
+
+
+def test_what_also_feeds_an_output_is_converted():
+    text = "(float[n] x) => (y, best) { y = Add(x, x) best = ArgMax(y) }"
+    assert op_types(check(model(text), {"x": normal(5)})) == ["Add", "ArgMax"]
+
+
+LOOP = """y = Loop(n, , zero) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) {
+    d = Identity(c) %s
+}>"""
+
+
+@both
+@pytest.mark.parametrize(
+    "body",
+    [
+        LOOP % "t = Add(s, x)",
+        LOOP % "t = If(c) <then_branch = p () => (u) { u = Add(s, x) },"
+        "else_branch = q () => (v) { v = Identity(s) }>",
+        "e = Expand(x, size) y = Scan(zero, e) <num_scan_inputs = 1, body = b (s, v) => (t) {"
+        "t = Add(s, v) }>",
+        'e = Expand(x, flat) y = ScatterElements<reduction = "add">(zero, at, e)',
+        'e = Expand(x, flat) p = Reshape(at, size) y = ScatterND<reduction = "add">(zero, p, e)',
+    ],
+)
+def test_accumulators_do_not_stall(body, target):
+    numbers = {"size": ints(2500, 1), "flat": ints(2500), "at": np.zeros(2500, np.int64)}
+    proto = model(f"(float[1] x) => (y) {{ {body} }}", n=np.int64(2500), zero=F([0]), **numbers)
+    check(proto, {"x": F([1])}, target)
+
+
+def test_a_bounded_state_is_no_accumulator():
+    text = f"(float[1] x) => (y) {{ {LOOP % 'a = Add(s, x) t = Tanh(a)'} }}"
+    assert wide(check(model(text, n=np.int64(3), zero=F([0])), {"x": F([1])})) == []
+
+
+@pytest.mark.parametrize(("output", "dtype"), [("y", "float32"), ("t", "float16")])
+def test_sequences_of_sums_stay_wide_unless_one_is_an_output(output, dtype):
+    text = f"""(float[2, 3] x) => ({output}) {{
+        s = SplitToSequence(x)
+        t = SequenceMap(s) <body = b (float[1, 3] v) => (float[1, 1] u) {{ u = ReduceSum(v) }}>
+        y = ConcatFromSequence<axis = 0>(t)
+    }}"""
+    narrow = convert_types(irfront.load(model(text)), {"float32": "float16"})
+    assert narrow["t"].type.element.dtype == dtype
+    (sums,) = run(narrow, {"x": np.float16([[1, 2, 3], [4, 5, 6]])})
+    assert_same([np.ravel(sums)], [np.float16([6, 15])])
+
+
+def test_a_composite_stays_wide_if_its_formula_has_to():
+    @frozen
+    class Rotate(irfront.Op):
+        domain = "test"
+
+        def formula(self, x, positions):
+            return x * (positions.cast(x.dtype) * 0.7).apply(ops.Cos())
+
+    b = irfront.Builder()
+    x = b.input("x", irfront.TensorType("float32", [8, 1]))
+    graph = b.finish(b.emit(Rotate(), x, b.input("ids", irfront.TensorType("int64", [8, 1]))))
+    narrow = convert_types(graph, {"float32": "float16"})
+    (y,) = run(narrow, {"x": np.ones((8, 1), np.float16), "ids": POSITIONS})
+    np.testing.assert_allclose(y, np.cos(POSITIONS * 0.7), atol=3e-3)
+
+
+MASKINGS = {
+    "added": "v = Cast<to = 1>(m) h = Sub(one, v) p = Mul(h, low) s = Add(x, p)",
+    "subtracted": "v = Cast<to = 1>(m) h = Sub(one, v) p = Mul(h, high) s = Sub(x, p)",
+    "negated": "v = Cast<to = 1>(m) h = Sub(v, one) p = Mul(h, high) s = Add(p, x)",
+    "filled": "v = Cast<to = 9>(m) s = Where(v, x, low)",
+    "compared": "v = Cast<to = 9>(m) p = Where(v, one, low) e = Equal(p, same) s = Where(e, p, x)",
+}
+VISIBLE = ints(0, 0, 0, 0, 1, 0, 0, 1, 1).reshape(3, 3)
+
+
+def masked(name, size):
+    text = f"(float[n, 3] x, int64[n, 3] m) => (y) {{ {MASKINGS[name]} y = Softmax(s) }}"
+    return model(text, one=F(1), low=F(-size), same=F(-size), high=F(size))
+
+
+@both
+@pytest.mark.parametrize("name", MASKINGS)
+def test_a_wholly_masked_row_stays_uniform(name, target):
+    narrow = check(masked(name, -LOWEST), {"x": normal(3, 3) * 9 - 20, "m": VISIBLE}, target)
+    assert wide(narrow) == []
+
+
+@pytest.mark.parametrize("name", ["subtracted", "filled"])
+def test_a_mask_of_a_million_shrinks(name):
+    assert wide(check(masked(name, 1e6), {"x": normal(2, 3), "m": VISIBLE[1:]})) == []
+
+
+def test_a_mask_that_is_made_wide_stays_wide_up_to_the_softmax():
+    narrow = check(masked("added", -LOWEST), {"x": normal(3, 3), "m": VISIBLE}, keep=["Mul"])
+    assert wide(narrow) == ["Mul", "Add", "Softmax"]
+
+
+def test_a_temperature_is_no_mask():
+    text = "(float[n, 3] x) => (y) { s = Mul(x, sharp) y = Softmax(s) }"
+    check(model(text, sharp=F(-1e5)), {"x": F([[1e-4, 1.1e-4, 1.2e-4]])})
+
+
+def test_inputs_and_outputs_can_stay_as_they_are():
+    text = """(float[n, 8] x, float[n, 8] bias, int64[n] k) => (y, x, twice) {
+        h = MatMul(x, w) s = Add(h, bias) p = Softmax(s) y = MatMul(p, w) twice = Add(k, k)
+    }"""
+    proto = model(text, w=normal(8, 8) / 4)
+    feeds = {"x": normal(2, 8), "bias": np.full((2, 8), LOWEST), "k": ints(1, 2)}
+    graph = irfront.load(proto)
+    narrow = convert_types(graph, {"float32": "float16", "int64": "int32"}, convert_io=False)
+    for old, new in zip(graph.inputs + graph.outputs, narrow.inputs + narrow.outputs, strict=True):
+        assert (new.name, new.type) == (old.name, old.type)
+    assert narrow["w"].dtype == np.float16
+    assert_same(run(narrow, feeds), run_ort(proto, feeds), of_largest=4e-3)
+
+
+def test_remarks_say_why_a_node_stays_wide():
+    text = """(float[n] x, int64[n] ids) => (y) {
+        p = Cast<to = 1>(ids) [turn] c = Cos(p) [scale] y = Mul(x, c)
+    }"""
+    with irfront.remarks() as log:
+        convert_types(irfront.load(model(text)), {"float32": "float16"})
+    found = {remark.node.name: remark for remark in log}
+    assert found["scale"].applied
+    assert not found["turn"].applied
+    assert "position" in found["turn"].reason

@@ -1,0 +1,102 @@
+"""`convert_types` with feeds."""
+
+import numpy as np
+import pytest
+
+import irfront
+from irfront import convert_types, mixed_precision
+from tests.support import CNN, assert_same, model, normal, run, run_ort
+
+F = np.float32
+HALF = {"float32": "float16"}
+
+
+def check(proto, feeds, types=HALF, *, rtol=1e-2, **options):
+    narrow = convert_types(irfront.load(proto), types, feeds=feeds, rtol=rtol, **options)
+    results = run(narrow, {v.name: feeds[v.name].astype(v.dtype) for v in narrow.inputs})
+    assert_same([F(y) for y in results], run_ort(proto, feeds), of_largest=rtol)
+    return narrow
+
+
+def wide(graph):
+    nodes = (node for node in graph.walk() if node.op.op_type != "Cast")
+    return [node.op.op_type for node in nodes if node.outputs[0].dtype == F]
+
+
+def chain(layers, middle):
+    """Layers that keep the norm, with `middle` from `a` to `b` halfway."""
+    names = [f"h{k}" for k in range(layers)]
+    steps = list(zip(["x", *names], [*names, "y"], strict=True))
+    lines = [f"{y} = MatMul({x}, w{k})" for k, (x, y) in enumerate(steps)]
+    x, y = steps[layers // 2]
+    lines[layers // 2] = f"a = Identity({x}) {middle} {y} = Identity(b)"
+    rng = np.random.default_rng(0)
+    weights = {f"w{k}": F(np.linalg.qr(rng.normal(size=(8, 8)))[0]) for k in range(layers + 1)}
+    text = f"(float[n, 8] x) => (y) {{ {' '.join(lines)} }}"
+    return model(text, large=F(3000), huge=F(1e6), **weights)
+
+
+CANCELS = "c = Add(a, large) d = Transpose(c) e = Transpose(d) b = Sub(e, large)"
+
+
+def test_only_what_overflows_stays_wide():
+    proto = chain(4, "c = Mul(a, huge) b = Div(c, huge)")
+    assert wide(check(proto, {"x": normal(4, 8)})) == ["Mul", "Div"]
+
+
+def test_an_overflow_counts_even_if_no_output_shows_it():
+    text = "(float[n] x) => (y) { q = Mul(x, x) y = Tanh(q) }"
+    assert wide(check(model(text), {"x": F([300, 1])})) == ["Mul", "Tanh"]
+
+
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize(("target", "rtol"), [("float16", 1e-2), ("bfloat16", 5e-2)])
+def test_a_cancellation_is_found(target, rtol):
+    narrow = check(chain(6, CANCELS), {"x": normal(4, 8)}, {"float32": target}, rtol=rtol)
+    assert wide(narrow) == ["Add", "Transpose", "Transpose", "Sub"]
+
+
+@pytest.mark.slow
+def test_the_number_of_runs_is_logarithmic(monkeypatch):
+    runs = []
+
+    class Counted(mixed_precision.Run):
+        def finish(self):
+            runs.append(self)
+            return super().finish()
+
+    monkeypatch.setattr(mixed_precision, "Run", Counted)
+    narrow = check(chain(250, CANCELS), {"x": normal(4, 8)}, rtol=5e-2)
+    assert len(runs) <= 3 * 8 + 4
+    assert wide(narrow).count("MatMul") <= 8
+
+
+def test_a_model_that_is_fine_converts_as_without_feeds():
+    graph = irfront.load(CNN)
+    assert not irfront.diff(convert_types(graph, HALF), convert_types(graph, HALF, feeds={}))
+
+
+def test_what_a_size_is_rounded_from_stays_wide():
+    text = """(float[1, 8] x) => (y) {
+        h = MatMul(x, v) t = ReduceMax<keepdims = 0>(h) c = Ceil(t) n = Cast<to = 7>(c)
+        steps = Range(zero, n, one) z = MatMul(x, w) y = Gather<axis = 1>(z, steps)
+    }"""
+    proto = model(text, v=normal(8, 8), w=normal(8, 32), zero=np.int64(0), one=np.int64(1))
+    narrow = check(proto, {"x": normal(1, 8)})
+    assert (narrow["v"].dtype, narrow["w"].dtype) == (F, np.float16)
+
+
+def test_an_output_that_cannot_fit_is_an_error_unless_it_stays_wide():
+    proto, feeds = model("(float[n] x) => (y) { y = Mul(x, x) }"), {"x": F([300, 1])}
+    with pytest.raises(irfront.Error, match=r'"y" is off .*convert_io=False'):
+        check(proto, feeds)
+    check(proto, feeds, convert_io=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"rtol": 0.1}, "needs feeds"), ({"rtol": -1, "feeds": {}}, "0 or more")],
+)
+def test_a_wrong_tolerance_is_an_error(options, message):
+    with pytest.raises(irfront.Error, match=message):
+        convert_types(irfront.load(CNN), HALF, **options)
