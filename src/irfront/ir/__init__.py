@@ -65,7 +65,7 @@ from irfront.ir.inference import Rejection, infer_types
 from irfront.ir.inlining import Inliner, size_pairs
 from irfront.ir.names import Names
 from irfront.ir.node import Node, OpT, Origin, Properties, Slot, Value, set_fields
-from irfront.ir.op import Op, StatedShape, as_results, call_kernel, has_formula, signature
+from irfront.ir.op import Op, Perm, StatedShape, as_results, call_kernel, has_formula, signature
 from irfront.ir.op_names import (
     OpSelector,
     as_built_in,

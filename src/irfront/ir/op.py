@@ -19,13 +19,17 @@ if TYPE_CHECKING:
     from irfront.ir.graph import Graph
     from irfront.ir.inlining import Inliner
     from irfront.ir.node import Node, Slot
+    from irfront.ir.term import Term
 
+Perm: TypeAlias = tuple[int, ...]
+"""An order of axes, as Transpose takes it."""
 StatedShape: TypeAlias = Callable[[int], tuple[int, ...] | None]
 """The shape that the type of an output has in this run, with 0 for sizes that are still open."""
 
 _ABOUT_THE_RESULT = (
     "traits", "track", "input_roles",
     "quantized_operands", "copied_inputs", "index_bounds", "discontinuities",
+    "permutable_inputs", "permuted", "reduced_axes",
 )  # fmt: skip
 """The members of `Op` that a subclass does not inherit if it computes something else."""
 
@@ -117,6 +121,23 @@ class Op:
 
         An optional input that is omitted stands for 0. A second output may hold indices or a mask.
         """
+        return ()
+
+    def permutable_inputs(self, node: "Node[Any]") -> Sequence[int]:
+        """Internal: if it works in any order of axes, the positions of the inputs to transpose.
+
+        It is asked only of a node whose inputs and outputs are tensors of known rank.
+        """
+        if Trait.ELEMENTWISE not in self.traits:
+            return ()
+        return [k for k, v in enumerate(node.inputs) if v and any(size != 1 for size in v.dims)]
+
+    def permuted(self, perm: Perm, x: "Term", operands: list[Any]) -> "tuple[Op, list[Any]]":
+        """Internal: the op and the operands after `x`, once `permutable_inputs` are transposed."""
+        return self, operands
+
+    def reduced_axes(self, node: "Node[Any]") -> Sequence[int]:
+        """Internal: the axes that a permutable node drops, if its result has a lower rank."""
         return ()
 
     def index_bounds(self, node: "Node[Any]") -> tuple[symbolic.Size, ...]:

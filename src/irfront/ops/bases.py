@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from attrs import evolve, frozen
 
-from irfront import ir
+from irfront import ir, symbolic
 from irfront.errors import Error
 from irfront.ops.type_rules.checks import (
     broadcast_shapes,
@@ -32,6 +32,9 @@ class AlongAxis(ir.Op):
             return self
         return evolve(self, axis=normal_axis(self.axis, len(x.shape)))
 
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        return evolve(self, axis=perm.index(self.axis)), operands
+
 
 @frozen
 class Movement(ir.Op):
@@ -45,6 +48,11 @@ class Movement(ir.Op):
 
     def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return (0,)
+
+
+def has_static_operands(node: ir.Node) -> bool:
+    """Whether the inputs after the first have constant shapes."""
+    return all(symbolic.is_static(value.shape) for value in node.inputs[1:] if value)
 
 
 def moved_contents(op: ir.Op, *arguments: ir.Array | ir.Value | None) -> Any:

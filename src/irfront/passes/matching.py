@@ -17,9 +17,14 @@ def producer(value: ir.Value, *classes: type[OpT]) -> ir.Node[OpT] | None:
 
 def same_shape(a: ir.Value, b: ir.Value) -> bool:
     """Whether two tensors provably have one shape."""
-    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+    return b.shape is not None and (a.shape == b.shape or has_shape(a, *b.shape))
+
+
+def has_shape(value: ir.Value, *sizes: symbolic.Size) -> bool:
+    """Whether a tensor provably has these sizes."""
+    if value.shape is None or len(value.shape) != len(sizes):
         return False
-    return a.shape == b.shape or all(map(symbolic.is_equal, a.shape, b.shape))
+    return all(map(symbolic.is_equal, value.shape, sizes))
 
 
 def is_filled_with(value: ir.Value, number: float) -> bool:

@@ -23,6 +23,7 @@ WEIGHTS = {
     "threes": np.int32([3, 3]),
     "repeats": ints(1, 2, 1, 3),
     "zoom": np.float32([1, 1, 2, 1.5]),
+    "index": np.int64(-1),
     "wide": ints(3, 1, 5),
 }
 
@@ -80,6 +81,7 @@ def test_transposes_cancel_across(body):
     ("reduction", "left"),
     [
         ("ReduceSum<keepdims=0>(t, spatial)", 0),
+        ("Gather<axis=1>(t, index)", 0),
         ("ArgMin<axis=1, keepdims=0>(t)", 0),
         ("ArgMin<axis=2, keepdims=0>(t)", 1),
     ],
@@ -152,3 +154,27 @@ def test_random_layouts_never_gain_a_transpose(seed):
     assert len(after.find(ops.Transpose)) <= len(before.find(ops.Transpose))
     feeds = irfront.sample_feeds(before)
     assert_same(run(after, feeds), run_ort(irfront.to_onnx(before), feeds))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_reshapes_and_transposes_keep_their_results(seed):
+    rng, b = np.random.default_rng(seed), irfront.Builder()
+    x = irfront.Term(b, b.input("x", irfront.TensorType("f", ("n", 4, 6, "w"))))
+    for _ in range(10):
+        shape, axis = list(x.shape), rng.integers(x.rank)
+        size, step = shape[axis], rng.integers(6)
+        if step < 2:
+            x = x.transpose(*map(int, rng.permutation(x.rank)))
+        elif step == 2:
+            x = x.apply(ops.Softmax(axis=int(axis)))
+        elif step == 3 and axis:
+            x = x.reshape([*shape[: axis - 1], shape[axis - 1] * size, *shape[axis + 1 :]])
+        else:
+            part = 2 if size % 2 == 0 else 1
+            x = x.reshape([*shape[:axis], part, size // part, *shape[axis + 1 :]])
+    before = b.finish([x.value])
+    feeds = {"x": normal(2, 4, 6, 3)}
+    expected = run_ort(irfront.to_onnx(before), feeds)
+    for after in (irfront.simplify(before), irfront.channels_last(before)):
+        assert len(after.find(ops.Transpose)) <= len(before.find(ops.Transpose))
+        assert_same(run(after, feeds), expected, atol=1e-6)

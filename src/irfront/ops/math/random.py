@@ -253,6 +253,9 @@ class Dropout(ir.Op):
         is_off = training is None or (training.known is not None and not training.known.any())
         return (0,) if is_off else ()
 
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,) if len(node.inputs) < 3 else ()
+
 
 def _uniform(like: ir.Term, seed: float | None) -> ir.Term:
     return like.apply(RandomUniformLike(dtype=ir.FLOAT64, seed=seed))

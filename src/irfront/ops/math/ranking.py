@@ -1,5 +1,6 @@
 """Operators that find the greatest or least elements along an axis."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -57,6 +58,12 @@ class ArgReduction(AlongAxis):
         """ArgMin through ArgMax or the reverse, on values whose order is reversed."""
         opposite = ArgMin if self.largest else ArgMax
         return in_reverse_order(x).apply(opposite(self.axis, self.keepdims, self.select_last_index))
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,)
+
+    def reduced_axes(self, node: ir.Node) -> Sequence[int]:
+        return (self.axis,)
 
 
 @frozen

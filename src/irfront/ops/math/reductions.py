@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from attrs import frozen
@@ -94,6 +94,16 @@ class Reduction(ir.Op):
         if axes is not None and len(resolved) < axes.size:
             check_repeated_axes(axes, result, stated_shape)
         return result
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return () if self.known_axes(*node.inputs) is None else (0,)
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        axes = self.known_axes(x.value, *(term and term.value for term in operands))
+        return self, [x.sizes(sorted(map(perm.index, axes)))] if axes else operands
+
+    def reduced_axes(self, node: ir.Node) -> Sequence[int]:
+        return self.known_axes(*node.inputs) or ()
 
     def _resolve(self, rank: int, axes: ir.Array | None) -> Axes:
         if axes is None or not axes.size:

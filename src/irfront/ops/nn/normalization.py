@@ -2,9 +2,9 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from attrs import evolve, frozen
@@ -332,6 +332,9 @@ class LpNormalization(AlongAxis):
         )
         return norm.equals(0).where(0, wide / norm).cast(x.dtype)
 
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,)
+
 
 @frozen
 class MeanVarianceNormalization(ir.Op):
@@ -352,6 +355,12 @@ class MeanVarianceNormalization(ir.Op):
     def formula(self, x: ir.Term) -> ir.Term:
         deviations, _, variance = _moments_terms(x.widen(), self.axes or range(x.rank))
         return (deviations / (variance.sqrt() + self.epsilon)).cast(x.dtype)
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,)
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        return evolve(self, axes=tuple(map(perm.index, self._axes(x.rank)))), operands
 
     def _axes(self, rank: int) -> Axes:
         return tuple(sorted(normal_axes(self.axes or range(rank), rank)))

@@ -246,6 +246,12 @@ class Resize(ir.Op):
     def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return (0,) if self.mode == "nearest" and not self.crops else ()
 
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,) if self.mode == "nearest" else ()  # Runtimes blend only along the last axes.
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        return evolve(self, axes=tuple(map(perm.index, self.resized_axes(x.rank)))), operands
+
 
 @frozen
 class Upsample(ir.Op):

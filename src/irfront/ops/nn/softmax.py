@@ -1,5 +1,7 @@
 """Softmax and its relatives, each along one axis."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from attrs import frozen
 
@@ -36,6 +38,9 @@ class Distribution(AlongAxis):
         if not x.size:
             return x
         return self.distribute(wide, axis, room_for(wide, out)).astype(x.dtype, copy=False)
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,)
 
 
 @frozen

@@ -1,6 +1,7 @@
 """Linear quantization: for a whole tensor, along an axis, or in blocks."""
 
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from attrs import evolve, frozen
@@ -51,6 +52,13 @@ class _Linear(ir.Op):
             axis += len(x.shape)
         is_implied = self.output_dtype == self._implied_dtype(scale.dtype, zero_point)
         return evolve(self, axis=axis, output_dtype=None if is_implied else self.output_dtype)
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return range(len(node.inputs)) if self.block_size else (0,)
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        # With one scale for all, `axis` need not exist.
+        return evolve(self, axis=perm.index(self.axis)) if self.axis in perm else self, operands
 
     def _implied_dtype(self, scale: ir.DType, zero_point: _Operand | None) -> ir.DType:
         """The output's element type if `output_dtype` is not given."""
@@ -235,6 +243,9 @@ class DynamicQuantizeLinear(ir.Op):
             return []
         codes, scale, zero_point = node.outputs
         return [ir.Quantization(codes, scale, zero_point)]
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,)
 
 
 def _spread(op: QuantizeLinear | DequantizeLinear, parameter: ir.Term, x: ir.Term) -> ir.Term:

@@ -1,5 +1,7 @@
 """Changes of element type."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from attrs import frozen
 
@@ -68,6 +70,9 @@ class CastLike(Elementwise):
 
     def track(self, x: ir.Value, like: ir.Value) -> ir.Array | None:
         return follow_cast(x, like.dtype, Cast(like.dtype))
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,)
 
 
 @frozen

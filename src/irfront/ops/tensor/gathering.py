@@ -1,6 +1,7 @@
 """Operators that read the elements at given indices."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from attrs import frozen
@@ -51,6 +52,12 @@ class Gather(AlongAxis, Movement):
     def index_bounds(self, node: ir.Node) -> tuple[symbolic.Size, ...]:
         shape = node.inputs[0].shape
         return () if shape is None else (shape[self.axis],)
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return () if node.inputs[1].dims else (0,)
+
+    def reduced_axes(self, node: ir.Node) -> Sequence[int]:
+        return (self.axis,)
 
 
 def _require_in_range(indices: ir.Value, size: symbolic.Size) -> None:

@@ -5,11 +5,11 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from irfront import ir, ops, symbolic
 from irfront.errors import Error
-from irfront.ops.bases import AlongAxis, Movement
+from irfront.ops.bases import AlongAxis, Movement, has_static_operands
 from irfront.ops.kernels.arrays import along
 from irfront.ops.type_rules.checks import (
     normal_axes,
@@ -93,6 +93,12 @@ class Concat(ir.Op):
     def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return range(len(node.inputs))
 
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return range(len(node.inputs))
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        return evolve(self, axis=perm.index(self.axis)), operands
+
 
 def _first_rank(inputs: Sequence[ir.Value]) -> int | None:
     return next((len(x.shape) for x in inputs if x.shape is not None), None)
@@ -143,6 +149,9 @@ class Split(AlongAxis, Movement):
         axis, edges = x.sizes([self.axis]), _split_edges(x, self.axis, split, outputs)
         return [x.apply(ops.Slice(), start, end, axis) for start, end in pairwise(edges)]
 
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,)
+
 
 def _equal_parts(whole: symbolic.Size, count: int) -> list[symbolic.Size]:
     part = symbolic.ceil_div(whole, count)
@@ -177,6 +186,14 @@ class Expand(Movement):
     def compute(self, x: ir.Array, shape: ir.Array) -> ir.Array:
         wanted = tuple(shape.tolist())
         return x if wanted == x.shape else np.broadcast_to(x, np.broadcast_shapes(x.shape, wanted))
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,) if has_static_operands(node) else ()
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        (length,) = operands[0].shape or (1,)
+        sizes, missing = operands[0].reshape([length]), x.rank - length
+        return self, [(sizes.pad([missing], [0], 1) if missing else sizes).gather(perm)]
 
 
 def _expanded_size(size: symbolic.Size, entry: SizeOrUnknown) -> symbolic.Size:
@@ -226,6 +243,12 @@ class Tile(Movement):
                 new_axes.append(len(target))
                 target += [count, 1]
         return x.unsqueeze(*new_axes).expand(target).reshape(node.outputs[0].dims)
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,) if has_static_operands(node) else ()
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        return self, [operands[0].reshape([x.rank]).gather(perm)]
 
 
 def _tiled_size(size: symbolic.Size, count: SizeOrUnknown) -> symbolic.Size:

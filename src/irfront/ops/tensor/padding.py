@@ -9,7 +9,7 @@ from attrs import frozen
 
 from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ops.bases import moved_contents
+from irfront.ops.bases import has_static_operands, moved_contents
 from irfront.ops.kernels.arrays import zero_of
 from irfront.ops.type_rules.checks import (
     normal_axes,
@@ -103,6 +103,15 @@ class Pad(ir.Op):
 
     def copied_inputs(self, node: ir.Node) -> Sequence[int]:
         return (0, 2) if self.mode == "constant" else (0,)
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,) if has_static_operands(node) else ()
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        pads, fill, axes = (*operands, None, None)[:3]
+        if axes is None:
+            return self, [pads.gather([*perm, *(x.rank + axis for axis in perm)]), fill]
+        return self, [pads, fill, pads.constant(np.argsort(perm)).gather(axes)]
 
 
 @lru_cache(maxsize=256)

@@ -43,6 +43,9 @@ class Identity(Movement):
     def formula(self, x: ir.Term) -> ir.Term:
         return x
 
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,)
+
 
 @frozen
 class Reshape(Movement):

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from attrs import frozen
 
 from irfront import ir, symbolic
 from irfront.errors import Error
-from irfront.ops.bases import Movement
+from irfront.ops.bases import Movement, has_static_operands
 from irfront.ops.type_rules.checks import normal_axes, unknown_shape
 from irfront.ops.type_rules.operands import SizeOrUnknown, Unknown, as_numbers, vector_entries
 
@@ -71,6 +72,15 @@ class Slice(Movement):
             index[axis] = slice(max(start, -x.shape[axis]), end, step)
         part: ir.Array = x[tuple(index)]
         return part
+
+    def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
+        return (0,) if has_static_operands(node) else ()
+
+    def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
+        starts, ends, axes, steps = (*operands, None, None)[:4]
+        (count,) = starts.shape or (1,)
+        moved = starts.constant(np.argsort(perm)).gather(range(count) if axes is None else axes)
+        return self, [starts, ends, moved, steps]
 
 
 def _check_operands(

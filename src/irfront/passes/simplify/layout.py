@@ -9,7 +9,7 @@ from irfront import ir, ops, symbolic
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.rewriter.rules import rule
 
-_RESHAPES = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
+RESHAPES = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
 _MOST_PARTS = 64
 
 
@@ -18,10 +18,10 @@ def merge_transposes(b: ir.Builder, node: ir.Node[ops.Transpose]) -> ir.Value | 
     x, perm = node.inputs[0], node.op.perm
     if perm is None or not (producer(x, ops.Transpose) or list(perm) == sorted(perm)):
         return None
-    return _transposed(b, x, perm)
+    return transposed(b, x, perm)
 
 
-@rule(*_RESHAPES, ops.Transpose)
+@rule(*RESHAPES, ops.Transpose)
 def merge_reshapes(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     if not keeps_order(node):
         return None
@@ -57,14 +57,14 @@ def transpose_without_merging(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     perm = tuple(chain.from_iterable(groups[axis] for axis in transpose.op.perm or ()))
     if tuple(source.dims[axis] for axis in perm) != node.outputs[0].shape:
         return None
-    return _transposed(b, source, perm)
+    return transposed(b, source, perm)
 
 
 @rule(ops.Reshape)
 def gemm_without_flattening(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Reshape(Gemm(Reshape(x), w, bias)) -> x @ w + bias, if only leading axes were merged."""
     gemm = producer(node.inputs[0], ops.Gemm)
-    merge = producer(gemm.inputs[0], *_RESHAPES) if gemm else None
+    merge = producer(gemm.inputs[0], *RESHAPES) if gemm else None
     if not (gemm and merge) or ir.as_built_in(gemm.op) != ops.Gemm() or b.is_shared(node.inputs[0]):
         return None
     x, weights, bias = merge.inputs[0], gemm.inputs[1], gemm.input(2)
@@ -107,7 +107,19 @@ def merge_slices(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     return b.emit(node.op, inner.inputs[0], *operands)
 
 
-def _transposed(b: ir.Builder, x: ir.Value, perm: tuple[int, ...]) -> ir.Value:
+def reshaped(x: ir.Term, shape: ir.Shape) -> ir.Term:
+    """`x` in `shape`, with constant operands if possible."""
+    if axes := _inserted_axes(x.shape, shape):
+        return x.unsqueeze(*axes)
+    if axes := _inserted_axes(shape, x.shape):
+        return x.squeeze(*axes)
+    if x.shape == shape or ir.reshape_literal(x.shape, shape) is not None:
+        return x.reshape(shape)
+    # To read the sizes from `x` would give it a second user, which keeps rules from applying.
+    return x.reshape(ir.Term(x.b, ir.emit_sizes(x.b, shape)))
+
+
+def transposed(b: ir.Builder, x: ir.Value, perm: tuple[int, ...]) -> ir.Value:
     """`x` transposed, by at most one node together with the Transposes that compute it."""
     while inner := producer(x, ops.Transpose):
         first = inner.op.perm or range(len(perm))[::-1]
@@ -118,7 +130,7 @@ def _transposed(b: ir.Builder, x: ir.Value, perm: tuple[int, ...]) -> ir.Value:
 def keeps_order(node: ir.Node[Any]) -> bool:
     """Whether the output holds the elements of the first input in the same order."""
     if not ir.is_a(node.op, ops.Transpose):
-        return ir.is_a(node.op, *_RESHAPES)
+        return ir.is_a(node.op, *RESHAPES)
     shape, perm = node.inputs[0].shape, node.op.perm
     if shape is None or perm is None:
         return False

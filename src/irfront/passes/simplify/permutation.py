@@ -1,114 +1,69 @@
-"""The operators that work in any order of axes, and how to emit each in another order."""
+"""Runs a node in another order of axes. Its operator says whether it can, and how."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from irfront import ir, ops, symbolic
-from irfront.ops.math.ranking import ArgReduction
-from irfront.ops.math.reductions import Reduction
-from irfront.ops.nn.softmax import Distribution
+from irfront import ir, ops
 from irfront.passes.matching import producer
-
-Perm: TypeAlias = tuple[int, ...]
-
-_QUANTIZERS = (ops.QuantizeLinear, ops.DequantizeLinear)
-_ALONG_AXIS = (ops.Concat, ops.Split, ArgReduction, Distribution, ops.LpNormalization)
-_AXIS_FREE = (ops.Identity, ops.CastLike, ops.DynamicQuantizeLinear)
-_WITH_VECTORS = (ops.Pad, ops.Slice, ops.Expand, ops.Tile)
+from irfront.passes.simplify.layout import RESHAPES, reshaped
 
 
-def inverse(perm: Perm) -> Perm:
+class Order(NamedTuple):
+    """How the operands of a node are transposed, and how its first result then comes out."""
+
+    operands: ir.Perm
+    result: ir.Perm
+
+    @classmethod
+    def of(cls, node: ir.Node, perm: ir.Perm) -> "Order":
+        """For a node other than a Reshape, whose operands are transposed by `perm`."""
+        if all(len(value.dims) < len(perm) for value in node.outputs if value):
+            kept = [axis for axis in range(len(perm)) if axis not in node.op.reduced_axes(node)]
+            return cls(perm, tuple(kept.index(axis) for axis in perm if axis in kept))
+        return cls(perm, perm)
+
+    def of_result(self, result: ir.Value) -> ir.Perm:
+        """The order of any one result. The later ones are like the first, or scalars."""
+        return self.result if result.dims else ()
+
+
+def inverse(perm: ir.Perm) -> ir.Perm:
     """The permutation that undoes `perm`."""
     return tuple(map(perm.index, range(len(perm))))
 
 
-def permutable_operands(node: ir.Node[Any]) -> Sequence[int]:
+def permutable_inputs(node: ir.Node[Any]) -> Sequence[int]:
     """The positions of the inputs to transpose along with `node`; none if it cannot be."""
-    op, tensors = node.op, [value for value in (*node.inputs, *node.outputs) if value]
+    tensors = [value for value in (*node.inputs, *node.outputs) if value]
     if not all(isinstance(v.type, ir.TensorType) and v.shape is not None for v in tensors):
         return ()
-    if ir.is_a(op, ops.Concat) or (ir.is_a(op, *_QUANTIZERS) and op.block_size):
-        return range(len(node.inputs))
-    if ir.is_a(op, *_QUANTIZERS, *_ALONG_AXIS, *_AXIS_FREE, ops.MeanVarianceNormalization):
-        return [0]
-    if ir.is_a(op, ops.Resize):
-        return [0] if op.mode == "nearest" else ()  # Runtimes blend only along the last axes.
-    if ir.Trait.ELEMENTWISE in op.traits:
-        return [k for k, v in enumerate(node.inputs) if v and any(size != 1 for size in v.dims)]
-    if ir.is_a(op, Reduction):
-        return [0] if op.known_axes(*node.inputs) is not None else ()
-    if ir.is_a(op, *_WITH_VECTORS):
-        return [0] if all(symbolic.is_static(v.shape) for v in node.inputs[1:] if v) else ()
-    return [0] if ir.is_a(op, ops.Dropout) and len(node.inputs) < 3 else ()
+    return (0,) if ir.is_a(node.op, *RESHAPES) else node.op.permutable_inputs(node)
 
 
-def rank_of(node: ir.Node) -> int:
-    """The number of axes that a permutable node works on."""
-    return max(len(value.dims) for value in (node.inputs[0], *node.outputs) if value)
-
-
-def result_perm(node: ir.Node[Any], result: ir.Value, perm: Perm) -> Perm:
-    """How `result` comes out transposed if the operands of `node` are transposed by `perm`."""
-    if len(result.dims) == len(perm):
-        return perm
-    kept = [axis for axis in range(len(perm)) if axis not in _reduced_axes(node)]
-    return tuple(kept.index(axis) for axis in perm if axis in kept)
-
-
-def emit_permuted(b: ir.Builder, node: ir.Node, perm: Perm) -> list[ir.Slot]:
-    """The results of `node`, computed on operands that are transposed by `perm`."""
+def emit_permuted(b: ir.Builder, node: ir.Node, order: Order) -> list[ir.Slot]:
+    """The results of `node`, computed on transposed operands."""
     return [
-        old and new.transpose(*inverse(result_perm(node, old, perm))).value
-        for old, new in zip(node.outputs, permuted_results(b, node, perm), strict=True)
+        old and new.transpose(*inverse(order.of_result(old))).value
+        for old, new in zip(node.outputs, permuted_results(b, node, order), strict=True)
     ]
 
 
-def permuted_results(b: ir.Builder, node: ir.Node, perm: Perm) -> Sequence[ir.Term]:
+def permuted_results(b: ir.Builder, node: ir.Node, order: Order) -> Sequence[ir.Term]:
     """Like `emit_permuted`, but the results stay transposed."""
-    op, inputs = node.op, _terms(b, node)
-    for position in permutable_operands(node):
+    inputs, perm = _terms(b, node), order.operands
+    for position in permutable_inputs(node):
         inputs[position] = _with_rank(inputs[position], len(perm)).transpose(*perm)
     x: ir.Term = inputs[0]
-    operands = inputs[1:]
-    if ir.is_a(op, Reduction) and (axes := _reduced_axes(node)):
-        operands = [x.sizes(sorted(map(perm.index, axes)))]
-    elif ir.is_a(op, *_WITH_VECTORS):
-        operands = _permuted_vectors(op, operands, perm)
-    return x.apply_many(_permuted_attributes(op, perm), *operands, outputs=len(node.outputs))
+    if ir.is_a(node.op, *RESHAPES):
+        return [reshaped(x, tuple(node.outputs[0].dims[axis] for axis in order.result))]
+    op, operands = node.op.permuted(perm, x, inputs[1:])
+    return x.apply_many(op, *operands, outputs=len(node.outputs))
 
 
 def _terms(b: ir.Builder, node: ir.Node) -> list[Any]:
     return [value and ir.Term(b, value) for value in node.inputs]
-
-
-def _reduced_axes(node: ir.Node[Any]) -> Sequence[int]:
-    if ir.is_a(node.op, Reduction):
-        return node.op.known_axes(*node.inputs) or ()
-    return [node.op.axis] if ir.is_a(node.op, ArgReduction) else range(rank_of(node))
-
-
-def _permuted_attributes(op: ir.Op, perm: Perm) -> ir.Op:
-    changes: dict[str, Any] = {}
-    if ir.is_a(op, *_QUANTIZERS, *_ALONG_AXIS) and op.attributes["axis"] in perm:
-        changes["axis"] = perm.index(op.attributes["axis"])
-    if ir.is_a(op, ops.Resize, ops.MeanVarianceNormalization):
-        changes["axes"] = tuple(map(perm.index, op.attributes.get("axes") or range(len(perm))))
-    return evolve(op, **changes) if changes else op
-
-
-def _permuted_vectors(op: ir.Op, operands: list[Any], perm: Perm) -> list[Any]:
-    """The operands that list axes, or that have an entry for each axis."""
-    first, second, axes, steps = operands + [None] * (4 - len(operands))
-    rank, (length,) = len(perm), first.shape or (1,)
-    if ir.is_a(op, ops.Expand, ops.Tile):
-        entries = first.reshape([length])
-        return [(entries.pad([rank - length], [0], 1) if length < rank else entries).gather(perm)]
-    if ir.is_a(op, ops.Pad) and axes is None:
-        return [first.gather([*perm, *(rank + axis for axis in perm)]), second]
-    new_axes = first.constant(inverse(perm)).gather(range(length) if axes is None else axes)
-    return [first, second, new_axes, steps]
 
 
 def _with_rank(x: ir.Term, rank: int) -> ir.Term:
