@@ -10,17 +10,24 @@ NUMBERS |= {"lowest": np.finfo(np.float32).min, "hidden": -np.inf}
 WEIGHTS = {name: np.float32(number) for name, number in NUMBERS.items()}
 WEIGHTS |= {"at1": ints(1), "at2": ints(2), "twice": ints(2, 1, 1), "four": ints(0, 4, -1, 8)}
 WEIGHTS |= {"flat": ints(-1, 5, 8), "back": ints(-1, 4, 8, 5), "square": ints(3, 5)}
+WEIGHTS |= {"scales": normal(4, 1, 1), "flat_q": ints(-1, 3, 8), "apart": ints(-1, 4, 3, 5)}
+WEIGHTS |= {"folded": ints(-1, 3, 5), "pairs": ints(-1, 2, 2, 3, 5), "table": normal(3, 5, 8)}
+WEIGHTS |= {"bias": normal(4, 3, 5), "shifts": normal(2, 1, 3, 5), "across": ints(-1, 3, 4, 5)}
 INPUTS = """float[b, 4, 3, 8] q, float[b, 4, 5, 8] k, float[b, 4, 5, 8] v, float[b, 2, 5, 8] g,
-    float[b, 1, 1, 5] m, bool[b, 1, 3, 5] c, float[3, 1] column, float[b, 3, 8] r"""
+    float[b, 1, 1, 5] m, bool[b, 1, 3, 5] c, float[3, 1] column, float[b, 3, 8] r,
+    bool[b, 1, 1, 5] seen"""
 FEEDS = {name: normal(2, 4, 5, 8, seed=k) for k, name in enumerate("kv")}
 FEEDS |= {"q": normal(2, 4, 3, 8), "g": normal(2, 2, 5, 8), "m": normal(2, 1, 1, 5)}
 FEEDS |= {"column": normal(3, 1), "r": normal(2, 3, 8)}
 FEEDS["c"] = (normal(2, 1, 3, 5) > 0) & np.array([[True], [False], [True]])  # a row sees no key
+FEEDS["seen"] = np.array([[1, 0, 1, 1, 0], [0] * 5], bool).reshape(2, 1, 1, 5)
 
 TRANSPOSE = "t = Transpose<perm=[0, 1, 3, 2]>(k)"
 SCORES = f"{TRANSPOSE} s = MatMul(q, t)"
 PLAIN = "p = Softmax(a) y = MatMul(p, v)"
 GUARDED = "p = Softmax(a) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)"
+FOLDED = """i = Reshape(q, flat_q) f = Reshape(k, flat) t = Transpose<perm=[0, 2, 1]>(f)
+    s = MatMul(i, t) u = Reshape(v, flat)"""
 REPEAT = "u = Unsqueeze(g, at2) e = Expand(u, twice) h = Reshape(e, four)"
 
 
@@ -77,6 +84,79 @@ def test_masks_keep_their_meaning_for_a_query_that_sees_no_key(masking, ending):
     types = op_types(fused(f"{SCORES} {masking} {ending}"))
     assert "Attention" in types
     assert "MatMul" not in types
+
+
+def einsum(equation):
+    return f'Einsum<equation="{equation}">'
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        # Products
+        f"a = {einsum('bnid,bnjd->bnij')}(q, k) {PLAIN}",
+        f"a = {einsum('bnjd,bnid->jinb')}(k, q) p = Softmax<axis=0>(a) "
+        f"y = {einsum('bnjd,jinb->ibdn')}(v, p)",
+        f"a = {einsum('bnid,bjd->bnij')}(q, r) p = Softmax(a) y = {einsum('bnij,bjd->bnid')}(p, r)",
+        f"{SCORES} p = Softmax(s) w = Transpose<perm=[0, 1, 3, 2]>(p) "
+        "u = Transpose<perm=[0, 1, 3, 2]>(v) y = MatMul(u, w)",
+        f"{SCORES} e = Transpose<perm=[0, 1, 3, 2]>(s) h = Transpose<perm=[0, 1, 3, 2]>(m) "
+        f"a = Add(e, h) p = Softmax<axis=2>(a) y = {einsum('bnji,bnjd->bnid')}(p, v)",
+        # Heads that are folded or split
+        f"{FOLDED} e = Reshape(s, apart) a = Where(c, e, hidden) p = Softmax(a) "
+        "w = Reshape(p, folded) y = MatMul(w, u)",
+        f"{FOLDED} e = Reshape(s, apart) h = Add(e, m) l = Max(h, lowest) a = Reshape(l, folded) "
+        "p = Softmax(a) y = MatMul(p, u)",
+        f"{SCORES} e = Reshape(s, pairs) h = Add(e, shifts) a = Reshape(h, apart) {PLAIN}",
+        "i = Unsqueeze(q, at1) j = Unsqueeze(k, at1) u = Unsqueeze(v, at1) "
+        f"a = {einsum('...id,...jd->...ij')}(i, j) p = Softmax(a) y = MatMul(p, u)",
+        # Scales and biases
+        f"{SCORES} e = Mul(s, scales) a = Add(e, m) {PLAIN}",
+        f"{SCORES} a = Div(s, scales) {PLAIN}",
+        f"{SCORES} e = Add(s, bias) h = Mul(e, half) a = Sub(h, m) {PLAIN}",
+        f"{SCORES} e = Where(c, s, lowest) a = Div(e, cap) {PLAIN}",
+        f"{SCORES} e = Mul(s, half) h = {einsum('bnid,ijd->bnij')}(q, table) a = Add(h, e) {PLAIN}",
+    ],
+)
+def test_other_forms_are_recognized(body):
+    types = op_types(fused(body))
+    assert "Attention" in types and "Softmax" not in types
+
+
+@pytest.mark.parametrize("fill", ["hidden", "lowest"])
+@pytest.mark.parametrize(
+    ("condition", "masking"),
+    [
+        ("c", "w = Where(c, p, zero)"),
+        ("c", "n = Not(c) w = Where(n, zero, p)"),
+        ("c", "n = Cast<to=1>(c) w = Mul(n, p)"),
+        ("c", "w = Where(seen, p, zero)"),
+        ("seen", "w = Where(seen, p, zero)"),
+        ("c", "n = Mul(p, m) w = Mul(n, column)"),
+        ("c", "w = Mul(p, scales)"),
+    ],
+)
+def test_a_mask_after_the_softmax(condition, masking, fill):
+    before = f"{SCORES} e = Add(s, bias) a = Where({condition}, e, {fill}) p = Softmax(a)"
+    assert "Softmax" not in op_types(fused(f"{before} {masking} y = MatMul(w, v)"))
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("p = Softmax(s) w = Where(c, p, zero)", "need not be 0"),
+        ("a = Where(c, s, lowest) p = Softmax(a) w = Where(c, zero, p)", "need not be 0"),
+        ("e = Add(s, m) a = Where(c, e, lowest) p = Softmax(a) w = Where(c, p, zero)", "not be 0"),
+        ("p = Softmax(s) w = Add(p, m)", "no place for this Add"),
+        ("a = Sub(m, s) w = Softmax(a)", "no place for this Sub"),
+        ("e = Add(s, m) a = Mul(e, scales) w = Softmax(a)", "no place for this Mul"),
+        ("a = Reshape(s, across) p = Softmax(a) w = Reshape(p, apart)", "come from Reshape"),
+    ],
+)
+def test_a_near_miss_gives_its_reason(body, reason):
+    with irfront.remarks() as log:
+        assert "Attention" not in op_types(fused(f"{SCORES} {body} y = MatMul(w, v)"))
+    assert any(reason in remark.reason for remark in log if remark.rule == "fuse_attention")
 
 
 def test_heads_that_are_merged_with_the_batch():
