@@ -7,7 +7,7 @@ import irfront
 from irfront import ops
 from irfront.ops.accelerator.channels_last import FORMS
 from tests import networks
-from tests.support import CNN, assert_same, model, node_model, normal, op_types, run, run_ort
+from tests.support import CNN, assert_same, ints, model, node_model, normal, op_types, run, run_ort
 
 X, VECTOR = normal(2, 4, 6, 8), normal(4)
 BYTES, FILTERS = (X * 30 + 128).astype(np.uint8), (normal(3, 4, 2, 3) * 30).astype(np.int8)
@@ -131,3 +131,62 @@ def test_in_a_subgraph():
 def test_a_pool_whose_indices_are_read_keeps_its_layout():
     proto, _ = node_model("MaxPool", X, outputs=2, **WINDOW)
     assert op_types(irfront.channels_last(irfront.load(proto))) == ["MaxPool"]
+
+
+BLOCKS = {
+    "tokens": ("r = Reshape(a, flat) y = Transpose<perm=[0, 2, 1]>(r)", 1),
+    "tokens and back": (
+        """r = Reshape(a, flat) t = Transpose<perm=[0, 2, 1]>(r) l = LayerNormalization(t, four)
+        u = Transpose<perm=[0, 2, 1]>(l) s = Shape(a) i = Reshape(u, s) y = Conv(i, k)""",
+        2,
+    ),
+    "channel shuffle": (
+        """e = Shape<start=2>(a) p = Concat<axis=0>(pairs, e) r = Reshape(a, p)
+        t = Transpose<perm=[0, 2, 1, 3, 4]>(r) s = Shape(a) i = Reshape(t, s) y = Conv(i, k)""",
+        3,
+    ),
+    "1-D in 2-D": (
+        """r = Reshape(a, flat) c = Conv(r, line) u = Unsqueeze(c, at2) l = Relu(u) d = Conv(l, k)
+        s = Squeeze(d, at2) y = Conv(s, line)""",
+        2,
+    ),
+    "detection head": (
+        """e = Shape<start=2>(a) p = Concat<axis=0>(pairs, e) r = Reshape(a, p) s = Sigmoid(r)
+        y = Transpose<perm=[0, 3, 4, 1, 2]>(s)""",
+        1,
+    ),
+    "two heads": (
+        """c = Conv<strides=[2, 2]>(a, k) r = Reshape(a, flat) s = Reshape(c, flat)
+        j = Concat<axis=2>(r, s) y = Softmax<axis=1>(j)""",
+        2,
+    ),
+    "squeeze and excite": (
+        """g = GlobalAveragePool(a) f = Flatten(g) m = MatMul(f, square) u = Unsqueeze(m, last)
+        e = Mul(a, u) y = Conv(e, k)""",
+        2,
+    ),
+    "group normalization": (
+        """g = Reshape(a, groups) i = InstanceNormalization(g, two, two) s = Shape(a)
+        r = Reshape(i, s) y = Conv(r, k)""",
+        2,
+    ),
+}
+CONSTANTS = {"k": normal(4, 4, 1, 1), "line": normal(4, 4, 1), "square": normal(4, 4)}
+CONSTANTS |= {"four": normal(4), "two": normal(2), "flat": ints(0, 4, -1), "at2": ints(2)}
+CONSTANTS |= {"pairs": ints(0, 2, 2), "last": ints(2, 3), "groups": ints(0, 2, -1)}
+
+
+@pytest.mark.parametrize("shape", ["2, 4, 6, 8", "n, 4, h, w"])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_transposes_cross_reshapes(name, shape):
+    body, count = BLOCKS[name]
+    proto = model(f"(float[{shape}] x) => (y) {{ a = Conv(x, k) {body} }}", **CONSTANTS)
+    assert op_types(check(proto, {"x": X}, atol=1e-4)).count("Transpose") == count
+
+
+@pytest.mark.parametrize("batch", ["2", "n"])
+def test_patches_that_merge_batch_and_channels_take_one_transpose(batch):
+    text = f"""(float[{batch}, 4, 6, 8] x) => (y) {{
+        a = Conv(x, k) r = Reshape(a, patches) y = Transpose<perm=[0, 2, 1, 3]>(r) }}"""
+    graph = check(model(text, k=CONSTANTS["k"], patches=ints(-1, 2, 4, 2)), {"x": X})
+    assert op_types(graph).count("Transpose") == 2

@@ -4,14 +4,17 @@ from typing import Any
 
 import attrs
 
-from irfront import ir
+from irfront import ir, ops
 from irfront.errors import NotApplicable
 from irfront.ops.accelerator import ChannelsLast
 from irfront.ops.accelerator.channels_last import FORMS
 from irfront.passes.composites import expanding, is_static_quantizer
+from irfront.passes.fusion import group_normalization
 from irfront.passes.rewriter.rewriting import Rewriter, rewrite
-from irfront.passes.rewriter.rules import RuleIndex, rule
+from irfront.passes.rewriter.rules import RuleIndex, rule, rules_in
+from irfront.passes.simplify.axis_splitting import merge_transposes_across_reshape
 from irfront.passes.simplify.cse import CommonSubexpressions
+from irfront.passes.simplify.layout import merge_reshapes
 from irfront.passes.simplify.transposes import sink_transposes
 
 
@@ -21,8 +24,12 @@ def channels_last(graph: ir.Graph) -> ir.Graph:
     They become `ops.accelerator.ChannelsLastConv` and so on, for any number of spatial axes, with
     constant weights transposed ahead. The inputs and outputs keep their layout.
     """
+    if any(ir.is_a(node.op, ops.InstanceNormalization) for node in graph.walk()):
+        # No Transpose can cross the Reshapes of a GroupNormalization that is written out.
+        graph = rewrite(graph, rules_in(group_normalization))
     moved = Rewriter(graph, _RULES, CommonSubexpressions).run()
-    return sink_transposes(moved, is_merged=False)
+    sunk = sink_transposes(moved, is_merged=False)
+    return rewrite(sunk, (merge_transposes_across_reshape, merge_reshapes))
 
 
 def channels_first(graph: ir.Graph) -> ir.Graph:
