@@ -9,9 +9,9 @@ from operator import le
 from attrs import evolve, field, frozen
 
 from irfront import ir, ops, symbolic
+from irfront.analysis.lifetimes import last_steps, running_order
 from irfront.displayable import Result
 from irfront.errors import Error, NotApplicable, printable, quote
-from irfront.interpreter import schedule
 from irfront.ops.type_rules.operands import only_entry
 
 _PROOFS_PER_SIZE = 3
@@ -43,10 +43,10 @@ class Cost(Result):
     parameter_bytes: int
     """The size of those elements."""
     peak_bytes: symbolic.Size
-    """The most that inputs and activations take at once, if the nodes run in order and each
-    output has a buffer of its own until its last use."""
+    """The most that inputs and activations take at once, if the nodes run in the order of
+    `nodes` and each output has a buffer of its own until its last use."""
     nodes: Mapping[ir.Node, NodeCost]
-    """The `NodeCost` of each node that an output depends on."""
+    """The `NodeCost` of each node that an output depends on, in the order of `plan_memory`."""
     uncounted: tuple[ir.Node, ...]
     """The nodes that the totals cover only in part: operators that state no `macs`, loops of
     unknown length, and those with sequences or tensors of unknown rank."""
@@ -90,15 +90,17 @@ def _cost(graph: ir.Graph) -> Cost:
     live = _total(size_of(value.type) for value in graph.inputs)
     nodes: dict[ir.Node, NodeCost] = {}
     uncounted = []
-    for node, last_read in schedule(graph, graph.outputs):
+    order = running_order(graph)
+    last = last_steps(graph, order)
+    for step, node in enumerate(order):
         live += _total(size_of(value.type) for value in node.outputs if value is not None)
         macs, inner_bytes, is_whole = _work(node)
-        touched = filter(None, (*node.inputs, *node.outputs))
+        touched = dict.fromkeys(filter(None, (*node.inputs, *node.outputs)))
         if not is_whole or any(size_of(value.type) is None for value in touched):
             uncounted.append(node)
         inner = (value for body in node.op.bodies.values() for value in body.constants)
         nodes[node] = NodeCost(macs, _stored((*node.inputs, *inner))[1], live + inner_bytes)
-        live -= _total(size_of(value.type) for value in last_read)
+        live -= _total(size_of(value.type) for value in touched if last.get(value) == step)
     parameters, parameter_bytes = _stored((*graph.constants, *graph.defaults.values()))
     return Cost(
         macs=sum(each.macs for each in nodes.values()),

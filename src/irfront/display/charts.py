@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from irfront.display.colours import AMBER, BLUE, GREY, RED
@@ -60,6 +60,40 @@ def line_chart(
         yield _label(_WIDTH, _HEIGHT - 2, f"{len(points):,} values, in the order of the run", GREY)
 
     return _document(_WIDTH, _HEIGHT, parts())
+
+
+class Block(NamedTuple):
+    """The range from `low` to `high`, from step `first` to step `last`."""
+
+    first: int
+    last: int
+    low: int
+    high: int
+    colour: str
+
+
+def block_chart(blocks: Sequence[Block], label: Callable[[int], str], caption: str) -> str:
+    """The blocks, with steps from left to right. `label` writes a height. Empty if all are flat."""
+    top = max((block.high for block in blocks), default=0)
+    if not top:
+        return ""
+    start, left, height = min(block.first for block in blocks), _LEFT + 16, _HEIGHT + 70
+    pitch = (_WIDTH - left) / (max(block.last for block in blocks) + 1 - start)
+
+    def y(number: float) -> float:
+        return round(height - _MARGIN - number / top * (height - 2 * _MARGIN + 8), 1)
+
+    def parts() -> Iterator[str]:
+        for tick in (0, top // 2, top):
+            yield _label(left - 6, y(tick) + 4, label(tick), GREY)
+        for first, last, low, high, colour in blocks:
+            x, width = left + (first - start) * pitch, (last + 1 - first) * pitch
+            outline = f"M{x:.1f},{y(low)}V{y(high)}h{width:.2f}V{y(low)}z"
+            paint = f'fill="{colour}" fill-opacity=".5" stroke="{colour}" stroke-width=".6"'
+            yield f'<path d="{outline}" {paint}/>'
+        yield _label(_WIDTH, height - 2, caption, GREY)
+
+    return _document(_WIDTH, height, parts())
 
 
 def histogram(counts: Sequence[int]) -> str:

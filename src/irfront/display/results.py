@@ -13,10 +13,11 @@ from typing import TypeVar
 from irfront import ir
 from irfront.analysis.cost import Cost
 from irfront.analysis.differences import Change, Diff
+from irfront.analysis.memory import MemoryPlan
 from irfront.display import charts, values
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
-from irfront.display.colours import AMBER, GREEN, RED
+from irfront.display.colours import AMBER, COLOURS, GREEN, GREY, RED
 from irfront.display.costs import CostTable, operator_chip, operator_counts
 from irfront.display.paths import PathCutter
 from irfront.display.pictures.drawing import NoGraphviz, overview
@@ -122,7 +123,7 @@ def _value_cells(value: ir.Value | None) -> tuple[d.Content, ...]:
     return d.code(value.name), d.code(str(value.type)), remark
 
 
-# remarks, cost, partition and diff
+# remarks, cost, plan_memory, partition and diff
 
 
 @describe.register
@@ -157,6 +158,23 @@ def _cost(cost: Cost) -> d.Description:
     aliases = Aliases(cost.graph)
     facts = CostTable(cost, aliases).facts(in_detail=True)
     return d.Description("Cost", "", [d.Facts(facts | {"Symbols": aliases.legend_table()})])
+
+
+@describe.register
+def _memory_plan(plan: MemoryPlan) -> d.Description:
+    blocks = []
+    for each in plan.allocations:
+        colour = GREY if each.first < 0 else COLOURS[plan.nodes[each.first].op.family].border
+        high = each.offset + each.size
+        blocks.append(charts.Block(each.first, each.last, each.offset, high, colour))
+    caption = f"{plural(len(plan.nodes), 'node')}, in the order of the run"
+    facts: dict[str, d.Content] = {
+        "Arena": (d.strong(format_bytes(plan.size)), d.faint(f"({plan.size:,} bytes)")),
+        "Live at most": format_bytes(plan.live_bytes),
+        "Values": f"{len(plan.offsets):,} in {plural(len(blocks), 'allocation')}",
+    }
+    chart = d.Figure(charts.block_chart(blocks, format_bytes, caption), "Offsets over time")
+    return d.Description("Memory plan", "", [d.Facts(facts), chart])
 
 
 @describe.register

@@ -8,6 +8,7 @@ from attrs import evolve
 
 from irfront import ir, symbolic
 from irfront.analysis.cost import cost
+from irfront.analysis.memory import plan_memory
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
 from irfront.display.costs import CostTable, operator_counts
@@ -15,6 +16,7 @@ from irfront.display.paths import PathCutter
 from irfront.display.wording import (
     by_pattern,
     first,
+    format_bytes,
     listing,
     operator_name,
     plural,
@@ -46,6 +48,10 @@ class Summary(Result):
             tally(operator_name(o) for o in ops if isinstance(o, Opaque))
         )
         self.costs = CostTable(cost(graph), self.aliases)
+        self.arena_bytes: int | None = None
+        if not graph.symbols:
+            with suppress(Error):  # Data may decide a size.
+                self.arena_bytes = plan_memory(graph).size
         self.requirements = in_words(graph, self.aliases)
         self.cut_paths = PathCutter(graph.walk())
         self.name = self.cut_paths(graph.name)
@@ -88,6 +94,7 @@ class Summary(Result):
             "Operators": operator_counts(list(graph.walk())),
             "Unknown": d.Items([d.code(shorten(n, _NAME_LENGTH)) for n in self.unknown_operators]),
             **self.costs.facts(),
+            "Arena": "" if self.arena_bytes is None else d.strong(format_bytes(self.arena_bytes)),
             "Symbols": self.aliases.legend_table(),
             "Metadata": d.Table(metadata),
         }
@@ -124,6 +131,7 @@ class Summary(Result):
             "parameter_bytes": costs.cost.parameter_bytes,
             "macs": _json_size(costs.cost.macs),
             "peak_bytes": _json_size(costs.cost.peak_bytes),
+            "arena_bytes": self.arena_bytes,
             "example": {"sizes": costs.example, "macs": costs.macs, "peak_bytes": costs.peak_bytes},
             "uncounted": len(costs.cost.uncounted),
             "hints": list(self.hints()),

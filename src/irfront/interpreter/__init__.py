@@ -1,6 +1,5 @@
 """Runs a graph with the NumPy kernels of its ops."""
 
 from irfront.interpreter.execution import Execution, Hook, Kernel, run
-from irfront.interpreter.planning import schedule
 
-__all__ = ["Execution", "Hook", "Kernel", "run", "schedule"]
+__all__ = ["Execution", "Hook", "Kernel", "run"]
