@@ -12,7 +12,7 @@ PRODUCTS = {"MatMul": 1, "MatMulInteger": 1, "QLinearMatMul": 3}
 INDEXED = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"}
 
 
-def check_explicit(graph, *feed_sets):
+def check_explicit(graph, *feed_sets, settles=True):
     """Make `graph` explicit, check its results and its form on each set of feeds, and return it."""
     explicit = irfront.make_explicit(graph)
     for feeds in feed_sets:
@@ -20,7 +20,8 @@ def check_explicit(graph, *feed_sets):
         check_promises(explicit, feeds)
     added = {type(node.op) for node in explicit.walk()} - {type(node.op) for node in graph.walk()}
     assert added <= irfront.CORE
-    assert str(irfront.make_explicit(explicit)).count("\n") == str(explicit).count("\n")
+    if settles:
+        assert len(list(irfront.make_explicit(explicit).walk())) == len(list(explicit.walk()))
     return explicit
 
 
@@ -61,7 +62,8 @@ def _holds(node, inputs, y):
         return (inputs[1] >= 0).all() and (inputs[1].size or y.shape == x.shape)
     if name == "DFT":
         return inputs[2] >= 0
-    settings = node.inputs[1:] if name != "Pad" else (node.inputs[1], node.input(3))
+    positions = {"Pad": (1, 3), "Slice": (3, 4)}.get(name, (1,))
+    settings = map(node.input, positions)
     if any(v and isinstance(v.type, irfront.TensorType) and v.as_sizes() is None for v in settings):
         return True  # Data decide its sizes.
     if name in ("Reshape", "Expand"):

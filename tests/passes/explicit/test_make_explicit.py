@@ -118,6 +118,31 @@ def test_slices(size, step):
         check_explicit(graph, *({"x": normal(2, n)} for n in sizes))
 
 
+@pytest.mark.parametrize("step", [1, 3, -1, -2])
+def test_fed_bounds_are_clamped_at_run_time(step):
+    inputs = "float[2, n] x, int64[1] s, int64[1] e"
+    graph = load("y = Slice(x, s, e, a, t)", inputs, a=ints(-1), t=ints(step))
+    bounds = [-END - 1, -2, 0, 3, END]
+    grid = itertools.product([0, 4], bounds, bounds)
+    feeds = ({"x": normal(2, n), "s": ints(s), "e": ints(e)} for n, s, e in grid)
+    check_explicit(graph, *feeds, settles=False)
+
+
+def test_a_branch_that_has_no_tensor_of_a_size():
+    nodes = """n = Shape(z) k = Sub(n, three) both = Concat<axis = 1>(x, x2) y = If(c) <
+        then_branch = t () => (a) { r = Slice(both, k, end) a = MatMul(r, w) },
+        else_branch = e () => (b) { r2 = Gather(both, k) b = MatMul(r2, w) }
+    >"""
+    inputs = "bool c, float[m, i, 2] x, float[m, j, 2] x2, float[n] z"
+    graph = load(nodes, inputs, three=ints(3), end=ints(END), w=normal(2, 2))
+    feeds = {"x": normal(4, 1, 2), "x2": normal(4, 2, 2)}
+    grid = itertools.product([True, False], [1, 4])
+    runs = [feeds | {"c": np.array(c), "z": normal(n)} for c, n in grid]
+    explicit = check_explicit(graph, *runs, settles=False)
+    assert [len(node.inputs) for node in explicit.find(ops.Slice)] == [5]
+    assert all(len({len(v.dims) for v in n.inputs}) == 1 for n in explicit.find(ops.MatMul))
+
+
 def test_a_slice_whose_start_may_have_either_sign():
     nodes = "n = Shape(z) s = Sub(n, three) y = Slice(x, s, e)"
     graph = load(nodes, "float[m, 2] x, float[n] z", three=ints(3), e=ints(END))

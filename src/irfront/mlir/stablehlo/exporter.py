@@ -20,7 +20,9 @@ from irfront.mlir.syntax import (
     used_values,
 )
 from irfront.onnx.files.overwriting import model_files
+from irfront.passes.explicit.make_explicit import make_explicit
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
+from irfront.passes.lowering.keep import KeptOps
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.rewriter.rules import formula_rule
 
@@ -142,11 +144,14 @@ def _without_defaults(graph: ir.Graph) -> ir.Graph:
 
 
 def _lowered(graph: ir.Graph) -> tuple[ir.Graph, dict[ir.Node, str]]:
-    """`graph` lowered as far as it goes, and why each of the remaining nodes is left."""
+    """`graph` lowered as far as it goes and made explicit, and why each remaining node is left."""
     try:
-        return lower(graph, KEPT, _RULES), {}
+        return make_explicit(lower(graph, KEPT, _RULES)), {}
     except LoweringError as error:
-        return error.graph, {
-            node: given if type(node.op) in KEPT else reason_for(node.op, given)
-            for node, given in error.remaining.items()
-        }
+        explicit, kept = make_explicit(error.graph), KeptOps(KEPT, graph)
+        reasons = {node.name: given for node, given in error.remaining.items()}
+    left = {n: reasons.get(n.name, "it does not lower") for n in explicit.walk() if n not in kept}
+    return explicit, {
+        node: given if type(node.op) in KEPT else reason_for(node.op, given)
+        for node, given in left.items()
+    }

@@ -122,6 +122,8 @@ class Translator:
         is_ready = typed == outputs and inputs.count(None) == node.inputs.count(None)
         try:
             if is_ready and node not in self.refused:
+                if ir.Trait.ELEMENTWISE in node.op.traits:  # StableHLO does not broadcast scalars.
+                    inputs = [x and x.expand(self.resolve(outputs[0].dims)) for x in inputs]
                 results = TRANSLATIONS[type(node.op)](Call(node, self), *inputs)
                 results = [results] if isinstance(results, Tensor) else results
                 self._tensors.update((v, y) for v, y in zip(node.outputs, results, strict=False))
@@ -194,24 +196,13 @@ class Call(Generic[ir.OpT]):
     def shape(self) -> ir.Shape:
         return self.types[0][1]
 
-    def sizes(
-        self, position: int, default: Iterable[symbolic.Size] = ()
-    ) -> tuple[symbolic.Size, ...]:
+    def sizes(self, position: int) -> tuple[symbolic.Size, ...]:
         """The elements of an input that holds sizes."""
-        value = self.node.input(position)
-        if value is None:
-            return tuple(default)
+        value = self.node.inputs[position]
         sizes = value.as_sizes()
         if sizes is None or not self.translator.is_resolved(sizes):
             raise NotApplicable(f"its input {quote(value.name)} is known only at run time")
         return self.translator.resolve(sizes)
-
-    def axes(self, position: int, rank: int, default: Iterable[int]) -> list[int]:
-        """The elements of an input that holds axes, counted from the front."""
-        entries = self.sizes(position, default)
-        if not symbolic.is_static(entries):
-            raise NotApplicable("its axes are known only at run time")
-        return [axis % rank for axis in entries]
 
     def require_at_most(self, low: symbolic.Size, high: symbolic.Size) -> None:
         """Assert `low <= high`. A body may never run, so there it is checked when it does."""

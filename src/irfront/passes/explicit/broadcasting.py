@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.passes.explicit.sizes import reshaped, sizes_in
+from irfront.passes.explicit.sizes import attempt, reshaped, sizes_in
 from irfront.passes.rewriter.rules import formula_rule, rule
 
 cast_like_as_cast = formula_rule(ops.CastLike)
@@ -43,9 +43,10 @@ def multiply_equal_batches(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     if len(left.dims) == 1:
         left = reshaped(b, left, (1, *left.dims))
     elif len(left.dims) > len(right.dims) == 2 and all(map(_is_single, quantization.values())):
-        left = reshaped(b, left, (symbolic.product(left.dims[:-1]), left.dims[-1]))
-        for position, parameter in quantization.items():
-            operands[position] = reshaped(b, parameter, ())
+        with attempt(b):
+            left = reshaped(b, left, (symbolic.product(left.dims[:-1]), left.dims[-1]))
+            for position, parameter in quantization.items():
+                operands[position] = reshaped(b, parameter, ())
     batch = shape[: max(len(left.dims), len(right.dims)) - 2]
     operands[0], operands[second] = (
         _expanded(b, x, batch + x.dims[-2:], node.inputs) for x in (left, right)

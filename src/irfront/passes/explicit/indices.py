@@ -5,7 +5,7 @@ import numpy as np
 from irfront import ir, ops, symbolic
 from irfront.ops.math.cumulative import Cumulative
 from irfront.ops.math.reductions import Reduction
-from irfront.passes.explicit.sizes import tensor_of
+from irfront.passes.explicit.sizes import attempt, tensor_of
 from irfront.passes.matching import is_filled_with, producer
 from irfront.passes.rewriter.rules import rule
 
@@ -60,8 +60,9 @@ def _from_front(b: ir.Builder, indices: ir.Value, sizes: ir.Shape) -> ir.Value:
         given, ends = indices.data.peek(), np.array(sizes, indices.dtype).squeeze()
         return b.constant(np.where(given < -ends, ends, given + ends * (given < 0)), indices.dtype)
     if (entries := indices.as_sizes()) is not None:
-        moved = [_position(index, sizes[k % len(sizes)]) for k, index in enumerate(entries)]
-        return tensor_of(b, moved, indices.dims)
+        with attempt(b):
+            moved = [_position(index, sizes[k % len(sizes)]) for k, index in enumerate(entries)]
+            return tensor_of(b, moved, indices.dims)
     index = ir.Term(b, indices).cast(indices.dtype if fits else ir.INT64)
     shape = (len(sizes),) if len(sizes) > 1 else ()
     end = ir.Term(b, tensor_of(b, sizes, shape, index.dtype))

@@ -1,14 +1,17 @@
 """Reshape, Slice and Pad, with every axis stated and nothing to infer or clamp."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
 from irfront.ops.kernels.arrays import zero_of
 from irfront.ops.tensor.slicing import first_index
-from irfront.passes.explicit.sizes import reshaped, sizes_in, tensor_of
+from irfront.passes.explicit.sizes import attempt, reshaped, sizes_in, tensor_of
 from irfront.passes.rewriter.rules import rule
+
+_Steps: TypeAlias = Mapping[int, symbolic.Size]
+"""The step along each axis that a Slice lists, in its order."""
 
 
 class _Span(NamedTuple):
@@ -35,12 +38,23 @@ def slice_every_axis(b: ir.Builder, node: ir.Node) -> ir.Value | None:
 
     A backward slice becomes a Gather, since only a negative end can stop it after element 0.
     """
-    x, starts, shape = node.inputs[0], sizes_in(node.inputs[1]), node.outputs[0].dims
-    ends, axes = sizes_in(node.inputs[2]), _axes(node, len(starts))
-    steps = sizes_in(given) if (given := node.input(4)) else (1,) * len(starts)
+    count = node.inputs[1].dims[0]
+    if not isinstance(count, int):
+        raise NotApplicable("its axes are known only at run time")
+    strides = sizes_in(given) if (given := node.input(4)) else (1,) * count
+    steps = dict(zip(_axes(node, count), strides, strict=True))
+    if not all(symbolic.is_at_most(0, step) or symbolic.is_at_most(step, 0) for step in strides):
+        raise NotApplicable("the sign of its step is known only at run time")
+    with attempt(b):
+        return _slice_by_formulas(b, node, steps)
+    return _slice_by_nodes(b, node, steps)
+
+
+def _slice_by_formulas(b: ir.Builder, node: ir.Node, steps: _Steps) -> ir.Value | None:
+    x, shape = node.inputs[0], node.outputs[0].dims
     spans = [_Span(0, size) for size in x.dims]
     backward: dict[int, _Span] = {}
-    for axis, start, step in zip(axes, starts, steps, strict=True):
+    for (axis, step), start in zip(steps.items(), sizes_in(node.inputs[1]), strict=True):
         size, length = x.dims[axis], shape[axis]
         if isinstance(step, int) and symbolic.is_at_most(length, 1):
             step = 1 if step > 0 else -1  # A huge step would overflow.
@@ -48,21 +62,38 @@ def slice_every_axis(b: ir.Builder, node: ir.Node) -> ir.Value | None:
             spans[axis] = _Span(0, 0)
         elif symbolic.is_at_most(0, step):
             spans[axis] = _Span(first_index(start, size, size), length, step)
-        elif symbolic.is_at_most(step, 0):
-            backward[axis] = _Span(first_index(start, size, size - 1), length, step)
         else:
-            raise NotApplicable("the sign of its step is known only at run time")
-    if len(node.inputs) == 5 and _slice_operands(spans) == [
-        starts,
-        ends,
-        sizes_in(node.inputs[3]),
-        steps,
-    ]:
+            backward[axis] = _Span(first_index(start, size, size - 1), length, step)
+    if _slice_operands(spans) == [each and each.as_sizes() for each in node.inputs[1:]]:
         return None
     y = ir.Term(b, _sliced(b, x, spans))
     for axis, span in backward.items():
         y = y.gather(ir.Term(b, _descending(b, span)), axis)
     return y.value
+
+
+def _slice_by_nodes(b: ir.Builder, node: ir.Node, steps: _Steps) -> ir.Value:
+    """Clamps the bounds at run time, for those that depend on data."""
+    x, *bounds = (ir.Term(b, value) for value in node.inputs[:3])
+    starts, ends = [x.sizes([0])] * x.rank, [x.sizes([size]) for size in x.shape]
+    strides: list[symbolic.Size] = [1] * x.rank
+    backward = {}
+    for k, (axis, step) in enumerate(steps.items()):
+        size = ends[axis]
+        given = (bound.cast(ir.INT64).gather([k]) for bound in bounds)
+        start, end = (each - size * each.minimum(0).maximum(-1) for each in given)
+        if symbolic.is_at_most(0, step):
+            starts[axis], strides[axis] = start.maximum(0).minimum(size), step
+            ends[axis] = end.maximum(starts[axis]).minimum(size)
+        else:
+            start, end = start.maximum(0).minimum(size - 1), end.maximum(-1).minimum(size - 1)
+            backward[axis] = start.reshape(()).apply(ops.Range(), end.reshape(()), step)
+    if len(backward) < len(steps):
+        operands = ir.concat(starts), ir.concat(ends), x.sizes(range(x.rank)), x.sizes(strides)
+        x = x.apply(ops.Slice(), *operands)
+    for axis, indices in backward.items():
+        x = x.gather(indices, axis)
+    return x.value
 
 
 @rule(ops.Pad)

@@ -16,6 +16,7 @@ def make_explicit(graph: ir.Graph) -> ir.Graph:
     error. Slice, Pad, Reshape and Expand state every axis, with nothing to clamp or infer. Each
     size is computed once, by nodes for which `computes_sizes` is true.
 
-    It adds only operators of `CORE`. A node stays as it is if data decide its rank or its sizes.
+    It adds only operators of `CORE`. A node stays as it is if data decide a rank, its axes, or
+    the sizes of a Pad, Reshape or Expand.
     """
     return Rewriter(graph, _RULES, SizesOnce).run()

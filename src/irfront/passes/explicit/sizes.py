@@ -1,7 +1,7 @@
 """Computes each tensor of sizes once, from its formulas."""
 
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -69,6 +69,16 @@ def reshaped(b: ir.Builder, x: ir.Value, shape: ir.Shape) -> ir.Value:
         return b.constant(x.known.reshape(shape))
     may_be_empty = not all(symbolic.is_at_most(1, size) for size in shape)
     return b.emit(ops.Reshape(allowzero=may_be_empty), x, ir.emit_sizes(b, shape, near=[x]))
+
+
+@contextmanager
+def attempt(b: ir.Builder) -> Iterator[None]:
+    """If the block needs a size that cannot be computed here, undo it and go on."""
+    checkpoint = b.checkpoint()
+    try:
+        yield
+    except (NotApplicable, symbolic.SizeOverflow):
+        b.rollback(checkpoint)
 
 
 def sizes_in(operand: ir.Value) -> tuple[symbolic.Size, ...]:

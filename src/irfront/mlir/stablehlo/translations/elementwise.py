@@ -68,9 +68,9 @@ def transcendental(call: Call, x: Tensor) -> Tensor:
 
 
 @translation(*_FOLDS)
-def fold(call: Call, first: Tensor, *others: Tensor) -> Tensor:
+def fold(call: Call, *operands: Tensor) -> Tensor:
     name = _FOLDS[type(call.op)]
-    return reduce(lambda a, b: a.combine(name, b), others, first.expand(call.shape))
+    return reduce(lambda a, b: a.combine(name, b), operands)
 
 
 @translation(ops.Div)
@@ -79,7 +79,7 @@ def divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
     b = _divisor(call, b)
     if ir.is_float(a.dtype) and call.node.outputs[0] in call.translator.rounded:
         b = b.hidden()
-    return a.expand(call.shape) / b
+    return a / b
 
 
 def _divisor(call: Call, b: Tensor) -> Tensor:
@@ -87,7 +87,6 @@ def _divisor(call: Call, b: Tensor) -> Tensor:
 
     Shape refinement evaluates arithmetic even in a branch that is not taken, and crashes on zeros.
     """
-    b = b.expand(call.shape)
     if ir.is_float(b.dtype) or ((known := call.node.inputs[1].known) is not None and known.all()):
         return b
     is_nonzero = b.cast(ir.BOOL)
@@ -97,12 +96,12 @@ def _divisor(call: Call, b: Tensor) -> Tensor:
 
 @translation(*_COMPARISONS)
 def comparison(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    return a.expand(call.shape).compare(_COMPARISONS[type(call.op)], b)
+    return a.compare(_COMPARISONS[type(call.op)], b)
 
 
 @translation(ops.Where)
 def where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return condition.expand(call.shape).where(x.expand(call.shape), y)
+    return condition.where(x, y)
 
 
 @translation(ops.Abs)
@@ -118,7 +117,7 @@ def sign(call: Call, x: Tensor) -> Tensor:
 @translation(ops.Mod)
 def modulo(call: Call[ops.Mod], a: Tensor, b: Tensor) -> Tensor:
     """StableHLO's remainder has the sign of `a`."""
-    a, b = a.expand(call.shape), _divisor(call, b)
+    b = _divisor(call, b)
     rest = a.combine("remainder", b)
     if call.op.fmod or a.dtype in ir.UNSIGNED:
         return rest
@@ -132,19 +131,18 @@ def modulo(call: Call[ops.Mod], a: Tensor, b: Tensor) -> Tensor:
 def power(call: Call, a: Tensor, b: Tensor) -> Tensor:
     known = call.node.inputs[1].known
     if known is not None and (known == 2).all():
-        base = a.expand(call.shape)
-        return base * base
+        return a * a
     if a.dtype in ir.INTEGERS and b.dtype in ir.INTEGERS:
         bits = 8 * b.dtype.itemsize
         if known is not None and (known >= 0).all():
             bits = int(known.max(initial=0)).bit_length()
-        return _integer_power(a.expand(call.shape), b.expand(call.shape), bits)
+        return _integer_power(a, b, bits)
     wide = ir.working_dtype(a.dtype)
     with np.errstate(all="ignore"):
         fits = np.can_cast(b.dtype, wide) if known is None else (known.astype(wide) == known).all()
     if a.dtype in ir.INTEGERS or not fits:
         wide = ir.FLOAT64
-    return a.cast(wide).expand(call.shape).combine("power", b.cast(wide)).cast(a.dtype)
+    return a.cast(wide).combine("power", b.cast(wide)).cast(a.dtype)
 
 
 def _integer_power(base: Tensor, exponent: Tensor, bits: int) -> Tensor:
@@ -160,7 +158,7 @@ def _integer_power(base: Tensor, exponent: Tensor, bits: int) -> Tensor:
 @translation(ops.BitShift)
 def shift(call: Call[ops.BitShift], a: Tensor, b: Tensor) -> Tensor:
     """StableHLO leaves a shift beyond the width of the type open."""
-    a, b, width = a.expand(call.shape), b.expand(call.shape), 8 * a.dtype.itemsize
+    width = 8 * a.dtype.itemsize
     is_inside = (b >= 0) & (b < width)
     if call.op.direction == "RIGHT" and a.dtype in ir.SIGNED:
         return a.combine("shift_right_arithmetic", is_inside.where(b, width - 1))

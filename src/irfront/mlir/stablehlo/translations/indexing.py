@@ -30,13 +30,11 @@ class _Places:
         self._coordinates.append(self._x.function.iota(self._shape, axis))
 
     def add_indices(self, indices: Tensor, source: ir.Value | None = None) -> None:
-        """The next coordinates are `indices`, of which the negative ones count from the end."""
+        """The next coordinates are `indices`."""
         length = self._x.shape[self._axes.stop]
         indices = indices.cast(ir.INT64)
         if source is None or not _is_within(source, length):
-            size = indices.function.size(length)
-            indices = (indices < 0).where(indices + size, indices)
-            indices.function.check((indices >= 0) & (indices < size))
+            indices.function.check((indices >= 0) & (indices < indices.function.size(length)))
         self._coordinates.append(indices)
 
     def gather(self) -> Tensor:

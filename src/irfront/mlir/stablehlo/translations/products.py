@@ -1,7 +1,8 @@
 """Matrix products. Half precision is summed in float32."""
 
 from irfront import ir, ops
-from irfront.mlir.stablehlo.tensor import Tensor, struct
+from irfront.errors import NotApplicable
+from irfront.mlir.stablehlo.tensor import Tensor, same_shape, struct
 from irfront.mlir.stablehlo.translator import Call, translation
 
 FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
@@ -10,16 +11,15 @@ FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]
 
 @translation(ops.MatMul)
 def matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    """Batch axes are paired only if `a` is no vector and `b` has batch axes of its own."""
-    batch = call.shape[:-2] if a.rank > 1 and b.rank > 2 else ()
-    if batch:
-        a, b = (x.expand(batch + x.shape[-2:]) for x in (a, b))
+    if min(a.rank, b.rank) < 2 or not same_shape(a.shape[:-2], b.shape[:-2]):
+        raise NotApplicable("its operands cannot be given equal batch sizes")
+    batch = range(a.rank - 2)
     numbers = struct(
         "dot",
-        lhs_batching_dimensions=range(len(batch)),
-        rhs_batching_dimensions=range(len(batch)),
+        lhs_batching_dimensions=batch,
+        rhs_batching_dimensions=batch,
         lhs_contracting_dimensions=[a.rank - 1],
-        rhs_contracting_dimensions=[max(b.rank - 2, 0)],
+        rhs_contracting_dimensions=[b.rank - 2],
     )
     wide = ir.working_dtype(a.dtype)
     y = a.apply(

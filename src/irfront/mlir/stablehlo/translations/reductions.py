@@ -74,13 +74,12 @@ def _has_fixed_length(node: ir.Node[Any]) -> bool:
 def running_total(call: Call[Cumulative], x: Tensor, axis: Tensor) -> Tensor:
     known = call.node.inputs[1].known
     if known is not None:
-        return _total_along(call.op, x, known.item() % x.rank)
+        return _total_along(call.op, x, known.item())
     axis = axis.reshape(())
     y = _total_along(call.op, x, 0)
     for other in range(1, x.rank):
-        is_chosen = axis.equals(other) | axis.equals(other - x.rank)
-        y = is_chosen.where(_total_along(call.op, x, other), y)
-    call.function.check((axis >= -x.rank) & (axis < x.rank))
+        y = axis.equals(other).where(_total_along(call.op, x, other), y)
+    call.function.check(axis < x.rank)
     return y
 
 

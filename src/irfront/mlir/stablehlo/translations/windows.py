@@ -92,7 +92,7 @@ def average_pool(call: Call[ops.AveragePool], x: Tensor) -> Tensor:
         else:
             taps = reduce_window(sums.scalar(1).expand((length,)), "add", [window], (axis.count,))
             divisors *= taps.expand(divisors.shape, [index])
-    return divide(call, sums, divisors).cast(x.dtype)
+    return divide(call, sums, divisors.expand(sums.shape)).cast(x.dtype)
 
 
 def _convolve(
