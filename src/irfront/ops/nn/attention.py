@@ -198,7 +198,7 @@ class Attention(ir.Op):
             (scores / self.softcap).apply(ops.Tanh()) * self.softcap if self.softcap else scores
         )
         bias = mask and _additive_term(mask, scores)
-        visible = _visible(self, scores, past_key.shape[2] if past_key else 0, lengths)
+        visible = visible_keys(self, scores, past_key.shape[2] if past_key else 0, lengths)
         if visible is not None:
             bias = visible.where(bias or scores.constant(0), -np.inf)
         biased = capped + bias if bias else capped
@@ -369,7 +369,7 @@ def _additive_term(mask: ir.Term, scores: ir.Term) -> ir.Term:
     return bias.pad(none, [*none[1:], scores.shape[3] - bias.shape[-1]], -np.inf)
 
 
-def _visible(
+def visible_keys(
     op: Attention, scores: ir.Term, past: symbolic.Size, lengths: ir.Term | None
 ) -> ir.Term | None:
     """Which keys the positions allow each query to see, or `None` if they allow all."""

@@ -175,6 +175,11 @@ class Resize(ir.Op):
     def formula(self, x: ir.Term, *operands: ir.Term | None) -> ir.Term:
         return resized(self, x, *operands)
 
+    def taps(self, shape: tuple[int, ...], *operands: ir.Array | None) -> dict[int, Taps]:
+        """Internal: what a blend of float32 reads along each axis that changes."""
+        plan = self._plan(shape, *operands)
+        return {step.axis: self._taps(step, self._positions(step, ir.FLOAT32)) for step in plan}
+
     def _plan(
         self,
         shape: tuple[int, ...],

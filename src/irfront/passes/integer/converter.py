@@ -6,14 +6,18 @@ from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from attrs import evolve
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable, quote
 from irfront.ops.accelerator.integer import Lookup
-from irfront.passes.integer import sums
+from irfront.passes.integer import products, sums
+from irfront.passes.integer.attention import attention, hidden, is_mask, masked
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
+from irfront.passes.integer.normalization import rms_normalized, softmax
+from irfront.passes.integer.piecewise import approximated
 from irfront.passes.integer.quantizers import (
     constant_of,
     dequantized,
@@ -21,13 +25,20 @@ from irfront.passes.integer.quantizers import (
     quantize,
     required_constant,
 )
-from irfront.passes.integer.tables import fine_lookup, tabulate, unary_function
+from irfront.passes.integer.tables import (
+    UnaryFunction,
+    fine_lookup,
+    has_few_codes,
+    unary_function,
+)
 from irfront.passes.matching import producer, same_shape
 from irfront.passes.rewriter.remarks import DeclinedAt
 from irfront.passes.rewriter.replacement import derived_origin
 
 _LONGEST_CHAIN = 64
 _ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div)
+_WIDEST = 2**24
+"""An integer that is wider than int32 is clamped to this, if that changes no result."""
 
 
 class Converter:
@@ -41,9 +52,15 @@ class Converter:
         """All instances share `converted`, since a float value may have several users."""
         self._b, self._converted, self._depth = b, converted, 0
         self._quantized: dict[ir.Value, ir.Term] = {}
+        self._refusals: dict[ir.Value, NotApplicable] = {}
+        self._tolerance = math.inf
+        """The error that an approximation aims for."""
+        self._levels = math.inf
+        """How many numbers the result can tell apart."""
 
     def quantized(self, value: ir.Value, scale: ir.Array, zero_point: ir.Array) -> ir.Term:
         """The codes of `value` for this scale and zero point, at most one step from the exact."""
+        self._tolerance, self._levels = float(scale.min()) / 32, 256**zero_point.itemsize
         if value not in self._quantized:
             self._quantized[value] = self._quantize(value, scale, zero_point)
         return self._quantized[value]
@@ -55,20 +72,26 @@ class Converter:
             with self._at(value) as node:
                 if codes := self._quantized_first(node, value, scale, zero_point):
                     return codes
-                with suppress(NotApplicable):
-                    if codes := self._looked_up(value, scale, zero_point):
-                        return codes
+                for way in (self._quantized_function, self._quantized_quotient):
+                    with suppress(NotApplicable):
+                        if codes := way(value, scale, zero_point):
+                            return codes
         x = self.fixed_point(value)
-        if x.error > scale.min() / 4:
-            raise NotApplicable("int32 is too narrow to get its result to within a step")
-        return x.requantized(scale, zero_point)
+        with self._at(value):
+            return _rounded(x, scale, zero_point)
 
     def fixed_point(self, value: ir.Value) -> FixedPoint:
         """`value` in whichever integer format keeps most of it."""
         known = self._converted.get(value)
         if known is None or not self._b.is_operand(known.codes.value):
-            with self._at(value) as node:
-                self._converted[value] = self._convert(node, value)
+            if value in self._refusals:
+                raise self._refusals[value]
+            try:
+                with self._at(value) as node:
+                    self._converted[value] = self._convert(node, value)
+            except NotApplicable as refusal:
+                self._refusals[value] = refusal
+                raise
         return self._converted[value]
 
     def sums_and_bias(self, node: ir.Node[Any]) -> tuple[FixedPoint, ir.Array | None]:
@@ -79,14 +102,14 @@ class Converter:
         if isinstance(op, ops.Conv | ops.ConvTranspose):
             offset = None if offset is None else _per_channel(offset, node.outputs[0])
             if isinstance(op, ops.ConvTranspose):
-                return sums.transposed_convolution(op, left, right), offset
-            return sums.convolution(op, left, right), offset
+                return products.transposed_convolution(op, left, right), offset
+            return products.convolution(op, left, right), offset
         if isinstance(op, ops.MatMul):
-            return sums.matrix_product(left, right), None
+            return products.matrix_product(left, right), None
         left = left.transposed((1, 0)) if op.transA else left
         right = right.transposed((1, 0)) if op.transB else right
         offset = None if offset is None else offset * op.beta
-        return sums.matrix_product(left, right).times(op.alpha), offset
+        return products.matrix_product(left, right).times(op.alpha), offset
 
     @contextmanager
     def _at(self, value: ir.Value) -> Iterator[ir.Node]:
@@ -119,19 +142,104 @@ class Converter:
         codes = [self.quantized(operand, scale, zero_point) for operand in operands.values()]
         return self._on_codes(node, value, dict(zip(operands, codes, strict=True)))
 
-    def _looked_up(self, value: ir.Value, scale: ir.Array, zero_point: ir.Array) -> ir.Term | None:
-        source, nodes = unary_function(value) or (value, [])
+    def _quantized_function(
+        self, value: ir.Value, scale: ir.Array, zero_point: ir.Array
+    ) -> ir.Term | None:
+        """A function of one tensor. It need not be right where its result saturates."""
+        function = unary_function(value)
+        cast = _wide_integer_cast(function.source)
+        if cast and cast.outputs[0] not in self._converted:
+            far = np.outer([-1, 1], np.geomspace(_WIDEST, 2.0**64, 2**10))
+            if np.ptp(quantize(function(far), scale, zero_point), axis=1).any():
+                return None
+            # Only this function may see the clamped numbers, so it gets a converter of its own.
+            clamped = {cast.outputs[0]: _clamped(ir.Term(self._b, cast.inputs[0]))}
+            return Converter(self._b, clamped).quantized(value, scale, zero_point)
+        nodes = function.nodes
         if not nodes or (len(nodes) == 1 and ir.is_a(nodes[0].op, *_ARITHMETIC)):
             return None
-        x = self.fixed_point(source)
-        table = quantize(tabulate(x, source, nodes), scale, zero_point)
-        return x.codes.apply(Lookup(table))
+        x = self.fixed_point(function.source)
+        if has_few_codes(x):
+            return x.codes.apply(Lookup(quantize(function.table(x), scale, zero_point)))
+        if all(map(_needs_no_table, nodes)):
+            return None
+        codes = np.iinfo(zero_point.dtype)
+        low, high = (float((k - int(zero_point)) * scale) for k in (codes.min, codes.max))
+        return _rounded(self._approximated(x, function, (low, high)), scale, zero_point)
+
+    def _quantized_quotient(
+        self, value: ir.Value, scale: ir.Array, zero_point: ir.Array
+    ) -> ir.Term | None:
+        """A division by a function of codes that is 0 or NaN for some, as a square root is."""
+        node = producer(value, ops.Div)
+        if node is None or constant_of(node.inputs[1]) is not None:
+            return None
+        x, (source, inverses) = self.fixed_point(node.inputs[0]), self._inverses(node.inputs[1])
+        if x.error or (is_finite := np.isfinite(inverses)).all():
+            return None
+        y = product(x, fine_lookup(source, np.where(is_finite, inverses, 0)))
+        with np.errstate(invalid="ignore"):
+            tables = [quantize(sign * inverses, scale, zero_point) for sign in (-1, 0, 1)]
+        below, at, above = (source.codes.apply(Lookup(t)).cast(ir.INT32) for t in tables)
+        if not x.is_per_tensor:
+            return None
+        extreme = (x.centred() < 0).where(below, (x.centred() > 0).where(above, at))
+        is_usual = source.codes.apply(Lookup(is_finite.astype(ir.INT8))).cast(ir.BOOL)
+        codes = _rounded(y, scale, zero_point)
+        return is_usual.where(codes.cast(ir.INT32), extreme).cast(codes.dtype)
+
+    def _inverses(self, divisor: ir.Value) -> tuple[FixedPoint, ir.Array]:
+        """The codes that `divisor` is a function of, and its reciprocal for each."""
+        function = unary_function(divisor)
+        x = self.fixed_point(function.source)
+        with np.errstate(divide="ignore"):
+            return x, 1 / function.table(x).astype(ir.FLOAT64)
+
+    def _approximated(
+        self,
+        x: FixedPoint,
+        function: UnaryFunction,
+        limits: tuple[float, float] = (-math.inf, math.inf),
+    ) -> FixedPoint:
+        for node in function.nodes:
+            if ir.is_a(node.op, ops.Equal):  # Samples would miss the one number that it picks.
+                raise NotApplicable("it tests a wide number for equality")
+            if ir.is_a(node.op, ops.Cast):
+                self._require_harmless(node, x)
+        return approximated(x, function, self._tolerance, limits)
+
+    def _require_harmless(self, cast: ir.Node, x: FixedPoint) -> None:
+        """Integers skip a Cast between floats, so its rounding must be well below a step."""
+        for dtype in {cast.inputs[0].dtype, cast.outputs[0].dtype} - {ir.FLOAT32, ir.FLOAT64}:
+            if ir.is_integer(dtype) or dtype == ir.BOOL:
+                continue
+            info = ml_dtypes.finfo(dtype)
+            if float(info.eps) * self._levels > 1 / 4:
+                raise NotApplicable(f"{ir.dtype_name(dtype)} rounds too coarsely to be ignored")
+            if not float(info.tiny) <= x.magnitude <= float(info.max):
+                raise NotApplicable(f"its numbers may be out of range for {ir.dtype_name(dtype)}")
 
     def _convert(self, node: ir.Node[Any], value: ir.Value) -> FixedPoint:
+        function = unary_function(value)
+        if not all(map(_needs_no_table, function.nodes)):
+            try:
+                x = self.fixed_point(function.source)
+                if has_few_codes(x):
+                    return fine_lookup(x, function.table(x))
+                return self._approximated(x, function)
+            except NotApplicable:
+                if not _needs_no_table(node):
+                    raise
+        return self._computed(node, value)
+
+    def _computed(self, node: ir.Node[Any], value: ir.Value) -> FixedPoint:
         op, x = node.op, node.input(0) or value
         match op if ir.is_standard(ir.built_in_class(op)) else None:
             case ops.DequantizeLinear():
                 return dequantized(ir.Term(self._b, x), *parameters(node))
+            case ops.Cast() if {x.dtype, op.to} <= ir.FLOATS:
+                self._require_harmless(node, self.fixed_point(x))
+                return self.fixed_point(x)
             case ops.Cast() if op.to == ir.FLOAT32:
                 return dequantized(ir.Term(self._b, x), np.ones(()), np.zeros((), ir.INT64))
             case ops.Conv() | ops.ConvTranspose() | ops.MatMul() | ops.Gemm():
@@ -143,9 +251,21 @@ class Converter:
                 return self._sum(node.inputs, [1, -1])
             case ops.Mul():
                 return self._product(x, node.inputs[1], value)
+            case ops.Pow() if _is_square(node):
+                return product(self.fixed_point(x), self.fixed_point(x))
+            case ops.Div() if constant_of(node.inputs[1]) is None:
+                return self._times(fine_lookup(*self._inverses(node.inputs[1])), x, value)
             case ops.Div() if (divisor := required_constant(node.inputs[1])).all():
                 if same_shape(x, value):
                     return self.fixed_point(x).times(1 / divisor)
+            case ops.Softmax():
+                return softmax(self._logits(x), op.axis)
+            case ops.Attention():
+                return attention(node, node.outputs.index(value), self.fixed_point, self._tolerance)
+            case ops.LayerNormalization() | ops.RMSNormalization() if value is node.outputs[0]:
+                return self._layer_normalized(node)
+            case ops.Resize() if op.mode != "nearest":
+                return sums.resized(node, self.fixed_point(x))
             case ops.BatchNormalization() if not op.training_mode:
                 return self._normalized(op, *node.inputs)
             case ops.Relu() | ops.Clip():
@@ -169,8 +289,12 @@ class Converter:
                 model, codes = aligned(self._operands(list(operands.values())))
                 by_position = dict(zip(operands, codes, strict=True))
                 return evolve(model, codes=self._on_codes(node, value, by_position))
-        if function := unary_function(value):
-            return fine_lookup(self.fixed_point(function[0]), *function)
+        if op.is_composite:
+            results = ir.expand(op, self._b, node.inputs, len(node.outputs))
+            return self.fixed_point(results[node.outputs.index(value)])
+        if (function := unary_function(value)).nodes:
+            source = self.fixed_point(function.source)
+            return fine_lookup(source, function.table(source))
         raise NotApplicable(f"{op.op_type} has no integer form")
 
     def _operands(self, values: Sequence[ir.Value]) -> list[Any]:
@@ -184,13 +308,34 @@ class Converter:
         pairs = list(zip(self._operands(values), signs, strict=True))
         terms = [x.times(sign) for x, sign in pairs if isinstance(x, FixedPoint)]
         offsets = [x * sign for x, sign in pairs if not isinstance(x, FixedPoint)]
-        return reduce(FixedPoint.plus, offsets, total(terms) if len(terms) > 1 else terms[0])
+        return reduce(FixedPoint.plus, offsets, total(terms))
 
     def _product(self, a: ir.Value, b: ir.Value, result: ir.Value) -> FixedPoint:
-        for x, factor in ((a, b), (b, a)):
-            if constant_of(factor) is not None and same_shape(x, result):
-                return self.fixed_point(x).times(required_constant(factor))
-        return product(self.fixed_point(a), self.fixed_point(b))
+        x, factor = (b, a) if constant_of(a) is not None and constant_of(b) is None else (a, b)
+        return self._times(self.fixed_point(x), factor, result)
+
+    def _times(self, x: FixedPoint, factor: ir.Value, result: ir.Value) -> FixedPoint:
+        if constant_of(factor) is not None and same_shape(x.codes.value, result):
+            return x.times(required_constant(factor))
+        return product(x, self.fixed_point(factor))
+
+    def _logits(self, value: ir.Value) -> FixedPoint:
+        """The input of a Softmax. No fixed-point format holds a mask such as -3e38."""
+        if node := producer(value, ops.Add):
+            for x, mask in (node.inputs, node.inputs[::-1]):
+                if is_mask(mask):
+                    return hidden(*masked(self._logits(x), mask, self.fixed_point))
+        return self.fixed_point(value)
+
+    def _layer_normalized(self, node: ir.Node[Any]) -> FixedPoint:
+        x, bias = self.fixed_point(node.inputs[0]).per_tensor(), node.input(2)
+        axes = range(node.op.axis, x.codes.rank)
+        if ir.is_a(node.op, ops.LayerNormalization):
+            x = total([x, sums.mean(x, axes, keepdims=True).times(-1)])
+        y = self._times(rms_normalized(x, axes, node.op.epsilon), node.inputs[1], node.outputs[0])
+        if bias is not None and constant_of(bias) is None:
+            return total([y, self.fixed_point(bias)])
+        return y if bias is None else y.plus(required_constant(bias))
 
     def _normalized(
         self, op: ops.BatchNormalization, x: ir.Value, *vectors: ir.Value
@@ -220,6 +365,38 @@ class Converter:
         outputs = len(node.outputs) if ir.is_a(node.op, ops.Split) else 1
         results = self._b.emit_many(node.op, *inputs, outputs=outputs)
         return ir.Term(self._b, results[node.outputs.index(value)])
+
+
+def _rounded(x: FixedPoint, scale: ir.Array, zero_point: ir.Array) -> ir.Term:
+    if not x.error <= scale.min() / 2:
+        raise NotApplicable("int32 is too narrow to get its result to within a step")
+    return x.requantized(scale, zero_point)
+
+
+def _needs_no_table(node: ir.Node) -> bool:
+    """Whether sums, products and comparisons can compute an elementwise node."""
+    is_direct = ir.is_a(node.op, *_ARITHMETIC, ops.Sum, ops.Cast, ops.Relu, ops.Clip)
+    has_slope = ir.is_a(node.op, ops.LeakyRelu, ops.PRelu)
+    return is_direct or has_slope or _is_square(node) or bool(node.op.copied_inputs(node))
+
+
+def _is_square(node: ir.Node) -> bool:
+    exponent = constant_of(node.inputs[1]) if ir.is_a(node.op, ops.Pow) else None
+    return exponent is not None and exponent.shape == () and bool(exponent == 2)
+
+
+def _wide_integer_cast(value: ir.Value) -> ir.Node | None:
+    """The Cast from int64 to float32 whose elements `value` holds, as a padding mask does."""
+    while (node := value.producer) and tuple(node.op.copied_inputs(node)) == (0,):
+        value = node.inputs[0]
+    cast = producer(value, ops.Cast)
+    return cast if cast and (cast.inputs[0].dtype, value.dtype) == (ir.INT64, ir.FLOAT32) else None
+
+
+def _clamped(x: ir.Term) -> FixedPoint:
+    # ONNX Runtime's Clip, Min and Max misjudge some int64 beyond the range of int32.
+    codes = (x < -_WIDEST).where(-_WIDEST, (x > _WIDEST).where(_WIDEST, x))
+    return FixedPoint(codes.cast(ir.INT32), 1.0, 0, _WIDEST)
 
 
 def _limits(node: ir.Node) -> tuple[float, float]:

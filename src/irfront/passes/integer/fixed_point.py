@@ -1,6 +1,7 @@
 """Arithmetic on integers that stand for real numbers. It tracks their range and their error."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike
 
-from irfront import ir, ops
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ops.accelerator.integer import LARGEST_SHIFT, Requantize, Rounding
+from irfront.ops.accelerator.integer import LARGEST_SHIFT, MulShift, Requantize, Rounding
 
 INT32_MAX = 2**31 - 1
 ROOM = 2**29 - 8
@@ -72,7 +73,7 @@ class FixedPoint:
             span = 2.0 ** (8 * zero_point.itemsize)
             ratio = np.clip(ratio, -span, span)
             if np.any(self.bound * np.abs(ratio) > ROOM):
-                codes = self._saturated(np.ceil(span / np.maximum(np.abs(ratio), 2.0**-32)))
+                codes = self._clipped(np.ceil(span / np.maximum(np.abs(ratio), 2.0**-32)))
         if np.any(ratio < 0):  # Hardware has no negative multipliers.
             signs = compact(np.where(ratio < 0, -1, 1))
             if np.any(self.bound + np.abs(offset) > INT32_MAX):
@@ -83,7 +84,14 @@ class FixedPoint:
         zero = codes.constant(zero_point, zero_point.dtype)
         return codes.apply(Requantize(rounding=rounding.get()), *constants, zero)
 
-    def _saturated(self, limit: ir.Array) -> ir.Term:
+    def saturated(self, reach: float) -> "FixedPoint":
+        """The same within `reach` of zero. What lies further out stops just past that."""
+        limit = np.ceil(reach / np.maximum(np.abs(self.scale), reach * 2.0**-32))
+        if np.all(self.bound <= limit):
+            return self
+        return evolve(self, codes=self._clipped(limit), bound=np.minimum(self.bound, limit))
+
+    def _clipped(self, limit: ir.Array) -> ir.Term:
         """The codes in int32, no further than `limit` from the zero point."""
         low, high = (
             compact(np.clip(self.zero_point + reach, -INT32_MAX, INT32_MAX))
@@ -110,6 +118,11 @@ class FixedPoint:
         if self.is_per_tensor:
             return evolve(self, bound=self.bound.max())
         return self.rescaled(finest_step(self.magnitude))
+
+    def moved(self, move: Callable[[ir.Term], ir.Term]) -> "FixedPoint":
+        """After a function that only moves or copies elements."""
+        x = self.per_tensor()
+        return evolve(x, codes=move(x.codes))
 
     def transposed(self, perm: Sequence[int]) -> "FixedPoint":
         """With its axes in the order `perm`."""
@@ -161,20 +174,53 @@ def whole_steps(numbers: ir.Array, scale: ir.Array) -> ir.Array | None:
         return steps if np.all(np.abs(ratio - steps) <= np.abs(ratio) * 2**-22) else None
 
 
+def limit_on(size: symbolic.Size, most: int) -> int:
+    """How many terms a sum of `size` can have. A symbolic size is required to be at most `most`."""
+    if symbolic.is_at_most(size, most) is False:
+        raise NotApplicable("its sums may not fit in int32")
+    symbolic.require_at_most(size, most, "longer sums may not fit in int32")
+    return int(min(symbolic.bounds(size).high, most))
+
+
+def mul_shift(a: ir.Term, b: ir.Term | int, shift: int) -> ir.Term:
+    """`a * b / 2**shift` in int32, rounded with ties up."""
+    return a.apply(MulShift(shift=shift), b) if shift else a * b
+
+
+def shifted(x: ir.Term, places: int) -> ir.Term:
+    """`x / 2**places` in int32, rounded with ties up."""
+    return mul_shift(x, 1, places) if places else x
+
+
 def total(terms: Sequence[FixedPoint]) -> FixedPoint:
-    """The sum, in the finest scale in which it cannot overflow."""
+    """The sum. It is exact if the scales are multiples of one of them, and that fits in int32."""
+    if len(terms) == 1:
+        return terms[0]
+    unit = np.abs(min((term.scale for term in terms), key=lambda scale: np.abs(scale).max()))
+    with np.errstate(all="ignore"):
+        ratios = [np.abs(term.scale / unit) for term in terms]
+        bound = sum(term.bound * np.rint(ratio) for term, ratio in zip(terms, ratios, strict=True))
+    if np.all(bound <= ROOM) and all(np.allclose(r, np.rint(r), 1e-14, 0) for r in ratios):
+        first, *rest = (term.requantized(unit, np.zeros((), ir.INT32)) for term in terms)
+        return FixedPoint(sum(rest, first), unit, 0, bound, sum(term.error for term in terms))
     step = finest_step(sum(term.magnitude for term in terms))
-    first, *rest = parts = [term.rescaled(step) for term in terms]
-    codes = sum((part.codes for part in rest), first.codes)
+    parts = [term.rescaled(step) for term in terms]
+    codes = sum((part.codes for part in parts[1:]), parts[0].codes)
     return FixedPoint(codes, step, 0, sum(p.bound for p in parts), sum(p.error for p in parts))
 
 
 def product(a: FixedPoint, b: FixedPoint) -> FixedPoint:
     """The elementwise product. It is exact if that fits in int32."""
-    a = a.within(max(2**15, ROOM // b.bound.max(initial=1)))
-    b = b.within(ROOM // a.bound.max(initial=1))
-    error = a.error * (b.magnitude + b.error) + b.error * a.magnitude
-    return FixedPoint(a.centred() * b.centred(), a.scale * b.scale, 0, a.bound * b.bound, error)
+    a, b = a.within(2 * ROOM), b.within(2 * ROOM)
+    shift = max(math.frexp(np.max(a.bound * b.bound, initial=0) / (ROOM - 1))[1], 0)
+    scale, bound = a.scale * b.scale * 2.0**shift, np.ceil(a.bound * b.bound / 2.0**shift)
+    error = product_error(a, b) + (np.abs(scale).max() / 2 if shift else 0)
+    return FixedPoint(mul_shift(a.centred(), b.centred(), shift), scale, 0, bound, error)
+
+
+def product_error(a: FixedPoint, b: FixedPoint) -> float:
+    """How far the exact product of two elements may be from the real one."""
+    return a.error * (b.magnitude + b.error) + b.error * a.magnitude
 
 
 def aligned(operands: Sequence[Any]) -> tuple[FixedPoint, list[ir.Term]]:

@@ -15,6 +15,9 @@ def constant_of(value: ir.Value) -> ir.Array | None:
     """The numbers of a constant, dequantized if it is quantized."""
     while copy := producer(value, ops.Identity):  # PyTorch exports equal weights this way.
         value = copy.inputs[0]
+    cast = producer(value, ops.Cast) if value.dtype in ir.FLOATS else None
+    if cast and producer(cast.inputs[0], ops.DequantizeLinear):
+        value = cast.inputs[0]
     node = producer(value, ops.DequantizeLinear)
     if node and (codes := constant_of(node.inputs[0])) is not None:
         scale, zero_point = parameters(node)
@@ -46,6 +49,8 @@ def parameters(node: ir.Node[Any]) -> tuple[ir.Array, ir.Array]:
 
 def dequantized(x: ir.Term, scale: ir.Array, zero_point: ir.Array) -> FixedPoint:
     """The real numbers that the integers `x` stand for."""
+    if x.dtype == ir.BOOL:
+        return FixedPoint(x.cast(ir.INT8), scale, zero_point, 255)
     if not ir.is_integer(x.dtype) or (x.dtype.itemsize > 2 and x.dtype != ir.INT32):
         raise NotApplicable(f"{quote(x.value.name)} does not hold codes")
     limits = ml_dtypes.iinfo(x.dtype)

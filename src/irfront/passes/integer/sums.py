@@ -1,56 +1,27 @@
-"""Convolutions, matrix products and averages: exact sums in int32."""
+"""Sums, averages and blends of neighbors, in int32."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from attrs import asdict, evolve
+from attrs import evolve
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ops.accelerator.integer import ConvTransposeInteger
-from irfront.ops.kernels.conversion import BYTES
-from irfront.ops.terms.convolutions import as_conv
-from irfront.passes.integer.fixed_point import INT32_MAX, ROOM, FixedPoint
+from irfront.passes.integer.fixed_point import (
+    ROOM,
+    FixedPoint,
+    finest_step,
+    mul_shift,
+    product,
+    shifted,
+    total,
+)
 from irfront.passes.lowering.windows.padding import axes_of, counts_every_tap, is_padded, trimmed
 
-
-def convolution(op: ops.Conv, x: FixedPoint, w: FixedPoint) -> FixedPoint:
-    """Conv without its bias."""
-    rank = w.codes.rank
-    if x.scale.ndim or x.zero_point.ndim:
-        raise NotApplicable("its input has a scale for each channel")
-    bound = _bound_of_sums(x, w, range(1, rank))
-    zero_points = _zero_point(x), _zero_point(w)
-    sums = x.codes.apply(as_conv(op, ops.ConvInteger), w.codes, *zero_points)
-    return FixedPoint(sums, x.scale * w.scale.reshape(-1, *[1] * (rank - 2)), 0, bound)
-
-
-def transposed_convolution(op: ops.ConvTranspose, x: FixedPoint, w: FixedPoint) -> FixedPoint:
-    """ConvTranspose without its bias. The groups share their scales."""
-    rank = x.codes.rank  # Declines an input of unknown rank, as ConvTransposeInteger needs one.
-    if x.scale.ndim or x.zero_point.ndim or w.zero_point.ndim:
-        raise NotApplicable("only its weights can have a scale for each channel")
-    if op.pads is None:
-        raise NotApplicable("its padding depends on a symbolic size")
-    bound = _bound_of_sums(x, w, [0, *range(2, rank)])
-    integer = ConvTransposeInteger(**asdict(op, recurse=False))
-    sums = x.codes.apply(integer, w.codes, _zero_point(x), _zero_point(w))
-    filters = np.tile(w.scale.ravel(), op.group)
-    return FixedPoint(sums, x.scale * filters.reshape(-1, *[1] * (rank - 2)), 0, bound)
-
-
-def matrix_product(a: FixedPoint, b: FixedPoint) -> FixedPoint:
-    """MatMul. The scales may vary along the rows of `a` and the columns of `b`."""
-    _require_constant_along(a, [-1])
-    has_vector = min(a.codes.rank, b.codes.rank) < 2
-    if a.zero_point.ndim or (b.zero_point.ndim and b.codes.rank != 2):
-        raise NotApplicable("only the columns of a matrix can have zero points of their own")
-    if has_vector and (a.scale.ndim or b.scale.ndim):
-        raise NotApplicable("a product with a vector needs one scale for each operand")
-    bound = _bound_of_sums(a, b, [-min(2, b.codes.rank)])
-    sums = a.codes.apply(ops.MatMulInteger(), b.codes, _zero_point(a), _zero_point(b))
-    return FixedPoint(sums, a.scale * b.scale, 0, bound)
+LONGEST_AXIS = 2**15
+"""The limit of `fine_mean`."""
+_MOST_TAPS = 32
 
 
 def summed(x: FixedPoint, axes: Sequence[int], *, keepdims: bool) -> FixedPoint:
@@ -66,8 +37,15 @@ def summed(x: FixedPoint, axes: Sequence[int], *, keepdims: bool) -> FixedPoint:
 
 def mean(x: FixedPoint, axes: Sequence[int], *, keepdims: bool) -> FixedPoint:
     """A sum whose scale holds the divisor, or a division in int64 if that is symbolic."""
-    count = symbolic.maximum(symbolic.product(x.codes.shape[axis] for axis in axes), 1)
+    sizes = [x.codes.shape[axis] for axis in axes]
+    count = symbolic.maximum(symbolic.product(sizes), 1)
     if isinstance(count, int):
+        loses_digits = count > 16 and x.per_tensor().bound * count > ROOM
+        if loses_digits and all(symbolic.is_at_most(size, LONGEST_AXIS) for size in sizes):
+            x = x.rescaled(finest_step(x.magnitude))
+            means, slack = fine_mean(x.codes, axes), 2 * len(axes)
+            codes, error = means if keepdims else means.squeeze(*axes), x.error + slack * x.scale
+            return FixedPoint(codes, x.scale, 0, x.bound + slack, float(error))
         return summed(x, axes, keepdims=keepdims).times(1 / count)
     x = x.per_tensor().within(ROOM)
     factor, sums = _headroom(x), x.centred().cast(ir.INT64).sum(axes, keepdims=keepdims)
@@ -75,6 +53,19 @@ def mean(x: FixedPoint, axes: Sequence[int], *, keepdims: bool) -> FixedPoint:
     return FixedPoint(
         (sums * factor / count).cast(ir.INT32), step, 0, x.bound * factor, x.error + step
     )
+
+
+def fine_mean(x: ir.Term, axes: Sequence[int]) -> ir.Term:
+    """The mean of int32 numbers up to `2**30`, to within 2 for each axis. It keeps the axes."""
+    for axis in axes:
+        # The leading and the trailing bits have a sum each, so that neither overflows.
+        count = symbolic.evaluate(x.shape[axis], {})
+        places = (count - 1).bit_length()
+        high, inverse = shifted(x, places), round(2 ** (30 + places) / count)
+        low = (x - high * 2**places).sum(axis, keepdims=True)
+        x = mul_shift(high.sum(axis, keepdims=True), inverse, 30)
+        x = x + mul_shift(low, inverse, 30 + places)
+    return x
 
 
 def average_pool(op: ops.AveragePool, x: FixedPoint) -> FixedPoint:
@@ -101,35 +92,36 @@ def _headroom(x: FixedPoint) -> int:
     return 1 << ((ROOM // max(int(x.bound), 1)).bit_length() - 1)
 
 
-def _bound_of_sums(x: FixedPoint, w: FixedPoint, axes: Sequence[int]) -> float:
-    """How large the sums of products along `axes` of `w` can get. They must fit in int32."""
-    if x.error or w.error or not {x.codes.dtype, w.codes.dtype} <= BYTES:
-        raise NotApplicable("integer products take 8-bit operands")
-    _require_constant_along(w, axes)
-    if (data := w.codes.value.data) is not None:
-        weights: ir.Array = np.abs(data.peek() - w.zero_point.astype(np.int16))
-        bound = float(x.bound.max() * weights.sum(tuple(axes), ir.INT64).max(initial=0))
-        if bound > INT32_MAX:
-            raise NotApplicable("its sums may not fit in int32")
-        return bound
-    depth, largest = (
-        symbolic.product(w.codes.shape[axis] for axis in axes),
-        x.bound.max() * w.bound.max(),
-    )
-    most = int(INT32_MAX // largest)
-    if symbolic.is_at_most(depth, most) is False:
-        raise NotApplicable("its sums may not fit in int32")
-    symbolic.require_at_most(depth, most, "longer sums may not fit in int32")
-    return float(largest * (depth if isinstance(depth, int) else most))
-
-
-def _require_constant_along(x: FixedPoint, axes: Sequence[int]) -> None:
-    for array in (x.scale, x.zero_point):
-        if any(np.array(array, ndmin=x.codes.rank).shape[axis] != 1 for axis in axes):
-            raise NotApplicable("a scale varies along an axis that is summed")
-
-
-def _zero_point(x: FixedPoint) -> ir.Term | None:
-    if not x.zero_point.any():
-        return None
-    return x.codes.constant(x.zero_point.ravel() if x.zero_point.ndim else x.zero_point)
+def resized(node: ir.Node[ops.Resize], x: FixedPoint) -> FixedPoint:
+    """A linear or cubic Resize: along each axis in turn, a weighted sum of Gathers."""
+    op, before, after = node.op, node.inputs[0].dims, node.outputs[0].dims
+    if op.crops:
+        raise NotApplicable("it crops")
+    if any(a != b and not symbolic.is_static((a, b)) for a, b in zip(before, after, strict=True)):
+        raise NotApplicable("a size that it changes is symbolic")
+    before, after = (tuple(n if isinstance(n, int) else 1 for n in s) for s in (before, after))
+    scales, sizes = node.input(2), node.input(3)
+    operands: tuple[ir.Array | None, ...]
+    if scales and scales.known is not None and scales.known.size:
+        operands = None, scales.known, None
+    elif sizes and (sizes.known is not None or op.keep_aspect_ratio_policy == "stretch"):
+        asked = np.take(after, op.resized_axes(len(after)))
+        operands = None, None, asked if sizes.known is None else sizes.known
+    else:
+        raise NotApplicable("its scales are not constant")
+    if 0 in before + after:
+        raise NotApplicable("it is empty")
+    x = x.per_tensor()
+    for axis, (indices, weights) in op.taps(before, *operands).items():
+        if len(indices) > _MOST_TAPS or not isinstance(x.codes.shape[axis], int):
+            raise NotApplicable(f"it may blend more than {_MOST_TAPS} elements along an axis")
+        weights = weights.astype(float).reshape(*weights.shape, *[1] * (len(before) - axis - 1))
+        # Few bits hold the weights of a factor such as 2, and then the result is exact.
+        bits = next((k for k in range(28) if not np.any(weights * 2**k % 1)), 28)
+        error = 0.0 if bits < 28 else 2.0**-29
+        x, parts = evolve(x, codes=x.centred(), zero_point=0), []
+        for index, weight in zip(indices, np.rint(weights * 2**bits), strict=True):
+            factor = FixedPoint(x.codes.constant(weight), 2.0**-bits, 0, abs(weight).max(), error)
+            parts.append(product(evolve(x, codes=x.codes.gather(index, axis)), factor))
+        x = total(parts).per_tensor()
+    return x

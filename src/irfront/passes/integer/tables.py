@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from attrs import frozen
 
-from irfront import ir
+from irfront import ir, ops
 from irfront.errors import NotApplicable
 from irfront.ops.accelerator.integer import Lookup
 from irfront.passes.integer.fixed_point import FixedPoint, finest_step
@@ -14,57 +15,95 @@ from irfront.passes.matching import same_shape
 _MOST_NODES = 32
 
 
-def unary_function(value: ir.Value) -> tuple[ir.Value, list[ir.Node]] | None:
-    """The one tensor from which elementwise nodes and scalars compute `value`, and those nodes."""
-    nodes: dict[ir.Node, None] = {}
-    sources: set[ir.Value] = set()
+@frozen
+class UnaryFunction:
+    """Elementwise nodes that compute a tensor from one other, `source`, and from scalars."""
 
-    def visit(value: ir.Value | None, depth: int) -> None:
-        if value is None or (value.known is not None and value.known.size == 1):
-            return
+    source: ir.Value
+    nodes: Sequence[ir.Node]
+
+    def __call__(self, x: ir.Array) -> ir.Array:
+        """The result for any float64 array, without the rounding of narrower floats."""
+        return self._evaluate(x, exactly=True)
+
+    def table(self, x: FixedPoint) -> ir.Array:
+        """What the nodes give for each code of `x`, which stands for `source`, from the lowest."""
+        if not has_few_codes(x):
+            raise NotApplicable("a table needs 8- or 16-bit codes with one scale")
+        limits = np.iinfo(x.codes.dtype)
+        reals = (np.arange(limits.min, limits.max + 1) - x.zero_point) * x.scale
+        with np.errstate(over="ignore"):
+            return self._evaluate(reals.astype(self.source.dtype), exactly=False)
+
+    def _evaluate(self, x: ir.Array, *, exactly: bool) -> ir.Array:
+        arrays: dict[ir.Slot, Any] = {self.source: x}
+
+        def read(value: ir.Value) -> ir.Array:
+            array = np.asarray(arrays.get(value, value.known))
+            array = array if value in arrays else array.squeeze()
+            return array.astype(ir.FLOAT64) if exactly and array.dtype in ir.FLOATS else array
+
+        result = x
+        with np.errstate(all="ignore"):
+            for node in self.nodes:
+                operands, y = [v and read(v) for v in node.inputs], node.outputs[0]
+                if exactly and ir.is_a(node.op, ops.Cast) and y.dtype in ir.FLOATS:
+                    result = arrays[y] = operands[0].astype(ir.FLOAT64)
+                else:
+                    result = arrays[y] = ir.call_kernel(node.op, operands, outputs=1)[0]
+        return np.broadcast_to(result, x.shape)
+
+
+def unary_function(value: ir.Value) -> UnaryFunction:
+    """The longest function of one float tensor that gives `value`. It may have no nodes."""
+    nodes: dict[ir.Node, None] = {}
+
+    def visit(value: ir.Value, depth: int) -> None:
         node = value.producer
-        if node is None or depth > _MOST_NODES or not _is_elementwise(value):
-            sources.add(value)
-        elif node not in nodes:
-            for operand in node.inputs:
+        if node and node not in nodes and depth <= _MOST_NODES and _is_elementwise(value):
+            for operand in _tensors(node):
                 visit(operand, depth + 1)
             nodes[node] = None
 
     visit(value, 0)
-    if len(sources) != 1 or not nodes:
-        return None
-    (source,) = sources
+    longest, needed, taken = UnaryFunction(value, ()), {value}, list[ir.Node]()
+    for node in reversed(nodes):
+        if node.outputs[0] in needed:
+            needed = needed - {node.outputs[0]} | set(_tensors(node))
+            taken.insert(0, node)
+            source = next(iter(needed), value)
+            if len(needed) == 1 and source.dtype in ir.FLOATS and _keeps_shape(source, taken):
+                longest = UnaryFunction(source, tuple(taken))
+    return longest
+
+
+def has_few_codes(x: FixedPoint) -> bool:
+    """Whether a table can have an entry for each number that `x` may hold."""
+    return not x.error and x.codes.dtype.itemsize <= 2 and x.is_per_tensor
+
+
+def fine_lookup(x: FixedPoint, table: ir.Array) -> FixedPoint:
+    """The entries of a float table in int32, for a result that is not quantized right away."""
+    reals = table.astype(ir.FLOAT64)
+    if not np.isfinite(reals).all():
+        raise NotApplicable("its function is not finite for every code")
+    step = finest_step(np.abs(reals).max())
+    codes = np.rint(reals / step).astype(ir.INT32)
+    return FixedPoint(x.codes.apply(Lookup(codes)), step, 0, np.abs(codes).max(), step)
+
+
+def _tensors(node: ir.Node) -> list[ir.Value]:
+    """The operands that are not constant scalars."""
+    return [v for v in filter(None, node.inputs) if v.known is None or v.known.size != 1]
+
+
+def _keeps_shape(source: ir.Value, nodes: Sequence[ir.Node]) -> bool:
     # Where the rank is unknown, any constant but a scalar may add axes by broadcasting.
-    keeps_shape = same_shape(source, value) or all(
+    return same_shape(source, nodes[-1].outputs[0]) or all(
         operand is source or operand.producer in nodes or operand.shape == ()
         for node in nodes
         for operand in filter(None, node.inputs)
     )
-    return (source, list(nodes)) if keeps_shape else None
-
-
-def tabulate(x: FixedPoint, source: ir.Value, nodes: Sequence[ir.Node]) -> ir.Array:
-    """What `nodes` give for each code of `x`, which stands for `source`, from the lowest."""
-    if x.error or x.codes.dtype.itemsize > 2 or not x.is_per_tensor:
-        raise NotApplicable("a table needs 8- or 16-bit codes with one scale")
-    limits = np.iinfo(x.codes.dtype)
-    reals = (np.arange(limits.min, limits.max + 1) - x.zero_point) * x.scale
-    with np.errstate(all="ignore"):
-        arrays: dict[ir.Slot, Any] = {source: reals.astype(source.dtype)}
-        for node in nodes:
-            operands = [v and np.asarray(arrays.get(v, v.known)).squeeze() for v in node.inputs]
-            result = arrays[node.outputs[0]] = ir.call_kernel(node.op, operands, outputs=1)[0]
-    return np.broadcast_to(result, reals.shape)
-
-
-def fine_lookup(x: FixedPoint, source: ir.Value, nodes: Sequence[ir.Node]) -> FixedPoint:
-    """The function from an int32 table, for a result that is not quantized right away."""
-    reals = tabulate(x, source, nodes).astype(ir.FLOAT64)
-    if not np.isfinite(reals).all():
-        raise NotApplicable("its function is not finite for every code")
-    step = finest_step(np.abs(reals).max())
-    table = np.rint(reals / step).astype(ir.INT32)
-    return FixedPoint(x.codes.apply(Lookup(table)), step, 0, np.abs(table).max(), step)
 
 
 def _is_elementwise(value: ir.Value) -> bool:

@@ -63,7 +63,7 @@ def _converted(graph: ir.Graph) -> ir.Graph:
         for rules in (
             (folding_rule(Folding.SIMPLIFY), *as_qdq),
             (to_integer_codes, measure_codes),
-            (dequantize_after_product,),
+            (dequantize_after_product, folding_rule(Folding.SIMPLIFY)),
         ):
             graph = Rewriter(graph, RuleIndex(rules), CommonSubexpressions).run()
         if is_recording():
@@ -131,6 +131,8 @@ def dequantize_after_product(b: ir.Builder, node: ir.Node[Any]) -> ir.Value | No
     if node.outputs[0].dtype != ir.FLOAT32:
         raise NotApplicable("its result is neither quantized nor float32")
     sums, bias = Converter(b, {}).sums_and_bias(node)
+    if sums.error:
+        raise NotApplicable("its result is needed in float, and integers would not be exact")
     if bias is not None and not (biased := sums.plus(bias)).error:
         sums, bias = biased, None
     varying = [axis for axis in range(-sums.scale.ndim, 0) if sums.scale.shape[axis] > 1]
