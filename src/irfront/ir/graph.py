@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from attrs import field, fields, frozen
 
@@ -12,6 +12,7 @@ from irfront import symbolic
 from irfront.displayable import Displayable
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ir.data import TensorData
+from irfront.ir.dtypes import Array
 from irfront.ir.node import Node, Origin, Properties, Value
 from irfront.ir.op import Op
 from irfront.ir.op_names import OpSelector, check_selector, is_selected
@@ -33,6 +34,9 @@ class Note:
     """What each axis of a value denotes, such as `DATA_BATCH`."""
     quantization: Properties = ()
     """A value's `quantization_annotation`: keys with the names of tensors."""
+
+    SCALE_KEYS: ClassVar = ("SCALE_TENSOR", "ZERO_POINT_TENSOR")
+    """Internal: ONNX's keys for a scale and a zero point."""
 
 
 @frozen
@@ -69,6 +73,12 @@ class Metadata:
     """Internal: what the model had that irfront does not keep. Export warns that it is missing."""
     source: Path | None = field(default=None, eq=False, repr=False)
     """Internal: the file that the model was loaded from, which no output may replace."""
+
+    def scale_and_zero_point(self, name: str) -> tuple[Array, Array] | None:
+        """What the quantization annotation of a value says, as `convert_io` records it."""
+        named = dict(self.values.get(name, Note()).quantization)
+        scale, zero = (self.quantization_parameters.get(named.get(k, "")) for k in Note.SCALE_KEYS)
+        return None if scale is None or zero is None else (scale.read(), zero.read())
 
 
 @frozen(eq=False, repr=False, slots=False, kw_only=True)

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from irfront import ir
 from irfront.errors import Error
+from irfront.passes.editing.interface import with_interface_of
 from irfront.verification.attempt import Attempt
 from irfront.verification.lockstep import SyncPoints
 from irfront.verification.pairing import GraphPair
@@ -47,7 +48,7 @@ def verify(
     tolerance = Tolerance(rtol, atol)
     if not isinstance(quantization_steps, Integral) or quantization_steps < 0:
         raise Error(f"quantization_steps must be an integer >= 0, not {quantization_steps!r}")
-    pair = GraphPair(before, after)
+    pair = GraphPair(before, with_interface_of(before, after))
     if problems := tuple(pair.interface_problems()):
         return Report(trials=(), error=np.inf, problems=problems)
     points, findings = SyncPoints(pair), Findings(pair.before, pair.after)

@@ -143,9 +143,10 @@ LAYERS = [
     'r = Resize<mode="cubic", coordinate_transformation_mode="align_corners">(a, , double)',
     "r = Softmax<axis=1>(a)",
     "c = Conv(a, w, bias) r = HardSwish(c)",
-    "c = Cast<to=10>(a) u = Cast<to=10>(w) k = Cast<to=10>(bias) d = Conv(c, u, k) r = Cast<to=1>(d)",
+    "c = Cast<to=10>(a) u = Cast<to=10>(w) k = Cast<to=10>(bias)"
+    " d = Conv(c, u, k) r = Cast<to=1>(d)",
     "c = Add(a, b) d = com.microsoft.QuickGelu(c) r = MaxPool<kernel_shape=[2,2]>(d)",
-    "c = Sqrt(a) r = Div(b, c)",
+    "c = Relu(a) d = Sqrt(c) e = Add(b, high) f = Abs(e) g = Add(d, high) r = Div(f, g)",
     "r = Sigmoid(a)",
     "s = Sigmoid(b) r = Mul(a, s)",
     "s = Sigmoid(a) t = Mul(a, s) r = MaxPool<kernel_shape=[2,2]>(t)",

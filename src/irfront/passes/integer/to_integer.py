@@ -15,37 +15,44 @@ from irfront.passes.composites import expanding, is_static_quantizer
 from irfront.passes.integer import fixed_point
 from irfront.passes.integer.converter import Converter
 from irfront.passes.integer.fixed_point import FixedPoint
+from irfront.passes.integer.interface import with_codes_in, with_codes_out
 from irfront.passes.integer.quantizers import parameters
 from irfront.passes.matching import producer
 from irfront.passes.rewriter.folding import Folding, folding_rule
 from irfront.passes.rewriter.remarks import Remark, draft, is_recording
 from irfront.passes.rewriter.rewriting import Rewriter
-from irfront.passes.rewriter.rules import RuleIndex, formula, rule
+from irfront.passes.rewriter.rules import Rule, RuleIndex, formula, rule
 from irfront.passes.simplify.cse import CommonSubexpressions
 
+_FOLD = folding_rule(Folding.SIMPLIFY)
 
-def to_integer(graph: ir.Graph, *, rounding: Rounding = "half_even") -> ir.Graph:
+
+def to_integer(
+    graph: ir.Graph, *, rounding: Rounding = "half_even", convert_io: bool = False
+) -> ir.Graph:
     """A quantized graph, in QDQ or QOperator form, in integer arithmetic.
 
     Constant scales become the multipliers and shifts of `ops.accelerator.Requantize`. Quantized
     values keep their names, and each is within one step of the original, given the same operands.
     What has no integer form stays in float, between DequantizeLinear and QuantizeLinear.
 
-    `rounding` says where ties go: to even, or with `"half_up"` up, as in TOSA.
+    `rounding` says where ties go: to even, or with `"half_up"` up, as in TOSA. With `convert_io`,
+    quantized inputs and outputs are codes, as `metadata.scale_and_zero_point(name)` describes them.
     """
     ir.require_graphs(graph)
     if rounding not in get_args(Rounding):
         raise Error(f'rounding must be "half_even" or "half_up", not {rounding!r}')
     if any(ir.is_a(node.op, ChannelsLast) for node in graph.walk()):
-        return channels_last(to_integer(channels_first(graph), rounding=rounding))
+        plain = channels_first(graph)
+        return channels_last(to_integer(plain, rounding=rounding, convert_io=convert_io))
     token = fixed_point.rounding.set(rounding)
     try:
-        return _converted(graph)
+        return _converted(graph, convert_io=convert_io)
     finally:
         fixed_point.rounding.reset(token)
 
 
-def _converted(graph: ir.Graph) -> ir.Graph:
+def _converted(graph: ir.Graph, *, convert_io: bool) -> ir.Graph:
     converted: dict[ir.Value, FixedPoint] = {}
 
     @rule(ops.QuantizeLinear)
@@ -60,15 +67,18 @@ def _converted(graph: ir.Graph) -> ir.Graph:
 
     as_qdq = (qlinear_conv_as_qdq, qlinear_matmul_as_qdq, expanding(is_static_quantizer))
     with draft() as remarks:
-        for rules in (
-            (folding_rule(Folding.SIMPLIFY), *as_qdq),
-            (to_integer_codes, measure_codes),
-            (dequantize_after_product, folding_rule(Folding.SIMPLIFY)),
-        ):
-            graph = Rewriter(graph, RuleIndex(rules), CommonSubexpressions).run()
+        graph = _rewritten(graph, fold_constants, *as_qdq)
+        graph = with_codes_in(graph) if convert_io else graph
+        graph = _rewritten(graph, to_integer_codes, measure_codes)
+        graph = _rewritten(graph, dequantize_after_product, _FOLD)
+        graph = with_codes_out(graph) if convert_io else graph
         if is_recording():
             remarks[:] = [*(r for r in remarks if r.applied), *_why_in_float(graph, remarks)]
     return graph
+
+
+def _rewritten(graph: ir.Graph, *rules: Rule) -> ir.Graph:
+    return Rewriter(graph, RuleIndex(rules), CommonSubexpressions).run()
 
 
 def _why_in_float(result: ir.Graph, remarks: list[Remark]) -> Iterator[Remark]:
@@ -86,6 +96,13 @@ def _why_in_float(result: ir.Graph, remarks: list[Remark]) -> Iterator[Remark]:
 
 def _is_float(value: ir.Slot) -> bool:
     return value is not None and isinstance(value.type, ir.TensorType) and value.dtype in ir.FLOATS
+
+
+@rule(ir.Op)
+def fold_constants(b: ir.Builder, node: ir.Node) -> Any:
+    """Leaves what is computed from quantized weights, even if they are few enough to be known."""
+    is_computed = any(_is_float(value) and value.data is None for value in node.inputs)
+    return None if is_computed else _FOLD.function(b, node)
 
 
 @formula(ops.QLinearConv)
