@@ -102,8 +102,9 @@ class MulShift(ir.Composite):
             require_dtype(operand.value, {ir.INT32})
         if not 1 <= self.shift <= LARGEST_SHIFT:
             raise Error(f"shift must be from 1 to {LARGEST_SHIFT}")
-        product = a.cast(ir.INT64) * b.cast(ir.INT64) + 2 ** (self.shift - 1)
-        return ((product - product % 2**self.shift) / 2**self.shift).cast(ir.INT32)
+        divisor = 1 << self.shift
+        product = a.cast(ir.INT64) * b.cast(ir.INT64) + divisor // 2
+        return ((product - product % divisor) / divisor).cast(ir.INT32)
 
     def compute(self, a: ir.Array, b: ir.Array) -> ir.Array:
         product = np.multiply(a, b, dtype=ir.INT64) + 2 ** (self.shift - 1)

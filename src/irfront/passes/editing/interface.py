@@ -142,7 +142,7 @@ def _restored(before: ir.Graph, after: ir.Graph) -> ir.Graph:
         if value.dtype in ir.INTEGERS and old[value.name].dtype in ir.FLOATS
         if (pair := after.metadata.scale_and_zero_point(value.name))
     }
-    encoders, decoders, names = {}, {}, {}
+    encoders, decoders, names = {}, {}, dict[str, str]()
     for name in (value.name for value in inputs if value.name in scales):
         type_ = ir.TensorType(old[name].dtype, after[name].shape)
         encoders[name] = type_, quantizing(ops.QuantizeLinear, *scales[name])

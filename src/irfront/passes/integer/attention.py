@@ -47,7 +47,7 @@ def attention(
         scores = approximated(scores, lambda x: cap * np.tanh(x / cap), tolerance / v.magnitude)
     keys, b = k.codes.shape[2], q.codes.b
     visible = visible_keys(
-        op, scores.codes, past.dims[2] if past else 0, lengths and ir.Term(b, lengths)
+        op, scores.codes, past.dims[2] if past else 0, ir.Term(b, lengths) if lengths else None
     )
     if mask is not None:
         if mask.dims and not symbolic.is_equal(mask.dims[-1], keys):

@@ -16,9 +16,7 @@ def constant_of(value: ir.Value) -> ir.Array | None:
     while copy := producer(value, ops.Identity):  # PyTorch exports equal weights this way.
         value = copy.inputs[0]
     cast = producer(value, ops.Cast) if value.dtype in ir.FLOATS else None
-    if cast and producer(cast.inputs[0], ops.DequantizeLinear):
-        value = cast.inputs[0]
-    node = producer(value, ops.DequantizeLinear)
+    node = producer(cast.inputs[0] if cast else value, ops.DequantizeLinear)
     if node and (codes := constant_of(node.inputs[0])) is not None:
         scale, zero_point = parameters(node)
         return np.asarray((codes - zero_point) * scale)

@@ -48,7 +48,7 @@ class UnaryFunction:
             for node in self.nodes:
                 operands, y = [v and read(v) for v in node.inputs], node.outputs[0]
                 if exactly and ir.is_a(node.op, ops.Cast) and y.dtype in ir.FLOATS:
-                    result = arrays[y] = operands[0].astype(ir.FLOAT64)
+                    result = arrays[y] = read(node.inputs[0]).astype(ir.FLOAT64)
                 else:
                     result = arrays[y] = ir.call_kernel(node.op, operands, outputs=1)[0]
         return np.broadcast_to(result, x.shape)

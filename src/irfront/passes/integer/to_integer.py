@@ -99,7 +99,7 @@ def _is_float(value: ir.Slot) -> bool:
 
 
 @rule(ir.Op)
-def fold_constants(b: ir.Builder, node: ir.Node) -> Any:
+def fold_constants(b: Rewriter, node: ir.Node) -> Any:
     """Leaves what is computed from quantized weights, even if they are few enough to be known."""
     is_computed = any(_is_float(value) and value.data is None for value in node.inputs)
     return None if is_computed else _FOLD.function(b, node)
