@@ -76,6 +76,13 @@ def test_a_model_that_is_fine_converts_as_without_feeds():
     assert not irfront.diff(convert_types(graph, HALF), convert_types(graph, HALF, feeds={}))
 
 
+def test_a_sequence_can_be_a_feed():
+    graph = irfront.load(model("(seq(float[2]) s) => (y) { y = ConcatFromSequence<axis = 0>(s) }"))
+    narrow = convert_types(graph, HALF, feeds={"s": [normal(2), normal(2)]})
+    assert wide(narrow) == []
+    assert irfront.verify(graph, narrow)
+
+
 def test_what_a_size_is_rounded_from_stays_wide():
     text = """(float[1, 8] x) => (y) {
         h = MatMul(x, v) t = ReduceMax<keepdims = 0>(h) c = Ceil(t) n = Cast<to = 7>(c)

@@ -63,7 +63,7 @@ class Trial:
     def adapted_to(self, graph: ir.Graph) -> "Trial":
         """This trial with only the feeds that `graph` takes, cast to its element types."""
         fed = (value for value in graph.inputs if value.name in self.feeds)
-        return evolve(self, feeds={value.name: _converted(value, self.feeds) for value in fed})
+        return evolve(self, feeds={v.name: _converted(v, self.feeds[v.name]) for v in fed})
 
     @property
     def kind(self) -> str:
@@ -269,18 +269,16 @@ def _defaults_on_disk(graph: ir.Graph, feeds: Feeds) -> dict[ir.Value, ir.LazyDa
     }
 
 
-def _converted(value: ir.Value, feeds: Feeds) -> Any:
-    feed = feeds[value.name]
-    if not (isinstance(feed, np.ndarray) and isinstance(value.type, ir.TensorType)):
+def _converted(value: ir.Value, feed: Any) -> Any:
+    if isinstance(feed, list):
+        return [_converted(value, item) for item in feed]
+    dtype = ir.element_type(value.type)
+    if not (isinstance(feed, np.ndarray) and is_conversion(feed.dtype, dtype)):
         return feed
-    if not is_conversion(feed.dtype, value.dtype):
-        return feed
-    if ir.is_integer(value.dtype) and not fits(feed, value.dtype):
-        raise RunError(
-            f"the feed for {quote(value.name)} does not fit {ir.dtype_name(value.dtype)}"
-        )
+    if ir.is_integer(dtype) and not fits(feed, dtype):
+        raise RunError(f"the feed for {quote(value.name)} does not fit {ir.dtype_name(dtype)}")
     with np.errstate(over="ignore"):
-        return feed.astype(value.dtype)
+        return feed.astype(dtype)
 
 
 def _is_nonfinite(feed: Any) -> bool:
