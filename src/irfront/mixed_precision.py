@@ -16,7 +16,7 @@ from irfront import ir
 from irfront.errors import Error, RunError, quote
 from irfront.passes.conversion.constants import MINUS_INFINITY
 from irfront.passes.conversion.converter import Conversion
-from irfront.passes.conversion.dataflow import elements_read, floats
+from irfront.passes.conversion.dataflow import elements_read, floats, truncates
 from irfront.passes.lowering.keep import Keep
 from irfront.passes.masks import CERTAIN_MASK
 from irfront.passes.rewriter.remarks import record
@@ -218,7 +218,7 @@ class _Search:
         rounded = (
             value
             for node in flow.making(flow.backward(sizes, elements_read))
-            if ir.Trait.ROUNDING in node.op.traits
+            if ir.Trait.ROUNDING in node.op.traits or truncates(node)
             for value in floats(node)
         )
         nodes = flow.making(flow.backward(rounded, elements_read)).intersection(self._nodes)

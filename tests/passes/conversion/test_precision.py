@@ -219,6 +219,15 @@ def test_a_mask_that_is_made_wide_stays_wide_up_to_the_softmax():
     assert wide(narrow) == ["Mul", "Add", "Softmax"]
 
 
+def test_a_mask_in_an_unconverted_output_keeps_its_value():
+    text = """(float[n, 3] x, bool[n, 3] m) => (y, s) {
+        h = MatMul(x, w) s = Where(m, h, low) y = Softmax(s)
+    }"""
+    graph = irfront.load(model(text, w=normal(3, 3), low=LOWEST))
+    narrow = convert_types(graph, {"float32": "float16"}, convert_io=False)
+    assert run(narrow, {"x": normal(3, 3), "m": VISIBLE > 0})[1].min() == LOWEST
+
+
 def test_a_temperature_is_no_mask():
     text = "(float[n, 3] x) => (y) { s = Mul(x, sharp) y = Softmax(s) }"
     check(model(text, sharp=F(-1e5)), {"x": F([[1e-4, 1.1e-4, 1.2e-4]])})

@@ -148,3 +148,8 @@ def floats(node: ir.Node, *wanted: ir.InputRole) -> list[ir.Value]:
 def is_bounded(node: ir.Node) -> bool:
     """Whether the results are of moderate size, however large the operands are."""
     return bool(node.op.traits & (ir.Trait.BOUNDED | ir.Trait.NORMALIZATION))
+
+
+def truncates(node: ir.Node) -> bool:
+    """Whether `node` converts its operand to something other than floats."""
+    return ir.Trait.CONVERSION in node.op.traits and not is_float(node.outputs[0])

@@ -48,12 +48,13 @@ class Penalties:
         flow: Dataflow,
         types: Mapping[ir.DType, ir.DType],
         binary: Set[ir.Value],
-        wide_inputs: Set[ir.Value],
+        convert_io: bool,
     ) -> None:
         self._flow = flow
         logits = [v for node in flow.nodes for v in floats(node, ir.InputRole.LOGITS)]
         exponents = [node.inputs[0] for node in flow.nodes if ir.is_a(node.op, ops.Exp)]
-        given = wide_inputs & flow.backward(logits, _operands) if wide_inputs else set()
+        ports = set() if convert_io else {*flow.graph.inputs, *flow.graph.outputs}
+        given = ports.intersection(flow.graph.inputs, flow.backward(logits, _operands))
         self._scores = scores = flow.backward([*logits, *exponents], _operands)
         huge = {value: found for value in scores if (found := _huge(value, types)).size}
         certain = {value for value, found in huge.items() if np.abs(found).min() >= CERTAIN_MASK}
@@ -64,7 +65,7 @@ class Penalties:
         compared = (v for n in readers if ir.Trait.COMPARISON in n.op.traits for v in floats(n))
         self.constants = {*huge, *(value for value in compared if _huge(value, types).size)}
         """Those that shrink: the masks, and what they are compared with."""
-        self.may_shrink = not given and self.nodes.isdisjoint(flow.owners)
+        self.may_shrink = ports.isdisjoint(self.values) and self.nodes.isdisjoint(flow.owners)
         self.may_shrink &= all(self._is_mask(v, found, binary) for v, found in huge.items())
         absorbing = self._spread({v for v in certain if types[_dtype(v)] == ir.FLOAT16})
         self.absorbed = {

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from irfront import ir, ops
 from irfront.passes.conversion.constants import fits, numbers_of
-from irfront.passes.conversion.dataflow import Dataflow, floats, is_bounded, is_float
+from irfront.passes.conversion.dataflow import Dataflow, floats, is_bounded, is_float, truncates
 from irfront.passes.conversion.masking import Penalties, zeros_and_ones
 from irfront.passes.conversion.operands import is_fixed
 
@@ -52,7 +52,7 @@ class Precision:
         self._varying = flow.forward(fed, lambda *_: True)
         self._binary = zeros_and_ones(flow)
         self._layers = {node for node in flow.nodes if self._weights(node)}
-        self.penalties = Penalties(flow, self._types, self._binary, self._wide_inputs)
+        self.penalties = Penalties(flow, self._types, self._binary, convert_io)
         # A sequence or an optional cannot be cast, so all of them are wide, or none.
         held = set(filter(_is_container, chain(flow.producers, flow.sources, graph.inputs)))
         self._holding = flow.reading(held) | flow.making(held)
@@ -264,8 +264,7 @@ class Precision:
 
 def _decisive(node: ir.Node) -> list[ir.Value]:
     """The float operands in which a rounding error may select something else."""
-    truncates = ir.Trait.CONVERSION in node.op.traits and not is_float(node.outputs[0])
-    decides = truncates or ir.Trait.DISCONTINUOUS in node.op.traits
+    decides = truncates(node) or ir.Trait.DISCONTINUOUS in node.op.traits
     return [*floats(node, *_DECIDING), *(floats(node) if decides else ())]
 
 
