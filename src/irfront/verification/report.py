@@ -34,7 +34,7 @@ class Report(Result):
     sites: int = 0
     """How many changed regions agree on their own too. One stands for all that are just like it."""
     skipped_sites: int = 0
-    """How many ran only within the whole graphs, because the budget was spent."""
+    """How many ran only within the whole graphs, for lack of budget or of feeds."""
     error: float
     """The largest absolute error in any output, or in an input of a discontinuous operator.
 

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from attrs import define, evolve, field
 
@@ -26,16 +25,20 @@ from irfront.verification.tolerance import Tolerance
 from irfront.verification.trials import Effort, UserFeeds, pinned_symbols, run_trials, sizes_of
 
 # Budgets, in the nominal seconds of `cost.py`.
-_BUDGET = 1.2
-"""For all sites that the whole graphs have run too."""
+_BUDGET = 1.5
+"""For the first look at all sites."""
 _MIN_SHARE, _MAX_SHARE = 0.04, 0.4
 """For one kind of site. One that only moves elements gets the least."""
 _SECOND_LOOK = 2.0
 """For one failing site at one width."""
 _ALL_SECOND_LOOKS = 20.0
+_LARGEST_TRIAL = 6.0
 _PER_SITE, _PER_TRIAL = 0.01, 0.001
 _WORTH_SHRINKING = 0.005
 _WIDENINGS = 3
+
+_Kind: TypeAlias = list[Site]
+"""Sites that are just like each other."""
 
 
 class Settings(NamedTuple):
@@ -75,7 +78,7 @@ class SiteChecks:
     ) -> None:
         self._pair, self._settings = pair, settings
         self._attempts, self._findings = attempts, findings
-        self._passed = 0
+        self._passed = self._skipped = 0
         self._second_looks: dict[Hashable, _Result] = {}
         self._spent_on_second_looks = 0.0
         self._unsettled: list[Site] = []
@@ -88,38 +91,30 @@ class SiteChecks:
         to_be_run = self._pair.changes.to_be_run()
         changed = [node for node in to_be_run if not isinstance(node.op, Opaque | InvalidBranch)]
         unrun = set(changed) - findings.visited
-        kinds = self._kinds() if checks_all or unrun else []
-        urgent = [any(_holds_any(site, unrun) for site in kind) for kind in kinds]
-        for kind in compress(kinds, urgent):
-            mismatch, _ = self._check_kind(kind, _MAX_SHARE, is_pinned=False)
-            if mismatch is not None:
+        urgent: list[_Kind] = []
+        others: list[_Kind] = []
+        for kind in self._kinds() if checks_all or unrun else ():
+            if any(_holds_any(site, unrun) for site in kind):
+                urgent.append(kind)
+            elif checks_all and not self._is_most_of_the_graph(kind[0]):
+                others.append(kind)
+        for kinds, is_optional in ((urgent, False), (others, True)):
+            if (mismatch := self._check_kinds(kinds, is_optional)) is not None:
                 return mismatch
-        rest = [kind for kind, first in zip(kinds, urgent, strict=True) if checks_all and not first]
-        rest = [kind for kind in rest if not self._is_most_of_the_graph(kind[0])]
-        left, skipped, calculating = _BUDGET, 0, sum(kind[0].calculates for kind in rest)
-        for done, kind in enumerate(rest):
-            if left <= 0:
-                skipped = sum(map(len, rest[done:]))
-                break
-            share = left / (calculating - done) if done < calculating else 0
-            mismatch, cost = self._check_kind(kind, min(max(share, _MIN_SHARE), _MAX_SHARE))
-            if mismatch is not None:
-                return mismatch
-            left -= cost
         unsettled = [node for site in self._unsettled for node in site.new.nodes or site.old.nodes]
         findings.visited.difference_update(unsettled)
         report = findings.report([*changed, *unsettled])
-        return evolve(report, sites=self._passed, skipped_sites=skipped)
+        return evolve(report, sites=self._passed, skipped_sites=self._skipped)
 
-    def _kinds(self) -> list[list[Site]]:
+    def _kinds(self) -> list[_Kind]:
         """The sites by kind. Arithmetic is first, and within that the rules take turns."""
-        kinds: dict[Hashable, list[Site]] = {}
+        kinds: dict[Hashable, _Kind] = {}
         for changes in self._pair.changes.walk():
             for site in Borders(changes).sites() if changes.replaced else ():
                 kinds.setdefault(site.kind, []).append(site)
         turns = Counter[Hashable]()
 
-        def priority(kind: list[Site]) -> tuple[bool, int]:
+        def priority(kind: _Kind) -> tuple[bool, int]:
             nodes = kind[0].new.nodes[-1:] + kind[0].old.nodes[-1:]
             turns[key := tuple((node.op.op_type, node.origin.rules) for node in nodes)] += 1
             return not kind[0].calculates, turns[key]
@@ -133,21 +128,33 @@ class SiteChecks:
         others = set(graph.nodes).difference(site.old.nodes)
         return reads_inputs and all(ir.Trait.RESHAPE in node.op.traits for node in others)
 
-    def _check_kind(
-        self, sites: Sequence[Site], budget: float, *, is_pinned: bool = True
-    ) -> tuple[Report | None, float]:
-        """The report of a mismatch, if there is one, and what the first look has cost."""
-        result = self._run(sites[0], budget, is_pinned)
-        if result.failure is None and result.visited and not result.overflows:
-            self._passed += len(sites)
-            self._findings.visited.update(result.visited, *(site.new.nodes for site in sites))
-        # A conversion is judged by its outputs, so one of its sites can only remain unchecked.
-        for site in sites if result.failure and not self._pair.conversions else ():
-            if confirmed := self._confirmed(site, is_pinned):
-                return self._mismatch(site, *confirmed), result.cost
-        return None, result.cost
+    def _check_kinds(self, kinds: Sequence[_Kind], is_optional: bool) -> Report | None:
+        """Run one site of each kind, and return the report of the first mismatch.
 
-    def _confirmed(self, site: Site, is_pinned: bool) -> tuple[Cut, Attempt] | None:
+        Optional sites have run in the whole graphs. They end with the budget, and keep the sizes
+        that the user gave. The others may be in a branch that needs other sizes.
+        """
+        left, calculating = _BUDGET, sum(kind[0].calculates for kind in kinds)
+        for done, sites in enumerate(kinds):
+            if is_optional and left <= 0:
+                self._skipped += len(sites)
+                continue
+            share = left / (calculating - done) if done < calculating else 0
+            result = self._run(sites[0], min(max(share, _MIN_SHARE), _MAX_SHARE), is_optional)
+            left -= result.cost
+            # A conversion is judged by its outputs, so one of its sites can only remain unchecked.
+            if result.failure and not self._pair.conversions:
+                for site in sites:
+                    if confirmed := self._confirmed(site, is_optional):
+                        return self._mismatch(site, *confirmed)
+            elif result.visited and not (result.failure or result.overflows):
+                self._passed += len(sites)
+                self._findings.visited.update(result.visited, *(site.new.nodes for site in sites))
+            else:
+                self._skipped += len(sites)
+        return None
+
+    def _confirmed(self, site: Site, is_optional: bool) -> tuple[Cut, Attempt] | None:
         """The failure of `site`, unless the graph around it explains that."""
         is_free = site.takes_any_number
         widths = _widths(site, upward=not is_free)
@@ -162,7 +169,7 @@ class SiteChecks:
                 if self._spent_on_second_looks > _ALL_SECOND_LOOKS:
                     self._unsettled.append(site)
                     return None
-                result = self._second_look(wider, margin, is_pinned)
+                result = self._second_look(wider, margin, is_optional)
                 # Around a subgraph, agreement says nothing unless that subgraph ran.
                 has_run = result.visited and (
                     wider.changes is site.changes or inner <= result.visited
@@ -175,10 +182,10 @@ class SiteChecks:
                     confirmed = result.cut, result.failure
         return confirmed
 
-    def _second_look(self, site: Site, margin: float | None, is_pinned: bool) -> _Result:
-        key = site if margin else (site.kind, is_pinned)
+    def _second_look(self, site: Site, margin: float | None, is_optional: bool) -> _Result:
+        key = site if margin else (site.kind, is_optional)
         if key not in self._second_looks:
-            self._second_looks[key] = result = self._run(site, _SECOND_LOOK, is_pinned, margin)
+            self._second_looks[key] = result = self._run(site, _SECOND_LOOK, is_optional, margin)
             self._spent_on_second_looks += result.cost
         return self._second_looks[key]
 
@@ -196,26 +203,26 @@ class SiteChecks:
         return next((quote(v.name) for v in values if v in self._survey.differing), None)
 
     def _run(
-        self, site: Site, budget: float, is_pinned: bool, margin: float | None = None
+        self, site: Site, budget: float, is_optional: bool, margin: float | None = None
     ) -> _Result:
         """Run trials until one fails. With a `margin`, the operands stay near what was seen."""
         cut = site.cut()
-        if _least_cost(cut) > _WORTH_SHRINKING and not any(n.op.bodies for n in cut.sources):
+        if _least_cost(cut) > _WORTH_SHRINKING:
             with suppress(Error):
                 small = cut.shrunk()
-                if self._trials(site, small, 0, is_pinned, None).visited:
+                if self._trials(site, small, 0, is_optional, None).visited:
                     cut = small
-        if _least_cost(cut) > budget:
+        if _least_cost(cut) > (budget if is_optional else _LARGEST_TRIAL):
             return _Result(cut)
-        return self._trials(site, cut, budget, is_pinned, margin)
+        return self._trials(site, cut, budget, is_optional, margin)
 
     def _trials(
-        self, site: Site, cut: Cut, budget: float, is_pinned: bool, margin: float | None
+        self, site: Site, cut: Cut, budget: float, is_optional: bool, margin: float | None
     ) -> _Result:
         result, settings = _Result(cut), self._settings
         points = SyncPoints(GraphPair(cut.before, cut.after))
         tolerance = evolve(settings.tolerance, precision=points.pair.precision)
-        given, dims = self._given_to(site), self._sizes_for(site, is_pinned, bool(margin))
+        given, dims = self._given_to(site), self._sizes_for(site, is_optional, bool(margin))
 
         def check(trial: Trial) -> Attempt | None:
             feeds = dict(trial.feeds)
@@ -260,14 +267,14 @@ class SiteChecks:
             value.name: self._given[value.name] for value in inputs if value.name in self._given
         }
 
-    def _sizes_for(self, site: Site, is_pinned: bool, as_seen: bool) -> dict[str, int]:
+    def _sizes_for(self, site: Site, is_optional: bool, as_seen: bool) -> dict[str, int]:
         """The sizes that are not to vary. Those that data or a branch decide can be `as_seen`."""
         graph, sizes = self._pair.before, dict[str, int]()
         for value in site.inputs if as_seen else ():
             sizes |= self._survey.sizes.get(value, {})
         if site.changes.enclosing is None:
             sizes = {name: size for name, size in sizes.items() if name not in graph.symbols}
-        if is_pinned:
+        if is_optional:
             sizes |= {**self._settings.dims, **sizes_of(graph, self._given)}
         return sizes | pinned_symbols(self._pair.graphs)
 

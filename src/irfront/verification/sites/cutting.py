@@ -7,6 +7,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from irfront import ir, symbolic
+from irfront.errors import NotApplicable
 from irfront.passes.editing.extraction import Cutter
 from irfront.verification.discontinuities import is_discontinuous
 from irfront.verification.sites.changes import Changes, operator_key
@@ -36,8 +37,12 @@ class Cut(NamedTuple):
         large = sorted(n for n in sizes if isinstance(n, int) and n > _LARGE)
         small: dict[symbolic.Size, int] = {n: 9 + 2 * k for k, n in enumerate(large)}
 
+        if not small or any(node.op.bodies for node in self.sources):
+            raise NotApplicable("the site has no size to shrink")
+
         def smaller(graph: ir.Graph) -> ir.Graph:
-            types = {v: ir.map_sizes(v.type, lambda n: small.get(n, n)) for v in graph.inputs}
+            tensors = (v for v in graph.inputs if isinstance(v.type, ir.TensorType) and v.shape)
+            types = {v: ir.TensorType(v.dtype, [small.get(n, n) for n in v.dims]) for v in tensors}
             cut = Cutter(graph).cut(graph.inputs, graph.nodes, graph.outputs, "site", types=types)
             return evolve(cut, removed=graph.removed)
 

@@ -9,6 +9,7 @@ from attrs import define
 from irfront import ir, symbolic
 from irfront.verification.attempt import Attempt
 from irfront.verification.run import Event, Run
+from irfront.verification.tolerance import typical_magnitude
 
 MARGIN = 4
 """Other feeds may well give floats that are this many times as large as any that was seen."""
@@ -25,8 +26,8 @@ class Range:
     low_count: int = 0
     """How often `low` was the minimum. More than once suggests a bound, as with Clip."""
     high_count: int = 0
-    smallest_peak: float = math.inf
-    """The smallest that the largest magnitude has been."""
+    smallest_scale: float = math.inf
+    """The smallest that its typical magnitude has been."""
     is_whole: bool = True
     is_two_valued: bool = True
     """Whether it held only its minimum and its maximum, as a mask does."""
@@ -42,7 +43,7 @@ class Range:
         self.low_count = 1 if low < self.low else self.low_count + (low == self.low)
         self.high_count = 1 if high > self.high else self.high_count + (high == self.high)
         self.low, self.high = min(self.low, low), max(self.high, high)
-        self.smallest_peak = min(self.smallest_peak, max(-low, high))
+        self.smallest_scale = min(self.smallest_scale, typical_magnitude(x))
         self.is_whole = self.is_whole and bool(np.all(x == np.rint(x)))
         is_end = self.is_two_valued and np.all((x == self.low) | (x == self.high))
         self.is_two_valued = bool(is_end)
@@ -60,7 +61,7 @@ class Range:
         high = _loosened(self.high, margin if self.high_count < 2 else 1)
         x = np.clip(x.astype(float), low, high)
         x = np.rint(x) if self.is_whole else x
-        is_tiny = np.abs(x).max() < _MIN_SHARE * self.smallest_peak
+        is_tiny = np.abs(x).max() < _MIN_SHARE * self.smallest_scale
         return None if is_tiny else np.asarray(x, item.dtype)
 
 
