@@ -8,13 +8,14 @@ from irfront import Graph, Node, ops
 
 WINDOWS = ["ConvInteger", "ConvTransposeInteger", "MaxPool", "AveragePool"]
 ARITHMETIC = ["MatMulInteger", "MatMul", "Requantize", "Lookup", "Add", "Sub", "Mul", "Max", "Min"]
+ARITHMETIC += ["MulShift", "Div", "Abs", "Less", "Greater", "Where"]
 MOVEMENT = ["Cast", "Clip", "Concat", "Gather", "Pad", "Reshape", "Resize", "Slice", "Transpose"]
 
 
 def is_supported(node: Node) -> bool:
     """The accelerator has integers only, and kernels and strides up to 8."""
     window = [node.op.attributes.get(name) or [1] for name in ("kernel_shape", "strides")]
-    is_integer = all(value.dtype.kind in "iu" for value in (node.inputs[0], *node.outputs))
+    is_integer = all(value.dtype.kind in "iub" for value in (node.inputs[0], *node.outputs))
     return is_integer and max(map(max, window)) <= 8
 
 

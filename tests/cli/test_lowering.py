@@ -88,6 +88,13 @@ def test_to_integer_is_checked_on_its_own(cli):
     assert code == 0
     assert "Check 1 of 2, for --to-integer" in out
     assert "ChannelsLastConvInteger" in op_types(irfront.load("out.onnx"))
+    (x,) = irfront.load("qdq.onnx").inputs
+    np.save("x.npy", irfront.sample_feeds(irfront.load("qdq.onnx"))[x.name])
+    options = f"--rounding half_up --convert-io --feed {x.name}=x.npy"
+    assert cli(f"lower qdq.onnx -o out.onnx --to-integer --channels-last {options}")[0] == 0
+    graph = irfront.load("out.onnx")
+    assert graph.inputs[0].dtype.itemsize == 1 and "Transpose" not in op_types(graph)
+    assert [node.op.rounding for node in graph.find("Requantize")] == ["half_up"]
 
 
 def test_nothing_to_rewrite_needs_no_run_and_one_fit_to_the_opset(cli, monkeypatch):

@@ -17,6 +17,7 @@ from irfront.cli.terminal import ANSWER_IS_NO, complain, working
 from irfront.errors import NotApplicable, printable
 from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.legalize import OPSETS
+from irfront.ops.accelerator.integer import Rounding
 from irfront.ops.nn.pooling import GlobalPool
 
 
@@ -32,7 +33,16 @@ Conversions = Annotated[
     list[str] | None, _repeated("OLD=NEW", "Convert an element type: float32=float16.")
 ]
 KeepTypes = Annotated[list[str] | None, _repeated("OPS", "Operators that --convert leaves alone.")]
-ConvertIo = Annotated[bool, typer.Option(help="Whether --convert changes the inputs and outputs.")]
+ConvertIo = Annotated[
+    bool | None,
+    typer.Option(
+        help="Whether the inputs and outputs change too. By default they do for --convert, "
+        "and not for --to-integer and --channels-last."
+    ),
+]
+Ties = Annotated[
+    Rounding | None, typer.Option(help="Where --to-integer rounds ties; by default half_even.")
+]
 Measure = Annotated[
     bool | None,
     typer.Option(
@@ -73,9 +83,10 @@ def lower(
     simplify: Annotated[bool, typer.Option("--simplify", help="Simplify first.")] = False,
     fuse: Annotated[bool, typer.Option("--fuse", help="Fuse before lowering.")] = False,
     to_integer: ToInteger = False,
+    rounding: Ties = None,
     convert: Conversions = None,
     keep_types: KeepTypes = None,
-    convert_io: ConvertIo = True,
+    convert_io: ConvertIo = None,
     measure: Measure = None,
     channels_last: ChannelsLast = False,
     opset: Opset = None,
@@ -105,6 +116,8 @@ def lower(
         )
     if keep_types and not convert:
         raise typer.BadParameter("it needs --convert", param_hint="--keep-types")
+    if rounding and not to_integer:
+        raise typer.BadParameter("it needs --to-integer", param_hint="--rounding")
     if skip and not simplify:
         raise typer.BadParameter("it needs --simplify", param_hint="--skip")
     skipped = options.skipped_rules(skip)
@@ -122,6 +135,7 @@ def lower(
     original = options.load(model, shape, dim, strict=not opaque, freeze=freeze or is_mlir)
     saving.check_target(original, output)
     values, feeds = (_arrays(texts, original, names) for texts in (constant, feed))
+    io = {} if convert_io is None else {"convert_io": convert_io}
     steps, wide = Steps(original), []
     with change_report.printing_remarks(remarks), working("Rewriting"):
         if names:
@@ -133,19 +147,19 @@ def lower(
         if fuse:
             steps.apply("", irfront.fuse)
         if to_integer:
-            steps.apply("--to-integer", irfront.to_integer)
+            steps.apply("--to-integer", irfront.to_integer, rounding=rounding or "half_even", **io)
         if types:
             how: dict[str, Any] = {"keep": options.kept_operators(keep_types or ())}
             if verify if measure is None else measure:
                 how |= {"feeds": feeds_for(steps.graph, feeds), "rtol": rtol}
             with irfront.remarks() as log:
-                steps.apply("--convert", irfront.convert_types, types, convert_io=convert_io, **how)
+                steps.apply("--convert", irfront.convert_types, types, **io, **how)
             wide = list(change_report.wide_nodes(log, steps.graph, types))
         prepared = steps.graph
         if target is not None or not is_mlir:
             steps.apply("", irfront.lower if kept is not None else _limit_windows, target)
         if channels_last:
-            steps.apply("", irfront.channels_last)
+            steps.apply("", irfront.channels_last, **io)
     with working("Exporting"):
         lowered = steps.graph
         written = (

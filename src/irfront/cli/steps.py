@@ -80,6 +80,15 @@ def feeds_for(graph: ir.Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(type_, ir.TensorType) and is_conversion(feed.dtype, type_.dtype):
             with np.errstate(over="ignore"):
                 adapted[name] = feed.astype(type_.dtype)
+        elif feed.dtype in ir.FLOATS and (pair := graph.metadata.scale_and_zero_point(name)):
+            is_codes = isinstance(type_, ir.TensorType) and type_.dtype == pair[1].dtype
+            adapted[name] = _quantized(feed, *pair) if is_codes else feed
         elif name not in graph.metadata.fixed_inputs:
             adapted[name] = feed
     return adapted
+
+
+def _quantized(x: ir.Array, scale: ir.Array, zero_point: ir.Array) -> ir.Array:
+    limits = np.iinfo(zero_point.dtype)
+    codes: ir.Array = np.clip(np.rint(x / scale) + zero_point, limits.min, limits.max)
+    return codes.astype(zero_point.dtype)
