@@ -142,7 +142,7 @@ class Pow(Binary):
         return broadcast_type(require_dtype(a, self.dtypes), a, b)
 
     def compute(self, a: ir.Array, b: ir.Array, *, out: ir.Array | None = None) -> ir.Array:
-        if a.dtype in ir.INTEGERS and b.dtype in ir.INTEGERS:
+        if a.dtype in ir.INTEGERS and (b.dtype in ir.INTEGERS or np.isin(b, range(64)).all()):
             power = _integer_power(a, b)
         elif a.dtype in ir.FLOATS and b.size == 1 and b.item() in (0.5, 2, 3, 4):
             base = ir.widen(a).reshape((1,) * (b.ndim - a.ndim) + a.shape)

@@ -46,7 +46,8 @@ class _Linear(ir.Op):
         self, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None = None
     ) -> "_Linear":
         axis = self.axis
-        if not self.block_size and scale.shape in ((), (1,)):
+        is_single = all(each.shape in ((), (1,)) for each in (scale, zero_point) if each)
+        if not self.block_size and is_single:
             axis = 1  # The axis is not used.
         elif x.shape is not None and -len(x.shape) <= axis < 0:
             axis += len(x.shape)
