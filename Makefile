@@ -57,9 +57,11 @@ test-floors: $(FLOORS)/.installed
 fuzz: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz $(FUZZ)
 
-# Score `verify` on wrong and correct rewrites. MUTATIONS="--help" lists the options.
+# Score `verify` and `verify_rule` on wrong and correct rewrites.
+# MUTATIONS="--help" and RULES="--help" list the options.
 mutations: $(VENV)/.test $(VENV)/.models $(VENV)/.export
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.verification.mutations $(MUTATIONS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.verification.rules $(RULES)
 
 bench: $(VENV)/.bench $(VENV)/.export
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -161,7 +161,9 @@ def call_signature(function: Any) -> str:
 def members(cls: type) -> Iterator[tuple[str, str]]:
     """A label and a description for each public field, property and method."""
     notes = _field_docstrings(cls)
-    fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else []
+    fields = (
+        [each.name for each in attrs.fields(cls) if not each.inherited] if attrs.has(cls) else []
+    )
     for name in dict.fromkeys([*fields, *vars(cls)]):
         item = None if name in fields else getattr(cls, name, None)
         is_method = inspect.isfunction(item) or inspect.ismethod(item)

@@ -60,6 +60,8 @@ from irfront.verification.blame import Departure
 from irfront.verification.compare import Comparison, Deviation, compare
 from irfront.verification.report import Report
 from irfront.verification.reproducer import Reproducer
+from irfront.verification.rules.report import RuleReport, RuleReproducer
+from irfront.verification.rules.verify_rule import verify_rule
 from irfront.verification.statistics import Statistics
 from irfront.verification.trace import Trace, trace
 from irfront.verification.trials import sample_feeds
@@ -129,6 +131,8 @@ __all__ = [
     "Rewriter",
     "Rule",
     "RuleError",
+    "RuleReport",
+    "RuleReproducer",
     "RunError",
     "SequenceType",
     "Shape",
@@ -176,4 +180,5 @@ __all__ = [
     "trace",
     "verify",
     "verify_backend",
+    "verify_rule",
 ]

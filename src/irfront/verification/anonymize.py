@@ -51,10 +51,10 @@ def anonymize(
     """The failing case with as much as possible of its data replaced.
 
     `problem_in` runs the backend on a candidate, and describes the fault if that still shows.
-    The feeds named in `public` stay, since they are not the user's.
+    The feeds and constants named in `public` stay, since they are not the user's.
     """
-    kept_feeds = {value for value in graph.inputs if value.name in public}
-    originals = {place: item for place, item in _data_in(graph, feeds) if place not in kept_feeds}
+    kept_data = {value for value in (*graph.inputs, *graph.constants) if value.name in public}
+    originals = {place: item for place, item in _data_in(graph, feeds) if place not in kept_data}
     run = Run(graph, Trial(feeds))
     run.finish()
     limit = 12 * run.cost + 0.05  # A seeded trip count or size must not make a run endless.
@@ -101,6 +101,7 @@ def _data_in(graph: ir.Graph, feeds: Feeds) -> Iterator[tuple[_Place, Any]]:
     shapes = _shape_constants(graph)
     found: list[tuple[_Place, Any]] = [(value, feeds[value.name]) for value in graph.inputs]
     found += [(value, value.data) for value in graph.constants if value not in shapes]
+    found += [(value, value.data) for value in graph.defaults.values()]
     for node in graph.walk():
         for name in (field.name for field in fields(type(node.op))):
             if _holds_data(name, item := getattr(node.op, name)):
@@ -208,7 +209,9 @@ def _rebuilt(
     """The case with the `replaced` data. Its `private` lists only the unopened nodes."""
     b = ir.Builder(graph.name)
     inliner = _Anonymizer(b, replaced, prunes)
-    outputs = inliner.graph(graph, [b.input(value.name, value.type) for value in graph.inputs])
+    defaults = {name: inliner.operand(value) for name, value in graph.defaults.items()}
+    inputs = [b.input(v.name, v.type, default=defaults.get(v.name)) for v in graph.inputs]
+    outputs = inliner.graph(graph, inputs)
     metadata = ir.Metadata(opsets=graph.metadata.opsets, ir_version=graph.metadata.ir_version)
     new_feeds = {value.name: replaced.get(value, feeds[value.name]) for value in graph.inputs}
     return Reproducer(b.finish(outputs, metadata=metadata), new_feeds, "", tuple(inliner.unopened))
