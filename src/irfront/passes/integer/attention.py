@@ -8,6 +8,7 @@ from attrs import evolve
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
+from irfront.ops.accelerator.integer import Lookup
 from irfront.ops.heads import by_head, packed, repeat_heads
 from irfront.ops.nn.attention import visible_keys
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, total
@@ -15,10 +16,13 @@ from irfront.passes.integer.normalization import CUTOFF, softmax
 from irfront.passes.integer.piecewise import approximated
 from irfront.passes.integer.products import matrix_product
 from irfront.passes.integer.quantizers import constant_of
+from irfront.passes.integer.tables import unary_function
 from irfront.passes.matching import producer
 
 _MOST_KEYS = 2**13
 """The limit on a symbolic number of keys. The error grows with it."""
+_ABSORBING = 2**25
+"""In float32, the sum of two numbers that differ by this factor is the larger one."""
 _HIDING = -(2.0**13)
 """A mask below this is meant to hide keys."""
 
@@ -52,7 +56,10 @@ def attention(
     if mask is not None:
         if mask.dims and not symbolic.is_equal(mask.dims[-1], keys):
             raise NotApplicable("its mask may be shorter than its keys")
-        scores, allowed = masked(scores, mask, convert)
+        while copy := producer(mask, ops.Expand):  # The scores have the full shape already.
+            mask = copy.inputs[0]
+        stepped = _with_stepped_mask(scores, mask, convert, visible)
+        scores, allowed = stepped or masked(scores, mask, convert)
         if allowed is not None:
             visible = allowed if visible is None else visible & allowed
     weights = softmax(hidden(scores, visible), 3, _MOST_KEYS)
@@ -97,7 +104,7 @@ def masked(
         return total([scores, convert(mask)]), None
     if fill == -math.inf:
         return scores, visible
-    if fill < -scores.magnitude * 2**25:  # In float32, the sum is the mask alone.
+    if fill < -scores.magnitude * _ABSORBING:
         return hidden(scores, visible), None
     depth = min(-fill, 2 * scores.magnitude + CUTOFF)
     return total([scores, FixedPoint(visible.cast(ir.INT8), depth, 1, 1)]), None
@@ -111,6 +118,37 @@ def hidden(scores: FixedPoint, visible: ir.Term | None) -> FixedPoint:
     x = evolve(x, codes=x.centred(), zero_point=0)
     x, (codes, fill) = aligned([x, -np.ceil((x.magnitude + CUTOFF + 1) / x.scale) * x.scale])
     return evolve(x, codes=visible.where(codes, fill))
+
+
+def _with_stepped_mask(
+    scores: FixedPoint,
+    mask: ir.Value,
+    convert: Callable[[ir.Value], FixedPoint],
+    visible: ir.Term | None,
+) -> tuple[FixedPoint, ir.Term | None] | None:
+    """Like `masked`, for a quantized mask whose steps are so large that only the top code counts.
+
+    Calibration gives such a scale to a mask of 0 and -3e38.
+    """
+    function = unary_function(mask)
+    if constant_of(mask) is not None or not mask.shape or function.source.dtype not in ir.FLOATS:
+        return None
+    try:
+        x = convert(function.source)
+        table = function.table(x).astype(ir.FLOAT64)
+    except NotApplicable:
+        return None
+    is_allowed = table != -math.inf
+    steps = np.diff(table[is_allowed])
+    if not (np.isfinite(steps).all() and np.all(steps > 2 * scores.magnitude + CUTOFF)):
+        return None
+    allowed = x.codes.apply(Lookup(is_allowed.astype(ir.INT8))).cast(ir.BOOL)
+    candidates = allowed if visible is None else allowed & visible
+    codes = candidates.where(x.codes.cast(ir.INT32), -(2**16))
+    is_kept = np.abs(table) < scores.magnitude * _ABSORBING
+    kept = scores.centred() * x.codes.apply(Lookup(is_kept.astype(ir.INT8))).cast(ir.INT32)
+    is_top = codes.equals(codes.max(-1, keepdims=True))
+    return hidden(evolve(scores, codes=kept, zero_point=0), is_top), allowed
 
 
 def _zero_or_fill(b: ir.Builder, mask: ir.Value) -> tuple[ir.Term, float] | None:

@@ -49,18 +49,28 @@ def _codes(y: ir.Term) -> ir.Term:
 
 def _quantizations(graph: ir.Graph, value: ir.Value) -> Iterator[tuple[ir.Array, ir.Array] | None]:
     """How each reader quantizes `value`, or `None` for one that needs it in float."""
-    pending = [(value, False)]
+    pending, seen = [(value, False)], set[ir.Value]()
     while pending:
         value, is_moved = pending.pop()
+        if value in seen:
+            continue
+        seen.add(value)
         if value in graph.outputs:
             yield None
         for node in graph.users(value):
-            if ir.is_a(node.op, *_MOVES):
-                pending.append((node.outputs[0], True))
+            if _only_copies(node, value):  # That commutes with quantizing.
+                pending += ((result, True) for result in node.outputs)
             elif ir.is_a(node.op, ops.QuantizeLinear) and node.inputs[1].dtype == value.dtype:
                 yield _scale_and_zero_point(node, is_moved=is_moved)
             elif not ir.is_a(node.op, ops.Shape, ops.Size):
                 yield None
+
+
+def _only_copies(node: ir.Node, value: ir.Value) -> bool:
+    positions = {k for k, operand in enumerate(node.inputs) if operand is value}
+    if not positions <= set(node.op.copied_inputs(node)):
+        return False
+    return all(result and result.dtype == value.dtype for result in node.outputs)
 
 
 def _scale_and_zero_point(
