@@ -135,25 +135,31 @@ def test_a_default_that_was_changed_is_no_unchanged_input():
     assert not irfront.verify(before, after, {"x": normal(2)})
 
 
-def in_float16(graph):
-    return irfront.convert_types(graph, {"float32": "float16"})
+def with_offset(inputs, nodes, offset, **weights):
+    """A graph that adds `offset` to `x`, and the same in float16."""
+    text = f"moved = Add(x, offset) {nodes}"
+    return (
+        load(inputs, text, offset=np.float32(offset), **weights),
+        load(inputs.replace("float", "float16", 1), text, offset=np.float16(offset), **weights),
+    )
 
 
-def test_other_picks_are_a_mismatch_unless_they_are_tied():
-    before = load("float[4] x", "moved = Add(x, far) y = ArgMax(moved)")
-    report = irfront.verify(before, in_float16(before), {"x": np.float32([1, 3, 7, 5])})
-    assert not report and not report.inconclusive
-    before, tied = load("float[4] x", "a = Neg(x) y = ArgMax(a)"), np.float32([1, -7, -7.001, 5])
-    assert run(before, {"x": tied})[0] != run(in_float16(before), {"x": tied.astype("f2")})[0]
-    assert irfront.verify(before, in_float16(before), {"x": tied})
+@pytest.mark.parametrize(
+    ("offset", "x", "is_tie"), [(20480, [1, 3, 7, 5], False), (1, [1, 7, 7.001, 5], True)]
+)
+def test_other_picks_are_a_mismatch_unless_they_are_tied(offset, x, is_tie):
+    before, after = with_offset("float[4] x", "y = ArgMax(moved)", offset)
+    assert run(before, {"x": np.float32(x)})[0] != run(after, {"x": np.float16(x)})[0]
+    report = irfront.verify(before, after, {"x": np.float32(x)})
+    assert bool(report) == is_tie and not report.inconclusive
 
 
 def test_boxes_that_an_offset_blurs_are_a_mismatch():
-    nodes = "moved = Add(boxes, far) y = NonMaxSuppression(moved, scores, most, half)"
-    before = load("float[1, 3, 4] boxes, float[1, 1, 3] scores", nodes, most=np.array([3]))
+    inputs = "float[1, 3, 4] x, float[1, 1, 3] scores"
+    nodes = "boxes = Cast<to = 1>(moved) y = NonMaxSuppression(boxes, scores, most, half)"
+    graphs = with_offset(inputs, nodes, 20480, most=np.array([3]))
     boxes = np.float32([[[0, 0, 9, 9], [7, 7, 16, 16], [100, 300, 130, 330]]])
-    feeds = {"boxes": boxes, "scores": np.float32([[[0.9, 0.8, 0.7]]])}
-    report = irfront.verify(before, in_float16(before), feeds)
+    report = irfront.verify(*graphs, {"x": boxes, "scores": np.float32([[[0.9, 0.8, 0.7]]])})
     assert not report and not report.inconclusive
 
 

@@ -177,7 +177,7 @@ def lower(
         ):
             print(line)
     if verify and not steps.verify(feeds, save_feeds, rtol=rtol, atol=atol, seed=seed):
-        complain("error", f"the result is wrong, so {output} was not written")
+        complain("error", f"the result did not pass the check, so {output} was not written")
         raise typer.Exit(ANSWER_IS_NO)
     with working("Saving"):
         if isinstance(written, Module):

@@ -64,7 +64,7 @@ def partition(
         steps.apply("", _joined, exports)
     print(parts)
     if verify and not steps.verify(feeds, None, rtol=rtol, atol=atol, seed=seed):
-        complain("error", f"the result is wrong, so {output} was not written")
+        complain("error", f"the result did not pass the check, so {output} was not written")
         raise typer.Exit(ANSWER_IS_NO)
     with working("Saving"):
         folder.write(parts, exports)

@@ -54,7 +54,7 @@ def simplify(
         lines += change_report.opset_change(own, written.graph)
     print("\n".join(lines))
     if verify and not steps.verify(feeds, None, rtol=rtol, atol=atol, seed=seed):
-        complain("error", f"the result is wrong, so {output} was not written")
+        complain("error", f"the result did not pass the check, so {output} was not written")
         raise typer.Exit(ANSWER_IS_NO)
     with working("Saving"):
         written.save(output)

@@ -44,7 +44,7 @@ class Steps:
         """
         groups = [list(group) for _, group in groupby(self._taken, lambda step: step.option)]
         checks = [_Step(group[0].option, group[0].before, group[-1].after) for group in groups]
-        checks = [check for check in checks if irfront.diff(check.before, check.after)]
+        checks = [check for check in checks if _differ(check.before, check.after)]
         for number, (option, before, after) in enumerate(checks, start=1):
             if len(checks) > 1:
                 print(f"Check {number} of {len(checks)}{option and f', for {option}'}:")
@@ -63,6 +63,11 @@ class Steps:
             if not report:
                 return False
         return True
+
+
+def _differ(before: ir.Graph, after: ir.Graph) -> bool:
+    """Counts the nodes first, since `diff` has to read every weight."""
+    return len(before.nodes) != len(after.nodes) or bool(irfront.diff(before, after))
 
 
 def _added_limits(before: ir.Graph, after: ir.Graph) -> list[symbolic.Requirement]:

@@ -25,9 +25,9 @@ from irfront.verification.tolerance import Tolerance
 from irfront.verification.trials import Effort, UserFeeds, pinned_symbols, run_trials, sizes_of
 
 # Budgets, in the nominal seconds of `cost.py`.
-_BUDGET = 1.5
+_BUDGET = 1.2
 """For the first look at all sites."""
-_MIN_SHARE, _MAX_SHARE = 0.04, 0.4
+_MIN_SHARE, _MAX_SHARE = 0.04, 0.3
 """For one kind of site. One that only moves elements gets the least."""
 _SECOND_LOOK = 2.0
 """For one failing site at one width."""
