@@ -59,6 +59,7 @@ def between_transposes(body):
         "u = Slice(t, zeros, pair)",
         "u = Slice(t, ones, threes, narrow, ones)",
         "u = Tile(t, repeats)",
+        "u = Gather<axis=1>(t, spatial)",
         "u = Resize(t, , zoom)",
         "u = MeanVarianceNormalization(t)",
         "a = ReduceMax(t, pair) u = Expand(a, wide)",
@@ -115,6 +116,12 @@ def test_they_move_only_where_fewer_are_left(body, outputs, expected):
     inputs = "float[n, 4, 5, 3] x, float[n, 3, 4, 5] other"
     graph = simplified(f"t = Transpose<perm=[0,3,1,2]>(x) {body}", inputs, outputs)
     assert sorted(op_types(graph)) == sorted(expected.split())
+
+
+def test_one_does_not_become_two_that_move_only_unit_axes():
+    body = "j = Concat<axis=2>(x, z) y = Transpose<perm=[2,0,1]>(j)"
+    graph = simplified(body, "float[h, w, 1] x, float[h, w, 1] z")
+    assert op_types(graph).count("Transpose") == 1
 
 
 def test_those_after_a_fork_become_one_before_it():

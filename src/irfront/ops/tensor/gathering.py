@@ -54,7 +54,8 @@ class Gather(AlongAxis, Movement):
         return () if shape is None else (shape[self.axis],)
 
     def permutable_inputs(self, node: ir.Node) -> Sequence[int]:
-        return () if node.inputs[1].dims else (0,)
+        x, indices = node.inputs
+        return (0,) if len(indices.dims) < 2 and x.data is None else ()  # A table stays as it is.
 
     def reduced_axes(self, node: ir.Node) -> Sequence[int]:
         return (self.axis,)

@@ -108,7 +108,7 @@ class Pad(ir.Op):
         return (0,) if has_static_operands(node) else ()
 
     def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
-        pads, fill, axes = (*operands, None, None)[:3]
+        pads, fill, axes = operands + [None] * (3 - len(operands))
         if axes is None:
             return self, [pads.gather([*perm, *(x.rank + axis for axis in perm)]), fill]
         return self, [pads, fill, pads.constant(np.argsort(perm)).gather(axes)]

@@ -77,7 +77,7 @@ class Slice(Movement):
         return (0,) if has_static_operands(node) else ()
 
     def permuted(self, perm: ir.Perm, x: ir.Term, operands: list[Any]) -> tuple[ir.Op, list[Any]]:
-        starts, ends, axes, steps = (*operands, None, None)[:4]
+        starts, ends, axes, steps = operands + [None] * (4 - len(operands))
         (count,) = starts.shape or (1,)
         moved = starts.constant(np.argsort(perm)).gather(range(count) if axes is None else axes)
         return self, [starts, ends, moved, steps]

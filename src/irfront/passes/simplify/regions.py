@@ -51,9 +51,9 @@ class Plan:
         # A region that crosses Reshapes is larger, and may lose more than a part of it gains.
         with symbolic.using(ir.facts_of(graph)):
             regions = [*self._regions(crosses=False), *self._regions(crosses=True)]
-        for region in sorted(map(self._trimmed, regions), key=self._gain, reverse=True):
-            if self.orders.keys().isdisjoint(region) and self._gain(region) > 0:
-                self.orders |= region
+            for region in sorted(map(self._trimmed, regions), key=self._gain, reverse=True):
+                if self.orders.keys().isdisjoint(region) and self._gain(region) > 0:
+                    self.orders |= region
 
     def _add_node(self, node: ir.Node[Any]) -> None:
         if ir.is_a(node.op, ops.Transpose) and node.inputs[0].shape is not None:
@@ -161,13 +161,9 @@ class Plan:
         if source.producer in self.orders:
             made = self.orders[source.producer].of_result(source)
         layouts = set(map(self._layout, self._reads[source])) - {made}
-        if not layouts:
-            return 0
-        long = {axis for axis, size in enumerate(source.dims) if type(size) is not int or size != 1}
-        order, width = [axis for axis in made if axis in long], self._width(source)
         return sum(
-            (_RESHAPE_COST if [a for a in layout if a in long] == order else _TRANSPOSE_COST)
-            + width
+            (_RESHAPE_COST if _is_reshape(source, made, layout) else _TRANSPOSE_COST)
+            + self._width(source)
             for layout in layouts
         )
 
@@ -187,3 +183,12 @@ class Plan:
         perm = self.orders[read.reader].operands
         padded = (None,) * (len(perm) - len(read.perm)) + read.perm
         return tuple(padded[axis] for axis in perm)
+
+
+def _is_reshape(source: ir.Value, old: ir.Perm, new: tuple[int | None, ...]) -> bool:
+    """Whether a Reshape by a constant can take `source` from one order of axes to another."""
+    long = {axis for axis, size in enumerate(source.dims) if type(size) is not int or size != 1}
+    if [axis for axis in old if axis in long] != [axis for axis in new if axis in long]:
+        return False
+    before, after = (tuple(1 if k is None else source.dims[k] for k in each) for each in (old, new))
+    return ir.reshape_literal(before, after) is not None

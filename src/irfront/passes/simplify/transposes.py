@@ -32,7 +32,13 @@ def sink_transposes(
         if not orders:
             break
         sunk = _merge(_permute(sunk, orders, skip), skip)
-    finishing = (merge_transposes, dequantize_last, quantize_first, transpose_as_reshape)
+    finishing = (
+        merge_transposes,
+        dequantize_last,
+        quantize_first,
+        transpose_as_reshape,
+        merge_reshapes,
+    )
     return graph if sunk is graph else Rewriter(sunk, RuleIndex(finishing, skip)).run()
 
 
