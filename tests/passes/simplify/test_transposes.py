@@ -24,6 +24,7 @@ WEIGHTS = {
     "repeats": ints(1, 2, 1, 3),
     "zoom": np.float32([1, 1, 2, 1.5]),
     "index": np.int64(-1),
+    "last": ints(-1),
     "wide": ints(3, 1, 5),
 }
 
@@ -122,6 +123,13 @@ def test_one_does_not_become_two_that_move_only_unit_axes():
     body = "j = Concat<axis=2>(x, z) y = Transpose<perm=[2,0,1]>(j)"
     graph = simplified(body, "float[h, w, 1] x, float[h, w, 1] z")
     assert op_types(graph).count("Transpose") == 1
+
+
+def test_one_goes_into_the_unsqueezes_of_a_stack():
+    body = """a = Unsqueeze(x, last) b = Unsqueeze(z, last) j = Concat<axis=2>(a, b)
+        y = Transpose<perm=[2,0,1]>(j)"""
+    graph = simplified(body, "float[h, w] x, float[h, w] z")
+    assert op_types(graph) == ["Unsqueeze", "Unsqueeze", "Concat"]
 
 
 def test_those_after_a_fork_become_one_before_it():

@@ -68,6 +68,8 @@ def _permute(graph: ir.Graph, orders: dict[ir.Node, Order], skip: Collection[str
 
 
 def _merge(graph: ir.Graph, skip: Collection[str]) -> ir.Graph:
+    # Pairs cancel first, or `merge_reshapes` might take one of the two.
+    graph = Rewriter(graph, RuleIndex(merge_transposes, skip), CommonSubexpressions).run()
     rules = RuleIndex((merge_transposes, merge_reshapes, measure_before_transpose), skip)
     return Rewriter(graph, rules, CommonSubexpressions).run()
 
