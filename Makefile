@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FLOORS := build/floors
+TOSA := build/tosa
 
 ifndef MODEL
 MODEL := examples/cnn.onnxtxt
@@ -22,7 +23,7 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal $(PYTEST)
 
-test-all: $(VENV)/.test
+test-all: $(VENV)/.test $(TOSA)/.installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal --all $(PYTEST)
 
 check: $(VENV)/.test
@@ -32,7 +33,7 @@ check: $(VENV)/.test
 
 # TORCH=0 leaves out the two models that have to be exported from PyTorch.
 TORCH ?= 1
-test-models: $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.export)
+test-models: $(TOSA)/.installed $(VENV)/.test $(VENV)/.models $(if $(filter 1,$(TORCH)),$(VENV)/.export)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --all \
 		-m "models$(if $(filter 1,$(TORCH)),, and not torch)" $(PYTEST)
 
@@ -79,6 +80,12 @@ $(FLOORS)/.installed: pyproject.toml tests/install/floors.py
 	$(PYTHON) -m venv --clear $(FLOORS)
 	$(PYTHON) tests/install/floors.py > $(FLOORS)/constraints.txt
 	$(FLOORS)/bin/python -m pip install --quiet --constraint $(FLOORS)/constraints.txt --editable ".[testbase]"
+	touch $@
+
+# Arm's tools pin an older NumPy, so they get an environment of their own.
+$(TOSA)/.installed:
+	$(PYTHON) -m venv $(TOSA)
+	$(TOSA)/bin/python -m pip install --quiet "tosa-tools==2026.11.*" "ethos-u-vela==5.2.*"
 	touch $@
 
 # One marker file for each extra in pyproject.toml.

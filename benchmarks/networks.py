@@ -144,6 +144,33 @@ def mobilenet_v3() -> onnx.ModelProto:
     return net.finish(1, 1000)
 
 
+def detector() -> onnx.ModelProto:
+    """A detector's layers: SiLU, pooling at three sizes, and a pyramid that grows again."""
+    net = Network(1, 3, 128, 128)
+
+    def layer(x: str, inputs: int, outputs: int, size: int, stride: int = 1) -> str:
+        y = net.conv(x, inputs, outputs, size, stride=stride)
+        return net.node("Mul", y, net.node("Sigmoid", y))
+
+    levels, x = [], layer("x", 3, 16, 3, 2)
+    for width in (32, 64, 128):
+        x = layer(x, width // 2, width, 3, 2)
+        x = net.node("Add", x, layer(layer(x, width, width // 2, 1), width // 2, width, 3))
+        levels.append(x)
+    pools = [x]
+    for _ in range(3):
+        pools.append(net.node("MaxPool", pools[-1], kernel_shape=[5, 5], pads=[2] * 4))
+    x = layer(net.node("Concat", *pools, axis=1), 512, 64, 1)
+    twice = net.constant(np.array([1, 1, 2, 2], np.float32))
+    x = net.node("Resize", x, "", twice, mode="nearest")
+    x = layer(net.node("Concat", x, levels[1], axis=1), 128, 32, 3)
+    w, bias = net.weight(32, 32, 2, 2, fan_in=32), net.weight(32, fan_in=200)
+    x = net.node("LeakyRelu", net.node("ConvTranspose", x, w, bias, strides=[2, 2]), alpha=0.1)
+    x = net.node("Resize", net.node("Add", x, levels[0]), "", twice, mode="linear")
+    net.node("Sigmoid", net.conv(x, 32, 8, 1))
+    return net.finish(1, 8, 64, 64)
+
+
 def lstm() -> onnx.ModelProto:
     """A tagger: two bidirectional LSTM layers of 256 units over 128 steps, and a softmax."""
     steps, features, hidden, tags = 128, 128, 256, 64

@@ -34,6 +34,7 @@ from irfront.ir.traits import Family, Quantization, Trait
 from irfront.ir.types import MapType, OptionalType, SequenceType, Shape, TensorType, Type
 from irfront.mixed_precision import convert_types
 from irfront.mlir.stablehlo.exporter import to_stablehlo
+from irfront.mlir.tosa.exporter import to_tosa
 from irfront.onnx.exporter.exporter import to_onnx
 from irfront.onnx.importer.importer import load
 from irfront.ops.opaque import RawGraph
@@ -177,6 +178,7 @@ __all__ = [
     "to_networkx",
     "to_onnx",
     "to_stablehlo",
+    "to_tosa",
     "trace",
     "verify",
     "verify_backend",

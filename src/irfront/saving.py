@@ -5,11 +5,18 @@ from pathlib import Path
 
 from irfront import files, ir
 from irfront.errors import ExportError
-from irfront.mlir.stablehlo.exporter import Module
+from irfront.mlir.stablehlo import exporter as stablehlo
+from irfront.mlir.tosa import exporter as tosa
 from irfront.onnx.exporter.exporter import Export
 from irfront.onnx.exporter.partition_folder import PartitionFolder
 from irfront.onnx.files import overwriting
 from irfront.passes.partition.partitioning import Partition
+
+MODULES: dict[str, type[stablehlo.Module | tosa.Module]] = {
+    "StableHLO": stablehlo.Module,
+    "TOSA": tosa.Module,
+}
+"""What translates a graph to each MLIR dialect."""
 
 _OTHER_FORMATS = {
     "TensorFlow Lite": ".tflite .lite .litertlm",
@@ -37,9 +44,9 @@ def save(
 ) -> None:
     """Write `graph` to `path`, completely or not at all, in the format that the suffix names.
 
-    That is StableHLO for `.mlir`, and otherwise the model that `to_onnx` gives: as text for
-    `.onnxtxt`, `.textproto` and `.json`, or else in binary. Large weights go to a second file if
-    `external_data` is true, or if it is `None` and they must.
+    That is TOSA for `.tosa.mlir`, StableHLO for any other `.mlir`, and otherwise the model that
+    `to_onnx` gives: as text for `.onnxtxt`, `.textproto` and `.json`, or else in binary. Large
+    weights go to a second file if `external_data` is true, or if it is `None` and they must.
 
     A `Partition` goes into the folder `path`, as a model for each part and `manifest.json`.
     """
@@ -54,29 +61,33 @@ def save(
     ir.require_graphs(graph)
     target = files.as_path(path)
     check_target(graph, target)
-    if not is_mlir(target):
+    if (dialect := mlir_dialect(target)) is None:
         export = Export(graph, opset, for_onnxruntime=for_onnxruntime)
         export.save(target, external_data=external_data)
     elif opset is not None:
-        raise ExportError("StableHLO has no opsets")
+        raise ExportError(f"{dialect} has no opsets")
     elif external_data:
-        raise ExportError("StableHLO has no external data; use to_stablehlo(graph, weights=...)")
+        advice = "; use to_stablehlo(graph, weights=...)" if dialect == "StableHLO" else ""
+        raise ExportError(f"{dialect} has no external data{advice}")
     else:
-        Module(graph).save(target)
+        MODULES[dialect](graph).save(target)
 
 
-def is_mlir(path: Path) -> bool:
-    """Whether `save` writes MLIR text to this path."""
-    return path.suffix.lower() == ".mlir"
+def mlir_dialect(path: Path) -> str | None:
+    """The dialect that `save` writes to this path, if that is MLIR text."""
+    if path.suffix.lower() != ".mlir":
+        return None
+    return "TOSA" if path.name.lower().endswith(".tosa.mlir") else "StableHLO"
 
 
 def check_target(graph: ir.Graph, path: Path) -> None:
     """Refuse a path with another format's suffix, or at which saving would lose something."""
-    if is_mlir(path):
+    if mlir_dialect(path):
         files.check_outputs([path], overwriting.model_files(graph.metadata.source))
     else:
         overwriting.check_target(graph, path)
     for name, suffixes in _OTHER_FORMATS.items():
         if path.suffix.lower() in suffixes.split():
             problem = f"{path.suffix} stands for {name}, which irfront cannot save a model as"
-            raise files.refusal(path, f"{problem}; use .onnx, .onnxtxt, .textproto, .json or .mlir")
+            known = ".onnx, .onnxtxt, .textproto, .json, .mlir or .tosa.mlir"
+            raise files.refusal(path, f"{problem}; use {known}")

@@ -168,7 +168,7 @@ def extract(
     opset: Opset = None,
 ) -> None:
     """Save the part of a model between some values. Either end defaults to the model's own."""
-    if saving.is_mlir(output):
+    if saving.mlir_dialect(output):
         raise typer.BadParameter("extract writes ONNX; lower writes .mlir", param_hint="--output")
     options.check_outputs([output], [model])
     graph = options.load(model, shape, dim, strict=False)

@@ -69,7 +69,10 @@ def lower(
     output: Annotated[
         Path,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="The model to write; .mlir gives StableHLO."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The model to write; .mlir gives StableHLO, and .tosa.mlir TOSA.",
         ),
     ],
     shape: Shapes = None,
@@ -105,14 +108,15 @@ def lower(
 ) -> None:
     """Lower, verify and save a model.
 
-    Without --keep, only the global pools are rewritten, or for .mlir what StableHLO lacks.
+    Without --keep, only the global pools are rewritten, or for .mlir what its dialect lacks.
     """
-    is_mlir = saving.is_mlir(output)
+    dialect = saving.mlir_dialect(output)
+    is_mlir = dialect is not None
     if is_mlir and opset is not None:
-        raise typer.BadParameter("StableHLO has no opsets", param_hint="--opset")
-    if lift_weights and not is_mlir:
+        raise typer.BadParameter(f"{dialect} has no opsets", param_hint="--opset")
+    if lift_weights and dialect != "StableHLO":
         raise typer.BadParameter(
-            "it needs an output that ends in .mlir", param_hint="--lift-weights"
+            "it needs StableHLO as the output, an .mlir file", param_hint="--lift-weights"
         )
     if keep_types and not convert:
         raise typer.BadParameter("it needs --convert", param_hint="--keep-types")
@@ -163,8 +167,8 @@ def lower(
     with working("Exporting"):
         lowered = steps.graph
         written = (
-            Module(lowered)
-            if is_mlir
+            saving.MODULES[dialect](lowered)
+            if dialect
             else export_within(lowered, opset, None if kept is None else target)
         )
         steps.apply("", lambda _: written.graph)
@@ -185,7 +189,7 @@ def lower(
         else:
             written.save(output)
     if verify and is_mlir:
-        print("Verified the graph that the StableHLO text was made from; the text was not run")
+        print(f"Verified the graph that the {dialect} text was made from; the text was not run")
     files = f"{output} and {archive}" if archive else output
     print(printable(f"Wrote {files}{'' if verify else ', unverified'}"))
 

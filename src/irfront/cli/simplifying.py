@@ -34,7 +34,7 @@ def simplify(
     seed: Seed = 0,
 ) -> None:
     """Simplify, verify and save a model. It lowers nothing."""
-    if saving.is_mlir(output):
+    if saving.mlir_dialect(output):
         raise typer.BadParameter("simplify writes ONNX; lower writes .mlir", param_hint="--output")
     skipped = options.skipped_rules(skip)
     # The model may be saved over itself, and `check_target` says when.

@@ -27,6 +27,8 @@ ELEMENT_TYPES: dict[ir.DType, str] = {
 }
 """The 6-bit floats are left out, since XLA does not take them."""
 
+MAIN_FOOTER = "  }\n}\n"
+
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 
 
@@ -62,6 +64,11 @@ def literal(array: ir.Array) -> str:
     return f"dense<{_nested(array) if array.size else ''}> : {_type_of(array)}"
 
 
+def number(scalar: ir.Array) -> str:
+    """An attribute that holds one number."""
+    return f"{_nested(scalar)} : {ELEMENT_TYPES[scalar.dtype]}"
+
+
 def hexadecimal(array: ir.Array) -> str:
     """An attribute that holds the bytes of `array`, whose elements must fill whole bytes."""
     digits = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes().hex()
@@ -77,9 +84,9 @@ def _nested(array: ir.Array) -> str:
         return f"[{', '.join(_nested(array[k, ...]) for k in range(len(array)))}]"
     if not ir.is_float(array.dtype):
         return str(bool(array)).lower() if array.dtype == ir.BOOL else str(int(array))
-    number = float(array)
-    if np.isfinite(number):
-        return np.format_float_scientific(number, trim="0")
+    real = float(array)
+    if np.isfinite(real):
+        return np.format_float_scientific(real, trim="0")
     return f"0x{int(array.view(f'u{array.itemsize}')):X}"
 
 
@@ -111,6 +118,12 @@ class Operation:
     attributes: Mapping[str, object]
     regions: Sequence[Region]
     location: str
+
+
+def main_header(arguments: Mapping[Ref, str], results: Iterable[Ref]) -> str:
+    """A module up to the body of its `@main`. Each argument has the name of an input."""
+    listed = ",".join(f"\n    {ref} {location([name])}" for ref, name in arguments.items())
+    return f"module {{\n  func.func public @main({listed}\n  ) -> {format_types(results)} {{\n"
 
 
 def used_values(operations: Sequence[Operation]) -> set[Ref]:

@@ -7,23 +7,21 @@ from pathlib import Path
 from irfront import files, ir, ops, symbolic
 from irfront.errors import ExportError, printable, quote
 from irfront.mlir import syntax
+from irfront.mlir.lowering import lowered, without_defaults
+from irfront.mlir.refusals import at_sources
 from irfront.mlir.stablehlo import translations  # noqa: F401
 from irfront.mlir.stablehlo.function import MainFunction
-from irfront.mlir.stablehlo.refusals import at_sources, kind_problem, reason_for, type_problem
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.mlir.stablehlo.translator import KEPT, Translator
+from irfront.mlir.stablehlo.types import kind_problem, type_problem
 from irfront.mlir.syntax import (
     Operation,
     Ref,
     format_block,
-    format_types,
     used_values,
 )
 from irfront.onnx.files.overwriting import model_files
-from irfront.passes.explicit.make_explicit import make_explicit
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
-from irfront.passes.lowering.keep import KeptOps
-from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.rewriter.rules import formula_rule
 
 # These go before constant folding, which would turn quantised weights into floats.
@@ -50,7 +48,7 @@ class Module:
 
     def __init__(self, graph: ir.Graph) -> None:
         ir.require_graphs(graph)
-        self.graph, refused = _lowered(_without_defaults(graph))
+        self.graph, refused = lowered(without_defaults(graph), "StableHLO", KEPT, _RULES)
         """What was translated."""
         self._function = function = MainFunction()
         self._arguments: dict[Ref, str] = {}
@@ -87,16 +85,14 @@ class Module:
             numbered = enumerate(weights.values(), start=len(arguments))
             files.write_npz(archive, ((f"arg{k}", weight.stored()) for k, weight in numbered))
             arguments |= {ref: weight.name for ref, weight in weights.items()}
-        listed = ",".join(f"\n    {ref} {syntax.location([n])}" for ref, n in arguments.items())
-        yield f"module {{\n  func.func public @main({listed}\n"
-        yield f"  ) -> {format_types(operations[-1].operands)} {{\n"
+        yield syntax.main_header(arguments, operations[-1].operands)
         for ref, weight in weights.items() if archive is None else ():
             value = {"value": syntax.hexadecimal(weight.stored())}
             where = syntax.location([weight.name])
             constant = Operation("stablehlo.constant", [], [ref], value, [], where)
             yield from format_block([constant], used, "    ")
         yield from format_block(operations, used, "    ")
-        yield "  }\n}\n"
+        yield syntax.MAIN_FOOTER
 
     def _argument(self, value: ir.Value) -> Tensor | None:
         if problem := type_problem(value):
@@ -132,26 +128,3 @@ class Module:
             if size.name is None or found[size.name] != measured:
                 function.require(symbolic.Requirement(measured, "==", size))
         return symbols
-
-
-def _without_defaults(graph: ir.Graph) -> ir.Graph:
-    """`graph` typed anew with its defaults as constants, which may settle more sizes."""
-    if not graph.defaults:
-        return graph
-    b = ir.Builder(graph.name)
-    inputs = [None if v.name in graph.defaults else b.input(v.name, v.type) for v in graph.inputs]
-    return b.finish(b.inline(graph, *inputs))
-
-
-def _lowered(graph: ir.Graph) -> tuple[ir.Graph, dict[ir.Node, str]]:
-    """`graph` lowered as far as it goes and made explicit, and why each remaining node is left."""
-    try:
-        return make_explicit(lower(graph, KEPT, _RULES)), {}
-    except LoweringError as error:
-        explicit, kept = make_explicit(error.graph), KeptOps(KEPT, graph)
-        reasons = {node.name: given for node, given in error.remaining.items()}
-    left = {n: reasons.get(n.name, "it does not lower") for n in explicit.walk() if n not in kept}
-    return explicit, {
-        node: given if type(node.op) in KEPT else reason_for(node.op, given)
-        for node, given in left.items()
-    }

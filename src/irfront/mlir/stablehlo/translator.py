@@ -9,10 +9,11 @@ from irfront import ir, symbolic
 from irfront.errors import Error, NotApplicable, quote
 from irfront.interpreter.bindings import own_symbols
 from irfront.mlir import syntax
-from irfront.mlir.stablehlo.barriers import rounded_values
+from irfront.mlir.refusals import NO_FORMULA
+from irfront.mlir.rounding import rounded_values
 from irfront.mlir.stablehlo.function import MainFunction
-from irfront.mlir.stablehlo.refusals import NO_FORMULA, kind_problem, type_problem
 from irfront.mlir.stablehlo.tensor import Tensor
+from irfront.mlir.stablehlo.types import kind_problem, type_problem
 from irfront.passes.lowering.keep import Condition
 
 Translation = TypeVar("Translation", bound=Callable[..., Tensor | Sequence[Tensor | None]])

@@ -1,10 +1,8 @@
-"""Why a value or a node cannot be written as StableHLO."""
+"""Why a node cannot be written in an MLIR dialect, said of the user's own node."""
 
 from collections.abc import Mapping
 
 from irfront import ir, ops
-from irfront.errors import quote
-from irfront.mlir import syntax
 from irfront.ops.opaque import InvalidBranch, Opaque
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.rewriter.rules import RuleIndex
@@ -12,25 +10,7 @@ from irfront.passes.rewriter.rules import RuleIndex
 NO_FORMULA = "the size of its result depends on data"
 
 
-def type_problem(value: ir.Value) -> str | None:
-    """Why StableHLO has no type for `value`, ignoring its sizes."""
-    if problem := kind_problem(value):
-        return problem
-    return f"the rank of {quote(value.name)} is unknown" if value.shape is None else None
-
-
-def kind_problem(value: ir.Value) -> str | None:
-    """Why StableHLO has no type for `value`, ignoring its shape."""
-    if not isinstance(value.type, ir.TensorType):
-        return f"StableHLO has no {type(value.type).__name__.removesuffix('Type').lower()}s"
-    if value.dtype == ir.STRING:
-        return "StableHLO has no strings"
-    if value.dtype not in syntax.ELEMENT_TYPES:
-        return f"compilers of StableHLO do not take {ir.dtype_name(value.dtype)}"
-    return None
-
-
-def reason_for(op: ir.Op, given: str) -> str:
+def reason_for(op: ir.Op, given: str, dialect: str) -> str:
     """Why `op` was not lowered. The reason that `lower` has `given` helps only if it has rules."""
     if RuleIndex(built_in_rules()).for_op(op) or expansion_rules(op):
         return given
@@ -38,7 +18,7 @@ def reason_for(op: ir.Op, given: str) -> str:
         return f"its branch is invalid for these sizes: {op.error}"
     if isinstance(op, Opaque):
         return "irfront does not know this operator"
-    return "it has no counterpart in StableHLO, and no rule decomposes it"
+    return f"it has no counterpart in {dialect}, and no rule decomposes it"
 
 
 def at_sources(

@@ -1,0 +1,38 @@
+"""Takes a graph to the operators that an MLIR dialect has translations for."""
+
+from collections.abc import Mapping, Sequence
+
+from irfront import ir
+from irfront.mlir.refusals import reason_for
+from irfront.passes.explicit.make_explicit import make_explicit
+from irfront.passes.lowering.keep import Condition, KeptOps
+from irfront.passes.lowering.lowering import LoweringError, lower
+from irfront.passes.rewriter.rules import Rule
+
+
+def without_defaults(graph: ir.Graph) -> ir.Graph:
+    """`graph` typed anew with its defaults as constants, which may settle more sizes."""
+    if not graph.defaults:
+        return graph
+    b = ir.Builder(graph.name)
+    inputs = [None if v.name in graph.defaults else b.input(v.name, v.type) for v in graph.inputs]
+    return b.finish(b.inline(graph, *inputs))
+
+
+def lowered(
+    graph: ir.Graph,
+    dialect: str,
+    keep: Mapping[type[ir.Op], Condition | bool],
+    rules: Sequence[Rule],
+) -> tuple[ir.Graph, dict[ir.Node, str]]:
+    """`graph` lowered as far as it goes and made explicit, and why each remaining node is left."""
+    try:
+        return make_explicit(lower(graph, keep, rules)), {}
+    except LoweringError as error:
+        explicit, kept = make_explicit(error.graph), KeptOps(keep, graph)
+        reasons = {node.name: given for node, given in error.remaining.items()}
+    left = {n: reasons.get(n.name, "it does not lower") for n in explicit.walk() if n not in kept}
+    return explicit, {
+        node: given if type(node.op) in keep else reason_for(node.op, given, dialect)
+        for node, given in left.items()
+    }

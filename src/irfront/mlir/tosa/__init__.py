@@ -1,0 +1,1 @@
+"""`to_tosa`: TOSA 1.0 as MLIR text."""

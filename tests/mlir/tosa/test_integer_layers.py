@@ -1,0 +1,89 @@
+"""Every layer of `to_integer`, at extreme scales and on saturated inputs, is bit-exact."""
+
+import numpy as np
+import pytest
+
+import irfront
+from tests.mlir.tosa.tools import check, check_exact, operations, side_by_side
+from tests.passes.integer import test_sweep as sweep
+from tests.passes.integer import test_to_integer as layers
+from tests.support import model
+
+SIZES = (2, 4, 6, 5)
+
+
+def saturated(rng, dtype):
+    limits = np.iinfo(dtype)
+    codes = rng.integers(limits.min, limits.max, SIZES, dtype, endpoint=True)
+    codes[0, :, :3], codes[0, :, 3:] = rng.permutation([limits.min, limits.max])
+    codes[1, :, :2] = rng.choice([limits.min, limits.max], codes[1, :, :2].shape)
+    return codes
+
+
+def extreme_layer(body, dtype, rng):
+    limits = np.iinfo(dtype)
+    arrays = {f"{k}_scale": np.float32(0.03 * 10 ** rng.uniform(-3, 3)) for k in "aby"}
+    zeros = [limits.min, limits.max, *rng.integers(limits.min, limits.max, 4)]
+    arrays |= {f"{k}_zero": rng.choice(zeros).astype(dtype) for k in "aby"}
+    graph = irfront.load(layers.layer(body, dtype.__name__, list(SIZES), **arrays))
+    return graph, {name: saturated(rng, dtype) for name in "pq"}
+
+
+def integer_layers(dtype, seed, rounding):
+    """Those that leave no float at these scales."""
+    rng = np.random.default_rng(seed)
+    bodies = layers.LAYERS if dtype().itemsize == 1 else ()
+    cases = [(body, *extreme_layer(body, dtype, rng)) for body in bodies]
+    cases += [(body, *sweep.case(body, dtype, seed, 3)[:2]) for body in sweep.LAYERS]
+    converted = {
+        f"{k}: {body}": (irfront.to_integer(graph, rounding=rounding), feeds)
+        for k, (body, graph, feeds) in enumerate(cases)
+    }
+    integer = {name: case for name, case in converted.items() if sweep.is_integer(case[0])}
+    assert len(integer) > len(cases) / 2
+    return integer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "seed", "rounding"),
+    [(np.int8, 0, "half_up"), (np.uint8, 1, "half_even"), (np.int16, 2, "half_up")],
+)
+def test_bit_exact(dtype, seed, rounding):
+    check(*side_by_side(integer_layers(dtype, seed, rounding)))
+
+
+def quantized(body):
+    graph = irfront.load(layers.layer(body, "int8", list(SIZES)))
+    return irfront.to_integer(graph, rounding="half_up")
+
+
+def test_a_convolution_holds_its_bias_and_the_layout_changes_only_at_the_ends():
+    graph = quantized("""c = Conv<pads=[1,1,1,0]>(a, w, bias) k = QuantizeLinear(c, y_scale, y_zero)
+        d = DequantizeLinear(k, y_scale, y_zero)
+        r = MaxPool<kernel_shape=[2,1], strides=[2,1]>(d)""")
+    assert operations(graph) == ["transpose", "conv2d", "rescale", "max_pool2d", "transpose"]
+
+
+def test_channels_last_at_the_interface_needs_no_transpose():
+    graph = irfront.channels_last(quantized("r = Conv(a, w, bias)"), convert_io=True)
+    assert operations(graph) == ["conv2d", "rescale"]
+
+
+def test_a_residual_sum_is_three_rescales():
+    assert operations(quantized("r = Add(a, b)")) == ["rescale", "rescale", "add", "rescale"]
+
+
+@pytest.mark.slow
+def test_global_pools_of_any_size():
+    rng, cases = np.random.default_rng(0), {}
+    for sizes in [(1, 1), (7, 7), (257, 3), (1, 10007), (8209, 2), (11,), (3, 5, 7)]:
+        for op in ("GlobalAveragePool", "GlobalMaxPool"):
+            shape = [1, 2, *sizes]
+            graph = irfront.load(layers.layer(f"r = {op}(a)", "int8", shape))
+            codes = rng.integers(-128, 128, shape, np.int8)
+            codes[0, 0] = -128
+            cases[f"{op} {sizes}"] = irfront.to_integer(graph), {"p": codes, "q": codes}
+            plain = model(f"(int8{shape} p) => (y) {{ y = {op}(p) }}")
+            cases[f"{op} of plain integers {sizes}"] = irfront.load(plain), {"p": codes}
+    check_exact(cases)
