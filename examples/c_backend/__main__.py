@@ -1,4 +1,4 @@
-"""Compile a model to C once, and compare it with irfront's interpreter at several sizes."""
+"""Compile a model to C, and compare it with irfront's interpreter at several sizes."""
 
 import argparse
 import sys
@@ -16,19 +16,19 @@ TOLERANCE = 1e-4
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m examples.c_backend", description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--source", type=Path, help="write the C source to this file")
+    parser.add_argument("--source", type=Path, help="write the C source for the first sizes here")
     options = parser.parse_args()
 
     graph = irfront.load(options.model)
     executable = Executable(graph)
-    if options.source:
-        options.source.write_text(str(executable.function))
     verdicts = []
     for size in (1, 2, 5):
         feeds = irfront.sample_feeds(graph, dims=dict.fromkeys(graph.symbols[:1], size), seed=size)
         pairs = zip(executable(feeds), irfront.run(graph, feeds), strict=True)
         verdicts.append(all(_agree(actual, expected) for actual, expected in pairs))
         print(irfront.shapes.bind(graph, feeds), "agrees" if verdicts[-1] else "DIFFERS")
+    if options.source:
+        options.source.write_text(str(next(iter(executable.programs.values())).function))
     return 0 if all(verdicts) else 1
 
 

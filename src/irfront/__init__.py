@@ -7,6 +7,7 @@ from irfront import display as display  # Registers how results look.
 from irfront import ops, shapes
 from irfront.analysis.cost import Cost, NodeCost, cost
 from irfront.analysis.differences import Change, Diff, diff
+from irfront.analysis.memory import Allocation, MemoryPlan, plan_memory
 from irfront.analysis.networks import to_networkx
 from irfront.errors import (
     Error,
@@ -89,6 +90,7 @@ else:
 __all__ = [
     "CORE",
     "STANDARD",
+    "Allocation",
     "Attributes",
     "Builder",
     "Change",
@@ -110,6 +112,7 @@ __all__ = [
     "LoweringError",
     "MapType",
     "Match",
+    "MemoryPlan",
     "Metadata",
     "ModelError",
     "ModelWarning",
@@ -163,6 +166,7 @@ __all__ = [
     "make_explicit",
     "ops",
     "partition",
+    "plan_memory",
     "register",
     "remarks",
     "rename",

@@ -1,7 +1,6 @@
-"""The example backend against the interpreter, at several sizes from one compilation."""
+"""The example backend against the interpreter, at several sizes."""
 
 import ast
-import ctypes
 import shutil
 import subprocess
 import sys
@@ -73,14 +72,15 @@ def block():
 
 
 @needs_cc
-def test_a_cnn():
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("shape", [(1, 3, 32, 32), (2, 3, 9, 14), (5, 3, 1, 3), (0, 3, 4, 4)])
+def test_a_cnn(shape):
     graph = irfront.load(CNN)
-    executable = Executable(graph)
-    for batch, height, width in [(1, 32, 32), (2, 9, 14), (5, 1, 3), (0, 4, 4)]:
-        assert_matches(executable, graph, {"pixels": normal(batch, 3, height, width)})
+    assert_matches(Executable(graph), graph, {"pixels": normal(*shape)})
 
 
 @needs_cc
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize(("batch", "seq"), [(1, 1), (1, 16), (2, 5), (7, 3)])
 def test_a_transformer_block(block, batch, seq):
     proto, feeds = transformer_block(), tokens(batch, seq)
@@ -94,12 +94,16 @@ def test_bad_feeds_are_refused(block):
         block(tokens(1, 17))
     with pytest.raises(irfront.RunError, match='an index of Gather "embed" is out of range'):
         block(tokens(1, 2) | {"tokens": np.array([[0, 11]])})
+    with pytest.raises(irfront.RunError, match='an index of Gather "embed" is out of range'):
+        block(tokens(1, 2) | {"tokens": np.array([[0, -12]])})
 
 
 @needs_cc
-def test_the_c_function_checks_requirements_before_it_reads_a_tensor(block):
-    failure = block.library.model((ctypes.c_int64 * 2)(1, 17), None, None)
-    assert "requires seq <= 16" in block.function.failures[failure - 1]
+def test_it_runs_inside_the_arena_of_its_plan(block):
+    block(tokens(2, 5))
+    function = block.programs[2, 5].function
+    assert "alloc" not in str(function)
+    assert function.plan.size <= irfront.cost(block.programs[2, 5].graph).peak_bytes
 
 
 @needs_cc
@@ -130,6 +134,17 @@ def test_other_spellings_lower_to_the_kernels():
         assert_matches(executable, graph, {"x": np.asfortranarray(normal(*shape))})
 
 
+@needs_cc
+def test_expanded_values_are_stored_only_as_outputs():
+    text = """(float[2, 1] x) => (wide, flat, padded, also) {
+        wide = Expand(x, shape) other = Expand(x, deep) flat = Reshape(other, rest)
+        padded = Pad(other, pads) also = Identity(wide)
+    }"""
+    weights = {"shape": ints(3), "deep": ints(2, 2, 2), "rest": ints(-1)}
+    graph = irfront.load(model(text, **weights, pads=ints(0, -1, 1, 2, 0, 0)))
+    assert_matches(Executable(graph), graph, {"x": normal(2, 1)})
+
+
 def test_what_it_cannot_compile_is_explained():
     graph = irfront.load(model("(double[n] x) => (y) { y = Add(x, x) }"))
     with pytest.raises(irfront.LoweringError, match=r"the C backend has no type for f64\[n\]"):
@@ -137,7 +152,7 @@ def test_what_it_cannot_compile_is_explained():
 
 
 def test_the_operators_of_the_block_are_lowered_away():
-    lowered = irfront.lower(irfront.load(transformer_block()), KEEP)
+    lowered = irfront.lower(irfront.load(transformer_block(), dims={"batch": 2, "seq": 5}), KEEP)
     assert not {"LayerNormalization", "Split", "Softmax", "Gelu"} & set(op_types(lowered))
 
 

@@ -25,8 +25,9 @@ def expand_operands(b: ir.Builder, node: ir.Node) -> tuple[ir.Slot, ...] | None:
     operands = tuple(x and fitted(x) for x in node.inputs)
     if operands == node.inputs:
         return None
+    names = ["" if y else None for y in node.outputs]
     try:
-        return b.emit_many(node.op, *operands, outputs=[y and "" for y in node.outputs])
+        return b.emit_many(node.op, *operands, outputs=names)
     except ir.Rejection as refusal:
         raise NotApplicable(f"it does not take expanded operands: {refusal.cause}") from None
 
