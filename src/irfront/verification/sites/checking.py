@@ -21,7 +21,7 @@ from irfront.verification.run import Feeds, Trial
 from irfront.verification.sites.cutting import Borders, Cut, Site
 from irfront.verification.sites.reproducing import reproducer_of
 from irfront.verification.sites.survey import MARGIN, Survey
-from irfront.verification.tolerance import Tolerance
+from irfront.verification.tolerance import Tolerance, is_inexact, magnitudes
 from irfront.verification.trials import Effort, UserFeeds, pinned_symbols, run_trials, sizes_of
 
 # Budgets, in the nominal seconds of `cost.py`.
@@ -35,7 +35,9 @@ _ALL_SECOND_LOOKS = 20.0
 _LARGEST_TRIAL = 6.0
 _PER_SITE, _PER_TRIAL = 0.01, 0.001
 _WORTH_SHRINKING = 0.005
+
 _WIDENINGS = 3
+_TINY = 0.01
 
 _Kind: TypeAlias = list[Site]
 """Sites that are just like each other."""
@@ -247,7 +249,7 @@ class SiteChecks:
                     result.failure = attempt
                 elif attempt and is_evidence_in(attempt.verdict):
                     result.visited.update(cut.sources.get(n, n) for n in attempt.visited)
-                elif attempt and attempt.excuse and trial.is_finite:
+                elif attempt and attempt.excuse and trial.is_finite and not _has_tiny_feed(trial):
                     result.overflows = True
                 if result.failure or result.cost > budget:
                     break
@@ -325,6 +327,12 @@ def _holds_any(site: Site, nodes: set[ir.Node]) -> bool:
     own = (*site.old.nodes, *site.new.nodes) if nodes else ()
     inner = (n for node in own for body in node.op.bodies.values() for n in body.walk())
     return not (nodes.isdisjoint(own) and nodes.isdisjoint(inner))
+
+
+def _has_tiny_feed(trial: Trial) -> bool:
+    """Tiny numbers lose digits in any 16-bit graph, so that says nothing about one branch."""
+    floats = filter(is_inexact, trial.feeds.values())
+    return any(0 < magnitudes(feed).max(initial=0) < _TINY for feed in floats)
 
 
 def _least_cost(cut: Cut) -> float:
