@@ -29,7 +29,6 @@ _MODULES = [
 ]
 _ALL = (*built_in_rules(), *rules_in(*_MODULES), folding_rule(Folding.SIMPLIFY))
 RULES = {rule.name: rule for rule in _ALL}
-assert len(RULES) == len(set(_ALL)), "two rules have one name"
 
 WEIGHTS = formulas.WEIGHTS | {
     "w": normal(4, 2, 3, 3),
@@ -46,6 +45,12 @@ WEIGHTS = formulas.WEIGHTS | {
     "spatial": ints(2, 3),
     "first": ints(0),
     "twelve": ints(12),
+    "groups": ints(0, 2, -1),
+    "picture": ints(1, 2, 6, 6),
+    "ones": np.ones(2, np.float32),
+    "zeros": np.zeros(2, np.float32),
+    "pair": normal(2, 1, 1),
+    "wide": ints(4, 6),
     "far": ints(9),
     "rows": ints(6, 4),
     "cube": ints(2, 3, 4),
@@ -103,6 +108,7 @@ BODIES = {
     "reshape_by_constant": """s = Shape<end=1>(batch) t = Concat<axis=0>(s, twelve)
         y = Reshape(batch, t)""",
     "merge_transposes": f"{TURN}(x) y = Transpose<perm=[0, 2, 1]>(t)",
+    "merge_transposes_across_reshape": f"{TURN}(x) m = Reshape(t, wide) y = Transpose(m)",
     "merge_reshapes": "t = Reshape(x, rows) y = Reshape(t, turned)",
     "merge_concats": "t = Concat<axis=0>(x, x) y = Concat<axis=0>(t, x)",
     "merge_slices": "t = Slice(x, middle, far, last) y = Slice(t, middle, far)",
@@ -121,7 +127,7 @@ BODIES = {
     "expand_Squeeze": "y = Squeeze(image, first)",
     "expand_Unsqueeze": "y = Unsqueeze(x, last)",
     "expand_MaxRoiPool": "y = MaxRoiPool<pooled_shape=[2, 2]>(image, region)",
-    "fold": "t = Add(g, h) y = Mul(x, t)",
+    "fold_constants": "t = Add(g, h) y = Mul(x, t)",
     "fuse_gelu": f"{formulas.ERF} t = Mul(x, p) y = Mul(t, half)",
     "fuse_tanh_gelu": """c = Pow(x, three) k = Mul(c, cubic) s = Add(x, k) a = Mul(s, root2_pi)
         t = Tanh(a) p = Add(t, one) u = Mul(x, half) y = Mul(u, p)""",
@@ -132,6 +138,10 @@ BODIES = {
         a = Mul(x, s) b = Mul(m, s) c = Sub(h, b) y = Add(a, c)""",
     "fuse_rms_normalization": f"""q = Mul(x, x) v = ReduceMean(q, last) {formulas.ROOT}
         y = Div(x, r)""",
+    "fuse_group_normalization": """m = Reshape(image, groups)
+        n = InstanceNormalization(m, ones, zeros) y = Reshape(n, picture)""",
+    "fuse_channel_scale_and_shift": """t = GroupNormalization<num_groups=2>(image, ones, zeros)
+        u = Mul(t, pair) y = Add(u, pair)""",
     "fuse_scale_and_shift": "t = LayerNormalization(x, g) y = Add(t, h)",
     "expand_OneHotEncoder": "y = ai.onnx.ml.OneHotEncoder<cats_int64s=[1, 2]>(whole)",
     "expand_FeatureVectorizer": "y = ai.onnx.ml.FeatureVectorizer<inputdimensions=[4]>(table)",

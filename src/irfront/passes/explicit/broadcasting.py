@@ -15,6 +15,8 @@ def expand_operands(b: ir.Builder, node: ir.Node) -> tuple[ir.Slot, ...] | None:
     """x[2, 3] + y[3] -> x + Expand(y, [2, 3]). An operand of one element gets rank 0."""
     if ir.Trait.ELEMENTWISE not in node.op.traits or len(node.inputs) < 2:
         return None
+    if ir.is_a(node.op, ops.CastLike):  # Its second operand only names a type.
+        return None
     shape = _simplified(next(filter(None, node.outputs)).dims)
 
     def fitted(x: ir.Value) -> ir.Value:

@@ -44,6 +44,9 @@ def _fused(b: ir.Builder, node: ir.Node, position: int) -> ir.Term:
     labels, key = product.operands[position], product.summed
     outer = [label for label in labels if label not in (rows[-1], key)]
     weights = Scores(node.inputs[position], tuple(map(labels.index, (*outer, rows[-1], key))))
+    sizes = (node.outputs[0].dims[product.result.index(label)] for label in outer)
+    if not all(map(symbolic.is_equal, sizes, weights.outer)):
+        raise NotApplicable("the values broadcast the weights to more heads or a larger batch")
     v = arranged(ir.Term(b, values), product.operands[1 - position], (*outer, key, *columns))
     y = _attention(weights, v)
     y = reshaped(y, (*weights.outer, *y.shape[-2:]))

@@ -103,7 +103,8 @@ class Heads:
     def of(cls, b: ir.Builder, chain: list[Scores]) -> "Heads":
         """As the model has them apart, if it does anywhere."""
         outer = next((each.outer for each in chain if len(each.outer) == 2), chain[0].outer)
-        if len(outer) < 2:
+        # Attention takes an empty batch, but needs at least one head.
+        if len(outer) < 2 or not symbolic.is_at_most(1, outer[-1]):
             return cls(b, symbolic.product(outer), 1)
         return cls(b, symbolic.product(outer[:-1]), outer[-1])
 

@@ -9,6 +9,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from irfront import ir, symbolic
+from irfront.errors import NotApplicable
 from irfront.verification.sites.changes import operator_key
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -95,7 +96,10 @@ class Step:
     def emit(self, b: ir.Builder, values: Mapping[str, ir.Value]) -> dict[str, ir.Value]:
         """Add the node, and return its outputs."""
         operands = [None if name is None else values[name] for name in self.inputs]
-        op = ir.Inliner(b).op(self.op, operands)
+        try:
+            op = ir.Inliner(b).op(self.op, operands)
+        except ValueError:
+            raise NotApplicable("its subgraph takes another number of operands") from None
         return {v.name: v for v in b.emit_many(op, *operands, outputs=self.outputs) if v}
 
 

@@ -84,7 +84,8 @@ def half_power_as_plain_sqrt(op: ops.Pow, x: ir.Term, y: ir.Term) -> ir.Term | N
     exponent = _number(y, x)
     if exponent not in (0.5, -0.5) or x.dtype not in ir.FLOATS:
         return None
-    return x.sqrt() if exponent == 0.5 else 1 / x.sqrt()
+    # Adding 0 turns -0 into +0, whose reciprocal is +inf as the power is.
+    return x.sqrt() if exponent == 0.5 else 1 / (x.sqrt() + 0)
 
 
 @formula(ops.Max, ops.Min)
