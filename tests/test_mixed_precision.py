@@ -107,3 +107,26 @@ def test_an_output_that_cannot_fit_is_an_error_unless_it_stays_wide():
 def test_a_wrong_tolerance_is_an_error(options, message):
     with pytest.raises(irfront.Error, match=message):
         convert_types(irfront.load(CNN), HALF, **options)
+
+
+def test_a_few_flips_at_ties_keep_nothing_wide():
+    proto = model(
+        "(float[n, 8] x) => (y) { h = MatMul(x, w) y = ArgMax<axis = 1>(h) }", w=normal(8, 9)
+    )
+    feeds = {"x": normal(20_000, 8)}
+    narrow = convert_types(irfront.load(proto), HALF, feeds=feeds)
+    flipped = run(narrow, {"x": np.float16(feeds["x"])})[0] != run_ort(proto, feeds)[0]
+    assert narrow["w"].dtype == np.float16 and 0 < flipped.mean() < 0.01
+
+
+def test_the_seed_chooses_the_generated_feeds(monkeypatch):
+    seen = []
+    trace = mixed_precision.trace
+    monkeypatch.setattr(
+        mixed_precision, "trace", lambda g, f: seen.append(f[0]["x"]) or trace(g, f)
+    )
+    for seed in (0, 1):
+        convert_types(
+            irfront.load(model("(float[4] x) => (y) { y = Abs(x) }")), HALF, feeds={}, seed=seed
+        )
+    assert not np.array_equal(*seen)

@@ -42,6 +42,7 @@ def convert_types(
     feeds: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     rtol: float | None = None,
     convert_io: bool = True,
+    seed: int = 0,
 ) -> ir.Graph:
     """The graph with each element type in `types` replaced; with `convert_io` also at its ends.
 
@@ -51,8 +52,8 @@ def convert_types(
 
     With `feeds`, further nodes stay wide, so that on those feeds nothing overflows and each output
     is within `rtol` of its largest magnitude: by default 1e-2, or 5e-2 for bfloat16. Missing feeds
-    are generated, so `{}` will do. Without `feeds`, a constant that does not fit raises `Error`,
-    unless it is a mask such as -3.4e38.
+    are generated from `seed`, so `{}` will do. Without `feeds`, a constant that does not fit raises
+    `Error`, unless it is a mask such as -3.4e38.
     """
     Tolerance(rtol)  # Checks it.
     if feeds is None and rtol is not None:
@@ -60,7 +61,7 @@ def convert_types(
     conversion = Conversion(graph, types, keep, convert_io)
     is_measured = feeds is not None and conversion.narrowed
     result, remarks = conversion.apply(
-        _Search(conversion, feeds, rtol).run() if is_measured else {}
+        _Search(conversion, feeds, rtol, seed).run() if is_measured else {}
     )
     record(remarks)
     return result
@@ -74,7 +75,9 @@ class _Search:
     takes a number of runs that is logarithmic in the number of nodes.
     """
 
-    def __init__(self, conversion: Conversion, feeds: UserFeeds, rtol: float | None) -> None:
+    def __init__(
+        self, conversion: Conversion, feeds: UserFeeds, rtol: float | None, seed: int
+    ) -> None:
         self._conversion, self._flow = conversion, conversion.precision.flow
         default = 5e-2 if ir.BFLOAT16 in conversion.narrowed.values() else 1e-2
         self._rtol = default if rtol is None else rtol
@@ -82,7 +85,7 @@ class _Search:
         self._nodes = [node for node in self._flow.nodes if self._narrows(node)]
         # The widest conversion only lends its input types, so that generated numbers fit them.
         widest, _ = conversion.apply(dict.fromkeys(self._nodes, "-"))
-        self._trials = list(trials_for([graph, widest], feeds, vary=False))
+        self._trials = list(trials_for([graph, widest], feeds, seed=seed, vary=False))
         self._feeds = [trial.feeds for trial in self._trials]
         self._expected = [Run(graph, trial).finish() for trial in self._trials]
         self._wide = dict.fromkeys(self._overflowing(), "a value is too large on the feeds")
@@ -251,7 +254,10 @@ def _parts(nodes: list[ir.Node], count: int) -> Iterator[list[ir.Node]]:
 
 
 def _relative_error(expected: Any, got: Any) -> float:
-    """The largest error as a share of the largest magnitude, masks apart."""
+    """The largest error as a share of the largest magnitude, masks apart.
+
+    Indices flip at ties in any conversion, so for integers it is at most the share that differ.
+    """
     pairs = paired_tensors(expected, got)
     if pairs is None:
         return math.inf
@@ -263,5 +269,7 @@ def _relative_error(expected: Any, got: Any) -> float:
             sizes = magnitudes(old)
             largest = sizes[(sizes < CERTAIN_MASK) | (old > 0)].max(initial=0) or sizes.max()
             error = error / float(largest) if largest else math.inf
+            if old.dtype not in ir.FLOATS:
+                error = min(error, float(np.mean(old != new)))
         worst = max(worst, error)
     return worst

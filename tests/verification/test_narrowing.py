@@ -64,3 +64,15 @@ def test_one_number_that_comes_out_near_0_is_no_false_alarm():
 def test_a_looser_tolerance_of_the_users_holds():
     graphs = [computed_in(t, "t = Add(h, c) r = Sub(t, c)", c=300) for t in (FLOAT32, FLOAT16)]
     assert irfront.verify(*graphs, {"x": normal(9, 16)}, atol=0.3)
+
+
+def test_a_bucket_of_a_position_is_no_tie():
+    def buckets(code):
+        text = f"""d = Cast<to = {code}>(x) f = Cast<to = {code}>(factor) l = Log(d) s = Mul(l, f)
+            y = Cast<to = 7>(s)"""
+        return irfront.load(graph_of(text, "int64[n] x", factor=np.float32(34.7)))
+
+    wide, feeds = buckets(FLOAT32), {"x": np.arange(80, 800)}
+    report = irfront.verify(wide, buckets(FLOAT16), feeds)
+    assert not report and not report.inconclusive
+    assert irfront.verify(wide, irfront.convert_types(wide, {"float32": "float16"}), feeds)

@@ -155,7 +155,7 @@ def lower(
         if types:
             how: dict[str, Any] = {"keep": options.kept_operators(keep_types or ())}
             if verify if measure is None else measure:
-                how |= {"feeds": feeds_for(steps.graph, feeds), "rtol": rtol}
+                how |= {"feeds": feeds_for(steps.graph, feeds), "rtol": rtol, "seed": seed}
             with irfront.remarks() as log:
                 steps.apply("--convert", irfront.convert_types, types, **io, **how)
             wide = list(change_report.wide_nodes(log, steps.graph, types))

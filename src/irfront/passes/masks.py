@@ -54,14 +54,14 @@ def complemented(node: ir.Node) -> ir.Value | None:
     if not ir.is_a(node.op, ops.Sub):
         return None
     a, b = node.inputs
-    return b if _number(a) == 1 else a if _number(b) == 1 else None
+    return b if number(a) == 1 else a if number(b) == 1 else None
 
 
 def complemented_mask(node: ir.Node, readers: Iterable[ir.Node]) -> ir.Value | None:
     """As `complemented`, if one of the `readers` of the result multiplies it by a huge number."""
     factors = (v for reader in readers if ir.is_a(reader.op, ops.Mul) for v in reader.inputs)
     mask = complemented(node)
-    return mask if mask and any(abs(_number(value)) >= MIN_MASK for value in factors) else None
+    return mask if mask and any(abs(number(value)) >= MIN_MASK for value in factors) else None
 
 
 def may_mask_scores(nodes: Iterable[ir.Node]) -> list[ir.Node]:
@@ -90,7 +90,7 @@ def is_outweighed(_: ir.Node, arguments: Sequence[ir.Array]) -> bool:
     return False
 
 
-def _number(value: ir.Value) -> float:
+def number(value: ir.Value) -> float:
     """The number that all elements of a small constant have, or NaN."""
     numbers = np.unique([] if value.known is None else value.known.astype(float))
     return float(numbers[0]) if len(numbers) == 1 else np.nan

@@ -35,7 +35,8 @@ class Attempt:
                 self.verdict = Verdict.of_nothing(pair.before)
             if pair.is_narrowed and not trial.is_extreme:
                 self._limit_errors()
-            if pair.conversions and run.has_blurred_operand:
+            is_exact = points.exact and not trial.is_extreme
+            if is_exact or (pair.conversions and run.has_blurred_operand):
                 self._require_same_decisions()
             self.problems += self.verdict.problems
         elif not self.judge.is_undefined():

@@ -26,7 +26,7 @@ from irfront.verification.discontinuities import (
     is_rounding_cast,
     quantized_values,
 )
-from irfront.verification.narrowing import leaves_range
+from irfront.verification.narrowing import integer_decisions, leaves_range
 from irfront.verification.pairing import GraphPair, Key, ReferenceRun
 from irfront.verification.rounding import precisions
 from irfront.verification.run import Evaluator, Event, Run, Trial, needed_nodes
@@ -61,7 +61,9 @@ class SyncPoints:
 
     def __init__(self, pair: GraphPair) -> None:
         self.pair = pair
-        self.discontinuous = {*self._discontinuous(pair.before), *self._discontinuous(pair.after)}
+        self.exact = {n for g in pair.graphs if pair.is_narrowed for n in integer_decisions(g)}
+        """The decisions that a conversion must not change, not even at a tie."""
+        self.discontinuous = {n for g in pair.graphs for n in self._discontinuous(g)} - self.exact
         """The discontinuous nodes of both graphs."""
         self.operands: dict[Key, list[ir.Node]] = {}
         """The float operands of those nodes, each with the nodes that read it."""

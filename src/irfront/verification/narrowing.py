@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from attrs import evolve
 
-from irfront import ir
+from irfront import ir, ops
 from irfront.passes.masks import MIN_MASK
 from irfront.verification.judge import Outcome, Verdict
 from irfront.verification.run import Event, Trial, needed_nodes
@@ -56,6 +56,26 @@ def _converted_nodes(graph: ir.Graph) -> list[ir.Node]:
 def _narrow_values(nodes: Iterable[ir.Node]) -> set[ir.Value]:
     values = (value for node in nodes for value in (*node.inputs, *node.outputs))
     return {value for value in values if is_float_tensor(value) and value.dtype in MAX_ERROR}
+
+
+def integer_decisions(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes that turn a formula of integers back into integers, as position buckets do.
+
+    No data is rounded on the way, so another result is no accident at a tie: it is wrong each time.
+    """
+    formulas: set[ir.Value] = set()
+    found = set()
+    for node in graph.walk():
+        x, y, traits = node.input(0), node.outputs[0], node.op.traits
+        operands = [v for v in node.inputs if is_float_tensor(v) and v.known is None]
+        if ir.is_a(node.op, ops.Cast) and x and x.dtype in ir.INDICES and is_float_tensor(y):
+            formulas.add(y)
+        elif operands and formulas.issuperset(operands):
+            if not is_float_tensor(y) or ir.Trait.ROUNDING in traits:
+                found.add(node)
+            if traits & (ir.Trait.ELEMENTWISE | ir.Trait.RESHAPE) and not traits & ir.Trait.BOUNDED:
+                formulas.add(y)
+    return found
 
 
 def leaves_range(event: Event) -> bool:

@@ -228,9 +228,56 @@ def test_a_mask_in_an_unconverted_output_keeps_its_value():
     assert run(narrow, {"x": normal(3, 3), "m": VISIBLE > 0})[1].min() == LOWEST
 
 
-def test_a_temperature_is_no_mask():
+@pytest.mark.parametrize(("sharp", "unit"), [(-1e5, 1e-4), (1e9, 10)])
+def test_a_temperature_is_no_mask(sharp, unit):
     text = "(float[n, 3] x) => (y) { s = Mul(x, sharp) y = Softmax(s) }"
-    check(model(text, sharp=F(-1e5)), {"x": F([[1e-4, 1.1e-4, 1.2e-4]])})
+    check(model(text, sharp=F(sharp)), {"x": F([[1, 1.1, 1.2]]) * F(unit)})
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "s = Sum(x, p)",
+        "s = Sum(x, p, p, p)",
+        "a = Add(x, p) b = Add(a, p) s = Add(b, p)",
+        "a = Where(m, x, low) s = Div(a, cold)",
+        "a = Where(m, x, low) s = Mul(a, faint)",
+    ],
+)
+def test_masks_may_be_summed_and_scaled(scores):
+    text = f"""(float[n, 3] x, bool[n, 3] m) => (y) {{
+        p = Where(m, zero, low) {scores} y = Softmax(s)
+    }}"""
+    proto = model(text, zero=F(0), low=F(-1e12), cold=F(0.25), faint=F(1e-4))
+    check(proto, {"x": normal(3, 3) - 20, "m": VISIBLE > 0})
+
+
+def test_a_mask_that_the_caller_casts_to_infinity_gives_no_nan():
+    proto = model("(float[n, 3] x, float[n, 3] mask) => (y) { s = Add(x, mask) y = Softmax(s) }")
+    x, narrow = normal(3, 3) - 20, convert_types(irfront.load(proto), {"float32": "float16"})
+    (y,) = run(narrow, {"x": np.float16(x), "mask": np.float16(np.where(VISIBLE, 0, -np.inf))})
+    expected = run_ort(proto, {"x": x, "mask": np.where(VISIBLE, F(0), LOWEST)})
+    assert_same([F(y)], expected, of_largest=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("i", "k = Cast<to = 7>(i) y = Gather(table, k)"),
+        ("timestep", "a = Mul(timestep, frequency) y = Sin(a)"),
+    ],
+)
+def test_an_input_that_holds_positions_stays_wide(name, body):
+    proto = model(f"(float[n] {name}) => (y) {{ {body} }}", table=normal(5000), frequency=F(0.7))
+    assert check(proto, {name: F([4001, 4003])}).inputs[0].dtype == F
+
+
+def test_an_output_that_holds_class_numbers_stays_wide():
+    text = """(float[n] x) => (y, top) {
+        k = ArgMax(x) c = Cast<to = 1>(k) top = ReduceMax(x) y = Concat<axis = 0>(top, c)
+    }"""
+    y, top = run(check(model(text), {"x": normal(9)}), {"x": np.float16(np.arange(5000) == 4001)})
+    assert (y.tolist(), top.dtype) == ([1, 4001], np.float16)
 
 
 def test_inputs_and_outputs_can_stay_as_they_are():

@@ -112,7 +112,11 @@ class _Converter(ir.Inliner):
         dtype, default = self._port_type(value), self._conversion.graph.defaults.get(value.name)
         if default is not None:
             default = self.b.constant(self._data(default, dtype), name=default.name)
-        return self.b.input(value.name, with_element_type(value.type, dtype), default=default)
+        new = self.b.input(value.name, with_element_type(value.type, dtype), default=default)
+        if value in self._conversion.precision.penalties.inputs and dtype != value.dtype:
+            self.b.origin = derived_origin(ir.Origin(), _RULE)
+            return self.b.emit(ops.Max(), new, self.b.constant(-largest_mask(dtype), dtype))
+        return new
 
     def graph(self, graph: ir.Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
         self._casts: dict[tuple[ir.Value, ir.DType], ir.Value] = {}
@@ -302,7 +306,9 @@ class _Converter(ir.Inliner):
 
     def _port_type(self, value: ir.Value) -> ir.DType:
         """The element type of an input or output of the main graph."""
-        return self._target(value, self._types if self._conversion.convert_io else {})
+        conversion = self._conversion
+        types = self._wide_types if value in conversion.precision.wide_ports else self._types
+        return self._target(value, types if conversion.convert_io else {})
 
     def _link_type(self, value: ir.Value) -> ir.DType:
         """The element type of an input or a result of a subgraph."""

@@ -1,5 +1,6 @@
 """Follows masks through a graph: those of 0 and 1, and the huge numbers that they become."""
 
+import math
 from collections.abc import Mapping, Set
 from itertools import chain
 
@@ -14,9 +15,12 @@ from irfront.passes.masks import (
     complemented_mask,
     is_named_as_mask,
     largest_mask,
+    number,
 )
 
 _PASSES_ON = ir.Trait.ELEMENTWISE | ir.Trait.MOVEMENT | ir.Trait.EXACT
+_LEAST_GAIN, _MOST_GAIN = 1 / 16, 2
+"""A shrunk mask that is scaled by less hides too little, and one scaled by more overflows."""
 
 
 def zeros_and_ones(flow: Dataflow) -> set[ir.Value]:
@@ -58,7 +62,13 @@ class Penalties:
         self._scores = scores = flow.backward([*logits, *exponents], _operands)
         huge = {value: found for value in scores if (found := _huge(value, types)).size}
         certain = {value for value, found in huge.items() if np.abs(found).min() >= CERTAIN_MASK}
-        self.values = self._spread({*huge, *given})
+        added = {v for n in flow.making(scores) if ir.is_a(n.op, ops.Add) for v in n.inputs}
+        tensors = (v for v in flow.graph.inputs if isinstance(v.type, ir.TensorType))
+        named = {v for v in tensors if is_named_as_mask(v) and v.dtype in types}
+        named -= {*ports, *flow.graph.outputs}
+        self.inputs = named & flow.backward(added, _copied)
+        """The masks that the caller gives ready to add. A cast may have made them infinite."""
+        self.values = self._spread({*huge, *given, *self.inputs})
         """The values that hold a mask, or scores with a mask in them."""
         readers = flow.reading(self.values)
         self.nodes = readers | flow.making(self.values)
@@ -66,12 +76,15 @@ class Penalties:
         self.constants = {*huge, *(value for value in compared if _huge(value, types).size)}
         """Those that shrink: the masks, and what they are compared with."""
         self.may_shrink = ports.isdisjoint(self.values) and self.nodes.isdisjoint(flow.owners)
-        self.may_shrink &= all(self._is_mask(v, found, binary) for v, found in huge.items())
+        self.may_shrink &= all(self._is_mask(v, found) for v, found in huge.items())
+        self.may_shrink &= self._keep_their_size({*huge, *self.inputs}, binary)
+        certain |= self.inputs
         absorbing = self._spread({v for v in certain if types[_dtype(v)] == ir.FLOAT16})
         self.absorbed = {
             node: [value in self.values for value in node.inputs].index(False)
             for node in flow.reading(absorbing)
-            if ir.is_a(node.op, ops.Add, ops.Sub) and not self.values.issuperset(node.inputs)
+            if ir.is_a(node.op, ops.Add, ops.Sub, ops.Sum)
+            and not self.values.issuperset(node.inputs)
         }
         """The sums in which a mask is so large that the scores vanish, and where the scores are."""
 
@@ -82,17 +95,38 @@ class Penalties:
 
         return self._flow.forward(masks, passes)
 
-    def _is_mask(self, value: ir.Value, numbers: ir.Array, binary: Set[ir.Value]) -> bool:
-        """Whether the exact size of `value` cannot matter, as that of a temperature would."""
-        is_certain = np.abs(numbers).min() >= CERTAIN_MASK
-        if not is_certain and len(np.unique(numbers)) > 1:
+    def _keep_their_size(self, masks: Set[ir.Value], binary: Set[ir.Value]) -> bool:
+        """Whether no sum of masks and no factor, such as a temperature, changes them by much."""
+        gains = dict.fromkeys(masks, 1.0)
+
+        def gain_of(value: ir.Value) -> float:
+            return max(gains.get(each, 0) for each in self._flow.backward([value], lambda _: ()))
+
+        for node in self._flow.nodes:
+            if self.values.isdisjoint(node.outputs) or not masks.isdisjoint(node.outputs):
+                continue
+            found = [gain_of(value) for value in floats(node)]
+            gain = max(found, default=0)
+            if ir.is_a(node.op, ops.Add, ops.Sub, ops.Sum):
+                if len(found) > 2:
+                    return False
+                gain = sum(found)
+            elif ir.is_a(node.op, ops.Mul, ops.Div):
+                other = node.inputs[found.index(min(found))]
+                factor = 1 if other in binary and not min(found) else abs(number(other))
+                gain *= factor if ir.is_a(node.op, ops.Mul) else 1 / (factor or math.nan)
+            if not _LEAST_GAIN <= gain <= _MOST_GAIN:
+                return False
+            gains.update(dict.fromkeys(filter(None, node.outputs), gain))
+        return True
+
+    def _is_mask(self, value: ir.Value, numbers: ir.Array) -> bool:
+        """Whether `value` is one mask, and is read for nothing but the scores."""
+        if np.abs(numbers).min() < CERTAIN_MASK and len(np.unique(numbers)) > 1:
             return False
         for node in self._flow.readers[value]:
             is_test = ir.Trait.COMPARISON in node.op.traits and not is_float(node.outputs[0])
             if not is_test and self._scores.isdisjoint(node.outputs) and not _takes_logits(node):
-                return False
-            scales = ir.is_a(node.op, ops.Mul, ops.Div) and binary.isdisjoint(node.inputs)
-            if scales and not (is_certain and ir.is_a(node.op, ops.Mul)):
                 return False
         return True
 

@@ -1,6 +1,7 @@
 """Decides which nodes stay wide, from where their values come from and go to."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import partial
 from itertools import chain
@@ -21,6 +22,7 @@ _MOST_COORDINATES = 4
 """A matrix with no more rows or columns than this holds frequencies or coordinates, not weights."""
 _LARGEST_WEIGHT = 64
 """A table with larger numbers holds angles or positions, not embeddings."""
+_POSITION = re.compile("(?<![a-z])(pos|positions?|t|time(step|stamp)?s?)(?![a-z])", re.IGNORECASE)
 
 
 @frozen
@@ -47,7 +49,10 @@ class Precision:
     ) -> None:
         self.flow = flow = Dataflow(graph)
         self._types = {old: new for old, new in types.items() if new.itemsize == 2}
-        self._wide_inputs = set() if convert_io else set(filter(is_float, graph.inputs))
+        ports = () if convert_io else (*graph.inputs, *graph.outputs)
+        self.wide_ports = set(filter(is_float, ports))
+        """The float inputs and outputs of the graph that keep their type."""
+        self._wide_inputs = self.wide_ports.intersection(graph.inputs)
         fed = (value for value in graph.inputs if value.name not in graph.defaults)
         self._varying = flow.forward(fed, lambda *_: True)
         self._binary = zeros_and_ones(flow)
@@ -113,6 +118,8 @@ class Precision:
         pure = flow.forward(seeds, self._passes_unmixed)
         mixed = flow.forward([*seeds, *filter(is_float, rounded)], self._passes)
         self._values |= mixed
+        copies = flow.forward(pure, lambda n, found: _copies(n) and self._passes(n, found))
+        self.wide_ports |= copies.intersection(flow.graph.outputs)
         readers = {n for n in flow.reading(mixed) if not mixed.isdisjoint(floats(n))}
         nodes = chain(sources, readers - self._layers, readers & flow.reading(pure))
         self._keep(nodes, "it computes with an integer, such as a position or a size")
@@ -162,12 +169,26 @@ class Precision:
         self._keep(makers - self._layers, "it only feeds a decision or a position")
         self._values |= {value for value in wide if value not in flow.producers}
         self._values -= set(flow.graph.inputs)
+        self._keep_inputs(wide)
         for node, operands in needs.items():
             positions = floats(node, ir.InputRole.POSITION)
             samples = positions and ir.Trait.ELEMENTWISE not in node.op.traits
             decided = (value for value in (*floats(node), *positions) if value in operands)
             if samples or any(map(self._is_wide, decided)):
                 self._keep([node], "it makes a decision or reads a position")
+
+    def _keep_inputs(self, deciding: Set[ir.Value]) -> None:
+        """An input that only feeds decisions stays wide if its use or name shows it as a position.
+
+        Any other may be ordinary data, which the caller expects to give in the new type.
+        """
+        flow = self.flow
+        read = (value for node in flow.nodes for value in _locations(node))
+        located = flow.backward(read, lambda node: floats(node) if _copies(node) else ())
+        for value in deciding.intersection(flow.graph.inputs):
+            if not _is_container(value) and (value in located or _POSITION.search(value.name)):
+                self._wide_inputs.add(value)
+                self.wide_ports.add(value)
 
     def _is_wide(self, value: ir.Value) -> bool:
         if value.data is not None:
@@ -266,6 +287,17 @@ def _decisive(node: ir.Node) -> list[ir.Value]:
     """The float operands in which a rounding error may select something else."""
     decides = truncates(node) or ir.Trait.DISCONTINUOUS in node.op.traits
     return [*floats(node, *_DECIDING), *(floats(node) if decides else ())]
+
+
+def _locations(node: ir.Node) -> list[ir.Value]:
+    """The float operands that `node` takes for indices, coordinates or sizes."""
+    if truncates(node):
+        return floats(node) if node.outputs[0].dtype in ir.INDICES else []
+    return [] if ir.Trait.ELEMENTWISE in node.op.traits else floats(node, *_DECIDING)
+
+
+def _copies(node: ir.Node) -> bool:
+    return bool(node.op.traits & (ir.Trait.MOVEMENT | ir.Trait.RESHAPE))
 
 
 def _accumulates(node: ir.Node) -> bool:
