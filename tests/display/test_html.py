@@ -123,8 +123,10 @@ def test_like_changes_are_grouped_with_the_largest_difference():
     assert f"{what} names t1 t2 t3 t4 t5" in Page(changes).text
 
 
-def test_long_results_are_cut():
-    assert len(Page(irfront.diff(dense(1, reach=1), dense(500, reach=1))).html) < 20_000
+def test_long_results_are_folded():
+    page = Page(irfront.diff(dense(1, reach=1), dense(500, reach=1)))
+    assert "487 more" in page.text
+    assert "sum_499" in page.text
 
 
 @pytest.mark.parametrize(

@@ -59,11 +59,11 @@ def test_every_element_keeps_text_as_text():
     assert str(sample).count('"><script>\\x1b[2J\\n') == 11
 
 
-def test_a_long_list_is_whole_as_text_and_cut_as_html():
+def test_a_long_list_is_whole_as_text_and_folded_as_html():
     sample = Sample(d.Lines([f"line{k}" for k in range(1000)]))
     assert len(str(sample).splitlines()) == 1000
     assert "line11 988 more line12" in Page(sample).text
-    assert Page(sample).text.endswith("line111 ... 888 more")
+    assert Page(sample).text.endswith("line998 line999")
 
 
 def test_display_loads_on_first_use():

@@ -13,7 +13,7 @@ _DECADES = 10
 
 
 class Point(NamedTuple):
-    """A point of a line chart. One that is out of range is drawn at the edge."""
+    """A point of a line chart. One that is out of range is an arrowhead at the edge."""
 
     number: float
     is_marked: bool
@@ -27,10 +27,12 @@ def line_chart(
     def scaled(number: float) -> float:
         if not logarithmic or math.isnan(number):
             return number
-        return min(math.log10(max(number, 10.0**-_DECADES)), _DECADES)
+        return math.log10(number) if number else -math.inf
 
     numbers = [scaled(point.number) for point in points]
-    finite = [each for each in numbers if math.isfinite(each)]
+    bound = _DECADES if logarithmic else math.inf
+    clipped = (min(max(each, -bound), bound) for each in numbers)
+    finite = [each for each in clipped if math.isfinite(each)]
     if not finite:
         return ""
     finite += [scaled(limit[0])] if limit else []
@@ -57,6 +59,16 @@ def line_chart(
         yield f'<polyline points="{" ".join(spots)}" fill="none" stroke="{BLUE}"/>'
         marks = (f"M{spot}h0" for spot, point in zip(spots, points, strict=True) if point.is_marked)
         yield f'<path d="{"".join(marks)}" stroke="{RED}" stroke-width="6" stroke-linecap="round"/>'
+        above = [k for k, number in enumerate(numbers) if number > high]
+        below = [k for k, number in enumerate(numbers) if number < low]
+        arrows = [f"M{spots[k]}m-4,0l4,-7l4,7z" for k in above]
+        arrows += [f"M{spots[k]}m-4,-2l4,7l4,-7z" for k in below]
+        yield f'<path d="{"".join(arrows)}" fill="{AMBER}"/>'
+        ends = [f"up to {max(points[k].number for k in above):.2g}"] if above else []
+        ends += [f"down to {min(points[k].number for k in below):.2g}"] if below else []
+        if ends:
+            text = f"Arrowheads are off the scale: {', '.join(ends)}"
+            yield _label(_LEFT, _HEIGHT - 2, text, AMBER, anchor="start")
         yield _label(_WIDTH, _HEIGHT - 2, f"{len(points):,} values, in the order of the run", GREY)
 
     return _document(_WIDTH, _HEIGHT, parts())
@@ -114,6 +126,6 @@ def _rule(y: float, colour: str) -> str:
     return f'<path d="M{_LEFT},{y}H{_WIDTH}" stroke="{colour}"/>'
 
 
-def _label(x: float, y: float, text: str, colour: str) -> str:
-    place = f'x="{x}" y="{y:.1f}" text-anchor="end"'
+def _label(x: float, y: float, text: str, colour: str, anchor: str = "end") -> str:
+    place = f'x="{x}" y="{y:.1f}" text-anchor="{anchor}"'
     return f'<text {place} fill="{colour}">{html.escape(text)}</text>'

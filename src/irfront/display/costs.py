@@ -1,7 +1,7 @@
 """A cost at an example size, in total, by operator and by scope."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import groupby
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from irfront.analysis.cost import Cost
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
 from irfront.display.colours import COLOURS
+from irfront.display.example_sizes import example_sizes
 from irfront.display.structure import titles
 from irfront.display.structure.grouping import Grouping
 from irfront.display.structure.outline import NameScope, Outline, scope_name
@@ -49,7 +50,7 @@ class CostTable:
             size for each in cost.nodes.values() for size in (each.macs, each.live_bytes)
         )
         symbols = frozenset[str]().union(*map(symbolic.symbols_of, {*expressions, cost.peak_bytes}))
-        sizes = _example_sizes(cost.graph, symbols, cost.sizes, aliases)
+        sizes = example_sizes(cost.graph, symbols, cost.sizes, aliases)
         self.example = {s: n for s, n in sizes.items() if s in symbols or s in cost.sizes}
         self._number = cache(lambda size: _evaluate(size, sizes))
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
@@ -177,29 +178,6 @@ def operator_counts(nodes: Sequence[ir.Node]) -> d.Items:
     examples = {operator_name(node.op): node.op for node in nodes}
     counts = tally(operator_name(node.op) for node in nodes)
     return d.Items([operator_chip(examples[name], count) for name, count in counts.items()])
-
-
-def _example_sizes(
-    graph: ir.Graph, symbols: Iterable[str], fixed: Mapping[str, int], aliases: Aliases
-) -> dict[str, int]:
-    """Usual sizes that meet the requirements: a batch of 1, images of 224, and else 128."""
-    constraints = graph.constraints
-    others = set(symbols).union(*(each.symbols for each in constraints))
-    ordered = (*graph.symbols, *filter(others.__contains__, aliases.aliased), *sorted(others))
-    letters = {symbol: aliases.axes.get(symbol) for symbol in ordered}
-
-    def usual(image: int, length: int = 128) -> dict[str, int]:
-        by_letter: dict[str | None, int] = {"N": 1, "H": image, "W": image, "L": length}
-        return {s: fixed.get(s, by_letter.get(letter, 128)) for s, letter in letters.items()}
-
-    # A length that must be well over 128 is probably audio, so try one second at 16 kHz.
-    for sizes in (*map(usual, (224, 256, 512)), usual(224, 16_000)):
-        if all(each.holds(sizes) for each in constraints):
-            return sizes
-    attempts = (
-        symbolic.find_sizes(usual(224), each, fixed) for each in (constraints, graph.requirements)
-    )
-    return next(filter(None, attempts), usual(224))
 
 
 def _evaluate(size: symbolic.Size, sizes: Mapping[str, int]) -> int:

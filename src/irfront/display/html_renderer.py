@@ -6,6 +6,7 @@ and only decorate, since some viewers strip them.
 
 import base64
 import html
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar, assert_never
@@ -18,12 +19,14 @@ T = TypeVar("T")
 
 _ROWS, NARROW_ROWS = 12, 5
 """How much of a list shows without a click: on a page of its own, and beside a picture."""
-_MAX_COLLAPSED = 100
 _MAX_TEXT = 400
 _CELL = "vertical-align:baseline;padding:2px 14px 2px 0;border:none"
 _CODE = "background:none;color:inherit;padding:0;margin-right:4px;font-size:12px"
 _MAX_UNBROKEN = 20
 """A name of up to this many characters stays on one line, even in a narrow column."""
+_PICTURE_HEIGHT = 780
+_MIN_SCALE = 0.7
+"""A picture shrinks to fit, but only so far that its text can still be read."""
 
 
 def render(description: d.Description) -> str:
@@ -32,8 +35,8 @@ def render(description: d.Description) -> str:
     if description.picture:
         body = (
             '<div style="display:flex;flex-wrap:wrap;gap:8px 20px;align-items:flex-start">'
-            f'<div style="flex:1 1 340px;min-width:0">{body}</div><div style="max-width:'
-            f'max(48%,340px)">{_image(description.picture, "The graph")}</div></div>'
+            f'<div style="flex:1 1 400px;min-width:0;overflow-x:auto">{body}</div>'
+            f"{picture(description.picture)}</div>"
         )
     title, subtitle = _html(description.title), _html(d.faint(description.subtitle))
     style = f"font-size:13px;line-height:1.5;padding:8px 14px;border:1px solid {GREY}60"
@@ -42,6 +45,16 @@ def render(description: d.Description) -> str:
         f'"margin-bottom:4px"><b style="font-size:15px">{title}</b>&ensp;{subtitle}</div>'
         f"{body}</div>"
     )
+
+
+def picture(svg: str) -> str:
+    """A picture from Graphviz. In a row it moves below its neighbour where that leaves no room."""
+    width, height = (int(points) * 4 / 3 for points in re.findall(r'"(\d+)pt"', svg)[:2])
+    least = _MIN_SCALE * width
+    most = max(least, width * min(1, _PICTURE_HEIGHT / height))
+    image = _image(svg, "The graph", f"width:100%;min-width:{least:.0f}px")
+    style = f"flex:1 1 {least:.0f}px;max-width:{most:.0f}px;overflow-x:auto"
+    return f'<div style="{style}">{image}</div>'
 
 
 def blocks(parts: Iterable[d.Content], limit: int) -> str:
@@ -60,7 +73,7 @@ def _html(content: d.Content, limit: int = _ROWS) -> str:
         case d.Chip(text, colour):
             return (
                 '<span style="display:inline-block;margin:1px 0;padding:0 7px;border-radius:9px;'
-                f'white-space:nowrap;border:1px solid {colour};background:{colour}30">'
+                f'{_wrapping(text)};border:1px solid {colour};background:{colour}30">'
                 f"{inner(text)}</span>"
             )
         case d.Bar():
@@ -91,13 +104,11 @@ def _html(content: d.Content, limit: int = _ROWS) -> str:
 
 
 def _collapsed(items: Sequence[T], limit: int, lay_out: Callable[[Sequence[T]], str]) -> str:
-    """The first `limit` items, and some more behind a line that counts the rest."""
+    """The first `limit` items, and the rest behind a line that counts them."""
     if len(items) <= limit + 1:
         return lay_out(items)
     rest = items[limit:]
-    omitted = f"... {len(rest) - _MAX_COLLAPSED:,} more" if len(rest) > _MAX_COLLAPSED else ""
-    hidden = _stacked([lay_out(rest[:_MAX_COLLAPSED]), omitted])
-    return lay_out(items[:limit]) + _details(f"{len(rest):,} more", hidden)
+    return lay_out(items[:limit]) + _details(f"{len(rest):,} more", lay_out(rest))
 
 
 def _stacked(pieces: Iterable[str]) -> str:
@@ -112,9 +123,13 @@ def _details(caption: str, body: str) -> str:
 def _span(span: d.Span) -> str:
     text = _html(span.text)
     if span.style == "code":
-        wrap = "pre" if len(span.text) <= _MAX_UNBROKEN else "pre-wrap;overflow-wrap:anywhere"
-        return f'<code style="{_CODE};white-space:{wrap}">{text}</code>'
+        return f'<code style="{_CODE};{_wrapping(span.text)}">{text}</code>'
     return f"<b>{text}</b>" if span.style == "strong" else f'<span style="opacity:.7">{text}</span>'
+
+
+def _wrapping(text: str) -> str:
+    is_short = len(text) <= _MAX_UNBROKEN
+    return "white-space:pre" if is_short else "white-space:pre-wrap;overflow-wrap:anywhere"
 
 
 def _bar(bar: d.Bar) -> str:
@@ -126,11 +141,10 @@ def _bar(bar: d.Bar) -> str:
     )
 
 
-def _image(svg: str, caption: str) -> str:
+def _image(svg: str, caption: str, size: str = "max-width:100%") -> str:
     """An SVG document as an image, which viewers keep where they would strip inline SVG."""
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-    style = "max-width:100%;max-height:780px;margin:0"
-    return f'<img alt="{_html(caption)}" style="{style}" src="{source}">'
+    return f'<img alt="{_html(caption)}" style="{size};margin:0" src="{source}">'
 
 
 def _rows(table: d.Table, rows: Sequence[Sequence[d.Content]]) -> str:

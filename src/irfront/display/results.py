@@ -286,13 +286,11 @@ def _size_ranges(report: Report) -> list[str]:
 def _trace(trace: Trace) -> d.Description:
     floats = [row for row in trace.rows if row["type"].startswith(("f", "bf"))]
     points = [
-        charts.Point(_magnitude(trace[row["name"]]), bool(row["nonfinite"]))
-        for row in floats
-        if row["node"]
+        charts.Point(_magnitude(trace[row["name"]]), bool(row["nonfinite"])) for row in floats
     ]
     chart = d.Figure(
         charts.line_chart(points, logarithmic=True, limit=(_FLOAT16_MAX, "float16 limit")),
-        "Largest magnitude in each float value; red marks NaN or infinity",
+        "Largest magnitude in each float input, weight and result; red marks NaN or infinity",
     )
     finite = (row for row in floats if not math.isnan(row["max"]))
     numbers = ("min", "max", "mean", "std")

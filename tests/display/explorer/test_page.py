@@ -1,5 +1,6 @@
 """The page of `explore`, driven in headless Chromium."""
 
+import re
 import shutil
 import sys
 
@@ -10,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 import irfront
 from tests.display.support import branching, chain, cnn, layers, named, pyramid
 from tests.models import zoo
-from tests.support import ints, model
+from tests.support import ints, model, normal
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -34,7 +35,7 @@ def visit(browser, tmp_path):
     file = tmp_path / "page.html"
     for event in ("pageerror", "console", "dialog"):
         page.on(event, lambda problem: trouble.append(problem))
-    page.on("request", lambda request: request.url == file.as_uri() or trouble.append(request))
+    page.on("request", lambda r: r.url.startswith((file.as_uri(), "data:")) or trouble.append(r))
 
     def open_page(graph, *, inline=False, **options):
         explorer = irfront.explore(graph, **options)
@@ -81,7 +82,7 @@ def test_boxes_open_and_breadcrumbs_and_back_return(visit):
     page.locator("#breadcrumbs button").first.click()
     assert crumbs(page) == ["test"]
     page.locator("#back").click()
-    assert crumbs(page)[-1] == "layer.7"
+    expect(page.locator("#breadcrumbs > *").last).to_have_text("layer.7")
 
 
 def test_the_panel_of_a_node(visit):
@@ -148,7 +149,7 @@ def test_the_keyboard_does_it_all(visit):
     page.keyboard.press("Escape")
     assert len(crumbs(page)) == 1
     page.keyboard.press("Backspace")
-    assert len(crumbs(page)) == 2
+    expect(page.locator("#breadcrumbs > *")).to_have_count(2)
     page.keyboard.type("/resize")
     for key in ("ArrowDown", "ArrowDown", "Enter"):
         page.keyboard.press(key)
@@ -233,6 +234,9 @@ def test_names_stay_text(visit, name, inline):
     page = visit(named(name), inline=inline)
     assert crumbs(page) == [name]
     find(page, name)
+    if not inline:
+        assert re.fullmatch(r"[\w%+*.=&-]+", page.url.partition("#")[2], re.ASCII)
+        page.reload()
     expect(page.locator("#details p code")).to_have_text(name)
     expect(page.locator(".selected")).to_contain_text(name)
     assert page.locator("script").count() == 2
@@ -252,6 +256,193 @@ def test_a_graph_without_nodes(visit):
     page = visit(builder.finish([builder.input("x", irfront.TensorType(np.float32, (2,)))]))
     box(page, "x").click()
     expect(page.locator("#details")).to_contain_text("f32[2]")
+
+
+def heading(page):
+    return page.locator("#details h2")
+
+
+def node_name(page):
+    return page.locator("#details p code")
+
+
+def encoder(changed=None):
+    """Six layers, each with two modules that also compute sizes. One may have another weight."""
+    lines, weights = [], {}
+    for k in range(12):
+        scope = f"/net/layer.{k // 2}/{('attn', 'mlp')[k % 2]}"
+        weights[f"w{k}"] = normal(4, 4, seed=k) + (k == changed)
+        steps = [f"s{k} = Shape(v{k})", f"a{k}_0 = MatMul(v{k}, w{k})"]
+        steps += [f"a{k}_{j + 1} = Relu(a{k}_{j})" for j in range(5)]
+        steps.append(f"v{k + 1} = Reshape(a{k}_5, s{k})")
+        lines += [f'["{scope}/{j}"] {step}' for j, step in enumerate(steps)]
+    body = f"size = Shape(x) v0 = Reshape(x, size) {' '.join(lines)}"
+    return irfront.load(model(f"(float[n, 4] x) => (v12) {{ {body} }}", **weights))
+
+
+def long_branches(factor=2):
+    """An If whose branches are too long to be drawn with it. `factor` is in the second."""
+
+    def branch(name, last):
+        steps = " ".join(f"{name}{k + 1} = Relu({name}{k})" for k in range(40))
+        return f"{name} () => ({name}y) {{ {name}0 = Neg(x) {steps} {last} }}"
+
+    then, other = branch("a", "ay = Neg(a40)"), branch("b", "[scaled] by = Mul(b40, w)")
+    choices = " ".join(
+        f"[choice{k}] y{k} = If(c) <then_branch = {then}, else_branch = {other}>".replace(
+            "w)", "w)" if k == 2 else "x)"
+        )
+        for k in range(3)
+    )
+    text = f"(bool c, float[2] x) => (y0, y1, y2) {{ {choices} }}"
+    return irfront.load(model(text, w=np.float32(factor)))
+
+
+@pytest.mark.slow
+def test_range_covers_weights_and_says_why_it_is_blank(visit):
+    graph = irfront.load(model("(float[2] x) => (y) { [div] y = Div(x, w) }", w=np.float32(9.8e7)))
+    page = visit(graph, trace=irfront.trace(graph))
+    assert fill_of(page, "div") == swatch(page, "too large for float16")
+    expect(page.locator("#details")).to_contain_text("w: 98000000")
+    graph = branching()
+    page = visit(graph, trace=irfront.trace(graph, {"x": np.float32([1])}))
+    expect(page.locator("#key")).to_contain_text("all magnitudes are under 100")
+
+
+@pytest.mark.slow
+def test_a_coloured_box_opens_on_what_coloured_it(visit):
+    new = encoder(changed=8)
+    page = visit(new, diff=irfront.diff(encoder(), new))
+    page.locator(".node.box:has(.badge)").click()
+    expect(node_name(page)).to_have_text("/net/layer.4/attn/1")
+    assert fill_of(page, "MatMul") == swatch(page, "changed")
+    new = long_branches(3)
+    page = visit(new, diff=irfront.diff(long_branches(), new))
+    box(page, "choice2").click()
+    expect(heading(page)).to_have_text("Mul")
+    assert fill_of(page, "Mul") == swatch(page, "changed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [encoder, long_branches, branching])
+def test_badges_add_up_and_cover_no_other_box(visit, make):
+    graph = make()
+    page = visit(graph, keep=["Neg"])
+    badges = page.locator(".badge").all_text_contents()
+    rest = re.findall(r"(\d+) nodes? without a box", page.locator("#key").inner_text())
+    fills = page.locator(".node .outline").evaluate_all("all => all.map(e => e.style.fill)")
+    shown = sum(map(int, badges + rest)) if badges else fills.count(swatch(page, "not supported"))
+    assert shown == len(list(graph.walk())) - len(graph.find("Neg"))
+    assert not page.evaluate("""() => [...document.querySelectorAll(".badge rect")].some((badge) =>
+        [...document.querySelectorAll("#picture .node .outline")].some((other) => {
+          const [a, b] = [badge.getBBox(), other.getBBox()];
+          return other.closest(".node") !== badge.closest(".node") && a.x < b.x + b.width &&
+            b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
+        }))""")
+
+
+@pytest.mark.slow
+def test_links_and_keys_cross_the_borders_of_subgraphs(visit):
+    page = visit(branching())
+    find(page, "inner_cos")
+    expect(page.locator("#details")).not_to_contain_text(re.compile("input"))
+    page.locator("#details").get_by_role("button", name="before").click()
+    expect(page.locator("#details").get_by_role("button", name="inner_sin")).to_be_visible()
+    steps = "u choice", "n inner_sin", "n inner_cos", "u inner_neg", "u choice", "p before"
+    for key, name in map(str.split, (*steps, "n inner_sin")):
+        page.keyboard.press(key)
+        expect(node_name(page)).to_have_text(name)
+
+
+@pytest.mark.slow
+def test_the_place_is_in_the_url(visit):
+    page = visit(encoder())
+    start = page.url
+    page.locator("#colouring").select_option(label="Colour: MACs")
+    find(page, "/net/layer.3/mlp/1")
+    page.keyboard.press("u")
+    for move, name in [(page.reload, 2), (page.go_back, 1), (page.go_forward, 2)]:
+        move()
+        expect(node_name(page)).to_have_text(f"/net/layer.3/mlp/{name}")
+        expect(page.locator("#key")).to_contain_text("from 20%")
+    page.goto(f"{start}#node=/net/layer.5/attn/1")
+    expect(page.locator(".selected")).to_contain_text("MatMul")
+    page.goto(f"{start}#view=999&node=gone&box=constructor&colour=none")
+    expect(page.locator("#summary")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_inline_it_leaves_the_history_and_the_wheel_to_the_notebook(visit):
+    frame = visit(cnn(), inline=True)
+    page, picture = frame.owner.page, frame.locator("#picture")
+    page.evaluate("document.body.style.height = '3000px'")
+    expect(page.get_by_text("untrusted notebook")).to_be_hidden()
+    before = page.url, page.evaluate("history.length")
+    frame.locator("#canvas").hover()
+    page.mouse.wheel(0, 30)
+    page.wait_for_function("scrollY > 0")
+    box(frame, "/stem/relu").click()
+    camera = picture.get_attribute("style")
+    page.mouse.wheel(0, 30)
+    expect(picture).not_to_have_attribute("style", camera)
+    frame.locator("#back").click()
+    expect(frame.locator("#summary")).to_be_visible()
+    assert (page.url, page.evaluate("history.length")) == before
+    # What a notebook does to output that it does not trust.
+    page.evaluate("document.querySelectorAll('iframe, style').forEach((each) => each.remove())")
+    expect(page.get_by_text("untrusted notebook")).to_be_visible()
+    expect(page.get_by_alt_text("The graph")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_lists_ports_and_attributes_open(visit):
+    inputs = ", ".join(f"float[2] past{k}" for k in range(6))
+    text = f"""({inputs}, float[2] spare) => (y) {{
+        t0 = Sum(past0, past1, past2, past3, past4, past5)
+        {" ".join(f"t{k + 1} = Sin(t{k})" for k in range(120))}
+        [labels] y = ai.onnx.ml.LabelEncoder
+            <keys_floats = {[k + 0.5 for k in range(50)]}, values_int64s = {list(range(50))}> (t120)
+    }}"""
+    page = visit(irfront.load(model(text, opset={"": 20, "ai.onnx.ml": 2})), keep=["Sum"])
+    details = page.locator("#details")
+    assert details.locator("summary").all_inner_texts() == ["Sin 120", "ai.onnx.ml.LabelEncoder 1"]
+    details.get_by_text("Sin 120").click()
+    details.get_by_role("button", name="112 more").click()
+    expect(details.get_by_role("button")).to_have_count(120)
+    box(page, "6 x past").click()
+    expect(details.locator(".value")).to_have_count(6)
+    find(page, "spare")
+    expect(details).to_contain_text("unused input")
+    find(page, "labels")
+    details.locator("summary").first.click()
+    assert "30.5, 31.5" in details.inner_text()
+
+
+@pytest.mark.slow
+def test_a_double_click_opens_one_level_and_a_breadcrumb_ends_a_search(visit):
+    page = visit(layers(40))
+    page.locator(".cluster.box text").first.click()
+    for depth in (3, 4):
+        page.locator("#picture .node.box:has(polygon)").nth(1).dblclick()
+        assert len(crumbs(page)) == depth
+        expect(page.locator(".selected")).to_have_count(0)
+    page.locator("#search").fill("relu")
+    page.locator("#breadcrumbs button").nth(1).click()
+    expect(heading(page)).to_have_text("40 x layer")
+
+
+@pytest.mark.slow
+def test_long_operator_names_widen_nothing(visit):
+    text = f"(float[n] x) => (float[n] y) {{ y = com.example.{'SkipSimplified' * 4}(x) }}"
+    graph = irfront.load(model(text, opset={"": 20, "com.example": 1}), strict=False)
+    page = visit(graph)
+    overflows = "e => e.scrollWidth > e.clientWidth"
+    assert not page.locator("#panel").evaluate(overflows)
+    page.goto("about:blank")
+    page.set_content(f'<div style="width:760px">{graph._repr_html_()}</div>')
+    table, image = page.locator("table").first.bounding_box(), page.locator("img").bounding_box()
+    assert table["x"] + table["width"] <= image["x"] or table["y"] + table["height"] <= image["y"]
+    assert image["width"] >= 0.69 * page.locator("img").evaluate("e => e.naturalWidth")
 
 
 def test_bad_arguments(tmp_path, monkeypatch):

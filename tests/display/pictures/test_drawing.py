@@ -1,6 +1,7 @@
 """What a drawing shows, and how it is saved."""
 
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -211,3 +212,31 @@ def test_weights_are_never_read(tmp_path):
     outcome = run_capped(code, tmp_path)
     assert "8 GiB" in outcome["result"][0]
     assert outcome["peak"] < 300 * MIB
+
+
+_REPEATED = " ".join(f"r{k} = Sin(t{k}) t{k + 1} = Add(r{k}, t{k})" for k in range(30))
+
+
+@pytest.mark.parametrize(
+    "branch",
+    ["b = Identity(t0)", "b = Identity(x)", "b = Constant <value_floats = [1.0]> ()"],
+)
+def test_a_branch_without_nodes(branch):
+    text = f"""(bool c, float[1] x) => (y) {{
+        t0 = Relu(x)
+        y = If(c) <
+            then_branch = t () => (t30) {{ {_REPEATED} }},
+            else_branch = e () => (b) {{ {branch} }}
+        >
+    }}"""
+    graph = irfront.simplify(irfront.load(model(text)))
+    assert not graph.find("If")[0].op.else_branch.nodes
+    assert {"then_branch", "else_branch"} <= set(Picture(irfront.draw(graph)).clusters)
+    assert Page(graph).pictures
+    assert "else_branch" in irfront.explore(graph).html
+
+
+@pytest.mark.slow
+def test_the_first_picture_prints_nothing():
+    program = "import irfront, tests.display.support as s; irfront.draw(s.cnn()).svg"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stderr == b""

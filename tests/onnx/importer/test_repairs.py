@@ -173,3 +173,11 @@ def test_fed_axes_may_not_repeat_if_their_number_gave_the_shape(node):
     graph = irfront.load(graph_of(f"y = {node}(x, axes)", "float[1, n] x, int64[2] axes"))
     with pytest.raises(irfront.RunError, match="one axis twice"):
         irfront.run(graph, {"x": normal(1, 3), "axes": ints(0, 0)})
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_declared_type_of_a_constant_is_ignored_in_silence():
+    text = (
+        "(float[2] x) => (y) <int64 s> { s = Constant <value_ints = [1, 2]> () y = Reshape(x, s) }"
+    )
+    assert irfront.load(model(text)).outputs[0].shape == (1, 2)

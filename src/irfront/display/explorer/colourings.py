@@ -1,16 +1,17 @@
 """The ways to colour the boxes of the page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from attrs import field, frozen
 
 from irfront import ir
-from irfront.analysis.differences import Diff
+from irfront.analysis.differences import Diff, diff
 from irfront.display.costs import CostTable
 from irfront.display.results import change_text
+from irfront.display.structure.outline import own_operands
 from irfront.display.values import format_range
-from irfront.display.wording import format_bytes, format_count, plural
+from irfront.display.wording import format_bytes, format_count, plural, shorten
 from irfront.errors import Error
 from irfront.passes.lowering.keep import Keep, KeptOps
 from irfront.verification.compare import Comparison
@@ -41,6 +42,8 @@ class Colouring:
     nodes: Mapping[ir.Node, tuple[float, str]]
     is_share: bool = field(default=False, kw_only=True)
     """Whether the scores are shares of a whole, which add up."""
+    by_operator: bool = field(default=False, kw_only=True)
+    """Whether the page lists the nodes under their operators, and not by score."""
     remark: str = field(default="", kw_only=True)
 
 
@@ -65,36 +68,55 @@ def by_support(graph: ir.Graph, keep: Keep) -> Colouring:
         if node not in kept
     }
     remark = f"Not supported: {plural(len(nodes), 'node')}."
-    return Colouring("Unsupported", [ColourStop(1, _RED, "not supported")], nodes, remark=remark)
+    steps = [ColourStop(1, _RED, "not supported")]
+    return Colouring("Unsupported", steps, nodes, by_operator=True, remark=remark)
 
 
-def by_diff(graph: ir.Graph, diff: Diff) -> Colouring:
+def by_diff(graph: ir.Graph, changes: Diff) -> Colouring:
     """What changed. `graph` may be either of the two that were compared."""
-    notes = dict.fromkeys(diff.added, (2.0, "added"))
-    notes |= dict.fromkeys(diff.removed, (3.0, "removed"))
-    for change in diff.changed:
-        notes |= dict.fromkeys((change.old, change.new), (1.0, change_text([change])))
-    nodes = {node: notes[node] for node in graph.nodes if node in notes}
-    if not nodes and (diff.changed or (diff.added and diff.removed)):
+    notes = _diff_notes(changes)
+    nodes = {node: notes[node] for node in graph.walk() if node in notes}
+    if not nodes and (changes.changed or (changes.added and changes.removed)):
         raise Error("this diff is of other graphs: explore one of the two that it compares")
     steps = [
         ColourStop(1, _AMBER, "changed"),
         ColourStop(2, _GREEN, "added"),
         ColourStop(3, _RED, "removed"),
     ]
-    return Colouring("Diff", steps, nodes, remark=f"{diff.summary}.")
+    inner = len(nodes.keys() - graph.nodes)
+    remark = changes.summary + f"; in their subgraphs, {plural(inner, 'node')} more" * bool(inner)
+    return Colouring("Diff", steps, nodes, remark=f"{remark}.")
+
+
+def _diff_notes(changes: Diff) -> dict[ir.Node, tuple[float, str]]:
+    """A score and a note for the nodes of both graphs, also in the subgraphs of changed nodes."""
+    notes = dict.fromkeys(changes.added, (2.0, "added"))
+    notes |= dict.fromkeys(changes.removed, (3.0, "removed"))
+    for change in changes.changed:
+        notes |= dict.fromkeys((change.old, change.new), (1.0, change_text([change])))
+        old, new = change.old.op.bodies, change.new.op.bodies
+        for name in old.keys() & new.keys():
+            notes |= _diff_notes(diff(old[name], new[name]))
+    return notes
 
 
 def by_trace(graph: ir.Graph, trace: Trace) -> list[Colouring]:
-    """By the largest magnitude in a node's float results, and by its time in the interpreter."""
+    """By the largest magnitude in a node's results, weights and inputs, and by its time."""
     if trace.graph is not graph:
         raise Error("this trace is of another graph: explore trace.graph")
-    ranges = {}
+    floats = {row["name"] for row in trace.rows if row["type"].startswith(("f", "bf"))}
+    floats.update(trace.float16_overflows)
+    ranges, inputs = {}, set(graph.inputs)
     for node in graph.walk():
-        tensors = (v for v in node.outputs if v and isinstance(v.type, ir.TensorType))
-        if found := [trace[v.name] for v in tensors if ir.is_float(v.dtype) and v.name in trace]:
-            score = max(map(_magnitude, found))
-            note = "; ".join(format_range(each) or "empty" for each in found)
+        given = [v for v in own_operands(node) if v and (v.data is not None or v in inputs)]
+        if traced := [v for v in (*node.outputs, *given) if v and v.name in floats]:
+            score = max(_magnitude(trace[value.name]) for value in traced)
+            # An operand is named only where it decides the colour.
+            note = "; ".join(
+                f"{shorten(v.name, 60)}: " * (v in given) + (format_range(trace[v.name]) or "empty")
+                for v in traced
+                if v not in given or _magnitude(trace[v.name]) == score
+            )
             ranges[node] = _FIRST_NONFINITE if node is trace.first_nonfinite else score, note
     steps = [
         ColourStop(100, _HEAT[0], "from 100"),
@@ -107,11 +129,21 @@ def by_trace(graph: ir.Graph, trace: Trace) -> list[Colouring]:
     seconds = ((node, trace.times.get(node, 0)) for node in graph.nodes)
     times = {node: (s / total, f"{1000 * s:.3g} ms") for node, s in seconds if s}
     return [
-        Colouring("Range", steps, ranges, remark="The largest magnitude in the traced run."),
+        Colouring("Range", steps, ranges, remark=_range_remark(trace, floats)),
         Colouring(
             "Time", _percentages(*_SHARES), times, is_share=True, remark="In the interpreter."
         ),
     ]
+
+
+def _range_remark(trace: Trace, floats: Collection[str]) -> str:
+    if not floats:
+        return "The traced run has no floats."
+    name = max(sorted(floats), key=lambda name: _magnitude(trace[name]))
+    largest = f"{shorten(name, 60)}, {format_range(trace[name]) or 'empty'}"
+    if _magnitude(trace[name]) < 100:
+        return f"Nothing is coloured, as all magnitudes are under 100. The largest: {largest}."
+    return f"The largest magnitude in results, weights and inputs. The largest of all: {largest}."
 
 
 def by_comparison(graph: ir.Graph, comparison: Comparison) -> list[Colouring]:

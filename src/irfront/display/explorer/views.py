@@ -1,14 +1,14 @@
 """The views of the page: one picture for the graph, and one for each box that opens."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from attrs import define, field
 
 from irfront import ir
 from irfront.display.aliases import Aliases
 from irfront.display.pictures.diagram import Cluster, Diagram
-from irfront.display.pictures.dot import box_id, cluster_id
+from irfront.display.pictures.dot import box_id, cluster_id, edge_id
 from irfront.display.pictures.drawing import MAX_BOXES, MAX_UNGROUPED, as_drawing
 from irfront.display.structure.grouping import Group, Grouping
 from irfront.display.structure.outline import Outline, outlines_of
@@ -16,6 +16,7 @@ from irfront.display.wording import shorten
 
 _OVERVIEW_BOXES = 16
 """Fewer than in other views, so that the first one can be read at a glance."""
+Target: TypeAlias = "ir.Node | tuple[ir.Value, ...] | View"
 
 
 @define(eq=False)
@@ -30,8 +31,8 @@ class View:
     nodes: Sequence[ir.Node]
     svg: str = ""
     notes: Sequence[str] = ()
-    targets: "dict[str, tuple[ir.Node | ir.Value | View, Sequence[ir.Node]]]" = field(factory=dict)
-    """For the id of each box or cluster: what a click leads to, and the nodes that colour it."""
+    targets: dict[str, tuple[Target, Sequence[ir.Node]]] = field(factory=dict)
+    """For the id of each shape that can be clicked: what that shows, and the nodes in it."""
 
 
 class Views:
@@ -42,7 +43,7 @@ class Views:
         """Every view. The first shows the whole graph."""
         self.home: dict[ir.Node, View] = {}
         """For each node, the view in which to show it."""
-        self._aliases, self._outlines = aliases, outlines_of(graph)
+        self._aliases, self.outlines = aliases, outlines_of(graph)
         self._by_key: dict[Hashable, View] = {}
         self._drawn: set[ir.Node] = set()
         self.whole(graph, title, None)
@@ -51,7 +52,7 @@ class Views:
 
     def whole(self, graph: ir.Graph, title: str, parent: View | None) -> View:
         """The view of a whole graph or subgraph."""
-        outline = self._outlines[graph]
+        outline = self.outlines[graph]
         return self._view(graph, title, "", parent, outline, outline.order)
 
     def _opened(
@@ -71,7 +72,7 @@ class Views:
         grouping = Grouping(
             view.outline, view.nodes, limit, ungrouped=MAX_UNGROUPED, is_opened=bool(view.box_name)
         )
-        diagram = Diagram(grouping, self._outlines, self._aliases)
+        diagram = Diagram(grouping, self.outlines, self._aliases)
         view.svg, view.notes = as_drawing(diagram).svg, diagram.notes
         self.home |= {node: view for node in view.nodes if node not in self._drawn}
         self._drawn.update(group.node for group in grouping.groups if group.node)
@@ -93,8 +94,9 @@ class Views:
                 if isinstance(box.subject, Group):
                     inner = self._opened(box.subject, cluster.outline, box.title, box.tooltip, view)
                     view.targets[box_id(box)] = inner, box.nodes
-                elif box.subject:
+                else:
                     view.targets[box_id(box)] = box.subject, box.nodes
+        view.targets |= {edge_id(e): (e.abridged, ()) for e in diagram.edges if e.abridged}
 
 
 def _clusters(root: Cluster) -> Iterator[Cluster]:

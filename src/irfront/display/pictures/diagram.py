@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import count
 from typing import Any, Literal
 
 from attrs import define, field, frozen
@@ -10,11 +11,16 @@ from irfront import ir
 from irfront.display.aliases import Aliases
 from irfront.display.structure import titles
 from irfront.display.structure.grouping import Group, Grouping
-from irfront.display.structure.outline import NameScope, Outline, Outlines
+from irfront.display.structure.outline import (
+    NameScope,
+    Outline,
+    Outlines,
+    captured_values,
+    own_operands,
+)
 from irfront.display.structure.repeats import counterparts
 from irfront.display.values import format_entries, is_size, weight_bytes
 from irfront.display.wording import by_pattern, first, format_bytes, operator_name, plural, shorten
-from irfront.ops.control.flow import WithBodies
 from irfront.ops.opaque import Opaque
 
 _NAME_LENGTH = 44
@@ -40,7 +46,7 @@ class Box:
     families: Mapping[ir.Family, int] = field(factory=dict)
     """How many of its nodes each family has."""
     is_marked: bool = False
-    subject: ir.Node | Group | ir.Value | None = None
+    subject: ir.Node | Group | tuple[ir.Value, ...]
     nodes: Sequence[ir.Node] = ()
     """The nodes that it stands for. In an open repeat, they come from every block."""
 
@@ -49,6 +55,7 @@ class Box:
 class Cluster:
     """The boxes of a graph or of an open `repeat`, and the clusters within it."""
 
+    number: int
     title: str
     outline: Outline
     repeat: Group | None = None
@@ -64,6 +71,8 @@ class Edge:
     source: Box
     target: Box
     lines: Sequence[str]
+    abridged: tuple[ir.Value, ...] = ()
+    """Its values, if `lines` leave out some of their types."""
 
 
 class Diagram:
@@ -83,6 +92,7 @@ class Diagram:
     ) -> None:
         self.outlines, self.aliases, self.marked = outlines, aliases, marked
         self.boxes: list[Box] = []
+        self.cluster_numbers = count()
         self.flows: dict[tuple[Box, Box], dict[ir.Value, None]] = {}
         level = _Level(self, grouping, {}, "")
         level.add_results()
@@ -113,7 +123,8 @@ class Diagram:
             types = list(dict.fromkeys(value.type for value in values))
             types.sort(key=lambda type_: -len(list(ir.sizes_in(type_))))
             lines = [shorten(self.aliases.type(type_), 80) for type_ in types[:2]]
-            edges.append(Edge(source, target, first([*lines, *[""] * len(types[2:])], 2)))
+            lines = first([*lines, *[""] * len(types[2:])], 2)
+            edges.append(Edge(source, target, lines, tuple(values) if types[2:] else ()))
         return edges
 
 
@@ -134,7 +145,7 @@ class _Level:
         self, diagram: Diagram, grouping: Grouping, sources: Mapping[ir.Value, Box], title: str
     ) -> None:
         self.diagram, self.grouping, self.graph = diagram, grouping, grouping.outline.graph
-        self.cluster = Cluster(title, grouping.outline)
+        self.cluster = Cluster(next(diagram.cluster_numbers), title, grouping.outline)
         self.sources = dict(sources)
         self._drawn = {node: None for node in grouping.nodes if node not in grouping.hidden}
         self._is_whole = len(grouping.nodes) == len(self.graph.nodes)
@@ -173,16 +184,19 @@ class _Level:
             return
         outline, within = self.grouping.outline, self.grouping.scope
         title, _ = titles.describe(group, outline, within)
-        cluster = Cluster(title, outline, group, titles.box_name(group, outline))
+        number = next(self.diagram.cluster_numbers)
+        cluster = Cluster(number, title, outline, group, titles.box_name(group, outline))
         self.cluster.clusters.append(cluster)
         copies = counterparts([block.shown for block in group.blocks])
+        all_copies = counterparts([block.nodes for block in group.blocks])
         inside = set(group.nodes)
         for part in group.parts:
             later = [copy for node in part.shown for copy in copies[node]]
             # Values from the previous block are left out, as their edges would point backwards.
             operands = [value for node in part.shown for value in node.inputs]
             operands += [v for node in later for v in node.inputs if v and v.producer not in inside]
-            yield self._box(part, [*part.nodes, *later], cluster), cluster, operands
+            hidden = [n for node in part.nodes for n in all_copies[node] if n not in self._drawn]
+            yield self._box(part, [*part.nodes, *later, *hidden], cluster), cluster, operands
 
     def _add_operands(self) -> None:
         """Add the inputs of the graph, and the values that come from outside the drawing."""
@@ -195,23 +209,30 @@ class _Level:
             and not self._is_inline(value)
         ]
         cut = [v for v in read if v.producer and v.producer not in self._drawn and not is_size(v)]
+        captured = self.grouping.outline.captured
+        cut += [value for value in inputs if value in captured]
+        inputs = [value for value in inputs if value not in captured]
         self.sources |= self._ends(inputs, "port", "input") | self._ends(cut, "stub", "value")
 
     def _add_bodies(self, node: ir.Node, box: Box, cluster: Cluster, limit: int) -> None:
         """Add a cluster for each subgraph. Captured values lead straight to their users."""
-        own = node.op.own(node.inputs) if isinstance(node.op, WithBodies) else node.inputs
-        captures = node.inputs[len(own) :]
-        self._connect(own, box)
+        self._connect(own_operands(node), box)
         for name, body in node.op.bodies.items():
-            pairs = zip(reversed(body.inputs), reversed(captures), strict=False)
+            pairs = captured_values(node, body).items()
             sources = {inner: self.sources[v] for inner, v in pairs if v in self.sources}
             outline = self.diagram.outlines[body]
             grouping = Grouping(outline, outline.order, limit, marked=self.diagram.marked)
             level = _Level(self.diagram, grouping, sources, name)
             constants = [value for value in body.outputs if value not in level.sources]
             level.sources |= level._ends(constants, "port", "constant")
+            # A value that is only passed on gets a box, so that its edge leads through the frame.
+            passed = [value for value in dict.fromkeys(body.outputs) if value in sources]
+            for value, stub in level._ends(passed, "stub", "value").items():
+                level._connect([value], stub)
+                level.sources[value] = stub
             level._connect(body.outputs, box)
-            cluster.clusters.append(level.cluster)
+            if level.cluster.boxes or level.cluster.clusters:
+                cluster.clusters.append(level.cluster)
 
     def _is_inline(self, value: ir.Value) -> bool:
         """Whether an operand is written in the box of its user, in place of an edge."""
@@ -250,8 +271,7 @@ class _Level:
             rows[3:] = [(plural(len(rest), f"more {noun}"), rest)]
         boxes: dict[ir.Value, Box] = {}
         for name, members in rows:
-            subject = None if members[1:] else members[0]
-            fields = {"title": self._short(name), "tooltip": name, "subject": subject}
+            fields = {"title": self._short(name), "tooltip": name, "subject": tuple(members)}
             boxes |= dict.fromkeys(members, self._add(self.cluster, kind=kind, **fields))
         return boxes
 

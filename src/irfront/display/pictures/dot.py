@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from irfront import ir
 from irfront.display.colours import COLOURS
-from irfront.display.pictures.diagram import Box, Cluster, Diagram
+from irfront.display.pictures.diagram import Box, Cluster, Diagram, Edge
 from irfront.display.wording import shorten
 
 _INK, _FAINT_INK, _GREY, _MARK = "#1f2328", "#57606a", "#747e8b", "#f0382b"
@@ -32,6 +32,7 @@ def to_dot(diagram: Diagram, captions: Sequence[str]) -> str:
         # Heavy edges between consecutive boxes keep the main path straight.
         weight = 8 if edge.target.number == edge.source.number + 1 else 1
         label = f", label=<{text}>" if text else ""
+        label += f", id={edge_id(edge)}" if edge.abridged else ""
         lines.append(f"{box_id(edge.source)} -> {box_id(edge.target)} [weight={weight}{label}];")
     if captions:
         # Last, since clusters would inherit it.
@@ -44,9 +45,14 @@ def box_id(box: Box) -> str:
     return f"n{box.number}"
 
 
+def edge_id(edge: Edge) -> str:
+    """The identifier of an edge in the DOT text."""
+    return f"{box_id(edge.source)}_{box_id(edge.target)}"
+
+
 def cluster_id(cluster: Cluster) -> str:
-    """The identifier of a cluster in the DOT text, which is made from its first box."""
-    return f"cluster_{cluster.boxes[0].number}"
+    """The identifier of a cluster in the DOT text."""
+    return f"cluster_{cluster.number}"
 
 
 def _cluster(cluster: Cluster) -> Iterator[str]:

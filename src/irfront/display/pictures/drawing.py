@@ -3,8 +3,10 @@
 import html
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Mapping, Reversible, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
 from itertools import islice
 from typing import TypeAlias
 
@@ -160,6 +162,7 @@ def _render(dot: str, format_: str, options: str = "") -> bytes:
             f"Graphviz cannot be loaded ({error}). On Linux it needs libX11, libXext, libXrender "
             "and glib: apt install libx11-6 libxext6 libxrender1 libglib2.0-0"
         ) from None
+    _load_fonts()
     try:
         parsed = pygraphviz.AGraph(string=dot)
     except OSError as error:
@@ -167,6 +170,24 @@ def _render(dot: str, format_: str, options: str = "") -> bytes:
         raise FileError(f"cannot write a temporary file for Graphviz: {reason}") from None
     picture: bytes = parsed.draw(format=format_, prog="dot", args=options)
     return picture
+
+
+@cache
+def _load_fonts() -> None:
+    """Have Graphviz load its fonts, and drop Fontconfig's warnings from standard error.
+
+    The copy in pygraphviz's wheel warns of each setting of the system that is newer than itself.
+    """
+    import pygraphviz
+
+    with suppress(OSError), tempfile.TemporaryFile() as log, os.fdopen(os.dup(2), "wb") as stderr:
+        os.dup2(log.fileno(), 2)
+        try:
+            pygraphviz.AGraph(string="digraph { a }").draw(format="svg", prog="dot")
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            log.seek(0)
+            stderr.writelines(line for line in log if not line.startswith(b"Fontconfig warning"))
 
 
 def _locate(

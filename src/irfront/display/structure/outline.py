@@ -10,24 +10,41 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TypeAlias
 
-from irfront import ir
+from irfront import ir, symbolic
 from irfront.display.paths import PathCutter
 from irfront.display.values import is_size
 from irfront.errors import Error, UnknownNameError, quote
+from irfront.ops.control.flow import WithBodies
 
 _RANGE = re.compile(r"(?:(.+) )?(\d{1,18}):(\d{1,18})", re.DOTALL)
 NameScope: TypeAlias = tuple[str, ...]
 
 _MAX_DEPTH = 32
+_LARGE_SIZE = 2**14
 _NO_MODULE = "_empty_nn_module_stack"
 """The prefix of PyTorch's placeholder for the module of a node that has none."""
 
 
 class Outline:
-    """One graph or subgraph. `name` is empty for the outermost, and else `NODE.FIELD`."""
+    """One graph, or a subgraph of the node `holder` in the graph of `outer`.
 
-    def __init__(self, graph: ir.Graph, name: str = "") -> None:
-        self.graph, self.name = graph, name
+    `name` is empty for the outermost, and else `NODE.FIELD`.
+    """
+
+    def __init__(
+        self,
+        graph: ir.Graph,
+        name: str = "",
+        holder: ir.Node | None = None,
+        outer: "Outline | None" = None,
+    ) -> None:
+        self.graph, self.name, self.holder = graph, name, holder
+        self.captured = captured_values(holder, graph) if holder else {}
+        self.constraints: Sequence[symbolic.Requirement] = (
+            *(outer.constraints if outer else ()),
+            *graph.constraints,
+        )
+        """Its own, and those of the graphs around it."""
         self.nodes_prefix = name or "nodes"
         """The prefix of a box name for a slice of `graph.nodes`, as in `nodes 10:20`."""
         self.order_prefix = f"{name} part".lstrip()
@@ -51,6 +68,13 @@ class Outline:
             for depth in range(len(self.scopes[node]) + 1):
                 members.setdefault(self.scopes[node][:depth], []).append(node)
         return members
+
+    @cached_property
+    def large_sizes(self) -> dict[str, int]:
+        """Sizes so large that padding hardly counts, as far as the requirements allow."""
+        symbols = ir.all_symbols(self.graph).union(*(each.symbols for each in self.constraints))
+        wished = dict.fromkeys((*self.graph.symbols, *sorted(symbols)), _LARGE_SIZE)
+        return symbolic.find_sizes(wished, self.constraints, {}) or {}
 
     def range_name(self, nodes: Sequence[ir.Node]) -> str:
         """The name of a stretch of nodes: a slice of `graph.nodes` if it is one."""
@@ -79,10 +103,26 @@ Outlines = dict[ir.Graph, Outline]
 def outlines_of(graph: ir.Graph) -> Outlines:
     """The outlines of `graph` and all its subgraphs, outermost first."""
     names, found = ir.Names(), {graph: Outline(graph)}
-    for node in graph.walk():
-        for field, body in node.op.bodies.items():
-            found.setdefault(body, Outline(body, names.fresh(f"{node.name}.{field}")))
+
+    def add_bodies(outer: Outline) -> None:
+        for node in outer.graph.nodes:
+            for field, body in node.op.bodies.items():
+                name = names.fresh(f"{node.name}.{field}")
+                add_bodies(found.setdefault(body, Outline(body, name, node, outer)))
+
+    add_bodies(found[graph])
     return found
+
+
+def own_operands(node: ir.Node) -> Sequence[ir.Value]:
+    """The operands of `node`, without those that its subgraphs capture."""
+    return node.op.own(node.inputs) if isinstance(node.op, WithBodies) else node.inputs
+
+
+def captured_values(node: ir.Node, body: ir.Graph) -> dict[ir.Value, ir.Value]:
+    """For each input of `body` that it captures, the operand of `node` that this stands for."""
+    captures = node.inputs[len(own_operands(node)) :]
+    return dict(zip(reversed(body.inputs), reversed(captures), strict=False))
 
 
 def find_box(outlines: Outlines, name: str) -> tuple[Outline, Sequence[ir.Node]]:

@@ -28,9 +28,9 @@ def describe(group: Group, outline: Outline, within: NameScope) -> tuple[str, st
     if group.blocks:
         block = group.blocks[0]
         what = block.node.op.op_type if block.node else stem(block)
-        what = what or f"{_purpose(block.shown)} block{_scale(block.shown, outline.graph)}"
+        what = what or f"{_purpose(block.shown)} block{_scale(block.shown, outline)}"
         return f"{len(group.blocks):,} x {what}", extent
-    purpose = _purpose(group.shown) + _scale(group.shown, outline.graph)
+    purpose = _purpose(group.shown) + _scale(group.shown, outline)
     return (extent, purpose) if ends else (purpose, outer and f"in {outer}")
 
 
@@ -100,19 +100,24 @@ def _is_matrix(value: ir.Value | None) -> bool:
     return bool(value and value.data and len(value.data.shape) > 1)
 
 
-def _scale(nodes: Sequence[ir.Node], graph: ir.Graph) -> str:
+def _scale(nodes: Sequence[ir.Node], outline: Outline) -> str:
     """How the resolution changes, as a fraction of the input image where there is one."""
     if not (spatial := resamplers(nodes)):
         return ""
-    before, after = _spatial_sizes(spatial[0].inputs[0]), _spatial_sizes(spatial[-1].outputs[0])
+    start, end = resolution(spatial[0].inputs[0]), resolution(spatial[-1].outputs[0])
+    before, after = _numbers(start, outline), _numbers(end, outline)
     if not (before and after):
         return ""
     growth = math.prod(after) / math.prod(before)
     direction = "up" if growth > 1.4 else "down" if growth < 1 / 1.4 else ""
-    image = next(
-        (each for each in map(_spatial_sizes, graph.inputs) if len(each) == len(after)), []
+    shape = next((s for s in map(resolution, outline.graph.inputs) if len(s) == len(end)), ())
+    image = _numbers(shape, outline)
+    # A size is no fraction of one that varies without it.
+    is_fraction = image and all(
+        symbolic.symbols_of(size) == symbolic.symbols_of(full)
+        for size, full in zip(end, shape, strict=True)
     )
-    if not image or any(size > full for size, full in zip(after, image, strict=True)):
+    if not is_fraction or any(size > full for size, full in zip(after, image, strict=True)):
         return f", {direction}sampling" if direction else ""
     ratios = [round(full / size) for size, full in zip(after, image, strict=True)]
     fractions = [f"1/{ratio}" for ratio in (ratios if len(set(ratios)) > 1 else ratios[:1])]
@@ -120,13 +125,10 @@ def _scale(nodes: Sequence[ir.Node], graph: ir.Graph) -> str:
     return f", {direction} to {fraction}" if direction else f" at {fraction}"
 
 
-def _spatial_sizes(value: ir.Value) -> list[int]:
-    """The spatial sizes when all symbols are large. It is empty unless all are positive."""
+def _numbers(shape: ir.Shape, outline: Outline) -> list[int]:
+    """`shape` when all symbols are large. It is empty unless all sizes are positive."""
     try:
-        sizes = [
-            symbolic.evaluate(n, dict.fromkeys(symbolic.symbols_of(n), 2**14))
-            for n in resolution(value)
-        ]
+        sizes = [symbolic.evaluate(size, outline.large_sizes) for size in shape]
     except Error:
         return []
     return sizes if all(size > 0 for size in sizes) else []

@@ -116,7 +116,10 @@ class TypeHints:
             return
         # Few types are distinct, and both reading and comparing them are slow.
         read, differ = cache(self._comparable), cache(contradicts)
-        for info in (*graph.output, *graph.value_info):
+        # A constant states its own type, and onnxruntime-genai declares each to be a scalar.
+        constants = {name for name, value in values.items() if value.data is not None}
+        inner = (info for info in graph.value_info if as_text(info.name) not in constants)
+        for info in (*graph.output, *inner):
             name, declared = as_text(info.name), read(info.type.SerializeToString())
             if name in values and declared is not None and differ(declared, values[name].type):
                 yield f"{quote(name)} is {values[name].type}, not {declared}"
