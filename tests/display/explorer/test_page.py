@@ -422,10 +422,11 @@ def test_lists_ports_and_attributes_open(visit):
 def test_a_double_click_opens_one_level_and_a_breadcrumb_ends_a_search(visit):
     page = visit(layers(40))
     page.locator(".cluster.box text").first.click()
-    for depth in (3, 4):
-        page.locator("#picture .node.box:has(polygon)").nth(1).dblclick()
-        assert len(crumbs(page)) == depth
+    for number in range(3):
+        page.locator("#picture .node.box", has_text="x layer").nth(number).dblclick()
+        assert len(crumbs(page)) == 3
         expect(page.locator(".selected")).to_have_count(0)
+        page.keyboard.press("Escape")
     page.locator("#search").fill("relu")
     page.locator("#breadcrumbs button").nth(1).click()
     expect(heading(page)).to_have_text("40 x layer")

@@ -21,6 +21,9 @@ function fit(least = 0) {
   const scale = Math.min(1, Math.max(0.03, 0.8 * least, Math.min(across, Math.max(down, least))));
   const y = Math.max(16, (height - picture.offsetHeight * scale) / 2);
   look({ scale, x: (width - picture.offsetWidth * scale) / 2, y });
+  // The top of a picture that is too wide may well be off its centre.
+  const first = picture.querySelector(".node");
+  if (first) reveal(first);
 }
 
 function reveal(shape) {
