@@ -58,6 +58,13 @@ def operators_page() -> Iterator[str]:
     yield from ("", "## Operators that do not lower", "", "These have no tensor formula:", "")
     yield _names([cls for cls in whole if not cls.domain])
     yield from ("", "Nor do these of `ai.onnx.ml`:", "", _names([c for c in whole if c.domain]))
+    yield ""
+    yield (
+        "A sequence of known length disappears all the same, unless it is an input or an output: "
+        "its readers take the items from where they were made. A Loop that appends items of one "
+        "shape scans them, one of at most 256 trips is unrolled, and the Loop that PyTorch writes "
+        "for `repeat_interleave` becomes a Gather."
+    )
     for domain in sorted({cls.domain for cls in classes}):
         yield from ("", f"## The domain {domain or 'ai.onnx'}", "")
         yield from _operator_table([cls for cls in classes if cls.domain == domain])

@@ -43,10 +43,11 @@ def load(op_type, *inputs, **options):
     return irfront.load(contrib_model(op_type, *inputs, **options)[0])
 
 
-def check(op_type, *inputs, expected=None, compare=None, of_largest=1e-5, **options):
+def check(op_type, *inputs, expected=None, compare=None, of_largest=1e-5, opset=None, **options):
     """The node must give what ONNX Runtime gives, or else `expected`: as loaded, lowered to
     STANDARD and to CORE, and exported; with constant and with symbolic sizes.
 
+    `opset` is for a formula that would need a newer one than ONNX Runtime reads.
     Returns the graph with symbolic sizes.
     """
 
@@ -66,7 +67,7 @@ def check(op_type, *inputs, expected=None, compare=None, of_largest=1e-5, **opti
         assert irfront.load(saved).nodes[0].op == graph.nodes[0].op
         if runtime_has_it:
             compare(run_ort(saved, feeds), expected)
-        plain = irfront.to_onnx(standard)
+        plain = irfront.to_onnx(standard, opset=opset)
         onnx.checker.check_model(plain, full_check=True)
         assert [opset.domain for opset in plain.opset_import] == [""]
         compare(run_ort(plain, feeds), expected)

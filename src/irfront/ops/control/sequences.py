@@ -158,7 +158,7 @@ class SplitToSequence(AlongAxis):
             require_dtype(split, ir.INDICES)
             if len(split.shape or ()) > 1:
                 raise Error(f"{quote(split.name)} must be a scalar or a vector")
-        drops_axis = self._drops_axis(split)
+        drops_axis = self.drops_axis(split)
         if x.shape is None or drops_axis is None:
             length = split.shape[0] if split and split.shape else None
             return ir.SequenceType(ir.TensorType(x.dtype, None), length=length)
@@ -187,7 +187,8 @@ class SplitToSequence(AlongAxis):
                 raise Error(f"the sizes {split.tolist()} do not split an axis of {total}")
         return [x[(*before, slice(a, b))] for a, b in pairwise(edges)]
 
-    def _drops_axis(self, split: ir.Value | None) -> bool | None:
+    def drops_axis(self, split: ir.Value | None) -> bool | None:
+        """Internal: whether the parts lack the axis, if that is known."""
         if self.keepdims or (split is not None and split.shape):
             return False
         size = 1 if split is None else only_entry(split)

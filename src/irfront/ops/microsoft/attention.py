@@ -1,8 +1,10 @@
 """Multi-head attention in its forms, and rotary embeddings."""
 
 from itertools import accumulate, pairwise
+from typing import Literal
 
 import ml_dtypes
+import numpy as np
 from attrs import frozen
 
 from irfront import ir, ops, symbolic
@@ -12,7 +14,7 @@ from irfront.ops.microsoft.base import Contrib, dims, plus, refuse, require_shap
 from irfront.ops.microsoft.integer_products import integer_product
 from irfront.ops.type_rules.checks import require_broadcast_to, require_dtype
 
-__all__ = ["Attention", "MultiHeadAttention", "QAttention", "RotaryEmbedding"]
+__all__ = ["Attention", "MRotaryEmbedding", "MultiHeadAttention", "QAttention", "RotaryEmbedding"]
 
 
 def column_blocks(x: ir.Term, *widths: symbolic.Size) -> list[ir.Term]:
@@ -245,9 +247,7 @@ class MultiHeadAttention(_MultiHead):
 
 
 @frozen(kw_only=True)
-class RotaryEmbedding(Contrib):
-    """The standard RotaryEmbedding. A single position is that of the first token."""
-
+class _Rotary(Contrib):
     family = ir.Family.ELEMENTWISE
 
     interleaved: bool = False
@@ -256,21 +256,62 @@ class RotaryEmbedding(Contrib):
     rotary_embedding_dim: int = 0
     scale: float = 1.0
 
-    def formula(self, x: ir.Term, position_ids: ir.Term, cos: ir.Term, sin: ir.Term) -> ir.Term:
+    def _heads(self, x: ir.Term, cos: ir.Term) -> ir.Term:
         refuse(is_packed_batching=self.is_packed_batching, scale=self.scale != 1)
+        if x.rank == 4:
+            return x
+        # If the rotated size is not given, the tables give the head size.
+        width, size = dims(x, 3)[2], 2 * dims(cos, 2)[1]
+        if self.rotary_embedding_dim:
+            return by_head(x, self.num_heads)
+        symbolic.require_at_most(1, size, "the tables are empty")
+        symbolic.require_divisible(width, size, f"the input does not divide into heads of {size}")
+        return by_head(x, width // size)
+
+    def _rotated(self, heads: ir.Term, rank: int, *operands: ir.Term) -> ir.Term:
         rotated = self.rotary_embedding_dim
-        heads = x
-        if x.rank != 4:
-            # If the rotated size is not given, the tables give the head size.
-            width, size = dims(x, 3)[2], 2 * dims(cos, 2)[1]
-            if not rotated:
-                symbolic.require_at_most(1, size, "the tables are empty")
-                symbolic.require_divisible(
-                    width, size, f"the input does not divide into heads of {size}"
-                )
-            heads = by_head(x, self.num_heads if rotated else width // size)
+        op = ops.RotaryEmbedding(interleaved=self.interleaved, rotary_embedding_dim=rotated)
+        y = heads.apply(op, *operands)
+        return y if rank == 4 else packed(y)
+
+
+@frozen(kw_only=True)
+class RotaryEmbedding(_Rotary):
+    """The standard RotaryEmbedding. A single position is that of the first token."""
+
+    def formula(self, x: ir.Term, position_ids: ir.Term, cos: ir.Term, sin: ir.Term) -> ir.Term:
+        heads = self._heads(x, cos)
         if position_ids.rank < 2:
             position_ids = (scalar(position_ids) + x.arange(heads.shape[2])).unsqueeze(0)
-        op = ops.RotaryEmbedding(interleaved=self.interleaved, rotary_embedding_dim=rotated)
-        y = heads.apply(op, cos, sin, position_ids)
-        return y if x.rank == 4 else packed(y)
+        return self._rotated(heads, x.rank, cos, sin, position_ids)
+
+
+@frozen(kw_only=True)
+class MRotaryEmbedding(_Rotary):
+    """RotaryEmbedding with three positions for each token: in time, height and width.
+
+    `mrope_section` says how many columns of the tables each position picks the row of. These
+    columns lie side by side (`mrope_layout=0`), or take turns (1).
+    """
+
+    mrope_layout: Literal[0, 1] = 0
+    mrope_section: tuple[int, ...]
+
+    def formula(self, x: ir.Term, position_ids: ir.Term, cos: ir.Term, sin: ir.Term) -> ir.Term:
+        sections, half = self.mrope_section, sum(self.mrope_section)
+        if len(sections) != 3 or min(sections) < 0:
+            raise Error(f"mrope_section must be 3 sizes, not {list(sections)}")
+        heads = self._heads(x, cos)
+        batch, _, length, size = heads.shape
+        problem = f"mrope_section must add up to half of the rotated size, not to {half}"
+        symbolic.require_equal(2 * half, self.rotary_embedding_dim or size, problem)
+        require_shape(position_ids, 3, batch, length)
+        columns = x.arange(half)
+        if self.mrope_layout:
+            turns = columns % 3
+            sources = (columns / 3 < columns.constant(sections).gather(turns)).where(turns, 0)
+        else:
+            sources = (columns.unsqueeze(1) >= np.cumsum(sections)).cast(ir.INT64).sum(1)
+        rows = position_ids.reshape([3, batch * length]).gather(sources).transpose(1, 0)
+        tables = (table.apply(ops.GatherElements(axis=0), rows) for table in (cos, sin))
+        return self._rotated(heads, x.rank, *(t.reshape([batch, length, half]) for t in tables))

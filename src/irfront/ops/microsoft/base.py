@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from attrs import frozen
 
-from irfront import ir, symbolic
+from irfront import ir, ops, symbolic
 from irfront.errors import UnsupportedError
 from irfront.ops.type_rules import checks
 
@@ -45,6 +45,11 @@ def scalar(x: ir.Term) -> ir.Term:
     """The one element of `x`, at rank 0."""
     checks.require_single(x.value)
     return x.reshape(())
+
+
+def swish(x: ir.Term, alpha: float = 1.0) -> ir.Term:
+    """Swish, written out. The operator needs opset 24, and ONNX Runtime lacks it at later ones."""
+    return x * (x if alpha == 1 else x * alpha).apply(ops.Sigmoid())
 
 
 def plus(x: ir.Term, addend: ir.Term | None) -> ir.Term:

@@ -30,13 +30,13 @@ _NF4 = np.array([
 ])  # fmt: skip
 
 
-def _byte_codes(bits: int, *, centered: bool = False) -> ir.Array:
+def byte_codes(bits: int, *, centered: bool = False) -> ir.Array:
     """For each byte a row of its codes, lowest first. `centered` subtracts the middle code."""
     codes: ir.Array = np.arange(256)[:, None] >> np.arange(0, 8, bits) & 2**bits - 1
     return (codes - 2 ** (bits - 1)).astype(ir.INT8) if centered else codes.astype(ir.UINT8)
 
 
-def _decoded(packed: ir.Term, table: ir.Array) -> ir.Term:
+def decoded(packed: ir.Term, table: ir.Array) -> ir.Term:
     """Each byte along the last axis replaced by its row of `table`."""
     require_dtype(packed.value, [ir.UINT8])
     *outer, size = packed.shape
@@ -45,8 +45,8 @@ def _decoded(packed: ir.Term, table: ir.Array) -> ir.Term:
 
 
 def _decoded_rows(packed: ir.Array, table: ir.Array, rows: int, columns: int) -> ir.Array:
-    decoded: ir.Array = table.take(packed, axis=0).reshape(rows, -1)[:, :columns]
-    return decoded
+    codes: ir.Array = table.take(packed, axis=0).reshape(rows, -1)[:, :columns]
+    return codes
 
 
 class _Transposed(ir.LazyData):
@@ -138,11 +138,11 @@ class MatMulNBits(_Product):
         def matrix(x: ir.Term, columns: int, *, centered: bool = False) -> ir.Term:
             """The numbers in `x`, with `columns` of them along `axis`."""
             if x.dtype == ir.UINT8:
-                table = _byte_codes(self.bits, centered=centered)
+                table = byte_codes(self.bits, centered=centered)
                 if not axis and x.value.data is not None:
                     codes = _Transposed(x.value.data, table, self.bits, self.N, columns)
                     return ir.Term(x.b, x.b.constant(codes))
-                x = _decoded(x, table)
+                x = decoded(x, table)
             rows = x.reshape([self.N, math.prod(x.shape) // self.N])
             rows = rows if rows.shape[1] == columns else rows.slice(1, 0, columns)
             return rows.transpose(1 - axis, axis)
@@ -174,11 +174,11 @@ class MatMulNBits(_Product):
         if g_idx is not None or not b.size:
             y: ir.Array = super().compute(a, b, scales, zero_points, g_idx, bias)
             return y
-        table = _byte_codes(self.bits, centered=zero_points is None).astype(ir.FLOAT32)
+        table = byte_codes(self.bits, centered=zero_points is None).astype(ir.FLOAT32)
         factors = ir.widen(scales).reshape(self.N, -1, 1)
         b = b.reshape(self.N, factors.shape[1], -1)
         if zero_points is not None and zero_points.dtype == ir.UINT8:
-            zero_points = _decoded_rows(zero_points, _byte_codes(self.bits), *factors.shape[:2])
+            zero_points = _decoded_rows(zero_points, byte_codes(self.bits), *factors.shape[:2])
         y = np.empty((*a.shape[:-1], self.N), ir.FLOAT32)
         step = max(_CHUNK // self.K, 1)
         for rows in (slice(start, start + step) for start in range(0, self.N, step)):
@@ -207,8 +207,8 @@ class MatMulBnb4(_Product):
         blocks = symbolic.ceil_div(count, self.block_size)
         require_shape(b, symbolic.ceil_div(count, 2))
         require_shape(absmax, blocks)
-        table = (_FP4, _NF4)[self.quant_type][_byte_codes(4)[:, ::-1]].astype(a.dtype)
-        numbers = _decoded(b, table)
+        table = (_FP4, _NF4)[self.quant_type][byte_codes(4)[:, ::-1]].astype(a.dtype)
+        numbers = decoded(b, table)
         if excess := blocks * self.block_size - numbers.shape[0]:
             numbers = numbers.pad([0], [excess])
         weights = numbers.reshape([blocks, self.block_size]) * absmax.unsqueeze(1)
@@ -282,9 +282,7 @@ class GatherBlockQuantized(Contrib):
     ) -> ir.Term:
         """The codes at `positions`, one in each element."""
         if codes.dtype == ir.UINT8:
-            return _decoded(
-                codes.gather(positions, axis), _byte_codes(self.bits, centered=centered)
-            )
+            return decoded(codes.gather(positions, axis), byte_codes(self.bits, centered=centered))
         # ONNX's Gather takes no narrow types.
         if ir.is_float(codes.dtype):
             byte = codes.dtype if codes.dtype in FLOAT8S else ml_dtypes.float8_e4m3fn

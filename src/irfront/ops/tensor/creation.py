@@ -83,19 +83,19 @@ class ConstantOfShape(ir.Op):
     value: ir.TensorData | None = None
 
     def canonical(self, shape: ir.Value) -> ir.Op:
-        return ConstantOfShape(ir.ArrayData(self._fill().reshape(1)))
+        return ConstantOfShape(ir.ArrayData(self.fill().reshape(1)))
 
     def infer(self, shape: ir.Value) -> ir.TensorType:
-        dtype, entries = self._fill().dtype, vector_entries(shape)
+        dtype, entries = self.fill().dtype, vector_entries(shape)
         if entries is None:
             return ir.TensorType(dtype, None)
         return new_tensor(dtype, (as_size(entry, "a size") for entry in entries))
 
     def compute(self, shape: ir.Array) -> ir.Array:
-        return np.full(shape.tolist(), self._fill())
+        return np.full(shape.tolist(), self.fill())
 
     def formula(self, shape: ir.Term) -> ir.Term:
-        fill = self._fill()
+        fill = self.fill()
         if (
             fill.dtype in ir.NARROW_FLOATS | ir.NARROW_INTEGERS
         ):  # ONNX's Expand does not take these.
@@ -103,7 +103,8 @@ class ConstantOfShape(ir.Op):
             return filled.apply(ops.Cast(to=fill.dtype, saturate=False))
         return shape.constant(fill, fill.dtype).expand(shape)
 
-    def _fill(self) -> ir.Array:
+    def fill(self) -> ir.Array:
+        """Internal: the element, at rank 0."""
         if self.value is None:
             return np.zeros((), ir.FLOAT32)
         if self.value.size != 1:

@@ -11,6 +11,7 @@ from irfront.ops.opaque import guessed_values, is_invalid
 from irfront.passes.lowering.decompositions.control import if_as_taken_branch
 from irfront.passes.lowering.decompositions.table import built_in_rules, expansion_rules
 from irfront.passes.lowering.keep import CORE, STANDARD, Keep, KeptOps
+from irfront.passes.lowering.sequence_loops import without_sequences_in_loops
 from irfront.passes.rewriter.folding import FOLD, Folding, may_fold
 from irfront.passes.rewriter.remarks import Remark, record
 from irfront.passes.rewriter.rewriting import Extension, Rewriter, rewrite
@@ -53,6 +54,7 @@ def lower(graph: ir.Graph, keep: Keep | None = None, rules: Rule | Iterable[Rule
         return rewrite(graph, (*own, *PLAIN_RULES))
     search = _Search(KeptOps(keep, graph))
     index = RuleIndex((*own, FOLD, *built_in_rules()))
+    graph = without_sequences_in_loops(graph, search.kept)
     lowered = Rewriter(graph, index, lambda b: _RouteSearch(b, search)).run()
     if not (nodes := [node for node in lowered.walk() if node not in search.kept]):
         return lowered

@@ -1,5 +1,7 @@
 """Other decompositions of products, normalizations and recurrent layers."""
 
+from typing import Any
+
 from attrs import evolve
 
 from irfront import ir, ops, symbolic
@@ -21,6 +23,13 @@ def unrolled_linear_attention(
 ) -> list[ir.Term]:
     """For targets without Loop."""
     return linear_attention(op, *operands, outputs=outputs, unroll=True)
+
+
+@formula(ops.microsoft.MoE, ops.microsoft.QMoE)
+def mixture_of_all_experts(op: Any, *operands: ir.Term) -> ir.Term:
+    """For targets without Loop or NonZero. Every expert computes every token."""
+    y: ir.Term = op.formula(*operands, dense=True)
+    return y
 
 
 @if_operator_is_kept

@@ -4,7 +4,7 @@ It takes the first that leads wholly to kept operators. So decompositions may le
 as Sub to Add and Neg, and Neg to Sub.
 """
 
-from irfront import ir
+from irfront import ir, ops
 from irfront.ops.domains import STANDARD_DOMAINS
 from irfront.passes.lowering.decompositions import (
     control,
@@ -13,6 +13,7 @@ from irfront.passes.lowering.decompositions import (
     layers,
     pooling,
     reductions,
+    sequences,
     tensors,
 )
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
@@ -37,11 +38,12 @@ _FORMULAS = [
     for domain in STANDARD_DOMAINS.values()
     for cls in domain.operators
     if ir.has_formula(cls)
-]
+] + [formula_rule(ops.microsoft.MoE), formula_rule(ops.microsoft.QMoE)]
+"""A composite is listed only if its formula has to come before another rule."""
 
 _OTHERS = (
     global_pool_as_reduction,
-    *rules_in(control, convolution, elementwise, layers, pooling, reductions, tensors),
+    *rules_in(control, convolution, elementwise, layers, pooling, reductions, sequences, tensors),
 )
 """Within a module, they are tried from the top."""
 
