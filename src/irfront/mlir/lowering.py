@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from irfront import ir
+from irfront.errors import NotApplicable
 from irfront.mlir.refusals import reason_for
 from irfront.passes.explicit.make_explicit import make_explicit
 from irfront.passes.lowering.keep import Condition, KeptOps
@@ -19,6 +20,19 @@ def without_defaults(graph: ir.Graph) -> ir.Graph:
     return b.finish(b.inline(graph, *inputs))
 
 
+def _explained(condition: Condition | bool, dialect: str) -> Condition | bool:
+    """`condition` with a reason that speaks of the dialect, since the user did not set it."""
+    if not callable(condition):
+        return condition
+
+    def test(node: ir.Node) -> bool:
+        if not condition(node):
+            raise NotApplicable(f"{dialect} has no counterpart of it in this form")
+        return True
+
+    return test
+
+
 def lowered(
     graph: ir.Graph,
     dialect: str,
@@ -26,6 +40,7 @@ def lowered(
     rules: Sequence[Rule],
 ) -> tuple[ir.Graph, dict[ir.Node, str]]:
     """`graph` lowered as far as it goes and made explicit, and why each remaining node is left."""
+    keep = {cls: _explained(test, dialect) for cls, test in keep.items()}
     try:
         return make_explicit(lower(graph, keep, rules)), {}
     except LoweringError as error:

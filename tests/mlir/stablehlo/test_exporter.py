@@ -6,6 +6,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 import irfront
+from irfront.mlir.lowering import lowered
 from tests.mlir.stablehlo.checks import check_model, refusals
 from tests.mlir.stablehlo.compilers import xla
 from tests.support import CNN, assert_same, ints, model, normal, run_ort
@@ -85,7 +86,8 @@ def test_all_that_cannot_be_expressed_is_reported_at_once():
                                                             float[] d, float[] e, float[] f) {
             found = NonZero(x) twice = Add(found, found) a = Cast<to = 1>(twice)
             b = Identity(words)
-            items = SequenceConstruct(x) c = ConcatFromSequence<axis = 0>(items)
+            items = SequenceConstruct(x) more = SequenceInsert(items, x, k)
+            c = ConcatFromSequence<axis = 0>(more)
             d = Det(x)
             e, where = TopK(x, k)
             f = Squeeze(x)
@@ -96,6 +98,7 @@ def test_all_that_cannot_be_expressed_is_reported_at_once():
         'NonZero "found": the size of its result depends on data',
         'Identity "b": StableHLO has no strings',
         'SequenceConstruct "items": StableHLO has no sequences',
+        'SequenceInsert "more": StableHLO has no sequences',
         'ConcatFromSequence "c": StableHLO has no sequences',
         'Det "d": it has no counterpart in StableHLO, and no rule decomposes it',
         'TopK "e": the size of its result depends on data',
@@ -144,3 +147,10 @@ def test_products_ask_for_full_precision():
     lines = irfront.to_stablehlo(irfront.load(model(text))).splitlines()
     products = [line for line in lines if ".dot_general" in line or ".convolution" in line]
     assert [line.count("precision HIGHEST") for line in products] == [2, 2, 2]
+
+
+def test_a_refusal_does_not_speak_of_conditions_that_the_user_did_not_set():
+    graph = irfront.load(model("(float[3] x) => (float[3] y) { y = Sin(x) }"))
+    _, reasons = lowered(graph, "StableHLO", {irfront.ops.Sin: lambda node: False}, ())
+    (reason,) = reasons.values()
+    assert reason.startswith("StableHLO has no counterpart of it in this form")

@@ -3,7 +3,7 @@ import pytest
 
 import irfront
 from tests.ops.plumbing import check_sizes, counting, load, shape_text
-from tests.support import check_node, ints
+from tests.support import assert_same, check_node, ints, node_model, run, run_ort
 
 MODES = ["constant", "reflect", "edge", "wrap"]
 
@@ -28,6 +28,13 @@ def test_operands_at_run_time():
     check_node("Pad", counting(2, 3, 2), ints(1, 0, 0, 2), np.float32([7]), ints(-1, 0), fed=4)
     graph = load("float[n, 3] x, int64[2] pads", "y = Pad(x, pads, , axes)", axes=[1])
     assert shape_text(graph) == "n, size"
+
+
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_amounts_at_run_time_lower_to_gathers(mode):
+    proto, feeds = node_model("Pad", counting(3, 5), ints(1, -1, -1, 2), fed=2, mode=mode)
+    lowered = irfront.lower(irfront.load(proto), irfront.CORE - {irfront.ops.Pad})
+    assert_same(run(lowered, feeds), run_ort(proto, feeds))
 
 
 def test_strings_are_padded_with_empty_ones():

@@ -5,7 +5,7 @@ import pytest
 import irfront
 from tests.mlir.stablehlo.checks import check_model, check_node
 from tests.mlir.stablehlo.compilers import xla
-from tests.support import ints, model, normal
+from tests.support import graph_of, ints, model, normal
 
 END = 2**63 - 1
 
@@ -59,3 +59,14 @@ def test_sizes_become_data():
         back=np.int64(-2),
     )
     check_model(proto, {"x": normal(2, 3)}, {"x": normal(0, 4)})
+
+
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("mode", ["reflect", "constant", "edge", "wrap"])
+def test_pads_that_are_formulas_in_the_sizes(mode):
+    """The amount in front cuts at one size and adds at the other."""
+    nodes = f"""n = Shape<start = 1>(x)  minus = Neg(n)  after = Mod(minus, four)
+        before = Sub(after, one)  pads = Concat<axis = 0>(before, after)
+        y = Pad<mode = "{mode}">(x, pads, "", one)"""
+    proto = graph_of(nodes, "float[b, n] x", four=ints(4), one=ints(1))
+    check_model(proto, {"x": normal(2, 5)}, {"x": normal(1, 8)})

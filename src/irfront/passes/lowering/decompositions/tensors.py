@@ -5,6 +5,7 @@ from attrs import asdict
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
 from irfront.ops.terms.idioms import clamp
+from irfront.ops.type_rules.operands import vector_entries
 from irfront.passes.rewriter.rules import formula
 
 
@@ -44,15 +45,18 @@ def pad_as_gather(
 ) -> ir.Term | None:
     if op.mode == "constant":
         return None
-    if pads.known is None or (axes is not None and axes.known is None):
-        raise NotApplicable("its pads or axes are known only at run time")
+    if axes is not None and axes.known is None:
+        raise NotApplicable("its axes are known only at run time")
     chosen = range(x.rank) if axes is None or axes.known is None else axes.known.tolist()
-    for axis, before, after in zip(chosen, *pads.known.reshape(2, -1).tolist(), strict=True):
-        if before or after:
-            first, size = max(-before, 0), x.shape[axis]
-            last = x.size(size + min(after, 0) - first - 1)
-            offsets = x.arange(size + before + after) - max(before, 0)
-            x = x.gather(_fold_into(offsets, last, op.mode) + first, axis)
+    amounts = vector_entries(pads.value, longest=2 * ir.MAX_RANK)
+    for k, axis in enumerate(chosen):
+        if amounts and amounts[k] == amounts[k + len(chosen)] == 0:
+            continue
+        before, after, size = pads.gather(k), pads.gather(k + len(chosen)), x.size(x.shape[axis])
+        first = (0 - before).maximum(0)
+        last = size + (after.minimum(0) - first - 1)
+        offsets = x.arange(size + (before + after)) - before.maximum(0)
+        x = x.gather(_fold_into(offsets, last, op.mode) + first, axis)
     return x
 
 
