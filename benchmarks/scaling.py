@@ -1,4 +1,4 @@
-"""How time and memory grow from 10,000 to 100,000 nodes."""
+"""How time and memory grow from 10,000 to 100,000 nodes, and from 300 to 3,000 symbols."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
+import onnx.parser
 from attrs import frozen
 from onnx import helper
 
@@ -20,6 +21,7 @@ Step: TypeAlias = tuple[str, list[str]]
 
 SMALL, LARGE = 10_000, 100_000
 STAGES = ("load", "simplify", "lower", "run", "export")
+FEW_SYMBOLS, MANY_SYMBOLS = 300, 3_000
 _UFUNCS: dict[str, np.ufunc] = {"Sin": np.sin, "Cos": np.cos, "Add": np.add, "Mul": np.multiply}
 _X = np.linspace(0.1, 0.8, 8, dtype=np.float32)
 
@@ -71,6 +73,11 @@ def path(form: str, count: int) -> Path:
 
 def report(_: Sequence[str]) -> Iterator[Section]:
     """What each stage takes on the large graph, and how many times the small graph's that is."""
+    yield _many_nodes()
+    yield _many_symbols()
+
+
+def _many_nodes() -> Section:
     rows, in_time, in_memory, is_correct = [], [], [], True
     for form, steps in FORMS.items():
         passes: dict[int, list[Pass]] = {SMALL: [], LARGE: []}
@@ -91,7 +98,60 @@ def report(_: Sequence[str]) -> Iterator[Section]:
         Target("Ten times the nodes: memory", max(in_memory), 12, is_correct),
     ]
     title = f"{LARGE:,} nodes, and the ratio to {SMALL:,}"
-    yield Section(title, ["Graph", *STAGES, "peak memory"], rows, targets)
+    return Section(title, ["Graph", *STAGES, "peak memory"], rows, targets)
+
+
+def _many_symbols() -> Section:
+    passes: dict[int, list[Pass]] = {FEW_SYMBOLS: [], MANY_SYMBOLS: []}
+    for count in [FEW_SYMBOLS, MANY_SYMBOLS] * ROUNDS:
+        passes[count].append(isolated(partial(_go_through_recommender, count)))
+    is_correct = all(p.result == [[1.0, 2.0] * count] for count in passes for p in passes[count])
+    rows, ratios = [], []
+    for stage in passes[FEW_SYMBOLS][0].seconds:
+        few, many = (min(p.seconds[stage] for p in passes[count]) for count in passes)
+        ratios.append(many / few)
+        rows.append([stage, milliseconds(Timing(many)), times(ratios[-1])])
+    target = Target("Ten times the symbols: time of the worst stage", max(ratios), 12, is_correct)
+    title = f"{MANY_SYMBOLS:,} symbols, and the ratio to {FEW_SYMBOLS:,}"
+    return Section(title, ["Stage", "Time", "Ratio"], rows, [target])
+
+
+def recommender(count: int) -> onnx.ModelProto:
+    """A model that embeds and sums `count` lists, each of its own length."""
+    inputs = ", ".join(f"int64[n, len{k}] x{k}" for k in range(count))
+    nodes = " ".join(
+        f"e{k} = Gather(table, x{k})  s{k} = ReduceSum<keepdims = 0>(e{k}, one)"
+        for k in range(count)
+    )
+    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 18]>
+        recommender ({inputs}) => (y) <float[2, 2] table = {{1, 2, 3, 4}}, int64[1] one = {{1}}>
+        {{ {nodes}  y = Concat<axis = 1>({", ".join(f"s{k}" for k in range(count))}) }}""")
+
+
+def _go_through_recommender(count: int) -> Pass:
+    _measure_recommender(recommender(2))
+    return _measure_recommender(recommender(count))
+
+
+def _measure_recommender(model: onnx.ModelProto) -> Pass:
+    before = reset_peak()
+    loaded = timed(lambda: irfront.load(model))
+    graph = loaded.result
+    timings = {
+        "load": loaded,
+        "cost": timed(lambda: irfront.cost(graph)),
+        "summary": timed(graph._repr_html_),
+        "diff": timed(lambda: irfront.diff(graph, graph)),
+        "specialize": timed(lambda: irfront.specialize(graph, dims={"n": 1})),
+        "convert_types": timed(lambda: irfront.convert_types(graph, {"float32": "float16"})),
+        "simplify": timed(lambda: irfront.simplify(graph)),
+        "lower": timed(lambda: irfront.lower(graph, keep=irfront.CORE)),
+        "export": timed(lambda: irfront.to_onnx(graph)),
+    }
+    feeds = {value.name: np.zeros((1, 1), np.int64) for value in graph.inputs}
+    (y,) = irfront.run(timings["convert_types"].result, feeds)
+    seconds = {stage: timing.seconds for stage, timing in timings.items()}
+    return Pass(seconds, peak() - before, y.tolist())
 
 
 def _go_through(file: Path, tiny: Path) -> Pass:

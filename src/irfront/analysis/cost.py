@@ -5,16 +5,24 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 from operator import le
+from typing import TypeAlias
 
 from attrs import evolve, field, frozen
 
 from irfront import ir, ops, symbolic
 from irfront.analysis.lifetimes import last_steps, running_order
 from irfront.displayable import Result
-from irfront.errors import Error, NotApplicable, printable, quote
+from irfront.errors import Error, printable, quote
 from irfront.ops.type_rules.operands import only_entry
 
+_EFFORT = 0.1
+"""A proof only shortens the formula of the peak, which is exact without it."""
 _PROOFS_PER_SIZE = 3
+_SYMBOL_GROUPS = 8
+_MOST_LIVE_TERMS = 64
+"""Each node has a formula of its own, so long ones would take quadratic time and memory."""
+
+_Work: TypeAlias = tuple[symbolic.Size | None, symbolic.Size | None, bool]
 
 
 @frozen
@@ -25,7 +33,7 @@ class NodeCost:
     """Its multiply-accumulates."""
     parameter_bytes: int
     """The size of the constants that it reads, even if other nodes read them too."""
-    live_bytes: symbolic.Size
+    live_bytes: symbolic.Size | None
     """The size of all tensors that exist as it finishes, its inputs and outputs included."""
 
 
@@ -33,16 +41,17 @@ class NodeCost:
 class Cost(Result):
     """Multiply-accumulates and memory, for inputs that are not empty.
 
-    Sizes that depend on data appear in the expressions as their own symbols.
+    Sizes that depend on data appear in the expressions as their own symbols. A figure is `None`
+    if its expression would be too long, as with a hundred symbols; `at` still gives its number.
     """
 
-    macs: symbolic.Size
+    macs: symbolic.Size | None
     """The multiply-accumulates of convolutions, matrix products, attention and recurrent layers."""
     parameters: int
     """The elements of all constants and defaults."""
     parameter_bytes: int
     """The size of those elements."""
-    peak_bytes: symbolic.Size
+    peak_bytes: symbolic.Size | None
     """The most that inputs and activations take at once, if the nodes run in the order of
     `nodes` and each output has a buffer of its own until its last use."""
     nodes: Mapping[ir.Node, NodeCost]
@@ -61,82 +70,107 @@ class Cost(Result):
         for symbol, size in self.sizes.items():
             if sizes.get(symbol, size) != size:
                 raise Error(f"{quote(symbol)} is already {size} in this cost")
+        pinned = {**sizes, **self.sizes}
+        if self.macs is None or self.peak_bytes is None:
+            return _cost_at(self.graph, pinned)
         put = cache(lambda size: symbolic.substitute(size, sizes))
         nodes = {
             node: evolve(each, macs=put(each.macs), live_bytes=put(each.live_bytes))
             for node, each in self.nodes.items()
         }
-        macs, peak, pinned = put(self.macs), put(self.peak_bytes), {**sizes, **self.sizes}
+        macs, peak = put(self.macs), put(self.peak_bytes)
         return evolve(self, macs=macs, peak_bytes=peak, nodes=nodes, sizes=pinned)
 
     def __repr__(self) -> str:
         macs = f"{self.macs:,}" if isinstance(self.macs, int) else printable(str(self.macs))
-        macs = macs if len(macs) <= 120 else "a long expression of"
+        macs = macs if self.macs is not None and len(macs) <= 120 else "a long expression of"
         return f"<Cost: {macs} MACs, {self.parameters:,} parameters>"
 
 
 def cost(graph: ir.Graph) -> Cost:
     """The multiply-accumulates, parameters and peak activation memory of `graph`."""
     ir.require_graphs(graph)
-    with symbolic.using(ir.facts_of(graph)):
+    return _cost_at(graph, {})
+
+
+def _cost_at(graph: ir.Graph, sizes: Mapping[str, int]) -> Cost:
+    facts = ir.facts_of(graph)
+    facts.limit_effort(_EFFORT)
+    with symbolic.using(facts):
         for symbol in graph.symbols:
             with suppress(Error):
                 symbolic.require_at_most(1, symbolic.Dim(symbol), "the symbol must be 0")
-        return _cost(graph)
+        return _cost(graph, sizes)
 
 
-def _cost(graph: ir.Graph) -> Cost:
-    size_of = cache(_bytes)
-    live = _total(size_of(value.type) for value in graph.inputs)
+def _cost(graph: ir.Graph, sizes: Mapping[str, int]) -> Cost:
+    size_of = cache(lambda type_: _bytes(type_, sizes))
+
+    def bytes_of(values: Iterable[ir.Value | None]) -> list[symbolic.Size]:
+        return [size for v in values if v is not None and (size := size_of(v.type)) is not None]
+
+    live = symbolic.RunningSum(bytes_of(graph.inputs))
     nodes: dict[ir.Node, NodeCost] = {}
     uncounted = []
     order = running_order(graph)
     last = last_steps(graph, order)
     for step, node in enumerate(order):
-        live += _total(size_of(value.type) for value in node.outputs if value is not None)
-        macs, inner_bytes, is_whole = _work(node)
+        macs, inner_bytes, is_whole = _work(node, sizes)
+        live.add([*bytes_of(node.outputs), inner_bytes])
         touched = dict.fromkeys(filter(None, (*node.inputs, *node.outputs)))
         if not is_whole or any(size_of(value.type) is None for value in touched):
             uncounted.append(node)
         inner = (value for body in node.op.bodies.values() for value in body.constants)
-        nodes[node] = NodeCost(macs, _stored((*node.inputs, *inner))[1], live + inner_bytes)
-        live -= _total(size_of(value.type) for value in touched if last.get(value) == step)
+        stored = _stored((*node.inputs, *inner))[1]
+        nodes[node] = NodeCost(macs, stored, live.total(_MOST_LIVE_TERMS))
+        live.add([*bytes_of(v for v in touched if last.get(v) == step), inner_bytes], -1)
     parameters, parameter_bytes = _stored((*graph.constants, *graph.defaults.values()))
     return Cost(
-        macs=sum(each.macs for each in nodes.values()),
+        macs=symbolic.RunningSum(each.macs for each in nodes.values()).total(),
         parameters=parameters,
         parameter_bytes=parameter_bytes,
-        peak_bytes=_largest([live, *(each.live_bytes for each in nodes.values())]),
+        peak_bytes=_largest(
+            [live.total(_MOST_LIVE_TERMS), *(each.live_bytes for each in nodes.values())]
+        ),
         nodes=nodes,
         uncounted=tuple(uncounted),
         graph=graph,
+        sizes=sizes,
     )
 
 
-def _work(node: ir.Node) -> tuple[symbolic.Size, symbolic.Size, bool]:
+def _work(node: ir.Node, sizes: Mapping[str, int]) -> tuple[symbolic.Size, symbolic.Size, bool]:
     """The MACs of `node`, the bytes that its subgraphs add, and whether both are complete."""
-    if not node.op.bodies:
-        try:
-            macs = node.op.macs(node)
-            if macs is None and node.op.is_composite:
-                inner = _cost(ir.expansion(node))
-                return inner.macs, 0, not inner.uncounted
-            return (0, 0, False) if macs is None else (symbolic.simplified(macs), 0, True)
-        except (NotApplicable, symbolic.SizeOverflow):
-            return 0, 0, False
+    with suppress(Error):  # They are unknown, too complex, or undefined at these sizes.
+        macs, inner_bytes, is_whole = _body_work(node) if node.op.bodies else _own_work(node)
+        if macs is not None and inner_bytes is not None:
+            macs, inner_bytes = (symbolic.substitute(size, sizes) for size in (macs, inner_bytes))
+            return macs, inner_bytes, is_whole
+    return 0, 0, False
+
+
+def _own_work(node: ir.Node) -> _Work:
+    macs = node.op.macs(node)
+    if macs is None and node.op.is_composite:
+        inner = _cost(ir.expansion(node), {})
+        return inner.macs, 0, not inner.uncounted
+    return None if macs is None else symbolic.simplified(macs), 0, True
+
+
+def _body_work(node: ir.Node) -> _Work:
     bodies = list(node.op.bodies.values())
-    costs, runs = list(map(_cost, bodies)), _runs(node)
+    costs, runs = [_cost(body, {}) for body in bodies], _runs(node)
     outer = frozenset[str]().union(*(ir.symbols_in(value.type) for value in node.inputs if value))
     most = _largest(each.macs for each in costs)
     peak = _largest(
-        each.peak_bytes - _total(_bytes(value.type) for value in body.inputs)
+        None if each.peak_bytes is None else each.peak_bytes - _input_bytes(body)
         for body, each in zip(bodies, costs, strict=True)
     )
+    if most is None or peak is None or (runs is None and most != 0):
+        return None, None, False
     # Sizes that change from one run of a body to the next have no expression outside it.
-    if not symbolic.symbols_of(most) | symbolic.symbols_of(peak) <= outer or (
-        runs is None and most != 0
-    ):
-        return 0, 0, False
+    if not symbolic.symbols_of(most) | symbolic.symbols_of(peak) <= outer:
+        return None, None, False
     return most * (1 if runs is None else runs), peak, not any(each.uncounted for each in costs)
 
 
@@ -151,12 +185,13 @@ def _runs(node: ir.Node) -> symbolic.Size | None:
     return 1 if ir.is_a(node.op, ops.If) else None
 
 
-def _bytes(type_: ir.Type) -> symbolic.Size | None:
+def _bytes(type_: ir.Type, sizes: Mapping[str, int]) -> symbolic.Size | None:
     if not isinstance(type_, ir.TensorType) or type_.shape is None:
         return None
     try:
-        return symbolic.simplified(symbolic.product(type_.shape) * type_.dtype.itemsize)
-    except symbolic.SizeOverflow:
+        size = symbolic.simplified(symbolic.product(type_.shape) * type_.dtype.itemsize)
+        return symbolic.substitute(size, sizes)
+    except Error:
         return None
 
 
@@ -166,11 +201,15 @@ def _stored(values: Iterable[ir.Value | None]) -> tuple[int, int]:
     return sum(each.size for each in data), sum(each.nbytes for each in data)
 
 
-def _largest(sizes: Iterable[symbolic.Size]) -> symbolic.Size:
-    """The maximum of `sizes`, leaving out each that provably never exceeds another."""
-    distinct = list(dict.fromkeys(sizes))
+def _largest(sizes: Iterable[symbolic.Size | None]) -> symbolic.Size | None:
+    """The maximum of `sizes`, if all are known, without each that provably is never the largest."""
+    given = dict.fromkeys(sizes)
+    distinct = [size for size in given if size is not None]
+    if len(distinct) < len(given):
+        return None
     symbols = sorted(frozenset[str]().union(*map(symbolic.symbols_of, distinct)))
-    points = [dict.fromkeys(symbols, low) | {s: 400} for low in (1, 20) for s in symbols or [""]]
+    groups = [symbols[k::_SYMBOL_GROUPS] for k in range(min(len(symbols), _SYMBOL_GROUPS))] or [[]]
+    points = [dict.fromkeys(symbols, n) | dict.fromkeys(g, 400) for n in (1, 20) for g in groups]
     samples = {size: [_sample(size, point) for point in points] for size in distinct}
     candidates: list[symbolic.Size] = []
     for size in sorted(distinct, key=lambda size: -sum(samples[size])):
@@ -178,7 +217,10 @@ def _largest(sizes: Iterable[symbolic.Size]) -> symbolic.Size:
         above = (other for other in candidates if all(map(le, samples[size], samples[other])))
         if not any(symbolic.is_at_most(size, other) for other in islice(above, _PROOFS_PER_SIZE)):
             candidates.append(size)
-    return symbolic.maximum(*candidates)
+    try:
+        return symbolic.maximum(*candidates)
+    except symbolic.SizeOverflow:
+        return None
 
 
 def _sample(size: symbolic.Size, point: Mapping[str, int]) -> int:
@@ -188,5 +230,6 @@ def _sample(size: symbolic.Size, point: Mapping[str, int]) -> int:
         return 0
 
 
-def _total(sizes: Iterable[symbolic.Size | None]) -> symbolic.Size:
+def _input_bytes(graph: ir.Graph) -> symbolic.Size:
+    sizes = (_bytes(value.type, {}) for value in graph.inputs)
     return sum(size for size in sizes if size is not None)

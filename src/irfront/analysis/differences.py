@@ -280,19 +280,20 @@ def _largest_difference(one: ir.TensorData, other: ir.TensorData) -> float:
 
 
 def _inputs(aligned: _Alignment, a: ir.Graph, b: ir.Graph) -> Iterator[str]:
+    old_types, new_types = _anonymous_types(a), _anonymous_types(b)
     for old in a.inputs:
         new = aligned.inputs.get(old)
         if new is None:
             yield f"input {quote(old.name)} was dropped"
-        elif _anonymous(old.type, a) != _anonymous(new.type, b):
+        elif old_types[old] != new_types[new]:
             yield f"input {quote(new.name)} was {old.type}, is {new.type}"
         elif not aligned.fingerprints.same_constant(
             a.defaults.get(old.name), b.defaults.get(new.name)
         ):
             yield f"input {quote(new.name)} has another default"
-    kept = [aligned.inputs[value] for value in a.inputs if value in aligned.inputs]
+    kept = dict.fromkeys(aligned.inputs[value] for value in a.inputs if value in aligned.inputs)
     yield from (f"input {quote(new.name)} was added" for new in b.inputs if new not in kept)
-    if kept != [value for value in b.inputs if value in kept]:
+    if list(kept) != [value for value in b.inputs if value in kept]:
         yield "the inputs are in another order"
 
 
@@ -304,10 +305,13 @@ def _outputs(aligned: _Alignment, a: ir.Graph, b: ir.Graph) -> Iterator[str]:
             yield f"output {position} {problem}"
 
 
-def _anonymous(type_: ir.Type, graph: ir.Graph) -> ir.Type:
-    """`type_` with its symbols numbered, so that renaming one is no change."""
+def _anonymous_types(graph: ir.Graph) -> dict[ir.Value, ir.Type]:
+    """The type of each input with its symbols numbered, so that renaming one is no change."""
     numbered = {symbol: symbolic.Dim(f"#{number}") for number, symbol in enumerate(graph.symbols)}
-    return ir.map_sizes(type_, lambda size: symbolic.substitute(size, numbered))
+    return {
+        value: ir.map_sizes(value.type, lambda size: symbolic.substitute(size, numbered))
+        for value in graph.inputs
+    }
 
 
 def _pair_inputs(a: ir.Graph, b: ir.Graph) -> dict[ir.Value, ir.Value]:

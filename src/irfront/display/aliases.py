@@ -20,7 +20,7 @@ class Aliases:
     """Writes sizes and types with aliases. It records those it has used, for the `legend`."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        self._graph = graph
+        self._graph, self._input_symbols = graph, set(graph.symbols)
         self._used: set[str] = set()
         self._texts: dict[tuple[ir.Type, bool], str] = {}
         symbols = ir.all_symbols(graph)
@@ -33,7 +33,7 @@ class Aliases:
             if len(symbol) > _MAX_NAME or (len(symbol) > 2 and _GENERATED.search(symbol))
         }
         """The symbols that have an alias, each with that alias."""
-        if not symbols <= set(graph.symbols):
+        if not symbols <= self._input_symbols:
             for number, symbol in enumerate(self._sources, 1):
                 self.aliased[symbol] = symbolic.Dim(names.fresh(f"n{number}"))
 
@@ -74,7 +74,7 @@ class Aliases:
 
     def _meaning(self, symbol: str) -> str:
         name = shorten(symbol, 60)
-        if symbol in self._graph.symbols:
+        if symbol in self._input_symbols:
             return name
         node, value = self._sources[symbol]
         label = f"{node.op.op_type} {quote(shorten(node.name, 40))}"
@@ -96,9 +96,7 @@ class Aliases:
                 if value.type not in seen:
                     seen.add(value.type)
                     for size in ir.sizes_in(value.type):
-                        for symbol in sorted(
-                            symbolic.symbols_of(size).difference(self._graph.symbols)
-                        ):
+                        for symbol in sorted(symbolic.symbols_of(size) - self._input_symbols):
                             found.setdefault(symbol, (node, value))
         return found
 

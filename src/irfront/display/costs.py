@@ -46,12 +46,15 @@ class CostTable:
 
     def __init__(self, cost: Cost, aliases: Aliases) -> None:
         self.cost, self._aliases = cost, aliases
-        expressions = (
-            size for each in cost.nodes.values() for size in (each.macs, each.live_bytes)
-        )
-        symbols = frozenset[str]().union(*map(symbolic.symbols_of, {*expressions, cost.peak_bytes}))
+        figures = {cost.macs, cost.peak_bytes}
+        figures.update(size for n in cost.nodes.values() for size in (n.macs, n.live_bytes))
+        symbols = set[str]().union(*(symbolic.symbols_of(s) for s in figures if s is not None))
+        if None in figures:
+            symbols = ir.all_symbols(cost.graph)
         sizes = example_sizes(cost.graph, symbols, cost.sizes, aliases)
         self.example = {s: n for s, n in sizes.items() if s in symbols or s in cost.sizes}
+        if None in figures:
+            cost = cost.at(self.example)
         self._number = cache(lambda size: _evaluate(size, sizes))
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
         self.live_bytes = {node: self._number(each.live_bytes) for node, each in cost.nodes.items()}
@@ -63,7 +66,7 @@ class CostTable:
     def sizes(self) -> list[str]:
         """The example, as `name=size`. Equal data-dependent sizes share an entry."""
         texts = []
-        inputs = self.outline.graph.symbols
+        inputs = set(self.outline.graph.symbols)
         for (size, _), run in groupby(self.example.items(), lambda e: (e[1], e[0] in inputs and e)):
             names = [self._aliases.symbol(symbol) for symbol, _ in run]
             texts.append(f"{shorten('='.join(names), 80)}={size}")
@@ -161,9 +164,9 @@ class CostTable:
         family = families.most_common(1)[0][0]
         return Share(title, name, families.total(), weight_bytes(nodes), COLOURS[family].border)
 
-    def _expression(self, size: symbolic.Size, unit: str) -> str:
+    def _expression(self, size: symbolic.Size | None, unit: str) -> str:
         """`= expression`, if there is one and it is short."""
-        text = "" if isinstance(size, int) else str(self._aliases.size(size))
+        text = str(self._aliases.size(size)) if isinstance(size, symbolic.Dim) else ""
         return f"= {text}{unit}" if 0 < len(text) <= _MAX_EXPRESSION else ""
 
 
@@ -180,8 +183,8 @@ def operator_counts(nodes: Sequence[ir.Node]) -> d.Items:
     return d.Items([operator_chip(examples[name], count) for name, count in counts.items()])
 
 
-def _evaluate(size: symbolic.Size, sizes: Mapping[str, int]) -> int:
+def _evaluate(size: symbolic.Size | None, sizes: Mapping[str, int]) -> int:
     try:
-        return symbolic.evaluate(size, sizes)
+        return 0 if size is None else symbolic.evaluate(size, sizes)
     except Error:  # Such as a division by a size that is 0 here.
         return 0

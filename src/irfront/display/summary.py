@@ -165,24 +165,26 @@ class Summary(Result):
         return [(self.cut_paths(key), self.cut_paths(text)) for key, text in entries if text]
 
 
-def _json_size(size: symbolic.Size) -> int | str:
-    return size if isinstance(size, int) else str(size)
+def _json_size(size: symbolic.Size | None) -> int | str | None:
+    return str(size) if isinstance(size, symbolic.Dim) else size
 
 
 def in_words(graph: ir.Graph, aliases: Aliases) -> list[str]:
     """The requirements in lines like `H and W: multiples of 32 work`, without trivial bounds."""
-    bounds = [r for r in graph.requirements if _is_bound(r)]
+    bounds: dict[str, list[symbolic.Requirement]] = {symbol: [] for symbol in graph.symbols}
+    for bound in filter(_is_bound, graph.requirements):
+        bounds[min(bound.symbols)].append(bound)
     relations = [r for r in graph.requirements if not _is_bound(r)]
     factors: dict[str, int] = {}
     unexplained = []
-    for symbols, related in _connected(relations):
+    for symbols, related in symbolic.connected(relations):
         if factor := _working_factor(symbols, related, bounds):
             factors |= dict.fromkeys(symbols, factor)
         else:
             unexplained += related
     phrases: dict[str, list[str]] = {}
     for symbol in graph.symbols:
-        if phrase := _phrase(factors.get(symbol), *_range(symbol, bounds)):
+        if phrase := _phrase(factors.get(symbol), *_range(bounds[symbol])):
             phrases.setdefault(phrase, []).append(aliases.symbol(symbol))
     lines = [f"{listing(symbols)}: {phrase}" for phrase, symbols in phrases.items()]
     texts = (str(_aliased(requirement, aliases)) for requirement in unexplained)
@@ -219,32 +221,18 @@ def _is_bound(requirement: symbolic.Requirement) -> bool:
     return requirement.relation == "<=" and len(sides) == 1 and sides[0].name is not None
 
 
-def _range(symbol: str, bounds: Iterable[symbolic.Requirement]) -> tuple[int, int]:
-    own = [bound for bound in bounds if symbol in bound.symbols]
+def _range(own: Sequence[symbolic.Requirement]) -> tuple[int, int]:
     low = max((bound.left for bound in own if isinstance(bound.left, int)), default=1)
     return low, min((bound.right for bound in own if isinstance(bound.right, int)), default=2**63)
-
-
-def _connected(
-    requirements: Iterable[symbolic.Requirement],
-) -> list[tuple[set[str], list[symbolic.Requirement]]]:
-    """The requirements in groups that share no symbol, each with its symbols."""
-    groups: list[tuple[set[str], list[symbolic.Requirement]]] = []
-    for requirement in requirements:
-        joined = [group for group in groups if group[0] & requirement.symbols]
-        groups = [group for group in groups if not group[0] & requirement.symbols]
-        symbols = set(requirement.symbols).union(*(symbols for symbols, _ in joined))
-        groups.append((symbols, [*(r for _, members in joined for r in members), requirement]))
-    return groups
 
 
 def _working_factor(
     symbols: set[str],
     requirements: Sequence[symbolic.Requirement],
-    bounds: Sequence[symbolic.Requirement],
+    bounds: Mapping[str, Sequence[symbolic.Requirement]],
 ) -> int | None:
     """The least number whose multiples within `bounds` provably meet `requirements`."""
-    ranges = {symbol: _range(symbol, bounds) for symbol in sorted(symbols)}
+    ranges = {symbol: _range(bounds[symbol]) for symbol in sorted(symbols)}
     for factor in range(1, _MAX_FACTOR + 1):
         least = {symbol: max(1, -(-low // factor)) for symbol, (low, _) in ranges.items()}
         if any(factor * least[symbol] > high for symbol, (_, high) in ranges.items()):

@@ -9,7 +9,7 @@ For `left <= right`, a file computes
 `load` knows these nodes by their names and their structure, and turns them into a requirement.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import reduce
 
@@ -28,8 +28,14 @@ _IMPOSSIBLE_BYTES = 2**38
 
 def guarded_requirements(graph: ir.Graph) -> list[symbolic.Requirement]:
     """The requirements without which `graph` could silently differ from the original model."""
-    relied_on = (need for need in graph.constraints if need.status is symbolic.Status.RELIED_ON)
-    return [n for n in relied_on if not _is_too_large(graph, n)]
+    relied_on = [need for need in graph.constraints if need.status is symbolic.Status.RELIED_ON]
+    limits = {need for need in relied_on if need.relation == "<=" and isinstance(need.right, int)}
+    volumes = _tensor_bytes(graph) if limits else {}
+    needless = set[symbolic.Requirement]()
+    for symbols, related in symbolic.connected(graph.constraints):
+        sizes = dict.fromkeys(size for name in sorted(symbols) for size in volumes.get(name, ()))
+        needless.update(n for n in related if n in limits and _is_too_large(n, related, sizes))
+    return [need for need in relied_on if need not in needless]
 
 
 def with_guards(graph: ir.Graph) -> ir.Graph:
@@ -71,9 +77,11 @@ def _guarded(graph: ir.Graph, names: ir.Builder) -> tuple[ir.Graph, list[symboli
     checks: list[ir.Node] = []
     ones: list[ir.Value] = []
     unguarded = []
+    of_inputs, of_values = _carriers(copy.inputs), _carriers(values)
     for need in dict.fromkeys(needs):
         # The types of computed values hold only if the requirement does, so prefer the inputs.
-        carriers = copy.inputs if need.symbols <= set(graph.symbols) else values
+        index = of_inputs if need.symbols <= of_inputs.keys() else of_values
+        carriers = [value for name in sorted(need.symbols) for value in index.get(name, ())]
         try:
             for left, right in _inequalities(need):
                 checks += _check(_builder(names, carriers), need, left, right)
@@ -93,6 +101,19 @@ def _guarded(graph: ir.Graph, names: ir.Builder) -> tuple[ir.Graph, list[symboli
     return evolve(copy, nodes=nodes, outputs=outputs, metadata=graph.metadata), unguarded
 
 
+def _carriers(values: Iterable[ir.Value]) -> dict[str, list[ir.Value]]:
+    """For each symbol, the first tensor with each size that mentions it."""
+    first: dict[symbolic.Size, ir.Value] = {}
+    for value in values:
+        for size in value.shape or () if isinstance(value.type, ir.TensorType) else ():
+            first.setdefault(size, value)
+    carriers: dict[str, list[ir.Value]] = {}
+    for size, value in first.items():
+        for name in symbolic.symbols_of(size):
+            carriers.setdefault(name, []).append(value)
+    return carriers
+
+
 def _inequalities(need: symbolic.Requirement) -> list[tuple[symbolic.Size, symbolic.Size]]:
     """Pairs `(a, b)` such that `need` means `a <= b` for each."""
     left, right = need.left, need.right
@@ -106,7 +127,7 @@ def _builder(names: ir.Builder, values: Sequence[ir.Value]) -> ir.Builder:
     """A builder that reads `values`. It knows no requirement, or it would simplify a check away."""
     b = ir.Builder(parent=names)
     b.origin = ir.Origin((GUARD,))
-    for value in values:
+    for value in dict.fromkeys(values):
         b.adopt_input(value)
     return b
 
@@ -137,18 +158,26 @@ def _emit_output(b: ir.Builder, y: ir.Value, one: ir.Value, name: str) -> ir.Val
     return output
 
 
-def _is_too_large(graph: ir.Graph, need: symbolic.Requirement) -> bool:
-    """Whether sizes that break `need`, and of which none is 0, take an impossibly large tensor."""
-    if need.relation != "<=" or not isinstance(need.right, int):
-        return False
+def _tensor_bytes(graph: ir.Graph) -> dict[str, list[symbolic.Size]]:
+    """For each symbol, the bytes of the tensors whose size depends on it."""
     values = (*graph.inputs, *(value for node in graph.nodes for value in node.outputs if value))
-    types = {value.type for value in values if isinstance(value.type, ir.TensorType)}
-    sizes = {symbolic.product(t.shape) * t.dtype.itemsize for t in types if t.shape is not None}
+    volumes: dict[str, list[symbolic.Size]] = {}
+    for type_ in dict.fromkeys(value.type for value in values):
+        if isinstance(type_, ir.TensorType) and type_.shape is not None:
+            size = symbolic.product(type_.shape) * type_.dtype.itemsize
+            for name in symbolic.symbols_of(size):
+                volumes.setdefault(name, []).append(size)
+    return volumes
+
+
+def _is_too_large(
+    need: symbolic.Requirement,
+    related: Iterable[symbolic.Requirement],
+    sizes: Collection[symbolic.Size],
+) -> bool:
+    """Whether one of `sizes` is impossibly large past the limit `need`, if no symbol is 0."""
     symbols = sorted(frozenset[str]().union(*map(symbolic.symbols_of, sizes)))
-    with (
-        symbolic.using(symbolic.Facts(other for other in graph.constraints if other != need)),
-        suppress(Error),
-    ):
+    with symbolic.using(symbolic.Facts(n for n in related if n != need)), suppress(Error):
         symbolic.require(symbolic.Requirement(need.right + 1, "<=", need.left), "")
         for symbol in symbols:
             symbolic.require(symbolic.Requirement(1, "<=", symbolic.Dim(symbol)), "")

@@ -3,6 +3,7 @@
 from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.dims import (
     Dim,
+    RunningSum,
     Size,
     SizeOverflow,
     broadcast,
@@ -40,7 +41,7 @@ from irfront.symbolic.facts import (
     symbol_for,
     using,
 )
-from irfront.symbolic.requirements import Status
+from irfront.symbolic.requirements import Status, connected
 from irfront.symbolic.search import find_sizes
 from irfront.symbolic.solver.requirement_set import RequirementSet
 from irfront.symbolic.unification import Pair, as_line, fits, require_sizes, require_symbols, unify

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NoReturn, TypeAlias, TypeGuard
 
@@ -18,9 +19,12 @@ from irfront.errors import Error
 from irfront.symbolic.algebra import evaluation, operations
 from irfront.symbolic.algebra.polynomials import (
     MAX_DEGREE,
+    MAX_TERMS,
+    Monomial,
     Poly,
     SizeOverflow,
     check_limit,
+    collect,
     constant,
     from_atom,
     symbol,
@@ -30,6 +34,7 @@ from irfront.symbolic.algebra.views import with_remainders
 
 __all__ = [
     "Dim",
+    "RunningSum",
     "Size",
     "SizeOverflow",
     "broadcast",
@@ -215,6 +220,28 @@ def product(sizes: Iterable[Size]) -> Size:
     for size in sizes:
         result *= size if isinstance(size, Dim) else operator.index(size)
     return result
+
+
+class RunningSum:
+    """A sum that may outgrow a `Size`. To add takes no longer as it grows."""
+
+    def __init__(self, sizes: Iterable[Size] = ()) -> None:
+        self._terms: dict[Monomial, int] = {}
+        self.add(sizes)
+
+    def add(self, sizes: Iterable[Size], factor: int = 1) -> None:
+        """Add `factor` times each of `sizes`."""
+        for size in sizes:
+            for monomial, coefficient in to_poly(size).terms:
+                if total := self._terms.pop(monomial, 0) + factor * coefficient:
+                    self._terms[monomial] = total
+
+    def total(self, most_terms: int = MAX_TERMS) -> Size | None:
+        """The sum so far, or `None` if it has more terms or is too complex for a size."""
+        with suppress(SizeOverflow):
+            if len(self._terms) <= most_terms:
+                return to_size(collect(self._terms.items()))
+        return None
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:

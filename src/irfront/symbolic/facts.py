@@ -112,6 +112,10 @@ class Facts:
         shortest = self._required.known.shortest(poly)
         return size if shortest.terms == poly.terms else to_size(shortest)
 
+    def limit_effort(self, share: float) -> None:
+        """Try only short proofs once this share of the usual effort for a graph is spent."""
+        self._required.known.prover.budget.limit(share)
+
     def checkpoint(self) -> RequirementSet:
         """A token for `rollback`."""
         return self._required

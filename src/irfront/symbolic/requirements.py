@@ -1,6 +1,7 @@
 """What a graph needs of its sizes, in the form that users see."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Literal
 
@@ -62,6 +63,25 @@ class Requirement:
         if self.relation == "<=" and not isinstance(self.left, Dim):
             return f"{self.right} >= {self.left}"
         return f"{self.left} {self.relation} {self.right}"
+
+
+def connected(requirements: Sequence[Requirement]) -> list[tuple[set[str], list[Requirement]]]:
+    """The requirements in groups that share no symbol, each with its symbols."""
+    unvisited = defaultdict(list)
+    for position, requirement in enumerate(requirements):
+        for name in requirement.symbols:
+            unvisited[name].append(position)
+    groups = []
+    for first in filter(unvisited.__contains__, list(unvisited)):
+        pending, symbols, members = [first], set[str](), set[int]()
+        while pending:
+            symbols.add(name := pending.pop())
+            found = set(unvisited.pop(name, ())) - members
+            members |= found
+            pending += (other for position in found for other in requirements[position].symbols)
+        groups.append((symbols, sorted(members)))
+    groups.sort(key=lambda group: group[1][-1])
+    return [(symbols, [requirements[k] for k in members]) for symbols, members in groups]
 
 
 def as_requirement(condition: Condition, reason: str) -> Requirement:

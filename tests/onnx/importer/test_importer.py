@@ -327,3 +327,15 @@ def test_an_empty_name_is_an_omitted_input_or_output(nodes, opset):
     assert_same(run(graph, feeds), expected)
     assert_same(run(irfront.lower(graph, irfront.CORE), feeds), expected)
     assert_same(run_ort(irfront.to_onnx(graph), feeds), expected)
+
+
+def test_a_given_symbol_that_the_model_forces_to_one_number_is_reported():
+    source = model("(float[1, 6] x) => (y) <int64[3] s = {1, 2, 3}> { [flat] y = Reshape(x, s) }")
+    with pytest.warns(irfront.ModelWarning, match='Reshape "flat" forces "batch" to be 1'):
+        irfront.load(source, shapes={"x": ("batch", 6)})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_given_symbol_that_is_only_restricted_is_not_reported():
+    source = model("(float[1, 6] x) => (y) <int64[2] s = {-1, 4}> { y = Reshape(x, s) }")
+    assert irfront.load(source, shapes={"x": ("batch", 6)}).requirements

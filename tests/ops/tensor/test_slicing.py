@@ -6,7 +6,7 @@ import pytest
 import irfront
 from irfront.symbolic.dims import evaluate
 from tests.ops.plumbing import check_sizes, counting, load, needs, shape_text
-from tests.support import check_node, ints, run
+from tests.support import check_node, ints, run, run_ort
 
 MAX, MIN = 2**63 - 1, -(2**63)
 
@@ -114,3 +114,36 @@ def test_all_operands_at_run_time():
 def test_bad_operands(operands, message, fed):
     with pytest.raises(irfront.Error, match=message):
         check_node("Slice", counting(2, 3), *map(np.array, operands), fed=fed, expected=[])
+
+
+def table_slice(start, end):
+    """`table[start - n : end + n]`, of nine entries."""
+    nodes = "n = Shape(x) s = Sub(a, n) e = Add(b, n) y = Slice(table, s, e)"
+    return load("float[n] x", nodes, a=ints(start), b=ints(end), table=np.arange(9))
+
+
+@pytest.mark.parametrize(
+    ("end", "shape", "limits"), [(4, "2 * n - 1", ["n <= 5", "n >= 1"]), (5, None, ["n <= 5"])]
+)
+def test_a_centred_slice_is_assumed_to_fit_its_table(end, shape, limits):
+    graph = table_slice(5, end)
+    assert needs(graph) == limits
+    assert shape in (None, str(graph["y"].shape[0]))
+    for n in range(1, 6):
+        (y,) = run(graph, {"x": np.zeros(n, np.float32)})
+        assert y.tolist() == selected(9, 5 - n, end + n, 1)
+        assert evaluate(graph["y"].shape[0], {"n": n}) == len(y)
+
+
+def test_a_slice_that_has_no_centre_assumes_nothing():
+    assert needs(table_slice(5, 0)) == []
+
+
+def test_export_guards_a_centred_slice_whose_size_was_used():
+    nodes = """n = Shape(x) s = Sub(a, n) e = Add(b, n) part = Slice(table, s, e)
+        count = Shape(part) more = Add(count, one) half = Div(more, two) y = Expand(a, half)"""
+    weights = {"a": ints(5), "b": ints(4), "one": ints(1), "two": ints(2), "table": np.arange(9)}
+    saved = irfront.to_onnx(irfront.simplify(load("float[n] x", nodes, **weights)))
+    assert run_ort(saved, {"x": np.zeros(5, np.float32)})[0].tolist() == [5] * 5
+    with pytest.raises(Exception, match="n <= 5"):
+        run_ort(saved, {"x": np.zeros(6, np.float32)})

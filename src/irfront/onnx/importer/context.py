@@ -29,6 +29,7 @@ class WarningKind(Enum):
         "adds to the file format is ignored"
     )
     NONSTANDARD = "the model breaks the ONNX specification, and is read as ONNX Runtime does: {}"
+    FORCED_SYMBOL = "the model does not take every size that `shapes` leaves open: {}"
     WRONG_TYPE = "the model declares wrong types, which are ignored: {}"
     GUESSED_TYPE = (
         "opaque nodes have outputs without a declared type, so types from there on rest on "

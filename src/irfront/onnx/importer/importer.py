@@ -1,13 +1,13 @@
 """From an ONNX model to a typed graph."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
 from attrs import evolve
 
 from irfront import ir, symbolic
-from irfront.errors import ModelWarning, UnsupportedError
+from irfront.errors import ModelWarning, UnsupportedError, quote
 from irfront.onnx.files.reading import ModelFile, Source, read_model
 from irfront.onnx.guards import without_guards
 from irfront.onnx.importer.context import (
@@ -94,4 +94,17 @@ def _import(
     trusted = {name: value for name, value in values.items() if value not in model.guessed}
     for case in (*inputs.contradictions, *model.hints.contradictions(graph, trusted)):
         model.diagnostics.add(WarningKind.WRONG_TYPE, case)
+    given = [inputs.types[name] for name in shapes]
+    for case in _forced_symbols(b.facts, given):
+        model.diagnostics.add(WarningKind.FORCED_SYMBOL, case)
     return without_guards(result), model.diagnostics
+
+
+def _forced_symbols(facts: symbolic.Facts, types: Iterable[ir.Type]) -> Iterator[str]:
+    """A phrase for each symbol in `types` that the requirements leave only one number."""
+    # The latest requirement on a symbol alone settled it, or else the latest that mentions it.
+    needs = sorted(facts.requirements, key=lambda need: len(need.symbols) == 1)
+    causes = {name: need.reason for need in needs for name in need.symbols}
+    for name in sorted(causes.keys() & set[str]().union(*map(ir.symbols_in, types))):
+        if isinstance(size := facts.simplify(symbolic.Dim(name)), int):
+            yield f"{causes[name]} forces {quote(name)} to be {size}"

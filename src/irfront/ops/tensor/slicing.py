@@ -111,11 +111,29 @@ def _sliced_size(
 def _forward_size(
     size: symbolic.Size, start: symbolic.Size, end: symbolic.Size, step: symbolic.Size
 ) -> symbolic.Size:
+    if _is_centred(size, start, end):
+        problem = "the slice is centred in its table, but does not fit there"
+        symbolic.assume_at_most(0, start, problem)
+        symbolic.assume_at_most(start, end, problem)
     first, stop = _position(start, size, 0, size), _position(end, size, 0, size)
     span = symbolic.simplified(symbolic.minimum(stop, size)) - symbolic.simplified(
         symbolic.maximum(first, 0)
     )
     return _count(span, step)
+
+
+def _is_centred(size: symbolic.Size, start: symbolic.Size, end: symbolic.Size) -> bool:
+    """Whether the slice grows both ways from a point in a table, as `table[c - n : c + n]` does.
+
+    Once it outgrows the table, its start counts from the back, which no model intends.
+    """
+    if isinstance(size, symbolic.Dim) or isinstance(start, int) or isinstance(end, int):
+        return False
+    return (
+        0 < symbolic.bounds(start).high <= symbolic.bounds(end).low + 1 <= size
+        and symbolic.is_at_most(0, start) is not False
+        and symbolic.is_at_most(start, end) is not False
+    )
 
 
 def _backward_size(

@@ -8,6 +8,7 @@ from functools import lru_cache
 from zlib import crc32
 
 from irfront.errors import Error, quote
+from irfront.symbolic.algebra.index import SymbolIndex
 from irfront.symbolic.algebra.intervals import Interval
 from irfront.symbolic.algebra.memo import Memo
 from irfront.symbolic.algebra.polynomials import Atom, Poly
@@ -15,6 +16,7 @@ from irfront.symbolic.algebra.polynomials import Atom, Poly
 DIVISION_BY_ZERO = "a size is divided by zero"
 _SYMBOLS_TRIED = 4
 _MOST_MOVES = 4
+_MOST_RANGES_CHECKED = 64
 
 
 class Evaluator:
@@ -92,7 +94,9 @@ class Sample(Evaluator):
         except Error:
             return False
 
-    def adjusted(self, base: Poly, ranges: Mapping[Poly, Interval]) -> Sample | None:
+    def adjusted(
+        self, base: Poly, ranges: Mapping[Poly, Interval], bounded: SymbolIndex[Poly]
+    ) -> Sample | None:
         """This sample, or one near it, that lies within `ranges`. Only that of `base` is new."""
         if self._is_within(base, ranges[base]):
             return self
@@ -101,7 +105,9 @@ class Sample(Evaluator):
         while broken and len(moved) < _MOST_MOVES:
             best: tuple[Sample, list[Poly], str] | None = None
             for name, candidate in sample._moves(broken[0], ranges[broken[0]], moved):
-                suspects = (poly for poly in ranges if name in poly.symbols or poly in broken)
+                if len(bounded[name]) > _MOST_RANGES_CHECKED:
+                    continue
+                suspects = dict.fromkeys((*bounded[name], *broken))
                 left = [poly for poly in suspects if not candidate._is_within(poly, ranges[poly])]
                 if not left:
                     return candidate

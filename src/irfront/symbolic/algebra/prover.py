@@ -10,6 +10,7 @@ from functools import reduce
 from math import inf
 
 from irfront.symbolic.algebra.evaluation import SAMPLES, Sample
+from irfront.symbolic.algebra.index import SymbolIndex
 from irfront.symbolic.algebra.intervals import EVERYTHING, NATURALS, Interval, exactly
 from irfront.symbolic.algebra.memo import Memo
 from irfront.symbolic.algebra.polynomials import (
@@ -40,6 +41,10 @@ class ProofBudget:
 
     def __init__(self, balance: float = inf) -> None:
         self._balance = balance
+
+    def limit(self, share: float) -> None:
+        """Leave at most this share of what one graph may take."""
+        self._balance = min(self._balance, share * _PER_GRAPH)
 
     def affords(self, length: int) -> bool:
         """Whether to look for other forms of a size of this length."""
@@ -75,11 +80,13 @@ class Prover:
     def __init__(
         self,
         ranges: Mapping[Poly, Interval],
+        bounded: SymbolIndex[Poly],
         relations: Mapping[Atom, tuple[Poly, ...]],
         samples: Sequence[Sample],
         budget: ProofBudget,
     ) -> None:
         self._ranges = ranges
+        self._bounded = bounded  # The keys of `ranges`.
         self._relations = relations  # The assumptions that tie an atom to other atoms.
         self._samples = samples  # Each meets every assumption.
         self.budget = budget  # Shared with the provers that `assuming` derives.
@@ -89,7 +96,8 @@ class Prover:
 
     def with_budget(self) -> Prover:
         """This prover with a new budget, for one graph."""
-        return Prover(self._ranges, self._relations, self._samples, ProofBudget(_PER_GRAPH))
+        budget = ProofBudget(_PER_GRAPH)
+        return Prover(self._ranges, self._bounded, self._relations, self._samples, budget)
 
     def assuming(self, poly: Poly) -> Prover:
         """A prover that also knows `poly >= 0`."""
@@ -99,14 +107,17 @@ class Prover:
         base, sign = direction(poly)
         bound = Interval(-poly.offset, inf) if sign > 0 else Interval(-inf, poly.offset)
         ranges = {**self._ranges, base: bound.meet(self._ranges.get(base, EVERYTHING))}
-        adjusted = (sample.adjusted(base, ranges) for sample in self._samples)
+        bounded = self._bounded
+        if base not in self._ranges:
+            bounded = bounded.adding(base, base.symbols)
+        adjusted = (sample.adjusted(base, ranges, bounded) for sample in self._samples)
         samples = [sample for sample in adjusted if sample is not None]
         if base.atom and base.atom.kind == "symbol":
-            return Prover(ranges, self._relations, samples, self.budget)
+            return Prover(ranges, bounded, self._relations, samples, self.budget)
         relations = dict(self._relations)
         for atom in poly.atoms:
             relations[atom] = (poly, *relations.get(atom, ()))[:_RELATIONS_PER_ATOM]
-        return Prover(ranges, relations, samples, self.budget)
+        return Prover(ranges, bounded, relations, samples, self.budget)
 
     def nonnegative(self, poly: Poly) -> bool:
         """Whether `poly >= 0` is proved."""
@@ -307,5 +318,5 @@ def _margin(known: Prover, atom: Atom, chosen: Poly, other: Poly) -> Poly:
     return ZERO
 
 
-AXIOMS = Prover({}, {}, SAMPLES, ProofBudget())
+AXIOMS = Prover({}, SymbolIndex(), {}, SAMPLES, ProofBudget())
 """The prover that knows only that symbols are not negative."""

@@ -11,6 +11,7 @@ from attrs import evolve, field, frozen
 
 from irfront.errors import Error
 from irfront.symbolic.algebra import operations
+from irfront.symbolic.algebra.index import SymbolIndex
 from irfront.symbolic.algebra.memo import Memo
 from irfront.symbolic.algebra.polynomials import Atom, Poly, constant, replace_atoms, symbol
 from irfront.symbolic.algebra.prover import AXIOMS, Prover
@@ -25,6 +26,7 @@ from irfront.symbolic.solver.conditions import (
 )
 
 _EQUATIONS_KEPT = 64
+_MOST_REVISITED = 64
 _MOST_TERMS = 12
 _MOST_BRANCHES = 6
 _CHOICES_CHECKED = 64
@@ -94,8 +96,9 @@ class Constraints:
 
     names: SymbolTable
     prover: Prover = AXIOMS
-    conditions: tuple[Condition, ...] = ()
+    conditions: SymbolIndex[Condition] = field(factory=SymbolIndex)
     solutions: Mapping[str, Poly] = field(factory=dict)  # Symbols that equations have eliminated.
+    dependents: SymbolIndex[str] = field(factory=SymbolIndex)  # Whose solutions mention a symbol.
     equations: tuple[Poly, ...] = ()  # Equal to zero, but solved for no symbol.
     divisors: Mapping[str, int] = field(factory=dict)  # What symbols are multiples of.
     _forms: Memo[Poly, tuple[Poly, ...]] = field(factory=Memo, init=False)
@@ -135,16 +138,20 @@ class Constraints:
             return False
         return True if self.is_nonnegative(poly) and self.is_nonnegative(-poly) else None
 
+    def has(self, condition: Condition) -> bool:
+        """Whether `condition` is one of these, just as it is written."""
+        return any(condition in self.conditions[name] for name in condition.symbols)
+
     def assuming(self, condition: Condition) -> Constraints:
         """These constraints and `condition`."""
-        known = evolve(self, conditions=(*self.conditions, condition))
+        known = evolve(self, conditions=self.conditions.adding(condition, condition.symbols))
         with suppress(Error):  # To draw fewer conclusions is always sound.
             match condition:
                 case NonNegative(poly):
                     known = known._with_bound(poly)
                 case Zero(poly, unknown):
                     known = known._with_bound(poly)._with_bound(-poly)._with_equation(poly, unknown)
-            known = known._with_settled_broadcasts(condition.symbols)
+            known = known._with_settled_broadcasts(condition)
         return known
 
     def unknown_of(self, poly: Poly) -> str | None:
@@ -157,8 +164,17 @@ class Constraints:
         ]
         return max(ranked)[-1] if ranked else None
 
+    def _has_solved_symbol(self, poly: Poly) -> bool:
+        return not self.solutions.keys().isdisjoint(poly.symbols)
+
+    def _without(self, conditions: Iterable[Condition]) -> Constraints:
+        kept = self.conditions
+        for condition in conditions:
+            kept = kept.removing(condition, condition.symbols)
+        return evolve(self, conditions=kept)
+
     def _rewritten(self, poly: Poly) -> Iterator[Poly]:
-        if not poly.symbols.isdisjoint(self.solutions):
+        if self._has_solved_symbol(poly):
             yield operations.rebuild(poly, {}, self.prover, self._simplified)
         poly = operations.rebuild(poly, self.solutions, self.prover, self._simplified)
         if multiples := {n: self._as_multiple(n) for n in poly.symbols if n in self.divisors}:
@@ -181,12 +197,12 @@ class Constraints:
 
     def _with_bound(self, poly: Poly) -> Constraints:
         prover = self.prover.assuming(poly)
-        if not poly.symbols.isdisjoint(self.solutions):
+        if self._has_solved_symbol(poly):
             prover = prover.assuming(operations.rebuild(poly, self.solutions))
         return evolve(self, prover=prover)
 
     def _with_equation(self, poly: Poly, unknown: str | None) -> Constraints:
-        if not poly.symbols.isdisjoint(self.solutions):
+        if self._has_solved_symbol(poly):
             poly = operations.rebuild(poly, self.solutions)
             unknown = self.unknown_of(poly)
         if poly.is_constant:
@@ -206,15 +222,18 @@ class Constraints:
     def _with_solution(self, name: str, value: Poly) -> Constraints:
         """Eliminate a symbol, and restate what was known of it."""
         solution = {name: value}
-        solutions = {
-            other: operations.rebuild(poly, solution) if name in poly.symbols else poly
-            for other, poly in self.solutions.items()
-        }
-        stale = [c for c in self.conditions if name in c.symbols]
+        changed = {
+            other: operations.rebuild(self.solutions[other], solution)
+            for other in self.dependents[name]
+        } | solution
+        dependents = self.dependents
+        for other in changed:
+            dependents = dependents.adding(other, value.symbols)
+        stale = list(self.conditions[name])
         known = evolve(
-            self,
-            solutions=solutions | solution,
-            conditions=tuple(c for c in self.conditions if name not in c.symbols),
+            self._without(stale),
+            solutions={**self.solutions, **changed},
+            dependents=dependents,
             equations=tuple(poly for poly in self.equations if name not in poly.symbols),
         )
         if not known.prover.nonnegative(value):
@@ -227,18 +246,21 @@ class Constraints:
                 known = known.assuming(restated)
         return known
 
-    def _with_settled_broadcasts(self, changed: frozenset[str]) -> Constraints:
+    def _with_settled_broadcasts(self, new: Condition) -> Constraints:
         """Sizes that broadcast are equal once neither can be 1."""
+        names = sorted(new.symbols, key=self.names.age)
+        if len(names) > 1:  # A batch size may be related to thousands of others, one by one.
+            names = [name for name in names if len(self.conditions[name]) <= _MOST_REVISITED]
+        related = (condition for name in names for condition in self.conditions[name])
         settled = [
             pair
-            for pair in self.conditions
+            for pair in ([new] if isinstance(new, Broadcasts) else dict.fromkeys(related))
             if isinstance(pair, Broadcasts)
-            and not changed.isdisjoint(pair.symbols)
             and all(self.prover.nonzero(side - 1) for side in (pair.left, pair.right))
         ]
         if not settled:
             return self
-        known = evolve(self, conditions=tuple(c for c in self.conditions if c not in settled))
+        known = self._without(settled)
         for pair in settled:
             difference = pair.left - pair.right
             known = known.assuming(Zero(difference, known.unknown_of(difference)))

@@ -30,9 +30,7 @@ def decide(known: Constraints, condition: Condition) -> bool | None:
             return known.is_zero(poly)
     left, right = condition.left, condition.right
     answers = [known.is_zero(way) for way in _ways_to_broadcast(left, right)]
-    if True in answers or any(
-        pair in known.conditions for pair in (condition, Broadcasts(right, left))
-    ):
+    if True in answers or known.has(condition) or known.has(Broadcasts(right, left)):
         return True
     return None if None in answers else False
 

@@ -22,16 +22,20 @@ class RequirementSet(NamedTuple):
 
     known: Constraints
     recorded: Mapping[Hashable, Requirement]
+    assumed: tuple[Hashable, ...] = ()  # The keys of those that may still be only assumed.
 
     def including(self, requirements: Iterable[Requirement]) -> RequirementSet:
         """This set with requirements exactly as they are given."""
-        known, recorded = self.known, dict(self.recorded)
+        known, recorded, assumed = self.known, dict(self.recorded), list(self.assumed)
         for requirement in dict.fromkeys(requirements):
             condition = as_condition(requirement)
             known = known.assuming(condition)
             topic = _topic(condition)
-            recorded[requirement if topic in recorded else topic] = requirement
-        return RequirementSet(known, recorded)
+            key = requirement if topic in recorded else topic
+            recorded[key] = requirement
+            if requirement.status is Status.ASSUMED:
+                assumed.append(key)
+        return RequirementSet(known, recorded, tuple(assumed))
 
     def demanding(self, condition: Condition, reason: str, status: Status) -> RequirementSet | None:
         """This set with whatever `condition` adds to it, or `None` if it cannot hold."""
@@ -55,8 +59,8 @@ class RequirementSet(NamedTuple):
     def relying(self, needed: Container[Requirement]) -> RequirementSet:
         """This set with each assumption marked as relied on, or else as `needed`."""
         recorded = dict(self.recorded)
-        for topic, need in self.recorded.items():
-            if need.status is Status.ASSUMED:
+        for topic in self.assumed:
+            if (need := recorded.get(topic)) and need.status is Status.ASSUMED:
                 status = Status.NEEDED if need in needed else Status.RELIED_ON
                 recorded[topic] = evolve(need, status=status)
         return RequirementSet(self.known, recorded)
@@ -73,17 +77,22 @@ class RequirementSet(NamedTuple):
             condition = Zero(poly, known.unknown_of(poly))
             if multiple := as_multiple(poly):
                 known = known.assuming(condition)
-                condition = Zero(_merge_multiples(multiple, recorded).remainder)
-        recorded[_topic(condition)] = evolve(as_requirement(condition, reason), status=status)
-        return RequirementSet(known.assuming(condition), recorded)
+                condition = Zero(_merge_multiples(multiple, known, recorded).remainder)
+        topic = _topic(condition)
+        recorded[topic] = evolve(as_requirement(condition, reason), status=status)
+        assumed = (*self.assumed, topic) if status is Status.ASSUMED else self.assumed
+        return RequirementSet(known.assuming(condition), recorded, assumed)
 
 
-def _merge_multiples(new: Multiple, recorded: dict[Hashable, Requirement]) -> Multiple:
+def _merge_multiples(
+    new: Multiple, known: Constraints, recorded: dict[Hashable, Requirement]
+) -> Multiple:
     """Remove from `recorded` the multiples that combine with `new`, and return the combination.
 
     A U-Net needs `(n // 2) % 2 == 0` and `n % 2 == 0`, which is to say `n % 4 == 0`.
     """
-    older = [topic for topic in recorded if isinstance(topic, Multiple) and topic.name == new.name]
+    topics = dict.fromkeys(map(_topic, known.conditions[new.name]))
+    older = [topic for topic in topics if isinstance(topic, Multiple) and topic in recorded]
     divisor, merged = 1, []
     for multiple in sorted([new, *older], key=lambda multiple: multiple.step):
         if divisor % multiple.step == 0:
