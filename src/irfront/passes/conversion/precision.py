@@ -177,7 +177,7 @@ class Precision:
             if samples or any(map(self._is_wide, decided)):
                 self._keep([node], "it makes a decision or reads a position")
 
-    def _keep_inputs(self, deciding: Set[ir.Value]) -> None:
+    def _keep_inputs(self, deciding: set[ir.Value]) -> None:
         """An input that only feeds decisions stays wide if its use or name shows it as a position.
 
         Any other may be ordinary data, which the caller expects to give in the new type.
