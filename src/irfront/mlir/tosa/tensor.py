@@ -232,15 +232,19 @@ class Tensor:
         # SLICE has no steps, so take the first of each group of `step`.
         taken = min(size * step, self.shape[axis] - start)
         groups = self.slice(axis, start, taken).pad_axis(axis, 0, size * step - taken)
-        return groups.in_groups(axis, step, lambda each: each.slice(2, 0, 1))
+        return groups.grouped(axis, step, self.order).slice(2, 0, 1).ungrouped(self, axis)
 
-    def in_groups(self, axis: int, length: int, shrink: Callable[[Tensor], Tensor]) -> Tensor:
-        """Cut `axis` into groups of `length`, which `shrink` gets along axis 2 and takes to 1."""
-        stored, position = self.transpose(self.order), self.order.index(axis)
-        outer, inner = stored.shape[:position], stored.shape[position + 1 :]
-        count = self.shape[axis] // length
-        y = shrink(stored.reshape((math.prod(outer), count, length, math.prod(inner))))
-        return y.reshape((*outer, count, *inner)).transpose(inverse(self.order))
+    def grouped(self, axis: int, length: int, order: Axes | None = None) -> Tensor:
+        """As `[outer, groups, length, inner]`, where `axis` is cut into the middle two."""
+        order = order or self.order
+        stored, position = self.transpose(order), order.index(axis)
+        outer, inner = math.prod(stored.shape[:position]), math.prod(stored.shape[position + 1 :])
+        return stored.reshape((outer, self.shape[axis] // length, length, inner))
+
+    def ungrouped(self, model: Tensor, axis: int) -> Tensor:
+        """Back in the layout of `model`, which was grouped along `axis`."""
+        shape = replaced(model.shape, axis, self.shape[1] * self.shape[2])
+        return self.reshape(shape[k] for k in model.order).transpose(inverse(model.order))
 
     def pad(self, before: Sequence[int], after: Sequence[int], fill: Operand = 0) -> Tensor:
         if not any((*before, *after)):

@@ -2,23 +2,23 @@
 
 import math
 
-import numpy as np
-
 from irfront import ir, ops
 from irfront.errors import NotApplicable
 from irfront.mlir.tosa.function import offset_of
+from irfront.mlir.tosa.runs import sliced
 from irfront.mlir.tosa.tensor import Tensor, inverse, range_of
 from irfront.mlir.tosa.translator import Call, translation
 from irfront.ops.accelerator.integer import Lookup
 
 
+def _require_within(indices: Tensor, length: int) -> None:
+    if indices.array is not None and (indices.bounds[0] < 0 or indices.bounds[1] >= length):
+        raise NotApplicable("an index is out of range")
+
+
 def _gather(x: Tensor, indices: Tensor) -> Tensor:
     """x[n, k, c] at indices[n, w] gives [n, w, c]."""
-    if (
-        indices.array is not None
-        and not 0 <= min(indices.bounds) <= max(indices.bounds) < x.shape[1]
-    ):
-        raise NotApplicable("an index is out of range")
+    _require_within(indices, x.shape[1])
     source = x.cast(ir.INT8) if x.dtype == ir.BOOL else x
     operands = [source.ref(), indices.cast(ir.INT32).ref()]
     y = source.result("gather", operands, (*indices.shape, x.shape[2]), range(3))
@@ -28,14 +28,9 @@ def _gather(x: Tensor, indices: Tensor) -> Tensor:
 @translation(ops.Gather)
 def gather(call: Call[ops.Gather], x: Tensor, indices: Tensor) -> Tensor:
     axis, count = call.op.axis, math.prod(indices.shape)
-    if (
-        indices.array is not None
-        and 0 <= min(indices.bounds) <= max(indices.bounds) < x.shape[axis]
-    ):
-        steps = np.diff(indices.array.ravel())
-        if np.all(steps == 1) or np.all(steps == -1):
-            run = x.slice(axis, indices.bounds[0], count)
-            return (run.along("reverse", axis, count) if -1 in steps else run).reshape(call.shape)
+    _require_within(indices, x.shape[axis])
+    if indices.array is not None and (y := sliced(x, axis, indices.array.ravel().tolist())):
+        return y.reshape(call.shape)
     order = [axis, *(other for other in x.order if other != axis)]
     rows = x.transpose(order)
     y = _gather(

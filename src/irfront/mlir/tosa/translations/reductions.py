@@ -27,7 +27,7 @@ def reduce_sum(call: Call[Reduction], x: Tensor, _: Tensor | None = None) -> Ten
     for axis in _axes(call, x):
         while y.dtype in ir.FLOATS and y.shape[axis] > _LONGEST_SUM:
             y = y.pad_axis(axis, 0, -y.shape[axis] % _LONGEST_SUM)
-            y = y.in_groups(axis, _LONGEST_SUM, lambda groups: groups.along("reduce_sum", 2, 1))
+            y = y.grouped(axis, _LONGEST_SUM).along("reduce_sum", 2, 1).ungrouped(y, axis)
         y = y.along("reduce_sum", axis, 1).within(*(n * y.shape[axis] for n in y.bounds))
     return y.cast(x.dtype).reshape(call.shape)
 
