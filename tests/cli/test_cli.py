@@ -239,15 +239,23 @@ def test_lower_to_stablehlo(cli, lift):
     assert_same(results, [x @ w + bias], atol=1e-5)
 
 
+def test_lower_to_tosa(cli):
+    outcome = cli("lower CNN -o cnn.tosa.mlir --dim batch=1 --dim height=32 --dim width=32")
+    assert outcome.code == 0 and "the TOSA text" in outcome.out
+    assert '"tosa.conv2d"' in Path("cnn.tosa.mlir").read_text()
+
+
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
         ("CNN -o out.mlir --opset 17", 2, "no opsets"),
         ("CNN -o out.onnx --lift-weights", 2, ".mlir"),
+        ("CNN -o out.tosa.mlir --lift-weights", 2, "StableHLO"),
+        ("CNN -o out.tosa.mlir", 3, "pin its sizes"),
         ("unknown.onnx -o out.mlir --opaque --no-verify", 3, "does not know"),
     ],
 )
-def test_stablehlo_that_cannot_be_written(cli, line, code, message):
+def test_mlir_that_cannot_be_written(cli, line, code, message):
     outcome = cli(f"lower {line}")
     assert outcome.code == code
     assert message in outcome.err

@@ -35,6 +35,7 @@ WRITERS = {
     "lower a.onnx --constant x=x.npy -o o.onnx": (["x.npy", "a.bin"], ["o.onnx"]),
     "lower a.onnx --feed x.npy -o o.json": (["x.npy", "a.bin"], ["o.json"]),
     "lower a.onnx --feed x.npy -o o.mlir": (FED, ["o.mlir"]),
+    "lower a.onnx --feed x.npy -o o.tosa.mlir": (FED, ["o.tosa.mlir"]),
     "lower a.onnx --feed x.npy -o o.mlir --lift-weights": (FED, ["o.mlir", "o.npz"]),
     "lower a.onnx --feed x.npy --fuse -o new.onnx --save-feeds o.npz": (FED, ["o.npz"]),
     "simplify a.onnx --feed x.npy -o o.onnx": (["x.npy", "a.bin"], ["o.onnx"]),

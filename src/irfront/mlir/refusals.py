@@ -10,9 +10,14 @@ from irfront.passes.rewriter.rules import RuleIndex
 NO_FORMULA = "the size of its result depends on data"
 
 
+def has_rules(op: ir.Op) -> bool:
+    """Whether `lower` has a decomposition to try for `op`."""
+    return bool(RuleIndex(built_in_rules()).for_op(op) or expansion_rules(op))
+
+
 def reason_for(op: ir.Op, given: str, dialect: str) -> str:
     """Why `op` was not lowered. The reason that `lower` has `given` helps only if it has rules."""
-    if RuleIndex(built_in_rules()).for_op(op) or expansion_rules(op):
+    if has_rules(op):
         return given
     if isinstance(op, InvalidBranch):
         return f"its branch is invalid for these sizes: {op.error}"

@@ -1,10 +1,13 @@
 """Every layer of `to_integer`, at extreme scales and on saturated inputs, is bit-exact."""
 
 import numpy as np
+import onnx
 import pytest
 
 import irfront
+from benchmarks.networks import Network
 from tests.mlir.tosa.tools import check, check_exact, operations, side_by_side
+from tests.models.onnxruntime_tools import calibrated
 from tests.passes.integer import test_sweep as sweep
 from tests.passes.integer import test_to_integer as layers
 from tests.support import model
@@ -51,6 +54,18 @@ def integer_layers(dtype, seed, rounding):
 )
 def test_bit_exact(dtype, seed, rounding):
     check(*side_by_side(integer_layers(dtype, seed, rounding)))
+
+
+@pytest.mark.slow
+def test_a_transformer_from_onnx_runtimes_quantizer(tmp_path):
+    net = Network(1, 9, 128)
+    net.transformer_layer("x", 128, net.gelu)
+    onnx.save(proto := net.finish(1, 9, 128), tmp_path / "float.onnx")
+    feeds = irfront.sample_feeds(irfront.load(proto))
+    calibrated(tmp_path / "float.onnx", tmp_path / "int8.onnx", [feeds], "QDQ")
+    graph = irfront.to_integer(irfront.load(tmp_path / "int8.onnx"), rounding="half_up")
+    assert sum(node.outputs[0].dtype.kind == "f" for node in graph.nodes) == 1
+    check(graph, feeds, {"x": feeds["x"] * 100}, rtol=0, atol=0)
 
 
 def quantized(body):

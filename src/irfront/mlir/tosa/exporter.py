@@ -9,7 +9,7 @@ from irfront import files, ir, symbolic
 from irfront.errors import ExportError, NotApplicable, printable, quote
 from irfront.mlir import syntax
 from irfront.mlir.lowering import lowered, without_defaults
-from irfront.mlir.refusals import at_sources
+from irfront.mlir.refusals import at_sources, has_rules
 from irfront.mlir.syntax import Operation, Ref
 from irfront.mlir.tosa import translations  # noqa: F401
 from irfront.mlir.tosa.function import MainFunction, is_narrowed, offset_of, storage_of, tensor_type
@@ -47,6 +47,8 @@ class Module:
         for value in self.graph.outputs:
             if value.producer not in refused:
                 self._result(value, translator)
+        if any(ir.symbols_in(value.type) for value in self.graph.inputs):
+            refused = {node: why for node, why in refused.items() if not _needs_sizes(node)}
         if refused:
             self._problems += ir.format_reasons(at_sources(refused, self.graph, graph).items())
         if self._problems:
@@ -95,6 +97,14 @@ class Module:
         if y.array is not None or ref in self._arguments or ref in self._results:
             ref = self._function.append("identity", [ref], ref.type)
         self._results.append(ref)
+
+
+def _needs_sizes(node: ir.Node) -> bool:
+    """Whether pinning the inputs may mend `node`: it has to do with sizes, or its rules do."""
+    inputs = [value for value in node.inputs if value]
+    if has_rules(node.op) and any(ir.symbols_in(value.type) for value in inputs):
+        return True
+    return node.computes_sizes or any(v.producer and v.producer.computes_sizes for v in inputs)
 
 
 def _require_interface_type(value: ir.Value) -> None:

@@ -4,6 +4,7 @@ The positions of a Resize or a reflecting Pad are a few evenly spaced runs, perh
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from irfront.mlir.tosa.tensor import Tensor, concat
@@ -31,7 +32,9 @@ def sliced(x: Tensor, axis: int, positions: list[int]) -> Tensor | None:
 
     def phases(period: int) -> list[list[_Run]]:
         whole = positions + positions[-1:] * (-count % period)
-        return [list(_runs(whole[start::period])) for start in range(period)]
+        return [
+            list(islice(_runs(whole[start::period]), _MOST_RUNS + 1)) for start in range(period)
+        ]
 
     choices = map(phases, range(1, min(count, _LONGEST_PERIOD) + 1))
     best = min(choices, key=_cost)

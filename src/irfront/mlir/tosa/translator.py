@@ -132,6 +132,8 @@ class Translator:
             return
         if not symbolic.is_static(y.shape):
             raise NotApplicable(NO_FORMULA)
+        if type(node.op) not in TRANSLATIONS:
+            raise NotApplicable("it has no counterpart in TOSA")
         if 0 in call.shape:
             self._tensors[y] = Tensor.of(
                 self._function, np.empty(call.shape, y.dtype), y.dtype, call.shape

@@ -8,6 +8,7 @@ from irfront import ir, ops
 from irfront.mlir.tosa.tensor import Tensor
 from irfront.mlir.tosa.translator import Call, translation
 
+_LEAST_NORMAL = 2.0**-126
 _FUNCTIONS: dict[type[ir.Op], str] = {
     ops.Floor: "floor",
     ops.Ceil: "ceil",
@@ -45,11 +46,13 @@ def float_quotient(a: Tensor, b: Tensor, *, is_exact: bool) -> Tensor:
     The product with the reciprocal can be off in its last bit, making floor(41 / 41) zero. With
     `is_exact`, its remainder corrects it.
     """
+    if b.array is None or np.any(abs(b.array) < _LEAST_NORMAL):  # Its reciprocal would overflow.
+        scale = (abs(b) < _LEAST_NORMAL).where(b.like(2**24), 1)
+        a, b = a * scale, b * scale
     if b.array is None:
         inverse = b.apply("reciprocal")
     else:
-        with np.errstate(all="ignore"):
-            inverse = b.like(1 / b.array)
+        inverse = b.like(1 / b.array)
         is_exact &= bool(np.any(abs(np.frexp(b.array)[0]) != 0.5))
     y = a * inverse
     return _corrected(y, _remainder(a, y, b) * inverse) if is_exact else y
@@ -99,7 +102,8 @@ def power(call: Call, x: Tensor, exponent: Tensor) -> Tensor:
     size, y = abs(x.widen()), exponent.cast(ir.FLOAT32)
     is_ordinary = (size > 0) & (size < np.inf) & (abs(y) < np.inf)
     ordinary = is_ordinary.where(size, 1).apply("pow", is_ordinary.where(y, 1))
-    special = (y.equals(0) | size.equals(1)).where(1, (y * size.apply("log")).apply("exp"))
+    is_one = y.equals(0) | x.equals(1) | (size.equals(1) & y.equals(y))
+    special = is_one.where(1, (y * size.apply("log")).apply("exp"))
     result = is_ordinary.where(ordinary, special)
     is_whole = y.apply("floor").equals(y)
     if exponent.dtype in ir.INTEGERS:  # float32 may have lost the last bit.
