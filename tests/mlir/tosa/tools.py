@@ -12,7 +12,7 @@ import irfront
 from irfront import ops
 
 PROGRAMS = Path(__file__).parents[3] / "build" / "tosa" / "bin"
-TARGET = "specification_version=1.0 level=8k profiles=pro_int,pro_fp extensions=int16"
+TARGET = "specification_version=1.0 level=8k profiles=pro_int,pro_fp"
 
 
 def call(program, *arguments, folder):

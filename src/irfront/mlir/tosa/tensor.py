@@ -18,6 +18,7 @@ from irfront import ir
 from irfront.errors import NotApplicable
 from irfront.mlir.syntax import Ref
 from irfront.mlir.tosa.function import (
+    INT16,
     MAX_OPERANDS,
     MainFunction,
     is_narrowed,
@@ -372,6 +373,8 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     """`parts` joined along `axis`."""
     if len(parts) == 1:
         return parts[0]
+    if storage_of(parts[0].dtype) == INT16:  # That would need an extension.
+        return concat([part.widen() for part in parts], axis).cast(parts[0].dtype)
     if len(parts) > MAX_OPERANDS:
         starts = range(0, len(parts), MAX_OPERANDS)
         return concat([concat(parts[k : k + MAX_OPERANDS], axis) for k in starts], axis)
