@@ -5,6 +5,8 @@ import pytest
 
 import irfront
 from benchmarks.speech_networks import voice_detector
+from irfront.display.aliases import Aliases
+from irfront.display.costs import CostTable
 from irfront.display.structure import titles
 from irfront.display.structure.grouping import Group
 from irfront.display.structure.outline import Outline
@@ -29,6 +31,33 @@ def test_a_state_has_the_batch_of_the_input():
     }"""
     costs = Summary(irfront.load(model(text, w=normal(4, 4)))).costs
     assert (costs.example, costs.macs) == ({"a": 1, "b": 1}, 2 * 4 * 4)
+
+
+def test_branches_count_where_sizes_decide_a_rank():
+    text = """(bool c, float[a, 4, frames] x, float[2, b, 4] state) => (y, next) {
+        next = Neg(state)
+        y = If(c) <else_branch = no () => (q) { q = Neg(x) }, then_branch = yes () => (p) {
+            length = Shape <start = 2> (x)
+            is_one = Equal(length, one)
+            row = If(is_one) <
+                then_branch = single () => (s) { s = Squeeze(x, two) },
+                else_branch = several () => (t) { t = Identity(x) }
+            >
+            p = MatMul(row, w)
+        }>
+    }"""
+    graph = irfront.load(model(text, one=ints(1), two=ints(2), w=normal(4, 5)))
+    costs = CostTable(irfront.cost(graph).at({"frames": 1}), Aliases(graph))
+    assert (costs.example["b"], costs.macs) == (1, 4 * 5)
+
+
+def test_a_mask_covers_the_past_and_the_new_tokens():
+    text = """(float[1, new] x, float[1, past] cache, float[1, total] mask) => (y, z) {
+        y = Concat <axis = 1> (cache, x)
+        z = Neg(mask)
+    }"""
+    sizes = Summary(irfront.load(model(text))).costs.example
+    assert sizes["total"] == sizes["past"] + sizes["new"]
 
 
 def test_a_title_gives_no_fraction_that_the_requirements_rule_out():

@@ -78,7 +78,7 @@ class Aliases:
             return name
         node, value = self._sources[symbol]
         label = f"{node.op.op_type} {quote(shorten(node.name, 40))}"
-        shape = value.shape or () if isinstance(value.type, ir.TensorType) else ()
+        shape = _shape(value)
         if symbolic.Dim(symbol) not in shape:
             return f"a size that {shorten(label, 100)} gives ({name})"
         role = "the length" if len(shape) == 1 else f"axis {shape.index(symbolic.Dim(symbol))}"
@@ -101,12 +101,19 @@ class Aliases:
         return found
 
 
+def _shape(value: ir.Value) -> ir.Shape:
+    return value.shape or () if isinstance(value.type, ir.TensorType) else ()
+
+
 def _input_axes(graph: ir.Graph) -> Iterator[tuple[str, str]]:
     """Symbols with the letters of their axes. The first input comes last, so it wins in a dict."""
     has_windows = any(hasattr(node.op, "strides") for node in graph.nodes)
+    has_batch = bool(graph.inputs) and isinstance(next(iter(_shape(graph.inputs[0])), 0), symbolic.Dim)
     for value in reversed(graph.inputs):
-        shape = value.shape or () if isinstance(value.type, ir.TensorType) else ()
-        if not has_windows:
+        shape = _shape(value)
+        if has_batch and len(shape) == 3 and isinstance(shape[0], int):
+            layout = "DN"  # The state of a recurrent layer: directions, batch, features.
+        elif not has_windows:
             layout = "NL" if len(shape) > 1 else "L"
         elif len(shape) == 4 and isinstance(shape[3], int) and shape[3] <= 4:
             layout = "NHWC"

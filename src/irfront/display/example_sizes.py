@@ -1,12 +1,15 @@
 """Chooses sizes at which a graph runs, so that its cost can be given in numbers."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from irfront import ir, ops, symbolic
+from irfront.analysis.cost import cost
 from irfront.display.aliases import Aliases
 from irfront.errors import Error
 from irfront.ops.type_rules.operands import only_entry
+from irfront.passes.editing.specialization import specialize
 
 
 def example_sizes(
@@ -28,6 +31,8 @@ def example_sizes(
             letters[pair[1]] = letters[pair[0]]
 
     sizes, needs = _usual_sizes(graph, letters, fixed), list(graph.constraints)
+    covering = sizes | _mask_lengths(graph, sizes) | dict(fixed)
+    sizes = covering if all(need.holds(covering) for need in needs) else sizes
     # Other sizes may select other branches, so each round looks anew.
     while body := next((b for b in _failing_bodies(graph, sizes) if b in bodies), None):
         bodies.remove(body)
@@ -35,6 +40,44 @@ def example_sizes(
         if found := symbolic.find_sizes(sizes, needs_of_both, fixed):
             sizes, needs = found, needs_of_both
     return sizes
+
+
+def branch_macs(nodes: Iterable[ir.Node], sizes: Mapping[str, int]) -> dict[ir.Node, int]:
+    """For each If among `nodes`, the MACs of the costliest branch that can run at `sizes`.
+
+    Where sizes decide a rank, there is no expression, so the branches are typed at these sizes.
+    """
+
+    def macs(body: ir.Graph) -> int:
+        try:
+            dims = {symbol: sizes[symbol] for symbol in body.symbols if symbol in sizes}
+            total = cost(specialize(body, dims=dims))
+        except Error:
+            return 0
+        known = {n: each.macs for n, each in total.nodes.items() if isinstance(each.macs, int)}
+        return sum((known | branch_macs(total.uncounted, sizes)).values())
+
+    branching = (node for node in nodes if ir.is_a(node.op, ops.If))
+    return {node: max(map(macs, _possible_bodies(node, sizes))) for node in branching}
+
+
+def _mask_lengths(graph: ir.Graph, sizes: Mapping[str, int]) -> dict[str, int]:
+    """A decoder's mask covers the past and the new tokens, as the cache that it returns does.
+
+    No requirement says so, since the mask is only read by index.
+    """
+    uses = Counter(symbol for value in graph.inputs for symbol in ir.symbols_in(value.type))
+    totals = (
+        sum(sizes[symbol] for symbol in symbols)
+        for size in (size for value in graph.outputs for size in ir.sizes_in(value.type))
+        if len(symbols := symbolic.symbols_of(size).intersection(uses)) == 2
+        and size == sum(map(symbolic.Dim, symbols))
+    )
+    total = next(totals, None)
+    masks = (value for value in graph.inputs if "mask" in value.name)
+    lengths = (size for value in masks for size in list(ir.sizes_in(value.type))[-1:])
+    names = (size.name for size in lengths if isinstance(size, symbolic.Dim))
+    return {name: total for name in names if total and name and uses[name] == 1}
 
 
 def _usual_sizes(
