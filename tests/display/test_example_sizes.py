@@ -60,6 +60,13 @@ def test_a_mask_covers_the_past_and_the_new_tokens():
     assert sizes["total"] == sizes["past"] + sizes["new"]
 
 
+def test_a_batch_need_not_be_a_multiple_because_a_length_must():
+    text = "(float[batch, n] x) => (y) { y = Reshape(x, shape) }"
+    assert Summary(irfront.load(model(text, shape=ints(0, -1, 4)))).requirements == [
+        "n: multiples of 4 work"
+    ]
+
+
 def test_a_title_gives_no_fraction_that_the_requirements_rule_out():
     text = """(float[1, 1, h, w] x) => (y) {
         t = MaxPool <kernel_shape = [1, 1], strides = [80, 4]> (x)

@@ -28,6 +28,7 @@ def test_text():
         "MACs         1,200",
         "Parameters   600 (2.34 KiB)",
         'Peak memory  400 bytes at MatMul "y"',
+        "Arena        400 bytes",
     ]
 
 

@@ -108,7 +108,7 @@ def _shape(value: ir.Value) -> ir.Shape:
 def _input_axes(graph: ir.Graph) -> Iterator[tuple[str, str]]:
     """Symbols with the letters of their axes. The first input comes last, so it wins in a dict."""
     has_windows = any(hasattr(node.op, "strides") for node in graph.nodes)
-    has_batch = bool(graph.inputs) and isinstance(next(iter(_shape(graph.inputs[0])), 0), symbolic.Dim)
+    has_batch = any(isinstance(n, symbolic.Dim) for v in graph.inputs for n in _shape(v)[:1])
     for value in reversed(graph.inputs):
         shape = _shape(value)
         if has_batch and len(shape) == 3 and isinstance(shape[0], int):

@@ -11,7 +11,7 @@ from irfront.analysis.cost import Cost
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
 from irfront.display.colours import COLOURS
-from irfront.display.example_sizes import example_sizes
+from irfront.display.example_sizes import branch_macs, example_sizes
 from irfront.display.structure import titles
 from irfront.display.structure.grouping import Grouping
 from irfront.display.structure.outline import NameScope, Outline, scope_name
@@ -59,6 +59,9 @@ class CostTable:
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
         self.live_bytes = {node: self._number(each.live_bytes) for node, each in cost.nodes.items()}
         self.macs, self.peak_bytes = self._number(cost.macs), self._number(cost.peak_bytes)
+        for node, macs in branch_macs(cost.uncounted, sizes).items():
+            self.macs += macs - self.node_macs[node]
+            self.node_macs[node] = macs
         self.uncounted_nodes = set(cost.uncounted)
         self.outline = Outline(cost.graph)
         self.peak_node = max(self.live_bytes, key=self.live_bytes.__getitem__, default=None)
@@ -75,6 +78,7 @@ class CostTable:
     def facts(self, *, in_detail: bool = False) -> dict[str, d.Content]:
         """The totals and their shares by caption. In detail, each scope shows its weights."""
         cost = self.cost
+        formula = cost.macs if self._number(cost.macs) == self.macs else None
         operators = [
             d.Chip(f"{shorten(s.title, 40)} {format_share(s.macs / self.macs)}", s.colour)
             for s in self._by_operator()
@@ -91,7 +95,7 @@ class CostTable:
         return {
             "Not counted": operator_counts(cost.uncounted),
             "Cost at": d.Items(list(map(d.code, self.sizes()))),
-            "MACs": (d.strong(format_count(self.macs)), d.faint(self._expression(cost.macs, ""))),
+            "MACs": (d.strong(format_count(self.macs)), d.faint(self._expression(formula, ""))),
             "Parameters": (
                 d.strong(format_count(cost.parameters)),
                 d.faint(f"({format_bytes(cost.parameter_bytes)})"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from attrs import evolve
@@ -32,6 +33,7 @@ _TEXT_LENGTH = 120
 _HUGE = 2**20
 """An upper bound this large comes from the range of an integer type, and is not shown."""
 _MAX_FACTOR = 1024
+_MAX_PROOFS = 4
 _MAX_LENGTH = 70
 
 
@@ -178,8 +180,8 @@ def in_words(graph: ir.Graph, aliases: Aliases) -> list[str]:
     factors: dict[str, int] = {}
     unexplained = []
     for symbols, related in symbolic.connected(relations):
-        if factor := _working_factor(symbols, related, bounds):
-            factors |= dict.fromkeys(symbols, factor)
+        if found := _working_factors(symbols, related, bounds):
+            factors |= found
         else:
             unexplained += related
     phrases: dict[str, list[str]] = {}
@@ -226,28 +228,41 @@ def _range(own: Sequence[symbolic.Requirement]) -> tuple[int, int]:
     return low, min((bound.right for bound in own if isinstance(bound.right, int)), default=2**63)
 
 
-def _working_factor(
+def _working_factors(
     symbols: set[str],
     requirements: Sequence[symbolic.Requirement],
     bounds: Mapping[str, Sequence[symbolic.Requirement]],
-) -> int | None:
-    """The least number whose multiples within `bounds` provably meet `requirements`."""
+) -> dict[str, int]:
+    """The least number whose multiples within `bounds` provably meet `requirements`, for each
+    symbol. It is 1 for a symbol that may have any size if the others are multiples."""
     ranges = {symbol: _range(bounds[symbol]) for symbol in sorted(symbols)}
-    for factor in range(1, _MAX_FACTOR + 1):
-        least = {symbol: max(1, -(-low // factor)) for symbol, (low, _) in ranges.items()}
-        if any(factor * least[symbol] > high for symbol, (_, high) in ranges.items()):
-            continue
-        # A symbol is any integer from 0 up, so these are all the multiples from the least on.
-        multiples = {symbol: factor * (symbolic.Dim(symbol) + least[symbol]) for symbol in ranges}
+
+    def multiples(factors: Mapping[str, int]) -> dict[str, symbolic.Size] | None:
+        """All multiples from the least on, unless a sample of them fails."""
+        least = {s: max(1, -(-low // factors[s])) for s, (low, _) in ranges.items()}
+        if any(factors[s] * least[s] > high for s, (_, high) in ranges.items()):
+            return None
         samples = (
-            {symbol: factor * (least[symbol] + step * k) for k, symbol in enumerate(ranges, 1)}
+            {s: factors[s] * (least[s] + step * k) for k, s in enumerate(ranges, 1)}
             for step in range(8)
         )
-        if all(r.holds(sample) for sample in samples for r in requirements):
+        if not all(r.holds(sample) for sample in samples for r in requirements):
+            return None
+        return {s: factors[s] * (symbolic.Dim(s) + least[s]) for s in ranges}
+
+    def works(factors: Mapping[str, int]) -> bool:
+        if sizes := multiples(factors):
             with suppress(Error), symbolic.using(symbolic.Facts()):
-                if all(_is_proved(requirement, multiples) for requirement in requirements):
-                    return factor
-    return None
+                return all(_is_proved(requirement, sizes) for requirement in requirements)
+        return False
+
+    candidates = (dict.fromkeys(ranges, factor) for factor in range(1, _MAX_FACTOR + 1))
+    # Proofs are slow to fail.
+    found = next(filter(works, islice(filter(multiples, candidates), _MAX_PROOFS)), {})
+    for symbol in list(found)[:_MAX_PROOFS]:
+        if found[symbol] > 1 and works(found | {symbol: 1}):
+            found[symbol] = 1
+    return found
 
 
 def _is_proved(requirement: symbolic.Requirement, sizes: Mapping[str, symbolic.Size]) -> bool:

@@ -89,8 +89,13 @@ if (isInline) {
   place = { view: 0 };
   showPicture();
   refresh();
-  // A notebook may give the frame its size only later.
-  new ResizeObserver(() => visits.canGoBack() || fit(0.8)).observe(canvas);
+  // A notebook may lay out the frame only later, and until then no box has a size.
+  new ResizeObserver(() => {
+    if (visits.canGoBack()) return;
+    showPicture();
+    refresh({ listsMatches: document.activeElement === search });
+    fit(0.8);
+  }).observe(canvas);
 } else {
   window.addEventListener("popstate", showUrl);
   showUrl();
