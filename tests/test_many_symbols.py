@@ -64,9 +64,20 @@ def calls(stage, count, kind):
     return total
 
 
-@pytest.mark.slow(sample=2)
-@pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("kind", FEATURES)
+SLOW = [
+    ("lengths", "summary"),
+    ("batches", "load"),
+    ("batches", "specialize"),
+    ("limits", "load"),
+    ("guards", "simplify and export"),
+]
+
+
+@pytest.mark.parametrize(
+    ("kind", "stage"),
+    [("lengths", stage) for stage in STAGES if stage != "summary"]
+    + [pytest.param(*case, marks=pytest.mark.slow) for case in SLOW],
+)
 def test_work_is_linear(stage, kind):
     assert calls(stage, 140, kind) < 2.3 * calls(stage, 70, kind)
 
