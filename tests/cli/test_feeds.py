@@ -1,3 +1,5 @@
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -17,10 +19,11 @@ def test_saved_feeds_show_the_mismatch_again(cli, kind, dtype):
     first = cli("verify a.onnx b.onnx --save-feeds case.npz")
     again = cli("verify a.onnx b.onnx --feed case.npz")
     assert (first.code, again.code) == (1, 1)
-    assert first.out.startswith(again.out)
+    assert re.sub(r"on \w+ generated feeds", "on your feeds", first.out).startswith(again.out)
     assert np.load("case.npz")["x"].max() > 80
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("shape", ["", "[1]", "[k]"])
 def test_a_feed_may_be_a_number_and_the_others_are_generated(cli, shape):
     save("m.onnx", f"(float[n] x, int64{shape} sr) => (y, z) {{ y = Neg(x) z = Neg(sr) }}")

@@ -106,7 +106,7 @@ class Cutter:
                 type_,
                 default=None if bare else graph.defaults.get(value.name),
             )
-            if value in self._guessed and value not in types:
+            if value in self._guessed:
                 guessed.add(inliner.values[value].name)
         inliner.sizes = {symbol: symbolic.Dim(symbol) for symbol in symbols}
         metadata = evolve(graph.metadata, guessed_inputs=frozenset(guessed))
