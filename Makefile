@@ -52,7 +52,7 @@ FLOOR_TESTS := tests/cli tests/display/pictures tests/interpreter tests/ir \
 test-floors: $(FLOORS)/.installed
 	$(FLOORS)/bin/irfront lower "$(MODEL)" -o $(FLOORS)/lowered.onnx $(ARGS)
 	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/pytest -p tests.install.older_onnx -n auto --dist worksteal \
-		-k "not stablehlo" $(FLOOR_TESTS) $(PYTEST)
+		--all -m "not (slow or models)" -k "not stablehlo" $(FLOOR_TESTS) $(PYTEST)
 
 # Mutate small models at length. FUZZ="--help" lists the options.
 fuzz: $(VENV)/.test

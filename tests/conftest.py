@@ -1,6 +1,7 @@
-"""The two tiers of tests. Without `--all`, those that are marked `slow` are left out.
+"""The two tiers of tests. `--all` runs everything.
 
-`@pytest.mark.slow(sample=3)` keeps three of a test's parameter sets in the quick tier.
+The quick tier runs three parameter sets of each test, and none of a test that is marked `slow`.
+`@pytest.mark.slow(sample=1)` keeps one.
 """
 
 import random
@@ -8,11 +9,12 @@ from collections import defaultdict
 
 import pytest
 
+QUICK_SAMPLE = 3
 CONFORMANCE_PARTS = 64
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests marked `slow`")
+    parser.addoption("--all", action="store_true", help="run every test and parameter set")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -20,8 +22,9 @@ def pytest_collection_modifyitems(config, items):
         return
     variants = defaultdict(list)
     for item in items:
-        if marker := item.get_closest_marker("slow"):
-            variants[item.function, marker.kwargs.get("sample", 0)].append(item)
+        marker = item.get_closest_marker("slow")
+        sample = marker.kwargs.get("sample", 0) if marker else QUICK_SAMPLE
+        variants[item.function, sample].append(item)
     left_out = set()
     for (_, sample), group in variants.items():
         random.Random(0).shuffle(group)

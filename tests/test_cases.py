@@ -38,7 +38,6 @@ def array(stored):
     return np.array(values, stored["dtype"]).reshape(stored["shape"])
 
 
-@pytest.mark.slow(sample=40)
 @pytest.mark.filterwarnings("ignore:the model breaks the ONNX specification")
 @pytest.mark.parametrize("passes", PASSES)
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)

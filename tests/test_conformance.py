@@ -29,7 +29,6 @@ def test_as_they_are():
     assert failures(passable_cases(), lambda case: case.check(run(case.graph, case.feeds))) == {}
 
 
-@pytest.mark.slow(sample=4)
 def test_with_every_input_size_a_symbol(cases):
     assert failures(cases, lambda case: case.check(run(case.symbolic_graph, case.feeds))) == {}
 
@@ -42,7 +41,6 @@ def test_simplified_and_fused(cases):
     assert failures(cases, check) == {}
 
 
-@pytest.mark.slow(sample=8)
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_lowered_to_core(cases, symbolic):
     def check(case):
@@ -56,7 +54,6 @@ def test_lowered_to_core(cases, symbolic):
     assert {op_type for domain, op_type in left if not domain} <= NOT_LOWERED
 
 
-@pytest.mark.slow(sample=4)
 def test_exported_they_are_valid_and_load_again(cases):
     def check(case):
         exported = irfront.to_onnx(case.graph)

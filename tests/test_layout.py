@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import irfront
 
 ROOT = Path(irfront.__file__).parent
@@ -36,6 +38,7 @@ def test_imports_point_down():
     assert wrong == []
 
 
+@pytest.mark.slow
 def test_heavy_libraries_load_on_first_use():
     heavy = "networkx scipy pygraphviz PIL rich typer onnxruntime".split()
     code = f"import sys, irfront; print([name for name in {heavy} if name in sys.modules])"

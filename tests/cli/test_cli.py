@@ -35,6 +35,7 @@ def test_lower_says_which_dims_to_pin(cli):
     assert "--dim width=N\n" in cli("lower CNN -o out.onnx --dim height=8").out
 
 
+@pytest.mark.slow
 def test_lower_to_a_target_at_an_opset(cli):
     assert cli("lower CNN -o out.onnx --keep core,Relu --simplify --fuse --opset 13").code == 0
     graph = irfront.load("out.onnx")
@@ -59,6 +60,7 @@ def test_lower_says_why_it_raised_the_opset_and_how_to_avoid_that(cli):
     assert "Raised" not in cli("lower out.onnx -o again.onnx").out
 
 
+@pytest.mark.slow
 def test_lower_counts_a_composite_as_one_node(cli):
     irfront.save(irfront.channels_last(irfront.load(CNN)), "last.onnx")
     assert "Conv" not in cli("lower last.onnx -o out.onnx").out

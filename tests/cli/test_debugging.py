@@ -35,6 +35,7 @@ def test_extract(cli):
     assert cli("extract root.onnx --to nothing -o part.onnx").code == 2
 
 
+@pytest.mark.slow
 def test_verify_against_a_backend(cli):
     assert cli("verify CNN --against onnxruntime").code == 0
     code, out, _ = cli("verify CNN --against tests.verification.faults:leaks --reproducer bug")
@@ -50,6 +51,7 @@ def test_a_backend_may_be_allowed_quantization_steps(cli):
     assert cli(line).code == 0
 
 
+@pytest.mark.slow
 def test_verify_needs_a_second_model_or_a_backend(cli):
     for line in ("", "CNN --against onnxruntime", "--against no.such:thing", "CNN --reproducer x"):
         assert cli(f"verify CNN {line}").code == 2

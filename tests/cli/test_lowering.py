@@ -25,6 +25,7 @@ def test_a_pool_that_becomes_a_sum_and_a_division_is_reported_as_both(cli):
     assert '"/head/pool" -> ReduceSum, Div' in cli("lower CNN -o out.onnx --keep core").out
 
 
+@pytest.mark.slow
 def test_a_stride_limit_holds_for_every_window(cli):
     assert cli(f"lower CNN -o out.onnx {PINS} --max-kernel 8 --max-stride 1").code == 0
     strides = [node.op.attributes.get("strides", ()) for node in irfront.load("out.onnx").nodes]

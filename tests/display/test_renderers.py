@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from irfront.display import charts
 from irfront.display import description as d
 from irfront.display.results import describe
@@ -66,6 +68,7 @@ def test_a_long_list_is_whole_as_text_and_folded_as_html():
     assert Page(sample).text.endswith("line998 line999")
 
 
+@pytest.mark.slow
 def test_display_loads_on_first_use():
     code = """if True:
         import sys, irfront

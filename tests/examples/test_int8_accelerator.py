@@ -43,11 +43,13 @@ def check_network(proto, feeds, tmp_path, *options, error=0.03):
     check(tmp_path / "int8.onnx", feeds, tmp_path, error=error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [("QDQ", "QInt8", True), ("QOperator", "QUInt8", False)])
 def test_a_small_classifier(options, tmp_path):
     check_network(networks.mobilenet(), {"x": normal(2, 3, 36, 68)}, tmp_path, *options)
 
 
+@pytest.mark.slow
 def test_a_small_segmenter_in_one_dimension(tmp_path):
     check_network(networks.segmenter(rank=1), {"x": normal(1, 3, 22)}, tmp_path)
 

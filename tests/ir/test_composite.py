@@ -129,6 +129,7 @@ def test_a_formula_computes_with_sizes_that_are_expressions():
     assert_same(run_ort(irfront.to_onnx(graph), {"x": X}), expected)
 
 
+@pytest.mark.slow
 def test_another_process_knows_that_a_formula_is_random():
     b = Builder()
     x = b.input("x", TensorType("float32", [3]))

@@ -52,8 +52,8 @@ def test_a_quantization_has_the_axis_and_the_blocks():
     assert node.op.quantized_operands(node) == [Quantization(graph["x"], graph["s"], None, 1, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::irfront.ModelWarning")
-@pytest.mark.slow(sample=3)
 def test_results_that_are_called_copies_or_exact_have_no_new_digits(cases):
     for case in cases:
         if len(case.graph.nodes) != 1:

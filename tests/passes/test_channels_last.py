@@ -64,6 +64,7 @@ def test_weights_are_transposed_ahead():
     assert conv.op.channels_first == original.op
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_one_transpose_for_each_input_and_output(rank):
     graph = check(networks.segmenter(rank), {"x": normal(2, 3, *[6, 4, 8][:rank])})
@@ -71,6 +72,7 @@ def test_one_transpose_for_each_input_and_output(rank):
     assert op_types(irfront.channels_last(graph)) == op_types(graph)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_an_integer_graph_needs_no_more_transposes(form):
     feeds = {"x": normal(2, 3, 6, 8)}

@@ -120,7 +120,6 @@ class RandomGraph:
         return feeds, [arrays.get(value, value.constant) for value in self.graph.outputs]
 
 
-@pytest.mark.slow(sample=30)
 @pytest.mark.parametrize("seed", range(300))
 def test_every_pass_keeps_the_results(seed):
     random = RandomGraph(seed)

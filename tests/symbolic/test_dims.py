@@ -38,6 +38,7 @@ batch, height, m, n, past, seq = map(Dim, ["batch", "height", "m", "n", "past", 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
 
+@pytest.mark.slow
 @seeded
 @given(trees(8))
 def test_a_size_and_its_text_evaluate_as_integers_do(tree):

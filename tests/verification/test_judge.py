@@ -243,6 +243,7 @@ def attention(factor=0.25):
     return load(text, axis=np.array([1]), **{k: np.float32(v) for k, v in numbers.items()})
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize(
     "types", [{"float32": "float16"}, {"float32": "bfloat16", "int64": "int32"}]
 )

@@ -11,7 +11,7 @@ LAYERS, WIDTH = 32, 512
 WEIGHT_BYTES = 4 * WIDTH**2
 
 
-@pytest.mark.slow(sample=1)
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["constants", "defaults", "prepared first", "in a branch"])
 def test_external_weights_are_not_kept(form, tmp_path):
     layers = range(LAYERS)

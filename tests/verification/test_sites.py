@@ -34,6 +34,7 @@ def test_a_threshold_deep_in_a_network_is_reached():
     assert not np.array_equal(old, new)
 
 
+@pytest.mark.slow
 def test_a_wrong_branch_that_no_feed_takes_has_a_seeded_reproducer():
     secret = normal(4) + 7
     changed = "q = Mul(x, w) p = Sin(q)", "q = Mul(x, w) p = Cos(q)"

@@ -37,6 +37,7 @@ class Counted:
         return self.backend(graph)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", [onnxruntime, Executable, irfront.onnx.backend])
 def test_a_right_backend_passes_with_one_compilation(backend):
     backend = Counted(backend) if callable(backend) else backend
@@ -45,6 +46,7 @@ def test_a_right_backend_passes_with_one_compilation(backend):
     assert getattr(backend, "compilations", 1) == 1
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("length", [16, 512])
 def test_a_wrong_node_is_found_in_logarithmic_time(length):
     backend = Counted(LEAKY)
@@ -268,6 +270,7 @@ def test_the_reproducer_is_saved_in_onnxs_layout_without_the_rest_of_the_model(t
     assert np.any(x > 0)
 
 
+@pytest.mark.slow
 def test_what_is_no_backend_is_an_error():
     with pytest.raises(irfront.Error, match="a backend is a function"):
         irfront.verify_backend(irfront.load(CNN), "onnxruntime")
@@ -275,6 +278,7 @@ def test_what_is_no_backend_is_an_error():
         IsolatedBackend("no.such:backend", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "seconds", "nodes", "problem"),
     [

@@ -27,6 +27,7 @@ def check_export(proto, feeds, expected=None, *, opset=13):
     return [node.op_type for node in exported.graph.node]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op_type", FAMILY)
 def test_sweep(op_type):
     for number, case in enumerate(valid(op_type, 90)):

@@ -144,6 +144,7 @@ def test_an_empty_operand_that_fits_is_no_fault():
     assert irfront.load(proto)["y"].shape == (irfront.Dim("n"), 3)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("trips", [0, 1, 3])
 def test_a_loop_appends_to_an_empty_tensor(trips):
     nodes = """y = Loop(n, "", none) <body = g (int64 i, bool c, float[?, ?] v) => (c, w) {

@@ -40,7 +40,6 @@ def check_export(case, opset):
             case.check(session.run(None, case.feeds))
 
 
-@pytest.mark.slow(sample=5)
 @pytest.mark.filterwarnings("ignore:.*SAME:irfront.ModelWarning")
 @pytest.mark.parametrize("opset", [13, 17, 18, 21, 24])
 def test_refused_or_right(cases, opset):

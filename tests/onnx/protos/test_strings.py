@@ -36,7 +36,6 @@ def described(old, new):
     return proto.SerializeToString().replace(old, new)
 
 
-@pytest.mark.slow(sample=13)
 @pytest.mark.parametrize("word", WORDS)
 @pytest.mark.parametrize("as_proto", [False, True])
 def test_each_string_field_is_escaped(word, as_proto):

@@ -266,6 +266,7 @@ def nested_loops(depth):
     return model(f"(int64 count, float[n, 3] x) => (r0) {{ {body} }}")
 
 
+@pytest.mark.slow
 def test_deeply_nested_loops_are_widened_in_bounded_time_and_keep_their_names():
     graph = irfront.load(nested_loops(25))
     assert graph["r0"].shape[1] == 3

@@ -46,7 +46,6 @@ def test_conv(activation, parameters, has_sum):
     check("FusedConv", normal(2, 4, 7, 6), *inputs, **attributes)
 
 
-@pytest.mark.slow(sample=4)
 @pytest.mark.parametrize(
     ("activation", "parameters"),
     [
@@ -62,7 +61,6 @@ def test_gemm(activation, parameters):
     check("FusedGemm", normal(4, 3), normal(4, 4), normal(4), activation=activation, **attributes)
 
 
-@pytest.mark.slow(sample=4)
 @pytest.mark.parametrize("flags", list(itertools.product([0, 1], repeat=4)))
 def test_matmul(flags):
     attributes = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags, strict=True))

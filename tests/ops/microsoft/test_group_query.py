@@ -49,7 +49,7 @@ def test_steps(step):
 SOME_STEPS = ["prompt", "token_in_fixed_cache", "chunk"]
 
 
-@pytest.mark.slow(sample=1)
+@pytest.mark.slow
 @pytest.mark.parametrize("step", SOME_STEPS[:2])
 @pytest.mark.parametrize(
     "attributes",
@@ -66,7 +66,7 @@ def test_attributes(step, attributes):
     check_step(*operands(step), *tables(8), fed=6, **attributes)
 
 
-@pytest.mark.slow(sample=1)
+@pytest.mark.slow
 @pytest.mark.parametrize("step", SOME_STEPS)
 @pytest.mark.parametrize("extra", ["positions", "bias", "sink"])
 def test_optional_inputs(step, extra):
@@ -144,6 +144,7 @@ def test_padded_chunks():
     check_step(*inputs, do_rotary=1, compare=compare_rows((2, 1), (4, 3)))
 
 
+@pytest.mark.slow
 def test_normalised_queries_and_keys():
     def normalised(x, weight, epsilon):
         heads = x.reshape(*x.shape[:2], -1, SIZE)

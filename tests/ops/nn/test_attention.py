@@ -190,6 +190,7 @@ def linear_operands(length=3, q_heads=2, v_heads=2, decay_width=2, beta_width=2)
 LINEAR = {"opset": 29, "q_num_heads": 2, "kv_num_heads": 2, "outputs": 3}
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize(
     ("sizes", "options"),
     [

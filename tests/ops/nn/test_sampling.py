@@ -81,6 +81,7 @@ def test_deform_conv_with_groups_mask_and_bias():
     check_node("DeformConv", *inputs, mask, fed=5, pads=[1, 0, 0, 2], atol=1e-5, **options)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("rank", [1, 3])
 def test_whole_offsets_move_a_plain_convolution(rank):
     x, w = normal(1, 2, *[4] * rank), normal(3, 2, *[2] * rank)

@@ -155,6 +155,7 @@ def first_opset(op_type):
     return next(opset for opset in range(1, 100) if onnx.defs.has(op_type, opset))
 
 
+@pytest.mark.slow
 def test_operands_that_onnx_has_only_in_int64_stay_so():
     checked = set()
     for case in passable_cases():

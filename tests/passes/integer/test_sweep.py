@@ -200,7 +200,6 @@ def feeds_of(graph, feeds):
     return {name: array for name, array in feeds.items() if graph.users(name)}
 
 
-@pytest.mark.slow(sample=8)
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16])
 @pytest.mark.parametrize("body", LAYERS)
 def test_usual_scales_leave_no_float(body, dtype):
@@ -213,7 +212,6 @@ def test_usual_scales_leave_no_float(body, dtype):
         assert_same(run_ort(irfront.to_onnx(integer), feeds), [got])
 
 
-@pytest.mark.slow(sample=4)
 @pytest.mark.parametrize("body", LAYERS)
 def test_extreme_scales_are_within_a_step_or_have_a_reason(body):
     for seed, dtype in enumerate([np.uint8, np.int8, np.int16], start=1):

@@ -153,7 +153,6 @@ LAYERS = [
 ]
 
 
-@pytest.mark.slow(sample=16)
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 @pytest.mark.parametrize("body", LAYERS)
 def test_no_float_is_left(body, dtype):

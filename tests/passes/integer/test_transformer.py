@@ -50,7 +50,6 @@ def convert(body, *, batch=3):
     return got.astype(int), run_ort(proto, feeds)[0]
 
 
-@pytest.mark.slow(sample=3)
 @pytest.mark.parametrize(
     "body",
     [

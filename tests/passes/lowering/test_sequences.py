@@ -28,7 +28,6 @@ SPLITS = [
 ]
 
 
-@pytest.mark.slow(sample=3)
 @pytest.mark.parametrize("rows", ["5", "n"])
 @pytest.mark.parametrize("position", ["one", "last", "i"])
 @pytest.mark.parametrize("split", SPLITS)
@@ -38,7 +37,6 @@ def test_a_part_of_a_split(split, position, rows):
     lowered(nodes, f"float[{rows}, 3] x, int64 i", *feeds, sizes=ints(1, 2))
 
 
-@pytest.mark.slow(sample=3)
 @pytest.mark.parametrize("join", ["axis = 0", "axis = 1", "axis = 1, new_axis = 1"])
 @pytest.mark.parametrize("keepdims", [0, 1])
 def test_a_split_of_symbolic_length_is_joined(keepdims, join):

@@ -85,7 +85,7 @@ def test_the_chain_is_short(sizes, stride, expected):
     assert all(node.origin.nodes == ("globalaveragepool",) for node in lowered.nodes)
 
 
-@pytest.mark.slow(sample=5)
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("op", [ops.GlobalAveragePool(), ops.GlobalMaxPool()], ids=repr)
 @pytest.mark.parametrize(
     "condition", [within(8), within(2), within(5, 1), undilated, square_tiles, few_taps]
@@ -124,7 +124,7 @@ def large_windows(op_type, count):
     return cases
 
 
-@pytest.mark.slow(sample=2)
+@pytest.mark.slow
 @pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool"])
 @pytest.mark.parametrize("condition", [within(8), within(3, 2), undilated, planar_and_unpadded])
 def test_any_window(op_type, condition):

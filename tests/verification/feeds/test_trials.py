@@ -162,6 +162,7 @@ def test_a_loop_with_a_fed_trip_count_stays_short():
     assert irfront.verify(graph, graph)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("join", ["Concat<axis=1>", "Sum"])
 def test_hundreds_of_unnamed_batch_sizes_come_out_equal(join):
     names = [f"x{k}" for k in range(250)]

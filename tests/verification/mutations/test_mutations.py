@@ -10,13 +10,11 @@ def by_name(cases):
     return pytest.mark.parametrize("case", cases, ids=[case.name for case in cases])
 
 
-@pytest.mark.slow(sample=16)
 @by_name(wrong.WRONG)
 def test_a_wrong_rewrite_is_caught_and_blamed(case):
     assert outcome_of_wrong(case, seed=0) == "caught"
 
 
-@pytest.mark.slow(sample=4)
 @by_name(correct.CORRECT)
 def test_a_correct_rewrite_passes(case):
     assert [outcome_of_correct(case, seed) for seed in range(2)] == ["passed"] * 2

@@ -42,6 +42,7 @@ def test_top_k_is_stable_and_ranks_nan_highest(largest, order):
     check_node("TopK", x, ints(4), largest=largest, outputs=2, expected=[x[order], ints(*order)])
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("exclusive", [0, 1])
 @pytest.mark.parametrize("reverse", [0, 1])
 def test_running_sums(exclusive, reverse):

@@ -26,6 +26,7 @@ def test_divisors_of_means(attributes):
     check_at_sizes("AveragePool", kernel_shape=[3, 3], strides=[2, 3], **attributes)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_padding_is_no_maximum(outputs):
     window = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 0], "ceil_mode": 1}

@@ -54,7 +54,6 @@ def test_sweep_on_small_targets(op_type, windows):
         check_lowered(case, [*NO_WINDOWS, *windows], symbolic=number % 2 == 1)
 
 
-@pytest.mark.slow(sample=3)
 @pytest.mark.parametrize("dtype", INTEGER_TYPES)
 def test_integer_means_stay_exact_on_small_targets(dtype):
     for number, case in enumerate(valid("AveragePool", 10)):
@@ -120,7 +119,7 @@ def test_each_route_is_short(case, keep, expected):
     assert check_lowered(case, keep) == expected
 
 
-@pytest.mark.slow(sample=1)
+@pytest.mark.slow
 @pytest.mark.parametrize("op_type", POOLS)
 def test_a_long_kernel_costs_few_slices(op_type):
     outputs = 2 if op_type == "MaxPool" else 1
