@@ -52,4 +52,4 @@ def test_a_sample():
 
 @pytest.mark.models  # It takes a minute.
 def test_all():
-    assert sum(check_right_or_refused(passable_cases()[k::8]) for k in range(8)) >= 1200
+    assert sum(check_right_or_refused(passable_cases()[k::8]) for k in range(8)) >= 1350

@@ -82,7 +82,8 @@ def _window_sums(op: ops.AveragePool, x: ir.Term) -> ir.Term:
     if codes.dtype in BYTES and is_small and x.rank <= 4:
         low, high = ir.value_range(codes.dtype)
         if low <= zero <= high:
-            channels, pads = symbolic.evaluate(x.shape[1], {}), floor_pads(op, axes_of(op, x))
+            channels = symbolic.evaluate(x.shape[1], {})
+            pads = tuple(symbolic.evaluate(pad, {}) for pad in floor_pads(op, axes_of(op, x)))
             conv = ops.ConvInteger(
                 strides=op.strides, dilations=op.dilations, pads=pads, group=channels
             )

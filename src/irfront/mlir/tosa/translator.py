@@ -139,7 +139,7 @@ class Translator:
                 self._function, np.empty(call.shape, y.dtype), y.dtype, call.shape
             )
             return
-        inputs = [value and self.tensor(value) for value in node.inputs]
+        inputs = [self.tensor(value) if value else None for value in node.inputs]
         if ir.Trait.ELEMENTWISE not in node.op.traits:  # Only those broadcast in TOSA.
             inputs = [x and x.expand(shape_of(v)) for x, v in zip(inputs, node.inputs, strict=True)]
         self._tensors[y] = TRANSLATIONS[type(node.op)](call, *inputs)

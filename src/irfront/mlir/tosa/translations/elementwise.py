@@ -139,7 +139,7 @@ def clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None =
         stored = np.array([n - offset_of(x.dtype) for n in limits], storage_of(x.dtype))
         least, most = (syntax.number(stored[k, ...]) for k in range(2))
         y = x.apply("clamp", min_val=least, max_val=most, nan_mode=PROPAGATE)
-        return y.within(*limits) if x.dtype in ir.INTEGERS else y
+        return y.within(*map(int, limits)) if x.dtype in ir.INTEGERS else y
     y = _arithmetic(x)
     y = y.maximum(_arithmetic(low)) if low else y
     return (y.minimum(_arithmetic(high)) if high else y).cast(x.dtype)
