@@ -395,6 +395,17 @@ def test_inline_it_leaves_the_history_and_the_wheel_to_the_notebook(visit):
 
 
 @pytest.mark.slow
+def test_badges_find_their_boxes_in_a_frame_that_is_laid_out_late(visit):
+    page = visit(encoder(), inline=True).owner.page
+    inline = irfront.explore(encoder(), keep=["Relu"])._repr_html_()
+    page.set_content(f'<div id="cell" hidden>{inline}</div>')
+    page.evaluate("document.getElementById('cell').hidden = false")
+    expect(page.frame_locator("iframe").locator(".badge rect").first).to_have_attribute(
+        "x", re.compile(r"^\d")
+    )
+
+
+@pytest.mark.slow
 def test_lists_ports_and_attributes_open(visit):
     inputs = ", ".join(f"float[2] past{k}" for k in range(6))
     text = f"""({inputs}, float[2] spare) => (y) {{

@@ -46,7 +46,7 @@ _SCRIPTS = ("graph", "colours", "panel", "picture", "camera", "history", "naviga
 class Explorer:
     """An interactive page of a graph, which notebooks show inline."""
 
-    def __init__(self, page: str, source: Path | None = None, picture: str = "") -> None:
+    def __init__(self, page: str, source: Path | None = None, *, picture: str = "") -> None:
         self._page = page
         self._picture = picture
         self._source = source
@@ -100,7 +100,7 @@ def explore(
     asked += [] if compare is None else colourings.by_comparison(graph, compare)
     summary = Summary(graph)
     views = Views(graph, summary.aliases, summary.title or "graph")
-    return Explorer(_page(summary, views, asked), graph.metadata.source, views.all[0].svg)
+    return Explorer(_page(summary, views, asked), graph.metadata.source, picture=views.all[0].svg)
 
 
 def _page(summary: Summary, views: Views, asked: Sequence[Colouring]) -> str:
