@@ -63,7 +63,7 @@ class PageData:
         return self._captured.get(value, value)
 
     def _indices(self, values: Iterable[ir.Value | None]) -> list[int | None]:
-        return [self._values[self._outer(value)] if value else None for value in values]
+        return [None if value is None else self._values[self._outer(value)] for value in values]
 
     def _node(self, node: ir.Node) -> Json:
         role, home = ir.signature(type(node.op)).input_name, self._views.home[node]

@@ -194,7 +194,7 @@ def _identity(value: ir.Value | None) -> Hashable:
 
 def _described(error: Exception) -> str:
     """What the rule raised, and where in the user's own code."""
-    libraries = (Path(ir.__file__).parent.parent, sys.prefix, sys.base_prefix)
+    libraries = [Path(ir.__file__).parent.parent, Path(sys.prefix), Path(sys.base_prefix)]
     frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
     own = [each for each in frames if not any(map(Path(each.filename).is_relative_to, libraries))]
     place = [f"at {Path(frame.filename).name}:{frame.lineno}" for frame in own[-1:]]

@@ -79,7 +79,7 @@ def _sites(
 
 def _kind(node: ir.Node) -> Hashable:
     """Equal for nodes that differ only in sizes and weights."""
-    op = type(node.op) if node.op.bodies else operator_key(node.op)
+    op: object = type(node.op) if node.op.bodies else operator_key(node.op)
     return op, tuple(map(_operand_kind, filter(None, node.inputs)))
 
 
