@@ -149,6 +149,21 @@ def test_subgraphs_have_room_of_their_own():
     assert all(offset + 64 <= plan.size and offset not in outer for offset in inner)
 
 
+def test_a_subgraph_that_two_nodes_run_stays_in_its_room():
+    nodes = """y = If(c) <
+        then_branch = t () => (a) { a = MatMul(x, x) }, else_branch = e () => (b) { b = Neg(x) }
+    >"""
+    op, b = load(nodes, "bool c, float[4, 4] x").nodes[0].op, irfront.Builder()
+    c = b.input("c", irfront.TensorType("bool", []))
+    x = b.input("x", irfront.TensorType("float32", [4, 4]))
+    big = b.emit(ops.Tile(), x, b.constant([9, 9], "int64"))
+    plan = irfront.plan_memory(b.finish([big, b.emit(op, c, b.emit(op, c, x))]))
+    (room,) = (each for each in plan.allocations if not each.names)
+    inner = [offset for body in plan.subgraphs.values() for offset in body.offsets.values()]
+    assert (room.first, room.last) == (1, 2)
+    assert all(room.offset <= offset <= room.offset + room.size - 64 for offset in inner)
+
+
 @pytest.mark.parametrize(
     ("nodes", "inputs", "message"),
     [

@@ -83,7 +83,7 @@ def plan_memory(
     allocations = []
     for each, offset in zip(buffers, place(padded), strict=True):
         allocations.append(Allocation(offset, each.size, each.first, each.last, tuple(each.names)))
-        for body in () if each.names else nodes[each.first].op.bodies.values():
+        for body in each.bodies:
             plans[body] = _moved(plans[body], offset)
     return MemoryPlan(
         size=max((each.offset + each.size for each in allocations), default=0),
@@ -102,6 +102,8 @@ class _Buffer:
     last_scattered: int = -1
     """The last step that reads it other than element by element, and so cannot overwrite it."""
     names: list[str] = field(factory=list)
+    bodies: Sequence[ir.Graph] = ()
+    """The subgraphs that run in it."""
 
 
 def _buffers(
@@ -115,6 +117,7 @@ def _buffers(
     scattered = _last_scattered_reads(nodes, fused, last)
     buffers: list[_Buffer] = []
     buffer_of: dict[ir.Value, _Buffer] = {}
+    room_of: dict[ir.Graph, _Buffer] = {}
     ending: defaultdict[int, list[_Buffer]] = defaultdict(list)
 
     def store(value: ir.Value, step: int, shared: _Buffer | None = None) -> None:
@@ -136,9 +139,13 @@ def _buffers(
                 free = (b for b in ending[step] if b.last_scattered < step == b.last)
                 shared = next((buffer for buffer in free if buffer.size == size), None)
             store(value, step, shared if shared and shared.size == size else None)
-        if bodies := node.op.bodies.values():
-            end = max([step, *(last[value] for value in node.outputs if value in fused)])
-            buffers.append(_Buffer(max(plans[body].size for body in bodies), step, end))
+        # A subgraph has one plan, even if several nodes run it.
+        bodies = dict.fromkeys(node.op.bodies.values())
+        if new := [body for body in bodies if body not in room_of]:
+            buffers.append(_Buffer(max(plans[body].size for body in new), step, step, bodies=new))
+            room_of.update(dict.fromkeys(new, buffers[-1]))
+        for room in map(room_of.__getitem__, bodies):
+            room.last = max(room.last, step, *(last[v] for v in node.outputs if v in fused))
     return buffers
 
 
