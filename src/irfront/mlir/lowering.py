@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from irfront import ir
 from irfront.errors import NotApplicable
 from irfront.mlir.refusals import reason_for
-from irfront.passes.explicit.make_explicit import make_explicit
+from irfront.passes.explicit.make_explicit import explicit_where_known
 from irfront.passes.lowering.keep import Condition, KeptOps
 from irfront.passes.lowering.lowering import LoweringError, lower
 from irfront.passes.rewriter.rules import Rule
@@ -42,9 +42,9 @@ def lowered(
     """`graph` lowered as far as it goes and made explicit, and why each remaining node is left."""
     keep = {cls: _explained(test, dialect) for cls, test in keep.items()}
     try:
-        return make_explicit(lower(graph, keep, rules)), {}
+        return explicit_where_known(lower(graph, keep, rules)), {}
     except LoweringError as error:
-        explicit, kept = make_explicit(error.graph), KeptOps(keep, graph)
+        explicit, kept = explicit_where_known(error.graph), KeptOps(keep, graph)
         reasons = {node.name: given for node, given in error.remaining.items()}
     left = {n: reasons.get(n.name, "it does not lower") for n in explicit.walk() if n not in kept}
     return explicit, {

@@ -49,7 +49,7 @@ def check_promises(graph, feeds):
 
 def _holds(node, inputs, y):
     name, x = node.op.op_type, inputs[0] if inputs else None
-    if node.op.domain == "" and np.min(getattr(node.op, "axis", None) or 0) < 0:
+    if np.min(getattr(node.op, "axis", None) or 0) < 0:
         return False
     if Trait.ELEMENTWISE in node.op.traits:
         return all(a is None or a.shape in (y.shape, ()) for a in inputs)
@@ -62,10 +62,6 @@ def _holds(node, inputs, y):
         return (inputs[1] >= 0).all() and (inputs[1].size or y.shape == x.shape)
     if name == "DFT":
         return inputs[2] >= 0
-    positions = {"Pad": (1, 3), "Slice": (3, 4)}.get(name, (1,))
-    settings = map(node.input, positions)
-    if any(v and isinstance(v.type, irfront.TensorType) and v.as_sizes() is None for v in settings):
-        return True  # Data decide its sizes.
     if name in ("Reshape", "Expand"):
         return tuple(inputs[1]) == y.shape
     if name == "Slice":

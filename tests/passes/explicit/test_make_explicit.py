@@ -56,7 +56,12 @@ def test_the_conformance_cases(cases):
         if "_expanded" not in case.name:
             variants.append(with_constant_settings(case.symbolic_model(), case.feeds))
         for graph, feeds in variants:
-            explicit = irfront.make_explicit(graph)
+            try:
+                explicit = irfront.make_explicit(graph)
+            except irfront.Error as error:
+                assert "cannot be made explicit" in str(error)
+                assert "known only at run time" in str(error) or "rank" in str(error)
+                continue
             case.check(run(explicit, feeds))
             check_promises(explicit, feeds)
 
@@ -162,6 +167,56 @@ def test_pads(mode, before, after):
             f'y = Pad<mode = "{mode}">(x, pads, "", axes)', f"float[{size}, 2] x", **weights
         )
         check_explicit(graph, {"x": normal(4, 2)})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "good", "bad"),
+    [
+        ("y = Reshape(x, s)", [(0, -1), (-1, 2), (6, 1), (0, 0)], [(-1, -1), (4, -1), (-2, 3)]),
+        ("y = Reshape(x, s)", [(0, 0, -1), (1, -1, 2)], [(2, 3, 0), (-1, -1, -1)]),
+        ("y = Expand(x, s)", [(1,), (3,)], [(2,)]),
+        ("y = Expand(x, s)", [(4, 1, 1), (0, 2, 1)], [(1, 3, 3)]),
+        ("y = Pad(x, s)", [(1, 0, 0, 2), (-1, 2, 1, -1), (0, -4, 0, 5)], [(0, -2, 0, -2)]),
+        ('y = Pad<mode = "edge">(x, s, "", last)', [(1, 2), (-1, 2), (0, -1)], []),
+    ],
+)
+def test_fed_sizes_are_worked_out_at_run_time(nodes, good, bad):
+    graph = load(nodes, f"float[n, 3] x, int64[{len(good[0])}] s", last=ints(-1))
+    x = normal(2, 3)
+    explicit = check_explicit(graph, *({"x": x, "s": ints(*s)} for s in good), settles=False)
+    for sizes, each in itertools.product(bad, [graph, explicit]):
+        with pytest.raises(irfront.RunError):
+            run(each, {"x": x, "s": ints(*sizes)})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ("y = Slice(x, one, one, s)", "[2, 3]"),
+        ("y = Slice(x, one, one, one, s)", "[2, 3]"),
+        ("y = Unsqueeze(x, s)", "[2, 3]"),
+        ("y = Squeeze(x, s)", "[1, 1]"),
+        ('p = Concat<axis = 0>(s, s) y = Pad(x, p, "", s)', "[2, 3]"),
+        ("z = Squeeze(x) y = Add(z, x)", "[m, n]"),
+        ("z = Squeeze(x) y = Gather(z, s)", "[m, n]"),
+        ("z = Squeeze(x) y = Flatten<axis = -1>(z)", "[m, n]"),
+        ("z = Squeeze(x) y = Softmax(z)", "[m, n]"),
+    ],
+)
+def test_a_promise_that_cannot_be_kept_is_an_error(nodes, shape):
+    graph = load(nodes, f"float{shape} x, int64[1] s", one=ints(1))
+    with pytest.raises(irfront.Error, match="cannot be made explicit") as error:
+        irfront.make_explicit(graph)
+    assert graph.nodes[-1].op.op_type in str(error.value)
+
+
+def test_the_axes_of_onnx_runtimes_operators():
+    b = irfront.Builder()
+    x = b.input("x", irfront.TensorType("uint8", [2, 3]))
+    parameters = b.constant(0.1, "float32"), b.constant(3, "uint8")
+    y = b.emit(ops.microsoft.QLinearConcat(axis=-1), *parameters, *[x, *parameters] * 2)
+    explicit = check_explicit(b.finish(y), {"x": np.arange(6, dtype=np.uint8).reshape(2, 3)})
+    assert explicit.nodes[0].op.axis == 1
 
 
 INDEXING = {

@@ -1,8 +1,10 @@
 """Counts axes and indices from 0."""
 
 import numpy as np
+from attrs import evolve
 
 from irfront import ir, ops, symbolic
+from irfront.errors import NotApplicable
 from irfront.ops.math.cumulative import Cumulative
 from irfront.ops.math.reductions import Reduction
 from irfront.passes.explicit.sizes import attempt, tensor_of
@@ -20,7 +22,9 @@ def list_reduced_axes(b: ir.Builder, node: ir.Node[Reduction]) -> ir.Value | Non
     axes = node.op.known_axes(x, given)
     if given is not None and given.known is None and given.shape != (0,):
         return _with_operand(b, node, 1, _from_front(b, given, (len(x.dims),)))
-    if axes is None or (given and given.shape == (len(axes),) and given.as_sizes() == axes):
+    if axes is None:
+        raise NotApplicable("its axes are known only at run time")
+    if given and given.shape == (len(axes),) and given.as_sizes() == axes:
         return None
     return b.emit(node.op, x, b.constant(axes, ir.INT64))
 
@@ -33,10 +37,31 @@ def count_axis_from_front(b: ir.Builder, node: ir.Node) -> ir.Value | None:
 
 
 @rule(ir.Op)
+def count_attribute_from_front(b: ir.Builder, node: ir.Node) -> tuple[ir.Slot, ...] | None:
+    """Only ONNX Runtime's operators still have a negative axis when the rank is known."""
+    axes = {name: getattr(node.op, name, None) for name in ("axis", "gather_axis", "quantize_axis")}
+    negative = {name: axis for name, axis in axes.items() if isinstance(axis, int) and axis < 0}
+    if not negative or isinstance(node.op, ops.Opaque):
+        return None
+    if not ir.built_in_class(node.op).__module__.startswith(ops.microsoft.__name__):
+        if all(x.shape is not None for x in node.inputs if x and isinstance(x.type, ir.TensorType)):
+            return None  # A user's operator, whose axis may mean anything.
+        raise NotApplicable("the rank of its input is unknown")
+    rank = len((node.outputs[0] if "axis" in negative else node.inputs[0]).dims)
+    op = evolve(node.op, **{name: axis + rank for name, axis in negative.items()})
+    return b.emit_many(op, *node.inputs, outputs=["" if y else None for y in node.outputs])
+
+
+@rule(ir.Op)
 def count_indices_from_front(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Gather(x[5], -1) -> Gather(x, 4)."""
-    if ir.Trait.MOVEMENT not in node.op.traits or not (sizes := node.op.index_bounds(node)):
+    takes_indices = type(node.op).index_bounds is not ir.Op.index_bounds
+    if not takes_indices or ir.Trait.MOVEMENT not in node.op.traits:
         return None
+    if not (sizes := node.op.index_bounds(node)):
+        if 0 in node.inputs[1].dims or _is_never_negative(node.inputs[1]):
+            return None
+        raise NotApplicable("the axes that it indexes are known only at run time")
     return _with_operand(b, node, 1, _from_front(b, node.inputs[1], sizes))
 
 

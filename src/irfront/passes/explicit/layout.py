@@ -42,7 +42,7 @@ def slice_every_axis(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     if not isinstance(count, int):
         raise NotApplicable("its axes are known only at run time")
     strides = sizes_in(given) if (given := node.input(4)) else (1,) * count
-    steps = dict(zip(_axes(node, count), strides, strict=True))
+    steps = dict(zip(listed_axes(node, count), strides, strict=True))
     if not all(symbolic.is_at_most(0, step) or symbolic.is_at_most(step, 0) for step in strides):
         raise NotApplicable("the sign of its step is known only at run time")
     with attempt(b):
@@ -100,7 +100,7 @@ def _slice_by_nodes(b: ir.Builder, node: ir.Node, steps: _Steps) -> ir.Value:
 def pad_every_axis(b: ir.Builder, node: ir.Node[ops.Pad]) -> ir.Value | None:
     """Pad(x, [-1, 2]) -> Pad(x[1:], [0, 2], 0)."""
     x, amounts, shape = node.inputs[0], sizes_in(node.inputs[1]), node.outputs[0].dims
-    rank, axes = len(x.dims), _axes(node, len(amounts) // 2)
+    rank, axes = len(x.dims), listed_axes(node, len(amounts) // 2)
     spans = [_Span(0, size) for size in x.dims]
     pads: list[symbolic.Size] = [0] * (2 * rank)
     for axis, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
@@ -110,10 +110,7 @@ def pad_every_axis(b: ir.Builder, node: ir.Node[ops.Pad]) -> ir.Value | None:
             spans[axis] = _Span(_clamped(-before, size), kept)
             before, after = _clamped(before, total), _clamped(after, total)
         pads[axis], pads[rank + axis] = before, after
-    fill = None
-    if node.op.mode == "constant":
-        fill = reshaped(b, node.input(2) or b.constant(zero_of(x.dtype), x.dtype), ())
-    cropped = _sliced(b, x, spans)
+    fill, cropped = fill_of(b, node), _sliced(b, x, spans)
     if (cropped, tuple(pads), fill, None) == (x, amounts, node.input(2), node.input(3)):
         return None
     if all(amount == 0 for amount in pads):
@@ -121,7 +118,15 @@ def pad_every_axis(b: ir.Builder, node: ir.Node[ops.Pad]) -> ir.Value | None:
     return b.emit(node.op, cropped, ir.emit_sizes(b, pads, near=[x]), fill)
 
 
-def _axes(node: ir.Node, count: int) -> Sequence[int]:
+def fill_of(b: ir.Builder, node: ir.Node[ops.Pad]) -> ir.Value | None:
+    """What a Pad fills with, at rank 0, if its mode is constant."""
+    if node.op.mode != "constant":
+        return None
+    dtype = node.inputs[0].dtype
+    return reshaped(b, node.input(2) or b.constant(zero_of(dtype), dtype), ())
+
+
+def listed_axes(node: ir.Node, count: int) -> Sequence[int]:
     """The axes that the fourth input lists, or else the first `count`."""
     axes = sizes_in(given) if (given := node.input(3)) else range(count)
     if not symbolic.is_static(axes):
