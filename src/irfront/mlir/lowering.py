@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from irfront import ir
+from attrs import evolve
+
+from irfront import ir, symbolic
 from irfront.errors import NotApplicable
 from irfront.mlir.refusals import reason_for
 from irfront.passes.explicit.make_explicit import explicit_where_known
@@ -18,6 +20,11 @@ def without_defaults(graph: ir.Graph) -> ir.Graph:
     b = ir.Builder(graph.name)
     inputs = [None if v.name in graph.defaults else b.input(v.name, v.type) for v in graph.inputs]
     return b.finish(b.inline(graph, *inputs))
+
+
+def _relying(needs: Sequence[symbolic.Requirement]) -> tuple[symbolic.Requirement, ...]:
+    """A module asserts every requirement, so the passes need not find out which they rely on."""
+    return tuple(evolve(need, status=symbolic.Status.RELIED_ON) for need in needs)
 
 
 def _explained(condition: Condition | bool, dialect: str) -> Condition | bool:
@@ -41,6 +48,9 @@ def lowered(
 ) -> tuple[ir.Graph, dict[ir.Node, str]]:
     """`graph` lowered as far as it goes and made explicit, and why each remaining node is left."""
     keep = {cls: _explained(test, dialect) for cls, test in keep.items()}
+    graph = evolve(
+        graph, requirements=_relying(graph.requirements), assumptions=_relying(graph.assumptions)
+    )
     try:
         return explicit_where_known(lower(graph, keep, rules)), {}
     except LoweringError as error:
