@@ -42,6 +42,7 @@ WRITERS = {
     "verify a.onnx b.onnx --feed x.npy --save-feeds o.npz": ([*FED, *B], ["o.npz"]),
     "verify a.onnx --against wrong --feed x.npy --save-feeds o.npz": ([*FED, "be.py"], ["o.npz"]),
 }
+PARTITION = "partition a.onnx --keep Mul --feed x.npy -o parts"  # Its output is a folder.
 AIMS = [
     (line, output, source)
     for line, (sources, outputs) in WRITERS.items()
@@ -86,9 +87,9 @@ def assert_refused(cli, line, message):
 def test_the_table_has_every_option_that_writes():
     writing = {"--output": "-o", "--save-feeds": "--save-feeds", "--lift-weights": "--lift-weights"}
     commands = typer.main.get_command(app).commands
-    del commands["partition"]  # It writes a folder, which test_partitioning.py covers.
     for name, command in commands.items():
-        words = {word for line in WRITERS if line.split()[0] == name for word in line.split()}
+        lines = (line.split() for line in (*WRITERS, PARTITION))
+        words = {word for line in lines if line[0] == name for word in line}
         assert {writing[o] for p in command.params for o in p.opts if o in writing} <= words
 
 
@@ -177,3 +178,24 @@ def test_a_reproducer_replaces_only_an_earlier_one_that_was_not_read(cli):
     with full_disk(100):
         assert cli(f"{line} --seed 1").code == 3
     assert contents(Path()) == before
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize("source", FED)
+def test_no_file_of_a_partition_replaces_an_input(cli, source, link):
+    irfront.save(irfront.partition(irfront.load("b.onnx"), []), "parts")
+    Path("parts/part_0.onnx").unlink()
+    link(Path("parts/part_0.onnx"), Path(source).resolve())
+    assert_refused(cli, PARTITION, f"replace the input .*{source}")
+    assert_refused(cli, PARTITION.replace("parts", source), "not a folder")
+
+
+@linux_only
+def test_a_full_disk_leaves_the_earlier_partition(cli):
+    irfront.save(irfront.partition(irfront.load("b.onnx"), []), "parts")
+    before = contents(Path())
+    with full_disk(100):
+        code, _, err = cli(PARTITION)
+    assert code == 3 and re.search("cannot write .*too large", err)
+    assert contents(Path()) == before
+    assert cli(PARTITION).code == 0
