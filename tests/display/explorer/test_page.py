@@ -73,6 +73,7 @@ def swatch(page, label):
     return sample.evaluate("i => getComputedStyle(i).backgroundColor")
 
 
+@pytest.mark.slow
 def test_boxes_open_and_breadcrumbs_and_back_return(visit):
     page = visit(layers(12))
     page.locator(".cluster.box text").first.click()
@@ -85,6 +86,7 @@ def test_boxes_open_and_breadcrumbs_and_back_return(visit):
     expect(page.locator("#breadcrumbs > *").last).to_have_text("layer.7")
 
 
+@pytest.mark.slow
 def test_the_panel_of_a_node(visit):
     graph = irfront.lower(cnn(dims={"height": 32, "width": 32}))
     page = visit(graph)
@@ -104,6 +106,7 @@ def test_the_panel_of_a_node(visit):
     )
 
 
+@pytest.mark.slow
 def test_search_marks_boxes_and_leads_into_them(visit):
     graph = pyramid()
     page = visit(graph)
@@ -119,6 +122,7 @@ def test_search_marks_boxes_and_leads_into_them(visit):
     expect(page.locator("#details h2")).to_have_text("0 nodes found")
 
 
+@pytest.mark.slow
 def test_a_node_without_a_box_can_be_found(visit):
     body = " ".join(f"t{k + 1} = Sin(t{k})" for k in range(40))
     text = f"(float[n, 6] t0) => (y) {{ {body} [sizes] s = Shape(t0) y = Reshape(t40, s) }}"
@@ -137,6 +141,7 @@ def test_subgraphs_open(visit):
     assert crumbs(page) == ["test", "choice: then_branch"]
 
 
+@pytest.mark.slow
 def test_the_keyboard_does_it_all(visit):
     page = visit(pyramid())
     for key in ("ArrowDown", "ArrowDown", "Enter"):
@@ -156,6 +161,7 @@ def test_the_keyboard_does_it_all(visit):
     expect(page.locator(".selected")).to_contain_text(pyramid().find("Resize")[1].name)
 
 
+@pytest.mark.slow
 def test_pan_and_zoom(visit):
     page = visit(cnn())
     before = page.locator("#picture").bounding_box()
@@ -175,6 +181,7 @@ def test_pan_and_zoom(visit):
     expect(box(page, "logits")).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_colour_by_cost(visit):
     page = visit(cnn(dims={"batch": 1, "height": 32, "width": 32}))
     page.locator("#colouring").select_option(label="Colour: MACs")
@@ -182,6 +189,7 @@ def test_colour_by_cost(visit):
     assert fill_of(page, "/stem/conv") == swatch(page, "from 20%") != fill_of(page, "/stem/relu")
 
 
+@pytest.mark.slow
 def test_colour_by_support(visit):
     page = visit(cnn(), keep=["Relu", ("Conv", lambda node: node.op.strides == (1, 1))])
     assert (
@@ -191,6 +199,7 @@ def test_colour_by_support(visit):
     expect(page.locator("#details")).to_contain_text("does not meet the condition")
 
 
+@pytest.mark.slow
 def test_colour_by_diff_on_either_side(visit):
     old = cnn(dims={"height": 8, "width": 8})
     new = irfront.lower(irfront.simplify(old))
@@ -202,6 +211,7 @@ def test_colour_by_diff_on_either_side(visit):
     assert fill_of(page, "/stem/norm") == swatch(page, "removed") != fill_of(page, "/stem/relu")
 
 
+@pytest.mark.slow
 def test_colour_by_trace(visit):
     body = "[big] a = Mul(x, x) [root] b = Log(x) [after] y = Add(a, b)"
     graph = irfront.load(model(f"(float[2] x) => (y) {{ {body} }}"))
@@ -213,6 +223,7 @@ def test_colour_by_trace(visit):
     expect(page.locator("#details")).to_contain_text("1 to 90000")
 
 
+@pytest.mark.slow
 def test_colour_by_comparison(visit):
     text = "(float[2] x) => (y) { [exact] a = Neg(x) [off] b = Mul(a, w) [after] y = Neg(b) }"
     first, second = (irfront.load(model(text, w=np.float32(w))) for w in (1, 1.05))
@@ -222,6 +233,7 @@ def test_colour_by_comparison(visit):
     assert fill_of(page, "after") == swatch(page, "from 1%") != fill_of(page, "exact")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inline", [False, True])
 @pytest.mark.parametrize(
     "name",
@@ -243,6 +255,7 @@ def test_names_stay_text(visit, name, inline):
     assert page.locator("img, [onload], [onerror]").count() == 0
 
 
+@pytest.mark.slow
 def test_scopes_stay_text(visit):
     scopes = ["<i>a<br>", "<img src=x>"]
     page = visit(chain([f"/{s}/{k}" for n, s in enumerate(scopes) for k in range(40 + n)]))
@@ -251,6 +264,7 @@ def test_scopes_stay_text(visit):
     expect(page.locator("#details p code")).to_have_text("/<img src=x>/7")
 
 
+@pytest.mark.slow
 def test_a_graph_without_nodes(visit):
     builder = irfront.Builder()
     page = visit(builder.finish([builder.input("x", irfront.TensorType(np.float32, (2,)))]))
