@@ -2,14 +2,12 @@
 
 import ast
 import inspect
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import attrs
-import onnx.defs
 
 import irfront
 from irfront.ir.domain import is_standard, registry
@@ -49,10 +47,15 @@ def operators_page() -> Iterator[str]:
     yield (
         "Each ONNX operator is a class in `irfront.ops` with its newest meaning; `load` upgrades "
         "the older versions. FlexAttention, like any other operator that ONNX defines by a "
-        "function body alone, is inlined. Training operators are unsupported. "
-        "Where ONNX's text and ONNX Runtime disagree, the table states the choice. "
-        "Inputs in brackets are optional. The *captures* of an operator with subgraphs are the "
-        "values that those read from the graph around them; they are passed as extra inputs."
+        "function body alone, is inlined. Training operators are unsupported."
+    )
+    yield ""
+    yield (
+        "An entry gives the inputs, with optional ones in brackets, and after a semicolon the "
+        "attributes. One without text means just what ONNX defines. Where ONNX leaves a case open "
+        "or ONNX Runtime disagrees, the text states irfront's choice. "
+        "The *captures* of an operator with subgraphs are the values that those read from the "
+        "graph around them; they are passed as extra inputs."
     )
     yield from ("", f"## CORE ({len(irfront.CORE)} operators)", "", _names(irfront.CORE))
     yield from ("", "## Operators that do not lower", "", "These have no tensor formula:", "")
@@ -67,34 +70,31 @@ def operators_page() -> Iterator[str]:
     )
     for domain in sorted({cls.domain for cls in classes}):
         yield from ("", f"## The domain {domain or 'ai.onnx'}", "")
-        yield from _operator_table([cls for cls in classes if cls.domain == domain])
+        yield from (_operator(cls) for cls in classes if cls.domain == domain)
     yield from ("", "## ops.microsoft", "")
     yield "See [ONNX Runtime's operators](onnxruntime-operators.md) for the modes that are refused."
-    yield from ("", *_operator_table(_registered_in(irfront.ops.microsoft)))
+    yield from ("", *map(_operator, _registered_in(irfront.ops.microsoft)))
     yield from ("", "## ops.accelerator", "")
     yield (
         "The domain `ai.irfront`, which [`to_integer` and `channels_last`](accelerators.md) emit. "
-        "Each class whose name starts with `ChannelsLast` is a subclass of `ChannelsLast`."
+        "Each of these subclasses of `ChannelsLast` has the inputs and attributes of the operator "
+        "that it is named after:"
     )
-    yield from ("", *_operator_table(_registered_in(irfront.ops.accelerator)))
+    own = _registered_in(irfront.ops.accelerator)
+    nhwc = [cls for cls in own if issubclass(cls, irfront.ops.accelerator.ChannelsLast)]
+    yield from ("", _names(nhwc), "", "The others are:", "")
+    yield from (_operator(cls) for cls in own if cls not in nhwc)
 
 
-def _operator_table(classes: list[type]) -> Iterator[str]:
-    versions = defaultdict(list)
-    for schema in onnx.defs.get_all_schemas_with_history():
-        versions[schema.domain, schema.name].append(schema.since_version)
-    yield from ("| Operator | Versions | Inputs | Attributes | Meaning |", "|---" * 5 + "|")
-    for cls in classes:
-        takes = signature(cls)
-        inputs = [f"[{name}]" if takes.may_omit(k) else name for k, name in enumerate(takes.inputs)]
-        cells = [
-            f"`{cls.__name__}`",
-            ", ".join(map(str, sorted(versions.get((cls.domain, cls.__name__), [1])))),
-            ", ".join([*inputs, *([f"{takes.variadic}..."] if takes.variadic else [])]),
-            ", ".join(field.name for field in attrs.fields(cls)),
-            _cell(cls),
-        ]
-        yield f"| {' | '.join(cells)} |"
+def _operator(cls: type) -> str:
+    takes = signature(cls)
+    inputs = [f"[{name}]" if takes.may_omit(k) else name for k, name in enumerate(takes.inputs)]
+    inputs += [f"{takes.variadic}..."] if takes.variadic else []
+    fields = ", ".join(field.name for field in attrs.fields(cls))
+    text = _description(cls)
+    if is_standard(cls) and ". " not in text:
+        text = ""  # A lone sentence only repeats ONNX's definition.
+    return _entry(f"{cls.__name__}({', '.join(inputs)}{fields and '; '}{fields})", text)
 
 
 def _registered_in(namespace: Any) -> list[type]:
@@ -120,7 +120,7 @@ def api_page() -> Iterator[str]:
         "All but [the ONNX backend](#the-onnx-backend) are attributes of `irfront`."
     )
     yield from ("", PICKLES, "", "## Constants and type aliases", "")
-    yield from _table("Name", ALIASES.items())
+    yield from _list(ALIASES.items())
     yield from ("", "## Functions")
     yield from _functions(public)
     yield from ("", "## The module shapes", "", inspect.getdoc(irfront.shapes) or "")
@@ -129,16 +129,16 @@ def api_page() -> Iterator[str]:
     for name, cls in classes.items():
         if name not in errors:
             yield from ("", f"### `{name}`", "", (inspect.getdoc(cls) or "").split("\n\n")[0])
-            yield from ("", *_table("Member", members(cls)))
+            yield from ("", *_list(members(cls)))
     yield from ("", "## Errors and warnings", "")
-    yield from _table("Class", ((name, _cell(cls)) for name, cls in errors.items()))
+    yield from _list(((name, _description(cls)) for name, cls in errors.items()))
     yield from ("", "## The ONNX backend", "")
     yield (
         "`irfront.onnx.backend` offers the interpreter through ONNX's standard backend interface, "
         "so that `onnx.backend.test` and other tools can use it in place of a runtime. "
         "Its functions are also the methods of its class `Backend`. They ignore unknown keywords."
     )
-    yield from ("", *_table("Function", backend_members()))
+    yield from ("", *_list(backend_members()))
 
 
 def _functions(items: dict[str, Any]) -> Iterator[str]:
@@ -174,7 +174,7 @@ def members(cls: type) -> Iterator[tuple[str, str]]:
     for name in dict.fromkeys([*fields, *vars(cls)]):
         item = None if name in fields else getattr(cls, name, None)
         is_method = inspect.isfunction(item) or inspect.ismethod(item)
-        text = _cell(item) if item is not None and name not in notes else notes.get(name, "")
+        text = _description(item) if item is not None and name not in notes else notes.get(name, "")
         if name[0] != "_" and not text.startswith("Internal:"):
             yield name + (call_signature(item) if is_method else ""), text
 
@@ -192,21 +192,24 @@ def _field_docstrings(cls: type) -> dict[str, str]:
     return found
 
 
-def _table(heading: str, rows: Iterable[tuple[str, str]]) -> Iterator[str]:
-    yield from (f"| {heading} | Meaning |", "|---|---|")
-    yield from (f"| `{label}` | {text} |" for label, text in rows)
+def _list(entries: Iterable[tuple[str, str]]) -> Iterator[str]:
+    return (_entry(label, text) for label, text in entries)
+
+
+def _entry(label: str, text: str) -> str:
+    return f"- `{label}`: {text}" if text else f"- `{label}`"
 
 
 def _names(classes: Any) -> str:
     return ", ".join(sorted(cls.__name__ for cls in classes)) + "."
 
 
-def _cell(item: object) -> str:
+def _description(item: object) -> str:
     return _one_line(inspect.getdoc(item) or "")
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.split()).replace("|", "\\|")
+    return " ".join(text.split())
 
 
 def pages() -> dict[Path, str]:

@@ -48,14 +48,23 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         registry.update(registered)
 
 
-@pytest.mark.models
-def test_the_worked_example_prints_what_it_shows(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text = "\n".join(code_blocks(ROOT / "docs/worked-example.md", "pycon"))
-    session = doctest.DocTestParser().get_doctest(text, {}, "worked-example.md", None, 0)
+def check_transcript(page):
+    text = "\n".join(code_blocks(page, "pycon"))
+    session = doctest.DocTestParser().get_doctest(text, {}, page.name, None, 0)
     runner = doctest.DocTestRunner(IgnoringErrorFigures(), False, doctest.ELLIPSIS)
     results = runner.run(session)
     assert results.attempted and not results.failed
+
+
+def test_the_readme_prints_what_it_shows(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    check_transcript(ROOT / "README.md")
+
+
+@pytest.mark.models
+def test_the_worked_example_prints_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check_transcript(ROOT / "docs/worked-example.md")
 
 
 def test_links_lead_to_files_and_headings():
