@@ -242,3 +242,18 @@ def test_a_composite_with_a_graph_field_is_exported_once_it_is_lowered(b, x):
     with pytest.raises(irfront.ExportError, match=r"field body, a Graph\. Lower the node"):
         irfront.to_onnx(graph)
     assert_same(run_ort(checked(irfront.lower(graph, irfront.CORE)), {"x": X}), [-X])
+
+
+@pytest.mark.parametrize(
+    ("name", "base"), [("Halve", ops.Neg), ("Neg", ops.Neg), ("Abs", ops.Relu)]
+)
+def test_a_kernel_without_a_domain_is_not_written_as_an_onnx_operator(name, base):
+    def saved(**members):
+        cls = frozen(type(name, (base,), {"compute": lambda self, x: x / 2, **members}))
+        b = irfront.Builder()
+        x = b.input("x", irfront.TensorType("float32", (2,)))
+        return irfront.to_onnx(b.finish(b.emit(cls(), x)))
+
+    with pytest.raises(irfront.ExportError, match=f"give {name} a `domain` of its own"):
+        saved()
+    assert [node.domain for node in saved(domain="example").graph.node] == ["example"]

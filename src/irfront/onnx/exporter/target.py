@@ -17,6 +17,7 @@ from irfront.onnx.operators import normal_domain, read_opsets
 from irfront.onnx.opsets.schemas import schema_at
 from irfront.onnx.opsets.table import upgrades_for
 from irfront.onnx.versions import NEWEST_OPSETS
+from irfront.ops.domains import STANDARD_DOMAINS
 
 
 class Target:
@@ -48,6 +49,8 @@ class Target:
                 return converted
         elif needs_function(op):
             return "no function can be written for it: lower it first"
+        elif _lacks_domain(op):
+            return f"it is not ONNX's own operator: give {type(op).__name__} a `domain` of its own"
         elif conflict := version_conflict(op, self.opsets):
             return conflict
         for body in op.bodies.values():
@@ -81,6 +84,15 @@ class Target:
             if self.why_illegal(ir.Node(ops.Identity(), (value,), (value,), "", ir.Origin())):
                 return f"no Identity can return the {value.type} {quote(value.name)} from its body"
         return None
+
+
+def _lacks_domain(op: ir.Op) -> bool:
+    """Whether a user's operator would pass for one of ONNX's. Registering a new name allows it."""
+    domain = normal_domain(op.domain)
+    if domain not in STANDARD_DOMAINS or isinstance(op, ops.Opaque | ops.InvalidBranch):
+        return False
+    registered = ir.registry.get((op.domain, op.op_type))
+    return registered is None or ir.is_standard(registered)
 
 
 def copied_outputs(body: ir.Graph) -> list[int]:
