@@ -204,3 +204,15 @@ def test_a_formula_is_the_kernel_of_an_elementwise_operator_without_a_ufunc():
     x = b.input("x", irfront.TensorType("float32", [2]))
     graph = b.finish(b.emit(Gap(), x, b.emit(Square(), x)))
     assert irfront.run(graph, {"x": [3, -1]})[0].tolist() == [6, 2]
+
+
+def test_a_plain_subclass_is_lowered_to_the_variant_that_a_backend_keeps():
+    @frozen
+    class MyConv(ops.Conv):
+        pass
+
+    b = Builder()
+    x = b.input("x", TensorType("float32", (1, 2, 8)))
+    graph = b.finish(b.emit(MyConv(), x, b.constant(normal(3, 2, 3))))
+    keep = dict.fromkeys(irfront.CORE, True) | {ops.Conv: lambda n: len(n.inputs[0].dims) == 4}
+    assert op_types(irfront.lower(graph, keep)) == ["Unsqueeze", "Conv", "Squeeze"]

@@ -39,7 +39,7 @@ def is_exact_step(node: ir.Node) -> bool:
     quantizes = ir.Trait.CONVERSION in node.op.traits and not ir.is_a(
         node.op, ops.Cast, ops.CastLike
     )
-    return _has_steps(node) and ir.is_standard(type(node.op)) and not quantizes
+    return _has_steps(node) and ir.is_standard(ir.built_in_class(node.op)) and not quantizes
 
 
 def is_rounding_cast(node: ir.Node) -> bool:

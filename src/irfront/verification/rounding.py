@@ -153,7 +153,7 @@ def _rounds(node: ir.Node) -> bool:
 def _can_widen(node: ir.Node, arguments: list[Any]) -> bool:
     """Conversions round on purpose, and kernels of other domains may rely on their types."""
     return (
-        ir.is_standard(type(node.op))
+        ir.is_standard(ir.built_in_class(node.op))
         and node.is_pure
         and not (node.op.bodies or ir.Trait.CONVERSION in node.op.traits)
         and not node.op.quantized_operands(node)

@@ -75,8 +75,8 @@ def if_operator_is_kept(rule: Rule) -> Rule:
     def replace(b: ir.Builder, node: ir.Node[Any]) -> Replacement:
         start = b.checkpoint()
         replacement = rule(b, node)
-        survives = any(type(new.op) is type(node.op) for new in b.nodes_since(start))
-        return replacement if survives else None
+        made = {ir.built_in_class(new.op) for new in b.nodes_since(start)}
+        return replacement if ir.built_in_class(node.op) in made else None
 
     return evolve(rule, function=replace)
 
