@@ -22,6 +22,14 @@ def loop(name, count, body, *, condition='""', going="Identity($k)"):
     return text.replace("$", name)
 
 
+def counting(start, step, condition):
+    """A `while` loop whose carried variable goes from `m` to `next`."""
+    return f"""last, y = Loop("", yes, {start}, x) <
+        body = g (int64 i, bool k, int64 m, float[1] a) => (go, next, b) {{
+            next = {step} go = {condition} b = Add(a, a)
+        }}>"""
+
+
 def nested(count, before=""):
     inner = loop("in_", count, "in_b = Sin(in_a)")
     return loop("", "million", f"{before} {inner} b = Add(a, in_y)")
@@ -67,6 +75,12 @@ PAST = {
         ", int64 n",
         """y = Loop(endless, "", x) <body = g (int64 i, bool k, float[1] a) => (go, b) {
             next = Add(i, three) go = Greater(n, next) b = Sin(a) }>""",
+        {"n": MILLION**2},
+    ),
+    "a carried count": ("", counting("three", "Add(three, m)", "Less(next, many)"), {}),
+    "a carried countdown": (
+        ", int64 n",
+        counting("n", "Sub(m, three)", "Greater(m, three)"),
         {"n": MILLION**2},
     ),
     "a captured condition": (
@@ -140,6 +154,21 @@ def test_a_pass_does_not_fold_it():
 def test_a_while_loop_is_ordinary():
     graph = load("", loop("", "endless", "b = Add(a, a)", going="Less(i, three)"))
     assert_same(irfront.run(graph, {"x": ONE}), [16 * ONE])
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "condition", "trips"),
+    [
+        (MILLION**2 - 7, "Add(m, three)", "Less(next, many)", 3),
+        (0, "Add(m, many)", "Less(m, many)", 2),
+        (1000, "Mul(m, m)", "Less(next, many)", 2),
+        (0, "Add(m, three)", "Greater(next, many)", 1),
+        (0, "Sub(m, three)", "Greater(next, many)", 1),
+    ],
+)
+def test_a_count_that_soon_ends_is_ordinary(start, step, condition, trips):
+    graph = load(", int64 n", counting("n", step, condition))
+    assert_same(irfront.run(graph, {"x": ONE, "n": start}), [2**trips * ONE])
 
 
 def test_what_does_not_run_is_not_refused():

@@ -95,7 +95,7 @@ class Loop(WithBodies):
         limit = math.inf if trip_count is None else single(trip_count, "the trip count")
         going = condition is None or single(condition, "the condition")
         counter_shape, flag_shape = ((1,) * len(v.shape or ()) for v in self.body.inputs[:2])
-        certain = certain_trips(self.body, limit, going, captures)
+        certain = certain_trips(self.body, limit, going, carried, captures)
         limit_iterations(certain and certain * nested_trips(self.body, captures))
         rows: list[list[ir.Array]] = []
         while going and len(rows) < limit:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,29 +17,72 @@ def never_stops(body: ir.Graph, captured: Mapping[ir.Value, ir.Array]) -> bool:
     return going is body.inputs[1] or bool(_number(going, captured))
 
 
-def certain_trips(body: ir.Graph, limit: float, starts: bool, captures: Sequence[Any]) -> float:
-    """How often the body of a Loop is sure to run. A capture is `None` if it is not known."""
+def certain_trips(
+    body: ir.Graph, limit: float, starts: bool, initial: Sequence[Any], captures: Sequence[Any]
+) -> float:
+    """How often the body of a Loop is sure to run. An operand is `None` if it is not known."""
     if not starts or limit <= 0:
         return 0
     captured = _captured(body, captures)
-    return limit if never_stops(body, captured) else min(limit, _counted_trips(body, captured))
+    if never_stops(body, captured):
+        return limit
+    return min(limit, _counted_trips(body, _counters(body, initial, captured), captured))
 
 
-def _counted_trips(body: ir.Graph, captured: Mapping[ir.Value, ir.Array]) -> int:
+class _Counter(NamedTuple):
+    """An integer that is `start + step * k` in iteration `k`."""
+
+    start: int
+    step: int
+
+
+def _counters(
+    body: ir.Graph, initial: Sequence[Any], captured: Mapping[ir.Value, ir.Array]
+) -> dict[ir.Value, _Counter]:
+    """The iteration number, and the carried integers that each iteration changes by a constant."""
+    counters = {body.inputs[0]: _Counter(0, 1)}
+    for value, result, item in zip(body.inputs[2:], body.outputs[1:], initial, strict=False):
+        if isinstance(item, np.ndarray) and item.size == 1 and item.dtype.kind == "i":
+            source, step = _as_sum(result, captured)
+            if source is value:
+                counters[value] = _Counter(item.item(), step)
+    return counters
+
+
+def _counted_trips(
+    body: ir.Graph, counters: Mapping[ir.Value, _Counter], captured: Mapping[ir.Value, ir.Array]
+) -> int:
     """At least how often the body runs if its condition is like `i + 1 < n`; otherwise 1."""
-    test, counter = _source(body.outputs[0]).producer, body.inputs[0]
+    test = _source(body.outputs[0]).producer
     if test and ir.is_a(test.op, ops.Less, ops.LessOrEqual):
-        count, end = map(_source, test.inputs)
+        low, high = test.inputs
     elif test and ir.is_a(test.op, ops.Greater, ops.GreaterOrEqual):
-        end, count = map(_source, test.inputs)
+        high, low = test.inputs
     else:
         return 1
-    offset: int | None = 0
-    if count.producer and ir.is_a(count.producer.op, ops.Add):
-        count, step = map(_source, count.producer.inputs)
-        offset = _number(step, captured) if count is counter else None
-    last = _number(end, captured) if count is counter else None
-    return 1 if last is None or offset is None else max(last - offset, 1)
+    for count, end, direction in ((low, high, 1), (high, low, -1)):
+        source, offset = _as_sum(count, captured)
+        if source not in counters or (last := _number(end, captured)) is None:
+            continue
+        start, step = counters[source]
+        smallest, largest = ir.value_range(count.dtype)
+        if step * direction > 0 and smallest <= start + offset <= largest:
+            return max((last - start - offset) // step, 1)
+    return 1
+
+
+def _as_sum(value: ir.Value, captured: Mapping[ir.Value, ir.Array]) -> tuple[ir.Value, int]:
+    """`value` as another value plus a known integer, which may be 0."""
+    value = _source(value)
+    node = value.producer
+    if node and ir.is_a(node.op, ops.Add, ops.Sub) and ir.is_integer(value.dtype):
+        a, b = node.inputs
+        is_sum = ir.is_a(node.op, ops.Add)
+        if (number := _number(b, captured)) is not None:
+            return _source(a), number if is_sum else -number
+        if is_sum and (number := _number(a, captured)) is not None:
+            return _source(b), number
+    return value, 0
 
 
 def nested_trips(body: ir.Graph, captures: Sequence[Any]) -> float:
@@ -58,7 +101,8 @@ def nested_trips(body: ir.Graph, captures: Sequence[Any]) -> float:
             count, condition = node.input(0), node.input(1)
             limit = math.inf if count is None else _number(count, captured) or 0
             starts = condition is None or bool(_number(condition, captured))
-            inner, trips = op.body, certain_trips(op.body, limit, starts, passed)
+            initial = [captured.get(v, v.known) for v in op.own(node.inputs[2:])]
+            inner, trips = op.body, certain_trips(op.body, limit, starts, initial, passed)
         else:
             shape, axes = op.split(node.inputs)[1][0].shape, op.scan_input_axes or (0,)
             inner, trips = op.body, (shape and _evaluated(shape[axes[0]], captured)) or 0
