@@ -86,11 +86,31 @@ def test_the_files_of_the_graphs_model_are_not_replaced(tmp_path, write, layout)
     assert contents(tmp_path) == before
 
 
-def test_a_graph_built_from_a_model_does_not_replace_its_weights(tmp_path):
-    graph, b = irfront.load(write_external(tmp_path)), irfront.Builder()
+@pytest.mark.parametrize("result", ["diff", "compare"])
+def test_a_page_does_not_replace_the_model_that_it_compares_with(tmp_path, result):
+    path, graph = write_external(tmp_path), irfront.load(affine())
+    before = contents(tmp_path)
+    page = irfront.explore(graph, **{result: getattr(irfront, result)(irfront.load(path), graph)})
+    for target in (path, tmp_path / "model.onnx.data"):
+        with pytest.raises(irfront.FileError, match="replace the input"):
+            page.save(target)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("write", "data"),
+    [
+        *((write, "weights.bin") for write in WRITES.values()),
+        (irfront.save, "weights.mlir"),
+        (irfront.save, "weights.tosa.mlir"),
+        (lambda graph, path: irfront.draw(graph).save(path), "weights.dot"),
+    ],
+)
+def test_a_graph_built_from_a_model_does_not_replace_its_weights(tmp_path, write, data):
+    graph, b = irfront.load(write_external(tmp_path, data)), irfront.Builder()
     built = b.finish(b.inline(graph, b.input("x", graph.inputs[0].type)))
     with pytest.raises(irfront.FileError, match="replace the input"):
-        irfront.save(built, tmp_path / "model.onnx.data")
+        write(built, tmp_path / data)
 
 
 def test_the_replaced_models_data_stays_if_the_source_uses_it(tmp_path):

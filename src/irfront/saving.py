@@ -83,7 +83,7 @@ def mlir_dialect(path: Path) -> str | None:
 def check_target(graph: ir.Graph, path: Path) -> None:
     """Refuse a path with another format's suffix, or at which saving would lose something."""
     if mlir_dialect(path):
-        files.check_outputs([path], overwriting.model_files(graph.metadata.source))
+        files.check_outputs([path], overwriting.Sources.of(graph))
     else:
         overwriting.check_target(graph, path)
     for name, suffixes in _OTHER_FORMATS.items():

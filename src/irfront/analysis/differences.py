@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import attrs
@@ -52,6 +53,8 @@ class Diff(Result):
     """A `Change` for each node that is in both graphs, but differs."""
     interface: tuple[str, ...]
     """How the inputs and outputs differ."""
+    _sources: tuple[Path | None, ...] = field(default=(), eq=False)
+    """The files of both models, which a page of this result must not replace."""
 
     def __bool__(self) -> bool:
         return bool(self.removed or self.added or self.changed or self.interface)
@@ -85,6 +88,7 @@ def diff(a: ir.Graph, b: ir.Graph) -> Diff:
         added=tuple(node for node in b.nodes if node not in aligned.paired),
         changed=tuple(changes),
         interface=(*_inputs(aligned, a, b), *_outputs(aligned, a, b)),
+        sources=(a.metadata.source, b.metadata.source),
     )
 
 

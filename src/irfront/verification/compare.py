@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,8 @@ class Comparison(Result, Mapping[str, Deviation]):
     skipped: tuple[str, ...]
     """The shared names that hold tensors of different shapes, or codes of unknown scale."""
     _deviations: Mapping[str, Deviation]
+    _sources: tuple[Path | None, ...] = ()
+    """The files of both models, which a page of this result must not replace."""
 
     def __getitem__(self, name: str) -> Deviation:
         if name not in self._deviations:
@@ -108,7 +111,12 @@ def compare(
     list(run_trials(comparer.run, pair.graphs, feeds, dims=dims, seed=seed, vary=False))
     if not any(each.value.producer for each in comparer.sums.values()):
         raise Error("the graphs compute no tensor of numbers that has one name and shape in both")
-    return Comparison(graph=b, skipped=tuple(comparer.skipped), deviations=comparer.deviations())
+    return Comparison(
+        graph=b,
+        skipped=tuple(comparer.skipped),
+        deviations=comparer.deviations(),
+        sources=(a.metadata.source, b.metadata.source),
+    )
 
 
 class _Tensor(NamedTuple):

@@ -6,7 +6,7 @@ import html
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -23,7 +23,7 @@ from irfront.display.summary import Summary
 from irfront.display.wording import format_bytes, shorten
 from irfront.errors import Error
 from irfront.files import check_outputs, write
-from irfront.onnx.files.overwriting import model_files
+from irfront.onnx.files.overwriting import Sources
 from irfront.passes.lowering.keep import Keep
 from irfront.verification.compare import Comparison
 from irfront.verification.trace import Trace
@@ -46,10 +46,10 @@ _SCRIPTS = ("graph", "colours", "panel", "picture", "camera", "history", "naviga
 class Explorer:
     """An interactive page of a graph, which notebooks show inline."""
 
-    def __init__(self, page: str, source: Path | None = None, *, picture: str = "") -> None:
+    def __init__(self, page: str, sources: Iterable[Path] = (), *, picture: str = "") -> None:
         self._page = page
         self._picture = picture
-        self._source = source
+        self._sources = sources
 
     @property
     def html(self) -> str:
@@ -58,7 +58,7 @@ class Explorer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page, to be opened in a browser."""
-        check_outputs([path], model_files(self._source))
+        check_outputs([path], self._sources)
         write(path, self._page.encode())
 
     def _repr_html_(self) -> str:
@@ -100,7 +100,9 @@ def explore(
     asked += [] if compare is None else colourings.by_comparison(graph, compare)
     summary = Summary(graph)
     views = Views(graph, summary.aliases, summary.title or "graph")
-    return Explorer(_page(summary, views, asked), graph.metadata.source, picture=views.all[0].svg)
+    others = (path for result in (diff, compare) if result is not None for path in result._sources)
+    sources = Sources.of(graph, others)
+    return Explorer(_page(summary, views, asked), sources, picture=views.all[0].svg)
 
 
 def _page(summary: Summary, views: Views, asked: Sequence[Colouring]) -> str:

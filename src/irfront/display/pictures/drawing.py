@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Reversible, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import islice
+from pathlib import Path
 from typing import TypeAlias
 
 from irfront import files, ir
@@ -18,6 +19,7 @@ from irfront.display.structure.grouping import Grouping
 from irfront.display.structure.outline import Outlines, find_box, outlines_of, scope_name
 from irfront.display.wording import first, plural, shorten
 from irfront.errors import Error, FileError, UnknownNameError, quote
+from irfront.onnx.files.overwriting import Sources
 
 MAX_BOXES = 30
 MAX_UNGROUPED = 60
@@ -36,8 +38,9 @@ class NoGraphviz(Error):
 class Drawing:
     """A picture of a graph, which notebooks show. It is laid out when it is first needed."""
 
-    def __init__(self, dot: str, tooltips: Mapping[str, str]) -> None:
+    def __init__(self, dot: str, tooltips: Mapping[str, str], sources: Iterable[Path] = ()) -> None:
         self._dot = dot
+        self._sources = sources
         self._tooltips = tooltips
 
     @property
@@ -69,6 +72,7 @@ class Drawing:
                 content = self.dot.encode()
             case _:
                 raise FileError(f"{quote(str(file))} must end in .svg, .png or .dot")
+        files.check_outputs([file], self._sources)
         files.write(file, content)
 
     def _repr_mimebundle_(self, **_options: object) -> dict[str, str]:
@@ -124,7 +128,7 @@ def draw(
     diagram = Diagram(grouping, outlines, aliases, marked)
     heading = [f"In {shorten(scope_name(grouping.scope), 100)}"] if grouping.scope else []
     legend = first([f"{alias}: {meaning}" for alias, meaning in aliases.legend()], 8)
-    return as_drawing(diagram, [*heading, *notes, *diagram.notes, *legend])
+    return as_drawing(diagram, [*heading, *notes, *diagram.notes, *legend], Sources.of(graph))
 
 
 def overview(graph: ir.Graph, aliases: Aliases) -> Drawing:
@@ -134,10 +138,12 @@ def overview(graph: ir.Graph, aliases: Aliases) -> Drawing:
     return as_drawing(Diagram(grouping, outlines, aliases, is_overview=True))
 
 
-def as_drawing(diagram: Diagram, captions: Sequence[str] = ()) -> Drawing:
+def as_drawing(
+    diagram: Diagram, captions: Sequence[str] = (), sources: Iterable[Path] = ()
+) -> Drawing:
     """The picture of a diagram, with `captions` above it."""
     tooltips = {box_id(box): shorten(box.tooltip, 400) for box in diagram.boxes}
-    return Drawing(to_dot(diagram, captions), tooltips)
+    return Drawing(to_dot(diagram, captions), tooltips, sources)
 
 
 def _require_count(name: str, number: object, *, at_least: int) -> None:

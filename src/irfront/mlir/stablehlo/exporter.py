@@ -20,7 +20,7 @@ from irfront.mlir.syntax import (
     format_block,
     used_values,
 )
-from irfront.onnx.files.overwriting import model_files
+from irfront.onnx.files.overwriting import Sources
 from irfront.passes.lowering.global_pools import global_pool_as_reduction
 from irfront.passes.rewriter.rules import formula_rule
 
@@ -38,7 +38,7 @@ def to_stablehlo(graph: ir.Graph, *, weights: str | os.PathLike[str] | None = No
     ir.require_graphs(graph)
     if weights is None:
         return "".join(Module(graph).text(None))
-    files.check_outputs([weights], model_files(graph.metadata.source))
+    files.check_outputs([weights], Sources.of(graph))
     with files.replacing(weights) as [archive]:
         return "".join(Module(graph).text(archive))
 

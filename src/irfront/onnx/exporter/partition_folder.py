@@ -30,8 +30,7 @@ class PartitionFolder:
                 raise files.refusal(self._path, "it is not a folder")
             else:
                 self._old = self._earlier_partition()
-                models = overwriting.model_files(graph.metadata.source)
-                files.check_outputs(self._old, [*models, *inputs])
+                files.check_outputs(self._old, [*overwriting.Sources.of(graph), *inputs])
 
     def write(
         self, partition: Partition, exports: Sequence[Export], *, external_data: bool | None = None

@@ -4,15 +4,16 @@ import contextlib
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from attrs import frozen
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from irfront import files, ir
 from irfront.errors import FileError, quote
 from irfront.onnx.files import formats, text_forms
-from irfront.onnx.files.external_data import candidate_paths
+from irfront.onnx.files.external_data import ExternalData, candidate_paths
 from irfront.onnx.protos.metadata import read_metadata
 from irfront.onnx.protos.strings import as_text, messages_in
 
@@ -26,6 +27,26 @@ def model_files(model: Path | None) -> Iterator[Path]:
         yield model
         with contextlib.suppress(OSError):  # Loading reports a model that cannot be read.
             yield from _data_paths(model)
+
+
+@frozen
+class Sources:
+    """The files that graphs were read from. A model is parsed for its data only on iteration."""
+
+    models: tuple[Path | None, ...] = ()
+    data: frozenset[Path] = frozenset()
+
+    @classmethod
+    def of(cls, graph: ir.Graph, other_models: Iterable[Path | None] = ()) -> "Sources":
+        """Those of `graph`, whose weights may come from any model if a `Builder` made it."""
+        weights = (value.data for value in (*graph.constants, *graph.defaults.values()))
+        data = frozenset(w.file.path for w in weights if isinstance(w, ExternalData))
+        return cls((graph.metadata.source, *other_models), data)
+
+    def __iter__(self) -> Iterator[Path]:
+        yield from self.data
+        for model in dict.fromkeys(self.models):
+            yield from model_files(model)
 
 
 def check_target(graph: ir.Graph, path: Path) -> None:
