@@ -139,6 +139,15 @@ def test_a_slice_that_has_no_centre_assumes_nothing():
     assert needs(table_slice(5, 0)) == []
 
 
+def test_a_slice_whose_start_stays_in_the_table_assumes_nothing():
+    nodes = "n = Shape(x) s = Mod(n, two) e = Div(n, two) y = Slice(table, s, e)"
+    graph = load("float[n] x", nodes, two=ints(2), table=np.arange(9))
+    assert needs(graph) == []
+    for n in (0, 1, 5, 30):
+        (y,) = run(graph, {"x": np.zeros(n, np.float32)})
+        assert y.tolist() == selected(9, n % 2, n // 2, 1)
+
+
 def test_export_guards_a_centred_slice_whose_size_was_used():
     nodes = """n = Shape(x) s = Sub(a, n) e = Add(b, n) part = Slice(table, s, e)
         count = Shape(part) more = Add(count, one) half = Div(more, two) y = Expand(a, half)"""

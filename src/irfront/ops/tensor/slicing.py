@@ -129,8 +129,12 @@ def _is_centred(size: symbolic.Size, start: symbolic.Size, end: symbolic.Size) -
     """
     if isinstance(size, symbolic.Dim) or isinstance(start, int) or isinstance(end, int):
         return False
+    if not 0 < symbolic.bounds(start).high <= symbolic.bounds(end).low + 1 <= size:
+        return False
+    with symbolic.using(symbolic.Facts()):  # A start such as `n % 2` is small at any size.
+        can_outgrow = symbolic.bounds(start).low < 0
     return (
-        0 < symbolic.bounds(start).high <= symbolic.bounds(end).low + 1 <= size
+        can_outgrow
         and symbolic.is_at_most(0, start) is not False
         and symbolic.is_at_most(start, end) is not False
     )
