@@ -95,3 +95,12 @@ def test_attributes_are_compared_by_their_items(container):
 
     assert not irfront.diff(with_table(1.0), with_table(1.0))
     assert len(irfront.diff(with_table(1.0), with_table(2.0)).changed) == 1
+
+
+def test_a_namesake_of_another_domain_is_another_operator():
+    def of(op):
+        b = irfront.Builder()
+        return b.finish(b.emit(op, b.input("x", irfront.TensorType("float32", (2,))), name="n"))
+
+    difference = irfront.diff(of(irfront.ops.microsoft.Gelu()), of(irfront.ops.Gelu("tanh")))
+    assert (len(difference.removed), len(difference.added)) == (1, 1)

@@ -115,7 +115,7 @@ class _Fingerprints:
 
     def of_op(self, node: ir.Node) -> Hashable:
         """The operator and its attributes."""
-        return node.op.op_type, *self.of_fields(node).items()
+        return _operator(node), *self.of_fields(node).items()
 
     def of_fields(self, node: ir.Node) -> dict[str, Hashable]:
         """Each attribute in a hashable form, in which a subgraph or a tensor is its number."""
@@ -174,8 +174,8 @@ class _Alignment:
         self._pair(a.nodes, b.nodes, own, if_unique=True)
         self._pair(a.nodes, b.nodes, lambda node: (own(node), node.name))
         self._grow(own)
-        self._pair(a.nodes, b.nodes, lambda node: (node.op.op_type, node.name))
-        self._grow(lambda node: node.op.op_type)
+        self._pair(a.nodes, b.nodes, lambda node: (_operator(node), node.name))
+        self._grow(_operator)
 
     def counterpart(self, value: ir.Value) -> ir.Value | None:
         """The value of the second graph that stands where `value` does in the first."""
@@ -223,6 +223,10 @@ class _Alignment:
         self.nodes |= pairs
         self.paired.update(pairs.values())
         return list(pairs)
+
+
+def _operator(node: ir.Node) -> tuple[str, str]:
+    return node.op.domain, node.op.op_type
 
 
 def _details(aligned: _Alignment, old: ir.Node, new: ir.Node) -> Iterator[str]:
