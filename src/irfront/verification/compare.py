@@ -107,7 +107,7 @@ def compare(
     """
     ir.require_graphs(a, b)
     pair = GraphPair(a, b)
-    comparer, feeds = _Comparer(pair), pair.feeds_for(feeds)
+    comparer, feeds, dims = _Comparer(pair), pair.feeds_for(feeds), pair.dims_for(dims)
     list(run_trials(comparer.run, pair.graphs, feeds, dims=dims, seed=seed, vary=False))
     if not any(each.value.producer for each in comparer.sums.values()):
         raise Error("the graphs compute no tensor of numbers that has one name and shape in both")

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 from attrs import evolve
 
 from irfront import ir, symbolic
-from irfront.errors import RunError, printable, quote
+from irfront.errors import Error, RunError, printable, quote
 from irfront.passes.editing.renaming import rename
 from irfront.verification.narrowing import MAX_ERROR, narrow_types_inside
 from irfront.verification.run import Event, Run, Trial, with_weights_last
@@ -95,6 +95,21 @@ class GraphPair:
             return feeds
         several = feeds if isinstance(feeds, Sequence) else [feeds or {}]
         return [{**self._fixed, **each} if isinstance(each, Mapping) else each for each in several]
+
+    def dims_for(self, dims: Mapping[str, int] | None) -> dict[str, int]:
+        """The user's sizes, which may name the symbols of either graph, in those of `before`."""
+        before, after = self.graphs
+        dims, former = dims or {}, symbolic.unify(ir.size_pairs(_input_types(before, after)))
+        symbolic.require_sizes(dims, {*before.symbols, *former})
+        own = {name: size for name, size in dims.items() if name in before.symbols}
+        others = {name: int(size) for name, size in dims.items() if name not in own}
+        solved = symbolic.unify(((former[name], size) for name, size in others.items()), own)
+        own |= {name: size for name, size in solved.items() if isinstance(size, int)}
+        for name, size in others.items():
+            if not symbolic.fits(former[name], size, own):
+                actual = printable(str(symbolic.substitute(former[name], own)))
+                raise Error(f"{quote(name)} cannot be {size}: the first graph has {actual} there")
+        return own
 
     def trial_for_after(self, trial: Trial) -> Trial:
         """A trial of `before`, with the input names and element types of `after`."""
@@ -230,10 +245,15 @@ def _making_room(names: Mapping[str, str], graph: ir.Graph) -> dict[str, str]:
     return {name: unused.fresh(name) for name in names.values() if name in present} | dict(names)
 
 
+def _input_types(before: ir.Graph, after: ir.Graph) -> list[tuple[ir.Type, ir.Type]]:
+    """The new and the old type of each input that both graphs have."""
+    types = {value.name: value.type for value in after.inputs}
+    return [(types[value.name], value.type) for value in before.inputs if value.name in types]
+
+
 def _size_equalities(before: ir.Graph, after: ir.Graph) -> list[symbolic.Requirement]:
     """The sizes of `before` that must be equal, because `after` has one symbol for them."""
-    types = {value.name: value.type for value in after.inputs}
-    pairs = [(types[value.name], value.type) for value in before.inputs if value.name in types]
+    pairs = _input_types(before, after)
     former = symbolic.unify(ir.size_pairs(pairs))
     equalities = (
         symbolic.Requirement(symbolic.substitute(new, former), "==", old, "the second graph")

@@ -51,6 +51,7 @@ def verify(
     pair = GraphPair(before, with_interface_of(before, after))
     if problems := tuple(pair.interface_problems()):
         return Report(trials=(), error=np.inf, problems=problems)
+    dims = pair.dims_for(dims)
     points, findings = SyncPoints(pair), Findings(pair.before, pair.after)
     tolerance = evolve(tolerance, precision=pair.precision)
     findings.notes += pair.notes(generates_feeds=feeds is None)
@@ -79,6 +80,6 @@ def verify(
             error = attempt.lockstep.max_resync_error
             findings.add(trial, judge, attempt.verdict, visited=attempt.visited, error=error)
         is_generated |= trial.is_generated
-    settings = Settings(tolerance, quantization_steps, seed, dims or {}, pair.feeds_for(feeds))
+    settings = Settings(tolerance, quantization_steps, seed, dims, pair.feeds_for(feeds))
     sites = SiteChecks(pair, settings, attempts, findings)
     return sites.report(checks_all=relies_on_sites and is_generated)

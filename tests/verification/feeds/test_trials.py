@@ -180,3 +180,18 @@ def test_where_no_feeds_are_found_the_error_names_the_input(search):
         irfront.RunError, match=r'(?s)no feeds for "parts", "x" that.*--shape.*--feed'
     ):
         search(graph)
+
+
+def test_dims_may_name_the_symbols_of_the_second_graph():
+    general, fixed, renamed = (
+        load(f"(float[{size}] x) => (y) {{ y = Neg(x) }}") for size in ("n", 3, "m")
+    )
+    assert irfront.verify(fixed, general, dims={"n": 3})
+    trials = irfront.verify(renamed, general, dims={"n": np.int64(5)}).trials
+    assert {sizes["m"] for sizes in trials} == {5}
+    assert len(irfront.compare(fixed, general, dims={"n": 3})) > 0
+    for check in (irfront.verify, irfront.compare):
+        with pytest.raises(irfront.Error, match='"n" cannot be 4: the first graph has 3 there'):
+            check(fixed, general, dims={"n": 4})
+        with pytest.raises(irfront.Error, match='"n" cannot be 4: the first graph has 2 there'):
+            check(renamed, general, dims={"m": 2, "n": 4})
