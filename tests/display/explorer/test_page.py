@@ -338,6 +338,25 @@ def test_a_coloured_box_opens_on_what_coloured_it(visit):
 
 
 @pytest.mark.slow
+def test_a_coloured_box_opens_on_the_innermost_cause(visit):
+    def nested(factor):
+        body = "[scaled] u0_0 = Mul(x, w)"
+        for k in range(3):
+            body += "".join(f" u{k}_{j + 1} = Relu(u{k}_{j})" for j in range(60))
+            body = f"""[if{k}] u{k + 1}_0 = If(c{k}) <
+                then_branch = yes () => (u{k}_60) {{ {body} }},
+                else_branch = no () => (z{k}) {{ z{k} = Neg(x) }}>"""
+        text = f"(bool c0, bool c1, bool c2, float[2] x) => (u3_0) {{ {body} }}"
+        return irfront.load(model(text, w=np.float32(factor)))
+
+    new = nested(3)
+    page = visit(new, diff=irfront.diff(nested(2), new))
+    # The outermost If is drawn with its branches.
+    box(page, "if1").click()
+    expect(node_name(page)).to_have_text("scaled")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [encoder, long_branches, branching])
 def test_badges_add_up_and_cover_no_other_box(visit, make):
     graph = make()

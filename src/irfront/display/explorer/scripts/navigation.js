@@ -36,14 +36,14 @@ function go(next, nextHop) {
 }
 
 // The node that gives a box its mark or its colour. It may be in a later block of a repeat,
-// or in a subgraph, where it goes before the node that holds it.
+// or in a subgraph, where it goes before the nodes around it.
 function causeOf(box) {
   const hits = new Set(matches()?.nodes);
   const found = box.nodes.filter((n) => hits.has(n));
   if (found.length) return found[0];
   const [top, ...others] = coloured(box.nodes);
-  const isInside = (n) => nodes[top].bodies.some(({ view }) => views[view].nodes.includes(n));
-  return others.find((n) => scoreOf(n) === scoreOf(top) && isInside(n)) ?? top;
+  const holds = (outer, n) => nodes[outer].bodies.some(({ view }) => views[view].nodes.includes(n));
+  return others.reduce((cause, n) => (scoreOf(n) === scoreOf(top) && holds(cause, n) ? n : cause), top);
 }
 
 function activate(id) {
