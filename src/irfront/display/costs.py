@@ -62,6 +62,8 @@ class CostTable:
         for node, macs in branch_macs(cost.uncounted, sizes).items():
             self.macs += macs - self.node_macs[node]
             self.node_macs[node] = macs
+        self.formula = self.cost.macs if self._number(self.cost.macs) == self.macs else None
+        """The MACs at any sizes, unless a part of them is known only at the example."""
         self.uncounted_nodes = set(cost.uncounted)
         self.outline = Outline(cost.graph)
         self.peak_node = max(self.live_bytes, key=self.live_bytes.__getitem__, default=None)
@@ -78,7 +80,6 @@ class CostTable:
     def facts(self, *, in_detail: bool = False) -> dict[str, d.Content]:
         """The totals and their shares by caption. In detail, each scope shows its weights."""
         cost = self.cost
-        formula = cost.macs if self._number(cost.macs) == self.macs else None
         operators = [
             d.Chip(f"{shorten(s.title, 40)} {format_share(s.macs / self.macs)}", s.colour)
             for s in self._by_operator()
@@ -95,7 +96,10 @@ class CostTable:
         return {
             "Not counted": operator_counts(cost.uncounted),
             "Cost at": d.Items(list(map(d.code, self.sizes()))),
-            "MACs": (d.strong(format_count(self.macs)), d.faint(self._expression(formula, ""))),
+            "MACs": (
+                d.strong(format_count(self.macs)),
+                d.faint(self._expression(self.formula, "")),
+            ),
             "Parameters": (
                 d.strong(format_count(cost.parameters)),
                 d.faint(f"({format_bytes(cost.parameter_bytes)})"),

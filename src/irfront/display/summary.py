@@ -131,7 +131,7 @@ class Summary(Result):
             "unknown_operators": list(self.unknown_operators),
             "parameters": costs.cost.parameters,
             "parameter_bytes": costs.cost.parameter_bytes,
-            "macs": _json_size(costs.cost.macs),
+            "macs": _json_size(costs.formula),
             "peak_bytes": _json_size(costs.cost.peak_bytes),
             "arena_bytes": self.arena_bytes,
             "example": {"sizes": costs.example, "macs": costs.macs, "peak_bytes": costs.peak_bytes},
