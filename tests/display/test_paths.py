@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+import onnx
 import pytest
 
 import irfront
@@ -94,3 +96,19 @@ def test_nothing_that_is_shown_has_a_path():
     for node in graph.nodes:
         assert "SECRET" not in irfront.draw(graph, around=node, radius=0).dot
     assert graph.nodes[0].origin.doc == path
+
+
+def test_no_attribute_shows_a_path():
+    def load(path):
+        text = "(float[2] x) => (float[2] y) { y = com.example.Call(x) }"
+        proto = model(text, opset={"": 20, "com.example": 1})
+        tensor = onnx.numpy_helper.from_array(np.array([path], object))
+        long = path.replace("net.py", "SECRET" * 20 + "/net.py")
+        values = path, long, [path] * 20, b"\xff " + path.encode(), tensor
+        proto.graph.node[0].attribute.extend(map(onnx.helper.make_attribute, "abcde", values))
+        return irfront.load(proto, strict=False)
+
+    old, new = load("/home/SECRET/old/net.py"), load("/home/SECRET/net.py")
+    for text in (irfront.explore(new).html, irfront.draw(new).dot, new.nodes[0]._repr_html_()):
+        assert "net.py" in text and "SECRET" not in text
+    assert "/home" not in irfront.explore(new, diff=irfront.diff(old, new)).html

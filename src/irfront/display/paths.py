@@ -8,6 +8,9 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
+
+import numpy as np
 
 from irfront import ir
 
@@ -88,6 +91,26 @@ class PathCutter:
                 pieces.append("~")  # The last part is the name of a user, not of a file.
                 position += len(last)
         return "".join([*pieces, text[position:]])
+
+    def attribute(self, value: Any) -> Any:
+        """An attribute with its paths cut, which has to happen before it is abridged."""
+        match value:
+            case str():
+                return self(value)
+            case bytes():
+                return self(value.decode("latin-1")).encode("latin-1")
+            case tuple():
+                return tuple(map(self.attribute, value))
+            case ir.Attributes():
+                return ir.Attributes({name: self.attribute(item) for name, item in value.items()})
+            case ir.TensorData() if value.dtype == ir.STRING:
+                return np.array([self.attribute(item) for item in value.peek().flat], object)
+        return value
+
+    def attributes(self, op: ir.Op) -> dict[str, str]:
+        """`ir.format_attributes`, with the paths cut."""
+        names = ir.format_attributes(op)
+        return {name: ir.format_attribute(self.attribute(getattr(op, name))) for name in names}
 
     def _is_name(self, word: str) -> bool:
         """Whether the nodes have this name, or it ends in an operator, as PyTorch's names do."""

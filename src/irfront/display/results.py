@@ -72,7 +72,8 @@ def _graph(graph: ir.Graph) -> d.Description:
 def _node(node: ir.Node) -> d.Description:
     name_of = ir.signature(type(node.op)).input_name
     inputs = [(d.faint(name_of(k)), *_value_cells(value)) for k, value in enumerate(node.inputs)]
-    attributes = [d.code(f"{name}={text}") for name, text in ir.format_attributes(node.op).items()]
+    cut_paths = PathCutter([node])
+    attributes = [d.code(f"{name}={text}") for name, text in cut_paths.attributes(node.op).items()]
     bodies = [(d.code(name), plural(len(b.nodes), "node")) for name, b in node.op.bodies.items()]
     facts = d.Facts(
         {
@@ -81,7 +82,7 @@ def _node(node: ir.Node) -> d.Description:
             "Attributes": d.Lines(attributes),
             "Subgraphs": d.Lines(bodies),
             "Origin": str(node.origin),
-            "Doc": PathCutter([node])(node.origin.doc),
+            "Doc": cut_paths(node.origin.doc),
         }
     )
     return d.Description(operator_name(node.op), node.name, [facts])

@@ -83,7 +83,7 @@ class PageData:
             "inputs": [[role(k), index] for k, index in enumerate(inputs) if index is not None],
             "outputs": self._indices(node.outputs),
             "attributes": [
-                [printable(name), ir.format_attribute(value), self._in_full(value)]
+                [printable(name), *_attribute_texts(self._summary.cut_paths.attribute(value))]
                 for name, value in node.op.attributes.items()
                 if name not in bodies
             ],
@@ -98,23 +98,6 @@ class PageData:
             "cost": self._cost([node]),
             "origin": [[key, printable(text)] for key, text in provenance.items() if text],
         }
-
-    def _in_full(self, attribute: Any) -> str | None:
-        """The whole text of an attribute, if `format_attribute` abridges it."""
-
-        def text(item: Any) -> str:
-            if isinstance(item, ir.TensorData) and item.size <= _MAX_ATTRIBUTE_ELEMENTS:
-                item = item.peek()
-            if isinstance(item, np.ndarray) and item.size <= _MAX_ATTRIBUTE_ELEMENTS:
-                item = tuple(item.flat)
-            if isinstance(item, tuple):
-                return f"({', '.join(map(text, item))}{',' * (len(item) == 1)})"
-            if isinstance(item, str):
-                return printable(json.dumps(self._summary.cut_paths(item), ensure_ascii=False))
-            return ir.format_attribute(item)
-
-        whole = text(attribute)
-        return None if whole == ir.format_attribute(attribute) else whole
 
     def _value(self, value: ir.Value) -> Json:
         aliases, data = self._summary.aliases, self._data.get(value)
@@ -193,3 +176,21 @@ class PageData:
         if not costs.uncounted_nodes.isdisjoint(nodes):
             rows.append(("Counted", "only in part"))
         return rows
+
+
+def _attribute_texts(attribute: Any) -> tuple[str, str | None]:
+    """The short text of an attribute, and the whole text if that differs."""
+    short, whole = ir.format_attribute(attribute), _in_full(attribute)
+    return short, None if whole == short else whole
+
+
+def _in_full(item: Any) -> str:
+    if isinstance(item, ir.TensorData) and item.size <= _MAX_ATTRIBUTE_ELEMENTS:
+        item = item.peek()
+    if isinstance(item, np.ndarray) and item.size <= _MAX_ATTRIBUTE_ELEMENTS:
+        item = tuple(item.flat)
+    if isinstance(item, tuple):
+        return f"({', '.join(map(_in_full, item))}{',' * (len(item) == 1)})"
+    if isinstance(item, str):
+        return printable(json.dumps(item, ensure_ascii=False))
+    return ir.format_attribute(item)
