@@ -10,6 +10,7 @@ from irfront.symbolic.dims import Dim, broadcast, evaluate, maximum, minimum
 from irfront.symbolic.facts import (
     Facts,
     Requirement,
+    assume_at_most,
     bounds,
     current,
     fresh,
@@ -17,6 +18,7 @@ from irfront.symbolic.facts import (
     is_divisible,
     is_equal,
     is_less,
+    recording_as,
     require_at_most,
     require_broadcast,
     require_divisible,
@@ -24,6 +26,7 @@ from irfront.symbolic.facts import (
     simplified,
     using,
 )
+from irfront.symbolic.requirements import Status
 from tests.symbolic.size_expressions import (
     NAMES,
     POINTS,
@@ -369,3 +372,12 @@ def test_a_requirement_needs_every_value_and_fails_where_it_is_undefined():
     assert [requirement.holds({"n": 6, "m": value}) for value in (3, 4, 0)] == [True, False, False]
     with pytest.raises(Error, match='"m"'):
         requirement.holds({"n": 6})
+
+
+def test_a_tighter_assumption_keeps_the_guard_of_the_limit_that_it_replaces():
+    facts = Facts()
+    with using(facts):
+        with recording_as(Status.RELIED_ON):
+            require_at_most(Dim("n"), 1000, "")
+        assume_at_most(Dim("n"), 500, "")
+    assert [(str(r), r.status) for r in facts.requirements] == [("n <= 500", Status.RELIED_ON)]

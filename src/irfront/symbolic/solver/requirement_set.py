@@ -79,6 +79,8 @@ class RequirementSet(NamedTuple):
                 known = known.assuming(condition)
                 condition = Zero(_merge_multiples(multiple, known, recorded).remainder)
         topic = _topic(condition)
+        if status is Status.ASSUMED and (looser := recorded.get(topic)):
+            status = max(status, looser.status)  # Its guard must not go with it.
         recorded[topic] = evolve(as_requirement(condition, reason), status=status)
         assumed = (*self.assumed, topic) if status is Status.ASSUMED else self.assumed
         return RequirementSet(known.assuming(condition), recorded, assumed)
