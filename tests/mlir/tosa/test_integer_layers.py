@@ -90,6 +90,20 @@ def test_a_residual_sum_is_three_rescales():
 
 
 @pytest.mark.slow
+def test_average_pools_whose_windows_differ_much_in_size():
+    rng, cases = np.random.default_rng(0), {}
+    for dtype in (np.int8, np.uint8):
+        for window in (
+            "kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2], ceil_mode=1",
+            "kernel_shape=[4,4], pads=[3,3,3,3]",
+        ):
+            graph, feeds = extreme_layer(f"r = AveragePool<{window}>(a)", dtype, rng)
+            cases[f"{dtype.__name__} {window}"] = irfront.to_integer(graph), feeds
+    assert all(sweep.is_integer(graph) for graph, _ in cases.values())
+    check_exact(cases)
+
+
+@pytest.mark.slow
 def test_global_pools_of_any_size():
     rng, cases = np.random.default_rng(0), {}
     for sizes in [(1, 1), (7, 7), (257, 3), (1, 10007), (8209, 2), (11,), (3, 5, 7)]:

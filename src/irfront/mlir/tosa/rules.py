@@ -65,7 +65,12 @@ def integer_mean_from_sums(op: ops.AveragePool, x: ir.Term) -> ir.Term | None:
     if counts.known is not None and np.all(counts.known == factor):
         return sums.cast(x.dtype)
     rest = sums % counts
-    whole = ((sums - rest) / counts).cast(ir.INT32) * factor
+    means, (narrow, zero) = ((sums - rest) / counts).cast(ir.INT32), _before_widening(codes)
+    if narrow.dtype in ir.INTEGERS and narrow.dtype.itemsize <= 2:
+        # This changes no mean. Without it, their bound is the largest sum over the least count.
+        low, high = ir.value_range(narrow.dtype)
+        means = means.maximum(min(low - zero, 0)).minimum(max(high - zero, 0))
+    whole = means * factor
     whole += rest.cast(ir.INT32) * (factor / counts).cast(ir.INT32)
     rest *= factor % counts
     whole += (rest / counts).cast(ir.INT32)
@@ -75,8 +80,7 @@ def integer_mean_from_sums(op: ops.AveragePool, x: ir.Term) -> ir.Term | None:
 
 def _window_sums(op: ops.AveragePool, x: ir.Term) -> ir.Term:
     """In int64. If `x` was widened from bytes, a depthwise convolution adds those."""
-    wide, zero = _before(ops.Sub, x) or (x, 0)
-    codes, _ = _before(ops.Cast, wide) or (wide, 0)
+    codes, zero = _before_widening(x)
     is_small = math.prod(op.kernel_shape) <= _MOST_CONVOLVED_TAPS
     is_small &= all(axis.kernel * axis.dilation <= MAX_KERNEL for axis in axes_of(op, x))
     if codes.dtype in BYTES and is_small and x.rank <= 4:
@@ -90,6 +94,13 @@ def _window_sums(op: ops.AveragePool, x: ir.Term) -> ir.Term:
             ones = codes.constant(np.ones((channels, 1, *op.kernel_shape)), ir.INT8)
             return codes.apply(conv, ones, zero).cast(ir.INT64)
     return sum_by_slices(op, x.cast(ir.INT64))
+
+
+def _before_widening(x: ir.Term) -> tuple[ir.Term, int]:
+    """The codes and the zero point whose difference is `x`."""
+    wide, zero = _before(ops.Sub, x) or (x, 0)
+    codes, _ = _before(ops.Cast, wide) or (wide, 0)
+    return codes, zero
 
 
 def _before(cls: type[ir.Op], x: ir.Term) -> tuple[ir.Term, int] | None:
