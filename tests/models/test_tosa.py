@@ -21,6 +21,7 @@ def check_on_the_npu(graph):
     assert count == 0, printed
 
 
+@pytest.mark.torch
 def test_resnet50():
     check_on_the_npu(irfront.load(zoo.path("resnet50_qdq"), shapes={"pixels": (1, 3, 224, 224)}))
 
