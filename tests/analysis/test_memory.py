@@ -204,6 +204,7 @@ def test_ten_thousand_nodes():
 
 
 @pytest.mark.models
+@pytest.mark.torch
 def test_int8_resnet50():
     graph = irfront.load(zoo.path("resnet50_qdq"), shapes={"pixels": (1, 3, 224, 224)})
     graph = irfront.to_integer(irfront.simplify(graph))
