@@ -44,6 +44,18 @@ def test_verify_against_a_backend(cli):
 
 
 @pytest.mark.slow
+def test_a_site_that_fails_alone_is_saved_with_both_sides(cli):
+    text = "(float[n, 8] x) => (y) { a = MatMul(x, w) b = Tanh(a) c = MatMul(b, w) y = OP(c, h) }"
+    for op in ("Greater", "GreaterOrEqual"):
+        onnx.save(model(text.replace("OP", op), w=normal(8, 8), h=np.float32(0.5)), f"{op}.onnx")
+    for _ in range(2):  # The second run replaces the first one's files.
+        assert cli("verify Greater.onnx GreaterOrEqual.onnx --reproducer bug").code == 1
+    assert op_types(irfront.load("bug/model.onnx")) == ["Greater"]
+    assert op_types(irfront.load("bug/after.onnx")) == ["GreaterOrEqual"]
+    assert cli("verify bug/model.onnx bug/after.onnx").code == 1
+
+
+@pytest.mark.slow
 def test_a_backend_may_be_allowed_quantization_steps(cli):
     text = "(float[64] x) => (y) { y = QuantizeLinear(x, s, z) }"
     onnx.save(model(text, s=np.float32(0.03), z=np.int8(0)), "q.onnx")
@@ -53,7 +65,7 @@ def test_a_backend_may_be_allowed_quantization_steps(cli):
 
 @pytest.mark.slow
 def test_verify_needs_a_second_model_or_a_backend(cli):
-    for line in ("", "CNN --against onnxruntime", "--against no.such:thing", "CNN --reproducer x"):
+    for line in ("", "CNN --against onnxruntime", "--against no.such:thing"):
         assert cli(f"verify CNN {line}").code == 2
 
 

@@ -114,7 +114,7 @@ def verify(
         typer.Option(metavar="SECONDS", min=0.1, max=1e6, help="For each backend call."),
     ] = 120,
     reproducer: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="For the backend's smallest failing case.")
+        Path | None, typer.Option(metavar="FOLDER", help="For a small failing case.")
     ] = None,
     feed: Feeds = None,
     shape: Shapes = None,
@@ -133,8 +133,6 @@ def verify(
     """
     if (second is None) == (against is None):
         raise typer.BadParameter("give either a second model or --against")
-    if reproducer and second:
-        raise typer.BadParameter("--reproducer is for a backend")
     if reproducer and save_feeds and _is_within(save_feeds, reproducer):
         raise files.refusal(save_feeds, "that path is the reproducer's; choose one outside it")
     outputs = [*(replaceable_files(reproducer) if reproducer else ()), *filter(None, [save_feeds])]
@@ -157,6 +155,8 @@ def verify(
     if reproducer and report.reproducer:
         report.reproducer.save(reproducer)
         print(printable(f"Wrote {reproducer}"))
+    elif reproducer and report.feeds is not None and not save_feeds:
+        print("There is no reproducer; --save-feeds keeps the feeds that show the mismatch")
     raise typer.Exit(0 if report else ANSWER_IS_NO)
 
 

@@ -23,20 +23,30 @@ _MANIFEST = ".reproducer.sha256"
 
 
 def save_test_case(
-    graph: ir.Graph, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path
+    graph: ir.Graph,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    folder: Path,
+    after: ir.Graph | None = None,
 ) -> None:
-    """Write `model.onnx`, and `input_N.pb` and `output_N.pb` in `test_data_set_0`: all or none."""
+    """Write `model.onnx`, and `input_N.pb` and `output_N.pb` in `test_data_set_0`: all or none.
+
+    `after` is a second graph that should give the same outputs. It becomes `after.onnx`.
+    """
     old = replaceable_files(folder)
     data, model = folder / "test_data_set_0", folder / "model.onnx"
     protos = _protos(data, "input", graph.inputs, inputs)
     protos |= _protos(data, "output", graph.outputs, outputs)
-    proto, weights = Export(graph, None).encode()
-    _remove_metadata(proto)
-    paths = dict.fromkeys([folder / _MANIFEST, *protos, folder / "model.onnx.data", *old])
+    graphs = {model: graph} | ({folder / "after.onnx": after} if after else {})
+    encoded = {path: Export(each, None).encode() for path, each in graphs.items()}
+    data_files = (path.with_suffix(".onnx.data") for path in graphs)
+    paths = dict.fromkeys([folder / _MANIFEST, *protos, *data_files, *graphs, *old])
     targets = [*(path for path in paths if path != model), model]
     with files.reporting(folder), _created(data), files.replacing(*targets) as temporary:
         new = dict(zip(targets, temporary, strict=True))
-        write_model(proto, weights, new[model])
+        for path, (proto, weights) in encoded.items():
+            _remove_metadata(proto)
+            write_model(proto, weights, new[path])
         for path, tensor in protos.items():
             new[path].write_bytes(tensor.SerializeToString())
         lines = [_entry(folder, path, file) for path, file in new.items() if file.exists()]
@@ -51,7 +61,8 @@ def replaceable_files(folder: Path) -> list[Path]:
         if all(path.name.startswith(files.STAGING_PREFIX) for path in folder.glob("*")):
             return []
         manifest = folder / _MANIFEST
-        found = [*folder.glob("model.onnx*"), *folder.glob("test_data_set_0/[!.]*")]
+        patterns = "model.onnx*", "after.onnx*", "test_data_set_0/[!.]*"
+        found = [path for pattern in patterns for path in folder.glob(pattern)]
         if manifest.is_file():
             listed = manifest.read_text(encoding="utf-8", errors="replace").splitlines(True)
             if all(path.is_file() and _entry(folder, path, path) in listed for path in found):

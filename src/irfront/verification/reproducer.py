@@ -17,7 +17,7 @@ _LISTED = 8
 
 @frozen(eq=False, repr=False)
 class Reproducer:
-    """The fewest nodes and the smallest inputs found on which a backend still fails."""
+    """The fewest nodes and the smallest inputs found on which a backend or a rewrite fails."""
 
     graph: ir.Graph
     """Its nodes and values keep their names. It has no doc strings or metadata."""
@@ -32,9 +32,12 @@ class Reproducer:
     """For a changed region that `verify` found wrong: what `graph` has become."""
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `model.onnx` and `test_data_set_0/`, with the interpreter's outputs."""
+        """Write `model.onnx` and `test_data_set_0/`, with the interpreter's outputs.
+
+        If there is an `after`, it becomes `after.onnx`.
+        """
         inputs = [self.feeds[value.name] for value in self.graph.inputs]
-        save_test_case(self.graph, inputs, run(self.graph, self.feeds), Path(folder))
+        save_test_case(self.graph, inputs, run(self.graph, self.feeds), Path(folder), self.after)
 
     def __str__(self) -> str:
         nodes = self.graph.nodes
