@@ -76,3 +76,40 @@ def test_a_bucket_of_a_position_is_no_tie():
     report = irfront.verify(wide, buckets(FLOAT16), feeds)
     assert not report and not report.inconclusive
     assert irfront.verify(wide, irfront.convert_types(wide, {"float32": "float16"}), feeds)
+
+
+def test_buckets_of_large_integers_are_tried_without_feeds():
+    def buckets(code):
+        text = f"""a = Abs(x) d = Cast<to = {code}>(a) f = Cast<to = {code}>(factor) s = Mul(d, f)
+            y = Cast<to = 7>(s)"""
+        return irfront.load(graph_of(text, "int64[n] x", factor=np.float32(0.25)))
+
+    report = irfront.verify(buckets(FLOAT32), buckets(FLOAT16))
+    assert not report and report.feeds["x"].max() > 2048
+
+
+def test_a_mask_must_leave_room_for_the_scores():
+    def attention(code, lowest):
+        text = f"""s = Cast<to = {code}>(x) z = Cast<to = {code}>(zero) l = Cast<to = {code}>(low)
+            p = Where(mask, z, l) m = Add(s, p) w = Softmax(m) y = Cast<to = 1>(w)"""
+        constants = {"zero": np.float32(0), "low": np.float32(lowest)}
+        return irfront.load(graph_of(text, "float[n, 64] x, bool[n, 64] mask", **constants))
+
+    wide = attention(FLOAT32, -3e38)
+    report = irfront.verify(wide, attention(FLOAT16, -65504))
+    assert not report and not report.feeds["mask"][-1].any()
+    assert irfront.verify(wide, irfront.convert_types(wide, {"float32": "float16"}))
+
+
+@pytest.mark.slow
+def test_a_loop_is_run_until_a_narrow_sum_stalls():
+    def total(code):
+        text = f"""h = Cast<to = {code}>(x) z = Sub(h, h)
+            r = Loop(n, go, z) <body = b (i, c, s) => (d, t) {{ d = Identity(c) t = Add(s, h) }}>
+            y = Cast<to = 1>(r)"""
+        return irfront.load(graph_of(text, "float[1] x, int64 n", go=np.array(True)))
+
+    wide = total(FLOAT32)
+    report = irfront.verify(wide, total(FLOAT16))
+    assert not report and report.feeds["n"] > 2048
+    assert irfront.verify(wide, irfront.convert_types(wide, {"float32": "float16"}))

@@ -68,6 +68,24 @@ def test_a_converted_branch_that_may_overflow_is_inconclusive():
     assert "Mul" in [node.op.op_type for node in report.unchecked]
 
 
+def test_a_converted_branch_that_only_overflows_on_huge_operands_passes():
+    before = load("float[4] x", RARE_BRANCH.replace("SITE", "p = Mul(x, w)"), w=np.float32(50))
+    assert irfront.verify(before, irfront.convert_types(before, {"float32": "float16"}))
+
+
+@pytest.mark.parametrize("wrong", ["u2", "v2"])
+def test_like_sites_that_no_trial_ran_do_not_vouch_for_each_others_weights(wrong):
+    u, v = normal(2, 4, 600)
+    weights = {"u": u, "v": v, "u2": u / 2, "v2": v / 2}
+    old = "i = Mul(x, u) j = Mul(i, half) k = Sin(j) l = Mul(k, v) m = Mul(l, half) p = Cos(m)"
+    new = "j = Mul(x, u2) k = Sin(j) m = Mul(k, v2) p = Cos(m)"
+    before, right = versions("float[4, 600] x", RARE_BRANCH, old, new, **weights)
+    weights[wrong] = -weights[wrong] + 1
+    broken = load("float[4, 600] x", RARE_BRANCH.replace("SITE", new), **weights)
+    feeds = {"x": normal(4, 600)}
+    assert irfront.verify(before, right, feeds) and not irfront.verify(before, broken, feeds)
+
+
 CHAIN = " ".join(f"t{k + 1} = Mul(t{k}, t{k})" for k in range(6))
 
 

@@ -30,10 +30,11 @@ class Attempt:
         self.verdict = Verdict.of_nothing(pair.before)
         self.problems: tuple[str, ...] = ()
         if run.failure is None:
-            self.verdict = self.judge(run.results)
+            if not (pair.is_narrowed and trial.is_long):  # Measuring its noise would take long.
+                self.verdict = self.judge(run.results)
             if self.verdict.wrong and run.was_resynced and self._agree_without_resync():
                 self.verdict = Verdict.of_nothing(pair.before)
-            if pair.is_narrowed and not trial.is_extreme:
+            if pair.is_narrowed and (not trial.is_extreme or trial.is_long or run.has_broken_mask):
                 self._limit_errors()
             is_exact = points.exact and not trial.is_extreme
             if is_exact or (pair.conversions and run.has_blurred_operand):
@@ -60,6 +61,8 @@ class Attempt:
     def _excuse(self) -> str:
         if self.trial.is_nonfinite_by_design:
             return "the graphs differ where an input is NaN or infinite"
+        if self.lockstep.has_broken_mask:
+            return ""
         if self.trial.is_extreme and self._pair.conversions and self._thorough.overflowed:
             return "on extreme feeds, values are too large or small for the second graph's types"
         return ""

@@ -26,7 +26,7 @@ from irfront.verification.discontinuities import (
     is_rounding_cast,
     quantized_values,
 )
-from irfront.verification.narrowing import integer_decisions, leaves_range
+from irfront.verification.narrowing import disturbs_masked_row, integer_decisions, leaves_range
 from irfront.verification.pairing import GraphPair, Key, ReferenceRun
 from irfront.verification.rounding import precisions
 from irfront.verification.run import Evaluator, Event, Run, Trial, needed_nodes
@@ -185,13 +185,19 @@ class Lockstep:
         self.was_resynced = False
         """Whether such a copy changed any number."""
         self.overflowed = False
-        """Whether extreme feeds put a value outside the range of its type in the second graph."""
+        """Whether extreme feeds put a value outside the range of its type in the second graph.
+
+        It is only complete with `compares_all`.
+        """
+        self.has_broken_mask = False
+        """Whether a conversion has left a mask no room for the scores that are added to it."""
         self.has_blurred_operand = False
         """Whether an operand was within the tolerance, yet too far off to be resynchronized."""
         self.second: Run | None = None
         """The second graph's run, unless it refused the feeds."""
         self._pair, self._points = points.pair, points
         self._trial, self._tolerance, self._steps = trial, tolerance, steps
+        self._compares_all = compares_all
         self._before_cast: _Record | None = None
         """The latest result of a discontinuous operator that has no match."""
         self._synchronized: dict[Key, bool] = {}
@@ -259,7 +265,8 @@ class Lockstep:
 
     def _observe(self, event: Event) -> None:
         if self._trial.is_extreme and self._pair.is_narrowed:
-            self.overflowed = self.overflowed or leaves_range(event)
+            self.overflowed = self.overflowed or (self._compares_all and leaves_range(event))
+            self.has_broken_mask = self.has_broken_mask or disturbs_masked_row(event)
         for value, got in event.results.items():
             event.results[value] = self._reconcile(value, got, event.arguments)
 

@@ -33,6 +33,8 @@ MAX_ERROR: dict[ir.DType, float] = {ir.FLOAT16: 0.05, ir.BFLOAT16: 0.25}
 _CONVERTER = "convert_types"
 _FEW = 4
 """Fewer numbers than this may all come out near 0 by chance, so they are no measure of a signal."""
+_FAR_FROM_ZERO = 100
+_FLOAT16_LOWEST = -65_504
 
 
 def narrow_types_inside(before: ir.Graph, after: ir.Graph) -> list[ir.DType]:
@@ -47,6 +49,12 @@ def narrow_types_inside(before: ir.Graph, after: ir.Graph) -> list[ir.DType]:
     known = {value.dtype for value in old}
     found = {value.dtype for value in new if value.dtype not in known or value.name in wide}
     return [dtype for dtype in MAX_ERROR if dtype in found - ends]
+
+
+def has_new_narrow_type(graphs: Sequence[ir.Graph]) -> bool:
+    """Whether the last graph computes in a 16-bit float type that the first does not use."""
+    old, new = ({v.dtype for v in _narrow_values(g.walk())} for g in (graphs[0], graphs[-1]))
+    return not new <= old
 
 
 def _converted_nodes(graph: ir.Graph) -> list[ir.Node]:
@@ -76,6 +84,37 @@ def integer_decisions(graph: ir.Graph) -> set[ir.Node]:
             if traits & (ir.Trait.ELEMENTWISE | ir.Trait.RESHAPE) and not traits & ir.Trait.BOUNDED:
                 formulas.add(y)
     return found
+
+
+def decisive_integers(graph: ir.Graph) -> set[ir.Value]:
+    """The values from which the `integer_decisions` are computed element by element."""
+    pending, found = list(integer_decisions(graph)), set[ir.Value]()
+    for node in pending:
+        operands = {value for value in node.inputs if value} - found
+        found |= operands
+        for producer in filter(None, (value.producer for value in operands)):
+            is_local = producer.op.traits & (ir.Trait.ELEMENTWISE | ir.Trait.RESHAPE)
+            if is_local or ir.is_a(producer.op, ops.Cast):
+                pending.append(producer)
+    return {value for value in found if ir.element_type(value.type) in ir.INDICES}
+
+
+def disturbs_masked_row(event: Event) -> bool:
+    """Whether scores show through a row that is wholly masked with the lowest float16.
+
+    The lowest float32 absorbs them. Here -16 already overflows, so extreme feeds are no excuse.
+    """
+    if event.node is None or not ir.is_a(event.node.op, ops.Add):
+        return False
+    (result,) = event.results.values()
+    if result.dtype != ir.FLOAT16 or not result.ndim:
+        return False
+    a, b = np.broadcast_arrays(*event.arguments)
+    return any(
+        np.any((mask == _FLOAT16_LOWEST).all(-1) & (result != mask).any(-1))
+        and np.abs(scores).max() < -_FLOAT16_LOWEST / 2
+        for mask, scores in ((a, b), (b, a))
+    )
 
 
 def leaves_range(event: Event) -> bool:
@@ -128,15 +167,20 @@ def _judge_output(
     # Among many generated numbers some lie on a tie, and flip a few elements in any conversion.
     flipless = (trial.is_generated and paired_tensors(expected, resynced)) or pairs
     found = [
-        (_excess(tensor, got, other, tolerance), np.count_nonzero(tensor))
+        (_excess(tensor, got, other, tolerance), _is_signal(tensor))
         for (tensor, got), (_, other) in zip(pairs, flipless, strict=True)
     ]
-    difference = worst([each for each, count in found if count >= _FEW or not trial.is_generated])
+    difference = worst([each for each, is_signal in found if is_signal or not trial.is_generated])
     if difference.problem:
         return Outcome.WRONG, difference
     if any(each.problem for each, _ in found):
         return Outcome.UNDECIDED, Difference()
     return Outcome.NOISY if outcome is Outcome.UNDECIDED else outcome, difference
+
+
+def _is_signal(tensor: ir.Array) -> bool:
+    is_large = magnitudes(tensor).max(initial=0) >= _FAR_FROM_ZERO
+    return bool(is_large or np.count_nonzero(tensor) >= _FEW)
 
 
 def _excess(

@@ -59,6 +59,8 @@ class Trial:
     """A run that would cost more than this raises `TooCostly`."""
     budget: Budget = field(factory=Budget, eq=False)
     """Adds up the cost of the runs."""
+    is_long: bool = False
+    """Whether all that is extreme about it is how often a loop runs."""
 
     def adapted_to(self, graph: ir.Graph) -> "Trial":
         """This trial with only the feeds that `graph` takes, cast to its element types."""

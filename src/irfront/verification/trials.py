@@ -19,6 +19,8 @@ from irfront.verification.feeds.sampler import (
     hard_styles,
     late_positions,
     nonfinite,
+    normal,
+    uniform,
 )
 from irfront.verification.feeds.search import FeedSearch, Probe
 from irfront.verification.feeds.sizes import Sizes
@@ -45,6 +47,8 @@ _NEVER_AFFORDABLE = 2.5
 _GROWTH = 12
 """A trial at other sizes may cost this many times the ordinary one, within the bounds above."""
 _LIMITS_BUDGET = 4.0
+_MANY_TRIPS = 5000
+"""A float16 sum of this many equal numbers has long stopped growing."""
 _FEW_ELEMENTS = 24
 _MAX_CHANGED_ELEMENTS = 2**24
 
@@ -165,6 +169,8 @@ class _Planner:
             probes.append(probe)
             yield self._trial(probe.feeds, np.inf)
         yield from self._past_limits(first)
+        if search.sampler.is_narrowed:
+            yield from self._against_narrow_types(first)
         if first.scenario.controls:  # These inputs may affect more than branches, so vary them too.
             probes.append(evolve(first, scenario=evolve(first.scenario, controls={})))
         plans = (plan(each) for each in probes for plan in (self._vary_numbers, self._vary_sizes))
@@ -225,6 +231,26 @@ class _Planner:
             if self._cost(sizes) <= left:
                 tried.append(sizes)
                 yield self._drawn(probe, sizes, evolve(probe.scenario.style, padding="none"))
+        search.budget.spent = spent
+
+    def _against_narrow_types(self, probe: Probe) -> Iterator[Trial]:
+        """Large scores in a wholly masked row, and long loops. They do not use up the budget."""
+        search, style = self._search, probe.scenario.style
+        roles, spent = search.sampler.roles, search.budget.spent
+        if any(r.is_mask or ir.element_type(v.type) == ir.BOOL for v, r in roles.items()):
+            masked = evolve(style, floats=normal(10), padding="empty row", is_extreme=True)
+            yield self._drawn(probe, probe.sizes, masked)
+        counts = {
+            value.name: np.full_like(probe.feeds[value.name], _MANY_TRIPS)
+            for value, role in roles.items()
+            if role.is_trip_count and value.name in probe.feeds and value.dtype in ir.INDICES
+        }
+        affordable = min(_LIMITS_BUDGET, self._effort.most)
+        sizes = search.fit(search.proposals.small, probe.scenario.requirements)
+        if counts and sizes is not None and _MANY_TRIPS * self._cost(sizes) <= affordable:
+            scenario = evolve(probe.scenario, controls={**probe.scenario.controls, **counts})
+            feeds = search.draw(scenario, sizes, evolve(style, floats=uniform(0.1, 1)))
+            yield evolve(self._trial(feeds, affordable, is_extreme=True), is_long=True)
         search.budget.spent = spent
 
     def _nonfinite(self, probe: Probe) -> Iterator[Trial]:

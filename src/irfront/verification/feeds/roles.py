@@ -27,6 +27,8 @@ class Role:
     """Whether it counts tokens or steps, and so reaches the thousands in ordinary use."""
     is_parameter: bool = False
     """Whether it sets a size, an axis or a count, so that extreme numbers make no sense."""
+    is_trip_count: bool = False
+    """Whether it says how often a Loop runs."""
     is_scale: bool = False
     """Whether it is a factor or a divisor, for which 1 is the ordinary value."""
     is_table: bool = False
@@ -66,6 +68,8 @@ def role_of(graph: ir.Graph, value: ir.Value) -> Role:
         is_position=ir.is_integer(value.dtype)
         and (bool(_POSITION.search(value.name)) or _becomes_angle(graph, value)),
         is_parameter=value.dtype != ir.BOOL and is_parameter,
+        is_trip_count=is_small
+        and any(ir.is_a(node.op, ops.Loop) and k == 0 for _, node, k in uses),
         is_scale=ir.is_float(value.dtype) and (is_parameter or divides or is_variance),
         is_table=any(
             node.op.input_role(k) is ir.InputRole.TABLE and node.inputs[1].known is None

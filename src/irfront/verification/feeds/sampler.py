@@ -15,6 +15,7 @@ from irfront.interpreter.limits import limit_elements
 from irfront.ops.kernels.arrays import require_room
 from irfront.verification.feeds.roles import Role, role_of
 from irfront.verification.feeds.thresholds import thresholds
+from irfront.verification.narrowing import decisive_integers, has_new_narrow_type
 from irfront.verification.tolerance import is_conversion
 
 Floats: TypeAlias = Callable[[np.random.Generator, tuple[int, ...], Any], ir.Array]
@@ -152,6 +153,10 @@ class Sampler:
     def __init__(self, graphs: Sequence[ir.Graph], seed: int) -> None:
         self.rng = np.random.default_rng(abs(seed))
         self.roles = {value: role_of(graphs[0], value) for value in graphs[0].inputs}
+        self.is_narrowed = has_new_narrow_type(graphs)
+        """Whether the feeds should also aim at what 16-bit floats are bad at."""
+        for value in self.roles.keys() & (decisive_integers(graphs[0]) if self.is_narrowed else ()):
+            self.roles[value] = evolve(self.roles[value], is_position=True)
         self.thresholds = thresholds(graphs)
         self._other_types = {value.name: value.type for value in graphs[-1].inputs}
 

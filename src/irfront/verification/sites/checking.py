@@ -37,7 +37,7 @@ _PER_SITE, _PER_TRIAL = 0.01, 0.001
 _WORTH_SHRINKING = 0.005
 
 _WIDENINGS = 3
-_TINY = 0.01
+_TINY, _HUGE = 0.01, 1000
 
 _Kind: TypeAlias = list[Site]
 """Sites that are just like each other."""
@@ -97,7 +97,10 @@ class SiteChecks:
         others: list[_Kind] = []
         for kind in self._kinds() if checks_all or unrun else ():
             if any(_holds_any(site, unrun) for site in kind):
-                urgent.append(kind)
+                # No other site can vouch for new weights that have never been used.
+                own = [site for site in kind if site.has_new_weights and _holds_any(site, unrun)]
+                alike = [site for site in kind if site not in own]
+                urgent += filter(None, [alike, *([site] for site in own)])
             elif checks_all and not self._is_most_of_the_graph(kind[0]):
                 others.append(kind)
         for kinds, is_optional in ((urgent, False), (others, True)):
@@ -151,7 +154,8 @@ class SiteChecks:
                         return self._mismatch(site, *confirmed)
             elif result.visited and not (result.failure or result.overflows):
                 self._passed += len(sites)
-                self._findings.visited.update(result.visited, *(site.new.nodes for site in sites))
+                sides = (side.nodes for site in sites for side in (site.old, site.new))
+                self._findings.visited.update(result.visited, *sides)
             else:
                 self._skipped += len(sites)
         return None
@@ -185,7 +189,7 @@ class SiteChecks:
         return confirmed
 
     def _second_look(self, site: Site, margin: float | None, is_optional: bool) -> _Result:
-        key = site if margin else (site.kind, is_optional)
+        key = site.kind if is_optional and not margin else site
         if key not in self._second_looks:
             self._second_looks[key] = result = self._run(site, _SECOND_LOOK, is_optional, margin)
             self._spent_on_second_looks += result.cost
@@ -249,7 +253,7 @@ class SiteChecks:
                     result.failure = attempt
                 elif attempt and is_evidence_in(attempt.verdict):
                     result.visited.update(cut.sources.get(n, n) for n in attempt.visited)
-                elif attempt and attempt.excuse and trial.is_finite and not _has_tiny_feed(trial):
+                elif attempt and attempt.excuse and trial.is_finite and _is_moderate(trial):
                     result.overflows = True
                 if result.failure or result.cost > budget:
                     break
@@ -329,10 +333,10 @@ def _holds_any(site: Site, nodes: set[ir.Node]) -> bool:
     return not (nodes.isdisjoint(own) and nodes.isdisjoint(inner))
 
 
-def _has_tiny_feed(trial: Trial) -> bool:
-    """Tiny numbers lose digits in any 16-bit graph, so that says nothing about one branch."""
-    floats = filter(is_inexact, trial.feeds.values())
-    return any(0 < magnitudes(feed).max(initial=0) < _TINY for feed in floats)
+def _is_moderate(trial: Trial) -> bool:
+    """Tiny and huge numbers trouble any 16-bit graph, so they say nothing about one branch."""
+    peaks = (magnitudes(feed).max(initial=0) for feed in filter(is_inexact, trial.feeds.values()))
+    return all(peak == 0 or _TINY <= peak <= _HUGE for peak in peaks)
 
 
 def _least_cost(cut: Cut) -> float:

@@ -148,6 +148,15 @@ class Site:
             and all(v.data.size == 1 for node in nodes for v in node.inputs if v and v.data)
         )
 
+    @property
+    def has_new_weights(self) -> bool:
+        """Whether the new side reads numbers that the old does not, and that `kind` leaves out."""
+        old, new = (
+            {v.data for node in side.nodes for v in node.inputs if v and v.data and v.known is None}
+            for side in (self.old, self.new)
+        )
+        return not new <= old
+
     @cached_property
     def kind(self) -> Hashable:
         """Equal for sites that differ only in their names and the numbers in their weights."""
