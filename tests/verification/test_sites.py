@@ -47,6 +47,15 @@ def test_a_wrong_branch_that_no_feed_takes_has_a_seeded_reproducer():
     assert not np.allclose(run(case.graph, case.feeds), run(case.after, case.feeds))
 
 
+@pytest.mark.slow
+def test_the_feeds_of_a_site_do_not_reveal_the_range_of_a_weight():
+    secret, nodes = normal(3000) + 7, f"v = Neg(w) {RARE_BRANCH}"
+    graphs = versions("float[3000] x", nodes, "p = Add(x, v)", "p = Sub(x, v)", w=secret)
+    case = irfront.verify(*graphs).reproducer
+    assert case.private == ()
+    assert not np.isin([-secret.min(), -secret.max()], case.feeds["v"]).any()
+
+
 @pytest.mark.parametrize("feeds", [None, {"x": normal(4)}])
 def test_a_right_branch_that_no_feed_takes_is_checked_alone(feeds):
     graphs = versions("float[4] x", RARE_BRANCH, "p = Add(x, x)", "p = Sum(x, x)")

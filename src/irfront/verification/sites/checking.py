@@ -303,8 +303,10 @@ class SiteChecks:
 
         reproducer = None
         with suppress(Error):
-            problem, given = "\n".join(attempt.problems), self._given_to(site)
-            reproducer = reproducer_of(cut, attempt.trial.feeds, problem, problem_in, given)
+            problem, feeds = "\n".join(attempt.problems), attempt.trial.feeds
+            own = {v.name for v in site.inputs if self._survey.reveals(v, feeds.get(v.name))}
+            own.update(self._given_to(site))
+            reproducer = reproducer_of(cut, feeds, problem, problem_in, own)
         name = quote(site.outputs[0][0].name)
         problem = f"no feed of the whole graph shows it, but the change at {name} fails on its own"
         report = self._findings.mismatch(

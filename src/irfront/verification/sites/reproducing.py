@@ -20,9 +20,9 @@ def reproducer_of(
     feeds: Feeds,
     problem: str,
     problem_in: Callable[[ir.Graph, ir.Graph, Feeds], str],
-    given: Collection[str],
+    own: Collection[str],
 ) -> Reproducer:
-    """The site at the sizes of `feeds`, of which only the `given` ones are the user's.
+    """The site at the sizes of `feeds`, of which only the `own` ones hold the user's numbers.
 
     `problem_in` says how two graphs differ on some feeds, if they do.
     """
@@ -38,7 +38,7 @@ def reproducer_of(
             return None
         return problem_in(*sides, candidate_feeds)
 
-    case = anonymize(both, feeds, problem, still_shown, public=feeds.keys() - given)
+    case = anonymize(both, feeds, problem, still_shown, public=feeds.keys() - own)
     before, after = _apart(case.graph)
     return evolve(case, graph=before, after=after)
 

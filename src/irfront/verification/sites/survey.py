@@ -97,8 +97,18 @@ class Survey:
 
     def limited(self, value: ir.Value, item: Any, margin: float) -> Any:
         """`item`, made plausible for `value`. A branch that never ran goes by what it captures."""
-        seen = self._ranges.get(value) or self._by_name.get(value.name)
+        seen = self._range_of(value)
         return seen.limited(item, margin) if seen and _is_real(item) else item
+
+    def reveals(self, value: ir.Value, item: Any) -> bool:
+        """Whether `limited` has put an extreme of `value` into `item`, other than 0, 1 or -1."""
+        if not ((seen := self._range_of(value)) and _is_real(item)):
+            return False
+        ends = [end for end in (seen.low, seen.high) if abs(end) not in (0, 1, math.inf)]
+        return bool(np.isin(item.astype(float), np.outer(ends, [1 / MARGIN, 1, MARGIN])).any())
+
+    def _range_of(self, value: ir.Value) -> Range | None:
+        return self._ranges.get(value) or self._by_name.get(value.name)
 
     def _note(self, value: ir.Value, item: ir.Array, sizes: dict[str, int]) -> None:
         if value not in self.sizes:
