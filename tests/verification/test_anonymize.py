@@ -148,3 +148,10 @@ def test_a_tree_loses_its_thresholds_and_leaves_and_names_what_it_keeps(tmp_path
     report, content = saved(proto, wrong_at("TreeEnsembleRegressor"), tmp_path, {"x": FEED[None]})
     assert not holds(content, [*SECRET, *FEED])
     assert report.reproducer.private and all(n.endswith("ids") for n in report.reproducer.private)
+
+
+def test_the_saved_case_has_the_operand_types_on_which_the_backend_failed(tmp_path):
+    proto = model("(uint8[1, 2] x) => (y) { y = MatMulInteger(x, w) }", w=np.int8([[3], [-5]]))
+    backend = wrong_at("MatMulInteger", lambda graph, _: graph.constants[0].dtype == np.int8)
+    saved(proto, backend, tmp_path, {"x": np.uint8([[1, 2]])})
+    assert not irfront.verify_backend(irfront.load(tmp_path / "model.onnx"), backend)

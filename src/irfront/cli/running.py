@@ -153,7 +153,7 @@ def verify(
             report = irfront.verify(before, after, feeds, **settings)
     show_report(report, save_feeds)
     if reproducer and report.reproducer:
-        report.reproducer.save(reproducer)
+        report.reproducer.save(reproducer, for_onnxruntime=against == "onnxruntime")
         print(printable(f"Wrote {reproducer}"))
     elif reproducer and report.feeds is not None and not save_feeds:
         print("There is no reproducer; --save-feeds keeps the feeds that show the mismatch")

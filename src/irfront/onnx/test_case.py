@@ -28,6 +28,8 @@ def save_test_case(
     outputs: Sequence[Any],
     folder: Path,
     after: ir.Graph | None = None,
+    *,
+    for_onnxruntime: bool = False,
 ) -> None:
     """Write `model.onnx`, and `input_N.pb` and `output_N.pb` in `test_data_set_0`: all or none.
 
@@ -38,7 +40,10 @@ def save_test_case(
     protos = _protos(data, "input", graph.inputs, inputs)
     protos |= _protos(data, "output", graph.outputs, outputs)
     graphs = {model: graph} | ({folder / "after.onnx": after} if after else {})
-    encoded = {path: Export(each, None).encode() for path, each in graphs.items()}
+    encoded = {
+        path: Export(each, None, for_onnxruntime=for_onnxruntime).encode()
+        for path, each in graphs.items()
+    }
     data_files = (path.with_suffix(".onnx.data") for path in graphs)
     paths = dict.fromkeys([folder / _MANIFEST, *protos, *data_files, *graphs, *old])
     targets = [*(path for path in paths if path != model), model]

@@ -31,13 +31,17 @@ class Reproducer:
     after: ir.Graph | None = None
     """For a changed region that `verify` found wrong: what `graph` has become."""
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: str | os.PathLike[str], *, for_onnxruntime: bool = False) -> None:
         """Write `model.onnx` and `test_data_set_0/`, with the interpreter's outputs.
 
-        If there is an `after`, it becomes `after.onnx`.
+        If there is an `after`, it becomes `after.onnx`. The rewrites for ONNX Runtime could hide
+        the fault, so ask for them only if the backend ran what `to_onnx` gives.
         """
         inputs = [self.feeds[value.name] for value in self.graph.inputs]
-        save_test_case(self.graph, inputs, run(self.graph, self.feeds), Path(folder), self.after)
+        outputs = run(self.graph, self.feeds)
+        save_test_case(
+            self.graph, inputs, outputs, Path(folder), self.after, for_onnxruntime=for_onnxruntime
+        )
 
     def __str__(self) -> str:
         nodes = self.graph.nodes
