@@ -41,6 +41,7 @@ class CostModel:
     def __init__(self, graph: ir.Graph) -> None:
         self._terms: dict[tuple[symbolic.Size, ...], float] = defaultdict(float)
         """The cost as a polynomial: the coefficient of each product of sizes."""
+        self._totals: dict[tuple[tuple[str, int], ...], float] = {}
         for value in graph.inputs:
             self._terms[tuple(ir.sizes_in(value.type))] += PER_ELEMENT
         with symbolic.using(ir.facts_of(graph)):
@@ -54,7 +55,12 @@ class CostModel:
 
     def at(self, sizes: Mapping[str, int]) -> float:
         """The cost at these sizes. A symbol that is not given counts as 1."""
-        sizes = dict.fromkeys(self._symbols, 1) | dict(sizes)
+        key = tuple(sizes.items())
+        if key not in self._totals:  # Most trials have the same sizes, and each asks many times.
+            self._totals[key] = self._total(dict.fromkeys(self._symbols, 1) | dict(sizes))
+        return self._totals[key]
+
+    def _total(self, sizes: Mapping[str, int]) -> float:
         total = 0.0
         for factors, weight in self._terms.items():
             with suppress(Error):  # A size may be undefined in a branch that does not run.

@@ -1,16 +1,15 @@
 """`verify`: checks that two graphs compute the same outputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from attrs import evolve
 
 from irfront import ir
-from irfront.errors import Error
 from irfront.passes.editing.interface import with_interface_of
 from irfront.verification.attempt import Attempt
+from irfront.verification.discontinuities import require_steps
 from irfront.verification.lockstep import SyncPoints
 from irfront.verification.pairing import GraphPair
 from irfront.verification.report import Findings, Report
@@ -46,8 +45,7 @@ def verify(
     """
     ir.require_graphs(before, after)
     tolerance = Tolerance(rtol, atol)
-    if not isinstance(quantization_steps, Integral) or quantization_steps < 0:
-        raise Error(f"quantization_steps must be an integer >= 0, not {quantization_steps!r}")
+    require_steps(quantization_steps)
     pair = GraphPair(before, with_interface_of(before, after))
     if problems := tuple(pair.interface_problems()):
         return Report(trials=(), error=np.inf, problems=problems)
