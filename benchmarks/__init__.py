@@ -1,1 +1,1 @@
-"""Measures irfront beside its peers. Run it with `make bench`; see docs/performance.md."""
+"""Measures irfront beside its peers. Run it with `make bench`; see docs/project/performance.md."""

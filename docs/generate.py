@@ -216,7 +216,8 @@ def pages() -> dict[Path, str]:
     """The text of each generated page, by its file."""
     makers = {"operators.md": operators_page, "api.md": api_page}
     return {
-        Path(__file__).with_name(name): "\n".join(make()) + "\n" for name, make in makers.items()
+        Path(__file__).parent / "reference" / name: "\n".join(make()) + "\n"
+        for name, make in makers.items()
     }
 
 

@@ -26,7 +26,7 @@ UNPASSABLE = re.compile(
 GAPS = tomllib.loads(Path(__file__).with_name("conformance_gaps.toml").read_text())
 
 # Its data divide by positions that lie beyond the input and its padding. ONNX Runtime does not, and
-# neither does irfront (docs/windows.md), so ONNX Runtime judges this case.
+# neither does irfront (docs/reference/windows.md), so ONNX Runtime judges this case.
 WRONG_DIVISOR = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 # Its data come from a Softmax that rounds to float16 after every step, and lie two steps from the
 # correctly rounded result in two elements. onnx.reference with an exact Softmax judges this case.

@@ -12,7 +12,7 @@ from irfront.ir.domain import registry
 from tests.support import CNN
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 NUMBER = r"-?\d[\d.,e-]*"
 
 
@@ -64,7 +64,7 @@ def test_the_readme_prints_what_it_shows(monkeypatch):
 @pytest.mark.models
 def test_the_worked_example_prints_what_it_shows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    check_transcript(ROOT / "docs/worked-example.md")
+    check_transcript(ROOT / "docs/guide/worked-example.md")
 
 
 def test_links_lead_to_files_and_headings():
@@ -76,7 +76,7 @@ def test_links_lead_to_files_and_headings():
     assert [link for link in links if not link[1].exists()] == []
     assert [link for link in links if link[2] and link[2] not in anchors(link[1])] == []
     from_readme = {target for page, target, _ in links if page.name == "README.md"}
-    assert set(ROOT.glob("docs/*.md")) <= from_readme
+    assert set(ROOT.glob("docs/**/*.md")) <= from_readme
 
 
 def test_generated_pages_are_current():

@@ -17,7 +17,7 @@ INTEGER_TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32
 
 
 class Invalid(Exception):
-    """The configuration breaks a rule of docs/windows.md."""
+    """The configuration breaks a rule of docs/reference/windows.md."""
 
 
 class Case:
