@@ -17,7 +17,6 @@ from irfront.cli.terminal import ANSWER_IS_NO, complain, working
 from irfront.errors import NotApplicable, printable
 from irfront.mlir.stablehlo.exporter import Module
 from irfront.onnx.exporter.legalize import OPSETS
-from irfront.ops.accelerator.integer import Rounding
 from irfront.ops.nn.pooling import GlobalPool
 
 
@@ -41,7 +40,7 @@ ConvertIo = Annotated[
     ),
 ]
 Ties = Annotated[
-    Rounding | None, typer.Option(help="Where --to-integer rounds ties; by default half_even.")
+    str | None, typer.Option(help="Where --to-integer rounds ties: half_even (default) or half_up.")
 ]
 Measure = Annotated[
     bool | None,

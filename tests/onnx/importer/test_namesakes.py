@@ -7,6 +7,7 @@ import onnx.inliner
 import onnx.reference
 import pytest
 from attrs import frozen
+from onnx.reference.op_run import OpRun
 
 import irfront
 from irfront import Composite, ModelWarning, Op, ops
@@ -76,6 +77,13 @@ def test_any_other_function_is_inlined(registered, body):
     assert_same(run(graph, {"x": -X}), run_ort(calling(body), {"x": -X}))
 
 
+class Gather(OpRun):
+    """The oldest supported onnx crashes on indices that are not contiguous."""
+
+    def _run(self, data, indices, axis=0):
+        return (np.take(data, indices, axis),)
+
+
 @pytest.mark.parametrize(
     ("name", "x", "kinds"),
     [
@@ -98,7 +106,8 @@ def test_files_of_the_first_release_load_as_their_operators(name, x, kinds):
     graph = irfront.load(RELEASED / f"{name}.onnxtxt")
     assert op_types(graph) == kinds.split()
     proto = onnx.parser.parse_model((RELEASED / f"{name}.onnxtxt").read_text())
-    expected = onnx.reference.ReferenceEvaluator(onnx.inliner.inline_local_functions(proto))
+    inlined = onnx.inliner.inline_local_functions(proto)
+    expected = onnx.reference.ReferenceEvaluator(inlined, new_ops=[Gather])
     assert_same(run(graph, {"x": x}), expected.run(None, {"x": x}), atol=1e-5)
 
 
