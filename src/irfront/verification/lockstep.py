@@ -60,10 +60,10 @@ class SyncPoints:
     """The values of a pair of graphs at which the second may be resynchronized with the first."""
 
     def __init__(self, pair: GraphPair) -> None:
-        self.pair = pair
-        self.exact = {n for g in pair.graphs if pair.is_narrowed for n in integer_decisions(g)}
+        self.pair, graphs = pair, (pair.before, pair.after)
+        self.exact = {n for g in graphs if pair.is_narrowed for n in integer_decisions(g)}
         """The decisions that a conversion must not change, not even at a tie."""
-        self.discontinuous = {n for g in pair.graphs for n in self._discontinuous(g)} - self.exact
+        self.discontinuous = {n for g in graphs for n in self._discontinuous(g)} - self.exact
         """The discontinuous nodes of both graphs."""
         self.operands: dict[Key, list[ir.Node]] = {}
         """The float operands of those nodes, each with the nodes that read it."""
