@@ -43,11 +43,13 @@ def load(op_type, *inputs, **options):
     return irfront.load(contrib_model(op_type, *inputs, **options)[0])
 
 
-def check(op_type, *inputs, expected=None, compare=None, of_largest=1e-5, opset=None, **options):
+def check(
+    op_type, *inputs, expected=None, compare=None, of_largest=1e-5, plain_opset=None, **options
+):
     """The node must give what ONNX Runtime gives, or else `expected`: as loaded, lowered to
     STANDARD and to CORE, and exported; with constant and with symbolic sizes.
 
-    `opset` is for a formula that would need a newer one than ONNX Runtime reads.
+    `plain_opset` is for a formula that would need a newer one than ONNX Runtime reads.
     Returns the graph with symbolic sizes.
     """
 
@@ -67,7 +69,7 @@ def check(op_type, *inputs, expected=None, compare=None, of_largest=1e-5, opset=
         assert irfront.load(saved).nodes[0].op == graph.nodes[0].op
         if runtime_has_it:
             compare(run_ort(saved, feeds), expected)
-        plain = irfront.to_onnx(standard, opset=opset)
+        plain = irfront.to_onnx(standard, opset=plain_opset)
         onnx.checker.check_model(plain, full_check=True)
         assert [opset.domain for opset in plain.opset_import] == [""]
         compare(run_ort(plain, feeds), expected)

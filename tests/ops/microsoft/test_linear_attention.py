@@ -47,7 +47,7 @@ def test_convolution(activation, dilation, has_past):
         outputs=2,
         activation=activation,
         dilation=dilation,
-        opset=ORT_OPSET if dilation > 1 else None,
+        plain_opset=ORT_OPSET if dilation > 1 else None,
     )
 
 
@@ -68,7 +68,9 @@ def test_a_window_holds_the_states_after_the_latest_tokens(op_type, window):
     )
     expected = [ys[-1], np.stack([0 * states[0], *states][-window:])]
     inputs[3] = np.stack([*[inputs[3] + 1] * (window - 1), inputs[3]])
-    check(op_type, *inputs, expected=expected, state_window=window, opset=ORT_OPSET, **options)
+    check(
+        op_type, *inputs, expected=expected, state_window=window, plain_opset=ORT_OPSET, **options
+    )
 
 
 @pytest.mark.slow(sample=1)
