@@ -21,6 +21,7 @@ from tests.conformance import passable_cases
 from tests.passes.fusion import test_attention as attention
 from tests.passes.fusion import test_formulas as formulas
 from tests.passes.fusion import test_rotary as rotary
+from tests.passes.lowering import test_sequences as sequences
 from tests.support import ints, model, normal
 
 _MODULES = [
@@ -44,6 +45,7 @@ WEIGHTS = formulas.WEIGHTS | {
     "no_pads": ints(0, 0, 0, 0, 0, 0),
     "spatial": ints(2, 3),
     "first": ints(0),
+    "second": np.int64(1),
     "twelve": ints(12),
     "groups": ints(0, 2, -1),
     "picture": ints(1, 2, 6, 6),
@@ -143,6 +145,9 @@ BODIES = {
     "fuse_channel_scale_and_shift": """t = GroupNormalization<num_groups=2>(image, ones, zeros)
         u = Mul(t, pair) y = Add(u, pair)""",
     "fuse_scale_and_shift": "t = LayerNormalization(x, g) y = Add(t, h)",
+    "sequence_length_as_size": "s = SplitToSequence(batch) y = SequenceLength(s)",
+    "item_from_its_source": "s = SplitToSequence<axis=1>(x) y = SequenceAt(s, second)",
+    "concat_of_items": "s = SplitToSequence(batch) y = ConcatFromSequence<axis=1>(s)",
     "expand_OneHotEncoder": "y = ai.onnx.ml.OneHotEncoder<cats_int64s=[1, 2]>(whole)",
     "expand_FeatureVectorizer": "y = ai.onnx.ml.FeatureVectorizer<inputdimensions=[4]>(table)",
     "expand_Imputer": "y = ai.onnx.ml.Imputer<imputed_value_floats=[2.0]>(table)",
@@ -228,11 +233,32 @@ def _integer_sum():
     return [b.finish((x * 36).apply(ops.AveragePool(kernel_shape=(6, 6))).value)]
 
 
-def _quantized_pool():
+def _quantized(op):
     b, scale, zero = irfront.Builder(), np.float32(0.5), np.uint8(3)
     x = b.input("x", irfront.TensorType("uint8", (1, 2, 3, 4)))
     parameters = map(b.constant, (scale, zero, scale, zero))
-    return [b.finish(b.emit(ops.microsoft.QLinearGlobalAveragePool(), x, *parameters))]
+    return [b.finish(b.emit(op, x, *parameters))]
+
+
+def _moe():
+    op = ops.microsoft.MoE(k=2)
+    return _node(op, (2, 4), (2, 3), normal(3, 2, 4), normal(3, 2), normal(3, 4, 2))
+
+
+def _quantized_moe():
+    op = ops.microsoft.QMoE(k=2, normalize_routing_weights=True)
+    packed, scales = np.arange(0, 240, 10, np.uint8).reshape(3, 4, 2), abs(normal(3, 4))
+    return _node(op, (2, 4), (2, 3), packed, scales, normal(3, 4), packed, scales)
+
+
+def _appending_loop():
+    """Of fixed length: this rule alone leaves a split in each trip, so long inputs are slow."""
+    body = sequences.appending("t = SequenceInsert(s, next)", "n")
+    return [_parsed("float[5, 3] x", body, {"start": normal(3)})]
+
+
+def _repeat_interleave():
+    return [_parsed("float[n, 3] x, int64[n] repeats", sequences.repeat_interleave(0), {})]
 
 
 def _attention():
@@ -258,7 +284,15 @@ _OTHERS = {
     "expand_RandomUniform": lambda: _node(ops.RandomUniform(shape=(2, 3))),
     "random_of_fixed_shape": lambda: _node(ops.RandomUniformLike(), (2, 3)),
     "integer_window_sum_as_chain": _integer_sum,
-    "quantized_global_pool": _quantized_pool,
+    "quantized_global_pool": lambda: _quantized(ops.microsoft.QLinearGlobalAveragePool()),
+    "count_attribute_from_front": lambda: _quantized(
+        ops.microsoft.QLinearSoftmax(axis=-1, opset=13)
+    ),
+    "expand_MoE": _moe,
+    "expand_QMoE": _quantized_moe,
+    "mixture_of_all_experts": lambda: [*_moe(), *_quantized_moe()],
+    "loop_over_tensors": _appending_loop,
+    "repeat_interleave_as_gather": _repeat_interleave,
     "move_channels_first": lambda: [
         irfront.channels_last(_parsed(INPUTS, "y = Conv(image, w)", WEIGHTS))
     ],
