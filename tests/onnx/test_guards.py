@@ -98,6 +98,17 @@ def test_a_pass_that_leaves_the_sizes_alone_uses_no_assumption():
     assert not is_guarded(lowered)
 
 
+def test_a_limit_that_an_assumption_implies_is_guarded():
+    @irfront.rule(ops.Neg)
+    def picky(b, node):
+        irfront.shapes.require_at_most(1, Dim("n"), "")
+        return b.emit(ops.Mul(), node.inputs[0], b.constant(-1, "float32"))
+
+    text = f"(float[n] t, float[m, 4] x) => (y, z) {{ {MEAN.format(result='y')}  z = Neg(t) }}"
+    rewritten = irfront.rewrite(irfront.load(model(text, **SIZES)), picky)
+    assert_refuses(checked(rewritten), {"t": normal(0), "x": normal(3, 4)})
+
+
 def test_sizes_on_which_the_model_fails_need_no_guard():
     text = f"""(float[n] t, float[m, 4] x) => (y, first_entry) {{
         {MEAN.format(result="y")}  first_entry = Gather(t, first) }}"""

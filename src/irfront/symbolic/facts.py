@@ -304,6 +304,9 @@ def require_at_most(a: Size, b: Size, problem: Problem) -> None:
     """Demand `a <= b`."""
     if _is_undecided(is_at_most(a, b), problem):
         _facts()._demand(_order(to_poly(a), to_poly(b)), problem)
+    elif _status.get() is Status.RELIED_ON and (facts := current.get()):
+        # It may hold only because of an assumption, which a saved file must then guard.
+        facts._required = facts._required.relying_on(_order(to_poly(a), to_poly(b)))
 
 
 def assume_at_most(a: Size, b: Size, problem: Problem) -> None:

@@ -65,6 +65,14 @@ class RequirementSet(NamedTuple):
                 recorded[topic] = evolve(need, status=status)
         return RequirementSet(self.known, recorded)
 
+    def relying_on(self, bound: Condition) -> RequirementSet:
+        """This set with an assumed bound on the same size as `bound` marked as relied on."""
+        need = self.recorded.get(topic := _topic(bound))
+        if need is None or need.status is not Status.ASSUMED:
+            return self
+        relied_on = evolve(need, status=Status.RELIED_ON)
+        return self._replace(recorded={**self.recorded, topic: relied_on})
+
     def _recording(self, condition: Condition, reason: str, status: Status) -> RequirementSet:
         known, recorded = self.known, dict(self.recorded)
         if isinstance(condition, NonNegative) and known.is_nonnegative(-condition.poly):
