@@ -167,7 +167,7 @@ class Shrink(_Activation):
     lambd: float = 0.5
 
     def discontinuities(self) -> tuple[float, ...]:
-        return (self.lambd,)
+        return (-self.lambd, self.lambd)
 
     def formula(self, x: ir.Term) -> ir.Term:
         wide = floating(x)
