@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+from attrs import evolve
 
 import irfront
 from irfront import ops, verify_rule
@@ -162,3 +163,29 @@ def test_a_fault_that_needs_the_whole_example_is_found_too():
 def test_bad_arguments(arguments, options, message):
     with pytest.raises(irfront.Error, match=message):
         verify_rule(*arguments, **options)
+
+
+@pytest.mark.slow
+def test_a_change_to_an_attribute_of_a_scan_counts_as_firing():
+    @irfront.rule(ops.Scan)
+    def forwards(b, node):
+        return b.emit(evolve(node.op, scan_input_directions=(0,)), *node.inputs)
+
+    text = """(float[3, 2] x) => (y) {
+        y = Scan<num_scan_inputs = 1, scan_input_directions = [1],
+                 body = b (float[2] row) => (float[2] out) { out = Neg(row) }>(x) }"""
+    report = verify_rule(forwards, irfront.load(model(text)))
+    assert not report and not report.inconclusive
+
+
+@pytest.mark.slow
+def test_a_value_computed_from_a_weight_stays_out_of_the_reproducer():
+    @irfront.rule(ops.Add)
+    def subtract(b, node):
+        return b.emit(ops.Sub(), *node.inputs)
+
+    text = "(float[2] x) => (y) { t = Identity(w)  y = Add(x, t) }"
+    graph = irfront.load(model(text, w=np.float32([1.2345, 6.789])))
+    case = verify_rule(subtract, graph).reproducer
+    assert case.private == ()
+    assert "1.2345" not in case.text and "6.789" not in case.text

@@ -25,7 +25,7 @@ from irfront.verification.judge import Judge, Outcome
 from irfront.verification.pairing import GraphPair
 from irfront.verification.report import Report
 from irfront.verification.run import Feeds, Run, Trial
-from irfront.verification.sites.changes import operator_key
+from irfront.verification.sites.changes import key_without_bodies
 from irfront.verification.trials import completed_feeds, pinned_symbols
 from irfront.verification.verify import verify
 
@@ -176,8 +176,7 @@ def _outcomes(pair: GraphPair, trial: Trial) -> tuple[Outcome, ...]:
 
 
 def _node_structure(node: ir.Node) -> Hashable:
-    bodies = node.op.bodies
-    op = (type(node.op), *map(structure, bodies.values())) if bodies else operator_key(node.op)
+    op = key_without_bodies(node.op), *map(structure, node.op.bodies.values())
     return op, tuple(map(_identity, node.inputs)), tuple(map(_identity, node.outputs))
 
 

@@ -48,7 +48,10 @@ def fewer_nodes(draft: Draft) -> Iterator[Draft]:
             continue
         values = [draft.static[name] for name in results]
         leaves = {
-            v.name: input_like(v.type) if v.known is None else Leaf.of(v.known) for v in values
+            v.name: input_like(v.type)
+            if v.known is None
+            else evolve(Leaf.of(v.known), is_private=True)
+            for v in values
         }
         yield evolve(draft.with_leaves(leaves), steps=draft.steps[:k] + draft.steps[k + 1 :])
 

@@ -170,13 +170,18 @@ def _key(node: ir.Node, originals: Mapping[ir.Value, ir.Value]) -> Hashable:
         value and (value.data or (originals.get(value, value), _dtype(value)))
         for value in node.inputs
     )
-    op = operator_key(node.op)
-    if bodies := node.op.bodies:
-        settings = attrs.asdict(node.op, recurse=False, filter=lambda a, _: a.name not in bodies)
-        op = f"{type(node.op)}{settings}"
+    op, bodies = key_without_bodies(node.op), node.op.bodies
     # Random nodes draw from a stream of their own, and nodes with subgraphs need a closer look.
     name = None if node.is_pure and not bodies else next(filter(None, node.outputs)).name
     return op, operands, tuple(value is None for value in node.outputs), name
+
+
+def key_without_bodies(op: ir.Op) -> Hashable:
+    """Equal for operators that differ at most in their subgraphs."""
+    if not (bodies := op.bodies):
+        return operator_key(op)
+    settings = attrs.asdict(op, recurse=False, filter=lambda field, _: field.name not in bodies)
+    return f"{type(op)}{settings}"
 
 
 def _wording(node: ir.Node) -> Hashable:
