@@ -40,7 +40,10 @@ ConvertIo = Annotated[
     ),
 ]
 Ties = Annotated[
-    str | None, typer.Option(help="Where --to-integer rounds ties: half_even (default) or half_up.")
+    str | None,
+    typer.Option(
+        metavar="MODE", help="Where --to-integer rounds ties: half_even (default) or half_up."
+    ),
 ]
 Measure = Annotated[
     bool | None,
