@@ -4,22 +4,22 @@ from collections.abc import Callable
 
 from irfront import ir, ops
 from irfront.ops.accelerator import ChannelsLast
+from irfront.passes.matching import is_dequantize, is_quantize
 from irfront.passes.rewriter.rules import Rule, rule
-
-_ALIASES = (ops.microsoft.QuantizeLinear, ops.microsoft.DequantizeLinear)
 
 
 def expanding(is_wanted: Callable[[ir.Node], bool]) -> Rule:
     """A rule that replaces a composite by its formula if that has a wanted node.
 
-    ONNX Runtime's QuantizeLinear and DequantizeLinear always become the standard ones.
+    One that quantizes or dequantizes is always replaced, so that the standard operators show.
     """
 
     @rule(ir.Op)
     def expand_composite(b: ir.Builder, node: ir.Node) -> list[ir.Value] | None:
         if not node.op.is_composite or isinstance(node.op, ChannelsLast):
             return None
-        if ir.is_a(node.op, *_ALIASES) or any(map(is_wanted, ir.expansion(node).nodes)):
+        is_quantizer = is_quantize(node) or is_dequantize(node)
+        if is_quantizer or any(map(is_wanted, ir.expansion(node).nodes)):
             return ir.expand(node.op, b, node.inputs, len(node.outputs))
         return None
 

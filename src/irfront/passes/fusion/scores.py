@@ -7,13 +7,12 @@ from typing import Any
 from attrs import frozen
 
 from irfront import ir, ops, symbolic
-from irfront.passes.matching import has_shape, producer, same_shape
-from irfront.passes.simplify.layout import RESHAPES, reshaped
+from irfront.passes.matching import has_shape, is_reshape, producer, reshape_to, same_shape
+from irfront.passes.simplify.layout import reshaped
 
 MOST_STEPS = 32
-_MOVES = (ops.Transpose, *RESHAPES)
-_COPIES = (ops.Identity, ops.Cast)
 _ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Max, ops.Where, ops.Tanh)
+_STEPS = (ops.Transpose, ops.Identity, ops.Cast, *_ARITHMETIC)
 
 
 @frozen
@@ -76,13 +75,13 @@ def source_of(scores: Scores) -> str:
 
 def _steps_to(scores: Scores) -> Iterator[Step]:
     y = scores.value
-    node: ir.Node[Any] | None = producer(y, *_MOVES, *_COPIES, *_ARITHMETIC)
+    node: ir.Node[Any] | None = reshape_to(y) or producer(y, *_STEPS)
     if node is None or (x := node.inputs[0]).shape is None:
         return
     if ir.is_a(node.op, ops.Transpose):
         perm = node.op.perm or range(len(x.dims))[::-1]
         yield Step(node, 0, Scores(x, tuple(perm[axis] for axis in scores.order)))
-    elif ir.is_a(node.op, *RESHAPES) and not same_shape(x, y):
+    elif is_reshape(node) and not same_shape(x, y):
         if scores.is_in_order and has_shape(x, *x.dims[:-2], *y.dims[-2:]):
             yield Step(node, 0, Scores(x, tuple(range(len(x.dims)))))
     else:
@@ -136,7 +135,7 @@ class Heads:
             target += merged
         if not has_shape(x.value, *full, *matrix):
             x = x.expand([*full, 1, 1])
-        shape, folding = (*target, *matrix), producer(x.value, *RESHAPES)
+        shape, folding = (*target, *matrix), reshape_to(x.value)
         if folding and x.shape != shape and has_shape(folding.inputs[0], *shape):
             return ir.Term(self.b, folding.inputs[0])
         return reshaped(x, shape)

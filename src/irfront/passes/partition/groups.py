@@ -4,17 +4,15 @@ from collections.abc import Sequence, Set
 from typing import TypeAlias
 
 from irfront import ir, ops
+from irfront.passes.matching import is_dequantize, is_quantize
 
 Group: TypeAlias = tuple[ir.Node, ...]
-
-_QUANTIZE = (ops.QuantizeLinear, ops.microsoft.QuantizeLinear)
-_DEQUANTIZE = (ops.DequantizeLinear, ops.microsoft.DequantizeLinear)
 
 
 def gives_sizes(group: Group) -> bool:
     """Whether `group` only works with sizes, so that each part that needs it may repeat it."""
     node = group[-1]
-    if node.op.bodies or not node.is_pure or ir.is_a(node.op, *_QUANTIZE, *_DEQUANTIZE):
+    if node.op.bodies or not node.is_pure or is_quantize(node) or is_dequantize(node):
         return False
     return all(holds_sizes(value) for value in node.outputs if value)
 
@@ -41,17 +39,17 @@ def qdq_groups(graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[Group]:
         members = [*(member for source in sources for member in operands.get(source, ())), node]
         if _computes_weight(node, weights):
             weights.add(node)
-        if node in weights or ir.is_a(node.op, *_DEQUANTIZE):
+        if node in weights or is_dequantize(node):
             operands[node] = tuple(dict.fromkeys(members))
             if any(value in graph.outputs for value in node.outputs):
                 groups.append(members)
         elif sources and sources[0] in unfinished and _ends_group(graph, node):
             unfinished[sources[0]].append(node)
-            if not ir.is_a(node.op, *_QUANTIZE):
+            if not is_quantize(node):
                 unfinished[node] = unfinished[sources[0]]
         else:
             groups.append(members)
-            if len(members) > 1 and not ir.is_a(node.op, *_QUANTIZE):
+            if len(members) > 1 and not is_quantize(node):
                 unfinished[node] = members
     return [tuple(group) for group in groups]
 
@@ -60,7 +58,7 @@ def _computes_weight(node: ir.Node, weights: Set[ir.Node]) -> bool:
     """Whether `node` quantizes or dequantizes a constant, or works only on such results."""
     computed = [value for value in node.inputs if value and value.data is None]
     if not computed:
-        return ir.is_a(node.op, *_QUANTIZE, *_DEQUANTIZE)
+        return is_quantize(node) or is_dequantize(node)
     return node.is_pure and all(value.producer in weights for value in computed)
 
 
@@ -69,5 +67,5 @@ def _ends_group(graph: ir.Graph, node: ir.Node) -> bool:
     if any(value and value.producer for value in node.inputs[1:]):
         return False
     if ir.is_a(node.op, ops.Relu, ops.Clip):
-        return any(ir.is_a(user.op, *_QUANTIZE) for user in graph.users(node.outputs[0]))
-    return ir.is_a(node.op, *_QUANTIZE)
+        return any(map(is_quantize, graph.users(node.outputs[0])))
+    return is_quantize(node)

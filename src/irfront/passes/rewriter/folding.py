@@ -11,15 +11,13 @@ from irfront import ir, ops, symbolic
 from irfront.errors import Error, NotApplicable, RunError
 from irfront.ops.bases import Movement
 from irfront.ops.kernels.conversion import bit_width
+from irfront.passes.matching import is_dequantize
 from irfront.passes.rewriter.remarks import is_recording
 from irfront.passes.rewriter.rules import Rule, rule
 
 if TYPE_CHECKING:
     from irfront.passes.rewriter.rewriting import Rewriter
 
-_DECOMPOSED_FIRST = (
-    ops.microsoft.DequantizeLinear, ops.microsoft.MatMulNBits, ops.microsoft.MatMulBnb4
-)  # fmt: skip
 _GROWTH_IN_SIMPLIFY = 2**10
 _GROWTH_IN_RULE = 2**14
 _EAGER_BYTES = 2**24
@@ -58,7 +56,7 @@ class Folding(Enum):
     IN_RULE = auto()
     """A rule has just emitted it. Weights may be widened to float32, but stay quantized."""
     LOWER = auto()
-    """The backend lacks it. ONNX Runtime's quantized weights are better decomposed."""
+    """The backend lacks it. A composite with quantized weights is better decomposed."""
     LAST_RESORT = auto()
     """The backend lacks it, and no decomposition applies."""
 
@@ -71,7 +69,7 @@ def may_fold(b: "Rewriter", node: ir.Node, purpose: Folding) -> bool:
         return True
     if purpose is Folding.LOWER:
         is_blocked = ir.is_a(node.op, ops.DequantizeLinear) and node.op.block_size
-        return not ((is_blocked and b.in_rule) or ir.is_a(node.op, *_DECOMPOSED_FIRST))
+        return not ((is_blocked and b.in_rule) or _holds_dequantizer(node))
     if _dequantizes(node):  # However small they are, backends match such nodes as patterns.
         return False
     if purpose is Folding.IN_RULE:
@@ -120,7 +118,15 @@ def _dequantizes(node: ir.Node) -> bool:
         node = node.inputs[0].producer
     if ir.is_a(node.op, ops.Cast) and (codes := node.inputs[0]).known is None:
         return codes.dtype != ir.BOOL and bit_width(codes.dtype) < min(bit_width(node.op.to), 9)
-    return ir.is_a(node.op, ops.DequantizeLinear, ops.microsoft.DequantizeLinear)
+    return is_dequantize(node)
+
+
+def _holds_dequantizer(node: ir.Node) -> bool:
+    """Whether `node` is a composite that dequantizes, alone or to multiply by packed weights."""
+    if not node.op.is_composite:
+        return False
+    has_bytes = any(value and value.dtype == ir.UINT8 for value in node.inputs)
+    return is_dequantize(node) or (has_bytes and ir.Trait.CONTRACTION in node.op.traits)
 
 
 def _fold(b: ir.Builder, node: ir.Node) -> list[ir.Value | None]:

@@ -2,9 +2,9 @@
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.passes.matching import producer
+from irfront.passes.matching import producer, reshape_to
 from irfront.passes.rewriter.rules import rule
-from irfront.passes.simplify.layout import RESHAPES, reshaped
+from irfront.passes.simplify.layout import reshaped
 
 _HIGHEST_RANK = 6
 """Many accelerators take no more axes, and neither does TOSA's usual level."""
@@ -14,7 +14,7 @@ _HIGHEST_RANK = 6
 def merge_transposes_across_reshape(b: ir.Builder, node: ir.Node[ops.Transpose]) -> ir.Value | None:
     """Transpose(Reshape(Transpose(x))) -> Reshape(Transpose(Reshape(x)))."""
     between = [node.inputs[0]]
-    while reshape := producer(between[-1], *RESHAPES):
+    while reshape := reshape_to(between[-1]):
         between.append(reshape.inputs[0])
     first = producer(between[-1], ops.Transpose)
     if not (first and (inner := first.op.perm) and (outer := node.op.perm)):

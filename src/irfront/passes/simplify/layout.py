@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from irfront import ir, ops, symbolic
-from irfront.passes.matching import producer, same_shape
+from irfront.passes.matching import is_reshape, producer, reshape_to, same_shape
 from irfront.passes.rewriter.rules import rule
 
-RESHAPES = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
 _MOST_PARTS = 64
 
 
@@ -21,7 +20,7 @@ def merge_transposes(b: ir.Builder, node: ir.Node[ops.Transpose]) -> ir.Value | 
     return transposed(b, x, perm)
 
 
-@rule(*RESHAPES, ops.Transpose)
+@rule(ir.Op)
 def merge_reshapes(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     if not keeps_order(node):
         return None
@@ -64,7 +63,7 @@ def transpose_without_merging(b: ir.Builder, node: ir.Node) -> ir.Value | None:
 def gemm_without_flattening(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     """Reshape(Gemm(Reshape(x), w, bias)) -> x @ w + bias, if only leading axes were merged."""
     gemm = producer(node.inputs[0], ops.Gemm)
-    merge = producer(gemm.inputs[0], *RESHAPES) if gemm else None
+    merge = reshape_to(gemm.inputs[0]) if gemm else None
     if not (gemm and merge) or ir.as_built_in(gemm.op) != ops.Gemm() or b.is_shared(node.inputs[0]):
         return None
     x, weights, bias = merge.inputs[0], gemm.inputs[1], gemm.input(2)
@@ -130,7 +129,7 @@ def transposed(b: ir.Builder, x: ir.Value, perm: tuple[int, ...]) -> ir.Value:
 def keeps_order(node: ir.Node[Any]) -> bool:
     """Whether the output holds the elements of the first input in the same order."""
     if not ir.is_a(node.op, ops.Transpose):
-        return ir.is_a(node.op, *RESHAPES)
+        return is_reshape(node)
     shape, perm = node.inputs[0].shape, node.op.perm
     if shape is None or perm is None:
         return False

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from irfront import ir, ops
-from irfront.passes.matching import producer
-from irfront.passes.simplify.layout import RESHAPES, reshaped
+from irfront.passes.matching import is_reshape, producer
+from irfront.passes.simplify.layout import reshaped
 
 
 class Order(NamedTuple):
@@ -39,7 +39,7 @@ def permutable_inputs(node: ir.Node[Any]) -> Sequence[int]:
     tensors = [value for value in (*node.inputs, *node.outputs) if value]
     if not all(isinstance(v.type, ir.TensorType) and v.shape is not None for v in tensors):
         return ()
-    return (0,) if ir.is_a(node.op, *RESHAPES) else node.op.permutable_inputs(node)
+    return (0,) if is_reshape(node) else node.op.permutable_inputs(node)
 
 
 def emit_permuted(b: ir.Builder, node: ir.Node, order: Order) -> list[ir.Slot]:
@@ -56,7 +56,7 @@ def permuted_results(b: ir.Builder, node: ir.Node, order: Order) -> Sequence[ir.
     for position in permutable_inputs(node):
         inputs[position] = _with_rank(inputs[position], len(perm)).transpose(*perm)
     x: ir.Term = inputs[0]
-    if ir.is_a(node.op, *RESHAPES):
+    if is_reshape(node):
         return [reshaped(x, tuple(node.outputs[0].dims[axis] for axis in order.result))]
     op, operands = node.op.permuted(perm, x, inputs[1:])
     return x.apply_many(op, *operands, outputs=len(node.outputs))

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from irfront import ir, ops, symbolic
-from irfront.passes.matching import producer
+from irfront.passes.matching import is_reshape, producer
 from irfront.passes.simplify.axis_groups import Group, axis_groups, crossed
-from irfront.passes.simplify.layout import RESHAPES
 from irfront.passes.simplify.permutation import Order, inverse, permutable_inputs
 
 _TRANSPOSE_COST, _RESHAPE_COST = 2**40, 2**20
@@ -100,10 +99,10 @@ class Plan:
             for node in (value.producer, *self._graph.users(value)):
                 if node is None or node in region or node not in self._operands:
                     continue
-                is_reshape = ir.is_a(node.op, *RESHAPES)
-                if is_reshape and not crosses:
+                reshapes = is_reshape(node)
+                if reshapes and not crosses:
                     continue
-                if order := (self._crossing if is_reshape else self._order)(node, value, perm):
+                if order := (self._crossing if reshapes else self._order)(node, value, perm):
                     region[node] = order
                     tensors = [(v, order.operands) for v in self._operands[node]]
                     if crosses or order.result == perm:
