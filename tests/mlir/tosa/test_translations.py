@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.mlir.tosa.tools import Compiled, check, check_exact, operations, side_by_side
+from tests.mlir.tosa.tools import Compiled, check, check_exact, operations, refusals, side_by_side
 from tests.support import assert_same, ints, model, normal
 
 RNG = np.random.default_rng(0)
@@ -209,3 +209,27 @@ def test_a_large_window_becomes_smaller_ones():
 def test_the_operations(body, expected):
     graph, _ = case(body, {"a": normal(2, 3, 4, 7)})
     assert type(expected)(operations(graph)) == expected
+
+
+@pytest.mark.slow
+def test_integers_at_their_limits_wherever_onnx_defines_the_result():
+    low, high = -(2**31), 2**31 - 1
+    a, b = np.int32([low, high, high, 1, -7, low + 7]), np.int32([-1, -1, low, 3, 2, high])
+    feeds = {"a": a, "b": b, "k": np.int32([-6, -1, 0, 5]), "u": np.uint16([65535, 65534, 3])}
+    bodies = [
+        "y = Mod(a, b)",
+        "y = Mod<fmod=1>(a, b)",
+        "y = CumSum(a, zero)",
+        "y = Gather(a, k)",
+        "p = Relu(a) y = PRelu(p, p)",
+        "y = Mul(u, u)",
+        *(f"y = Cast<to={to}>(a)" for to in (2, 3, 4, 5)),
+    ]
+    check_exact({body: case(body, feeds) for body in bodies})
+
+
+@pytest.mark.parametrize("node", ["Mod(c, wide)", "Mod(wide, c)", "Div(c, wide)", "Min(c, wide)"])
+def test_a_constant_beyond_int32_is_refused(node):
+    body = f"c = Cast<to=7>(a) d = {node} y = Cast<to=6>(d)"
+    graph, _ = case(body, {"a": np.int16([7, 100])}, wide=ints(2**32 + 5))
+    assert "may not fit in int32" in refusals(graph)[0]

@@ -132,10 +132,18 @@ def running_sum_by_doubling(op: ops.CumSum, x: ir.Term, axis: ir.Term) -> ir.Ter
             return y.pad(none, amounts).slice(index, places, None)
         return y.pad(amounts, none).slice(index, 0, length)
 
-    y = moved(x.widen(), 1) if op.exclusive else x.widen()
-    for power in range(max(length - 1, 0).bit_length()):
-        y += moved(y, 2**power)
-    return y.cast(x.dtype)
+    def summed(y: ir.Term) -> ir.Term:
+        y = moved(y, 1) if op.exclusive else y
+        for power in range(max(length - 1, 0).bit_length()):
+            y += moved(y, 2**power)
+        return y
+
+    if x.dtype != ir.INT32:
+        return summed(x.widen()).cast(x.dtype)
+    # The sum of a stretch may overflow where no running sum does, so add the last two bits apart.
+    last = x.apply(ops.BitwiseAnd(), 3)
+    low = summed(last)
+    return (summed((x - last) / 4) + low / 4) * 4 + low.apply(ops.BitwiseAnd(), 3)
 
 
 RULES = (

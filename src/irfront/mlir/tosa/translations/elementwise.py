@@ -10,7 +10,7 @@ from irfront import ir, ops
 from irfront.errors import NotApplicable
 from irfront.mlir import syntax
 from irfront.mlir.tosa.function import offset_of, storage_of
-from irfront.mlir.tosa.tensor import PROPAGATE, Tensor
+from irfront.mlir.tosa.tensor import INT32_MIN, PROPAGATE, Tensor
 from irfront.mlir.tosa.translations.floats import float_quotient
 from irfront.mlir.tosa.translator import Call, translation
 from irfront.ops.accelerator.integer import MulShift
@@ -94,10 +94,12 @@ def _has_integers(node: ir.Node) -> bool:
 @translation(ops.Mod, when=_has_integers)
 def modulo(call: Call[ops.Mod], a: Tensor, b: Tensor) -> Tensor:
     """What INTDIV leaves has the sign of `a`."""
-    a, b = a.widen(), b.widen()
+    a, b = (x.widen().within(*x.bounds) for x in (a, b))  # Refuses a constant beyond int32.
     signs, most = a if call.op.fmod else b, max(b.magnitude - 1, 0)
     bounds = -most * (signs.bounds[0] < 0), most * (signs.bounds[1] > 0)
     dtype, a, b = a.dtype, a.cast(ir.INT32), b.cast(ir.INT32)
+    if a.bounds[0] == INT32_MIN and b.bounds[0] <= -1 <= b.bounds[1]:
+        b = b.equals(-1).where(1, b)  # The same remainder, from a quotient that fits.
     rest = a - _integer_quotient(a, b) * b
     if not call.op.fmod and min(*a.bounds, *b.bounds) < 0:
         has_wrong_sign = rest < 0 if b.bounds[0] > 0 else (b < 0).where(rest > 0, rest < 0)
