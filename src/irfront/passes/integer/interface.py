@@ -9,8 +9,6 @@ from irfront import ir, ops
 from irfront.passes.editing.interface import convertible, quantizing, with_interface, with_scales
 from irfront.passes.matching import producer
 
-_MOVES = (ops.Identity, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
-
 
 def with_codes_in(graph: ir.Graph) -> ir.Graph:
     """`graph` with a DequantizeLinear for each input that is only ever quantized in one way."""
@@ -28,7 +26,7 @@ def with_codes_out(graph: ir.Graph) -> ir.Graph:
     scales = {}
     for value in convertible(graph)[1]:
         source = value
-        while move := producer(source, *_MOVES):
+        while move := _move(source):
             source = move.inputs[0]
         node = producer(source, ops.DequantizeLinear)
         if node and (pair := _scale_and_zero_point(node, is_moved=source is not value)):
@@ -36,9 +34,15 @@ def with_codes_out(graph: ir.Graph) -> ir.Graph:
     return with_scales(with_interface(graph, {}, dict.fromkeys(scales, _codes)), scales)
 
 
+def _move(value: ir.Value) -> ir.Node | None:
+    """The node that gives `value`, if it only rearranges a tensor."""
+    node = value.producer
+    return node if node and ir.Trait.RESHAPE in node.op.traits else producer(value, ops.Transpose)
+
+
 def _codes(y: ir.Term) -> ir.Term:
     moves, value = [], y.value
-    while move := producer(value, *_MOVES):
+    while move := _move(value):
         moves.append(move)
         value = move.inputs[0]
     codes = value.producer.inputs[0]  # type: ignore[union-attr]
@@ -58,19 +62,19 @@ def _quantizations(graph: ir.Graph, value: ir.Value) -> Iterator[tuple[ir.Array,
         if value in graph.outputs:
             yield None
         for node in graph.users(value):
-            if _only_copies(node, value):  # That commutes with quantizing.
+            positions = {k for k, operand in enumerate(node.inputs) if operand is value}
+            if _only_copies(node, positions, value.dtype):  # That commutes with quantizing.
                 pending += ((result, True) for result in node.outputs)
             elif ir.is_a(node.op, ops.QuantizeLinear) and node.inputs[1].dtype == value.dtype:
                 yield _scale_and_zero_point(node, is_moved=is_moved)
-            elif not ir.is_a(node.op, ops.Shape, ops.Size):
+            elif any(node.op.input_role(k) is not ir.InputRole.SHAPE for k in positions):
                 yield None
 
 
-def _only_copies(node: ir.Node, value: ir.Value) -> bool:
-    positions = {k for k, operand in enumerate(node.inputs) if operand is value}
+def _only_copies(node: ir.Node, positions: set[int], dtype: ir.DType) -> bool:
     if not positions <= set(node.op.copied_inputs(node)):
         return False
-    return all(result and result.dtype == value.dtype for result in node.outputs)
+    return all(result and result.dtype == dtype for result in node.outputs)
 
 
 def _scale_and_zero_point(
