@@ -1,12 +1,11 @@
 """Follows a float value back to the DequantizeLinear nodes, and computes it from their codes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from attrs import evolve
 
@@ -16,6 +15,7 @@ from irfront.ops.accelerator.integer import Lookup
 from irfront.passes.integer import products, sums
 from irfront.passes.integer.attention import attention, hidden, is_mask, masked
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
+from irfront.passes.integer.narrow_floats import is_fine_enough, rounded_to, within_a_step
 from irfront.passes.integer.normalization import rms_normalized, softmax
 from irfront.passes.integer.piecewise import approximated
 from irfront.passes.integer.quantizers import (
@@ -55,33 +55,38 @@ class Converter:
         self._refusals: dict[ir.Value, NotApplicable] = {}
         self._tolerance = math.inf
         """The error that an approximation aims for."""
-        self._levels = math.inf
-        """How many numbers the result can tell apart."""
 
     def quantized(self, value: ir.Value, scale: ir.Array, zero_point: ir.Array) -> ir.Term:
         """The codes of `value` for this scale and zero point, at most one step from the exact."""
-        self._tolerance, self._levels = float(scale.min()) / 32, 256**zero_point.itemsize
+        self._tolerance = float(scale.min()) / 32
         if value not in self._quantized:
             self._quantized[value] = self._quantize(value, scale, zero_point)
         return self._quantized[value]
 
     def _quantize(self, value: ir.Value, scale: ir.Array, zero_point: ir.Array) -> ir.Term:
+        is_fine = is_fine_enough(value.dtype, scale, zero_point)
         if scale.ndim == zero_point.ndim == 0:
             if (constant := constant_of(value)) is not None:
                 return ir.Term(self._b, self._b.constant(quantize(constant, scale, zero_point)))
             with self._at(value) as node:
-                if codes := self._quantized_first(node, value, scale, zero_point):
+                if is_fine and (codes := self._quantized_first(node, value, scale, zero_point)):
                     return codes
                 for way in (self._quantized_function, self._quantized_quotient):
                     with suppress(NotApplicable):
                         if codes := way(value, scale, zero_point):
                             return codes
-        x = self.fixed_point(value)
+        x = self._unrounded(value) if is_fine else self.fixed_point(value)
         with self._at(value):
-            return _rounded(x, scale, zero_point)
+            return within_a_step(x, value, scale, zero_point)
 
     def fixed_point(self, value: ir.Value) -> FixedPoint:
         """`value` in whichever integer format keeps most of it."""
+        x = self._unrounded(value)
+        with self._at(value):
+            return rounded_to(x, value.dtype)
+
+    def _unrounded(self, value: ir.Value) -> FixedPoint:
+        """`value` before it is rounded to its own type, which can wait until after any copies."""
         known = self._converted.get(value)
         if known is None or not self._b.is_operand(known.codes.value):
             if value in self._refusals:
@@ -99,17 +104,19 @@ class Converter:
         op, (x, w), bias = node.op, node.inputs[:2], node.input(2)
         offset = None if bias is None else required_constant(bias)
         left, right = self.fixed_point(x), self.fixed_point(w)
+        weights = constant_of(w) if left.error or right.error else None
         if isinstance(op, ops.Conv | ops.ConvTranspose):
             offset = None if offset is None else _per_channel(offset, node.outputs[0])
             if isinstance(op, ops.ConvTranspose):
-                return products.transposed_convolution(op, left, right), offset
-            return products.convolution(op, left, right), offset
+                return products.transposed_convolution(op, left, right, weights), offset
+            return products.convolution(op, left, right, weights), offset
         if isinstance(op, ops.MatMul):
-            return products.matrix_product(left, right), None
+            return products.matrix_product(left, right, weights), None
         left = left.transposed((1, 0)) if op.transA else left
-        right = right.transposed((1, 0)) if op.transB else right
+        if op.transB:
+            right, weights = right.transposed((1, 0)), None if weights is None else weights.T
         offset = None if offset is None else offset * op.beta
-        return products.matrix_product(left, right).times(op.alpha), offset
+        return products.matrix_product(left, right, weights).times(op.alpha), offset
 
     @contextmanager
     def _at(self, value: ir.Value) -> Iterator[ir.Node]:
@@ -133,6 +140,8 @@ class Converter:
         self, node: ir.Node, value: ir.Value, scale: ir.Array, zero_point: ir.Array
     ) -> ir.Term | None:
         """Quantizing keeps the order of numbers, so it can precede a node that only picks some."""
+        if producer(value, ops.Cast) and node.inputs[0].dtype in ir.FLOATS:
+            return self.quantized(node.inputs[0], scale, zero_point)
         if producer(value, ops.Relu, ops.Clip):
             x, whole = self.quantized(node.inputs[0], scale, zero_point), np.iinfo(zero_point.dtype)
             low, high = quantize(np.array(_limits(node)), scale, zero_point)
@@ -158,14 +167,14 @@ class Converter:
         nodes = function.nodes
         if not nodes or (len(nodes) == 1 and ir.is_a(nodes[0].op, *_ARITHMETIC)):
             return None
-        x = self.fixed_point(function.source)
+        x = self._unrounded(function.source)
         if has_few_codes(x):
             return x.codes.apply(Lookup(quantize(function.table(x), scale, zero_point)))
         if all(map(_needs_no_table, nodes)):
             return None
         codes = np.iinfo(zero_point.dtype)
         low, high = (float((k - int(zero_point)) * scale) for k in (codes.min, codes.max))
-        return _rounded(self._approximated(x, function, (low, high)), scale, zero_point)
+        return within_a_step(self._approximated(x, function, (low, high)), value, scale, zero_point)
 
     def _quantized_quotient(
         self, value: ir.Value, scale: ir.Array, zero_point: ir.Array
@@ -173,6 +182,8 @@ class Converter:
         """A division by a function of codes that is 0 or NaN for some, as a square root is."""
         node = producer(value, ops.Div)
         if node is None or constant_of(node.inputs[1]) is not None:
+            return None
+        if not is_fine_enough(value.dtype, scale, zero_point):
             return None
         x, (source, inverses) = self.fixed_point(node.inputs[0]), self._inverses(node.inputs[1])
         if x.error or (is_finite := np.isfinite(inverses)).all():
@@ -185,13 +196,13 @@ class Converter:
             return None
         extreme = (x.centred() < 0).where(below, (x.centred() > 0).where(above, at))
         is_usual = source.codes.apply(Lookup(is_finite.astype(ir.INT8))).cast(ir.BOOL)
-        codes = _rounded(y, scale, zero_point)
+        codes = within_a_step(y, value, scale, zero_point)
         return is_usual.where(codes.cast(ir.INT32), extreme).cast(codes.dtype)
 
     def _inverses(self, divisor: ir.Value) -> tuple[FixedPoint, ir.Array]:
         """The codes that `divisor` is a function of, and its reciprocal for each."""
         function = unary_function(divisor)
-        x = self.fixed_point(function.source)
+        x = self._unrounded(function.source)
         with np.errstate(divide="ignore"):
             return x, 1 / function.table(x).astype(ir.FLOAT64)
 
@@ -201,29 +212,17 @@ class Converter:
         function: UnaryFunction,
         limits: tuple[float, float] = (-math.inf, math.inf),
     ) -> FixedPoint:
-        for node in function.nodes:
-            if ir.is_a(node.op, ops.Equal):  # Samples would miss the one number that it picks.
-                raise NotApplicable("it tests a wide number for equality")
-            if ir.is_a(node.op, ops.Cast):
-                self._require_harmless(node, x)
-        return approximated(x, function, self._tolerance, limits)
-
-    def _require_harmless(self, cast: ir.Node, x: FixedPoint) -> None:
-        """Integers skip a Cast between floats, so its rounding must be well below a step."""
-        for dtype in {cast.inputs[0].dtype, cast.outputs[0].dtype} - {ir.FLOAT32, ir.FLOAT64}:
-            if ir.is_integer(dtype) or dtype == ir.BOOL:
-                continue
-            info = ml_dtypes.finfo(dtype)
-            if float(info.eps) * self._levels > 1 / 4:
-                raise NotApplicable(f"{ir.dtype_name(dtype)} rounds too coarsely to be ignored")
-            if not float(info.tiny) <= x.magnitude <= float(info.max):
-                raise NotApplicable(f"its numbers may be out of range for {ir.dtype_name(dtype)}")
+        if any(ir.is_a(node.op, ops.Equal) for node in function.nodes):
+            # Samples would miss the one number that it picks.
+            raise NotApplicable("it tests a wide number for equality")
+        y = approximated(x, function, self._tolerance, limits)
+        return evolve(y, error=y.error + function.rounding_error(x.magnitude + x.error, limits))
 
     def _convert(self, node: ir.Node[Any], value: ir.Value) -> FixedPoint:
         function = unary_function(value)
         if not all(map(_needs_no_table, function.nodes)):
             try:
-                x = self.fixed_point(function.source)
+                x = self._unrounded(function.source)
                 if has_few_codes(x):
                     return fine_lookup(x, function.table(x))
                 return self._approximated(x, function)
@@ -238,7 +237,6 @@ class Converter:
             case ops.DequantizeLinear():
                 return dequantized(ir.Term(self._b, x), *parameters(node))
             case ops.Cast() if {x.dtype, op.to} <= ir.FLOATS:
-                self._require_harmless(node, self.fixed_point(x))
                 return self.fixed_point(x)
             case ops.Cast() if op.to == ir.FLOAT32:
                 return dequantized(ir.Term(self._b, x), np.ones(()), np.zeros((), ir.INT64))
@@ -269,7 +267,7 @@ class Converter:
             case ops.BatchNormalization() if not op.training_mode:
                 return self._normalized(op, *node.inputs)
             case ops.Relu() | ops.Clip():
-                return self.fixed_point(x).clamped(*_limits(node))
+                return self._unrounded(x).clamped(*_limits(node))
             case ops.LeakyRelu() | ops.PRelu():
                 slope = required_constant(node.inputs[1]) if node.input(1) else op.alpha
                 whole = self.fixed_point(x)
@@ -284,28 +282,21 @@ class Converter:
             case ops.ReduceMax() | ops.ReduceMin() if _may_reduce_nothing(node):
                 raise NotApplicable("it is infinite for an empty axis")
             case ops.Transpose() if op.perm:
-                return self.fixed_point(x).transposed(op.perm)
+                return self._unrounded(x).transposed(op.perm)
             case _ if operands := self._selected(node, value):
-                model, codes = aligned(self._operands(list(operands.values())))
+                model, codes = aligned(_operands(list(operands.values()), self._unrounded))
                 by_position = dict(zip(operands, codes, strict=True))
                 return evolve(model, codes=self._on_codes(node, value, by_position))
         if op.is_composite:
             results = ir.expand(op, self._b, node.inputs, len(node.outputs))
-            return self.fixed_point(results[node.outputs.index(value)])
+            return self._unrounded(results[node.outputs.index(value)])
         if (function := unary_function(value)).nodes:
-            source = self.fixed_point(function.source)
+            source = self._unrounded(function.source)
             return fine_lookup(source, function.table(source))
         raise NotApplicable(f"{op.op_type} has no integer form")
 
-    def _operands(self, values: Sequence[ir.Value]) -> list[Any]:
-        """An array for each constant and a `FixedPoint` for the others, which must exist."""
-        is_constant = [constant_of(value) is not None for value in values]
-        is_constant[0] &= not all(is_constant)
-        pairs = zip(values, is_constant, strict=True)
-        return [required_constant(v) if constant else self.fixed_point(v) for v, constant in pairs]
-
     def _sum(self, values: Sequence[ir.Value], signs: Sequence[int]) -> FixedPoint:
-        pairs = list(zip(self._operands(values), signs, strict=True))
+        pairs = list(zip(_operands(values, self.fixed_point), signs, strict=True))
         terms = [x.times(sign) for x, sign in pairs if isinstance(x, FixedPoint)]
         offsets = [x * sign for x, sign in pairs if not isinstance(x, FixedPoint)]
         return reduce(FixedPoint.plus, offsets, total(terms))
@@ -367,10 +358,12 @@ class Converter:
         return ir.Term(self._b, results[node.outputs.index(value)])
 
 
-def _rounded(x: FixedPoint, scale: ir.Array, zero_point: ir.Array) -> ir.Term:
-    if not x.error <= scale.min() / 2:
-        raise NotApplicable("int32 is too narrow to get its result to within a step")
-    return x.requantized(scale, zero_point)
+def _operands(values: Sequence[ir.Value], convert: Callable[[ir.Value], FixedPoint]) -> list[Any]:
+    """An array for each constant and a `FixedPoint` for the others, which must exist."""
+    is_constant = [constant_of(value) is not None for value in values]
+    is_constant[0] &= not all(is_constant)
+    pairs = zip(values, is_constant, strict=True)
+    return [required_constant(v) if constant else convert(v) for v, constant in pairs]
 
 
 def _needs_no_table(node: ir.Node) -> bool:

@@ -1,6 +1,7 @@
 """Convolutions and matrix products: exact sums of 8-bit products in int32.
 
-A wider operand takes one product for each of its bytes.
+A wider operand takes one product for each of its bytes. `weights`, where given, are the numbers
+that the model has for a constant second operand; they give a closer bound on the error.
 """
 
 from collections.abc import Sequence
@@ -23,16 +24,19 @@ from irfront.passes.integer.fixed_point import (
 )
 
 
-def convolution(op: ops.Conv, x: FixedPoint, w: FixedPoint) -> FixedPoint:
+def convolution(op: ops.Conv, x: FixedPoint, w: FixedPoint, weights: ir.Array | None) -> FixedPoint:
     """Conv without its bias."""
     rank = w.codes.rank
     _require_quantized(x, w)
     _require_constant_along(w, range(1, rank))
     scale = w.scale.reshape(-1, *[1] * (rank - 2))
-    return _by_digits(as_conv(op, ops.ConvInteger), x, w, range(1, rank), scale, filters=True)
+    y = _by_digits(as_conv(op, ops.ConvInteger), x, w, range(1, rank), scale, filters=True)
+    return evolve(y, error=y.error + _error_of_sums(x, w, range(1, rank), weights))
 
 
-def transposed_convolution(op: ops.ConvTranspose, x: FixedPoint, w: FixedPoint) -> FixedPoint:
+def transposed_convolution(
+    op: ops.ConvTranspose, x: FixedPoint, w: FixedPoint, weights: ir.Array | None
+) -> FixedPoint:
     """ConvTranspose without its bias."""
     rank = x.codes.rank  # Declines an input of unknown rank, as ConvTransposeInteger needs one.
     _require_quantized(x, w)
@@ -47,11 +51,12 @@ def transposed_convolution(op: ops.ConvTranspose, x: FixedPoint, w: FixedPoint) 
         if np.any(by_group != by_group[:, :1]):
             raise NotApplicable("a scale varies along an axis that is summed")
         scale = by_group[:, 0].reshape(-1, *[1] * (rank - 2))
-    integer = ConvTransposeInteger(**asdict(op, recurse=False))
-    return _by_digits(integer, x, w, [0, *range(2, rank)], scale, filters=False)
+    integer, axes = ConvTransposeInteger(**asdict(op, recurse=False)), [0, *range(2, rank)]
+    y = _by_digits(integer, x, w, axes, scale, filters=False)
+    return evolve(y, error=y.error + _error_of_sums(x, w, axes, weights))
 
 
-def matrix_product(a: FixedPoint, b: FixedPoint) -> FixedPoint:
+def matrix_product(a: FixedPoint, b: FixedPoint, weights: ir.Array | None = None) -> FixedPoint:
     """MatMul. The scales may vary along any axis that is not summed."""
     a, b, axis = a.within(ROOM), b.within(ROOM), -min(2, b.codes.rank)
     _require_constant_along(a, [-1])
@@ -61,9 +66,7 @@ def matrix_product(a: FixedPoint, b: FixedPoint) -> FixedPoint:
     columns = b.scale[..., 0, :] if a.codes.rank == 1 and b.scale.ndim > 1 else b.scale
     left, filters = evolve(a, scale=1), b.codes.rank == 2
     y = _by_digits(ops.MatMulInteger(), left, b, [axis], columns, filters=filters).times(rows)
-    if error := product_error(a, b):
-        return evolve(y, error=y.error + error * symbolic.bounds(b.codes.shape[axis]).high)
-    return y
+    return evolve(y, error=y.error + _error_of_sums(a, b, [axis], weights))
 
 
 def _by_digits(
@@ -100,8 +103,20 @@ def _bound_of_sums(x: FixedPoint, w: FixedPoint, axes: Sequence[int]) -> float:
     return float(largest * limit_on(depth, int(INT32_MAX // largest)))
 
 
+def _error_of_sums(
+    x: FixedPoint, w: FixedPoint, axes: Sequence[int], weights: ir.Array | None
+) -> float:
+    """How far the errors of the operands can move the sums of products along `axes` of `w`."""
+    if weights is None or (data := w.codes.value.data) is None:
+        error, depth = product_error(x, w), symbolic.product(w.codes.shape[axis] for axis in axes)
+        return error and error * symbolic.bounds(depth).high
+    deviations = weights - (data.peek() - w.zero_point.astype(ir.INT64)) * w.scale
+    errors = x.error * np.abs(weights) + x.magnitude * np.abs(deviations)
+    return float(errors.sum(tuple(axes)).max(initial=0))
+
+
 def _require_quantized(x: FixedPoint, w: FixedPoint) -> None:
-    if any(each.error or each.codes.dtype.itemsize > 2 for each in (x, w)):
+    if any(each.codes.dtype.itemsize > 2 for each in (x, w)):
         raise NotApplicable("an integer convolution takes 8- or 16-bit operands")
     if x.scale.ndim or x.zero_point.ndim:
         raise NotApplicable("its input has a scale for each channel")

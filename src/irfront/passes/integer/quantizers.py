@@ -8,6 +8,7 @@ import numpy as np
 from irfront import ir, ops
 from irfront.errors import NotApplicable, quote
 from irfront.passes.integer.fixed_point import FixedPoint, compact
+from irfront.passes.integer.narrow_floats import is_narrow
 from irfront.passes.matching import producer
 
 
@@ -19,7 +20,11 @@ def constant_of(value: ir.Value) -> ir.Array | None:
     node = producer(cast.inputs[0] if cast else value, ops.DequantizeLinear)
     if node and (codes := constant_of(node.inputs[0])) is not None:
         scale, zero_point = parameters(node)
-        return np.asarray((codes - zero_point) * scale)
+        real = np.asarray((codes - zero_point) * scale)
+        for dtype in filter(is_narrow, (node.outputs[0].dtype, value.dtype)):
+            with np.errstate(over="ignore"):
+                real = real.astype(ir.FLOAT32).astype(dtype).astype(ir.FLOAT64)
+        return real
     array = value.known if value.data is None else value.data.peek()
     return None if array is None else array.astype(ir.FLOAT64)
 

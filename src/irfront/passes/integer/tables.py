@@ -10,6 +10,7 @@ from irfront import ir, ops
 from irfront.errors import NotApplicable
 from irfront.ops.accelerator.integer import Lookup
 from irfront.passes.integer.fixed_point import FixedPoint, finest_step
+from irfront.passes.integer.narrow_floats import is_narrow
 from irfront.passes.matching import same_shape
 
 _MOST_NODES = 32
@@ -34,6 +35,20 @@ class UnaryFunction:
         reals = (np.arange(limits.min, limits.max + 1) - x.zero_point) * x.scale
         with np.errstate(over="ignore"):
             return self._evaluate(reals.astype(self.source.dtype), exactly=False)
+
+    @np.errstate(all="ignore")
+    def rounding_error(self, reach: float, limits: tuple[float, float]) -> float:
+        """How far narrow floats take the result, clamped to `limits`, for inputs up to `reach`."""
+        values = [self.source, *(node.outputs[0] for node in self.nodes)]
+        if not any(is_narrow(value.dtype) for value in values):
+            return 0.0
+        # Several points lie between any two neighbors in float16.
+        points = np.outer([-reach, reach], np.geomspace(2.0**-20, 1, 2**17))
+        rounded = self._evaluate(points.astype(self.source.dtype), exactly=False).astype(float)
+        error = float(np.abs(rounded.clip(*limits) - self(points).clip(*limits)).max())
+        if not np.isfinite(error):
+            raise NotApplicable("its function is not finite for every input")
+        return 1.25 * error  # A margin for between the points.
 
     def _evaluate(self, x: ir.Array, *, exactly: bool) -> ir.Array:
         arrays: dict[ir.Slot, Any] = {self.source: x}

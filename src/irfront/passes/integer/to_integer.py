@@ -16,6 +16,7 @@ from irfront.passes.integer import fixed_point
 from irfront.passes.integer.converter import Converter
 from irfront.passes.integer.fixed_point import FixedPoint
 from irfront.passes.integer.interface import with_codes_in, with_codes_out
+from irfront.passes.integer.narrow_floats import divides_finely
 from irfront.passes.integer.quantizers import parameters
 from irfront.passes.matching import producer
 from irfront.passes.rewriter.folding import Folding, folding_rule
@@ -56,14 +57,19 @@ def _converted(graph: ir.Graph, *, convert_io: bool) -> ir.Graph:
     converted: dict[ir.Value, FixedPoint] = {}
 
     @rule(ops.QuantizeLinear)
-    def to_integer_codes(b: ir.Builder, node: ir.Node) -> ir.Value:
+    def to_integer_codes(b: ir.Builder, node: ir.Node[ops.QuantizeLinear]) -> ir.Value:
         (scale, zero_point), dtype = parameters(node), node.outputs[0].dtype
         if dtype not in ir.INTEGERS:
             raise NotApplicable(f"it quantizes to {ir.dtype_name(dtype)}")
         if np.any(scale <= 0):
             raise NotApplicable("its scale is not positive")
-        converter = Converter(b, converted)
-        return converter.quantized(node.inputs[0], scale, zero_point.astype(dtype)).value
+        zero_point, precision = (
+            zero_point.astype(dtype),
+            node.op.quotient_dtype(node.inputs[1].dtype),
+        )
+        if not divides_finely(precision, scale, zero_point):
+            raise NotApplicable(f"it divides in {ir.dtype_name(precision)}, which is too coarse")
+        return Converter(b, converted).quantized(node.inputs[0], scale, zero_point).value
 
     as_qdq = (qlinear_conv_as_qdq, qlinear_matmul_as_qdq, expanding(is_static_quantizer))
     with draft() as remarks:
