@@ -56,19 +56,32 @@ def test_a_subgraph_must_be_supported_too():
     assert irfront.partition(graph, ["If", "Sin"]).supported == (True,)
 
 
+def needs_sizes_beyond(keep, node):
+    """Whether `node` is a Reshape or Expand to a shape that `keep` lacks the operators for."""
+    if node.op.op_type not in ("Reshape", "Expand") or node.inputs[1].known is not None:
+        return False
+    sources = [node.inputs[1].producer]
+    for source in sources:
+        sources += [v.producer for v in source.inputs if v.producer and v.producer.computes_sizes]
+    return any(source.op.op_type not in keep for source in sources)
+
+
+@pytest.mark.parametrize("keeps_sizes", [True, False])
 @pytest.mark.parametrize("seed", range(30))
-def test_random_partitions_alternate_and_give_the_original_result(seed):
+def test_random_partitions_alternate_and_give_the_original_result(seed, keeps_sizes):
     random = RandomGraph(seed)
     names = sorted(set(op_types(random.graph)))
     keep = [name for name in names if np.random.default_rng([seed, len(name)]).random() < 0.5]
-    parts = irfront.partition(random.graph, keep)
+    sizes = [(irfront.Op, lambda node: node.computes_sizes)] * keeps_sizes
+    parts = irfront.partition(random.graph, keep + sizes)
     assert all(a != b for a, b in itertools.pairwise(parts.supported))
     for part, supported in zip(parts, parts.supported, strict=True):
         for node in part.nodes:
-            # The fallback computes its own sizes, and takes the nodes that need those.
-            has_sizes = any(v and v.contents is not None for v in (*node.inputs, *node.outputs))
-            is_excused = not supported and (has_sizes or node.computes_sizes)
-            assert (node.op.op_type in keep) == supported or is_excused
+            is_kept = node.op.op_type in keep
+            if node.computes_sizes:  # Each part computes its own.
+                assert is_kept or keeps_sizes or not supported
+            elif supported or keeps_sizes or not needs_sizes_beyond(keep, node):
+                assert is_kept == supported
     feeds, expected = random.sample(n=2, m=5)
     values = run_in_order(parts, feeds, run)
     assert_same([values[v.name] for v in random.graph.outputs], expected, rtol=1e-4, atol=1e-4)

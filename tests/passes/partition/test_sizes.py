@@ -10,6 +10,7 @@ from tests.support import assert_same, graph_of, ints, normal, op_types, run_ort
 SIZES = (irfront.Op, lambda node: node.computes_sizes)
 KNOWN_RESHAPE = ("Reshape", lambda node: node.inputs[1].as_sizes() is not None)
 TARGET = "rows = Shape<end=1>(x) target = Concat<axis=0>(rows, tail)"
+HALVE = "MaxPool<kernel_shape=[1, 1], strides=[2, 2]>"
 
 
 def in_onnx_runtime(part):
@@ -69,6 +70,25 @@ def test_a_backend_that_computes_no_sizes(nodes, expected):
 def test_an_expression_stays_if_the_inputs_give_its_symbols():
     parts = cut("c = Concat<axis=0>(x, x) e = Erf(c) y = Relu(e)", ["Concat", "Relu"])
     assert parts[-1].outputs[0].type == parts.graph.outputs[0].type
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        (f"b = {HALVE}(a)", "1, 1, (h_1 + 1) // 2, (w_1 + 1) // 2"),
+        ("b = Flatten(a)", "1, h_1 * w_1"),
+        ("b = Concat<axis=2>(a, a)", "1, 1, 2 * h_1, w_1"),
+        ("b = MaxPool<kernel_shape=[1, 1], strides=[3, 2]>(x)", "1, 1, h_2, w_1"),
+    ],
+)
+@pytest.mark.parametrize("shape", [(1, 1, 7, 10), (1, 1, 6, 1)])
+def test_the_sizes_at_a_border_stay_related(nodes, expected, shape):
+    sums = "s = ReduceSum<keepdims=0>(b) y = Mul(a, s)"
+    parts = cut(
+        f"a = {HALVE}(x) {nodes} {sums}", ["ReduceSum", "Mul"], "float[1, 1, h, w] x", shape
+    )
+    assert str(parts[1]["a"].type) == "f32[1, 1, h_1, w_1]"
+    assert str(parts[1]["b"].type) == f"f32[{expected}]"
 
 
 def test_a_condition_that_needs_the_whole_graph_sends_its_node_to_the_fallback():

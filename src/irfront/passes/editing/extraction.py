@@ -1,7 +1,7 @@
 """Cuts a graph of its own out of a larger one."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 from attrs import evolve
@@ -99,7 +99,7 @@ class Cutter:
         symbols: set[str] = set()
         guessed: set[str] = set()
         for value in inputs:
-            type_ = types.get(value) or self.plain_type(value.type)
+            type_ = types.get(value) or ir.map_sizes(value.type, self._plain)
             symbols |= ir.symbols_in(type_)
             inliner.values[value] = b.input(
                 b.names.fresh(f"true_{value.name}") if value in probes else value.name,
@@ -147,18 +147,15 @@ class Cutter:
                     if bounds.high < free.high:
                         symbolic.require_at_most(new, int(bounds.high), problem)
 
-    def plain_type(self, type_: ir.Type, known: Set[str] = frozenset()) -> ir.Type:
-        """`type_` with a symbol in place of each compound size that is not in `known` symbols."""
+    def stand_in(self, size: symbolic.Dim) -> symbolic.Dim:
+        """The new symbol for a compound size."""
+        if size not in self._stand_ins:
+            hint = "_".join(sorted(re.sub(r"\W+", "_", symbol) for symbol in size.symbols))
+            self._stand_ins[size] = symbolic.Dim(self._symbols.fresh(hint[:40]))
+        return self._stand_ins[size]
 
-        def plain(size: symbolic.Size) -> symbolic.Size:
-            if isinstance(size, int) or size.name is not None or size.symbols <= known:
-                return size
-            if size not in self._stand_ins:
-                hint = "_".join(sorted(re.sub(r"\W+", "_", symbol) for symbol in size.symbols))
-                self._stand_ins[size] = symbolic.Dim(self._symbols.fresh(hint[:40]))
-            return self._stand_ins[size]
-
-        return ir.map_sizes(type_, plain)
+    def _plain(self, size: symbolic.Size) -> symbolic.Size:
+        return size if isinstance(size, int) or size.name else self.stand_in(size)
 
 
 def _extents(values: Mapping[ir.Value, ir.Value]) -> Iterator[tuple[symbolic.Size, symbolic.Size]]:

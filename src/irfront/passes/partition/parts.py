@@ -9,6 +9,7 @@ from irfront import ir, symbolic
 from irfront.errors import NotApplicable
 from irfront.passes.editing.extraction import Cutter
 from irfront.passes.lowering.keep import KeptOps
+from irfront.passes.partition.borders import input_types
 from irfront.passes.partition.groups import Group, gives_sizes
 
 
@@ -85,8 +86,6 @@ class PartMaker:
             inputs = list(dict.fromkeys([*part.inputs(), *(v for v in extra if v.data is None)]))
             wanted.difference_update(outputs)
             wanted.update(inputs)
-            sizes = (size for value in inputs for size in ir.sizes_in(value.type))
-            known = symbolic.unify((size, 0) for size in sizes).keys()
             cuts.append(
                 cutter.cut(
                     inputs,
@@ -94,7 +93,7 @@ class PartMaker:
                     [*outputs, *extra],
                     f"{graph.name}_{number}",
                     constants=part.constants,
-                    types={value: cutter.plain_type(value.type, known) for value in inputs},
+                    types=input_types(inputs, cutter.stand_in),
                 )
             )
         return tuple(cuts[::-1])
