@@ -84,6 +84,22 @@ def test_a_width_for_each_layer():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_shares_that_are_not_normalized(symbolic):
+    """ONNX Runtime's QMoE ignores the attribute on the CPU, so its MoE is the judge."""
+    (up, up_scales), (down, down_scales) = quantized()[:2], quantized()[3:5]
+    real_up = (unpacked(up, 4) - 8) * up_scales[..., None]
+    real_down = (unpacked(down, 4) - 8) * down_scales[..., None]
+    expected = in_floats(real_up, real_down, **SWIGLU, k=2)
+    inputs = X, LOGITS, up, up_scales, None, down, down_scales
+    proto, feeds = contrib_model("QMoE", *inputs, fed=2, symbolic=symbolic, **SWIGLU, k=2)
+    graph = irfront.load(proto)
+    assert_same(run(graph, feeds), expected, of_largest=1e-5)
+    for stage in (graph, irfront.lower(graph, irfront.STANDARD)):
+        assert_same(run_ort(irfront.to_onnx(stage), feeds), expected, of_largest=1e-5)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("normalize", [0, 1])
 def test_router_weights(normalize):
     shares = abs(normal(6, EXPERTS, seed=1))
@@ -171,7 +187,6 @@ def test_no_tokens():
         ({"weights_prepacked": 1}, "weights_prepacked"),
         ({"quant_type": "fp8"}, "quant_type"),
         ({"expert_weight_bits": 3}, "expert_weight_bits"),
-        ({"normalize_routing_weights": 0}, "depends on where the model runs"),
         ({"k": 5}, "has 4 experts"),
         ({"swiglu_fusion": 0}, "needs a swiglu_fusion"),
         ({"expert_weight_bits": 8}, "must have"),

@@ -10,7 +10,7 @@ from irfront.onnx.exporter.encoding import encode_model
 from irfront.onnx.exporter.legalize import OPSETS, legalize
 from irfront.onnx.files.writing import embed_weights, write_model
 from irfront.onnx.for_onnxruntime import RULES as ONNXRUNTIME_RULES
-from irfront.onnx.for_onnxruntime import with_exact_products
+from irfront.onnx.for_onnxruntime import rules_for_opset, with_exact_products
 from irfront.onnx.versions import NEWER_ONNX
 from irfront.ops.domains import ONNX
 
@@ -39,9 +39,11 @@ class Export:
             raise ExportError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
         with symbolic.using(ir.facts_of(graph)):
             graph = with_exact_products(graph) if for_onnxruntime else graph
-            self.graph, self._target = legalize(
-                graph, opset and int(opset), ONNXRUNTIME_RULES if for_onnxruntime else ()
-            )
+            rules = ONNXRUNTIME_RULES if for_onnxruntime else ()
+            self.graph, self._target = legalize(graph, opset and int(opset), rules)
+            chosen = self._target.opsets[""]
+            if for_onnxruntime and (more := rules_for_opset(self.graph, chosen)):
+                self.graph, self._target = legalize(graph, chosen, (*rules, *more))
 
     @ir.collector_paused()
     def encode(self) -> tuple[ModelProto, dict[str, ir.TensorData]]:

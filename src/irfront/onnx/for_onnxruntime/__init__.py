@@ -3,15 +3,23 @@
 It rewrites, exactly, the valid nodes that ONNX Runtime refuses or computes wrongly.
 """
 
-from irfront import ir
+from irfront import ir, ops
 from irfront.onnx.exporter.rules import apply_rules
 from irfront.onnx.for_onnxruntime import element_types, operands, windows
 from irfront.passes.lowering.decompositions.layers import time_first
 from irfront.passes.rewriter.rewriting import Extension
-from irfront.passes.rewriter.rules import RuleIndex, rules_in
+from irfront.passes.rewriter.rules import Rule, RuleIndex, formula_rule, rules_in
 
 # `time_first` is here because ONNX Runtime refuses recurrent layers whose batch comes first.
 RULES = (*rules_in(element_types, operands, windows), time_first)
+_LAST_OPSET_WITH_SWISH = 24
+
+
+def rules_for_opset(graph: ir.Graph, opset: int) -> tuple[Rule, ...]:
+    """The further rules that `graph` needs at `opset`, where ONNX Runtime may lack Swish."""
+    classes = ops.Swish, ops.SwiGLU
+    is_needed = opset > _LAST_OPSET_WITH_SWISH and any(map(graph.find, classes))
+    return tuple(map(formula_rule, classes)) if is_needed else ()
 
 
 def with_exact_products(graph: ir.Graph) -> ir.Graph:

@@ -2,6 +2,8 @@
 
 import math
 
+from attrs import evolve
+
 from irfront import ir, ops, symbolic
 from irfront.ops import microsoft
 from irfront.ops.microsoft.qlinear import QLinearBinary, QLinearUnary
@@ -68,6 +70,20 @@ def whole_present_cache(b: ir.Builder, node: ir.Node) -> Replacement:
     if all(presents) or not is_needed:
         return None
     return b.emit_many(node.op, *node.inputs, outputs=max(len(node.outputs), count))
+
+
+@formula(microsoft.QMoE)
+def normalized_routing(
+    op: microsoft.QMoE, x: ir.Term, logits: ir.Term, *others: ir.Term | None, node: ir.Node
+) -> ir.Term | None:
+    """ONNX Runtime's CPU kernel normalizes the experts' shares anyway, so multiply by their sum."""
+    shares = node.input(ir.signature(microsoft.QMoE).inputs.index("router_weights"))
+    if op.normalize_routing_weights or shares:
+        return None
+    y = x.apply(evolve(op, normalize_routing_weights=True), logits, *others)
+    softmax = logits.widen().apply(ops.Softmax(axis=1))
+    best, _ = softmax.apply_many(ops.TopK(axis=1), x.sizes([op.k]), outputs=2)
+    return y * best.sum(1).cast(y.dtype).reshape([*y.shape[:-1], 1])
 
 
 @rule(ops.Loop)

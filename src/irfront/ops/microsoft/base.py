@@ -48,7 +48,7 @@ def scalar(x: ir.Term) -> ir.Term:
 
 
 def swish(x: ir.Term, alpha: float = 1.0) -> ir.Term:
-    """Swish, written out. The operator needs opset 24, and ONNX Runtime lacks it at later ones."""
+    """Swish, written out. The operator would raise the opset of the file to 24."""
     return x * (x if alpha == 1 else x * alpha).apply(ops.Sigmoid())
 
 

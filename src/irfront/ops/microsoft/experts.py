@@ -239,6 +239,7 @@ class QMoE(_Mixture):
     """MoE with weights of 2, 4 or 8 bits, or in MXFP4 or NVFP4. It computes in floats.
 
     If `router_weights` is given, it holds the experts' shares, and the logits only choose them.
+    Without it, ONNX Runtime's CPU kernel always normalizes the shares; this follows the schema.
     """
 
     accuracy_level: int = 0
@@ -286,11 +287,6 @@ class QMoE(_Mixture):
             fc1_act_block_scale=fc1_act_block_scale,
             fc2_act_block_scale=fc2_act_block_scale,
         )
-        if not (self.normalize_routing_weights or router_weights):
-            raise UnsupportedError(
-                "normalize_routing_weights is 0, but ONNX Runtime's CPU kernel normalizes anyway, "
-                "so the result depends on where the model runs"
-            )
         layers = [
             (fc1_weights, fc1_bias, _gatherable(fc1_scales), fc1_zero_points, fc1_global_scale),
             (fc2_weights, fc2_bias, _gatherable(fc2_scales), fc2_zero_points, fc2_global_scale),
