@@ -82,8 +82,9 @@ def count_changes(original: ir.Graph, result: ir.Graph) -> Iterator[str]:
     )
 
 
-def opset_change(own: int, written: ir.Graph) -> Iterator[str]:
-    """Why the file has a later opset than the model's `own`, and how to avoid that."""
+def opset_change(original: ir.Graph, written: ir.Graph) -> Iterator[str]:
+    """Why the file has a later opset than the model's own, and how to avoid that."""
+    own = original.metadata.opsets.get("", OPSETS[0])
     new, lowest = written.metadata.opsets[""], max(own, OPSETS[0])
     if new <= own:
         return

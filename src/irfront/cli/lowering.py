@@ -13,10 +13,9 @@ from irfront.cli.arrays import read_feeds
 from irfront.cli.kept_export import export_within
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Keep, Model, Opset, Rtol, Seed, Shapes
 from irfront.cli.steps import Steps, feeds_for
-from irfront.cli.terminal import ANSWER_IS_NO, complain, working
+from irfront.cli.terminal import working
 from irfront.errors import NotApplicable, printable
 from irfront.mlir.stablehlo.exporter import Module
-from irfront.onnx.exporter.legalize import OPSETS
 from irfront.ops.nn.pooling import GlobalPool
 
 
@@ -178,13 +177,10 @@ def lower(
     pools = () if is_mlir else change_report.pool_changes(prepared, written.graph)
     print("\n".join([*pools, *wide, *change_report.count_changes(original, written.graph)]))
     if opset is None and not is_mlir:
-        for line in change_report.opset_change(
-            original.metadata.opsets.get("", OPSETS[0]), written.graph
-        ):
+        for line in change_report.opset_change(original, written.graph):
             print(line)
-    if verify and not steps.verify(feeds, save_feeds, rtol=rtol, atol=atol, seed=seed):
-        complain("error", f"the result did not pass the check, so {output} was not written")
-        raise typer.Exit(ANSWER_IS_NO)
+    if verify:
+        steps.verify(output, feeds, save_feeds, rtol=rtol, atol=atol, seed=seed)
     with working("Saving"):
         if isinstance(written, Module):
             written.save(output, archive)

@@ -13,7 +13,7 @@ from irfront.cli.arrays import read_feeds, split_feed
 from irfront.cli.kept_export import export_within
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Model, Opset, Rtol, Seed, Shapes
 from irfront.cli.steps import Steps
-from irfront.cli.terminal import ANSWER_IS_NO, complain, working
+from irfront.cli.terminal import working
 from irfront.display.wording import plural
 from irfront.errors import printable
 from irfront.onnx.exporter.exporter import Export
@@ -63,9 +63,8 @@ def partition(
         ]
         steps.apply("", _joined, exports)
     print(parts)
-    if verify and not steps.verify(feeds, None, rtol=rtol, atol=atol, seed=seed):
-        complain("error", f"the result did not pass the check, so {output} was not written")
-        raise typer.Exit(ANSWER_IS_NO)
+    if verify:
+        steps.verify(output, feeds, None, rtol=rtol, atol=atol, seed=seed)
     with working("Saving"):
         folder.write(parts, exports)
     written = f"{plural(len(parts), 'part')} and {MANIFEST} to {output}"

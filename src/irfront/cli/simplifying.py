@@ -11,10 +11,9 @@ from irfront.cli import change_report, options
 from irfront.cli.arrays import read_feeds
 from irfront.cli.options import Atol, Dims, Feeds, Freeze, Model, Opset, Rtol, Seed, Shapes
 from irfront.cli.steps import Steps
-from irfront.cli.terminal import ANSWER_IS_NO, complain, working
+from irfront.cli.terminal import working
 from irfront.errors import printable
 from irfront.onnx.exporter.exporter import Export
-from irfront.onnx.exporter.legalize import OPSETS
 
 
 def simplify(
@@ -50,12 +49,10 @@ def simplify(
 
     lines = list(change_report.count_changes(original, written.graph))
     if opset is None:
-        own = original.metadata.opsets.get("", OPSETS[0])
-        lines += change_report.opset_change(own, written.graph)
+        lines += change_report.opset_change(original, written.graph)
     print("\n".join(lines))
-    if verify and not steps.verify(feeds, None, rtol=rtol, atol=atol, seed=seed):
-        complain("error", f"the result did not pass the check, so {output} was not written")
-        raise typer.Exit(ANSWER_IS_NO)
+    if verify:
+        steps.verify(output, feeds, None, rtol=rtol, atol=atol, seed=seed)
     with working("Saving"):
         written.save(output)
     print(printable(f"Wrote {output}{'' if verify else ', unverified'}"))

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import typer
 from attrs import evolve
 
 import irfront
 from irfront import ir, symbolic
 from irfront.cli.running import show_report
-from irfront.cli.terminal import working
+from irfront.cli.terminal import ANSWER_IS_NO, complain, working
 from irfront.errors import printable
 from irfront.onnx.guards import guarded_requirements
 from irfront.verification.tolerance import is_conversion
@@ -37,8 +38,10 @@ class Steps:
         before, self.graph = self.graph, function(self.graph, *args, **kwargs)
         self._taken.append(_Step(option, before, self.graph))
 
-    def verify(self, feeds: Mapping[str, Any], save_feeds: Path | None, **settings: Any) -> bool:
-        """Verify the steps that changed more than names, print the reports, and say if all pass.
+    def verify(
+        self, output: Path, feeds: Mapping[str, Any], save_feeds: Path | None, **settings: Any
+    ) -> None:
+        """Verify the steps that changed more than names, print the reports, and exit if one fails.
 
         A pass that may round differently is checked alone, so the others keep the usual tolerance.
         """
@@ -61,8 +64,8 @@ class Steps:
                 )
             show_report(report, save_feeds)
             if not report:
-                return False
-        return True
+                complain("error", f"the result did not pass the check, so {output} was not written")
+                raise typer.Exit(ANSWER_IS_NO)
 
 
 def _differ(before: ir.Graph, after: ir.Graph) -> bool:
