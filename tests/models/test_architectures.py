@@ -49,27 +49,73 @@ MODELS = {
 }  # fmt: skip
 
 
+def unet(layers, x):
+    """Skip connections, to which the deeper levels are resized."""
+    import torch
+    from torch.nn import functional as F
+
+    top = F.silu(layers["norm"](layers["stem"](x)))
+    deep = layers["mix"](layers["down"](top).relu())
+    up = F.interpolate(deep, size=top.shape[2:], mode="nearest")
+    return layers["head"](torch.cat([top, up], 1))
+
+
+def detector(layers, x):
+    """A channel shuffle, and heads at two scales that are flattened to one list of boxes."""
+    import torch
+
+    fine = layers["stem"](x).relu()
+    batch, _, height, width = fine.shape
+    fine = fine.view(batch, 2, 4, height, width).transpose(1, 2).reshape(batch, 8, height, width)
+    heads = [layers["mix"](level) for level in (fine, layers["down"](fine))]
+    rows = [head.permute(0, 2, 3, 1).reshape(batch, -1, 4) for head in heads]
+    return torch.cat(rows, 1).sigmoid()
+
+
+def repeater(layers, x):
+    """The number of repeats is a size, which PyTorch passes through a OneHot."""
+    y = layers["stem"](x).mean(3)
+    return y.repeat_interleave(x.shape[3] // 4, 0).repeat_interleave(2, 1)
+
+
+def stretcher(layers, x):
+    """Each row has its own number of repeats, for which PyTorch writes a Loop over a sequence."""
+    rows = layers["stem"](x).mean(3)
+    return rows.repeat_interleave((x[0, 0, :, 0] > 0).long() + 1, 2)
+
+
+NETWORKS = {network.__name__: network for network in (unet, detector, repeater, stretcher)}
+
+
+def module(name):
+    import transformers
+    from torch import nn
+
+    class Network(nn.ModuleDict):
+        def forward(self, x):
+            return NETWORKS[name](self, x) if name in NETWORKS else self.net(x).last_hidden_state
+
+    if name in MODELS:
+        cls = getattr(transformers, name)
+        return Network({"net": cls(cls.config_class(**MODELS[name][1]))})
+    return Network({
+        "stem": nn.Conv2d(3, 8, 3, padding=1), "norm": nn.GroupNorm(2, 8),
+        "down": nn.Conv2d(8, 8, 3, 2, 1), "mix": nn.Conv2d(8, 8, 1), "head": nn.Conv2d(16, 2, 1),
+    })  # fmt: skip
+
+
 @functools.cache
 def exported(name):
     """The graph, and feeds at two sizes with what ONNX Runtime makes of them."""
     import torch
-    import transformers
 
-    class HiddenStates(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.net = cls(cls.config_class(**config))
-
-        def forward(self, x):
-            return self.net(x).last_hidden_state
-
-    cls, (shapes, config), file = getattr(transformers, name), MODELS[name], io.BytesIO()
+    shapes, file = MODELS[name][0] if name in MODELS else PIXELS, io.BytesIO()
     rng = np.random.default_rng(0)
     inputs = [rng.integers(0, 50, s) if shapes is TOKENS else normal(*s) for s in shapes]
     axes = {0: "batch", 2: "height", 3: "width"} if shapes is PIXELS else {0: "batch", 1: "length"}
     options = {"input_names": ["x"], "dynamic_axes": {"x": axes}, "opset_version": 17}
     example = (torch.from_numpy(inputs[0]),)
-    torch.onnx.export(seeded(HiddenStates), example, file, dynamo=False, **options)
+    torch.onnx.export(seeded(lambda: module(name)), example, file, dynamo=False, **options)
     proto = onnx.load_from_string(file.getvalue())
     return irfront.load(proto), [({"x": x}, run_ort(proto, {"x": x})) for x in inputs]
 
@@ -88,7 +134,7 @@ def test_fuse_finds_every_attention(name):
     assert_unchanged(fused, runs)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if MODELS[name][0] is not TOKENS])
+@pytest.mark.parametrize("name", [*(n for n in MODELS if MODELS[n][0] is not TOKENS), *NETWORKS])
 def test_channels_last_adds_transposes_only_for_the_input_and_the_output(name):
     graph, runs = exported(name)
     simple = irfront.simplify(graph)
@@ -98,8 +144,21 @@ def test_channels_last_adds_transposes_only_for_the_input_and_the_output(name):
     assert_unchanged(moved, runs)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, "unet", "detector", "repeater"])
 def test_lowering(name):
     graph, runs = exported(name)
     assert_unchanged(irfront.lower(graph, irfront.CORE), runs)
     assert "func.func" in irfront.to_stablehlo(graph)
+
+
+def test_fuse_finds_the_group_normalization_of_a_unet():
+    graph, runs = exported("unet")
+    fused = irfront.fuse(irfront.simplify(graph))
+    assert fused.find("GroupNormalization") and not fused.find("InstanceNormalization")
+    assert_unchanged(fused, runs)
+
+
+def test_repeat_interleave_lowers_to_tensor_operators():
+    graph, runs = exported("stretcher")
+    assert graph.find("Loop") and graph.find("SplitToSequence")
+    assert_unchanged(irfront.lower(graph, irfront.CORE - {irfront.ops.Loop}), runs)

@@ -6,7 +6,7 @@ from onnx import numpy_helper
 import irfront
 from irfront import ops
 from tests.ops.plumbing import check_sizes, counting, load, shape_text
-from tests.support import assert_same, check_node, ints, run
+from tests.support import assert_same, check_node, graph_of, ints, run
 
 
 @pytest.mark.parametrize(
@@ -124,3 +124,9 @@ def test_one_hot_truncates_floats():
 def test_bad_input(op_type, inputs, message, fed):
     with pytest.raises(irfront.Error, match=message):
         check_node(op_type, *inputs, fed=fed, expected=[])
+
+
+def test_sizes_pass_through_one_hot():
+    nodes = "n = Shape<end=1>(x) v = Concat<axis=0>(one, n) r = OneHot(k, depth, v) y = Tile(x, r)"
+    proto = graph_of(nodes, "float[n, 3] x", one=ints(1), k=np.int64(1), depth=np.int64(2))
+    assert str(irfront.load(proto).outputs[0].type) == "f32[n, 3 * n]"

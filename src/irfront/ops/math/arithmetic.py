@@ -243,9 +243,7 @@ class Sum(_Variadic):
 class Mean(_Variadic):
     """The mean of the inputs."""
 
-    def compute(self, *inputs: ir.Array) -> ir.Array:
-        mean = reduce(np.add, map(ir.widen, inputs)) / len(inputs)
-        return mean.astype(inputs[0].dtype, copy=False)
+    compute = ir.Op.compute
 
     def formula(self, *inputs: ir.Term) -> ir.Term:
         if len(inputs) == 1:

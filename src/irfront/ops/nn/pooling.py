@@ -198,9 +198,6 @@ class GlobalLpPool(GlobalPool):
         _require_norm(self.p)
         return super().infer(x)
 
-    def compute(self, x: ir.Array) -> ir.Array:
-        return window_norms(x, _whole(x), self.p)
-
     def formula(self, x: ir.Term) -> ir.Term:
         return x.apply(LpPool(kernel_shape=_whole_window(x), p=self.p))
 

@@ -7,8 +7,6 @@ import numpy as np
 from attrs import frozen
 
 from irfront import ir, ops, symbolic
-from irfront.errors import Error
-from irfront.ops.kernels.arrays import allocate
 from irfront.ops.kernels.conversion import as_floats
 from irfront.ops.kernels.interpolation import (
     Mode,
@@ -150,18 +148,6 @@ class AffineGrid(ir.Op):
             )
         return ir.TensorType(theta.dtype, (batch, *(as_size(s, "a size") for s in spatial), rank))
 
-    def compute(self, theta: ir.Array, size: ir.Array) -> ir.Array:
-        batch, _, *spatial = size.tolist()
-        if batch != len(theta) or min(spatial) < 0:
-            raise Error(f"size {size.tolist()} does not describe {len(theta)} image(s)")
-        grid = allocate((batch, *spatial, len(spatial)), theta.dtype)
-        columns = np.moveaxis(theta.astype(ir.FLOAT64), 2, 0)
-        *linear, total = np.expand_dims(columns, tuple(range(2, 2 + len(spatial))))
-        for k, (column, length) in enumerate(zip(linear, reversed(spatial), strict=True)):
-            total = total + column * self._steps(length).reshape(length, *[1] * (k + 1))
-        grid[...] = total
-        return grid
-
     def formula(self, theta: ir.Term, size: ir.Term) -> ir.Term:
         """Works on a flat list of points, so that even their rank may be known only at run time."""
         batch, rank, _ = theta.shape
@@ -176,10 +162,6 @@ class AffineGrid(ir.Op):
         grid = units @ matrices.gather(axes, 1) + matrices.gather([-1], 1)
         shape = ir.concat([theta.sizes([batch]), size.slice(0, 2, None), theta.sizes([rank])])
         return grid.reshape(shape).cast(theta.dtype)
-
-    def _steps(self, length: int) -> ir.Array:
-        span = max(length - 1, 1) if self.align_corners else length
-        return np.arange(1 - length, length, 2) / span
 
 
 def _padded(op: GridSample, indices: ir.Term, length: ir.Term) -> ir.Term:

@@ -240,14 +240,13 @@ class OneHot(ir.Op):
         shape = (*indices.shape[: self.axis], size, *indices.shape[self.axis :])
         return new_tensor(values.dtype, shape)
 
-    def compute(self, indices: ir.Array, depth: ir.Array, values: ir.Array) -> ir.Array:
-        axis, size = normal_axis(self.axis, indices.ndim + 1), _whole_depth(depth)
-        wanted = np.expand_dims(indices, axis).astype(ir.INT64)
-        if indices.dtype.kind != "u":
-            wanted = np.where(wanted < 0, wanted + size, wanted)
-        positions = np.arange(size).reshape([size] + [1] * (indices.ndim - axis))
-        is_marked: ir.Array = wanted == positions
-        return values.take(is_marked.view(np.uint8))
+    def track(self, indices: ir.Value, depth: ir.Value, values: ir.Value) -> ir.Array | None:
+        """PyTorch builds the repeats of `repeat_interleave` in this way."""
+        choices = ir.contents_of(values)
+        if choices is None or indices.known is None or depth.known is None:
+            return None
+        marks = self.compute(indices.known, depth.known, np.arange(2))
+        return np.asarray(choices.take(marks))
 
     def formula(self, indices: ir.Term, depth: ir.Term, values: ir.Term) -> ir.Term:
         size = depth.cast(ir.INT64).reshape(())

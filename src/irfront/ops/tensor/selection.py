@@ -81,12 +81,6 @@ class Compress(_AlongAxisOrFlat):
             require_indices(np.flatnonzero(condition.known), self._length(x.shape))
         return self._selected(x, _count_nonzero(condition))
 
-    def compute(self, x: ir.Array, condition: ir.Array) -> ir.Array:
-        x, axis = self._with_axis(x)
-        positions = np.flatnonzero(condition)
-        require_indices(positions, x.shape[axis])
-        return x.take(positions, axis)
-
     def formula(self, x: ir.Term, condition: ir.Term) -> ir.Term:
         positions = condition.apply(NonZero()).squeeze(0)
         if self.axis is None:
