@@ -31,7 +31,7 @@ def check(x, w, **attributes):
 @pytest.mark.slow
 @pytest.mark.parametrize("tile", [2**19, 5000])
 def test_depthwise_by_bands(tile, monkeypatch):
-    monkeypatch.setattr(correlation, "_TILE_ELEMENTS", tile)
+    monkeypatch.setattr(correlation, "_BAND_TILE_ELEMENTS", tile)
     monkeypatch.setattr(correlation, "_FEW_ELEMENTS", 0)
     rng, calls = np.random.default_rng(tile), count_calls(monkeypatch, "correlate_by_bands")
     for _ in range(150):

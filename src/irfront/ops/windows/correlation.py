@@ -33,7 +33,8 @@ _BAND_ROWS = 12
 """About how many rows a band reads. More rows multiply more zeros; fewer need more BLAS calls."""
 _MOST_EXTENT = 32
 _MOST_PIXELS = 2**20
-_TILE_ELEMENTS = 2**19
+_BAND_TILE_ELEMENTS = 2**18
+"""The products of all taps are written and read again at once, so they must fit a core's cache."""
 
 
 def correlate(x: ir.Array, w: ir.Array, axes: Sequence[Axis], groups: int) -> ir.Array:
@@ -255,7 +256,7 @@ def correlate_by_bands(x: ir.Array, w: ir.Array, down: Axis, across: Axis) -> ir
         )
         for part in {part for _, _, part in blocks}
     }
-    step = min(max(_TILE_ELEMENTS // (across.kernel * down.count * width), 1), channels)
+    step = min(max(_BAND_TILE_ELEMENTS // (across.kernel * down.count * width), 1), channels)
     products, shifted = _shifted_views((step, down.count, width), across, x.dtype)
     ones = np.ones(across.kernel, x.dtype)
     for image, result in zip(np.ascontiguousarray(x), y, strict=True):
