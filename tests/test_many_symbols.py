@@ -1,10 +1,12 @@
 """Work grows with the number of symbols, and no faster."""
 
 import sys
+import weakref
 
 import pytest
 
 import irfront
+from irfront import ir, symbolic
 from irfront.display.summary import Summary
 from tests.support import model
 
@@ -80,6 +82,16 @@ SLOW = [
 )
 def test_work_is_linear(stage, kind):
     assert calls(stage, 140, kind) < 2.3 * calls(stage, 70, kind)
+
+
+def test_what_was_known_before_a_requirement_is_freed_without_the_collector():
+    """Each state holds every earlier requirement, so keeping all takes quadratic memory."""
+    facts, (n, m, k) = symbolic.Facts(), map(irfront.Dim, "nmk")
+    with ir.collector_paused(), symbolic.using(facts):
+        symbolic.require_equal(n, m, "")
+        earlier = weakref.ref(facts.checkpoint().known.prover)
+        symbolic.require_equal(n, k, "")
+        assert earlier() is None
 
 
 def test_a_peak_too_long_to_write_still_has_its_number():

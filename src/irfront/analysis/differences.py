@@ -73,6 +73,7 @@ class Diff(Result):
         return f"<Diff: {self.summary}>"
 
 
+@ir.collector_paused()
 def diff(a: ir.Graph, b: ir.Graph) -> Diff:
     """The nodes that were removed, added or changed from `a` to `b`. Renaming is no change."""
     ir.require_graphs(a, b)

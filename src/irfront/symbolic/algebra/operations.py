@@ -168,20 +168,24 @@ def rebuild(
     simplify: Callable[[Poly], Poly] = lambda poly: poly,
 ) -> Poly:
     """`poly` with `values` for symbols, rebuilt inside out, with `simplify` at each level."""
-    rebuilt: dict[Atom, Poly] = {}
+    return _rebuild(poly, values, known, simplify, {})
 
-    def visit(part: Poly) -> Poly:
-        changes = {}
-        for atom in part.atoms:
-            if atom not in rebuilt:
-                rebuilt[atom] = visit_atom(atom)
-            if rebuilt[atom].atom is not atom:
-                changes[atom] = rebuilt[atom]
-        return simplify(replace_atoms(part, changes) if changes else part)
 
-    def visit_atom(atom: Atom) -> Poly:
+def _rebuild(
+    poly: Poly,
+    values: Mapping[str, Poly],
+    known: Prover,
+    simplify: Callable[[Poly], Poly],
+    done: dict[Atom, Poly],
+) -> Poly:
+    # A recursive closure would be a cycle, and keep `known` alive while the collector is paused.
+    changes = {}
+    for atom in poly.atoms:
         if atom.kind == "symbol":
-            return values.get(atom.name) or from_atom(atom)
-        return _apply(atom.kind, [visit(arg) for arg in atom.args], known)
-
-    return visit(poly)
+            new = values.get(atom.name)
+        elif (new := done.get(atom)) is None:
+            args = [_rebuild(arg, values, known, simplify, done) for arg in atom.args]
+            new = done[atom] = _apply(atom.kind, args, known)
+        if new is not None and new.atom is not atom:
+            changes[atom] = new
+    return simplify(replace_atoms(poly, changes) if changes else poly)

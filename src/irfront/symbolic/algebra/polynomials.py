@@ -115,7 +115,9 @@ class Poly:
         return self * -1
 
     def __sub__(self, other: Poly | int) -> Poly:
-        return self + -other
+        if isinstance(other, int):
+            return self + -other
+        return collect([*self.terms, *[(m, -c) for m, c in other.terms]])
 
     def __mul__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
@@ -233,6 +235,8 @@ def collect(terms: Iterable[Term]) -> Poly:
 
 def replace_atoms(poly: Poly, replacements: Mapping[Atom, Poly]) -> Poly:
     """`poly` with some of its outermost atoms replaced."""
+    if lone := poly.atom:
+        return replacements.get(lone, poly)
     terms: list[Term] = []
     for monomial, coefficient in poly.terms:
         product = Poly(((tuple(a for a in monomial if a not in replacements), coefficient),))

@@ -306,7 +306,8 @@ def _inside_floor(poly: Poly, known: Prover) -> Iterator[Poly]:
 def _without_extrema(poly: Poly, known: Prover) -> Iterator[Poly]:
     """Two extrema that switch together may cancel: `min(n, 5) + max(n - 5, 0)` is `n`."""
     for guess in islice(_guesses(poly), _MOST_BRANCHES):
-        if known.nonnegative(poly - guess) and known.nonnegative(guess - poly):
+        gaps = poly - guess, guess - poly
+        if not any(map(known.has_counterexample, gaps)) and all(map(known.nonnegative, gaps)):
             yield guess
             return
 
