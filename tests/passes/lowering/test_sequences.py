@@ -84,6 +84,15 @@ def test_a_loop_that_appends_scans():
     assert "Loop" in op_types(graph)
 
 
+def test_no_trip_splits_the_whole_tensor_even_if_splits_are_kept():
+    nodes = appending("t = SequenceInsert(s, next)", "n")
+    proto = graph_of(nodes, "float[n, 3] x", start=normal(3))
+    graph = irfront.lower(irfront.load(proto), [*irfront.CORE, "SplitToSequence", "SequenceAt"])
+    (loop,) = graph.find("Loop")
+    assert "SplitToSequence" not in op_types(loop.op.body)
+    assert_same(run(graph, {"x": X}), run_ort(proto, {"x": X}))
+
+
 def test_any_other_loop_of_constant_length_is_unrolled():
     step = "t = SequenceInsert(s, next, zero)"
     graph = lowered(appending(step, "two"), "float[n, 3] x", {"x": X}, start=normal(3))

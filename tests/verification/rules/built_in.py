@@ -252,9 +252,8 @@ def _quantized_moe():
 
 
 def _appending_loop():
-    """Of fixed length: this rule alone leaves a split in each trip, so long inputs are slow."""
     body = sequences.appending("t = SequenceInsert(s, next)", "n")
-    return [_parsed("float[5, 3] x", body, {"start": normal(3)})]
+    return [_parsed("float[n, 3] x", body, {"start": normal(3)})]
 
 
 def _repeat_interleave():

@@ -13,13 +13,15 @@ from irfront.ops.control.trips import never_stops
 from irfront.ops.type_rules.checks import with_size
 from irfront.ops.type_rules.operands import before_reshaping, only_entry, truth_of
 from irfront.ops.type_rules.widening import capture, captures_among
+from irfront.passes.lowering.decompositions import sequences
 from irfront.passes.lowering.keep import KeptOps
 from irfront.passes.matching import has_shape, is_filled_with, producer, same_shape
-from irfront.passes.rewriter.rewriting import rewrite
-from irfront.passes.rewriter.rules import Replacement, formula, rule
+from irfront.passes.rewriter.rewriting import Rewriter, rewrite
+from irfront.passes.rewriter.rules import Replacement, RuleIndex, formula, rule
 
 _LONGEST_UNROLLED = 256
 _UNBIND = ops.SplitToSequence(keepdims=False)
+_READS = RuleIndex([sequences.item_from_its_source, sequences.sequence_length_as_size])
 
 
 def _is_sequence(value: ir.Value | None) -> bool:
@@ -136,8 +138,8 @@ def _sources(counts: ir.Term) -> ir.Term:
 
 
 @rule(ops.Loop)
-def loop_over_tensors(b: ir.Builder, node: ir.Node[ops.Loop]) -> Replacement:
-    """The body splits a captured tensor itself, and scans what it would append to a sequence."""
+def loop_over_tensors(b: Rewriter, node: ir.Node[ops.Loop]) -> Replacement:
+    """The body reads its part of a split tensor itself, and scans what it would append."""
     body, carried = node.op.body, node.op.own(node.inputs[2:])
     captures = node.inputs[2 + len(carried) :]
     items = {k: _appended(node, k) for k, value in enumerate(carried) if _is_sequence(value)}
@@ -167,7 +169,10 @@ def loop_over_tensors(b: ir.Builder, node: ir.Node[ops.Loop]) -> Replacement:
         if results[k].shape is None or not ir.symbols_in(results[k].type) <= shown:
             raise NotApplicable("the items of its sequence may differ in shape")
     order = sorted(range(len(results)), key=lambda k: k in items)
-    op = ops.Loop(inner.finish([going, *(results[k] for k in order)]), captures=len(outer))
+    body = inner.finish([going, *(results[k] for k in order)])
+    if splits:  # To split the whole tensor in each trip would take quadratic time.
+        body = Rewriter(body, _READS, parent=b).run()
+    op = ops.Loop(body, captures=len(outer))
     initial = (value for k, value in enumerate(carried) if k not in items)
     values = b.emit_many(op, node.input(0), node.input(1), *initial, *outer, outputs=len(order))
     finals = dict(zip(order, values, strict=True))
