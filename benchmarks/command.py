@@ -14,7 +14,7 @@ from benchmarks.measuring import Failure, Timing, isolated, race
 from benchmarks.running import onnx_runtime
 from benchmarks.tables import Section, Target, mean, milliseconds, times
 
-MODELS = (*models.REAL, "mobilenet_v2", "mobilenet_v3")
+MODELS = (*models.REAL, "mobilenet_v2", "mobilenet_v3", "text_detector", "efficientnet")
 
 
 def report(names: Sequence[str]) -> Iterator[Section]:

@@ -28,6 +28,8 @@ LOADED = (*REAL, *SEEDED, "perceptron", "small_cnn", "constant_nodes", "large_en
 BUILT: dict[str, Callable[[], onnx.ModelProto]] = {
     "mobilenet_v2": networks.mobilenet_v2,
     "mobilenet_v3": networks.mobilenet_v3,
+    "text_detector": networks.text_detector,
+    "efficientnet": networks.efficientnet,
     "speech_encoder": speech_networks.speech_encoder,
     "voice_detector": speech_networks.voice_detector,
     "lstm": networks.lstm,

@@ -46,6 +46,13 @@ class Network:
             "Conv", x, w, bias, strides=[stride] * 2, pads=[size // 2] * 4, group=group
         )
 
+    def batch_norm(self, x: str, channels: int, variance: float = 1) -> str:
+        """A BatchNormalization for an input of about this variance."""
+        scale, spread = self._rng.uniform(0.8, 1.2, (2, channels)).astype(np.float32)
+        bias, mean = (self.weight(channels, fan_in=200) for _ in range(2))
+        operands = self.constant(scale), bias, mean, self.constant(spread * variance)
+        return self.node("BatchNormalization", x, *operands)
+
     def with_number(self, op_type: str, x: str, *numbers: float) -> str:
         """A node whose other operands are scalars."""
         return self.node(op_type, x, *(self.constant(np.float32(number)) for number in numbers))
@@ -120,6 +127,14 @@ def mobilenet_v2() -> onnx.ModelProto:
 def mobilenet_v3() -> onnx.ModelProto:
     """The layers of MobileNetV3-Large, which add 5 x 5 filters, HardSwish and channel gates."""
     net = Network(1, 3, 224, 224)
+    *_, x = _mobilenet_v3_stages(net, net.conv)
+    x = net.node("GlobalAveragePool", net.hard_swish(net.conv(x, 160, 960, 1)))
+    net.linear(net.hard_swish(net.linear(net.node("Flatten", x), 960, 1280)), 1280, 1000)
+    return net.finish(1, 1000)
+
+
+def _mobilenet_v3_stages(net: Network, conv: Callable[..., str], thinner: int = 1) -> list[str]:
+    """The last result at each size, from a half of the image's to a 32nd."""
     relu = partial(net.node, "Relu")
     # The filter's size, the inner and the output channels, the stride, and whether it is gated.
     blocks = [
@@ -129,19 +144,80 @@ def mobilenet_v3() -> onnx.ModelProto:
         (3, 184, 80, 1, False), (3, 480, 112, 1, True), (3, 672, 112, 1, True),
         (5, 672, 160, 2, True), (5, 960, 160, 1, True), (5, 960, 160, 1, True),
     ]  # fmt: skip
-    x, channels = net.hard_swish(net.conv("x", 3, 16, 3, stride=2)), 16
+    stages, channels = [], 16 // thinner
+    x = net.hard_swish(conv("x", 3, channels, 3, stride=2))
     for block, (size, wide, outputs, stride, is_gated) in enumerate(blocks):
+        wide, outputs = wide // thinner, outputs // thinner
+        stages += [x] * (stride > 1)
         activation = relu if block < 6 else net.hard_swish
-        y = activation(net.conv(x, channels, wide, 1)) if block else x
-        y = activation(net.conv(y, wide, wide, size, stride=stride, group=wide))
+        y = activation(conv(x, channels, wide, 1)) if block else x
+        y = activation(conv(y, wide, wide, size, stride=stride, group=wide))
         if is_gated:
             gate = relu(net.conv(net.node("GlobalAveragePool", y), wide, wide // 4, 1))
             y = net.node("Mul", y, net.node("HardSigmoid", net.conv(gate, wide // 4, wide, 1)))
-        y = net.conv(y, wide, outputs, 1)
+        y = conv(y, wide, outputs, 1)
         x, channels = net.node("Add", x, y) if channels == outputs else y, outputs
-    x = net.node("GlobalAveragePool", net.hard_swish(net.conv(x, channels, 960, 1)))
-    net.linear(net.hard_swish(net.linear(net.node("Flatten", x), 960, 1280)), 1280, 1000)
+    return [*stages, x]
+
+
+def text_detector() -> onnx.ModelProto:
+    """PP-OCR's detector as exported: half a MobileNetV3 and a pyramid, with nothing folded."""
+    net = Network(1, 3, 640, 640)
+    # This variance keeps the activations near 1, as training would.
+    conv, relu = partial(_normalized_conv, net, variance=1.5), partial(net.node, "Relu")
+
+    def enlarged(x: str, times: int) -> str:
+        return net.node("Resize", x, "", net.constant(np.float32([1, 1, times, times])))
+
+    def gated(x: str, channels: int) -> str:
+        gate = relu(net.conv(net.node("GlobalAveragePool", x), channels, channels // 4, 1))
+        gate = net.node("HardSigmoid", net.conv(gate, channels // 4, channels, 1))
+        return net.node("Add", x, net.node("Mul", x, gate))
+
+    def transposed(x: str, outputs: int) -> str:
+        y = net.node("ConvTranspose", x, net.weight(24, outputs, 2, 2, fan_in=24), strides=[2, 2])
+        return net.node("Add", y, net.weight(1, outputs, 1, 1, fan_in=200))
+
+    *stages, last = _mobilenet_v3_stages(net, conv, thinner=2)[1:]
+    stages.append(net.hard_swish(conv(last, 80, 480, 1)))
+    levels, above = [], None
+    for stage, channels, times in zip(stages[::-1], (480, 56, 20, 12), (8, 4, 2, 1), strict=True):
+        x = gated(conv(stage, channels, 96, 1), 96)
+        above = net.node("Add", x, enlarged(above, 2)) if above else x
+        levels.append(enlarged(gated(conv(above, 96, 24, 3), 24), times))
+    x = relu(conv(net.node("Concat", *levels, axis=1), 96, 24, 3))
+    net.node("Sigmoid", transposed(relu(net.batch_norm(transposed(x, 24), 24)), 1))
+    return net.finish(1, 1, 640, 640)
+
+
+def efficientnet() -> onnx.ModelProto:
+    """EfficientNet-B0's blocks with HardSwish, on a large image, with nothing folded."""
+    net = Network(1, 3, 512, 512)
+    conv = partial(_normalized_conv, net)
+    # The filter's size, the output channels, the number of blocks, and the first one's stride.
+    stages = [
+        (3, 16, 1, 1), (3, 24, 2, 2), (5, 40, 2, 2), (3, 80, 3, 2),
+        (5, 112, 3, 1), (5, 192, 4, 2), (3, 320, 1, 1),
+    ]  # fmt: skip
+    x, channels = net.hard_swish(conv("x", 3, 32, 3, stride=2)), 32
+    for stage, (size, outputs, blocks, first_stride) in enumerate(stages):
+        for stride in [first_stride] + [1] * (blocks - 1):
+            wide = 6 * channels if stage else channels
+            y = net.hard_swish(conv(x, channels, wide, 1)) if stage else x
+            y = net.hard_swish(conv(y, wide, wide, size, stride=stride, group=wide))
+            gate = net.conv(net.node("GlobalAveragePool", y), wide, channels // 4, 1)
+            gate = net.conv(net.node("Relu", gate), channels // 4, wide, 1)
+            y = conv(net.node("Mul", y, net.node("Sigmoid", gate)), wide, outputs, 1)
+            x, channels = net.node("Add", x, y) if channels == outputs else y, outputs
+    x = net.node("GlobalAveragePool", net.hard_swish(conv(x, channels, 1280, 1)))
+    net.linear(net.node("Flatten", x), 1280, 1000)
     return net.finish(1, 1000)
+
+
+def _normalized_conv(
+    net: Network, x: str, inputs: int, outputs: int, size: int, variance: float = 1, **options: int
+) -> str:
+    return net.batch_norm(net.conv(x, inputs, outputs, size, **options), outputs, variance)
 
 
 def detector() -> onnx.ModelProto:
