@@ -15,7 +15,6 @@ from irfront.symbolic.algebra.polynomials import (
     common_factor,
     constant,
     divide_exactly,
-    from_atom,
     operation,
     replace_atoms,
 )
