@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import irfront
-from irfront import ops
+from irfront import ir, ops
 from tests.support import assert_same, ints, model, run_ort
 
 SHAPE = (2, 3, 6, 40)
@@ -37,6 +37,10 @@ ARRAYS = {
     "infinite": np.where(VISIBLE, 0, -np.inf).astype(np.float32),
     "lowest": np.where(VISIBLE, 0, -3e38).astype(np.float32),
     "padding": np.where(np.arange(40) < 30, 0, -1e9).astype(np.float32),
+    "shown": np.arange(40) % 3 > 0,
+    "late": np.tri(6, 40, dtype=bool),
+    "minus_infinity": np.float32(-np.inf),
+    "bottom": np.float32(-3e38),
 }
 CONV = "w = DequantizeLinear(filters, unit) c = Conv(a, w)"
 
@@ -56,6 +60,11 @@ def silu(x):
 def softmax(x, axis=-1):
     powers = np.exp(x - x.max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
+
+
+def log_softmax(x):
+    below = x - x.max(-1, keepdims=True)
+    return below - np.log(np.exp(below).sum(-1, keepdims=True))
 
 
 def normalized(x, epsilon, axes=-1):
@@ -114,6 +123,13 @@ LAYERS = {
     "r = Softmax(a)": lambda a, b: softmax(a),
     "r = Softmax<axis=1>(a)": lambda a, b: softmax(a, 1),
     "s = Add(a, padding) r = Softmax(s)": lambda a, b: softmax(a + ARRAYS["padding"]),
+    "s = Where(shown, a, minus_infinity) r = Softmax(s)": lambda a, b: softmax(
+        np.where(ARRAYS["shown"], a, -np.inf)
+    ),
+    "s = Where(late, bottom, a) r = Softmax<axis=2>(s)": lambda a, b: softmax(
+        np.where(ARRAYS["late"], -3e38, a), 2
+    ),
+    "r = LogSoftmax(a)": lambda a, b: log_softmax(a),
     "r = LayerNormalization<epsilon=1e-12>(a, gamma, beta)": lambda a, b: (
         normalized(centred(a), 1e-12) * GAMMA + BETA
     ),
@@ -175,6 +191,7 @@ def is_integer(graph):
 
 def run_as_hardware(graph, feeds):
     """The result, after checking what TOSA requires of each node."""
+    graph = irfront.lower(graph, [(ir.Op, lambda node: not node.op.op_type.startswith("Integer"))])
     values = [v for node in graph.nodes for v in node.outputs]
     results = irfront.run(irfront.extract(graph, None, values), feeds_of(graph, feeds))
     arrays = {graph[name]: array for name, array in feeds.items()} | dict(

@@ -270,7 +270,7 @@ def test_operators_with_their_own_scales(body):
 @pytest.mark.parametrize(
     ("body", "left"),
     [
-        ("r = LogSoftmax(a)", "DequantizeLinear LogSoftmax"),
+        ("r = LpNormalization(a)", "DequantizeLinear LpNormalization"),
         ("r = Conv(a, real_filters)", "DequantizeLinear Conv"),
         ("c = Conv(a, w, bias) r = Floor(c)", "DequantizeLinear Floor"),
         ("y = Conv(a, w, bias)", "DequantizeLinear"),

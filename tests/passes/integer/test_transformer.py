@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.support import assert_same, model, run, run_ort
+from tests.support import assert_same, model, op_types, run, run_ort
 
 RNG = np.random.default_rng(0)
 ARRAYS = {
@@ -69,6 +69,28 @@ def convert(body, *, batch=3):
 def test_within_a_step(body):
     got, expected = convert(body, batch="n")
     assert abs(got - expected).max() <= 1
+
+
+def test_a_mask_on_a_mask_stays_in_float():
+    """In a row that they hide between them, the key under the shallower mask gets the weight."""
+    text = """(int8[2, 2] q, bool[2, 2] early, bool[2, 2] late) => (y) { a = DequantizeLinear(q, s)
+        m = Where(early, zero, low) n = Where(late, zero, lowest) c = Add(a, n) d = Add(c, m)
+        r = Softmax(d) y = QuantizeLinear(r, s) }"""
+    proto = model(text, **{name: ARRAYS[name] for name in ("s", "zero", "low", "lowest")})
+    feeds = {"q": np.zeros((2, 2), np.int8), "early": np.eye(2) > 0, "late": np.eye(2) == 0}
+    assert_same(run(irfront.to_integer(irfront.load(proto)), feeds), run_ort(proto, feeds))
+
+
+def test_a_written_out_normalization_is_taken_once_it_is_fused():
+    text = """(int8[3, 5, 8] q) => (y) { a = DequantizeLinear(q, s, z)
+        m = ReduceMean(a, last) d = Sub(a, m) p = Pow(d, two) v = ReduceMean(p, last)
+        e = Add(v, epsilon) root = Sqrt(e) n = Div(d, root) g = Mul(n, gamma) r = Add(g, gamma)
+        y = QuantizeLinear(r, s, z) }"""
+    arrays = {"last": np.int64([-1]), "two": np.float32(2), "epsilon": np.float32(1e-5)}
+    proto = model(text, **arrays, **{name: ARRAYS[name] for name in ("s", "z", "gamma")})
+    graph, feeds = irfront.to_integer(irfront.fuse(irfront.load(proto))), {"q": INPUTS["q"]}
+    assert op_types(graph)[0] == "IntegerLayerNormalization" and len(graph.nodes) <= 7
+    assert abs(run(graph, feeds)[0].astype(int) - run_ort(proto, feeds)[0]).max() <= 1
 
 
 def test_a_division_by_zero_saturates():

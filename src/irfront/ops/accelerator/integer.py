@@ -16,7 +16,7 @@ __all__ = ["ConvTransposeInteger", "Lookup", "MulShift", "Requantize"]
 
 Rounding: TypeAlias = Literal["half_even", "half_up"]
 LARGEST_SHIFT = 62
-_CODES = frozenset(dtype for dtype in ir.INTEGERS if dtype.itemsize <= 2)
+CODES = frozenset(dtype for dtype in ir.INTEGERS if dtype.itemsize <= 2)
 
 
 @frozen
@@ -45,7 +45,7 @@ class Requantize(ir.Composite):
         y_zero_point: ir.Value,
     ) -> ir.Value:
         for codes in (x, x_zero_point, y_zero_point):
-            require_dtype(codes, _CODES | {ir.INT32})
+            require_dtype(codes, CODES | {ir.INT32})
         for parameter in (multiplier, shift):
             require_dtype(parameter, {ir.INT32})
         if shift.known is not None:
@@ -127,7 +127,7 @@ class Lookup(ir.Composite):
     """A read-only vector with 256 or 65,536 entries."""
 
     def formula(self, x: ir.Term) -> ir.Term:
-        limits = np.iinfo(require_dtype(x.value, _CODES))
+        limits = np.iinfo(require_dtype(x.value, CODES))
         if self.table.shape != (2**limits.bits,):
             raise Error(f"a table for {ir.dtype_name(x.dtype)} must have {2**limits.bits} entries")
         positions = x.cast(ir.INT32) - int(limits.min)

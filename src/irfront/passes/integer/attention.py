@@ -9,10 +9,12 @@ from attrs import evolve
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
 from irfront.ops.accelerator.integer import Lookup
+from irfront.ops.accelerator.normalization import CUTOFF
 from irfront.ops.heads import by_head, packed, repeat_heads
 from irfront.ops.nn.attention import visible_keys
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, total
-from irfront.passes.integer.normalization import CUTOFF, softmax
+from irfront.passes.integer.narrow_floats import is_narrow
+from irfront.passes.integer.normalization import softmax
 from irfront.passes.integer.piecewise import approximated
 from irfront.passes.integer.products import matrix_product
 from irfront.passes.integer.quantizers import constant_of
@@ -76,11 +78,34 @@ def attention(
     return y.moved(packed) if len(node.inputs[0].dims) == 3 else y
 
 
-def is_mask(value: ir.Value) -> bool:
-    """Whether adding `value` before a Softmax hides some elements."""
+def logits(value: ir.Value, convert: Callable[[ir.Value], FixedPoint]) -> FixedPoint:
+    """The input of a Softmax. No fixed-point format holds a mask such as -3e38."""
+
+    def beneath(x: ir.Value, fill: float) -> FixedPoint:
+        # What a finite mask hides still competes with what another one hides, by their true depths.
+        return logits(x, convert) if fill == -math.inf else convert(x)
+
+    if (node := producer(value, ops.Add)) and not is_narrow(value.dtype):
+        for x, mask in (node.inputs, node.inputs[::-1]):
+            if (fill := _least_constant(mask)) < _HIDING:
+                return hidden(*masked(beneath(x, fill), mask, convert))
+    if choice := producer(value, ops.Where):
+        condition, *branches = choice.inputs
+        for x, other in (branches, branches[::-1]):
+            is_scalar = other.known is not None and other.known.size == 1
+            if is_scalar and (fill := _least_constant(other)) < _HIDING:
+                scores = beneath(x, fill)
+                if fill < -scores.magnitude - CUTOFF and len(other.dims) <= len(x.dims):
+                    flags = ir.Term(scores.codes.b, condition)
+                    return hidden(scores, flags if x is branches[0] else ~flags)
+    return convert(value)
+
+
+def _least_constant(value: ir.Value) -> float:
+    """The least number, up to 0, of a constant or of the constants that a Where picks from."""
     choice = producer(value, ops.Where)
     arrays = [constant_of(each) for each in (choice.inputs[1:] if choice else [value])]
-    return any(array is not None and array.min(initial=0) < _HIDING for array in arrays)
+    return min((float(a.min(initial=0)) for a in arrays if a is not None), default=0)
 
 
 def masked(

@@ -13,10 +13,10 @@ from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable, quote
 from irfront.ops.accelerator.integer import Lookup
 from irfront.passes.integer import products, sums
-from irfront.passes.integer.attention import attention, hidden, is_mask, masked
+from irfront.passes.integer.attention import attention, logits
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
 from irfront.passes.integer.narrow_floats import is_fine_enough, rounded_to, within_a_step
-from irfront.passes.integer.normalization import rms_normalized, softmax
+from irfront.passes.integer.normalization import log_softmax, normalized, softmax
 from irfront.passes.integer.piecewise import approximated
 from irfront.passes.integer.quantizers import (
     constant_of,
@@ -257,7 +257,9 @@ class Converter:
                 if same_shape(x, value):
                     return self.fixed_point(x).times(1 / divisor)
             case ops.Softmax():
-                return softmax(self._logits(x), op.axis)
+                return softmax(logits(x, self.fixed_point), op.axis)
+            case ops.LogSoftmax():
+                return log_softmax(self.fixed_point(x), op.axis, self._tolerance)
             case ops.Attention():
                 return attention(node, node.outputs.index(value), self.fixed_point, self._tolerance)
             case ops.LayerNormalization() | ops.RMSNormalization() if value is node.outputs[0]:
@@ -265,7 +267,7 @@ class Converter:
             case ops.Resize() if op.mode != "nearest":
                 return sums.resized(node, self.fixed_point(x))
             case ops.BatchNormalization() if not op.training_mode:
-                return self._normalized(op, *node.inputs)
+                return self._batch_normalized(op, *node.inputs)
             case ops.Relu() | ops.Clip():
                 return self._unrounded(x).clamped(*_limits(node))
             case ops.LeakyRelu() | ops.PRelu():
@@ -310,25 +312,14 @@ class Converter:
             return x.times(required_constant(factor))
         return product(x, self.fixed_point(factor))
 
-    def _logits(self, value: ir.Value) -> FixedPoint:
-        """The input of a Softmax. No fixed-point format holds a mask such as -3e38."""
-        if node := producer(value, ops.Add):
-            for x, mask in (node.inputs, node.inputs[::-1]):
-                if is_mask(mask):
-                    return hidden(*masked(self._logits(x), mask, self.fixed_point))
-        return self.fixed_point(value)
-
     def _layer_normalized(self, node: ir.Node[Any]) -> FixedPoint:
-        x, bias = self.fixed_point(node.inputs[0]).per_tensor(), node.input(2)
-        axes = range(node.op.axis, x.codes.rank)
-        if ir.is_a(node.op, ops.LayerNormalization):
-            x = total([x, sums.mean(x, axes, keepdims=True).times(-1)])
-        y = self._times(rms_normalized(x, axes, node.op.epsilon), node.inputs[1], node.outputs[0])
+        x, bias = normalized(node.op, self.fixed_point(node.inputs[0])), node.input(2)
+        y = self._times(x, node.inputs[1], node.outputs[0])
         if bias is not None and constant_of(bias) is None:
             return total([y, self.fixed_point(bias)])
         return y if bias is None else y.plus(required_constant(bias))
 
-    def _normalized(
+    def _batch_normalized(
         self, op: ops.BatchNormalization, x: ir.Value, *vectors: ir.Value
     ) -> FixedPoint:
         scale, shift, mean, variance = (_per_channel(required_constant(v), x) for v in vectors)

@@ -3,19 +3,9 @@
 import numpy as np
 
 from irfront import ir
+from irfront.ops.accelerator.arithmetic import as_bytes
 from irfront.ops.kernels.conversion import BYTES
-from irfront.passes.integer.fixed_point import FixedPoint, shifted
-
-
-def as_bytes(x: ir.Term, largest: int) -> list[ir.Term]:
-    """The base-256 digits of an int32 from 0 to `largest`, lowest first, each less 128 as int8."""
-    digits = []
-    while largest > 255:
-        x = x - 128
-        high = shifted(x, 8)
-        digits.append((x - high * 256).cast(ir.INT8))
-        x, largest = high, largest >> 8
-    return [*digits, (x - 128).cast(ir.INT8)]
+from irfront.passes.integer.fixed_point import FixedPoint
 
 
 def digits_of(x: FixedPoint, *, one_zero_point: bool = True) -> list[FixedPoint]:

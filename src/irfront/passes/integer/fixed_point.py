@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.ops.accelerator.integer import LARGEST_SHIFT, MulShift, Requantize, Rounding
+from irfront.ops.accelerator.arithmetic import mul_shift
+from irfront.ops.accelerator.integer import LARGEST_SHIFT, Requantize, Rounding
 
 INT32_MAX = 2**31 - 1
 ROOM = 2**29 - 8
@@ -180,16 +181,6 @@ def limit_on(size: symbolic.Size, most: int) -> int:
         raise NotApplicable("its sums may not fit in int32")
     symbolic.require_at_most(size, most, "longer sums may not fit in int32")
     return int(min(symbolic.bounds(size).high, most))
-
-
-def mul_shift(a: ir.Term, b: ir.Term | int, shift: int) -> ir.Term:
-    """`a * b / 2**shift` in int32, rounded with ties up."""
-    return a.apply(MulShift(shift=shift), b) if shift else a * b
-
-
-def shifted(x: ir.Term, places: int) -> ir.Term:
-    """`x / 2**places` in int32, rounded with ties up."""
-    return mul_shift(x, 1, places) if places else x
 
 
 def total(terms: Sequence[FixedPoint]) -> FixedPoint:

@@ -1,97 +1,66 @@
-"""Softmax and normalization by the root mean square, in 32-bit fixed point.
-
-`Qn` means that an integer stands for its value divided by `2**n`.
-"""
+"""Softmax and the normalizations: fits a `FixedPoint` to their integer operators."""
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
+from attrs import evolve
 
-from irfront import ir, symbolic
+from irfront import ir, ops
 from irfront.errors import NotApplicable
-from irfront.ops.accelerator.integer import Lookup
-from irfront.passes.integer.digits import as_bytes
-from irfront.passes.integer.fixed_point import ROOM, FixedPoint, limit_on, mul_shift, shifted
-from irfront.passes.integer.sums import LONGEST_AXIS, fine_mean
-
-CUTOFF = 22.0
-"""`exp(-CUTOFF)` is 0 in Q30."""
-_ONE = 2**30
+from irfront.ops.accelerator import normalization as integer
+from irfront.passes.integer.fixed_point import ROOM, FixedPoint, limit_on, total
+from irfront.passes.integer.piecewise import approximated
 
 
 def softmax(x: FixedPoint, axis: int, longest: int = 2**15) -> FixedPoint:
     """Softmax along `axis`. If its size is symbolic, it is required to be at most `longest`."""
     size = x.codes.shape[axis]
-    count = max(limit_on(size, 2**20 if isinstance(size, int) else longest), 1)
+    count = max(limit_on(size, integer.MOST_ELEMENTS if isinstance(size, int) else longest), 1)
     x = x.per_tensor().within(ROOM)
-    codes = x.codes.cast(ir.INT32)
-    distance = codes.max(axis, keepdims=True) - codes
-    farthest = min(2 * math.ceil(x.bound), 256**x.codes.dtype.itemsize - 1)
-    if CUTOFF / x.scale < farthest:
-        farthest = math.ceil(CUTOFF / x.scale)
-        distance = distance.minimum(farthest)
-    # exp(-256 * high - low) = exp(-256 * high) * exp(-low)
-    factors = [
-        _looked_up(digit, np.exp(-x.scale * 256**k * np.arange(256)) * _ONE)
-        for k, digit in enumerate(as_bytes(distance, farthest))
-    ]
-    powers = reduce(lambda a, b: mul_shift(a, b, 30), factors)
-    # Their sum would overflow, so divide first by a whole number that is a little more than it.
-    places = (count - 1).bit_length()
-    rough = shifted(powers, places).sum(axis, keepdims=True) + count // 2
-    shares = mul_shift(powers, _ONE / (shifted(rough, 30 - places) + 1), 30)
-    excess = 2.6 + count * 2.0 ** (places - 30)
-    root, bits = _inverse_root(shares.sum(axis, keepdims=True), _ONE / excess)
-    y = mul_shift(shares, mul_shift(root, root, 29), 2 * bits - 27)
-    error = (count + 1) * (len(factors) + excess / 2) / _ONE + 2.0 ** (32 - 2 * bits)
-    return FixedPoint(y, 2.0**-28, 0, 2**28 + 2**18, error + math.expm1(2 * min(x.error, 1)))
+    scale = float(x.scale.clip(2.0**-100, 2.0**100))  # Beyond these, the result stays the same.
+    op = integer.IntegerSoftmax(axis=axis, scale=scale, max_length=count)
+    # The operator holds its scale in float32.
+    drift = x.error + min(x.magnitude, integer.CUTOFF) * abs(op.scale / scale - 1)
+    error = integer.softmax_error(op, x.codes.dtype) + math.expm1(2 * min(drift, 1))
+    one = 2**integer.SOFTMAX_BITS
+    return FixedPoint(_as_operand(x).apply(op), 1 / one, 0, one + one // 1024, error)
 
 
-def rms_normalized(x: FixedPoint, axes: Sequence[int], epsilon: float) -> FixedPoint:
-    """`x / sqrt(mean(x**2) + epsilon)`."""
-    sizes = [x.codes.shape[axis] for axis in axes]
-    if not symbolic.is_static(sizes) or not all(0 < size <= LONGEST_AXIS for size in sizes):
-        raise NotApplicable(f"the sizes that it averages must be numbers up to {LONGEST_AXIS}")
-    if not 0 <= epsilon < math.inf:
+def log_softmax(x: FixedPoint, axis: int, tolerance: float) -> FixedPoint:
+    """`x - max(x) + log(max(softmax(x)))`. That logarithm is between `-log(size)` and 0."""
+    if not isinstance(size := x.codes.shape[axis], int) or not size:
+        raise NotApplicable("the size of its axis must be a positive number")
+    x = x.per_tensor().within(ROOM // 2)
+    codes, shares = x.codes.cast(ir.INT32), softmax(evolve(x, error=0), axis)
+    below = FixedPoint(codes - codes.max(axis, keepdims=True), x.scale, 0, 2 * x.bound, 2 * x.error)
+    top = shares.moved(lambda y: y.max(axis, keepdims=True)).plus(np.asarray(-1 / size))
+    return total([below, approximated(top, lambda p: np.log(p.clip(0) + 1 / size), tolerance)])
+
+
+def normalized(op: ops.LayerNormalization | ops.RMSNormalization, x: FixedPoint) -> FixedPoint:
+    """The result of `op` before its scale and its bias."""
+    axes: Sequence[int] = range(op.axis, x.codes.rank)
+    if (count := integer.normalized_count(x.codes, axes)) is None:
+        raise NotApplicable(integer.COUNT_LIMIT)
+    if not 0 <= op.epsilon < math.inf:
         raise NotApplicable("its epsilon is negative or not finite")
-    count, x = math.prod(sizes), x.per_tensor().within(ROOM)
-    if math.sqrt(epsilon) > ROOM * x.scale:
-        x = x.rescaled(math.sqrt(epsilon) / ROOM)
-    codes, floor = x.centred(), math.sqrt(epsilon) / float(x.scale)
-    # The result does not depend on the size of a row, so enlarge each to between 1/2 and 1 in Q30.
-    peak = abs(codes).max(axes, keepdims=True).maximum(max(math.ceil(floor), 1))
-    gain = (_ONE - 2**10) / peak
-    row, places = codes * gain, min(30 - math.frexp(floor)[1], 62)
-    root_epsilon = mul_shift(gain, round(math.ldexp(floor, places)), places)
-    square = fine_mean(mul_shift(row, row, 30), axes) + mul_shift(root_epsilon, root_epsilon, 30)
-    fill = max(0.5, 1 - max(float(x.bound), floor + 1) / _ONE)
-    least = 0.99 * _ONE * fill**2 / max(count, 4)
-    root, bits = _inverse_root(square.maximum(math.ceil(least)), least)
-    # An element is at most `sqrt(count)`, and has half the relative error of `square`.
-    error = math.sqrt(count) * (len(axes) + 1) / least + 2.0 ** (4 - bits)
+    x, floor, largest = x.per_tensor().within(ROOM), math.sqrt(op.epsilon), math.sqrt(count)
+    if floor > ROOM * x.scale:
+        x = x.rescaled(floor / ROOM)
+    is_layer = isinstance(op, ops.LayerNormalization)
+    cls = integer.IntegerLayerNormalization if is_layer else integer.IntegerRMSNormalization
+    new = cls(axes=tuple(axes), epsilon=(floor / float(x.scale)) ** 2)
+    codes = x.centred() if x.zero_point and not is_layer else _as_operand(x)
+    # The operator holds its epsilon in float32.
+    error = integer.normalization_error(new, count, float(x.bound)) + largest * 2.0**-25
+    one = 2**integer.NORMALIZED_BITS
+    bound = math.ceil((largest * 1.01 + error) * one)
     if x.error:
-        error += x.error * (1 + math.sqrt(count)) / math.sqrt(epsilon) if epsilon else math.inf
-    bound = min((math.sqrt(count) * 1.01 + error) * 2**bits, _ONE)
-    return FixedPoint(mul_shift(row, root, 30), 2.0**-bits, 0, math.ceil(bound), error)
+        error += x.error * (1 + is_layer) * (1 + largest) / floor if floor else math.inf
+    return FixedPoint(codes.apply(new), 1 / one, 0, bound, error)
 
 
-def _inverse_root(x: ir.Term, least: float) -> tuple[ir.Term, int]:
-    """`1 / sqrt(x)` for `x >= least` in Q30, and the number of bits in its fraction."""
-    # Multiply by a power of 4 to get between 1/2 and 2.
-    most, factor = max(math.ceil(math.log(2**29 / least, 4)), 1), x.constant(1)
-    if most > 12:
-        raise NotApplicable("int32 is too narrow for so many elements")
-    for k in reversed(range(most.bit_length())):
-        more = (x < 2**31 // 4**2**k).where(x.constant(2**2**k), 1)
-        x, factor = x * (more * more), factor * more
-    leading = (shifted(x, 23) - 129).cast(ir.INT8)
-    root = _looked_up(leading, 2**29 / np.sqrt(np.arange(1, 257).clip(64) / 128))
-    for _ in range(2):  # Newton's method takes 8 bits to 29.
-        root = mul_shift(root, 3 * 2**29 - mul_shift(mul_shift(x, root, 30), root, 29), 30)
-    return mul_shift(root, factor, most), 29 - most
-
-
-def _looked_up(codes: ir.Term, table: ir.Array) -> ir.Term:
-    return codes.apply(Lookup(np.rint(table).astype(ir.INT32)))
+def _as_operand(x: FixedPoint) -> ir.Term:
+    """Codes near enough to 0, for an operator that does not depend on their zero point."""
+    return x.centred() if x.codes.dtype == ir.INT32 else x.codes

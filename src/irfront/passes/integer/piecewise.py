@@ -13,8 +13,9 @@ from numpy.polynomial import chebyshev, polynomial
 
 from irfront import ir, ops
 from irfront.errors import NotApplicable
+from irfront.ops.accelerator.arithmetic import mul_shift, shifted
 from irfront.ops.accelerator.integer import Lookup
-from irfront.passes.integer.fixed_point import FixedPoint, finest_step, mul_shift, shifted, total
+from irfront.passes.integer.fixed_point import FixedPoint, finest_step, total
 
 Function: TypeAlias = Callable[[ir.Array], ir.Array]
 

@@ -8,19 +8,10 @@ from attrs import evolve
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
-from irfront.passes.integer.fixed_point import (
-    ROOM,
-    FixedPoint,
-    finest_step,
-    mul_shift,
-    product,
-    shifted,
-    total,
-)
+from irfront.ops.accelerator.arithmetic import LONGEST_AXIS, fine_mean
+from irfront.passes.integer.fixed_point import ROOM, FixedPoint, finest_step, product, total
 from irfront.passes.lowering.windows.padding import axes_of, counts_every_tap, is_padded, trimmed
 
-LONGEST_AXIS = 2**15
-"""The limit of `fine_mean`."""
 _MOST_TAPS = 32
 
 
@@ -53,19 +44,6 @@ def mean(x: FixedPoint, axes: Sequence[int], *, keepdims: bool) -> FixedPoint:
     return FixedPoint(
         (sums * factor / count).cast(ir.INT32), step, 0, x.bound * factor, x.error + step
     )
-
-
-def fine_mean(x: ir.Term, axes: Sequence[int]) -> ir.Term:
-    """The mean of int32 numbers up to `2**30`, to within 2 for each axis. It keeps the axes."""
-    for axis in axes:
-        # The leading and the trailing bits have a sum each, so that neither overflows.
-        count = symbolic.evaluate(x.shape[axis], {})
-        places = (count - 1).bit_length()
-        high, inverse = shifted(x, places), round(2 ** (30 + places) / count)
-        low = (x - high * 2**places).sum(axis, keepdims=True)
-        x = mul_shift(high.sum(axis, keepdims=True), inverse, 30)
-        x = x + mul_shift(low, inverse, 30 + places)
-    return x
 
 
 def average_pool(op: ops.AveragePool, x: FixedPoint) -> FixedPoint:
