@@ -95,10 +95,9 @@ def _emit_expression(b: Builder, dim: symbolic.Dim, near: Sequence[Value]) -> Va
                 first = b.emit(standard_op("Sub"), first, b.emit(standard_op("Mod"), first, *rest))
             value = b.emit(standard_op("Div"), first, *rest)
         case "broadcast":
-            value = reduce(lambda m, n: _emit_broadcast(b, m, n), rest, first)
+            value = _emit_broadcast(b, [first, *rest])
         case name:
-            op = standard_op(name.capitalize())  # Add, Mul, Mod, Min or Max
-            value = reduce(lambda m, n: b.emit(op, m, n), rest, first)
+            value = _emit_chain(b, name.capitalize(), [first, *rest])  # Add, Mul, Mod, Min or Max
     if value.producer is not None and value.known is None:
         set_fields(value, contents=as_contents([dim]))
     return value
@@ -117,7 +116,12 @@ def _emit_symbol(b: Builder, name: str) -> Value:
     return value if slope == 1 else b.emit(standard_op("Div"), value, b.constant([slope], INT64))
 
 
-def _emit_broadcast(b: Builder, m: Value, n: Value) -> Value:
-    """`max(m, n) * min(m, n, 1)`. It has no boolean step, so each of its nodes computes sizes."""
-    least = b.emit(standard_op("Min"), b.emit(standard_op("Min"), m, n), b.constant(1, INT64))
-    return b.emit(standard_op("Mul"), b.emit(standard_op("Max"), m, n), least)
+def _emit_broadcast(b: Builder, sizes: Sequence[Value]) -> Value:
+    """`max(*sizes) * min(*sizes, 1)`. With no boolean step, each of its nodes computes sizes."""
+    least = _emit_chain(b, "Min", [*sizes, b.constant(1, INT64)])
+    return b.emit(standard_op("Mul"), _emit_chain(b, "Max", sizes), least)
+
+
+def _emit_chain(b: Builder, op_type: str, operands: Sequence[Value]) -> Value:
+    op = standard_op(op_type)
+    return reduce(lambda m, n: b.emit(op, m, n), operands)
