@@ -135,7 +135,7 @@ class Facts:
         return child
 
     def _demand(self, condition: Condition, problem: Problem) -> None:
-        required = self._required.demanding(condition, self.reason, _status.get())
+        required = self._required.demanding(condition, self.reason, current_status.get())
         if required is None:
             raise Error(_text(problem))
         self._required = required
@@ -144,7 +144,8 @@ class Facts:
 current: ContextVar[Facts | None] = ContextVar("facts", default=None)
 """The facts of the graph whose node is being typed."""
 
-_status: ContextVar[Status] = ContextVar("status", default=Status.NEEDED)
+current_status: ContextVar[Status] = ContextVar("status", default=Status.NEEDED)
+"""The status of the requirements that are recorded now."""
 
 _NO_FACTS = Facts()
 # It lasts as long as the process, so its prover has no budget that could run out.
@@ -165,11 +166,11 @@ def using(facts: Facts | None) -> Iterator[None]:
 @contextmanager
 def recording_as(status: Status) -> Iterator[None]:
     """Give the requirements that are recorded within a `with` block this status."""
-    token = _status.set(status)
+    token = current_status.set(status)
     try:
         yield
     finally:
-        _status.reset(token)
+        current_status.reset(token)
 
 
 def _facts() -> Facts:
@@ -304,7 +305,7 @@ def require_at_most(a: Size, b: Size, problem: Problem) -> None:
     """Demand `a <= b`."""
     if _is_undecided(is_at_most(a, b), problem):
         _facts()._demand(_order(to_poly(a), to_poly(b)), problem)
-    elif _status.get() is Status.RELIED_ON and (facts := current.get()):
+    elif current_status.get() is Status.RELIED_ON and (facts := current.get()):
         # It may hold only because of an assumption, which a saved file must then guard.
         facts._required = facts._required.relying_on(_order(to_poly(a), to_poly(b)))
 

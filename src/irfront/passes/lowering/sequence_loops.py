@@ -203,8 +203,8 @@ def unrolled_sequence_loop(b: ir.Builder, node: ir.Node[ops.Loop]) -> Replacemen
 
 def without_sequences_in_loops(graph: ir.Graph, kept: KeptOps) -> ir.Graph:
     """`graph` with tensors for the sequences of its loops, unless all that handles one is kept."""
-    nodes = list(filter(_has_sequence, graph.walk()))
-    if all(node in kept for node in nodes) or not any(ir.is_a(n.op, ops.Loop) for n in nodes):
+    has_loop = any(_has_sequence(n) for n in graph.walk() if ir.is_a(n.op, ops.Loop))
+    if not has_loop or all(node in kept for node in filter(_has_sequence, graph.walk())):
         return graph
     graph = rewrite(graph, repeat_interleave_as_gather)
     return rewrite(graph, [loop_over_tensors, unrolled_sequence_loop])

@@ -43,7 +43,7 @@ def inherit_type_and_contents(new: ir.Value, old: ir.Value, input_symbols: Set[s
 
 def types_alike(old: ir.Value | None, new: ir.Value | None) -> bool:
     """Whether a type rule would learn no more from `new` than from `old`."""
-    if old is None or new is None:
+    if old is new or old is None or new is None:
         return old is new
     return (
         (old.type is new.type or old.type == new.type)

@@ -24,6 +24,7 @@ from irfront.passes.rewriter.replacement import (
     types_alike,
 )
 from irfront.passes.rewriter.rules import Rule, RuleIndex
+from irfront.symbolic.facts import current_status
 
 
 def rewrite(graph: ir.Graph, rules: Rule | Iterable[Rule]) -> ir.Graph:
@@ -204,9 +205,8 @@ class Rewriter(ir.Builder):
         return super()._place(node)
 
     def _infer(self, *args: Any, **kwargs: Any) -> Any:
-        with symbolic.recording_as(
-            symbolic.Status.NEEDED
-        ):  # A node enforces what its type rule requires.
+        # A node enforces what its type rule requires.
+        with symbolic.recording_as(symbolic.Status.NEEDED):
             return super()._infer(*args, **kwargs)
 
     def forward(self, old: ir.Value, new: ir.Value) -> None:
@@ -306,7 +306,7 @@ class Rewriter(ir.Builder):
 
     def _replace(self, rule: Rule, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         # No rule applies to its own results, except inside their subgraphs, where nesting shrinks.
-        depth = _nesting(node)
+        depth = _nesting(node) if node.op.bodies else 0
         for active, active_depth in self._active_rules:
             if depth >= active_depth and rule == active:
                 return None
@@ -316,10 +316,9 @@ class Rewriter(ir.Builder):
         self.facts.subject = lambda: node.label
         self._active_rules.append((rule, depth))
         replacement = None
+        token = current_status.set(symbolic.Status.RELIED_ON)  # `recording_as` is too slow here.
         try:
-            with symbolic.recording_as(symbolic.Status.RELIED_ON):
-                result = rule.function(self, node)
-            if result is not None:
+            if (result := rule.function(self, node)) is not None:
                 replacement = checked_replacement(node, result)
                 for value in filter(None, replacement):
                     self.check_operand(value)
@@ -335,6 +334,7 @@ class Rewriter(ir.Builder):
             bug.add_note(f"in rule {rule.name}, on {node.label}")
             raise
         finally:
+            current_status.reset(token)
             self._active_rules.pop()
             self.origin = outer_origin
             constants = self._new_constants[first_constant:]
@@ -417,6 +417,4 @@ def with_built_in_classes(graph: ir.Graph) -> ir.Graph:
 def _nesting(node: ir.Node) -> int:
     """How many levels of subgraphs `node` has."""
     bodies = node.op.bodies.values()
-    if not bodies:
-        return 0
-    return 1 + max((_nesting(inner) for body in bodies for inner in body.nodes), default=0)
+    return max((1 + max(map(_nesting, body.nodes), default=0) for body in bodies), default=0)

@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 
 from irfront import ir
 from irfront.errors import Error
+from irfront.ir.domain import kinds_of
 
 if TYPE_CHECKING:
     from irfront.passes.rewriter.rewriting import Rewriter
@@ -103,8 +104,9 @@ class RuleIndex:
         """The rules that may apply to a node of `op`."""
         cls = type(op)
         if cls not in self._by_class:
-            wanted = (each for each in self.rules if each.name not in self.skip)
-            self._by_class[cls] = [each for each in wanted if ir.is_a(op, *each.roots)]
+            kinds = kinds_of(cls)
+            fitting = [each for each in self.rules if not kinds.isdisjoint(each.roots)]
+            self._by_class[cls] = [each for each in fitting if each.name not in self.skip]
         return self._by_class[cls]
 
 

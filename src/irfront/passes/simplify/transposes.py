@@ -26,6 +26,8 @@ def sink_transposes(
     """`graph` with as few Transposes as this finds. `is_merged` says that none are adjacent."""
     if "sink_transposes" in skip or merge_transposes.name in skip:  # Then none would cancel.
         return graph
+    if is_merged and not any(ir.is_a(node.op, ops.Transpose) for node in graph.walk()):
+        return graph
     sunk = graph if is_merged else _merge(graph, skip)
     for _ in range(_MOST_ROUNDS):
         orders = dict(item for scope in _scopes(sunk) for item in Plan(scope).orders.items())
