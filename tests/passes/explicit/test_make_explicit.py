@@ -68,6 +68,12 @@ def test_the_conformance_cases(cases):
     assert failures(cases, check) == {}
 
 
+def test_three_symbolic_sizes_broadcast():
+    graph = load("y = Sum(a, b, c)", "float[k] a, float[m] b, float[n] c")
+    sizes = [(1, 1, 1), (3, 1, 1), (1, 3, 3), (1, 1, 3), (0, 1, 1), (1, 0, 1), (1, 1, 0)]
+    check_explicit(graph, *(dict(zip("abc", map(normal, each), strict=True)) for each in sizes))
+
+
 def test_symbolic_sizes_may_broadcast_either_way():
     graph = load("y = Sub(a, b)", "float[m, 2] a, float[n, 1] b")
     sizes = [(1, 3), (3, 1), (3, 3), (0, 1), (1, 0)]
