@@ -38,6 +38,26 @@ def test_nothing_overflows_that_did_not_in_the_model(nodes, number):
     check_model(proto, {"x": x, "z": x[::-1].copy()}, atol=0)
 
 
+POWERS = {
+    "log of exp": ("h = Exp(x) y = Log(h)", 200),
+    "across steps that do nothing": ("h = Exp(x) g = Abs(h) k = Mul(g, one) y = Log(k)", 200),
+    "log of a power": ("h = Pow(x, three) y = Log(h)", -2),
+    "a power of exp": ("h = Exp(x) y = Pow(h, half)", 100),
+    "the root of a square": ("h = Mul(x, x) y = Sqrt(h)", 1e25),
+    "a square to the half": ("h = Pow(x, two) y = Pow(h, half)", 1e25),
+    "a product of exps": ("n = Neg(z) h = Exp(x) g = Exp(n) y = Mul(h, g)", 120),
+    "a quotient of exps": ("h = Exp(x) g = Exp(z) y = Div(h, g)", 120),
+}
+
+
+@pytest.mark.parametrize(("nodes", "number"), POWERS.values(), ids=POWERS)
+def test_a_power_is_computed_as_the_model_has_it(nodes, number):
+    text = f"(float[2] x, float[2] z) => (y) {{ {nodes} }}"
+    proto = model(text, one=np.float32(1), three=np.float32(3), **CONSTANTS)
+    x = np.float32([number, number / 2])
+    check_model(proto, {"x": x, "z": x[::-1].copy()}, atol=0)
+
+
 def test_ordinary_arithmetic_has_no_barrier():
     nodes = "h = Div(x, two) g = Add(h, half) p = Mul(g, two) y = Mul(p, z)"
     proto = model(f"(float[2] x, float[2] z) => (y) {{ {nodes} }}", **CONSTANTS)

@@ -7,7 +7,7 @@ import pytest
 import irfront
 from tests.mlir.stablehlo.checks import check_model, refusals
 from tests.mlir.stablehlo.compilers import xla
-from tests.support import assert_same, ints, model, normal
+from tests.support import assert_same, ints, model, normal, run_ort
 
 NEGATE = "(float[n] x) => (float[] y) { y = Neg(x) }"
 
@@ -70,3 +70,32 @@ def test_symbols_that_no_axis_tells_are_refused():
     assert refusals(model(NEGATE), shapes=shapes) == [
         'input "x": a and b cannot be worked out from its size a * b'
     ]
+
+
+@pytest.mark.parametrize(
+    ("node", "right", "wrong"),
+    [
+        ("p = Concat <axis = 0> (any, s) r = Reshape(x, p) t = MatMul(x3, r)", 2, 3),
+        ("e = Slice(x, zero, one) t = Expand(e, s)", 2, 5),
+        ("e = Slice(x, zero, one) c = Concat <axis = 0> (e, e) t = Expand(c, s)", 1, 5),
+        ("t = ConstantOfShape(s)", 2, 5),
+        ("t = Slice(x, zero, s)", -4, 5),
+        ("t, i = TopK(x, s)", 2, 5),
+        ("n = Squeeze(s) r = Range(start, n, step) t = Cast <to = 1> (r)", 5, 7),
+        ("n = Squeeze(s) r = Range(start, n, back) t = Cast <to = 1> (r)", -6, -3),
+    ],
+)
+def test_a_size_from_data_must_be_the_one_that_later_nodes_require(node, right, wrong):
+    constants = {"zero": ints(0), "one": ints(1), "any": ints(-1), "start": 0, "step": 3}
+    text = f"(float[6] x, int64[1] s) => (y) {{ {node} y = MatMul(t, w) }}"
+    proto = model(text, w=normal(2, 2), x3=normal(3), back=-3, **constants)
+    compiled, x = xla(irfront.load(proto)), normal(6)
+    feeds = {"x": x, "s": ints(right)}
+    assert_same(compiled(feeds), run_ort(proto, feeds), atol=1e-6)
+    assert np.isnan(compiled({"x": x, "s": ints(wrong)})[0]).all()
+
+
+def test_a_negative_power_of_the_integer_zero_is_marked():
+    compiled = xla(irfront.load(model("(int64[2] a, int64[2] b) => (y) { y = Pow(a, b) }")))
+    assert_same(compiled({"a": ints(0, -1), "b": ints(2, -3)}), [ints(0, -1)])
+    assert_same(compiled({"a": ints(0, 2), "b": ints(-1, 2)}), [ints(-(2**63), -(2**63))])

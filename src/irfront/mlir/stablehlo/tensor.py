@@ -82,7 +82,9 @@ class Tensor:
         name = _ON_BOOLEANS.get(name, name) if self.dtype == ir.BOOL else name
         b = self.like(other)
         hides_a, hides_b = needs_barriers(name, self.form, b.form, self.dtype)
-        return (self.hidden() if hides_a else self).apply(name, b.hidden() if hides_b else b)
+        y = (self.hidden() if hides_a else self).apply(name, b.hidden() if hides_b else b)
+        is_square = name == "multiply" and b is self
+        return evolve(y, form=evolve(y.form, power="square")) if is_square else y
 
     def hidden(self) -> Tensor:
         """This tensor behind a barrier, so that the compiler cannot use how it was computed."""

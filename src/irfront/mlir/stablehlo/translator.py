@@ -205,6 +205,25 @@ class Call(Generic[ir.OpT]):
             raise NotApplicable(f"its input {quote(value.name)} is known only at run time")
         return self.translator.resolve(sizes)
 
+    def reads_data(self, *positions: int) -> bool:
+        """Whether data decide one of these inputs, which set the size of the result.
+
+        The result may have a known size all the same, because later nodes require one.
+        """
+        contents = (ir.contents_of(v) for v in map(self.node.input, positions) if v)
+        return any(
+            entries is None
+            or any(entry is None for entry in entries.flat)
+            or not self.translator.is_resolved(
+                entry for entry in entries.flat if isinstance(entry, symbolic.Dim)
+            )
+            for entries in contents
+        )
+
+    def check_sizes(self, given: Tensor, sizes: Sequence[symbolic.Size]) -> None:
+        """Poison the results unless the data ask for the sizes that the result has."""
+        self.function.check(given.reshape([len(sizes)]).equals(self.function.sizes(sizes)))
+
     def require_at_most(self, low: symbolic.Size, high: symbolic.Size) -> None:
         """Assert `low <= high`. A body may never run, so there it is checked when it does."""
         if symbolic.is_at_most(low, high):

@@ -52,6 +52,7 @@ def slice_every_axis(b: ir.Builder, node: ir.Node) -> ir.Value | None:
 
 def _slice_by_formulas(b: ir.Builder, node: ir.Node, steps: _Steps) -> ir.Value | None:
     x, shape = node.inputs[0], node.outputs[0].dims
+    sizes_in(node.inputs[2])  # Ends from data stay, even if a later node requires the length.
     spans = [_Span(0, size) for size in x.dims]
     backward: dict[int, _Span] = {}
     for (axis, step), start in zip(steps.items(), sizes_in(node.inputs[1]), strict=True):

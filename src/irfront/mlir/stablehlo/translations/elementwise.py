@@ -7,6 +7,7 @@ import numpy as np
 
 from irfront import ir, ops
 from irfront.errors import NotApplicable
+from irfront.mlir.stablehlo.barriers import merges_with
 from irfront.mlir.stablehlo.tensor import Tensor
 from irfront.mlir.stablehlo.translator import Call, translation
 from irfront.ops.kernels.conversion import E8M0, FLOAT8S
@@ -64,7 +65,8 @@ def unary(call: Call, x: Tensor) -> Tensor:
 def transcendental(call: Call, x: Tensor) -> Tensor:
     """Compilers expand some of these into several steps, too many for half precision."""
     wide = x.cast(ir.FLOAT64) if x.dtype in ir.INTEGERS else x.widen()
-    return wide.apply(_FUNCTIONS[type(call.op)]).cast(x.dtype)
+    name = _FUNCTIONS[type(call.op)]
+    return (wide.hidden() if merges_with(name, wide.form) else wide).apply(name).cast(x.dtype)
 
 
 @translation(*_FOLDS)
@@ -136,6 +138,8 @@ def power(call: Call, a: Tensor, b: Tensor) -> Tensor:
         bits = 8 * b.dtype.itemsize
         if known is not None and (known >= 0).all():
             bits = int(known.max(initial=0)).bit_length()
+        elif b.dtype in ir.SIGNED:
+            call.function.check(a.cast(ir.BOOL) | (b >= 0))
         return _integer_power(a, b, bits)
     wide = ir.working_dtype(a.dtype)
     with np.errstate(all="ignore"):

@@ -2,17 +2,35 @@
 
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
+from irfront.mlir.refusals import NO_FORMULA
 from irfront.mlir.stablehlo.tensor import Tensor, concatenate
 from irfront.mlir.stablehlo.translator import Call, translation
 
 
-@translation(ops.Identity, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
-def reshape(call: Call, x: Tensor, *_: Tensor) -> Tensor:
+@translation(ops.Identity, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
+def same_elements(call: Call, x: Tensor, *_: Tensor) -> Tensor:
+    if call.reads_data(1):
+        raise NotApplicable("its axes are known only at run time")
+    return x.reshape(call.shape)
+
+
+@translation(ops.Reshape)
+def reshape(call: Call[ops.Reshape], x: Tensor, shape: Tensor) -> Tensor:
+    if call.reads_data(1):
+        rank, sizes = len(call.shape), call.function.sizes
+        if not call.op.allowzero:
+            shape = shape.equals(0).where(sizes([*x.shape, *[-2] * rank][:rank]), shape)
+        call.check_sizes(shape.equals(-1).where(sizes(call.shape), shape), call.shape)
     return x.reshape(call.shape)
 
 
 @translation(ops.Expand)
-def expand(call: Call, x: Tensor, _: Tensor) -> Tensor:
+def expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
+    if call.reads_data(1):
+        rank = len(call.shape)
+        shape = shape.pad(shape.scalar(1), [rank - shape.shape[0]], [0])
+        own = call.function.sizes([*[1] * (rank - x.rank), *x.shape])
+        call.check_sizes(shape.equals(1).where(own, shape), call.shape)
     return x.expand(call.shape)
 
 
@@ -32,17 +50,30 @@ def shape(call: Call[ops.Shape], x: Tensor) -> Tensor:
 
 
 @translation(ops.ConstantOfShape)
-def constant_of_shape(call: Call[ops.ConstantOfShape], _: Tensor) -> Tensor:
+def constant_of_shape(call: Call[ops.ConstantOfShape], shape: Tensor) -> Tensor:
+    if call.reads_data(0):
+        call.check_sizes(shape, call.shape)
     fill = 0 if call.op.value is None else call.op.value.read().reshape(())
     return call.function.literal(fill, call.dtype).expand(call.shape)
 
 
 @translation(ops.Range)
-def arange(call: Call[ops.Range], start: Tensor, _: Tensor, delta: Tensor) -> Tensor:
+def arange(call: Call[ops.Range], start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    if call.reads_data(0, 1, 2):
+        if start.dtype in ir.FLOATS:
+            raise NotApplicable(NO_FORMULA)
+        call.check_sizes(_count(*(x.reshape([1]) for x in (start, limit, delta))), call.shape)
     is_half = start.dtype in ir.FLOATS and start.dtype.itemsize < 4
     wide = call.op.stash_type if is_half else start.dtype
     steps = call.function.iota(call.shape).cast(wide)
     return (steps * delta.cast(wide).reshape(()) + start.cast(wide).reshape(())).cast(start.dtype)
+
+
+def _count(*bounds: Tensor) -> Tensor:
+    """The lengths of ranges, from vectors of their starts, stops and steps."""
+    start, stop, step = (each.cast(ir.INT64) for each in bounds)
+    span = (stop - start) * step.apply("sign")
+    return (span <= 0).where(span.like(0), (span - 1) / step.apply("abs").combine("maximum", 1) + 1)
 
 
 @translation(ops.RandomUniformLike, ops.RandomNormalLike)
@@ -60,6 +91,8 @@ def pad(call: Call, x: Tensor, _: Tensor, fill: Tensor | None = None, *axes: Ten
 
 @translation(ops.Slice)
 def slice_(call: Call, x: Tensor, *operands: Tensor) -> Tensor:
+    if call.reads_data(1, 2) and len(operands) == 4:
+        call.check_sizes(_count(*operands[:2], operands[3]), call.shape)
     if 0 in call.shape:
         return x.scalar(0).expand(call.shape)
     starts, steps = call.sizes(1), call.sizes(len(operands))

@@ -47,7 +47,7 @@ def arg_reduction(call: Call[ops.ArgMax | ops.ArgMin], x: Tensor) -> Tensor:
 
 
 @translation(ops.TopK)
-def top_k(call: Call[ops.TopK], x: Tensor, _: Tensor) -> list[Tensor]:
+def top_k(call: Call[ops.TopK], x: Tensor, k: Tensor) -> list[Tensor]:
     """A stable sort in which NaN is the greatest."""
 
     def precedes(a: Tensor, b: Tensor, *_: Tensor) -> Tensor:
@@ -57,6 +57,8 @@ def top_k(call: Call[ops.TopK], x: Tensor, _: Tensor) -> list[Tensor]:
         )
 
     function, axis = call.function, call.op.axis
+    if call.reads_data(1):
+        call.check_sizes(k, [call.shape[axis]])
     operands = [x, function.iota(x.shape, axis)]
     order = function.region([(x.dtype, ())] * 2 + [(ir.INT64, ())] * 2, precedes)
     types = [operand.type for operand in operands]
