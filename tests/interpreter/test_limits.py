@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import irfront
+from irfront.ops.control.trips import certain_trips
 from tests.support import assert_same, ints, model, normal
 
 MILLION = 10**6
@@ -169,6 +170,57 @@ def test_a_while_loop_is_ordinary():
 def test_a_count_that_soon_ends_is_ordinary(start, step, condition, trips):
     graph = load(", int64 n", counting("n", step, condition))
     assert_same(irfront.run(graph, {"x": ONE, "n": start}), [2**trips * ONE])
+
+
+def counting_in(dtype, start, step, end, test):
+    """A `while` loop that adds `step` to `start`, and returns the number of its last iteration."""
+    text = f"""() => (y) {{ last, y = Loop("", yes, start, zero) <
+        body = g (int64 i, bool k, m, a) => (go, next, b) {{
+            next = Add(m, step) {test} b = Identity(i)
+        }}> }}"""
+    numbers = dict(zip(("start", "step", "end"), np.array([start, step, end], dtype), strict=True))
+    return irfront.load(model(text, yes=np.array(True), zero=0, **numbers))
+
+
+BELOW, OFF = "go = Less(next, end)", "e = Equal(next, end) go = Not(e)"
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("float64", 0, 1, 1e12, BELOW),
+        ("float32", 0, 1, 2e7, BELOW),  # It stalls at 2**24.
+        ("float32", 0, -0.5, 3, BELOW),
+        ("float32", 0, 1, np.inf, BELOW),
+        ("float64", 1e12, -0.5, 0, OFF),
+        ("float32", 0, 1, 1e12, "c = Cast <to = 1> (i) go = Greater(end, c)"),
+        ("uint64", 0, 3, 10**12, BELOW),
+        ("uint32", 0, 1, 2**32 - 1, "e = GreaterOrEqual(m, end) go = Not(e)"),
+        ("int64", 0, 1, 10**12, OFF),
+        ("int64", 0, 1, -5, OFF),
+        ("int64", 0, -1, 5, BELOW),
+        ("uint8", 0, 2, 7, OFF),
+    ],
+)
+def test_any_count_past_the_limit_is_refused(case):
+    with pytest.raises(irfront.RunError, match="past the limit"):
+        irfront.run(counting_in(*case), {})
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "float16"])
+@pytest.mark.parametrize("test", [BELOW, OFF, "go = GreaterOrEqual(next, end)"])
+def test_a_count_is_never_overstated(dtype, test):
+    holds = {BELOW: np.less, OFF: np.not_equal}.get(test, np.greater_equal)
+    rng = np.random.default_rng(0)
+    for _ in range(15):
+        start, step, end = (rng.integers(-128, 128, 3) * [9, 0.1, 23]).astype(int).astype(dtype)
+        body = counting_in(dtype, start, step, end, test).nodes[0].op.body
+        stated = certain_trips(body, np.inf, True, [np.array(start)], [])
+        with np.errstate(over="ignore"):
+            for trips in range(1, 3000):
+                if not holds(start := start + step, end):
+                    assert stated <= trips
+                    break
 
 
 def test_what_does_not_run_is_not_refused():

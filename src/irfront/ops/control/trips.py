@@ -26,56 +26,119 @@ def certain_trips(
     captured = _captured(body, captures)
     if never_stops(body, captured):
         return limit
-    return min(limit, _counted_trips(body, _counters(body, initial, captured), captured))
+    counters = _counters(body, initial, captured)
+    return min(limit, _counted_trips(body.outputs[0], counters, captured))
 
 
 class _Counter(NamedTuple):
-    """An integer that is `start + step * k` in iteration `k`."""
+    """A number of this type that begins at `start`, and to which each iteration adds `step`."""
 
-    start: int
-    step: int
+    start: Any
+    step: Any
+    dtype: ir.DType
 
 
 def _counters(
     body: ir.Graph, initial: Sequence[Any], captured: Mapping[ir.Value, ir.Array]
 ) -> dict[ir.Value, _Counter]:
-    """The iteration number, and the carried integers that each iteration changes by a constant."""
-    counters = {body.inputs[0]: _Counter(0, 1)}
+    """The iteration number, and the carried numbers that each iteration changes by a constant."""
+    counters = {body.inputs[0]: _Counter(0, 1, ir.INT64)}
     for value, result, item in zip(body.inputs[2:], body.outputs[1:], initial, strict=False):
-        if isinstance(item, np.ndarray) and item.size == 1 and item.dtype.kind == "i":
+        if isinstance(item, np.ndarray) and item.size == 1:
             source, step = _as_sum(result, captured)
-            if source is value:
-                counters[value] = _Counter(item.item(), step)
+            if source is value and (item.dtype in ir.INTEGERS or item.dtype in ir.FLOATS):
+                counters[value] = _Counter(item.item(), step, item.dtype)
     return counters
 
 
 def _counted_trips(
-    body: ir.Graph, counters: Mapping[ir.Value, _Counter], captured: Mapping[ir.Value, ir.Array]
-) -> int:
-    """At least how often the body runs if its condition is like `i + 1 < n`; otherwise 1."""
-    test = _source(body.outputs[0]).producer
-    if test and ir.is_a(test.op, ops.Less, ops.LessOrEqual):
-        low, high = test.inputs
-    elif test and ir.is_a(test.op, ops.Greater, ops.GreaterOrEqual):
-        high, low = test.inputs
+    condition: ir.Value,
+    counters: Mapping[ir.Value, _Counter],
+    captured: Mapping[ir.Value, ir.Array],
+) -> float:
+    """At least how often a body runs whose `condition` is like `i + 1 < n`; otherwise 1."""
+    test, is_negated = _source(condition).producer, False
+    if test and ir.is_a(test.op, ops.Not):
+        test, is_negated = _source(test.inputs[0]).producer, True
+    if test is None:
+        return 1
+    if ir.is_a(test.op, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual):
+        side = 1 if ir.is_a(test.op, ops.Less, ops.LessOrEqual) != is_negated else -1
+    elif ir.is_a(test.op, ops.Equal) and is_negated:
+        side = 0
     else:
         return 1
-    for count, end, direction in ((low, high, 1), (high, low, -1)):
-        source, offset = _as_sum(count, captured)
-        if source not in counters or (last := _number(end, captured)) is None:
-            continue
-        start, step = counters[source]
-        smallest, largest = ir.value_range(count.dtype)
-        if step * direction > 0 and smallest <= start + offset <= largest:
-            return max((last - start - offset) // step, 1)
+    for (count, end), direction in ((test.inputs, side), (test.inputs[::-1], -side)):
+        counter, last = _as_counter(count, counters, captured), _number(end, captured)
+        if counter and last is not None:
+            return _trips_to(last, counter, direction, count.dtype)
     return 1
 
 
-def _as_sum(value: ir.Value, captured: Mapping[ir.Value, ir.Array]) -> tuple[ir.Value, int]:
-    """`value` as another value plus a known integer, which may be 0."""
+def _as_counter(
+    value: ir.Value, counters: Mapping[ir.Value, _Counter], captured: Mapping[ir.Value, ir.Array]
+) -> _Counter | None:
+    """`value` as a counter, which may have been cast if it is an integer that the type holds."""
+    node = _source(value).producer
+    before = node.inputs[0] if node and ir.is_a(node.op, ops.Cast) else value
+    source, offset = _as_sum(before, captured)
+    if source not in counters or not (value.dtype in ir.INTEGERS or value.dtype in ir.FLOATS):
+        return None
+    start, step, dtype = counters[source]
+    if dtype in ir.FLOATS:
+        first = _rounded(start + offset, dtype)
+        return _Counter(first, step, dtype) if offset in (0, step) and before is value else None
+    ranges = map(ir.value_range, (dtype, value.dtype))
+    fits = all(low <= start + offset <= high for low, high in ranges)
+    return _Counter(start + offset, step, dtype) if fits else None
+
+
+def _trips_to(last: Any, counter: _Counter, direction: int, compared_as: ir.DType) -> float:
+    """At least how long a counter stays below `last` (direction 1), above it (-1) or off it (0)."""
+    start, step, dtype = counter
+    if direction == 0 and dtype == compared_as and dtype in ir.INTEGERS:
+        # It may pass `last`, wrap around, and meet it later or never.
+        modulus = 256**dtype.itemsize
+        common = math.gcd(step, modulus)
+        if (last - start) % common:
+            return math.inf
+        period = modulus // common
+        return int((last - start) // common * pow(step // common, -1, period) % period) + 1
+    direction = direction or (1 if start < last else -1)
+    if not (math.isfinite(start + step) and (last - start) * direction > 0):
+        return 1
+    if compared_as in ir.FLOATS:  # Rounding may take the count to `last` from anywhere above this.
+        last = _before(last, direction, compared_as)
+    if dtype in ir.FLOATS:
+        # No float gets past one at which a step rounds to nothing. A tie does so at every other.
+        for stall in (last, _before(last, direction, dtype)):
+            gain = _rounded(stall + step, dtype) - stall
+            if gain * direction <= 0 <= (stall - start) * direction:
+                return math.inf
+        step *= 2  # Rounding at most doubles a step.
+    if step == 0:
+        return math.inf
+    lows, highs = zip(ir.value_range(dtype), ir.value_range(compared_as), strict=True)
+    end = last if step * direction > 0 else -direction * math.inf
+    trips = (min(max(end, *lows), *highs) - start) // step  # An integer may wrap around.
+    return int(trips) if 1 <= trips < math.inf else 1
+
+
+def _before(number: float, direction: int, dtype: ir.DType) -> float:
+    """The float that a count in this direction meets just before `number`."""
+    return float(np.nextafter(*np.array([number, -direction * math.inf], dtype)))
+
+
+def _rounded(number: float, dtype: ir.DType) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.array(number, dtype))
+
+
+def _as_sum(value: ir.Value, captured: Mapping[ir.Value, ir.Array]) -> tuple[ir.Value, Any]:
+    """`value` as another value plus a known number, which may be 0."""
     value = _source(value)
     node = value.producer
-    if node and ir.is_a(node.op, ops.Add, ops.Sub) and ir.is_integer(value.dtype):
+    if node and ir.is_a(node.op, ops.Add, ops.Sub):
         a, b = node.inputs
         is_sum = ir.is_a(node.op, ops.Add)
         if (number := _number(b, captured)) is not None:
@@ -117,12 +180,12 @@ def _captured(body: ir.Graph, captures: Sequence[Any]) -> dict[ir.Value, ir.Arra
     return {value: item for value, item in pairs if isinstance(item, np.ndarray)}
 
 
-def _number(value: ir.Value, captured: Mapping[ir.Value, ir.Array]) -> int | None:
+def _number(value: ir.Value, captured: Mapping[ir.Value, ir.Array]) -> Any:
     """The one element of a value in a body, if constants and the captured arrays settle it."""
     array = captured.get(_source(value), value.known)
     if array is None:
         return _evaluated(only_entry(value), captured)
-    return int(array.item()) if array.size == 1 else None
+    return array.item() if array.size == 1 else None
 
 
 def _evaluated(size: symbolic.Size | None, captured: Mapping[ir.Value, ir.Array]) -> int | None:
