@@ -109,6 +109,16 @@ def test_sizes_that_overflow_are_refused_where_it_would_show(nodes, rewrite):
         irfront.run(graph, {"a": normal(0, 2_200_001), "b": normal(0, 2_200_003)})
 
 
+def test_a_slice_refuses_a_bound_that_overflows():
+    text = """(float[n] a, float[m] b) => (y) {
+        n = Shape(a) m = Shape(b) s = Mul(n, n) p = Mul(s, m) y = Slice(a, zero, p) }"""
+    graph = irfront.load(model(text, zero=ints(0)))
+    long = np.broadcast_to(np.float32(1), 2**22)
+    assert irfront.run(graph, {"a": long[:5], "b": long[:3]})[0].shape == (5,)
+    with pytest.raises(irfront.RunError, match=r"requires n <= "):
+        irfront.run(graph, {"a": long, "b": long[: 2**20]})
+
+
 def test_an_export_refuses_them_too():
     text = """(float[0, n] a) => (y) { n = Shape<start = 1>(a) p = Mul(n, n) y = Less(p, zero) }"""
     exported = irfront.to_onnx(irfront.simplify(irfront.load(model(text, zero=0))))

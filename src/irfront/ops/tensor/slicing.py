@@ -1,7 +1,7 @@
 """Slice, and the exact size of its result for symbolic sizes and bounds."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from attrs import frozen
@@ -100,12 +100,17 @@ def _sliced_size(
 ) -> symbolic.Size:
     if size == 0:
         return 0
-    if not (isinstance(start, Unknown) or isinstance(end, Unknown) or isinstance(step, Unknown)):
+    if _is_exact(start) and _is_exact(end) and _is_exact(step):
         if symbolic.is_at_most(0, step):
             return _forward_size(size, start, end, step)
         if symbolic.is_at_most(step, 0):
             return _backward_size(size, start, end, -step)
     return symbolic.symbol_for((Slice, size, start, end, step), "size")
+
+
+def _is_exact(bound: SizeOrUnknown) -> TypeGuard[symbolic.Size]:
+    """Whether a run computes this very bound. One that had wrapped around would clamp otherwise."""
+    return not isinstance(bound, Unknown) and ir.require_unwrapped(bound)
 
 
 def _forward_size(
