@@ -43,14 +43,14 @@ def fused(body, outputs="y"):
     ("body", "attributes"),
     [
         (f"{TRANSPOSE} a = MatMul(q, t) {PLAIN}", {"scale": 1}),
-        (f"{SCORES} d = Div(s, cap) a = Add(m, d) {PLAIN}", {"scale": 1 / 3}),
+        (f"{SCORES} d = Div(s, cap) a = Add(bias, d) {PLAIN}", {"scale": 1 / 3}),
         (
             "f = Reshape(k, flat) e = Transpose<perm=[0, 2, 1]>(f) t = Reshape(e, back) "
             f"i = Mul(q, half) j = Mul(t, half) s = MatMul(i, j) a = Add(s, m) {GUARDED}",
             {"scale": 0.25},
         ),
         (
-            f"{SCORES} d = Div(s, cap) h = Tanh(d) e = Mul(h, cap) a = Add(e, m) {PLAIN}",
+            f"{SCORES} d = Div(s, cap) h = Tanh(d) e = Mul(h, cap) a = Add(e, bias) {PLAIN}",
             {"scale": 1, "softcap": 3},
         ),
         (
@@ -193,3 +193,20 @@ def test_attention_over_no_keys_gives_zeros(mask):
         hides_all = np.zeros((1, 1, keys) if "w" in mask else (1, 4, 1), bool)
         feeds = {"q": normal(1, 4, 4), "k": normal(1, keys, 4), "c": hides_all}
         assert_same(irfront.run(fused, feeds), [np.full((1, 4, 4), number, np.float32)])
+
+
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "a = Add(s, m)",
+        "f = Cast<to=1>(seen) h = Log(f) a = Add(s, h)",
+        "f = Where(seen, zero, lowest) h = Add(f, f) a = Add(s, h)",
+        "f = Where(seen, zero, lowest) e = Where(c, s, lowest) a = Add(e, f)",
+    ],
+)
+def test_a_mask_that_only_a_run_makes_infinite_still_gives_nan(masking):
+    proto = model(f"({INPUTS}) => (y) {{ {SCORES} {masking} {PLAIN} }}", **WEIGHTS)
+    feeds = FEEDS | {"m": np.where(FEEDS["seen"], 0, -np.inf).astype(np.float32)}
+    graph, expected = irfront.fuse(irfront.load(proto)), run_ort(proto, feeds)
+    assert graph.find("Attention") and np.isnan(expected[0]).any()
+    assert_same(run(graph, feeds), expected, atol=1e-5)

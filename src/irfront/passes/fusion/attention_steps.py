@@ -178,7 +178,7 @@ class AttentionSteps:
         return (mask.cast(self.dtype).max([-1], keepdims=True) > 0).cast(mask.dtype)
 
     def _may_be_nan(self) -> bool:
-        return bool(self.mask and not self.clears_nan and _may_hold(self.mask.value, -math.inf))
+        return bool(self.mask and not self.clears_nan and _may_be_infinite(self.mask.value))
 
     def _is_hidden_already(self, step: Step) -> bool:
         """Whether the weights that `step` drops are 0 anyway, for a query that sees some key."""
@@ -238,6 +238,25 @@ def _may_hide(step: Step) -> bool:
     for value, array in _float_sources(step.other):
         is_input = value.producer is None and value.data is None
         if is_input or (array is not None and (np.abs(array.astype(float)) >= -_NEGLIGIBLE).any()):
+            return True
+    return False
+
+
+def _may_be_infinite(mask: ir.Value) -> bool:
+    """Whether a constant, a feed, a function with a pole or a sum of masks may make `mask` so."""
+    lowest = float(ml_dtypes.finfo(mask.dtype).min)
+    for value, array in _float_sources(mask):
+        node = value.producer
+        if array is not None:
+            found = bool(np.isinf(array).any())
+        elif node is None or ir.is_a(node.op, ops.Log, ops.Reciprocal):
+            found = True
+        elif ir.is_a(node.op, ops.Div):
+            found = node.inputs[1].known is None
+        else:
+            is_sum = ir.is_a(node.op, ops.Add, ops.Sub, ops.Sum)
+            found = is_sum and sum(_may_hold(each, lowest) for each in node.inputs) > 1
+        if found:
             return True
     return False
 
