@@ -61,8 +61,8 @@ class Metadata:
     """The graph's doc string and metadata."""
     values: Mapping[str, Note] = field(factory=dict)
     """The notes on values, by name."""
-    output_ranks: Mapping[str, int] = field(factory=dict)
-    """Internal: each output's declared rank, which export uses where none can be inferred."""
+    declared_outputs: Mapping[str, bytes] = field(factory=dict, repr=False)
+    """Internal: each output's `TypeProto` in the file, for export to fill in what is not known."""
     quantization_parameters: Mapping[str, TensorData] = field(factory=dict)
     """Internal: the constants that the notes name, which no node need read."""
     fixed_inputs: Mapping[str, TensorData] = field(factory=dict)

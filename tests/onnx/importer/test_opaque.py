@@ -113,6 +113,21 @@ def test_a_guess_is_neither_written_nor_used(users, change):
     assert_same(run_ort(irfront.to_onnx(change(graph)), feeds), run_ort(proto, feeds))
 
 
+def test_an_output_that_rests_on_a_guess_keeps_its_declared_type():
+    text = """(int32[4] x, bool c) => (uint32[4] y) {
+        h = com.microsoft.MurmurHash3<positive = 1>(x)
+        y = If(c) <then_branch = a () => (p) { p = Identity(h) },
+            else_branch = b () => (q) { q = Transpose(h) }>
+    }"""
+    proto = model(text, opset={"": 21, "com.microsoft": 1})
+    with pytest.warns(ModelWarning, match="rest on guesses"):
+        saved = irfront.to_onnx(irfront.load(proto, strict=False))
+    onnx.checker.check_model(saved, full_check=True)
+    assert saved.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.UINT32
+    feeds = {"x": np.int32([0, 1, 2, 3]), "c": np.array(True)}
+    assert_same(run_ort(saved, feeds), run_ort(proto, feeds))
+
+
 def test_passes_that_would_need_the_guess_refuse():
     _, graph = hashed("k = Abs(h)  y = Cast<to = 1>(k)")
     with pytest.raises(irfront.LoweringError, match="type of its input is only a guess"):

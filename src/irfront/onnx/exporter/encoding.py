@@ -111,8 +111,8 @@ class GraphEncoder:
                 )
             self._declare(proto.input.add(), value.name, value)
         for value in graph.outputs:
-            rank = graph.metadata.output_ranks.get(value.name)
-            self._declare_output(proto.output.add(), value, rank)
+            declared = graph.metadata.declared_outputs.get(value.name, b"")
+            self._declare_output(proto.output.add(), value, TypeProto.FromString(declared))
         self._write_nodes(proto, graph, scope)
         self._write_notes(proto, graph, scope)
 
@@ -168,12 +168,16 @@ class GraphEncoder:
             proto = self.types[type_] = type_proto(type_)
         info.type.CopyFrom(proto)
 
-    def _declare_output(self, info: ValueInfoProto, value: ir.Value, rank: int | None) -> None:
-        """The checker demands a rank. Where none is inferred, the declared `rank` is used."""
+    def _declare_output(self, info: ValueInfoProto, value: ir.Value, declared: TypeProto) -> None:
+        """The checker demands a type and a rank. What is not inferred is written as `declared`."""
         self._declare(info, value.name, value)
-        if info.type.HasField("tensor_type") and value.shape is None and rank is not None:
-            open_axes = ir.TensorType(value.dtype, [0] * rank)
-            info.type.CopyFrom(type_proto(open_axes, frozenset(range(rank))))
+        for axis in declared.tensor_type.shape.dim:  # The inputs may have other sizes by now.
+            axis.Clear()
+        lacks_rank = info.type.HasField("tensor_type") and value.shape is None
+        if lacks_rank and declared.tensor_type.HasField("shape"):
+            info.type.tensor_type.shape.CopyFrom(declared.tensor_type.shape)
+        elif value in self._guessed and declared.WhichOneof("value"):
+            info.type.CopyFrom(declared)
 
     def _write_nodes(self, proto: GraphProto, graph: ir.Graph, scope: FileNames) -> None:
         outputs = set(graph.outputs)

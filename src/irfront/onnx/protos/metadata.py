@@ -45,11 +45,7 @@ def read_metadata(model: ModelProto) -> ir.Metadata:
         domain=as_text(model.domain),
         model_version=model.model_version,
         model=read_note(model),
-        output_ranks={
-            as_text(v.name): len(v.type.tensor_type.shape.dim)
-            for v in model.graph.output
-            if v.type.tensor_type.HasField("shape")
-        },
+        declared_outputs={as_text(v.name): v.type.SerializeToString() for v in model.graph.output},
         dropped=frozenset(what for what, is_present in others.items() if is_present),
     )
 

@@ -89,7 +89,7 @@ class Copier:
             metadata,
             values=self._keys({name: renamed(note) for name, note in metadata.values.items()}),
             guessed_inputs=frozenset(self._names.get(n, n) for n in metadata.guessed_inputs),
-            output_ranks=self._keys(metadata.output_ranks),
+            declared_outputs=self._keys(metadata.declared_outputs),
             quantization_parameters=self._keys(metadata.quantization_parameters),
         )
 
