@@ -6,7 +6,7 @@ import pytest
 import irfront
 from irfront import Dim
 from irfront.interpreter import Execution
-from tests.support import CNN, model, node_model, normal
+from tests.support import CNN, ints, model, node_model, normal
 
 n = Dim("n")
 
@@ -47,6 +47,34 @@ def test_a_loop_counts_if_its_length_is_known(count, macs):
     }}"""
     cost = irfront.cost(irfront.load(model(text, w=normal(4, 4), ten=np.int64(10))))
     assert (cost.macs, len(cost.uncounted)) == (macs, int(macs == 0))
+
+
+SQUEEZED_IF_SINGLE = """length = Shape <start = 2> (x)  is_one = Equal(length, one)
+    row = If(is_one) <
+        then_branch = single () => (s) { s = Squeeze(x, two) },
+        else_branch = several () => (t) { t = Transpose <perm = [0, 2, 1]> (x) }
+    >"""
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{SQUEEZED_IF_SINGLE} y = MatMul(row, w)",
+        f"""y = If(c) <else_branch = no () => (q) {{ q = Neg(x) }},
+            then_branch = yes () => (p) {{ {SQUEEZED_IF_SINGLE} p = MatMul(row, w) }}>""",
+        f"""count = Size(x)  has_any = Cast <to = 9> (count)
+        y = If(has_any) <else_branch = no () => (q) {{ q = Neg(x) }},
+            then_branch = yes () => (p) {{ {SQUEEZED_IF_SINGLE} p = MatMul(row, w) }}>""",
+    ],
+)
+def test_where_sizes_decide_a_rank_there_is_no_formula_but_a_number(nodes):
+    text = f"(bool c, float[n, 4, frames] x) => (y) {{ {nodes} }}"
+    graph = irfront.load(model(text, one=ints(1), two=ints(2), w=normal(4, 5)))
+    cost = irfront.cost(graph)
+    assert cost.macs is None and cost.at({"n": 3}).macs is None
+    for frames in (1, 7):
+        sized = cost.at({"n": 3}).at({"frames": frames})
+        assert sized.macs == sized.nodes[graph["y"].producer].macs == 3 * frames * 4 * 5
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 1, 1), (2, 3, 5, 4), (16, 3, 200, 150)])

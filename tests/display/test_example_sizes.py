@@ -49,9 +49,7 @@ def test_branches_count_where_sizes_decide_a_rank():
     graph = irfront.load(model(text, one=ints(1), two=ints(2), w=normal(4, 5)))
     costs = CostTable(irfront.cost(graph).at({"frames": 1}), Aliases(graph))
     assert (costs.example["b"], costs.macs) == (1, 4 * 5)
-    summary = Summary(graph)
-    summary.costs = costs
-    assert summary.as_json()["macs"] is None
+    assert Summary(graph).as_json()["macs"] is None
 
 
 def test_a_mask_covers_the_past_and_the_new_tokens():

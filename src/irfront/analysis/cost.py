@@ -14,6 +14,7 @@ from irfront.analysis.lifetimes import last_steps, running_order
 from irfront.displayable import Result
 from irfront.errors import Error, printable, quote
 from irfront.ops.type_rules.operands import only_entry
+from irfront.passes.editing.specialization import specialize
 
 _EFFORT = 0.1
 """A proof only shortens the formula of the peak, which is exact without it."""
@@ -42,7 +43,8 @@ class Cost(Result):
     """Multiply-accumulates and memory, for inputs that are not empty.
 
     Sizes that depend on data appear in the expressions as their own symbols. A figure is `None`
-    if its expression would be too long, as with a hundred symbols; `at` still gives its number.
+    if it has no expression, as when sizes decide a rank, or if that would be too long, as with a
+    hundred symbols. `at` still gives its number.
     """
 
     macs: symbolic.Size | None
@@ -84,7 +86,8 @@ class Cost(Result):
     def __repr__(self) -> str:
         macs = f"{self.macs:,}" if isinstance(self.macs, int) else printable(str(self.macs))
         macs = macs if self.macs is not None and len(macs) <= 120 else "a long expression of"
-        return f"<Cost: {macs} MACs, {self.parameters:,} parameters>"
+        least = "at least " if self.uncounted and self.macs is not None else ""
+        return f"<Cost: {least}{macs} MACs, {self.parameters:,} parameters>"
 
 
 def cost(graph: ir.Graph) -> Cost:
@@ -100,7 +103,38 @@ def _cost_at(graph: ir.Graph, sizes: Mapping[str, int]) -> Cost:
         for symbol in graph.symbols:
             with suppress(Error):
                 symbolic.require_at_most(1, symbolic.Dim(symbol), "the symbol must be 0")
-        return _cost(graph, sizes)
+        total = _cost(graph, sizes)
+    return _at_known_ranks(total) if total.uncounted and _sizes_decide_ranks(graph) else total
+
+
+def _sizes_decide_ranks(graph: ir.Graph) -> bool:
+    """Whether a product lacks a rank, and an If that tests a size may be the reason."""
+    return any(
+        ir.is_a(node.op, ops.If) and isinstance(only_entry(node.inputs[0]), symbolic.Dim)
+        for node in graph.walk()
+    ) and any(
+        ir.Trait.CONTRACTION in node.op.traits and any(v and v.shape is None for v in node.inputs)
+        for node in graph.walk()
+    )
+
+
+def _at_known_ranks(total: Cost) -> Cost:
+    """`total` with the MACs that the graph has once it is typed at its sizes, or else with none."""
+    graph = total.graph
+    try:
+        typed = specialize(graph, dims={symbol: total.sizes[symbol] for symbol in graph.symbols})
+    except (KeyError, Error):  # A size is still open, or the graph cannot run at these.
+        return evolve(total, macs=None)
+    # The nodes of a branch that is now sure to be taken have moved into the main graph.
+    owners = {node.name: node for node in total.nodes}
+    for node in total.nodes:
+        owners |= {inner.name: node for body in node.op.bodies.values() for inner in body.walk()}
+    exact, macs = _cost(typed, {}), dict[ir.Node, symbolic.Size]()
+    for node, each in exact.nodes.items():
+        if owner := owners.get(node.name):
+            macs[owner] = macs.get(owner, 0) + each.macs
+    nodes = {node: evolve(each, macs=macs.get(node, 0)) for node, each in total.nodes.items()}
+    return evolve(total, macs=exact.macs, nodes=nodes)
 
 
 def _cost(graph: ir.Graph, sizes: Mapping[str, int]) -> Cost:

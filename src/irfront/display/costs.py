@@ -11,7 +11,7 @@ from irfront.analysis.cost import Cost
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
 from irfront.display.colours import COLOURS
-from irfront.display.example_sizes import branch_macs, example_sizes
+from irfront.display.example_sizes import example_sizes
 from irfront.display.structure import titles
 from irfront.display.structure.grouping import Grouping
 from irfront.display.structure.outline import NameScope, Outline, scope_name
@@ -59,11 +59,6 @@ class CostTable:
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
         self.live_bytes = {node: self._number(each.live_bytes) for node, each in cost.nodes.items()}
         self.macs, self.peak_bytes = self._number(cost.macs), self._number(cost.peak_bytes)
-        for node, macs in branch_macs(cost.uncounted, sizes).items():
-            self.macs += macs - self.node_macs[node]
-            self.node_macs[node] = macs
-        self.formula = self.cost.macs if self._number(self.cost.macs) == self.macs else None
-        """The MACs at any sizes, unless a part of them is known only at the example."""
         self.uncounted_nodes = set(cost.uncounted)
         self.outline = Outline(cost.graph)
         self.peak_node = max(self.live_bytes, key=self.live_bytes.__getitem__, default=None)
@@ -98,7 +93,7 @@ class CostTable:
             "Cost at": d.Items(list(map(d.code, self.sizes()))),
             "MACs": (
                 d.strong(format_count(self.macs)),
-                d.faint(self._expression(self.formula, "")),
+                d.faint(self._expression(cost.macs, "")),
             ),
             "Parameters": (
                 d.strong(format_count(cost.parameters)),

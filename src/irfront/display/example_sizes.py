@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from irfront import ir, ops, symbolic
-from irfront.analysis.cost import cost
 from irfront.display.aliases import Aliases
 from irfront.errors import Error
 from irfront.ops.type_rules.operands import only_entry
-from irfront.passes.editing.specialization import specialize
 
 
 def example_sizes(
@@ -40,25 +38,6 @@ def example_sizes(
         if found := symbolic.find_sizes(sizes, needs_of_both, fixed):
             sizes, needs = found, needs_of_both
     return sizes
-
-
-def branch_macs(nodes: Iterable[ir.Node], sizes: Mapping[str, int]) -> dict[ir.Node, int]:
-    """For each If among `nodes`, the MACs of the costliest branch that can run at `sizes`.
-
-    Where sizes decide a rank, there is no expression, so the branches are typed at these sizes.
-    """
-
-    def macs(body: ir.Graph) -> int:
-        try:
-            dims = {symbol: sizes[symbol] for symbol in body.symbols if symbol in sizes}
-            total = cost(specialize(body, dims=dims))
-        except Error:
-            return 0
-        known = {n: each.macs for n, each in total.nodes.items() if isinstance(each.macs, int)}
-        return sum((known | branch_macs(total.uncounted, sizes)).values())
-
-    branching = (node for node in nodes if ir.is_a(node.op, ops.If))
-    return {node: max(map(macs, _possible_bodies(node, sizes))) for node in branching}
 
 
 def _mask_lengths(graph: ir.Graph, sizes: Mapping[str, int]) -> dict[str, int]:
