@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 import irfront
-from irfront.display.paths import PathCutter
 from irfront.display.summary import Summary
+from irfront.ir import PathCutter
 from tests.support import model
 
 
@@ -91,7 +91,7 @@ def test_nothing_that_is_shown_has_a_path():
     graph = irfront.load(proto)
     summary = Summary(graph)
     pages = irfront.explore(graph).html, graph._repr_html_(), graph.nodes[0]._repr_html_()
-    for text in (*pages, str(summary), json.dumps(summary.as_json())):
+    for text in (*pages, str(graph), str(summary), json.dumps(summary.as_json())):
         assert "net.py" in text and "SECRET" not in text
     for node in graph.nodes:
         assert "SECRET" not in irfront.draw(graph, around=node, radius=0).dot
@@ -111,4 +111,15 @@ def test_no_attribute_shows_a_path():
     old, new = load("/home/SECRET/old/net.py"), load("/home/SECRET/net.py")
     for text in (irfront.explore(new).html, irfront.draw(new).dot, new.nodes[0]._repr_html_()):
         assert "net.py" in text and "SECRET" not in text
-    assert "/home" not in irfront.explore(new, diff=irfront.diff(old, new)).html
+    changes = irfront.diff(old, new)
+    assert changes.changed
+    added = irfront.diff(irfront.load(model("(float[2] x) => (y) { y = Neg(x) }")), new)
+    for text in (irfront.explore(new, diff=changes).html, changes, added, new):
+        assert "/home" not in str(text)
+
+
+def test_no_constant_shows_a_path():
+    path = np.array(["/home/SECRET/net.py"], object)
+    graph = irfront.load(model("(string[1] x) => (y) { y = StringConcat(x, p) }", p=path))
+    for text in (str(graph), irfront.explore(graph).html, graph["p"]._repr_html_()):
+        assert "net.py" in text and "SECRET" not in text

@@ -19,7 +19,6 @@ from irfront.display import description as d
 from irfront.display.aliases import Aliases
 from irfront.display.colours import AMBER, COLOURS, GREEN, GREY, RED
 from irfront.display.costs import CostTable, operator_chip, operator_counts
-from irfront.display.paths import PathCutter
 from irfront.display.pictures.drawing import NoGraphviz, overview
 from irfront.display.summary import Summary
 from irfront.display.wording import first, format_bytes, operator_name, plural, shorten
@@ -72,8 +71,7 @@ def _graph(graph: ir.Graph) -> d.Description:
 def _node(node: ir.Node) -> d.Description:
     name_of = ir.signature(type(node.op)).input_name
     inputs = [(d.faint(name_of(k)), *_value_cells(value)) for k, value in enumerate(node.inputs)]
-    cut_paths = PathCutter([node])
-    attributes = [d.code(f"{name}={text}") for name, text in cut_paths.attributes(node.op).items()]
+    attributes = [d.code(f"{name}={text}") for name, text in ir.format_attributes(node.op).items()]
     bodies = [(d.code(name), plural(len(b.nodes), "node")) for name, b in node.op.bodies.items()]
     facts = d.Facts(
         {
@@ -82,7 +80,7 @@ def _node(node: ir.Node) -> d.Description:
             "Attributes": d.Lines(attributes),
             "Subgraphs": d.Lines(bodies),
             "Origin": str(node.origin),
-            "Doc": cut_paths(node.origin.doc),
+            "Doc": ir.PathCutter([node])(node.origin.doc),
         }
     )
     return d.Description(operator_name(node.op), node.name, [facts])
@@ -109,7 +107,7 @@ def _weight_facts(value: ir.Value) -> dict[str, d.Content]:
     try:
         found = values.weight_statistics(value.data)
     except Error as error:  # Its file may be gone.
-        return {"Range": d.faint(PathCutter()(str(error)))}
+        return {"Range": d.faint(ir.PathCutter()(str(error)))}
     if found is None:
         return {}
     histogram = d.Figure(charts.histogram(found.histogram))

@@ -13,7 +13,6 @@ from irfront.analysis.memory import plan_memory
 from irfront.display import description as d
 from irfront.display.aliases import Aliases
 from irfront.display.costs import CostTable, operator_counts
-from irfront.display.paths import PathCutter
 from irfront.display.wording import (
     by_pattern,
     first,
@@ -55,7 +54,7 @@ class Summary(Result):
             with suppress(Error):  # Data may decide a size.
                 self.arena_bytes = plan_memory(graph).size
         self.requirements = in_words(graph, self.aliases)
-        self.cut_paths = PathCutter(graph.walk())
+        self.cut_paths = ir.PathCutter(graph.walk())
         self.name = self.cut_paths(graph.name)
         self.title = shorten(self.name, _NAME_LENGTH)
         about = graph.metadata
@@ -131,7 +130,7 @@ class Summary(Result):
             "unknown_operators": list(self.unknown_operators),
             "parameters": costs.cost.parameters,
             "parameter_bytes": costs.cost.parameter_bytes,
-            "macs": _json_size(costs.formula),
+            "macs": _json_size(costs.cost.macs),
             "peak_bytes": _json_size(costs.cost.peak_bytes),
             "arena_bytes": self.arena_bytes,
             "example": {"sizes": costs.example, "macs": costs.macs, "peak_bytes": costs.peak_bytes},

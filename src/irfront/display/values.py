@@ -26,7 +26,7 @@ def format_entries(value: ir.Value, aliases: Aliases | None = None) -> str | Non
     if array is None or array.ndim > 1 or array.size > _MAX_ENTRIES:
         return None
     items = (aliases.size(e) if aliases and isinstance(e, symbolic.Dim) else e for e in array.flat)
-    entries = ", ".join(map(ir.format_attribute, items))
+    entries = ", ".join(map(ir.format_attribute, map(ir.PathCutter().attribute, items)))
     return f"[{entries}]" if array.ndim else entries
 
 

@@ -74,6 +74,7 @@ from irfront.ir.op_names import (
     is_selected,
     short_name,
 )
+from irfront.ir.paths import PathCutter
 from irfront.ir.pinning import pins_of, require_names, with_pins, with_shapes
 from irfront.ir.printer import format_attributes, format_name, format_node, format_reasons
 from irfront.ir.propagation.contents import (

@@ -12,6 +12,7 @@ from irfront.ir.dtypes import dtype_name
 from irfront.ir.fields import field_converters
 from irfront.ir.node import Node, Value
 from irfront.ir.op import Op
+from irfront.ir.paths import PathCutter
 
 if TYPE_CHECKING:
     from irfront.ir.graph import Graph
@@ -22,7 +23,7 @@ _SHOWN_ITEMS = 8
 
 def format_graph(graph: "Graph") -> str:
     """One line for each node, with subgraphs indented below theirs."""
-    return "\n".join(_graph_lines(graph, f"graph {format_name(graph.name)}"))
+    return "\n".join(_graph_lines(graph, f"graph {format_name(PathCutter()(graph.name))}"))
 
 
 def format_node(node: Node) -> str:
@@ -35,7 +36,7 @@ def format_node(node: Node) -> str:
 
 
 def format_attributes(op: Op) -> dict[str, str]:
-    """The fields of `op` that differ from their defaults, as short texts; subgraphs aside."""
+    """The fields of `op` that differ from their defaults, as short texts without paths."""
     shown = {}
     for field in attrs.fields(type(op)):
         value, default = getattr(op, field.name), field.default
@@ -44,7 +45,7 @@ def format_attributes(op: Op) -> dict[str, str]:
         # A dtype claims to equal None when it is float64, hence the test of types.
         is_default = type(value) is type(default) and value == default
         if field.repr and field.name not in op.bodies and not is_default:
-            shown[field.name] = format_attribute(value)
+            shown[field.name] = format_attribute(PathCutter().attribute(value))
     return shown
 
 
@@ -87,5 +88,5 @@ def _operand(value: Value | None) -> str:
         return name if value.producer is None else f"%{name}"
     if value.known is None or value.known.ndim > 1 or not 0 < value.known.size <= _SHOWN_ITEMS:
         return f"{name}: {value.type}"
-    items = ", ".join(format_attribute(item) for item in value.known.flat)
+    items = ", ".join(format_attribute(PathCutter().attribute(x)) for x in value.known.flat)
     return f"{dtype_name(value.dtype)}({f'[{items}]' if value.known.ndim else items})"

@@ -8,7 +8,6 @@ from attrs import field, frozen
 from irfront import ir
 from irfront.analysis.differences import Diff, diff
 from irfront.display.costs import CostTable
-from irfront.display.paths import PathCutter
 from irfront.display.results import change_text
 from irfront.display.structure.outline import own_operands
 from irfront.display.values import format_range
@@ -95,7 +94,7 @@ def _diff_notes(changes: Diff) -> dict[ir.Node, tuple[float, str]]:
     notes |= dict.fromkeys(changes.removed, (3.0, "removed"))
     for change in changes.changed:
         pair = change.old, change.new
-        notes |= dict.fromkeys(pair, (1.0, PathCutter(pair)(change_text([change]))))
+        notes |= dict.fromkeys(pair, (1.0, change_text([change])))
         old, new = change.old.op.bodies, change.new.op.bodies
         for name in old.keys() & new.keys():
             notes |= _diff_notes(diff(old[name], new[name]))

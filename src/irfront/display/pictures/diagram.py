@@ -9,7 +9,6 @@ from attrs import define, field, frozen
 
 from irfront import ir
 from irfront.display.aliases import Aliases
-from irfront.display.paths import PathCutter
 from irfront.display.structure import titles
 from irfront.display.structure.grouping import Group, Grouping
 from irfront.display.structure.outline import (
@@ -324,7 +323,7 @@ def _node_lines(node: ir.Node, inline: Iterable[int], aliases: Aliases) -> list[
     ]
     attributes = [
         f"{name}={text}"
-        for name, text in PathCutter([node]).attributes(node.op).items()
+        for name, text in ir.format_attributes(node.op).items()
         if not _is_neutral(name, getattr(node.op, name))
     ]
     return first([*_packed(operands), *_packed(attributes)], _MAX_LINES)

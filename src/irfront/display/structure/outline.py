@@ -11,7 +11,6 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from irfront import ir, symbolic
-from irfront.display.paths import PathCutter
 from irfront.display.values import is_size
 from irfront.errors import Error, UnknownNameError, quote
 from irfront.ops.control.flow import WithBodies
@@ -180,10 +179,10 @@ def _scopes_of(nodes: Sequence[ir.Node]) -> dict[ir.Node, NameScope]:
 def _stated_scope(node: ir.Node) -> NameScope:
     properties = dict(node.origin.properties)
     if "namespace" in properties:
-        modules = PathCutter([node])(properties["namespace"]).split("/")
+        modules = ir.PathCutter([node])(properties["namespace"]).split("/")
         path = _relative(module.partition(": ")[0] for module in modules)
     elif "pkg.torch.onnx.name_scopes" in properties:
-        listed = PathCutter([node])(properties["pkg.torch.onnx.name_scopes"])
+        listed = ir.PathCutter([node])(properties["pkg.torch.onnx.name_scopes"])
         path = _relative(re.findall(r"'([^']*)'", listed))
     else:
         # Use the ONNX node's name: what a rule appends after a slash is no scope.

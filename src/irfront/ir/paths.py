@@ -1,4 +1,4 @@
-"""Cuts absolute paths to the file's name, since pages and summaries are made to be shared.
+"""Cuts absolute paths to the file's name, since what irfront shows is made to be shared.
 
 Exporters leave stack traces and the paths of checkpoints in doc strings and metadata. A path in
 prose has no certain end, so in doubt this cuts too much.
@@ -12,7 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from irfront import ir
+from irfront.ir.attributes import Attributes
+from irfront.ir.data import TensorData
+from irfront.ir.domain import registry
+from irfront.ir.dtypes import STRING
+from irfront.ir.node import Node
 
 _MAX_NAME = 500
 _USUAL_ROOT = (
@@ -71,7 +75,7 @@ _HOMES = re.compile(r"(?:file:)?[\\/]*(?:\w:)?[\\/]+(?:home|Users)[\\/]+")
 class PathCutter:
     """Cuts the paths in a text, but not web addresses, nor the names and scopes of `nodes`."""
 
-    def __init__(self, nodes: Iterable[ir.Node] = ()) -> None:
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
         self._nodes = nodes
 
     def __call__(self, text: str) -> str:
@@ -99,25 +103,18 @@ class PathCutter:
                 return self(value)
             case bytes():
                 return self(value.decode("latin-1")).encode("latin-1")
-            case tuple():
+            case tuple() if value and not isinstance(value[0], int | float):
                 return tuple(map(self.attribute, value))
-            case ir.Attributes():
-                return ir.Attributes({name: self.attribute(item) for name, item in value.items()})
-            case ir.TensorData() if value.dtype == ir.STRING:
+            case Attributes():
+                return Attributes({name: self.attribute(item) for name, item in value.items()})
+            case TensorData() if value.dtype == STRING:
                 return np.array([self.attribute(item) for item in value.peek().flat], object)
         return value
-
-    def attributes(self, op: ir.Op) -> dict[str, str]:
-        """`ir.format_attributes`, with the paths cut."""
-        names = ir.format_attributes(op)
-        return {name: ir.format_attribute(self.attribute(getattr(op, name))) for name in names}
 
     def _is_name(self, word: str) -> bool:
         """Whether the nodes have this name, or it ends in an operator, as PyTorch's names do."""
         exported = _EXPORTED_NAME.fullmatch(word)
-        return (
-            bool(exported and ("", exported[1]) in ir.registry) or word.rstrip("/") in self._names
-        )
+        return bool(exported and ("", exported[1]) in registry) or word.rstrip("/") in self._names
 
     @cached_property
     def _names(self) -> set[str]:
