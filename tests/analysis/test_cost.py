@@ -75,6 +75,16 @@ def test_where_sizes_decide_a_rank_there_is_no_formula_but_a_number(nodes):
     for frames in (1, 7):
         sized = cost.at({"n": 3}).at({"frames": frames})
         assert sized.macs == sized.nodes[graph["y"].producer].macs == 3 * frames * 4 * 5
+        assert sized.peak_bytes >= 4 * 3 * frames * (4 + 5)
+
+
+def test_a_branch_counts_even_if_the_other_cannot():
+    text = """(bool c, float[n, 4] x, bool[n] rows) => (y) {
+        y = If(c) <then_branch = every () => (p) { p = MatMul(x, w) },
+            else_branch = some () => (q) { s = Compress <axis = 0> (x, rows) q = MatMul(s, w) }>
+    }"""
+    cost = irfront.cost(irfront.load(model(text, w=normal(4, 5))))
+    assert repr(cost) == "<Cost: at least 20 * n MACs, 20 parameters>"
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 1, 1), (2, 3, 5, 4), (16, 3, 200, 150)])

@@ -1,5 +1,6 @@
 """What a graph takes to run, as expressions in its symbols."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -119,22 +120,28 @@ def _sizes_decide_ranks(graph: ir.Graph) -> bool:
 
 
 def _at_known_ranks(total: Cost) -> Cost:
-    """`total` with the MACs that the graph has once it is typed at its sizes, or else with none."""
+    """`total` with the figures that the graph has once it is typed at its sizes, or with none."""
     graph = total.graph
     try:
         typed = specialize(graph, dims={symbol: total.sizes[symbol] for symbol in graph.symbols})
     except (KeyError, Error):  # A size is still open, or the graph cannot run at these.
-        return evolve(total, macs=None)
+        return evolve(total, macs=None, peak_bytes=None)
     # The nodes of a branch that is now sure to be taken have moved into the main graph.
     owners = {node.name: node for node in total.nodes}
     for node in total.nodes:
         owners |= {inner.name: node for body in node.op.bodies.values() for inner in body.walk()}
-    exact, macs = _cost(typed, {}), dict[ir.Node, symbolic.Size]()
+    exact, parts = _cost(typed, total.sizes), defaultdict[ir.Node | None, list[NodeCost]](list)
     for node, each in exact.nodes.items():
-        if owner := owners.get(node.name):
-            macs[owner] = macs.get(owner, 0) + each.macs
-    nodes = {node: evolve(each, macs=macs.get(node, 0)) for node, each in total.nodes.items()}
-    return evolve(total, macs=exact.macs, nodes=nodes)
+        parts[owners.get(node.name)].append(each)
+    nodes = {
+        node: evolve(
+            each,
+            macs=sum(part.macs for part in parts[node]),
+            live_bytes=_largest([0, *(part.live_bytes for part in parts[node])]),
+        )
+        for node, each in total.nodes.items()
+    }
+    return evolve(total, macs=exact.macs, peak_bytes=exact.peak_bytes, nodes=nodes)
 
 
 def _cost(graph: ir.Graph, sizes: Mapping[str, int]) -> Cost:
@@ -195,17 +202,21 @@ def _body_work(node: ir.Node) -> _Work:
     bodies = list(node.op.bodies.values())
     costs, runs = [_cost(body, {}) for body in bodies], _runs(node)
     outer = frozenset[str]().union(*(ir.symbols_in(value.type) for value in node.inputs if value))
-    most = _largest(each.macs for each in costs)
-    peak = _largest(
+
+    def known(sizes: Iterable[symbolic.Size | None]) -> list[symbolic.Size]:
+        """Sizes that only a run of a body can tell have no expression outside it."""
+        return [size for size in sizes if size is not None and symbolic.symbols_of(size) <= outer]
+
+    macs = known(each.macs for each in costs)
+    peaks = known(
         None if each.peak_bytes is None else each.peak_bytes - _input_bytes(body)
         for body, each in zip(bodies, costs, strict=True)
     )
-    if most is None or peak is None or (runs is None and most != 0):
+    most = _largest(macs or [0])
+    if most is None or (runs is None and most != 0):
         return None, None, False
-    # Sizes that change from one run of a body to the next have no expression outside it.
-    if not symbolic.symbols_of(most) | symbolic.symbols_of(peak) <= outer:
-        return None, None, False
-    return most * (1 if runs is None else runs), peak, not any(each.uncounted for each in costs)
+    is_whole = len(macs) == len(peaks) == len(costs) and not any(each.uncounted for each in costs)
+    return most * (1 if runs is None else runs), _largest(peaks or [0]), is_whole
 
 
 def _runs(node: ir.Node) -> symbolic.Size | None:

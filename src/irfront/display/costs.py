@@ -50,7 +50,8 @@ class CostTable:
         figures.update(size for n in cost.nodes.values() for size in (n.macs, n.live_bytes))
         symbols = set[str]().union(*(symbolic.symbols_of(s) for s in figures if s is not None))
         if None in figures:
-            symbols = ir.all_symbols(cost.graph)
+            values = (*cost.graph.inputs, *(v for node in cost.nodes for v in node.outputs if v))
+            symbols.update(*(ir.symbols_in(value.type) for value in values))
         sizes = example_sizes(cost.graph, symbols, cost.sizes, aliases)
         self.example = {s: n for s, n in sizes.items() if s in symbols or s in cost.sizes}
         if None in figures:
