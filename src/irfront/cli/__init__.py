@@ -1,5 +1,6 @@
 """The `irfront` command."""
 
+import gc
 import os
 import sys
 import warnings
@@ -51,6 +52,7 @@ def _options(
 
 def main() -> None:
     """Run the command, with errors and warnings as plain lines on stderr."""
+    gc.freeze()  # Taking the modules apart at exit takes as long as lowering a small model.
     warnings.showwarning = lambda message, *_, **__: complain("warning", message)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
