@@ -5,6 +5,8 @@ import pytest
 
 import irfront
 from irfront import Dim
+from irfront.display.aliases import Aliases
+from irfront.display.costs import CostTable
 from irfront.interpreter import Execution
 from tests.support import CNN, ints, model, node_model, normal
 
@@ -75,7 +77,8 @@ def test_where_sizes_decide_a_rank_there_is_no_formula_but_a_number(nodes):
     for frames in (1, 7):
         sized = cost.at({"n": 3}).at({"frames": frames})
         assert sized.macs == sized.nodes[graph["y"].producer].macs == 3 * frames * 4 * 5
-        assert sized.peak_bytes >= 4 * 3 * frames * (4 + 5)
+        peak = CostTable(sized, Aliases(graph)).peak_bytes
+        assert peak >= 4 * 3 * frames * (4 + 5)
 
 
 def test_a_branch_counts_even_if_the_other_cannot():

@@ -56,6 +56,9 @@ class CostTable:
         self.example = {s: n for s, n in sizes.items() if s in symbols or s in cost.sizes}
         if None in figures:
             cost = cost.at(self.example)
+            # Values that have a rank only now may bring further sizes that depend on data.
+            late = (s for s in (cost.macs, cost.peak_bytes) if s is not None)
+            sizes = {symbol: 1 for s in late for symbol in symbolic.symbols_of(s)} | sizes
         self._number = cache(lambda size: _evaluate(size, sizes))
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
         self.live_bytes = {node: self._number(each.live_bytes) for node, each in cost.nodes.items()}
