@@ -51,9 +51,9 @@ def operators_page() -> Iterator[str]:
     )
     yield ""
     yield (
-        "An entry gives the inputs, with optional ones in brackets, and after a semicolon the "
-        "attributes. One without text means just what ONNX defines. Where ONNX leaves a case open "
-        "or ONNX Runtime disagrees, the text states irfront's choice. "
+        "A class has ONNX's attributes as its fields, and takes the inputs in ONNX's order. "
+        "An entry lists the inputs, with optional ones in brackets, and after a semicolon the "
+        "fields. Its text settles what ONNX leaves open, or ONNX Runtime does otherwise. "
         "The *captures* of an operator with subgraphs are the values that those read from the "
         "graph around them; they are passed as extra inputs."
     )
@@ -70,7 +70,10 @@ def operators_page() -> Iterator[str]:
     )
     for domain in sorted({cls.domain for cls in classes}):
         yield from ("", f"## The domain {domain or 'ai.onnx'}", "")
-        yield from (_operator(cls) for cls in classes if cls.domain == domain)
+        own = [cls for cls in classes if cls.domain == domain]
+        plain = [cls for cls in own if not _notes(cls)]
+        yield from ("These are just as ONNX defines them:", "", _names(plain), "")
+        yield from ("These have edge cases:", "", *(_operator(c) for c in own if c not in plain))
     yield from ("", "## ops.microsoft", "")
     yield "See [ONNX Runtime's operators](onnxruntime-operators.md) for the modes that are refused."
     yield from ("", *map(_operator, _registered_in(irfront.ops.microsoft)))
@@ -91,10 +94,13 @@ def _operator(cls: type) -> str:
     inputs = [f"[{name}]" if takes.may_omit(k) else name for k, name in enumerate(takes.inputs)]
     inputs += [f"{takes.variadic}..."] if takes.variadic else []
     fields = ", ".join(field.name for field in attrs.fields(cls))
+    return _entry(f"{cls.__name__}({', '.join(inputs)}{fields and '; '}{fields})", _notes(cls))
+
+
+def _notes(cls: type) -> str:
+    """An operator's description, less the first sentence where that repeats ONNX's definition."""
     text = _description(cls)
-    if is_standard(cls) and ". " not in text:
-        text = ""  # A lone sentence only repeats ONNX's definition.
-    return _entry(f"{cls.__name__}({', '.join(inputs)}{fields and '; '}{fields})", text)
+    return text.partition(". ")[2] if is_standard(cls) else text
 
 
 def _registered_in(namespace: Any) -> list[type]:

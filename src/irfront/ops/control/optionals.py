@@ -55,7 +55,7 @@ class OptionalHasElement(ir.Op):
 
 @frozen
 class OptionalGetElement(ir.Op):
-    """What an optional holds. Any other value passes through."""
+    """What an optional holds. A value that is no optional passes through."""
 
     traits = ir.Trait.MOVEMENT
     family = ir.Family.MOVEMENT

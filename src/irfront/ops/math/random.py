@@ -191,7 +191,7 @@ class Multinomial(Random):
 class Dropout(ir.Op):
     """In training mode, zeroes a random share of the elements and scales up the others.
 
-    Otherwise it changes nothing, and the mask is all true at every opset. Before opset 12 ONNX
+    Outside training mode, the mask is all true at every opset. Before opset 12 ONNX
     Runtime leaves the mask at 0.
     """
 

@@ -219,7 +219,7 @@ class ReduceMin(SizeReduction):
 
 @frozen
 class ReduceMean(Reduction):
-    """The mean of the elements. That of integers is exact, and rounded toward zero.
+    """The mean of the elements. The mean of integers is exact, and rounded toward zero.
 
     ONNX leaves the mean of no elements open. Here it is NaN, or 0 for integers.
     """
@@ -285,7 +285,7 @@ class ReduceSumSquare(Reduction):
 
 @frozen
 class ReduceL2(Reduction):
-    """The square root of the sum of the squares. For integers it is rounded down."""
+    """The square root of the sum of the squares. Integer results are rounded down."""
 
     traits = ir.Trait.ACCUMULATION | ir.Trait.MAY_OVERFLOW
 

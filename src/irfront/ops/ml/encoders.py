@@ -93,7 +93,7 @@ class LabelEncoder(MLOp):
 
 @frozen(kw_only=True)
 class OneHotEncoder(MLOp):
-    """A new last axis with a 1 at each element's category. Floats are truncated to find theirs."""
+    """A new last axis with a 1 at each element's category. Floats are truncated first."""
 
     cats_int64s: tuple[int, ...] = ()
     cats_strings: tuple[str, ...] = ()

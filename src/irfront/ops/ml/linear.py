@@ -29,7 +29,7 @@ __all__ = ["LinearClassifier", "LinearRegressor"]
 class LinearClassifier(MLOp):
     """The best class and the scores of all, from one row of coefficients for each class.
 
-    Two classes may share a row. Then, as in ONNX Runtime, the second wins if the score `s` is
+    Two classes may share one score `s`. Then, as in ONNX Runtime, the second wins if `s` is
     positive, the scores are `1 - s` and `s` (LOGISTIC: of `-s` and `s`), and the softmaxes do not
     apply. `multi_class` has no effect. PROBIT is exact, where ONNX Runtime approximates it.
     """

@@ -308,7 +308,7 @@ class RMSNormalization(TrailingNormalization):
 
 @frozen
 class LpNormalization(AlongAxis):
-    """Divides by the L1 or L2 norm along an axis. Where that is 0, so is the result."""
+    """Divides by the L1 or L2 norm along an axis. A norm of 0 gives 0."""
 
     traits = ir.Trait.NORMALIZATION | ir.Trait.ACCUMULATION
     family = ir.Family.NORMALIZATION
@@ -338,7 +338,7 @@ class LpNormalization(AlongAxis):
 
 @frozen
 class MeanVarianceNormalization(ir.Op):
-    """Standardizes over `axes`, or over all if none is given. `epsilon` is added after the root."""
+    """Standardizes over `axes`. Empty ones mean all. `epsilon` is added to the deviation."""
 
     traits = ir.Trait.NORMALIZATION | ir.Trait.ACCUMULATION
     family = ir.Family.NORMALIZATION

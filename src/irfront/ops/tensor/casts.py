@@ -79,7 +79,7 @@ class CastLike(Elementwise):
 class BitCast(Elementwise):
     """The bits of `x`, read as another element type of the same width.
 
-    Every byte but 0 is read as true.
+    As a boolean, every byte but 0 is true.
     """
 
     traits = ir.Trait.ELEMENTWISE | ir.Trait.DISCONTINUOUS | ir.Trait.CONVERSION

@@ -116,7 +116,7 @@ class ConstantOfShape(ir.Op):
 class Range(ir.Op):
     """The numbers from `start` up to `limit`, `delta` apart.
 
-    Each is `start + i * delta`, as specified. ONNX Runtime adds `delta` again and again, which
+    Element `i` is `start + i * delta`, as specified. ONNX Runtime keeps adding `delta`, which
     drifts for floats.
     """
 

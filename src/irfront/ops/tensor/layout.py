@@ -108,7 +108,7 @@ def _first_rank(inputs: Sequence[ir.Value]) -> int | None:
 class Split(AlongAxis, Movement):
     """The input cut along `axis` into parts of the sizes `split`, or into `num_outputs` parts.
 
-    These are equal but for the last, which takes what is left and may be empty.
+    With `num_outputs`, the last part takes what is left, and may be empty.
     """
 
     axis: int = 0

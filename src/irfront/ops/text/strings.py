@@ -34,7 +34,7 @@ class StringConcat(ir.Op):
 
 @frozen(kw_only=True)
 class StringNormalizer(ir.Op):
-    """A row of strings without the stop words, in a chosen case. If none is left, one empty string.
+    """A row of strings without the stop words, in a chosen case. An empty result holds one `""`.
 
     As in ONNX Runtime, case changes letter by letter, so "ß" stays one letter. No locale has to be
     installed: "C" and "POSIX" change only ASCII, Turkish and Azeri ones pair "i" with a dotted
