@@ -8,13 +8,13 @@ from attrs import evolve
 from irfront import ir
 from irfront.errors import RunError
 from irfront.verification.blame import Departure, departure_before, first_departure
-from irfront.verification.cost import TooCostly
+from irfront.verification.cost import Budget, TooCostly
 from irfront.verification.judge import NOISE_MARGIN, Judge, Outcome, Verdict
 from irfront.verification.lockstep import Lockstep, SyncPoints
 from irfront.verification.narrowing import limit_errors
 from irfront.verification.pairing import Key
 from irfront.verification.rounding import Jitter
-from irfront.verification.run import Run, Trial
+from irfront.verification.run import Evaluator, Run, Trial
 from irfront.verification.tolerance import Difference, Tolerance, compare, is_inexact
 
 
@@ -58,8 +58,13 @@ class Attempt:
         second = self.lockstep.second
         return self.judge.run.visited | (second.visited if second else set())
 
+    def repeated(self, intervention: Evaluator) -> "Attempt":
+        """This attempt again, with an `intervention` in both graphs."""
+        trial = evolve(self.trial, intervention=intervention, budget=Budget())
+        return Attempt(self._points, trial, self._tolerance, self._steps)
+
     def _excuse(self) -> str:
-        if self.trial.is_nonfinite_by_design:
+        if self.trial.is_nonfinite_by_design and not self._pair.has_changed_guard:
             return "the graphs differ where an input is NaN or infinite"
         if self.lockstep.has_broken_mask:
             return ""

@@ -95,7 +95,8 @@ class Judge:
     """Judges results against those of one graph on one trial.
 
     It finishes `run`, or starts a run of its own, and raises `RunError` or `TooCostly` if that
-    fails. `rerun` replaces the default way to run the graph again for measuring noise.
+    fails. `rerun` replaces the default way to run the graph again for measuring noise. What it
+    shows is allowed even beyond a tolerance of the user's, unless that `is_strict`.
     """
 
     def __init__(
@@ -106,12 +107,14 @@ class Judge:
         *,
         run: Run | None = None,
         rerun: Callable[[Evaluator], list[Any]] | None = None,
+        is_strict: bool = True,
     ) -> None:
         self.run = run or Run(graph, trial)
         self.expected = self.run.finish()
         self._graph, self._trial, self._tolerance = graph, trial, tolerance
         self._rerun = rerun or (lambda evaluate: Run(graph, trial, evaluate=evaluate).finish())
         self._variant = cache(self._run_variant)
+        self._allows_noise = tolerance.is_default or trial.is_extreme or not is_strict
 
     def __call__(self, results: Sequence[Any]) -> Verdict:
         """The verdict on `results`, which has one item for each output."""
@@ -163,11 +166,6 @@ class Judge:
         if outcome is Outcome.CLOSE and not self._is_evidence(self._graph.outputs[position], pairs):
             outcome = Outcome.NOTHING
         return outcome, worst([difference for _, difference in found])
-
-    @property
-    def _allows_noise(self) -> bool:
-        """A tolerance that the user gave is strict, except on extreme feeds."""
-        return self._tolerance.is_default or self._trial.is_extreme
 
     def _judge_tensor(
         self,

@@ -10,6 +10,7 @@ from attrs import evolve
 from irfront import ir, symbolic
 from irfront.errors import Error, RunError, printable, quote
 from irfront.passes.editing.renaming import rename
+from irfront.verification.guards import guarding_nodes
 from irfront.verification.narrowing import MAX_ERROR, narrow_types_inside
 from irfront.verification.run import Event, Run, Trial, with_weights_last
 from irfront.verification.sites.changes import Changes
@@ -81,6 +82,16 @@ class GraphPair:
     def changes(self) -> Changes:
         """Which nodes the graphs have in common, and which values were changed."""
         return _changes(self.before, self.after, self.old_input_names)
+
+    @cached_property
+    def has_changed_guard(self) -> bool:
+        """Whether `before` guards against NaN or infinity, and `after` changes or drops that."""
+        for changes in () if self.conversions else self.changes.walk():
+            kept = {value for node in changes.unchanged.values() for value in node.outputs}
+            results = (v for node in guarding_nodes(changes.before) for v in node.outputs if v)
+            if not kept.issuperset(map(changes.first_copy, results)):
+                return True
+        return False
 
     def match(self, value: ir.Value) -> ir.Value | None:
         """The value of `before` that a value of `after` stands for. Either may be a constant."""

@@ -1,6 +1,7 @@
 """Runs one graph on one set of feeds, with an observer and a limit on the cost."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -61,6 +62,8 @@ class Trial:
     """Adds up the cost of the runs."""
     is_long: bool = False
     """Whether all that is extreme about it is how often a loop runs."""
+    intervention: Evaluator | None = None
+    """Changes what some nodes compute in all runs, to ask what the graphs would do then."""
 
     def adapted_to(self, graph: ir.Graph) -> "Trial":
         """This trial with only the feeds that `graph` takes, cast to its element types."""
@@ -105,7 +108,7 @@ class Run(Hook):
         self.cost = 0.0
         """What this run has charged to the trial's budget."""
         self._graph, self._budget, self._limit = graph, trial.budget, trial.limit
-        self._evaluate, self._observe = evaluate, observe
+        self._evaluate, self._observe, self._intervention = evaluate, observe, trial.intervention
         self._cost_model, self._counted = cost_model(graph), 0.0
         self._depth, self._observer_seconds = 0, 0.0
         self._on_disk = _defaults_on_disk(graph, trial.feeds)
@@ -169,6 +172,8 @@ class Run(Hook):
         observe = self._observe
         if not node.op.bodies:  # Any nodes inside it are those of its formula, not of the graph.
             self._observe = None
+        if self._intervention:
+            kernel = partial(_intervene, self._intervention, node, kernel)
         self._depth += 1
         try:
             return self._evaluate(node, arguments, kernel) if self._evaluate else kernel(arguments)
@@ -214,6 +219,10 @@ class Run(Hook):
         if total > self.cost:
             self._budget.spent += total - self.cost
             self.cost = total
+
+
+def _intervene(how: Evaluator, node: ir.Node, kernel: Kernel, arguments: list[Any]) -> list[Any]:
+    return how(node, arguments, kernel)
 
 
 @per_graph

@@ -25,6 +25,7 @@ from irfront.verification.feeds.sampler import (
 from irfront.verification.feeds.search import FeedSearch, Probe
 from irfront.verification.feeds.sizes import Sizes
 from irfront.verification.feeds.thresholds import ties
+from irfront.verification.guards import is_guard
 from irfront.verification.run import Feeds, Trial
 from irfront.verification.tolerance import is_float_tensor
 
@@ -49,6 +50,7 @@ _GROWTH = 12
 _LIMITS_BUDGET = 4.0
 _MANY_TRIPS = 5000
 """A float16 sum of this many equal numbers has long stopped growing."""
+_NONFINITE = (np.inf, np.nan, -np.inf)
 _FEW_ELEMENTS = 24
 _MAX_CHANGED_ELEMENTS = 2**24
 
@@ -169,6 +171,8 @@ class _Planner:
             probes.append(probe)
             yield self._trial(probe.feeds, np.inf)
         yield from self._past_limits(first)
+        if is_guarded := any(map(is_guard, search.graph.walk())):
+            yield from self._nonfinite(first, [[number] for number in _NONFINITE])
         if search.sampler.is_narrowed:
             yield from self._against_narrow_types(first)
         if first.scenario.controls:  # These inputs may affect more than branches, so vary them too.
@@ -177,7 +181,8 @@ class _Planner:
         ordinary = first.cost * self._cost(first.sizes) / cost_model(search.graph).at(first.sizes)
         for_each = max(self._effort.runs * ordinary, self._effort.least)
         self._budget = min(for_each * len(probes), self._effort.most)
-        for trial in chain(_interleaved(plans), self._nonfinite(first)):
+        last = self._nonfinite(first, [] if is_guarded else [_NONFINITE])
+        for trial in chain(_interleaved(plans), last):
             if search.budget.spent > self._budget:
                 return
             yield trial
@@ -253,9 +258,10 @@ class _Planner:
             yield evolve(self._trial(feeds, affordable, is_extreme=True), is_long=True)
         search.budget.spent = spent
 
-    def _nonfinite(self, probe: Probe) -> Iterator[Trial]:
+    def _nonfinite(self, probe: Probe, groups: Iterable[Sequence[float]]) -> Iterator[Trial]:
         if any(getattr(feed, "dtype", None) in ir.FLOATS for feed in probe.feeds.values()):
-            yield self._drawn(probe, probe.sizes, nonfinite(probe.scenario.style))
+            for numbers in groups:
+                yield self._drawn(probe, probe.sizes, nonfinite(probe.scenario.style, numbers))
 
     def _drawn(self, probe: Probe, sizes: Sizes, style: Style) -> Trial:
         feeds = self._search.draw(probe.scenario, sizes, style)

@@ -73,7 +73,23 @@ def test_sizes_go_past_a_window_that_only_one_graph_has():
     assert not report and report.trials[-1]["s"] > 1024
 
 
-def test_a_window_that_no_run_gets_past_is_a_note():
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("window", [32768, 2**20])
+@pytest.mark.parametrize("wrong", [NO_WINDOW, WINDOW.replace("Less", "LessOrEqual")])
+def test_a_window_that_costs_too_much_is_checked_in_small(window, wrong):
+    report = irfront.verify(windowed(window, WINDOW), windowed(window, wrong))
+    assert report.inconclusive and f"{window:,}" in report.problems[0]
+
+
+@pytest.mark.slow
+def test_a_large_window_may_be_written_otherwise_or_be_out_of_reach():
+    before = windowed(32768, WINDOW)
+    assert irfront.verify(before, windowed(32767, WINDOW.replace("Less", "LessOrEqual")))
+    assert irfront.verify(before, irfront.fuse(irfront.simplify(before)))
+    assert irfront.verify(before, windowed(32768, NO_WINDOW), dims={"s": 40})
+
+
+def test_a_window_that_the_users_feeds_do_not_reach_is_a_note():
     report = irfront.verify(
         windowed(1024, WINDOW), windowed(1024, NO_WINDOW), {"x": normal(1, 9, 8)}
     )

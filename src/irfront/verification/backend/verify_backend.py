@@ -211,7 +211,8 @@ class _ModelCheck:
         def rerun(evaluate: Evaluator) -> list[Any]:
             return Run(self._graph, trial, evaluate=evaluate, observe=flip).finish()
 
-        return Judge(self._graph, trial, run=judge.run, rerun=rerun)
+        tolerance = self._subject.tolerance
+        return Judge(self._graph, trial, tolerance, run=judge.run, rerun=rerun, is_strict=False)
 
     def _by_layers(self, trial: Trial) -> _Result:
         if not self._nodes:

@@ -128,10 +128,15 @@ def late_positions(base: Style) -> list[Style]:
     return [evolve(base, last_position=last) for last in (20_000, 4_000, 500)]
 
 
-def nonfinite(base: Style) -> Style:
-    """NaN and both infinities among ordinary numbers."""
-    points = [np.nan, np.inf, -np.inf, *np.linspace(-2, 2, 9)]
-    return evolve(base, floats=chosen_from(points), is_extreme=True)
+def nonfinite(base: Style, numbers: Sequence[float]) -> Style:
+    """These `numbers` in a quarter of the elements, or one at least, among ordinary ones."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> ir.Array:
+        x = np.array(base.floats(rng, shape, info), float)
+        x.flat[rng.permutation(x.size)[: x.size // 4 + 1]] = numbers
+        return x
+
+    return evolve(base, floats=draw, is_extreme=True)
 
 
 def _by_magnitude(limits: Sequence[float]) -> list[list[float]]:

@@ -1,9 +1,9 @@
 """Runs the sites of two graphs within a budget, and decides whether a failing one is a fault."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
 from attrs import define, evolve, field
@@ -19,8 +19,9 @@ from irfront.verification.pairing import GraphPair
 from irfront.verification.report import Findings, Report, is_evidence_in
 from irfront.verification.run import Feeds, Trial
 from irfront.verification.sites.cutting import Borders, Cut, Site
+from irfront.verification.sites.hiding import Context, stuck_decisions
 from irfront.verification.sites.reproducing import reproducer_of
-from irfront.verification.sites.survey import MARGIN, Survey
+from irfront.verification.sites.survey import MARGIN
 from irfront.verification.tolerance import Tolerance, is_inexact, magnitudes
 from irfront.verification.trials import Effort, UserFeeds, pinned_symbols, run_trials, sizes_of
 
@@ -37,6 +38,7 @@ _PER_SITE, _PER_TRIAL = 0.01, 0.001
 _WORTH_SHRINKING = 0.005
 
 _WIDENINGS = 3
+_MAX_DOUBTS = 3
 _TINY, _HUGE = 0.01, 1000
 
 _Kind: TypeAlias = list[Site]
@@ -63,6 +65,10 @@ class _Result:
     """The nodes of the whole graphs that ran in a trial that proved something."""
     overflows: bool = False
     cost: float = _PER_SITE
+    attempts: Callable[[], Iterable[Attempt]] = tuple
+    """Repeats the trials."""
+    is_luck: bool | None = None
+    """For a widened site that passes: whether it may only hide the failure within it."""
 
 
 class SiteChecks:
@@ -79,11 +85,12 @@ class SiteChecks:
         findings: Findings,
     ) -> None:
         self._pair, self._settings = pair, settings
-        self._attempts, self._findings = attempts, findings
+        self._whole, self._findings = Context(pair, attempts), findings
         self._passed = self._skipped = 0
         self._second_looks: dict[Hashable, _Result] = {}
         self._spent_on_second_looks = 0.0
         self._unsettled: list[Site] = []
+        self._doubts: list[str] = []
 
     def report(self, *, checks_all: bool) -> Report:
         """The final report. Without `checks_all`, only the sites that have not run are checked."""
@@ -103,12 +110,16 @@ class SiteChecks:
                 urgent += filter(None, [alike, *([site] for site in own)])
             elif checks_all and not self._is_most_of_the_graph(kind[0]):
                 others.append(kind)
+            if checks_all and kind[0].dropped:
+                self._require_both_outcomes(kind[0])
         for kinds, is_optional in ((urgent, False), (others, True)):
             if (mismatch := self._check_kinds(kinds, is_optional)) is not None:
                 return mismatch
         unsettled = [node for site in self._unsettled for node in site.new.nodes or site.old.nodes]
         findings.visited.difference_update(unsettled)
         report = findings.report([*changed, *unsettled])
+        if report and self._doubts:
+            report = evolve(report, problems=tuple(self._doubts[:_MAX_DOUBTS]), inconclusive=True)
         return evolve(report, sites=self._passed, skipped_sites=self._skipped)
 
     def _kinds(self) -> list[_Kind]:
@@ -116,7 +127,10 @@ class SiteChecks:
         kinds: dict[Hashable, _Kind] = {}
         for changes in self._pair.changes.walk():
             for site in Borders(changes).sites() if changes.replaced else ():
-                kinds.setdefault(site.kind, []).append(site)
+                if site.can_run:
+                    kinds.setdefault(site.kind, []).append(site)
+                else:
+                    self._skipped += 1
         turns = Counter[Hashable]()
 
         def priority(kind: _Kind) -> tuple[bool, int]:
@@ -132,6 +146,17 @@ class SiteChecks:
         reads_inputs = site.changes.enclosing is None and not any(v.producer for v in site.inputs)
         others = set(graph.nodes).difference(site.old.nodes)
         return reads_inputs and all(ir.Trait.RESHAPE in node.op.traits for node in others)
+
+    def _require_both_outcomes(self, site: Site) -> None:
+        """A condition that is gone has to have been true and false, as that of an If has."""
+        cut = self._affordable(site, _SECOND_LOOK, is_optional=True)
+        attempts = self._attempts_at(site, cut, _SECOND_LOOK, True, None) if cut else ()
+        if cut and (stuck := stuck_decisions(GraphPair(*cut[:2]), attempts, site.dropped)):
+            value, number = next(iter(stuck.items()))
+            self._doubts.append(
+                f"the condition {quote(value.name)} is gone, "
+                f"and no run made it {'false' if number else 'true'}"
+            )
 
     def _check_kinds(self, kinds: Sequence[_Kind], is_optional: bool) -> Report | None:
         """Run one site of each kind, and return the report of the first mismatch.
@@ -149,6 +174,7 @@ class SiteChecks:
             left -= result.cost
             # A conversion is judged by its outputs, so one of its sites can only remain unchecked.
             if result.failure and not self._pair.conversions:
+                self._second_looks[sites[0].kind if is_optional else sites[0]] = result
                 for site in sites:
                     if confirmed := self._confirmed(site, is_optional):
                         return self._mismatch(site, *confirmed)
@@ -169,7 +195,9 @@ class SiteChecks:
         # Most such sites pass with a few more nodes, which is cheaper to find out than the ranges.
         for margin in (None, 1 if is_free else MARGIN):
             if margin and (name := self._differing_border(site)):
-                self._findings.notes.append(f"the graphs differ in {name}, but no output shows it")
+                if self._is_settled(site, self._whole.hides(_ends(site), site.replaced)):
+                    note = f"the graphs differ in {name}, but the nodes after it make up for that"
+                    self._findings.notes.append(note)
                 return None
             for wider in widths:
                 if self._spent_on_second_looks > _ALL_SECOND_LOOKS:
@@ -181,12 +209,28 @@ class SiteChecks:
                     wider.changes is site.changes or inner <= result.visited
                 )
                 if result.failure is None and (has_run or wider is site):
-                    self._passed += bool(has_run)
+                    self._passed += self._is_excused(site, wider, result, margin) and bool(has_run)
                     self._findings.visited.update(result.visited, site.new.nodes if has_run else ())
                     return None
                 if wider is site and result.failure:
                     confirmed = result.cut, result.failure
         return confirmed
+
+    def _is_excused(self, site: Site, wider: Site, result: _Result, margin: float | None) -> bool:
+        """Whether it is more than luck that `wider` has passed, with the failing `site` in it."""
+        if result.is_luck is None:
+            context = Context(GraphPair(*result.cut[:2]), result.attempts)
+            result.is_luck = wider is not site and context.hides(_ends(site), site.replaced)
+        is_luck = result.is_luck or bool(margin and self._whole.hides(set(), site.replaced))
+        return self._is_settled(site, is_luck)
+
+    def _is_settled(self, site: Site, is_luck: bool) -> bool:
+        if is_luck:
+            self._doubts.append(
+                f"the change at {quote(site.outputs[0][0].name)} fails on its own, "
+                "and the outputs may agree only because no run selected what differs"
+            )
+        return not is_luck
 
     def _second_look(self, site: Site, margin: float | None, is_optional: bool) -> _Result:
         key = site.kind if is_optional and not margin else site
@@ -195,37 +239,47 @@ class SiteChecks:
             self._spent_on_second_looks += result.cost
         return self._second_looks[key]
 
-    @cached_property
-    def _survey(self) -> Survey:
-        survey = Survey()
-        for attempt in self._attempts():
-            with suppress(TooCostly):
-                survey.add(self._pair.before, attempt)
-        return survey
-
     def _differing_border(self, site: Site) -> str | None:
         """A value at which `site` begins or ends, but which the graphs only call by one name."""
         values = (*(new for _, new in site.outputs), *site.new.operands)
-        return next((quote(v.name) for v in values if v in self._survey.differing), None)
+        return next((quote(v.name) for v in values if v in self._whole.survey.differing), None)
 
     def _run(
         self, site: Site, budget: float, is_optional: bool, margin: float | None = None
     ) -> _Result:
         """Run trials until one fails. With a `margin`, the operands stay near what was seen."""
+        cut = self._affordable(site, budget, is_optional)
+        return self._trials(site, cut, budget, is_optional, margin) if cut else _Result(site.cut())
+
+    def _affordable(self, site: Site, budget: float, is_optional: bool) -> Cut | None:
         cut = site.cut()
         if _least_cost(cut) > _WORTH_SHRINKING:
             with suppress(Error):
                 small = cut.shrunk()
                 if self._trials(site, small, 0, is_optional, None).visited:
                     cut = small
-        if _least_cost(cut) > (budget if is_optional else _LARGEST_TRIAL):
-            return _Result(cut)
-        return self._trials(site, cut, budget, is_optional, margin)
+        return cut if _least_cost(cut) <= (budget if is_optional else _LARGEST_TRIAL) else None
 
     def _trials(
         self, site: Site, cut: Cut, budget: float, is_optional: bool, margin: float | None
     ) -> _Result:
-        result, settings = _Result(cut), self._settings
+        attempts = partial(self._attempts_at, site, cut, budget, is_optional, margin)
+        result = _Result(cut, attempts=attempts)
+        for attempt in attempts():
+            result.cost += _cost_of(attempt)
+            if attempt.problems:
+                result.failure = attempt
+                break
+            if is_evidence_in(attempt.verdict):
+                result.visited.update(cut.sources.get(n, n) for n in attempt.visited)
+            elif attempt.excuse and attempt.trial.is_finite and _is_moderate(attempt.trial):
+                result.overflows = True
+        return result
+
+    def _attempts_at(
+        self, site: Site, cut: Cut, budget: float, is_optional: bool, margin: float | None
+    ) -> Iterator[Attempt]:
+        spent, settings = _PER_SITE, self._settings
         points = SyncPoints(GraphPair(cut.before, cut.after))
         tolerance = evolve(settings.tolerance, precision=points.pair.precision)
         given, dims = self._given_to(site), self._sizes_for(site, is_optional, bool(margin))
@@ -234,7 +288,9 @@ class SiteChecks:
             feeds = dict(trial.feeds)
             for value in site.inputs if margin else ():
                 if feeds.get(value.name) is not None and value.name not in given:
-                    feeds[value.name] = self._survey.limited(value, feeds[value.name], margin or 1)
+                    feeds[value.name] = self._whole.survey.limited(
+                        value, feeds[value.name], margin or 1
+                    )
                     if feeds[value.name] is None:
                         return None
             # Even the first feeds are more than the graph may ever see here.
@@ -247,17 +303,18 @@ class SiteChecks:
             check, points.pair.graphs, given or None, dims=dims, seed=settings.seed, effort=effort
         )
         with suppress(Error, TooCostly):  # There may be no feeds that the site runs on.
-            for trial, attempt in trials:
-                result.cost += _PER_TRIAL + (2 * attempt.judge.run.cost if attempt else 0)
-                if attempt and attempt.problems:
-                    result.failure = attempt
-                elif attempt and is_evidence_in(attempt.verdict):
-                    result.visited.update(cut.sources.get(n, n) for n in attempt.visited)
-                elif attempt and attempt.excuse and trial.is_finite and _is_moderate(trial):
-                    result.overflows = True
-                if result.failure or result.cost > budget:
-                    break
-        return result
+            for _, attempt in trials:
+                spent += _cost_of(attempt)
+                if attempt:
+                    yield attempt
+                if spent > budget:
+                    return
+
+    @cached_property
+    def fixed_sizes(self) -> dict[str, int]:
+        """The sizes that the user or the second graph has fixed."""
+        given = sizes_of(self._pair.before, self._given)
+        return {**self._settings.dims, **given, **pinned_symbols(self._pair.graphs)}
 
     @cached_property
     def _given(self) -> Feeds:
@@ -277,12 +334,10 @@ class SiteChecks:
         """The sizes that are not to vary. Those that data or a branch decide can be `as_seen`."""
         graph, sizes = self._pair.before, dict[str, int]()
         for value in site.inputs if as_seen else ():
-            sizes |= self._survey.sizes.get(value, {})
+            sizes |= self._whole.survey.sizes.get(value, {})
         if site.changes.enclosing is None:
             sizes = {name: size for name, size in sizes.items() if name not in graph.symbols}
-        if is_optional:
-            sizes |= {**self._settings.dims, **sizes_of(graph, self._given)}
-        return sizes | pinned_symbols(self._pair.graphs)
+        return sizes | (self.fixed_sizes if is_optional else pinned_symbols(self._pair.graphs))
 
     def _mismatch(self, site: Site, cut: Cut, attempt: Attempt) -> Report:
         settings, departure = self._settings, attempt.blame()
@@ -304,7 +359,7 @@ class SiteChecks:
         reproducer = None
         with suppress(Error):
             problem, feeds = "\n".join(attempt.problems), attempt.trial.feeds
-            own = {v.name for v in site.inputs if self._survey.reveals(v, feeds.get(v.name))}
+            own = {v.name for v in site.inputs if self._whole.survey.reveals(v, feeds.get(v.name))}
             own.update(self._given_to(site))
             reproducer = reproducer_of(cut, feeds, problem, problem_in, own)
         name = quote(site.outputs[0][0].name)
@@ -327,6 +382,15 @@ def _widths(site: Site, *, upward: bool) -> list[Site]:
                 found.append(wider)
         level = level.enclosing()
     return [each for each in found if each.can_run]
+
+
+def _ends(site: Site) -> set[str]:
+    """The names of the values that `site` computes, and of those that it reads."""
+    return {value.name for value in (*(new for _, new in site.outputs), *site.new.operands)}
+
+
+def _cost_of(attempt: Attempt | None) -> float:
+    return _PER_TRIAL + (2 * attempt.judge.run.cost if attempt else 0)
 
 
 def _holds_any(site: Site, nodes: set[ir.Node]) -> bool:

@@ -82,12 +82,11 @@ class Borders:
         return found
 
     def sites(self) -> Iterator["Site"]:
-        """A site for each changed node whose result both graphs have, if it can run alone."""
+        """A site for each changed node whose result both graphs have."""
         groups: dict[object, list[tuple[ir.Value, ir.Value]]] = {}
         for old, new in self.changes.replaced:
             groups.setdefault(new.producer or new, []).append((old, new))
-        sites = (Site(self, outputs).aligned() for outputs in groups.values())
-        return (site for site in sites if site.can_run)
+        return (Site(self, outputs).aligned() for outputs in groups.values())
 
 
 class _Side(NamedTuple):
@@ -156,6 +155,21 @@ class Site:
             for side in (self.old, self.new)
         )
         return not new <= old
+
+    @property
+    def replaced(self) -> set[str]:
+        """The names of the values of its old side that the new side lacks or computes otherwise."""
+        kept = {self.changes.unchanged.get(node) for node in self.new.nodes}
+        return {v.name for node in self.old.nodes if node not in kept for v in node.outputs if v}
+
+    @property
+    def dropped(self) -> set[str]:
+        """The names of the conditions that its old side computes, if the new side computes none."""
+        old, new = (
+            {v.name for n in side.nodes if not self._is_static(n) for v in n.outputs if _is_flag(v)}
+            for side in (self.old, self.new)
+        )
+        return set() if new else old
 
     @cached_property
     def kind(self) -> Hashable:
@@ -322,7 +336,11 @@ class Site:
 
 
 def _only_moves(node: ir.Node) -> bool:
-    return ir.Trait.MOVEMENT in node.op.traits
+    return ir.Trait.MOVEMENT in node.op.traits and getattr(node.op, "reduction", "none") == "none"
+
+
+def _is_flag(value: ir.Value | None) -> bool:
+    return value is not None and ir.element_type(value.type) == ir.BOOL
 
 
 def _related(symbols: set[str], needs: Iterable[symbolic.Requirement]) -> set[str]:

@@ -55,11 +55,12 @@ class Range:
         x = ir.widen(item)
         if not ir.is_float(item.dtype):
             return np.asarray(np.clip(x, self.low, self.high), item.dtype)
-        if self.is_two_valued:
+        if self.is_two_valued and np.isfinite(x).all():
             return np.where(x > 0, self.high, self.low).astype(item.dtype)
         low = -_loosened(-self.low, margin if self.low_count < 2 else 1)
         high = _loosened(self.high, margin if self.high_count < 2 else 1)
-        x = np.clip(x.astype(float), low, high)
+        # Only a guard is tried on NaN and infinity, and it is there for what no run has seen.
+        x = np.where(np.isfinite(x), np.clip(x.astype(float), low, high), x)
         x = np.rint(x) if self.is_whole else x
         is_tiny = np.abs(x).max() < _MIN_SHARE * self.smallest_scale
         return None if is_tiny else np.asarray(x, item.dtype)

@@ -1,0 +1,226 @@
+"""Tells a context that makes a change right from one that only hid it in the trials.
+
+`Where(x > 0, Abs(x), 0)` makes it right to drop the Abs. `Where(rare, Sin(x), x)` gives the same
+results with a Cos too, but only as long as `rare` is false.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
+from functools import cached_property
+from itertools import cycle, islice
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from attrs import evolve
+
+from irfront import ir, ops
+from irfront.errors import RunError
+from irfront.interpreter import Kernel
+from irfront.verification.attempt import Attempt
+from irfront.verification.cost import TooCostly
+from irfront.verification.guards import clears_masked_rows, is_guard
+from irfront.verification.pairing import GraphPair
+from irfront.verification.report import is_evidence_in
+from irfront.verification.run import Evaluator, Event, Run
+from irfront.verification.sites.survey import Survey
+from irfront.verification.tolerance import is_float_tensor, magnitudes, typical_magnitude
+
+_NUDGE = 0.01
+_FLIPS = 6
+
+
+class Context:
+    """A pair of graphs around failing sites, and the `attempts` in which their outputs agree."""
+
+    def __init__(self, pair: GraphPair, attempts: Callable[[], Iterable[Attempt]]) -> None:
+        self._pair, self._attempts = pair, attempts
+
+    @cached_property
+    def survey(self) -> Survey:
+        """What the values held in those attempts."""
+        survey = Survey()
+        for attempt in self._attempts():
+            with suppress(TooCostly):
+                survey.add(self._pair.before, attempt)
+        return survey
+
+    def hides(self, results: Set[str], replaced: Set[str]) -> bool:
+        """Whether the agreement may be luck, for a site with `results` of these names.
+
+        `replaced` names the values of its old side that the new side lacks or computes otherwise.
+        """
+        is_stuck = any(value.name in replaced for value in self._stuck)
+        return is_stuck or self._never_selects(results) or self._differs_if_flipped
+
+    def _never_selects(self, results: Set[str]) -> bool:
+        """Whether a difference ends at a node that took no notice of those elements in any run."""
+        pair, differing = self._pair, self.survey.differing
+        if not (starts := {value for value in differing if value.name in results}):
+            return False
+        probe = _Sensitivity(pair, starts, differing)
+        for attempt in self._attempts():
+            trial = evolve(pair.trial_for_after(attempt.trial), limit=np.inf)
+            with suppress(RunError):
+                if trial.is_finite and is_evidence_in(attempt.verdict):
+                    Run(pair.after, trial, evaluate=probe).finish()
+            if probe.ends and probe.ends <= probe.sensitive:
+                return False
+        return bool(probe.ends)
+
+    @cached_property
+    def _stuck(self) -> dict[ir.Value, int]:
+        return stuck_decisions(self._pair, self._attempts())
+
+    @cached_property
+    def _differs_if_flipped(self) -> bool:
+        """Whether the outputs differ once decisions that always fell one way fall the other."""
+        rng, keys = np.random.default_rng(0), self._pair.keys
+        stuck = {v: n for v, n in self._stuck.items() if keys.get(v) in self._pair.shared}
+        attempts = list(islice(self._attempts(), 2 * bool(stuck)))
+        for k, attempt in enumerate(islice(cycle(attempts), _FLIPS)):
+            # One decision may hide another, so after all together try some at a time.
+            chosen = {keys[v]: 1 - n for v, n in stuck.items() if not k or rng.random() < 0.5}
+            forced = {value: chosen[key] for value, key in keys.items() if key in chosen}
+            with suppress(RunError, TooCostly):
+                if forced and attempt.repeated(_forcing(forced)).problems:
+                    return True
+        return False
+
+
+def _forcing(numbers: Mapping[ir.Value, int]) -> Evaluator:
+    def evaluate(node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+        pairs = zip(node.outputs, kernel(arguments), strict=False)
+        return [np.full_like(item, numbers[v]) if v in numbers else item for v, item in pairs]
+
+    return evaluate
+
+
+class _Sensitivity:
+    """An evaluator that nudges the `starts`, and follows that through the `differing` values."""
+
+    def __init__(self, pair: GraphPair, starts: Set[ir.Value], differing: Set[ir.Value]) -> None:
+        self.ends: set[ir.Node] = set()
+        """The nodes at which a difference disappears."""
+        self.sensitive: set[ir.Node] = set()
+        """Those of them whose results a nudge has moved."""
+        self._pair, self._starts, self._differing = pair, starts, differing
+        self._nudged: dict[ir.Value | None, Any] = {}
+        self._rng = np.random.default_rng(0)
+
+    def __call__(self, node: ir.Node, arguments: list[Any], kernel: Kernel) -> list[Any]:
+        results, outputs = kernel(arguments), list(filter(None, node.outputs))
+        moved = results
+        if is_reached := not self._nudged.keys().isdisjoint(node.inputs):
+            moved = kernel(list(map(self._nudged.get, node.inputs, arguments)))
+        for value, item, other in zip(node.outputs, results, moved, strict=False):
+            if value in self._starts or (value in self._differing and node.op.bodies):
+                self._nudged[value] = self._nudge(item)
+            elif value and is_reached and not self._agrees(value):
+                self._nudged[value] = other
+        if is_reached and all(map(self._agrees, outputs)) and not self._always_ignores(node):
+            self.ends.add(node)
+            if not all(map(_is_same, results, moved)):
+                self.sensitive.add(node)
+        return results
+
+    def _agrees(self, value: ir.Value) -> bool:
+        is_compared = self._pair.keys.get(value) in self._pair.shared
+        return is_compared and value not in self._differing
+
+    def _always_ignores(self, node: ir.Node) -> bool:
+        """Whether constants and sizes say which of the nudged elements `node` reads."""
+        if ir.is_a(node.op, ops.Where):
+            return node.inputs[0].known is not None
+        is_fixed = all(
+            value is None
+            or value in self._nudged
+            or value.data is not None
+            or value in self._pair.changes.static
+            for value in node.inputs
+        )
+        moves = ir.Trait.MOVEMENT in node.op.traits and not _decides(node)
+        return is_fixed and (moves or ir.is_a(node.op, ops.Mul))
+
+    def _nudge(self, item: Any) -> Any:
+        if not isinstance(item, np.ndarray) or item.dtype == ir.STRING:
+            return item
+        draws = self._rng.uniform(-1, 1, item.shape)
+        if item.dtype == ir.BOOL:
+            return np.asarray(item ^ (draws > 0))
+        if ir.is_integer(item.dtype):  # Towards 0, so that an index stays valid.
+            return np.asarray(item - (draws > 0) * np.where(item > 0, 1, -1)).astype(item.dtype)
+        size = _NUDGE * (magnitudes(item) + (typical_magnitude(item) or 1))
+        return np.asarray(ir.widen(item) + size * draws).astype(item.dtype)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return isinstance(one, np.ndarray) and ir.same_bits(one, other)
+
+
+def stuck_decisions(
+    pair: GraphPair, attempts: Iterable[Attempt], among: Set[str] | None = None
+) -> dict[ir.Value, int]:
+    """The decisions of the first graph that were 0 throughout, or 1, although they need not be."""
+    static = set[ir.Value]().union(*(changes.static for changes in pair.changes.walk()))
+    values = (v for node in pair.before.walk() if _decides(node) for v in node.outputs if v)
+    open_ = {v for v in values if v not in static and (among is None or v.name in among)}
+    stuck: dict[ir.Value, int] = {}
+
+    def observe(event: Event) -> None:
+        for value in open_.intersection(event.results):
+            if (item := event.results[value]).size:
+                number = stuck.setdefault(value, int(item.flat[0] == 1))
+                if (item != number).any():
+                    open_.remove(value)
+
+    for attempt in attempts if open_ else ():
+        with suppress(TooCostly):
+            if attempt.problems or is_evidence_in(attempt.verdict):
+                Run(pair.before, attempt.trial, observe=observe).finish()
+        if not open_:
+            break
+    return {v: n for v, n in stuck.items() if v in open_ and not _is_foregone(v.producer)}
+
+
+def _decides(node: ir.Node) -> bool:
+    """Whether `node` makes a condition, a mask or an index out of numbers."""
+    if ir.Trait.CONVERSION in node.op.traits and node.inputs[0].dtype == ir.BOOL:
+        return False
+    has_steps = ir.Trait.DISCONTINUOUS in node.op.traits and node.is_pure
+    return (has_steps or is_guard(node)) and not clears_masked_rows(node)
+
+
+def _is_foregone(node: ir.Node | None) -> bool:
+    """Whether the range of the function before it settles a decision, as in `Relu(x) < 0`."""
+    operand = _only_operand(node)
+    source = operand and operand.producer
+    x = _only_operand(source)
+    if not (node and source and x and is_float_tensor(x)) or _decides(source):
+        return False
+    large = np.geomspace(10, float(ml_dtypes.finfo(x.dtype).max) / 2, 100)
+    grid = np.concatenate([np.linspace(-10, 10, 4001), large, -large, [np.inf, -np.inf, np.nan]])
+    with np.errstate(all="ignore"):
+        y = _applied(source, grid.astype(x.dtype))
+        numbers = y[y == y]
+        if not numbers.size:
+            return False
+        bounds = [v.known.ravel() for v in node.inputs if v and v.known is not None]
+        within = [np.clip(each, numbers.min(), numbers.max()) for each in bounds]
+        points = np.concatenate([y if is_guard(node) else numbers, *within]).astype(y.dtype)
+        return len(np.unique(_applied(node, points))) == 1
+
+
+def _only_operand(node: ir.Node | None) -> ir.Value | None:
+    """The operand of an elementwise node whose other operands are single numbers."""
+    if node is None or ir.Trait.ELEMENTWISE not in node.op.traits:
+        return None
+    varying = {v for v in node.inputs if v and (v.known is None or v.known.size != 1)}
+    return varying.pop() if len(varying) == 1 else None
+
+
+def _applied(node: ir.Node, x: ir.Array) -> ir.Array:
+    operand = _only_operand(node)
+    arguments = [x if v is operand else v and np.reshape(v.known, ()) for v in node.inputs]  # type: ignore[arg-type]
+    result: ir.Array = ir.call_kernel(node.op, arguments, outputs=1)[0]
+    return result
