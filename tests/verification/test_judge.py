@@ -105,6 +105,17 @@ def test_nothing_but_nan_is_inconclusive(feeds):
     assert "inconclusive" in report.summary
 
 
+def test_a_scatter_that_adds_has_rounding_noise():
+    text = """(float[3] u) => (y) {{
+        v = Gather(u, {}) y = ScatterElements<reduction = "add">(x, i, v) }}"""
+    numbers = {"x": np.float32([0]), "i": np.zeros(3, int)}
+    orders = {"given": np.arange(3), "other": np.array([0, 2, 1])}
+    before, after = (load(text.format(name), **numbers, **orders) for name in orders)
+    feeds = {"u": np.float32([1e4, 1.2339, -1e4])}
+    assert not np.allclose(irfront.run(before, feeds), irfront.run(after, feeds), 1e-4, 0)
+    assert irfront.verify(before, after, feeds)
+
+
 def test_the_second_graph_is_free_on_feeds_that_the_first_refuses():
     before = load("(int64[n] a, int64[n] b) => (y) { y = Div(a, b) }")
     guarded = "z = Equal(b, zero) d = Where(z, one, b) y = Div(a, d)"

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from attrs import frozen
@@ -117,6 +119,31 @@ CHAIN = " ".join(f"t{k + 1} = Mul(t{k}, t{k})" for k in range(6))
 )
 def test_a_rewrite_that_is_right_in_its_context_passes(nodes, old, new):
     assert irfront.verify(*versions("float[n, 6] x", nodes, old, new))
+
+
+def test_a_site_gets_no_operand_that_contradicts_a_size_that_it_computes():
+    nodes = """c = Greater(x, zero) n = NonZero(c) i = Transpose(n) g = GatherND(x, i) u = Sin(g)
+        SITE y = Cos(p)"""
+    sliced = """e = Identity(c) m = NonZero(e) j = Transpose(m) count = Shape<end = 1>(j)
+        v = Slice(u, start, count) p = ScatterND(x, j, v)"""
+    graph = load("float[n] x", nodes.replace("SITE", sliced), start=np.array([0]))
+    assert irfront.verify(graph, irfront.simplify(graph))
+
+
+@pytest.mark.slow
+def test_every_form_of_site_is_checked_before_a_second_of_any():
+    rows = " ".join(f"a{k} = Add(x, w{k}) b{k} = Sin(a{k}) SITE{k}" for k in range(1, 80))
+    weights = {f"w{k}": normal(k, 1) for k in range(1, 80)}
+    ends = ", ".join(f"c{k}" for k in range(1, 80))
+
+    def graph(twice, last):
+        nodes = re.sub(r"SITE(\d+)", rf"c\1 = {twice}(b\1, b\1)", rows)
+        tail = f"t = Sinh(x) u = {last}(t, half) y = Not(u)"
+        return load("float[4] x", f"{nodes} {tail}", f"{ends}, y", **weights)
+
+    report = irfront.verify(graph("Add", "Greater"), graph("Sum", "Greater"))
+    assert report and report.sites + report.skipped_sites == 79 and report.sites > 50
+    assert not irfront.verify(graph("Add", "Greater"), graph("Sum", "GreaterOrEqual"))
 
 
 def test_a_rewrite_may_rely_on_how_sizes_are_related():

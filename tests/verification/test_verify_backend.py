@@ -223,6 +223,22 @@ def test_steps_are_allowed_in_each_layer_and_add_up():
     assert irfront.verify_backend(graph, truncates, feeds, quantization_steps=1)
 
 
+def test_the_users_tolerance_holds_after_a_flip():
+    text = "(float[64] x) => (y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
+    graph = irfront.load(model(text, s=np.float32(1), z=np.uint8(0)))
+    feeds = {"x": np.float32([50.7, *[100] * 63])}
+
+    def backend(graph):
+        """It truncates the first element, and all its floats are 0.5% too small."""
+        return lambda feeds: [
+            each * np.float32(0.995) if each.dtype == "f4" else each
+            for each in truncates(graph)(feeds)
+        ]
+
+    assert irfront.verify_backend(graph, backend, feeds, rtol=0.01, atol=0, quantization_steps=1)
+    assert not irfront.verify_backend(graph, backend, feeds, quantization_steps=1)
+
+
 def test_shrinking_keeps_the_dequantizer_of_a_weight():
     text = """(float[2, 8] x) => (y) {
         w = DequantizeLinear(codes, s) t = Tanh(x) p = MatMul(t, w) y = Sin(p)

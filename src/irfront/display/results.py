@@ -244,8 +244,7 @@ def _report(report: Report) -> d.Description:
         details.append(f"at {_listed(ranges)}")
     if report.feed_kinds:
         details.append(_feeds_used(report))
-    if report.sites:
-        total = report.sites + report.skipped_sites
+    if total := report.sites + report.skipped_sites:
         count = f"{report.sites:,} of {total:,}" if report.skipped_sites else f"{total:,}"
         details.append(f"and at {count} changed site{'s' * (total > 1)}, run alone")
     if report.unchecked:

@@ -58,7 +58,8 @@ def _short_lengths(pair: GraphPair, limit: int, tried: Sequence[Sizes], fixed: S
         wish = {**proposals.ones, name: limit + 1}
         return symbolic.find_sizes(wish, (*needs, beyond), fixed) is not None
 
-    lengths = (name for name in pair.before.symbols if name not in {*proposals.batches, *fixed})
+    free = [name for name in pair.before.symbols if name not in fixed]
+    lengths = [name for name in free if name not in proposals.batches] or free
     return [n for n in lengths if all(each.get(n, 0) <= limit for each in tried) and can_pass(n)]
 
 

@@ -205,6 +205,27 @@ OTHERS = [
     Small("a constant off by a thousandth", ROWS, lambda x: o.Softmax(site(x / 8)), lambda x, _: x * 0.1251),
 ]  # fmt: skip
 
+UNSEEN = [
+    Small("Sqrt of a clamp as a clamp of Sqrt", VECTOR, lambda x: x.maximum(0).sqrt(), lambda y: up(y).sqrt().maximum(0)),
+    Small("safe division as a product with a mask", "x: f32[n], y: f32[n]", lambda x, y: y.equals(0).where(0, x / y), lambda c, _, q: (~c).cast("float32") * q),
+    Small("infinity replaced by another number", VECTOR, lambda x: o.IsInf(x).where(1e4, x), lambda c, _, x: c.where(1e3, x)),
+    Small("guard against one infinity only", VECTOR, lambda x: site(o.IsInf(x)).where(0, x), lambda x: o.IsInf(x, detect_negative=False)),
+    Small("guard against NaN after the sum", MATRIX, lambda x: o.IsNaN(x).where(0, x).sum([1]), lambda y, _: o.IsNaN(s := up(y, 2).sum([1])).where(0, s)),
+    Small("bounds of Clip in the other order", "x: f32[n], a: f32[], b: f32[]", o.Clip, lambda x, a, b: x.minimum(b).maximum(a)),
+    Small("smallest of equal values last in TopK", ROWS, lambda x: site(o.TopK(x, [3], outputs=2)[1] + 0), lambda i, _: 63 - o.TopK(up(i).slice(1, None, None, -1), [3], outputs=2)[1]),
+    Small("Hardmax that keeps all maxima", ROWS, o.Hardmax, lambda x: x.equals(o.ReduceMax(x, [1])).cast("float32")),
+    Small("product through logarithms", ROWS, lambda x: o.ReduceProd(x, [1]), lambda x, _: abs(x).log().sum([1], keepdims=True).exp()),
+    Small("cast to bool through an integer", VECTOR, lambda x: (x * x + 1e-3).cast(bool), lambda y: y.cast("int64").cast(bool)),
+    Small("wrong only for outliers", ROWS, lambda x: (abs(y := o.Tanh(x @ w(64, 8)).sum([1])) > 7.999).where(site(y * 2), y), lambda y, _: y * 3),
+    Small("wrong only for one token", "x: f32[n], ids: i64[n]", lambda x, i: (i * 3 % 50021).equals(777).where(sine(x), x), o.Cos, {"x": w(1, 1)[0], "ids": np.array([259])}),
+    Small("wrong only past position 100,000", VECTOR, lambda x: (x.arange(x.shape[0]) > 100_000).where(sine(x), x), o.Cos, {"x": w(100_002, 1)[:, 0]}),
+    Small("wrong in an expert that is never routed to", ROWS, lambda x: o.ArgMax(concat([abs(x).sum([1], keepdims=True) * 0, -abs(x.sum([1], keepdims=True) - 777) + 0.01], 1), axis=1).cast("float32") * sine(x) + x, o.Cos, {"x": np.full((1, 64), 777 / 64, "f4")}),
+    Small("band of Trilu dropped", "x: f32[s, s]", lambda x: o.Trilu(x, np.int64(-50_000)), lambda x, _: x),
+    Small("cache that is no longer cut", "x: f32[1, s, 512]", lambda x: x.slice(1, -200_000, None).sum([1]), lambda y, _: up(y).sum([1])),
+    Small("loop that stops at a rare number", VECTOR, lambda x: repeat(x, lambda y: (abs(y.sum([0]) - 1234) < 0.5).where(sine(y), y + 1)), o.Cos, {"x": np.float32([1234])}),
+]  # fmt: skip
+"""Wrong rewrites that must not pass, though for some no run can show the fault."""
+
 ESCAPES = [
     Small("long rows with another epsilon", MATRIX, lambda x: x / site(mean(x * x) + 1e-12).sqrt(), lambda v, e: v + (v.size(up(v).shape[1]) > 100).where(e * 2, e), {"x": w(1, 200) * 1e-5}),
     Small("count cut off at 20", "x: f32[n], k: i64[1]", lambda x, k: o.Tile(x, k), lambda x, k: o.Tile(x, k.minimum(20)), {"x": w(3, 1)[:, 0], "k": np.array([21])}),

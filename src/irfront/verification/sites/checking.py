@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from attrs import define, evolve, field
 
-from irfront import ir
+from irfront import ir, symbolic
 from irfront.errors import Error, quote
 from irfront.interpreter.feeds import converted_feeds
 from irfront.ops.opaque import InvalidBranch, Opaque
@@ -17,7 +17,7 @@ from irfront.verification.cost import TooCostly, cost_model
 from irfront.verification.lockstep import SyncPoints
 from irfront.verification.pairing import GraphPair
 from irfront.verification.report import Findings, Report, is_evidence_in
-from irfront.verification.run import Feeds, Trial
+from irfront.verification.run import Event, Feeds, Run, Trial
 from irfront.verification.sites.cutting import Borders, Cut, Site
 from irfront.verification.sites.hiding import Context, stuck_decisions
 from irfront.verification.sites.reproducing import reproducer_of
@@ -30,6 +30,8 @@ _BUDGET = 1.2
 """For the first look at all sites."""
 _MIN_SHARE, _MAX_SHARE = 0.04, 0.3
 """For one kind of site. One that only moves elements gets the least."""
+_FEW_TRIALS = 0.02
+"""Or as little as this, if a site with the same operators has had its turn."""
 _SECOND_LOOK = 2.0
 """For one failing site at one width."""
 _ALL_SECOND_LOOKS = 20.0
@@ -123,7 +125,7 @@ class SiteChecks:
         return evolve(report, sites=self._passed, skipped_sites=self._skipped)
 
     def _kinds(self) -> list[_Kind]:
-        """The sites by kind. Arithmetic is first, and within that the rules take turns."""
+        """The sites by kind. One of each form comes before a second of any, arithmetic first."""
         kinds: dict[Hashable, _Kind] = {}
         for changes in self._pair.changes.walk():
             for site in Borders(changes).sites() if changes.replaced else ():
@@ -133,10 +135,9 @@ class SiteChecks:
                     self._skipped += 1
         turns = Counter[Hashable]()
 
-        def priority(kind: _Kind) -> tuple[bool, int]:
-            nodes = kind[0].new.nodes[-1:] + kind[0].old.nodes[-1:]
-            turns[key := tuple((node.op.op_type, node.origin.rules) for node in nodes)] += 1
-            return not kind[0].calculates, turns[key]
+        def priority(kind: _Kind) -> tuple[bool, bool, int]:
+            turns[form := kind[0].form] += 1
+            return turns[form] > 1, not kind[0].calculates, turns[form]
 
         return sorted(kinds.values(), key=priority)
 
@@ -165,13 +166,18 @@ class SiteChecks:
         that the user gave. The others may be in a branch that needs other sizes.
         """
         left, calculating = _BUDGET, sum(kind[0].calculates for kind in kinds)
-        for done, sites in enumerate(kinds):
+        moving, forms = len(kinds) - calculating, set[Hashable]()
+        for sites in kinds:
             if is_optional and left <= 0:
                 self._skipped += len(sites)
                 continue
-            share = left / (calculating - done) if done < calculating else 0
-            result = self._run(sites[0], min(max(share, _MIN_SHARE), _MAX_SHARE), is_optional)
+            calculates = sites[0].calculates
+            share = (left - moving * _FEW_TRIALS) / calculating if calculates else 0
+            least = _FEW_TRIALS if sites[0].form in forms else _MIN_SHARE
+            result = self._run(sites[0], min(max(share, least), _MAX_SHARE), is_optional)
             left -= result.cost
+            calculating, moving = calculating - calculates, moving - (not calculates)
+            forms.add(sites[0].form)
             # A conversion is judged by its outputs, so one of its sites can only remain unchecked.
             if result.failure and not self._pair.conversions:
                 self._second_looks[sites[0].kind if is_optional else sites[0]] = result
@@ -258,7 +264,8 @@ class SiteChecks:
                 small = cut.shrunk()
                 if self._trials(site, small, 0, is_optional, None).visited:
                     cut = small
-        return cut if _least_cost(cut) <= (budget if is_optional else _LARGEST_TRIAL) else None
+        most = max(budget, _MIN_SHARE) if is_optional else _LARGEST_TRIAL
+        return cut if _least_cost(cut) <= most else None
 
     def _trials(
         self, site: Site, cut: Cut, budget: float, is_optional: bool, margin: float | None
@@ -295,7 +302,8 @@ class SiteChecks:
                         return None
             # Even the first feeds are more than the graph may ever see here.
             trial = evolve(trial, feeds=feeds, is_generated=True)
-            return Attempt(points, trial, tolerance, settings.steps)
+            attempt = Attempt(points, trial, tolerance, settings.steps)
+            return None if attempt.problems and _is_impossible(cut.before, trial) else attempt
 
         dims = {name: size for name, size in dims.items() if name in cut.before.symbols}
         effort = Effort(runs=0, least=budget, most=budget)
@@ -397,6 +405,20 @@ def _holds_any(site: Site, nodes: set[ir.Node]) -> bool:
     own = (*site.old.nodes, *site.new.nodes) if nodes else ()
     inner = (n for node in own for body in node.op.bodies.values() for n in body.walk())
     return not (nodes.isdisjoint(own) and nodes.isdisjoint(inner))
+
+
+def _is_impossible(graph: ir.Graph, trial: Trial) -> bool:
+    """Whether a node such as NonZero gives a symbol another size than the operands have for it."""
+    axes: list[tuple[str, int]] = []
+
+    def observe(event: Event) -> None:
+        for value, item in event.results.items():
+            pairs = zip(ir.sizes_in(value.type), getattr(item, "shape", ()), strict=False)
+            axes.extend((s.name, n) for s, n in pairs if isinstance(s, symbolic.Dim) and s.name)
+
+    run = Run(graph, trial, observe=observe)
+    run.finish()
+    return any(run.sizes.get(name, size) != size for name, size in axes)
 
 
 def _is_moderate(trial: Trial) -> bool:

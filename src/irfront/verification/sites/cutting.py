@@ -172,6 +172,12 @@ class Site:
         return set() if new else old
 
     @cached_property
+    def form(self) -> Hashable:
+        """Equal for sites that put their operands through the same operators, at any sizes."""
+        sides = (side.nodes for side in (self.old, self.new))
+        return tuple(tuple(n.op.op_type for n in each if not self._is_static(n)) for each in sides)
+
+    @cached_property
     def kind(self) -> Hashable:
         """Equal for sites that differ only in their names and the numbers in their weights."""
         numbers = {value: k for k, value in enumerate(self.inputs)}
