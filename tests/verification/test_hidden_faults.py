@@ -63,6 +63,11 @@ def test_a_fault_that_no_run_selects_does_not_pass(name):
     assert not irfront.verify(*graphs)
 
 
+@pytest.mark.parametrize("name", ["Where", "Max", "a dropped Where"])
+def test_a_tolerance_does_not_let_such_a_fault_pass(name):
+    assert irfront.verify(*versions(*NEVER_SELECTED[name]), rtol=1e-3).inconclusive
+
+
 POSITIVE = "c = Greater(x, zero)"
 RIGHT_IN_CONTEXT = {
     "Abs of positive numbers": (f"{POSITIVE} SITE y = Where(c, p, zero)", *ABS),
@@ -90,6 +95,7 @@ RIGHT_IN_CONTEXT = {
 def test_a_selection_can_make_a_rewrite_right(name):
     report = irfront.verify(*versions(*RIGHT_IN_CONTEXT[name]))
     assert report, report
+    assert irfront.verify(*versions(*RIGHT_IN_CONTEXT[name]), rtol=1e-3)
 
 
 GUARDS = {

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from irfront import ir, ops
+from irfront import ir
 from irfront.errors import Error
 from irfront.interpreter import Kernel
 from irfront.interpreter.planning import per_graph
@@ -147,8 +147,8 @@ class DoublePrecision:
 
 def _rounds(node: ir.Node) -> bool:
     """Whether `node` itself calculates. Nodes in its subgraphs or formula are jittered singly."""
-    if ir.is_a(node.op, ops.ScatterElements, ops.ScatterND):
-        return node.op.reduction in ("add", "mul", "mean")
+    if getattr(node.op, "reduction", None) in ("add", "mul", "mean"):  # Such a scatter calculates.
+        return not node.op.runs_as_formula
     return not (node.op.traits & _NOT_JITTERED or node.op.bodies or node.op.runs_as_formula)
 
 

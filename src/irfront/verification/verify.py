@@ -81,7 +81,7 @@ def verify(
         is_generated |= trial.is_generated
     settings = Settings(tolerance, quantization_steps, seed, dims, pair.feeds_for(feeds))
     sites = SiteChecks(pair, settings, attempts, findings)
-    report = sites.report(checks_all=relies_on_sites and is_generated)
+    report = sites.report(is_generated=is_generated)
     if report and is_generated:
         doubts = tuple(doubts_about_windows(pair, report.trials, sites.fixed_sizes, attempts))
         return evolve(report, problems=doubts, inconclusive=bool(doubts))

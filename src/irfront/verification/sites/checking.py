@@ -41,6 +41,7 @@ _WORTH_SHRINKING = 0.005
 
 _WIDENINGS = 3
 _MAX_DOUBTS = 3
+_BY_LUCK = "and the outputs may agree only because no run selected what differs"
 _TINY, _HUGE = 0.01, 1000
 
 _Kind: TypeAlias = list[Site]
@@ -94,9 +95,13 @@ class SiteChecks:
         self._unsettled: list[Site] = []
         self._doubts: list[str] = []
 
-    def report(self, *, checks_all: bool) -> Report:
-        """The final report. Without `checks_all`, only the sites that have not run are checked."""
-        findings = self._findings
+    def report(self, *, is_generated: bool) -> Report:
+        """The final report.
+
+        On the user's own feeds or tolerance, only the sites that have not run are checked.
+        """
+        findings, explores = self._findings, is_generated and not self._pair.conversions
+        checks_all = explores and self._settings.tolerance.is_default
         if not (whole := findings.report()):
             return whole
         to_be_run = self._pair.changes.to_be_run()
@@ -104,7 +109,7 @@ class SiteChecks:
         unrun = set(changed) - findings.visited
         urgent: list[_Kind] = []
         others: list[_Kind] = []
-        for kind in self._kinds() if checks_all or unrun else ():
+        for kind in self._kinds() if explores or unrun else ():
             if any(_holds_any(site, unrun) for site in kind):
                 # No other site can vouch for new weights that have never been used.
                 own = [site for site in kind if site.has_new_weights and _holds_any(site, unrun)]
@@ -112,8 +117,10 @@ class SiteChecks:
                 urgent += filter(None, [alike, *([site] for site in own)])
             elif checks_all and not self._is_most_of_the_graph(kind[0]):
                 others.append(kind)
-            if checks_all and kind[0].dropped:
+            if explores and kind[0].dropped:
                 self._require_both_outcomes(kind[0])
+        if explores and not checks_all and (name := self._whole.unselected_change()):
+            self._doubts.append(f"the graphs differ in {quote(name)}, {_BY_LUCK}")
         for kinds, is_optional in ((urgent, False), (others, True)):
             if (mismatch := self._check_kinds(kinds, is_optional)) is not None:
                 return mismatch
@@ -232,10 +239,8 @@ class SiteChecks:
 
     def _is_settled(self, site: Site, is_luck: bool) -> bool:
         if is_luck:
-            self._doubts.append(
-                f"the change at {quote(site.outputs[0][0].name)} fails on its own, "
-                "and the outputs may agree only because no run selected what differs"
-            )
+            name = quote(site.outputs[0][0].name)
+            self._doubts.append(f"the change at {name} fails on its own, {_BY_LUCK}")
         return not is_luck
 
     def _second_look(self, site: Site, margin: float | None, is_optional: bool) -> _Result:

@@ -51,11 +51,20 @@ class Context:
         `replaced` names the values of its old side that the new side lacks or computes otherwise.
         """
         is_stuck = any(value.name in replaced for value in self._stuck)
-        return is_stuck or self._never_selects(results) or self._differs_if_flipped
+        differing = self.survey.differing
+        return is_stuck or self._never_selects(results, differing) or self._differs_if_flipped
 
-    def _never_selects(self, results: Set[str]) -> bool:
+    def unselected_change(self) -> str | None:
+        """A changed value that is beyond the tolerance in the first attempt, but goes unnoticed."""
+        first = next(iter(self._attempts()))
+        differing = {value for value, each in first.differences().items() if each.problem}
+        changed = (new for changes in self._pair.changes.walk() for _, new in changes.replaced)
+        names = [value.name for value in changed if value in differing]
+        return names[0] if self._never_selects(set(names), differing) else None
+
+    def _never_selects(self, results: Set[str], differing: Set[ir.Value]) -> bool:
         """Whether a difference ends at a node that took no notice of those elements in any run."""
-        pair, differing = self._pair, self.survey.differing
+        pair = self._pair
         if not (starts := {value for value in differing if value.name in results}):
             return False
         probe = _Sensitivity(pair, starts, differing)
@@ -194,7 +203,7 @@ def _decides(node: ir.Node) -> bool:
 def _is_foregone(node: ir.Node | None) -> bool:
     """Whether the range of the function before it settles a decision, as in `Relu(x) < 0`."""
     operand = _only_operand(node)
-    source = operand and operand.producer
+    source = operand.producer if operand else None
     x = _only_operand(source)
     if not (node and source and x and is_float_tensor(x)) or _decides(source):
         return False
