@@ -15,6 +15,8 @@ from irfront.verification.tolerance import coarsest, is_float_tensor
 
 _NOT_JITTERED = ir.Trait.MOVEMENT | ir.Trait.EXACT | ir.Trait.CONVERSION | ir.Trait.DISCONTINUOUS
 _MAX_WIDENED = 2**24
+_TILE = 32_749
+"""A prime, so that no two rows or channels of a tensor are likely to get the same draws."""
 
 
 @per_graph
@@ -84,16 +86,24 @@ class Jitter:
         return not np.all((x == np.rint(x)) & (np.abs(x) * float(self._info(item).eps) < 1))
 
     def _perturb(self, item: ir.Array) -> ir.Array:
-        x, info = ir.widen(item), self._info(item)
-        draws = np.asarray(self._rng.random(x.shape, np.float32) * 2 - 1)
+        """Works a tile at a time, in the cache. The tiles share their draws, which are slow."""
+        flat, moved, info = item.ravel(), np.empty(item.size, item.dtype), self._info(item)
+        draws = self._rng.random(min(item.size, _TILE), np.float32) * 2 - 1
+        for start in range(0, item.size, _TILE):
+            tile = flat[start : start + _TILE]
+            moved[start : start + _TILE] = self._moved(tile, draws[: tile.size].copy(), info)
+        return moved.reshape(item.shape)
+
+    def _moved(self, item: ir.Array, draws: ir.Array, info: Any) -> ir.Array:
+        x = ir.widen(item)
+        unit = np.abs(x) * float(info.eps)
         # Masked scores are equal under any rounding, so perturb equal huge numbers equally.
-        if (huge := np.abs(x) * float(info.eps) >= 1).any():
+        if (huge := unit >= 1).any():
             draws[huge] = np.sin(np.frexp(x[huge].astype(float))[0] * self._salt**2)
-        unit = np.abs(x) * float(info.eps) + float(info.smallest_subnormal) * (x != 0).astype(
-            x.dtype
-        )
-        moved = np.asarray(x + unit * draws * self._direction * self._ulps_for(info), item.dtype)
-        return np.where(np.isfinite(moved), moved, item)
+        unit += float(info.smallest_subnormal) * (x != 0).astype(x.dtype)
+        moved = np.asarray(x + unit * draws * (self._direction * self._ulps_for(info)), item.dtype)
+        is_finite = np.isfinite(moved)
+        return moved if is_finite.all() else np.where(is_finite, moved, item)
 
     def _add_absolute_error(self, item: ir.Array) -> ir.Array:
         """Move each element away from 0 and from 1, so that its logarithm stays defined."""

@@ -46,7 +46,9 @@ def chosen_from(points: Sequence[float]) -> Floats:
 
     def draw(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> ir.Array:
         held = [x for x in points if not np.inf > abs(x) > float(info.max)] or [0]
-        return rng.permutation(np.resize(rng.permutation(held), math.prod(shape))).reshape(shape)
+        size = math.prod(shape)
+        repeated = np.tile(rng.permutation(held), size // len(held) + 1)
+        return rng.permutation(repeated[:size]).reshape(shape)
 
     return draw
 
