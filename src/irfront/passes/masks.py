@@ -16,6 +16,8 @@ MIN_MASK = 1e3
 """A number this large may be a mask, if its use or the numbers around it suggest so."""
 CERTAIN_MASK = 1e9
 """A number this large is taken for a mask by its magnitude alone."""
+LEAST_OFFSET, ABSORBING_MASK = 100, 1e12
+"""In a sum with a number between these, scores survive in float32, but hardly in 16 bits."""
 _FLOAT16_MASK = 30_000.0
 """Two such masks and the scores still add up to a finite float16."""
 
@@ -23,6 +25,24 @@ _FLOAT16_MASK = 30_000.0
 def largest_mask(dtype: ir.DType) -> float:
     """The magnitude to which a conversion to `dtype` shrinks a mask."""
     return _FLOAT16_MASK if dtype == ir.FLOAT16 else float(ml_dtypes.finfo(dtype).max)
+
+
+def least_mask(dtype: ir.DType) -> float:
+    """The magnitude from which a number of type `dtype` is taken for a mask."""
+    return min(CERTAIN_MASK, largest_mask(dtype))
+
+
+def is_masked(mask: ir.Term) -> ir.Term:
+    """Where a mask that a conversion has shrunk hides the scores."""
+    return abs(mask) > largest_mask(mask.dtype) / 2
+
+
+def without_blind_queries(q: ir.Term, mask: ir.Term) -> ir.Term:
+    """Attention's queries, with 0 for those that a shrunk mask lets see no key.
+
+    They then weigh all keys alike, as they do under a mask so huge that it absorbs the scores.
+    """
+    return is_masked(mask.max([-1], keepdims=True)).where(0, q)
 
 
 def masked_in_both(expected: ir.Array, got: ir.Array, limit: float) -> ir.Array:
@@ -65,14 +85,14 @@ def complemented_mask(node: ir.Node, readers: Iterable[ir.Node]) -> ir.Value | N
 
 
 def may_mask_scores(nodes: Iterable[ir.Node]) -> list[ir.Node]:
-    """The Where and Add nodes whose result a Softmax reads, directly or through more of them."""
+    """The Where, Add and Sub nodes that a Softmax reads, directly or through more of them."""
     sources = [node.inputs[0] for node in nodes if ir.is_a(node.op, ops.Softmax, ops.LogSoftmax)]
     found: dict[ir.Node, None] = {}
     for value in sources:
         node = value.producer
         if node is None or node in found:
             continue
-        if ir.is_a(node.op, ops.Where, ops.Add):
+        if ir.is_a(node.op, ops.Where, ops.Add, ops.Sub):
             found[node] = None
             sources += node.inputs[-2:]
         elif ir.is_a(node.op, ops.Cast) or ir.Trait.RESHAPE in node.op.traits:
@@ -83,9 +103,10 @@ def may_mask_scores(nodes: Iterable[ir.Node]) -> list[ir.Node]:
 def is_outweighed(_: ir.Node, arguments: Sequence[ir.Array]) -> bool:
     """Whether one of the last two operands is a mask, and the other too large for it to hide."""
     one, other = (each.astype(float) for each in arguments[-2:])
+    least = least_mask(arguments[-1].dtype)
     for mask, scores in ((one, other), (other, one)):
         fill = mask.min(initial=0)
-        if -np.inf < fill <= -CERTAIN_MASK and np.all((mask == fill) | (mask == 0)):
+        if -np.inf < fill <= -least and np.all((mask == fill) | (mask == 0)):
             return bool(np.abs(scores).max(initial=0) >= -fill / 2)
     return False
 

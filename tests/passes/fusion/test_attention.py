@@ -86,6 +86,28 @@ def test_masks_keep_their_meaning_for_a_query_that_sees_no_key(masking, ending):
     assert "MatMul" not in types
 
 
+@pytest.mark.parametrize(
+    ("masking", "dtype"),
+    [
+        ("h = Where(c, zero, lowest) a = Add(s, h)", "float16"),
+        ("e = Add(s, bias) h = Where(c, zero, lowest) a = Add(h, e)", "float16"),
+        ("a = Where(c, s, lowest)", "float16"),
+        ("e = Add(s, bias) d = Mul(e, half) a = Where(c, d, large)", "float16"),
+        ("h = Where(c, zero, large) a = Add(s, h)", "float32"),
+        ("a = Add(s, m)", "float32"),
+    ],
+)
+def test_it_is_found_after_a_conversion(masking, dtype):
+    proto = model(f"({INPUTS}) => (y) {{ {SCORES} {masking} {PLAIN} }}", **WEIGHTS)
+    half = irfront.convert_types(irfront.load(proto), {"float32": "float16"})
+    graph, (expected,) = irfront.fuse(half), run_ort(proto, FEEDS)
+    assert [node.outputs[0].dtype for node in graph.find("Attention")] == [dtype]
+    feeds = {value.name: FEEDS[value.name].astype(value.dtype) for value in graph.inputs}
+    for results in (run(graph, feeds), run_ort(irfront.to_onnx(graph), feeds)):
+        assert_same(results, [np.float16(expected)], of_largest=5e-3)
+    assert irfront.verify(half, graph)
+
+
 def einsum(equation):
     return f'Einsum<equation="{equation}">'
 

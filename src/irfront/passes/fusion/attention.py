@@ -48,7 +48,7 @@ def _fused(b: ir.Builder, node: ir.Node, position: int) -> ir.Term:
     if not all(map(symbolic.is_equal, sizes, weights.outer)):
         raise NotApplicable("the values broadcast the weights to more heads or a larger batch")
     v = arranged(ir.Term(b, values), product.operands[1 - position], (*outer, key, *columns))
-    y = _attention(weights, v)
+    y = _attention(weights, v).cast(v.dtype)
     y = reshaped(y, (*weights.outer, *y.shape[-2:]))
     return arranged(y, (*outer, rows[-1], *columns), product.result)
 
@@ -66,7 +66,7 @@ def _attention(weights: Scores, v: ir.Term) -> ir.Term:
         checkpoint = b.checkpoint()
         try:
             chain = [masked, weights, *(step.scores for step in (*after, *before))]
-            steps = AttentionSteps(Heads.of(b, chain), v.dtype)
+            steps = AttentionSteps(Heads.of(b, chain), _working_type(v, [*before, *after]))
             _check_alone(b, chain, after, v.dtype)
             q, k, values = _operands(steps, product, scores, weights, v)
             q = steps.read_scores(q, before)
@@ -78,6 +78,12 @@ def _attention(weights: Scores, v: ir.Term) -> ir.Term:
     if refusals:
         raise refusals[0]
     raise NotApplicable(f"the scores come from {source_of(masked)}, not from MatMul")
+
+
+def _working_type(v: ir.Term, steps: list[Step]) -> ir.DType:
+    """Attention takes a mask only in the type of its operands, so a wider mask widens those."""
+    others = (step.other for step in steps if step.is_arithmetic and len(step.node.inputs) > 1)
+    return v.dtype if all(x.dtype == v.dtype for x in others) else ir.working_dtype(v.dtype)
 
 
 def _check_alone(b: ir.Builder, chain: list[Scores], after: list[Step], dtype: ir.DType) -> None:
@@ -114,7 +120,7 @@ def _operands(
         and has_shape(v.value, heads.batch, groups, *v.shape[2:])
     ):
         raise NotApplicable("queries, keys and values broadcast against each other")
-    return q, k, v
+    return q.cast(steps.dtype), k.cast(steps.dtype), v.cast(steps.dtype)
 
 
 def _follows_softmax(weights: ir.Value) -> bool:

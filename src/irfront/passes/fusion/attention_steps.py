@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import ml_dtypes
 import numpy as np
@@ -10,13 +11,12 @@ from attrs import define, field
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
 from irfront.passes.fusion.scores import Heads, Step
+from irfront.passes.masks import largest_mask, least_mask, without_blind_queries
 from irfront.passes.matching import has_shape, is_filled_with, producer, same_shape
 from irfront.passes.patterns import Pattern
 
 _ABSORBING = -1e30
 """Adding any score to this number leaves it as it is."""
-_NEGLIGIBLE = -1e9
-"""A key with this score gets no weight beside a real one."""
 _MASKING = (ops.Add, ops.Sub, ops.Where)
 
 op, x = Pattern.op, Pattern.value("x")
@@ -25,6 +25,7 @@ _WITHOUT_NAN = op(ops.Where, op(ops.IsNaN, x), 0, x)
 _ONES = op(ops.Expand, 1, Pattern.value("shape"))
 _LATER_KEYS = op(ops.Equal, op(ops.Trilu, _ONES, Pattern.constant(0).optional(), upper=False), 0)
 _CAUSAL = op(ops.Where, _LATER_KEYS, _NUMBER, 0)
+_IS_MASKED = op(ops.Greater, op(ops.Abs, x), _NUMBER)
 
 
 @define
@@ -41,6 +42,8 @@ class AttentionSteps:
     _maskings: list[Step] = field(factory=list)
     _fill: float = -math.inf
     """The largest number that replaces a score."""
+    _is_shrunk: bool = False
+    """Whether scores are dropped under a mask of float16, which is too small to absorb them."""
     _row_masks: list[ir.Term] = field(factory=list)
     """For each query, a factor of its result, or a condition without which that is 0."""
 
@@ -52,11 +55,14 @@ class AttentionSteps:
 
     def read_scores(self, q: ir.Term, steps: list[Step]) -> ir.Term:
         """Read the steps before the Softmax. A scale for each head goes into the queries."""
-        self._maskings = [step for step in steps if ir.is_a(step.node.op, *_MASKING)]
+        dropping = [step for step, after in pairwise(steps) if _drops_masked(step, after)]
+        self._maskings = [s for s in steps if ir.is_a(s.node.op, *_MASKING) and s not in dropping]
         for step in (step for step in steps if step.is_arithmetic):
             kind, is_plain = step.node.op, not (self.mask or self.is_causal or self.softcap)
             if factor := _factor(step.node.outputs[0]):
                 self._multiply(factor[1])
+            elif step in dropping:
+                self._is_shrunk = True
             elif ir.is_a(kind, ops.Where):
                 self._replace(step)
             elif ir.is_a(kind, ops.Add) or (ir.is_a(kind, ops.Sub) and step.position == 0):
@@ -79,9 +85,13 @@ class AttentionSteps:
                 q = q.apply(kind, scales)
             else:
                 raise NotApplicable(f"Attention has no place for this {kind.op_type} of the scores")
-        if self._fill > _NEGLIGIBLE:
+        if self._fill > -least_mask(self.dtype):
             raise NotApplicable(f"masked scores become {self._fill}, which no added mask can give")
-        return q
+        if not self._is_shrunk:
+            return q
+        if self.dtype != ir.FLOAT16 or not self.mask or not self.mask.rank:
+            raise NotApplicable("the scores are dropped under a mask that Attention cannot take")
+        return without_blind_queries(q, self.mask)
 
     def read_weights(self, v: ir.Term, steps: list[Step]) -> ir.Term:
         """Read the steps after the Softmax. A mask of the keys alone goes into the values."""
@@ -136,14 +146,14 @@ class AttentionSteps:
         return y
 
     def _operand(self, step: Step) -> ir.Term:
-        if step.other.dtype != self.dtype:
-            raise NotApplicable("the mask has another element type")
-        return self.heads.operand(step.other, step.scores)
+        return self.heads.operand(step.other, step.scores).cast(self.dtype)
 
     def _multiply(self, factor: float) -> None:
         self.scale *= factor
         self.softcap *= factor
         self._fill *= factor
+        if self._is_shrunk:
+            raise NotApplicable("a mask of float16 is scaled")
         self.mask = self.mask and self.mask * factor
 
     def _add(self, step: Step) -> None:
@@ -160,13 +170,16 @@ class AttentionSteps:
         number = _number(step.other)
         if math.isnan(number):
             raise NotApplicable("masked scores do not become one known number")
-        if step.other.dtype != self.dtype:
-            raise NotApplicable("the mask has another element type")
-        if number > (_NEGLIGIBLE if len(self._maskings) == 1 else _ABSORBING):
+        others = [other for other in self._maskings if other is not step]
+        is_shrunk = self.dtype == ir.FLOAT16 and number > -math.inf
+        is_alone = not (any(map(_may_hide, others)) if is_shrunk else others)
+        if number > (-least_mask(self.dtype) if is_alone else _ABSORBING):
             raise NotApplicable(f"masked scores become {number}, which no added mask can give")
         self._fill = max(self._fill, number)
         condition = self.heads.operand(step.node.inputs[0], step.scores)
-        choices = self.mask or 0, condition.constant(min(number, _ABSORBING), self.dtype)
+        self._is_shrunk |= is_shrunk
+        fill = condition.constant(number if is_shrunk else min(number, _ABSORBING), self.dtype)
+        choices = self.mask or 0, fill
         self.mask = condition.where(*(choices if step.position == 1 else choices[::-1]))
 
     def _masked_values(self, v: ir.Term, mask: ir.Term) -> ir.Term:
@@ -197,6 +210,17 @@ class AttentionSteps:
 def clears_nan(step: Step) -> bool:
     """Whether `step` sets weights of NaN to 0."""
     return bool(_WITHOUT_NAN.match(step.node.outputs[0]))
+
+
+def _drops_masked(step: Step, after: Step) -> bool:
+    """Whether `step` sets the scores to 0 where `after` adds a mask, as a conversion writes it."""
+    if not (ir.is_a(step.node.op, ops.Where) and ir.is_a(after.node.op, ops.Add, ops.Sub)):
+        return False
+    match = _IS_MASKED.match(step.node.inputs[0])
+    if not match or match["x"] is not after.other or step.position != 2:
+        return False
+    limit = largest_mask(after.other.dtype) / 2
+    return _number(match["number"]) == limit and _number(step.other) == 0
 
 
 def _masked(x: ir.Term, mask: ir.Term) -> ir.Term:
@@ -237,7 +261,8 @@ def _may_hide(step: Step) -> bool:
     """Whether `step` may be a mask, and not just a bias."""
     for value, array in _float_sources(step.other):
         is_input = value.producer is None and value.data is None
-        if is_input or (array is not None and (np.abs(array.astype(float)) >= -_NEGLIGIBLE).any()):
+        least = least_mask(value.dtype)
+        if is_input or (array is not None and (np.abs(array.astype(float)) >= least).any()):
             return True
     return False
 
@@ -264,7 +289,7 @@ def _may_be_infinite(mask: ir.Value) -> bool:
 def _may_hold(mask: ir.Value, number: float) -> bool:
     """Whether `number`, with either sign, is among the constants that `mask` is computed from."""
     arrays = (array for _, array in _float_sources(mask) if array is not None)
-    return any((np.abs(array) == -number).any() for array in arrays)
+    return any((np.abs(array) == np.float64(-number)).any() for array in arrays)
 
 
 def _float_sources(mask: ir.Value) -> Iterator[tuple[ir.Value, ir.Array | None]]:
