@@ -61,6 +61,18 @@ def test_one_number_that_comes_out_near_0_is_no_false_alarm():
     assert all(irfront.verify(*graphs, seed=seed) for seed in range(5))
 
 
+@pytest.mark.parametrize("inputs", ["float[1] x", "float[64] x"])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_number_is_judged_by_its_usual_size(inputs, seed):
+    def report(offset):
+        nodes = "m = ReduceMean(h) t = Add(m, c) r = Sub(t, c)"
+        graphs = [computed_in(t, nodes, inputs, c=offset) for t in (FLOAT32, FLOAT16)]
+        return irfront.verify(*graphs, seed=seed)
+
+    assert "of its signal" in report(1000).problems[0]
+    assert report(1)
+
+
 def test_a_looser_tolerance_of_the_users_holds():
     graphs = [computed_in(t, "t = Add(h, c) r = Sub(t, c)", c=300) for t in (FLOAT32, FLOAT16)]
     assert irfront.verify(*graphs, {"x": normal(9, 16)}, atol=0.3)
@@ -99,6 +111,29 @@ def test_a_mask_must_leave_room_for_the_scores():
     report = irfront.verify(wide, attention(FLOAT16, -65504))
     assert not report and not report.feeds["mask"][-1].any()
     assert irfront.verify(wide, irfront.convert_types(wide, {"float32": "float16"}))
+
+
+@pytest.mark.parametrize(
+    ("narrow", "low", "kind"),
+    [
+        (FLOAT16, -1e4, "Add"),
+        (FLOAT16, 1e4, "Sub"),
+        (BFLOAT16, -1e4, "Add"),
+        (BFLOAT16, -1e6, "Add"),
+    ],
+)
+def test_a_mask_must_not_blur_the_scores_of_a_wholly_masked_row(narrow, low, kind):
+    def attention(code):
+        text = f"""s = Cast<to = {code}>(x) z = Cast<to = {code}>(zero) l = Cast<to = {code}>(low)
+            p = Where(mask, z, l) m = {kind}(s, p) w = Softmax(m) y = Cast<to = 1>(w)"""
+        constants = {"zero": np.float32(0), "low": np.float32(low)}
+        return irfront.load(graph_of(text, "float[n, 64] x, bool[n, 64] mask", **constants))
+
+    wide = attention(FLOAT32)
+    report = irfront.verify(wide, attention(narrow))
+    assert not report and not report.feeds["mask"][-1].any()
+    target = "float16" if narrow == FLOAT16 else "bfloat16"
+    assert irfront.verify(wide, irfront.convert_types(wide, {"float32": target}))
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from attrs import evolve
 from irfront import ir, ops, symbolic
 from irfront.errors import RunError
 from irfront.interpreter import Kernel
+from irfront.passes.masks import may_mask_scores
 from irfront.verification.cost import cost_model
 from irfront.verification.discontinuities import (
     is_blurred,
@@ -63,6 +64,8 @@ class SyncPoints:
         self.pair, graphs = pair, (pair.before, pair.after)
         self.exact = {n for g in graphs if pair.is_narrowed for n in integer_decisions(g)}
         """The decisions that a conversion must not change, not even at a tie."""
+        self.maskings = set(may_mask_scores(pair.after.walk()) if pair.is_narrowed else ())
+        """The nodes of a converted graph that may add a mask to the scores of a softmax."""
         self.discontinuous = {n for g in graphs for n in self._discontinuous(g)} - self.exact
         """The discontinuous nodes of both graphs."""
         self.operands: dict[Key, list[ir.Node]] = {}
@@ -190,7 +193,7 @@ class Lockstep:
         It is only complete with `compares_all`.
         """
         self.has_broken_mask = False
-        """Whether a conversion has left a mask no room for the scores that are added to it."""
+        """Whether a conversion adds scores to a wholly masked row in 16 bits."""
         self.has_blurred_operand = False
         """Whether an operand was within the tolerance, yet too far off to be resynchronized."""
         self.second: Run | None = None
@@ -266,7 +269,9 @@ class Lockstep:
     def _observe(self, event: Event) -> None:
         if self._trial.is_extreme and self._pair.is_narrowed:
             self.overflowed = self.overflowed or (self._compares_all and leaves_range(event))
-            self.has_broken_mask = self.has_broken_mask or disturbs_masked_row(event)
+            self.has_broken_mask = self.has_broken_mask or disturbs_masked_row(
+                event, self._points.maskings
+            )
         for value, got in event.results.items():
             event.results[value] = self._reconcile(value, got, event.arguments)
 

@@ -3,7 +3,9 @@
 Elsewhere, rounding noise excuses an error. Here it is the very error in question.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import ml_dtypes
@@ -11,9 +13,11 @@ import numpy as np
 from attrs import evolve
 
 from irfront import ir, ops
-from irfront.passes.masks import MIN_MASK
+from irfront.errors import RunError
+from irfront.passes.masks import ABSORBING_MASK, LEAST_OFFSET, MIN_MASK
+from irfront.verification.cost import TooCostly
 from irfront.verification.judge import Outcome, Verdict
-from irfront.verification.run import Event, Trial, needed_nodes
+from irfront.verification.run import Event, Run, Trial, needed_nodes
 from irfront.verification.tolerance import (
     Difference,
     Tolerance,
@@ -34,6 +38,7 @@ _CONVERTER = "convert_types"
 _FEW = 4
 """Fewer numbers than this may all come out near 0 by chance, so they are no measure of a signal."""
 _FAR_FROM_ZERO = 100
+_REDRAWS = 8
 _FLOAT16_LOWEST = -65_504
 
 
@@ -99,22 +104,28 @@ def decisive_integers(graph: ir.Graph) -> set[ir.Value]:
     return {value for value in found if ir.element_type(value.type) in ir.INDICES}
 
 
-def disturbs_masked_row(event: Event) -> bool:
-    """Whether scores show through a row that is wholly masked with the lowest float16.
+def disturbs_masked_row(event: Event, maskings: Set[ir.Node]) -> bool:
+    """Whether a 16-bit sum has scores and a row that is wholly masked. `maskings` feed a softmax.
 
-    The lowest float32 absorbs them. Here -16 already overflows, so extreme feeds are no excuse.
+    The mask then blurs the scores, or fails to absorb them, so extreme feeds are no excuse.
     """
-    if event.node is None or not ir.is_a(event.node.op, ops.Add):
+    if event.node is None or not ir.is_a(event.node.op, ops.Add, ops.Sub):
         return False
     (result,) = event.results.values()
-    if result.dtype != ir.FLOAT16 or not result.ndim:
+    if result.dtype not in MAX_ERROR or not result.ndim or not result.size:
         return False
-    a, b = np.broadcast_arrays(*event.arguments)
-    return any(
-        np.any((mask == _FLOAT16_LOWEST).all(-1) & (result != mask).any(-1))
-        and np.abs(scores).max() < -_FLOAT16_LOWEST / 2
-        for mask, scores in ((a, b), (b, a))
-    )
+    a, b = np.broadcast_arrays(*map(ir.widen, event.arguments))
+    for mask, scores in ((a, b), (b, a)):
+        size = np.abs(mask).min(-1)
+        rows = (size >= LEAST_OFFSET) & (size < ABSORBING_MASK)
+        if rows.any():
+            rows &= np.abs(scores).max(-1) < size / 2
+            # The lowest float16 stands for a mask that absorbs the scores.
+            shows = (mask == _FLOAT16_LOWEST).all(-1) & (result != mask).any(-1)
+            is_blurred = (size != -_FLOAT16_LOWEST) & (scores != scores[..., :1]).any(-1)
+            if (rows & (shows | (is_blurred & (event.node in maskings)))).any():
+                return True
+    return False
 
 
 def leaves_range(event: Event) -> bool:
@@ -146,16 +157,29 @@ def limit_errors(
     The converted graph gave `alone` by itself, and `resynced` beside the first graph.
     """
     outcomes, differences = list(verdict.outcomes), list(verdict.differences)
+    redrawn = cache(partial(_redrawn_outputs, verdict.graph, trial))
+
+    def usual(position: int) -> float:
+        return _usual_magnitude([outputs[position] for outputs in redrawn()])
+
     for k, outputs in enumerate(zip(expected, alone, resynced, strict=True)):
         if outcomes[k] is not Outcome.WRONG:
             with np.errstate(all="ignore"):
-                outcomes[k], difference = _judge_output(outcomes[k], *outputs, trial, tolerance)
+                outcomes[k], difference = _judge_output(
+                    outcomes[k], *outputs, trial, tolerance, partial(usual, k)
+                )
             differences[k] = worst([differences[k], difference])
     return evolve(verdict, outcomes=tuple(outcomes), differences=tuple(differences))
 
 
 def _judge_output(
-    outcome: Outcome, expected: Any, alone: Any, resynced: Any, trial: Trial, tolerance: Tolerance
+    outcome: Outcome,
+    expected: Any,
+    alone: Any,
+    resynced: Any,
+    trial: Trial,
+    tolerance: Tolerance,
+    usual: Callable[[], float],
 ) -> tuple[Outcome, Difference]:
     pairs = paired_tensors(expected, alone)
     if pairs is None and not trial.is_generated:
@@ -166,16 +190,42 @@ def _judge_output(
         return outcome, Difference()
     # Among many generated numbers some lie on a tie, and flip a few elements in any conversion.
     flipless = (trial.is_generated and paired_tensors(expected, resynced)) or pairs
-    found = [
-        (_excess(tensor, got, other, tolerance), _is_signal(tensor))
-        for (tensor, got), (_, other) in zip(pairs, flipless, strict=True)
-    ]
-    difference = worst([each for each, is_signal in found if is_signal or not trial.is_generated])
-    if difference.problem:
+    found = []
+    for (tensor, got), (_, other) in zip(pairs, flipless, strict=True):
+        difference = _excess(tensor, got, other, tolerance)
+        if difference.problem and trial.is_generated and not _is_signal(tensor):
+            if not (least := usual()):
+                return Outcome.UNDECIDED, Difference()
+            difference = _excess(tensor, other, other, tolerance, least)
+        found.append(difference)
+    if (difference := worst(found)).problem:
         return Outcome.WRONG, difference
-    if any(each.problem for each, _ in found):
-        return Outcome.UNDECIDED, Difference()
     return Outcome.NOISY if outcome is Outcome.UNDECIDED else outcome, difference
+
+
+def _redrawn_outputs(graph: ir.Graph, trial: Trial) -> list[list[Any]]:
+    """The outputs on several more feeds, whose numbers are drawn from those of `trial`."""
+    rng, found = np.random.default_rng(abs(trial.seed)), []
+
+    def redrawn(feed: Any) -> Any:
+        if not isinstance(feed, np.ndarray) or not feed.size:
+            return feed
+        numbers = feed.ravel()[rng.integers(feed.size, size=feed.shape)]
+        is_few = feed.dtype in ir.FLOATS and feed.size < _FEW
+        return np.asarray(numbers + rng.normal(size=feed.shape) if is_few else numbers, feed.dtype)
+
+    for _ in range(_REDRAWS):
+        feeds = {name: redrawn(feed) for name, feed in trial.feeds.items()}
+        with suppress(RunError, TooCostly):
+            found.append(Run(graph, evolve(trial, feeds=feeds)).finish())
+    return found
+
+
+def _usual_magnitude(items: Sequence[Any]) -> float:
+    """The upper quartile of the finite magnitudes other than 0, or else 0."""
+    tensors = (tensor for item in items for tensor, _ in paired_tensors(item, item) or ())
+    sizes = np.concatenate([[], *(magnitudes(tensor).ravel() for tensor in tensors)])
+    return float(np.quantile(sizes[sizes > 0], 0.75)) if sizes.any() else 0
 
 
 def _is_signal(tensor: ir.Array) -> bool:
@@ -184,12 +234,15 @@ def _is_signal(tensor: ir.Array) -> bool:
 
 
 def _excess(
-    expected: ir.Array, got: ir.Array, flipless: ir.Array, tolerance: Tolerance
+    expected: ir.Array, got: ir.Array, flipless: ir.Array, tolerance: Tolerance, least: float = 0
 ) -> Difference:
-    """How far `got` is off in root mean square, or `flipless` in its worst element."""
+    """How far `got` is off in root mean square, or `flipless` in its worst element.
+
+    No element's signal counts as less than `least`.
+    """
     signal = magnitudes(expected)
     is_mask = signal > max(100 * typical_magnitude(expected), MIN_MASK)
-    signal = np.where(is_mask, 0, signal)
+    signal = np.where(is_mask, 0, np.maximum(signal, least))
 
     def errors_in(tensor: ir.Array) -> ir.Array:
         errors = errors_between(expected, tensor).astype(float)
