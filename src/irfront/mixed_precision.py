@@ -1,15 +1,15 @@
 """`convert_types`: converts a graph, and runs it to find what else has to stay wide."""
 
 import math
-from bisect import bisect
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
+from attrs import evolve
 from numpy.typing import DTypeLike
 
 from irfront import ir
@@ -17,11 +17,12 @@ from irfront.errors import Error, RunError, quote
 from irfront.passes.conversion.constants import MINUS_INFINITY
 from irfront.passes.conversion.converter import Conversion
 from irfront.passes.conversion.dataflow import elements_read, floats, truncates
+from irfront.passes.conversion.precision import Plan
 from irfront.passes.lowering.keep import Keep
 from irfront.passes.masks import CERTAIN_MASK
 from irfront.passes.rewriter.remarks import record
 from irfront.verification.compare import compare
-from irfront.verification.run import Run
+from irfront.verification.run import Run, Trial
 from irfront.verification.tolerance import Tolerance, errors_between, magnitudes, paired_tensors
 from irfront.verification.trace import trace
 from irfront.verification.trials import UserFeeds, trials_for
@@ -32,6 +33,10 @@ _AIM, _LEAST_MARGIN = 1 / 3, 0.8
 """For the same reason, the search aims at the first share of `rtol`, and insists on the second."""
 _SPARE_WEIGHTS = 1 / 8
 """The share of the weights that may stay wide just to get from the second to the first."""
+_ENOUGH_TRIALS, _ENOUGH_WORK = 4, 2.0
+"""Feeds that are fewer, and run in fewer nominal seconds, are too little to set that margin by."""
+_Sample: TypeAlias = tuple[Trial, list[Any]]
+"""A trial, and the outputs of the original graph."""
 
 
 def convert_types(
@@ -60,11 +65,18 @@ def convert_types(
         raise Error("rtol needs feeds to measure on; pass feeds={} for generated ones")
     conversion = Conversion(graph, types, keep, convert_io)
     is_measured = feeds is not None and conversion.narrowed
-    result, remarks = conversion.apply(
-        _Search(conversion, feeds, rtol, seed).run() if is_measured else {}
-    )
+    plan = _Search(conversion, feeds, rtol, seed).run() if is_measured else conversion.plan({})
+    result, remarks = conversion.apply(plan)
     record(remarks)
     return result
+
+
+class _Choice(NamedTuple):
+    """A node that stays wide. A layer may do so and still store its weights narrow."""
+
+    node: ir.Node
+    weights: int
+    """How many weights stay wide with it."""
 
 
 class _Search:
@@ -84,22 +96,24 @@ class _Search:
         graph = conversion.graph
         self._nodes = [node for node in self._flow.nodes if self._narrows(node)]
         # The widest conversion only lends its input types, so that generated numbers fit them.
-        widest, _ = conversion.apply(dict.fromkeys(self._nodes, "-"))
-        self._trials = list(trials_for([graph, widest], feeds, seed=seed, vary=False))
-        self._feeds = [trial.feeds for trial in self._trials]
-        self._expected = [Run(graph, trial).finish() for trial in self._trials]
+        widest, _ = conversion.apply(conversion.plan(dict.fromkeys(self._nodes, "-"), self._nodes))
+        trials = list(trials_for([graph, widest], feeds, seed=seed, vary=False))
+        self._feeds = [trial.feeds for trial in trials]
+        runs = [Run(graph, trial) for trial in trials]
+        self._given = [(trial, run.finish()) for trial, run in zip(trials, runs, strict=True)]
+        count = min(_ENOUGH_TRIALS, int(_ENOUGH_WORK / (runs[0].cost + 1e-9))) - len(trials)
+        self._shifted = list(_shifted(graph, trials[0], count))
         self._wide = dict.fromkeys(self._overflowing(), "a value is too large on the feeds")
         self._weights = {node: self._weights_of(node) for node in self._nodes}
         self._wide = dict.fromkeys(self._sizing(), "rounding could change a size") | self._wide
 
-    def run(self) -> dict[ir.Node, str]:
-        """The further nodes to keep wide, each with the reason."""
-        error = self._error([])
-        if error <= _AIM * self._rtol:
-            return self._wide
-        settled = self._conversion.plan(self._wide).nodes
-        nodes = [node for node in self._nodes if node not in settled or self._weights[node]]
-        errors = self._errors(nodes)
+    def run(self) -> Plan:
+        """What stays wide."""
+        given, shifted = self._measured([])
+        if max(given, shifted) <= _AIM * self._rtol:
+            return self._plan([])
+        choices = list(self._choices())
+        errors = _errors(self._converted(choices), self._given)
         if (least := max(errors)) > self._rtol:
             name = quote(self._conversion.graph.outputs[errors.index(least)].name)
             raise Error(
@@ -108,44 +122,59 @@ class _Search:
                 "(convert_io=False, or --no-convert-io), or allow more"
             )
         aim, limit = (least + share * (self._rtol - least) for share in (_AIM, _LEAST_MARGIN))
-        if error <= aim:
-            return self._wide
-        ranked = self._ranked(nodes)
-        costs = list(accumulate(map(self._weights.__getitem__, ranked)))
-        cheap = ranked[: bisect(costs, _SPARE_WEIGHTS * sum(self._weights.values()))]
-        reached = self._error(cheap)
-        if error <= self._rtol and reached > _LEAST_MARGIN * error:
-            return self._wide
-        goal = min(max(aim, 1.05 * reached), limit)
+        if max(given, shifted) <= aim:
+            return self._plan([])
+        ranked = self._ranked(choices)
+        cheap = list(_within(ranked, _SPARE_WEIGHTS * sum(self._weights.values())))
+        reached = tuple(self._measured(cheap))
+        if given <= self._rtol and sum(reached) >= _LEAST_MARGIN * (given + shifted):
+            return self._plan([])
+        # Shifted feeds may be unlike real ones, so only the spare weights are spent on them.
+        goals = [max(aim, 1.05 * error) for error in reached]
+        goals[0] = min(goals[0], limit)
 
-        def is_enough(wide: Sequence[ir.Node]) -> bool:
-            return self._error(wide) <= goal
+        def is_enough(wide: Sequence[_Choice]) -> bool:
+            return all(map(operator.le, self._measured(wide), goals))
 
-        chosen = _shortest_prefix(cheap if reached <= goal else ranked, is_enough)
-        return self._reasons(self._pruned(chosen, is_enough))
+        if reached[0] > limit:
+            cheap = list(dict.fromkeys((*cheap, *ranked)))
+        chosen = _shortest_prefix(cheap, is_enough)
+        return self._plan(self._pruned(chosen, is_enough))
 
-    def _ranked(self, nodes: list[ir.Node]) -> list[ir.Node]:
-        """`nodes`, those first that cause the most error for their cost.
+    def _choices(self) -> Iterator[_Choice]:
+        """All that may yet stay wide, in the order of the graph."""
+        settled, layers = self._plan([]).nodes, self._conversion.precision.layers
+        for node in self._nodes:
+            if node not in settled and (node in layers or not self._weights[node]):
+                yield _Choice(node, 0)
+            if node not in self._wide and self._weights[node]:
+                yield _Choice(node, self._weights[node])
+
+    def _ranked(self, choices: list[_Choice]) -> list[_Choice]:
+        """`choices`, those first that remove the most error for their cost.
 
         Converting one stretch of the graph alone shows how much the outputs depend on it. That is
         shared among its nodes by the error that each adds.
         """
         added, scores = self._added_errors(), {}
-        floor = sum(self._weights.values()) / len(nodes) / 10 + 1
-        for part in _parts(nodes, len(nodes).bit_length()):
-            narrow = set(part)
-            error = min(self._error([node for node in nodes if node not in narrow]), 1)
-            total = sum(added[node] ** 2 for node in part)
-            for node in part:
-                scores[node] = (error * added[node]) ** 2 / total / (self._weights[node] + floor)
-        return sorted(nodes, key=scores.__getitem__, reverse=True)
+        floor = sum(self._weights.values()) / len(choices) / 10 + 1
+        for part in _parts(choices, len(choices).bit_length()):
+            narrow = {each.node for each in part}
+            graph = self._converted([each for each in choices if each.node not in narrow])
+            error = min(max(_errors(graph, self._given)), 1)
+            total = sum(added[node] ** 2 for node in narrow)
+            for each in part:
+                scores[each] = (error * added[each.node]) ** 2 / total / (each.weights + floor)
+        return sorted(choices, key=scores.__getitem__, reverse=True)
 
     def _added_errors(self) -> dict[ir.Node, float]:
         """The error that shows at each node or its readers, which may cancel large numbers."""
         flow, conversion = self._flow, self._conversion
-        added: dict[ir.Node, float] = defaultdict(lambda: 1e-6)
+        # A small measured error is chance: each node rounds.
+        least = max(map(ir.epsilon, conversion.narrowed.values()))
+        added: dict[ir.Node, float] = defaultdict(lambda: least)
         with suppress(RunError):  # A wrong index may stop the run.
-            found = compare(conversion.graph, conversion.apply(self._wide)[0], self._feeds)
+            found = compare(conversion.graph, self._converted([]), self._feeds)
             for node in reversed(flow.nodes):
                 names = [value.name for value in flow.owners.get(node, node).outputs if value]
                 own = max((found[n].added_error for n in names if n in found), default=0)
@@ -157,35 +186,28 @@ class _Search:
         return added
 
     def _pruned(
-        self, chosen: list[ir.Node], is_enough: Callable[[Sequence[ir.Node]], bool]
-    ) -> list[ir.Node]:
+        self, chosen: list[_Choice], is_enough: Callable[[Sequence[_Choice]], bool]
+    ) -> list[_Choice]:
         """`chosen` without the parts that are not needed. The heaviest are tried first."""
-        ordered = sorted(chosen, key=self._weights.__getitem__)[::-1]
+        ordered = sorted(chosen, key=lambda each: each.weights)[::-1]
         for part in _parts(ordered, len(self._nodes).bit_length()):
             dropped = set(part)
-            if is_enough(rest := [node for node in chosen if node not in dropped]):
+            if is_enough(rest := [each for each in chosen if each not in dropped]):
                 chosen = rest
         return chosen
 
-    def _reasons(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
-        reason = "it causes much of the error on the feeds"
-        return dict.fromkeys(nodes, reason) | self._wide
+    def _plan(self, wide: Sequence[_Choice]) -> Plan:
+        reasons = {each.node: "it causes much of the error on the feeds" for each in wide}
+        heavy = [*self._wide, *(each.node for each in wide if each.weights)]
+        return self._conversion.plan(reasons | self._wide, heavy)
 
-    def _error(self, wide: Sequence[ir.Node]) -> float:
-        return max(self._errors(wide), default=0)
+    def _converted(self, wide: Sequence[_Choice]) -> ir.Graph:
+        return self._conversion.apply(self._plan(wide))[0]
 
-    def _errors(self, wide: Sequence[ir.Node]) -> list[float]:
-        """The largest relative error of each output, if these further nodes are `wide`."""
-        graph, _ = self._conversion.apply(self._reasons(wide))
-        errors = [0.0] * len(graph.outputs)
-        for trial, expected in zip(self._trials, self._expected, strict=True):
-            adapted = trial.adapted_to(graph)
-            try:
-                got = Run(graph, adapted).finish()
-            except RunError:
-                return [math.inf] * len(errors)
-            errors = list(map(max, errors, map(_relative_error, expected, got)))
-        return errors
+    def _measured(self, wide: Sequence[_Choice]) -> Iterator[float]:
+        """The largest relative error of an output on the given feeds, then on the shifted ones."""
+        graph = self._converted(wide)
+        return (max(_errors(graph, each), default=0) for each in (self._given, self._shifted))
 
     def _overflowing(self) -> Iterator[ir.Node]:
         """The nodes that make or read a value near or beyond the limits of its new type."""
@@ -237,9 +259,47 @@ class _Search:
         return sum(value.data.size for value in floats(node) if value.data is not None)
 
 
+def _shifted(graph: ir.Graph, trial: Trial, count: int) -> Iterator[_Sample]:
+    """Up to `count` more trials, whose feeds are rolled and reversed along their free axes."""
+    for k in range(1, count + 1):
+        feeds = dict(trial.feeds)
+        for value in graph.inputs:
+            if isinstance(x := feeds.get(value.name), np.ndarray):
+                sizes = list(ir.sizes_in(value.type))
+                for axis, size in list(enumerate(sizes))[len(sizes) > 1 :]:  # Not the batch.
+                    if not isinstance(size, int) and x.shape[axis] > 1:
+                        x = np.roll(x, x.shape[axis] * k // _ENOUGH_TRIALS, axis)
+                        x = feeds[value.name] = np.flip(x, axis) if k % 2 else x
+        if any(feed is not trial.feeds[name] for name, feed in feeds.items()):
+            with suppress(RunError):
+                shifted = evolve(trial, feeds=feeds)
+                yield shifted, Run(graph, shifted).finish()
+
+
+def _errors(graph: ir.Graph, samples: Sequence[_Sample]) -> list[float]:
+    """The largest relative error of each output."""
+    errors = [0.0] * len(graph.outputs)
+    for trial, expected in samples:
+        adapted = trial.adapted_to(graph)
+        try:
+            got = Run(graph, adapted).finish()
+        except RunError:
+            return [math.inf] * len(errors)
+        errors = list(map(max, errors, map(_relative_error, expected, got)))
+    return errors
+
+
+def _within(choices: Sequence[_Choice], weights: float) -> Iterator[_Choice]:
+    """Each choice that still fits in a budget of `weights`."""
+    for each in choices:
+        if each.weights <= weights:
+            weights -= each.weights
+            yield each
+
+
 def _shortest_prefix(
-    nodes: list[ir.Node], is_enough: Callable[[Sequence[ir.Node]], bool]
-) -> list[ir.Node]:
+    nodes: list[_Choice], is_enough: Callable[[Sequence[_Choice]], bool]
+) -> list[_Choice]:
     """A prefix that is enough, while one node less is not. All of `nodes` have to be enough."""
     low, high = 0, len(nodes)
     while high - low > 1:
@@ -248,7 +308,7 @@ def _shortest_prefix(
     return nodes[:high]
 
 
-def _parts(nodes: list[ir.Node], count: int) -> Iterator[list[ir.Node]]:
+def _parts(nodes: list[_Choice], count: int) -> Iterator[list[_Choice]]:
     size = -(-len(nodes) // count)
     return (nodes[start : start + size] for start in range(0, len(nodes), size))
 

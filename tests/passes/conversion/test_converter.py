@@ -98,7 +98,7 @@ def test_a_large_variance_keeps_its_batch_normalization_wide():
     check(model(text, one=np.float32([1]), variance=np.float32([1e6])), {"x": normal(4, 1) * 1000})
 
 
-@pytest.mark.parametrize("penalty", [LOWEST, -1e9, -np.inf])
+@pytest.mark.parametrize("penalty", [LOWEST, -1e12, -np.inf])
 @pytest.mark.parametrize(
     "masking",
     [

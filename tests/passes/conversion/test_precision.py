@@ -209,9 +209,55 @@ def test_a_wholly_masked_row_stays_uniform(name, target):
     assert wide(narrow) == []
 
 
-@pytest.mark.parametrize("name", ["subtracted", "filled"])
-def test_a_mask_of_a_million_shrinks(name):
-    assert wide(check(masked(name, 1e6), {"x": normal(2, 3), "m": VISIBLE[1:]})) == []
+def test_a_filled_mask_of_a_million_shrinks():
+    assert wide(check(masked("filled", 1e6), {"x": normal(3, 3), "m": VISIBLE})) == []
+
+
+@both
+@pytest.mark.parametrize("size", [500, 1e4, 1e6, 1e9])
+@pytest.mark.parametrize("name", ["added", "subtracted"])
+def test_scores_survive_a_mask_that_does_not_absorb_them(name, size, target):
+    x = normal(3, 3) + F([0, 40, 41])
+    assert wide(check(masked(name, size), {"x": x, "m": VISIBLE}, target))[-1] == "Softmax"
+
+
+def test_a_second_mask_absorbs_the_scores_that_the_first_has_left():
+    text = """(float[n, 3] x, bool[n, 3] m, bool[n, 3] c) => (y) {
+        a = Where(c, x, low) p = Where(m, zero, low) s = Add(a, p) y = Softmax(s)
+    }"""
+    feeds = {"x": normal(3, 3) * 30, "m": VISIBLE > 0, "c": np.ones((3, 3), bool)}
+    check(model(text, zero=F(0), low=F(-1e30)), feeds)
+
+
+@pytest.mark.parametrize(
+    ("size", "is_causal", "dtype"), [(1e30, 0, np.float16), (1e30, 1, F), (1e6, 0, F)]
+)
+def test_attention_keeps_its_wholly_masked_rows(size, is_causal, dtype):
+    text = f"""(float[1, 2, 3, 4] x, bool[3, 3] m) => (y) {{
+        p = Where(m, zero, low) y = Attention<is_causal = {is_causal}>(x, x, x, p)
+    }}"""
+    proto = model(text, zero=F(0), low=F(-size))
+    narrow = check(proto, {"x": np.round(normal(1, 2, 3, 4)), "m": VISIBLE[::-1] > 0})
+    assert narrow.find("Attention")[0].outputs[0].dtype == dtype
+
+
+@pytest.mark.parametrize("name", ["added", "filled"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "y = ReduceMax(s, last)",
+        "n = Neg(s) y = ReduceMin(n, last)",
+        "y = ReduceLogSumExp(s, last)",
+        "t = ReduceMax(s, last) k = ReduceMax(m, last) f = Cast<to = 1>(k) y = Mul(t, f)",
+        "y = ArgMax<axis = 1>(s)",
+        "y = Sigmoid(s)",
+    ],
+)
+@pytest.mark.parametrize("rows", [slice(3), slice(1, 3)])
+def test_a_mask_may_hide_elements_from_a_ranking(name, ending, rows):
+    text = f"(float[n, 3] x, int64[n, 3] m) => (y) {{ {MASKINGS[name]} {ending} }}"
+    proto = model(text, one=F(1), low=F(-1e9), last=ints(1))
+    check(proto, {"x": normal(3, 3)[rows], "m": VISIBLE[rows]})
 
 
 def test_a_mask_that_is_made_wide_stays_wide_up_to_the_softmax():
@@ -252,24 +298,39 @@ def test_masks_may_be_summed_and_scaled(scores):
     check(proto, {"x": normal(3, 3) - 20, "m": VISIBLE > 0})
 
 
-def test_a_mask_that_the_caller_casts_to_infinity_gives_no_nan():
-    proto = model("(float[n, 3] x, float[n, 3] mask) => (y) { s = Add(x, mask) y = Softmax(s) }")
-    x, narrow = normal(3, 3) - 20, convert_types(irfront.load(proto), {"float32": "float16"})
-    (y,) = run(narrow, {"x": np.float16(x), "mask": np.float16(np.where(VISIBLE, 0, -np.inf))})
-    expected = run_ort(proto, {"x": x, "mask": np.where(VISIBLE, F(0), LOWEST)})
-    assert_same([F(y)], expected, of_largest=1e-2)
+@pytest.mark.parametrize("low", [LOWEST, F(-1e4)])
+@pytest.mark.parametrize(("name", "scores"), [("mask", "Neg(x)"), ("bias", "MatMul(x, w)")])
+def test_a_mask_that_the_caller_gives_stays_wide(name, scores, low):
+    text = f"""(float[n, 3] x, float[n, 3] {name}) => (y) {{
+        h = {scores} s = Add(h, {name}) y = Softmax(s)
+    }}"""
+    feeds = {"x": normal(3, 3), name: np.where(VISIBLE, F(0), low)}
+    assert [v.dtype for v in check(model(text, w=normal(3, 3)), feeds).inputs] == [np.float16, F]
 
 
+@both
 @pytest.mark.parametrize(
-    ("name", "body"),
+    "body",
     [
-        ("i", "k = Cast<to = 7>(i) y = Gather(table, k)"),
-        ("timestep", "a = Mul(timestep, frequency) y = Sin(a)"),
+        "k = Cast<to = 7>(p) y = Gather(table, k)",
+        "a = Mul(p, frequency) y = Sin(a)",
+        "a = Mul(p, frequency) s = Sin(a) d = Div(p, far) y = Concat<axis = 1>(s, d)",
+        "d = Div(p, far) a = MatMul(d, waves) c = Cos(a) y = Concat<axis = 1>(c, d)",
+        "d = Div(p, far) g = Reshape(d, grid) s = GridSample(image, g) y = Mul(s, d)",
+        "f = Floor(p) k = Cast<to = 7>(f) t = Gather(table, k) w = Sub(p, f) y = Mul(t, w)",
+        "c = Greater(p, edge) y = Where(c, frequency, far)",
     ],
 )
-def test_an_input_that_holds_positions_stays_wide(name, body):
-    proto = model(f"(float[n] {name}) => (y) {{ {body} }}", table=normal(5000), frequency=F(0.7))
-    assert check(proto, {name: F([4001, 4003])}).inputs[0].dtype == F
+def test_an_input_that_holds_coordinates_stays_wide(body, target):
+    numbers = {"frequency": F(0.7), "far": F(5000), "edge": F(4001), "grid": ints(1, 1, 1, 2)}
+    tables = {"table": normal(5000), "waves": normal(2, 16) * 300, "image": normal(1, 1, 1, 3000)}
+    proto = model(f"(float[1, 2] p) => (y) {{ {body} }}", **numbers, **tables)
+    assert check(proto, {"p": F([[4001.3, 1003.7]])}, target).inputs[0].dtype == F
+
+
+def test_an_input_that_a_layer_turns_into_angles_is_converted():
+    text = "(float[n, 8] x) => (y) { h = MatMul(x, w) y = Sin(h) }"
+    assert check(model(text, w=normal(8, 8) / 4), {"x": normal(2, 8)}).inputs[0].dtype == np.float16
 
 
 def test_an_output_that_holds_class_numbers_stays_wide():

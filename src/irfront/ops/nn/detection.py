@@ -172,6 +172,7 @@ class NonMaxSuppression(ir.Op):
     """
 
     traits = ir.Trait.DISCONTINUOUS
+    input_roles = {"boxes": ir.InputRole.POSITION}
     family = ir.Family.REDUCTION
 
     center_point_box: bool = False

@@ -37,6 +37,12 @@ def fits(data: ir.TensorData, dtype: ir.DType) -> bool:
     return not _overflows(data.peek(), dtype).any()
 
 
+def refused(array: ir.Array, dtype: ir.DType) -> ir.Array:
+    """The numbers that are beyond the range of `dtype`, and do not stand for infinity."""
+    beyond = array[_overflows(array, dtype)]
+    return np.asarray(beyond[~_means_infinity(beyond)])
+
+
 def shrunk(mask: ir.TensorData, dtype: ir.DType) -> ir.TensorData:
     """A constant with masks in the type `dtype`, where they leave room for the scores."""
     array, limit = ir.widen(mask.peek()), largest_mask(dtype)
@@ -51,11 +57,9 @@ def converted(
     Numbers saturate if they stand for infinity: in a bound such as that of a Clip or Slice, or
     near the limits of their own type.
     """
-    array = data.peek()
-    beyond = array[_overflows(array, dtype)]
-    if not is_bound and (refused := beyond[~_means_infinity(beyond)]).size:
+    if not is_bound and (numbers := refused(data.peek(), dtype)).size:
         raise DoesNotFit(
-            f"the constant {quote(name)} holds {refused[0]}, which does not fit in "
+            f"the constant {quote(name)} holds {numbers[0]}, which does not fit in "
             f"{ir.dtype_name(dtype)}"
         )
     result = _CastData(data, dtype)

@@ -1,6 +1,6 @@
 """Emits a graph again in other element types."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from attrs import evolve
@@ -23,7 +23,7 @@ from irfront.passes.conversion.operands import (
 )
 from irfront.passes.conversion.precision import Plan, Precision
 from irfront.passes.lowering.keep import Keep, KeptOps
-from irfront.passes.masks import largest_mask
+from irfront.passes.masks import is_masked, without_blind_queries
 from irfront.passes.rewriter.remarks import Remark
 from irfront.passes.rewriter.replacement import derived_origin
 
@@ -53,19 +53,20 @@ class Conversion:
         self.precision = Precision(graph, self.narrowed, convert_io)
         self.converted: dict[tuple[ir.Value, ir.DType, bool], ir.TensorData] = {}
 
-    def plan(self, further: Mapping[ir.Node, str]) -> Plan:
-        """What stays wide, if the `further` nodes do so for the given reasons."""
-        kept = (n for node in self.kept for body in node.op.bodies.values() for n in body.walk())
-        return self.precision.plan({**further, **dict.fromkeys((*self.kept, *kept), _KEPT)})
+    def plan(self, further: Mapping[ir.Node, str], heavy: Iterable[ir.Node] = ()) -> Plan:
+        """What stays wide, if the `further` nodes do so, and the weights of the `heavy` ones."""
+        inner = (n for node in self.kept for body in node.op.bodies.values() for n in body.walk())
+        kept = dict.fromkeys((*self.kept, *inner), _KEPT)
+        return self.precision.plan({**further, **kept}, (*heavy, *kept))
 
     @ir.collector_paused()
-    def apply(self, further: Mapping[ir.Node, str]) -> tuple[ir.Graph, list[Remark]]:
+    def apply(self, plan: Plan) -> tuple[ir.Graph, list[Remark]]:
         """The new graph, and a remark on each node that was converted or had to stay."""
         graph, b = self.graph, ir.Builder(self.graph.name)
         bodies = (body for node in graph.walk() for body in node.op.bodies.values())
         b.names.taken.update(graph, *bodies)
         b.node_names.taken.update(node.name for node in graph.walk())
-        converter = _Converter(b, self, self.plan(further))
+        converter = _Converter(b, self, plan)
         results = converter.graph(graph, [converter.input(value) for value in graph.inputs])
         result = _without_dead_nodes(b.finish(results, metadata=graph.metadata))
         folded = {name: origin for name, origin in converter.folded.items() if name not in result}
@@ -112,11 +113,7 @@ class _Converter(ir.Inliner):
         dtype, default = self._port_type(value), self._conversion.graph.defaults.get(value.name)
         if default is not None:
             default = self.b.constant(self._data(default, dtype), name=default.name)
-        new = self.b.input(value.name, with_element_type(value.type, dtype), default=default)
-        if value in self._conversion.precision.penalties.inputs and dtype != value.dtype:
-            self.b.origin = derived_origin(ir.Origin(), _RULE)
-            return self.b.emit(ops.Max(), new, self.b.constant(-largest_mask(dtype), dtype))
-        return new
+        return self.b.input(value.name, with_element_type(value.type, dtype), default=default)
 
     def graph(self, graph: ir.Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
         self._casts: dict[tuple[ir.Value, ir.DType], ir.Value] = {}
@@ -144,7 +141,7 @@ class _Converter(ir.Inliner):
             )
         else:
             if (k := self._wide.absorbed.get(node)) is not None and inputs[k].dtype == ir.FLOAT16:
-                inputs[k] = self._without_masked(inputs[k], inputs[1 - k])
+                inputs[k] = self._without_masked(node, inputs, k)
             stand_ins = self._conversion.precision.flow.results.get(node, ())
             self._result_types = list(map(self._link_type, stand_ins))
             new = node if op is node.op else evolve(node, op=op, written=None)
@@ -162,21 +159,23 @@ class _Converter(ir.Inliner):
         elif any(old != new for old, new in types):
             self.remarks[node] = Remark(node, _RULE, True)
 
-    def _without_masked(self, scores: ir.Value, mask: ir.Value) -> ir.Value:
-        """`scores`, with 0 where they are masked.
+    def _without_masked(self, node: ir.Node, inputs: Sequence[Any], position: int) -> ir.Value:
+        """The scores at `position` with 0 where they are masked, or queries that give such scores.
 
         A huge mask absorbs them in a sum, which makes a wholly masked row uniform. A shrunk one
         does not.
         """
-        origin = self.b.origin
+        origin, scores = self.b.origin, ir.Term(self.b, inputs[position])
         self.b.origin = derived_origin(origin or ir.Origin(), _RULE)
-        if (mask, ir.BOOL) not in self._casts:
-            is_masked = abs(ir.Term(self.b, mask)) > largest_mask(mask.dtype) / 2
-            self._casts[mask, ir.BOOL] = is_masked.value
-        zero = self.b.constant(0, scores.dtype)
-        result = self.b.emit(ops.Where(), self._casts[mask, ir.BOOL], zero, scores)
+        if ir.is_a(node.op, ops.Attention):
+            result = without_blind_queries(scores, ir.Term(self.b, inputs[3]))
+        else:
+            mask = inputs[1 - position]
+            if (mask, ir.BOOL) not in self._casts:
+                self._casts[mask, ir.BOOL] = is_masked(ir.Term(self.b, mask)).value
+            result = ir.Term(self.b, self._casts[mask, ir.BOOL]).where(0, scores)
         self.b.origin = origin
-        return result
+        return result.value
 
     def _is_left_alone(self, node: ir.Node) -> bool:
         values = filter(None, (*node.inputs, *node.outputs))

@@ -1,16 +1,18 @@
 """Follows masks through a graph: those of 0 and 1, and the huge numbers that they become."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from itertools import chain
 
 import numpy as np
 
 from irfront import ir, ops
-from irfront.passes.conversion.constants import numbers_of
+from irfront.passes.conversion.constants import numbers_of, refused
 from irfront.passes.conversion.dataflow import Dataflow, floats, is_bounded, is_float
 from irfront.passes.masks import (
+    ABSORBING_MASK,
     CERTAIN_MASK,
+    LEAST_OFFSET,
     complemented,
     complemented_mask,
     is_named_as_mask,
@@ -21,6 +23,7 @@ from irfront.passes.masks import (
 _PASSES_ON = ir.Trait.ELEMENTWISE | ir.Trait.MOVEMENT | ir.Trait.EXACT
 _LEAST_GAIN, _MOST_GAIN = 1 / 16, 2
 """A shrunk mask that is scaled by less hides too little, and one scaled by more overflows."""
+_SUMS = (ops.Add, ops.Sub, ops.Sum)
 
 
 def zeros_and_ones(flow: Dataflow) -> set[ir.Value]:
@@ -41,7 +44,7 @@ def zeros_and_ones(flow: Dataflow) -> set[ir.Value]:
 
 
 class Penalties:
-    """The masks that are too large for their new type, however they are added or filled in.
+    """The large numbers that mask a softmax, however they are added or filled in.
 
     They either all shrink to `largest_mask`, or all stay wide up to the softmax. A Cast on the way
     would make them infinite, and a row that is wholly masked NaN.
@@ -59,39 +62,76 @@ class Penalties:
         exponents = [node.inputs[0] for node in flow.nodes if ir.is_a(node.op, ops.Exp)]
         ports = set() if convert_io else {*flow.graph.inputs, *flow.graph.outputs}
         given = ports.intersection(flow.graph.inputs, flow.backward(logits, _operands))
-        self._scores = scores = flow.backward([*logits, *exponents], _operands)
+        self.scores = scores = flow.backward([*logits, *exponents], _operands)
+        """What a softmax or an Exp reads, back to the last product."""
         huge = {value: found for value in scores if (found := _huge(value, types)).size}
-        certain = {value for value, found in huge.items() if np.abs(found).min() >= CERTAIN_MASK}
-        added = {v for n in flow.making(scores) if ir.is_a(n.op, ops.Add) for v in n.inputs}
-        tensors = (v for v in flow.graph.inputs if isinstance(v.type, ir.TensorType))
-        named = {v for v in tensors if is_named_as_mask(v) and v.dtype in types}
-        named -= {*ports, *flow.graph.outputs}
-        self.inputs = named & flow.backward(added, _copied)
-        """The masks that the caller gives ready to add. A cast may have made them infinite."""
-        self.values = self._spread({*huge, *given, *self.inputs})
+        sums = [node for node in flow.making(scores) if ir.is_a(node.op, *_SUMS)]
+        sums += filter(_is_attention, flow.nodes)
+        terms = flow.backward(chain(*map(_terms, sums)), _operands)
+        offsets = {value for value in terms if _dtype(value) in types and _is_offset(value)}
+        self.inputs = {v for v in self._mask_inputs(sums) if _dtype(v) in types}
+        """The masks that the caller gives ready to add. Their numbers may be of any size."""
+        self.values = self._spread({*huge, *offsets, *given, *self.inputs})
         """The values that hold a mask, or scores with a mask in them."""
         readers = flow.reading(self.values)
         self.nodes = readers | flow.making(self.values)
         compared = (v for n in readers if ir.Trait.COMPARISON in n.op.traits for v in floats(n))
         self.constants = {*huge, *(value for value in compared if _huge(value, types).size)}
         """Those that shrink: the masks, and what they are compared with."""
-        self.may_shrink = ports.isdisjoint(self.values) and self.nodes.isdisjoint(flow.owners)
-        self.may_shrink &= all(self._is_mask(v, found) for v, found in huge.items())
-        self.may_shrink &= self._keep_their_size({*huge, *self.inputs}, binary)
-        certain |= self.inputs
-        absorbing = self._spread({v for v in certain if types[_dtype(v)] == ir.FLOAT16})
+        absorbing = self._spread({v for v in huge if types[_dtype(v)] == ir.FLOAT16})
+        sums = [node for node in sums if not absorbing.isdisjoint(_terms(node))]
         self.absorbed = {
             node: [value in self.values for value in node.inputs].index(False)
-            for node in flow.reading(absorbing)
-            if ir.is_a(node.op, ops.Add, ops.Sub, ops.Sum)
-            and not self.values.issuperset(node.inputs)
+            for node in sums
+            if not self.values.issuperset(node.inputs)
         }
-        """The sums in which a mask is so large that the scores vanish, and where the scores are."""
+        """The nodes in which a mask is so large that the scores vanish, and where those are."""
+        self.may_shrink = (
+            not (offsets or self.inputs)
+            and ports.isdisjoint(self.values)
+            and self.nodes.isdisjoint(flow.owners)
+            and all(self._is_mask(value, found) for value, found in huge.items())
+            and self._keep_their_size(huge.keys(), binary)
+            and self._can_drop_scores(sums, binary)
+        )
+
+    def _mask_inputs(self, sums: Collection[ir.Node]) -> Iterator[ir.Value]:
+        """The inputs that are added to scores, if their name or that being their only use tells."""
+        flow = self._flow
+        added = flow.backward(chain(*map(_terms, sums)), _copied)
+        products = flow.forward(
+            (node.outputs[0] for node in flow.nodes if ir.Trait.CONTRACTION in node.op.traits),
+            lambda node, _: bool(_operands(node)),
+        )
+        biases = (v for n in sums if n.outputs[0] in products for v in _terms(n))
+        added_to_products = flow.backward(biases, _copied)
+        for value in added.intersection(flow.graph.inputs):
+            if isinstance(value.type, ir.TensorType) and value.name not in flow.graph.defaults:
+                uses = flow.reading([value])
+                is_bias = value in added_to_products and all(n in sums or _copied(n) for n in uses)
+                if is_bias or is_named_as_mask(value):
+                    yield value
+
+    def _can_drop_scores(self, sums: Collection[ir.Node], binary: Set[ir.Value]) -> bool:
+        """Whether the scores can be set to 0 under each mask, without undoing another mask."""
+        with_scores = self._spread(
+            {
+                node.outputs[0]
+                for node in self._flow.making(self.values)
+                if not all(v in self.values or v in binary or numbers_of(v) for v in floats(node))
+            }
+        )
+        return all(
+            _sees_whole_rows(node)
+            if _is_attention(node)
+            else node in self.absorbed or with_scores.isdisjoint(node.inputs)
+            for node in sums
+        )
 
     def _spread(self, masks: Set[ir.Value]) -> set[ir.Value]:
         def passes(node: ir.Node, _: object) -> bool:
             ends = is_bounded(node) or ir.is_a(node.op, ops.Exp)
-            return not ends and not self._scores.isdisjoint(node.outputs) and bool(_operands(node))
+            return not ends and not self.scores.isdisjoint(node.outputs) and bool(_operands(node))
 
         return self._flow.forward(masks, passes)
 
@@ -107,7 +147,7 @@ class Penalties:
                 continue
             found = [gain_of(value) for value in floats(node)]
             gain = max(found, default=0)
-            if ir.is_a(node.op, ops.Add, ops.Sub, ops.Sum):
+            if ir.is_a(node.op, *_SUMS):
                 if len(found) > 2:
                     return False
                 gain = sum(found)
@@ -126,9 +166,65 @@ class Penalties:
             return False
         for node in self._flow.readers[value]:
             is_test = ir.Trait.COMPARISON in node.op.traits and not is_float(node.outputs[0])
-            if not is_test and self._scores.isdisjoint(node.outputs) and not _takes_logits(node):
+            if not is_test and self.scores.isdisjoint(node.outputs) and not _takes_logits(node):
                 return False
         return True
+
+
+def masks_of_rankings(
+    flow: Dataflow, types: Mapping[ir.DType, ir.DType], scores: Set[ir.Value]
+) -> set[ir.Value]:
+    """The values with a number that does not fit and hides elements from a ReduceMax or the like.
+
+    Where all are hidden it comes out again, so it is followed until a layer or a bound. The largest
+    of a softmax's `scores` does not count.
+    """
+    rankings = (node for node in flow.nodes if _ranks(node) and scores.isdisjoint(node.outputs))
+    ranked = chain(*map(floats, rankings))
+    # What a Clip's bound stands for is infinity.
+    found = flow.backward(
+        ranked, lambda node: _operands(node)[: 1 if ir.is_a(node.op, ops.Clip) else None]
+    )
+    constants = ((v, data) for v in found if _dtype(v) in types and (data := numbers_of(v)))
+    masks = (value for value, data in constants if refused(data.peek(), types[data.dtype]).size)
+    return flow.forward(
+        masks,
+        lambda node, _: (
+            is_float(node.outputs[0])
+            and not is_bounded(node)
+            and bool(_operands(node) or _ranks(node))
+        ),
+    )
+
+
+def _ranks(node: ir.Node) -> bool:
+    """Whether `node` picks the largest or smallest of many elements, or nearly does."""
+    picks = node.op.traits & (ir.Trait.EXACT | ir.Trait.DISCONTINUOUS)
+    is_local = node.op.traits & (ir.Trait.ELEMENTWISE | ir.Trait.MOVEMENT)
+    return bool(picks and not is_local) or ir.is_a(node.op, ops.ReduceLogSumExp, ops.Sigmoid)
+
+
+def _is_attention(node: ir.Node) -> bool:
+    """Whether `node` adds a mask to scores that it computes itself."""
+    return ir.Trait.CONTRACTION in node.op.traits and _takes_logits(node)
+
+
+def _sees_whole_rows(node: ir.Node) -> bool:
+    """Whether an attention's mask alone tells which queries see no key."""
+    if not ir.is_a(node.op, ops.Attention) or node.op.reach != (None, None):
+        return False
+    has_heads = len(node.inputs[0].shape or ()) == 4 and bool(node.inputs[3].shape)
+    return has_heads and not any((*node.inputs[6:], *node.outputs[3:]))
+
+
+def _terms(node: ir.Node) -> list[ir.Value]:
+    return floats(node, ir.InputRole.LOGITS) or floats(node)
+
+
+def _is_offset(value: ir.Value) -> bool:
+    data = numbers_of(value)
+    sizes = np.abs(ir.widen(data.peek())) if data else np.zeros(0)
+    return bool(((sizes >= LEAST_OFFSET) & (sizes < ABSORBING_MASK)).any())
 
 
 def _copied(node: ir.Node) -> list[ir.Value]:

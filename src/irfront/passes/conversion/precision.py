@@ -1,7 +1,6 @@
 """Decides which nodes stay wide, from where their values come from and go to."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import partial
 from itertools import chain
@@ -13,7 +12,7 @@ from attrs import frozen
 from irfront import ir, ops
 from irfront.passes.conversion.constants import fits, numbers_of
 from irfront.passes.conversion.dataflow import Dataflow, floats, is_bounded, is_float, truncates
-from irfront.passes.conversion.masking import Penalties, zeros_and_ones
+from irfront.passes.conversion.masking import Penalties, masks_of_rankings, zeros_and_ones
 from irfront.passes.conversion.operands import is_fixed
 
 _EXACT = ir.Trait.MOVEMENT | ir.Trait.EXACT | ir.Trait.CONVERSION
@@ -22,7 +21,6 @@ _MOST_COORDINATES = 4
 """A matrix with no more rows or columns than this holds frequencies or coordinates, not weights."""
 _LARGEST_WEIGHT = 64
 """A table with larger numbers holds angles or positions, not embeddings."""
-_POSITION = re.compile("(?<![a-z])(pos|positions?|t|time(step|stamp)?s?)(?![a-z])", re.IGNORECASE)
 
 
 @frozen
@@ -56,8 +54,10 @@ class Precision:
         fed = (value for value in graph.inputs if value.name not in graph.defaults)
         self._varying = flow.forward(fed, lambda *_: True)
         self._binary = zeros_and_ones(flow)
-        self._layers = {node for node in flow.nodes if self._weights(node)}
+        self.layers = {node for node in flow.nodes if self._weights(node)}
+        """The nodes with a weight matrix. Even a wide one may store it narrow."""
         self.penalties = Penalties(flow, self._types, self._binary, convert_io)
+        self._keep_inputs(self.penalties.inputs)
         # A sequence or an optional cannot be cast, so all of them are wide, or none.
         held = set(filter(_is_container, chain(flow.producers, flow.sources, graph.inputs)))
         self._holding = flow.reading(held) | flow.making(held)
@@ -68,10 +68,12 @@ class Precision:
         if self._types:
             exact = self._keep_integers()
             self._keep_sums()
+            self._keep_rankings()
+            self._keep_coordinates()
             self._keep_decisions(exact)
 
-    def plan(self, further: Mapping[ir.Node, str]) -> Plan:
-        """What stays wide if the `further` nodes do too."""
+    def plan(self, further: Mapping[ir.Node, str], heavy: Iterable[ir.Node]) -> Plan:
+        """What stays wide if the `further` nodes do too, and the weights of the `heavy` ones."""
         flow, penalties = self.flow, self.penalties
         reasons = {**self._reasons, **further}
         values = self._values | self._wide_inputs
@@ -90,13 +92,13 @@ class Precision:
         values |= {value for node in reasons for value in node.inputs if flow.sources.get(value)}
         values = values | self._held if is_held_wide else values - self._held
         nodes = {flow.owners.get(node, node): reason for node, reason in reasons.items()}
-        owners = ((flow.owners.get(node, node), node) for node in self._layers)
+        owners = ((flow.owners.get(node, node), node) for node in self.layers)
         layers = (node for owner, node in owners if owner in nodes and not is_fixed(owner))
         weights = {value for node in layers for value in self._weights(node)}
         return Plan(
             nodes,
             values,
-            weights.difference(*(node.inputs for node in further)),
+            weights.difference(*(node.inputs for node in heavy)),
             penalties.constants if shrinks else set(),
             penalties.absorbed if shrinks else {},
         )
@@ -121,7 +123,7 @@ class Precision:
         copies = flow.forward(pure, lambda n, found: _copies(n) and self._passes(n, found))
         self.wide_ports |= copies.intersection(flow.graph.outputs)
         readers = {n for n in flow.reading(mixed) if not mixed.isdisjoint(floats(n))}
-        nodes = chain(sources, readers - self._layers, readers & flow.reading(pure))
+        nodes = chain(sources, readers - self.layers, readers & flow.reading(pure))
         self._keep(nodes, "it computes with an integer, such as a position or a size")
         return flow.making(pure)
 
@@ -146,7 +148,26 @@ class Precision:
     def _keep_after(self, seeds: Iterable[ir.Value], reason: str) -> None:
         values = self.flow.forward(seeds, self._passes_unmixed)
         self._values |= values
-        self._keep(filter(floats, self.flow.reading(values) - self._layers), reason)
+        self._keep(filter(floats, self.flow.reading(values) - self.layers), reason)
+
+    def _keep_rankings(self) -> None:
+        """A mask before a ReduceMax or the like may come out of it, so it cannot shrink."""
+        flow = self.flow
+        values = masks_of_rankings(flow, self._types, self.penalties.scores)
+        self._values |= values
+        self.wide_ports |= values.intersection(flow.graph.outputs)
+        self._keep(flow.reading(values) | flow.making(values), "it holds a mask that cannot shrink")
+
+    def _keep_coordinates(self) -> None:
+        """An input stays wide on its way to an angle, a grid or an index, whoever else reads it."""
+        flow = self.flow
+        fed = filter(is_float, self._varying.intersection(flow.graph.inputs))
+        given = flow.forward(fed, self._passes)
+        read = (value for node in flow.nodes for value in _locations(node) if value in given)
+        path = flow.backward(read, partial(_floats_among, given)) & given
+        self._values |= path
+        self._keep(flow.making(path), "it computes with a coordinate that an input holds")
+        self._keep_inputs(path)
 
     def _keep_decisions(self, exact: Set[ir.Node]) -> None:
         """What only feeds a decision, a position or the `exact` nodes stays wide, up to a layer."""
@@ -162,13 +183,12 @@ class Precision:
             picked = floats(node, ir.InputRole.TABLE) if node.input(1) in self._varying else []
             return [value for value in floats(node) if value not in (*needs[node], *picked)]
 
-        inputs = (value for node in self._layers for value in other_uses(node))
+        inputs = (value for node in self.layers for value in other_uses(node))
         used = flow.backward([*flow.graph.outputs, *inputs], other_uses)
         wide = flow.backward(chain(*needs.values()), before) - used
         makers = {node for node in flow.making(wide) if before(node) or not floats(node)}
-        self._keep(makers - self._layers, "it only feeds a decision or a position")
+        self._keep(makers - self.layers, "it only feeds a decision or a position")
         self._values |= {value for value in wide if value not in flow.producers}
-        self._values -= set(flow.graph.inputs)
         self._keep_inputs(wide)
         for node, operands in needs.items():
             positions = floats(node, ir.InputRole.POSITION)
@@ -177,18 +197,10 @@ class Precision:
             if samples or any(map(self._is_wide, decided)):
                 self._keep([node], "it makes a decision or reads a position")
 
-    def _keep_inputs(self, deciding: set[ir.Value]) -> None:
-        """An input that only feeds decisions stays wide if its use or name shows it as a position.
-
-        Any other may be ordinary data, which the caller expects to give in the new type.
-        """
-        flow = self.flow
-        read = (value for node in flow.nodes for value in _locations(node))
-        located = flow.backward(read, lambda node: floats(node) if _copies(node) else ())
-        for value in deciding.intersection(flow.graph.inputs):
-            if not _is_container(value) and (value in located or _POSITION.search(value.name)):
-                self._wide_inputs.add(value)
-                self.wide_ports.add(value)
+    def _keep_inputs(self, values: Set[ir.Value]) -> None:
+        inputs = {v for v in self.flow.graph.inputs if v in values and not _is_container(v)}
+        self._wide_inputs |= inputs
+        self.wide_ports |= inputs
 
     def _is_wide(self, value: ir.Value) -> bool:
         if value.data is not None:
@@ -198,7 +210,7 @@ class Precision:
 
     def _passes(self, node: ir.Node, found: Set[ir.Value]) -> bool:
         """Whether the result of `node` needs the range and the digits that `found` need."""
-        ends = node in self._layers or is_bounded(node) or not is_float(node.outputs[0])
+        ends = node in self.layers or is_bounded(node) or not is_float(node.outputs[0])
         return not ends and not found.isdisjoint(floats(node))
 
     def _passes_unmixed(self, node: ir.Node, found: Set[ir.Value]) -> bool:
@@ -237,7 +249,7 @@ class Precision:
         data, dtype = value.data, self._types.get(value.dtype)
         if data is None or dtype is None or value in self.penalties.constants:
             return False
-        if data.size < 2 or any(node in self._layers for node in self.flow.readers[value]):
+        if data.size < 2 or any(node in self.layers for node in self.flow.readers[value]):
             return False
         array = data.peek()
         if array.flat[-1] != np.rint(array.flat[-1]) or np.abs(array).max() > 2**24:
@@ -272,7 +284,7 @@ class Precision:
     def _has_weights(self, node: ir.Node) -> bool:
         """Whether `node` is a layer, or looks up embeddings."""
         tables = (v.data for v in floats(node, ir.InputRole.TABLE) if self._is_matrix(v))
-        return node in self._layers or any(
+        return node in self.layers or any(
             data is None or np.abs(data.peek()).max() < _LARGEST_WEIGHT for data in tables
         )
 
@@ -290,10 +302,10 @@ def _decisive(node: ir.Node) -> list[ir.Value]:
 
 
 def _locations(node: ir.Node) -> list[ir.Value]:
-    """The float operands that `node` takes for indices, coordinates or sizes."""
+    """The float operands that `node` takes for indices, coordinates, angles or sizes."""
     if truncates(node):
         return floats(node) if node.outputs[0].dtype in ir.INDICES else []
-    return [] if ir.Trait.ELEMENTWISE in node.op.traits else floats(node, *_DECIDING)
+    return floats(node, ir.InputRole.POSITION, ir.InputRole.SIZE)
 
 
 def _copies(node: ir.Node) -> bool:
