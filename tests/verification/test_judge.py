@@ -109,7 +109,7 @@ def test_a_scatter_that_adds_has_rounding_noise():
     text = """(float[3] u) => (y) {{
         v = Gather(u, {}) y = ScatterElements<reduction = "add">(x, i, v) }}"""
     numbers = {"x": np.float32([0]), "i": np.zeros(3, int)}
-    orders = {"given": np.arange(3), "other": np.array([0, 2, 1])}
+    orders = {"exact": np.array([0, 2, 1]), "noisy": np.arange(3)}
     before, after = (load(text.format(name), **numbers, **orders) for name in orders)
     feeds = {"u": np.float32([1e4, 1.2339, -1e4])}
     assert not np.allclose(irfront.run(before, feeds), irfront.run(after, feeds), 1e-4, 0)

@@ -122,8 +122,8 @@ def test_a_rewrite_that_is_right_in_its_context_passes(nodes, old, new):
 
 
 def test_a_site_gets_no_operand_that_contradicts_a_size_that_it_computes():
-    nodes = """c = Greater(x, zero) n = NonZero(c) i = Transpose(n) g = GatherND(x, i) u = Sin(g)
-        SITE y = Cos(p)"""
+    nodes = f"""c = Greater(x, zero) n = NonZero(c) i = Transpose(n) t0 = GatherND(x, i)
+        {CHAIN} u = Sin(t6) SITE y = Cos(p)"""
     sliced = """e = Identity(c) m = NonZero(e) j = Transpose(m) count = Shape<end = 1>(j)
         v = Slice(u, start, count) p = ScatterND(x, j, v)"""
     graph = load("float[n] x", nodes.replace("SITE", sliced), start=np.array([0]))

@@ -225,8 +225,8 @@ def test_steps_are_allowed_in_each_layer_and_add_up():
 
 def test_the_users_tolerance_holds_after_a_flip():
     text = "(float[64] x) => (y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
-    graph = irfront.load(model(text, s=np.float32(1), z=np.uint8(0)))
-    feeds = {"x": np.float32([50.7, *[100] * 63])}
+    graph = irfront.load(model(text, s=np.float32(0.5), z=np.uint8(0)))
+    feeds = {"x": np.float32([25.35, *[100] * 63])}
 
     def backend(graph):
         """It truncates the first element, and all its floats are 0.5% too small."""

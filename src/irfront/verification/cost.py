@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from attrs import define
 
-from irfront import ir, symbolic
+from irfront import ir, ops, symbolic
 from irfront.errors import Error
 from irfront.interpreter.planning import per_graph
 
@@ -22,6 +22,7 @@ PER_ELEMENT = 3e-9
 _PER_WEIGHT = 0.5e-9
 _PER_READ = 1.5e-9
 _PER_MAC = 0.04e-9
+_PER_SCORE = 3 * PER_ELEMENT
 
 
 class TooCostly(Exception):
@@ -84,6 +85,10 @@ class CostModel:
                     self._add(inner)
             if macs is not None:
                 self._terms[(macs,)] += _PER_MAC
+            if isinstance(node.op, ops.Attention):  # Its scores are in no value's type.
+                queries, keys = (value.dims for value in node.inputs[:2])
+                heads = node.op.q_num_heads or 1 if len(queries) == 3 else 1
+                self._terms[(*queries[:-1], keys[-2])] += _PER_SCORE * heads
 
 
 cost_model = per_graph(CostModel)

@@ -89,6 +89,18 @@ def test_a_large_window_may_be_written_otherwise_or_be_out_of_reach():
     assert irfront.verify(before, windowed(32768, NO_WINDOW), dims={"s": 40})
 
 
+@pytest.mark.slow
+def test_the_window_of_an_attention_node_is_checked_in_small():
+    def attention(window):
+        b, type_ = irfront.Builder(), irfront.TensorType("float32", ["b", 2, "s", 8])
+        op = irfront.ops.Attention(is_causal=True, left_window_size=window)
+        return b.finish(b.emit(op, *(b.input(name, type_) for name in "qkv"), name="y"))
+
+    assert irfront.verify(attention(32768), irfront.lower(attention(32768), keep=irfront.CORE))
+    report = irfront.verify(attention(32768), attention(16384))
+    assert report.inconclusive and max(sizes["s"] for sizes in report.trials) < 16384
+
+
 def test_a_window_that_the_users_feeds_do_not_reach_is_a_note():
     report = irfront.verify(
         windowed(1024, WINDOW), windowed(1024, NO_WINDOW), {"x": normal(1, 9, 8)}
