@@ -81,6 +81,40 @@ def test_a_mask_on_a_mask_stays_in_float():
     assert_same(run(irfront.to_integer(irfront.load(proto)), feeds), run_ort(proto, feeds))
 
 
+@pytest.mark.parametrize("depth", [1e4, 1e7, 1e9, 3e38])
+@pytest.mark.parametrize(
+    "mask",
+    ["Where(flags, zero, fill)", "DequantizeLinear(codes, step, top)", "Identity(constant)"],
+)
+@pytest.mark.parametrize(
+    "layer", ["d = Add(a, m) r = Softmax(d)", "r = Attention<scale=0.01>(a, a, v, m)"]
+)
+def test_a_hidden_row_has_only_the_digits_that_float32_leaves(layer, mask, depth):
+    visible = np.tri(4, k=-1, dtype=bool)
+    text = f"""(int8[1, 8, 4, 4] q, bool[4, 4] flags, int8[4, 4] codes) => (y) {{
+        a = DequantizeLinear(q, coarse) v = DequantizeLinear(q, s)
+        m = {mask} {layer} y = QuantizeLinear(r, fine, z) }}"""
+    numbers = {"coarse": 0.4, "fine": 0.004, "fill": -depth, "step": depth / 255}
+    arrays = ARRAYS | {name: np.float32(number) for name, number in numbers.items()}
+    arrays["constant"] = np.float32(np.where(visible, 0, -depth))
+    proto = model(text, **{k: x for k, x in arrays.items() if re.search(rf"\b{k}[,)]", text)})
+    feeds = {"q": np.random.default_rng(0).integers(-20, 20, (1, 8, 4, 4), np.int8)}
+    feeds |= {"flags": visible, "codes": np.where(visible, 127, -128).astype(np.int8)}
+    graph = irfront.load(proto)
+    (got,) = run(irfront.to_integer(graph), feeds)
+    assert abs(got.astype(int) - run(graph, feeds)[0]).max() <= 1
+
+
+def test_a_constant_mask_that_hides_no_row_may_have_any_depth():
+    text = """(int8[4, 4] q) => (y) { a = DequantizeLinear(q, s) d = Add(a, m) r = Softmax(d)
+        y = QuantizeLinear(r, step) }"""
+    mask = np.float32(np.where(np.tri(4), 0, -1e9))
+    proto = model(text, s=np.float32(0.4), m=mask, step=np.float32(1 / 255))
+    graph, feeds = irfront.to_integer(irfront.load(proto)), {"q": INPUTS["q"][0, :4, :4] // 16}
+    assert "IntegerSoftmax" in op_types(graph)
+    assert abs(run(graph, feeds)[0].astype(int) - run_ort(proto, feeds)[0]).max() <= 1
+
+
 def test_a_written_out_normalization_is_taken_once_it_is_fused():
     text = """(int8[3, 5, 8] q) => (y) { a = DequantizeLinear(q, s, z)
         m = ReduceMean(a, last) d = Sub(a, m) p = Pow(d, two) v = ReduceMean(p, last)

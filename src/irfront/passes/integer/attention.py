@@ -61,7 +61,7 @@ def attention(
         while copy := producer(mask, ops.Expand):  # The scores have the full shape already.
             mask = copy.inputs[0]
         stepped = _with_stepped_mask(scores, mask, convert, visible)
-        scores, allowed = stepped or masked(scores, mask, convert)
+        scores, allowed = stepped or masked(scores, mask, convert, 3 if visible is None else None)
         if allowed is not None:
             visible = allowed if visible is None else visible & allowed
     weights = softmax(hidden(scores, visible), 3, _MOST_KEYS)
@@ -78,17 +78,19 @@ def attention(
     return y.moved(packed) if len(node.inputs[0].dims) == 3 else y
 
 
-def logits(value: ir.Value, convert: Callable[[ir.Value], FixedPoint]) -> FixedPoint:
+def logits(
+    value: ir.Value, convert: Callable[[ir.Value], FixedPoint], axis: int | None
+) -> FixedPoint:
     """The input of a Softmax. No fixed-point format holds a mask such as -3e38."""
 
     def beneath(x: ir.Value, fill: float) -> FixedPoint:
         # What a finite mask hides still competes with what another one hides, by their true depths.
-        return logits(x, convert) if fill == -math.inf else convert(x)
+        return logits(x, convert, None) if fill == -math.inf else convert(x)
 
     if (node := producer(value, ops.Add)) and not is_narrow(value.dtype):
         for x, mask in (node.inputs, node.inputs[::-1]):
             if (fill := _least_constant(mask)) < _HIDING:
-                return hidden(*masked(beneath(x, fill), mask, convert))
+                return hidden(*masked(beneath(x, fill), mask, convert, axis))
     if choice := producer(value, ops.Where):
         condition, *branches = choice.inputs
         for x, other in (branches, branches[::-1]):
@@ -109,10 +111,13 @@ def _least_constant(value: ir.Value) -> float:
 
 
 def masked(
-    scores: FixedPoint, mask: ir.Value, convert: Callable[[ir.Value], FixedPoint]
+    scores: FixedPoint, mask: ir.Value, convert: Callable[[ir.Value], FixedPoint], axis: int | None
 ) -> tuple[FixedPoint, ir.Term | None]:
-    """`scores + mask` as far as a Softmax can tell, and where `mask` is not minus infinity."""
-    b, array = scores.codes.b, constant_of(mask)
+    """`scores + mask` as far as a Softmax can tell, and where `mask` is not minus infinity.
+
+    `axis` is that of the Softmax, or `None` if another mask may hide more.
+    """
+    b, array, may_hide_a_row = scores.codes.b, constant_of(mask), True
     if mask.dtype == ir.BOOL:
         return scores, ir.Term(b, mask)
     if array is not None:
@@ -123,6 +128,9 @@ def masked(
         visible = scores.codes.constant(array > fill, ir.BOOL)
         if (bias := np.where(array > fill, array, 0)).any():
             scores = scores.plus(bias)
+        if axis is not None:
+            rank = len(scores.codes.shape)
+            may_hide_a_row = not np.array(array > fill, ndmin=rank).any(axis).all()
     elif choice := _zero_or_fill(b, mask):
         visible, fill = choice
     else:
@@ -131,8 +139,14 @@ def masked(
         return scores, visible
     if fill < -scores.magnitude * _ABSORBING:
         return hidden(scores, visible), None
+    scores = _blurred(scores, -fill) if may_hide_a_row else scores
     depth = min(-fill, 2 * scores.magnitude + CUTOFF)
     return total([scores, FixedPoint(visible.cast(ir.INT8), depth, 1, 1)]), None
+
+
+def _blurred(scores: FixedPoint, depth: float) -> FixedPoint:
+    """With the digits that float32 drops beside a mask of `-depth`. They count in a hidden row."""
+    return evolve(scores, error=scores.error + float(np.spacing(np.float32(depth))) / 2)
 
 
 def hidden(scores: FixedPoint, visible: ir.Term | None) -> FixedPoint:
@@ -172,6 +186,7 @@ def _with_stepped_mask(
     codes = candidates.where(x.codes.cast(ir.INT32), -(2**16))
     is_kept = np.abs(table) < scores.magnitude * _ABSORBING
     kept = scores.centred() * x.codes.apply(Lookup(is_kept.astype(ir.INT8))).cast(ir.INT32)
+    scores = _blurred(scores, np.abs(table[is_kept]).max(initial=0))
     is_top = codes.equals(codes.max(-1, keepdims=True))
     return hidden(evolve(scores, codes=kept, zero_point=0), is_top), allowed
 

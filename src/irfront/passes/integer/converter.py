@@ -257,7 +257,7 @@ class Converter:
                 if same_shape(x, value):
                     return self.fixed_point(x).times(1 / divisor)
             case ops.Softmax():
-                return softmax(logits(x, self.fixed_point), op.axis)
+                return softmax(logits(x, self.fixed_point, op.axis), op.axis)
             case ops.LogSoftmax():
                 return log_softmax(self.fixed_point(x), op.axis, self._tolerance)
             case ops.Attention():

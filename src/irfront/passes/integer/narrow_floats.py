@@ -46,7 +46,7 @@ def within_a_step(x: FixedPoint, value: ir.Value, scale: ir.Array, zero_point: i
     if x.error <= scale.min() * 3 / 4:
         return x.requantized(scale, zero_point)
     if (dtype := _narrow_type_before(value)) is None:
-        raise NotApplicable("int32 is too narrow to get its result to within a step")
+        raise NotApplicable("rounding to int32 or f32 may move its result by a step")
     name = ir.dtype_name(dtype)
     raise NotApplicable(f"rounding to {name} may move its result by a step; convert {name} to f32")
 

@@ -22,7 +22,8 @@ def softmax(x: FixedPoint, axis: int, longest: int = 2**15) -> FixedPoint:
     op = integer.IntegerSoftmax(axis=axis, scale=scale, max_length=count)
     # The operator holds its scale in float32.
     drift = x.error + min(x.magnitude, integer.CUTOFF) * abs(op.scale / scale - 1)
-    error = integer.softmax_error(op, x.codes.dtype) + math.expm1(2 * min(drift, 1))
+    # Logits that are off by `drift` move at most this much probability.
+    error = integer.softmax_error(op, x.codes.dtype) + math.tanh(drift / 2)
     one = 2**integer.SOFTMAX_BITS
     return FixedPoint(_as_operand(x).apply(op), 1 / one, 0, one + one // 1024, error)
 
