@@ -123,3 +123,16 @@ def test_no_constant_shows_a_path():
     graph = irfront.load(model("(string[1] x) => (y) { y = StringConcat(x, p) }", p=path))
     for text in (str(graph), irfront.explore(graph).html, graph["p"]._repr_html_()):
         assert "net.py" in text and "SECRET" not in text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [r"\d+/\d+/\d+", "[^/]+/[^/]+", "/[a-zA-Z]+/", r"(?i:\bfoo\b)", r"[/.,]\s+", "/s", "/m/09x0r"],
+)
+def test_patterns_and_tokens_are_listed_whole(text):
+    proto = model(
+        "(string[1] x) => (y) { t = StringConcat(x, p) y = RegexFullMatch(t) }",
+        p=np.array([text], object),
+    )
+    proto.graph.node[-1].attribute.append(onnx.helper.make_attribute("pattern", text))
+    assert str(irfront.load(proto)).count(json.dumps(text)) == 2

@@ -200,11 +200,20 @@ BELOW, OFF = "go = Less(next, end)", "e = Equal(next, end) go = Not(e)"
         ("int64", 0, 1, -5, OFF),
         ("int64", 0, -1, 5, BELOW),
         ("uint8", 0, 2, 7, OFF),
+        ("int64", 0, 1, 10**12, "a1 = Less(i, end) a2 = Greater(end, next) go = And(a1, a2)"),
+        ("int64", 0, 1, 10**12, "a1 = Less(m, end) a2 = And(k, a1) go = Cast <to = 9> (a2)"),
+        ("int64", 0, 1, 10**12, "a1 = Less(m, step) a2 = Less(m, end) go = Or(a1, a2)"),
     ],
 )
 def test_any_count_past_the_limit_is_refused(case):
     with pytest.raises(irfront.RunError, match="past the limit"):
         irfront.run(counting_in(*case), {})
+
+
+@pytest.mark.parametrize("soon", ["a2 = Less(m, step)", "s = Mul(m, m) a2 = Less(s, step)"])
+def test_a_loop_that_one_of_its_tests_soon_ends_is_ordinary(soon):
+    graph = counting_in("int64", 0, 1, 10**12, f"a1 = Less(m, end) {soon} go = And(a1, a2)")
+    assert irfront.run(graph, {})[0] == 1
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "float16"])

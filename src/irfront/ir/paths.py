@@ -48,6 +48,7 @@ _DIRECTORY = rf"""
     [\\/]++
 """
 _START = r"""
+    (?<!\(\?)                                  # `(?i:\b` is a regular expression, not a drive.
     (?: (?<![\w\\/.)}*%])                      # Not within a word, a relative path or a fraction,
       | (?<=\\[nrt]) | (?<=\s-[IL])            # but after an escaped newline or a compiler's flag,
       | (?<=[\u2e80-\ud7ff]) (?=.[A-Za-z:])    # or in a language that has no spaces.
@@ -69,6 +70,7 @@ _ADDRESS_OR_DIRECTORIES = re.compile(
 )
 _WORD = re.compile(rf"""[^\s"'`,;()\[\]<>]{{0,{_MAX_NAME}}}""")
 _EXPORTED_NAME = re.compile(rf"(?!{_USUAL_ROOT})(?:/[\w.]+)+/([A-Z]\w*?)(?:_\d+)?(?:_output_\d+)?")
+_TWO_LETTERS = re.compile(r"(?<!-)\w\w(?!-)")  # But not those in `[a-zA-Z]`.
 _HOMES = re.compile(r"(?:file:)?[\\/]*(?:\w:)?[\\/]+(?:home|Users)[\\/]+")
 
 
@@ -100,9 +102,12 @@ class PathCutter:
         """An attribute with its paths cut, which has to happen before it is abridged."""
         match value:
             case str():
-                return self(value)
+                # Patterns and labels such as `\d+/\d+/\d+` and `/m/09x0r` name no directory.
+                found = _ADDRESS_OR_DIRECTORIES.finditer(value)
+                is_path = any(_TWO_LETTERS.search(f[0]) for f in found)
+                return self(value) if is_path else value
             case bytes():
-                return self(value.decode("latin-1")).encode("latin-1")
+                return self.attribute(value.decode("latin-1")).encode("latin-1")
             case tuple() if value and not isinstance(value[0], int | float):
                 return tuple(map(self.attribute, value))
             case Attributes():

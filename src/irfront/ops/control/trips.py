@@ -13,7 +13,11 @@ from irfront.ops.type_rules.operands import only_entry
 
 def never_stops(body: ir.Graph, captured: Mapping[ir.Value, ir.Array]) -> bool:
     """Whether the condition that the body of a Loop returns is true in every iteration."""
-    going = _source(body.outputs[0])
+    return _stays_true(body.outputs[0], body, captured)
+
+
+def _stays_true(value: ir.Value, body: ir.Graph, captured: Mapping[ir.Value, ir.Array]) -> bool:
+    going = _source(value)
     return going is body.inputs[1] or bool(_number(going, captured))
 
 
@@ -24,10 +28,19 @@ def certain_trips(
     if not starts or limit <= 0:
         return 0
     captured = _captured(body, captures)
-    if never_stops(body, captured):
-        return limit
     counters = _counters(body, initial, captured)
-    return min(limit, _counted_trips(body.outputs[0], counters, captured))
+    joined: dict[ir.Value, float] = {}
+
+    def trips(condition: ir.Value) -> float:
+        if _stays_true(condition, body, captured):
+            return math.inf
+        return joined.get(_source(condition)) or _counted_trips(condition, counters, captured)
+
+    for node in body.nodes:
+        if ir.is_a(node.op, ops.And, ops.Or):
+            decides = min if ir.is_a(node.op, ops.And) else max
+            joined[node.outputs[0]] = decides(map(trips, node.inputs))
+    return min(limit, trips(body.outputs[0]))
 
 
 class _Counter(NamedTuple):
@@ -197,7 +210,9 @@ def _evaluated(size: symbolic.Size | None, captured: Mapping[ir.Value, ir.Array]
 
 
 def _source(value: ir.Value) -> ir.Value:
-    """`value` before any Identity nodes."""
-    while value.producer is not None and ir.is_a(value.producer.op, ops.Identity):
-        value = value.producer.inputs[0]
+    """`value` before any Identity nodes, and Casts to the type that it has."""
+    while (node := value.producer) and ir.is_a(node.op, ops.Identity, ops.Cast):
+        if ir.is_a(node.op, ops.Cast) and node.inputs[0].dtype != value.dtype:
+            break
+        value = node.inputs[0]
     return value
