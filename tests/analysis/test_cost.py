@@ -81,6 +81,30 @@ def test_where_sizes_decide_a_rank_there_is_no_formula_but_a_number(nodes):
         assert peak >= 4 * 3 * frames * (4 + 5)
 
 
+def test_what_is_counted_at_given_sizes_is_not_called_uncounted():
+    text = f"(float[n, 4, frames] x) => (y) {{ {SQUEEZED_IF_SINGLE} y = MatMul(row, w) }}"
+    cost = irfront.cost(irfront.load(model(text, one=ints(1), two=ints(2), w=normal(4, 5))))
+    assert cost.uncounted and not cost.at({"n": 3, "frames": 7}).uncounted
+    assert "Not counted" not in str(cost)
+
+
+def test_sizes_at_which_the_graph_cannot_run_give_a_lower_bound():
+    text = f"""(float[n, 4, frames] x, float[n, 4] a, int64[k] shape) => (y, z) {{
+        {SQUEEZED_IF_SINGLE} r = Reshape(row, shape) y = MatMul(r, w) z = MatMul(a, w) }}"""
+    cost = irfront.cost(irfront.load(model(text, one=ints(1), two=ints(2), w=normal(4, 5))))
+    sized = cost.at({"n": 3, "frames": 7, "k": 128})  # No tensor has that many axes.
+    assert sized.macs == 3 * 4 * 5 and sized.uncounted
+    assert "Not counted" in str(cost)
+
+
+def test_an_if_that_decides_no_rank_leaves_the_formula():
+    text = """(float[n, 4] x, int64[k] shape) => (y) { count = Size(x)  c = Cast <to = 9> (count)
+        t = If(c) <then_branch = a () => (p) { p = Neg(x) },
+            else_branch = b () => (q) { q = Abs(x) }>
+        u = MatMul(t, w)  r = Reshape(u, shape)  y = MatMul(r, w) }"""
+    assert irfront.cost(irfront.load(model(text, w=normal(4, 5)))).macs == 20 * n
+
+
 def test_a_branch_counts_even_if_the_other_cannot():
     text = """(bool c, float[n, 4] x, bool[n] rows) => (y) {
         y = If(c) <then_branch = every () => (p) { p = MatMul(x, w) },

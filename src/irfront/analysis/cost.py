@@ -86,7 +86,8 @@ class Cost(Result):
 
     def __repr__(self) -> str:
         macs = f"{self.macs:,}" if isinstance(self.macs, int) else printable(str(self.macs))
-        macs = macs if self.macs is not None and len(macs) <= 120 else "a long expression of"
+        macs = macs if len(macs) <= 120 else "a long expression of"
+        macs = "no expression for the" if self.macs is None else macs
         least = "at least " if self.uncounted and self.macs is not None else ""
         return f"<Cost: {least}{macs} MACs, {self.parameters:,} parameters>"
 
@@ -111,7 +112,9 @@ def _cost_at(graph: ir.Graph, sizes: Mapping[str, int]) -> Cost:
 def _sizes_decide_ranks(graph: ir.Graph) -> bool:
     """Whether a product lacks a rank, and an If that tests a size may be the reason."""
     return any(
-        ir.is_a(node.op, ops.If) and isinstance(only_entry(node.inputs[0]), symbolic.Dim)
+        ir.is_a(node.op, ops.If)
+        and isinstance(only_entry(node.inputs[0]), symbolic.Dim)
+        and any(v and v.shape is None for v in node.outputs)
         for node in graph.walk()
     ) and any(
         ir.Trait.CONTRACTION in node.op.traits and any(v and v.shape is None for v in node.inputs)
@@ -122,10 +125,12 @@ def _sizes_decide_ranks(graph: ir.Graph) -> bool:
 def _at_known_ranks(total: Cost) -> Cost:
     """`total` with the figures that the graph has once it is typed at its sizes, or with none."""
     graph = total.graph
+    if not total.sizes.keys() >= set(graph.symbols):
+        return evolve(total, macs=None, peak_bytes=None)
     try:
         typed = specialize(graph, dims={symbol: total.sizes[symbol] for symbol in graph.symbols})
-    except (KeyError, Error):  # A size is still open, or the graph cannot run at these.
-        return evolve(total, macs=None, peak_bytes=None)
+    except Error:  # The graph cannot run at these sizes, so only the lower bounds are left.
+        return total
     # The nodes of a branch that is now sure to be taken have moved into the main graph.
     owners = {node.name: node for node in total.nodes}
     for node in total.nodes:
@@ -141,7 +146,11 @@ def _at_known_ranks(total: Cost) -> Cost:
         )
         for node, each in total.nodes.items()
     }
-    return evolve(total, macs=exact.macs, peak_bytes=exact.peak_bytes, nodes=nodes)
+    left = {owners.get(node.name) for node in exact.uncounted}
+    uncounted = tuple(node for node in total.uncounted if node in left or None in left)
+    return evolve(
+        total, macs=exact.macs, peak_bytes=exact.peak_bytes, nodes=nodes, uncounted=uncounted
+    )
 
 
 def _cost(graph: ir.Graph, sizes: Mapping[str, int]) -> Cost:

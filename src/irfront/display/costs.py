@@ -63,7 +63,7 @@ class CostTable:
         self.node_macs = {node: self._number(each.macs) for node, each in cost.nodes.items()}
         self.live_bytes = {node: self._number(each.live_bytes) for node, each in cost.nodes.items()}
         self.macs, self.peak_bytes = self._number(cost.macs), self._number(cost.peak_bytes)
-        self.uncounted_nodes = set(cost.uncounted)
+        self.uncounted, self.uncounted_nodes = cost.uncounted, set(cost.uncounted)
         self.outline = Outline(cost.graph)
         self.peak_node = max(self.live_bytes, key=self.live_bytes.__getitem__, default=None)
 
@@ -93,7 +93,7 @@ class CostTable:
             for s in self._by_scope()
         ]
         return {
-            "Not counted": operator_counts(cost.uncounted),
+            "Not counted": operator_counts(self.uncounted),
             "Cost at": d.Items(list(map(d.code, self.sizes()))),
             "MACs": (
                 d.strong(format_count(self.macs)),

@@ -134,7 +134,7 @@ class Summary(Result):
             "peak_bytes": _json_size(costs.cost.peak_bytes),
             "arena_bytes": self.arena_bytes,
             "example": {"sizes": costs.example, "macs": costs.macs, "peak_bytes": costs.peak_bytes},
-            "uncounted": len(costs.cost.uncounted),
+            "uncounted": len(costs.uncounted),
             "hints": list(self.hints()),
         }
 
