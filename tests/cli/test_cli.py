@@ -1,9 +1,11 @@
+import gc
 import json
 import os
 import pty
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -272,3 +274,14 @@ def test_keep_standard(cli):
     assert (outcome.code, outcome.err) == (0, "")
     assert "com.microsoft.Gelu" in outcome.out
     assert [(n.domain, n.op_type) for n in onnx.load("out.onnx").graph.node] == [("", "Gelu")]
+
+
+def test_a_program_that_calls_the_command_keeps_its_state(cli):
+    def state():
+        collector = gc.get_freeze_count(), gc.isenabled()
+        return collector, warnings.showwarning, sys.stdout.errors, sys.stderr.errors
+
+    before = state()
+    assert cli("show CNN").code == 0
+    assert cli("show missing.onnx").code == 3
+    assert state() == before

@@ -1,6 +1,5 @@
 """The `irfront` command."""
 
-import gc
 import os
 import sys
 import warnings
@@ -10,7 +9,7 @@ from typing import Annotated
 import typer
 
 from irfront.cli import inspecting, lowering, partitioning, running, simplifying
-from irfront.cli.terminal import BAD_INPUT, WRONG_USAGE, Command, complain
+from irfront.cli.terminal import BAD_INPUT, WRONG_USAGE, Command, complain, escaping
 from irfront.errors import Error, UnknownNameError
 
 app = typer.Typer(
@@ -52,17 +51,14 @@ def _options(
 
 def main() -> None:
     """Run the command, with errors and warnings as plain lines on stderr."""
-    gc.freeze()  # Taking the modules apart at exit takes as long as lowering a small model.
-    warnings.showwarning = lambda message, *_, **__: complain("warning", message)
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="irfront")
-    except Error as error:
-        complain("error", error)
-        # A bad name within a model raises ModelError, so this one came from an option.
-        sys.exit(WRONG_USAGE if isinstance(error, UnknownNameError) else BAD_INPUT)
-    except BrokenPipeError:
-        # The reader, such as `head`, closed the pipe. Keep Python from flushing into it at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with warnings.catch_warnings(), escaping(sys.stdout), escaping(sys.stderr):
+        warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+        try:
+            app(prog_name="irfront")
+        except Error as error:
+            complain("error", error)
+            # A bad name within a model raises ModelError, so this one came from an option.
+            sys.exit(WRONG_USAGE if isinstance(error, UnknownNameError) else BAD_INPUT)
+        except BrokenPipeError:
+            # The reader, such as `head`, closed the pipe. Keep Python from flushing into it.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

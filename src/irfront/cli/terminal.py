@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from typer.core import TyperCommand
@@ -28,6 +28,21 @@ class Command(TyperCommand):
 def complain(kind: str, message: object) -> None:
     """Write an error or a warning."""
     print(f"{kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
+
+
+@contextmanager
+def escaping(stream: Any) -> Iterator[None]:
+    """Within a `with` block, `stream` escapes the characters that its encoding lacks."""
+    if not hasattr(stream, "reconfigure"):
+        yield
+        return
+    errors = stream.errors
+    stream.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # It flushes, and a closed pipe must not replace the exit code.
+            stream.reconfigure(errors=errors)
 
 
 @contextmanager
