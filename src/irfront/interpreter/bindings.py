@@ -117,7 +117,7 @@ def own_symbols(body: ir.Graph) -> frozenset[str]:
 
 
 def _lone_symbols(values: Iterable[ir.Value]) -> frozenset[str]:
-    sizes = (size for value in values for size in ir.sizes_in(value.type))
+    sizes = (size for type_ in {value.type for value in values} for size in ir.sizes_in(type_))
     return frozenset(size.name for size in sizes if isinstance(size, symbolic.Dim) and size.name)
 
 

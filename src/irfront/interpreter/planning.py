@@ -135,9 +135,11 @@ def _step(node: ir.Node, dead: tuple[ir.Value, ...]) -> Step:
     constants: list[ir.Array | None] = [None] * len(node.inputs)
     weights = []
     for position, value in enumerate(node.inputs):
-        if value is not None and isinstance(value.data, ir.LazyData):
+        if value is None or value.data is None:
+            continue
+        if isinstance(value.data, ir.LazyData):
             weights.append(position)
-        elif value is not None and value.data is not None:
+        else:
             constants[position] = value.constant
     return Step(
         node,
@@ -207,6 +209,8 @@ def _without_omitted_outputs(formula: ir.Graph, node: ir.Node) -> ir.Graph:
 def _note_new_symbols(steps: Sequence[Step], graph: ir.Graph) -> None:
     """Mark the steps whose results have sizes that depend on data."""
     met = _axis_symbols(graph.inputs)
+    if ir.all_symbols(graph) <= met:
+        return
     for step in steps:
         node = step.node
         if symbols := _symbols(node.outputs) - met:

@@ -15,10 +15,8 @@ class TensorData(ABC):
 
     dtype: DType
     """The element type."""
-    """The element type."""
     shape: tuple[int, ...]
     """The sizes."""
-    """The size of each axis."""
 
     @property
     def size(self) -> int:

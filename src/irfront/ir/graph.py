@@ -173,10 +173,7 @@ class Graph(Displayable):
 
     def walk(self) -> Iterator[Node]:
         """Every node, each followed by those of its subgraphs."""
-        for node in self.nodes:
-            yield node
-            for body in node.op.bodies.values():
-                yield from body.walk()
+        return iter(self._all_nodes)
 
     def _other_meaning(self, name: str) -> str:
         """What `name` refers to, given that it is no value of this graph."""
@@ -190,6 +187,15 @@ class Graph(Displayable):
                 if name in body:
                     return f"that value exists only inside the {field_name} of {node.label}"
         return ""
+
+    @cached_property
+    def _all_nodes(self) -> list[Node]:
+        nodes = []
+        for node in self.nodes:
+            nodes.append(node)
+            for body in node.op.bodies.values():
+                nodes += body._all_nodes
+        return nodes
 
     @cached_property
     def _by_name(self) -> dict[str, Value]:

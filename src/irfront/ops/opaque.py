@@ -104,7 +104,8 @@ def is_invalid(branch: ir.Graph) -> bool:
 def guessed_values(graph: ir.Graph) -> set[ir.Value]:
     """The values, also in subgraphs, whose element type follows from a guess for an opaque node."""
     guessed = {value for value in graph.inputs if value.name in graph.metadata.guessed_inputs}
-    _collect_guesses(graph, guessed)
+    if guessed or any(isinstance(node.op, Opaque) for node in graph.walk()):
+        _collect_guesses(graph, guessed)
     return guessed
 
 

@@ -15,6 +15,11 @@ def producer(value: ir.Value, *classes: type[OpT]) -> ir.Node[OpT] | None:
     return node if node is not None and ir.is_a(node.op, *classes) else None  # type: ignore[return-value]
 
 
+def reads_constant(node: ir.Node) -> bool:
+    """Whether an input of `node` is a constant."""
+    return any(value and value.data is not None for value in node.inputs)
+
+
 def is_reshape(node: ir.Node) -> bool:
     """Whether `node` does nothing but give its first input another shape."""
     if ir.Trait.RESHAPE not in node.op.traits or ir.is_a(node.op, ops.Identity):

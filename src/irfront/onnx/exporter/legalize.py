@@ -39,14 +39,14 @@ def _legalized(graph: ir.Graph, opset: int | None, fixes: RuleIndex) -> tuple[ir
     own = graph.metadata.opsets.get("", OPSETS[0])
     target = Target({"": opset or min(max(own, OPSETS[0]), OPSETS[-1])})
     graph = apply_rules(graph, fixes)
-    if target.illegal_nodes(graph):
+    if was_illegal := target.illegal_nodes(graph):
         if opset is None:
             graph, target = _with_lowest_opset(graph, target, fixes)
         graph = _lowered(
             _with_cheap_rules(graph, target), lambda n: not target.why_illegal(n), fixes
         )
     complete = _with_other_domains(target, graph)
-    if illegal := complete.illegal_nodes(graph):
+    if (was_illegal or complete is not target) and (illegal := complete.illegal_nodes(graph)):
         raise _export_error(illegal, complete)
     return evolve(graph, metadata=evolve(graph.metadata, opsets=complete.opsets)), complete
 
@@ -79,7 +79,7 @@ def _with_other_domains(target: Target, graph: ir.Graph) -> Target:
     for node in graph.walk():
         if node.op.domain:
             users.setdefault(normal_domain(node.op.domain), []).append(node)
-        if isinstance(node.op, ops.Opaque | ops.InvalidBranch):
+        if isinstance(node.op, (ops.Opaque, ops.InvalidBranch)):
             for domain, _, opset in dict.fromkeys(opaque_operators(node.op)):
                 users.setdefault(domain, []).append(node)
                 own.setdefault(domain, opset)

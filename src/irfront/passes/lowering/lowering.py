@@ -152,7 +152,7 @@ class _RouteSearch(Extension):
     def place(self, node: ir.Node) -> tuple[ir.Slot, ...]:
         if len(node.outputs) > 1:
             self._drop_unread_outputs(node)
-        if self.accepts(node):
+        if self._search.accepts(node):
             if self._kept.prefers_built_in(node):
                 ir.set_fields(node, op=ir.as_built_in(node.op))
             return self.b.fold_for_rule(node) or self._taken_branch(node) or self.b.keep(node)
@@ -189,6 +189,8 @@ class _RouteSearch(Extension):
 
     def _taken_branch(self, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         """Replace an If by its taken branch if the other is invalid, and so cannot be lowered."""
+        if not node.op.bodies:
+            return None
         invalid = [body.nodes[0] for body in node.op.bodies.values() if is_invalid(body)]
         if all(inner in self._kept for inner in invalid):
             return None

@@ -13,7 +13,7 @@ from irfront.ops.bases import Movement
 from irfront.ops.kernels.conversion import bit_width
 from irfront.passes.matching import is_dequantize
 from irfront.passes.rewriter.remarks import is_recording
-from irfront.passes.rewriter.rules import Rule, rule
+from irfront.passes.rewriter.rules import Rule
 
 if TYPE_CHECKING:
     from irfront.passes.rewriter.rewriting import Rewriter
@@ -85,16 +85,13 @@ def folding_rule(purpose: Folding) -> Rule:
     def fold_constants(b: "Rewriter", node: ir.Node) -> list[ir.Value | None] | None:
         if may_fold(b, node, purpose):
             return _fold(b, node)
-        if is_recording() and _is_constant(node):
+        if is_recording():
             raise NotApplicable(
                 "quantized weights stay quantized" if _dequantizes(node) else "the file would grow"
             )
         return None
 
-    return rule(ir.Op)(fold_constants)
-
-
-FOLD = folding_rule(Folding.LAST_RESORT)
+    return Rule("fold_constants", (ir.Op,), fold_constants, may_apply=_is_constant)
 
 
 def _is_constant(node: ir.Node) -> bool:
@@ -105,6 +102,9 @@ def _is_constant(node: ir.Node) -> bool:
         and not node.op.bodies
         and node.is_pure
     )
+
+
+FOLD = folding_rule(Folding.LAST_RESORT)
 
 
 def _growth(node: ir.Node) -> int:

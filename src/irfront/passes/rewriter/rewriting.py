@@ -291,6 +291,8 @@ class Rewriter(ir.Builder):
 
     def attempt(self, rule: Rule, node: ir.Node) -> tuple[ir.Slot, ...] | None:
         """Internal: what `rule` replaces `node` with. If it declines, only a remark remains."""
+        if rule.may_apply and not rule.may_apply(node):
+            return None
         if not self._is_recording:
             return self._replace(rule, node)
         position = len(self.remarks)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from irfront import ir
 from irfront.errors import Error
@@ -27,8 +27,12 @@ class Rule:
     """The op classes whose nodes it is offered."""
     function: RuleFunction
     """The decorated function."""
+    may_apply: Callable[[ir.Node[Any]], object] | None = field(default=None, kw_only=True)
+    """Internal: a quick test of a node. If it fails, `function` is not called."""
 
     def __call__(self, b: ir.Builder, node: ir.Node[Any]) -> Replacement:
+        if self.may_apply and not self.may_apply(node):
+            return None
         return self.function(cast("Rewriter", b), node)
 
     def __repr__(self) -> str:
@@ -64,6 +68,11 @@ def formula(*roots: type[ir.Op]) -> Callable[[Callable[..., Any]], Rule]:
         return as_rule(replace)
 
     return decorate
+
+
+def only_if(may_apply: Callable[[ir.Node[Any]], object]) -> Callable[[Rule], Rule]:
+    """Give a rule that is offered many nodes a quick test, since an attempt takes much longer."""
+    return lambda rule: evolve(rule, may_apply=may_apply)
 
 
 def if_operator_is_kept(rule: Rule) -> Rule:

@@ -7,9 +7,20 @@ import numpy as np
 
 from irfront import ir, ops, symbolic
 from irfront.passes.matching import is_reshape, producer, reshape_to, same_shape
-from irfront.passes.rewriter.rules import rule
+from irfront.passes.rewriter.rules import only_if, rule
 
 _MOST_PARTS = 64
+
+
+def keeps_order(node: ir.Node[Any]) -> bool:
+    """Whether the output holds the elements of the first input in the same order."""
+    if not ir.is_a(node.op, ops.Transpose):
+        return is_reshape(node)
+    shape, perm = node.inputs[0].shape, node.op.perm
+    if shape is None or perm is None:
+        return False
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
 
 
 @rule(ops.Transpose)
@@ -20,10 +31,9 @@ def merge_transposes(b: ir.Builder, node: ir.Node[ops.Transpose]) -> ir.Value | 
     return transposed(b, x, perm)
 
 
+@only_if(keeps_order)
 @rule(ir.Op)
 def merge_reshapes(b: ir.Builder, node: ir.Node) -> ir.Value | None:
-    if not keeps_order(node):
-        return None
     x, result = node.inputs[0], node.outputs[0]
     if same_shape(x, result):
         return x
@@ -124,17 +134,6 @@ def transposed(b: ir.Builder, x: ir.Value, perm: tuple[int, ...]) -> ir.Value:
         first = inner.op.perm or range(len(perm))[::-1]
         x, perm = inner.inputs[0], tuple(first[axis] for axis in perm)
     return x if list(perm) == sorted(perm) else b.emit(ops.Transpose(perm=perm), x)
-
-
-def keeps_order(node: ir.Node[Any]) -> bool:
-    """Whether the output holds the elements of the first input in the same order."""
-    if not ir.is_a(node.op, ops.Transpose):
-        return is_reshape(node)
-    shape, perm = node.inputs[0].shape, node.op.perm
-    if shape is None or perm is None:
-        return False
-    moved = [axis for axis in perm if shape[axis] != 1]
-    return moved == sorted(moved)
 
 
 def _inserted_axes(source: ir.Shape, target: ir.Shape) -> list[int]:

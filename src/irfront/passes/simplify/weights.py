@@ -5,8 +5,8 @@ from attrs import evolve
 
 from irfront import ir, ops
 from irfront.errors import NotApplicable
-from irfront.passes.matching import is_filled_with, producer
-from irfront.passes.rewriter.rules import formula, rule
+from irfront.passes.matching import is_filled_with, producer, reads_constant
+from irfront.passes.rewriter.rules import formula, only_if, rule
 
 _SMALL_COPY = 2**16
 
@@ -28,6 +28,7 @@ def batch_norm_into_conv(
     return _scaled(b, conv, factor, shift - mean * factor)
 
 
+@only_if(reads_constant)
 @rule(ops.Add, ops.Mul)
 def channel_arithmetic_into_conv(b: ir.Builder, node: ir.Node) -> ir.Value | None:
     for x, operand in (node.inputs, node.inputs[::-1]):
