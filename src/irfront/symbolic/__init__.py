@@ -24,6 +24,7 @@ from irfront.symbolic.facts import (
     assume_at_most,
     bounds,
     current,
+    depends_on_data,
     fresh,
     is_at_most,
     is_divisible,

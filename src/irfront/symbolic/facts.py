@@ -30,6 +30,7 @@ __all__ = [
     "assume_at_most",
     "bounds",
     "current",
+    "depends_on_data",
     "fresh",
     "is_at_most",
     "is_divisible",
@@ -252,6 +253,11 @@ def bounds(size: Size) -> Interval:
 def is_volume(size: Size) -> bool:
     """Whether each product in `size` is one of axes of a single input, which memory keeps small."""
     return (current.get() or _NO_FACTS)._names.is_volume(to_poly(size))
+
+
+def depends_on_data(size: Dim) -> bool:
+    """Whether `size` has a symbol that no input's shape gives."""
+    return not size.symbols.isdisjoint((current.get() or _NO_FACTS)._names.data_dependent)
 
 
 def simplified(size: Size) -> Size:

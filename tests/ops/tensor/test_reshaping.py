@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.ops.plumbing import check_sizes, counting, load, needs, shape_text
-from tests.support import check_node, ints, run
+from tests.ops.plumbing import check_sizes, counting, load, needs, proto_of, shape_text
+from tests.support import assert_same, check_node, ints, run, run_ort
 
 
 @pytest.mark.parametrize(
@@ -178,3 +178,17 @@ def test_shape_clamps_its_range(start, end):
 @pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
 def test_size(shape):
     check_node("Size", np.zeros(shape, np.float32))
+
+
+@pytest.mark.parametrize("width", ["3", "w"])
+def test_a_reshape_between_two_selections_allows_empty_ones(width):
+    """PyTorch writes this for `x[i] = x[j]`, where both lists of rows come from masks."""
+    body = """a = Compress<axis=0>(x, i) b = Compress<axis=0>(x, j) s = Shape(b)
+        r = Reshape(a, s) y = Concat<axis=1>(r, b)"""
+    proto = proto_of(f"float[4, {width}] x, bool[4] i, bool[4] j", body)
+    graph = irfront.load(proto)
+    saved = irfront.to_onnx(irfront.simplify(graph))
+    for mask in ([1, 1, 0, 0], [0, 0, 0, 0]):
+        feeds = {"x": counting(4, 3), "i": np.bool_(mask), "j": np.bool_(mask[::-1])}
+        assert_same(run(graph, feeds), run_ort(proto, feeds))
+        assert_same(run_ort(saved, feeds), run_ort(proto, feeds))

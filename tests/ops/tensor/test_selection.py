@@ -3,7 +3,7 @@ import pytest
 
 import irfront
 from tests.ops.plumbing import check_sizes, counting, shape_text
-from tests.support import check_node, ints
+from tests.support import assert_same, check_node, ints, op_types, run_ort
 
 
 def test_nonzero_counts_nan_but_not_negative_zero():
@@ -13,6 +13,20 @@ def test_nonzero_counts_nan_but_not_negative_zero():
 def test_nonzero_of_strings_and_scalars():
     check_node("NonZero", np.array(["", "0"], object), expected=[ints(1).reshape(1, 1)])
     check_node("NonZero", np.float32(2), expected=[ints().reshape(0, 1)])
+
+
+@pytest.mark.parametrize(("fill", "count"), [(1, "3 * n"), (0, "0")])
+def test_nonzero_of_a_filled_tensor_has_an_exact_size(fill, count):
+    body = f"s = Shape(x) f = ConstantOfShape<value=int64[1] {{{fill}}}>(s) y = NonZero(f)"
+    check_sizes("float[n, 3] x", body, shape=f"2, {count}")
+
+
+def test_nonzero_of_ones_lowers_to_a_range():
+    body = "s = Shape(x) f = ConstantOfShape<value=int64[1] {1}>(s) y = NonZero(f)"
+    graph = check_sizes("float[n] x", body, shape="1, n")
+    lowered = irfront.lower(graph, irfront.CORE - {irfront.ops.NonZero})
+    assert "NonZero" not in op_types(lowered)
+    assert_same(run_ort(irfront.to_onnx(lowered), {"x": counting(3)}), [ints(0, 1, 2)[None]])
 
 
 def test_one_mask_selects_one_number_of_elements():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from attrs import frozen
 
@@ -113,8 +113,22 @@ class Reshape(Movement):
             return entry
         if x.shape is None:
             return None
+        others = [*entries[:axis], *entries[axis + 1 :]]
+        sizes = [size for size in others if _is_plain_size(size)]
+        if symbolic.depends_on_data(entry) and len(sizes) == len(others):
+            # An empty selection is ordinary, so this size is left to follow from the others.
+            for size in sizes:
+                symbolic.assume_at_most(1, size, f"the size {size} is 0")
+            return None
         symbolic.assume_at_most(1, entry, f"the size {entry} is 0")
         return entry
+
+
+def _is_plain_size(entry: SizeOrUnknown) -> TypeGuard[symbolic.Size]:
+    """Whether `entry` is a positive number, or a size that the inputs' shapes give."""
+    if isinstance(entry, symbolic.Dim):
+        return not symbolic.depends_on_data(entry) and bool(symbolic.is_at_most(0, entry))
+    return isinstance(entry, int) and entry > 0
 
 
 def _may_be_minus_one(x: ir.Value, entries: Sequence[SizeOrUnknown]) -> bool:

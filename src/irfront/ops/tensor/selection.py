@@ -4,6 +4,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from irfront import ir, ops, symbolic
+from irfront.errors import NotApplicable
 from irfront.ops.kernels.arrays import require_indices, zero_of
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_rank, with_size
 from irfront.ops.type_rules.operands import before_reshaping
@@ -28,6 +29,12 @@ class NonZero(ir.Op):
     def compute(self, x: ir.Array) -> ir.Array:
         return np.argwhere(_is_nonzero(x)).T.astype(ir.INT64, order="C")
 
+    def formula(self, x: ir.Term) -> ir.Term:
+        """Only for a vector that is known to hold no zero."""
+        if x.rank != 1 or not symbolic.is_equal(_count_nonzero(x.value), x.shape[0]):
+            raise NotApplicable("the data decide the size of its result")
+        return x.arange(x.shape[0]).unsqueeze(0)
+
 
 def _is_nonzero(x: ir.Array) -> ir.Array:
     return x if x.dtype == ir.BOOL else np.asarray(x != zero_of(x.dtype))
@@ -38,7 +45,20 @@ def _count_nonzero(x: ir.Value) -> symbolic.Size:
         return int(np.count_nonzero(_is_nonzero(x.known)))
     if 0 in (x.shape or ()):
         return 0
-    return symbolic.symbol_for((NonZero, before_reshaping(x)), "nonzero")
+    source = before_reshaping(x)
+    if source.shape is not None and (fill := _fill(source)) is not None:
+        # PyTorch counts in this way where it writes no Range.
+        return symbolic.product(source.shape) if _is_nonzero(fill).item() else 0
+    return symbolic.symbol_for((NonZero, source), "nonzero")
+
+
+def _fill(x: ir.Value) -> ir.Array | None:
+    """The one element that `x` repeats, if it is known."""
+    node = x.producer
+    if node and ir.is_a(node.op, ops.ConstantOfShape):
+        return node.op.fill()
+    known = node.inputs[0].known if node and ir.is_a(node.op, ops.Expand) else None
+    return known if known is not None and known.size == 1 else None
 
 
 @frozen
