@@ -167,6 +167,21 @@ BLOCKS = {
         e = Mul(a, u) y = Conv(e, k)""",
         2,
     ),
+    "attention over pixels": (
+        """r = Reshape(a, flat) c = Conv(r, line) l = Relu(c) v = Conv(l, line)
+        q = Transpose<perm=[0, 2, 1]>(r) m = MatMul(q, c) w = Softmax(m)
+        t = Transpose<perm=[0, 2, 1]>(w) o = MatMul(v, t) y = Conv(o, line)""",
+        3,
+    ),
+    "product of channels": (
+        """r = Reshape(a, flat) t = Transpose<perm=[0, 2, 1]>(r) m = MatMul(r, t) w = Softmax(m)
+        o = MatMul(w, r) y = Conv(o, line)""",
+        3,
+    ),
+    "product within each channel": (
+        "t = Transpose<perm=[0, 1, 3, 2]>(a) m = MatMul(a, t) s = Tanh(m) y = Conv(s, k)",
+        5,
+    ),
     "group normalization": (
         """g = Reshape(a, groups) i = InstanceNormalization(g, two, two) s = Shape(a)
         r = Reshape(i, s) y = Conv(r, k)""",
@@ -192,3 +207,11 @@ def test_patches_that_merge_batch_and_channels_take_one_transpose(batch):
         a = Conv(x, k) r = Reshape(a, patches) y = Transpose<perm=[0, 2, 1, 3]>(r) }}"""
     graph = check(model(text, k=CONSTANTS["k"], patches=ints(-1, 2, 4, 2)), {"x": X})
     assert op_types(graph).count("Transpose") == 2
+
+
+def test_reading_a_size_keeps_no_merged_transpose_alive():
+    text = """(float[n, h, w, 2, 4] x) => (y) {
+        t = Transpose<perm=[0, 4, 1, 3, 2]>(x) e = Shape<start=1, end=3>(x) m = Mul(e, doubled)
+        p = Concat<axis=0>(first, m) r = Reshape(t, p) y = Conv(r, k) }"""
+    proto = model(text, k=CONSTANTS["k"], doubled=ints(2, 1), first=ints(0, 4))
+    assert op_types(check(proto, {"x": normal(2, 3, 5, 2, 4)})).count("Transpose") == 2

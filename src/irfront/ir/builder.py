@@ -197,6 +197,15 @@ class Builder:
         self._scanned = len(self._nodes)
         return self._size_sources[size] if self._has_source(size) else None
 
+    def forget_sizes(self, values: Iterable[Value]) -> None:
+        """Internal: read no more formulas from `values`, as that would keep them in the graph."""
+        for value in values:
+            for axis, size in enumerate(value.dims):
+                if isinstance(size, int) or size.name:
+                    continue
+                if self.tensor_with_size(size) == (value, axis):
+                    del self._size_sources[size]
+
     def _has_source(self, size: symbolic.Dim | str) -> bool:
         return size in self._size_sources and self._size_sources[size][0] in self._defined
 

@@ -17,6 +17,7 @@ from irfront.passes.rewriter.rules import RuleIndex, rule, rules_in
 from irfront.passes.simplify.axis_splitting import merge_transposes_across_reshape
 from irfront.passes.simplify.cse import CommonSubexpressions
 from irfront.passes.simplify.layout import merge_reshapes
+from irfront.passes.simplify.regions import Reach
 from irfront.passes.simplify.transposes import sink_transposes
 
 
@@ -37,13 +38,13 @@ def channels_last(graph: ir.Graph, *, convert_io: bool = False) -> ir.Graph:
         # No Transpose can cross the Reshapes of a GroupNormalization that is written out.
         graph = rewrite(graph, rules_in(group_normalization))
     moved = Rewriter(graph, _RULES, CommonSubexpressions).run()
-    sunk = sink_transposes(moved, is_merged=False)
+    sunk = sink_transposes(moved, Reach.PRODUCTS, is_merged=False)
     return rewrite(sunk, (merge_transposes_across_reshape, merge_reshapes))
 
 
 def channels_first(graph: ir.Graph) -> ir.Graph:
     """`graph` with ONNX's own operators in place of their channels-last forms."""
-    return sink_transposes(rewrite(graph, move_channels_first), is_merged=False)
+    return sink_transposes(rewrite(graph, move_channels_first), Reach.PRODUCTS, is_merged=False)
 
 
 @rule(*FORMS)

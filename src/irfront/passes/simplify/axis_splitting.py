@@ -27,6 +27,7 @@ def merge_transposes_across_reshape(b: ir.Builder, node: ir.Node[ops.Transpose])
     sizes, old, new = zip(*factors, strict=True)
     before = sorted(range(len(sizes)), key=lambda k: inner[old[k]])
     after = sorted(range(len(sizes)), key=lambda k: outer.index(new[k]))
+    b.forget_sizes(between)
     split = reshaped(ir.Term(b, first.inputs[0]), tuple(sizes[k] for k in before))
     return reshaped(split.transpose(*map(before.index, after)), node.outputs[0].dims).value
 

@@ -42,6 +42,16 @@ def permutable_inputs(node: ir.Node[Any]) -> Sequence[int]:
     return (0,) if is_reshape(node) else node.op.permutable_inputs(node)
 
 
+def is_permutable_product(node: ir.Node) -> bool:
+    """Whether `node` is a MatMul of two computed floats of one rank, which may change sides."""
+    if not ir.is_a(node.op, ops.MatMul):
+        return False
+    a, b = node.inputs
+    if any(x.data is not None or producer(x, ops.DequantizeLinear) for x in (a, b)):
+        return False
+    return a.dtype in ir.FLOATS and len(a.shape or ()) == len(b.shape or ()) >= 2
+
+
 def emit_permuted(b: ir.Builder, node: ir.Node, order: Order) -> list[ir.Slot]:
     """The results of `node`, computed on transposed operands."""
     return [
@@ -53,6 +63,9 @@ def emit_permuted(b: ir.Builder, node: ir.Node, order: Order) -> list[ir.Slot]:
 def permuted_results(b: ir.Builder, node: ir.Node, order: Order) -> Sequence[ir.Term]:
     """Like `emit_permuted`, but the results stay transposed."""
     inputs, perm = _terms(b, node), order.operands
+    if ir.is_a(node.op, ops.MatMul):  # The transpose of `a @ b` is `b.T @ a.T`.
+        left, right = (x.transpose(*perm) for x in inputs[:: 1 if perm[-2] < perm[-1] else -1])
+        return [left.apply(node.op, right)]
     for position in permutable_inputs(node):
         inputs[position] = _with_rank(inputs[position], len(perm)).transpose(*perm)
     x: ir.Term = inputs[0]

@@ -6,17 +6,33 @@ itself and the others. It is chosen if fewer Transposes are then needed at its b
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 from irfront import ir, ops, symbolic
 from irfront.passes.matching import is_reshape, producer
 from irfront.passes.simplify.axis_groups import Group, axis_groups, crossed
-from irfront.passes.simplify.permutation import Order, inverse, permutable_inputs
+from irfront.passes.simplify.permutation import (
+    Order,
+    inverse,
+    is_permutable_product,
+    permutable_inputs,
+)
 
 _TRANSPOSE_COST, _RESHAPE_COST = 2**40, 2**20
 """The width of an element breaks ties, which keeps Transposes on the integer side of quantizers."""
 
 _Region: TypeAlias = dict[ir.Node, Order]
+
+
+class Reach(IntEnum):
+    """What a region may go on through. Each includes those before it."""
+
+    SAME_AXES = 0
+    RESHAPES = 1
+    """The nodes that change the rank or the shape."""
+    PRODUCTS = 2
+    """MatMuls, whose operands may change sides."""
 
 
 class _Read(NamedTuple):
@@ -30,13 +46,16 @@ class _Read(NamedTuple):
 class Plan:
     """The nodes of one graph that should run in another order of axes."""
 
-    def __init__(self, graph: ir.Graph) -> None:
+    def __init__(self, graph: ir.Graph, reach: Reach) -> None:
         self.orders: dict[ir.Node, Order] = {}
         self._graph = graph
         self._views: dict[ir.Value, tuple[ir.Value, ir.Perm]] = {}
         self._reads: dict[ir.Value, list[_Read]] = defaultdict(list)
         self._operands: dict[ir.Node, list[ir.Value]] = {}
         self._groups: dict[ir.Node, list[Group]] = {}
+        self._products = {
+            node for node in graph.nodes if reach is Reach.PRODUCTS and is_permutable_product(node)
+        }
         self._symbols = frozenset(graph.symbols)
         for node in graph.nodes:
             self._add_node(node)
@@ -47,9 +66,10 @@ class Plan:
             node: [self._view(v)[0] for v in (*operands, *node.outputs) if v and v.data is None]
             for node, operands in self._operands.items()
         }
-        # A region that crosses Reshapes is larger, and may lose more than a part of it gains.
+        # A region that reaches further may lose more than a part of it gains.
+        reaches = [each for each in Reach if each < Reach.PRODUCTS or self._products]
         with symbolic.using(ir.facts_of(graph)):
-            regions = [*self._regions(crosses=False), *self._regions(crosses=True)]
+            regions = [region for each in reaches for region in self._regions(each)]
             for region in sorted(map(self._trimmed, regions), key=self._gain, reverse=True):
                 if self.orders.keys().isdisjoint(region) and self._gain(region) > 0:
                     self.orders |= region
@@ -59,7 +79,7 @@ class Plan:
             source, perm = self._view(node.inputs[0])
             self._views[node.outputs[0]] = source, tuple(perm[axis] for axis in node.op.perm or ())
         elif not ir.is_a(node.op, ops.Shape, ops.Size):
-            if positions := permutable_inputs(node):
+            if positions := (0, 1) if node in self._products else permutable_inputs(node):
                 self._operands[node] = [node.inputs[position] for position in positions]
             for position, value in enumerate(node.inputs):
                 self._add_read(value, node if position in positions else None)
@@ -75,19 +95,16 @@ class Plan:
             source, perm = self._view(value)
             self._reads[source].append(_Read(perm, reader))
 
-    def _regions(self, *, crosses: bool) -> Iterator[_Region]:
-        """On each side of each Transpose, the nodes that can run in the order that cancels it.
-
-        With `crosses`, a region goes on through the nodes that change the rank or the shape.
-        """
+    def _regions(self, reach: Reach) -> Iterator[_Region]:
+        """On each side of each Transpose, the nodes that can run in the order that cancels it."""
         seen: set[tuple[ir.Value, ir.Perm]] = set()
         for value, (source, perm) in list(self._views.items()):
             for start in ((value, inverse(perm)), (source, perm)):
-                if region := self._region(start, seen, crosses):
+                if region := self._region(start, seen, reach):
                     yield dict(sorted(region.items(), key=lambda item: self._positions[item[0]]))
 
     def _region(
-        self, start: tuple[ir.Value, ir.Perm], seen: set[tuple[ir.Value, ir.Perm]], crosses: bool
+        self, start: tuple[ir.Value, ir.Perm], seen: set[tuple[ir.Value, ir.Perm]], reach: Reach
     ) -> _Region:
         """The nodes that a tensor passes its order on to, without the tensors that are `seen`."""
         region: _Region = {}
@@ -100,18 +117,22 @@ class Plan:
                 if node is None or node in region or node not in self._operands:
                     continue
                 reshapes = is_reshape(node)
-                if reshapes and not crosses:
+                if reshapes and reach < Reach.RESHAPES:
+                    continue
+                if node in self._products and reach < Reach.PRODUCTS:
                     continue
                 if order := (self._crossing if reshapes else self._order)(node, value, perm):
                     region[node] = order
                     tensors = [(v, order.operands) for v in self._operands[node]]
-                    if crosses or order.result == perm:
+                    if reach >= Reach.RESHAPES or order.result == perm:
                         tensors += [(v, order.result) for v in node.outputs if v]
                     pending += [(v, p) for v, p in tensors if len(v.dims) == len(p)]
         return region
 
     def _order(self, node: ir.Node, value: ir.Value, perm: ir.Perm) -> Order | None:
         """The order in which `node` reads or computes `value` transposed by `perm`."""
+        if node in self._products and min(perm[-2:]) < len(perm) - 2:
+            return None  # The matrices must stay in the last two axes.
         rank = max(len(each.dims) for each in (node.inputs[0], *node.outputs) if each)
         is_permuted = value.producer is node or value in self._operands[node]
         return Order.of(node, perm) if is_permuted and rank == len(perm) else None

@@ -15,13 +15,17 @@ from irfront.passes.simplify.permutation import (
     permutable_inputs,
     permuted_results,
 )
-from irfront.passes.simplify.regions import Plan
+from irfront.passes.simplify.regions import Plan, Reach
 
 _MOST_ROUNDS = 8
 
 
 def sink_transposes(
-    graph: ir.Graph, *, is_merged: bool = True, skip: Collection[str] = ()
+    graph: ir.Graph,
+    reach: Reach = Reach.RESHAPES,
+    *,
+    is_merged: bool = True,
+    skip: Collection[str] = (),
 ) -> ir.Graph:
     """`graph` with as few Transposes as this finds. `is_merged` says that none are adjacent."""
     if "sink_transposes" in skip or merge_transposes.name in skip:  # Then none would cancel.
@@ -30,7 +34,8 @@ def sink_transposes(
         return graph
     sunk = graph if is_merged else _merge(graph, skip)
     for _ in range(_MOST_ROUNDS):
-        orders = dict(item for scope in _scopes(sunk) for item in Plan(scope).orders.items())
+        plans = (Plan(scope, reach) for scope in _scopes(sunk))
+        orders = dict(item for plan in plans for item in plan.orders.items())
         if not orders:
             break
         sunk = _merge(_permute(sunk, orders, skip), skip)
