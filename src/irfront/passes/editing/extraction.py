@@ -1,7 +1,8 @@
 """Cuts a graph of its own out of a larger one."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import combinations
 
 from attrs import evolve
@@ -72,6 +73,7 @@ class Cutter:
         self._symbols = ir.Names(ir.all_symbols(graph))
         self._guessed = guessed_values(graph)
         self._stand_ins: dict[symbolic.Size, symbolic.Dim] = {}
+        self._bounds_without = cache(partial(_bounds_without, graph))
 
     def cut(
         self,
@@ -127,19 +129,14 @@ class Cutter:
 
         No node enforces such a requirement, so without it the part could be silently wrong.
         """
-        needs = self._graph.constraints
-        for need in needs:
+        for need in self._graph.constraints:
             if need.status is not symbolic.Status.RELIED_ON or need.symbols <= symbols:
                 continue
-            facts, others = symbolic.Facts(needs), symbolic.Facts(n for n in needs if n is not need)
             b.facts.subject = need.reason
             for old, new in dict.fromkeys(_extents(values)):
                 if need.symbols.isdisjoint(symbolic.symbols_of(old)):
                     continue
-                with symbolic.using(facts):
-                    bounds = symbolic.bounds(old)
-                with symbolic.using(others):
-                    free = symbolic.bounds(old)
+                bounds, free = self._bounds_without(None)(old), self._bounds_without(need)(old)
                 with symbolic.using(b.facts), symbolic.recording_as(need.status):
                     problem = f"the sizes break the requirement {need} for {need.reason}"
                     if bounds.low > free.low:
@@ -156,6 +153,20 @@ class Cutter:
 
     def _plain(self, size: symbolic.Size) -> symbolic.Size:
         return size if isinstance(size, int) or size.name else self.stand_in(size)
+
+
+def _bounds_without(
+    graph: ir.Graph, need: symbolic.Requirement | None
+) -> Callable[[symbolic.Size], symbolic.Interval]:
+    """The bounds of a size under the requirements other than `need`. Many cuts ask the same."""
+    facts = symbolic.Facts(each for each in graph.constraints if each is not need)
+
+    @cache
+    def bounds(size: symbolic.Size) -> symbolic.Interval:
+        with symbolic.using(facts):
+            return symbolic.bounds(size)
+
+    return bounds
 
 
 def _extents(values: Mapping[ir.Value, ir.Value]) -> Iterator[tuple[symbolic.Size, symbolic.Size]]:
