@@ -71,6 +71,23 @@ def test_the_number_of_runs_is_logarithmic(monkeypatch):
     assert wide(narrow).count("MatMul") <= 8
 
 
+def test_a_layer_may_compute_wide_and_store_its_weights_narrow():
+    text = """(float[n, 8] x) => (y) { a = Add(x, large) h = MatMul(a, w) y = Sub(h, large) }"""
+    narrow = check(model(text, large=F(3000), w=np.eye(8, dtype=F)), {"x": normal(4, 8)})
+    assert (wide(narrow), narrow["w"].dtype) == (["Add", "MatMul", "Sub"], np.float16)
+
+
+def test_shifted_feeds_show_an_error_that_the_given_one_hides():
+    text = """(float[1, n] x) => (y) {
+        a = Slice(x, start, end, end) b = Add(a, large) c = Sub(b, large) y = Mul(x, c)
+    }"""
+    proto = model(text, start=np.int64([0]), end=np.int64([1]), large=F(3000))
+    narrow = check(proto, {"x": F([[2, 0.7, 1.3, 0.9]])})
+    feeds = {"x": np.float16([[1.1, 1, 2]])}
+    expected = run_ort(proto, {"x": F(feeds["x"])})
+    assert_same([F(y) for y in run(narrow, feeds)], expected, of_largest=1e-2)
+
+
 def test_a_model_that_is_fine_converts_as_without_feeds():
     graph = irfront.load(CNN)
     assert not irfront.diff(convert_types(graph, HALF), convert_types(graph, HALF, feeds={}))

@@ -129,6 +129,9 @@ class _Search:
         reached = tuple(self._measured(cheap))
         if given <= self._rtol and sum(reached) >= _LEAST_MARGIN * (given + shifted):
             return self._plan([])
+        # A part may seem needless by chance. Without the full margin, all of them stay.
+        if max(given, shifted) > 2 * aim and max(reached) > aim and reached[0] <= limit:
+            return self._plan(cheap)
         # Shifted feeds may be unlike real ones, so only the spare weights are spent on them.
         goals = [max(aim, 1.05 * error) for error in reached]
         goals[0] = min(goals[0], limit)
@@ -255,8 +258,8 @@ class _Search:
         return any(ir.element_type(v.type) in self._conversion.narrowed for v in values)
 
     def _weights_of(self, node: ir.Node) -> int:
-        """The number of weights that stay wide with `node`."""
-        return sum(value.data.size for value in floats(node) if value.data is not None)
+        """The number of weights that stay wide with `node`. A single number is none."""
+        return sum(v.data.size for v in floats(node) if v.data is not None and v.data.size > 1)
 
 
 def _shifted(graph: ir.Graph, trial: Trial, count: int) -> Iterator[_Sample]:

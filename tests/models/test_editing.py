@@ -30,12 +30,14 @@ def test_float16_and_int32_run_in_onnx_runtime(name):
     assert_same(run_ort(irfront.to_onnx(narrow), narrow_feeds), expected, of_largest=0.01)
 
 
-def test_piper_converted_on_one_feed_holds_on_another():
+@pytest.mark.parametrize(("target", "error"), [("float16", 0.02), ("bfloat16", 0.05)])
+def test_piper_converted_on_one_feed_holds_on_another(target, error):
     graph, feeds = irfront.load(zoo.path("piper")), zoo.feeds("piper")
     half = irfront.convert_types(
-        graph, {"float32": "float16"}, feeds=zoo.feeds("piper", standard=False), convert_io=False
+        graph, {"float32": target}, feeds=zoo.feeds("piper", standard=False), convert_io=False
     )
     expected, written = run_ort(zoo.path("piper"), feeds), irfront.to_onnx(half)
-    assert_same(irfront.run(half, feeds), expected, of_largest=0.02)
-    assert_same(run_ort(written, feeds), expected, of_largest=0.02)
+    assert_same(irfront.run(half, feeds), expected, of_largest=error)
+    if target == "float16":
+        assert_same(run_ort(written, feeds), expected, of_largest=error)
     assert written.ByteSize() <= 0.8 * zoo.path("piper").stat().st_size

@@ -1,7 +1,7 @@
 """Emits a graph again in other element types."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from attrs import evolve
 from numpy.typing import DTypeLike
@@ -30,6 +30,8 @@ from irfront.passes.rewriter.replacement import derived_origin
 _RULE = "convert_types"
 _KEPT = "`keep` asks for that"
 _FIXED = "another type would change its meaning"
+_Signature: TypeAlias = tuple[ir.Op, Sequence[ir.DType | None]]
+"""A node's new op, and the element type in which it reads each operand: `None` for any."""
 
 
 class Conversion:
@@ -50,8 +52,11 @@ class Conversion:
         """The float types whose numbers the new type may not hold."""
         kept = KeptOps(keep, graph)
         self.kept = {node for node in graph.walk() if node in kept}
+        self.fixed = set(filter(is_fixed, graph.walk()))
         self.precision = Precision(graph, self.narrowed, convert_io)
         self.converted: dict[tuple[ir.Value, ir.DType, bool], ir.TensorData] = {}
+        self.signatures: dict[tuple[ir.Node, bool], _Signature] = {}
+        """Those of plain nodes, by whether the node is wide. A search asks for each many times."""
 
     def plan(self, further: Mapping[ir.Node, str], heavy: Iterable[ir.Node] = ()) -> Plan:
         """What stays wide, if the `further` nodes do so, and the weights of the `heavy` ones."""
@@ -153,7 +158,7 @@ class _Converter(ir.Inliner):
         pairs = zip((*node.inputs, *node.outputs), values, strict=True)
         types = [(ir.element_type(a.type), ir.element_type(b.type)) for a, b in pairs if a and b]
         stays = [old for old, new in types if old == new and old in self._types]
-        reason = _FIXED if is_fixed(node) else self._wide.nodes.get(node, "")
+        reason = _FIXED if node in self._conversion.fixed else self._wide.nodes.get(node, "")
         if reason and stays:
             self.remarks[node] = Remark(node, _RULE, False, reason)
         elif any(old != new for old, new in types):
@@ -179,8 +184,8 @@ class _Converter(ir.Inliner):
 
     def _is_left_alone(self, node: ir.Node) -> bool:
         values = filter(None, (*node.inputs, *node.outputs))
-        is_kept = node in self._conversion.kept
-        return is_kept or is_fixed(node) or any(map(self._has_no_new_type, values))
+        is_kept = node in self._conversion.kept or node in self._conversion.fixed
+        return is_kept or any(map(self._has_no_new_type, values))
 
     def _has_no_new_type(self, value: ir.Value) -> bool:
         """ONNX has no sequences or optionals of bfloat16, and cannot cast one that is an input."""
@@ -190,8 +195,13 @@ class _Converter(ir.Inliner):
         is_fixed_port = dtype in self._fixed_elements and dtype in self._types
         return is_fixed_port or (dtype in self._types and self._types[dtype] == ir.BFLOAT16)
 
-    def _signature(self, node: ir.Node) -> tuple[ir.Op, Sequence[ir.DType | None]]:
-        """The new op, and the element type in which it reads each operand: `None` for any."""
+    def _signature(self, node: ir.Node) -> _Signature:
+        known, key = self._conversion.signatures, (node, node in self._wide.nodes)
+        if key not in known or node.op.bodies or ir.is_a(node.op, ops.ConstantOfShape):
+            known[key] = self._new_signature(node)
+        return known[key]
+
+    def _new_signature(self, node: ir.Node) -> _Signature:
         old = operand_types(node)
         if self._is_left_alone(node):
             return node.op, old
