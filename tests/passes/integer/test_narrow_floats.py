@@ -81,6 +81,10 @@ def test_a_function_of_codes_stays_one_table(casts):
     assert check(graph) and op_types(irfront.simplify(irfront.to_integer(graph))) == ["Lookup"]
 
 
-def test_a_model_in_float32_has_no_such_limit():
-    graph = layer("r = MatMul(a, b)", np.float16, 1e-3, casts=True)
+@pytest.mark.parametrize("casts", [True, False])
+@pytest.mark.parametrize(
+    "body", ["r = Conv(a, filters)", "t = Transpose(matrix) r = MatMul(a, t)", "r = MatMul(a, b)"]
+)
+def test_a_model_in_float32_has_no_such_limit(body, casts):
+    graph = layer(body, np.float16, 1e-3, casts=casts)
     assert not check(graph) and check(irfront.convert_types(graph, {"float16": "float32"}))

@@ -52,7 +52,7 @@ class Conversion:
         """The float types whose numbers the new type may not hold."""
         kept = KeptOps(keep, graph)
         self.kept = {node for node in graph.walk() if node in kept}
-        self.fixed = set(filter(is_fixed, graph.walk()))
+        self.fixed = {node for node in graph.walk() if is_fixed(node, self.types)}
         self.precision = Precision(graph, self.narrowed, convert_io)
         self.converted: dict[tuple[ir.Value, ir.DType, bool], ir.TensorData] = {}
         self.signatures: dict[tuple[ir.Node, bool], _Signature] = {}
@@ -207,7 +207,7 @@ class _Converter(ir.Inliner):
             return node.op, old
         if node.op.input_role(0) is ir.InputRole.SHAPE:
             return node.op, [None] * len(old)
-        if computes_sizes(node):
+        if computes_sizes(node, self._types):
             return node.op, old
         if isinstance(node.op, WithBodies):
             return node.op, self._argument_types(node)

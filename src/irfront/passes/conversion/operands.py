@@ -31,7 +31,7 @@ def with_element_type(type_: ir.Type, dtype: ir.DType) -> ir.Type:
     return evolve(type_, element=with_element_type(type_.element, dtype))
 
 
-def is_fixed(node: ir.Node) -> bool:
+def is_fixed(node: ir.Node, types: Mapping[ir.DType, ir.DType]) -> bool:
     """Whether `node` would mean something else in other types, whatever its type rule allows."""
     if ir.is_a(node.op, ops.Opaque, ops.BitCast, ops.Constant) or node.op.domain == "ai.onnx.ml":
         return True
@@ -43,7 +43,14 @@ def is_fixed(node: ir.Node) -> bool:
     named = zip(ir.signature(type(node.op)).inputs, node.inputs, strict=False)
     has_scales = any(value and name.endswith("scale") for name, value in named)
     values = filter(None, (*node.inputs, *node.outputs))
-    return has_scales and any(ir.element_type(value.type) in _CODES for value in values)
+    has_codes = any(ir.element_type(value.type) in _CODES for value in values)
+    return has_scales and has_codes and not _only_widens(node, types)
+
+
+def _only_widens(node: ir.Node, types: Mapping[ir.DType, ir.DType]) -> bool:
+    """Whether all that changes for `node` is that 16-bit floats become float32."""
+    dtypes = {ir.element_type(value.type) for value in (*node.inputs, *node.outputs) if value}
+    return {(old.itemsize, types[old]) for old in dtypes & types.keys()} == {(2, ir.FLOAT32)}
 
 
 def fixed_operands(node: ir.Node) -> list[int]:
@@ -62,7 +69,7 @@ def fixed_operands(node: ir.Node) -> list[int]:
     return [k for k in parameters if ir.signature(type(node.op)).input_name(k) in _ALWAYS_INT64]
 
 
-def computes_sizes(node: ir.Node) -> bool:
+def computes_sizes(node: ir.Node, types: Mapping[ir.DType, ir.DType]) -> bool:
     """Whether the builder follows the results of `node`, as it does those of shape arithmetic."""
 
     def is_followed(value: ir.Value) -> bool:
@@ -72,7 +79,18 @@ def computes_sizes(node: ir.Node) -> bool:
             entry is not None for entry in value.contents.flat
         )
 
-    return not node.op.bodies and all(map(is_followed, filter(None, node.outputs)))
+    if node.op.bodies or not all(map(is_followed, filter(None, node.outputs))):
+        return False
+    # It follows small quantized weights too. If they kept their type, they would be folded.
+    return not (_only_widens(node, types) and _is_dequantized(node))
+
+
+def _is_dequantized(node: ir.Node) -> bool:
+    while not ir.is_a(node.op, ops.DequantizeLinear):
+        if not ((x := node.input(0)) and x.producer):
+            return False
+        node = x.producer
+    return True
 
 
 def converted_op(op: ir.Op, types: Mapping[ir.DType, ir.DType]) -> ir.Op:

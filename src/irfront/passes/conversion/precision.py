@@ -93,7 +93,7 @@ class Precision:
         values = values | self._held if is_held_wide else values - self._held
         nodes = {flow.owners.get(node, node): reason for node, reason in reasons.items()}
         owners = ((flow.owners.get(node, node), node) for node in self.layers)
-        layers = (node for owner, node in owners if owner in nodes and not is_fixed(owner))
+        layers = (node for owner, node in owners if owner in nodes and not is_fixed(owner, {}))
         weights = {value for node in layers for value in self._weights(node)}
         return Plan(
             nodes,
