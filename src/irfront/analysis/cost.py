@@ -98,6 +98,7 @@ def cost(graph: ir.Graph) -> Cost:
     return _cost_at(graph, {})
 
 
+@ir.collector_paused()
 def _cost_at(graph: ir.Graph, sizes: Mapping[str, int]) -> Cost:
     facts = ir.facts_of(graph)
     facts.limit_effort(_EFFORT)
