@@ -3,7 +3,7 @@ import pytest
 
 import irfront
 from irfront import ops, rule
-from irfront.passes.rewriter.rules import formula
+from irfront.passes.rewriter.rules import formula, only_if
 from tests.support import assert_same, ints, model, normal, op_types, run
 
 
@@ -142,3 +142,11 @@ def test_a_rule_sees_the_users_of_a_value():
 
     irfront.rewrite(irfront.load(model(text)), [drop, look])
     assert seen == {"r": ["Exp", "Neg"], "e": ["Abs"]}
+
+
+def test_a_rule_is_not_offered_the_nodes_that_fail_its_quick_test():
+    picky = only_if(lambda node: node.name == "second")(relu_as_max)
+    wrapped = rule(ops.Relu)(lambda b, node: picky(b, node))
+    graph = load("(float[n] x) => (y) { [first] t = Relu(x) [second] y = Relu(t) }")
+    for each in (picky, wrapped):
+        assert op_types(irfront.rewrite(graph, each)) == ["Relu", "Max"]
