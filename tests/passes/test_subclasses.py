@@ -101,3 +101,15 @@ def test_on_every_operator(cases):
     for case in (case for case in cases if len(case.model.graph.node) == 1):
         for name in PASSES:
             check(name, case.graph)
+
+
+@pytest.mark.parametrize(("operands", "passes"), [("x, w", True), ("w, x", False)])
+def test_verify_need_not_run_a_node_that_only_has_another_class(operands, passes):
+    def branching(operands):
+        text = f"""(float[2] x) => (y) <bool always = {{1}}> {{
+            y = If(always) <then_branch = t () => (u) {{ u = Neg(x) }},
+                            else_branch = e () => (v) {{ v = Sub({operands}) }}> }}"""
+        return irfront.load(model(text, w=normal(2)))
+
+    report = irfront.verify(branching("x, w"), copied(branching(operands), Subclassing))
+    assert bool(report) is passes

@@ -74,7 +74,8 @@ class Changes:
     def to_be_run(self) -> Iterator[ir.Node]:
         """The nodes that a check has to run: new ones, and the branches of an If that is gone."""
         for node in self.changed:
-            yield node
+            if not self._has_only_another_class(node):
+                yield node
             if node in self.inner:
                 yield from (n for changes in self.inner[node] for n in changes.to_be_run())
             else:
@@ -86,6 +87,14 @@ class Changes:
             if is_gone and ir.is_a(node.op, ops.If) and node.inputs[0].data is None:
                 bodies = () if node.inputs[0] in self.static else node.op.bodies.values()
                 yield from (n for b in bodies for n in ir.nodes_needed_for(b.outputs, b.nodes))
+
+    def _has_only_another_class(self, node: ir.Node) -> bool:
+        """Whether a plain subclass has replaced its operator, or the reverse."""
+        old = next((self.originals[v].producer for v in node.outputs if v in self.originals), None)
+        if old is None or node.op.bodies:
+            return False
+        old, new = (attrs.evolve(each, op=ir.as_built_in(each.op)) for each in (old, node))
+        return _key(old, self.duplicates) == _key(new, self.originals)
 
     @cached_property
     def _old_wordings(self) -> set[Hashable]:
@@ -118,7 +127,7 @@ class Changes:
 
     def _compare_with_namesake(self, node: ir.Node) -> None:
         old = next((self.originals[v].producer for v in node.outputs if v in self.originals), None)
-        if old and type(old.op) is type(node.op):
+        if old and ir.built_in_class(old.op) is ir.built_in_class(node.op):
             self._compare_bodies(old, node)
 
     def _compare_bodies(self, old: ir.Node, new: ir.Node) -> bool:
