@@ -88,3 +88,21 @@ def test_a_function_of_codes_stays_one_table(casts):
 def test_a_model_in_float32_has_no_such_limit(body, casts):
     graph = layer(body, np.float16, 1e-3, casts=casts)
     assert not check(graph) and check(irfront.convert_types(graph, {"float16": "float32"}))
+
+
+@pytest.mark.parametrize("channels", [16, 64, 512])
+def test_a_long_sum_in_float16_converts(channels):
+    rng = np.random.default_rng(channels)
+    weights = rng.normal(0, 35, (8, channels, 3, 3)).clip(-127, 127).astype(np.int8)
+    text = f"""(int8[n, {channels}, 6, 6] x) => (y) {{
+        a = DequantizeLinear(x, first) h = Cast<to=10>(a)
+        b = DequantizeLinear(weights, unit) w = Cast<to=10>(b)
+        r = Conv(h, w) wide = Cast<to=1>(r) y = QuantizeLinear(wide, step, zero) }}"""
+    scales = {"first": 0.02, "unit": 0.01, "step": 0.02 * channels**0.5}
+    scales = {name: np.float32(number) for name, number in scales.items()}
+    graph = irfront.load(model(text, weights=weights, zero=np.int8(0), **scales))
+    integer = irfront.to_integer(graph)
+    assert is_integer(integer)
+    noise = rng.integers(-128, 128, (8, channels, 6, 6), np.int8)
+    for x in noise, np.where(noise < 0, -128, 127).astype(np.int8), np.full_like(noise, 127):
+        assert abs(run(integer, {"x": x})[0].astype(int) - run(graph, {"x": x})[0]).max() <= 1

@@ -15,7 +15,12 @@ from irfront.ops.accelerator.integer import Lookup
 from irfront.passes.integer import products, sums
 from irfront.passes.integer.attention import attention, logits
 from irfront.passes.integer.fixed_point import FixedPoint, aligned, product, total
-from irfront.passes.integer.narrow_floats import is_fine_enough, rounded_to, within_a_step
+from irfront.passes.integer.narrow_floats import (
+    is_fine_enough,
+    is_narrow,
+    rounded_to,
+    within_a_step,
+)
 from irfront.passes.integer.normalization import log_softmax, normalized, softmax
 from irfront.passes.integer.piecewise import approximated
 from irfront.passes.integer.quantizers import (
@@ -105,6 +110,8 @@ class Converter:
         offset = None if bias is None else required_constant(bias)
         left, right = self.fixed_point(x), self.fixed_point(w)
         weights = constant_of(w) if left.error or right.error else None
+        if weights is not None and is_narrow(w.dtype):
+            weights = weights.astype(w.dtype)
         if isinstance(op, ops.Conv | ops.ConvTranspose):
             offset = None if offset is None else _per_channel(offset, node.outputs[0])
             if isinstance(op, ops.ConvTranspose):

@@ -1,7 +1,7 @@
 """Convolutions and matrix products: exact sums of 8-bit products in int32.
 
-A wider operand takes one product for each of its bytes. `weights`, where given, are the numbers
-that the model has for a constant second operand; they give a closer bound on the error.
+A wider operand takes one product for each of its bytes. `weights`, where given, are the model's
+own numbers for a constant second operand; they and their type give a closer bound on the error.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,11 @@ from irfront.passes.integer.fixed_point import (
     product_error,
     total,
 )
+from irfront.passes.integer.narrow_floats import is_narrow
+
+_SPREAD = 4
+"""How far independent rounding errors add up, in roots of the sum of their squared bounds.
+For uniform errors, that is seven standard deviations."""
 
 
 def convolution(op: ops.Conv, x: FixedPoint, w: FixedPoint, weights: ir.Array | None) -> FixedPoint:
@@ -110,9 +115,14 @@ def _error_of_sums(
     if weights is None or (data := w.codes.value.data) is None:
         error, depth = product_error(x, w), symbolic.product(w.codes.shape[axis] for axis in axes)
         return error and error * symbolic.bounds(depth).high
+    is_noisy, weights = is_narrow(weights.dtype), weights.astype(ir.FLOAT64)
     deviations = weights - (data.peek() - w.zero_point.astype(ir.INT64)) * w.scale
-    errors = x.error * np.abs(weights) + x.magnitude * np.abs(deviations)
-    return float(errors.sum(tuple(axes)).max(initial=0))
+    errors, summed = x.error * np.abs(weights) + x.magnitude * np.abs(deviations), tuple(axes)
+    bound = errors.sum(summed)
+    if is_noisy:  # Most of the model's own rounding errors cancel in a long sum.
+        common = x.error * np.abs(weights.sum(summed)) + x.magnitude * abs(deviations.sum(summed))
+        bound = np.minimum(bound, common + _SPREAD * np.sqrt((errors**2).sum(summed)))
+    return float(bound.max(initial=0))
 
 
 def _require_quantized(x: FixedPoint, w: FixedPoint) -> None:
