@@ -13,6 +13,8 @@ WEIGHTS |= {"flat": ints(-1, 5, 8), "back": ints(-1, 4, 8, 5), "square": ints(3,
 WEIGHTS |= {"scales": normal(4, 1, 1), "flat_q": ints(-1, 3, 8), "apart": ints(-1, 4, 3, 5)}
 WEIGHTS |= {"folded": ints(-1, 3, 5), "pairs": ints(-1, 2, 2, 3, 5), "table": normal(3, 5, 8)}
 WEIGHTS |= {"bias": normal(4, 3, 5), "shifts": normal(2, 1, 3, 5), "across": ints(-1, 3, 4, 5)}
+WEIGHTS |= {"turned": ints(-1, 4, 5, 3), "grid": normal(5, 1), "rows": ints(-1, 15)}
+WEIGHTS |= {"line": normal(15)}
 INPUTS = """float[b, 4, 3, 8] q, float[b, 4, 5, 8] k, float[b, 4, 5, 8] v, float[b, 2, 5, 8] g,
     float[b, 1, 1, 5] m, bool[b, 1, 3, 5] c, float[3, 1] column, float[b, 3, 8] r,
     bool[b, 1, 1, 5] seen"""
@@ -132,6 +134,13 @@ def einsum(equation):
         f"{SCORES} e = Reshape(s, pairs) h = Add(e, shifts) a = Reshape(h, apart) {PLAIN}",
         "i = Unsqueeze(q, at1) j = Unsqueeze(k, at1) u = Unsqueeze(v, at1) "
         f"a = {einsum('...id,...jd->...ij')}(i, j) p = Softmax(a) y = MatMul(p, u)",
+        # Queries or keys that are spread over other axes
+        f"{SCORES} a = Reshape(s, across) p = Softmax(a) w = Reshape(p, apart) y = MatMul(w, v)",
+        f"{SCORES} e = Reshape(s, turned) h = Add(e, grid) a = Reshape(h, apart) {PLAIN}",
+        f"{SCORES} e = Reshape(s, rows) d = Mul(e, half) h = Add(d, line) l = Max(h, lowest) "
+        f"o = Reshape(l, apart) a = Add(o, m) {PLAIN}",
+        f"{SCORES} e = Reshape(s, across) a = Where(seen, e, hidden) p = Softmax(a) "
+        "w = Reshape(p, apart) y = MatMul(w, v)",
         # Scales and biases
         f"{SCORES} e = Mul(s, scales) a = Add(e, m) {PLAIN}",
         f"{SCORES} a = Div(s, scales) {PLAIN}",
@@ -142,7 +151,7 @@ def einsum(equation):
 )
 def test_other_forms_are_recognized(body):
     types = op_types(fused(body))
-    assert "Attention" in types and "Softmax" not in types
+    assert "Attention" in types and "Softmax" not in types and "MatMul" not in types
 
 
 @pytest.mark.parametrize("fill", ["hidden", "lowest"])
@@ -172,7 +181,16 @@ def test_a_mask_after_the_softmax(condition, masking, fill):
         ("p = Softmax(s) w = Add(p, m)", "no place for this Add"),
         ("a = Sub(m, s) w = Softmax(a)", "no place for this Sub"),
         ("e = Add(s, m) a = Mul(e, scales) w = Softmax(a)", "no place for this Mul"),
-        ("a = Reshape(s, across) p = Softmax(a) w = Reshape(p, apart)", "come from Reshape"),
+        (
+            "a = Reshape(s, across) p = Softmax<axis=2>(a) w = Reshape(p, apart)",
+            "not over the keys",
+        ),
+        ("a = Reshape(s, turned) p = Softmax(a) w = Reshape(p, apart)", "not over the keys"),
+        (
+            "i = Transpose<perm=[0, 1, 3, 2]>(q) e = MatMul(k, i) a = Reshape(e, apart) "
+            "w = Softmax(a)",
+            "which scores belong to a query",
+        ),
     ],
 )
 def test_a_near_miss_gives_its_reason(body, reason):

@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+from attrs import evolve
+
 from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
 from irfront.passes.fusion.attention_steps import AttentionSteps, clears_nan
@@ -59,15 +61,16 @@ def _attention(weights: Scores, v: ir.Term) -> ir.Term:
     node, softmax, after = next(paths(weights, ops.Softmax), (None, weights, []))
     if node is None:
         raise NotApplicable(f"the weights come from {source_of(weights)}, not from Softmax")
-    if node.op.axis != softmax.order[-1]:
+    if not softmax.is_key_axis(node.op.axis):
         raise NotApplicable(f"the Softmax is over axis {node.op.axis}, not over the keys")
-    masked, refusals = Scores(node.inputs[0], softmax.order), []
+    masked, refusals = evolve(softmax, value=node.inputs[0]), []
     for product, scores, before in paths(masked, *_PRODUCTS):
         checkpoint = b.checkpoint()
         try:
             chain = [masked, weights, *(step.scores for step in (*after, *before))]
             steps = AttentionSteps(Heads.of(b, chain), _working_type(v, [*before, *after]))
             _check_alone(b, chain, after, v.dtype)
+            b.forget_sizes(each.value for each in chain)
             q, k, values = _operands(steps, product, scores, weights, v)
             q = steps.read_scores(q, before)
             values = steps.read_weights(values, after)
@@ -99,6 +102,8 @@ def _operands(
     steps: AttentionSteps, node: ir.Node, scores: Scores, weights: Scores, v: ir.Term
 ) -> tuple[ir.Term, ir.Term, ir.Term]:
     """Queries, keys and values at rank 4. `node` multiplies the first two into `scores`."""
+    if scores.unsplit:
+        raise NotApplicable("a Reshape changes which scores belong to a query")
     product, heads = Product.of(node), steps.heads
     *outer, query, key = (product.result[axis] for axis in scores.order)
     first = int(query not in product.own_labels(0))

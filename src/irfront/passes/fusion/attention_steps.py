@@ -254,7 +254,8 @@ def _is_causal(step: Step) -> bool:
     match = _CAUSAL.match(step.other)
     if not match or _number(match["number"]) > _ABSORBING:
         return False
-    return step.scores.is_in_order and has_shape(step.other, *step.scores.value.dims[-2:])
+    is_matrix = step.scores.is_in_order and not step.scores.unsplit
+    return is_matrix and has_shape(step.other, *step.scores.shape[-2:])
 
 
 def _may_hide(step: Step) -> bool:

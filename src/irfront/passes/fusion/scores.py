@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from irfront import ir, ops, symbolic
 from irfront.passes.matching import has_shape, is_reshape, producer, reshape_to, same_shape
@@ -22,15 +22,27 @@ class Scores:
     value: ir.Value
     order: ir.Perm
     """Its axes: those of batch and heads, then that of the queries, then that of the keys."""
+    unsplit: ir.Shape | None = None
+    """The shape that `order` refers to, if `value` has queries or keys spread over other axes."""
+
+    @property
+    def shape(self) -> ir.Shape:
+        return self.unsplit or self.value.dims
 
     @property
     def outer(self) -> ir.Shape:
         """The sizes of batch and heads, which may be spread over any number of axes."""
-        return tuple(self.value.dims[axis] for axis in self.order[:-2])
+        return tuple(self.shape[axis] for axis in self.order[:-2])
 
     @property
     def is_in_order(self) -> bool:
         return list(self.order) == sorted(self.order)
+
+    def is_key_axis(self, axis: int) -> bool:
+        """Whether this axis of `value` has all the keys, and nothing else."""
+        if not self.unsplit:
+            return axis == self.order[-1]
+        return axis == len(self.value.dims) - 1 and self.value.dims[-1] == self.unsplit[-1]
 
 
 @frozen
@@ -80,14 +92,17 @@ def _steps_to(scores: Scores) -> Iterator[Step]:
         return
     if ir.is_a(node.op, ops.Transpose):
         perm = node.op.perm or range(len(x.dims))[::-1]
-        yield Step(node, 0, Scores(x, tuple(perm[axis] for axis in scores.order)))
+        if not scores.unsplit:
+            yield Step(node, 0, Scores(x, tuple(perm[axis] for axis in scores.order)))
     elif is_reshape(node) and not same_shape(x, y):
-        if scores.is_in_order and has_shape(x, *x.dims[:-2], *y.dims[-2:]):
+        if scores.is_in_order and has_shape(x, *x.dims[:-2], *scores.shape[-2:]):
             yield Step(node, 0, Scores(x, tuple(range(len(x.dims)))))
+        elif scores.is_in_order:
+            yield Step(node, 0, Scores(x, scores.order, scores.shape))
     else:
         for position, x in enumerate(node.inputs):
             if x and x.dtype in ir.FLOATS and same_shape(x, y):
-                yield Step(node, position, Scores(x, scores.order))
+                yield Step(node, position, evolve(scores, value=x))
 
 
 @frozen
@@ -110,6 +125,10 @@ class Heads:
     def operand(self, value: ir.Value, scores: Scores) -> ir.Term:
         """`value`, which broadcasts against `scores`, so that it does against Attention's."""
         x = ir.Term(self.b, value)
+        if scores.unsplit:
+            if all(size == 1 for size in x.shape):
+                return reshaped(x, ())
+            x = reshaped(x.expand(scores.value.dims), scores.unsplit)
         if scores.is_in_order and (x.rank <= 2 or scores.outer == (self.batch, self.count)):
             return x
         x = x.unsqueeze(*range(len(scores.order) - x.rank))
