@@ -441,3 +441,17 @@ def test_data_dependent_symbols_of_a_hand_made_body_do_not_meet_the_outer_ones()
 def test_a_hand_made_body_must_fit_its_operands(shape, step, message):
     with pytest.raises(ModelError, match=message):
         hand_made_loop(hand_made_body(shape, step), (2, 3))
+
+
+@pytest.mark.parametrize("fits_first", [False, True])
+def test_a_branch_that_resizes_unless_it_fits_has_an_exact_size(fits_first):
+    branches = ["Identity(w)", "Resize(w, , , n)"][:: 1 if fits_first else -1]
+    proto = model(
+        f"""(float[n] x) => (y) {{ n = Shape(x) fits = Equal(n, four) other = Not(fits)
+            y = If({"fits" if fits_first else "other"}) <
+                then_branch = a () => (t) {{ t = {branches[0]} }},
+                else_branch = b () => (e) {{ e = {branches[1]} }}> }}""",
+        w=normal(4),
+        four=ints(4),
+    )
+    assert shapes(check(proto, {"x": normal(4)}, {"x": normal(8)})) == [(N,)]

@@ -20,7 +20,8 @@ from irfront.ops.opaque import is_invalid
 from irfront.ops.type_rules.applications import Application, ItemOf
 from irfront.ops.type_rules.checks import normal_axis, require_dtype, require_single
 from irfront.ops.type_rules.joins import join
-from irfront.ops.type_rules.operands import single, truth_of
+from irfront.ops.type_rules.operands import only_entry, single, truth_of
+from irfront.ops.type_rules.tracking import equal
 
 __all__ = ["If", "SequenceMap"]
 
@@ -73,8 +74,11 @@ class If(WithBodies):
 
         @cache
         def either(a: symbolic.Size, b: symbolic.Size) -> symbolic.Size:
-            for size, other in ((a, branches[1]), (b, branches[0])):
-                if a == b or (other.is_defined(size) and other.implies_equal(a, b)):
+            for size, other, truth in ((a, branches[1], False), (b, branches[0], True)):
+                if a == b or (
+                    other.is_defined(size)
+                    and (other.implies_equal(a, b) or _equal_when(condition, truth, a, b))
+                ):
                     return size
             return symbolic.fresh("size")
 
@@ -118,6 +122,12 @@ class If(WithBodies):
         if truth is not None and len(valid) == 2:
             valid = [self.then_branch if truth else self.else_branch]
         return [Application(branch, captures) for branch in valid]
+
+
+def _equal_when(condition: ir.Value, truth: bool, a: symbolic.Size, b: symbolic.Size) -> bool:
+    """Whether `condition` has this truth just if `a == b`, as in "resize unless it fits"."""
+    entry = only_entry(condition)
+    return entry is not None and (entry if truth else 1 - entry) == equal(a, b)
 
 
 @frozen

@@ -30,6 +30,19 @@ def test_branches_of_different_sizes_are_refused():
     assert refusals(proto) == ['If "y": its branches differ in shape']
 
 
+def test_a_branch_may_have_the_right_size_only_when_it_is_taken():
+    proto = model(
+        """(float[n] x) => (float[] y) {
+            n = Shape(x) c = Equal(n, four)
+            y = If<then_branch = t () => (float[] a) { a = Neg(w) },
+                   else_branch = e () => (float[] b) { b = Neg(x) }>(c)
+        }""",
+        w=normal(4),
+        four=ints(4),
+    )
+    check_model(proto, *({"x": normal(n, seed=1)} for n in (2, 4, 7)))
+
+
 def test_what_a_branch_requires_binds_only_that_branch():
     proto = branches("a = Neg(x)", "b = MatMul(w, x)", w=normal(4, 4))
     runs = [(FALSE, 4), (TRUE, 4), (TRUE, 6), (TRUE, 0)]

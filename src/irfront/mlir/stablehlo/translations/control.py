@@ -42,7 +42,9 @@ def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list
 
     def run(outer: Translator, arguments: Sequence[Tensor]) -> list[Tensor]:
         results = _results(outer.enter(body, arguments), body, arguments)
-        return [y for value, y in zip(call.node.outputs, results, strict=False) if value]
+        wanted = [y for value, y in zip(call.node.outputs, results, strict=False) if value]
+        # Where this branch is not taken, its results may have other sizes than the If's.
+        return [_resized(y, shape) for y, (_, shape) in zip(wanted, call.types, strict=True)]
 
     needs = [
         need for need in call.translator.enter(body, captures).constraints(body) if need.symbols
@@ -69,8 +71,7 @@ def _branch(call: Call[ops.If], captures: Sequence[Tensor], truth: bool) -> list
         _resized(x, [symbolic.substitute(size, sizes) for size in x.shape]) for x in captures
     ]
     function.check(function.size(fits).equals(1))
-    results = run(call.translator.renamed(sizes), arguments)
-    return [_resized(y, shape) for y, (_, shape) in zip(results, call.types, strict=True)]
+    return run(call.translator.renamed(sizes), arguments)
 
 
 def _resized(x: Tensor, shape: Sequence[symbolic.Size]) -> Tensor:
