@@ -211,3 +211,19 @@ def test_quantised_weights_stay_quantised_however_small():
 @pytest.mark.parametrize("op", ["Sub", "Div", "Less", "Equal"])
 def test_an_expand_that_broadcasting_would_do_is_dropped(op):
     check(f"s = Shape(x) e = Expand(bias, s) y = {op}(x, e)", op)
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("m = ReduceL2(w, last) u = Div(w, m) y = Mul(x, u)", ["Mul"]),
+        ("m = ReduceMean(w) c = Sub(w, m) s = Mul(c, c) u = Div(c, s) y = Mul(x, u)", ["Mul"]),
+        ("u = Neg(w) v = Sin(w) m = Mul(x, u) y = Add(m, v)", ["Neg", "Sin", "Mul", "Add"]),
+        ("u = Neg(w) m = Mul(x, u) y = Add(m, w)", ["Neg", "Mul", "Add"]),
+    ],
+)
+def test_nodes_that_share_a_weight_fold_if_the_file_does_not_grow_by_them_all(body, left):
+    proto, feeds = graph_of(body, "float[n] x", w=normal(400, 8), last=ints(-1)), {"x": normal(8)}
+    graph = irfront.simplify(irfront.load(proto))
+    assert op_types(graph) == left
+    assert_same(run(graph, feeds), run_ort(proto, feeds), of_largest=1e-5)

@@ -1,7 +1,7 @@
 """Replaces a node whose inputs are all constant by its results."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from irfront import ir, ops, symbolic
 from irfront.errors import Error, NotApplicable, RunError
+from irfront.interpreter.planning import per_graph
 from irfront.ops.bases import Movement
 from irfront.ops.kernels.conversion import bit_width
 from irfront.passes.matching import is_dequantize
@@ -76,7 +77,39 @@ def may_fold(b: "Rewriter", node: ir.Node, purpose: Folding) -> bool:
         return _growth(node) <= _bytes(node.inputs) + _GROWTH_IN_RULE
     # A weight that another node reads too stays in the file, beside the result.
     shared = [v for v in set(node.inputs) if v and v.data is not None and b.is_shared(v)]
-    return _is_known(node) or _growth(node) + _bytes(shared) <= _GROWTH_IN_SIMPLIFY
+    if _is_known(node) or _growth(node) + _bytes(shared) <= _GROWTH_IN_SIMPLIFY:
+        return True
+    return bool(shared) and all(v.name in _folded_together(b.graph) for v in node.outputs if v)
+
+
+@per_graph
+def _folded_together(graph: ir.Graph) -> set[str]:
+    """The results of each group of constant nodes that shares weights, and shrinks as a whole.
+
+    In `w / norm(w)`, neither node frees `w` by itself.
+    """
+    foldable: set[ir.Node] = set()
+    for node in graph.nodes:
+        if _is_constant(node, foldable) and not _dequantizes(node):
+            is_static = all(symbolic.is_static(v.shape) for v in node.outputs if v)
+            if is_static and _growth(node) <= _GROWTH_IN_SIMPLIFY:
+                foldable.add(node)
+    names: set[str] = set()
+    ungrouped, outputs = set(foldable), set(graph.outputs)
+    while ungrouped:
+        group, values = [ungrouped.pop()], set[ir.Value]()
+        for node in group:
+            for value in filter(None, (*node.inputs, *node.outputs)):
+                if value.known is None and value not in values:
+                    values.add(value)
+                    neighbors = ungrouped.intersection((value.producer, *graph.users(value)))
+                    ungrouped -= neighbors
+                    group += neighbors
+        left = [v for v in values if v in outputs or not foldable.issuperset(graph.users(v))]
+        weights = [value for value in values if value.data is not None]
+        if _bytes(left) - _bytes(weights) <= _GROWTH_IN_SIMPLIFY:
+            names.update(value.name for node in group for value in node.outputs if value)
+    return names
 
 
 def folding_rule(purpose: Folding) -> Rule:
@@ -94,10 +127,11 @@ def folding_rule(purpose: Folding) -> Rule:
     return Rule("fold_constants", (ir.Op,), fold_constants, may_apply=_is_constant)
 
 
-def _is_constant(node: ir.Node) -> bool:
+def _is_constant(node: ir.Node, folded: Container[ir.Node | None] = ()) -> bool:
     """Whether the results of `node` are the same in every run, and can be computed now."""
+    unknown = (v for v in node.inputs if v is not None and v.data is None and v.known is None)
     return _is_known(node) or (
-        all(v is None or v.data is not None or v.known is not None for v in node.inputs)
+        all(value.producer in folded for value in unknown)
         and all(v is None or isinstance(v.type, ir.TensorType) for v in node.outputs)
         and not node.op.bodies
         and node.is_pure
