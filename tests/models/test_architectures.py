@@ -46,6 +46,11 @@ MODELS = {
     "Swin2SRModel": (PIXELS, {
         "image_size": 16, "embed_dim": 8, "depths": [1], "num_heads": [2], "window_size": 4,
     }),
+    # Biases on scores whose axes are split into rows and columns, from tables that an If resizes.
+    "VitDetModel": (PIXELS, {
+        "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 4,
+        "image_size": 16, "pretrain_image_size": 16, "use_relative_position_embeddings": True,
+    }),
 }  # fmt: skip
 
 
