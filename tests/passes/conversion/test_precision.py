@@ -298,14 +298,51 @@ def test_masks_may_be_summed_and_scaled(scores):
     check(proto, {"x": normal(3, 3) - 20, "m": VISIBLE > 0})
 
 
-@pytest.mark.parametrize("low", [LOWEST, F(-1e4)])
-@pytest.mark.parametrize(("name", "scores"), [("mask", "Neg(x)"), ("bias", "MatMul(x, w)")])
-def test_a_mask_that_the_caller_gives_stays_wide(name, scores, low):
-    text = f"""(float[n, 3] x, float[n, 3] {name}) => (y) {{
-        h = {scores} s = Add(h, {name}) y = Softmax(s)
-    }}"""
+@both
+@pytest.mark.parametrize("low", [LOWEST, F(-1e9), F(-1e4)])
+@pytest.mark.parametrize(
+    ("name", "scores"),
+    [
+        ("mask", "h = Neg(x) s = Add(h, mask)"),
+        ("b", "h = MatMul(x, w) s = Add(h, b)"),
+        ("b", "h = MatMul(x, w) n = Neg(b) s = Sub(h, n)"),
+        ("b", "h = MatMul(x, w) c = Mul(b, half) s = Add(h, c)"),
+        ("b", "h = MatMul(x, w) c = Equal(b, low) s = Where(c, lowest, h)"),
+        ("b", "h = MatMul(x, w) c = Min(b, b) s = Add(h, c)"),
+        ("b", "h = MatMul(x, w) p = Where(later, lowest, h) s = Add(p, b)"),
+    ],
+)
+def test_a_mask_that_the_caller_casts_keeps_its_wholly_masked_rows(name, scores, low, target):
+    text = f"(float[3, 3] x, float[3, 3] {name}) => (y, {name}) {{ {scores} y = Softmax(s) }}"
+    numbers = {"lowest": LOWEST, "low": low, "half": F(0.5)}
+    proto = model(text, w=normal(3, 3), later=~np.tri(3, dtype=bool), **numbers)
     feeds = {"x": normal(3, 3), name: np.where(VISIBLE, F(0), low)}
-    assert [v.dtype for v in check(model(text, w=normal(3, 3)), feeds).inputs] == [np.float16, F]
+    narrow = convert_types(irfront.load(proto), {"float32": target})
+    assert [value.dtype for value in (*narrow.inputs, *narrow.outputs)] == [target] * 4
+    with np.errstate(over="ignore"):
+        y, _ = run(narrow, {key: feed.astype(target) for key, feed in feeds.items()})
+    np.testing.assert_allclose(F(y), run_ort(proto, feeds)[0], atol=TOLERANCES[target])
+
+
+@pytest.mark.parametrize("name", ["added", "filled"])
+@pytest.mark.parametrize(
+    ("ending", "dtype"),
+    [
+        ("y = Identity(t)", F),
+        ("n = Neg(t) y = Relu(n)", F),
+        ("y = Min(t, one)", F),
+        ("y = Relu(t)", np.float16),
+        ("y = Exp(t)", np.float16),
+        ("y = Max(t, one)", np.float16),
+        ("n = Sub(one, t) y = Clip(n, , one)", np.float16),
+    ],
+)
+def test_an_output_stays_wide_only_if_a_mask_can_come_out(name, ending, dtype):
+    text = f"""(float[n, 3] x, int64[n, 3] m) => (y) {{
+        {MASKINGS[name]} t = ReduceMax(s, last) {ending}
+    }}"""
+    proto = model(text, one=F(1), low=F(-1e9), last=ints(1))
+    assert check(proto, {"x": normal(3, 3), "m": VISIBLE}).outputs[0].dtype == dtype
 
 
 @both
@@ -318,14 +355,63 @@ def test_a_mask_that_the_caller_gives_stays_wide(name, scores, low):
         "d = Div(p, far) a = MatMul(d, waves) c = Cos(a) y = Concat<axis = 1>(c, d)",
         "d = Div(p, far) g = Reshape(d, grid) s = GridSample(image, g) y = Mul(s, d)",
         "f = Floor(p) k = Cast<to = 7>(f) t = Gather(table, k) w = Sub(p, f) y = Mul(t, w)",
-        "c = Greater(p, edge) y = Where(c, frequency, far)",
+        "h = MatMul(p, waves) m = Tanh(h) d = ReduceMax(m) q = Add(p, d) k = Cast<to = 7>(q)"
+        " y = Gather(table, k)",
+        "a = Mul(p, yearly) y = Sin(a)",
+        "d = Div(p, far) e = Mul(d, far) y = Sin(e)",
+        "d = Div(p, four) a = Mul(d, frequency) y = Sin(a)",
     ],
 )
 def test_an_input_that_holds_coordinates_stays_wide(body, target):
-    numbers = {"frequency": F(0.7), "far": F(5000), "edge": F(4001), "grid": ints(1, 1, 1, 2)}
+    numbers = {"frequency": F(0.7), "far": F(5000), "four": F(4), "grid": ints(1, 1, 1, 2)}
     tables = {"table": normal(5000), "waves": normal(2, 16) * 300, "image": normal(1, 1, 1, 3000)}
+    numbers["yearly"] = F(2 * np.pi / 365)
     proto = model(f"(float[1, 2] p) => (y) {{ {body} }}", **numbers, **tables)
     assert check(proto, {"p": F([[4001.3, 1003.7]])}, target).inputs[0].dtype == F
+
+
+@pytest.mark.parametrize(
+    "scaling",
+    [
+        "d = Div(p, width)",
+        "r = Reciprocal(width) d = Mul(r, p)",
+        "s = Shape(image) w = Cast<to = 1>(s) d = Div(p, w)",
+        "r = Div(p, width) d = ScatterND(p, first, r)",
+        "m = ReduceMax(p) d = Div(p, m)",
+    ],
+)
+def test_an_input_that_is_normalized_before_its_angles_is_converted(scaling):
+    text = f"""(float[1, 2] p, float[h, w] image) => (y) {{
+        {scaling} a = MatMul(d, waves) y = Sin(a)
+    }}"""
+    proto = model(text, width=F(1024), waves=normal(2, 16) * 6, first=ints(0)[None])
+    narrow = check(proto, {"p": F([[1001.3, 203.7]]), "image": np.zeros((1024, 512), F)})
+    assert narrow.inputs[0].dtype == np.float16
+    assert wide(narrow)[-2:] == ["MatMul", "Sin"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = GreaterOrEqual(x, edge) y = Cast<to = 1>(c)",
+        "y = ArgMax(x)",
+        "h = MatMul(x, w) r = Add(x, h) y = Sin(r)",
+        "h = MatMul(x, head) y = Sin(h)",
+    ],
+)
+def test_an_input_that_is_compared_or_is_an_activation_is_converted(body):
+    weights = {"w": normal(8, 8) / 8, "head": normal(8, 4) / 8}
+    proto = model(f"(float[n, 8] x) => (y) {{ {body} }}", edge=F(0.1), **weights)
+    assert check(proto, {"x": normal(2, 8)}).inputs[0].dtype == np.float16
+
+
+def test_a_timestep_stays_wide_beside_a_phase_from_a_layer():
+    text = """(float[n, 1] t, float[n, 8] x) => (y) {
+        phase = MatMul(x, w) a = Mul(t, f) b = Add(a, phase) y = Sin(b)
+    }"""
+    proto = model(text, w=normal(8, 8) / 8, f=normal(8))
+    narrow = check(proto, {"t": F([[301.3]]), "x": normal(1, 8)})
+    assert [value.dtype for value in narrow.inputs] == [F, np.float16]
 
 
 def test_an_input_that_a_layer_turns_into_angles_is_converted():

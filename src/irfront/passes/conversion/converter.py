@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
+import ml_dtypes
 from attrs import evolve
 from numpy.typing import DTypeLike
 
@@ -109,19 +110,29 @@ class _Converter(ir.Inliner):
         self._fixed_elements = {ir.element_type(v.type) for v in ports if not _is_tensor(v)}
         self._result_types = list(map(self._port_type, graph.outputs))
         """The element types of the last results of the graph that is emitted next."""
+        self._casts: dict[tuple[ir.Value, ir.DType], ir.Value] = {}
+        self._ports: dict[ir.Value, ir.Value] = {}
         self.folded: dict[str, ir.Origin] = {}
         """The values that have become constants."""
         self.remarks: dict[ir.Node, Remark] = {}
 
     def input(self, value: ir.Value) -> ir.Value:
-        """The new input of the main graph for an old one."""
+        """Adds the new input of the main graph for an old one, and returns what nodes read."""
         dtype, default = self._port_type(value), self._conversion.graph.defaults.get(value.name)
         if default is not None:
             default = self.b.constant(self._data(default, dtype), name=default.name)
-        return self.b.input(value.name, with_element_type(value.type, dtype), default=default)
+        new = self.b.input(value.name, with_element_type(value.type, dtype), default=default)
+        self._ports[value], penalties = new, self._conversion.precision.penalties
+        if value not in penalties.inputs or dtype == value.dtype:
+            return new
+        # The caller's cast makes a huge mask infinite, and a row that it hides wholly NaN.
+        self.b.origin = derived_origin(ir.Origin(), _RULE)
+        fill = min(penalties.fill, float(ml_dtypes.finfo(value.dtype).max))
+        bounds = (self.b.constant(sign * fill, value.dtype) for sign in (-1, 1))
+        return self.b.emit(ops.Clip(), self._as(value, new, value.dtype), *bounds)
 
     def graph(self, graph: ir.Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
-        self._casts: dict[tuple[ir.Value, ir.DType], ir.Value] = {}
+        self._casts = {}
         conditions = [ir.BOOL] * (len(graph.outputs) - len(self._result_types))
         wanted = list(zip(graph.outputs, [*conditions, *self._result_types], strict=True))
         results = dict(zip(graph.outputs, super().graph(graph, arguments), strict=True))
@@ -303,6 +314,7 @@ class _Converter(ir.Inliner):
 
     def _output(self, old: ir.Value, new: ir.Value, dtype: ir.DType) -> ir.Value:
         """The result in the type `dtype`, under its old name."""
+        new = self._ports.get(old, new)
         if not isinstance(new.type, ir.TensorType):
             return new
         self.b.origin = old.producer.origin if old.producer else None

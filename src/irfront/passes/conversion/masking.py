@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from irfront import ir, ops
-from irfront.passes.conversion.constants import numbers_of, refused
+from irfront.passes.conversion.constants import MINUS_INFINITY, numbers_of, refused
 from irfront.passes.conversion.dataflow import Dataflow, floats, is_bounded, is_float
 from irfront.passes.masks import (
     ABSORBING_MASK,
@@ -69,7 +69,8 @@ class Penalties:
         sums += filter(_is_attention, flow.nodes)
         terms = flow.backward(chain(*map(_terms, sums)), _operands)
         offsets = {value for value in terms if _dtype(value) in types and _is_offset(value)}
-        self.inputs = {v for v in self._mask_inputs(sums) if _dtype(v) in types}
+        tests = [node for node in flow.nodes if _tests_for_mask(node, types)]
+        self.inputs = {v for v in self._mask_inputs(sums, tests) if _dtype(v) in types}
         """The masks that the caller gives ready to add. Their numbers may be of any size."""
         self.values = self._spread({*huge, *offsets, *given, *self.inputs})
         """The values that hold a mask, or scores with a mask in them."""
@@ -78,6 +79,10 @@ class Penalties:
         compared = (v for n in readers if ir.Trait.COMPARISON in n.op.traits for v in floats(n))
         self.constants = {*huge, *(value for value in compared if _huge(value, types).size)}
         """Those that shrink: the masks, and what they are compared with."""
+        equals = [v for node in tests if ir.is_a(node.op, ops.Equal) for v in floats(node)]
+        sizes = (np.abs(_huge(value, types)).max(initial=0) for value in equals or huge)
+        self.fill = float(max((x for x in sizes if x >= CERTAIN_MASK), default=-MINUS_INFINITY))
+        """What an infinity in the `inputs` stands for: the graph's own mask, if it has one."""
         absorbing = self._spread({v for v in huge if types[_dtype(v)] == ir.FLOAT16})
         sums = [node for node in sums if not absorbing.isdisjoint(_terms(node))]
         self.absorbed = {
@@ -95,21 +100,22 @@ class Penalties:
             and self._can_drop_scores(sums, binary)
         )
 
-    def _mask_inputs(self, sums: Collection[ir.Node]) -> Iterator[ir.Value]:
-        """The inputs that are added to scores, if their name or that being their only use tells."""
+    def _mask_inputs(self, sums: list[ir.Node], tests: list[ir.Node]) -> Iterator[ir.Value]:
+        """The inputs that `tests` read, and those added to scores if their use or name tells."""
         flow = self._flow
-        added = flow.backward(chain(*map(_terms, sums)), _copied)
+        added = flow.backward(chain(*map(_terms, sums)), _selected)
+        tested = flow.backward(chain(*map(floats, tests)), _copied)
         products = flow.forward(
             (node.outputs[0] for node in flow.nodes if ir.Trait.CONTRACTION in node.op.traits),
             lambda node, _: bool(_operands(node)),
         )
-        biases = (v for n in sums if n.outputs[0] in products for v in _terms(n))
-        added_to_products = flow.backward(biases, _copied)
-        for value in added.intersection(flow.graph.inputs):
+        terms = (v for n in sums if n.outputs[0] in products for v in _terms(n))
+        biases = flow.backward(terms, _selected)
+        for value in (added | tested).intersection(flow.graph.inputs):
             if isinstance(value.type, ir.TensorType) and value.name not in flow.graph.defaults:
-                uses = flow.reading([value])
-                is_bias = value in added_to_products and all(n in sums or _copied(n) for n in uses)
-                if is_bias or is_named_as_mask(value):
+                uses = flow.reading([value]).difference(sums)
+                is_data = any(ir.Trait.CONTRACTION in node.op.traits for node in uses)
+                if value in tested or (value in biases and not is_data) or is_named_as_mask(value):
                     yield value
 
     def _can_drop_scores(self, sums: Collection[ir.Node], binary: Set[ir.Value]) -> bool:
@@ -172,12 +178,12 @@ class Penalties:
 
 
 def masks_of_rankings(
-    flow: Dataflow, types: Mapping[ir.DType, ir.DType], scores: Set[ir.Value]
-) -> set[ir.Value]:
-    """The values with a number that does not fit and hides elements from a ReduceMax or the like.
+    flow: Dataflow, types: Mapping[ir.DType, ir.DType], scores: Set[ir.Value], binary: Set[ir.Value]
+) -> tuple[set[ir.Value], set[ir.Value]]:
+    """The values after a number that does not fit and hides elements from a ReduceMax or the like.
 
     Where all are hidden it comes out again, so it is followed until a layer or a bound. The largest
-    of a softmax's `scores` does not count.
+    of a softmax's `scores` does not count. The second result has the values that may still hold it.
     """
     rankings = (node for node in flow.nodes if _ranks(node) and scores.isdisjoint(node.outputs))
     ranked = chain(*map(floats, rankings))
@@ -186,15 +192,53 @@ def masks_of_rankings(
         ranked, lambda node: _operands(node)[: 1 if ir.is_a(node.op, ops.Clip) else None]
     )
     constants = ((v, data) for v in found if _dtype(v) in types and (data := numbers_of(v)))
-    masks = (value for value, data in constants if refused(data.peek(), types[data.dtype]).size)
-    return flow.forward(
-        masks,
+    numbers = {value: refused(data.peek(), types[data.dtype]) for value, data in constants}
+    signs = {value: set(np.sign(each).tolist()) for value, each in numbers.items() if each.size}
+    values = flow.forward(
+        signs,
         lambda node, _: (
             is_float(node.outputs[0])
             and not is_bounded(node)
             and bool(_operands(node) or _ranks(node))
         ),
     )
+
+    def signs_of(value: ir.Slot) -> set[float]:
+        linked = flow.backward([value] if value else [], lambda _: ())
+        return {sign for each in linked for sign in signs.get(each, ())}
+
+    nodes = [node for node in flow.nodes if node.outputs[0] in values.difference(signs)]
+    for node in nodes * (2 if flow.carried else 1):  # A loop feeds its results back.
+        signs[node.outputs[0]] = _signs(flow, node, list(map(signs_of, node.inputs)), binary)
+    return values, set(filter(signs_of, values))
+
+
+def _signs(
+    flow: Dataflow, node: ir.Node, given: list[set[float]], binary: Set[ir.Value]
+) -> set[float]:
+    """The signs of the huge numbers in the result of `node`, from those in each operand."""
+    op, found = node.op, set[float]().union(*given)
+    if ir.is_a(op, ops.Relu, ops.Exp, ops.Softplus, ops.Elu):
+        return found - {-1}
+    if ir.is_a(op, ops.Max, ops.Min):
+        losing = -1 if ir.is_a(op, ops.Max) else 1
+        return found if all(losing in each for each in given) else found - {losing}
+    if ir.is_a(op, ops.Clip):
+        cut = {sign for k, sign in ((1, -1), (2, 1)) if node.input(k) and sign not in given[k]}
+        return given[0] - cut
+    if ir.is_a(op, ops.Neg, ops.Sub):
+        return set[float]().union(*given[:-1], (-sign for sign in given[-1]))
+    if ir.is_a(op, ops.Div) and not given[0]:
+        return set()
+    if ir.is_a(op, ops.Mul, ops.Div):
+        factor = node.inputs[1 if given[0] else 0]
+        steps = flow.making(flow.backward([factor], _copied))
+        may_flip = any(complemented(step) is step.input(0) for step in steps)
+        if number(factor) > 0 or (factor in binary and not may_flip):
+            return found
+    elif ir.is_a(op, ops.Add, ops.Sum) or _copied(node) or _ranks(node):
+        return found
+    return {-1, 1} if found else set()
 
 
 def _ranks(node: ir.Node) -> bool:
@@ -231,6 +275,21 @@ def _copied(node: ir.Node) -> list[ir.Value]:
     """The operands whose elements the result repeats, perhaps in another type."""
     is_copy = ir.Trait.RESHAPE in node.op.traits or ir.is_a(node.op, ops.Cast, ops.CastLike)
     return list(filter(None, map(node.input, [0] if is_copy else node.op.copied_inputs(node))))
+
+
+def _selected(node: ir.Node) -> list[ir.Value]:
+    """As `_copied`, also through the steps that join masks or scale one a little."""
+    is_scaled = ir.is_a(node.op, ops.Mul, ops.Div) and any(
+        abs(number(value)) < LEAST_OFFSET for value in node.inputs
+    )
+    is_joined = ir.is_a(node.op, ops.Min, ops.Max, ops.Neg, *_SUMS)
+    return floats(node) if is_scaled or is_joined else _copied(node)
+
+
+def _tests_for_mask(node: ir.Node, types: Mapping[ir.DType, ir.DType]) -> bool:
+    """Whether `node` compares with a huge negative number."""
+    is_test = ir.Trait.COMPARISON in node.op.traits and not is_float(node.outputs[0])
+    return is_test and any((_huge(value, types) < 0).any() for value in floats(node))
 
 
 def _is_zero_or_one(value: ir.Value) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from attrs import frozen
 
 from irfront import ir, ops
+from irfront.passes.conversion.angles import has_large_angles
 from irfront.passes.conversion.constants import fits, numbers_of
 from irfront.passes.conversion.dataflow import Dataflow, floats, is_bounded, is_float, truncates
 from irfront.passes.conversion.masking import Penalties, masks_of_rankings, zeros_and_ones
@@ -57,7 +58,6 @@ class Precision:
         self.layers = {node for node in flow.nodes if self._weights(node)}
         """The nodes with a weight matrix. Even a wide one may store it narrow."""
         self.penalties = Penalties(flow, self._types, self._binary, convert_io)
-        self._keep_inputs(self.penalties.inputs)
         # A sequence or an optional cannot be cast, so all of them are wide, or none.
         held = set(filter(_is_container, chain(flow.producers, flow.sources, graph.inputs)))
         self._holding = flow.reading(held) | flow.making(held)
@@ -153,21 +153,37 @@ class Precision:
     def _keep_rankings(self) -> None:
         """A mask before a ReduceMax or the like may come out of it, so it cannot shrink."""
         flow = self.flow
-        values = masks_of_rankings(flow, self._types, self.penalties.scores)
+        values, large = masks_of_rankings(flow, self._types, self.penalties.scores, self._binary)
         self._values |= values
-        self.wide_ports |= values.intersection(flow.graph.outputs)
+        self.wide_ports |= large.intersection(flow.graph.outputs)
         self._keep(flow.reading(values) | flow.making(values), "it holds a mask that cannot shrink")
 
     def _keep_coordinates(self) -> None:
-        """An input stays wide on its way to an angle, a grid or an index, whoever else reads it."""
+        """The way from an input to an angle, a grid or an index stays wide, whoever else reads it.
+
+        So does the input, if rounding it would show there. Dividing it by its extent only helps an
+        angle: an index or a sampler counts in elements again, and boxes overlap alike at any scale.
+        """
         flow = self.flow
-        fed = filter(is_float, self._varying.intersection(flow.graph.inputs))
+        fed = set(filter(is_float, self._varying.intersection(flow.graph.inputs)))
         given = flow.forward(fed, self._passes)
-        read = (value for node in flow.nodes for value in _locations(node) if value in given)
-        path = flow.backward(read, partial(_floats_among, given)) & given
+        places, angles = (given & {v for n in flow.nodes for v in f(n)} for f in (_places, _angles))
+        path = flow.backward(places | angles, partial(_floats_among, given)) & given
         self._values |= path
         self._keep(flow.making(path), "it computes with a coordinate that an input holds")
-        self._keep_inputs(path)
+        for value in fed.intersection(path):
+            if not _is_container(value) and self._needs_digits(value, places, angles):
+                self._wide_inputs.add(value)
+                self.wide_ports.add(value)
+
+    def _needs_digits(self, source: ir.Value, places: Set[ir.Value], angles: Set[ir.Value]) -> bool:
+        """Whether the own numbers of an input become `places` or large `angles`."""
+        flow = self.flow
+        own = flow.forward([source], lambda n, found: self._passes(n, found) and not _mixes(n))
+        layers = (node for node in flow.reading(own) if node in self.layers or _mixes(node))
+        # Once it joins what a layer has made of it, it is an activation, and no timestep.
+        learned = flow.forward((node.outputs[0] for node in layers), lambda *_: True)
+        return not own.isdisjoint(places) or has_large_angles(flow, source, own - learned, angles)
 
     def _keep_decisions(self, exact: Set[ir.Node]) -> None:
         """What only feeds a decision, a position or the `exact` nodes stays wide, up to a layer."""
@@ -188,19 +204,13 @@ class Precision:
         wide = flow.backward(chain(*needs.values()), before) - used
         makers = {node for node in flow.making(wide) if before(node) or not floats(node)}
         self._keep(makers - self.layers, "it only feeds a decision or a position")
-        self._values |= {value for value in wide if value not in flow.producers}
-        self._keep_inputs(wide)
+        self._values |= wide.difference(flow.producers, flow.graph.inputs)
         for node, operands in needs.items():
             positions = floats(node, ir.InputRole.POSITION)
             samples = positions and ir.Trait.ELEMENTWISE not in node.op.traits
             decided = (value for value in (*floats(node), *positions) if value in operands)
             if samples or any(map(self._is_wide, decided)):
                 self._keep([node], "it makes a decision or reads a position")
-
-    def _keep_inputs(self, values: Set[ir.Value]) -> None:
-        inputs = {v for v in self.flow.graph.inputs if v in values and not _is_container(v)}
-        self._wide_inputs |= inputs
-        self.wide_ports |= inputs
 
     def _is_wide(self, value: ir.Value) -> bool:
         if value.data is not None:
@@ -301,11 +311,23 @@ def _decisive(node: ir.Node) -> list[ir.Value]:
     return [*floats(node, *_DECIDING), *(floats(node) if decides else ())]
 
 
-def _locations(node: ir.Node) -> list[ir.Value]:
-    """The float operands that `node` takes for indices, coordinates, angles or sizes."""
+def _places(node: ir.Node) -> list[ir.Value]:
+    """The float operands that `node` takes for indices, coordinates or sizes."""
     if truncates(node):
         return floats(node) if node.outputs[0].dtype in ir.INDICES else []
-    return floats(node, ir.InputRole.POSITION, ir.InputRole.SIZE)
+    return [] if ir.Trait.ELEMENTWISE in node.op.traits else floats(node, *_DECIDING)
+
+
+def _angles(node: ir.Node) -> list[ir.Value]:
+    return floats(node, ir.InputRole.POSITION) if ir.Trait.ELEMENTWISE in node.op.traits else []
+
+
+def _mixes(node: ir.Node) -> bool:
+    """Whether `node` multiplies more than coordinates by a matrix, as a head for boxes does."""
+    if not ir.is_a(node.op, ops.MatMul, ops.Gemm) or node.inputs[0].data is not None:
+        return False
+    width = (node.inputs[0].shape or [0])[0 if getattr(node.op, "transA", False) else -1]
+    return isinstance(width, int) and width > _MOST_COORDINATES
 
 
 def _copies(node: ir.Node) -> bool:
