@@ -148,3 +148,13 @@ def test_a_loop_is_run_until_a_narrow_sum_stalls():
     report = irfront.verify(wide, total(FLOAT16))
     assert not report and report.feeds["n"] > 2048
     assert irfront.verify(wide, irfront.convert_types(wide, {"float32": "float16"}))
+
+
+def test_widening_may_remove_an_overflow():
+    narrow = irfront.load(
+        graph_of("h = Cast<to = 10>(x) e = Exp(h) y = Cast<to = 1>(e)", "float[n] x")
+    )
+    wide = irfront.convert_types(narrow, {"float16": "float32"})
+    assert (report := irfront.verify(narrow, wide)), str(report)
+    wrong = irfront.load(graph_of("h = Identity(x) e = Cosh(h) y = Identity(e)", "float[n] x"))
+    assert not irfront.verify(narrow, wrong)

@@ -68,8 +68,8 @@ class Attempt:
             return "the graphs differ where an input is NaN or infinite"
         if self.lockstep.has_broken_mask:
             return ""
-        if self.trial.is_extreme and self._pair.conversions and self._thorough.overflowed:
-            return "on extreme feeds, values are too large or small for the second graph's types"
+        if self.trial.is_extreme and self._thorough.overflowed:
+            return "on extreme feeds, values are too large or small for the narrower types"
         return ""
 
     def differences(self) -> dict[ir.Value, Difference]:

@@ -27,7 +27,12 @@ from irfront.verification.discontinuities import (
     is_rounding_cast,
     quantized_values,
 )
-from irfront.verification.narrowing import disturbs_masked_row, integer_decisions, leaves_range
+from irfront.verification.narrowing import (
+    MAX_ERROR,
+    disturbs_masked_row,
+    integer_decisions,
+    leaves_range,
+)
 from irfront.verification.pairing import GraphPair, Key, ReferenceRun
 from irfront.verification.rounding import precisions
 from irfront.verification.run import Evaluator, Event, Run, Trial, needed_nodes
@@ -310,7 +315,7 @@ class Lockstep:
             self._synchronized.setdefault(key, True)
             self.differences.setdefault(value, Difference())
             return _in_type_of(got, record.item)
-        if self._trial.is_extreme and pair.conversions:
+        if self._trial.is_extreme:
             self._note_overflow(record.item, got)
         if difference.problem:
             # Allow no steps from here on, or a later resync could hide this error.
@@ -385,7 +390,9 @@ class Lockstep:
     def _note_overflow(self, expected: Any, got: Any) -> None:
         if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray):
             converted = (expected.dtype, got.dtype) in self._pair.conversions
+            widened = expected.dtype in MAX_ERROR and got.dtype in (ir.FLOAT32, ir.FLOAT64)
             self.overflowed |= converted and not fits(expected, got.dtype)
+            self.overflowed |= widened and not fits(got, expected.dtype)
 
 
 def _same_bits(expected: Any, got: ir.Array) -> bool:

@@ -451,3 +451,8 @@ def test_remarks_say_why_a_node_stays_wide():
     assert found["scale"].applied
     assert not found["turn"].applied
     assert "position" in found["turn"].reason
+
+
+def test_sound_that_a_few_filters_lead_to_a_sine_is_converted():
+    proto = model("(float[1, 1, n] x) => (y) { c = Conv(x, w) y = Sin(c) }", w=normal(4, 1, 7) / 4)
+    assert check(proto, {"x": normal(1, 1, 20)}).inputs[0].dtype == np.float16

@@ -324,6 +324,9 @@ def _angles(node: ir.Node) -> list[ir.Value]:
 
 def _mixes(node: ir.Node) -> bool:
     """Whether `node` multiplies more than coordinates by a matrix, as a head for boxes does."""
+    if ir.is_a(node.op, ops.Conv):
+        sizes = (node.inputs[1].shape or ())[1:]
+        return math.prod(size for size in sizes if isinstance(size, int)) > _MOST_COORDINATES
     if not ir.is_a(node.op, ops.MatMul, ops.Gemm) or node.inputs[0].data is not None:
         return False
     width = (node.inputs[0].shape or [0])[0 if getattr(node.op, "transA", False) else -1]
