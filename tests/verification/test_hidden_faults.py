@@ -55,20 +55,43 @@ NEVER_SELECTED = {
 }  # fmt: skip
 
 
+ADDED = {
+    "an added Where": ("SITE", "y = Sin(x)", f"{RARE} p = Sin(x) y = Where(rare, x, p)"),
+    "an added gate": ("SITE", "y = Sin(x)",
+        f"{FAR} p = Sin(x) g = Sub(one, far) m = Relu(g) y = Add(p, m)"),
+    "an added Max": ("p = Sin(x) SITE", "y = Identity(p)", f"{FAR} g = Sub(one, far) y = Max(p, g)"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [*ADDED, "Where", "If", "a mask", "Gather", "a dropped Where"])
+def test_feeds_are_aimed_at_a_rare_condition(name):
+    graphs = versions(*(NEVER_SELECTED | ADDED)[name], "float[n] x")
+    report = irfront.verify(*graphs)
+    assert not report and not report.inconclusive
+    assert differ_in_ort(*graphs, report.feeds)
+
+
+def test_aiming_leaves_the_users_feeds_alone():
+    nodes, *changed = ADDED["an added Where"]
+    graphs = versions(nodes, *changed, "float[4] x, float[4] unused")
+    assert irfront.verify(*graphs, {"x": np.float32([1, 2, 3, 4])})
+
+
 @pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("name", NEVER_SELECTED)
-def test_a_fault_that_no_run_selects_does_not_pass(name):
+def test_a_fault_that_no_run_selects_does_not_pass(name, unaimed):
     graphs = versions(*NEVER_SELECTED[name])
     assert differ_in_ort(*graphs, AT_THE_KEY)
     assert not irfront.verify(*graphs)
 
 
 @pytest.mark.parametrize("name", ["Where", "Max", "a dropped Where"])
-def test_a_tolerance_does_not_let_such_a_fault_pass(name):
+def test_a_tolerance_does_not_let_such_a_fault_pass(name, unaimed):
     assert irfront.verify(*versions(*NEVER_SELECTED[name]), rtol=1e-3).inconclusive
 
 
 POSITIVE = "c = Greater(x, zero)"
+NOT_NEGATIVE = "c = Less(r, zero) p = Where(c, one, r)", "p = Identity(r)"
 RIGHT_IN_CONTEXT = {
     "Abs of positive numbers": (f"{POSITIVE} SITE y = Where(c, p, zero)", *ABS),
     "Abs under a mask": (f"{POSITIVE} m = Cast<to = 1>(c) SITE y = Mul(p, m)", *ABS),
@@ -82,6 +105,12 @@ RIGHT_IN_CONTEXT = {
         "c = Less(r, zero) p = Where(c, one, r)", "p = Identity(r)"),
     "an impossible infinity": ("r = Tanh(x) SITE y = Sin(p)",
         "c = IsInf(r) p = Where(c, one, r)", "p = Identity(r)"),
+    "a negative probability": ("r = Softmax(x) SITE y = Sin(p)", *NOT_NEGATIVE),
+    "a negative sum of squares": ("q = Mul(x, x) t = Transpose(q) r = ReduceSum(t) SITE "
+        "y = Sqrt(p)", *NOT_NEGATIVE),
+    "a negative ArgMax": ("i = ArgMax(x) r = Cast<to = 1>(i) SITE y = Sin(p)", *NOT_NEGATIVE),
+    "a second guard": ("n = IsNaN(x) r = Where(n, zero, x) SITE y = Sin(p)",
+        "c = IsNaN(r) p = Where(c, one, r)", "p = Identity(r)"),
     "beside a rare condition": (f"{RARE} SITE a = Abs(p) y = Where(rare, x, a)",
         "p = Neg(x)", "p = Identity(x)"),
     "a Where as Relu": ("SITE", f"{POSITIVE} y = Where(c, x, zero)", "y = Relu(x)"),
@@ -96,6 +125,29 @@ def test_a_selection_can_make_a_rewrite_right(name):
     report = irfront.verify(*versions(*RIGHT_IN_CONTEXT[name]))
     assert report, report
     assert irfront.verify(*versions(*RIGHT_IN_CONTEXT[name]), rtol=1e-3)
+
+
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("use", [
+    "a = Relu(x) b = Relu(x) y = Where(rare, a, b)",
+    "c = And(rare, never) y = Where(c, one, x)",
+    "p = Where(rare, one, x) y = Where(never, p, x)",
+    """p = Where(rare, one, x) y = If(never) <then_branch = t() => (a) { a = Neg(p) },
+        else_branch = e() => (b) { b = Sin(x) }>""",
+])  # fmt: skip
+def test_a_condition_without_effect_may_go(use, unaimed):
+    graph, _ = versions(f"{RARE} never = Less(one, zero) {use}", "", "")
+    report = irfront.verify(graph, irfront.simplify(graph))
+    assert report, report
+
+
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("function", ["Reciprocal", "Tan"])
+def test_a_condition_near_a_pole_is_possible(function, unaimed):
+    nodes = f"{FAR} r = {function}(d) low = Neg(key) SITE y = Sin(p)"
+    assert not irfront.verify(
+        *versions(nodes, "c = Less(r, low) p = Where(c, one, x)", "p = Identity(x)")
+    )
 
 
 GUARDS = {

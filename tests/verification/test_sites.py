@@ -50,7 +50,7 @@ def test_a_wrong_branch_that_no_feed_takes_has_a_seeded_reproducer():
 
 
 @pytest.mark.slow
-def test_the_feeds_of_a_site_do_not_reveal_the_range_of_a_weight():
+def test_the_feeds_of_a_site_do_not_reveal_the_range_of_a_weight(unaimed):
     secret, nodes = normal(3000) + 7, f"v = Neg(w) {RARE_BRANCH}"
     graphs = versions("float[3000] x", nodes, "p = Add(x, v)", "p = Sub(x, v)", w=secret)
     case = irfront.verify(*graphs).reproducer

@@ -13,6 +13,7 @@ from irfront.errors import Error, RunError, quote
 from irfront.interpreter.bindings import Bindings
 from irfront.interpreter.feeds import converted_feeds
 from irfront.verification.cost import TooCostly, cost_model
+from irfront.verification.feeds.aiming import aimed_feeds
 from irfront.verification.feeds.sampler import (
     ORDINARY,
     Style,
@@ -175,6 +176,10 @@ class _Planner:
             yield from self._nonfinite(first, [[number] for number in _NONFINITE])
         if search.sampler.is_narrowed:
             yield from self._against_narrow_types(first)
+        elif len(search.graphs) > 1:
+            free, limit = search.free_floats(first), self._limit(first, first.sizes)
+            for feeds in aimed_feeds(search.graphs, first.feeds, first.sizes, free):
+                yield self._trial(feeds, limit, is_extreme=True)
         if first.scenario.controls:  # These inputs may affect more than branches, so vary them too.
             probes.append(evolve(first, scenario=evolve(first.scenario, controls={})))
         plans = (plan(each) for each in probes for plan in (self._vary_numbers, self._vary_sizes))

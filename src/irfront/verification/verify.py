@@ -16,7 +16,6 @@ from irfront.verification.report import Findings, Report
 from irfront.verification.sites.checking import Settings, SiteChecks
 from irfront.verification.tolerance import Tolerance
 from irfront.verification.trials import THOROUGH, Effort, run_trials
-from irfront.verification.windows import doubts_about_windows
 
 _BESIDE_SITES = Effort(runs=4, least=0.6, most=6.0)
 """The whole graphs need few trials if each change gets many of its own."""
@@ -80,9 +79,4 @@ def verify(
             findings.add(trial, judge, attempt.verdict, visited=attempt.visited, error=error)
         is_generated |= trial.is_generated
     settings = Settings(tolerance, quantization_steps, seed, dims, pair.feeds_for(feeds))
-    sites = SiteChecks(pair, settings, attempts, findings)
-    report = sites.report(is_generated=is_generated)
-    if report and is_generated:
-        doubts = tuple(doubts_about_windows(pair, report.trials, sites.fixed_sizes, attempts))
-        return evolve(report, problems=doubts, inconclusive=bool(doubts))
-    return report
+    return SiteChecks(pair, settings, attempts, findings).report(is_generated=is_generated)

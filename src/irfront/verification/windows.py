@@ -3,7 +3,7 @@
 Both graphs run with a small number in place of the limit, so that ordinary sizes are beyond it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from irfront.errors import RunError
 from irfront.interpreter import Kernel
 from irfront.verification.attempt import Attempt
 from irfront.verification.cost import TooCostly
-from irfront.verification.feeds.sizes import SizeProposals, Sizes
+from irfront.verification.feeds.sizes import SizeProposals, Sizes, cuts_varying_axis
 from irfront.verification.pairing import GraphPair
 from irfront.verification.report import is_evidence_in
 from irfront.verification.run import Evaluator
@@ -27,26 +27,24 @@ _STAND_IN, _NEAR = 3, 2
 _MAX_LIMITS = 3
 
 
-def doubts_about_windows(
+def differing_limit(
     pair: GraphPair, tried: Sequence[Sizes], fixed: Sizes, attempts: Callable[[], Iterable[Attempt]]
-) -> Iterator[str]:
-    """Why the graphs may differ at sizes beyond those `tried`. The `fixed` sizes cannot vary."""
+) -> int | None:
+    """A limit beyond the sizes `tried` at which the graphs differ. The `fixed` ones cannot vary."""
+    static = set[ir.Value]().union(*(changes.static for changes in pair.changes.walk()))
     for limit in _distinct(_limits(pair)):
         if lengths := _short_lengths(pair, limit, tried, fixed):
             for attempt in attempts():
                 with suppress(RunError, TooCostly):
-                    scaled = attempt.repeated(_scaling(limit))
+                    scaled = attempt.repeated(_scaling(limit, static))
                     if scaled.problems:
-                        yield (
-                            f"no run could afford sizes beyond the limit {limit:,}, "
-                            f"and with {_STAND_IN} in its place the results differ"
-                        )
-                        return
+                        return limit
                     if is_evidence_in(scaled.verdict):
                         sizes = scaled.judge.run.sizes
                         lengths = [n for n in lengths if sizes.get(n, 0) <= _STAND_IN + 2 * _NEAR]
                 if not lengths:
                     break
+    return None
 
 
 def _short_lengths(pair: GraphPair, limit: int, tried: Sequence[Sizes], fixed: Sizes) -> list[str]:
@@ -72,46 +70,55 @@ def _distinct(limits: Iterable[int]) -> list[int]:
 
 
 def _limits(pair: GraphPair) -> Iterator[int]:
-    """The numbers by which either graph masks positions, or cuts an axis short."""
+    """The numbers by which the first graph limits positions, and those of the second's masks.
+
+    A lowering also calculates indices from fixed sizes and pads, which are no limits.
+    """
+    values = (value for node in pair.before.walk() for value in node.inputs if value)
+    sizes = {n for value in values for n in ir.sizes_in(value.type) if isinstance(n, int)}
     for changes in pair.changes.walk():
-        for node in (*changes.before.nodes, *changes.after.nodes):
-            yield from _windows_of(node.op).values()
-            if ir.is_a(node.op, ops.Slice):
-                yield from _numbers_in(node)
-            elif _masks(node):
-                operands = node.inputs[1:] if ir.is_a(node.op, ops.Trilu) else node.inputs
-                if all(v.data is not None or v in changes.static for v in operands if v):
-                    shifts = (v.producer for v in operands if v and v.producer)
-                    yield from (n for each in (node, *shifts) for n in _numbers_in(each))
+        masks = [node for node in changes.after.nodes if _masks(node)]
+        shifts = [v.producer for node in masks for v in node.inputs if v and v.producer]
+        yield from _numbers_in(changes.before.nodes, changes.static)
+        added = _numbers_in([*masks, *shifts], changes.static)
+        yield from (n for n in added if sizes.isdisjoint(range(n - _NEAR, n + _NEAR + 1)))
+
+
+def _numbers_in(nodes: Iterable[ir.Node], static: Set[ir.Value]) -> Iterator[int]:
+    for node in nodes:
+        yield from _windows_of(node.op).values()
+        known = (np.ravel(node.inputs[k].known) for k in _limit_positions(node, static))  # type: ignore[arg-type]
+        yield from (abs(int(each[0])) for each in known)
 
 
 def _masks(node: ir.Node) -> bool:
     compares = ir.Trait.COMPARISON in node.op.traits and node.outputs[0].dtype == ir.BOOL
-    return compares or ir.is_a(node.op, ops.Trilu)
+    return compares or ir.is_a(node.op, ops.Trilu, ops.Slice) or bool(_windows_of(node.op))
 
 
-def _numbers_in(node: ir.Node) -> list[int]:
-    known = (np.ravel(node.inputs[k].known) for k in _limit_positions(node))  # type: ignore[arg-type]
-    sign = (lambda n: -n) if ir.is_a(node.op, ops.Slice) else abs
-    return [sign(number) for each in known for number in each.tolist()]
-
-
-def _limit_positions(node: ir.Node) -> list[int]:
-    """The constant integer operands that bound or shift a position."""
+def _limit_positions(node: ir.Node, static: Set[ir.Value]) -> list[int]:
+    """The constant operands that bound, shift or divide a position."""
+    positions: Iterable[int] = ()
     if ir.is_a(node.op, ops.Slice):
-        is_limited = not set(ir.sizes_in(node.inputs[0].type)).issuperset(
-            size for size in ir.sizes_in(node.outputs[0].type) if isinstance(size, symbolic.Dim)
-        )
-        positions: Iterable[int] = [1] * is_limited
-    elif ir.Trait.COMPARISON in node.op.traits or ir.is_a(node.op, ops.Add, ops.Sub, ops.Trilu):
-        positions = range(len(node.inputs)) if node.outputs[0].known is None else ()
-    else:
-        return []
-    values = ((k, node.inputs[k]) for k in positions)
-    return [
-        k for k, v in values if v and v.known is not None and v.dtype in ir.INDICES
-        if v.known.size == 1
-    ]  # fmt: skip
+        positions = (1, 2) if cuts_varying_axis(node) else ()
+    elif ir.is_a(node.op, ops.Trilu):
+        positions = range(1, len(node.inputs))
+    elif _takes_limits(node) and node.outputs[0] in static and node.outputs[0].known is None:
+        positions = range(len(node.inputs))
+    return [k for k in positions if _is_whole_number(node.inputs[k])]
+
+
+def _takes_limits(node: ir.Node) -> bool:
+    """Floats count only where they are compared, since a factor or a base is no limit."""
+    if ir.is_a(node.op, ops.Add, ops.Sub, ops.Div, ops.Mod):
+        return node.outputs[0].dtype in ir.INDICES
+    return ir.Trait.COMPARISON in node.op.traits
+
+
+def _is_whole_number(value: ir.Value | None) -> bool:
+    if value is None or value.known is None or value.known.size != 1:
+        return False
+    return value.dtype in (*ir.INDICES, *ir.FLOATS) and float(value.known.item()).is_integer()
 
 
 def _windows_of(op: ir.Op) -> Mapping[str, int]:
@@ -119,7 +126,7 @@ def _windows_of(op: ir.Op) -> Mapping[str, int]:
     return {name: size for name, size in fields if "window" in name and isinstance(size, int)}
 
 
-def _scaling(limit: int) -> Evaluator:
+def _scaling(limit: int, static: Set[ir.Value]) -> Evaluator:
     def scaled(number: int) -> int:
         is_near = abs(abs(number) - limit) <= _NEAR
         return number - (limit - _STAND_IN) * (1 if number > 0 else -1) * is_near
@@ -129,7 +136,7 @@ def _scaling(limit: int) -> Evaluator:
         if windows != _windows_of(node.op) and not node.op.runs_as_formula:
             return ir.call_kernel(evolve(node.op, **windows), arguments, outputs=len(node.outputs))
         arguments = list(arguments)
-        for k in _limit_positions(node):
+        for k in _limit_positions(node, static):
             arguments[k] = np.full_like(arguments[k], scaled(arguments[k].item()))
         return kernel(arguments)
 

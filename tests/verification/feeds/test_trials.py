@@ -81,10 +81,52 @@ def test_a_window_that_costs_too_much_is_checked_in_small(window, wrong):
     assert report.inconclusive and f"{window:,}" in report.problems[0]
 
 
+IN_FLOATS = "f = Cast<to = 1>(distance) w = Cast<to = 1>(window) near = Less(f, w)"
+IN_CHUNKS = "q = Div(queries, window) c = Div(keys, window) near = Equal(q, c)"
+CLIPPED = "d = Min(distance, window) near = Equal(d, distance)"
+
+
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("near", [IN_FLOATS, IN_CHUNKS, CLIPPED])
+def test_a_large_limit_in_another_form_is_noticed(near):
+    before = windowed(32768, f"{near} seen = And(past, near)")
+    assert irfront.verify(before, windowed(32768, NO_WINDOW)).inconclusive
+    assert irfront.verify(before, irfront.simplify(before))
+
+
+ATTEND = "t = Transpose<perm=[0, 2, 1]>(k) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, k)"
+
+
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("start, end", [(-32768, 2**63 - 1), (0, 32768)])
+def test_a_limit_that_its_site_can_afford_is_a_mismatch(start, end):
+    bounds = {"start": ints(start), "end": ints(end), "axis": ints(1)}
+    before, after = (
+        load(f"(float[b, n, 8] x) => (y) {{ k = {keys} {ATTEND} }}", **bounds)
+        for keys in ("Slice(x, start, end, axis)", "Identity(x)")
+    )
+    report = irfront.verify(before, after)
+    assert not report and not report.inconclusive
+    assert report.reproducer.feeds["x"].shape[1] > 32768
+
+
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("keys", [
+    'k = Pad<mode = "reflect">(x, pads)',
+    "size = Shape(x) r = Resize(table, , , size) k = Add(x, r)",
+])  # fmt: skip
+def test_the_indices_of_a_lowering_are_no_limits(keys):
+    weights = {"pads": ints(0, 40000, 0, 0, 0, 0), "table": normal(1, 40000, 8)}
+    graph = load(f"(float[1, n, 8] x) => (y) {{ {keys} {ATTEND} }}", **weights)
+    report = irfront.verify(graph, irfront.lower(graph, keep=irfront.CORE - {irfront.ops.Pad}))
+    assert report, report
+
+
 @pytest.mark.slow
 def test_a_large_window_may_be_written_otherwise_or_be_out_of_reach():
     before = windowed(32768, WINDOW)
     assert irfront.verify(before, windowed(32767, WINDOW.replace("Less", "LessOrEqual")))
+    assert irfront.verify(before, windowed(32768, f"{IN_FLOATS} seen = And(past, near)"))
     assert irfront.verify(before, irfront.fuse(irfront.simplify(before)))
     assert irfront.verify(before, windowed(32768, NO_WINDOW), dims={"s": 40})
 

@@ -184,6 +184,12 @@ class FeedSearch:
         }
         return drawn | fixed
 
+    def free_floats(self, probe: Probe) -> list[str]:
+        """The names of the float inputs that may hold any numbers."""
+        free = probe.feeds.keys() - self._given.keys() - probe.scenario.controls.keys()
+        plain = (v for v, r in self.sampler.roles.items() if not (r.is_mask or r.is_parameter))
+        return [value.name for value in plain if value.name in free and is_float_tensor(value)]
+
     def first(self) -> Probe:
         """The first ordinary feeds that give plausible results, or else the best ones found."""
         found: list[Probe] = []

@@ -108,7 +108,7 @@ def changed_limits(graphs: Sequence[ir.Graph]) -> list[int]:
 
 
 def _limits(graph: ir.Graph) -> set[int]:
-    """The integers that bound or shift a position, or count back from the end of an axis."""
+    """The integers that bound or shift a position, or cut an axis short."""
     found: set[float] = set()
     for node in graph.walk():
         if all(value.known is not None for value in node.outputs if value):
@@ -117,10 +117,16 @@ def _limits(graph: ir.Graph) -> set[int]:
         if ir.Trait.COMPARISON in node.op.traits or ir.is_a(node.op, ops.Add, ops.Sub, ops.Trilu):
             found.update(numbers)
         elif ir.is_a(node.op, ops.Slice):
-            found.update(number for number in numbers if number < 0)
+            found.update(number for number in numbers if number < 0 or cuts_varying_axis(node))
         attributes = asdict(node.op, recurse=False).items()
         found.update(n for name, n in attributes if "window" in name and isinstance(n, int))
     return {abs(int(number)) for number in found}
+
+
+def cuts_varying_axis(node: ir.Node) -> bool:
+    """Whether a Slice gives a symbolic size that its operand does not have."""
+    sizes = (n for n in ir.sizes_in(node.outputs[0].type) if isinstance(n, symbolic.Dim))
+    return not set(ir.sizes_in(node.inputs[0].type)).issuperset(sizes)
 
 
 def _is_index(value: ir.Value | None) -> bool:

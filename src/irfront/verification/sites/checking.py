@@ -24,6 +24,7 @@ from irfront.verification.sites.reproducing import reproducer_of
 from irfront.verification.sites.survey import MARGIN
 from irfront.verification.tolerance import Tolerance, is_inexact, magnitudes
 from irfront.verification.trials import Effort, UserFeeds, pinned_symbols, run_trials, sizes_of
+from irfront.verification.windows import differing_limit
 
 # Budgets, in the nominal seconds of `cost.py`.
 _BUDGET = 1.2
@@ -39,7 +40,6 @@ _LARGEST_TRIAL = 6.0
 _PER_SITE, _PER_TRIAL = 0.01, 0.001
 _WORTH_SHRINKING = 0.005
 
-_WIDENINGS = 3
 _MAX_DOUBTS = 3
 _BY_LUCK = "and the outputs may agree only because no run selected what differs"
 _TINY, _HUGE = 0.01, 1000
@@ -87,11 +87,12 @@ class SiteChecks:
         attempts: Callable[[], Iterable[Attempt]],
         findings: Findings,
     ) -> None:
-        self._pair, self._settings = pair, settings
+        self._pair, self._settings, self._attempts = pair, settings, attempts
         self._whole, self._findings = Context(pair, attempts), findings
         self._passed = self._skipped = 0
         self._second_looks: dict[Hashable, _Result] = {}
         self._spent_on_second_looks = 0.0
+        self._failures: list[tuple[Site, Cut, Attempt]] = []
         self._unsettled: list[Site] = []
         self._doubts: list[str] = []
 
@@ -127,9 +128,23 @@ class SiteChecks:
         unsettled = [node for site in self._unsettled for node in site.new.nodes or site.old.nodes]
         findings.visited.difference_update(unsettled)
         report = findings.report([*changed, *unsettled])
+        if report and is_generated and (mismatch := self._check_windows(report)) is not None:
+            return mismatch
         if report and self._doubts:
             report = evolve(report, problems=tuple(self._doubts[:_MAX_DOUBTS]), inconclusive=True)
         return evolve(report, sites=self._passed, skipped_sites=self._skipped)
+
+    def _check_windows(self, report: Report) -> Report | None:
+        """A mismatch if a site has failed beyond a limit at which the whole graphs differ too."""
+        if limit := differing_limit(self._pair, report.trials, self._fixed_sizes, self._attempts):
+            for site, cut, failure in self._failures:
+                if max(failure.judge.run.sizes.values(), default=0) > limit:
+                    return self._mismatch(site, cut, failure)
+            self._doubts.append(
+                f"no run could afford sizes beyond the limit {limit:,}, "
+                "and with a small number in its place the results differ"
+            )
+        return None
 
     def _kinds(self) -> list[_Kind]:
         """The sites by kind. One of each form comes before a second of any, arithmetic first."""
@@ -188,6 +203,7 @@ class SiteChecks:
             # A conversion is judged by its outputs, so one of its sites can only remain unchecked.
             if result.failure and not self._pair.conversions:
                 self._second_looks[sites[0].kind if is_optional else sites[0]] = result
+                self._failures.append((sites[0], result.cut, result.failure))
                 for site in sites:
                     if confirmed := self._confirmed(site, is_optional):
                         return self._mismatch(site, *confirmed)
@@ -202,13 +218,13 @@ class SiteChecks:
     def _confirmed(self, site: Site, is_optional: bool) -> tuple[Cut, Attempt] | None:
         """The failure of `site`, unless the graph around it explains that."""
         is_free = site.takes_any_number
-        widths = _widths(site, upward=not is_free)
+        widths = site.widths(upward=not is_free)
         inner = set(site.new.nodes) if site.changes.enclosing else set()
         confirmed = None
         # Most such sites pass with a few more nodes, which is cheaper to find out than the ranges.
         for margin in (None, 1 if is_free else MARGIN):
             if margin and (name := self._differing_border(site)):
-                if self._is_settled(site, self._whole.hides(_ends(site), site.replaced)):
+                if self._is_settled(site, self._whole.hides(site.ends, site.replaced)):
                     note = f"the graphs differ in {name}, but the nodes after it make up for that"
                     self._findings.notes.append(note)
                 return None
@@ -233,7 +249,7 @@ class SiteChecks:
         """Whether it is more than luck that `wider` has passed, with the failing `site` in it."""
         if result.is_luck is None:
             context = Context(GraphPair(*result.cut[:2]), result.attempts)
-            result.is_luck = wider is not site and context.hides(_ends(site), site.replaced)
+            result.is_luck = wider is not site and context.hides(site.ends, site.replaced)
         is_luck = result.is_luck or bool(margin and self._whole.hides(set(), site.replaced))
         return self._is_settled(site, is_luck)
 
@@ -324,7 +340,7 @@ class SiteChecks:
                     return
 
     @cached_property
-    def fixed_sizes(self) -> dict[str, int]:
+    def _fixed_sizes(self) -> dict[str, int]:
         """The sizes that the user or the second graph has fixed."""
         given = sizes_of(self._pair.before, self._given)
         return {**self._settings.dims, **given, **pinned_symbols(self._pair.graphs)}
@@ -350,7 +366,7 @@ class SiteChecks:
             sizes |= self._whole.survey.sizes.get(value, {})
         if site.changes.enclosing is None:
             sizes = {name: size for name, size in sizes.items() if name not in graph.symbols}
-        return sizes | (self.fixed_sizes if is_optional else pinned_symbols(self._pair.graphs))
+        return sizes | (self._fixed_sizes if is_optional else pinned_symbols(self._pair.graphs))
 
     def _mismatch(self, site: Site, cut: Cut, attempt: Attempt) -> Report:
         settings, departure = self._settings, attempt.blame()
@@ -381,25 +397,6 @@ class SiteChecks:
             attempt.trial, attempt.judge, (problem,), attempt.error, departure
         )
         return evolve(report, feeds=None, reproducer=reproducer)
-
-
-def _widths(site: Site, *, upward: bool) -> list[Site]:
-    """`site`, and the same with more and more of the graph around it."""
-    found: list[Site] = []
-    level: Site | None = site
-    while level:
-        found.append(wider := level)
-        for _ in range(_WIDENINGS):
-            wider = (wider.with_producers() if upward else wider).with_readers()
-            if wider.kind != found[-1].kind:
-                found.append(wider)
-        level = level.enclosing()
-    return [each for each in found if each.can_run]
-
-
-def _ends(site: Site) -> set[str]:
-    """The names of the values that `site` computes, and of those that it reads."""
-    return {value.name for value in (*(new for _, new in site.outputs), *site.new.operands)}
 
 
 def _cost_of(attempt: Attempt | None) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from irfront import ir, symbolic
+from irfront import ir, ops, symbolic
 from irfront.errors import NotApplicable
 from irfront.passes.editing.extraction import Cutter
 from irfront.verification.discontinuities import is_discontinuous
@@ -14,6 +14,7 @@ from irfront.verification.sites.changes import Changes, operator_key
 from irfront.verification.tolerance import is_float_tensor
 
 _LARGE = 32
+_WIDENINGS = 3
 _MAX_DETOUR = 32
 """How many shared values a site may take in, to reach operands that both of its sides read."""
 
@@ -157,19 +158,34 @@ class Site:
         return not new <= old
 
     @property
+    def ends(self) -> set[str]:
+        """The names of the values that it computes, and of those that it reads."""
+        return {value.name for value in (*(new for _, new in self.outputs), *self.new.operands)}
+
+    @property
     def replaced(self) -> set[str]:
         """The names of the values of its old side that the new side lacks or computes otherwise."""
         kept = {self.changes.unchanged.get(node) for node in self.new.nodes}
-        return {v.name for node in self.old.nodes if node not in kept for v in node.outputs if v}
+        return {v.name for node in self._acting if node not in kept for v in node.outputs if v}
 
     @property
     def dropped(self) -> set[str]:
-        """The names of the conditions that its old side computes, if the new side computes none."""
+        """The names of the conditions that its old side acts on, if the new side computes none."""
         old, new = (
-            {v.name for n in side.nodes if not self._is_static(n) for v in n.outputs if _is_flag(v)}
-            for side in (self.old, self.new)
+            {v.name for n in nodes if not self._is_static(n) for v in n.outputs if _is_flag(v)}
+            for nodes in (self._acting, self.new.nodes)
         )
         return set() if new else old
+
+    @cached_property
+    def _acting(self) -> list[ir.Node]:
+        """The nodes of its old side that can affect the outputs."""
+        needed, found = {old for old, _ in self.outputs}, []
+        for node in reversed(self.old.nodes):
+            if not needed.isdisjoint(node.outputs):
+                found.append(node)
+                needed.update(_decisive_operands(node, self.changes))
+        return found
 
     @cached_property
     def form(self) -> Hashable:
@@ -207,6 +223,19 @@ class Site:
             latest = max(computed, key=lambda value: (computed[value], value.name))
             site = Site(self._borders, self.outputs, {*site._opened, latest})
         return site
+
+    def widths(self, *, upward: bool) -> list["Site"]:
+        """This site, and the same with more and more of the graph around it."""
+        found: list[Site] = []
+        level: Site | None = self
+        while level:
+            found.append(wider := level)
+            for _ in range(_WIDENINGS):
+                wider = (wider.with_producers() if upward else wider).with_readers()
+                if wider.kind != found[-1].kind:
+                    found.append(wider)
+            level = level.enclosing()
+        return [each for each in found if each.can_run]
 
     def with_producers(self) -> "Site":
         """This site with the nodes that calculate its operands."""
@@ -343,6 +372,23 @@ class Site:
 
 def _only_moves(node: ir.Node) -> bool:
     return ir.Trait.MOVEMENT in node.op.traits and getattr(node.op, "reduction", "none") == "none"
+
+
+def _decisive_operands(node: ir.Node, changes: Changes) -> list[ir.Value]:
+    """All but those that plainly have no effect, as `c` in `Where(c, x, x)` or `And(c, false)`."""
+    operands = [changes.first_copy(value) for value in node.inputs if value]
+
+    def is_always(value: ir.Value, flag: bool) -> bool:
+        return value.known is not None and bool((value.known == flag).all())
+
+    if ir.is_a(node.op, ops.Where):
+        condition, one, other = operands
+        if one is other or is_always(condition, True):
+            return [one]
+        return [other] if is_always(condition, False) else operands
+    if ir.is_a(node.op, ops.And, ops.Or):
+        return [] if any(is_always(v, ir.is_a(node.op, ops.Or)) for v in operands) else operands
+    return [] if ir.is_a(node.op, ops.If) and operands[0].known is not None else operands
 
 
 def _is_flag(value: ir.Value | None) -> bool:

@@ -10,7 +10,6 @@ from functools import cached_property
 from itertools import cycle, islice
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from attrs import evolve
 
@@ -23,8 +22,9 @@ from irfront.verification.guards import clears_masked_rows, is_guard
 from irfront.verification.pairing import GraphPair
 from irfront.verification.report import is_evidence_in
 from irfront.verification.run import Evaluator, Event, Run
+from irfront.verification.sites.bounds import is_foregone
 from irfront.verification.sites.survey import Survey
-from irfront.verification.tolerance import is_float_tensor, magnitudes, typical_magnitude
+from irfront.verification.tolerance import magnitudes, typical_magnitude
 
 _NUDGE = 0.01
 _FLIPS = 6
@@ -189,7 +189,9 @@ def stuck_decisions(
                 Run(pair.before, attempt.trial, observe=observe).finish()
         if not open_:
             break
-    return {v: n for v, n in stuck.items() if v in open_ and not _is_foregone(v.producer)}
+    return {
+        v: n for v, n in stuck.items() if v in open_ and v.producer and not is_foregone(v.producer)
+    }
 
 
 def _decides(node: ir.Node) -> bool:
@@ -198,38 +200,3 @@ def _decides(node: ir.Node) -> bool:
         return False
     has_steps = ir.Trait.DISCONTINUOUS in node.op.traits and node.is_pure
     return (has_steps or is_guard(node)) and not clears_masked_rows(node)
-
-
-def _is_foregone(node: ir.Node | None) -> bool:
-    """Whether the range of the function before it settles a decision, as in `Relu(x) < 0`."""
-    operand = _only_operand(node)
-    source = operand.producer if operand else None
-    x = _only_operand(source)
-    if not (node and source and x and is_float_tensor(x)) or _decides(source):
-        return False
-    large = np.geomspace(10, float(ml_dtypes.finfo(x.dtype).max) / 2, 100)
-    grid = np.concatenate([np.linspace(-10, 10, 4001), large, -large, [np.inf, -np.inf, np.nan]])
-    with np.errstate(all="ignore"):
-        y = _applied(source, grid.astype(x.dtype))
-        numbers = y[y == y]
-        if not numbers.size:
-            return False
-        bounds = [v.known.ravel() for v in node.inputs if v and v.known is not None]
-        within = [np.clip(each, numbers.min(), numbers.max()) for each in bounds]
-        points = np.concatenate([y if is_guard(node) else numbers, *within]).astype(y.dtype)
-        return len(np.unique(_applied(node, points))) == 1
-
-
-def _only_operand(node: ir.Node | None) -> ir.Value | None:
-    """The operand of an elementwise node whose other operands are single numbers."""
-    if node is None or ir.Trait.ELEMENTWISE not in node.op.traits:
-        return None
-    varying = {v for v in node.inputs if v and (v.known is None or v.known.size != 1)}
-    return varying.pop() if len(varying) == 1 else None
-
-
-def _applied(node: ir.Node, x: ir.Array) -> ir.Array:
-    operand = _only_operand(node)
-    arguments = [x if v is operand else v and np.reshape(v.known, ()) for v in node.inputs]  # type: ignore[arg-type]
-    result: ir.Array = ir.call_kernel(node.op, arguments, outputs=1)[0]
-    return result
