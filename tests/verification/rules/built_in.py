@@ -126,6 +126,7 @@ BODIES = {
     "state_expanded_shape": "y = Expand(x, middle)",
     "slice_every_axis": "y = Slice(x, middle, far, last)",
     "pad_every_axis": "y = Pad(image, pads)",
+    "expand_NonZero": "s = Shape<end=1>(batch) t = Expand(one, s) y = NonZero(t)",
     "expand_Squeeze": "y = Squeeze(image, first)",
     "expand_Unsqueeze": "y = Unsqueeze(x, last)",
     "expand_MaxRoiPool": "y = MaxRoiPool<pooled_shape=[2, 2]>(image, region)",
