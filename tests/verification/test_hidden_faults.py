@@ -59,7 +59,8 @@ ADDED = {
     "an added Where": ("SITE", "y = Sin(x)", f"{RARE} p = Sin(x) y = Where(rare, x, p)"),
     "an added gate": ("SITE", "y = Sin(x)",
         f"{FAR} p = Sin(x) g = Sub(one, far) m = Relu(g) y = Add(p, m)"),
-    "an added Max": ("p = Sin(x) SITE", "y = Identity(p)", f"{FAR} g = Sub(one, far) y = Max(p, g)"),
+    "an added Max": ("p = Sin(x) SITE", "y = Identity(p)",
+        f"{FAR} g = Sub(one, far) y = Max(p, g)"),
 }  # fmt: skip
 
 
