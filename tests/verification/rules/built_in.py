@@ -186,6 +186,8 @@ def subject(name):
     """What to give `verify_rule`."""
     if name in KEEP:
         return lambda graph: irfront.lower(graph, KEEP[name], RULES[name])
+    if name == "lp_pool_as_mean":  # High powers underflow unless `lower` can rescale them first.
+        return [RULES["lp_pool_rescaled"], RULES[name]]
     return RULES[name]
 
 

@@ -41,3 +41,20 @@ def test_values_with_more_heads_than_the_weights_are_not_fused():
     text = """(float[1, 1] q, float[1, 1, 1, 1] k, float[2, 1, 1] v) => (y) {
         s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }"""
     assert not irfront.fuse(irfront.load(model(text))).find("Attention")
+
+
+def test_a_normalization_whose_offset_overflows_float16_needs_a_cast():
+    text = "(float16[1, 1] x) => (y) { y = BatchNormalization(x, scale, zero, mean, one) }"
+    numbers = {"scale": 100, "zero": 0, "mean": 1000, "one": 1}
+    graph = irfront.load(model(text, **{name: np.float32([n]) for name, n in numbers.items()}))
+    with pytest.raises(irfront.LoweringError):
+        irfront.lower(graph, ["Mul", "Add"])
+    lowered = irfront.lower(graph, ["Mul", "Add", "Cast"])
+    assert abs(irfront.run(lowered, {"x": np.float16([[1001]])})[0] - 100) < 0.1
+
+
+def test_a_single_scale_of_a_quantized_convolution_may_have_any_rank():
+    text = "(uint8[1, 1, 1] x) => (y) { y = QLinearConv(x, s, z, w, one, z, s, z) }"
+    weights = {"s": np.float32([[2]]), "one": np.float32(1), "z": np.uint8(1)}
+    graph = irfront.to_integer(irfront.load(model(text, w=np.uint8([[[4]]]), **weights)))
+    assert irfront.run(graph, {"x": np.uint8([[[6]]])})[0].item() == 5 * 3 + 1

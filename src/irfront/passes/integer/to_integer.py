@@ -116,6 +116,8 @@ def qlinear_conv_as_qdq(op: ops.QLinearConv, *inputs: ir.Term) -> ir.Term | None
     x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, *bias = inputs
     if not _are_constant(x_scale, w_scale, y_scale):
         raise NotApplicable("its scales are not constant")
+    singles = (x_scale, x_zero_point, y_scale, y_zero_point)
+    x_scale, x_zero_point, y_scale, y_zero_point = (term.reshape(()) for term in singles)
     operands = [_real(x, x_scale, x_zero_point, 0), _real(w, w_scale, w_zero_point, 0)]
     operands += [_real(sums, x_scale * w_scale, None, 0) for sums in bias]
     y = operands[0].apply(as_conv(op), *operands[1:])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from attrs import evolve
 
 from irfront import ir, ops, symbolic
@@ -91,6 +92,14 @@ def batch_normalization_in_half(
     """For targets without Cast: Mul and Add in half precision."""
     if op.training_mode or x.dtype == ir.working_dtype(x.dtype):
         return None
+    constants = [term.value.data for term in parameters if term.value.data is not None]
+    if len(constants) < len(parameters):
+        return None
+    scale, bias, mean, variance = (data.peek().astype(float) for data in constants)
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + op.epsilon)
+        if not np.isfinite(np.array([factor, bias - mean * factor]).astype(x.dtype)).all():
+            raise NotApplicable(f"its factor or offset does not fit in {ir.dtype_name(x.dtype)}")
     return with_stored_statistics(x, parameters, op.epsilon)
 
 
