@@ -324,6 +324,32 @@ def test_a_mask_that_the_caller_casts_keeps_its_wholly_masked_rows(name, scores,
     np.testing.assert_allclose(F(y), run_ort(proto, feeds)[0], atol=TOLERANCES[target])
 
 
+@pytest.mark.parametrize("low", [LOWEST / 2, F(-np.inf)])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "c = IsNaN(p) y = Where(c, zero, p)",
+        "c = IsInf(mask) y = Where(c, zero, p)",
+        "c = Equal(s, infinite) y = Where(c, zero, p)",
+        "y = Attention(x, x, x, mask)",
+    ],
+)
+def test_a_mask_stays_wide_if_the_graph_looks_for_infinity(ending, low):
+    text = f"""(float[1, 1, 3, 3] x, float[3, 3] mask) => (y) {{
+        h = MatMul(x, x) s = Add(h, mask) p = Softmax(s) {ending}
+    }}"""
+    proto = model(text, opset=23, zero=F(0), infinite=F(-np.inf))
+    feeds = {"x": normal(1, 1, 3, 3), "mask": np.where(VISIBLE, F(0), low)}
+    assert [value.dtype for value in check(proto, feeds).inputs] == [np.float16, F]
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 1)])
+def test_a_time_that_is_divided_by_its_period_stays_wide(shape):
+    text = f"(float{list(shape)} t) => (y) {{ d = Div(t, day) a = Mul(d, turn) y = Sin(a) }}"
+    proto = model(text, day=F(24), turn=F(2 * np.pi))
+    assert check(proto, {"t": F([8755, 70_007]).reshape(shape)}).inputs[0].dtype == F
+
+
 @pytest.mark.parametrize("name", ["added", "filled"])
 @pytest.mark.parametrize(
     ("ending", "dtype"),

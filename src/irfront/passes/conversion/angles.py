@@ -22,8 +22,10 @@ def has_large_angles(
     """Whether rounding `source` may visibly turn the `angles` that `path` leads to.
 
     An input may have any size, until it is divided by its extent. From there it is about 1, times
-    the constant factors that follow.
+    the constant factors that follow. Only points and boxes have a constant extent: a time that is
+    divided by its period may still be large.
     """
+    has_extent = len(source.shape or ()) > 1 and source.dims[-1] in range(2, _MOST_AXES + 1)
     sizes = {source: math.inf}
 
     def size_of(value: ir.Value) -> float:
@@ -31,11 +33,12 @@ def has_large_angles(
 
     for node in flow.nodes:
         if not path.isdisjoint(node.outputs) and any(found := list(map(size_of, floats(node)))):
-            sizes.update(dict.fromkeys(filter(None, node.outputs), _size(flow, node, found)))
+            size = _size(flow, node, found, has_extent)
+            sizes.update(dict.fromkeys(filter(None, node.outputs), size))
     return any(size_of(angle) > _SMALL_ANGLE for angle in angles)
 
 
-def _size(flow: Dataflow, node: ir.Node, sizes: Sequence[float]) -> float:
+def _size(flow: Dataflow, node: ir.Node, sizes: Sequence[float], has_extent: bool) -> float:
     """The size of the result, from the `sizes` of the operands: 0 where the input has no part."""
     if getattr(node.op, "reduction", None) == "none" and ir.Trait.MOVEMENT in node.op.traits:
         return sizes[-1] or sizes[0]  # So exporters write `points[..., 0] /= width`.
@@ -55,7 +58,7 @@ def _size(flow: Dataflow, node: ir.Node, sizes: Sequence[float]) -> float:
     with np.errstate(divide="ignore"):
         factors = np.abs(data.peek().astype(float)) ** (-1 if divides else 1)
     factor = float(factors.max(initial=0))
-    if factors.size <= _MOST_AXES and factor and _is_extent(1 / factor):
+    if has_extent and factors.size <= _MOST_AXES and factor and _is_extent(1 / factor):
         return 1
     return factor and factor * max(sizes)
 

@@ -100,6 +100,12 @@ class Penalties:
             and self._can_drop_scores(sums, binary)
         )
 
+    def sees_infinity(self, mask: ir.Value) -> bool:
+        """Whether the graph tells an infinite `mask` from a huge one, which a cast does not."""
+        flow = self._flow
+        reached = flow.forward([mask], lambda node, _: ir.Trait.CONTRACTION not in node.op.traits)
+        return any(map(_tests_for_infinity, flow.reading(reached)))
+
     def _mask_inputs(self, sums: list[ir.Node], tests: list[ir.Node]) -> Iterator[ir.Value]:
         """The inputs that `tests` read, and those added to scores if their use or name tells."""
         flow = self._flow
@@ -290,6 +296,14 @@ def _tests_for_mask(node: ir.Node, types: Mapping[ir.DType, ir.DType]) -> bool:
     """Whether `node` compares with a huge negative number."""
     is_test = ir.Trait.COMPARISON in node.op.traits and not is_float(node.outputs[0])
     return is_test and any((_huge(value, types) < 0).any() for value in floats(node))
+
+
+def _tests_for_infinity(node: ir.Node) -> bool:
+    """Attention does too: it gives 0 for a query whose mask is infinite throughout."""
+    is_test = ir.Trait.COMPARISON in node.op.traits and not is_float(node.outputs[0])
+    if is_test and any(np.isinf(number(value)) for value in floats(node)):
+        return True
+    return ir.is_a(node.op, ops.IsInf, ops.IsNaN) or _is_attention(node)
 
 
 def _is_zero_or_one(value: ir.Value) -> bool:

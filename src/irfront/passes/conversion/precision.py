@@ -58,6 +58,8 @@ class Precision:
         self.layers = {node for node in flow.nodes if self._weights(node)}
         """The nodes with a weight matrix. Even a wide one may store it narrow."""
         self.penalties = Penalties(flow, self._types, self._binary, convert_io)
+        self._wide_inputs.update(filter(self.penalties.sees_infinity, self.penalties.inputs))
+        self.wide_ports |= self._wide_inputs
         # A sequence or an optional cannot be cast, so all of them are wide, or none.
         held = set(filter(_is_container, chain(flow.producers, flow.sources, graph.inputs)))
         self._holding = flow.reading(held) | flow.making(held)
