@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import irfront
-from tests.support import graph_of, normal
+from tests.support import graph_of, model, normal
 
 FLOAT32, FLOAT16, BFLOAT16 = 1, 10, 16
 NARROW = pytest.mark.parametrize("narrow", [FLOAT16, BFLOAT16], ids=["float16", "bfloat16"])
@@ -158,3 +158,16 @@ def test_widening_may_remove_an_overflow():
     assert (report := irfront.verify(narrow, wide)), str(report)
     wrong = irfront.load(graph_of("h = Identity(x) e = Cosh(h) y = Identity(e)", "float[n] x"))
     assert not irfront.verify(narrow, wrong)
+
+
+@pytest.mark.slow
+def test_an_overflow_that_widening_removes_excuses_no_other_output():
+    def graph(result):
+        text = f"(float16[8] x) => (y, z) {{ z = Mul(x, gain) y = {result} }}"
+        return irfront.load(model(text, gain=np.float16(3000), top=np.float16(100)))
+
+    def widened(result):
+        return irfront.convert_types(graph(result), {"float16": "float32"})
+
+    assert irfront.verify(graph("Relu(x)"), widened("Relu(x)"))
+    assert not irfront.verify(graph("Identity(x)"), widened("Min(x, top)"))

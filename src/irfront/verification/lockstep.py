@@ -197,6 +197,8 @@ class Lockstep:
 
         It is only complete with `compares_all`.
         """
+        self.spared: set[ir.Node | None] = set()
+        """The nodes of the first graph whose overflow the second graph avoids by a wider type."""
         self.has_broken_mask = False
         """Whether a conversion adds scores to a wholly masked row in 16 bits."""
         self.has_blurred_operand = False
@@ -316,7 +318,7 @@ class Lockstep:
             self.differences.setdefault(value, Difference())
             return _in_type_of(got, record.item)
         if self._trial.is_extreme:
-            self._note_overflow(record.item, got)
+            self._note_overflow(record.value, record.item, got)
         if difference.problem:
             # Allow no steps from here on, or a later resync could hide this error.
             self._steps *= not is_quantized
@@ -387,12 +389,13 @@ class Lockstep:
         pairs = zip(old.arguments, new.arguments, strict=True)
         return not any(self._is_blurred(nodes[0], *each) for each in pairs)
 
-    def _note_overflow(self, expected: Any, got: Any) -> None:
+    def _note_overflow(self, value: ir.Value, expected: Any, got: Any) -> None:
         if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray):
             converted = (expected.dtype, got.dtype) in self._pair.conversions
             widened = expected.dtype in MAX_ERROR and got.dtype in (ir.FLOAT32, ir.FLOAT64)
             self.overflowed |= converted and not fits(expected, got.dtype)
-            self.overflowed |= widened and not fits(got, expected.dtype)
+            if widened and not fits(got, expected.dtype):
+                self.spared.add(value.producer)
 
 
 def _same_bits(expected: Any, got: ir.Array) -> bool:

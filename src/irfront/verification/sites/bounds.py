@@ -76,7 +76,9 @@ def _results(node: ir.Node, operand: ir.Value, bounds: _Bounds) -> ir.Array:
     large = np.geomspace(1 / largest, largest, 200)
     constants = [v.known.astype(float).ravel() for v in node.inputs if v and v.known is not None]
     ends = [np.inf, -np.inf] if is_float else []
-    grid = np.concatenate([np.linspace(-10, 10, 4001), large, -large, ends, *constants])
+    low, high = np.clip(bounds[:2], -largest / 2, largest / 2)
+    within = np.linspace(low, high, 4001)
+    grid = np.concatenate([np.linspace(-10, 10, 4001), within, large, -large, ends, *constants])
     points = np.append(np.clip(grid, bounds.low, bounds.high), [np.nan] * bounds.has_nan)
     with np.errstate(all="ignore"):
         x = points.astype(operand.dtype)
