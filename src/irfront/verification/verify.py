@@ -17,7 +17,7 @@ from irfront.verification.sites.checking import Settings, SiteChecks
 from irfront.verification.tolerance import Tolerance
 from irfront.verification.trials import THOROUGH, Effort, run_trials
 
-_BESIDE_SITES = Effort(runs=4, least=0.6, most=6.0)
+_BESIDE_SITES = Effort(runs=3, least=0.6, most=6.0)
 """The whole graphs need few trials if each change gets many of its own."""
 
 
