@@ -184,7 +184,7 @@ class _Search:
                 shown = added[node] = max(added[node], min(own, 1))
                 # A node that only moves numbers passes the blame on, as it has to stay wide too.
                 blame = shown if node.op.traits & (ir.Trait.MOVEMENT | ir.Trait.EXACT) else own
-                for source in flow.making(flow.backward(floats(node), lambda _: ())):
+                for source in flow.making(flow.origins(floats(node))):
                     added[source] = max(added[source], min(blame, 1))
         return added
 

@@ -84,6 +84,11 @@ class GraphPair:
         return _changes(self.before, self.after, self.old_input_names)
 
     @cached_property
+    def static(self) -> set[ir.Value]:
+        """The `static` values of the `changes`, with those in subgraphs."""
+        return set[ir.Value]().union(*(changes.static for changes in self.changes.walk()))
+
+    @cached_property
     def has_changed_guard(self) -> bool:
         """Whether `before` guards against NaN or infinity, and `after` changes or drops that."""
         for changes in () if self.conversions else self.changes.walk():

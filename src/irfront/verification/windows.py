@@ -31,12 +31,11 @@ def differing_limit(
     pair: GraphPair, tried: Sequence[Sizes], fixed: Sizes, attempts: Callable[[], Iterable[Attempt]]
 ) -> int | None:
     """A limit beyond the sizes `tried` at which the graphs differ. The `fixed` ones cannot vary."""
-    static = set[ir.Value]().union(*(changes.static for changes in pair.changes.walk()))
     for limit in _distinct(_limits(pair)):
         if lengths := _short_lengths(pair, limit, tried, fixed):
             for attempt in attempts():
                 with suppress(RunError, TooCostly):
-                    scaled = attempt.repeated(_scaling(limit, static))
+                    scaled = attempt.repeated(_scaling(limit, pair.static))
                     if scaled.problems:
                         return limit
                     if is_evidence_in(scaled.verdict):

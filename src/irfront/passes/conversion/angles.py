@@ -29,7 +29,7 @@ def has_large_angles(
     sizes = {source: math.inf}
 
     def size_of(value: ir.Value) -> float:
-        return max(sizes.get(each, 0) for each in flow.backward([value], lambda _: ()))
+        return max(sizes.get(each, 0) for each in flow.origins([value]))
 
     for node in flow.nodes:
         if not path.isdisjoint(node.outputs) and any(found := list(map(size_of, floats(node)))):

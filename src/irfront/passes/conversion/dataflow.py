@@ -64,6 +64,10 @@ class Dataflow:
             pending += new
         return found
 
+    def origins(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        """`values`, and those that they stand for across the borders of subgraphs."""
+        return self.backward(values, lambda _: ())
+
     def reading(self, values: Iterable[ir.Value]) -> set[ir.Node]:
         """The plain nodes that read the elements of any of `values`."""
         return {node for value in values for node in self.readers[value]}

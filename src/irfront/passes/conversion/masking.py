@@ -152,7 +152,7 @@ class Penalties:
         gains = dict.fromkeys(masks, 1.0)
 
         def gain_of(value: ir.Value) -> float:
-            return max(gains.get(each, 0) for each in self._flow.backward([value], lambda _: ()))
+            return max(gains.get(each, 0) for each in self._flow.origins([value]))
 
         for node in self._flow.nodes:
             if self.values.isdisjoint(node.outputs) or not masks.isdisjoint(node.outputs):
@@ -210,7 +210,7 @@ def masks_of_rankings(
     )
 
     def signs_of(value: ir.Slot) -> set[float]:
-        linked = flow.backward([value] if value else [], lambda _: ())
+        linked = flow.origins([value] if value else [])
         return {sign for each in linked for sign in signs.get(each, ())}
 
     nodes = [node for node in flow.nodes if node.outputs[0] in values.difference(signs)]
@@ -292,16 +292,19 @@ def _selected(node: ir.Node) -> list[ir.Value]:
     return floats(node) if is_scaled or is_joined else _copied(node)
 
 
+def _is_comparison(node: ir.Node) -> bool:
+    """Unlike Max or Clip, which also compare, it gives no floats."""
+    return ir.Trait.COMPARISON in node.op.traits and not is_float(node.outputs[0])
+
+
 def _tests_for_mask(node: ir.Node, types: Mapping[ir.DType, ir.DType]) -> bool:
     """Whether `node` compares with a huge negative number."""
-    is_test = ir.Trait.COMPARISON in node.op.traits and not is_float(node.outputs[0])
-    return is_test and any((_huge(value, types) < 0).any() for value in floats(node))
+    return _is_comparison(node) and any((_huge(value, types) < 0).any() for value in floats(node))
 
 
 def _tests_for_infinity(node: ir.Node) -> bool:
     """Attention does too: it gives 0 for a query whose mask is infinite throughout."""
-    is_test = ir.Trait.COMPARISON in node.op.traits and not is_float(node.outputs[0])
-    if is_test and any(np.isinf(number(value)) for value in floats(node)):
+    if _is_comparison(node) and any(np.isinf(number(value)) for value in floats(node)):
         return True
     return ir.is_a(node.op, ops.IsInf, ops.IsNaN) or _is_attention(node)
 

@@ -171,9 +171,8 @@ def stuck_decisions(
     pair: GraphPair, attempts: Iterable[Attempt], among: Set[str] | None = None
 ) -> dict[ir.Value, int]:
     """The decisions of the first graph that were 0 throughout, or 1, although they need not be."""
-    static = set[ir.Value]().union(*(changes.static for changes in pair.changes.walk()))
     values = (v for node in pair.before.walk() if _decides(node) for v in node.outputs if v)
-    open_ = {v for v in values if v not in static and (among is None or v.name in among)}
+    open_ = {v for v in values if v not in pair.static and (among is None or v.name in among)}
     stuck: dict[ir.Value, int] = {}
 
     def observe(event: Event) -> None:
