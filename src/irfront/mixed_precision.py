@@ -34,7 +34,7 @@ _AIM, _LEAST_MARGIN = 1 / 3, 0.8
 _SPARE_WEIGHTS = 1 / 8
 """The share of the weights that may stay wide just to get from the second to the first."""
 _ENOUGH_TRIALS, _ENOUGH_WORK = 4, 2.0
-"""Feeds that are fewer, and run in fewer nominal seconds, are too little to set that margin by."""
+"""Shifted copies of a feed are added up to this many trials, or this many nominal seconds."""
 _Sample: TypeAlias = tuple[Trial, list[Any]]
 """A trial, and the outputs of the original graph."""
 

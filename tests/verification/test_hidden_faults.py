@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import irfront
-from irfront.verification.sites.bounds import is_foregone
+from irfront.verification.sites.bounds import has_constant_result
 from tests.support import model, normal
 from tests.verification.mutations.rewrites import differ_in_ort
 
@@ -133,7 +133,7 @@ def test_a_peak_between_the_bounds_of_an_operand_is_seen():
     text = "(float[n] x) => (y) { c = Clip(x, low, high) s = Sin(c) y = Greater(s, top) }"
     numbers = {"low": 100, "high": 103, "top": 0.99}  # The sine is 1 at 102.1.
     graph = irfront.load(model(text, **{k: np.float32(n) for k, n in numbers.items()}))
-    assert not is_foregone(graph.nodes[-1])
+    assert not has_constant_result(graph.nodes[-1])
 
 
 @pytest.mark.slow(sample=1)

@@ -68,20 +68,22 @@ class Attempt:
             return "the graphs differ where an input is NaN or infinite"
         if self.lockstep.has_broken_mask:
             return ""
-        if self.trial.is_extreme and (self._thorough.overflowed or self._follows_spared_node()):
+        if self.trial.is_extreme and (
+            self._thorough.overflowed or self._follows_avoided_overflow()
+        ):
             return "on extreme feeds, values are too large or small for the narrower types"
         return ""
 
-    def _follows_spared_node(self) -> bool:
+    def _follows_avoided_overflow(self) -> bool:
         """Whether each wrong output comes after an overflow that only the first graph has."""
-        graph, spared = self._pair.before, self._thorough.spared
+        graph, avoided = self._pair.before, self._thorough.avoided_overflows
 
         def follows(output: ir.Value) -> bool:
             nodes = list(ir.nodes_needed_for([output], graph.nodes))
             inner = (n for node in nodes for body in node.op.bodies.values() for n in body.walk())
-            return not spared.isdisjoint((*nodes, *inner))
+            return not avoided.isdisjoint((*nodes, *inner))
 
-        return bool(spared) and all(follows(graph.outputs[k]) for k in self.verdict.wrong)
+        return bool(avoided) and all(follows(graph.outputs[k]) for k in self.verdict.wrong)
 
     def differences(self) -> dict[ir.Value, Difference]:
         """How each value of the second graph differs from its namesake. This takes another run."""

@@ -197,7 +197,7 @@ class Lockstep:
 
         It is only complete with `compares_all`.
         """
-        self.spared: set[ir.Node | None] = set()
+        self.avoided_overflows: set[ir.Node | None] = set()
         """The nodes of the first graph whose overflow the second graph avoids by a wider type."""
         self.has_broken_mask = False
         """Whether a conversion adds scores to a wholly masked row in 16 bits."""
@@ -395,7 +395,7 @@ class Lockstep:
             widened = expected.dtype in MAX_ERROR and got.dtype in (ir.FLOAT32, ir.FLOAT64)
             self.overflowed |= converted and not fits(expected, got.dtype)
             if widened and not fits(got, expected.dtype):
-                self.spared.add(value.producer)
+                self.avoided_overflows.add(value.producer)
 
 
 def _same_bits(expected: Any, got: ir.Array) -> bool:

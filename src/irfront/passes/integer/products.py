@@ -25,7 +25,7 @@ from irfront.passes.integer.fixed_point import (
 from irfront.passes.integer.narrow_floats import is_narrow
 
 _SPREAD = 4
-"""How far independent rounding errors add up, in roots of the sum of their squared bounds.
+"""A sum of independent rounding errors is taken to stay below `_SPREAD * sqrt(sum(bound**2))`.
 For uniform errors, that is seven standard deviations."""
 
 

@@ -35,6 +35,7 @@ def to_integer(
 
     Constant scales become the multipliers and shifts of `ops.accelerator.Requantize`. Quantized
     values keep their names, and each is within one step of the original, given the same operands.
+    For a long sum in 16-bit floats, that assumes that the original's rounding errors are random.
     What has no integer form stays in float, between DequantizeLinear and QuantizeLinear.
 
     `rounding` says where ties go: to even, or with `"half_up"` up, as in TOSA. With `convert_io`,

@@ -21,7 +21,7 @@ class _Bounds(NamedTuple):
     has_nan: bool
 
 
-def is_foregone(node: ir.Node) -> bool:
+def has_constant_result(node: ir.Node) -> bool:
     """Whether the bounds of its operand settle the result of `node`."""
     if (x := _only_operand(node)) is None:
         return False

@@ -22,7 +22,7 @@ from irfront.verification.guards import clears_masked_rows, is_guard
 from irfront.verification.pairing import GraphPair
 from irfront.verification.report import is_evidence_in
 from irfront.verification.run import Evaluator, Event, Run
-from irfront.verification.sites.bounds import is_foregone
+from irfront.verification.sites.bounds import has_constant_result
 from irfront.verification.sites.survey import Survey
 from irfront.verification.tolerance import magnitudes, typical_magnitude
 
@@ -189,7 +189,9 @@ def stuck_decisions(
         if not open_:
             break
     return {
-        v: n for v, n in stuck.items() if v in open_ and v.producer and not is_foregone(v.producer)
+        v: n
+        for v, n in stuck.items()
+        if v in open_ and v.producer and not has_constant_result(v.producer)
     }
 
 
